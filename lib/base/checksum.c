@@ -1,0 +1,27 @@
+#include "base/checksum.h"
+
+#include "base/checksum_kernel.h"
+
+struct checksum checksum_of(const void *data, size_t length)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f"))
+        return checksum_avx512f(data, length);
+    if (__builtin_cpu_supports("avx2"))
+        return checksum_avx2(data, length);
+#endif
+    return checksum_baseline(data, length);
+}
+
+void put_checksum(struct buffer *buffer, struct checksum sum)
+{
+    put_u64(buffer, sum.high);
+    put_u64(buffer, sum.low);
+}
+
+struct checksum get_checksum(struct reader *reader)
+{
+    uint64_t high = get_u64(reader);
+
+    return (struct checksum){high, get_u64(reader)};
+}

@@ -1,0 +1,31 @@
+/* XXH3-128, with the best vector instructions that this processor has. */
+#pragma once
+
+#include "base/wire.h"
+
+enum {
+    CHECKSUM_SIZE = 16
+};
+
+struct checksum {
+    uint64_t high;
+    uint64_t low;
+};
+
+struct checksum checksum_of(const void *data, size_t length);
+
+static inline bool checksum_equal(struct checksum left, struct checksum right)
+{
+    return left.high == right.high && left.low == right.low;
+}
+
+/* The sum modulo 2^128. */
+static inline struct checksum checksum_add(struct checksum left, struct checksum right)
+{
+    uint64_t low = left.low + right.low;
+
+    return (struct checksum){left.high + right.high + (low < left.low), low};
+}
+
+void put_checksum(struct buffer *buffer, struct checksum sum);
+struct checksum get_checksum(struct reader *reader);

@@ -1,0 +1,36 @@
+/*
+ * The one error convention. A function that can fail returns false or NULL and fills the
+ * `struct error` that is its last argument. The place that fails records the cause; callers put
+ * their context in front. The text is raw: whoever prints it escapes it.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+
+enum {
+    ERROR_TEXT_MAX = 768
+};
+
+struct error {
+    int code;                  /* the errno behind it, or 0 */
+    char text[ERROR_TEXT_MAX]; /* one line; if too long it loses its middle, never the cause */
+};
+
+PRINTF_LIKE(2) void error_set(struct error *error, const char *format, ...);
+
+/* Like error_set, followed by ": " and the description of errno. */
+PRINTF_LIKE(2) void error_set_errno(struct error *error, const char *format, ...);
+
+/* Puts context and ": " in front of a recorded error. */
+PRINTF_LIKE(2) void error_prefix(struct error *error, const char *format, ...);
+
+/* Puts "; " and advice after a recorded error. */
+PRINTF_LIKE(2) void error_advise(struct error *error, const char *format, ...);
+
+/* Each records as above and is false: `return FAIL(error, "no hosts")`. */
+#define FAIL(error, ...) (error_set(error, __VA_ARGS__), false)
+#define FAIL_ERRNO(error, ...) (error_set_errno(error, __VA_ARGS__), false)
+#define FAIL_WITHIN(error, ...) (error_prefix(error, __VA_ARGS__), false)
+#define FAIL_MEMORY(error) FAIL(error, "out of memory")

@@ -1,0 +1,40 @@
+/* Whole reads and writes, and files that several modules need. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/wire.h"
+
+/*
+ * These three extend the system calls, and report as they do: only the caller knows the file's
+ * name. read_at stops short only at the end of the file. write_all waits even if `fd` does not.
+ */
+ssize_t read_at(int fd, void *data, size_t length, uint64_t offset);
+bool write_at(int fd, const void *data, size_t length, uint64_t offset);
+bool write_all(int fd, const void *data, size_t length);
+
+/* Closes `*fd` unless it is -1, and sets it to -1. For descriptors with no data to lose. */
+void close_fd(int *fd);
+
+bool set_nonblocking(int fd, struct error *error);
+
+/* Appends the file's bytes, or standard input's for "-". Refuses more than `limit`. */
+bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
+
+/*
+ * Reads a text file as UTF-8 without a byte-order mark. A mark also announces UTF-16. Zero bytes
+ * are refused, so `buffer_text` gives all of it.
+ */
+bool read_text_file(const char *path, size_t limit, struct buffer *text, struct error *error);
+
+/* Cuts the next line off `*text`, without its LF or CRLF. NULL after the last. */
+char *next_line(char **text);
+
+/* Replaces the file at `path`, or writes into it if it is a device or a pipe. */
+bool write_file(const char *path, struct span contents, struct error *error);
+
+/* Creates the folder and its missing parents. */
+bool make_folders(const char *path, struct error *error);
+
+/* Opens a nameless file in the first temporary folder with `size` bytes free, or in memory. */
+int open_scratch_file(uint64_t size, struct error *error);

@@ -1,0 +1,73 @@
+/*
+ * The event loop: descriptors, timers and bells. All calls but bell_ring belong to the loop's
+ * thread. Callers own the structures and must stop one before freeing it; stopping is allowed
+ * from any callback, twice, and on a structure that is all zeros.
+ */
+#pragma once
+
+#include <sys/epoll.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+struct loop;
+
+typedef void loop_callback(void *context);
+
+struct watch {
+    struct loop *loop; /* NULL while stopped */
+    int fd;
+    uint32_t events;
+    loop_callback *ready;
+    void *context;
+};
+
+struct timer {
+    struct loop *loop;
+    loop_callback *fire;
+    void *context;
+    bool armed;
+    micros due;
+    TAILQ_ENTRY(timer) link;
+};
+
+/* Lets another thread wake the loop. Rings that come close together make one call. */
+struct bell {
+    struct watch watch;
+    loop_callback *rung;
+    void *context;
+};
+
+struct loop *loop_create(struct error *error);
+void loop_destroy(struct loop *loop);
+
+/* Dispatches until loop_quit or loop_abort. False, with the cause, after the latter. */
+bool loop_run(struct loop *loop, struct error *error);
+void loop_quit(struct loop *loop);
+
+/* Ends the run with a failure that no callback can handle. The first cause wins. */
+void loop_abort(struct loop *loop, const struct error *cause);
+
+/* Calls `ready` for as long as `fd` has one of `events`, an error or a hang-up. */
+bool watch_start(struct watch *watch, struct loop *loop, int fd, uint32_t events,
+                 loop_callback *ready, void *context, struct error *error);
+void watch_change(struct watch *watch, uint32_t events);
+void watch_stop(struct watch *watch);
+
+/* Stops the watch and closes its descriptor, if it was started. */
+void watch_close(struct watch *watch);
+
+void timer_init(struct timer *timer, struct loop *loop, loop_callback *fire, void *context);
+
+/* Fires once after `delay`, in place of any earlier setting. */
+void timer_start(struct timer *timer, micros delay);
+
+/* Fires when the current events have been handled, so that work can be done in batches. */
+void timer_soon(struct timer *timer);
+void timer_stop(struct timer *timer);
+
+bool bell_start(struct bell *bell, struct loop *loop, loop_callback *rung, void *context,
+                struct error *error);
+void bell_ring(struct bell *bell);
+void bell_stop(struct bell *bell);

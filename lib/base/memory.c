@@ -1,0 +1,38 @@
+#include "base/memory.h"
+
+#include <string.h>
+
+void *allocate(size_t count, size_t size, struct error *error)
+{
+    void *items = calloc(MAX(count, 1), size);
+
+    if (!items)
+        error_set(error, "out of memory");
+    return items;
+}
+
+char *copy_string(const char *text, struct error *error)
+{
+    char *copy = strdup(text);
+
+    if (!copy)
+        error_set(error, "out of memory");
+    return copy;
+}
+
+bool array_make_room(void *items_address, size_t count, size_t *capacity, size_t size,
+                     struct error *error)
+{
+    size_t larger = MAX(2 * count, 8);
+    void *items;
+
+    if (count < *capacity)
+        return true;
+    memcpy(&items, items_address, sizeof items);
+    items = reallocarray(items, larger, size);
+    if (!items)
+        return FAIL_MEMORY(error);
+    memcpy(items_address, &items, sizeof items);
+    *capacity = larger;
+    return true;
+}

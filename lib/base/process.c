@@ -1,0 +1,232 @@
+#include "base/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/memory.h"
+
+#define CHILD_STACK_SIZE (256 * KIB)
+
+struct birth {
+    const struct spawn *spawn;
+    const char **environment;
+    pid_t parent;
+    int failure; /* the child's errno; it shares this memory until it execs */
+};
+
+static size_t count_strings(const char *const *strings)
+{
+    size_t count = 0;
+
+    while (strings && strings[count])
+        count++;
+    return count;
+}
+
+static bool is_overridden(const char *variable, const char *const *settings)
+{
+    for (; settings && *settings; settings++)
+        if (strncmp(variable, *settings, strcspn(*settings, "=") + 1) == 0)
+            return true;
+    return false;
+}
+
+static const char **build_environment(const char *const *settings, struct error *error)
+{
+    size_t inherited = count_strings((const char *const *)environ), count = count_strings(settings);
+    const char **environment = allocate(inherited + count + 1, sizeof *environment, error);
+
+    if (!environment)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        environment[i] = settings[i];
+    for (size_t i = 0; i < inherited; i++)
+        if (!is_overridden(environ[i], settings))
+            environment[count++] = environ[i];
+    return environment;
+}
+
+__attribute__((no_sanitize("address", "thread"))) static int become_child(void *argument)
+{
+    struct birth *birth = argument;
+    const struct spawn *spawn = birth->spawn;
+    sigset_t none;
+    bool ok = prctl(PR_SET_PDEATHSIG, spawn->orphan_signal) == 0 && getppid() == birth->parent &&
+              (spawn->group == GROUP_SHARED || setsid() >= 0);
+
+    for (int fd = 0; ok && fd < 3; fd++)
+        ok = spawn->streams[fd] < 0 || dup2(spawn->streams[fd], fd) >= 0;
+    sigemptyset(&none);
+    if (ok && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+        execvpe(spawn->arguments[0], (char *const *)spawn->arguments,
+                (char *const *)birth->environment);
+    birth->failure = errno;
+    return 127;
+}
+
+/* posix_spawn cannot set the orphan signal, and fork would copy a large parent's page tables. */
+pid_t process_spawn(const struct spawn *spawn, struct error *error)
+{
+    struct birth birth = {spawn, build_environment(spawn->settings, error), getpid(), 0};
+    char *stack = birth.environment ? allocate(CHILD_STACK_SIZE, 1, error) : NULL;
+    pid_t child = -1;
+
+    if (stack) {
+        child =
+            clone(become_child, stack + CHILD_STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, &birth);
+        if (child >= 0 && birth.failure) {
+            (void)waitpid(child, NULL, 0);
+            child = -1;
+            errno = birth.failure;
+        }
+        if (child < 0)
+            error_set_errno(error, "cannot run %s", spawn->arguments[0]);
+    }
+    free(stack);
+    free(birth.environment);
+    return child;
+}
+
+uid_t process_user(void)
+{
+    static _Atomic uid_t user = (uid_t)-1;
+
+    if (user == (uid_t)-1)
+        user = geteuid();
+    return user;
+}
+
+struct phrase describe_wait_status(int status)
+{
+    struct phrase phrase;
+
+    if (WIFSIGNALED(status))
+        snprintf(phrase.text, sizeof phrase.text, "was killed by signal %d (%s)", WTERMSIG(status),
+                 strsignal(WTERMSIG(status)));
+    else
+        snprintf(phrase.text, sizeof phrase.text, "exited with status %d", WEXITSTATUS(status));
+    return phrase;
+}
+
+int shell_status(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+bool guarded_start(struct guarded_session *session, struct spawn spawn, int held,
+                   struct error *error)
+{
+    char group[16];
+    const char *const arguments[] = {
+        "/bin/sh", "-c", "read -r _ && exec >&- && read -r _; kill -s KILL -- \"$0\"", group, NULL};
+    int line[2], nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+    if (nowhere < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line) < 0) {
+        close_fd(&nowhere);
+        return FAIL_ERRNO(error, "cannot run %s", spawn.arguments[0]);
+    }
+    spawn.group = GROUP_SESSION;
+    spawn.orphan_signal = SIGKILL;
+    *session = (struct guarded_session){process_spawn(&spawn, error), -1, line[1]};
+    snprintf(group, sizeof group, "-%d", session->leader);
+    if (session->leader > 0)
+        session->guard = process_spawn(
+            &(struct spawn){
+                arguments, NULL, {line[0], held < 0 ? nowhere : held, nowhere}, GROUP_SESSION, 0},
+            error);
+    close(line[0]);
+    close(nowhere);
+    if (session->guard > 0)
+        return true;
+    guarded_end(session);
+    return false;
+}
+
+bool guarded_let_go(struct guarded_session *session, struct error *error)
+{
+    return send(session->line, "\n", 1, MSG_NOSIGNAL) == 1 || errno == EPIPE ||
+           FAIL_ERRNO(error, "cannot end the command's input");
+}
+
+/* The leader stays a zombie, so that its id cannot pass to another session. */
+bool guarded_status(const struct guarded_session *session, bool wait, int *status)
+{
+    siginfo_t info = {0};
+
+    if (waitid(P_PID, (id_t)session->leader, &info, WEXITED | WNOWAIT | (wait ? 0 : WNOHANG)) < 0 ||
+        info.si_pid == 0)
+        return false;
+    *status = info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : info.si_status;
+    return true;
+}
+
+void guarded_kill(const struct guarded_session *session)
+{
+    if (session->leader > 0)
+        (void)kill(-session->leader, SIGKILL); /* it may be gone already */
+}
+
+void guarded_end(struct guarded_session *session)
+{
+    if (session->leader == 0)
+        return;
+    guarded_kill(session);
+    close(session->line);
+    if (session->guard > 0)
+        (void)waitpid(session->guard, NULL, 0);
+    /* One that is stuck in the kernel is left for init. */
+    if (session->leader > 0)
+        (void)waitpid(session->leader, NULL, WNOHANG);
+    session->leader = 0;
+}
+
+static void take_signals(void *context)
+{
+    struct signals *signals = context;
+    struct signalfd_siginfo info;
+
+    while (read(signals->watch.fd, &info, sizeof info) == sizeof info)
+        signals->caught(signals->context, (int)info.ssi_signo);
+}
+
+bool signals_start(struct signals *signals, struct loop *loop,
+                   void (*caught)(void *context, int number), void *context, struct error *error)
+{
+    struct sigaction hangup;
+    sigset_t set;
+
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGCHLD);
+    /* Under nohup a hang-up must stay ignored. */
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&set, SIGHUP);
+
+    /* An inherited SIG_IGN for SIGCHLD would discard the children's exit statuses. */
+    bool ready = signal(SIGCHLD, SIG_DFL) != SIG_ERR && sigprocmask(SIG_BLOCK, &set, NULL) == 0;
+    int fd = ready ? signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK) : -1;
+    if (fd < 0)
+        return FAIL_ERRNO(error, "cannot catch signals");
+    signals->caught = caught;
+    signals->context = context;
+    if (watch_start(&signals->watch, loop, fd, EPOLLIN, take_signals, signals, error))
+        return true;
+    close(fd);
+    return false;
+}
+
+void signals_stop(struct signals *signals)
+{
+    watch_close(&signals->watch);
+}

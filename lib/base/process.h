@@ -1,0 +1,69 @@
+/* Child processes that cannot outlive their parent, and the signals that end a job. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/loop.h"
+#include "base/text.h"
+
+enum process_group {
+    GROUP_SHARED,  /* stays with the parent, and so may use the terminal */
+    GROUP_SESSION, /* leads a session with no terminal */
+};
+
+struct spawn {
+    const char *const *arguments; /* the first is looked up in PATH */
+    const char *const *settings;  /* NAME=VALUE, over the parent's environment; may be NULL */
+    int streams[3];               /* standard input, output and error; -1 keeps the parent's */
+    enum process_group group;
+    int orphan_signal; /* what the child gets when the calling thread ends */
+};
+
+/* Returns the child's id, or -1. It starts with default signal handling. */
+pid_t process_spawn(const struct spawn *spawn, struct error *error);
+
+/* The effective user id, without a system call each time. */
+uid_t process_user(void);
+
+/* "exited with status 3", "was killed by signal 9 (Killed)" */
+struct phrase describe_wait_status(int status);
+
+/* The status as a shell would give it: 128+N after signal N. */
+int shell_status(int wait_status);
+
+/*
+ * A session that is killed as a whole when this process ends, even by SIGKILL. A small shell does
+ * that when its line to this process closes.
+ */
+struct guarded_session {
+    pid_t leader; /* 0 if there is none */
+    pid_t guard;
+    int line;
+};
+
+/*
+ * Spawns the leader. The guard keeps `held` open, if it is not -1, so that a reader at its other
+ * end is killed before it can see the end of its input.
+ */
+bool guarded_start(struct guarded_session *session, struct spawn spawn, int held,
+                   struct error *error);
+bool guarded_let_go(struct guarded_session *session, struct error *error);
+
+/* Gives the leader's wait status. False if it still runs, which with `wait` means an error. */
+bool guarded_status(const struct guarded_session *session, bool wait, int *status);
+
+void guarded_kill(const struct guarded_session *session);
+
+/* Kills and reaps what is left. */
+void guarded_end(struct guarded_session *session);
+
+struct signals {
+    struct watch watch;
+    void (*caught)(void *context, int number);
+    void *context;
+};
+
+/* Delivers INT, TERM, HUP and CHLD through the loop, for the rest of the process's life. */
+bool signals_start(struct signals *signals, struct loop *loop,
+                   void (*caught)(void *context, int number), void *context, struct error *error);
+void signals_stop(struct signals *signals);

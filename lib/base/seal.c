@@ -1,0 +1,142 @@
+#include "base/seal.h"
+
+#include <openssl/core_names.h>
+#include <openssl/crypto.h>
+#include <openssl/err.h>
+#include <openssl/evp.h>
+#include <openssl/kdf.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+
+struct cipher {
+    EVP_CIPHER_CTX *state;
+};
+
+static bool fail_crypto(struct error *error, const char *what)
+{
+    char reason[256];
+
+    ERR_error_string_n(ERR_get_error(), reason, sizeof reason);
+    return FAIL(error, "cannot %s: %s", what, reason);
+}
+
+bool random_fill(void *data, size_t length, struct error *error)
+{
+    return getentropy(data, length) == 0 || FAIL_ERRNO(error, "cannot get random bytes");
+}
+
+bool key_derive(const struct key *parent, struct span salt, const char *purpose,
+                struct key *derived, struct error *error)
+{
+    EVP_KDF *hkdf = EVP_KDF_fetch(NULL, OSSL_KDF_NAME_HKDF, NULL);
+    EVP_KDF_CTX *state = hkdf ? EVP_KDF_CTX_new(hkdf) : NULL;
+    const OSSL_PARAM parameters[] = {
+        OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, "SHA256", 0),
+        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_KEY, (void *)parent->bytes, KEY_SIZE),
+        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_SALT, (void *)salt.data, salt.length),
+        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_INFO, (void *)purpose, strlen(purpose)),
+        OSSL_PARAM_construct_end(),
+    };
+    bool ok = state && EVP_KDF_derive(state, derived->bytes, KEY_SIZE, parameters) == 1;
+
+    EVP_KDF_CTX_free(state);
+    EVP_KDF_free(hkdf);
+    return ok || fail_crypto(error, "derive a key");
+}
+
+bool key_equal(const struct key *left, const struct key *right)
+{
+    return CRYPTO_memcmp(left->bytes, right->bytes, KEY_SIZE) == 0;
+}
+
+struct cipher *cipher_create(const struct key *parent, struct span salt, const char *purpose,
+                             struct error *error)
+{
+    struct cipher *cipher = allocate(1, sizeof *cipher, error);
+    struct key key;
+    bool ok = cipher && key_derive(parent, salt, purpose, &key, error);
+
+    if (ok) {
+        cipher->state = EVP_CIPHER_CTX_new();
+        ok = (cipher->state &&
+              EVP_CipherInit_ex(cipher->state, EVP_aes_256_gcm(), NULL, key.bytes, NULL, 1) == 1) ||
+             fail_crypto(error, "set up AES-256-GCM");
+    }
+    OPENSSL_cleanse(&key, sizeof key);
+    if (ok)
+        return cipher;
+    cipher_destroy(cipher);
+    return NULL;
+}
+
+void cipher_destroy(struct cipher *cipher)
+{
+    if (cipher)
+        EVP_CIPHER_CTX_free(cipher->state);
+    free(cipher);
+}
+
+static bool update(struct cipher *cipher, uint8_t *output, struct span input)
+{
+    int written;
+
+    return input.length == 0 ||
+           (input.length <= INT_MAX &&
+            EVP_CipherUpdate(cipher->state, output, &written, input.data, (int)input.length) == 1);
+}
+
+static bool begin(struct cipher *cipher, bool sealing, uint64_t nonce, struct span associated)
+{
+    uint8_t vector[12];
+    struct buffer writer = buffer_over(vector, sizeof vector);
+
+    put_u32(&writer, 0);
+    put_u64(&writer, nonce);
+    return EVP_CipherInit_ex(cipher->state, NULL, NULL, NULL, vector, sealing) == 1 &&
+           update(cipher, NULL, associated);
+}
+
+static bool finish(struct cipher *cipher)
+{
+    uint8_t nothing[EVP_MAX_BLOCK_LENGTH];
+    int written;
+
+    return EVP_CipherFinal_ex(cipher->state, nothing, &written) == 1;
+}
+
+bool cipher_seal(struct cipher *cipher, uint64_t nonce, struct span associated,
+                 const struct span *parts, size_t part_count, struct buffer *sealed,
+                 struct error *error)
+{
+    size_t total = SEAL_TAG_SIZE;
+
+    for (size_t i = 0; i < part_count; i++)
+        total += parts[i].length;
+    uint8_t *output = buffer_reserve(sealed, total);
+    if (!output)
+        return FAIL(error, "no room for %zu sealed bytes", total);
+
+    bool ok = begin(cipher, true, nonce, associated);
+    for (size_t i = 0; ok && i < part_count; output += parts[i++].length)
+        ok = update(cipher, output, parts[i]);
+    if (!ok || !finish(cipher) ||
+        EVP_CIPHER_CTX_ctrl(cipher->state, EVP_CTRL_GCM_GET_TAG, SEAL_TAG_SIZE, output) != 1)
+        return fail_crypto(error, "encrypt");
+    sealed->length += total;
+    return true;
+}
+
+bool cipher_open(struct cipher *cipher, uint64_t nonce, struct span associated, struct span sealed,
+                 uint8_t *plain)
+{
+    if (sealed.length < SEAL_TAG_SIZE)
+        return false;
+    struct span body = {sealed.data, sealed.length - SEAL_TAG_SIZE};
+    void *tag = (void *)(sealed.data + body.length);
+
+    return begin(cipher, false, nonce, associated) && update(cipher, plain, body) &&
+           EVP_CIPHER_CTX_ctrl(cipher->state, EVP_CTRL_GCM_SET_TAG, SEAL_TAG_SIZE, tag) == 1 &&
+           finish(cipher);
+}

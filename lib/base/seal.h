@@ -1,0 +1,42 @@
+/* Keys, HKDF-SHA-256 and AES-256-GCM, over libcrypto. */
+#pragma once
+
+#include "base/wire.h"
+
+enum {
+    KEY_SIZE = 32,
+    SEAL_TAG_SIZE = 16,
+};
+
+struct key {
+    uint8_t bytes[KEY_SIZE];
+};
+
+/* A key ready for use, by one thread at a time. */
+struct cipher;
+
+bool random_fill(void *data, size_t length, struct error *error);
+
+/* Derives a key that is independent of those for any other salt or purpose. */
+bool key_derive(const struct key *parent, struct span salt, const char *purpose,
+                struct key *derived, struct error *error);
+
+/* Compares in constant time. */
+bool key_equal(const struct key *left, const struct key *right);
+
+/* A cipher under the key that key_derive gives for the same arguments. */
+struct cipher *cipher_create(const struct key *parent, struct span salt, const char *purpose,
+                             struct error *error);
+void cipher_destroy(struct cipher *cipher);
+
+/*
+ * Appends to `sealed` the encryption of `parts`, and a tag that also covers `associated`.
+ * A `nonce` must never be used twice with one key.
+ */
+bool cipher_seal(struct cipher *cipher, uint64_t nonce, struct span associated,
+                 const struct span *parts, size_t part_count, struct buffer *sealed,
+                 struct error *error);
+
+/* Writes `sealed.length - SEAL_TAG_SIZE` bytes to `plain`. False if they are not authentic. */
+bool cipher_open(struct cipher *cipher, uint64_t nonce, struct span associated, struct span sealed,
+                 uint8_t *plain);

@@ -1,0 +1,79 @@
+/*
+ * Writing and reading the wire encoding: big-endian integers, strings that end in a zero byte,
+ * and blobs that start with a 32-bit length.
+ *
+ * Failure is sticky on both sides. After a put or get fails, later ones do nothing and give zeros
+ * or empty strings, so a caller checks `failed` once, at the end.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Bytes that belong to somebody else. */
+struct span {
+    const uint8_t *data;
+    size_t length;
+};
+
+/* All zeros is an empty buffer that grows on the heap. */
+struct buffer {
+    uint8_t *data;
+    size_t length;
+    size_t capacity;
+    bool fixed; /* the caller's storage: it fails instead of growing */
+    bool failed;
+};
+
+struct reader {
+    const uint8_t *at;
+    size_t left;
+    bool failed;
+};
+
+struct buffer buffer_over(void *storage, size_t capacity);
+void buffer_free(struct buffer *buffer);
+struct span buffer_span(const struct buffer *buffer);
+
+/* Returns room for `length` more bytes without counting them in, or NULL. */
+uint8_t *buffer_reserve(struct buffer *buffer, size_t length);
+
+/* Removes the first `length` bytes. */
+void buffer_drop(struct buffer *buffer, size_t length);
+
+/* Appends text. A zero byte follows it that `length` does not count. */
+PRINTF_LIKE(2) void buffer_printf(struct buffer *buffer, const char *format, ...);
+
+/* The contents as a string, valid until the next change; "" after a failure. */
+const char *buffer_text(struct buffer *buffer);
+
+void put_raw(struct buffer *buffer, const void *data, size_t length);
+void put_u8(struct buffer *buffer, uint8_t value);
+void put_u16(struct buffer *buffer, uint16_t value);
+void put_u32(struct buffer *buffer, uint32_t value);
+void put_u64(struct buffer *buffer, uint64_t value);
+void put_string(struct buffer *buffer, const char *text);
+void put_blob(struct buffer *buffer, struct span blob);
+
+struct reader reader_over(struct span bytes);
+
+/* True if everything was read and nothing failed. */
+bool reader_finished(const struct reader *reader);
+
+/* Strings and spans point into the reader's bytes. */
+struct span get_span(struct reader *reader, size_t length);
+void get_raw(struct reader *reader, void *data, size_t length);
+uint8_t get_u8(struct reader *reader);
+uint16_t get_u16(struct reader *reader);
+uint32_t get_u32(struct reader *reader);
+uint64_t get_u64(struct reader *reader);
+const char *get_string(struct reader *reader);
+struct span get_blob(struct reader *reader);
+
+/* A 32-bit number that fails the reader unless it lies in [lowest, highest]. */
+uint32_t get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest);
+
+/* Lists a run of strings, with NULL after the last, for free(). They point into `strings`. */
+const char **list_strings(struct span strings, struct error *error);

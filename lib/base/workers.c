@@ -1,0 +1,172 @@
+#include "base/workers.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "base/memory.h"
+
+STAILQ_HEAD(task_list, task);
+
+struct worker {
+    struct workers *team;
+    pthread_t thread;
+};
+
+struct workers {
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    struct task_list waiting;
+    struct task_list finished;
+    bool stopping;
+
+    struct bell bell;
+    size_t pending;
+    uint64_t completed;
+    unsigned count;
+    struct worker members[WORKERS_MAX];
+};
+
+bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *error)
+{
+    sigset_t all, saved;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    int code = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    errno = code;
+    return code == 0 || FAIL_ERRNO(error, "cannot start a thread");
+}
+
+bool thread_join(pthread_t thread, micros patience)
+{
+    struct timespec deadline = {0};
+
+    (void)clock_gettime(CLOCK_REALTIME, &deadline);
+    micros later = deadline.tv_nsec / 1000 + patience;
+    deadline.tv_sec += later / SECOND;
+    deadline.tv_nsec = later % SECOND * 1000;
+    return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
+}
+
+unsigned workers_suggested(void)
+{
+    cpu_set_t cores;
+
+    if (sched_getaffinity(0, sizeof cores, &cores) < 0)
+        return WORKERS_MAX; /* more cores than the set can name */
+    return (unsigned)MIN(MAX(CPU_COUNT(&cores) - 1, 2), WORKERS_MAX);
+}
+
+static void *work(void *argument)
+{
+    struct worker *self = argument;
+    struct workers *team = self->team;
+
+    pthread_mutex_lock(&team->lock);
+    while (!team->stopping) {
+        struct task *task = STAILQ_FIRST(&team->waiting);
+
+        if (!task) {
+            pthread_cond_wait(&team->wake, &team->lock);
+            continue;
+        }
+        STAILQ_REMOVE_HEAD(&team->waiting, link);
+        pthread_mutex_unlock(&team->lock);
+        task->run(task, (unsigned)(self - team->members));
+
+        pthread_mutex_lock(&team->lock);
+        bool first = STAILQ_EMPTY(&team->finished);
+        STAILQ_INSERT_TAIL(&team->finished, task, link);
+        if (first) {
+            /* Unlocked, or the loop would wake only to wait for this thread. */
+            pthread_mutex_unlock(&team->lock);
+            bell_ring(&team->bell);
+            pthread_mutex_lock(&team->lock);
+        }
+    }
+    pthread_mutex_unlock(&team->lock);
+    return NULL;
+}
+
+static void collect(void *context)
+{
+    struct workers *workers = context;
+    struct task_list finished = STAILQ_HEAD_INITIALIZER(finished);
+
+    pthread_mutex_lock(&workers->lock);
+    STAILQ_CONCAT(&finished, &workers->finished);
+    pthread_mutex_unlock(&workers->lock);
+
+    for (struct task *task = STAILQ_FIRST(&finished), *next; task; task = next) {
+        next = STAILQ_NEXT(task, link);
+        workers->pending--;
+        workers->completed++;
+        task->done(task);
+    }
+}
+
+struct workers *workers_create(struct loop *loop, unsigned count, struct error *error)
+{
+    struct workers *workers = allocate(1, sizeof *workers, error);
+
+    if (!workers)
+        return NULL;
+    workers->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    workers->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    STAILQ_INIT(&workers->waiting);
+    STAILQ_INIT(&workers->finished);
+
+    bool ok = bell_start(&workers->bell, loop, collect, workers, error);
+    while (ok && workers->count < count) {
+        struct worker *member = &workers->members[workers->count];
+
+        member->team = workers;
+        ok = thread_start(&member->thread, work, member, error);
+        workers->count += ok;
+    }
+    if (ok)
+        return workers;
+    workers_destroy(workers, SECOND);
+    return NULL;
+}
+
+void workers_submit(struct workers *workers, struct task *task)
+{
+    workers->pending++;
+    pthread_mutex_lock(&workers->lock);
+    STAILQ_INSERT_TAIL(&workers->waiting, task, link);
+    pthread_mutex_unlock(&workers->lock);
+    pthread_cond_signal(&workers->wake);
+}
+
+size_t workers_pending(const struct workers *workers)
+{
+    return workers->pending;
+}
+
+uint64_t workers_completed(const struct workers *workers)
+{
+    return workers->completed;
+}
+
+bool workers_destroy(struct workers *workers, micros patience)
+{
+    if (!workers)
+        return true;
+    pthread_mutex_lock(&workers->lock);
+    workers->stopping = true;
+    pthread_mutex_unlock(&workers->lock);
+    pthread_cond_broadcast(&workers->wake);
+
+    for (unsigned i = 0; i < workers->count; i++) {
+        if (!thread_join(workers->members[i].thread, patience)) {
+            watch_stop(&workers->bell.watch);
+            return false;
+        }
+    }
+    bell_stop(&workers->bell);
+    free(workers);
+    return true;
+}
