@@ -1,0 +1,26 @@
+/* Host expressions, as pdsh, Slurm and ClusterShell spell them: `a1,rack[1-2]-n[00-14/2,20]`. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+enum {
+    HOSTS_MAX = 65536,
+    HOST_NAME_LENGTH_MAX = 320,
+};
+
+typedef bool name_visitor(void *context, const char *name, struct error *error);
+
+/*
+ * Calls `visit` with each name, in order. Words end at commas and white space outside brackets.
+ * A word that stands for more than HOSTS_MAX names is refused before any of them is made.
+ * A syntax error gives its column.
+ */
+bool expression_expand(const char *expression, name_visitor *visit, void *context,
+                       struct error *error);
+
+/* The length of the word at the start of `text`. */
+size_t expression_word_length(const char *text);
+
+#define EXPRESSION_SEPARATORS ", \t\r\n"

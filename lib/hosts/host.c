@@ -1,0 +1,140 @@
+#include "hosts/host.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "hosts/expression.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+"
+
+static bool check_name(const char *kind, const char *name, const char *allowed, struct error *error)
+{
+    unsigned char offender = (unsigned char)name[strspn(name, allowed)];
+
+    if (!*name)
+        return FAIL(error, "the %s name is empty", kind);
+    if (*name == '-' || *name == '.')
+        return FAIL(error, "a %s name cannot start with '%c'", kind, *name);
+    if (offender >= 0x80)
+        return FAIL(error, "a %s name must be ASCII, and this holds byte 0x%02x", kind, offender);
+    return !offender || FAIL(error, "a %s name cannot hold '%c'", kind, offender);
+}
+
+bool check_user_name(const char *user, struct error *error)
+{
+    return check_name("user", user, NAME_CHARACTERS "@", error);
+}
+
+static bool check_machine(char *machine, struct error *error)
+{
+    if (!strchr(machine, ':'))
+        return check_name("host", machine, NAME_CHARACTERS, error);
+
+    char *zone = strchr(machine, '%');
+    if (zone)
+        *zone = '\0';
+    bool valid = inet_pton(AF_INET6, machine, &(struct in6_addr){0}) == 1;
+    if (zone)
+        *zone = '%';
+    if (!valid)
+        return FAIL(error, "neither NAME:PORT nor an IPv6 address");
+    return !zone || check_name("zone", zone + 1, NAME_CHARACTERS, error);
+}
+
+bool parse_port(const char *text, uint16_t *port, struct error *error)
+{
+    uint64_t number;
+
+    if (!parse_number(text, UINT16_MAX, &number, error) || number == 0)
+        return FAIL(error, "'%s' is not a port from 1 to 65535", text);
+    *port = (uint16_t)number;
+    return true;
+}
+
+static bool assemble(struct host *host, const char *user, const char *machine, uint16_t port,
+                     struct error *error)
+{
+    struct buffer strings = {0};
+    bool bracketed = port && strchr(machine, ':');
+
+    buffer_printf(&strings, bracketed ? "%s%s[%s]" : "%s%s%s", user, *user ? "@" : "", machine);
+    if (port)
+        buffer_printf(&strings, ":%u", port);
+    put_u8(&strings, 0);
+    size_t user_at = strings.length;
+    put_string(&strings, user);
+    size_t machine_at = strings.length;
+    put_string(&strings, machine);
+    if (strings.failed) {
+        buffer_free(&strings);
+        return FAIL_MEMORY(error);
+    }
+    char *label = (char *)strings.data;
+    *host = (struct host){label, label + user_at, label + machine_at, port};
+    return true;
+}
+
+/* Cuts the brackets and the port off `*machine`. */
+static bool split_port(char **machine, uint16_t *port, struct error *error)
+{
+    char *colon = strchr(*machine, ':');
+
+    if (**machine == '[') {
+        char *close = strchr(++*machine, ']');
+
+        if (!close || (close[1] && close[1] != ':'))
+            return FAIL(error, "expected [ADDRESS] or [ADDRESS]:PORT");
+        *close = '\0';
+        colon = close[1] ? close + 1 : NULL;
+    } else if (colon != strrchr(*machine, ':')) {
+        colon = NULL;
+    }
+    if (!colon)
+        return true;
+    *colon = '\0';
+    return parse_port(colon + 1, port, error);
+}
+
+bool host_parse(const char *text, struct host *host, struct error *error)
+{
+    char copy[HOST_NAME_LENGTH_MAX + 1];
+    uint16_t port = 0;
+
+    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
+        return FAIL(error, "'%s': the name is too long", text);
+
+    char *at = strrchr(copy, '@'), *machine = at ? at + 1 : copy;
+    if (at)
+        *at = '\0';
+    if ((at && !check_user_name(copy, error)) || !split_port(&machine, &port, error) ||
+        !check_machine(machine, error))
+        return FAIL_WITHIN(error, "'%s'", text);
+    return assemble(host, at ? copy : "", machine, port, error);
+}
+
+bool host_amend(struct host *host, const char *user, uint16_t port, struct error *error)
+{
+    struct host old = *host;
+
+    if (!assemble(host, user, old.machine, port, error))
+        return false;
+    host_free(&old);
+    return true;
+}
+
+void host_free(struct host *host)
+{
+    free(host->label);
+    *host = (struct host){0};
+}
+
+void put_host_line(struct buffer *buffer, const struct host *host)
+{
+    buffer_printf(buffer, "%s%s%s", host->user, *host->user ? "@" : "", host->machine);
+    if (host->port)
+        buffer_printf(buffer, " port=%u", host->port);
+    put_u8(buffer, '\n');
+}

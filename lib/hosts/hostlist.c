@@ -1,0 +1,97 @@
+#include "hosts/hostlist.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "hosts/expression.h"
+
+static uint32_t hash_host(const struct host *host)
+{
+    uint8_t lowered[HOST_NAME_LENGTH_MAX];
+    size_t length = strnlen(host->machine, sizeof lowered);
+
+    for (size_t i = 0; i < length; i++)
+        lowered[i] = (uint8_t)tolower((unsigned char)host->machine[i]);
+    return lookup_hash((struct span){lowered, length},
+                       lookup_hash(span_of(host->user), host->port));
+}
+
+static bool contains(const struct hostlist *list, const struct host *host)
+{
+    uint32_t position;
+
+    for (struct probe probe = lookup_probe(&list->index, hash_host(host));
+         lookup_next(&probe, &position);) {
+        const struct host *other = &list->hosts.items[position];
+
+        if (other->port == host->port && strcmp(other->user, host->user) == 0 &&
+            strcasecmp(other->machine, host->machine) == 0)
+            return true;
+    }
+    return false;
+}
+
+void hostlist_free(struct hostlist *list)
+{
+    for (size_t i = 0; i < list->hosts.count; i++)
+        host_free(&list->hosts.items[i]);
+    free(list->hosts.items);
+    lookup_free(&list->index);
+    *list = (struct hostlist){0};
+}
+
+bool hostlist_add(struct hostlist *list, struct host host, struct error *error)
+{
+    bool repeated = contains(list, &host);
+
+    if (!repeated && list->hosts.count == HOSTS_MAX)
+        error_set(error, "more than the limit of %d hosts", HOSTS_MAX);
+    else if (!repeated && ARRAY_PUSH(&list->hosts, host, error))
+        return lookup_add(&list->index, hash_host(&host), (uint32_t)list->hosts.count - 1, error);
+    host_free(&host);
+    return repeated;
+}
+
+static bool add_name(void *list, const char *name, struct error *error)
+{
+    struct host host;
+
+    return host_parse(name, &host, error) && hostlist_add(list, host, error);
+}
+
+bool hostlist_add_expression(struct hostlist *list, const char *expression, struct error *error)
+{
+    return expression_expand(expression, add_name, list, error);
+}
+
+static bool is_unwanted(const struct hostlist *unwanted, const struct host *host)
+{
+    for (int form = 0; form < 4; form++) {
+        struct host pattern = {.user = form & 1 ? host->user : "",
+                               .machine = host->machine,
+                               .port = form & 2 ? host->port : 0};
+
+        if (contains(unwanted, &pattern))
+            return true;
+    }
+    return false;
+}
+
+bool hostlist_exclude(struct hostlist *list, const struct hostlist *unwanted, struct error *error)
+{
+    struct hostlist kept = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < list->hosts.count; i++) {
+        struct host *host = &list->hosts.items[i];
+
+        if (is_unwanted(unwanted, host))
+            continue;
+        ok = hostlist_add(&kept, *host, error);
+        *host = (struct host){0};
+    }
+    hostlist_free(list);
+    *list = kept;
+    return ok;
+}

@@ -1,0 +1,97 @@
+/*
+ * The binomial pipeline of Ganesan and Seshadri, with RDMC's twins for other sizes than 2^d.
+ *
+ * The first 2^d positions are the corners of a cube, and trade along one dimension a round. Each
+ * further position shares a corner. Of such twins, one catches what the cube sends while the
+ * other throws, and they swap parts after every round whose dimension is set in the corner.
+ */
+#include "schedules/schedule.h"
+
+#define OPEN_ENDED UINT64_MAX
+
+struct cube {
+    uint32_t dimensions;
+    uint32_t shared_corners; /* corners 1 to this have twins */
+    uint64_t last_block;
+};
+
+static struct cube cube_for(uint32_t members, uint64_t last_block)
+{
+    uint32_t dimensions = floor_log2(members);
+
+    return (struct cube){dimensions, members - (1U << dimensions), last_block};
+}
+
+static uint32_t twin_offset(const struct cube *cube)
+{
+    return (1U << cube->dimensions) - 1;
+}
+
+static uint32_t dimension_bit(const struct cube *cube, uint64_t round)
+{
+    return 1U << (round % cube->dimensions);
+}
+
+static bool throws(const struct cube *cube, uint32_t corner, uint64_t round, uint64_t block)
+{
+    uint64_t thrown = round;
+
+    if (corner > 0) {
+        while (!(corner & dimension_bit(cube, thrown)))
+            thrown++;
+        if (thrown < cube->dimensions)
+            return false;
+        thrown -= cube->dimensions;
+    }
+    return thrown == block || (block == cube->last_block && thrown > block);
+}
+
+static uint32_t staff(const struct cube *cube, uint32_t corner, uint64_t round, bool catcher)
+{
+    if (corner == 0 || corner > cube->shared_corners)
+        return corner;
+
+    uint64_t swaps = (uint64_t)__builtin_popcount(corner) * (round / cube->dimensions) +
+                     (uint64_t)__builtin_popcount(corner & (dimension_bit(cube, round) - 1));
+    return (swaps % 2 == 0) == catcher ? corner : corner + twin_offset(cube);
+}
+
+static struct hop arrival(const struct cube *cube, uint32_t position, uint64_t block)
+{
+    uint32_t corner = position > twin_offset(cube) ? position - twin_offset(cube) : position;
+    uint64_t round = block;
+
+    while (!throws(cube, corner ^ dimension_bit(cube, round), round, block))
+        round++;
+
+    uint32_t catcher = staff(cube, corner, round, true);
+    if (catcher == position)
+        return (struct hop){round, staff(cube, corner ^ dimension_bit(cube, round), round, false),
+                            position, (uint32_t)block};
+    round = block + cube->dimensions + (block != cube->last_block);
+    return (struct hop){round, catcher, position, (uint32_t)block};
+}
+
+static uint32_t supplier(uint32_t members, uint32_t position, uint64_t block)
+{
+    struct cube cube = cube_for(members, OPEN_ENDED);
+
+    return arrival(&cube, position, block).sender;
+}
+
+static uint32_t period(uint32_t members)
+{
+    return 2 * floor_log2(members);
+}
+
+static bool time_hops(struct timetable *timetable, struct error *error)
+{
+    struct cube cube =
+        cube_for(timetable->members, timetable->open_ended ? OPEN_ENDED : timetable->blocks - 1);
+
+    for (size_t i = 0; i < timetable->hop_count; i++)
+        timetable->hops[i] = arrival(&cube, timetable->hops[i].receiver, timetable->hops[i].block);
+    return true;
+}
+
+const struct schedule binomial_schedule = {"binomial", supplier, period, time_hops};

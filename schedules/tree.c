@@ -1,0 +1,127 @@
+/*
+ * The double binary tree of Sanders, Speck and Träff. Even blocks go down one tree and odd blocks
+ * down the other. The trees have one shape, on nodes 1 to m with the odd ones as leaves; the second
+ * is shifted by one position, so that nobody has children in both.
+ */
+#include "schedules/schedule.h"
+
+#include "base/memory.h"
+
+#define NO_EDGE UINT32_MAX
+
+/* Edge 2 * position + tree leads into that position in that tree. */
+struct edge {
+    uint32_t sibling; /* the other edge with the same sender */
+    uint32_t colour;  /* the parity of the rounds in which it is used */
+    bool coloured;
+};
+
+static uint32_t parent_node(uint32_t nodes, uint32_t node)
+{
+    uint32_t lowest_bit = node & -node;
+
+    if (node == 1U << floor_log2(nodes))
+        return 0;
+    if ((node & 2 * lowest_bit) || node + lowest_bit > nodes)
+        return node - lowest_bit;
+    return node + lowest_bit;
+}
+
+static uint32_t position_of(uint32_t nodes, uint32_t tree, uint32_t node)
+{
+    return tree == 0 || node == 0 ? node : node % nodes + 1;
+}
+
+static uint32_t supplier(uint32_t members, uint32_t position, uint64_t block)
+{
+    uint32_t nodes = members - 1, tree = block % 2;
+    uint32_t node = tree == 0 ? position : position == 1 ? nodes : position - 1;
+
+    return position_of(nodes, tree, parent_node(nodes, node));
+}
+
+static uint32_t period(uint32_t members)
+{
+    return 2;
+}
+
+static bool pair_siblings(uint32_t members, struct edge *edges, struct error *error)
+{
+    uint32_t *first_out = allocate(members, sizeof *first_out, error);
+
+    if (!first_out)
+        return false;
+    for (uint32_t edge = 2; edge < 2 * members; edge++) {
+        uint32_t *first = &first_out[supplier(members, edge / 2, edge % 2)];
+
+        edges[edge].sibling = *first ? *first : NO_EDGE;
+        if (*first)
+            edges[*first].sibling = edge;
+        else
+            *first = edge;
+    }
+    free(first_out);
+    return true;
+}
+
+/* Edges that share a sender or a receiver must differ. They form paths and even cycles. */
+static void spread_colours(struct edge *edges, uint32_t start)
+{
+    if (edges[start].coloured)
+        return;
+    edges[start].coloured = true;
+    for (int direction = 0; direction < 2; direction++) {
+        uint32_t at = start;
+
+        for (bool by_sender = direction == 0;; by_sender = !by_sender) {
+            uint32_t next = by_sender ? edges[at].sibling : at ^ 1;
+
+            if (next == NO_EDGE || edges[next].coloured)
+                break;
+            edges[next].colour = !edges[at].colour;
+            edges[next].coloured = true;
+            at = next;
+        }
+    }
+}
+
+/* Each hop from the source takes one round, or two if it has the colour of the hop before. */
+static uint64_t first_round(uint32_t members, const struct edge *edges, uint32_t position,
+                            uint32_t tree)
+{
+    for (uint64_t rounds = 0;;) {
+        uint32_t colour = edges[2 * position + tree].colour;
+
+        position = supplier(members, position, tree);
+        if (position == 0)
+            return rounds + colour;
+        rounds += colour == edges[2 * position + tree].colour ? 2 : 1;
+    }
+}
+
+static bool time_hops(struct timetable *timetable, struct error *error)
+{
+    uint32_t members = timetable->members, nodes = members - 1;
+    struct edge *edges = allocate(2 * (size_t)members, sizeof *edges, error);
+
+    if (!edges || !pair_siblings(members, edges, error)) {
+        free(edges);
+        return false;
+    }
+    spread_colours(edges, 2U << floor_log2(nodes));
+    for (uint32_t tree = 0; tree < 2; tree++)
+        for (uint32_t node = 1; node <= nodes; node++)
+            spread_colours(edges, 2 * position_of(nodes, tree, node) + tree);
+
+    for (size_t i = 0; i < timetable->hop_count; i++) {
+        struct hop *hop = &timetable->hops[i];
+        uint32_t tree = hop->block % 2;
+
+        hop->sender = supplier(members, hop->receiver, tree);
+        hop->round = first_round(members, edges, hop->receiver, tree) + hop->block - tree;
+    }
+    free(edges);
+    return true;
+}
+
+const struct schedule tree_schedule = {"tree", supplier, period, time_hops};
