@@ -1,0 +1,81 @@
+/*
+ * Proven links to the job's other hosts, by id.
+ *
+ * A link joins a consumer, which asks, to a supplier, which answers with blocks. Two hosts that
+ * supply each other have two links, so an ask never queues behind a block. The consumer dials all
+ * of the supplier's addresses, the best first; if none answers soon, it asks to be called back.
+ * A link that stays silent, although both ends ping, is dropped.
+ *
+ * Transfers share the links, and every message and tag names its transfer.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "peers/handshake.h"
+#include "transport/pair.h"
+
+enum {
+    PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - sizeof(uint32_t)
+};
+
+struct peers;
+
+struct peers_config {
+    host_id self;
+    host_id host_count;
+    struct key key;
+    struct transport *transport; /* stays the caller's */
+
+    /* Must get word to `supplier`, by some other way, to call peers_call_back for this host. */
+    void (*request_call)(void *context, host_id supplier);
+    /* Tells how a supplier was reached. */
+    void (*linked)(void *context, host_id supplier, const char *route);
+    void *context;
+};
+
+/* What one transfer hears. Callbacks come from the loop, never from inside a peers_ call. */
+struct subscriber {
+    uint32_t transfer;
+    void (*supplier_up)(struct subscriber *self, host_id supplier);
+    /* Also when an attempt failed. Buffers of receives on the link are free again. */
+    void (*supplier_down)(struct subscriber *self, host_id supplier, const char *cause);
+    void (*received)(struct subscriber *self, host_id supplier, uint32_t ticket, size_t length);
+    /* False for a malformed message, which costs the link. */
+    bool (*asked)(struct subscriber *self, host_id consumer, struct reader *message);
+    void (*sent)(struct subscriber *self, host_id consumer, uint32_t ticket);
+    /* Buffers of sends on the link are free again. */
+    void (*consumer_down)(struct subscriber *self, host_id consumer);
+    LIST_ENTRY(subscriber) link;
+};
+
+struct peers *peers_create(struct loop *loop, const struct peers_config *config,
+                           struct error *error);
+void peers_destroy(struct peers *peers);
+
+void peers_subscribe(struct peers *peers, struct subscriber *subscriber);
+
+/* Closes every link, since any may hold the transfer's buffers. */
+void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber);
+
+struct region *peers_register(struct peers *peers, void *base, size_t length, struct error *error);
+void peers_deregister(struct peers *peers, struct region *region);
+
+bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
+                         struct error *error);
+
+/* Leads to supplier_up or supplier_down. */
+void peers_connect(struct peers *peers, host_id supplier);
+
+/* Dials a consumer that could not get through. */
+void peers_call_back(struct peers *peers, host_id consumer);
+
+/* Ends the link, or the attempt, and with it all asks on it. `caller` hears nothing of this. */
+void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id supplier);
+
+/* These three need the link to be up. A `ticket` pairs a send with its receive. */
+void peers_ask(struct peers *peers, const struct subscriber *caller, host_id supplier,
+               struct span message);
+void peers_receive(struct peers *peers, const struct subscriber *caller, host_id supplier,
+                   uint32_t ticket, struct pair_buffer buffer);
+void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
+                uint32_t ticket, struct pair_buffer buffer);

@@ -1,0 +1,303 @@
+#include "transport/framing.h"
+
+#include <string.h>
+
+#include "base/lookup.h"
+#include "base/seal.h"
+
+enum {
+    HEADER_CHECKED_SIZE = FRAME_HEADER_SIZE - sizeof(uint32_t),
+    /* Both ends ask before they send, so a queue this long means a peer that does not read. */
+    UNSENT_FRAMES_MAX = 65536,
+};
+
+enum frame_kind {
+    FRAME_MESSAGE = 1,
+    FRAME_TAGGED,
+    FRAME_WRITE,
+};
+
+struct frame_header {
+    enum frame_kind kind;
+    size_t length;
+    uint64_t tag; /* of a write: the region's key */
+    uint64_t offset;
+};
+
+struct outgoing_frame {
+    STAILQ_ENTRY(outgoing_frame) link;
+    struct iovec parts[2]; /* `bytes`, and the caller's buffer if there is one */
+    uint64_t cookie;
+    bool announce;
+    uint8_t bytes[];
+};
+
+struct region *stream_region_add(struct stream_regions *regions, void *base, size_t length,
+                                 enum region_access access, struct error *error)
+{
+    uint64_t key = 0;
+
+    if (access == REGION_REMOTE_WRITE && !random_fill(&key, sizeof key, error))
+        return NULL;
+    struct stream_region *added = allocate(1, sizeof *added, error);
+    if (!added)
+        return NULL;
+    added->region = (struct region){base, length, key | (access == REGION_REMOTE_WRITE)};
+    LIST_INSERT_HEAD(regions, added, link);
+    return &added->region;
+}
+
+void stream_region_remove(struct region *region)
+{
+    struct stream_region *removed = CONTAINER_OF(region, struct stream_region, region);
+
+    LIST_REMOVE(removed, link);
+    free(removed);
+}
+
+void framing_init(struct framing *framing, const struct stream_regions *regions)
+{
+    framing->regions = regions;
+    STAILQ_INIT(&framing->unsent);
+    STAILQ_INIT(&framing->sent);
+}
+
+void framing_free(struct framing *framing)
+{
+    STAILQ_CONCAT(&framing->sent, &framing->unsent);
+    for (struct outgoing_frame *frame; (frame = STAILQ_FIRST(&framing->sent));) {
+        STAILQ_REMOVE_HEAD(&framing->sent, link);
+        free(frame);
+    }
+    free(framing->receives.items);
+}
+
+static void enqueue(struct framing *framing, struct frame_header header, const uint8_t *payload,
+                    uint64_t cookie)
+{
+    size_t copied = header.kind == FRAME_MESSAGE ? header.length : 0;
+    struct outgoing_frame *frame = NULL;
+
+    if (copied > PAIR_MESSAGE_MAX || header.length > UINT32_MAX)
+        framing->fault = "a frame is too long to send";
+    else if (framing->unsent_count == UNSENT_FRAMES_MAX)
+        framing->fault = "the other end does not read";
+    else if (!(frame = malloc(sizeof *frame + FRAME_HEADER_SIZE + copied)))
+        framing->fault = "out of memory";
+    if (!frame)
+        return;
+
+    struct buffer writer = buffer_over(frame->bytes, FRAME_HEADER_SIZE + copied);
+    put_u8(&writer, (uint8_t)header.kind);
+    put_u32(&writer, (uint32_t)header.length);
+    put_u64(&writer, header.tag);
+    put_u64(&writer, header.offset);
+    put_u32(&writer, lookup_hash(buffer_span(&writer), 0));
+    put_raw(&writer, payload, copied);
+    frame->parts[0] = (struct iovec){frame->bytes, writer.length};
+    frame->parts[1] = (struct iovec){(void *)payload, header.length - copied};
+    frame->cookie = cookie;
+    frame->announce = header.kind != FRAME_MESSAGE;
+    STAILQ_INSERT_TAIL(&framing->unsent, frame, link);
+    framing->unsent_count++;
+}
+
+void framing_post(struct framing *framing, struct span message)
+{
+    enqueue(framing, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, 0);
+}
+
+void framing_send(struct framing *framing, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
+{
+    enqueue(framing, (struct frame_header){FRAME_TAGGED, buffer.length, tag, 0},
+            buffer.region->base + buffer.offset, cookie);
+}
+
+void framing_write(struct framing *framing, struct pair_buffer buffer, uint64_t remote_key,
+                   size_t remote_offset, uint64_t cookie)
+{
+    enqueue(framing, (struct frame_header){FRAME_WRITE, buffer.length, remote_key, remote_offset},
+            buffer.region->base + buffer.offset, cookie);
+}
+
+void framing_receive(struct framing *framing, uint64_t tag, struct pair_buffer buffer)
+{
+    struct posted_receive receive = {tag, buffer.region->base + buffer.offset, buffer.length};
+    struct error error;
+
+    if (framing->receives.count == PAIR_RECEIVES_MAX ||
+        !ARRAY_PUSH(&framing->receives, receive, &error))
+        framing->fault = "no room for another receive";
+}
+
+size_t framing_output(const struct framing *framing, struct iovec *vectors, size_t capacity,
+                      size_t limit)
+{
+    size_t count = 0, skip = framing->sent_of_first;
+
+    for (const struct outgoing_frame *frame = STAILQ_FIRST(&framing->unsent);
+         frame && count + 2 <= capacity && limit > 0; frame = STAILQ_NEXT(frame, link)) {
+        for (size_t i = 0; i < 2; i++) {
+            size_t skipped = MIN(skip, frame->parts[i].iov_len);
+            size_t length = MIN(frame->parts[i].iov_len - skipped, limit);
+
+            if (length > 0)
+                vectors[count++] =
+                    (struct iovec){(char *)frame->parts[i].iov_base + skipped, length};
+            skip -= skipped;
+            limit -= length;
+        }
+    }
+    return count;
+}
+
+void framing_output_done(struct framing *framing, size_t bytes)
+{
+    framing->sent_of_first += bytes;
+    for (struct outgoing_frame *frame; (frame = STAILQ_FIRST(&framing->unsent));) {
+        size_t length = frame->parts[0].iov_len + frame->parts[1].iov_len;
+
+        if (framing->sent_of_first < length)
+            break;
+        framing->sent_of_first -= length;
+        STAILQ_REMOVE_HEAD(&framing->unsent, link);
+        framing->unsent_count--;
+        if (frame->announce)
+            STAILQ_INSERT_TAIL(&framing->sent, frame, link);
+        else
+            free(frame);
+    }
+}
+
+void framing_input(struct framing *framing, struct iovec vectors[static 2])
+{
+    size_t kept = framing->input_end - framing->input_start;
+
+    memmove(framing->input, framing->input + framing->input_start, kept);
+    framing->input_start = 0;
+    framing->input_end = kept;
+    vectors[0] = (struct iovec){framing->payload.next, framing->payload.missing};
+    /* A payload is mostly followed by another, which is best not copied through `input`. */
+    vectors[1] =
+        (struct iovec){framing->input + kept,
+                       framing->payload.missing ? FRAME_HEADER_SIZE : FRAMING_INPUT_SIZE - kept};
+}
+
+static size_t advance_payload(struct framing *framing, size_t available)
+{
+    size_t taken = MIN(available, framing->payload.missing);
+
+    if (taken > 0) {
+        framing->payload.next += taken;
+        framing->payload.missing -= taken;
+    }
+    return taken;
+}
+
+void framing_input_done(struct framing *framing, size_t bytes)
+{
+    framing->bytes_in += bytes;
+    framing->input_end += bytes - advance_payload(framing, bytes);
+}
+
+static uint8_t *claim_receive(struct framing *framing, const struct frame_header *header)
+{
+    for (size_t i = 0; i < framing->receives.count; i++) {
+        struct posted_receive receive = framing->receives.items[i];
+
+        if (receive.tag != header->tag)
+            continue;
+        framing->receives.items[i] = framing->receives.items[--framing->receives.count];
+        return header->length <= receive.capacity ? receive.data : NULL;
+    }
+    return NULL;
+}
+
+static uint8_t *find_written_place(const struct framing *framing, const struct frame_header *header)
+{
+    const struct stream_region *entry;
+
+    LIST_FOREACH (entry, framing->regions, link) {
+        const struct region *region = &entry->region;
+
+        if (region->remote_key && region->remote_key == header->tag &&
+            header->offset <= region->length && header->length <= region->length - header->offset)
+            return region->base + header->offset;
+    }
+    return NULL;
+}
+
+static void begin_payload(struct framing *framing, const struct frame_header *header,
+                          struct reader *input)
+{
+    bool tagged = header->kind == FRAME_TAGGED;
+    uint8_t *place = tagged ? claim_receive(framing, header) : find_written_place(framing, header);
+
+    if (!place) {
+        framing->fault = "data arrived that was not asked for";
+        return;
+    }
+    framing->payload.next = place;
+    framing->payload.missing = framing->payload.length = header->length;
+    framing->payload.announce = tagged;
+    framing->payload.tag = header->tag;
+    get_raw(input, place, advance_payload(framing, input->left));
+}
+
+static bool read_header(struct reader *input, struct frame_header *header)
+{
+    uint32_t expected = lookup_hash((struct span){input->at, HEADER_CHECKED_SIZE}, 0);
+
+    header->kind = get_u8(input);
+    header->length = get_u32(input);
+    header->tag = get_u64(input);
+    header->offset = get_u64(input);
+    return get_u32(input) == expected && header->kind >= FRAME_MESSAGE &&
+           header->kind <= FRAME_WRITE &&
+           (header->kind != FRAME_MESSAGE || header->length <= PAIR_MESSAGE_MAX);
+}
+
+static bool next_arrival(struct framing *framing, struct pair_event *event)
+{
+    while (!framing->fault && framing->payload.missing == 0) {
+        struct reader input = reader_over((struct span){framing->input + framing->input_start,
+                                                        framing->input_end - framing->input_start});
+        struct frame_header header;
+
+        if (framing->payload.announce) {
+            framing->payload.announce = false;
+            *event = (struct pair_event){.kind = PAIR_RECEIVED,
+                                         .cookie = framing->payload.tag,
+                                         .length = framing->payload.length};
+            return true;
+        }
+        if (input.left < FRAME_HEADER_SIZE)
+            return false;
+        if (!read_header(&input, &header)) {
+            framing->fault = "a frame's header was damaged";
+        } else if (header.kind != FRAME_MESSAGE) {
+            begin_payload(framing, &header, &input);
+            framing->input_start = framing->input_end - input.left;
+        } else if (header.length <= input.left) {
+            *event = (struct pair_event){.kind = PAIR_MESSAGE,
+                                         .message = get_span(&input, header.length)};
+            framing->input_start = framing->input_end - input.left;
+            return true;
+        } else {
+            return false;
+        }
+    }
+    return false;
+}
+
+bool framing_next(struct framing *framing, struct pair_event *event)
+{
+    struct outgoing_frame *frame = STAILQ_FIRST(&framing->sent);
+
+    if (!frame)
+        return next_arrival(framing, event);
+    *event = (struct pair_event){.kind = PAIR_SENT, .cookie = frame->cookie};
+    STAILQ_REMOVE_HEAD(&framing->sent, link);
+    free(frame);
+    return true;
+}

@@ -1,0 +1,207 @@
+#include "transport/interfaces.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+struct network {
+    union ip_endpoint base; /* AF_UNSPEC if an interface was named instead */
+    uint64_t prefix_bits;
+};
+
+static struct span address_bytes(const union ip_endpoint *endpoint)
+{
+    if (endpoint->any.sa_family == AF_INET)
+        return (struct span){(const uint8_t *)&endpoint->v4.sin_addr, sizeof(struct in_addr)};
+    return (struct span){endpoint->v6.sin6_addr.s6_addr, sizeof(struct in6_addr)};
+}
+
+socklen_t endpoint_size(const union ip_endpoint *endpoint)
+{
+    return endpoint->any.sa_family == AF_INET ? sizeof endpoint->v4 : sizeof endpoint->v6;
+}
+
+void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port)
+{
+    if (endpoint->any.sa_family == AF_INET)
+        endpoint->v4.sin_port = htons(port);
+    else
+        endpoint->v6.sin6_port = htons(port);
+}
+
+uint16_t endpoint_port(const union ip_endpoint *endpoint)
+{
+    return ntohs(endpoint->any.sa_family == AF_INET ? endpoint->v4.sin_port
+                                                    : endpoint->v6.sin6_port);
+}
+
+struct pair_address endpoint_encode(const union ip_endpoint *endpoint)
+{
+    struct pair_address address = {0};
+    struct buffer writer = buffer_over(address.bytes, sizeof address.bytes);
+    struct span bytes = address_bytes(endpoint);
+
+    put_u16(&writer, endpoint_port(endpoint));
+    put_raw(&writer, bytes.data, bytes.length);
+    address.length = (uint8_t)writer.length;
+    return address;
+}
+
+bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint)
+{
+    struct reader reader = reader_over((struct span){address->bytes, address->length});
+    uint16_t port = get_u16(&reader);
+
+    memset(endpoint, 0, sizeof *endpoint);
+    if (reader.left == sizeof(struct in_addr)) {
+        endpoint->v4.sin_family = AF_INET;
+        get_raw(&reader, &endpoint->v4.sin_addr, sizeof(struct in_addr));
+    } else {
+        endpoint->v6.sin6_family = AF_INET6;
+        get_raw(&reader, &endpoint->v6.sin6_addr, sizeof(struct in6_addr));
+    }
+    endpoint_set_port(endpoint, port);
+    return reader_finished(&reader);
+}
+
+void endpoint_describe(const struct pair_address *address, struct buffer *text)
+{
+    union ip_endpoint endpoint;
+    char digits[INET6_ADDRSTRLEN];
+
+    if (endpoint_decode(address, &endpoint) &&
+        inet_ntop(endpoint.any.sa_family, address_bytes(&endpoint).data, digits, sizeof digits))
+        buffer_printf(text, endpoint.any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u", digits,
+                      endpoint_port(&endpoint));
+    else
+        buffer_printf(text, "a malformed address");
+}
+
+static bool parse_network(const char *wanted, struct network *network, struct error *error)
+{
+    char digits[INET6_ADDRSTRLEN];
+    const char *slash = strchr(wanted, '/');
+
+    memset(network, 0, sizeof *network);
+    snprintf(digits, sizeof digits, "%.*s", (int)strcspn(wanted, "/"), wanted);
+    if (inet_pton(AF_INET, digits, &network->base.v4.sin_addr) == 1)
+        network->base.any.sa_family = AF_INET;
+    else if (inet_pton(AF_INET6, digits, &network->base.v6.sin6_addr) == 1)
+        network->base.any.sa_family = AF_INET6;
+    else if (!slash && strlen(wanted) < IF_NAMESIZE)
+        return true;
+
+    network->prefix_bits = 8 * address_bytes(&network->base).length;
+    if (network->base.any.sa_family == AF_UNSPEC ||
+        (slash && !parse_number(slash + 1, network->prefix_bits, &network->prefix_bits, error)))
+        return FAIL(error, "'%s' is neither an interface nor a network such as 10.1.0.0/16",
+                    wanted);
+    return true;
+}
+
+bool interfaces_check_wanted(const char *wanted, struct error *error)
+{
+    struct network network;
+
+    return parse_network(wanted, &network, error);
+}
+
+static bool network_holds(const struct network *network, const union ip_endpoint *endpoint)
+{
+    if (network->base.any.sa_family != endpoint->any.sa_family)
+        return false;
+
+    const uint8_t *left = address_bytes(&network->base).data, *right = address_bytes(endpoint).data;
+    for (size_t bit = 0; bit < network->prefix_bits; bit++)
+        if ((left[bit / 8] ^ right[bit / 8]) & (0x80 >> bit % 8))
+            return false;
+    return true;
+}
+
+static void read_link_facts(struct interface *interface)
+{
+    char path[64];
+    struct buffer speed = {0};
+    struct error unknown;
+
+    snprintf(path, sizeof path, "/sys/class/net/%s/speed", interface->name);
+    if (read_file(path, KIB, &speed, &unknown))
+        interface->megabits = MAX(strtol(buffer_text(&speed), NULL, 10), 0);
+    buffer_free(&speed);
+    snprintf(path, sizeof path, "/sys/class/net/%s/device", interface->name);
+    interface->physical = access(path, F_OK) == 0;
+}
+
+static bool is_better(const struct interface *left, const struct interface *right)
+{
+    if (left->physical != right->physical)
+        return left->physical;
+    return left->megabits > right->megabits;
+}
+
+static void insert_in_order(struct interfaces *found, const struct interface *interface)
+{
+    size_t at = found->count;
+
+    for (; at > 0 && is_better(interface, &found->items[at - 1]); at--)
+        if (at < PAIR_ADDRESSES_MAX)
+            found->items[at] = found->items[at - 1];
+    if (at < PAIR_ADDRESSES_MAX)
+        found->items[at] = *interface;
+    found->count = MIN(found->count + 1, PAIR_ADDRESSES_MAX);
+}
+
+/* A link-local IPv6 address means nothing to a peer, which cannot know the zone. */
+static bool read_usable(const struct ifaddrs *entry, struct interface *interface)
+{
+    int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+
+    if (!(entry->ifa_flags & IFF_RUNNING) || (family != AF_INET && family != AF_INET6))
+        return false;
+    memset(interface, 0, sizeof *interface);
+    interface->address.any.sa_family = (sa_family_t)family;
+    memcpy(&interface->address, entry->ifa_addr, endpoint_size(&interface->address));
+    snprintf(interface->name, sizeof interface->name, "%s", entry->ifa_name);
+    return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&interface->address.v6.sin6_addr);
+}
+
+static void collect(const struct ifaddrs *all, const char *wanted, const struct network *network,
+                    struct interfaces *found)
+{
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        struct interface interface;
+
+        if (!read_usable(entry, &interface))
+            continue;
+        if (*wanted
+                ? strcmp(wanted, interface.name) != 0 && !network_holds(network, &interface.address)
+                : (entry->ifa_flags & IFF_LOOPBACK) != 0)
+            continue;
+        read_link_facts(&interface);
+        insert_in_order(found, &interface);
+    }
+}
+
+bool interfaces_list(const char *wanted, struct interfaces *found, struct error *error)
+{
+    struct network network;
+    struct ifaddrs *all;
+
+    if (!parse_network(wanted, &network, error))
+        return false;
+    if (getifaddrs(&all) < 0)
+        return FAIL_ERRNO(error, "cannot list the network interfaces");
+    found->count = 0;
+    collect(all, wanted, &network, found);
+    if (found->count == 0 && !*wanted)
+        collect(all, "lo", &network, found);
+    freeifaddrs(all);
+    return found->count > 0 || FAIL(error, "no running interface has an address%s%s",
+                                    *wanted ? " that matches --interface " : "", wanted);
+}

@@ -1,0 +1,42 @@
+/* This host's IP addresses, and which of them `--interface` means. */
+#pragma once
+
+#include <net/if.h>
+#include <netinet/in.h>
+
+#include "transport/pair.h"
+
+union ip_endpoint {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct interface {
+    char name[IF_NAMESIZE];
+    union ip_endpoint address;
+    long megabits; /* the link's speed, or 0 if the driver does not say */
+    bool physical;
+};
+
+struct interfaces {
+    size_t count;
+    struct interface items[PAIR_ADDRESSES_MAX]; /* the most promising first */
+};
+
+/*
+ * Lists the addresses on the interface or in the network that `wanted` names. For "" it lists all
+ * but loopback, or loopback if there is nothing else. Fails if the list would be empty.
+ */
+bool interfaces_list(const char *wanted, struct interfaces *found, struct error *error);
+
+/* Checks the spelling only. */
+bool interfaces_check_wanted(const char *wanted, struct error *error);
+
+socklen_t endpoint_size(const union ip_endpoint *endpoint);
+void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port);
+uint16_t endpoint_port(const union ip_endpoint *endpoint);
+
+struct pair_address endpoint_encode(const union ip_endpoint *endpoint);
+bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint);
+void endpoint_describe(const struct pair_address *address, struct buffer *text);

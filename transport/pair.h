@@ -1,0 +1,169 @@
+/*
+ * The only interface to the network. A transport makes pairs: reliable, ordered connections
+ * between two processes, which may break at any time. A pair carries
+ *
+ *   - messages: small, copied, and always accepted;
+ *   - tagged sends: from registered memory into the receive that the other end has posted under
+ *     the same tag. The receive must be there first, so the receiver asks by message;
+ *   - remote writes, where the transport offers them.
+ *
+ * No call blocks, and no call on a pair fails: trouble shows as PAIR_BROKEN. Work may wait for the
+ * next transport_poll. Nothing here is authenticated or checked; the layers above do that.
+ * One thread at a time uses a transport.
+ */
+#pragma once
+
+#include "base/wire.h"
+
+enum {
+    PAIR_ADDRESS_MAX = 64,
+    PAIR_ADDRESSES_MAX = 16,
+    PAIR_MESSAGE_MAX = 8192,
+    PAIR_RECEIVES_MAX = 4096, /* posted on one pair */
+};
+
+/* Only the transport that made an address can read it. */
+struct pair_address {
+    uint8_t length;
+    uint8_t bytes[PAIR_ADDRESS_MAX];
+};
+
+struct pair_addresses {
+    size_t count;
+    struct pair_address items[PAIR_ADDRESSES_MAX]; /* the most promising first */
+};
+
+struct transport_options {
+    const char *interface; /* a name or CIDR, or "" for all but loopback */
+    uint16_t lowest_port;  /* 0 for any */
+    uint16_t highest_port;
+};
+
+enum region_access {
+    REGION_LOCAL,
+    REGION_REMOTE_WRITE,
+};
+
+/* Registered memory. A transport extends these three structures with its own state. */
+struct region {
+    uint8_t *base;
+    size_t length;
+    uint64_t remote_key; /* with REGION_REMOTE_WRITE: what the writer must know */
+};
+
+struct transport {
+    const struct transport_ops *ops;
+    int descriptor; /* once transport_poll has returned false, readable when there is more to do */
+    struct pair_addresses addresses;
+};
+
+struct pair {
+    struct transport *transport;
+    void *owner; /* for the caller */
+};
+
+/* Part of a region. It belongs to the transport until its event comes or its pair is closed. */
+struct pair_buffer {
+    struct region *region;
+    size_t offset;
+    size_t length;
+};
+
+enum pair_event_kind {
+    PAIR_CONNECTED, /* transport_connect succeeded */
+    PAIR_ACCEPTED,  /* somebody connected; the pair is the caller's to close */
+    PAIR_MESSAGE,   /* `message` is valid until the next poll or the pair's close */
+    PAIR_SENT,      /* a send or write, named by `cookie`, has let go of its buffer */
+    PAIR_RECEIVED,  /* `length` bytes are in the receive whose tag is `cookie` */
+    PAIR_BROKEN,    /* the last event of a pair, which still has to be closed */
+};
+
+struct pair_event {
+    enum pair_event_kind kind;
+    struct pair *pair;
+    uint64_t cookie;
+    size_t length;
+    struct span message;
+    const char *cause; /* of PAIR_BROKEN; valid like `message` */
+};
+
+struct transport_ops {
+    const char *name;
+
+    /* All pairs must be closed, and all regions deregistered, first. */
+    void (*destroy)(struct transport *transport);
+
+    /* Gives the next event, or false when there is none. */
+    bool (*poll)(struct transport *transport, struct pair_event *event);
+
+    struct region *(*register_memory)(struct transport *transport, void *base, size_t length,
+                                      enum region_access access, struct error *error);
+    void (*deregister_memory)(struct transport *transport, struct region *region);
+
+    void (*describe)(const struct pair_address *address, struct buffer *text);
+
+    /* The pair can be used at once. NULL only if the attempt could not begin. */
+    struct pair *(*connect)(struct transport *transport, const struct pair_address *address,
+                            struct error *error);
+
+    /* Drops whatever is under way. The pair has no more events. */
+    void (*close)(struct pair *pair);
+
+    void (*post)(struct pair *pair, struct span message);
+
+    /* Breaks the pair if the other end has no receive for `tag`, or one too small. */
+    void (*send)(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie);
+    void (*receive)(struct pair *pair, uint64_t tag, struct pair_buffer buffer);
+
+    /* NULL where not offered. The bytes are in place before any later message is delivered. */
+    void (*write)(struct pair *pair, struct pair_buffer buffer, uint64_t remote_key,
+                  size_t remote_offset, uint64_t cookie);
+
+    /* A count that grows while bytes arrive, also in the middle of a long receive. */
+    uint64_t (*activity)(const struct pair *pair);
+};
+
+struct transport *tcp_create(const struct transport_options *options, struct error *error);
+
+void put_addresses(struct buffer *buffer, const struct pair_addresses *addresses);
+void get_addresses(struct reader *reader, struct pair_addresses *addresses);
+
+static inline bool transport_poll(struct transport *transport, struct pair_event *event)
+{
+    return transport->ops->poll(transport, event);
+}
+
+static inline struct pair *transport_connect(struct transport *transport,
+                                             const struct pair_address *address,
+                                             struct error *error)
+{
+    return transport->ops->connect(transport, address, error);
+}
+
+static inline void transport_destroy(struct transport *transport)
+{
+    if (transport)
+        transport->ops->destroy(transport);
+}
+
+static inline void pair_post(struct pair *pair, struct span message)
+{
+    pair->transport->ops->post(pair, message);
+}
+
+static inline void pair_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer,
+                             uint64_t cookie)
+{
+    pair->transport->ops->send(pair, tag, buffer, cookie);
+}
+
+static inline void pair_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
+{
+    pair->transport->ops->receive(pair, tag, buffer);
+}
+
+static inline void pair_close(struct pair *pair)
+{
+    if (pair)
+        pair->transport->ops->close(pair);
+}

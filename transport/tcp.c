@@ -1,0 +1,399 @@
+/* Pairs over TCP: one connection each, behind one edge-triggered epoll descriptor. */
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "transport/framing.h"
+#include "transport/interfaces.h"
+
+enum {
+    VECTORS_PER_SEND = 64,
+    EVENTS_PER_POLL = 64,
+    /* What waits in the kernel can be neither reordered nor taken back, so keep it short. */
+    UNSENT_BYTES_IN_KERNEL = 512 * 1024,
+};
+
+enum tcp_state {
+    TCP_PAIR_CONNECTING,
+    TCP_PAIR_OPEN,
+    TCP_PAIR_REPORTED_BROKEN,
+};
+
+struct tcp_pair {
+    struct pair pair;
+    int fd;
+    enum tcp_state state;
+    bool readable;
+    bool writable;
+    bool ending; /* the kernel has reported a hang-up, which only a read makes precise */
+    bool queued;
+    TAILQ_ENTRY(tcp_pair) link;
+    struct framing framing;
+};
+
+struct tcp {
+    struct transport transport;
+    int listeners[PAIR_ADDRESSES_MAX];
+    size_t listener_count;
+    bool callers_waiting;
+    TAILQ_HEAD(, tcp_pair) busy; /* pairs that may have something to do */
+    struct stream_regions regions;
+};
+
+static struct tcp *tcp_of(struct transport *transport)
+{
+    return CONTAINER_OF(transport, struct tcp, transport);
+}
+
+/* Every operation on a pair gives it something to do. */
+static struct tcp_pair *wake(struct pair *pair)
+{
+    struct tcp_pair *self = CONTAINER_OF(pair, struct tcp_pair, pair);
+
+    if (!self->queued)
+        TAILQ_INSERT_TAIL(&tcp_of(pair->transport)->busy, self, link);
+    self->queued = true;
+    return self;
+}
+
+static void rest(struct tcp_pair *self)
+{
+    TAILQ_REMOVE(&tcp_of(self->pair.transport)->busy, self, link);
+    self->queued = false;
+}
+
+static bool set_option(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+static bool watch_edges(struct tcp *tcp, int fd, uint32_t events, struct tcp_pair *pair)
+{
+    struct epoll_event event = {.events = events | EPOLLET, .data.ptr = pair};
+
+    return epoll_ctl(tcp->transport.descriptor, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+/* Takes `fd` over. Closing resets the connection, so that no stale block is still sent. */
+static struct pair *adopt(struct tcp *tcp, int fd, enum tcp_state state, struct error *error)
+{
+    const struct linger reset = {.l_onoff = 1};
+    struct tcp_pair *self = calloc(1, sizeof *self);
+
+    if (!self || !set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) ||
+        !set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_IN_KERNEL) ||
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset) < 0 ||
+        !watch_edges(tcp, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, self)) {
+        error_set_errno(error, "cannot set up a connection");
+        free(self);
+        close(fd);
+        return NULL;
+    }
+    self->pair.transport = &tcp->transport;
+    self->fd = fd;
+    self->state = state;
+    framing_init(&self->framing, &tcp->regions);
+    return &self->pair;
+}
+
+static struct pair *tcp_connect(struct transport *transport, const struct pair_address *address,
+                                struct error *error)
+{
+    union ip_endpoint endpoint;
+
+    if (!endpoint_decode(address, &endpoint)) {
+        error_set(error, "not a TCP address");
+        return NULL;
+    }
+    int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 ||
+        (connect(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 && errno != EINPROGRESS)) {
+        error_set_errno(error, "cannot connect");
+        close_fd(&fd);
+        return NULL;
+    }
+    return adopt(tcp_of(transport), fd, TCP_PAIR_CONNECTING, error);
+}
+
+static void tcp_close(struct pair *pair)
+{
+    struct tcp_pair *self = wake(pair);
+
+    rest(self);
+    /* A child between fork and exec could keep the descriptor, and its events, alive. */
+    (void)epoll_ctl(pair->transport->descriptor, EPOLL_CTL_DEL, self->fd, NULL);
+    close(self->fd);
+    framing_free(&self->framing);
+    free(self);
+}
+
+static void note_failure(struct tcp_pair *self, bool *ready)
+{
+    *ready = errno == EINTR;
+    if (errno != EAGAIN && errno != EINTR)
+        self->framing.fault = strerrordesc_np(errno);
+}
+
+static size_t total_length(const struct iovec *vectors, size_t count)
+{
+    size_t total = 0;
+
+    for (size_t i = 0; i < count; i++)
+        total += vectors[i].iov_len;
+    return total;
+}
+
+static bool try_sending(struct tcp_pair *self)
+{
+    struct iovec vectors[VECTORS_PER_SEND];
+    struct msghdr message = {.msg_iov = vectors};
+
+    if (self->writable)
+        message.msg_iovlen = framing_output(&self->framing, vectors, VECTORS_PER_SEND, SIZE_MAX);
+    if (message.msg_iovlen == 0)
+        return false;
+
+    ssize_t sent = sendmsg(self->fd, &message, MSG_NOSIGNAL);
+    if (sent < 0)
+        note_failure(self, &self->writable);
+    else
+        framing_output_done(&self->framing, (size_t)sent);
+    return true;
+}
+
+static bool try_receiving(struct tcp_pair *self)
+{
+    struct iovec vectors[2];
+
+    if (!self->readable)
+        return false;
+    framing_input(&self->framing, vectors);
+
+    ssize_t received = readv(self->fd, vectors, 2);
+    if (received < 0) {
+        note_failure(self, &self->readable);
+    } else if (received == 0) {
+        self->framing.fault = "closed by the other end";
+    } else {
+        framing_input_done(&self->framing, (size_t)received);
+        self->readable = self->ending || (size_t)received == total_length(vectors, 2);
+    }
+    return true;
+}
+
+static bool finish_connecting(struct tcp_pair *self)
+{
+    int code;
+
+    if (getsockopt(self->fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code}) < 0)
+        code = errno;
+    self->state = TCP_PAIR_OPEN;
+    if (code != 0)
+        self->framing.fault = strerrordesc_np(code);
+    return code == 0;
+}
+
+/* Moves bytes until there is an event, or nothing more can move. */
+static bool step(struct tcp_pair *self, struct pair_event *event)
+{
+    if (self->state == TCP_PAIR_CONNECTING && self->writable && finish_connecting(self)) {
+        *event = (struct pair_event){.kind = PAIR_CONNECTED};
+        return true;
+    }
+    while (self->state == TCP_PAIR_OPEN) {
+        if (framing_next(&self->framing, event))
+            return true;
+        if (self->framing.fault) {
+            self->state = TCP_PAIR_REPORTED_BROKEN;
+            *event = (struct pair_event){.kind = PAIR_BROKEN, .cause = self->framing.fault};
+            return true;
+        }
+        if (!try_sending(self) && !try_receiving(self))
+            break;
+    }
+    return false;
+}
+
+/* Out of descriptors, a caller stays in the backlog until the next one rings. */
+static struct pair *accept_one(struct tcp *tcp)
+{
+    struct error ignored;
+
+    for (size_t i = 0; i < tcp->listener_count; i++) {
+        int fd;
+
+        while ((fd = accept4(tcp->listeners[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0 ||
+               errno == ECONNABORTED) {
+            struct pair *pair = fd < 0 ? NULL : adopt(tcp, fd, TCP_PAIR_OPEN, &ignored);
+
+            if (pair)
+                return pair;
+        }
+    }
+    tcp->callers_waiting = false;
+    return NULL;
+}
+
+static bool gather_readiness(struct tcp *tcp)
+{
+    struct epoll_event events[EVENTS_PER_POLL];
+    int count = epoll_wait(tcp->transport.descriptor, events, EVENTS_PER_POLL, 0);
+
+    for (int i = 0; i < count; i++) {
+        struct tcp_pair *self = events[i].data.ptr;
+
+        if (!self) {
+            tcp->callers_waiting = true;
+            continue;
+        }
+        self->ending |= (events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+        self->readable |= self->ending || (events[i].events & EPOLLIN);
+        self->writable |= self->ending || (events[i].events & EPOLLOUT);
+        wake(&self->pair);
+    }
+    return count > 0;
+}
+
+static bool tcp_poll(struct transport *transport, struct pair_event *event)
+{
+    struct tcp *tcp = tcp_of(transport);
+
+    do {
+        for (struct tcp_pair *self; (self = TAILQ_FIRST(&tcp->busy));) {
+            rest(self);
+            if (step(self, event)) {
+                event->pair = &wake(&self->pair)->pair;
+                return true;
+            }
+        }
+        /* One caller a round, so that a flood of them cannot starve the open pairs. */
+        struct pair *accepted = tcp->callers_waiting ? accept_one(tcp) : NULL;
+        if (accepted) {
+            gather_readiness(tcp);
+            *event = (struct pair_event){.kind = PAIR_ACCEPTED, .pair = accepted};
+            return true;
+        }
+    } while (gather_readiness(tcp));
+    return false;
+}
+
+static void tcp_post(struct pair *pair, struct span message)
+{
+    framing_post(&wake(pair)->framing, message);
+}
+
+static void tcp_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
+{
+    framing_send(&wake(pair)->framing, tag, buffer, cookie);
+}
+
+static void tcp_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
+{
+    framing_receive(&wake(pair)->framing, tag, buffer);
+}
+
+static void tcp_write(struct pair *pair, struct pair_buffer buffer, uint64_t remote_key,
+                      size_t remote_offset, uint64_t cookie)
+{
+    framing_write(&wake(pair)->framing, buffer, remote_key, remote_offset, cookie);
+}
+
+static uint64_t tcp_activity(const struct pair *pair)
+{
+    return CONTAINER_OF(pair, struct tcp_pair, pair)->framing.bytes_in;
+}
+
+static struct region *tcp_register(struct transport *transport, void *base, size_t length,
+                                   enum region_access access, struct error *error)
+{
+    return stream_region_add(&tcp_of(transport)->regions, base, length, access, error);
+}
+
+static void tcp_deregister(struct transport *transport, struct region *region)
+{
+    stream_region_remove(region);
+}
+
+static void tcp_destroy(struct transport *transport)
+{
+    struct tcp *tcp = tcp_of(transport);
+
+    for (size_t i = 0; i < tcp->listener_count; i++)
+        close(tcp->listeners[i]);
+    close_fd(&transport->descriptor);
+    free(tcp);
+}
+
+static const struct transport_ops tcp_ops = {
+    .name = "tcp",
+    .destroy = tcp_destroy,
+    .poll = tcp_poll,
+    .register_memory = tcp_register,
+    .deregister_memory = tcp_deregister,
+    .describe = endpoint_describe,
+    .connect = tcp_connect,
+    .close = tcp_close,
+    .post = tcp_post,
+    .send = tcp_send,
+    .receive = tcp_receive,
+    .write = tcp_write,
+    .activity = tcp_activity,
+};
+
+static bool listen_at(struct tcp *tcp, union ip_endpoint endpoint, uint16_t port)
+{
+    int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct pair_addresses *addresses = &tcp->transport.addresses;
+
+    endpoint_set_port(&endpoint, port);
+    if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, port != 0) ||
+        bind(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
+        !watch_edges(tcp, fd, EPOLLIN, NULL)) {
+        close_fd(&fd);
+        return false;
+    }
+    tcp->listeners[tcp->listener_count++] = fd;
+    addresses->items[addresses->count++] = endpoint_encode(&endpoint);
+    return true;
+}
+
+static bool listen_everywhere(struct tcp *tcp, const struct transport_options *options,
+                              struct error *error)
+{
+    struct interfaces interfaces;
+
+    if (!interfaces_list(options->interface, &interfaces, error))
+        return false;
+    for (size_t i = 0; i < interfaces.count; i++)
+        for (uint32_t port = options->lowest_port; port <= options->highest_port; port++)
+            if (listen_at(tcp, interfaces.items[i].address, (uint16_t)port) || errno != EADDRINUSE)
+                break;
+    if (tcp->listener_count > 0)
+        return true;
+    if (options->lowest_port == 0)
+        return FAIL_ERRNO(error, "cannot listen on %s", interfaces.items[0].name);
+    return FAIL_ERRNO(error, "cannot listen on any of --ports %u-%u", options->lowest_port,
+                      options->highest_port);
+}
+
+struct transport *tcp_create(const struct transport_options *options, struct error *error)
+{
+    struct tcp *tcp = allocate(1, sizeof *tcp, error);
+
+    if (!tcp)
+        return NULL;
+    TAILQ_INIT(&tcp->busy);
+    tcp->transport.ops = &tcp_ops;
+    tcp->transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
+    if (tcp->transport.descriptor < 0)
+        error_set_errno(error, "cannot create an epoll descriptor");
+    else if (listen_everywhere(tcp, options, error))
+        return &tcp->transport;
+    tcp_destroy(&tcp->transport);
+    return NULL;
+}
