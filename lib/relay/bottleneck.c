@@ -1,0 +1,194 @@
+/*
+ * Finds the host that holds the others up. Rates cannot, since everybody behind a slow host is as
+ * slow. Backlogs can: blocks pile up only on the links into and out of it.
+ *
+ * A pile on one link may be either end's fault. The consumer is made a leaf first; if the pile
+ * then forms before the same supplier again, it is the supplier's. If that is the source, nothing
+ * can be gained, and the present rate becomes the normal one.
+ */
+#include "relay/planner_state.h"
+
+/* Members under this share of the proven rate are choked, and leaves under the second are slow. */
+#define CHOKED_SHARE 0.4
+#define SLOW_SHARE (1.0 / 3)
+
+/* A host that is slow from the start leaves no better rate to compare with. A trial finds it. */
+#define TRIAL_GAIN 1.5
+#define TRIAL_AFTER (2 * SECOND)
+#define TRIAL_WORTH_IF_LEFT (10 * SECOND)
+
+enum {
+    REPORTS_PER_PERIOD = 3,
+    PERIODS_UNTIL_FOUND_SLOW = 2,
+};
+
+void bottleneck_measure(struct planner *planner, host_id id, const struct report *report)
+{
+    struct peer_view *host = &planner->hosts[id];
+    struct error ignored; /* a lost sample only delays a judgement */
+
+    if (planner->config.fallback == FALLBACK_NONE || planner->plan_number == 0 ||
+        host->last.at == 0 || report->at <= host->last.at)
+        return;
+    host->measure.bytes += report->received - host->last.received;
+    host->measure.blocks += report->low - host->last.low;
+    host->measure.span += report->at - host->last.at;
+    host->measure.reports++;
+    for (uint32_t i = 0; i < report->backlog_count; i++)
+        (void)ARRAY_PUSH(&planner->samples, ((struct backlog_sample){id, report->backlogs[i]}),
+                         &ignored);
+}
+
+void bottleneck_restart(struct planner *planner, micros now)
+{
+    planner->period_start = now;
+    planner->samples.count = 0;
+    for (host_id id = 0; id < planner->config.host_count; id++)
+        planner->hosts[id].measure = (struct measure){0};
+}
+
+static bool is_measured(const struct peer_view *host)
+{
+    return host->standing != STANDING_ABSENT && host->measure.reports >= REPORTS_PER_PERIOD - 1;
+}
+
+static double rate_of(const struct peer_view *host)
+{
+    return is_measured(host) ? (double)host->measure.bytes / (double)host->measure.span : 0;
+}
+
+static bool is_choked(const struct planner *planner, const struct peer_view *host)
+{
+    return host->standing == STANDING_MEMBER && is_measured(host) &&
+           rate_of(host) < MAX(planner->proven_rate * CHOKED_SHARE, planner->trial_rate);
+}
+
+static const struct peer_view *fastest_member(const struct planner *planner)
+{
+    const struct peer_view *fastest = &planner->hosts[SOURCE_HOST];
+
+    for (uint32_t position = 1; position < planner->member_count; position++)
+        if (rate_of(&planner->hosts[planner->members[position]]) > rate_of(fastest))
+            fastest = &planner->hosts[planner->members[position]];
+    return fastest;
+}
+
+static void consider_trial(struct planner *planner, const struct peer_view *fastest, micros now)
+{
+    if (planner->tried || now - planner->started_at < TRIAL_AFTER || fastest->measure.blocks == 0)
+        return;
+
+    double time_left = (double)(now - planner->started_at); /* a guess, for a stream */
+    if (planner->blocks > 0)
+        time_left = (double)(planner->blocks - MIN(fastest->last.low, planner->blocks)) /
+                    (double)fastest->measure.blocks * (double)fastest->measure.span;
+    if (time_left > (double)TRIAL_WORTH_IF_LEFT) {
+        planner->tried = true;
+        planner->trial_rate = rate_of(fastest) * TRIAL_GAIN;
+    }
+}
+
+static void sum_backlogs(struct planner *planner)
+{
+    for (size_t i = 0; i < planner->samples.count; i++) {
+        const struct backlog_sample *sample = &planner->samples.items[i];
+        struct measure *from = &planner->hosts[sample->supplier].measure;
+        struct peer_view *to = &planner->hosts[sample->backlog.consumer];
+        double share = (double)sample->backlog.blocks / from->reports;
+
+        to->measure.inflow += share;
+        if (share > to->measure.main_inflow) {
+            to->measure.main_inflow = share;
+            to->measure.main_supplier = sample->supplier;
+        }
+        if (is_choked(planner, to))
+            from->outflow += share;
+    }
+}
+
+/* The weight on the inflow breaks a tie between the two ends of one link. */
+static double pile_at(const struct planner *planner, host_id id)
+{
+    const struct peer_view *host = &planner->hosts[id];
+
+    return (is_choked(planner, host) ? 1.3 * host->measure.inflow : 0) + host->measure.outflow;
+}
+
+static uint32_t review_leaves(struct planner *planner)
+{
+    uint32_t slow_leaves = 0;
+
+    for (host_id id = 1; id < planner->config.host_count; id++) {
+        struct peer_view *host = &planner->hosts[id];
+        bool slow = is_leaf(host) && is_measured(host) && host->measure.bytes > 0 &&
+                    host->measure.inflow >= planner->config.window / 2.0 &&
+                    rate_of(host) < planner->proven_rate * SLOW_SHARE;
+
+        host->slow_periods = slow ? host->slow_periods + 1 : 0;
+        host->found_slow |= host->slow_periods >= PERIODS_UNTIL_FOUND_SLOW;
+        slow_leaves += host->standing == STANDING_SLOW;
+    }
+    return slow_leaves;
+}
+
+static void acquit_leaves_that_keep_up(struct planner *planner, double members_rate)
+{
+    planner->trial_rate = 0;
+    for (host_id id = 0; id < planner->config.host_count; id++) {
+        struct peer_view *host = &planner->hosts[id];
+
+        host->strikes = 0;
+        if (host->standing == STANDING_SLOW && rate_of(host) > members_rate * CHOKED_SHARE &&
+            planner_may_restore(planner, id)) {
+            host->found_slow = false;
+            planner_set_standing(planner, id, STANDING_MEMBER);
+        }
+    }
+}
+
+/* False if the blame falls on the source. */
+static bool demote(struct planner *planner, host_id suspect)
+{
+    const struct measure *measure = &planner->hosts[suspect].measure;
+    host_id supplier = measure->main_supplier;
+    /* Outside a trial the source is known to be capable of more, and gets one more chance. */
+    uint32_t allowed = supplier == SOURCE_HOST && planner->trial_rate == 0 ? 2 : 1;
+
+    if (suspect != SOURCE_HOST && measure->inflow > measure->outflow &&
+        planner->hosts[supplier].strikes++ >= allowed)
+        suspect = supplier;
+    if (suspect == SOURCE_HOST)
+        return false;
+    planner_set_standing(planner, suspect, STANDING_SLOW);
+    return true;
+}
+
+static void judge_period(struct planner *planner, micros now)
+{
+    const struct peer_view *fastest = fastest_member(planner);
+    host_id suspect = SOURCE_HOST;
+
+    planner->proven_rate = MAX(planner->proven_rate, rate_of(fastest));
+    consider_trial(planner, fastest, now);
+    sum_backlogs(planner);
+    uint32_t slow_leaves = review_leaves(planner);
+    for (uint32_t position = 1; position < planner->member_count; position++)
+        if (pile_at(planner, planner->members[position]) > pile_at(planner, suspect))
+            suspect = planner->members[position];
+
+    if (pile_at(planner, suspect) >= planner->config.window / 2.0) {
+        if (planner->member_count > 2 && slow_leaves < MAX(planner->config.host_count / 4, 4) &&
+            demote(planner, suspect))
+            return;
+        planner->proven_rate = rate_of(fastest);
+    }
+    acquit_leaves_that_keep_up(planner, rate_of(fastest));
+}
+
+void bottleneck_judge(struct planner *planner, micros now)
+{
+    if (now - planner->period_start < REPORTS_PER_PERIOD * planner->config.report_interval)
+        return;
+    judge_period(planner, now);
+    bottleneck_restart(planner, now);
+}

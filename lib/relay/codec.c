@@ -1,0 +1,326 @@
+#include "relay/codec.h"
+
+#include <string.h>
+#include <zstd.h>
+
+#include "base/workers.h"
+
+#define BYTES_PER_SALT (64ULL << 30)
+
+enum {
+    SALT_SIZE = 16,
+    HEADER_SIZE = 4 + 8 + SALT_SIZE + 8 + 4,
+    TABLE_SIZE_MAX = 1 + 8 + 4 + BLOCK_EXTENTS_MAX * (1 + 4 + CHECKSUM_SIZE),
+    OPENERS = 2 * WORKERS_MAX, /* enough for all threads of the source and of one relay */
+    COMPRESSION_LEVEL = 1,
+};
+
+enum table_flag {
+    FLAG_PREAMBLE = 1,
+    FLAG_COMPRESSED = 2,
+    FLAG_CLEAR = 4,
+};
+
+struct salted_cipher {
+    uint8_t salt[SALT_SIZE];
+    struct cipher *cipher;
+};
+
+struct codec {
+    struct key job_key;
+    uint32_t transfer;
+    struct terms terms;
+
+    struct salted_cipher sealer;
+    uint64_t nonce;
+    uint64_t sealed_bytes;
+    struct salted_cipher openers[OPENERS];
+    size_t openers_made;
+
+    ZSTD_CCtx *compressor;
+    ZSTD_DCtx *decompressor;
+    uint8_t *opened; /* a decrypted block, or data that is gathered for compression */
+    uint8_t *zipped; /* the other side of compression or decompression */
+    uint8_t *scratch;
+};
+
+size_t packed_size_max(const struct terms *terms)
+{
+    return HEADER_SIZE + TABLE_SIZE_MAX + terms->block_size + SEAL_TAG_SIZE;
+}
+
+struct codec *codec_create(const struct key *job_key, uint32_t transfer, const struct terms *terms,
+                           struct error *error)
+{
+    struct codec *codec = allocate(1, sizeof *codec, error);
+
+    if (!codec)
+        return NULL;
+    codec->job_key = *job_key;
+    codec->transfer = transfer;
+    codec->terms = *terms;
+    codec->opened = malloc(packed_size_max(terms));
+    codec->zipped = malloc(terms->block_size);
+    codec->scratch = malloc(terms->block_size);
+    if (codec->opened && codec->zipped && codec->scratch)
+        return codec;
+    error_set(error, "out of memory");
+    codec_destroy(codec);
+    return NULL;
+}
+
+void codec_destroy(struct codec *codec)
+{
+    if (!codec)
+        return;
+    cipher_destroy(codec->sealer.cipher);
+    for (size_t i = 0; i < OPENERS; i++)
+        cipher_destroy(codec->openers[i].cipher);
+    ZSTD_freeCCtx(codec->compressor);
+    ZSTD_freeDCtx(codec->decompressor);
+    free(codec->opened);
+    free(codec->zipped);
+    free(codec->scratch);
+    free(codec);
+}
+
+uint8_t *codec_scratch(struct codec *codec)
+{
+    return codec->scratch;
+}
+
+static bool derive_cipher(const struct codec *codec, struct salted_cipher *salted,
+                          struct error *error)
+{
+    cipher_destroy(salted->cipher);
+    salted->cipher = cipher_create(&codec->job_key, (struct span){salted->salt, SALT_SIZE},
+                                   "relaycp blocks", error);
+    return salted->cipher != NULL;
+}
+
+static bool refresh_sealer(struct codec *codec, struct error *error)
+{
+    if (codec->sealer.cipher && codec->sealed_bytes < BYTES_PER_SALT)
+        return true;
+    codec->nonce = codec->sealed_bytes = 0;
+    return random_fill(codec->sealer.salt, SALT_SIZE, error) &&
+           derive_cipher(codec, &codec->sealer, error);
+}
+
+/* Lists the data, joining extents that lie side by side. Returns the number of parts. */
+static size_t list_data(const struct block *block, struct span *parts)
+{
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < block->count; i++) {
+        const struct extent *extent = &block->extents[i];
+
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        if (count > 0 && parts[count - 1].data + parts[count - 1].length == extent->data)
+            parts[count - 1].length += extent->length;
+        else
+            parts[count++] = (struct span){extent->data, extent->length};
+    }
+    return count;
+}
+
+/* Replaces the parts with one smaller one, if it can. */
+static bool compress(struct codec *codec, struct span *parts, size_t *count)
+{
+    struct span whole = parts[0];
+
+    if (*count > 1) {
+        struct buffer gathered = buffer_over(codec->opened, codec->terms.block_size);
+
+        for (size_t i = 0; i < *count; i++)
+            put_raw(&gathered, parts[i].data, parts[i].length);
+        whole = buffer_span(&gathered);
+    }
+    if (!codec->compressor && !(codec->compressor = ZSTD_createCCtx()))
+        return false;
+
+    size_t length = ZSTD_compressCCtx(codec->compressor, codec->zipped, whole.length - 1,
+                                      whole.data, whole.length, COMPRESSION_LEVEL);
+    if (ZSTD_isError(length))
+        return false;
+    parts[0] = (struct span){codec->zipped, length};
+    *count = 1;
+    return true;
+}
+
+static void put_table(struct buffer *table, const struct block *block, unsigned flags)
+{
+    put_u8(table, (uint8_t)flags);
+    put_u64(table, block->first_extent);
+    put_u32(table, block->count);
+    for (uint32_t i = 0; i < block->count; i++) {
+        put_u8(table, (uint8_t)block->extents[i].state);
+        put_u32(table, block->extents[i].length);
+        if (block->extents[i].state >= EXTENT_SUMMED)
+            put_checksum(table, block->extents[i].sum);
+    }
+}
+
+bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
+                struct error *error)
+{
+    uint8_t table_storage[TABLE_SIZE_MAX];
+    struct buffer table = buffer_over(table_storage, sizeof table_storage);
+    struct span parts[1 + BLOCK_EXTENTS_MAX];
+    size_t data_parts = list_data(block, parts + 1);
+    unsigned flags = block->preamble ? FLAG_PREAMBLE : codec->terms.encrypt ? 0 : FLAG_CLEAR;
+
+    if (!refresh_sealer(codec, error))
+        return false;
+    if (data_parts > 0 && (codec->terms.compress || block->preamble) &&
+        compress(codec, parts + 1, &data_parts))
+        flags |= FLAG_COMPRESSED;
+    put_table(&table, block, flags);
+    parts[0] = buffer_span(&table);
+
+    size_t sealed_parts = flags & FLAG_CLEAR ? 1 : 1 + data_parts, sealed_length = SEAL_TAG_SIZE;
+    for (size_t i = 0; i < sealed_parts; i++)
+        sealed_length += parts[i].length;
+    put_u32(packed, codec->transfer);
+    put_u64(packed, block->number);
+    put_raw(packed, codec->sealer.salt, SALT_SIZE);
+    put_u64(packed, codec->nonce);
+    put_u32(packed, (uint32_t)sealed_length);
+    codec->sealed_bytes += sealed_length;
+    if (!cipher_seal(codec->sealer.cipher, codec->nonce++, buffer_span(packed), parts, sealed_parts,
+                     packed, error))
+        return false;
+    for (size_t i = sealed_parts; i < 1 + data_parts; i++)
+        put_raw(packed, parts[i].data, parts[i].length);
+    return !packed->failed || FAIL(error, "a block does not fit its buffer");
+}
+
+static struct cipher *opener_for(struct codec *codec, const uint8_t *salt)
+{
+    struct error ignored; /* the block counts as damaged, and is asked for again */
+
+    for (size_t i = 0; i < OPENERS; i++)
+        if (codec->openers[i].cipher && memcmp(codec->openers[i].salt, salt, SALT_SIZE) == 0)
+            return codec->openers[i].cipher;
+
+    struct salted_cipher *opener = &codec->openers[codec->openers_made++ % OPENERS];
+    memcpy(opener->salt, salt, SALT_SIZE);
+    return derive_cipher(codec, opener, &ignored) ? opener->cipher : NULL;
+}
+
+/* Leaves `packed` at the clear part. */
+static bool unseal(struct codec *codec, uint64_t number, struct reader *packed, struct span *opened)
+{
+    struct span header = {packed->at, HEADER_SIZE};
+    uint8_t salt[SALT_SIZE];
+
+    if (packed->left > packed_size_max(&codec->terms) || get_u32(packed) != codec->transfer ||
+        get_u64(packed) != number)
+        return false;
+    get_raw(packed, salt, SALT_SIZE);
+    uint64_t nonce = get_u64(packed);
+    struct span sealed = get_blob(packed);
+    struct cipher *opener = packed->failed ? NULL : opener_for(codec, salt);
+
+    *opened = (struct span){codec->opened, sealed.length - SEAL_TAG_SIZE};
+    return opener && cipher_open(opener, nonce, header, sealed, codec->opened);
+}
+
+static unsigned get_table(struct reader *table, uint32_t block_size, struct block *block)
+{
+    unsigned flags = get_u8(table);
+
+    block->preamble = flags & FLAG_PREAMBLE;
+    block->first_extent = get_u64(table);
+    block->count = get_bounded(table, 1, BLOCK_EXTENTS_MAX);
+    for (uint32_t i = 0, room = block_size; i < block->count && !table->failed; i++) {
+        struct extent *extent = &block->extents[i];
+
+        *extent = (struct extent){.state = get_u8(table)};
+        extent->length = get_bounded(table, 1, room);
+        room -= extent->length;
+        table->failed |= extent->state == EXTENT_UNKNOWN || extent->state > EXTENT_PRESENT;
+        if (extent->state >= EXTENT_SUMMED)
+            extent->sum = get_checksum(table);
+    }
+    return flags;
+}
+
+static bool decompress(struct codec *codec, struct reader *data)
+{
+    if (!codec->decompressor && !(codec->decompressor = ZSTD_createDCtx()))
+        return false;
+
+    size_t length = ZSTD_decompressDCtx(codec->decompressor, codec->zipped, codec->terms.block_size,
+                                        data->at, data->left);
+    *data = reader_over((struct span){codec->zipped, length});
+    return !ZSTD_isError(length);
+}
+
+bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block)
+{
+    struct reader outer = reader_over(packed);
+    struct span opened;
+
+    if (!unseal(codec, number, &outer, &opened))
+        return false;
+    struct reader inner = reader_over(opened);
+    unsigned flags = get_table(&inner, codec->terms.block_size, block);
+    struct reader *data = flags & FLAG_CLEAR ? &outer : &inner;
+
+    block->number = number;
+    if (inner.failed || ((flags & FLAG_COMPRESSED) && !decompress(codec, data)))
+        return false;
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        extent->data = get_span(data, extent->length).data;
+        if (!extent->data ||
+            !checksum_equal(checksum_of(extent->data, extent->length), extent->sum))
+            return false;
+    }
+    return reader_finished(&inner) && reader_finished(&outer);
+}
+
+struct checksum block_digest(const struct block *block)
+{
+    uint8_t storage[8 + BLOCK_EXTENTS_MAX * CHECKSUM_SIZE];
+    struct buffer summary = buffer_over(storage, sizeof storage);
+
+    put_u64(&summary, block->number);
+    for (uint32_t i = 0; i < block->count; i++)
+        put_checksum(&summary, block->extents[i].sum);
+    return checksum_of(summary.data, summary.length);
+}
+
+void put_claims(struct buffer *buffer, const struct block *surveyed)
+{
+    uint32_t count = surveyed->count;
+
+    while (count > 0 && surveyed->extents[count - 1].state == EXTENT_UNKNOWN)
+        count--;
+    for (uint32_t i = 0; i < count; i++) {
+        put_u8(buffer, (uint8_t)surveyed->extents[i].state);
+        if (surveyed->extents[i].state == EXTENT_SUMMED)
+            put_checksum(buffer, surveyed->extents[i].sum);
+    }
+}
+
+struct extent get_claim(struct reader *claims)
+{
+    struct extent claim = {.state = get_u8(claims)};
+
+    if (claim.state == EXTENT_SUMMED)
+        claim.sum = get_checksum(claims);
+    if (claims->failed || claim.state > EXTENT_SUMMED)
+        claim.state = EXTENT_UNKNOWN;
+    return claim;
+}
+
+uint64_t claims_fingerprint(struct span claims)
+{
+    return claims.length > 0 ? checksum_of(claims.data, claims.length).low | 1 : 0;
+}

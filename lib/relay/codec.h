@@ -1,0 +1,49 @@
+/*
+ * Blocks as they travel. Whoever reads a block from a store packs it once; relays unpack it to
+ * check it, and forward the packed bytes as they are.
+ *
+ *   header    transfer, block number, salt, nonce, and the length of the sealed part
+ *   sealed    a table of the extents, then the data, under AES-256-GCM with the header bound in
+ *   clear     the data instead, in a transfer without encryption
+ */
+#pragma once
+
+#include "relay/store.h"
+#include "relay/terms.h"
+
+enum {
+    CLAIMS_SIZE_MAX = BLOCK_EXTENTS_MAX * (1 + CHECKSUM_SIZE)
+};
+
+/* One thread's keys and working memory. */
+struct codec;
+
+struct codec *codec_create(const struct key *job_key, uint32_t transfer, const struct terms *terms,
+                           struct error *error);
+void codec_destroy(struct codec *codec);
+
+/* The most that a packed block can take. */
+size_t packed_size_max(const struct terms *terms);
+
+/* A block's worth of room that neither packing nor unpacking touches. */
+uint8_t *codec_scratch(struct codec *codec);
+
+bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
+                struct error *error);
+
+/*
+ * Checks the seal, the block's number and the checksums of all data; false if anything is off.
+ * The extents' data is valid until the next call, and while `packed` is.
+ */
+bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block);
+
+/* A block's term in the transfer's digest. */
+struct checksum block_digest(const struct block *block);
+
+/* A survey's result, as an ask carries it. Nothing is written if there is no old content. */
+void put_claims(struct buffer *buffer, const struct block *surveyed);
+
+/* Reads the claim for the next extent. When they have run out, it is unknown. */
+struct extent get_claim(struct reader *claims);
+
+uint64_t claims_fingerprint(struct span claims);

@@ -1,0 +1,252 @@
+/* The engine's receiving half: the window of wanted blocks, and the suppliers that fill it. */
+#include "relay/engine_state.h"
+
+#define REST_AFTER_TROUBLE (200 * MILLISECOND)
+
+enum {
+    FAILURES_UNTIL_TROUBLE = 3,
+    FLOOR_STEPS_PER_LEAD = 8,
+};
+
+static uint64_t window_end(const struct engine *engine)
+{
+    return engine->low + engine->config.window;
+}
+
+static struct supplier *find_supplier(struct engine *engine, host_id host)
+{
+    for (uint32_t i = 0; i < engine->supplier_count; i++)
+        if (engine->suppliers[i].host == host)
+            return &engine->suppliers[i];
+    return NULL;
+}
+
+static void withdraw_asks(struct engine *engine, host_id supplier)
+{
+    for (uint32_t i = 0; i < engine->config.window; i++) {
+        struct want *want = &engine->wants[i];
+
+        if (want->state == WANT_ASKED && want->supplier == supplier) {
+            engine->slots[want->slot].state = SLOT_EMPTY;
+            want->state = WANT_READY;
+        }
+    }
+}
+
+/* An ask left with an old supplier could wait on a host that now waits on this one. */
+static bool still_serves(const struct engine *engine, host_id supplier)
+{
+    bool named = false;
+
+    for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
+        named |= engine->plan.suppliers[i].host == supplier;
+    for (uint64_t block = engine->low; named && block < window_end(engine); block++) {
+        const struct want *want = want_for(engine, block);
+
+        if (want->state == WANT_ASKED && want->supplier == supplier &&
+            plan_supplier_of(&engine->plan, block) != supplier)
+            return false;
+    }
+    return named;
+}
+
+static void add_supplier(struct engine *engine, host_id host)
+{
+    if (!find_supplier(engine, host))
+        engine->suppliers[engine->supplier_count++] = (struct supplier){.host = host};
+}
+
+void engine_adopt_plan(struct engine *engine)
+{
+    uint32_t kept = 0;
+
+    engine->plan = engine->next_plan;
+    engine->floor_told = NO_BLOCK;
+    for (uint32_t i = 0; i < engine->supplier_count; i++) {
+        struct supplier supplier = engine->suppliers[i];
+
+        if (still_serves(engine, supplier.host)) {
+            engine->suppliers[kept++] = supplier;
+        } else if (supplier.state != SUPPLIER_IDLE) {
+            act(engine, (struct action){.kind = ACTION_HANG_UP, .host = supplier.host});
+            withdraw_asks(engine, supplier.host);
+        }
+    }
+    engine->supplier_count = kept;
+    for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
+        add_supplier(engine, engine->plan.suppliers[i].host);
+    add_supplier(engine, SOURCE_HOST);
+    for (uint32_t i = 0; i < engine->config.window; i++)
+        engine->wants[i].from_source = false;
+}
+
+/* Connects on first use. */
+static bool can_talk_to(struct engine *engine, host_id host, micros now)
+{
+    struct supplier *supplier = find_supplier(engine, host);
+
+    if (now < supplier->rest_until)
+        return false;
+    if (supplier->state == SUPPLIER_IDLE) {
+        supplier->state = SUPPLIER_CONNECTING;
+        act(engine, (struct action){.kind = ACTION_CONNECT, .host = host});
+    }
+    return supplier->state == SUPPLIER_UP;
+}
+
+static void pursue(struct engine *engine, uint64_t block, micros now)
+{
+    struct want *want = want_for(engine, block);
+
+    if (want->state == WANT_NEW) {
+        want->state = engine->survey ? WANT_SURVEYING : WANT_READY;
+        if (engine->survey)
+            act(engine, (struct action){.kind = ACTION_SURVEY, .block = block});
+    }
+    if (want->state == WANT_ANSWERED) {
+        want->state = WANT_STORING;
+        act(engine, (struct action){.kind = ACTION_STORE, .block = block, .slot = want->slot});
+    }
+    if (want->state != WANT_READY)
+        return;
+
+    want->supplier = want->from_source ? SOURCE_HOST : plan_supplier_of(&engine->plan, block);
+    if (!can_talk_to(engine, want->supplier, now))
+        return;
+    want->state = WANT_ASKED;
+    want->slot = engine_take_slot(engine, SLOT_RECEIVING, block, want->fingerprint);
+    act(engine, (struct action){.kind = ACTION_ASK,
+                                .host = want->supplier,
+                                .block = block,
+                                .low = engine->low,
+                                .slot = want->slot});
+}
+
+/* All hosts round to the same steps, so the rounding does not add up along the path. */
+static void tell_floor(struct engine *engine, micros now)
+{
+    uint64_t floor = engine_floor(engine);
+    host_id leader = engine->plan.suppliers[0].host;
+
+    if (floor == NO_BLOCK)
+        return;
+    floor -= floor % MAX(engine->config.lead / FLOOR_STEPS_PER_LEAD, 1);
+    if (floor == engine->floor_told || !can_talk_to(engine, leader, now))
+        return;
+    engine->floor_told = floor;
+    act(engine,
+        (struct action){
+            .kind = ACTION_FLOOR, .host = leader, .block = floor, .count = engine->plan.number});
+}
+
+static void settle_with(struct engine *engine, struct supplier *supplier, micros now)
+{
+    if (supplier->receipts > 0 && supplier->state == SUPPLIER_UP)
+        act(engine, (struct action){.kind = ACTION_RECEIPT,
+                                    .host = supplier->host,
+                                    .count = supplier->receipts});
+    supplier->receipts = 0;
+    if (supplier->troubled && now >= supplier->rest_until) {
+        supplier->rest_until = now + REST_AFTER_TROUBLE;
+        act(engine, (struct action){.kind = ACTION_TROUBLE,
+                                    .host = supplier->host,
+                                    .count = engine->plan.number,
+                                    .trouble = supplier->trouble});
+    }
+    supplier->troubled = false;
+}
+
+micros engine_ask(struct engine *engine, micros now)
+{
+    micros next_run = 0;
+
+    for (uint32_t i = 0; i < engine->supplier_count; i++) {
+        struct supplier *supplier = &engine->suppliers[i];
+
+        settle_with(engine, supplier, now);
+        if (supplier->rest_until > now && (next_run == 0 || supplier->rest_until < next_run))
+            next_run = supplier->rest_until;
+    }
+    for (uint64_t block = engine->low; block < MIN(window_end(engine), engine->limit); block++)
+        pursue(engine, block, now);
+    if (engine->plan.paces)
+        tell_floor(engine, now);
+    return next_run;
+}
+
+static void note_trouble(struct supplier *supplier, enum trouble trouble)
+{
+    if (supplier) {
+        supplier->troubled = true;
+        supplier->trouble = trouble;
+    }
+}
+
+void engine_on_room(struct engine *engine, uint64_t limit, bool survey)
+{
+    engine->limit = limit;
+    engine->survey = survey;
+}
+
+void engine_on_supplier_up(struct engine *engine, host_id host)
+{
+    struct supplier *supplier = find_supplier(engine, host);
+
+    if (supplier && supplier->state == SUPPLIER_CONNECTING)
+        supplier->state = SUPPLIER_UP;
+}
+
+void engine_on_supplier_down(struct engine *engine, host_id host)
+{
+    struct supplier *supplier = find_supplier(engine, host);
+
+    if (!supplier || supplier->state == SUPPLIER_IDLE)
+        return;
+    if (supplier->state == SUPPLIER_CONNECTING || ++supplier->breaks >= FAILURES_UNTIL_TROUBLE)
+        note_trouble(supplier, TROUBLE_UNREACHABLE);
+    supplier->state = SUPPLIER_IDLE;
+    withdraw_asks(engine, host);
+    if (host == engine->plan.suppliers[0].host)
+        engine->floor_told = NO_BLOCK;
+}
+
+void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerprint)
+{
+    want_for(engine, block)->state = WANT_READY;
+    want_for(engine, block)->fingerprint = fingerprint;
+}
+
+void engine_on_answer(struct engine *engine, uint32_t slot)
+{
+    want_for(engine, engine->slots[slot].block)->state = WANT_ANSWERED;
+}
+
+void engine_on_gone(struct engine *engine, uint32_t slot)
+{
+    struct want *want = want_for(engine, engine->slots[slot].block);
+
+    engine->slots[slot].state = SLOT_EMPTY;
+    want->state = WANT_READY;
+    want->from_source = want->supplier != SOURCE_HOST;
+    if (!want->from_source)
+        note_trouble(
+            find_supplier(engine, plan_supplier_of(&engine->plan, engine->slots[slot].block)),
+            TROUBLE_GONE);
+}
+
+void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
+{
+    struct want *want = want_for(engine, engine->slots[slot].block);
+    struct supplier *supplier = find_supplier(engine, want->supplier);
+
+    engine->slots[slot].state = intact ? SLOT_FULL : SLOT_EMPTY;
+    want->state = intact ? WANT_HELD : WANT_READY;
+    if (supplier) {
+        supplier->receipts++;
+        supplier->breaks = intact ? 0 : supplier->breaks;
+    }
+    if (!intact && ++want->damage % FAILURES_UNTIL_TROUBLE == 0)
+        note_trouble(supplier, TROUBLE_DAMAGE);
+    while (want_for(engine, engine->low)->state == WANT_HELD)
+        *want_for(engine, engine->low++) = (struct want){0};
+}

@@ -1,0 +1,271 @@
+/* The engine's sending half: consumers' open asks, and the slots that answer them. */
+#include <string.h>
+
+#include "relay/engine_state.h"
+
+static struct consumer *find_consumer(const struct engine *engine, host_id host)
+{
+    for (size_t i = 0; i < engine->consumers.count; i++)
+        if (engine->consumers.items[i].host == host)
+            return &engine->consumers.items[i];
+    return NULL;
+}
+
+static struct consumer *admit_consumer(struct engine *engine, host_id host)
+{
+    struct error error;
+
+    if (!find_consumer(engine, host))
+        (void)ARRAY_PUSH(&engine->consumers, (struct consumer){.host = host}, &error);
+    return find_consumer(engine, host);
+}
+
+static bool holds(const struct engine *engine, uint64_t block)
+{
+    if (engine->config.self == SOURCE_HOST)
+        return block < engine->low &&
+               (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
+    return block < engine->low || (block - engine->low < engine->config.window &&
+                                   want_for(engine, block)->state == WANT_HELD);
+}
+
+static bool can_load(const struct engine *engine, uint64_t block)
+{
+    return engine->config.can_load && (block < engine->config.lasting || block >= engine->released);
+}
+
+static uint32_t serving_reserve(const struct engine *engine)
+{
+    return engine->config.slots - (engine->config.self == SOURCE_HOST ? 0 : engine->config.window);
+}
+
+/* So that a few consumers that have stopped reading cannot pin the whole reserve. */
+static uint32_t pins_per_consumer(const struct engine *engine)
+{
+    return MAX(MIN(engine->config.window / 2, serving_reserve(engine) / 4), 1);
+}
+
+static void pin(struct engine *engine, uint32_t slot)
+{
+    engine->slots_pinned += engine->slots[slot].pins++ == 0;
+}
+
+static void unpin(struct engine *engine, uint32_t slot)
+{
+    if (--engine->slots[slot].pins > 0)
+        return;
+    engine->slots_pinned--;
+    if (engine->slots[slot].state == SLOT_FAILED)
+        engine->slots[slot].state = SLOT_EMPTY;
+}
+
+static void close_ask(struct engine *engine, struct consumer *consumer, size_t index)
+{
+    struct open_ask *ask = &consumer->asks.items[index];
+
+    if (ask->slot != NO_SLOT) {
+        unpin(engine, ask->slot);
+        consumer->pins--;
+    }
+    free(ask->claims);
+    memmove(ask, ask + 1, (--consumer->asks.count - index) * sizeof *ask);
+}
+
+/* Finds the slot with this ask's answer, or else any that is loading its block. */
+static uint32_t find_slot(const struct engine *engine, const struct open_ask *ask)
+{
+    uint32_t loading = NO_SLOT;
+
+    for (uint32_t i = 0; i < engine->slots_used; i++) {
+        const struct slot *slot = &engine->slots[i];
+
+        if (slot->block != ask->block)
+            continue;
+        if (slot->state == SLOT_FULL && slot->fingerprint == ask->fingerprint)
+            return i;
+        if (slot->state == SLOT_LOADING)
+            loading = i;
+    }
+    return loading;
+}
+
+/* Pins the slot that has or will have the answer, if that can be done now. False if it is gone. */
+static bool arrange_answer(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
+{
+    uint32_t slot = find_slot(engine, ask);
+    bool reserve_left = engine->slots_pinned < serving_reserve(engine);
+
+    if (slot == NO_SLOT && !can_load(engine, ask->block))
+        return false;
+    if (slot == NO_SLOT && reserve_left) {
+        slot = engine_take_slot(engine, SLOT_LOADING, ask->block, ask->fingerprint);
+        pin(engine, slot);
+        act(engine, (struct action){.kind = ACTION_LOAD,
+                                    .block = ask->block,
+                                    .slot = slot,
+                                    .claims = {ask->claims, ask->claims_length}});
+    }
+    /* Loads of one block take turns, since the first at the source records its checksums. */
+    if (slot != NO_SLOT && engine->slots[slot].fingerprint == ask->fingerprint &&
+        (reserve_left || engine->slots[slot].pins > 0)) {
+        ask->slot = slot;
+        pin(engine, slot);
+        consumer->pins++;
+    }
+    return true;
+}
+
+/* False if the block is gone. */
+static bool advance_ask(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
+{
+    if (ask->slot == NO_SLOT && consumer->pins < pins_per_consumer(engine) &&
+        holds(engine, ask->block) && !arrange_answer(engine, consumer, ask))
+        return false;
+    if (ask->slot == NO_SLOT || ask->sending)
+        return true;
+    if (engine->slots[ask->slot].state == SLOT_FULL) {
+        ask->sending = true;
+        consumer->unreceipted++;
+        act(engine, (struct action){.kind = ACTION_ANSWER,
+                                    .host = consumer->host,
+                                    .block = ask->block,
+                                    .slot = ask->slot,
+                                    .ticket = ask->ticket});
+    }
+    return engine->slots[ask->slot].state != SLOT_FAILED;
+}
+
+/* Returns whether a pin came free, which may let an earlier ask go on. */
+static bool serve_consumer(struct engine *engine, struct consumer *consumer)
+{
+    bool freed = false;
+
+    for (size_t i = 0; i < consumer->asks.count;) {
+        struct open_ask *ask = &consumer->asks.items[i];
+
+        if (advance_ask(engine, consumer, ask)) {
+            i++;
+            continue;
+        }
+        act(engine,
+            (struct action){.kind = ACTION_GONE, .host = consumer->host, .ticket = ask->ticket});
+        freed |= ask->slot != NO_SLOT;
+        close_ask(engine, consumer, i);
+    }
+    return freed;
+}
+
+void engine_serve(struct engine *engine)
+{
+    size_t count = engine->consumers.count, first = engine->first_served++;
+
+    for (bool again = true; again;) {
+        again = false;
+        for (size_t i = 0; i < count; i++)
+            again |= serve_consumer(engine, &engine->consumers.items[(first + i) % count]);
+    }
+}
+
+void engine_report(const struct engine *engine, struct report *report)
+{
+    report->low = engine->low;
+    report->backlog_count = 0;
+    for (size_t i = 0; i < engine->consumers.count; i++) {
+        const struct consumer *consumer = &engine->consumers.items[i];
+        struct backlog backlog = {consumer->host, consumer->unreceipted};
+
+        for (size_t j = 0; j < consumer->asks.count; j++)
+            backlog.blocks +=
+                !consumer->asks.items[j].sending && holds(engine, consumer->asks.items[j].block);
+        if (backlog.blocks == 0)
+            continue;
+        if (report->backlog_count < REPORT_BACKLOGS_MAX) {
+            report->backlogs[report->backlog_count++] = backlog;
+            continue;
+        }
+        struct backlog *least = report->backlogs;
+        for (size_t j = 1; j < REPORT_BACKLOGS_MAX; j++)
+            if (report->backlogs[j].blocks < least->blocks)
+                least = &report->backlogs[j];
+        if (least->blocks < backlog.blocks)
+            *least = backlog;
+    }
+}
+
+bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
+{
+    struct consumer *consumer = admit_consumer(engine, host);
+    struct open_ask opened = {ask->block, ask->fingerprint,  ask->ticket, NO_SLOT, false,
+                              NULL,       ask->claims.length};
+    struct error error;
+
+    /* A new ask can overtake the news that an answer has left, hence more than one window. */
+    if (!consumer || consumer->asks.count >= 2 * (size_t)engine->config.window)
+        return false;
+    if (ask->claims.length > 0) {
+        opened.claims = malloc(ask->claims.length);
+        if (!opened.claims)
+            return false;
+        memcpy(opened.claims, ask->claims.data, ask->claims.length);
+    }
+    if (!ARRAY_PUSH(&consumer->asks, opened, &error)) {
+        free(opened.claims);
+        return false;
+    }
+
+    size_t at = consumer->asks.count - 1;
+    for (; at > 0 && consumer->asks.items[at - 1].block > ask->block; at--)
+        consumer->asks.items[at] = consumer->asks.items[at - 1];
+    consumer->asks.items[at] = opened;
+    consumer->low = ask->low;
+    return true;
+}
+
+bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_t floor)
+{
+    struct consumer *consumer = admit_consumer(engine, host);
+
+    if (!consumer || floor == NO_BLOCK)
+        return false;
+    consumer->floor_plan = plan;
+    consumer->floor = floor;
+    return true;
+}
+
+void engine_on_receipt(struct engine *engine, host_id host, uint32_t count)
+{
+    struct consumer *consumer = find_consumer(engine, host);
+
+    if (consumer)
+        consumer->unreceipted -= MIN(count, consumer->unreceipted);
+}
+
+void engine_on_loaded(struct engine *engine, uint32_t slot, bool loaded)
+{
+    engine->slots[slot].state = loaded ? SLOT_FULL : SLOT_FAILED;
+    unpin(engine, slot);
+}
+
+void engine_on_sent(struct engine *engine, host_id host, uint32_t ticket)
+{
+    struct consumer *consumer = find_consumer(engine, host);
+
+    for (size_t i = 0; consumer && i < consumer->asks.count; i++) {
+        if (consumer->asks.items[i].sending && consumer->asks.items[i].ticket == ticket) {
+            close_ask(engine, consumer, i);
+            return;
+        }
+    }
+}
+
+void engine_on_consumer_down(struct engine *engine, host_id host)
+{
+    struct consumer *consumer = find_consumer(engine, host);
+
+    if (!consumer)
+        return;
+    while (consumer->asks.count > 0)
+        close_ask(engine, consumer, consumer->asks.count - 1);
+    free(consumer->asks.items);
+    *consumer = engine->consumers.items[--engine->consumers.count];
+}

@@ -1,0 +1,120 @@
+/* Shared by the engine's parts: engine.c (slots and pace), engine_ask.c and engine_serve.c. */
+#pragma once
+
+#include "base/memory.h"
+#include "relay/engine.h"
+
+enum slot_state {
+    SLOT_EMPTY,
+    SLOT_RECEIVING, /* asked into, or being stored from */
+    SLOT_LOADING,
+    SLOT_FULL,   /* holds a checked answer */
+    SLOT_FAILED, /* its load failed, which the asks that pin it have yet to hear */
+};
+
+struct slot {
+    enum slot_state state;
+    uint32_t pins; /* asks that it is answering, and its load */
+    uint64_t block;
+    uint64_t fingerprint;
+};
+
+enum want_state {
+    WANT_NEW,
+    WANT_SURVEYING,
+    WANT_READY,
+    WANT_ASKED,
+    WANT_ANSWERED,
+    WANT_STORING,
+    WANT_HELD,
+};
+
+/* A block in the window. */
+struct want {
+    enum want_state state;
+    host_id supplier;
+    bool from_source; /* its supplier said "gone" */
+    uint8_t damage;
+    uint32_t slot;
+    uint64_t fingerprint;
+};
+
+enum supplier_state {
+    SUPPLIER_IDLE,
+    SUPPLIER_CONNECTING,
+    SUPPLIER_UP,
+};
+
+struct supplier {
+    host_id host;
+    enum supplier_state state;
+    uint32_t breaks;   /* since its last good answer */
+    uint32_t receipts; /* not yet sent */
+    bool troubled;     /* not yet reported */
+    enum trouble trouble;
+    micros rest_until;
+};
+
+struct open_ask {
+    uint64_t block;
+    uint64_t fingerprint;
+    uint32_t ticket;
+    uint32_t slot; /* the one that it pins, or NO_SLOT */
+    bool sending;
+    uint8_t *claims;
+    size_t claims_length;
+};
+
+struct consumer {
+    host_id host;
+    ARRAY(struct open_ask) asks; /* by block */
+    uint32_t pins;
+    uint32_t unreceipted;
+    uint64_t low;
+    uint32_t floor_plan;
+    uint64_t floor;
+};
+
+struct engine {
+    struct engine_config config;
+    struct plan plan;
+    struct plan next_plan; /* takes over at the next run, if its number is higher */
+
+    struct slot *slots;
+    uint32_t slots_used; /* those above have never been touched */
+    uint32_t slots_pinned;
+
+    uint64_t low;
+    uint64_t limit;
+    bool survey;
+    struct want *wants; /* block b at b % window */
+    uint32_t supplier_count;
+    struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + 1];
+    uint64_t floor_told;
+
+    ARRAY(struct consumer) consumers;
+    size_t first_served; /* rotates, for fairness when slots are short */
+    uint64_t floor;      /* at the source */
+    uint64_t released;
+};
+
+static inline void act(const struct engine *engine, struct action action)
+{
+    engine->config.act(engine->config.context, &action);
+}
+
+static inline struct want *want_for(const struct engine *engine, uint64_t block)
+{
+    return &engine->wants[block % engine->config.window];
+}
+
+/* Empties a slot for `block`. One is always to be had while the serving reserve is respected. */
+uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,
+                          uint64_t fingerprint);
+
+/* The lowest block that this host or its followers need; NO_BLOCK until all have spoken. */
+uint64_t engine_floor(const struct engine *engine);
+
+void engine_adopt_plan(struct engine *engine);
+micros engine_ask(struct engine *engine, micros now);
+void engine_serve(struct engine *engine);

@@ -1,0 +1,63 @@
+#include "relay/ledger.h"
+
+#include "base/io.h"
+#include "base/memory.h"
+
+/* Enough for 32,768 extents; a folder without even that much room is passed over. */
+#define INITIAL_SIZE MIB
+
+/* It never leaves this process, so it needs no wire encoding. */
+struct record {
+    uint64_t extent_plus_one; /* 0 where the file has a hole */
+    uint64_t length;
+    struct checksum sum;
+};
+
+bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error)
+{
+    *ledger = (struct ledger){open_scratch_file(INITIAL_SIZE, error), wrap};
+    return ledger->fd >= 0;
+}
+
+void ledger_close(struct ledger *ledger)
+{
+    close_fd(&ledger->fd);
+}
+
+static uint64_t offset_of(const struct ledger *ledger, const struct block *block)
+{
+    uint64_t index = ledger->wrap ? block->first_extent % ledger->wrap : block->first_extent;
+
+    return index * sizeof(struct record);
+}
+
+bool ledger_write(const struct ledger *ledger, const struct block *block, struct error *error)
+{
+    struct record records[BLOCK_EXTENTS_MAX];
+
+    for (uint32_t i = 0; i < block->count; i++) {
+        const struct extent *extent = &block->extents[i];
+
+        records[i] =
+            (struct record){extent->state >= EXTENT_SUMMED ? block->first_extent + i + 1 : 0,
+                            extent->length, extent->sum};
+    }
+    return write_at(ledger->fd, records, block->count * sizeof *records,
+                    offset_of(ledger, block)) ||
+           FAIL_ERRNO(error, "cannot keep checksums in a temporary file (see TMPDIR)");
+}
+
+bool ledger_read(const struct ledger *ledger, struct block *block, struct error *error)
+{
+    struct record records[BLOCK_EXTENTS_MAX];
+    ssize_t length =
+        read_at(ledger->fd, records, block->count * sizeof *records, offset_of(ledger, block));
+
+    if (length < 0)
+        return FAIL_ERRNO(error, "cannot read checksums from a temporary file");
+    for (size_t i = 0; i < (size_t)length / sizeof *records; i++)
+        if (records[i].extent_plus_one == block->first_extent + i + 1)
+            block->extents[i] =
+                (struct extent){EXTENT_SUMMED, (uint32_t)records[i].length, records[i].sum, NULL};
+    return true;
+}

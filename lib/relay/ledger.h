@@ -1,0 +1,21 @@
+/*
+ * The source's checksum of every extent that this host has seen, in a nameless temporary file, so
+ * that memory does not grow with the transfer. Threads may use it at once, on different blocks.
+ */
+#pragma once
+
+#include "relay/store.h"
+
+struct ledger {
+    int fd;
+    uint64_t wrap; /* if not 0, only this many extents are remembered; blocks must have one each */
+};
+
+bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error);
+void ledger_close(struct ledger *ledger);
+
+/* Records the lengths and checksums of a block. An extent without a checksum is left unknown. */
+bool ledger_write(const struct ledger *ledger, const struct block *block, struct error *error);
+
+/* Marks the recorded extents of a shaped block as summed, with their lengths. */
+bool ledger_read(const struct ledger *ledger, struct block *block, struct error *error);

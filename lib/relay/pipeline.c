@@ -1,0 +1,163 @@
+#include "relay/pipeline.h"
+
+#include <inttypes.h>
+
+bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_t transfer,
+                   uint64_t ledger_wrap, struct error *error)
+{
+    pipeline->ledger.fd = -1;
+    for (size_t i = 0; i < WORKERS_MAX; i++)
+        if (!(pipeline->codecs[i] = codec_create(job_key, transfer, &pipeline->terms, error)))
+            return false;
+    return !pipeline->store->ops->read || ledger_open(&pipeline->ledger, ledger_wrap, error);
+}
+
+void pipeline_close(struct pipeline *pipeline)
+{
+    ledger_close(&pipeline->ledger);
+    for (size_t i = 0; i < WORKERS_MAX; i++)
+        codec_destroy(pipeline->codecs[i]);
+}
+
+void pipeline_survey(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                     struct buffer *claims)
+{
+    struct store *store = pipeline->store;
+    struct block block;
+
+    block.number = number;
+    store->ops->shape(store, &block);
+    store->ops->survey(store, worker, &block, codec_scratch(pipeline->codecs[worker]));
+    put_claims(claims, &block);
+}
+
+static struct tally tally_of(const struct block *block)
+{
+    struct tally tally = {.digest = block_digest(block)};
+
+    for (uint32_t i = 0; i < block->count; i++) {
+        tally.bytes += block->extents[i].length;
+        if (block->extents[i].state == EXTENT_PRESENT)
+            tally.new_bytes += block->extents[i].length;
+    }
+    return tally;
+}
+
+/* Whether the asker can do without the data of an extent that has a checksum. */
+static bool sum_suffices(const struct pipeline *pipeline, const struct block *block,
+                         const struct extent *extent, const struct extent *claim)
+{
+    return (pipeline->terms.sums_only && !block->preamble) ||
+           (claim->state == EXTENT_SUMMED && checksum_equal(claim->sum, extent->sum));
+}
+
+/* Marks as present what has to be read, and notes which checksums the ledger lacked. */
+static bool choose_reads(const struct pipeline *pipeline, struct block *block,
+                         const struct extent *claims, bool *first_reading, struct error *error)
+{
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+
+        first_reading[i] = extent->state == EXTENT_UNKNOWN && claims[i].state != EXTENT_TRUSTED;
+        if (first_reading[i] && !pipeline->is_source && !block->preamble)
+            return FAIL(error, "this host has no checksum for block %" PRIu64, block->number);
+        if (first_reading[i] || (claims[i].state != EXTENT_TRUSTED &&
+                                 !sum_suffices(pipeline, block, extent, &claims[i])))
+            extent->state = EXTENT_PRESENT;
+    }
+    return true;
+}
+
+static bool sum_reads(const struct pipeline *pipeline, struct block *block,
+                      const bool *first_reading, struct tally *tally, struct error *error)
+{
+    struct store *store = pipeline->store;
+    bool learnt = false;
+
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        struct checksum sum = checksum_of(extent->data, extent->length);
+        if (!first_reading[i] && !checksum_equal(sum, extent->sum)) {
+            error_set(error, "changed while it was being read");
+            if (store->ops->explain_change)
+                store->ops->explain_change(store, block, i, error);
+            return false;
+        }
+        extent->sum = sum;
+        learnt |= first_reading[i];
+    }
+    if (!learnt || block->preamble)
+        return true;
+    *tally = tally_of(block);
+    return ledger_write(&pipeline->ledger, block, error);
+}
+
+bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, struct span claimed,
+                   struct buffer *packed, struct tally *tally, struct error *error)
+{
+    struct store *store = pipeline->store;
+    struct codec *codec = pipeline->codecs[worker];
+    struct reader reader = reader_over(claimed);
+    struct extent claims[BLOCK_EXTENTS_MAX];
+    bool first_reading[BLOCK_EXTENTS_MAX];
+    struct block block;
+
+    block.number = number;
+    store->ops->shape(store, &block);
+    for (uint32_t i = 0; i < block.count; i++)
+        claims[i] = get_claim(&reader);
+    if ((!block.preamble && !ledger_read(&pipeline->ledger, &block, error)) ||
+        !choose_reads(pipeline, &block, claims, first_reading, error) ||
+        !store->ops->read(store, worker, &block, codec_scratch(codec), error) ||
+        !sum_reads(pipeline, &block, first_reading, tally, error))
+        return false;
+
+    for (uint32_t i = 0; i < block.count; i++) {
+        if (claims[i].state == EXTENT_TRUSTED)
+            block.extents[i].state = EXTENT_TRUSTED;
+        else if (sum_suffices(pipeline, &block, &block.extents[i], &claims[i]))
+            block.extents[i].state = EXTENT_SUMMED;
+    }
+    return codec_pack(codec, &block, packed, error);
+}
+
+/* An answer may leave out only what this host has claimed, whoever it was made for. */
+static bool answers_claims(const struct pipeline *pipeline, const struct block *block,
+                           struct span claimed)
+{
+    struct reader reader = reader_over(claimed);
+
+    for (uint32_t i = 0; i < block->count; i++) {
+        const struct extent *extent = &block->extents[i];
+        struct extent claim = get_claim(&reader);
+
+        if ((extent->state == EXTENT_TRUSTED) != (claim.state == EXTENT_TRUSTED) ||
+            (extent->state == EXTENT_SUMMED && !sum_suffices(pipeline, block, extent, &claim)))
+            return false;
+    }
+    return true;
+}
+
+enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                                 struct span claims, struct span packed, struct tally *tally,
+                                 struct error *error)
+{
+    struct store *store = pipeline->store;
+    struct codec *codec = pipeline->codecs[worker];
+    struct block block;
+    struct error ignored; /* without its record a block cannot be served, which is all */
+
+    if (!codec_unpack(codec, number, packed, &block) || !answers_claims(pipeline, &block, claims))
+        return STORE_DAMAGED;
+    if (!store->ops->write(store, worker, &block, error))
+        return STORE_FAILED;
+    if (block.preamble)
+        return STORE_DONE;
+    if (pipeline->ledger.fd >= 0)
+        (void)ledger_write(&pipeline->ledger, &block, &ignored);
+    *tally = tally_of(&block);
+    return STORE_DONE;
+}

@@ -1,0 +1,45 @@
+/* The work on one block, between a store and its packed form. It runs on worker threads. */
+#pragma once
+
+#include "base/workers.h"
+#include "relay/codec.h"
+#include "relay/ledger.h"
+
+struct pipeline {
+    struct store *store;
+    struct terms terms;
+    bool is_source;
+    struct ledger ledger; /* not open if the store keeps nothing */
+    struct codec *codecs[WORKERS_MAX];
+};
+
+/* What a block adds to this host's totals. All zeros if it had been counted before. */
+struct tally {
+    struct checksum digest;
+    uint64_t bytes;     /* of payload */
+    uint64_t new_bytes; /* of those, how many were not there already */
+};
+
+enum store_result {
+    STORE_DONE,
+    STORE_DAMAGED, /* worth asking again */
+    STORE_FAILED,  /* with an error */
+};
+
+/* `store`, `terms` and `is_source` must be set. Call pipeline_close even if this fails. */
+bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_t transfer,
+                   uint64_t ledger_wrap, struct error *error);
+void pipeline_close(struct pipeline *pipeline);
+
+/* Appends the claims for a block's old content. */
+void pipeline_survey(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                     struct buffer *claims);
+
+/* Makes the answer to `claims`, reading only what differs or has no checksum yet. */
+bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, struct span claims,
+                   struct buffer *packed, struct tally *tally, struct error *error);
+
+/* Checks an answer to `claims`, and writes it. */
+enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                                 struct span claims, struct span packed, struct tally *tally,
+                                 struct error *error);

@@ -1,0 +1,72 @@
+#include "relay/plan.h"
+
+host_id plan_supplier_of(const struct plan *plan, uint64_t block)
+{
+    if (plan->position == POSITION_LEAF)
+        return plan->suppliers[block % plan->supplier_count].host;
+
+    uint32_t position =
+        schedule_get(plan->schedule)->supplier(plan->members, plan->position, block);
+    for (uint32_t i = 0; i < plan->supplier_count; i++)
+        if (plan->suppliers[i].position == position)
+            return plan->suppliers[i].host;
+    return SOURCE_HOST;
+}
+
+void put_plan(struct buffer *buffer, const struct plan *plan)
+{
+    put_u32(buffer, plan->number);
+    put_u32(buffer, plan->schedule);
+    put_u32(buffer, plan->members);
+    put_u32(buffer, plan->position);
+    put_u8(buffer, plan->paces);
+    put_u32(buffer, plan->followers);
+    put_u32(buffer, plan->supplier_count);
+    for (uint32_t i = 0; i < plan->supplier_count; i++) {
+        put_u32(buffer, plan->suppliers[i].position);
+        put_u32(buffer, plan->suppliers[i].host);
+    }
+}
+
+void get_plan(struct reader *reader, host_id host_count, struct plan *plan)
+{
+    plan->number = get_bounded(reader, 1, UINT32_MAX);
+    plan->schedule = get_bounded(reader, 0, SCHEDULE_KINDS - 1);
+    plan->members = get_bounded(reader, 1, host_count);
+    plan->position = get_u32(reader);
+    plan->paces = get_u8(reader);
+    plan->followers = get_bounded(reader, 0, host_count);
+    plan->supplier_count = get_bounded(reader, 1, SCHEDULE_SUPPLIERS_MAX);
+    for (uint32_t i = 0; i < plan->supplier_count; i++) {
+        plan->suppliers[i].position = get_u32(reader);
+        plan->suppliers[i].host = get_bounded(reader, 0, host_count - 1);
+    }
+    if (plan->position != POSITION_LEAF && (plan->position == 0 || plan->position >= plan->members))
+        reader->failed = true;
+}
+
+void put_report(struct buffer *buffer, const struct report *report)
+{
+    put_u64(buffer, (uint64_t)report->at);
+    put_u64(buffer, report->low);
+    put_u64(buffer, report->received);
+    put_u32(buffer, report->damaged);
+    put_u32(buffer, report->backlog_count);
+    for (uint32_t i = 0; i < report->backlog_count; i++) {
+        put_u32(buffer, report->backlogs[i].consumer);
+        put_u32(buffer, report->backlogs[i].blocks);
+    }
+}
+
+void get_report(struct reader *reader, host_id host_count, struct report *report)
+{
+    report->at = (micros)(get_u64(reader) & INT64_MAX);
+    report->low = get_u64(reader);
+    report->received = get_u64(reader);
+    report->damaged = get_u32(reader);
+    report->backlog_count = get_bounded(reader, 0, REPORT_BACKLOGS_MAX);
+    for (uint32_t i = 0; i < report->backlog_count; i++) {
+        report->backlogs[i].consumer = get_bounded(reader, 1, host_count - 1);
+        report->backlogs[i].blocks = get_u32(reader);
+    }
+}

@@ -1,0 +1,64 @@
+/* What the planner and the engines tell each other: plans one way, reports the other. */
+#pragma once
+
+#include "base/clock.h"
+#include "peers/handshake.h"
+#include "schedules/schedule.h"
+
+#define SOURCE_HOST ((host_id)0)
+
+/* The position of a host outside the schedule. It supplies nobody, so it holds nobody up. */
+#define POSITION_LEAF UINT32_MAX
+
+enum {
+    REPORT_BACKLOGS_MAX = 8
+};
+
+struct plan_supplier {
+    uint32_t position;
+    host_id host;
+};
+
+/* One host's part of a plan. A higher number replaces a lower. */
+struct plan {
+    uint32_t number;
+    enum schedule_kind schedule;
+    uint32_t members; /* positions in the schedule, the source's included */
+    uint32_t position;
+
+    /*
+     * In a paced transfer the source runs only so far ahead of the floor: the lowest block that
+     * some host still needs. A host that `paces` tells its first supplier the lowest of its own
+     * and of its `followers`, the hosts that tell it theirs.
+     */
+    bool paces;
+    uint32_t followers;
+
+    /* A member's are those that the schedule names. A leaf takes them in turn. */
+    uint32_t supplier_count;
+    struct plan_supplier suppliers[SCHEDULE_SUPPLIERS_MAX];
+};
+
+/* Blocks that a consumer has asked for, that are there for it, and that it has not yet stored. */
+struct backlog {
+    host_id consumer;
+    uint32_t blocks;
+};
+
+struct report {
+    micros at;         /* by the reporter's own clock */
+    uint64_t low;      /* it holds every block below this */
+    uint64_t received; /* bytes of answers so far */
+    uint32_t damaged;  /* answers that failed their check */
+    uint32_t backlog_count;
+    struct backlog backlogs[REPORT_BACKLOGS_MAX]; /* the largest */
+};
+
+host_id plan_supplier_of(const struct plan *plan, uint64_t block);
+
+void put_plan(struct buffer *buffer, const struct plan *plan);
+void put_report(struct buffer *buffer, const struct report *report);
+
+/* These fail the reader on anything that does not fit a job of `host_count` hosts. */
+void get_plan(struct reader *reader, host_id host_count, struct plan *plan);
+void get_report(struct reader *reader, host_id host_count, struct report *report);

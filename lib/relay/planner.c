@@ -1,0 +1,273 @@
+#include "relay/planner_state.h"
+
+/* Troubles that are further apart than this are not one and the same. */
+#define TROUBLE_GAP (10 * SECOND)
+
+enum {
+    REPORTS_UNTIL_SILENT = 7,
+    DEMOTIONS_MAX = 3,
+    LEAF_SUPPLIERS = 4,
+    LEAVES_PER_CHAIN_MEMBER = 4,
+};
+
+micros planner_report_interval(host_id host_count)
+{
+    return MAX(200 * MILLISECOND, (micros)host_count * MILLISECOND / 2);
+}
+
+struct planner *planner_create(const struct planner_config *config, struct error *error)
+{
+    struct planner *planner = allocate(1, sizeof *planner, error);
+
+    if (!planner)
+        return NULL;
+    planner->config = *config;
+    planner->hosts = allocate(config->host_count, sizeof *planner->hosts, error);
+    planner->members = allocate(config->host_count, sizeof *planner->members, error);
+    if (!planner->hosts || !planner->members) {
+        planner_destroy(planner);
+        return NULL;
+    }
+    planner->hosts[SOURCE_HOST].standing = STANDING_MEMBER;
+    return planner;
+}
+
+void planner_destroy(struct planner *planner)
+{
+    if (!planner)
+        return;
+    free(planner->samples.items);
+    free(planner->hosts);
+    free(planner->members);
+    free(planner);
+}
+
+void planner_set_standing(struct planner *planner, host_id id, enum standing standing)
+{
+    struct peer_view *host = &planner->hosts[id];
+
+    host->demotions += host->standing == STANDING_MEMBER;
+    host->standing = standing;
+    planner->stale = true;
+}
+
+static bool is_silent(const struct planner *planner, host_id host, micros now)
+{
+    return host != SOURCE_HOST && now - planner->hosts[host].heard_at >
+                                      REPORTS_UNTIL_SILENT * planner->config.report_interval;
+}
+
+bool planner_may_restore(const struct planner *planner, host_id id)
+{
+    const struct peer_view *host = &planner->hosts[id];
+
+    return host->demotions < DEMOTIONS_MAX &&
+           host->last.low + 2 * (uint64_t)planner->config.window >= planner->members_low;
+}
+
+static bool avoids(const struct peer_view *host, host_id supplier)
+{
+    for (uint32_t i = 0; i < MIN(host->avoided_count, AVOIDED_MAX); i++)
+        if (host->avoided[i] == supplier)
+            return true;
+    return false;
+}
+
+/*
+ * In a chain the last member has a whole uplink to spare. In the other schedules nobody has, so a
+ * leaf's blocks are spread over several. The source is the last resort.
+ */
+static void choose_leaf_suppliers(const struct planner *planner, const struct peer_view *leaf,
+                                  uint32_t leaf_index, struct plan *plan)
+{
+    bool chain = planner->config.schedule == SCHEDULE_CHAIN;
+    uint32_t others = planner->member_count - 1, wanted = chain ? 1 : LEAF_SUPPLIERS;
+    uint32_t skipped = chain ? leaf_index / LEAVES_PER_CHAIN_MEMBER : leaf_index * LEAF_SUPPLIERS;
+
+    for (uint32_t i = 0; i < others && plan->supplier_count < wanted; i++) {
+        uint32_t position = others - (skipped + i) % others;
+
+        if (!avoids(leaf, planner->members[position]))
+            plan->suppliers[plan->supplier_count++] =
+                (struct plan_supplier){position, planner->members[position]};
+    }
+    if (plan->supplier_count == 0)
+        plan->suppliers[plan->supplier_count++] = (struct plan_supplier){0, SOURCE_HOST};
+}
+
+static void choose_member_suppliers(const struct planner *planner, struct plan *plan)
+{
+    uint32_t positions[SCHEDULE_SUPPLIERS_MAX];
+
+    plan->supplier_count = (uint32_t)schedule_suppliers(schedule_get(plan->schedule), plan->members,
+                                                        plan->position, positions);
+    for (uint32_t i = 0; i < plan->supplier_count; i++)
+        plan->suppliers[i] = (struct plan_supplier){positions[i], planner->members[positions[i]]};
+}
+
+static bool leaves_pace(const struct planner *planner)
+{
+    return planner->config.fallback == FALLBACK_NONE ||
+           planner->member_count < (planner->config.fallback == FALLBACK_DISKS ? 3 : 2);
+}
+
+/* With `send` false it only counts each host's followers, which its plan must state. */
+static void draw_up(struct planner *planner, bool send)
+{
+    uint32_t position = 0, leaf_index = 0;
+
+    for (host_id id = 0; id < planner->config.host_count; id++) {
+        const struct peer_view *host = &planner->hosts[id];
+        struct plan plan = {.number = planner->plan_number,
+                            .schedule = planner->config.schedule,
+                            .members = planner->member_count,
+                            .followers = host->followers};
+
+        if (host->standing == STANDING_ABSENT)
+            continue;
+        plan.position = is_leaf(host) ? POSITION_LEAF : position++;
+        if (is_leaf(host))
+            choose_leaf_suppliers(planner, host, leaf_index++, &plan);
+        else if (id != SOURCE_HOST)
+            choose_member_suppliers(planner, &plan);
+        plan.paces =
+            planner->config.paced && id != SOURCE_HOST && (!is_leaf(host) || leaves_pace(planner));
+        if (send)
+            planner->config.send_plan(planner->config.context, id, &plan);
+        else if (plan.paces)
+            planner->hosts[plan.suppliers[0].host].followers++;
+    }
+}
+
+static void replan(struct planner *planner, micros now)
+{
+    if (planner->plan_number++ == 0)
+        planner->started_at = now;
+    planner->stale = false;
+    planner->member_count = 0;
+    for (host_id id = 0; id < planner->config.host_count; id++) {
+        planner->hosts[id].followers = 0;
+        if (planner->hosts[id].standing == STANDING_MEMBER)
+            planner->members[planner->member_count++] = id;
+    }
+    if (planner->config.paced)
+        draw_up(planner, false);
+    draw_up(planner, true);
+    bottleneck_restart(planner, now);
+}
+
+static void review_standings(struct planner *planner, micros now)
+{
+    uint32_t members = 0, silent = 0;
+
+    planner->members_low = 0;
+    for (host_id id = 1; id < planner->config.host_count; id++) {
+        const struct peer_view *host = &planner->hosts[id];
+
+        if (host->standing != STANDING_MEMBER)
+            continue;
+        if (members++ == 0 || host->last.low < planner->members_low)
+            planner->members_low = host->last.low;
+        silent += is_silent(planner, id, now);
+    }
+    for (host_id id = 1; id < planner->config.host_count; id++) {
+        enum standing standing = planner->hosts[id].standing;
+
+        /* When most fall silent at once, it is more likely the launcher that cannot hear. */
+        if (standing == STANDING_MEMBER && is_silent(planner, id, now) && 2 * silent <= members)
+            planner_set_standing(planner, id, STANDING_BEHIND);
+        else if (standing == STANDING_BEHIND && !is_silent(planner, id, now) &&
+                 planner_may_restore(planner, id))
+            planner_set_standing(planner, id, STANDING_MEMBER);
+    }
+}
+
+void planner_run(struct planner *planner, micros now)
+{
+    if (planner->plan_number > 0 && planner->config.fallback != FALLBACK_NONE) {
+        review_standings(planner, now);
+        if (!planner->stale)
+            bottleneck_judge(planner, now);
+    }
+    if (planner->stale)
+        replan(planner, now);
+}
+
+void planner_on_join(struct planner *planner, host_id host, micros now)
+{
+    /* As a member, a latecomer would stop a paced transfer until it had caught up. */
+    bool late = planner->config.paced && planner->plan_number > 0;
+
+    planner_set_standing(planner, host, late ? STANDING_BEHIND : STANDING_MEMBER);
+    planner->hosts[host].heard_at = now;
+}
+
+void planner_on_loss(struct planner *planner, host_id host)
+{
+    if (planner->hosts[host].standing != STANDING_ABSENT)
+        planner_set_standing(planner, host, STANDING_ABSENT);
+}
+
+void planner_on_size(struct planner *planner, uint64_t blocks)
+{
+    planner->blocks = blocks;
+}
+
+void planner_on_report(struct planner *planner, host_id id, const struct report *report, micros now)
+{
+    struct peer_view *host = &planner->hosts[id];
+
+    bottleneck_measure(planner, id, report);
+    if (report->low > host->last.low)
+        host->stuck_since = now;
+    host->last = *report;
+    host->heard_at = now;
+}
+
+static void avoid(struct planner *planner, struct peer_view *host, host_id supplier)
+{
+    /* Once even the last resort has failed, everybody gets another chance. */
+    if (supplier == SOURCE_HOST)
+        host->avoided_count = 0;
+    else if (!avoids(host, supplier))
+        host->avoided[host->avoided_count++ % AVOIDED_MAX] = supplier;
+    planner->stale = true;
+}
+
+void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id, uint32_t plan,
+                        micros now)
+{
+    struct peer_view *host = &planner->hosts[id], *supplier = &planner->hosts[supplier_id];
+
+    if (plan != planner->plan_number || host->standing == STANDING_ABSENT ||
+        supplier->standing != STANDING_MEMBER)
+        return;
+    if (is_silent(planner, supplier_id, now)) {
+        planner_set_standing(planner, supplier_id, STANDING_BEHIND);
+        return;
+    }
+    if (host->troubled_at == 0 || now - host->troubled_at > TROUBLE_GAP)
+        host->stuck_since = now;
+    host->troubled_at = now;
+
+    if (now - host->stuck_since >= planner->config.timeout) {
+        planner_on_loss(planner, id);
+        planner->config.give_up(planner->config.context, id);
+    } else if (is_leaf(host)) {
+        avoid(planner, host, supplier_id);
+    } else if (supplier_id != SOURCE_HOST && supplier->accuser && supplier->accuser != id) {
+        /* Two hosts cannot use it, so the fault is the supplier's. */
+        planner_set_standing(planner, supplier_id, STANDING_DETOUR);
+        if (planner->hosts[supplier->accuser].standing == STANDING_DETOUR)
+            planner_set_standing(planner, supplier->accuser, STANDING_BEHIND);
+    } else {
+        supplier->accuser = id;
+        avoid(planner, host, supplier_id);
+        planner_set_standing(planner, id, STANDING_DETOUR);
+    }
+}
+
+bool planner_found_slow(const struct planner *planner, host_id host)
+{
+    return planner->hosts[host].found_slow;
+}

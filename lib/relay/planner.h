@@ -1,0 +1,53 @@
+/*
+ * Decides who supplies whom, with no sockets, files, threads or clock. Members of a plan keep the
+ * host list's order. A host that is silent, slow, late or cut off from its supplier becomes a
+ * leaf; one that has caught up becomes a member again. The work grows with hosts, not with blocks.
+ */
+#pragma once
+
+#include "relay/plan.h"
+
+struct planner;
+
+/* Where a host can still get blocks that it missed. */
+enum fallback {
+    FALLBACK_SOURCE, /* the source can read them again */
+    FALLBACK_DISKS,  /* only from hosts that wrote them, so two must have before they are let go */
+    FALLBACK_NONE,   /* nowhere: every host sets the pace */
+};
+
+struct planner_config {
+    host_id host_count; /* the source included */
+    enum schedule_kind schedule;
+    uint32_t window;
+    bool paced;
+    enum fallback fallback;
+    micros report_interval;
+    micros timeout;
+
+    /* These must not call the planner. */
+    void (*send_plan)(void *context, host_id host, const struct plan *plan);
+    /* The host found no working supplier for `timeout`, and has been removed. */
+    void (*give_up)(void *context, host_id host);
+    void *context;
+};
+
+struct planner *planner_create(const struct planner_config *config, struct error *error);
+void planner_destroy(struct planner *planner);
+
+/* Sends the plans that events have made necessary. Call it after them, and every interval. */
+void planner_run(struct planner *planner, micros now);
+
+void planner_on_join(struct planner *planner, host_id host, micros now);
+void planner_on_loss(struct planner *planner, host_id host);
+void planner_on_size(struct planner *planner, uint64_t blocks);
+void planner_on_report(struct planner *planner, host_id host, const struct report *report,
+                       micros now);
+void planner_on_trouble(struct planner *planner, host_id host, host_id supplier, uint32_t plan,
+                        micros now);
+
+/* Whether the host, off the others' path, still ran at under a third of their rate. */
+bool planner_found_slow(const struct planner *planner, host_id host);
+
+/* How often hosts should report. */
+micros planner_report_interval(host_id host_count);

@@ -1,0 +1,475 @@
+#include "relay/transfer.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "relay/engine.h"
+
+#define SLOT_ALIGNMENT ((size_t)64)
+
+enum request_kind {
+    REQUEST_ASK = 1,
+    REQUEST_RECEIPT,
+    REQUEST_FLOOR,
+};
+
+/* A worker's task: on a slot, to store or load it, or on a place in the window, to survey it. */
+struct chore {
+    struct task task;
+    struct transfer *transfer;
+    uint64_t block;
+    size_t length;        /* of the packed block in the slot */
+    struct buffer claims; /* that the slot answers, or that the survey found */
+    enum store_result result;
+    struct tally tally;
+    struct error *error; /* only while a failure waits to be reported */
+};
+
+struct transfer {
+    struct transfer_config config;
+    struct subscriber subscriber;
+    struct engine *engine;
+    struct pipeline pipeline;
+    struct timer run;
+    bool failed;
+
+    uint32_t slot_count;
+    size_t slot_size;
+    uint8_t *pool;
+    struct region *region;
+    struct chore *chores; /* one a slot, then one a place in the window */
+
+    struct tally tally;
+    uint64_t received;
+    uint32_t damaged;
+    struct error link_failure;
+};
+
+static struct transfer *transfer_of(struct subscriber *subscriber)
+{
+    return CONTAINER_OF(subscriber, struct transfer, subscriber);
+}
+
+static struct chore *chore_of(struct task *task)
+{
+    return CONTAINER_OF(task, struct chore, task);
+}
+
+static uint32_t slot_of(const struct chore *chore)
+{
+    return (uint32_t)(chore - chore->transfer->chores);
+}
+
+static uint8_t *memory_of(const struct chore *chore)
+{
+    return chore->transfer->pool + slot_of(chore) * chore->transfer->slot_size;
+}
+
+static struct chore *survey_of(const struct transfer *transfer, uint64_t block)
+{
+    return &transfer->chores[transfer->slot_count + block % transfer->config.terms.window];
+}
+
+static struct span claims_for(const struct transfer *transfer, uint64_t block)
+{
+    const struct chore *survey = survey_of(transfer, block);
+
+    return survey->block == block ? buffer_span(&survey->claims) : (struct span){0};
+}
+
+static struct pair_buffer slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
+{
+    return (struct pair_buffer){transfer->region, slot * transfer->slot_size, length};
+}
+
+/* Returns the engine, which is about to hear of an event and must then run. */
+static struct engine *stir(struct transfer *transfer)
+{
+    timer_soon(&transfer->run);
+    return transfer->engine;
+}
+
+static void keep_error(struct chore *chore, const struct error *error)
+{
+    chore->error = malloc(sizeof *chore->error);
+    if (chore->error)
+        *chore->error = *error;
+}
+
+static void fail(struct chore *chore)
+{
+    static const struct error out_of_memory = {.text = "out of memory"};
+    struct transfer *transfer = chore->transfer;
+
+    if (!transfer->failed)
+        transfer->config.failed(transfer->config.context,
+                                chore->error ? chore->error : &out_of_memory);
+    transfer->failed = true;
+}
+
+static void count(struct chore *chore)
+{
+    struct tally *total = &chore->transfer->tally;
+
+    total->digest = checksum_add(total->digest, chore->tally.digest);
+    total->bytes += chore->tally.bytes;
+    total->new_bytes += chore->tally.new_bytes;
+}
+
+static void run_survey(struct task *task, unsigned worker)
+{
+    struct chore *chore = chore_of(task);
+
+    chore->claims.length = 0;
+    pipeline_survey(&chore->transfer->pipeline, worker, chore->block, &chore->claims);
+}
+
+static void end_survey(struct task *task)
+{
+    struct chore *chore = chore_of(task);
+
+    if (chore->claims.failed)
+        fail(chore);
+    else
+        engine_on_surveyed(stir(chore->transfer), chore->block,
+                           claims_fingerprint(buffer_span(&chore->claims)));
+}
+
+static void run_store(struct task *task, unsigned worker)
+{
+    struct chore *chore = chore_of(task);
+    struct error error;
+
+    chore->result = pipeline_store(
+        &chore->transfer->pipeline, worker, chore->block, claims_for(chore->transfer, chore->block),
+        (struct span){memory_of(chore), chore->length}, &chore->tally, &error);
+    if (chore->result == STORE_FAILED)
+        keep_error(chore, &error);
+}
+
+static void end_store(struct task *task)
+{
+    struct chore *chore = chore_of(task);
+    struct transfer *transfer = chore->transfer;
+
+    if (chore->result == STORE_FAILED) {
+        fail(chore);
+        return;
+    }
+    count(chore);
+    transfer->damaged += chore->result == STORE_DAMAGED;
+    engine_on_stored(stir(transfer), slot_of(chore), chore->result == STORE_DONE);
+    transfer->config.advanced(transfer->config.context);
+}
+
+static void run_load(struct task *task, unsigned worker)
+{
+    struct chore *chore = chore_of(task);
+    struct pipeline *pipeline = &chore->transfer->pipeline;
+    struct buffer packed = buffer_over(memory_of(chore), chore->transfer->slot_size);
+    struct error error;
+    bool loaded = pipeline_load(pipeline, worker, chore->block, buffer_span(&chore->claims),
+                                &packed, &chore->tally, &error);
+
+    chore->length = loaded ? packed.length : 0;
+    if (!loaded && pipeline->is_source)
+        keep_error(chore, &error);
+}
+
+/* A relay that cannot read a block back only answers "gone". */
+static void end_load(struct task *task)
+{
+    struct chore *chore = chore_of(task);
+
+    if (chore->length == 0 && chore->transfer->pipeline.is_source) {
+        fail(chore);
+        return;
+    }
+    count(chore);
+    engine_on_loaded(stir(chore->transfer), slot_of(chore), chore->length > 0);
+}
+
+static void submit(struct chore *chore, uint64_t block, struct task task)
+{
+    chore->task = task;
+    chore->block = block;
+    chore->tally = (struct tally){0};
+    workers_submit(chore->transfer->config.workers, &chore->task);
+}
+
+static void send_request(struct transfer *transfer, const struct action *action)
+{
+    uint8_t storage[PEERS_MESSAGE_MAX];
+    struct buffer request = buffer_over(storage, sizeof storage);
+
+    if (action->kind == ACTION_ASK) {
+        put_u8(&request, REQUEST_ASK);
+        put_u64(&request, action->block);
+        put_u64(&request, action->low);
+        put_u32(&request, action->slot);
+        put_blob(&request, claims_for(transfer, action->block));
+    } else if (action->kind == ACTION_RECEIPT) {
+        put_u8(&request, REQUEST_RECEIPT);
+        put_u32(&request, action->count);
+    } else {
+        put_u8(&request, REQUEST_FLOOR);
+        put_u32(&request, action->count);
+        put_u64(&request, action->block);
+    }
+    peers_ask(transfer->config.peers, &transfer->subscriber, action->host, buffer_span(&request));
+}
+
+static const char *describe_trouble(const struct transfer *transfer, enum trouble trouble)
+{
+    if (trouble == TROUBLE_UNREACHABLE)
+        return transfer->link_failure.text;
+    return trouble == TROUBLE_DAMAGE ? "its blocks keep arriving damaged"
+                                     : "a block is no longer to be had";
+}
+
+static void carry_out(void *context, const struct action *action)
+{
+    struct transfer *transfer = context;
+    const struct transfer_config *config = &transfer->config;
+    const struct subscriber *self = &transfer->subscriber;
+    struct chore *chore = &transfer->chores[action->slot];
+
+    switch (action->kind) {
+    case ACTION_CONNECT:
+        peers_connect(config->peers, action->host);
+        break;
+    case ACTION_HANG_UP:
+        peers_hang_up(config->peers, self, action->host);
+        break;
+    case ACTION_SURVEY:
+        submit(survey_of(transfer, action->block), action->block,
+               (struct task){.run = run_survey, .done = end_survey});
+        break;
+    case ACTION_ASK:
+        peers_receive(config->peers, self, action->host, action->slot,
+                      slot_buffer(transfer, action->slot, transfer->slot_size));
+        send_request(transfer, action);
+        break;
+    case ACTION_RECEIPT:
+    case ACTION_FLOOR:
+        send_request(transfer, action);
+        break;
+    case ACTION_STORE:
+        submit(chore, action->block, (struct task){.run = run_store, .done = end_store});
+        break;
+    case ACTION_TROUBLE:
+        config->troubled(config->context, action->host, action->count,
+                         describe_trouble(transfer, action->trouble));
+        break;
+    case ACTION_LOAD:
+        /* If this copy fails, the answer only carries more than it had to. */
+        buffer_free(&chore->claims);
+        if (action->claims.length > 0)
+            put_raw(&chore->claims, action->claims.data, action->claims.length);
+        submit(chore, action->block, (struct task){.run = run_load, .done = end_load});
+        break;
+    case ACTION_ANSWER:
+    case ACTION_GONE:
+        peers_send(
+            config->peers, self, action->host, action->ticket,
+            slot_buffer(transfer, action->slot, action->kind == ACTION_GONE ? 0 : chore->length));
+        break;
+    case ACTION_RELEASE:
+        config->released(config->context, action->block);
+        break;
+    }
+}
+
+static void run_engine(void *context)
+{
+    struct transfer *transfer = context;
+    micros now = clock_now();
+    micros next = transfer->failed ? 0 : engine_run(transfer->engine, now);
+
+    if (next > 0)
+        timer_start(&transfer->run, next - now);
+}
+
+static void on_supplier_up(struct subscriber *self, host_id supplier)
+{
+    engine_on_supplier_up(stir(transfer_of(self)), supplier);
+}
+
+static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause)
+{
+    error_set(&transfer_of(self)->link_failure, "%s", cause);
+    engine_on_supplier_down(stir(transfer_of(self)), supplier);
+}
+
+static void on_received(struct subscriber *self, host_id supplier, uint32_t slot, size_t length)
+{
+    struct transfer *transfer = transfer_of(self);
+
+    transfer->received += length;
+    transfer->chores[slot].length = length;
+    if (length > 0)
+        engine_on_answer(stir(transfer), slot);
+    else
+        engine_on_gone(stir(transfer), slot);
+}
+
+static bool on_request(struct subscriber *self, host_id consumer, struct reader *request)
+{
+    struct engine *engine = stir(transfer_of(self));
+    struct ask ask;
+
+    switch (get_u8(request)) {
+    case REQUEST_ASK:
+        ask.block = get_u64(request);
+        ask.low = get_u64(request);
+        ask.ticket = get_u32(request);
+        ask.claims = get_blob(request);
+        ask.fingerprint = claims_fingerprint(ask.claims);
+        return reader_finished(request) && engine_on_ask(engine, consumer, &ask);
+    case REQUEST_RECEIPT:
+        engine_on_receipt(engine, consumer, get_u32(request));
+        return reader_finished(request);
+    case REQUEST_FLOOR: {
+        uint32_t plan = get_u32(request);
+        uint64_t floor = get_u64(request);
+
+        return reader_finished(request) && engine_on_floor(engine, consumer, plan, floor);
+    }
+    default:
+        return false;
+    }
+}
+
+static void on_sent(struct subscriber *self, host_id consumer, uint32_t ticket)
+{
+    engine_on_sent(stir(transfer_of(self)), consumer, ticket);
+}
+
+static void on_consumer_down(struct subscriber *self, host_id consumer)
+{
+    engine_on_consumer_down(stir(transfer_of(self)), consumer);
+}
+
+static size_t chore_count(const struct transfer *transfer)
+{
+    return (size_t)transfer->slot_count + transfer->config.terms.window;
+}
+
+static bool make_pool(struct transfer *transfer, struct error *error)
+{
+    const struct transfer_config *config = &transfer->config;
+    /* A paced source has the lead's worth of memory in its store already. */
+    bool small = config->self == SOURCE_HOST && config->terms.lead > 0;
+
+    transfer->slot_count = small ? 2 * config->terms.window : config->terms.slots;
+    transfer->slot_size =
+        divide_up(packed_size_max(&config->terms), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
+    transfer->chores = allocate(chore_count(transfer), sizeof *transfer->chores, error);
+    if (!transfer->chores)
+        return false;
+    for (size_t i = 0; i < chore_count(transfer); i++)
+        transfer->chores[i] = (struct chore){.transfer = transfer, .block = NO_BLOCK};
+
+    size_t size = transfer->slot_count * transfer->slot_size;
+    void *pool = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pool == MAP_FAILED)
+        return FAIL_ERRNO(error, "cannot get %zu MiB for buffers", size / MIB);
+    transfer->pool = pool;
+    transfer->region = peers_register(config->peers, pool, size, error);
+    return transfer->region != NULL;
+}
+
+static bool make_engine(struct transfer *transfer, struct error *error)
+{
+    const struct transfer_config *config = &transfer->config;
+
+    transfer->engine = engine_create(&(struct engine_config){.self = config->self,
+                                                             .window = config->terms.window,
+                                                             .slots = transfer->slot_count,
+                                                             .lead = config->terms.lead,
+                                                             .can_load = config->store->ops->read,
+                                                             .lasting = config->lasting,
+                                                             .act = carry_out,
+                                                             .context = transfer},
+                                     error);
+    return transfer->engine != NULL;
+}
+
+struct transfer *transfer_create(const struct transfer_config *config, struct error *error)
+{
+    struct transfer *transfer = allocate(1, sizeof *transfer, error);
+    /* A source that forgets blocks has no use for their checksums either. */
+    uint64_t ledger_wrap = config->lasting == NO_BLOCK ? 0 : 2 * (uint64_t)config->terms.slots;
+
+    if (!transfer)
+        return NULL;
+    transfer->config = *config;
+    transfer->subscriber = (struct subscriber){.transfer = config->id,
+                                               .supplier_up = on_supplier_up,
+                                               .supplier_down = on_supplier_down,
+                                               .received = on_received,
+                                               .asked = on_request,
+                                               .sent = on_sent,
+                                               .consumer_down = on_consumer_down};
+    transfer->pipeline = (struct pipeline){
+        .store = config->store, .terms = config->terms, .is_source = config->self == SOURCE_HOST};
+    timer_init(&transfer->run, config->loop, run_engine, transfer);
+    peers_subscribe(config->peers, &transfer->subscriber);
+    if (pipeline_open(&transfer->pipeline, &config->key, config->id, ledger_wrap, error) &&
+        make_pool(transfer, error) && make_engine(transfer, error))
+        return transfer;
+    transfer_destroy(transfer);
+    return NULL;
+}
+
+void transfer_destroy(struct transfer *transfer)
+{
+    if (!transfer)
+        return;
+    peers_unsubscribe(transfer->config.peers, &transfer->subscriber);
+    timer_stop(&transfer->run);
+    engine_destroy(transfer->engine);
+    peers_deregister(transfer->config.peers, transfer->region);
+    if (transfer->pool)
+        munmap(transfer->pool, transfer->slot_count * transfer->slot_size);
+    for (size_t i = 0; transfer->chores && i < chore_count(transfer); i++) {
+        buffer_free(&transfer->chores[i].claims);
+        free(transfer->chores[i].error);
+    }
+    free(transfer->chores);
+    pipeline_close(&transfer->pipeline);
+    free(transfer);
+}
+
+void transfer_on_plan(struct transfer *transfer, const struct plan *plan)
+{
+    engine_on_plan(stir(transfer), plan);
+}
+
+void transfer_on_offer(struct transfer *transfer, uint64_t count)
+{
+    engine_on_offer(stir(transfer), count);
+}
+
+void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey)
+{
+    engine_on_room(stir(transfer), limit, survey);
+}
+
+uint64_t transfer_low(const struct transfer *transfer)
+{
+    return engine_low(transfer->engine);
+}
+
+void transfer_report(const struct transfer *transfer, struct report *report)
+{
+    engine_report(transfer->engine, report);
+    report->at = clock_now();
+    report->received = transfer->received;
+    report->damaged = transfer->damaged;
+}
+
+struct tally transfer_tally(const struct transfer *transfer)
+{
+    return transfer->tally;
+}

@@ -1,0 +1,42 @@
+/* Drives one engine: its actions become traffic on the peers' links and tasks for the workers. */
+#pragma once
+
+#include "peers/peers.h"
+#include "relay/pipeline.h"
+
+struct transfer;
+
+struct transfer_config {
+    uint32_t id;
+    host_id self;
+    struct key key;
+    struct terms terms;
+    uint64_t lasting; /* as in engine_config */
+    struct loop *loop;
+    struct peers *peers;
+    struct workers *workers;
+    struct store *store;
+
+    /* All are called from the loop. Each side sets those that concern it. */
+    void (*failed)(void *context, const struct error *cause);
+    void (*advanced)(void *context);
+    void (*troubled)(void *context, host_id supplier, uint32_t plan, const char *cause);
+    void (*released)(void *context, uint64_t floor);
+    void *context;
+};
+
+struct transfer *transfer_create(const struct transfer_config *config, struct error *error);
+
+/* The workers must have been destroyed first. */
+void transfer_destroy(struct transfer *transfer);
+
+/* As the engine's events of the same names. The peers must know the plan's addresses. */
+void transfer_on_plan(struct transfer *transfer, const struct plan *plan);
+void transfer_on_offer(struct transfer *transfer, uint64_t count);
+void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey);
+
+uint64_t transfer_low(const struct transfer *transfer);
+void transfer_report(const struct transfer *transfer, struct report *report);
+
+/* The totals of all blocks that this host has stored or, at the source, read. */
+struct tally transfer_tally(const struct transfer *transfer);
