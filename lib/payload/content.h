@@ -1,0 +1,35 @@
+/* Reading and copying the content of files that are already on this host. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "payload/manifest.h"
+
+/* These report like system calls. `strides` grows while they work. */
+
+/* Shares the blocks where the file system can, and copies in the kernel where it can. */
+bool copy_range(int from, int to, struct segment range, atomic_uint_least64_t *strides);
+
+/* Copies a whole file to a new one, keeping its holes. */
+bool copy_file(const char *from, const char *to, atomic_uint_least64_t *strides);
+
+/*
+ * Finds the first stretch from `start` on where the entry has a hole and the file has anything but
+ * zeros. Its length is 0 if there is none.
+ */
+bool find_data_in_holes(int fd, const struct entry *entry, uint64_t start, struct segment *found,
+                        atomic_uint_least64_t *strides);
+
+/* Reads from the disk itself where the file system allows. All zeros to begin with. */
+struct direct_reader {
+    int fd;
+    bool open;
+    uint8_t *memory;
+    size_t capacity;
+};
+
+bool direct_open(struct direct_reader *reader, const char *path, int extra_flags);
+
+/* Gives up to `length` bytes, which last until the next call. */
+bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes);
+void direct_free(struct direct_reader *reader);

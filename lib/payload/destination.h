@@ -1,0 +1,42 @@
+/*
+ * What DEST means on this host, by rsync's rules. Opening it makes the *base*, the folder in which
+ * the first hidden names are made, the process's working folder.
+ */
+#pragma once
+
+#include "payload/hidden.h"
+#include "payload/manifest.h"
+
+enum destination_use {
+    USE_READ,  /* create and lock nothing */
+    USE_WRITE, /* create missing parents, and lock */
+    USE_SWAP,  /* the same, but a folder that is absent is left for the commit to bring */
+};
+
+/* All zeros is one that is not open. */
+struct destination {
+    struct buffer shown;          /* the base, as the user would write it */
+    bool absent;                  /* with USE_READ: there is no such folder */
+    bool made_folders;            /* which have to be flushed too */
+    char root_name[NAME_MAX + 1]; /* the manifest's root is this name in the base, if not "" */
+    char lone_name[NAME_MAX + 1]; /* what a lone file is to be called, if not "" */
+    uint32_t domain;
+    struct lock locks[2];
+    mode_t base_mode; /* if not 0, the base was read-only, and this is the mode to give back */
+};
+
+/* `lone` is the name of the only source if that is no folder, "-" for a stream, or else NULL. */
+bool destination_open(struct destination *destination, const char *path, const char *lone,
+                      enum destination_use use, const char *holder, struct error *error);
+
+/* Makes the parent the base, so that the folder DEST can be replaced as a whole. */
+bool destination_step_up(struct destination *destination, const char *holder, struct error *error);
+
+void destination_unlock(struct destination *destination);
+void destination_close(struct destination *destination);
+
+/* Prefixes an error with a path in the base, as the user would write it. Always false. */
+bool destination_blame(struct destination *destination, const char *path, struct error *error);
+
+/* A relative DEST starts at home, also when it is written `~/name`. */
+const char *destination_strip_home(const char *path);

@@ -1,0 +1,200 @@
+#include "payload/metadata.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/limits.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/process.h"
+
+struct dressing {
+    const char *path;
+    const char *shown;
+    struct omissions *omissions;
+    struct error *error;
+};
+
+static bool is_root(void)
+{
+    return process_user() == 0;
+}
+
+/* A label of SELinux belongs to the host's policy, not to the file. */
+bool is_carried_attribute(const char *name)
+{
+    return !has_prefix(name, "system.") && strcmp(name, "security.selinux") != 0;
+}
+
+static bool is_settable(const char *name)
+{
+    return strcmp(name, ACCESS_ACL) == 0 || strcmp(name, DEFAULT_ACL) == 0 ||
+           has_prefix(name, "user.") || (is_root() && is_carried_attribute(name));
+}
+
+bool find_attribute(struct span attributes, const char *name, struct span *value)
+{
+    for (struct reader reader = reader_over(attributes); reader.left > 0;) {
+        bool found = strcmp(get_string(&reader), name) == 0;
+        struct span blob = get_blob(&reader);
+
+        if (found && value)
+            *value = blob;
+        if (found)
+            return true;
+    }
+    return false;
+}
+
+/* Appends the settable attributes of `path`, in the manifest's form. */
+static bool read_attributes(const char *path, struct buffer *attributes)
+{
+    char names[XATTR_LIST_MAX];
+    uint8_t value[XATTR_SIZE_MAX];
+    /* Most files have none, and asking for the length spares the kernel a large buffer. */
+    ssize_t length = llistxattr(path, NULL, 0);
+
+    if (length > 0)
+        length = llistxattr(path, names, sizeof names);
+    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
+        if (!is_settable(names + at))
+            continue;
+        ssize_t size = lgetxattr(path, names + at, value, sizeof value);
+        put_string(attributes, names + at);
+        put_blob(attributes, (struct span){value, (size_t)MAX(size, 0)});
+    }
+    return (length >= 0 || errno == EOPNOTSUPP) && !attributes->failed;
+}
+
+/* Whether every settable attribute in `some` is in `others`, with the same value. */
+static bool is_subset(struct span some, struct span others)
+{
+    for (struct reader reader = reader_over(some); reader.left > 0;) {
+        const char *name = get_string(&reader);
+        struct span value = get_blob(&reader), other;
+
+        if (is_settable(name) &&
+            !(find_attribute(others, name, &other) && span_equal(value, other)))
+            return false;
+    }
+    return true;
+}
+
+static bool may_set_group(uint32_t gid)
+{
+    return is_root() || gid == getegid() || group_member(gid);
+}
+
+bool metadata_matches(const char *path, const struct stat *status, const struct entry *entry)
+{
+    struct buffer present = {0};
+
+    if (entry->flags & ENTRY_IMPLIED)
+        return true;
+    bool matches = (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
+                   times_equal(status->st_mtim, entry->modified) &&
+                   (status->st_uid == entry->uid || !is_root()) &&
+                   (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
+                   read_attributes(path, &present) &&
+                   is_subset(buffer_span(&present), entry->attributes) &&
+                   is_subset(entry->attributes, buffer_span(&present));
+    buffer_free(&present);
+    return matches;
+}
+
+/* Judges a call that failed. */
+static bool tolerate(const struct dressing *dressing, const char *what)
+{
+    int code = errno;
+
+    error_set_errno(dressing->error, "cannot set %s", what);
+    if (code != EPERM && code != EACCES && code != EOPNOTSUPP && code != EINVAL && code != E2BIG &&
+        code != ERANGE)
+        return FAIL_WITHIN(dressing->error, "%s", dressing->shown);
+    omissions_add(dressing->omissions, dressing->shown, dressing->error->text);
+    return true;
+}
+
+static bool apply_attributes(const struct dressing *dressing, const struct entry *entry, bool acls)
+{
+    for (struct reader reader = reader_over(entry->attributes); reader.left > 0;) {
+        const char *name = get_string(&reader);
+        struct span value = get_blob(&reader);
+
+        if (has_prefix(name, "system.") != acls)
+            continue;
+        errno = EPERM;
+        if (is_settable(name) && lsetxattr(dressing->path, name, value.data, value.length, 0) == 0)
+            continue;
+        /* ext4 says this of an attribute that outgrows the one block it allows. */
+        if (errno == ENOSPC)
+            errno = E2BIG;
+        if (!tolerate(dressing, name))
+            return false;
+    }
+    return true;
+}
+
+static bool remove_stale_attributes(const struct dressing *dressing, const struct entry *entry)
+{
+    struct buffer present = {0};
+    bool ok =
+        read_attributes(dressing->path, &present) || tolerate(dressing, "extended attributes");
+
+    /* Changing attributes takes write permission, which the final mode may then remove. */
+    if (ok && present.length + entry->attributes.length > 0 && !S_ISLNK(entry->mode))
+        (void)chmod(dressing->path, (entry->mode & ACCESSPERMS) | S_IWUSR);
+    for (struct reader reader = reader_over(buffer_span(&present)); ok && reader.left > 0;) {
+        const char *name = get_string(&reader);
+
+        get_blob(&reader);
+        if (!find_attribute(entry->attributes, name, NULL) &&
+            lremovexattr(dressing->path, name) < 0)
+            ok = tolerate(dressing, name);
+    }
+    buffer_free(&present);
+    return ok;
+}
+
+/* The order matters: a new owner clears set-id bits and capabilities, and an ACL sets the mode. */
+bool metadata_apply(const char *path, const struct entry *entry, const char *shown,
+                    struct omissions *omissions, struct error *error)
+{
+    const struct dressing dressing = {path, shown, omissions, error};
+    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, entry->modified};
+    mode_t mode = entry->mode & ALLPERMS;
+
+    if (entry->flags & ENTRY_IMPLIED)
+        return true;
+    if (may_set_group(entry->gid) &&
+        lchown(path, is_root() ? entry->uid : (uid_t)-1, entry->gid) < 0) {
+        if (!tolerate(&dressing, "the owner"))
+            return false;
+        mode &= ~(mode_t)(S_ISUID | S_ISGID);
+    }
+    return remove_stale_attributes(&dressing, entry) && apply_attributes(&dressing, entry, false) &&
+           apply_attributes(&dressing, entry, true) &&
+           (S_ISLNK(entry->mode) || chmod(path, mode) == 0 || tolerate(&dressing, "the mode")) &&
+           (utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) == 0 ||
+            tolerate(&dressing, "the time"));
+}
+
+bool metadata_copy(const char *from, const char *to, struct omissions *omissions,
+                   struct error *error)
+{
+    struct buffer attributes = {0};
+    struct stat status;
+    bool ok = (lstat(from, &status) == 0 && read_attributes(from, &attributes)) ||
+              FAIL_ERRNO(error, "%s", from);
+
+    ok = ok && metadata_apply(to,
+                              &(struct entry){.mode = status.st_mode,
+                                              .uid = status.st_uid,
+                                              .gid = status.st_gid,
+                                              .modified = status.st_mtim,
+                                              .attributes = buffer_span(&attributes)},
+                              from, omissions, error);
+    buffer_free(&attributes);
+    return ok;
+}

@@ -1,0 +1,18 @@
+/* Things that were left out and should be told, folded into one warning. Threads may share it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/wire.h"
+
+/* All zeros is an empty list. */
+struct omissions {
+    atomic_uint_least64_t count;
+    struct error first;
+};
+
+/* `what` is left out of, or is, the entry at `path`. */
+void omissions_add(struct omissions *omissions, const char *path, const char *what);
+
+/* Appends "skipped PATH: WHAT (and 2 more)". False if there is nothing to tell. */
+bool omissions_describe(const struct omissions *omissions, struct buffer *text);

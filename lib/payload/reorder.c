@@ -1,0 +1,91 @@
+#include "payload/reorder.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
+                  struct bell *news, struct error *error)
+{
+    *reorder = (struct reorder){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .changed = PTHREAD_COND_INITIALIZER,
+                                .news = news,
+                                .capacity = capacity,
+                                .block_size = block_size,
+                                .end = UINT64_MAX};
+    reorder->ring = allocate(capacity, block_size, error);
+    reorder->lengths = allocate(capacity, sizeof *reorder->lengths, error);
+    return reorder->ring && reorder->lengths;
+}
+
+void reorder_free(struct reorder *reorder)
+{
+    free(reorder->ring);
+    free(reorder->lengths);
+}
+
+static uint8_t *data_of(const struct reorder *reorder, uint64_t block)
+{
+    return reorder->ring + block % reorder->capacity * reorder->block_size;
+}
+
+static void unlock_and_tell(struct reorder *reorder)
+{
+    pthread_mutex_unlock(&reorder->lock);
+    pthread_cond_signal(&reorder->changed);
+}
+
+uint64_t reorder_room(struct reorder *reorder)
+{
+    pthread_mutex_lock(&reorder->lock);
+    uint64_t room = reorder->next + reorder->capacity;
+    pthread_mutex_unlock(&reorder->lock);
+    return room;
+}
+
+bool reorder_put(struct reorder *reorder, const struct block *block, struct error *error)
+{
+    const struct extent *extent = &block->extents[0];
+
+    if (block->count != 1 || extent->state != EXTENT_PRESENT)
+        return FAIL(error, "a block of the stream is malformed");
+    memcpy(data_of(reorder, block->number), extent->data, extent->length);
+    pthread_mutex_lock(&reorder->lock);
+    reorder->lengths[block->number % reorder->capacity] = extent->length;
+    unlock_and_tell(reorder);
+    return true;
+}
+
+void reorder_set_end(struct reorder *reorder, uint64_t blocks)
+{
+    pthread_mutex_lock(&reorder->lock);
+    reorder->end = blocks;
+    unlock_and_tell(reorder);
+}
+
+void reorder_stop(struct reorder *reorder)
+{
+    pthread_mutex_lock(&reorder->lock);
+    reorder->stopped = true;
+    unlock_and_tell(reorder);
+}
+
+enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
+{
+    pthread_mutex_lock(&reorder->lock);
+    if (reorder->holding) {
+        reorder->lengths[reorder->next++ % reorder->capacity] = 0;
+        bell_ring(reorder->news);
+    }
+
+    const uint32_t *length = &reorder->lengths[reorder->next % reorder->capacity];
+    while (!reorder->stopped && reorder->next < reorder->end && *length == 0)
+        pthread_cond_wait(&reorder->changed, &reorder->lock);
+    enum reorder_result result = reorder->stopped ? REORDER_STOPPED
+                                 : *length        ? REORDER_DATA
+                                                  : REORDER_END;
+    reorder->holding = result == REORDER_DATA;
+    *bytes = (struct span){data_of(reorder, reorder->next), reorder->holding ? *length : 0};
+    pthread_mutex_unlock(&reorder->lock);
+    return result;
+}

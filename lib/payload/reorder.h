@@ -1,0 +1,41 @@
+/* Takes a stream's blocks from the workers in any order, and gives them to one thread in order. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/loop.h"
+#include "relay/store.h"
+
+struct reorder {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct bell *news; /* rung when there is more room */
+    uint8_t *ring;
+    uint32_t *lengths; /* 0 where a block has yet to come */
+    uint32_t capacity;
+    uint32_t block_size;
+    uint64_t next; /* the block that the reader holds, or will take */
+    bool holding;
+    uint64_t end;
+    bool stopped;
+};
+
+enum reorder_result {
+    REORDER_DATA,
+    REORDER_END,
+    REORDER_STOPPED,
+};
+
+/* Call reorder_free even if this fails. */
+bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
+                  struct bell *news, struct error *error);
+void reorder_free(struct reorder *reorder);
+
+/* Blocks below the result may be put. */
+uint64_t reorder_room(struct reorder *reorder);
+bool reorder_put(struct reorder *reorder, const struct block *block, struct error *error);
+void reorder_set_end(struct reorder *reorder, uint64_t blocks);
+void reorder_stop(struct reorder *reorder);
+
+/* Waits for the next block, whose bytes last until the next call. */
+enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes);

@@ -1,0 +1,89 @@
+#include "payload/sink.h"
+
+struct sink *sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static struct sink *(*const makers[SINK_KINDS])(const struct sink_setting *, struct error *) = {
+        [SINK_TREE] = tree_sink_create,       [SINK_CHECK] = check_sink_create,
+        [SINK_SUMS] = sums_sink_create,       [SINK_ARCHIVE] = archive_sink_create,
+        [SINK_COMMAND] = command_sink_create, [SINK_CLEAN] = clean_sink_create,
+    };
+
+    return makers[setting->request.kind](setting, error);
+}
+
+bool sink_destroy(struct sink *sink, bool keep_partial)
+{
+    if (!sink)
+        return true;
+    sink->ops->destroy(sink, keep_partial);
+    if (sink->stuck)
+        return false;
+    buffer_free(&sink->warnings);
+    buffer_free(&sink->findings);
+    free(sink);
+    return true;
+}
+
+void *sink_allocate(size_t size, const struct store_ops *store_ops, const struct sink_ops *ops,
+                    const struct sink_setting *setting, struct error *error)
+{
+    struct sink *sink = allocate(1, size, error);
+
+    if (sink) {
+        sink->store.ops = store_ops;
+        sink->ops = ops;
+        sink->setting = *setting;
+        sink->exit_status = -1;
+    }
+    return sink;
+}
+
+static void shape_nothing(struct store *store, struct block *block)
+{
+    block_shape_single(block, 1);
+}
+
+static bool refuse_block(struct store *store, unsigned worker, struct block *block,
+                         struct error *error)
+{
+    return FAIL(error, "this job has no data");
+}
+
+static bool read_nothing(struct store *store, unsigned worker, struct block *block,
+                         uint8_t *scratch, struct error *error)
+{
+    return refuse_block(store, worker, block, error);
+}
+
+const struct store_ops blockless_store_ops = {
+    .shape = shape_nothing, .read = read_nothing, .write = refuse_block};
+
+enum sink_state blockless_status(struct sink *sink, struct sink_status *status, struct error *error)
+{
+    *status = (struct sink_status){0};
+    return SINK_WORKING;
+}
+
+void put_sink_request(struct buffer *buffer, const struct sink_request *request)
+{
+    put_u32(buffer, request->kind);
+    put_string(buffer, request->destination);
+    put_string(buffer, request->holder);
+    put_blob(buffer, request->words);
+    put_u8(buffer, request->atomic);
+    put_u8(buffer, request->delete_extra);
+    put_u8(buffer, request->quick);
+    put_u8(buffer, request->sync);
+}
+
+void get_sink_request(struct reader *reader, struct sink_request *request)
+{
+    request->kind = get_bounded(reader, 0, SINK_KINDS - 1);
+    request->destination = get_string(reader);
+    request->holder = get_string(reader);
+    request->words = get_blob(reader);
+    request->atomic = get_u8(reader);
+    request->delete_extra = get_u8(reader);
+    request->quick = get_u8(reader);
+    request->sync = get_u8(reader);
+}

@@ -1,0 +1,257 @@
+/* Reads a stream, on a thread of its own, into a ring of blocks that are kept until released. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/process.h"
+#include "base/workers.h"
+#include "payload/source.h"
+
+#define PIPE_SIZE MIB
+#define EAGER_WAIT (20 * MILLISECOND)
+
+struct stream_source {
+    struct source source;
+    struct stream_options options;
+    struct guarded_session producer;
+    int input;
+    int stop; /* becomes readable to end the thread's wait for input */
+    uint8_t *ring;
+    uint32_t *lengths;
+    pthread_t thread;
+    bool started;
+
+    pthread_mutex_t lock;
+    pthread_cond_t room;
+    uint64_t released;
+    bool stopping;
+    struct source_status status;
+    bool failed;
+    struct error failure;
+};
+
+static struct stream_source *stream_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct stream_source, source.store);
+}
+
+static uint8_t *data_of(const struct stream_source *self, uint64_t block)
+{
+    return self->ring + block % self->options.blocks_kept * self->options.block_size;
+}
+
+static bool await_room(struct stream_source *self, uint64_t block)
+{
+    pthread_mutex_lock(&self->lock);
+    while (!self->stopping && block >= self->released + self->options.blocks_kept)
+        pthread_cond_wait(&self->room, &self->lock);
+    bool stopping = self->stopping;
+    pthread_mutex_unlock(&self->lock);
+    return !stopping;
+}
+
+static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length, bool *ended,
+                       struct error *error)
+{
+    for (micros deadline = 0; *length < self->options.block_size && !*ended;) {
+        struct pollfd waits[] = {{self->input, POLLIN, 0}, {self->stop, POLLIN, 0}};
+        int wait = deadline ? (int)MAX((deadline - clock_now()) / MILLISECOND, 0) : -1;
+        int ready = poll(waits, 2, wait);
+
+        if (ready == 0)
+            break;
+        if (waits[1].revents)
+            return FAIL(error, "stopped");
+
+        ssize_t count =
+            ready < 0 ? -1 : read(self->input, data + *length, self->options.block_size - *length);
+        if (count < 0 && errno != EINTR && errno != EAGAIN)
+            return FAIL_ERRNO(error, "cannot read the input");
+        *ended = count == 0;
+        *length += (size_t)MAX(count, 0);
+        if (self->options.eager && !deadline && *length > 0)
+            deadline = clock_now() + EAGER_WAIT;
+    }
+    return true;
+}
+
+static void publish(struct stream_source *self, uint64_t block, size_t length)
+{
+    if (self->options.hasher)
+        hasher_add(self->options.hasher, data_of(self, block), length);
+    self->lengths[block % self->options.blocks_kept] = (uint32_t)length;
+    pthread_mutex_lock(&self->lock);
+    self->status.blocks++;
+    self->status.bytes += length;
+    pthread_mutex_unlock(&self->lock);
+    bell_ring(self->options.news);
+}
+
+static bool read_all(struct stream_source *self, struct error *error)
+{
+    int status;
+    bool ended = false;
+
+    for (uint64_t block = 0; !ended; block++) {
+        size_t length = 0;
+
+        if (!await_room(self, block))
+            return FAIL(error, "stopped");
+        if (!fill_block(self, data_of(self, block), &length, &ended, error))
+            return false;
+        if (length > 0)
+            publish(self, block, length);
+    }
+    if (!self->options.producer)
+        return true;
+    if (!guarded_status(&self->producer, true, &status))
+        return FAIL_ERRNO(error, "cannot learn how the --from command ended");
+    return status == 0 || FAIL(error, "the --from command %s", describe_wait_status(status).text);
+}
+
+static void *run(void *argument)
+{
+    struct stream_source *self = argument;
+    bool ok = read_all(self, &self->failure);
+
+    pthread_mutex_lock(&self->lock);
+    self->status.complete = ok;
+    self->failed = !ok;
+    pthread_mutex_unlock(&self->lock);
+    bell_ring(self->options.news);
+    return NULL;
+}
+
+static void shape(struct store *store, struct block *block)
+{
+    const struct stream_source *self = stream_of(store);
+
+    block_shape_single(block, self->lengths[block->number % self->options.blocks_kept]);
+}
+
+static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+                       struct error *error)
+{
+    block->extents[0].data = data_of(stream_of(store), block->number);
+    return true;
+}
+
+static bool get_status(struct source *source, struct source_status *status, struct error *error)
+{
+    struct stream_source *self = stream_of(&source->store);
+
+    pthread_mutex_lock(&self->lock);
+    *status = self->status;
+    bool failed = self->failed;
+    pthread_mutex_unlock(&self->lock);
+    if (failed)
+        *error = self->failure;
+    return !failed;
+}
+
+static void release(struct source *source, uint64_t floor)
+{
+    struct stream_source *self = stream_of(&source->store);
+
+    pthread_mutex_lock(&self->lock);
+    self->released = floor;
+    pthread_mutex_unlock(&self->lock);
+    pthread_cond_signal(&self->room);
+}
+
+static bool confirm(struct source *source, struct error *error)
+{
+    return true;
+}
+
+static void destroy(struct source *source)
+{
+    struct stream_source *self = stream_of(&source->store);
+
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_mutex_unlock(&self->lock);
+    pthread_cond_signal(&self->room);
+    guarded_kill(&self->producer);
+    /* A thread that is stuck in a read keeps its memory. */
+    if (self->started && (eventfd_write(self->stop, 1) < 0 || !thread_join(self->thread, SECOND)))
+        return;
+    guarded_end(&self->producer);
+    close_fd(&self->input);
+    close_fd(&self->stop);
+    free(self->ring);
+    free(self->lengths);
+    free(self);
+}
+
+static bool start_producer(struct stream_source *self, struct error *error)
+{
+    const char *const arguments[] = {"/bin/sh", "-c", "--", self->options.producer, NULL};
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_ERRNO(error, "cannot create a pipe");
+    self->input = ends[0];
+    bool ok = guarded_start(&self->producer,
+                            (struct spawn){.arguments = arguments, .streams = {-1, ends[1], -1}},
+                            -1, error);
+    close(ends[1]);
+    return ok;
+}
+
+static bool open_input(struct stream_source *self, struct error *error)
+{
+    const char *path = self->options.path;
+    struct stat status;
+
+    if (self->options.producer)
+        return start_producer(self, error);
+    if (strcmp(path, "-") == 0) {
+        self->input = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+        path = "standard input";
+    } else {
+        self->input = open(path, O_RDONLY | O_CLOEXEC);
+    }
+    if (self->input < 0 || fstat(self->input, &status) < 0)
+        return FAIL_ERRNO(error, "%s", path);
+    if ((fcntl(self->input, F_GETFL) & O_ACCMODE) == O_WRONLY)
+        return FAIL(error, "%s is closed", path);
+    return !S_ISDIR(status.st_mode) || FAIL(error, "%s is a folder", path);
+}
+
+static bool start(struct stream_source *self, struct error *error)
+{
+    self->ring = allocate(self->options.blocks_kept, self->options.block_size, error);
+    self->lengths = allocate(self->options.blocks_kept, sizeof *self->lengths, error);
+    if (!self->ring || !self->lengths || !open_input(self, error))
+        return false;
+    (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE); /* only a gain, and only for a pipe */
+    self->stop = eventfd(0, EFD_CLOEXEC);
+    if (self->stop < 0)
+        return FAIL_ERRNO(error, "cannot create an event descriptor");
+    self->started = thread_start(&self->thread, run, self, error);
+    return self->started;
+}
+
+struct source *stream_source_create(const struct stream_options *options, struct error *error)
+{
+    static const struct store_ops store_ops = {.shape = shape, .read = read_block};
+    static const struct source_ops source_ops = {get_status, release, confirm, destroy};
+    struct stream_source *self = allocate(1, sizeof *self, error);
+
+    if (!self)
+        return NULL;
+    self->source = (struct source){{&store_ops}, &source_ops};
+    self->options = *options;
+    self->input = self->stop = -1;
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    self->room = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    if (start(self, error))
+        return &self->source;
+    destroy(&self->source);
+    return NULL;
+}

@@ -1,0 +1,126 @@
+/* Checks files against the list of hashes that is the job's preamble, and changes nothing. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "payload/content.h"
+#include "payload/destination.h"
+#include "payload/sink.h"
+#include "payload/sums.h"
+
+#define READ_SIZE MIB
+
+struct sums_sink {
+    struct sink sink;
+    struct span list;
+    struct destination destination;
+    struct direct_reader reader;
+    struct hasher *hashers[2]; /* by kind */
+    atomic_bool interrupted;
+};
+
+static struct sums_sink *sums_sink_of(struct sink *sink)
+{
+    return CONTAINER_OF(sink, struct sums_sink, sink);
+}
+
+/* If DEST is a file, as after a push of one, the names are beside it. */
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    struct sums_sink *self = sums_sink_of(sink);
+
+    self->list = preamble;
+    self->hashers[HASH_XXH128] = hasher_create(HASH_XXH128, error);
+    self->hashers[HASH_SHA256] = hasher_create(HASH_SHA256, error);
+
+    const char *path = sink->setting.request.destination;
+    struct stat status;
+    bool file = stat(destination_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
+    return self->hashers[HASH_XXH128] && self->hashers[HASH_SHA256] &&
+           destination_open(&self->destination, path, file ? "" : NULL, USE_READ, "", error);
+}
+
+static bool read_through(struct sums_sink *self, const char *path, struct hasher *hasher)
+{
+    struct span bytes = {.length = READ_SIZE};
+
+    if (!direct_open(&self->reader, path, 0))
+        return false;
+    for (uint64_t at = 0; bytes.length == READ_SIZE && !self->interrupted; at += READ_SIZE) {
+        if (!direct_read(&self->reader, at, READ_SIZE, &bytes))
+            return false;
+        hasher_add(hasher, bytes.data, bytes.length);
+        self->sink.strides++;
+    }
+    return true;
+}
+
+static bool check_file(struct sums_sink *self, const struct sum *sum, struct error *error)
+{
+    struct finding finding = {.kind = FINDING_MISSING, .path = sum->path};
+    struct phrase detail;
+    struct stat status;
+    struct hash hash;
+    int failure = self->destination.absent ? ENOENT : stat(sum->path, &status) < 0 ? errno : 0;
+
+    if (failure == 0 && !S_ISREG(status.st_mode)) {
+        snprintf(detail.text, sizeof detail.text, "is %s, not a file",
+                 kind_of_mode(status.st_mode));
+        finding.kind = FINDING_WRONG_KIND;
+        finding.detail = detail.text;
+    } else if (failure == 0) {
+        failure = read_through(self, sum->path, self->hashers[sum->kind]) ? 0 : errno;
+        if (!hasher_finish(self->hashers[sum->kind], &hash, error))
+            return false;
+        if (failure == 0 && memcmp(hash.bytes, sum->hash.bytes, hash.length) == 0)
+            return true;
+        finding.kind = FINDING_CHANGED;
+    }
+    if (failure != 0 && failure != ENOENT && failure != ENOTDIR) {
+        finding.kind = FINDING_UNREADABLE;
+        finding.detail = strerrordesc_np(failure);
+    }
+    put_finding(&self->sink.findings, &finding);
+    return true;
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    struct sums_sink *self = sums_sink_of(sink);
+
+    for (struct reader list = reader_over(self->list); list.left > 0; sink->strides++) {
+        struct sum sum = get_sum(&list);
+
+        if (list.failed || self->interrupted)
+            return FAIL(error, list.failed ? "the list of checksums is malformed" : "stopped");
+        if (!check_file(self, &sum, error))
+            return false;
+    }
+    return true;
+}
+
+static void interrupt(struct sink *sink)
+{
+    sums_sink_of(sink)->interrupted = true;
+}
+
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    struct sums_sink *self = sums_sink_of(sink);
+
+    destination_close(&self->destination);
+    direct_free(&self->reader);
+    hasher_destroy(self->hashers[HASH_XXH128]);
+    hasher_destroy(self->hashers[HASH_SHA256]);
+}
+
+struct sink *sums_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct sink_ops ops = {.prepare = prepare,
+                                        .finish = finish,
+                                        .status = blockless_status,
+                                        .interrupt = interrupt,
+                                        .destroy = destroy};
+
+    return sink_allocate(sizeof(struct sums_sink), &blockless_store_ops, &ops, setting, error);
+}

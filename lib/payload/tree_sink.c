@@ -1,0 +1,398 @@
+/*
+ * Writes a file tree. A file is staged only when an extent of it differs, and is then rebuilt from
+ * the extents that arrive and those of the old file that were confirmed.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/workers.h"
+#include "payload/content.h"
+#include "payload/layout.h"
+#include "payload/stage.h"
+
+/* Handing data to the disk as it comes keeps the last flush short. */
+#define WRITE_BACK_STEP (8 * MIB)
+
+enum file_use {
+    FILE_OLD,
+    FILE_STAGED,
+    FILE_WRITTEN,
+    FILE_USES,
+};
+
+struct open_file {
+    uint32_t entry;
+    int fd;
+};
+
+struct tree_sink {
+    struct sink sink;
+    struct placement placement;
+    struct layout layout;
+    struct open_file files[WORKERS_MAX][FILE_USES]; /* each worker's last */
+    pthread_mutex_t creations[8 * WORKERS_MAX];     /* by entry */
+
+    /* A bit for each extent of a file with old content: set if the staged file is its place. */
+    pthread_mutex_t lock;
+    struct buffer in_stage;
+};
+
+static struct tree_sink *tree_sink_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct tree_sink, sink.store);
+}
+
+static bool note_in_stage(struct tree_sink *self, uint32_t entry, uint64_t extent)
+{
+    if (!is_marked(&self->placement, entry, MARK_OLD))
+        return true;
+    pthread_mutex_lock(&self->lock);
+    while (self->in_stage.length <= extent / 8 && !self->in_stage.failed)
+        put_u64(&self->in_stage, 0);
+    bool ok = !self->in_stage.failed;
+    if (ok)
+        self->in_stage.data[extent / 8] |= (uint8_t)(1U << extent % 8);
+    pthread_mutex_unlock(&self->lock);
+    return ok;
+}
+
+static bool is_in_stage(struct tree_sink *self, uint32_t entry, uint64_t extent)
+{
+    if (!is_marked(&self->placement, entry, MARK_OLD))
+        return true;
+    pthread_mutex_lock(&self->lock);
+    bool set =
+        extent / 8 < self->in_stage.length && (self->in_stage.data[extent / 8] >> extent % 8 & 1);
+    pthread_mutex_unlock(&self->lock);
+    return set;
+}
+
+/* After the commit a staged file is found under its final name. */
+static int open_for_reading(struct tree_sink *self, unsigned worker, enum file_use use,
+                            uint32_t entry)
+{
+    struct open_file *file = &self->files[worker][use];
+    int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    struct path path;
+
+    if (file->fd >= 0 && file->entry == entry)
+        return file->fd;
+    close_fd(&file->fd);
+    file->entry = entry;
+    if (use == FILE_STAGED)
+        file->fd = open(staged_path(&self->placement, entry, &path), flags);
+    if (file->fd < 0)
+        file->fd = open(final_path(&self->placement, entry, &path), flags);
+    return file->fd;
+}
+
+/* A network file system may report a failed write only now. */
+static bool close_written(struct tree_sink *self, struct open_file *file, struct error *error)
+{
+    int fd = file->fd;
+
+    file->fd = -1;
+    return fd < 0 || close(fd) == 0 ||
+           placement_fail(&self->placement, file->entry, "cannot write it", error);
+}
+
+/* A staged file is created once. Making it again after someone removed it would leave gaps. */
+static bool open_written(struct tree_sink *self, struct open_file *file, uint32_t index,
+                         const struct entry *entry, struct error *error)
+{
+    struct placement *placement = &self->placement;
+    pthread_mutex_t *creation = &self->creations[index % COUNT_OF(self->creations)];
+    bool plain = (entry->flags & ENTRY_IMPLIED) && !is_marked(placement, index, MARK_OLD);
+    struct path path;
+
+    if (file->fd >= 0 && file->entry == index)
+        return true;
+    if (!close_written(self, file, error))
+        return false;
+    file->entry = index;
+    pthread_mutex_lock(creation);
+    bool exists = is_marked(placement, index, MARK_STAGED);
+    mark(placement, index, MARK_STAGED);
+    file->fd = open(staged_path(placement, index, &path),
+                    O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (exists ? 0 : O_CREAT | O_EXCL),
+                    plain ? DEFFILEMODE : S_IRUSR | S_IWUSR);
+    pthread_mutex_unlock(creation);
+    return file->fd >= 0 ||
+           placement_fail(placement, index,
+                          exists ? "cannot open its partial copy" : "cannot create it", error);
+}
+
+static void shape(struct store *store, struct block *block)
+{
+    layout_shape(&tree_sink_of(store)->layout, block);
+}
+
+static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+                       struct error *error)
+{
+    struct tree_sink *self = tree_sink_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    if (!layout_locate(&self->layout, block, places, error))
+        return false;
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+        uint32_t entry = places[i].entry;
+
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        bool staged = is_in_stage(self, entry, block->first_extent + i);
+        int fd = open_for_reading(self, worker, staged ? FILE_STAGED : FILE_OLD, entry);
+        if (fd < 0 || read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
+            return placement_fail(&self->placement, entry, "cannot read it back", error);
+        extent->data = scratch;
+        scratch += extent->length;
+    }
+    return true;
+}
+
+/* A partial copy comes before the old file, wherever it has data. What cannot be read is unknown.
+ */
+static void survey_extent(struct tree_sink *self, unsigned worker, struct place place,
+                          uint64_t number, struct extent *extent, uint8_t *scratch)
+{
+    const struct placement *placement = &self->placement;
+    int fd = -1;
+
+    if (is_marked(placement, place.entry, MARK_TRUSTED)) {
+        extent->state = EXTENT_TRUSTED;
+        return;
+    }
+    if (is_marked(placement, place.entry, MARK_PARTIAL)) {
+        fd = open_for_reading(self, worker, FILE_STAGED, place.entry);
+        if (fd >= 0 && (lseek(fd, (off_t)place.offset, SEEK_DATA) != (off_t)place.offset ||
+                        !note_in_stage(self, place.entry, number)))
+            fd = -1;
+    }
+    if (fd < 0 && is_marked(placement, place.entry, MARK_OLD))
+        fd = open_for_reading(self, worker, FILE_OLD, place.entry);
+
+    ssize_t count = fd < 0 ? -1 : read_at(fd, scratch, extent->length, place.offset);
+    if (count > 0) {
+        extent->state = EXTENT_SUMMED;
+        extent->sum = checksum_of(scratch, (size_t)count);
+    }
+}
+
+static void survey(struct store *store, unsigned worker, struct block *block, uint8_t *scratch)
+{
+    struct tree_sink *self = tree_sink_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct error ignored;
+
+    if (layout_locate(&self->layout, block, places, &ignored))
+        for (uint32_t i = 0; i < block->count; i++)
+            survey_extent(self, worker, places[i], block->first_extent + i, &block->extents[i],
+                          scratch);
+}
+
+static bool write_extent(struct tree_sink *self, struct open_file *file, struct place place,
+                         const struct extent *extent, struct error *error)
+{
+    struct placement *placement = &self->placement;
+    struct entry entry = manifest_get(&placement->manifest, place.entry);
+    uint64_t step = (place.offset + extent->length) / WRITE_BACK_STEP;
+
+    if (!open_written(self, file, place.entry, &entry, error))
+        return false;
+    if (!write_at(file->fd, extent->data, extent->length, place.offset))
+        return placement_fail(placement, place.entry, "cannot write it", error);
+    /* One step behind, where no block is still on its way. The flush reports any failure. */
+    if (self->sink.setting.request.sync && step > place.offset / WRITE_BACK_STEP && step >= 2)
+        (void)sync_file_range(file->fd, (off_t)((step - 2) * WRITE_BACK_STEP), WRITE_BACK_STEP,
+                              SYNC_FILE_RANGE_WRITE);
+
+    /* A small file is finished at once, so that little is left to do after the last block. */
+    if (extent->length != entry.size || is_marked(placement, place.entry, MARK_PARTIAL))
+        return true;
+    mark(placement, place.entry, MARK_WHOLE);
+    return close_written(self, file, error) && stage_dress(placement, place.entry, &entry, error);
+}
+
+static bool write_block(struct store *store, unsigned worker, struct block *block,
+                        struct error *error)
+{
+    struct tree_sink *self = tree_sink_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    if (!layout_locate(&self->layout, block, places, error))
+        return false;
+    for (uint32_t i = 0; i < block->count; i++) {
+        if (block->extents[i].state != EXTENT_PRESENT)
+            continue;
+        if (!note_in_stage(self, places[i].entry, block->first_extent + i))
+            return FAIL_MEMORY(error);
+        if (!write_extent(self, &self->files[worker][FILE_WRITTEN], places[i], &block->extents[i],
+                          error))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    struct tree_sink *self = tree_sink_of(&sink->store);
+    struct placement *placement = &self->placement;
+
+    return placement_init(placement, sink, error) &&
+           placement_open(placement, preamble, USE_WRITE, error) &&
+           layout_build(&self->layout, &placement->manifest, sink->setting.block_size, error) &&
+           stage_prepare(placement, true, error);
+}
+
+/* Copies the runs of extents that were confirmed in the old file. */
+static bool fill_piece(struct tree_sink *self, const struct piece *piece, uint64_t size, int old,
+                       int staged)
+{
+    uint64_t length = MIN(piece->length, size - piece->offset), step = self->layout.block_size;
+
+    for (uint64_t start = 0, end; start < length; start = end + step) {
+        for (end = start; end < length; end += step)
+            if (is_in_stage(self, piece->entry, piece->first_extent + end / step))
+                break;
+        if (!copy_range(old, staged,
+                        (struct segment){piece->offset + start, MIN(end, length) - start},
+                        &self->sink.strides))
+            return false;
+    }
+    return true;
+}
+
+static bool fill_from_old(struct tree_sink *self, uint32_t index, const struct entry *entry,
+                          int staged, struct error *error)
+{
+    struct placement *placement = &self->placement;
+    const struct layout *layout = &self->layout;
+    struct path path;
+    struct stat status;
+    /* An old file that cannot be opened has confirmed nothing, and is not needed. */
+    int old = open(final_path(placement, index, &path), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    bool ok = true;
+
+    for (size_t i = layout_first_piece(layout, index);
+         ok && i < layout->pieces.count && layout->pieces.items[i].entry == index; i++)
+        ok = fill_piece(self, &layout->pieces.items[i], entry->size, old, staged) ||
+             placement_fail(placement, index, "cannot rebuild it", error);
+    if (ok && old >= 0 &&
+        (fstat(old, &status) < 0 || file_identity(&status) != placement->identities[index])) {
+        error_set(error, "something else changed it during the push");
+        ok = placement_blame(placement, index, error);
+    }
+    /* A stream has no mode of its own, and keeps the old one as a shell's `>` would. */
+    if (ok && old >= 0 && (entry->flags & ENTRY_IMPLIED) &&
+        fchmod(staged, status.st_mode & ACCESSPERMS) < 0)
+        ok = placement_fail(placement, index, "cannot keep its mode", error);
+    close_fd(&old);
+    return ok;
+}
+
+static bool is_unchanged(struct tree_sink *self, uint32_t index, const struct entry *entry)
+{
+    struct placement *placement = &self->placement;
+    struct segment stray;
+    struct path path;
+
+    if (is_marked(placement, index, MARK_STAGED) || !is_marked(placement, index, MARK_SAME_SIZE))
+        return false;
+    if (!(entry->flags & ENTRY_SPARSE) || is_marked(placement, index, MARK_TRUSTED))
+        return true;
+
+    int fd = open(final_path(placement, index, &path), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    bool clean = fd >= 0 && find_data_in_holes(fd, entry, 0, &stray, &self->sink.strides) &&
+                 stray.length == 0;
+    close_fd(&fd);
+    return clean;
+}
+
+static bool complete_file(struct tree_sink *self, uint32_t index, const struct entry *entry,
+                          struct error *error)
+{
+    struct placement *placement = &self->placement;
+    struct open_file file = {.fd = -1};
+
+    if (is_marked(placement, index, MARK_WHOLE) || is_unchanged(self, index, entry))
+        return true;
+
+    bool ok = open_written(self, &file, index, entry, error) &&
+              (!is_marked(placement, index, MARK_OLD) ||
+               fill_from_old(self, index, entry, file.fd, error)) &&
+              (ftruncate(file.fd, (off_t)entry->size) == 0 ||
+               placement_fail(placement, index, "cannot write it", error)) &&
+              close_written(self, &file, error);
+    close_fd(&file.fd);
+    return ok;
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    struct tree_sink *self = tree_sink_of(&sink->store);
+    const struct manifest *manifest = &self->placement.manifest;
+
+    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
+        if (!close_written(self, &self->files[worker][FILE_WRITTEN], error))
+            return false;
+    for (uint32_t index = 0; index < manifest_count(manifest); index++, sink->strides++) {
+        struct entry entry = manifest_get(manifest, index);
+
+        if (entry.flags & ENTRY_STREAM)
+            entry.size = bytes;
+        if (entry_has_content(&entry) && !complete_file(self, index, &entry, error))
+            return false;
+    }
+    return stage_finish(&self->placement, error);
+}
+
+static bool commit(struct sink *sink, struct error *error)
+{
+    return stage_commit(&tree_sink_of(&sink->store)->placement, error);
+}
+
+static enum sink_state get_status(struct sink *sink, struct sink_status *status,
+                                  struct error *error)
+{
+    const struct tree_sink *self = tree_sink_of(&sink->store);
+
+    *status = (struct sink_status){self->layout.blocks, self->placement.has_old_content};
+    return SINK_WORKING;
+}
+
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    struct tree_sink *self = tree_sink_of(&sink->store);
+
+    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
+        for (size_t use = 0; use < FILE_USES; use++)
+            close_fd(&self->files[worker][use].fd);
+    stage_abandon(&self->placement, keep_partial);
+    placement_free(&self->placement);
+    layout_free(&self->layout);
+    buffer_free(&self->in_stage);
+}
+
+struct sink *tree_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct store_ops store_ops = {shape, read_block, survey, write_block, NULL};
+    static const struct sink_ops ops = {.prepare = prepare,
+                                        .finish = finish,
+                                        .commit = commit,
+                                        .status = get_status,
+                                        .destroy = destroy};
+    struct tree_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+
+    if (!self)
+        return NULL;
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (size_t i = 0; i < COUNT_OF(self->creations); i++)
+        self->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
+        for (size_t use = 0; use < FILE_USES; use++)
+            self->files[worker][use].fd = -1;
+    return &self->sink;
+}

@@ -1,0 +1,157 @@
+/* Reads the blocks of a file tree, and notices when a file is not what the manifest says. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/workers.h"
+#include "payload/layout.h"
+#include "payload/source.h"
+
+/* A worker's last file stays open, which keeps the kernel's read-ahead going. */
+struct open_file {
+    uint32_t entry;
+    int fd;
+    struct buffer path;
+};
+
+struct tree_source {
+    struct source source;
+    const struct tree *tree;
+    struct layout layout;
+    struct open_file files[WORKERS_MAX];
+};
+
+static struct tree_source *tree_source_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct tree_source, source.store);
+}
+
+static void shape(struct store *store, struct block *block)
+{
+    layout_shape(&tree_source_of(store)->layout, block);
+}
+
+static bool fail_on_file(const char *path, struct error *error)
+{
+    if (errno == ENOENT)
+        return FAIL(error, "%s: vanished while it was being sent", path);
+    return FAIL_ERRNO(error, "cannot read %s", path);
+}
+
+static bool read_extent(const struct tree *tree, struct open_file *file, struct place place,
+                        uint8_t *data, size_t length, struct error *error)
+{
+    struct stat status;
+
+    if (file->fd < 0 || file->entry != place.entry) {
+        close_fd(&file->fd);
+        file->entry = place.entry;
+        /* Non-blocking, in case a FIFO has taken the file's place. */
+        file->fd = open(tree_source_path(tree, place.entry, &file->path),
+                        O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    }
+
+    ssize_t count = file->fd < 0 ? -1 : read_at(file->fd, data, length, place.offset);
+    if (count < 0 || fstat(file->fd, &status) < 0)
+        return fail_on_file(buffer_text(&file->path), error);
+    if (!tree_check_unchanged(tree, place.entry, &status, error))
+        return false;
+    return (size_t)count == length ||
+           FAIL(error, "%s: is shorter than its stated size", buffer_text(&file->path));
+}
+
+static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+                       struct error *error)
+{
+    struct tree_source *self = tree_source_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    if (!layout_locate(&self->layout, block, places, error))
+        return false;
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        if (!read_extent(self->tree, &self->files[worker], places[i], scratch, extent->length,
+                         error))
+            return false;
+        extent->data = scratch;
+        scratch += extent->length;
+    }
+    return true;
+}
+
+static void explain_change(struct store *store, struct block *block, uint32_t extent,
+                           struct error *error)
+{
+    struct tree_source *self = tree_source_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct buffer path = {0};
+
+    if (layout_locate(&self->layout, block, places, error))
+        error_prefix(error, "%s", tree_source_path(self->tree, places[extent].entry, &path));
+    buffer_free(&path);
+}
+
+static bool get_status(struct source *source, struct source_status *status, struct error *error)
+{
+    const struct tree_source *self = tree_source_of(&source->store);
+
+    *status = (struct source_status){self->layout.blocks, self->tree->data_bytes, true};
+    return true;
+}
+
+static void release(struct source *source, uint64_t floor)
+{
+}
+
+static bool confirm(struct source *source, struct error *error)
+{
+    const struct tree *tree = tree_source_of(&source->store)->tree;
+    struct buffer path = {0};
+    struct stat status;
+    bool ok = true;
+
+    for (uint32_t index = 0; ok && index < manifest_count(&tree->manifest); index++) {
+        if (!S_ISREG(manifest_get(&tree->manifest, index).mode))
+            continue;
+        ok = stat(tree_source_path(tree, index, &path), &status) == 0
+                 ? tree_check_unchanged(tree, index, &status, error)
+                 : fail_on_file(buffer_text(&path), error);
+    }
+    buffer_free(&path);
+    return ok;
+}
+
+static void destroy(struct source *source)
+{
+    struct tree_source *self = tree_source_of(&source->store);
+
+    for (size_t i = 0; i < WORKERS_MAX; i++) {
+        close_fd(&self->files[i].fd);
+        buffer_free(&self->files[i].path);
+    }
+    layout_free(&self->layout);
+    free(self);
+}
+
+struct source *tree_source_create(const struct tree *tree, uint32_t block_size, struct error *error)
+{
+    static const struct store_ops store_ops = {
+        .shape = shape, .read = read_block, .explain_change = explain_change};
+    static const struct source_ops source_ops = {get_status, release, confirm, destroy};
+    struct tree_source *self = allocate(1, sizeof *self, error);
+
+    if (!self)
+        return NULL;
+    self->source = (struct source){{&store_ops}, &source_ops};
+    self->tree = tree;
+    for (size_t i = 0; i < WORKERS_MAX; i++)
+        self->files[i].fd = -1;
+    if (layout_build(&self->layout, &tree->manifest, block_size, error))
+        return &self->source;
+    destroy(&self->source);
+    return NULL;
+}

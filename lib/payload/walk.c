@@ -1,0 +1,343 @@
+#include "payload/walk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "payload/import.h"
+#include "payload/metadata.h"
+
+struct linked_file {
+    uint64_t device;
+    uint64_t inode;
+};
+
+struct first_link {
+    struct linked_file file;
+    uint32_t entry;
+};
+
+struct walk {
+    struct tree *tree;
+    const struct walk_options *options;
+    struct archive *disk;
+    struct importer importer;
+    bool lone;
+    bool contents;        /* of the current source, rather than the source itself */
+    size_t prefix_length; /* of libarchive's paths, before the part that the manifest has */
+    struct buffer parent_path;
+    uint32_t parent;
+    ARRAY(struct first_link) first_links;
+    struct lookup link_index;
+};
+
+void tree_free(struct tree *tree)
+{
+    manifest_free(&tree->manifest);
+    for (size_t i = 0; i < tree->origins.count; i++)
+        free(tree->origins.items[i].prefix);
+    free(tree->origins.items);
+    free(tree->first_leaving_link);
+}
+
+const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
+{
+    size_t low = 0, high = tree->origins.count;
+    struct path relative;
+
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+
+        *(tree->origins.items[middle].first_entry <= index ? &low : &high) = middle;
+    }
+    path->length = 0;
+    buffer_printf(path, "%s%s", tree->origins.items[low].prefix,
+                  manifest_path(&tree->manifest, index, &relative));
+    return buffer_text(path);
+}
+
+bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,
+                          struct error *error)
+{
+    struct entry entry = manifest_get(&tree->manifest, index);
+    struct buffer path = {0};
+
+    if (S_ISREG(status->st_mode) && (uint64_t)status->st_size == entry.size &&
+        times_equal(status->st_mtim, entry.modified))
+        return true;
+    error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
+    buffer_free(&path);
+    return false;
+}
+
+static bool names_contents(const char *source)
+{
+    const char *slash = strrchr(source, '/'), *name = slash ? slash + 1 : source;
+
+    return !*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+/* Siblings come one after another, so the last parent is nearly always the right one. */
+static bool find_parent(struct walk *walk, struct span path, struct error *error)
+{
+    if (span_equal(path, buffer_span(&walk->parent_path)))
+        return true;
+
+    char *copy = strndup((const char *)path.data, path.length), *rest = copy;
+    walk->parent = ROOT_ENTRY;
+    while (rest && *rest)
+        walk->parent = manifest_find(&walk->tree->manifest, walk->parent, strsep(&rest, "/"));
+    walk->parent_path.length = 0;
+    put_raw(&walk->parent_path, path.data, path.length);
+    bool ok = copy && !walk->parent_path.failed;
+    free(copy);
+    return ok || FAIL_MEMORY(error);
+}
+
+static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, struct entry *entry,
+                              struct error *error)
+{
+    struct first_link link = {{archive_entry_dev(found), (uint64_t)archive_entry_ino64(found)},
+                              manifest_count(&walk->tree->manifest)};
+    uint32_t hash = lookup_hash((struct span){(const uint8_t *)&link.file, sizeof link.file}, 0),
+             at;
+
+    if (S_ISDIR(entry->mode) || archive_entry_nlink(found) < 2)
+        return true;
+    for (struct probe probe = lookup_probe(&walk->link_index, hash); lookup_next(&probe, &at);) {
+        const struct first_link *first = &walk->first_links.items[at];
+
+        if (first->file.device == link.file.device && first->file.inode == link.file.inode) {
+            entry->same_as = first->entry;
+            return true;
+        }
+    }
+    return lookup_add(&walk->link_index, hash, (uint32_t)walk->first_links.count, error) &&
+           ARRAY_PUSH(&walk->first_links, link, error);
+}
+
+static bool link_leaves(const struct walk *walk, const char *path, const char *target)
+{
+    long depth = walk->contents ? 0 : -1;
+
+    for (; *path; path++)
+        depth += *path == '/';
+    if (*target == '/')
+        return depth < 0;
+    for (; depth >= 0 && *target; target += strspn(target, "/")) {
+        size_t length = strcspn(target, "/");
+
+        if (length == 2 && has_prefix(target, ".."))
+            depth--;
+        else if (length != 1 || *target != '.')
+            depth++;
+        target += length;
+    }
+    return depth < 0;
+}
+
+/* Under -L, libarchive gives a link as such only if it cannot or will not follow it. */
+static bool review_link(struct walk *walk, const char *path, const char *target,
+                        struct error *error)
+{
+    struct tree *tree = walk->tree;
+
+    if (walk->options->follow_links)
+        return FAIL(error, "cannot follow the link to %s: it leads nowhere, or in a loop", target);
+    if (link_leaves(walk, path, target) && tree->leaving_links++ == 0)
+        return (tree->first_leaving_link = copy_string(path, error)) != NULL;
+    return true;
+}
+
+static bool add_entry(struct walk *walk, struct archive_entry *found, const char *path,
+                      struct error *error)
+{
+    struct manifest *manifest = &walk->tree->manifest;
+    const char *slash = strrchr(path, '/');
+    struct entry entry;
+
+    if (!find_parent(walk, (struct span){(const uint8_t *)path, slash ? (size_t)(slash - path) : 0},
+                     error) ||
+        !import_entry(&walk->importer, found, path, &walk->tree->omissions, &entry, error))
+        return false;
+    entry.parent = walk->parent;
+    entry.name = slash ? slash + 1 : path;
+    if (walk->options->keep_holes_as_data)
+        entry.flags = 0;
+    if (walk->lone && !slash && !S_ISDIR(entry.mode))
+        entry.flags |= ENTRY_LONE;
+
+    uint32_t earlier = manifest_find(manifest, entry.parent, entry.name);
+    if (earlier != NO_ENTRY) {
+        struct buffer other = {0};
+        bool merges = S_ISDIR(entry.mode) && S_ISDIR(manifest_get(manifest, earlier).mode);
+
+        error_set(error, "would land on the same name as %s",
+                  tree_source_path(walk->tree, earlier, &other));
+        buffer_free(&other);
+        return merges;
+    }
+    if ((S_ISLNK(entry.mode) && !review_link(walk, path, entry.target, error)) ||
+        !resolve_hard_link(walk, found, &entry, error))
+        return false;
+    walk->tree->data_bytes += entry_data_size(&entry);
+    return manifest_add(manifest, &entry, error);
+}
+
+static bool fail_reading(const struct walk *walk, const char *path, struct error *error)
+{
+    errno = archive_errno(walk->disk);
+    if (errno > 0)
+        return FAIL_ERRNO(error, "%s", path);
+    return FAIL(error, "%s: %s", path, archive_cause(walk->disk));
+}
+
+static const char *path_in_manifest(const struct walk *walk, struct archive_entry *found)
+{
+    const char *path = archive_entry_pathname(found);
+
+    return strlen(path) < walk->prefix_length ? "" : path + walk->prefix_length;
+}
+
+/* libarchive asks before it opens a file, so an ignored one need not be readable. */
+static int is_wanted(struct archive *disk, void *context, struct archive_entry *found)
+{
+    struct walk *walk = context;
+    const char *path = path_in_manifest(walk, found);
+    uint32_t kind = archive_entry_filetype(found);
+
+    if (*path && ignore_matches(walk->options->ignore, path, S_ISDIR(kind)))
+        return false;
+    if (S_ISSOCK(kind))
+        omissions_add(&walk->tree->omissions, path, kind_of_mode(kind));
+    return !S_ISSOCK(kind);
+}
+
+/* The root takes its metadata from the first source whose contents are sent. */
+static bool add_root(struct walk *walk, struct archive_entry *found, struct error *error)
+{
+    struct entry entry = implied_folder(ROOT_ENTRY, "");
+
+    if (found && !import_entry(&walk->importer, found, ".", &walk->tree->omissions, &entry, error))
+        return false;
+    entry.name = "";
+    return manifest_add(&walk->tree->manifest, &entry, error);
+}
+
+static bool take_found(struct walk *walk, struct archive_entry *found, struct error *error)
+{
+    const char *path = path_in_manifest(walk, found);
+
+    if (manifest_count(&walk->tree->manifest) == 0 && !add_root(walk, *path ? NULL : found, error))
+        return false;
+    return !*path || add_entry(walk, found, path, error);
+}
+
+static bool walk_opened(struct walk *walk, const char *source, struct error *error)
+{
+    struct archive_entry *found;
+    struct buffer shown = {0};
+    const char *prefix = walk->tree->origins.items[walk->tree->origins.count - 1].prefix;
+    int status;
+    bool ok = true;
+
+    while (ok && (status = archive_read_next_header(walk->disk, &found)) != ARCHIVE_EOF) {
+        bool named = archive_entry_pathname(found) != NULL;
+
+        /* A failure with no name is the failure to enter the folder that came last. */
+        if (named) {
+            shown.length = 0;
+            buffer_printf(&shown, "%s%s", prefix, path_in_manifest(walk, found));
+        }
+        if (status != ARCHIVE_OK && !named && archive_error_string(walk->disk)) {
+            errno = archive_errno(walk->disk);
+            ok = FAIL_ERRNO(error, "%s", archive_error_string(walk->disk));
+        } else if (status != ARCHIVE_OK) {
+            ok = fail_reading(walk, shown.length ? buffer_text(&shown) : source, error);
+        } else if (!take_found(walk, found, error)) {
+            ok = FAIL_WITHIN(error, "%s", buffer_text(&shown));
+        } else if (archive_read_disk_descend(walk->disk) != ARCHIVE_OK) {
+            ok = fail_reading(walk, buffer_text(&shown), error);
+        }
+    }
+    buffer_free(&shown);
+    return ok;
+}
+
+static bool add_origin(struct walk *walk, const char *source, struct buffer *start,
+                       struct error *error)
+{
+    const char *slash = strrchr(source, '/');
+    struct origin origin = {manifest_count(&walk->tree->manifest), NULL};
+
+    walk->contents = names_contents(source);
+    if (walk->contents)
+        buffer_printf(start, "%s%s", source, has_suffix(source, "/") ? "" : "/");
+    else
+        put_raw(start, source, slash ? (size_t)(slash + 1 - source) : 0);
+    origin.prefix = copy_string(buffer_text(start), error);
+    walk->prefix_length = start->length + (walk->contents ? strlen("./") : 0);
+    /* libarchive drops a last slash, and would then not follow a link to the folder. */
+    buffer_printf(start, "%s", walk->contents ? "." : source + start->length);
+    if (origin.prefix && (!start->failed || FAIL_MEMORY(error)) &&
+        ARRAY_PUSH(&walk->tree->origins, origin, error))
+        return true;
+    free(origin.prefix);
+    return false;
+}
+
+static bool walk_source(struct walk *walk, const char *source, struct error *error)
+{
+    struct buffer start = {0};
+    struct stat status;
+    int following = walk->options->follow_links ? 0 : AT_SYMLINK_NOFOLLOW;
+
+    if (fstatat(AT_FDCWD, source, &status, following) < 0 ||
+        (S_ISREG(status.st_mode) && access(source, R_OK) < 0))
+        return FAIL_ERRNO(error, "%s", source);
+    walk->disk = archive_read_disk_new();
+    if (!walk->disk)
+        return FAIL_MEMORY(error);
+
+    bool ok = add_origin(walk, source, &start, error);
+    if (ok && (archive_read_disk_set_behavior(walk->disk, ARCHIVE_READDISK_NO_FFLAGS) ||
+               archive_read_disk_set_metadata_filter_callback(walk->disk, is_wanted, walk) ||
+               (following == 0 && archive_read_disk_set_symlink_logical(walk->disk)) ||
+               archive_read_disk_open(walk->disk, buffer_text(&start))))
+        ok = fail_reading(walk, source, error);
+    ok = ok && walk_opened(walk, source, error);
+    archive_read_free(walk->disk);
+    buffer_free(&start);
+    return ok;
+}
+
+bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
+               const struct walk_options *options, struct error *error)
+{
+    struct walk walk = {.tree = tree, .options = options};
+    bool ok = true;
+
+    walk.lone = count == 1 && !names_contents(sources[0]);
+    for (int pass = 0; pass < 2; pass++)
+        for (size_t i = 0; ok && i < count; i++)
+            if (names_contents(sources[i]) == (pass == 0))
+                ok = walk_source(&walk, sources[i], error);
+    ok = ok && (manifest_count(&tree->manifest) > 0 || add_root(&walk, NULL, error));
+    importer_free(&walk.importer);
+    buffer_free(&walk.parent_path);
+    free(walk.first_links.items);
+    lookup_free(&walk.link_index);
+    return ok;
+}
+
+bool tree_of_stream(struct tree *tree, struct error *error)
+{
+    struct entry root = implied_folder(ROOT_ENTRY, ""), file = implied_folder(ROOT_ENTRY, "-");
+
+    file.mode = S_IFREG;
+    file.flags |= ENTRY_STREAM | ENTRY_LONE;
+    return manifest_add(&tree->manifest, &root, error) &&
+           manifest_add(&tree->manifest, &file, error);
+}

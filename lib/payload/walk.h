@@ -1,0 +1,44 @@
+/* Lists what SOURCE arguments stand for, by rsync's rules. libarchive walks the folders. */
+#pragma once
+
+#include "payload/ignore.h"
+#include "payload/manifest.h"
+#include "payload/omissions.h"
+
+struct walk_options {
+    const struct ignore *ignore;
+    bool follow_links;
+    bool keep_holes_as_data;
+};
+
+/* Entries from `first_entry` on are found at `prefix` followed by their path in the manifest. */
+struct origin {
+    uint32_t first_entry;
+    char *prefix;
+};
+
+/* All zeros is an empty tree. */
+struct tree {
+    struct manifest manifest;
+    ARRAY(struct origin) origins;
+    uint64_t data_bytes;
+    struct omissions omissions;
+    uint64_t leaving_links; /* symbolic links whose targets are not being sent */
+    char *first_leaving_link;
+};
+
+/* Changes the working folder for moments, so no other thread may be using relative paths. */
+bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
+               const struct walk_options *options, struct error *error);
+
+/* Makes a tree of one file whose content is a stream. */
+bool tree_of_stream(struct tree *tree, struct error *error);
+
+void tree_free(struct tree *tree);
+
+/* Where an entry is on this host. The result is in `path`, whose old contents are dropped. */
+const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path);
+
+/* Fails, naming the file, unless `status` shows the size and time that the manifest has. */
+bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,
+                          struct error *error);
