@@ -1,0 +1,58 @@
+# make          build build/relaycp; installs nothing
+# make demo     install missing build packages, build, and push a file to 8 local hosts
+# make test     the same for the tests; as root they include the lab
+# make bench    measure in the lab (root)
+# make lint     clang-format, clang-tidy, shellcheck, mandoc, and a build with -Werror
+# make fuzz     run every fuzzer for FUZZ_SECONDS
+
+BUILD ?= build
+CFLAGS ?= -O2
+FUZZ_SECONDS ?= 60
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wno-unused-parameter -Wno-format-nonliteral -Wno-format-truncation
+OWN_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Ilib
+OWN_CFLAGS := -std=c11 -pthread -ffunction-sections -fdata-sections -fstack-protector-strong $(WARNINGS)
+COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP
+LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,-z,relro,-z,now $(LDFLAGS)
+
+# The binary is its own agent, so it may need only what sshd needs: glibc and libcrypto.
+STATIC_LIBS := -larchive -lnettle -lacl -lzstd -llzma -lbz2 -lz -llz4 -lxxhash -ljansson
+LIBS := -Wl,-Bstatic $(STATIC_LIBS) -Wl,-Bdynamic -lcrypto
+
+KERNELS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512f)
+LIB_SOURCES := $(wildcard lib/*/*.c transport/*.c schedules/*.c)
+LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
+CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
+
+.PHONY: all clean demo
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(BUILD)/relaycp
+
+$(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS)
+	$(LINK) -o $@ $^ $(LIBS)
+
+$(BUILD)/%.o: %.c | $(BUILD)/requirements-met
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+$(KERNELS:%=$(BUILD)/lib/base/checksum_%.o): $(BUILD)/lib/base/checksum_%.o: lib/base/checksum_kernel.c | $(BUILD)/requirements-met
+	@mkdir -p $(@D)
+	$(COMPILE) -m$* -DKERNEL=checksum_$* -c -o $@ $<
+
+$(BUILD)/requirements-met:
+	@CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' LDFLAGS='$(LDFLAGS)' tests/tools/packages check
+	@mkdir -p $(@D) && touch $@
+
+demo:
+	@tests/tools/packages install build
+	@$(MAKE) --no-print-directory -j"$$(nproc)" all
+	@tests/tools/demo $(BUILD)/relaycp
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/tests.mk
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,34 @@
+/* The subcommands, and what they share. */
+#pragma once
+
+#include "cmd/options.h"
+
+#define RELAYCP_VERSION "0.1.0"
+
+enum exit_status {
+    EXIT_VERIFIED = 0,
+    EXIT_HOST_FAILED = 1,
+    EXIT_USAGE = 2, /* or a problem with the source */
+    EXIT_DIFFERS = 3,
+    EXIT_SIGNAL_BASE = 128,
+};
+
+struct command {
+    const char *name;
+    enum command_bit bit;
+    const char *operands;
+    const char *summary;
+    const char *example;
+
+    /* Gives an exit status, or EXIT_USAGE with an error for the caller to print. */
+    int (*run)(struct options *options, struct error *error);
+};
+
+extern const struct command push_command, pipe_command, verify_command, clean_command,
+    hosts_command, plan_command;
+
+/* Runs `options->job` on the chosen hosts, and reports. Returns as `run` does. */
+int run_job(struct options *options, enum job_kind kind, struct error *error);
+
+/* Takes the operands SOURCE... DEST, or only DEST if the options name a source. */
+bool take_sources_and_destination(struct options *options, struct error *error);

@@ -1,0 +1,28 @@
+#include "cmd/command.h"
+#include "cmd/terminal.h"
+
+static int run(struct options *options, struct error *error)
+{
+    struct buffer text = {0};
+
+    if (options->operands.count > 0) {
+        error_set(error, "'%s' is not an option; name hosts with -w or -H",
+                  options->operands.items[0]);
+        return EXIT_USAGE;
+    }
+    bool ok = options_resolve_hosts(options, error);
+    for (size_t i = 0; ok && i < options->hosts.hosts.count; i++)
+        buffer_printf(&text, "%s\n", options->hosts.hosts.items[i].label);
+    ok = ok && print_result(&text, error);
+    buffer_free(&text);
+    return ok ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
+const struct command hosts_command = {
+    .name = "hosts",
+    .bit = FOR_HOSTS,
+    .operands = "HOSTS",
+    .summary = "print the expanded list, one host a line",
+    .example = "relaycp hosts -w 'rack[1-2]-n[01-04]' -x rack2-n03",
+    .run = run,
+};

@@ -1,0 +1,106 @@
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/command.h"
+#include "cmd/terminal.h"
+#include "job/agent.h"
+
+static const struct command *const commands[] = {&push_command,  &pipe_command,  &verify_command,
+                                                 &clean_command, &hosts_command, &plan_command};
+
+/*
+ * A closed standard descriptor would be given to the next file that is opened. It is filled the
+ * wrong way round, so that using it still fails. Writes fail with an error, never with a signal.
+ */
+static bool prepare_process(struct error *error)
+{
+    sigset_t blocked;
+
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 &&
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+            return FAIL_ERRNO(error, "/dev/null");
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGXFSZ);
+    return sigprocmask(SIG_BLOCK, &blocked, NULL) == 0 || FAIL_ERRNO(error, "cannot block signals");
+}
+
+static void put_overview(struct buffer *text)
+{
+    buffer_printf(text,
+                  "Put the same files or stream on many hosts, in about the time of one copy.\n\n"
+                  "  %s\n\nUsage:\n",
+                  push_command.example);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buffer_printf(text, "  relaycp %-6s %-21s %s\n", commands[i]->name, commands[i]->operands,
+                      commands[i]->summary);
+    buffer_printf(
+        text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"
+              "Exit status: 0 all verified, 1 a host failed, 2 usage or source, 3 differences.\n");
+}
+
+static int print(struct buffer *text, struct error *error)
+{
+    bool ok = print_result(text, error);
+
+    buffer_free(text);
+    return ok ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
+static int run_command(const struct command *command, int count, char **arguments,
+                       struct error *error)
+{
+    struct options options = {0};
+    struct buffer text = {0};
+    int status = EXIT_USAGE;
+
+    if (options_parse(&options, command->bit, count, arguments, error) && !options.help)
+        status = command->run(&options, error);
+    if (options.help) {
+        *error->text = '\0';
+        buffer_printf(&text, "Example: %s\nUsage:   relaycp %s [OPTION...] %s\n\n",
+                      command->example, command->name, command->operands);
+        put_options_help(&text, command->bit);
+        status = print(&text, error);
+    }
+    options_free(&options);
+    return status;
+}
+
+static int dispatch(int count, char **arguments, struct error *error)
+{
+    const char *word = count > 1 ? arguments[1] : "";
+    struct buffer text = {0};
+
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(word, commands[i]->name) == 0)
+            return run_command(commands[i], count - 1, arguments + 1, error);
+    if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
+        return agent_run(arguments[2], error) ? EXIT_SUCCESS : EXIT_USAGE;
+    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
+        buffer_printf(&text, "relaycp " RELAYCP_VERSION "\ntransports: tcp\n");
+        return print(&text, error);
+    }
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        put_overview(&text);
+        return print(&text, error);
+    }
+    if (count > 1)
+        error_set(error, "'%s' is not a subcommand; see relaycp --help", word);
+    else
+        error_set(error, "a subcommand is needed, such as push; see relaycp --help");
+    return EXIT_USAGE;
+}
+
+int main(int count, char **arguments)
+{
+    struct error error = {0};
+    int status = prepare_process(&error) ? dispatch(count, arguments, &error) : EXIT_USAGE;
+
+    if (status == EXIT_USAGE && *error.text)
+        say("%s", error.text);
+    return status;
+}

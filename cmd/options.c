@@ -1,0 +1,332 @@
+#include "cmd/options.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "hosts/hostfile.h"
+#include "relay/terms.h"
+#include "transport/interfaces.h"
+
+#define DEFAULT_TIMEOUT (20 * SECOND)
+
+enum {
+    TIMEOUT_SECONDS_MAX = 24 * 3600,
+    FIRST_LONG_CODE = 256,
+    HELP_COLUMN = 26,
+
+    FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
+    FOR_JOBS = FOR_BLOCKS | FOR_CLEAN,
+    FOR_LISTS = FOR_JOBS | FOR_HOSTS,
+    FOR_TREES = FOR_PUSH | FOR_VERIFY,
+};
+
+typedef bool value_parser(struct options *options, const char *value, struct error *error);
+
+/* Without a parser, `field` is the offset of a bool or, if it takes a value, of a string. */
+struct option_spec {
+    const char *name;
+    char letter;
+    const char *value;
+    unsigned commands;
+    value_parser *parse;
+    size_t field;
+    const char *help;
+};
+
+static bool add_hosts(struct options *options, const char *value, struct error *error)
+{
+    return ARRAY_PUSH(&options->host_sources, ((struct host_source){false, value}), error);
+}
+
+static bool add_hostfile(struct options *options, const char *value, struct error *error)
+{
+    return ARRAY_PUSH(&options->host_sources, ((struct host_source){true, value}), error);
+}
+
+static bool add_exclusion(struct options *options, const char *value, struct error *error)
+{
+    return ARRAY_PUSH(&options->exclusions, value, error);
+}
+
+static bool add_ignored(struct options *options, const char *value, struct error *error)
+{
+    return ARRAY_PUSH(&options->ignored, value, error);
+}
+
+static bool set_user(struct options *options, const char *value, struct error *error)
+{
+    options->job.launch.user = value;
+    return check_user_name(value, error);
+}
+
+static bool set_control(struct options *options, const char *value, struct error *error)
+{
+    bool forward = strcmp(value, "forward") == 0;
+
+    options->job.launch.control = forward ? CONTROL_FORWARD : CONTROL_STDIO;
+    return forward || strcmp(value, "stdio") == 0 ||
+           FAIL(error, "'%s' is not stdio or forward", value);
+}
+
+static bool set_transport(struct options *options, const char *value, struct error *error)
+{
+    return strcmp(value, "auto") == 0 || strcmp(value, "tcp") == 0 ||
+           FAIL(error, "'%s' is not auto or tcp", value);
+}
+
+static bool set_interface(struct options *options, const char *value, struct error *error)
+{
+    options->job.network.interface = value;
+    return interfaces_check_wanted(value, error);
+}
+
+static bool set_ports(struct options *options, const char *value, struct error *error)
+{
+    struct transport_options *network = &options->job.network;
+    const char *dash = strchr(value, '-');
+    char lowest[16];
+
+    snprintf(lowest, sizeof lowest, "%.*s", (int)strcspn(value, "-"), value);
+    return parse_port(lowest, &network->lowest_port, error) &&
+           parse_port(dash ? dash + 1 : lowest, &network->highest_port, error) &&
+           (network->lowest_port <= network->highest_port ||
+            FAIL(error, "the range runs backwards"));
+}
+
+static bool set_timeout(struct options *options, const char *value, struct error *error)
+{
+    char *end;
+    double seconds = strtod(value, &end);
+
+    if (end == value || (*end && strcmp(end, "s") != 0) ||
+        !(seconds >= 1 && seconds <= TIMEOUT_SECONDS_MAX))
+        return FAIL(error, "'%s' is not a number of seconds from 1 to %d", value,
+                    TIMEOUT_SECONDS_MAX);
+    options->job.launch.timeout = (micros)(seconds * (double)SECOND);
+    return true;
+}
+
+static bool set_schedule(struct options *options, const char *value, struct error *error)
+{
+    options->job.schedule_forced = strcmp(value, "auto") != 0;
+    return !options->job.schedule_forced || schedule_parse(value, &options->job.schedule, error);
+}
+
+static bool set_block_size(struct options *options, const char *value, struct error *error)
+{
+    uint64_t size;
+
+    if (!parse_size(value, &size, error))
+        return false;
+    options->job.block_size = (uint32_t)size;
+    return (size >= BLOCK_SIZE_MIN && size <= BLOCK_SIZE_MAX) ||
+           FAIL(error, "%s is not from 4K to 16M", value);
+}
+
+static bool set_ranks(struct options *options, const char *value, struct error *error)
+{
+    return parse_number(value, SCHEDULE_MEMBERS_MAX, &options->ranks, error);
+}
+
+static bool set_blocks(struct options *options, const char *value, struct error *error)
+{
+    options->blocks_given = true;
+    return parse_number(value, UINT32_MAX, &options->blocks, error);
+}
+
+#define BY(parser) parser, 0
+#define INTO(member) NULL, offsetof(struct options, member)
+
+/* clang-format off */
+static const struct option_spec specs[] = {
+    {"hosts", 'w', "EXPR", FOR_LISTS, BY(add_hosts), "hosts, such as 'gpu[01-16],user@login:2222'"},
+    {"hostfile", 'H', "FILE", FOR_LISTS, BY(add_hostfile), "read hosts from FILE, or - for standard input"},
+    {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), "leave these hosts out"},
+    {"user", 'l', "NAME", FOR_JOBS, BY(set_user), "log in as NAME"},
+    {"rsh", 'e', "COMMAND", FOR_JOBS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh"},
+    {"control", 0, "FORM", FOR_JOBS, BY(set_control), "control channel: stdio, or forward (ssh -R)"},
+    {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), "run this build of relaycp on the hosts"},
+    {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
+    {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto or tcp"},
+    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only this interface or network"},
+    {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), "listen only on these ports"},
+    {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
+    {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
+    {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), "from 4K to 16M"},
+    {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
+    {"no-encrypt", 0, NULL, FOR_BLOCKS, INTO(job.no_encrypt), "send the data readable, and forgeable"},
+    {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
+    {"extract", 0, NULL, FOR_PUSH, INTO(job.extract), "unpack the source, a tar, zip or cpio, in DEST"},
+    {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), "remove what the source's folders lack"},
+    {"delete", 0, NULL, FOR_VERIFY, INTO(job.delete_extra), "also name what the source's folders lack"},
+    {"ignore", 0, "PATTERN", FOR_TREES, BY(add_ignored), "leave out what matches, as rsync --exclude"},
+    {"follow-links", 'L', NULL, FOR_TREES, INTO(job.follow_links), "take what symbolic links point to"},
+    {"quick", 0, NULL, FOR_TREES, INTO(job.quick), "trust a file whose size and time match"},
+    {"write-sums", 0, "FILE", FOR_PUSH, INTO(job.sums_to_write), "write a file for xxh128sum or sha256sum -c"},
+    {"sums", 0, "FILE", FOR_VERIFY, INTO(job.sums_to_check), "compare with a checksum file, not a source"},
+    {"dry-run", 'n', NULL, FOR_PUSH, INTO(job.dry_run), "only list what would be sent and removed"},
+    {"atomic", 0, NULL, FOR_PUSH, INTO(job.atomic), "switch over in one step, on all hosts or none"},
+    {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), "stop at the first host that fails"},
+    {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), "do not wait for the hosts' disks"},
+    {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(failed_hosts_path), "list the hosts that are not ok, for -H"},
+    {"json", 0, NULL, FOR_JOBS, INTO(json), "print the result as one JSON object"},
+    {"quiet", 'q', NULL, FOR_JOBS, INTO(quiet), "print only what went wrong"},
+    {"verbose", 'v', NULL, FOR_JOBS, INTO(verbose), "tell of logins, plans and routes"},
+    {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), "the number of ranks, the source included"},
+    {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), "the number of blocks"},
+    {"open-ended", 0, NULL, FOR_PLAN, INTO(open_ended), "as transfers run it, not knowing the last block"},
+    {"help", 'h', NULL, FOR_LISTS | FOR_PLAN, INTO(help), "print this"},
+};
+/* clang-format on */
+
+void put_options_help(struct buffer *text, enum command_bit command)
+{
+    for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
+        size_t start = text->length;
+
+        if (!(spec->commands & command))
+            continue;
+        if (spec->letter)
+            buffer_printf(text, "  -%c, ", spec->letter);
+        buffer_printf(text, "%s--%s %s", spec->letter ? "" : "      ", spec->name,
+                      spec->value ? spec->value : "");
+        buffer_printf(text, "%*s  %s\n",
+                      (int)(HELP_COLUMN + 1 - MIN(text->length - start, HELP_COLUMN + 1)), "",
+                      spec->help);
+    }
+}
+
+static const struct option_spec *find_spec(enum command_bit command, int code)
+{
+    if (code >= FIRST_LONG_CODE)
+        return &specs[code - FIRST_LONG_CODE];
+    for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
+        if (code != 0 && spec->letter == code && (spec->commands & command))
+            return spec;
+    return NULL;
+}
+
+static bool apply(struct options *options, const struct option_spec *spec, const char *value,
+                  struct error *error)
+{
+    char *field = (char *)options + spec->field;
+
+    if (spec->value && !*value)
+        return FAIL(error, "--%s needs a value, and this one is empty", spec->name);
+    if (spec->parse)
+        return spec->parse(options, value, error) || FAIL_WITHIN(error, "--%s", spec->name);
+    if (spec->value)
+        memcpy(field, &value, sizeof value);
+    else
+        memcpy(field, &(bool){true}, sizeof(bool));
+    return true;
+}
+
+/* An abbreviation that works today would break a script once another option begins the same. */
+static bool is_spelt_out(const struct option_spec *spec, char **arguments)
+{
+    const char *word = arguments[optind - (spec->value && optarg == arguments[optind - 1] ? 2 : 1)];
+
+    return strcspn(word + 2, "=") == strlen(spec->name);
+}
+
+static bool fail_on_option(enum command_bit command, int code, char **arguments,
+                           struct error *error)
+{
+    const struct option_spec *spec = find_spec(command, optopt);
+
+    if (spec)
+        return FAIL(error, "--%s %s", spec->name, code == ':' ? "needs a value" : "takes no value");
+    if (optopt)
+        return FAIL(error, "-%c is not an option of %s; see relaycp %s --help", optopt, *arguments,
+                    *arguments);
+    return FAIL(error, "%s is not an option of %s; see relaycp %s --help", arguments[optind - 1],
+                *arguments, *arguments);
+}
+
+bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,
+                   struct error *error)
+{
+    struct option longs[COUNT_OF(specs) + 1] = {0}, *next = longs;
+    char storage[2 * COUNT_OF(specs)];
+    struct buffer letters = buffer_over(storage, sizeof storage);
+
+    /* The options that follow a command to be piped into are that command's. */
+    buffer_printf(&letters, command == FOR_PIPE ? "+:" : ":");
+    for (int i = 0; i < (int)COUNT_OF(specs); i++) {
+        if (!(specs[i].commands & command))
+            continue;
+        *next++ = (struct option){specs[i].name, specs[i].value != NULL, NULL, FIRST_LONG_CODE + i};
+        if (specs[i].letter)
+            buffer_printf(&letters, "%c%s", specs[i].letter, specs[i].value ? ":" : "");
+    }
+
+    options->job.launch.timeout = DEFAULT_TIMEOUT;
+    for (int code;
+         (code = getopt_long(count, arguments, buffer_text(&letters), longs, NULL)) != -1;) {
+        const struct option_spec *spec = find_spec(command, code);
+
+        if (!spec)
+            return fail_on_option(command, code, arguments, error);
+        if (code >= FIRST_LONG_CODE && !is_spelt_out(spec, arguments))
+            return FAIL(error, "options cannot be shortened; did you mean --%s?", spec->name);
+        if (!apply(options, spec, optarg, error))
+            return false;
+    }
+    options->operands =
+        (struct strings){(const char *const *)arguments + optind, (size_t)(count - optind)};
+    options->job.ignored = (struct strings){options->ignored.items, options->ignored.count};
+    return true;
+}
+
+void options_free(struct options *options)
+{
+    free(options->host_sources.items);
+    free(options->exclusions.items);
+    free(options->ignored.items);
+    hostlist_free(&options->hosts);
+}
+
+static bool add_default_hosts(struct options *options, struct error *error)
+{
+    static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
+
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *path = getenv(variables[i]);
+
+        if (path && *path)
+            return hostfile_read(path, &options->hosts, error) ||
+                   FAIL_WITHIN(error, "%s", variables[i]);
+    }
+    return FAIL(error, "no hosts; name them with -w or -H");
+}
+
+static bool exclude_hosts(struct options *options, struct error *error)
+{
+    struct hostlist unwanted = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < options->exclusions.count; i++)
+        ok = hostlist_add_expression(&unwanted, options->exclusions.items[i], error);
+    ok = ok && hostlist_exclude(&options->hosts, &unwanted, error);
+    hostlist_free(&unwanted);
+    return ok && (options->hosts.hosts.count > 0 || FAIL(error, "no hosts are left after -x"));
+}
+
+bool options_resolve_hosts(struct options *options, struct error *error)
+{
+    if (options->host_sources.count == 0 && !add_default_hosts(options, error))
+        return false;
+    for (size_t i = 0; i < options->host_sources.count; i++) {
+        const struct host_source *source = &options->host_sources.items[i];
+
+        if (source->is_file ? !hostfile_read(source->text, &options->hosts, error)
+                            : !hostlist_add_expression(&options->hosts, source->text, error))
+            return false;
+    }
+    if (options->hosts.hosts.count == 0)
+        return FAIL(error, "the host list is empty");
+    return options->exclusions.count == 0 || exclude_hosts(options, error);
+}

@@ -1,0 +1,49 @@
+/* The command line. One table drives both the parsing and the help. */
+#pragma once
+
+#include "hosts/hostlist.h"
+#include "job/job.h"
+
+enum command_bit {
+    FOR_PUSH = 1 << 0,
+    FOR_PIPE = 1 << 1,
+    FOR_VERIFY = 1 << 2,
+    FOR_CLEAN = 1 << 3,
+    FOR_HOSTS = 1 << 4,
+    FOR_PLAN = 1 << 5,
+};
+
+struct host_source {
+    bool is_file;
+    const char *text;
+};
+
+/* All zeros to begin with. Strings point into the arguments. */
+struct options {
+    struct job_request job;
+    struct strings operands;
+    ARRAY(struct host_source) host_sources;
+    ARRAY(const char *) exclusions;
+    ARRAY(const char *) ignored;
+    struct hostlist hosts;
+    const char *failed_hosts_path;
+    bool json;
+    bool quiet;
+    bool verbose;
+    bool help;
+
+    uint64_t ranks; /* of `plan` */
+    uint64_t blocks;
+    bool blocks_given;
+    bool open_ended;
+};
+
+/* `arguments[0]` is the subcommand's name. */
+bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,
+                   struct error *error);
+void options_free(struct options *options);
+
+/* Fills `hosts` from the options or the environment. An empty list is an error. */
+bool options_resolve_hosts(struct options *options, struct error *error);
+
+void put_options_help(struct buffer *text, enum command_bit command);

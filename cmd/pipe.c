@@ -1,0 +1,20 @@
+#include "cmd/command.h"
+
+static int run(struct options *options, struct error *error)
+{
+    if (options->operands.count == 0 || !*options->operands.items[0]) {
+        error_set(error, "a COMMAND is needed, after --");
+        return EXIT_USAGE;
+    }
+    options->job.command = options->operands;
+    return run_job(options, JOB_PIPE, error);
+}
+
+const struct command pipe_command = {
+    .name = "pipe",
+    .bit = FOR_PIPE,
+    .operands = "HOSTS -- COMMAND...",
+    .summary = "standard input into a command on each",
+    .example = "relaycp pipe -H hosts.txt --from 'docker save app' -- docker load",
+    .run = run,
+};

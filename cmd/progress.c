@@ -1,0 +1,119 @@
+#include "cmd/progress.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+#define SMOOTHING_TIME (2 * SECOND)
+
+enum {
+    BAR_WIDTH_MIN = 10,
+    BAR_WIDTH_MAX = 40,
+    PART_SIZE = 400,
+};
+
+/* In the order in which they stand. */
+enum part {
+    PART_SHARE,
+    PART_AMOUNT,
+    PART_RATE,
+    PART_TIME_LEFT,
+    PART_SLOWEST,
+    PART_HOSTS,
+    PARTS,
+};
+
+/* When the slowest host changes to one that is further back, the rate starts afresh. */
+static void update(struct meter *meter, uint64_t done, micros now)
+{
+    micros elapsed = now - meter->at;
+
+    if (meter->at > 0 && elapsed > 0 && done >= meter->done) {
+        double rate = (double)(done - meter->done) / to_seconds(elapsed);
+        double weight = meter->rate > 0 ? (double)elapsed / (double)(elapsed + SMOOTHING_TIME) : 1;
+
+        meter->rate += weight * (rate - meter->rate);
+    } else {
+        meter->rate = 0;
+    }
+    meter->at = now;
+    meter->done = done;
+}
+
+static void describe(struct buffer parts[static PARTS], const struct meter *meter,
+                     const struct job_progress *progress, const char *slowest)
+{
+    size_t hosts =
+        progress->connecting + progress->working + progress->succeeded + progress->failed;
+
+    if (!progress->started || progress->working == 0) {
+        buffer_printf(&parts[PART_SHARE], "logging in: %zu of %zu", hosts - progress->connecting,
+                      hosts);
+        return;
+    }
+    bool moving = !progress->total_known || progress->done < progress->total;
+    if (!moving)
+        buffer_printf(&parts[PART_SHARE], "finishing");
+    else if (progress->total_known)
+        buffer_printf(&parts[PART_SHARE], "%2d%%",
+                      (int)(100.0 * (double)progress->done / (double)progress->total));
+    buffer_printf(&parts[progress->total_known ? PART_AMOUNT : PART_SHARE], "%s",
+                  format_size(progress->done).text);
+    if (moving)
+        buffer_printf(&parts[PART_RATE], "%s", format_rate(meter->rate).text);
+    if (moving && progress->total_known && meter->rate >= 1)
+        buffer_printf(
+            &parts[PART_TIME_LEFT], "%s left",
+            format_duration(MAX((double)(progress->total - progress->done) / meter->rate, 1)).text);
+    if (hosts > 1)
+        buffer_printf(&parts[PART_SLOWEST],
+                      progress->others_wait ? "slowest reader %s" : "slowest %s", slowest);
+    if (progress->succeeded > 0)
+        buffer_printf(&parts[PART_HOSTS], "%zu done%s", progress->succeeded,
+                      progress->failed ? ", " : "");
+    if (progress->failed > 0)
+        buffer_printf(&parts[PART_HOSTS], "%zu failed", progress->failed);
+}
+
+static void put_bar(struct buffer *line, const struct job_progress *progress, size_t width)
+{
+    double share = progress->total ? (double)progress->done / (double)progress->total : 1;
+
+    put_u8(line, '[');
+    for (size_t i = 0; i < width; i++)
+        put_u8(line, (double)(i + 1) <= share * (double)width ? '#' : '.');
+    buffer_printf(line, "] ");
+}
+
+void put_progress(struct buffer *line, struct meter *meter, const struct job_progress *progress,
+                  const char *slowest, micros now, size_t width)
+{
+    static const enum part by_use[PARTS] = {PART_SHARE,   PART_RATE,  PART_TIME_LEFT,
+                                            PART_SLOWEST, PART_HOSTS, PART_AMOUNT};
+    char storage[PARTS][PART_SIZE];
+    struct buffer parts[PARTS];
+    /* Its width depends on the window alone, so that it does not jump about. */
+    size_t bar = MIN(width / 4, BAR_WIDTH_MAX), used = 0;
+
+    for (size_t i = 0; i < PARTS; i++)
+        parts[i] = buffer_over(storage[i], PART_SIZE);
+    if (progress->started)
+        update(meter, progress->done, now);
+    describe(parts, meter, progress, slowest);
+    if (bar >= BAR_WIDTH_MIN && progress->started && progress->total_known &&
+        progress->working > 0) {
+        put_bar(line, progress, bar);
+        used = bar + strlen("[] ");
+    }
+    for (size_t i = 0; i < PARTS; i++) {
+        struct buffer *part = &parts[by_use[i]];
+        size_t needed = part->length + (i > 0 ? 2 : 0);
+
+        if (used + needed > width)
+            part->length = 0;
+        used += part->length ? needed : 0;
+    }
+    for (size_t i = 0; i < PARTS; i++)
+        if (parts[i].length > 0)
+            buffer_printf(line, "%s%s", i > 0 ? "  " : "", buffer_text(&parts[i]));
+}

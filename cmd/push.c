@@ -1,0 +1,35 @@
+#include "cmd/command.h"
+
+static bool check_combination(const struct job_request *job, struct error *error)
+{
+    if (job->extract && job->sources.count > 1)
+        return FAIL(error, "--extract takes one archive");
+    if (job->extract && (job->dry_run || job->quick || job->sums_to_write))
+        return FAIL(error, "%s needs the files, and with --extract only the hosts see them",
+                    job->dry_run ? "--dry-run"
+                    : job->quick ? "--quick"
+                                 : "--write-sums");
+    return true;
+}
+
+static int run(struct options *options, struct error *error)
+{
+    struct job_request *job = &options->job;
+
+    if (!take_sources_and_destination(options, error) || !check_combination(job, error))
+        return EXIT_USAGE;
+    if (job->dry_run) {
+        job->atomic = false;
+        job->sums_to_write = NULL;
+    }
+    return run_job(options, JOB_PUSH, error);
+}
+
+const struct command push_command = {
+    .name = "push",
+    .bit = FOR_PUSH,
+    .operands = "HOSTS SOURCE... DEST",
+    .summary = "files, folders, or - for standard input",
+    .example = "relaycp push -w 'node[1-16]' model.bin /srv/",
+    .run = run,
+};

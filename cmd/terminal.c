@@ -1,0 +1,112 @@
+#include "cmd/terminal.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/text.h"
+
+/* Below the cursor too, where a narrowed window may have wrapped the line. */
+#define ERASE_LINE "\r\033[J"
+
+/* Held while writing to a terminal. Other files have no status line, and may block for long. */
+static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER;
+static bool status_shown;
+
+static void write_status(const char *line)
+{
+    struct buffer text = {0};
+
+    /* The cursor rests at the start, so that wrapping cannot move it off the line. */
+    if (status_shown || *line)
+        buffer_printf(&text, ERASE_LINE "%s\r", line);
+    (void)write_all(STDERR_FILENO, text.data, text.length); /* there is nowhere to report it */
+    status_shown = *line;
+    buffer_free(&text);
+}
+
+static bool emit(int fd, struct buffer *text, struct error *error)
+{
+    bool terminal = isatty(fd);
+
+    if (terminal) {
+        pthread_mutex_lock(&screen);
+        write_status("");
+    }
+    bool ok = (!text->failed || FAIL_MEMORY(error)) &&
+              (write_all(fd, text->data, text->length) || errno == EPIPE || errno == EBADF ||
+               FAIL_ERRNO(error, "cannot write to standard %s",
+                          fd == STDOUT_FILENO ? "output" : "error"));
+    if (terminal)
+        pthread_mutex_unlock(&screen);
+    return ok;
+}
+
+void say(const char *format, ...)
+{
+    char raw[4 * ERROR_TEXT_MAX];
+    struct buffer text = {0};
+    struct error ignored; /* there is nowhere to report it */
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    buffer_printf(&text, "relaycp: ");
+    put_printable(&text, span_of(raw));
+    put_u8(&text, '\n');
+    (void)emit(STDERR_FILENO, &text, &ignored);
+    buffer_free(&text);
+}
+
+bool print_result(struct buffer *text, struct error *error)
+{
+    return emit(STDOUT_FILENO, text, error);
+}
+
+bool print_labelled(int fd, const char *label, struct span lines, struct error *error)
+{
+    bool terminal = isatty(fd);
+    struct buffer text = {0};
+
+    for (struct reader rest = reader_over(lines); rest.left > 0; get_u8(&rest)) {
+        const uint8_t *end = memchr(rest.at, '\n', rest.left);
+        struct span line = get_span(&rest, end ? (size_t)(end - rest.at) : rest.left);
+
+        buffer_printf(&text, "%s: ", label);
+        if (terminal)
+            put_printable(&text, line);
+        else
+            put_raw(&text, line.data, line.length);
+        put_u8(&text, '\n');
+    }
+    bool ok = emit(fd, &text, error);
+    buffer_free(&text);
+    return ok;
+}
+
+size_t status_width(void)
+{
+    const char *kind = getenv("TERM");
+    pid_t foreground = tcgetpgrp(STDERR_FILENO);
+    struct winsize size;
+
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) < 0 || (kind && strcmp(kind, "dumb") == 0) ||
+        (foreground > 0 && foreground != getpgrp()))
+        return 0;
+    return size.ws_col > 0 ? size.ws_col - 1U : 79;
+}
+
+void show_status(const char *line)
+{
+    if (pthread_mutex_trylock(&screen) != 0)
+        return;
+    write_status(line);
+    pthread_mutex_unlock(&screen);
+}

@@ -1,0 +1,25 @@
+#include "cmd/command.h"
+
+static int run(struct options *options, struct error *error)
+{
+    const struct job_request *job = &options->job;
+
+    if (job->sums_to_check && (job->producer || job->delete_extra || job->quick ||
+                               job->follow_links || job->ignored.count > 0)) {
+        error_set(error,
+                  "--sums checks just the files that it lists, so it does not go with --from, "
+                  "--delete, --quick, -L or --ignore");
+        return EXIT_USAGE;
+    }
+    return take_sources_and_destination(options, error) ? run_job(options, JOB_VERIFY, error)
+                                                        : EXIT_USAGE;
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .bit = FOR_VERIFY,
+    .operands = "HOSTS SOURCE... DEST",
+    .summary = "compare, moving only checksums",
+    .example = "relaycp verify -w 'node[1-16]' dataset/ /scratch/dataset",
+    .run = run,
+};

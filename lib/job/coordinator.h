@@ -1,0 +1,122 @@
+/*
+ * The launcher's state during a job, shared by job.c (its course) and remote.c (one host's).
+ * Host ids are the request's indexes plus one.
+ */
+#pragma once
+
+#include "base/process.h"
+#include "job/control.h"
+#include "job/supply.h"
+#include "relay/transfer.h"
+
+enum remote_phase {
+    REMOTE_LOGGING_IN,
+    REMOTE_SETTING_UP,
+    REMOTE_WORKING,
+    REMOTE_STAGED,
+    REMOTE_COMMITTING,
+};
+
+/* A host is at work until its result has a status. It relays for as long as its channel is open. */
+struct remote {
+    struct coordinator *job;
+    host_id id;
+    enum remote_phase phase;
+    struct host_result *result;
+    struct channel channel;
+    struct buffer addresses; /* in their wire form */
+    micros heard_at;
+    bool dismissed;
+    bool has_findings;
+    uint64_t bytes;
+    struct buffer trouble; /* the last that it reported */
+
+    struct task printing;
+    bool is_printing;
+    int output_stream;
+    struct buffer output;
+};
+
+struct coordinator {
+    const struct job_request *request;
+    const struct job_observer *observer;
+    struct job_result *result;
+    struct supply supply;
+    struct source_status source;
+    struct setup setup;
+
+    struct loop *loop;
+    struct signals signals;
+    struct bell news;
+    struct timer tick;
+    struct timer review;
+    struct launcher *launcher;
+    struct transport *transport;
+    struct peers *peers;
+    struct workers *workers;
+    struct workers *aside; /* one thread: hashing files, confirming the source, printing */
+    struct transfer *transfer;
+    struct planner *planner;
+    struct remote *remotes; /* by id; the source's has only addresses */
+
+    micros began_at;
+    micros now; /* stands still while this process is paused, so that no host is blamed for it */
+    micros ticked_at;
+    micros pinged_at;
+    micros joined_at;
+    micros deadline; /* for the agents' leaving, once the job is over */
+
+    size_t connecting; /* these count hosts */
+    size_t joined;
+    size_t pending;
+    size_t staged;
+    size_t open_channels;
+
+    bool started;
+    bool commits_together;
+    bool confirmed; /* the source was still itself after all had been read */
+    bool stopping;
+    bool discarding; /* hosts were told to remove their partial copies */
+    bool parting;    /* every host has its result */
+
+    struct task hashing;
+    bool hashing_failed;
+    struct error hashing_error;
+    struct task confirming;
+    bool confirming_failed;
+    struct error confirming_error;
+
+    char landed_as[NAME_MAX + 1]; /* what the first host to succeed called a lone file */
+    bool landed_known;
+    bool landed_differently;
+};
+
+static inline const char *host_label(const struct coordinator *job, host_id id)
+{
+    return id == SOURCE_HOST ? "the launcher" : job->request->hosts[id - 1].label;
+}
+
+PRINTF_LIKE(2) void job_detail(const struct coordinator *job, const char *format, ...);
+
+/* Ends the job for every host that has not been told to commit. */
+void job_stop(struct coordinator *job, const char *reason, bool keep_partial);
+
+/* The launcher's and the planner's callbacks. */
+void remote_on_login(void *context, size_t index, int channel);
+void remote_on_login_failure(void *context, size_t index, const struct error *cause);
+void remote_send_plan(void *context, host_id id, const struct plan *plan);
+void remote_give_up(void *context, host_id id);
+
+void remote_send_end(struct remote *remote);
+void remote_commit(struct remote *remote);
+void remote_check_silence(struct remote *remote);
+
+/* Records a failure, unless the host has a result already. */
+void remote_fail(struct remote *remote, const char *cause);
+
+/* Tells the agent to tidy up and go. */
+void remote_dismiss(struct remote *remote, bool keep_partial);
+
+/* Cuts the host off without a word. */
+void remote_drop(struct remote *remote);
+void remote_free(struct remote *remote);

@@ -1,0 +1,89 @@
+#include "job/findings.h"
+
+#include <string.h>
+
+static size_t set_size(const struct findings *findings)
+{
+    return divide_up(findings->host_count, 8);
+}
+
+static struct reader reader_at(const struct findings *findings, size_t offset)
+{
+    offset += set_size(findings);
+    return reader_over(
+        (struct span){findings->records.data + offset, findings->records.length - offset});
+}
+
+static bool find_or_add(struct findings *findings, struct span finding, size_t *offset,
+                        struct error *error)
+{
+    uint32_t hash = lookup_hash(finding, 0), index;
+
+    for (struct probe probe = lookup_probe(&findings->index, hash); lookup_next(&probe, &index);) {
+        struct reader known = reader_at(findings, *offset = findings->offsets.items[index]);
+
+        if (known.left >= finding.length && memcmp(known.at, finding.data, finding.length) == 0)
+            return true;
+    }
+    *offset = findings->records.length;
+    for (size_t i = 0; i < set_size(findings); i++)
+        put_u8(&findings->records, 0);
+    put_raw(&findings->records, finding.data, finding.length);
+    if (findings->records.failed)
+        return FAIL_MEMORY(error);
+    return ARRAY_PUSH(&findings->offsets, *offset, error) &&
+           lookup_add(&findings->index, hash, (uint32_t)findings->offsets.count - 1, error);
+}
+
+bool findings_add(struct findings *findings, size_t host, struct span list, struct error *error)
+{
+    for (struct reader reader = reader_over(list); reader.left > 0;) {
+        struct span finding = {reader.at, reader.left};
+        size_t offset;
+
+        get_finding(&reader);
+        if (reader.failed)
+            return FAIL(error, "the agent sent a malformed finding");
+        finding.length -= reader.left;
+        if (!find_or_add(findings, finding, &offset, error))
+            return false;
+        findings->records.data[offset + host / 8] |= (uint8_t)(1U << host % 8);
+    }
+    return true;
+}
+
+void findings_free(struct findings *findings)
+{
+    buffer_free(&findings->records);
+    free(findings->offsets.items);
+    lookup_free(&findings->index);
+}
+
+struct finding findings_get(const struct findings *findings, size_t index)
+{
+    struct reader reader = reader_at(findings, findings->offsets.items[index]);
+
+    return get_finding(&reader);
+}
+
+bool findings_has(const struct findings *findings, size_t index, size_t host)
+{
+    return findings->records.data[findings->offsets.items[index] + host / 8] >> host % 8 & 1;
+}
+
+static int compare_paths(const void *left_offset, const void *right_offset, void *findings)
+{
+    struct reader left = reader_at(findings, *(const size_t *)left_offset);
+    struct reader right = reader_at(findings, *(const size_t *)right_offset);
+    int order = strcmp(get_finding(&left).path, get_finding(&right).path);
+
+    return order ? order
+                 : compare_numbers(*(const size_t *)left_offset, *(const size_t *)right_offset);
+}
+
+void findings_sort(struct findings *findings)
+{
+    if (findings->offsets.count > 0)
+        qsort_r(findings->offsets.items, findings->offsets.count, sizeof(size_t), compare_paths,
+                findings);
+}

@@ -1,0 +1,437 @@
+/* The course of a job on the launcher: start, pace, commit, stop. */
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "job/coordinator.h"
+#include "relay/engine.h"
+
+/* The first plan waits this long after the last login for one more. */
+#define LOGIN_LULL (600 * MILLISECOND)
+
+#define SIGNAL_PATIENCE (700 * MILLISECOND)
+#define WORKER_PATIENCE (200 * MILLISECOND)
+#define FAREWELL_PATIENCE (2 * SECOND)
+
+#define FOR_EACH_REMOTE(job, remote)                    \
+    for (struct remote * (remote) = (job)->remotes + 1; \
+         (remote) <= (job)->remotes + (job)->request->host_count; (remote)++)
+
+void job_detail(const struct coordinator *job, const char *format, ...)
+{
+    char text[2 * ERROR_TEXT_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    job->observer->detail(job->observer->context, text);
+}
+
+static void set_deadline(struct coordinator *job, micros patience)
+{
+    micros deadline = clock_now() + patience;
+
+    if (job->deadline == 0 || deadline < job->deadline)
+        job->deadline = deadline;
+}
+
+void job_stop(struct coordinator *job, const char *reason, bool keep_partial)
+{
+    job->stopping = job->supply.stopping = true;
+    job->discarding |= !keep_partial;
+    FOR_EACH_REMOTE (job, remote) {
+        if (remote->phase == REMOTE_COMMITTING && remote->result->status == HOST_PENDING &&
+            job->request->kind != JOB_PIPE)
+            continue;
+        remote_fail(remote, reason);
+        remote_dismiss(remote, keep_partial);
+    }
+    timer_soon(&job->review);
+}
+
+static void fail_source(void *context, const struct error *cause)
+{
+    struct coordinator *job = context;
+
+    if (job->stopping)
+        return;
+    job->result->source_failed = true;
+    job->result->source_error = *cause;
+    job_stop(job, "stopped, because the source failed", false);
+}
+
+static void take_signal(void *context, int number)
+{
+    struct coordinator *job = context;
+
+    if (number == SIGCHLD || job->result->signal)
+        return;
+    job->result->signal = number;
+    job_stop(job, "interrupted", true);
+    set_deadline(job, SIGNAL_PATIENCE);
+}
+
+static void follow_source(void *context)
+{
+    struct coordinator *job = context;
+    struct source *source = job->supply.source;
+    struct error error;
+
+    if (job->source.complete)
+        return;
+    if (!source->ops->status(source, &job->source, &error)) {
+        fail_source(job, &error);
+        return;
+    }
+    job->result->bytes = job->source.bytes;
+    transfer_on_offer(job->transfer, job->supply.store.blocks + job->source.blocks);
+    if (!job->source.complete)
+        return;
+    planner_on_size(job->planner, job->supply.store.blocks + job->source.blocks);
+    FOR_EACH_REMOTE (job, remote)
+        remote_send_end(remote);
+}
+
+static void release_source(void *context, uint64_t floor)
+{
+    struct supply *supply = &((struct coordinator *)context)->supply;
+
+    supply->source->ops->release(supply->source, floor - MIN(floor, supply->store.blocks));
+}
+
+static void hash_files(struct task *task, unsigned worker)
+{
+    struct coordinator *job = CONTAINER_OF(task, struct coordinator, hashing);
+
+    job->hashing_failed = !supply_compute_sums(&job->supply, &job->hashing_error);
+}
+
+static void end_hashing(struct task *task)
+{
+    struct coordinator *job = CONTAINER_OF(task, struct coordinator, hashing);
+
+    if (job->hashing_failed)
+        fail_source(job, &job->hashing_error);
+}
+
+static void confirm_source(struct task *task, unsigned worker)
+{
+    struct coordinator *job = CONTAINER_OF(task, struct coordinator, confirming);
+
+    job->confirming_failed =
+        !job->supply.source->ops->confirm(job->supply.source, &job->confirming_error);
+}
+
+static void end_confirming(struct task *task)
+{
+    struct coordinator *job = CONTAINER_OF(task, struct coordinator, confirming);
+
+    if (job->confirming_failed)
+        fail_source(job, &job->confirming_error);
+    job->confirmed = !job->confirming_failed;
+    timer_soon(&job->review);
+}
+
+/* A stream that hosts do not keep cannot take a latecomer, nor one that too few have written. */
+static bool may_start(const struct coordinator *job)
+{
+    if (job->connecting == 0)
+        return true;
+    return job->supply.fallback != FALLBACK_NONE && job->now - job->joined_at >= LOGIN_LULL &&
+           job->joined >= (job->supply.fallback == FALLBACK_DISKS ? 2 : 1);
+}
+
+/*
+ * Once any host has staged, all has been read, and the source is checked a last time. Hosts that
+ * share a home must all be running before `clean` removes their agent.
+ */
+static void pursue_commits(struct coordinator *job)
+{
+    if (job->staged == 0)
+        return;
+    if (!job->confirming.run) {
+        job->confirming = (struct task){.run = confirm_source, .done = end_confirming};
+        if (job->supply.is_stream)
+            job->confirmed = true;
+        else
+            workers_submit(job->aside, &job->confirming);
+    }
+    if (!job->confirmed || (job->commits_together && job->staged < job->pending))
+        return;
+    FOR_EACH_REMOTE (job, remote)
+        remote_commit(remote);
+}
+
+/* Removing a large partial copy may take as long as anything else. */
+static void wind_down(struct coordinator *job)
+{
+    bool printing = workers_pending(job->aside) > 0 && job->request->kind == JOB_PIPE;
+
+    if (job->pending == 0 && !job->parting) {
+        job->parting = true;
+        job_stop(job, "", true);
+        set_deadline(job, job->discarding ? job->request->launch.timeout : FAREWELL_PATIENCE);
+    }
+    if (job->deadline > 0 && clock_now() >= job->deadline) {
+        FOR_EACH_REMOTE (job, remote) {
+            remote_fail(remote, "interrupted");
+            if (channel_is_open(&remote->channel))
+                remote_drop(remote);
+        }
+    }
+    if (job->pending == 0 && job->open_channels == 0 && (!printing || job->result->signal))
+        loop_quit(job->loop);
+}
+
+static void review(void *context)
+{
+    struct coordinator *job = context;
+
+    if (!job->stopping && job->pending > 0) {
+        job->started = job->started || may_start(job);
+        if (job->started)
+            planner_run(job->planner, job->now);
+        pursue_commits(job);
+    }
+    wind_down(job);
+}
+
+static void show_progress(const struct coordinator *job)
+{
+    struct job_progress progress = {.connecting = job->connecting,
+                                    .started = job->started,
+                                    .total_known = job->source.complete,
+                                    .total = job->source.bytes,
+                                    .others_wait = job->supply.fallback == FALLBACK_NONE};
+
+    FOR_EACH_REMOTE (job, remote) {
+        progress.failed += remote->result->status == HOST_FAILED;
+        if (remote->result->status != HOST_PENDING || remote->phase < REMOTE_WORKING)
+            continue;
+        if (progress.working++ == 0 || remote->bytes < progress.done) {
+            progress.done = remote->bytes;
+            progress.slowest = remote->id - 1;
+        }
+    }
+    progress.succeeded = job->request->host_count - job->pending - progress.failed;
+    job->observer->progress(job->observer->context, &progress);
+}
+
+static void tick(void *context)
+{
+    struct coordinator *job = context;
+    micros interval = job->setup.report_interval, real = clock_now();
+    struct report report;
+
+    job->now += MIN(real - job->ticked_at, 2 * interval);
+    job->ticked_at = real;
+    timer_start(&job->tick, interval);
+
+    bool ping = real - job->pinged_at >= job->request->launch.timeout / 8;
+    if (ping)
+        job->pinged_at = real;
+    FOR_EACH_REMOTE (job, remote) {
+        remote_check_silence(remote);
+        if (ping)
+            control_send(&remote->channel, &(struct control){.kind = CONTROL_PING});
+    }
+    transfer_report(job->transfer, &report);
+    planner_on_report(job->planner, SOURCE_HOST, &report, job->now);
+    if (!job->stopping)
+        show_progress(job);
+    review(job);
+}
+
+static bool seat_hosts(struct coordinator *job, struct error *error)
+{
+    size_t count = job->request->host_count;
+
+    job->remotes = allocate(count + 1, sizeof *job->remotes, error);
+    job->result->hosts = allocate(count, sizeof *job->result->hosts, error);
+    if (!job->remotes || !job->result->hosts)
+        return false;
+    job->result->host_count = job->result->findings.host_count = job->connecting = job->pending =
+        count;
+    for (host_id id = 1; id <= count; id++) {
+        job->result->hosts[id - 1] = (struct host_result){.transport = "none", .exit_status = -1};
+        job->remotes[id] =
+            (struct remote){.job = job, .id = id, .result = &job->result->hosts[id - 1]};
+    }
+    return true;
+}
+
+static bool draft_setup(struct coordinator *job, struct error *error)
+{
+    const struct job_request *request = job->request;
+    host_id host_count = (host_id)request->host_count + 1;
+
+    job->setup = (struct setup){
+        .host_count = host_count,
+        .timeout = request->launch.timeout,
+        .report_interval = MIN(planner_report_interval(host_count), request->launch.timeout / 4),
+        .network = request->network,
+        .terms = job->supply.terms,
+        .preamble_length = job->supply.store.length,
+        .request = job->supply.sink,
+    };
+    if (!request->network.interface)
+        job->setup.network.interface = request->launch.local_folder ? "127.0.0.1" : "";
+    job->commits_together = request->atomic || request->kind == JOB_CLEAN;
+    job->result->schedule = job->supply.schedule;
+    job->result->block_size = job->supply.terms.block_size;
+    return random_fill(job->setup.key.bytes, KEY_SIZE, error);
+}
+
+static bool start_sending(struct coordinator *job, struct error *error)
+{
+    const struct setup *setup = &job->setup;
+    struct supply *supply = &job->supply;
+
+    if (!(job->transport = tcp_create(&setup->network, error)) ||
+        !(job->peers = peers_create(job->loop,
+                                    &(struct peers_config){.host_count = setup->host_count,
+                                                           .key = setup->key,
+                                                           .transport = job->transport},
+                                    error)) ||
+        !(job->workers = workers_create(job->loop, workers_suggested(), error)) ||
+        !(job->aside = workers_create(job->loop, 1, error)))
+        return false;
+    put_addresses(&job->remotes[SOURCE_HOST].addresses, &job->transport->addresses);
+    job->transfer = transfer_create(
+        &(struct transfer_config){.id = JOB_TRANSFER,
+                                  .self = SOURCE_HOST,
+                                  .key = setup->key,
+                                  .terms = setup->terms,
+                                  .lasting = supply->is_stream ? supply->store.blocks : NO_BLOCK,
+                                  .loop = job->loop,
+                                  .peers = job->peers,
+                                  .workers = job->workers,
+                                  .store = &supply->store.store,
+                                  .failed = fail_source,
+                                  .released = release_source,
+                                  .context = job},
+        error);
+    if (!job->transfer)
+        return false;
+    job->planner =
+        planner_create(&(struct planner_config){.host_count = setup->host_count,
+                                                .schedule = supply->schedule,
+                                                .window = setup->terms.window,
+                                                .paced = setup->terms.lead > 0,
+                                                .fallback = supply->fallback,
+                                                .report_interval = setup->report_interval,
+                                                .timeout = setup->timeout,
+                                                .send_plan = remote_send_plan,
+                                                .give_up = remote_give_up,
+                                                .context = job},
+                       error);
+    return job->planner != NULL;
+}
+
+/* The walk comes before any thread, and signals are caught before any child. */
+static bool begin(struct coordinator *job, struct error *error)
+{
+    const struct job_request *request = job->request;
+    const struct launch_events events = {remote_on_login, remote_on_login_failure, job};
+
+    if (!supply_survey(&job->supply, request, job->observer, error) || !seat_hosts(job, error) ||
+        !(job->loop = loop_create(error)))
+        return false;
+    timer_init(&job->tick, job->loop, tick, job);
+    timer_init(&job->review, job->loop, review, job);
+    if (!signals_start(&job->signals, job->loop, take_signal, job, error) ||
+        !bell_start(&job->news, job->loop, follow_source, job, error) ||
+        !(job->launcher = launcher_create(job->loop, request->hosts, request->host_count,
+                                          &request->launch, &events, error)) ||
+        !supply_open(&job->supply, &job->news, error) || !draft_setup(job, error) ||
+        !start_sending(job, error))
+        return false;
+
+    job_detail(job, "%s, blocks of %s, %u asked ahead", schedule_get(job->supply.schedule)->name,
+               format_size(job->setup.terms.block_size).text, job->setup.terms.window);
+    job->hashing = (struct task){.run = hash_files, .done = end_hashing};
+    workers_submit(job->aside, &job->hashing);
+    job->now = job->ticked_at = job->pinged_at = clock_now();
+    timer_start(&job->tick, job->setup.report_interval);
+    follow_source(job);
+    return true;
+}
+
+static void write_sums(struct coordinator *job)
+{
+    struct job_result *result = job->result;
+
+    if (!job->request->sums_to_write || !job->landed_known || result->source_failed ||
+        result->signal)
+        return;
+    if (job->landed_differently)
+        job->observer->warning(
+            job->observer->context,
+            "DEST is a folder on some hosts and a file on others, so the checksum "
+            "file fits only some");
+    result->source_failed = !supply_write_sums(&job->supply, job->landed_as, &result->source_error);
+}
+
+/* False if a thread is stuck, on a disk or a full pipe, and still uses the job. */
+static bool end(struct coordinator *job)
+{
+    job->supply.stopping = true;
+    for (size_t id = 0; job->remotes && id <= job->request->host_count; id++)
+        channel_close(&job->remotes[id].channel);
+    launcher_destroy(job->launcher);
+    if (!workers_destroy(job->workers, WORKER_PATIENCE) ||
+        !workers_destroy(job->aside, WORKER_PATIENCE))
+        return false;
+    for (size_t id = 0; job->remotes && id <= job->request->host_count; id++)
+        remote_free(&job->remotes[id]);
+    free(job->remotes);
+    planner_destroy(job->planner);
+    transfer_destroy(job->transfer);
+    peers_destroy(job->peers);
+    transport_destroy(job->transport);
+    supply_close(&job->supply);
+    bell_stop(&job->news);
+    signals_stop(&job->signals);
+    loop_destroy(job->loop);
+    return true;
+}
+
+bool job_run(const struct job_request *request, const struct job_observer *observer,
+             struct job_result *result, struct error *error)
+{
+    struct coordinator *job = allocate(1, sizeof *job, error);
+    struct error failure;
+
+    *result = (struct job_result){0};
+    if (!job)
+        return false;
+    *job = (struct coordinator){
+        .request = request, .observer = observer, .result = result, .began_at = clock_now()};
+
+    bool began = begin(job, error);
+    if (began && !loop_run(job->loop, &failure)) {
+        fail_source(job, &failure);
+        FOR_EACH_REMOTE (job, remote)
+            remote_fail(remote, failure.text);
+    }
+    if (began)
+        write_sums(job);
+    findings_sort(&result->findings);
+    result->seconds = to_seconds(clock_now() - job->began_at);
+    result->thread_stuck = !end(job);
+    if (!result->thread_stuck)
+        free(job);
+    return began;
+}
+
+void job_result_free(struct job_result *result)
+{
+    for (size_t i = 0; i < result->host_count; i++) {
+        buffer_free(&result->hosts[i].error);
+        buffer_free(&result->hosts[i].warnings);
+    }
+    free(result->hosts);
+    findings_free(&result->findings);
+}

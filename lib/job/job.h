@@ -1,0 +1,121 @@
+/* The launcher's side of a job: from what the user asked for to what became of each host. */
+#pragma once
+
+#include "job/findings.h"
+#include "launch/launcher.h"
+#include "schedules/schedule.h"
+#include "transport/pair.h"
+
+enum job_kind {
+    JOB_PUSH,
+    JOB_PIPE,
+    JOB_VERIFY,
+    JOB_CLEAN,
+};
+
+struct strings {
+    const char *const *items;
+    size_t count;
+};
+
+struct job_request {
+    enum job_kind kind;
+    const struct host *hosts;
+    size_t host_count;
+    struct launch_options launch;
+    struct transport_options network;
+
+    bool schedule_forced;
+    enum schedule_kind schedule;
+    uint32_t block_size; /* 0 to choose */
+    bool compress;
+    bool no_encrypt;
+
+    struct strings sources;    /* "-" is standard input */
+    const char *producer;      /* instead of sources */
+    const char *sums_to_check; /* instead of sources */
+    const char *destination;
+    struct strings command;
+    struct strings ignored;
+    const char *sums_to_write;
+    bool extract;
+    bool follow_links;
+    bool delete_extra;
+    bool quick;
+    bool dry_run;
+    bool atomic;
+    bool no_sync;
+    bool fail_fast;
+};
+
+struct job_progress {
+    size_t connecting; /* hosts that have yet to log in */
+    size_t working;
+    size_t succeeded;
+    size_t failed;
+    bool started;
+    bool total_known;
+    uint64_t total;
+    uint64_t done;    /* bytes, on the slowest host */
+    size_t slowest;   /* its index, if any is working */
+    bool others_wait; /* nobody can get far ahead of the slowest */
+};
+
+/* Text from these may hold any bytes. */
+struct job_observer {
+    void (*progress)(void *context, const struct job_progress *progress);
+    void (*warning)(void *context, const char *text);
+    void (*detail)(void *context, const char *text);
+
+    /* Lines from a host's command, on a thread of their own, where the call may block. */
+    void (*output)(void *context, size_t host, int stream, struct span lines);
+    void *context;
+};
+
+enum host_status {
+    HOST_PENDING,
+    HOST_OK,
+    HOST_DIFFERS,
+    HOST_FAILED,
+};
+
+enum switch_state {
+    SWITCHED_NO,
+    SWITCHED_YES,
+    SWITCHED_UNKNOWN, /* it was lost after it had been told to */
+};
+
+struct host_result {
+    enum host_status status;
+    struct buffer error;
+    struct buffer warnings; /* strings */
+    const char *transport;
+    double seconds;
+    uint64_t new_bytes;
+    uint32_t damaged;
+    int exit_status; /* of its command, or -1 */
+    enum switch_state switched;
+    bool slow;
+};
+
+struct job_result {
+    struct host_result *hosts; /* in the request's order */
+    size_t host_count;
+    struct findings findings;
+    uint64_t bytes;
+    double seconds;
+    enum schedule_kind schedule;
+    uint32_t block_size;
+    int signal;         /* that ended the job, or 0 */
+    bool source_failed; /* or anything else on this side */
+    struct error source_error;
+    bool thread_stuck; /* it may still use the request and the observer, so do not free those */
+};
+
+/*
+ * False if the job could not begin; no host has been contacted then. Catches signals for the rest
+ * of the process's life. Free the result in either case.
+ */
+bool job_run(const struct job_request *request, const struct job_observer *observer,
+             struct job_result *result, struct error *error);
+void job_result_free(struct job_result *result);

@@ -1,0 +1,402 @@
+/* The launcher's dealings with one host. */
+#include <stdio.h>
+#include <string.h>
+
+#include "job/coordinator.h"
+
+static struct remote *remote_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct remote, channel);
+}
+
+static void set_phase(struct remote *remote, enum remote_phase phase)
+{
+    struct coordinator *job = remote->job;
+
+    if (remote->result->status == HOST_PENDING) {
+        job->connecting -= remote->phase < REMOTE_WORKING && phase >= REMOTE_WORKING;
+        job->staged += phase == REMOTE_STAGED;
+        job->staged -= remote->phase == REMOTE_STAGED;
+    }
+    remote->phase = phase;
+}
+
+static void conclude(struct remote *remote, enum host_status status)
+{
+    struct coordinator *job = remote->job;
+
+    job->connecting -= remote->phase < REMOTE_WORKING;
+    job->staged -= remote->phase == REMOTE_STAGED;
+    job->pending--;
+    remote->result->status = status;
+    remote->result->seconds = to_seconds(clock_now() - job->began_at);
+    remote->result->slow = planner_found_slow(job->planner, remote->id);
+    timer_soon(&job->review);
+}
+
+void remote_fail(struct remote *remote, const char *cause)
+{
+    struct coordinator *job = remote->job;
+    struct error reason;
+
+    if (remote->result->status != HOST_PENDING)
+        return;
+    conclude(remote, HOST_FAILED);
+    buffer_printf(&remote->result->error, "%s", cause);
+    if (job->stopping)
+        return;
+    job_detail(job, "%s: failed: %s", host_label(job, remote->id), cause);
+    if (job->request->fail_fast || (job->request->atomic && remote->phase < REMOTE_COMMITTING)) {
+        error_set(&reason, "%s, because %s failed",
+                  job->request->atomic ? "not switched" : "stopped", host_label(job, remote->id));
+        job_stop(job, reason.text, true);
+    }
+}
+
+static void leave_plans(struct remote *remote)
+{
+    planner_on_loss(remote->job->planner, remote->id);
+    timer_soon(&remote->job->review);
+}
+
+void remote_dismiss(struct remote *remote, bool keep_partial)
+{
+    if (remote->dismissed)
+        return;
+    remote->dismissed = true;
+    if (channel_is_open(&remote->channel))
+        control_send(&remote->channel,
+                     &(struct control){CONTROL_LEAVE, .keep_partial = keep_partial});
+    else if (remote->phase == REMOTE_LOGGING_IN)
+        launcher_drop(remote->job->launcher, remote->id - 1);
+}
+
+void remote_drop(struct remote *remote)
+{
+    remote->job->open_channels -= channel_is_open(&remote->channel);
+    channel_close(&remote->channel);
+    launcher_drop(remote->job->launcher, remote->id - 1);
+    timer_soon(&remote->job->review);
+}
+
+static void cut_off(struct remote *remote, const char *cause)
+{
+    remote_drop(remote);
+    leave_plans(remote);
+    remote_fail(remote, cause);
+}
+
+void remote_check_silence(struct remote *remote)
+{
+    micros timeout = remote->job->request->launch.timeout;
+    struct error cause;
+
+    if (!channel_is_open(&remote->channel) || remote->job->now - remote->heard_at <= timeout)
+        return;
+    error_set(&cause, "silent for %s (see --timeout)", format_duration(to_seconds(timeout)).text);
+    cut_off(remote, cause.text);
+}
+
+void remote_give_up(void *context, host_id id)
+{
+    struct coordinator *job = context;
+    struct remote *remote = &job->remotes[id];
+
+    remote_dismiss(remote, true);
+    remote_fail(remote, buffer_text(&remote->trouble));
+}
+
+void remote_send_plan(void *context, host_id id, const struct plan *plan)
+{
+    struct coordinator *job = context;
+    struct buffer addresses = {0};
+
+    if (id == SOURCE_HOST) {
+        job_detail(job, "plan %u: %s over %u hosts", plan->number,
+                   schedule_get(plan->schedule)->name, plan->members - 1);
+        transfer_on_plan(job->transfer, plan);
+        return;
+    }
+    if (plan->position == POSITION_LEAF)
+        job_detail(job, "plan %u: %s is a leaf, served by %s", plan->number, host_label(job, id),
+                   host_label(job, plan->suppliers[0].host));
+    for (uint32_t i = 0; i <= plan->supplier_count; i++) {
+        const struct remote *supplier =
+            &job->remotes[i < plan->supplier_count ? plan->suppliers[i].host : SOURCE_HOST];
+
+        put_raw(&addresses, supplier->addresses.data, supplier->addresses.length);
+    }
+    control_send(&job->remotes[id].channel,
+                 &(struct control){CONTROL_PLAN, .plan = {*plan, buffer_span(&addresses)}});
+    buffer_free(&addresses);
+}
+
+void remote_send_end(struct remote *remote)
+{
+    const struct source_status *source = &remote->job->source;
+
+    if (source->complete && remote->phase == REMOTE_WORKING)
+        control_send(
+            &remote->channel,
+            &(struct control){CONTROL_END, .totals = {source->blocks, source->bytes, {0}}});
+}
+
+void remote_commit(struct remote *remote)
+{
+    if (remote->phase != REMOTE_STAGED || remote->result->status != HOST_PENDING)
+        return;
+    set_phase(remote, REMOTE_COMMITTING);
+    remote->result->switched = SWITCHED_UNKNOWN;
+    control_send(&remote->channel, &(struct control){.kind = CONTROL_COMMIT});
+}
+
+static bool take_hello(struct remote *remote, const struct pair_addresses *addresses,
+                       struct error *error)
+{
+    struct coordinator *job = remote->job;
+
+    put_addresses(&remote->addresses, addresses);
+    if (remote->addresses.failed)
+        return FAIL_MEMORY(error);
+    job_detail(job, "%s: ready after %s", host_label(job, remote->id),
+               format_duration(to_seconds(clock_now() - job->began_at)).text);
+    set_phase(remote, REMOTE_WORKING);
+    remote->result->transport = job->transport->ops->name;
+    job->joined++;
+    job->joined_at = job->now;
+    planner_on_join(job->planner, remote->id, job->now);
+    remote_send_end(remote);
+    if (job->connecting == 0)
+        timer_soon(&job->review);
+    return true;
+}
+
+/* With --quick nobody has read every extent, and there is no digest to compare. */
+static bool take_staged(struct remote *remote, const struct totals *totals, struct error *error)
+{
+    struct coordinator *job = remote->job;
+
+    if (!job->source.complete || totals->bytes != job->source.bytes ||
+        (!job->request->quick &&
+         !checksum_equal(totals->digest, transfer_tally(job->transfer).digest)))
+        return FAIL(error, "the digest of what it received is not the source's");
+    set_phase(remote, REMOTE_STAGED);
+    remote->bytes = totals->bytes;
+    if (job->confirmed && !job->commits_together)
+        remote_commit(remote);
+    else
+        timer_soon(&job->review);
+    return true;
+}
+
+static bool take_outcome(struct remote *remote, const struct outcome *outcome, struct error *error)
+{
+    struct coordinator *job = remote->job;
+    struct host_result *result = remote->result;
+
+    if (result->status != HOST_PENDING)
+        return true;
+    if (!*outcome->error && remote->phase != REMOTE_COMMITTING && job->request->kind != JOB_PIPE)
+        return FAIL(error, "the agent reported success out of turn");
+    result->new_bytes = outcome->new_bytes;
+    result->damaged = outcome->damaged;
+    result->exit_status = outcome->exit_status;
+    result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
+    if (*outcome->error) {
+        leave_plans(remote);
+        remote_fail(remote, outcome->error);
+        return true;
+    }
+    put_raw(&result->warnings, outcome->warnings.data, outcome->warnings.length);
+    if (job->landed_known)
+        job->landed_differently |= strcmp(job->landed_as, outcome->landed_as) != 0;
+    else
+        snprintf(job->landed_as, sizeof job->landed_as, "%s", outcome->landed_as);
+    job->landed_known = true;
+    conclude(remote,
+             remote->has_findings && job->request->kind == JOB_VERIFY ? HOST_DIFFERS : HOST_OK);
+    job_detail(job, "%s: done after %s", host_label(job, remote->id),
+               format_duration(result->seconds).text);
+    return true;
+}
+
+static bool pass_on_call(struct remote *remote, host_id supplier, struct error *error)
+{
+    struct coordinator *job = remote->job;
+    struct control call = {CONTROL_CALL, .contact = {.host = remote->id}};
+    struct reader reader = reader_over(buffer_span(&remote->addresses));
+
+    get_addresses(&reader, &call.contact.addresses);
+    if (supplier != SOURCE_HOST) {
+        control_send(&job->remotes[supplier].channel, &call);
+        return true;
+    }
+    if (!peers_set_addresses(job->peers, remote->id, &call.contact.addresses, error))
+        return false;
+    peers_call_back(job->peers, remote->id);
+    return true;
+}
+
+static void take_trouble(struct remote *remote, const struct control *message)
+{
+    struct coordinator *job = remote->job;
+
+    remote->trouble.length = 0;
+    buffer_printf(&remote->trouble, "cannot get blocks from %s: %.300s",
+                  host_label(job, message->link.supplier), message->link.text);
+    job_detail(job, "%s: %s", host_label(job, remote->id), buffer_text(&remote->trouble));
+    planner_on_trouble(job->planner, remote->id, message->link.supplier, message->link.plan,
+                       job->now);
+    timer_soon(&job->review);
+}
+
+static void print_output(struct task *task, unsigned worker)
+{
+    struct remote *remote = CONTAINER_OF(task, struct remote, printing);
+    const struct job_observer *observer = remote->job->observer;
+
+    observer->output(observer->context, remote->id - 1, remote->output_stream,
+                     buffer_span(&remote->output));
+}
+
+static void end_printing(struct task *task)
+{
+    struct remote *remote = CONTAINER_OF(task, struct remote, printing);
+
+    remote->is_printing = false;
+    buffer_free(&remote->output);
+    control_send(&remote->channel, &(struct control){.kind = CONTROL_OUTPUT_TAKEN});
+    if (remote->job->pending == 0)
+        timer_soon(&remote->job->review);
+}
+
+static bool take_output(struct remote *remote, uint32_t stream, struct span lines,
+                        struct error *error)
+{
+    put_raw(&remote->output, lines.data, lines.length);
+    if (remote->output.failed)
+        return FAIL_MEMORY(error);
+    remote->is_printing = true;
+    remote->output_stream = (int)stream;
+    remote->printing = (struct task){.run = print_output, .done = end_printing};
+    workers_submit(remote->job->aside, &remote->printing);
+    return true;
+}
+
+static bool is_in_turn(const struct remote *remote, enum control_kind kind)
+{
+    switch (kind) {
+    case CONTROL_OUTCOME:
+        return true;
+    case CONTROL_HELLO:
+        return remote->phase == REMOTE_SETTING_UP;
+    case CONTROL_STAGED:
+        return remote->phase == REMOTE_WORKING;
+    case CONTROL_OUTPUT:
+        return remote->job->request->kind == JOB_PIPE && !remote->is_printing;
+    case CONTROL_FINDINGS:
+        return remote->phase == REMOTE_COMMITTING;
+    default:
+        return kind > CONTROL_HELLO && remote->phase >= REMOTE_WORKING;
+    }
+}
+
+static bool take_message(struct remote *remote, const struct control *message, struct error *error)
+{
+    struct coordinator *job = remote->job;
+
+    switch (message->kind) {
+    case CONTROL_HELLO:
+        return take_hello(remote, &message->contact.addresses, error);
+    case CONTROL_REPORT:
+        remote->bytes = message->progress.bytes;
+        remote->result->damaged = message->progress.report.damaged;
+        planner_on_report(job->planner, remote->id, &message->progress.report, job->now);
+        return true;
+    case CONTROL_TROUBLE:
+        take_trouble(remote, message);
+        return true;
+    case CONTROL_CALL_REQUEST:
+        return pass_on_call(remote, message->link.supplier, error);
+    case CONTROL_ROUTE:
+        job_detail(job, "%s: reaches %s by %s", host_label(job, remote->id),
+                   host_label(job, message->link.supplier), message->link.text);
+        return true;
+    case CONTROL_STAGED:
+        return take_staged(remote, &message->totals, error);
+    case CONTROL_OUTPUT:
+        return take_output(remote, message->bulk.stream, message->bulk.bytes, error);
+    case CONTROL_FINDINGS:
+        remote->has_findings = true;
+        return findings_add(&job->result->findings, remote->id - 1, message->bulk.bytes, error);
+    default:
+        return take_outcome(remote, &message->outcome, error);
+    }
+}
+
+static void receive(struct channel *channel, struct span bytes)
+{
+    struct remote *remote = remote_of(channel);
+    struct control message;
+    struct error error;
+
+    remote->heard_at = remote->job->now;
+    if (remote->result->status == HOST_FAILED)
+        return;
+    if (!control_decode(bytes, remote->job->setup.host_count, &message) ||
+        !is_in_turn(remote, message.kind))
+        cut_off(remote, "the agent sent a malformed message");
+    else if (!take_message(remote, &message, &error))
+        cut_off(remote, error.text);
+}
+
+static void lose(struct channel *channel, const char *cause)
+{
+    struct remote *remote = remote_of(channel);
+    struct error error;
+
+    remote->job->open_channels--;
+    leave_plans(remote);
+    if (remote->result->status != HOST_PENDING)
+        return;
+    if (cause)
+        error_set(&error, "%s", cause);
+    else
+        launcher_explain(remote->job->launcher, remote->id - 1, &error);
+    error_prefix(&error, "lost the connection");
+    remote_fail(remote, error.text);
+}
+
+void remote_on_login(void *context, size_t index, int channel)
+{
+    struct coordinator *job = context;
+    struct remote *remote = &job->remotes[index + 1];
+    struct control message = {CONTROL_SETUP, .setup = job->setup};
+    struct error error;
+
+    remote->channel = (struct channel){.received = receive, .broken = lose};
+    if (!channel_open(&remote->channel, job->loop, channel, channel, &error)) {
+        remote_fail(remote, error.text);
+        return;
+    }
+    job->open_channels++;
+    set_phase(remote, REMOTE_SETTING_UP);
+    remote->heard_at = job->now;
+    message.setup.self = remote->id;
+    control_send(&remote->channel, &message);
+}
+
+void remote_on_login_failure(void *context, size_t index, const struct error *cause)
+{
+    struct coordinator *job = context;
+
+    remote_fail(&job->remotes[index + 1], cause->text);
+}
+
+void remote_free(struct remote *remote)
+{
+    channel_close(&remote->channel);
+    buffer_free(&remote->addresses);
+    buffer_free(&remote->trouble);
+    buffer_free(&remote->output);
+}

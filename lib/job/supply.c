@@ -1,0 +1,235 @@
+#include "job/supply.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "payload/sums.h"
+
+/* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
+#define CHECK_BLOCK_SIZE (512 * KIB)
+
+/* As a shell's <(command) spells it. Sent as the link that it is, it would be of no use. */
+static bool names_stream(const char *source, bool extract)
+{
+    struct stat status;
+
+    return strcmp(source, "-") == 0 || strcmp(source, "/dev/stdin") == 0 ||
+           has_prefix(source, "/dev/fd/") || has_prefix(source, "/proc/self/fd/") ||
+           (extract && stat(source, &status) == 0 && S_ISFIFO(status.st_mode));
+}
+
+static enum sink_kind choose_sink(const struct job_request *request)
+{
+    if (request->kind == JOB_PIPE)
+        return SINK_COMMAND;
+    if (request->kind == JOB_CLEAN)
+        return SINK_CLEAN;
+    if (request->sums_to_check)
+        return SINK_SUMS;
+    if (request->extract)
+        return SINK_ARCHIVE;
+    return request->kind == JOB_VERIFY || request->dry_run ? SINK_CHECK : SINK_TREE;
+}
+
+static bool describe_sink(struct supply *supply, struct error *error)
+{
+    const struct job_request *request = supply->request;
+    struct strings words = request->kind == JOB_PIPE ? request->command : request->ignored;
+    struct utsname system;
+
+    for (size_t i = 0; i < words.count; i++)
+        put_string(&supply->words, words.items[i]);
+    if (uname(&system) < 0)
+        return FAIL_ERRNO(error, "cannot learn this host's name");
+    if (getenv("USER"))
+        buffer_printf(&supply->holder, "%.64s@", getenv("USER"));
+    buffer_printf(&supply->holder, "%s, process %d", system.nodename, getpid());
+    supply->sink =
+        (struct sink_request){.kind = choose_sink(request),
+                              .destination = request->destination ? request->destination : "",
+                              .holder = buffer_text(&supply->holder),
+                              .words = buffer_span(&supply->words),
+                              .atomic = request->atomic,
+                              .delete_extra = request->delete_extra,
+                              .quick = request->quick,
+                              .sync = !request->no_sync};
+    return !supply->words.failed || FAIL_MEMORY(error);
+}
+
+static void warn_about_tree(const struct tree *tree, const struct job_observer *observer)
+{
+    struct buffer text = {0};
+
+    if (omissions_describe(&tree->omissions, &text))
+        observer->warning(observer->context, buffer_text(&text));
+    text.length = 0;
+    if (tree->leaving_links == 1)
+        buffer_printf(
+            &text, "%s is a link to something that is not being sent; -L sends what it points to",
+            tree->first_leaving_link);
+    else if (tree->leaving_links > 1)
+        buffer_printf(&text,
+                      "%s and %" PRIu64 " more are links to things that are not being sent; "
+                      "-L sends what they point to",
+                      tree->first_leaving_link, tree->leaving_links - 1);
+    if (text.length > 0)
+        observer->warning(observer->context, buffer_text(&text));
+    buffer_free(&text);
+}
+
+static bool walk_archive(struct supply *supply, struct error *error)
+{
+    const char *const *source = supply->request->sources.items;
+    const struct ignore nothing = {0};
+    struct stat status;
+
+    if (stat(*source, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL(error, "%s: is %s, and --extract needs an archive", *source,
+                    kind_of_mode(status.st_mode));
+    return tree_walk(&supply->tree, source, 1, &(struct walk_options){&nothing, true, true}, error);
+}
+
+static bool read_sources(struct supply *supply, struct error *error)
+{
+    const struct job_request *request = supply->request;
+    enum sink_kind kind = supply->sink.kind;
+
+    for (size_t i = 0; i < request->ignored.count; i++)
+        if (!ignore_add(&supply->ignore, request->ignored.items[i], error))
+            return FAIL_WITHIN(error, "--ignore");
+    supply->is_stream = request->producer || kind == SINK_COMMAND;
+    for (size_t i = 0; i < request->sources.count; i++) {
+        supply->is_stream |= names_stream(request->sources.items[i], request->extract);
+        if (supply->is_stream && request->sources.count > 1)
+            return FAIL(error, "%s: a stream must be the only source", request->sources.items[i]);
+    }
+    if (kind == SINK_SUMS)
+        return sums_read(request->sums_to_check, &supply->sums, error);
+    if (kind == SINK_COMMAND || kind == SINK_CLEAN || (kind == SINK_ARCHIVE && supply->is_stream))
+        return true;
+    if (kind == SINK_ARCHIVE)
+        return walk_archive(supply, error);
+    if (supply->is_stream && has_suffix(request->destination, "/"))
+        return FAIL(error, "%s: is a folder, and a stream needs a file name", request->destination);
+    if (supply->is_stream)
+        return tree_of_stream(&supply->tree, error);
+    return tree_walk(&supply->tree, request->sources.items, request->sources.count,
+                     &(struct walk_options){&supply->ignore, request->follow_links, false}, error);
+}
+
+static struct span preamble_of(const struct supply *supply)
+{
+    if (supply->sink.kind == SINK_TREE || supply->sink.kind == SINK_CHECK)
+        return buffer_span(&supply->tree.manifest.bytes);
+    return supply->sink.kind == SINK_SUMS ? buffer_span(&supply->sums) : (struct span){0};
+}
+
+static void choose_terms(struct supply *supply)
+{
+    const struct job_request *request = supply->request;
+    bool hosts_keep = supply->sink.kind != SINK_COMMAND && supply->sink.kind != SINK_ARCHIVE;
+    struct workload workload = {
+        .hosts = (uint32_t)request->host_count,
+        .bytes =
+            supply->is_stream ? SIZE_UNKNOWN : supply->tree.data_bytes + preamble_of(supply).length,
+        .paced = supply->is_stream || !hosts_keep,
+    };
+
+    supply->fallback = !supply->is_stream ? FALLBACK_SOURCE
+                       : hosts_keep       ? FALLBACK_DISKS
+                                          : FALLBACK_NONE;
+    supply->schedule = request->schedule_forced ? request->schedule : choose_schedule(&workload);
+    supply->terms = (struct terms){.block_size = request->block_size,
+                                   .encrypt = !request->no_encrypt,
+                                   .compress = request->compress,
+                                   .sums_only = supply->sink.kind == SINK_CHECK};
+    if (request->block_size == 0)
+        supply->terms.block_size = choose_block_size(&workload, supply->schedule);
+    if (request->block_size == 0 && supply->terms.sums_only && workload.bytes >= 256 * MIB)
+        supply->terms.block_size = CHECK_BLOCK_SIZE;
+    choose_buffers(&workload, &supply->terms);
+}
+
+bool supply_survey(struct supply *supply, const struct job_request *request,
+                   const struct job_observer *observer, struct error *error)
+{
+    supply->request = request;
+    if (!describe_sink(supply, error) || !read_sources(supply, error))
+        return false;
+    if (request->sums_to_write &&
+        !sums_check_names(&supply->tree, sums_kind_for(request->sums_to_write), error))
+        return false;
+    warn_about_tree(&supply->tree, observer);
+    choose_terms(supply);
+    return true;
+}
+
+static struct source *open_stream(struct supply *supply, struct bell *news, struct error *error)
+{
+    const struct job_request *request = supply->request;
+
+    if (request->sums_to_write &&
+        !(supply->stream_hasher = hasher_create(sums_kind_for(request->sums_to_write), error)))
+        return NULL;
+    return stream_source_create(&(struct stream_options){.producer = request->producer,
+                                                         .path = request->sources.count > 0
+                                                                     ? request->sources.items[0]
+                                                                     : "-",
+                                                         .block_size = supply->terms.block_size,
+                                                         .blocks_kept = supply->terms.lead,
+                                                         .eager = supply->sink.kind == SINK_COMMAND,
+                                                         .hasher = supply->stream_hasher,
+                                                         .news = news},
+                                error);
+}
+
+bool supply_open(struct supply *supply, struct bell *news, struct error *error)
+{
+    struct span preamble = preamble_of(supply);
+
+    supply->source = supply->is_stream
+                         ? open_stream(supply, news, error)
+                         : tree_source_create(&supply->tree, supply->terms.block_size, error);
+    if (!supply->source)
+        return false;
+    prefaced_store_init(&supply->store, &supply->source->store, (uint8_t *)preamble.data,
+                        preamble.length, supply->terms.block_size);
+    return true;
+}
+
+void supply_close(struct supply *supply)
+{
+    source_destroy(supply->source);
+    hasher_destroy(supply->stream_hasher);
+    tree_free(&supply->tree);
+    ignore_free(&supply->ignore);
+    buffer_free(&supply->sums);
+    buffer_free(&supply->words);
+    buffer_free(&supply->holder);
+}
+
+bool supply_compute_sums(struct supply *supply, struct error *error)
+{
+    const char *path = supply->request->sums_to_write;
+
+    return !path || supply->is_stream ||
+           sums_of_tree(&supply->tree, sums_kind_for(path), &supply->stopping, &supply->sums,
+                        error);
+}
+
+bool supply_write_sums(struct supply *supply, const char *landed_as, struct error *error)
+{
+    const char *path = supply->request->sums_to_write;
+    struct sum sum = {.kind = sums_kind_for(path), .path = "-"};
+
+    if (supply->stream_hasher) {
+        if (!hasher_finish(supply->stream_hasher, &sum.hash, error))
+            return false;
+        put_sum(&supply->sums, &sum);
+    }
+    return (!supply->sums.failed || FAIL_MEMORY(error)) &&
+           sums_write(path, buffer_span(&supply->sums), landed_as, error);
+}

@@ -1,0 +1,140 @@
+#include "launch/bootstrap.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/hasher.h"
+#include "base/io.h"
+#include "base/memory.h"
+
+#define UPLOAD_PREFIX "upload."
+
+/* An upload that has not been touched for this long has lost its job. */
+enum {
+    UPLOAD_STALE_SECONDS = 60
+};
+
+/*
+ * Any login shell passes this on unchanged, since it is one line with no inner single quote,
+ * exclamation mark or backslash. It works inside the folder, so that nobody can swap that after
+ * the check. `ln` lets hosts that share a home race without replacing a running program, and
+ * `dd` is the one tool that never reads past its count.
+ */
+const char bootstrap_command[] =
+    "exec sh -c '"
+    "read -r h n s || exit 1; t=; "
+    "good() { [ -f $1 ] && [ -O $1 ] && [ -x $1 ] && [ \"$(stat -c %a $1)\" = 700 ] && "
+    "[ \"$(sha256sum <$1)\" = \"$h  -\" ]; }; "
+    "fetch() { chmod 700 $f && [ -x $f ] && echo && echo " BOOT_SEND " && "
+    "dd of=$f bs=$n count=1 iflag=fullblock && good $f && "
+    "{ ln $f $h || good $h || mv -f $f $h; }; }; "
+    "try() { t=\"$t $1\"; [ -d \"$1\" ] || mkdir -p -m 700 \"$1\"; [ -L \"$1\" ] && return 1; "
+    "cd \"$1\" && [ -O . ] || return; case $(stat -c %a .) in *700) ;; *) return 1;; esac; "
+    "good $h && return; f=$(mktemp " UPLOAD_PREFIX "XXXXXX) || return; "
+    "fetch; r=$?; rm -f $f; return $r; }; "
+    "if { try \"${XDG_CACHE_HOME:-$HOME/.cache}/relaycp\" || { u=relaycp-$(id -u); "
+    "try /var/tmp/$u || try /tmp/$u || try /dev/shm/$u || "
+    "{ [ -n \"$XDG_RUNTIME_DIR\" ] && try \"$XDG_RUNTIME_DIR/$u\"; }; }; } 2>/dev/null; "
+    "then echo; echo " BOOT_RUN "; exec ./$h agent $s; fi; rm -f $s; "
+    "echo \"no private folder can hold and run the agent; tried$t\" >&2; exit 1'";
+
+static bool hash_image(struct agent_image *image, struct error *error)
+{
+    struct hasher *hasher = hasher_create(HASH_SHA256, error);
+    struct hash hash;
+
+    if (hasher)
+        hasher_add(hasher, image->bytes.data, image->bytes.length);
+    bool ok = hasher && hasher_finish(hasher, &hash, error);
+    if (ok)
+        image->hash = format_hex(hash.bytes, hash.length);
+    hasher_destroy(hasher);
+    return ok;
+}
+
+bool agent_image_load(struct agent_image *image, const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    void *bytes = MAP_FAILED;
+
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    close_fd(&fd);
+    if (bytes == MAP_FAILED)
+        return FAIL_ERRNO(error, "cannot read the agent %s", path);
+    image->bytes = (struct span){bytes, (size_t)status.st_size};
+    return hash_image(image, error);
+}
+
+void agent_image_free(struct agent_image *image)
+{
+    if (image->bytes.data)
+        munmap((void *)image->bytes.data, image->bytes.length);
+}
+
+void agent_cache_hold(void)
+{
+    int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+
+    /* Without the lock, `relaycp clean` may unlink the program, which goes on running. */
+    if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0)
+        close(fd);
+}
+
+static bool is_spare(int folder, const char *name)
+{
+    struct stat status;
+
+    if (has_prefix(name, UPLOAD_PREFIX))
+        return fstatat(folder, name, &status, 0) == 0 &&
+               time(NULL) - status.st_mtime > UPLOAD_STALE_SECONDS;
+    if (strlen(name) != 2 * hash_length(HASH_SHA256) || name[strspn(name, "0123456789abcdef")])
+        return false;
+
+    int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    bool in_use = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    close_fd(&fd);
+    return !in_use;
+}
+
+static bool clean_folder(const char *parent, const char *name, struct error *error)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (!parent || !*parent || snprintf(path, sizeof path, "%s/%s", parent, name) >= PATH_MAX ||
+        lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
+        return true;
+
+    DIR *folder = opendir(path);
+    bool ok = folder || errno == ENOENT || FAIL_ERRNO(error, "cannot list %s", path);
+    for (const struct dirent *found; folder && ok && (found = readdir(folder));)
+        if (is_spare(dirfd(folder), found->d_name) && unlinkat(dirfd(folder), found->d_name, 0) < 0)
+            ok = errno == ENOENT || FAIL_ERRNO(error, "cannot remove %s/%s", path, found->d_name);
+    if (folder)
+        closedir(folder);
+    (void)rmdir(path); /* only if nothing else is in it */
+    return ok;
+}
+
+bool agent_cache_clean(struct error *error)
+{
+    const char *const shared[] = {"/var/tmp", "/tmp", "/dev/shm", getenv("XDG_RUNTIME_DIR")};
+    char name[32];
+    bool ok = clean_folder(getenv("XDG_CACHE_HOME"), "relaycp", error) &&
+              clean_folder(getenv("HOME"), ".cache/relaycp", error);
+
+    snprintf(name, sizeof name, "relaycp-%u", geteuid());
+    for (size_t i = 0; ok && i < COUNT_OF(shared); i++)
+        ok = clean_folder(shared[i], name, error);
+    return ok;
+}

@@ -1,0 +1,242 @@
+/* Paces the logins, retries those that a busy server turned away, and times out the rest. */
+#include "launch/launcher.h"
+
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "launch/login.h"
+
+#define TICK (100 * MILLISECOND)
+
+/* A login that takes longer is waiting on the network, and no longer counts against the pace. */
+#define SLOW_LOGIN (3 * SECOND)
+
+/* ssh's own timeout should come first, since it can say more. */
+#define TIMEOUT_MARGIN SECOND
+
+#define EXIT_PATIENCE (300 * MILLISECOND)
+
+enum {
+    LOGINS_AT_ONCE = 64,
+    LOGINS_AT_ONCE_WHEN_BUSY = 8, /* sshd's default MaxStartups begins to refuse at 10 */
+    ATTEMPTS_MAX = 8,
+};
+
+enum progress {
+    LOGIN_WAITING,
+    LOGIN_UNDER_WAY,
+    LOGIN_OVER,
+};
+
+struct seat {
+    struct login login;
+    enum progress progress;
+    bool counted; /* against the pace */
+    unsigned attempts;
+    micros not_before;
+};
+
+struct launcher {
+    struct login_context context;
+    struct launch_events events;
+    struct seat *seats;
+    size_t count;
+    size_t first_waiting;
+    size_t under_way;
+    size_t pace;
+    struct timer next;
+    struct timer tick;
+};
+
+static void set_progress(struct launcher *launcher, struct seat *seat, enum progress progress)
+{
+    launcher->under_way -= seat->counted;
+    seat->counted = progress == LOGIN_UNDER_WAY;
+    launcher->under_way += seat->counted;
+    seat->progress = progress;
+    timer_soon(&launcher->next);
+}
+
+static void login_ended(struct login_context *context, size_t index, int channel,
+                        const struct error *cause)
+{
+    struct launcher *launcher = CONTAINER_OF(context, struct launcher, context);
+    struct seat *seat = &launcher->seats[index];
+
+    if (cause && seat->attempts < ATTEMPTS_MAX && !seat->login.running_agent &&
+        ssh_was_turned_away(buffer_text(&seat->login.complaints)) &&
+        login_reap(&seat->login, TICK)) {
+        launcher->pace = LOGINS_AT_ONCE_WHEN_BUSY;
+        launcher->first_waiting = MIN(launcher->first_waiting, index);
+        seat->not_before = clock_now() + seat->attempts * TICK;
+        set_progress(launcher, seat, LOGIN_WAITING);
+        return;
+    }
+    set_progress(launcher, seat, LOGIN_OVER);
+    if (cause)
+        launcher->events.failed(launcher->events.context, index, cause);
+    else
+        launcher->events.ready(launcher->events.context, index, channel);
+}
+
+static void start_logins(void *context)
+{
+    struct launcher *launcher = context;
+    micros now = clock_now();
+    struct error error;
+
+    for (size_t i = launcher->first_waiting;
+         i < launcher->count && launcher->under_way < launcher->pace; i++) {
+        struct seat *seat = &launcher->seats[i];
+
+        if (seat->progress == LOGIN_WAITING && seat->not_before <= now) {
+            seat->attempts++;
+            set_progress(launcher, seat, LOGIN_UNDER_WAY);
+            if (!login_start(&seat->login, &error))
+                login_ended(&launcher->context, i, -1, &error);
+        }
+        if (i == launcher->first_waiting && seat->progress != LOGIN_WAITING)
+            launcher->first_waiting++;
+    }
+    timer_stop(&launcher->next);
+}
+
+static void tick(void *context)
+{
+    struct launcher *launcher = context;
+    micros now = clock_now(), timeout = launcher->context.options.timeout;
+    bool unfinished = false;
+    struct error error;
+
+    for (size_t i = 0; i < launcher->count; i++) {
+        struct seat *seat = &launcher->seats[i];
+        micros idle = now - seat->login.active_at;
+
+        unfinished |= seat->progress != LOGIN_OVER;
+        if (seat->progress != LOGIN_UNDER_WAY || launcher->context.may_prompt)
+            continue;
+        if (idle > timeout + TIMEOUT_MARGIN) {
+            login_stop(&seat->login);
+            error_set(&error, "the login got no further for %s (see --timeout)",
+                      format_duration(to_seconds(timeout)).text);
+            login_ended(&launcher->context, i, -1, &error);
+        } else if (idle > SLOW_LOGIN && seat->counted) {
+            seat->counted = false;
+            launcher->under_way--;
+        }
+    }
+    if (unfinished) {
+        timer_soon(&launcher->next);
+        timer_start(&launcher->tick, TICK);
+    }
+}
+
+static bool raise_descriptor_limit(size_t hosts, size_t per_host, struct error *error)
+{
+    struct rlimit limit;
+    size_t needed = hosts * per_host + 64;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return FAIL_ERRNO(error, "cannot read the limit on open files");
+    if (limit.rlim_max < needed)
+        return FAIL(error, "%zu hosts need %zu open files, and the hard limit (ulimit -Hn) is %ju",
+                    hosts, needed, (uintmax_t)limit.rlim_max);
+    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, 2 * needed + 1024));
+    return setrlimit(RLIMIT_NOFILE, &limit) == 0 ||
+           FAIL_ERRNO(error, "cannot raise the limit on open files");
+}
+
+static bool prepare_context(struct login_context *context, size_t hosts, struct error *error)
+{
+    struct launch_options *options = &context->options;
+
+    if (!options->agent_path)
+        options->agent_path = "/proc/self/exe";
+    if (options->control == CONTROL_FORWARD) {
+        /* Not TMPDIR: a socket's path must be short, and hold no colon. */
+        char folder[] = "/tmp/relaycp-control-XXXXXX";
+
+        if (!mkdtemp(folder))
+            return FAIL_ERRNO(error, "cannot create a folder in /tmp for --control forward");
+        if (!(context->socket_folder = copy_string(folder, error)))
+            return false;
+    }
+    if (options->local_folder)
+        return make_folders(options->local_folder, error) &&
+               ((context->local_folder = realpath(options->local_folder, NULL)) ||
+                FAIL_ERRNO(error, "--local %s", options->local_folder));
+    context->may_prompt = hosts == 1 && tcgetpgrp(STDERR_FILENO) == getpgrp();
+    return remote_shell_parse(&context->shell,
+                              options->remote_shell ? options->remote_shell : "ssh", error) &&
+           agent_image_load(&context->image, options->agent_path, error);
+}
+
+struct launcher *launcher_create(struct loop *loop, const struct host *hosts, size_t count,
+                                 const struct launch_options *options,
+                                 const struct launch_events *events, struct error *error)
+{
+    struct launcher *launcher = allocate(1, sizeof *launcher, error);
+
+    if (!launcher)
+        return NULL;
+    launcher->context =
+        (struct login_context){.loop = loop, .options = *options, .ended = login_ended};
+    launcher->events = *events;
+    launcher->pace = LOGINS_AT_ONCE;
+    timer_init(&launcher->next, loop, start_logins, launcher);
+    timer_init(&launcher->tick, loop, tick, launcher);
+    launcher->seats = allocate(count, sizeof *launcher->seats, error);
+    if (!launcher->seats ||
+        !raise_descriptor_limit(count, options->control == CONTROL_FORWARD ? 3 : 2, error) ||
+        !prepare_context(&launcher->context, count, error)) {
+        launcher_destroy(launcher);
+        return NULL;
+    }
+    for (; launcher->count < count; launcher->count++)
+        launcher->seats[launcher->count].login = (struct login){.context = &launcher->context,
+                                                                .host = &hosts[launcher->count],
+                                                                .index = launcher->count};
+    timer_soon(&launcher->tick);
+    return launcher;
+}
+
+void launcher_drop(struct launcher *launcher, size_t host)
+{
+    login_stop(&launcher->seats[host].login);
+    set_progress(launcher, &launcher->seats[host], LOGIN_OVER);
+}
+
+void launcher_explain(struct launcher *launcher, size_t host, struct error *cause)
+{
+    login_explain(&launcher->seats[host].login, cause);
+}
+
+static void reap_all(struct launcher *launcher)
+{
+    micros deadline = clock_now() + EXIT_PATIENCE;
+
+    for (size_t i = 0; i < launcher->count; i++)
+        login_reap(&launcher->seats[i].login, deadline - clock_now());
+}
+
+void launcher_destroy(struct launcher *launcher)
+{
+    if (!launcher)
+        return;
+    reap_all(launcher);
+    for (size_t i = 0; i < launcher->count; i++)
+        login_free(&launcher->seats[i].login);
+    reap_all(launcher);
+    if (launcher->context.socket_folder)
+        (void)rmdir(launcher->context.socket_folder); /* nothing more could be done about it */
+    timer_stop(&launcher->next);
+    timer_stop(&launcher->tick);
+    remote_shell_free(&launcher->context.shell);
+    agent_image_free(&launcher->context.image);
+    free(launcher->context.socket_folder);
+    free(launcher->context.local_folder);
+    free(launcher->seats);
+    free(launcher);
+}

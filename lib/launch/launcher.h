@@ -1,0 +1,42 @@
+/* Starts an agent on every host, and hands over a byte stream to each. */
+#pragma once
+
+#include "base/loop.h"
+#include "hosts/host.h"
+
+enum control_form {
+    CONTROL_STDIO,
+    CONTROL_FORWARD,
+};
+
+struct launch_options {
+    const char *remote_shell; /* NULL for ssh */
+    const char *user;
+    const char *agent_path;   /* NULL for this program */
+    const char *local_folder; /* if not NULL, the agents run on this machine */
+    enum control_form control;
+    micros timeout;
+};
+
+/* Hosts are known by their index. Each gets one of these calls, from the loop, unless dropped. */
+struct launch_events {
+    void (*ready)(void *context, size_t host, int channel); /* the callee owns `channel` */
+    void (*failed)(void *context, size_t host, const struct error *cause);
+    void *context;
+};
+
+struct launcher;
+
+/* Fails, before any host is contacted, if the options cannot work. */
+struct launcher *launcher_create(struct loop *loop, const struct host *hosts, size_t count,
+                                 const struct launch_options *options,
+                                 const struct launch_events *events, struct error *error);
+
+/* Ends the host's login by force, or cancels it. */
+void launcher_drop(struct launcher *launcher, size_t host);
+
+/* Says why a host's channel has closed, as far as is known. */
+void launcher_explain(struct launcher *launcher, size_t host, struct error *cause);
+
+/* Gives the processes a moment to end, then kills them. None is left afterwards. */
+void launcher_destroy(struct launcher *launcher);

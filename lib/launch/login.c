@@ -1,0 +1,337 @@
+#include "launch/login.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/process.h"
+#include "base/seal.h"
+
+#define KEPT_TEXT_MAX (4 * KIB)
+#define LAST_WORDS_PATIENCE (50 * MILLISECOND)
+
+/* Appends what can be read now, and keeps only the end. Returns as read() does. */
+static ssize_t read_tail(int fd, struct buffer *text)
+{
+    char chunk[KEPT_TEXT_MAX];
+    ssize_t count = read(fd, chunk, sizeof chunk);
+
+    for (ssize_t i = 0; i < count; i++)
+        put_u8(text, chunk[i] ? (uint8_t)chunk[i] : ' ');
+    if (text->length > 2 * KEPT_TEXT_MAX)
+        buffer_drop(text, text->length - 2 * KEPT_TEXT_MAX);
+    return count;
+}
+
+static bool is_end(ssize_t count)
+{
+    return count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+static void hear_complaints(void *context)
+{
+    struct login *login = context;
+
+    if (is_end(read_tail(login->complaint.fd, &login->complaints)))
+        watch_close(&login->complaint);
+}
+
+bool login_reap(struct login *login, micros patience)
+{
+    for (micros deadline = clock_now() + patience; login->process > 0; (void)usleep(500)) {
+        if (waitpid(login->process, &login->wait_status, WNOHANG) != 0)
+            login->process = 0;
+        if (login->process == 0 || clock_now() >= deadline)
+            break;
+    }
+    return login->process == 0;
+}
+
+void login_explain(struct login *login, struct error *cause)
+{
+    bool ended = login_reap(login, LAST_WORDS_PATIENCE);
+    bool local = login->context->options.local_folder;
+
+    for (int i = 0; i < 16 && login->complaint.loop; i++)
+        hear_complaints(login);
+    if (ssh_explain(buffer_text(&login->complaints), cause))
+        return;
+    if (!ended || (!local && login->agent_spoke))
+        error_set(cause, "the agent ended without a word");
+    else
+        error_set(cause, "%s %s", local ? "the agent" : login->context->shell.words.items[0],
+                  describe_wait_status(login->wait_status).text);
+}
+
+static struct sockaddr_un socket_address(const struct login *login)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/%zu", login->context->socket_folder,
+             login->index);
+    return address;
+}
+
+static void close_listener(struct login *login)
+{
+    if (login->listener.loop)
+        (void)unlink(socket_address(login).sun_path); /* a local agent has done so */
+    watch_close(&login->listener);
+}
+
+void login_stop(struct login *login)
+{
+    /* The group holds a ProxyCommand too. */
+    if (login->process > 0 && kill(-login->process, SIGKILL) < 0)
+        (void)kill(login->process, SIGKILL);
+    watch_close(&login->talk);
+    watch_close(&login->complaint);
+    close_listener(login);
+}
+
+void login_free(struct login *login)
+{
+    login_stop(login);
+    buffer_free(&login->heard);
+    buffer_free(&login->complaints);
+}
+
+static void fail(struct login *login, const struct error *cause)
+{
+    login_stop(login);
+    login->context->ended(login->context, login->index, -1, cause);
+}
+
+static void fail_at_end(struct login *login)
+{
+    struct error cause;
+
+    login_explain(login, &cause);
+    if (login->running_agent && !login->agent_spoke) {
+        error_prefix(&cause, "the agent cannot run there");
+        error_advise(&cause,
+                     "for another architecture or an older libc, name a build for it with --agent");
+    }
+    fail(login, &cause);
+}
+
+/* Banners and warnings from the login would be mistaken for the cause of a later end. */
+static void hand_over(struct login *login, int channel)
+{
+    if (login->complaint.loop)
+        hear_complaints(login);
+    buffer_free(&login->complaints);
+    buffer_free(&login->heard);
+    login->context->ended(login->context, login->index, channel, NULL);
+}
+
+static void accept_agent(void *context)
+{
+    struct login *login = context;
+    int channel = accept4(login->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct error cause;
+
+    if (channel < 0) {
+        error_set_errno(&cause, "cannot accept the forwarded connection");
+        fail(login, &cause);
+        return;
+    }
+    close_listener(login);
+    watch_close(&login->talk);
+    hand_over(login, channel);
+}
+
+/* False once the login has ended, either way. */
+static bool take_line(struct login *login, const char *line)
+{
+    struct error cause;
+
+    if (has_suffix(line, BOOT_SEND))
+        login->upload = login->context->image.bytes;
+    login->running_agent |= has_suffix(line, BOOT_RUN);
+    if (!strstr(line, BOOT_READY_ANY))
+        return true;
+    if (!has_suffix(line, BOOT_READY)) {
+        error_set(&cause, "the --agent program is of another version of relaycp");
+        fail(login, &cause);
+        return false;
+    }
+    login->agent_spoke = true;
+    if (login->listener.loop) {
+        watch_change(&login->listener, EPOLLIN);
+        return true;
+    }
+    watch_stop(&login->talk);
+    hand_over(login, login->talk.fd);
+    return false;
+}
+
+static void send_upload(struct login *login)
+{
+    ssize_t sent = send(login->talk.fd, login->upload.data, login->upload.length, MSG_NOSIGNAL);
+
+    if (sent > 0) {
+        login->upload.data += sent;
+        login->upload.length -= (size_t)sent;
+        login->active_at = clock_now();
+    } else if (is_end(sent)) {
+        login->upload.length = 0; /* reading will tell why */
+    }
+}
+
+static void talk(void *context)
+{
+    struct login *login = context;
+    bool ended = is_end(read_tail(login->talk.fd, &login->heard));
+
+    for (char *end; (end = strchr(buffer_text(&login->heard), '\n'));) {
+        size_t length = (size_t)(end + 1 - (char *)login->heard.data);
+
+        *end = '\0';
+        if (!take_line(login, (const char *)login->heard.data))
+            return;
+        buffer_drop(&login->heard, length);
+    }
+    if (ended) {
+        fail_at_end(login);
+        return;
+    }
+    if (login->upload.length > 0)
+        send_upload(login);
+    watch_change(&login->talk, login->upload.length > 0 ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+static bool listen_for_agent(struct login *login, struct error *error)
+{
+    struct sockaddr_un address = socket_address(login);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 1) < 0)
+        error_set_errno(error, "cannot listen on %s", address.sun_path);
+    else if (watch_start(&login->listener, login->context->loop, fd, 0, accept_agent, login, error))
+        return true;
+    close_fd(&fd);
+    return false;
+}
+
+/* The three are strings each, but for `first_line`. */
+struct invocation {
+    struct buffer arguments;
+    struct buffer settings;
+    struct buffer first_line;
+};
+
+static bool invoke_locally(struct login *login, struct invocation *invocation, struct error *error)
+{
+    const struct login_context *context = login->context;
+
+    put_string(&invocation->arguments, context->options.agent_path);
+    put_string(&invocation->arguments, "agent");
+    if (context->socket_folder)
+        put_string(&invocation->arguments, socket_address(login).sun_path);
+    buffer_printf(&invocation->settings, "HOME=%s/%s", context->local_folder, login->host->label);
+    put_u8(&invocation->settings, 0);
+    put_string(&invocation->settings, "XDG_CACHE_HOME=");
+    return invocation->settings.failed ||
+           make_folders(strchr(buffer_text(&invocation->settings), '=') + 1, error);
+}
+
+static bool invoke_remotely(struct login *login, struct invocation *invocation, struct error *error)
+{
+    const struct login_context *context = login->context;
+    char remote_socket[128] = "", forwarding[256];
+    uint8_t unique[16];
+
+    if (context->socket_folder) {
+        if (!random_fill(unique, sizeof unique, error))
+            return false;
+        snprintf(remote_socket, sizeof remote_socket, "/tmp/relaycp-%s.sock",
+                 format_hex(unique, sizeof unique).text);
+        snprintf(forwarding, sizeof forwarding, "%s:%s", remote_socket,
+                 socket_address(login).sun_path);
+    }
+    put_login_arguments(&invocation->arguments, &context->shell,
+                        &(struct login_request){login->host, context->options.user,
+                                                context->socket_folder ? forwarding : NULL,
+                                                context->may_prompt, context->options.timeout});
+    /* BatchMode does not reach a jump host's ssh. Without a terminal and askpass, that fails too.
+     */
+    if (!context->may_prompt)
+        put_string(&invocation->settings, "SSH_ASKPASS_REQUIRE=never");
+    buffer_printf(&invocation->first_line, "%s %zu %s\n", context->image.hash.text,
+                  context->image.bytes.length, remote_socket);
+    return true;
+}
+
+static bool start_process(struct login *login, const struct invocation *invocation,
+                          const int talk_ends[2], int complaint_end, struct error *error)
+{
+    const struct login_context *context = login->context;
+    const char **arguments = list_strings(buffer_span(&invocation->arguments), error);
+    const char **settings = list_strings(buffer_span(&invocation->settings), error);
+    pid_t process = -1;
+
+    if (invocation->arguments.failed || invocation->settings.failed ||
+        invocation->first_line.failed)
+        error_set(error, "out of memory");
+    else if (!write_all(talk_ends[0], invocation->first_line.data, invocation->first_line.length))
+        error_set_errno(error, "cannot write to a socket");
+    else if (arguments && settings)
+        process = process_spawn(&(struct spawn){arguments,
+                                                settings,
+                                                {talk_ends[1], talk_ends[1], complaint_end},
+                                                context->may_prompt ? GROUP_SHARED : GROUP_SESSION,
+                                                SIGTERM},
+                                error);
+    free(arguments);
+    free(settings);
+    login->process = MAX(process, 0);
+    return process > 0;
+}
+
+static bool watch_end(struct login *login, struct watch *watch, int *fd, loop_callback *ready,
+                      struct error *error)
+{
+    if (!set_nonblocking(*fd, error) ||
+        !watch_start(watch, login->context->loop, *fd, EPOLLIN, ready, login, error))
+        return false;
+    *fd = -1;
+    return true;
+}
+
+bool login_start(struct login *login, struct error *error)
+{
+    const struct login_context *context = login->context;
+    struct invocation invocation = {0};
+    int talk_ends[2] = {-1, -1}, complaint_ends[2] = {-1, -1};
+
+    login->heard.length = login->complaints.length = 0;
+    login->active_at = clock_now();
+    bool ok =
+        ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, talk_ends) == 0 &&
+          pipe2(complaint_ends, O_CLOEXEC) == 0) ||
+         FAIL_ERRNO(error, "cannot create a socket")) &&
+        (!context->socket_folder || listen_for_agent(login, error)) &&
+        (context->local_folder ? invoke_locally : invoke_remotely)(login, &invocation, error) &&
+        start_process(login, &invocation, talk_ends, complaint_ends[1], error) &&
+        watch_end(login, &login->talk, &talk_ends[0], talk, error) &&
+        watch_end(login, &login->complaint, &complaint_ends[0], hear_complaints, error);
+
+    for (size_t i = 0; i < 2; i++) {
+        close_fd(&talk_ends[i]);
+        close_fd(&complaint_ends[i]);
+    }
+    buffer_free(&invocation.arguments);
+    buffer_free(&invocation.settings);
+    buffer_free(&invocation.first_line);
+    if (!ok)
+        login_stop(login);
+    return ok;
+}

@@ -1,0 +1,53 @@
+/* One process that starts one agent, and the talk with it until the agent is ready. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "launch/bootstrap.h"
+#include "launch/launcher.h"
+#include "launch/ssh.h"
+
+/* What all logins of a job share. */
+struct login_context {
+    struct loop *loop;
+    struct launch_options options;
+    struct remote_shell shell;
+    struct agent_image image;
+    char *local_folder;  /* absolute */
+    char *socket_folder; /* with CONTROL_FORWARD */
+    bool may_prompt;
+
+    /* `channel` is -1 if there is a `cause`. */
+    void (*ended)(struct login_context *context, size_t index, int channel,
+                  const struct error *cause);
+};
+
+struct login {
+    struct login_context *context;
+    const struct host *host;
+    size_t index;
+    pid_t process; /* 0 once it has been reaped */
+    int wait_status;
+    struct watch talk;      /* its standard input and output */
+    struct watch complaint; /* its standard error */
+    struct watch listener;  /* with CONTROL_FORWARD */
+    struct buffer heard;
+    struct buffer complaints; /* the last few */
+    struct span upload;       /* what is left to send */
+    micros active_at;
+    bool running_agent; /* the bootstrap has handed over */
+    bool agent_spoke;
+};
+
+/* `context`, `host` and `index` must be set. Leads to one `ended`, unless it fails or is stopped.
+ */
+bool login_start(struct login *login, struct error *error);
+
+/* Kills the process, and closes all. */
+void login_stop(struct login *login);
+
+/* Reaps the process if it ends within `patience`. */
+bool login_reap(struct login *login, micros patience);
+
+void login_explain(struct login *login, struct error *cause);
+void login_free(struct login *login);

@@ -1,0 +1,146 @@
+#include "launch/ssh.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "launch/bootstrap.h"
+
+/* Spaces separate; quotes of either kind group; a doubled quote inside its own kind is literal. */
+static bool cut_word(const char **at, char **out)
+{
+    char quote = '\0';
+
+    for (; **at && (quote || **at != ' '); ++*at) {
+        if (quote && **at == quote && (*at)[1] == quote)
+            *(*out)++ = *(*at)++;
+        else if (quote ? **at == quote : **at == '\'' || **at == '"')
+            quote = (char)(quote ? '\0' : **at);
+        else
+            *(*out)++ = **at;
+    }
+    *(*out)++ = '\0';
+    return !quote;
+}
+
+bool remote_shell_parse(struct remote_shell *shell, const char *command, struct error *error)
+{
+    char *out = shell->storage = allocate(strlen(command) + 1, 1, error);
+
+    for (const char *at = command; out && *(at += strspn(at, " "));) {
+        const char *word = out;
+
+        if (!cut_word(&at, &out))
+            return FAIL(error, "--rsh: a quote is never closed in: %s", command);
+        if (!ARRAY_PUSH(&shell->words, word, error))
+            return false;
+        shell->is_ssh |= strcmp(word, "ssh") == 0 || has_suffix(word, "/ssh");
+    }
+    return out && (shell->words.count > 0 || FAIL(error, "--rsh: the command is empty"));
+}
+
+void remote_shell_free(struct remote_shell *shell)
+{
+    free(shell->storage);
+    free(shell->words.items);
+}
+
+/* ssh keeps the first value that it gets, so the user's own options in -e win over these. */
+static void put_ssh_options(struct buffer *arguments, const struct remote_shell *shell,
+                            const struct login_request *request)
+{
+    /* Each undoes a setting that is common in ~/.ssh/config and would break the channel. */
+    static const char *const always[] = {"-T",
+                                         "-x",
+                                         "-oRemoteCommand=none",
+                                         "-oPermitLocalCommand=no",
+                                         "-oIgnoreUnknown=StdinNull",
+                                         "-oStdinNull=no"};
+
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        put_string(arguments, always[i]);
+    put_string(arguments,
+               request->forwarding ? "-oClearAllForwardings=no" : "-oClearAllForwardings=yes");
+    /* Through a master connection the forwarding would outlive the job. */
+    if (request->forwarding)
+        put_string(arguments, "-oControlPath=none");
+    /* A wrapper such as sshpass is there to answer prompts. */
+    if (!request->may_prompt && !strstr(shell->words.items[0], "sshpass"))
+        put_string(arguments, "-oBatchMode=yes");
+    buffer_printf(arguments, "-oConnectTimeout=%" PRId64, MAX(request->timeout / SECOND, 1));
+    put_u8(arguments, 0);
+}
+
+void put_login_arguments(struct buffer *arguments, const struct remote_shell *shell,
+                         const struct login_request *request)
+{
+    const struct host *host = request->host;
+    const char *user = *host->user ? host->user : request->user;
+
+    for (size_t i = 0; i < shell->words.count; i++)
+        put_string(arguments, shell->words.items[i]);
+    if (shell->is_ssh)
+        put_ssh_options(arguments, shell, request);
+    if (request->forwarding) {
+        put_string(arguments, "-R");
+        put_string(arguments, request->forwarding);
+    }
+    if (user) {
+        put_string(arguments, "-l");
+        put_string(arguments, user);
+    }
+    if (host->port) {
+        put_string(arguments, "-p");
+        buffer_printf(arguments, "%u", host->port);
+        put_u8(arguments, 0);
+    }
+    put_string(arguments, host->machine);
+    put_string(arguments, bootstrap_command);
+}
+
+bool ssh_was_turned_away(const char *complaints)
+{
+    return strstr(complaints, "_exchange_identification") && !strstr(complaints, "open failed") &&
+           !strstr(complaints, "Permission denied") && !strstr(complaints, "verification failed") &&
+           !strstr(complaints, "ssh: ");
+}
+
+static struct span line_around(const char *text, const char *at)
+{
+    while (at > text && at[-1] != '\n')
+        at--;
+    return (struct span){(const uint8_t *)at, strcspn(at, "\r\n")};
+}
+
+bool ssh_explain(const char *complaints, struct error *error)
+{
+    /* In the order of how much they say. Behind a jump host, the last line says the least. */
+    static const struct {
+        const char *sign;
+        const char *cure;
+    } known[] = {
+        {"has changed and you have requested strict",
+         "if the change is expected, run ssh-keygen -R on it"},
+        {"Host key verification failed",
+         "log in once with ssh, or add its key to ~/.ssh/known_hosts"},
+        {"Permission denied (", "logins must need no prompt: see ssh-copy-id and ssh-add"},
+        {"open failed", NULL},
+        {"ssh: ", NULL},
+    };
+    const char *end = complaints + strlen(complaints), *at = NULL, *cure = NULL;
+
+    for (size_t i = 0; !at && i < COUNT_OF(known); i++)
+        if ((at = strstr(complaints, known[i].sign)))
+            cure = known[i].cure;
+    while (!at && end > complaints)
+        if (!strchr("\r\n ", *--end))
+            at = end;
+    if (!at)
+        return false;
+
+    struct span line = line_around(complaints, at);
+    error_set(error, "%.*s", (int)line.length - (cure && line.data[line.length - 1] == '.'),
+              line.data);
+    if (cure)
+        error_advise(error, "%s", cure);
+    return true;
+}
