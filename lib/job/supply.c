@@ -9,7 +9,7 @@
 #include "payload/sums.h"
 
 /* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
-#define CHECK_BLOCK_SIZE (512 * KIB)
+#define CHECK_BLOCK_SIZE MIB
 
 /* As a shell's <(command) spells it. Sent as the link that it is, it would be of no use. */
 static bool names_stream(const char *source, bool extract)

@@ -9,6 +9,9 @@
 #include "payload/import.h"
 #include "payload/metadata.h"
 
+#define SMALLEST_HOLE (4 * KIB)
+#define LARGE_FILE_SIZE (16 * MIB)
+
 struct linked_file {
     uint64_t device;
     uint64_t inode;
@@ -201,6 +204,17 @@ static const char *path_in_manifest(const struct walk *walk, struct archive_entr
     return strlen(path) < walk->prefix_length ? "" : path + walk->prefix_length;
 }
 
+/* Mapping holes costs system calls for a small file, and a pass over the whole of a large one. */
+static bool may_have_holes(struct archive_entry *found)
+{
+    la_int64_t size = archive_entry_size(found);
+    struct stat status;
+
+    if (size < (la_int64_t)LARGE_FILE_SIZE)
+        return size > (la_int64_t)SMALLEST_HOLE;
+    return stat(archive_entry_pathname(found), &status) < 0 || status.st_blocks * 512 < size;
+}
+
 /* libarchive asks before it opens a file, so an ignored one need not be readable. */
 static int is_wanted(struct archive *disk, void *context, struct archive_entry *found)
 {
@@ -212,6 +226,9 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
         return false;
     if (S_ISSOCK(kind))
         omissions_add(&walk->tree->omissions, path, kind_of_mode(kind));
+    (void)archive_read_disk_set_behavior(
+        disk,
+        ARCHIVE_READDISK_NO_FFLAGS | (may_have_holes(found) ? 0 : ARCHIVE_READDISK_NO_SPARSE));
     return !S_ISSOCK(kind);
 }
 
@@ -302,8 +319,7 @@ static bool walk_source(struct walk *walk, const char *source, struct error *err
         return FAIL_MEMORY(error);
 
     bool ok = add_origin(walk, source, &start, error);
-    if (ok && (archive_read_disk_set_behavior(walk->disk, ARCHIVE_READDISK_NO_FFLAGS) ||
-               archive_read_disk_set_metadata_filter_callback(walk->disk, is_wanted, walk) ||
+    if (ok && (archive_read_disk_set_metadata_filter_callback(walk->disk, is_wanted, walk) ||
                (following == 0 && archive_read_disk_set_symlink_logical(walk->disk)) ||
                archive_read_disk_open(walk->disk, buffer_text(&start))))
         ok = fail_reading(walk, source, error);

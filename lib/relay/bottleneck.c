@@ -75,7 +75,8 @@ static const struct peer_view *fastest_member(const struct planner *planner)
 
 static void consider_trial(struct planner *planner, const struct peer_view *fastest, micros now)
 {
-    if (planner->tried || now - planner->started_at < TRIAL_AFTER || fastest->measure.blocks == 0)
+    if (planner->tried || now - planner->started_at < TRIAL_AFTER || fastest->measure.blocks == 0 ||
+        is_choked(planner, fastest))
         return;
 
     double time_left = (double)(now - planner->started_at); /* a guess, for a stream */
@@ -114,33 +115,36 @@ static double pile_at(const struct planner *planner, host_id id)
     return (is_choked(planner, host) ? 1.3 * host->measure.inflow : 0) + host->measure.outflow;
 }
 
-static uint32_t review_leaves(struct planner *planner)
+/* While members run, their rate is the measure: all may have been slowed by something shared. */
+static uint32_t review_leaves(struct planner *planner, double members_rate)
 {
+    bool members_done = planner->blocks > 0 && planner->members_low >= planner->blocks;
+    double normal_rate = members_done ? planner->proven_rate : members_rate;
     uint32_t slow_leaves = 0;
 
     for (host_id id = 1; id < planner->config.host_count; id++) {
         struct peer_view *host = &planner->hosts[id];
         bool slow = is_leaf(host) && is_measured(host) && host->measure.bytes > 0 &&
                     host->measure.inflow >= planner->config.window / 2.0 &&
-                    rate_of(host) < planner->proven_rate * SLOW_SHARE;
+                    rate_of(host) < normal_rate * SLOW_SHARE;
 
-        host->slow_periods = slow ? host->slow_periods + 1 : 0;
-        host->found_slow |= host->slow_periods >= PERIODS_UNTIL_FOUND_SLOW;
+        host->slow_periods += slow;
         slow_leaves += host->standing == STANDING_SLOW;
     }
     return slow_leaves;
 }
 
-static void acquit_leaves_that_keep_up(struct planner *planner, double members_rate)
+static void acquit_leaves_that_keep_up(struct planner *planner)
 {
     planner->trial_rate = 0;
-    for (host_id id = 0; id < planner->config.host_count; id++) {
+    planner->hosts[SOURCE_HOST].strikes = 0;
+    for (host_id id = 1; id < planner->config.host_count; id++) {
         struct peer_view *host = &planner->hosts[id];
 
-        host->strikes = 0;
-        if (host->standing == STANDING_SLOW && rate_of(host) > members_rate * CHOKED_SHARE &&
+        if (host->standing == STANDING_SLOW &&
+            rate_of(host) > planner->proven_rate * CHOKED_SHARE &&
             planner_may_restore(planner, id)) {
-            host->found_slow = false;
+            host->slow_periods = 0;
             planner_set_standing(planner, id, STANDING_MEMBER);
         }
     }
@@ -149,18 +153,24 @@ static void acquit_leaves_that_keep_up(struct planner *planner, double members_r
 /* False if the blame falls on the source. */
 static bool demote(struct planner *planner, host_id suspect)
 {
-    const struct measure *measure = &planner->hosts[suspect].measure;
-    host_id supplier = measure->main_supplier;
+    struct peer_view *host = &planner->hosts[suspect];
+    host_id supplier = host->measure.main_supplier;
     /* Outside a trial the source is known to be capable of more, and gets one more chance. */
     uint32_t allowed = supplier == SOURCE_HOST && planner->trial_rate == 0 ? 2 : 1;
 
-    if (suspect != SOURCE_HOST && measure->inflow > measure->outflow &&
-        planner->hosts[supplier].strikes++ >= allowed)
-        suspect = supplier;
-    if (suspect == SOURCE_HOST)
-        return false;
-    planner_set_standing(planner, suspect, STANDING_SLOW);
-    return true;
+    if (suspect != SOURCE_HOST && host->measure.inflow > host->measure.outflow) {
+        if (planner->hosts[supplier].strikes++ < allowed)
+            planner_avoid(planner, suspect, supplier);
+        else
+            suspect = supplier;
+    }
+    planner->hosts[suspect].strikes = 0;
+    /* A poor sender keeps up as a leaf, which proves nothing, so it gets fewer second chances. */
+    planner->hosts[suspect].demotions +=
+        planner->hosts[suspect].measure.outflow > planner->hosts[suspect].measure.inflow;
+    if (suspect != SOURCE_HOST)
+        planner_set_standing(planner, suspect, STANDING_SLOW);
+    return suspect != SOURCE_HOST;
 }
 
 static void judge_period(struct planner *planner, micros now)
@@ -171,7 +181,7 @@ static void judge_period(struct planner *planner, micros now)
     planner->proven_rate = MAX(planner->proven_rate, rate_of(fastest));
     consider_trial(planner, fastest, now);
     sum_backlogs(planner);
-    uint32_t slow_leaves = review_leaves(planner);
+    uint32_t slow_leaves = review_leaves(planner, rate_of(fastest));
     for (uint32_t position = 1; position < planner->member_count; position++)
         if (pile_at(planner, planner->members[position]) > pile_at(planner, suspect))
             suspect = planner->members[position];
@@ -182,7 +192,7 @@ static void judge_period(struct planner *planner, micros now)
             return;
         planner->proven_rate = rate_of(fastest);
     }
-    acquit_leaves_that_keep_up(planner, rate_of(fastest));
+    acquit_leaves_that_keep_up(planner);
 }
 
 void bottleneck_judge(struct planner *planner, micros now)
@@ -191,4 +201,9 @@ void bottleneck_judge(struct planner *planner, micros now)
         return;
     judge_period(planner, now);
     bottleneck_restart(planner, now);
+}
+
+bool planner_found_slow(const struct planner *planner, host_id host)
+{
+    return planner->hosts[host].slow_periods >= PERIODS_UNTIL_FOUND_SLOW;
 }

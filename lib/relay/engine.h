@@ -70,6 +70,7 @@ struct engine_config {
     uint32_t lead;    /* how far the source may run ahead of the floor; 0 if it is not paced */
     bool can_load;    /* the store can give back what it holds */
     uint64_t lasting; /* of the source: released blocks from this one on are lost, or NO_BLOCK */
+    uint64_t warm_up; /* of the source: how many blocks to load, unasked, before the first plan */
 
     /* Carries out an action. It must not call the engine. */
     void (*act)(void *context, const struct action *action);

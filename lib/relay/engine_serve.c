@@ -89,6 +89,18 @@ static uint32_t find_slot(const struct engine *engine, const struct open_ask *as
     return loading;
 }
 
+static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
+{
+    uint32_t slot = engine_take_slot(engine, SLOT_LOADING, ask->block, ask->fingerprint);
+
+    pin(engine, slot);
+    act(engine, (struct action){.kind = ACTION_LOAD,
+                                .block = ask->block,
+                                .slot = slot,
+                                .claims = {ask->claims, ask->claims_length}});
+    return slot;
+}
+
 /* Pins the slot that has or will have the answer, if that can be done now. False if it is gone. */
 static bool arrange_answer(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
 {
@@ -97,14 +109,8 @@ static bool arrange_answer(struct engine *engine, struct consumer *consumer, str
 
     if (slot == NO_SLOT && !can_load(engine, ask->block))
         return false;
-    if (slot == NO_SLOT && reserve_left) {
-        slot = engine_take_slot(engine, SLOT_LOADING, ask->block, ask->fingerprint);
-        pin(engine, slot);
-        act(engine, (struct action){.kind = ACTION_LOAD,
-                                    .block = ask->block,
-                                    .slot = slot,
-                                    .claims = {ask->claims, ask->claims_length}});
-    }
+    if (slot == NO_SLOT && reserve_left)
+        slot = start_load(engine, ask);
     /* Loads of one block take turns, since the first at the source records its checksums. */
     if (slot != NO_SLOT && engine->slots[slot].fingerprint == ask->fingerprint &&
         (reserve_left || engine->slots[slot].pins > 0)) {
@@ -155,10 +161,20 @@ static bool serve_consumer(struct engine *engine, struct consumer *consumer)
     return freed;
 }
 
+/* Uses the time that the hosts take to log in. */
+static void warm_up(struct engine *engine)
+{
+    while (engine->plan.number == 0 && engine->consumers.count == 0 &&
+           engine->warmed < engine->config.warm_up && holds(engine, engine->warmed) &&
+           engine->slots_pinned < pins_per_consumer(engine))
+        start_load(engine, &(struct open_ask){.block = engine->warmed++});
+}
+
 void engine_serve(struct engine *engine)
 {
     size_t count = engine->consumers.count, first = engine->first_served++;
 
+    warm_up(engine);
     for (bool again = true; again;) {
         again = false;
         for (size_t i = 0; i < count; i++)

@@ -96,6 +96,7 @@ struct engine {
     size_t first_served; /* rotates, for fairness when slots are short */
     uint64_t floor;      /* at the source */
     uint64_t released;
+    uint64_t warmed;
 };
 
 static inline void act(const struct engine *engine, struct action action)

@@ -73,9 +73,24 @@ static bool avoids(const struct peer_view *host, host_id supplier)
     return false;
 }
 
+/* A stream's old blocks may be left only with other leaves. Going by `low` rules out a cycle. */
+static host_id last_resort(const struct planner *planner, host_id leaf)
+{
+    const struct peer_view *hosts = planner->hosts;
+    host_id best = leaf;
+
+    if (planner->config.fallback != FALLBACK_DISKS)
+        return SOURCE_HOST;
+    for (host_id id = 1; id < planner->config.host_count; id++)
+        if (is_leaf(&hosts[id]) && !avoids(&hosts[leaf], id) &&
+            hosts[id].last.low > hosts[best].last.low)
+            best = id;
+    return best == leaf ? SOURCE_HOST : best;
+}
+
 /*
  * In a chain the last member has a whole uplink to spare. In the other schedules nobody has, so a
- * leaf's blocks are spread over several. The source is the last resort.
+ * leaf's blocks are spread over several.
  */
 static void choose_leaf_suppliers(const struct planner *planner, const struct peer_view *leaf,
                                   uint32_t leaf_index, struct plan *plan)
@@ -92,7 +107,8 @@ static void choose_leaf_suppliers(const struct planner *planner, const struct pe
                 (struct plan_supplier){position, planner->members[position]};
     }
     if (plan->supplier_count == 0)
-        plan->suppliers[plan->supplier_count++] = (struct plan_supplier){0, SOURCE_HOST};
+        plan->suppliers[plan->supplier_count++] =
+            (struct plan_supplier){0, last_resort(planner, (host_id)(leaf - planner->hosts))};
 }
 
 static void choose_member_suppliers(const struct planner *planner, struct plan *plan)
@@ -224,8 +240,10 @@ void planner_on_report(struct planner *planner, host_id id, const struct report 
     host->heard_at = now;
 }
 
-static void avoid(struct planner *planner, struct peer_view *host, host_id supplier)
+void planner_avoid(struct planner *planner, host_id id, host_id supplier)
 {
+    struct peer_view *host = &planner->hosts[id];
+
     /* Once even the last resort has failed, everybody gets another chance. */
     if (supplier == SOURCE_HOST)
         host->avoided_count = 0;
@@ -240,9 +258,9 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
     struct peer_view *host = &planner->hosts[id], *supplier = &planner->hosts[supplier_id];
 
     if (plan != planner->plan_number || host->standing == STANDING_ABSENT ||
-        supplier->standing != STANDING_MEMBER)
+        supplier->standing == STANDING_ABSENT)
         return;
-    if (is_silent(planner, supplier_id, now)) {
+    if (!is_leaf(supplier) && is_silent(planner, supplier_id, now)) {
         planner_set_standing(planner, supplier_id, STANDING_BEHIND);
         return;
     }
@@ -254,7 +272,7 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
         planner_on_loss(planner, id);
         planner->config.give_up(planner->config.context, id);
     } else if (is_leaf(host)) {
-        avoid(planner, host, supplier_id);
+        planner_avoid(planner, id, supplier_id);
     } else if (supplier_id != SOURCE_HOST && supplier->accuser && supplier->accuser != id) {
         /* Two hosts cannot use it, so the fault is the supplier's. */
         planner_set_standing(planner, supplier_id, STANDING_DETOUR);
@@ -262,12 +280,7 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
             planner_set_standing(planner, supplier->accuser, STANDING_BEHIND);
     } else {
         supplier->accuser = id;
-        avoid(planner, host, supplier_id);
+        planner_avoid(planner, id, supplier_id);
         planner_set_standing(planner, id, STANDING_DETOUR);
     }
-}
-
-bool planner_found_slow(const struct planner *planner, host_id host)
-{
-    return planner->hosts[host].found_slow;
 }

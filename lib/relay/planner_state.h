@@ -44,7 +44,6 @@ struct peer_view {
     struct measure measure;
     uint32_t strikes; /* its consumers that were made leaves for being slow */
     uint32_t slow_periods;
-    bool found_slow;
 };
 
 struct backlog_sample {
@@ -76,6 +75,9 @@ static inline bool is_leaf(const struct peer_view *host)
 }
 
 void planner_set_standing(struct planner *planner, host_id host, enum standing standing);
+
+/* As a leaf, the host is to be served by others than this supplier. */
+void planner_avoid(struct planner *planner, host_id host, host_id supplier);
 
 /* Whether a leaf has got as far as the last member, and has not been a leaf too often. */
 bool planner_may_restore(const struct planner *planner, host_id host);

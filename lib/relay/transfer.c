@@ -382,6 +382,8 @@ static bool make_pool(struct transfer *transfer, struct error *error)
 static bool make_engine(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
+    /* Checksums go to the ledger, which has room for all. Data would not stay in the pool. */
+    uint64_t warm_up = config->self == SOURCE_HOST && config->terms.sums_only ? NO_BLOCK : 0;
 
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
                                                              .window = config->terms.window,
@@ -389,6 +391,7 @@ static bool make_engine(struct transfer *transfer, struct error *error)
                                                              .lead = config->terms.lead,
                                                              .can_load = config->store->ops->read,
                                                              .lasting = config->lasting,
+                                                             .warm_up = warm_up,
                                                              .act = carry_out,
                                                              .context = transfer},
                                      error);
