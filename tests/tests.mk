@@ -1,0 +1,61 @@
+# Tests, checks and benchmarks. Included by the Makefile.
+
+UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+SIM_OBJECTS := $(patsubst %,$(BUILD)/tests/sim/%.o,simulator node scenario)
+TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(BUILD)/tests/simulate
+C_FILES := $(shell find cmd lib transport schedules tests -name '*.[ch]')
+SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/* tests/e2e/*.ba*)
+SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
+SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
+
+.PHONY: test test-programs test-asan test-tsan fuzz fuzzers lint bench soak
+
+$(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o \
+		$(SIM_OBJECTS) $(BUILD)/cmd/progress.o $(LIB_OBJECTS)
+	$(LINK) -o $@ $^ $(LIBS) -lcmocka
+
+$(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
+	$(LINK) -o $@ $^ $(LIBS)
+
+$(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(LIB_OBJECTS)
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+test-programs: $(TEST_PROGRAMS)
+fuzzers: $(FUZZERS)
+
+test:
+	@tests/tools/packages install build test
+	@$(SUBMAKE) test-programs
+	@tests/run $(BUILD)
+
+test-asan:
+	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
+	@tests/run $(BUILD)/asan --sanitized
+
+test-tsan:
+	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
+	@tests/run $(BUILD)/tsan --sanitized
+
+FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
+fuzz:
+	@$(SUBMAKE) fuzzers BUILD=$(BUILD)/fuzz CC=clang \
+		CFLAGS='$(SANITIZE) -fsanitize=address,undefined,fuzzer-no-link'
+	@tests/tools/fuzz $(BUILD)/fuzz/tests/fuzz $(FUZZ_OPTIONS)
+
+lint:
+	clang-format --dry-run --Werror $(C_FILES)
+	shellcheck -x $(SCRIPTS)
+	mandoc -Tlint -Wwarning man/*
+	$(CC) $(OWN_CPPFLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} \
+		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) -std=c11 2>&1 | { ! grep -v 'warnings\? generated'; }
+
+bench:
+	@tests/tools/packages install build bench
+	@$(SUBMAKE) all
+	@tests/bench/run $(BUILD)/relaycp $(SECTIONS)
+
+SOAK_RUNS ?= 200
+soak: all
+	@tests/tools/soak $(BUILD)/relaycp 1 $(SOAK_RUNS)

@@ -1,0 +1,43 @@
+/* Even a block that is properly sealed unpacks only to data within one block's size. */
+#include "relay/codec.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const uint8_t salt[16];
+    static const struct key key;
+    static struct codec *codec;
+    static struct cipher *cipher;
+    struct reader input = reader_over((struct span){data, size});
+    struct buffer packed = {0};
+    struct block block;
+    struct error error;
+
+    if (!codec) {
+        codec = codec_create(&key, 1, &(struct terms){.block_size = BLOCK_SIZE_MIN}, &error);
+        cipher = cipher_create(&key, (struct span){salt, sizeof salt}, "relaycp blocks", &error);
+    }
+    size_t clear = get_u8(&input);
+    struct span table = get_span(&input, input.left - MIN(clear, input.left));
+    buffer_reserve(&packed, size + 128);
+    put_u32(&packed, 1);
+    put_u64(&packed, 0);
+    put_raw(&packed, salt, sizeof salt);
+    put_u64(&packed, 0);
+    put_u32(&packed, (uint32_t)table.length + SEAL_TAG_SIZE);
+    require(cipher_seal(cipher, 0, buffer_span(&packed), &table, 1, &packed, &error));
+    put_raw(&packed, input.at, input.left);
+
+    if (codec_unpack(codec, 0, buffer_span(&packed), &block)) {
+        uint64_t total = 0;
+
+        for (uint32_t i = 0; i < block.count; i++)
+            total += block.extents[i].length;
+        require(total <= BLOCK_SIZE_MIN);
+    }
+    require(!codec_unpack(codec, 0, (struct span){data, size}, &block));
+    for (struct reader claims = reader_over((struct span){data, size}); claims.left > 0;)
+        require(get_claim(&claims).state != EXTENT_PRESENT);
+    buffer_free(&packed);
+    return 0;
+}

@@ -1,0 +1,76 @@
+/* Any bytes, cut anywhere, write only into the receives that were posted. */
+#include "base/lookup.h"
+#include "tests/fuzz/fuzz.h"
+#include "transport/framing.h"
+
+enum {
+    RECEIVES = 4,
+    RECEIVE_SIZE = 300,
+};
+
+/* A fuzzer cannot guess a checksum, so headers are mended, up to one that is marked to stay wrong.
+ */
+static void mend_headers(uint8_t *stream, size_t size)
+{
+    for (size_t at = 0;
+         at + FRAME_HEADER_SIZE <= size && stream[at + FRAME_HEADER_SIZE - 1] != 0xff;) {
+        struct buffer check = buffer_over(stream + at + FRAME_HEADER_SIZE - 4, 4);
+        struct reader length = reader_over((struct span){stream + at + 1, 4});
+
+        put_u32(&check, lookup_hash((struct span){stream + at, FRAME_HEADER_SIZE - 4}, 0));
+        at += (size_t)FRAME_HEADER_SIZE + get_u32(&length);
+    }
+}
+
+static void feed(struct framing *framing, struct reader stream, size_t step)
+{
+    struct pair_event event;
+    struct iovec vectors[2];
+
+    while (stream.left > 0 && !framing->fault) {
+        size_t given = 0;
+
+        framing_input(framing, vectors);
+        for (size_t i = 0; i < 2; i++) {
+            size_t length = MIN(MIN(vectors[i].iov_len, stream.left), step - given);
+
+            if (length > 0)
+                get_raw(&stream, vectors[i].iov_base, length);
+            given += length;
+        }
+        require(given > 0);
+        framing_input_done(framing, given);
+        while (framing_next(framing, &event))
+            require(event.kind == PAIR_MESSAGE
+                        ? event.message.length <= PAIR_MESSAGE_MAX
+                        : event.cookie < RECEIVES && event.length <= RECEIVE_SIZE);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct stream_regions regions = {0};
+    struct framing framing = {0};
+    struct region *posted[RECEIVES];
+    struct error error;
+    uint8_t *stream = malloc(size + 1);
+
+    framing_init(&framing, &regions);
+    /* Separate allocations, so that the sanitizer sees any overrun. */
+    for (uint64_t tag = 0; tag < RECEIVES; tag++) {
+        posted[tag] =
+            stream_region_add(&regions, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
+        posted[tag]->remote_key = tag % 2;
+        framing_receive(&framing, tag, (struct pair_buffer){posted[tag], 0, RECEIVE_SIZE});
+    }
+    memcpy(stream, data, size);
+    mend_headers(stream, size);
+    feed(&framing, reader_over((struct span){stream, size}), 1 + size % 97 * (size % 5));
+    for (size_t i = 0; i < RECEIVES; i++) {
+        free(posted[i]->base);
+        stream_region_remove(posted[i]);
+    }
+    framing_free(&framing);
+    free(stream);
+    return 0;
+}

@@ -1,0 +1,50 @@
+/* simulate FIRST_SEED COUNT: runs that many scenarios, and stops at the first that fails. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "tests/sim/simulator.h"
+
+static void describe(const struct scenario *scenario)
+{
+    static const char *const faults[FAULT_KINDS] = {"crash",       "freeze", "slow",
+                                                    "slow uplink", "damage", "ruin",
+                                                    "bad disk",    "reset",  "partition"};
+    static const char *const fallbacks[] = {"the source", "disks", "none"};
+
+    printf("  %u hosts, %" PRIu64 " blocks, %s, window %u, %u slots, %s, fallback: %s\n",
+           scenario->hosts, scenario->blocks, schedule_get(scenario->schedule)->name,
+           scenario->window, scenario->slots, scenario->paced ? "paced" : "not paced",
+           fallbacks[scenario->fallback]);
+    for (const struct fault *fault = scenario->faults;
+         fault < scenario->faults + scenario->fault_count; fault++)
+        printf("  at %.3f s: %s of host %u (other %u, for %.3g s)\n", to_seconds(fault->at),
+               faults[fault->kind], fault->host, fault->other, to_seconds(fault->duration));
+}
+
+int main(int count, char **arguments)
+{
+    uint64_t first, seeds;
+    struct error error;
+
+    if (count != 3 || !parse_number(arguments[1], INT64_MAX, &first, &error) ||
+        !parse_number(arguments[2], INT64_MAX, &seeds, &error)) {
+        fprintf(stderr, "usage: simulate FIRST_SEED COUNT\n");
+        return 2;
+    }
+    for (uint64_t seed = first; seed < first + seeds; seed++) {
+        struct scenario scenario = scenario_from_seed(seed);
+        struct simulation_result result;
+        bool ok = simulate(&scenario, &result, &error);
+
+        free(result.fates);
+        if (!ok) {
+            printf("seed %" PRIu64 " fails %s\n", seed, error.text);
+            describe(&scenario);
+            return 1;
+        }
+    }
+    printf("%" PRIu64 " seeds pass\n", seeds);
+    return 0;
+}

@@ -1,0 +1,444 @@
+/* One simulated host: it stands in for the driver, the links and the store around a real engine. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tests/sim/world.h"
+
+#define DISK_TIME 20
+
+static bool is_stream(const struct scenario *scenario)
+{
+    return scenario->fallback != FALLBACK_SOURCE;
+}
+
+static uint32_t lead_of(const struct scenario *scenario)
+{
+    return scenario->paced ? scenario->slots - scenario->window : 0;
+}
+
+static void soon(struct node *node, struct event event)
+{
+    event.host = node->id;
+    world_schedule(node->world, world_later(node->world, DISK_TIME, &(micros){0}), event);
+}
+
+static struct link *find_link(const struct node *consumer, host_id supplier)
+{
+    for (size_t i = 0; i < consumer->links.count; i++)
+        if (consumer->links.items[i]->supplier == supplier)
+            return consumer->links.items[i];
+    return NULL;
+}
+
+void link_break(struct world *world, struct link *link, micros delay)
+{
+    uint64_t generation = MAX(link->consumer_end, link->supplier_end);
+
+    link->broken = MAX(link->broken, generation);
+    world_schedule(world, world->now + delay,
+                   (struct event){EVENT_SUPPLIER_LOST, link->consumer, .link = link,
+                                  .generation = generation});
+    world_schedule(world, world->now + delay,
+                   (struct event){EVENT_CONSUMER_LOST, link->supplier, .link = link,
+                                  .generation = generation});
+}
+
+static void connect_to(struct node *node, host_id supplier)
+{
+    struct world *world = node->world;
+    struct link *link = find_link(node, supplier);
+
+    if (!link) {
+        link = world_copy(world, &(struct link){.consumer = node->id, .supplier = supplier},
+                          sizeof *link);
+        REQUIRE(world, ARRAY_PUSH(&node->links, link, world->error), "out of memory");
+    }
+    REQUIRE(world, link->consumer_end == 0, "host %u dials %u twice", node->id, supplier);
+    link->consumer_end = ++world->generations;
+
+    micros answer_at =
+        MAX(world->now, world->nodes[supplier].frozen_until) + 4 * world->scenario->latency;
+    if (world->nodes[supplier].dead || answer_at > world->now + LINK_TIMEOUT ||
+        world_is_partitioned(world, node->id, supplier))
+        link_break(world, link, LINK_TIMEOUT);
+    else
+        world_schedule(world, answer_at,
+                       (struct event){EVENT_CONNECTED, node->id, .link = link,
+                                      .generation = link->consumer_end});
+}
+
+static void close_consumer_end(struct node *node, struct link *link)
+{
+    link->consumer_end = 0;
+    for (uint32_t slot = 0; slot < node->world->scenario->slots; slot++)
+        if (node->slots[slot].asked_on == link)
+            node->slots[slot].asked_on = NULL;
+}
+
+static void close_supplier_end(struct node *node, struct link *link)
+{
+    for (size_t i = 0; i < link->queue.count; i++)
+        if (link->queue.items[i].slot != NO_SLOT)
+            node->slots[link->queue.items[i].slot].sends--;
+    link->queue.count = 0;
+    link->supplier_end = 0;
+    engine_on_consumer_down(node->engine, link->consumer);
+}
+
+static void request(struct node *node, enum event_kind kind, const struct action *action)
+{
+    struct world *world = node->world;
+    struct link *link = find_link(node, action->host);
+
+    REQUIRE(world, link && link->consumer_end, "host %u talks to %u with no link", node->id,
+            action->host);
+    world_schedule(
+        world, world_later(world, world->scenario->latency, &link->last_request_at),
+        (struct event){kind, action->host, .link = link, .generation = link->consumer_end,
+                       .action = *action,
+                       .cargo = {.content = kind == EVENT_ASKED ? node->disk[action->block] : 0}});
+}
+
+/* A link carries one answer at a time, and shares each end's capacity with the other links. */
+static void start_sending(struct node *node, struct link *link)
+{
+    struct world *world = node->world;
+    struct node *consumer = &world->nodes[link->consumer];
+    uint32_t slot = link->queue.items[0].slot;
+    micros done_at = world->now + 1;
+
+    if (slot != NO_SLOT && !node->slots[slot].cargo.same) {
+        node->uplink_free_at = MAX(node->uplink_free_at, world->now) + node->uplink_time;
+        consumer->downlink_free_at =
+            MAX(consumer->downlink_free_at, world->now) + consumer->downlink_time;
+        done_at = MAX(node->uplink_free_at, consumer->downlink_free_at);
+        world->result->source_blocks_sent += node->id == SOURCE_HOST;
+    }
+    world_schedule(
+        world, done_at,
+        (struct event){EVENT_SENT, node->id, .link = link, .generation = link->supplier_end});
+}
+
+static void answer(struct node *node, host_id consumer, struct answer answer)
+{
+    struct world *world = node->world;
+    struct link *link = find_link(&world->nodes[consumer], node->id);
+
+    REQUIRE(world, link && link->supplier_end, "host %u answers %u with no link", node->id,
+            consumer);
+    REQUIRE(world, ARRAY_PUSH(&link->queue, answer, world->error), "out of memory");
+    if (link->queue.count == 1)
+        start_sending(node, link);
+}
+
+/* The slot is read only now, so that reusing it too early shows. */
+static void finish_sending(struct node *node, struct link *link)
+{
+    struct world *world = node->world;
+    struct answer sent = link->queue.items[0];
+    struct event arrival = {EVENT_ARRIVED,
+                            link->consumer,
+                            .link = link,
+                            .generation = link->supplier_end,
+                            .action.ticket = sent.ticket,
+                            .cargo.gone = true};
+
+    if (sent.slot != NO_SLOT) {
+        arrival.cargo = node->slots[sent.slot].cargo;
+        node->slots[sent.slot].sends--;
+    }
+    world_schedule(world, world_later(world, world->scenario->latency, &link->last_answer_at),
+                   arrival);
+    memmove(link->queue.items, link->queue.items + 1, --link->queue.count * sizeof sent);
+    engine_on_sent(node->engine, link->consumer, sent.ticket);
+    if (link->queue.count > 0)
+        start_sending(node, link);
+}
+
+static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool may_be_sending)
+{
+    REQUIRE(node->world, slot < node->world->scenario->slots, "host %u exceeds its pool", node->id);
+
+    struct shadow_slot *shadow = &node->slots[slot];
+    REQUIRE(node->world,
+            !shadow->asked_on && !shadow->working && (may_be_sending || shadow->sends == 0),
+            "host %u uses slot %u for two things", node->id, slot);
+    return shadow;
+}
+
+static void load(struct node *node, const struct action *action)
+{
+    struct world *world = node->world;
+    struct shadow_slot *slot = idle_slot(node, action->slot, false);
+    uint64_t claim = 0;
+
+    REQUIRE(world,
+            node->stored[action->block] && (node->id == SOURCE_HOST || world->scenario->hosts_keep),
+            "host %u loads block %" PRIu64 ", which it does not hold", node->id, action->block);
+    if (action->claims.length > 0)
+        memcpy(&claim, action->claims.data, sizeof claim);
+    slot->working = true;
+    slot->cargo = (struct cargo){action->block, node->disk[action->block],
+                                 .same = claim == node->disk[action->block]};
+    soon(node, (struct event){EVENT_LOADED, .action = *action});
+}
+
+static void carry_out(void *context, const struct action *action)
+{
+    struct node *node = context;
+    struct world *world = node->world;
+
+    switch (action->kind) {
+    case ACTION_CONNECT:
+        connect_to(node, action->host);
+        break;
+    case ACTION_HANG_UP:
+        link_break(world, find_link(node, action->host), world->scenario->latency);
+        close_consumer_end(node, find_link(node, action->host));
+        break;
+    case ACTION_SURVEY:
+        soon(node, (struct event){EVENT_SURVEYED, .action = *action});
+        break;
+    case ACTION_ASK:
+        idle_slot(node, action->slot, false)->asked_on = find_link(node, action->host);
+        request(node, EVENT_ASKED, action);
+        break;
+    case ACTION_STORE:
+        idle_slot(node, action->slot, false)->working = true;
+        soon(node, (struct event){EVENT_STORED, .action = *action});
+        break;
+    case ACTION_RECEIPT:
+    case ACTION_FLOOR:
+        request(node, action->kind == ACTION_FLOOR ? EVENT_FLOOR : EVENT_RECEIPT, action);
+        break;
+    case ACTION_TROUBLE:
+        world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
+                       (struct event){EVENT_TROUBLE, .about = node->id, .action = *action});
+        break;
+    case ACTION_LOAD:
+        load(node, action);
+        break;
+    case ACTION_ANSWER:
+        idle_slot(node, action->slot, true)->sends++;
+        answer(node, action->host, (struct answer){action->ticket, action->slot});
+        break;
+    case ACTION_GONE:
+        answer(node, action->host, (struct answer){action->ticket, NO_SLOT});
+        break;
+    case ACTION_RELEASE:
+        world->released = action->block;
+        break;
+    }
+}
+
+static void finish_storing(struct node *node, const struct action *action)
+{
+    struct world *world = node->world;
+    const struct cargo *cargo = &node->slots[action->slot].cargo;
+    uint64_t block = action->block;
+
+    node->slots[action->slot].working = false;
+    if (!cargo->damaged) {
+        REQUIRE(world, !node->stored[block], "host %u stores block %" PRIu64 " twice", node->id,
+                block);
+        if (!cargo->same)
+            node->disk[block] = cargo->content;
+        REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64,
+                node->id, block);
+        node->stored[block] = true;
+    }
+    engine_on_stored(node->engine, action->slot, !cargo->damaged);
+}
+
+static void handle_as_consumer(struct node *node, const struct event *event)
+{
+    struct link *link = event->link;
+    struct shadow_slot *slot = &node->slots[event->action.ticket];
+
+    if (link->consumer_end == 0 || link->consumer_end != event->generation)
+        return;
+    if (event->kind == EVENT_SUPPLIER_LOST) {
+        close_consumer_end(node, link);
+        engine_on_supplier_down(node->engine, link->supplier);
+    } else if (event->generation <= link->broken) {
+        return;
+    } else if (event->kind == EVENT_CONNECTED) {
+        engine_on_supplier_up(node->engine, link->supplier);
+    } else {
+        REQUIRE(node->world, slot->asked_on == link,
+                "host %u gets an answer that it did not ask for", node->id);
+        slot->asked_on = NULL;
+        slot->cargo = event->cargo;
+        slot->cargo.damaged = roll(&node->world->dice, 10) < node->damage_in_ten;
+        node->received += event->cargo.gone || event->cargo.same ? 1 : 1000;
+        (event->cargo.gone ? engine_on_gone : engine_on_answer)(node->engine, event->action.ticket);
+    }
+}
+
+static void handle_as_supplier(struct node *node, const struct event *event)
+{
+    struct link *link = event->link;
+    const struct action *action = &event->action;
+    const uint64_t *claim = &event->cargo.content;
+
+    if (event->kind != EVENT_CONSUMER_LOST && event->generation <= link->broken)
+        return;
+    if (event->kind != EVENT_CONSUMER_LOST && event->generation > link->supplier_last) {
+        if (link->supplier_end)
+            close_supplier_end(node, link);
+        link->supplier_end = link->supplier_last = event->generation;
+    }
+    if (link->supplier_end == 0 || link->supplier_end > event->generation)
+        return;
+    if (event->kind == EVENT_CONSUMER_LOST)
+        close_supplier_end(node, link);
+    else if (event->kind == EVENT_SENT)
+        finish_sending(node, link);
+    else if (event->kind == EVENT_RECEIPT)
+        engine_on_receipt(node->engine, link->consumer, action->count);
+    else
+        REQUIRE(node->world,
+                event->kind == EVENT_FLOOR
+                    ? engine_on_floor(node->engine, link->consumer, action->count, action->block)
+                    : engine_on_ask(
+                          node->engine, link->consumer,
+                          &(struct ask){action->block,
+                                        action->low,
+                                        action->slot,
+                                        *claim,
+                                        {(const uint8_t *)claim, *claim ? sizeof *claim : 0}}),
+                "host %u refuses a request from %u", node->id, link->consumer);
+}
+
+static void send_report(struct node *node)
+{
+    struct world *world = node->world;
+    struct report report = {.at = world->now, .received = node->received};
+
+    engine_report(node->engine, &report);
+    world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
+                   (struct event){EVENT_REPORT, .about = node->id,
+                                  .attachment = world_copy(world, &report, sizeof report)});
+    world_schedule(world, world->now + planner_report_interval(world->scenario->hosts + 1),
+                   (struct event){EVENT_HEARTBEAT, .host = node->id});
+}
+
+/* A stream's producer and a host's command each take a moment for every block. */
+static void follow_payload(struct node *node)
+{
+    struct world *world = node->world;
+    const struct scenario *scenario = world->scenario;
+    uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + scenario->window;
+    bool more = node->consumed < engine_low(node->engine) && !scenario->hosts_keep;
+
+    if (node->id == SOURCE_HOST) {
+        engine_on_offer(node->engine, is_stream(scenario) ? node->consumed : scenario->blocks);
+        more = is_stream(scenario) &&
+               node->consumed < MIN(scenario->blocks, world->released + lead_of(scenario));
+    } else {
+        engine_on_room(node->engine, MIN(room, scenario->blocks), scenario->old_content);
+    }
+    if (more && !node->consuming)
+        soon(node, (struct event){.kind = EVENT_CONSUMED});
+    node->consuming |= more;
+}
+
+static void run(struct node *node)
+{
+    struct world *world = node->world;
+
+    node->run_due = false;
+    follow_payload(node);
+    micros wake_at = engine_run(node->engine, world->now);
+    follow_payload(node);
+    if (wake_at > 0 && wake_at != node->wake_at)
+        world_schedule(world, node->wake_at = wake_at, (struct event){EVENT_RUN, .host = node->id});
+    if (engine_low(node->engine) == world->scenario->blocks &&
+        !world->result->fates[node->id].done_at) {
+        for (uint64_t block = 0; block < world->scenario->blocks; block++)
+            REQUIRE(world, node->stored[block], "host %u is done without block %" PRIu64, node->id,
+                    block);
+        world->result->fates[node->id].done_at = world->now;
+    }
+}
+
+void node_handle(struct node *node, const struct event *event)
+{
+    struct world *world = node->world;
+
+    switch (event->kind) {
+    case EVENT_RUN:
+        run(node);
+        return;
+    case EVENT_HEARTBEAT:
+        send_report(node);
+        return; /* a heartbeat must not hide an event that failed to wake the engine */
+    case EVENT_PLAN:
+        engine_on_plan(node->engine, event->attachment);
+        break;
+    case EVENT_CONSUMED:
+        node->consumed++;
+        node->consuming = false;
+        break;
+    case EVENT_SURVEYED:
+        engine_on_surveyed(node->engine, event->action.block, node->disk[event->action.block]);
+        break;
+    case EVENT_STORED:
+        finish_storing(node, &event->action);
+        break;
+    case EVENT_LOADED:
+        REQUIRE(world,
+                node->id != SOURCE_HOST || !is_stream(world->scenario) ||
+                    event->action.block >= world->released,
+                "the source reads block %" PRIu64 " after releasing it", event->action.block);
+        node->slots[event->action.slot].working = false;
+        engine_on_loaded(node->engine, event->action.slot, !node->bad_disk);
+        break;
+    default:
+        (event->kind < EVENT_ASKED ? handle_as_consumer : handle_as_supplier)(node, event);
+    }
+    if (!node->run_due)
+        world_schedule(world, world->now, (struct event){EVENT_RUN, .host = node->id});
+    node->run_due = true;
+}
+
+void node_init(struct node *node, struct world *world, host_id id)
+{
+    const struct scenario *scenario = world->scenario;
+    bool source = id == SOURCE_HOST;
+    uint64_t age = scenario->old_content ? roll(&world->dice, 3) : 0; /* none, right, or mixed */
+
+    *node = (struct node){.world = world,
+                          .id = id,
+                          .uplink_time = scenario->block_time,
+                          .downlink_time = scenario->block_time};
+    node->slots = allocate(scenario->slots, sizeof *node->slots, world->error);
+    node->disk = allocate(scenario->blocks, sizeof *node->disk, world->error);
+    node->stored = allocate(scenario->blocks, sizeof *node->stored, world->error);
+    node->engine = engine_create(
+        &(struct engine_config){id, scenario->window, scenario->slots, lead_of(scenario),
+                                source || scenario->hosts_keep,
+                                source && is_stream(scenario) ? 0 : NO_BLOCK,
+                                source && scenario->seed % 2 ? NO_BLOCK : 0, carry_out, node},
+        world->error);
+    REQUIRE(world, node->slots && node->disk && node->stored && node->engine, "out of memory");
+    for (uint64_t block = 0; block < scenario->blocks; block++) {
+        const uint64_t contents[] = {0, block + 1, UINT64_MAX - block};
+
+        node->disk[block] = contents[source ? 1 : age < 2 ? age : roll(&world->dice, 3)];
+        node->stored[block] = source;
+    }
+}
+
+void node_free(struct node *node)
+{
+    engine_destroy(node->engine);
+    for (size_t i = 0; i < node->links.count; i++) {
+        free(node->links.items[i]->queue.items);
+        free(node->links.items[i]);
+    }
+    free(node->links.items);
+    free(node->slots);
+    free(node->disk);
+    free(node->stored);
+}

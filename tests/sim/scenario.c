@@ -1,0 +1,59 @@
+#include "base/memory.h"
+#include "tests/sim/simulator.h"
+#include "tests/unit/dice.h"
+
+struct scenario scenario_plain(host_id hosts, uint64_t blocks, enum schedule_kind schedule)
+{
+    return (struct scenario){.hosts = hosts,
+                             .blocks = blocks,
+                             .schedule = schedule,
+                             .window = 32,
+                             .slots = 192,
+                             .hosts_keep = true,
+                             .fallback = FALLBACK_SOURCE,
+                             .block_time = 2 * MILLISECOND,
+                             .latency = 50,
+                             .jitter = 20};
+}
+
+static struct fault random_fault(struct dice *dice, const struct scenario *scenario)
+{
+    uint64_t span = scenario->blocks * (uint64_t)scenario->block_time +
+                    (uint64_t)(2 * SECOND * (micros)roll(dice, 2));
+    struct fault fault = {.kind = (enum fault_kind)roll(dice, FAULT_KINDS)};
+
+    fault.at = (micros)roll(dice, span + 1);
+    fault.duration = roll(dice, 3) == 0 ? FOR_EVER : (micros)roll(dice, 8 * SECOND);
+    fault.host = 1 + (host_id)roll(dice, scenario->hosts);
+    /* Neighbours are the ones most likely to be talking. */
+    fault.other = roll(dice, 2) ? fault.host - 1 : (host_id)roll(dice, scenario->hosts + 1);
+    /* Cut off from the source for good, a host can depend on luck in who else is left. */
+    if (fault.kind == FAULT_PARTITION && fault.other == SOURCE_HOST)
+        fault.duration %= 8 * SECOND;
+    return fault;
+}
+
+struct scenario scenario_from_seed(uint64_t seed)
+{
+    struct dice dice = {.seed = seed};
+    struct scenario scenario = {.seed = seed};
+    uint64_t kind = roll(&dice, 5); /* file, file, stream, pipe, archive */
+
+    scenario.hosts = 1 + (host_id)roll(&dice, roll(&dice, 4) ? 10 : 40);
+    scenario.blocks = roll(&dice, roll(&dice, 4) ? 200 : 6);
+    scenario.schedule = (enum schedule_kind)roll(&dice, SCHEDULE_KINDS);
+    scenario.window = 1 + (uint32_t)roll(&dice, 16);
+    scenario.slots = scenario.window + 1 + (uint32_t)roll(&dice, 32);
+    scenario.paced = kind >= 2;
+    scenario.hosts_keep = kind <= 2;
+    scenario.fallback = kind == 2 ? FALLBACK_DISKS : kind == 3 ? FALLBACK_NONE : FALLBACK_SOURCE;
+    scenario.block_time = 100 + (micros)roll(&dice, 30 * MILLISECOND);
+    scenario.latency = 1 + (micros)roll(&dice, roll(&dice, 2) ? 100 : 20 * MILLISECOND);
+    scenario.jitter = (micros)roll(&dice, 5 * MILLISECOND);
+    scenario.login_spread = (micros)roll(&dice, 2 * SECOND);
+    scenario.old_content = scenario.hosts_keep && roll(&dice, 2);
+    scenario.fault_count = roll(&dice, 6);
+    for (size_t i = 0; i < scenario.fault_count; i++)
+        scenario.faults[i] = random_fault(&dice, &scenario);
+    return scenario;
+}

@@ -1,0 +1,303 @@
+/* Simulated time, the faults, and the launcher around a real planner. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tests/sim/world.h"
+
+#define TIMEOUT (60 * SECOND)
+#define LOGIN_LULL (600 * MILLISECOND)
+
+/* Far beyond the slowest scenario: forty hosts in sequence, on slow links, with faults. */
+#define DEADLOCK_AFTER (3600 * SECOND)
+
+static bool is_earlier(const struct appointment *left, const struct appointment *right)
+{
+    return left->at != right->at ? left->at < right->at : left->order < right->order;
+}
+
+void *world_copy(struct world *world, const void *data, size_t size)
+{
+    void *copy = malloc(size);
+
+    REQUIRE(world, copy, "out of memory");
+    return memcpy(copy, data, size);
+}
+
+static void put_on_agenda(struct world *world, struct appointment added)
+{
+    size_t at = world->agenda.count;
+
+    REQUIRE(world, ARRAY_PUSH(&world->agenda, added, world->error), "out of memory");
+    for (; at > 0 && is_earlier(&added, &world->agenda.items[(at - 1) / 2]); at = (at - 1) / 2)
+        world->agenda.items[at] = world->agenda.items[(at - 1) / 2];
+    world->agenda.items[at] = added;
+}
+
+void world_schedule(struct world *world, micros at, struct event event)
+{
+    put_on_agenda(
+        world, (struct appointment){at, world->order++, world_copy(world, &event, sizeof event)});
+}
+
+static struct appointment take_next(struct world *world)
+{
+    struct appointment *items = world->agenda.items, first = items[0],
+                       last = items[--world->agenda.count];
+    size_t at = 0;
+
+    for (size_t child; (child = 2 * at + 1) < world->agenda.count; at = child) {
+        child += child + 1 < world->agenda.count && is_earlier(&items[child + 1], &items[child]);
+        if (!is_earlier(&items[child], &last))
+            break;
+        items[at] = items[child];
+    }
+    items[at] = last;
+    return first;
+}
+
+micros world_later(struct world *world, micros least, micros *last)
+{
+    micros at =
+        world->now + least + (micros)roll(&world->dice, (uint64_t)world->scenario->jitter + 1);
+
+    return *last = MAX(at, *last);
+}
+
+static bool separates(const struct fault *fault, host_id one, host_id other)
+{
+    return (fault->host == one && fault->other == other) ||
+           (fault->host == other && fault->other == one);
+}
+
+bool world_is_partitioned(const struct world *world, host_id one, host_id other)
+{
+    for (size_t i = 0; i < world->scenario->fault_count; i++) {
+        const struct fault *fault = &world->scenario->faults[i];
+
+        if (fault->kind == FAULT_PARTITION && separates(fault, one, other) &&
+            world->now >= fault->at && world->now < fault->at + fault->duration)
+            return true;
+    }
+    return false;
+}
+
+static void break_links(struct world *world, const struct fault *fault, micros delay)
+{
+    for (host_id id = 1; id <= world->scenario->hosts; id++) {
+        for (size_t i = 0; i < world->nodes[id].links.count; i++) {
+            struct link *link = world->nodes[id].links.items[i];
+
+            if (fault->kind == FAULT_PARTITION ? separates(fault, id, link->supplier)
+                                               : id == fault->host || link->supplier == fault->host)
+                link_break(world, link, delay);
+        }
+    }
+}
+
+static void destroy(struct world *world, host_id id)
+{
+    world->nodes[id].dead = true;
+    break_links(world, &(struct fault){.host = id}, world->scenario->latency);
+}
+
+static void inject(struct world *world, const struct fault *fault)
+{
+    struct node *node = &world->nodes[fault->host];
+    bool lasting = fault->kind == FAULT_FREEZE && fault->duration == FOR_EVER;
+
+    node->doomed |= lasting || fault->kind == FAULT_CRASH || fault->kind == FAULT_RUIN;
+    world->copies_lost += lasting || fault->kind == FAULT_CRASH || fault->kind == FAULT_BAD_DISK ||
+                          fault->kind == FAULT_RUIN ||
+                          (fault->kind == FAULT_PARTITION && fault->duration == FOR_EVER);
+    switch (fault->kind) {
+    case FAULT_CRASH:
+        destroy(world, fault->host);
+        world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
+                       (struct event){EVENT_LOSS, .about = fault->host});
+        break;
+    case FAULT_FREEZE:
+        node->frozen_until = MAX(node->frozen_until, world->now + fault->duration);
+        if (fault->duration > LINK_TIMEOUT)
+            break_links(world, fault, LINK_TIMEOUT);
+        break;
+    case FAULT_SLOW:
+        node->downlink_time = 10 * world->scenario->block_time;
+        /* fall through */
+    case FAULT_SLOW_UPLINK:
+        node->uplink_time = 10 * world->scenario->block_time;
+        break;
+    case FAULT_DAMAGE:
+    case FAULT_RUIN:
+        node->damage_in_ten = MAX(node->damage_in_ten, fault->kind == FAULT_RUIN ? 10U : 1U);
+        break;
+    case FAULT_BAD_DISK:
+        node->bad_disk = true;
+        break;
+    default:
+        break_links(world, fault,
+                    fault->kind == FAULT_RESET ? world->scenario->latency : LINK_TIMEOUT);
+    }
+}
+
+static void send_plan(void *context, host_id id, const struct plan *plan)
+{
+    struct world *world = context;
+
+    world->result->plans = plan->number;
+    world_schedule(
+        world, world_later(world, world->scenario->latency, &world->nodes[id].last_plan_at),
+        (struct event){EVENT_PLAN, id, .attachment = world_copy(world, plan, sizeof *plan)});
+}
+
+/* A stream is kept by two hosts, so two faults may leave a block nowhere. */
+static void give_up(void *context, host_id id)
+{
+    struct world *world = context;
+
+    REQUIRE(world,
+            world->nodes[id].doomed || world->result->fates[id].done_at ||
+                (world->scenario->fallback == FALLBACK_DISKS && world->copies_lost >= 2),
+            "the planner gives up on healthy host %u", id);
+    world->result->fates[id].given_up = true;
+    destroy(world, id);
+}
+
+/* As the launcher does. Returns whether any host is still at work. */
+static bool tick(struct world *world)
+{
+    const struct scenario *scenario = world->scenario;
+    host_id joined = 0, absent = 0, working = 0;
+
+    for (host_id id = 1; id <= scenario->hosts; id++) {
+        struct node *node = &world->nodes[id];
+
+        if (!node->dead && world->now - node->heard_at > TIMEOUT) {
+            REQUIRE(world, node->doomed, "healthy host %u falls silent", id);
+            destroy(world, id);
+            planner_on_loss(world->planner, id);
+        }
+        joined += !node->dead && node->joined;
+        absent += !node->dead && !node->joined;
+        working += !node->dead && !world->result->fates[id].done_at;
+    }
+    world->started |= absent == 0 || (scenario->fallback != FALLBACK_NONE &&
+                                      world->now > LOGIN_LULL && joined >= 2);
+    world_schedule(world, world->now + planner_report_interval(scenario->hosts + 1),
+                   (struct event){.kind = EVENT_TICK});
+    return working > 0;
+}
+
+static bool handle_at_launcher(struct world *world, const struct event *event)
+{
+    struct node *node = &world->nodes[event->about];
+
+    if (event->kind == EVENT_TICK && !tick(world))
+        return false;
+    if (event->kind == EVENT_FAULT)
+        inject(world, &world->scenario->faults[event->generation]);
+    if (event->kind == EVENT_LOSS)
+        planner_on_loss(world->planner, event->about);
+    if (event->kind == EVENT_JOIN && !node->dead) {
+        node->joined = true;
+        planner_on_join(world->planner, event->about, world->now);
+        world_schedule(world, world->now, (struct event){EVENT_HEARTBEAT, .host = event->about});
+    }
+    if (event->kind == EVENT_REPORT && !node->dead) {
+        node->heard_at = world->now;
+        planner_on_report(world->planner, event->about, event->attachment, world->now);
+    }
+    if (event->kind == EVENT_TROUBLE && !node->dead)
+        planner_on_trouble(world->planner, event->about, event->action.host, event->action.count,
+                           world->now);
+    if (world->started && event->kind != EVENT_REPORT && event->kind != EVENT_JOIN)
+        planner_run(world->planner, world->now);
+    return true;
+}
+
+static void free_event(struct event *event)
+{
+    if (event)
+        free(event->attachment);
+    free(event);
+}
+
+static void run_world(struct world *world)
+{
+    for (bool going = true; going;) {
+        struct appointment next = take_next(world);
+        struct node *node = &world->nodes[next.event->host];
+
+        world->now = next.at;
+        if (next.event->kind >= EVENT_RUN && !node->dead && node->frozen_until > world->now) {
+            next.at = node->frozen_until;
+            put_on_agenda(world, next);
+            continue;
+        }
+        world->current = next.event;
+        REQUIRE(world, world->now < DEADLOCK_AFTER, "deadlock");
+        if (next.event->kind < EVENT_RUN)
+            going = handle_at_launcher(world, next.event);
+        else if (!node->dead)
+            node_handle(node, next.event);
+        free_event(world->current);
+        world->current = NULL;
+    }
+}
+
+static void populate(struct world *world)
+{
+    const struct scenario *scenario = world->scenario;
+    host_id count = scenario->hosts + 1;
+
+    world->nodes = allocate(count, sizeof *world->nodes, world->error);
+    world->result->fates = allocate(count, sizeof *world->result->fates, world->error);
+    world->planner = planner_create(
+        &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
+                                 scenario->fallback, planner_report_interval(count), TIMEOUT,
+                                 send_plan, give_up, world},
+        world->error);
+    REQUIRE(world, world->nodes && world->result->fates && world->planner, "out of memory");
+    if (scenario->fallback == FALLBACK_SOURCE)
+        planner_on_size(world->planner, scenario->blocks);
+    for (host_id id = 0; id < count; id++) {
+        node_init(&world->nodes[id], world, id);
+        world_schedule(
+            world, 1 + (micros)roll(&world->dice, (uint64_t)scenario->login_spread + 1),
+            (struct event){id == SOURCE_HOST ? EVENT_HEARTBEAT : EVENT_JOIN, .about = id});
+    }
+    for (size_t i = 0; i < scenario->fault_count; i++)
+        world_schedule(world, 1 + scenario->faults[i].at,
+                       (struct event){EVENT_FAULT, .generation = i});
+    world_schedule(world, 2, (struct event){.kind = EVENT_TICK});
+}
+
+static bool reach_verdict(struct world *world)
+{
+    if (setjmp(world->verdict))
+        return FAIL_WITHIN(world->error, "at %.3f s", to_seconds(world->now));
+    populate(world);
+    run_world(world);
+    for (host_id id = 1; id <= world->scenario->hosts; id++)
+        world->result->fates[id].found_slow = planner_found_slow(world->planner, id);
+    return true;
+}
+
+bool simulate(const struct scenario *scenario, struct simulation_result *result,
+              struct error *error)
+{
+    struct world world = {
+        .scenario = scenario, .result = result, .error = error, .dice = {~scenario->seed, 0}};
+
+    *result = (struct simulation_result){0};
+    bool ok = reach_verdict(&world);
+
+    free_event(world.current);
+    for (size_t i = 0; i < world.agenda.count; i++)
+        free_event(world.agenda.items[i].event);
+    free(world.agenda.items);
+    for (host_id id = 0; world.nodes && id <= scenario->hosts; id++)
+        node_free(&world.nodes[id]);
+    free(world.nodes);
+    planner_destroy(world.planner);
+    return ok;
+}

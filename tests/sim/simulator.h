@@ -1,0 +1,79 @@
+/*
+ * Runs the real engines and the real planner against a model of links, disks and the control
+ * channel. Everything follows from the scenario, so a failure can be repeated from its seed.
+ *
+ * On every action it checks that no slot is used for two things or lies outside the pool, that a
+ * host serves only what it holds, and that it stores each block once and with the right content.
+ * At the end, every host that was not destroyed must hold every block.
+ */
+#pragma once
+
+#include "relay/planner.h"
+
+#define FOR_EVER (INT64_MAX / 2)
+
+enum {
+    FAULTS_MAX = 8
+};
+
+enum fault_kind {
+    FAULT_CRASH,
+    FAULT_FREEZE,      /* for `duration`, as after a cut cable or SIGSTOP */
+    FAULT_SLOW,        /* both directions drop to a tenth */
+    FAULT_SLOW_UPLINK, /* only sending does */
+    FAULT_DAMAGE,      /* a tenth of the answers to the host are damaged */
+    FAULT_RUIN,        /* all are */
+    FAULT_BAD_DISK,    /* it cannot read blocks back */
+    FAULT_RESET,       /* its links break, once */
+    FAULT_PARTITION,   /* between it and `other`, for `duration` */
+    FAULT_KINDS,
+};
+
+struct fault {
+    enum fault_kind kind;
+    micros at;
+    micros duration;
+    host_id host;
+    host_id other;
+};
+
+struct scenario {
+    uint64_t seed;
+    host_id hosts; /* receivers */
+    uint64_t blocks;
+    enum schedule_kind schedule;
+    uint32_t window;
+    uint32_t slots;
+    bool paced;
+    bool hosts_keep;
+    enum fallback fallback;
+    micros block_time; /* on one link */
+    micros latency;
+    micros jitter; /* of every delay */
+    micros login_spread;
+    bool old_content;
+    size_t fault_count;
+    struct fault faults[FAULTS_MAX];
+};
+
+struct fate {
+    micros done_at; /* 0 if it never was */
+    bool found_slow;
+    bool given_up;
+};
+
+struct simulation_result {
+    struct fate *fates; /* by host id, for the caller to free */
+    uint64_t source_blocks_sent;
+    uint32_t plans;
+};
+
+/* A file, with no faults. */
+struct scenario scenario_plain(host_id hosts, uint64_t blocks, enum schedule_kind schedule);
+
+/* Any kind of transfer, with any mix of faults. */
+struct scenario scenario_from_seed(uint64_t seed);
+
+/* False, with the rule that was broken. */
+bool simulate(const struct scenario *scenario, struct simulation_result *result,
+              struct error *error);

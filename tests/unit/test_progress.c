@@ -1,0 +1,47 @@
+#include "tests/unit/support.h"
+
+#include "cmd/progress.h"
+
+static const char *line_after_one_second(struct buffer *line, struct job_progress progress,
+                                         size_t width)
+{
+    struct meter meter = {.at = SECOND};
+
+    line->length = 0;
+    put_progress(line, &meter, &progress, "node7", 2 * SECOND, width);
+    return buffer_text(line);
+}
+
+static void the_line_tells_share_rate_time_and_the_slowest_host(void **state)
+{
+    struct job_progress file = {.working = 3,
+                                .failed = 1,
+                                .started = true,
+                                .total_known = true,
+                                .total = 100000000,
+                                .done = 25000000};
+    struct job_progress pipe = {.working = 2, .started = true, .done = 2048, .others_wait = true};
+    struct buffer line = {0};
+
+    assert_string_equal(line_after_one_second(&line, file, 79),
+                        "[####...............] 25%  25.0 MB/s  3 s left  slowest node7  1 failed");
+    assert_string_equal(line_after_one_second(&line, file, 39),
+                        "25%  25.0 MB/s  3 s left  slowest node7");
+    assert_string_equal(line_after_one_second(&line, pipe, 79),
+                        "2.0 KiB  2.0 kB/s  slowest reader node7");
+    assert_string_equal(
+        line_after_one_second(&line, (struct job_progress){.connecting = 5, .working = 3}, 79),
+        "logging in: 3 of 8");
+    for (size_t width = 1; width < 250; width++)
+        assert_true(strlen(line_after_one_second(&line, file, width)) <= width);
+    buffer_free(&line);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_line_tells_share_rate_time_and_the_slowest_host),
+    };
+
+    return cmocka_run_group_tests_name("progress", tests, NULL, NULL);
+}

@@ -1,0 +1,88 @@
+#include "tests/unit/support.h"
+
+#include "payload/sums.h"
+
+#define XXH "00112233445566778899aabbccddeeff"
+#define SHA XXH XXH
+
+static bool parse(const char *text, struct buffer *list)
+{
+    char copy[256];
+
+    snprintf(copy, sizeof copy, "%s", text);
+    return sums_parse(copy, list, &failure);
+}
+
+static void every_form_of_both_tools_is_read(void **state)
+{
+    static const struct {
+        const char *text;
+        enum hash_kind kind;
+        const char *path;
+    } cases[] = {
+        {XXH "  a b\n", HASH_XXH128, "a b"},
+        {SHA " *./d/a", HASH_SHA256, "d/a"},
+        {"# note\r\n\r\n  00112233445566778899AABBCCDDEEFF a\r\n", HASH_XXH128, "a"},
+        {XXH "  (a) = b\n", HASH_XXH128, "(a) = b"},
+        {XXH "   a\n", HASH_XXH128, " a"},
+        {XXH "  a\\nb\n", HASH_XXH128, "a\\nb"},
+        {"\\" SHA "  a\\nb\\\\c\\r\n", HASH_SHA256, "a\nb\\c\r"},
+        {"SHA256 (a (1)) = " SHA "\n", HASH_SHA256, "a (1)"},
+        {"\\SHA256 (a\\nb) = " SHA " \n", HASH_SHA256, "a\nb"},
+        {"XXH128 (./a) = " XXH "\n", HASH_XXH128, "a"},
+        {"SHA2-256(a)= " SHA "\n", HASH_SHA256, "a"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer list = {0};
+
+        assert_ok(parse(cases[i].text, &list));
+        struct reader reader = reader_over(buffer_span(&list));
+        struct sum sum = get_sum(&reader);
+        assert_true(reader_finished(&reader));
+        assert_int_equal(sum.kind, cases[i].kind);
+        assert_string_equal(sum.path, cases[i].path);
+        assert_string_equal(format_hex(sum.hash.bytes, sum.hash.length).text,
+                            sum.kind == HASH_SHA256 ? SHA : XXH);
+        buffer_free(&list);
+    }
+}
+
+static void a_bad_line_is_named_by_its_number(void **state)
+{
+    static const char *const cases[][2] = {
+        {XXH "  a\n\nnonsense\n", "line 3: expected a checksum"},
+        {"0011223344556677  a\n", "line 1: the checksum has 16 digits"},
+        {XXH "\n", "line 1: the name is missing"},
+        {"MD5 (a) = " XXH, "MD5 is neither SHA256 nor XXH128"},
+        {"SHA256 (a) = " XXH, "not of SHA256"},
+        {"SHA256 (a " SHA, "expected ALGORITHM"},
+        {"\\" SHA "  a\\", "an escape other than"},
+        {"# nothing\n", "lists no file"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer list = {0};
+
+        assert_fails_with(parse(cases[i][0], &list), cases[i][1]);
+        buffer_free(&list);
+    }
+}
+
+static void the_file_name_alone_chooses_the_hash(void **state)
+{
+    assert_int_equal(sums_kind_for("out/SHA256SUMS"), HASH_SHA256);
+    assert_int_equal(sums_kind_for("model.Sha256"), HASH_SHA256);
+    assert_int_equal(sums_kind_for("sha256/sums"), HASH_XXH128);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_form_of_both_tools_is_read),
+        cmocka_unit_test(a_bad_line_is_named_by_its_number),
+        cmocka_unit_test(the_file_name_alone_chooses_the_hash),
+    };
+
+    return cmocka_run_group_tests_name("sums", tests, NULL, NULL);
+}
