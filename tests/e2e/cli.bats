@@ -1,0 +1,114 @@
+#!/usr/bin/env bats
+# Host lists, plans, help, and wrong usage.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+
+load common
+
+# Wrong usage is refused with status 2, and no host is started.
+refused() {
+    run -2 relaycp "${@:2}"
+    assert_output --partial "$1"
+    [[ ! -e hosts/n1 ]]
+}
+
+@test "hosts joins its sources in order, drops repeats and excludes" {
+    printf 'b\nc\n' >file
+    run -0 relaycp hosts -w 'a[1-3]' -H file -H - -w b -x a2 -x 'z,c' <<<'d slots=4'
+    assert_output $'a1\na3\nb\nd'
+}
+
+@test "PBS_NODEFILE and then WCOLL are the defaults" {
+    printf 'pbs\npbs\n' >pbs
+    echo wcoll >wcoll
+    assert_equal "$(PBS_NODEFILE=pbs WCOLL=wcoll relaycp hosts)" pbs
+    assert_equal "$(WCOLL=wcoll relaycp hosts)" wcoll
+    assert_equal "$(WCOLL=wcoll relaycp hosts -w named)" named
+    WCOLL=absent refused 'WCOLL: absent: No such file' hosts
+    refused 'no hosts' hosts
+}
+
+@test "a host file gives the same hosts however it was saved" {
+    printf '\xef\xbb\xbfa1\r\n# two\r\n\r\na2  a3' >windows
+    iconv -f UTF-8 -t UTF-16LE windows >utf16
+    for file in windows utf16; do assert_equal "$(relaycp hosts -H "$file")" $'a1\na2\na3'; done
+    printf 'a\0001\000' >unmarked
+    refused 'save it as UTF-8' hosts -H unmarked
+}
+
+@test "a bad host list is refused before any host is started" {
+    touch file
+    echo '# none' >empty
+    echo n1:8 >mpich
+    refused "'n[1-', column 5" push --local hosts -w n1 -w 'n[1-' file .
+    refused 'limit of 65536' push --local hosts -w 'n[1-9999999999]' file .
+    refused "cannot start with '-'" push --local hosts -w n1,-oProxyCommand=x file .
+    refused "cannot hold '\$'" push --local hosts -w 'n1,$(id)' file .
+    refused 'the host list is empty' push --local hosts -H empty file .
+    refused 'no hosts are left' push --local hosts -w n1 -x n1 file .
+    refused 'mpich: line 1:' push --local hosts -H mpich file .
+}
+
+@test "a bad source or option is refused before any host is started" {
+    touch file
+    push=(push --local hosts -w n1)
+    refused 'absent: No such file or directory' "${push[@]}" file absent .
+    refused 'a SOURCE and a DEST' "${push[@]}" file
+    refused 'DEST is empty' "${push[@]}" file ''
+    refused 'must be the only source' "${push[@]}" file - dest
+    refused 'needs a file name' "${push[@]}" - folder/
+    refused 'only one thing' "${push[@]}" -H - - dest
+    refused 'not from 4K to 16M' "${push[@]}" --block-size 100 file .
+    refused 'is not auto, chain' "${push[@]}" --schedule ring file .
+    refused 'number of seconds' "${push[@]}" --timeout 0 file .
+    refused 'did you mean --delete' "${push[@]}" --del file .
+    refused '--sums is not an option of push' "${push[@]}" --sums x file .
+    refused '--user needs a value' "${push[@]}" file . -l
+    refused 'cannot write no/list' "${push[@]}" --failed-hosts no/list file .
+    refused 'not a subcommand' shove
+}
+
+@test "an unreadable source is refused" {
+    touch secret
+    chmod 0 secret
+    become_user
+    run -2 on 1 push secret .
+    assert_output 'relaycp: secret: Permission denied'
+}
+
+@test "plan prints one line a round" {
+    run -0 relaycp plan -n 4 -k 2 --schedule chain
+    assert_output $'0>1:0\n0>1:1 1>2:0\n1>2:1 2>3:0\n2>3:1'
+    run -0 relaycp plan -n 4 -k 2 --schedule binomial
+    assert_output $'0>1:0\n0>2:1 1>3:0\n0>1:1 2>3:1 3>2:0'
+    assert_equal "$(relaycp plan -n 100 -k 64 --schedule tree | wc -l)" 76
+    assert_equal "$(relaycp plan -n 1 -k 5)" ''
+    refused 'limit' plan -n 65537 -k 99999999
+}
+
+@test "auto takes the chain for few hosts and the tree for many" {
+    assert_equal "$(relaycp plan -n 8 -k 1000)" "$(relaycp plan -n 8 -k 1000 --schedule chain)"
+    assert_equal "$(relaycp plan -n 500 -k 10)" "$(relaycp plan -n 500 -k 10 --schedule tree)"
+}
+
+@test "the manual has exactly the options that --help has" {
+    relaycp --version | grep -E '^relaycp [0-9]+\.[0-9]+\.[0-9]+$'
+    for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
+        relaycp "$command" --help | grep -oP '^ +(-., )?--\K[a-z-]+'
+    done | sort -u >help
+    grep -oP '^\.It .*Fl -\K[a-z-]+' "$PROJECT/man/relaycp.1" | grep -vx version | sort -u | diff help -
+    (($(wc -l <help) > 30))
+}
+
+# bats test_tags=large
+@test "the program needs only glibc and libcrypto" {
+    assert_equal "$(readelf -d "$BUILD/relaycp" | grep -oP 'NEEDED.*\[\K[^.]+' | grep -v ^ld- | sort | xargs)" 'libc libcrypto'
+}
+
+# bats test_tags=large
+@test "plain make names what is missing, and installs nothing" {
+    mkdir shadow
+    echo '#error' >shadow/jansson.h
+    run ! make -C "$PROJECT" BUILD="$PWD/build" CPPFLAGS="-I$PWD/shadow"
+    assert_line 'The build lacks: libjansson-dev'
+    [[ ! -e build ]]
+}

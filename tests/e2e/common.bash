@@ -1,0 +1,122 @@
+# What all end-to-end tests share. Each runs in an empty folder of its own.
+# shellcheck shell=bash
+
+bats_require_minimum_version 1.8.0
+bats_load_library bats-support
+bats_load_library bats-assert
+
+PROJECT=$(realpath "$BATS_TEST_DIRNAME/../..")
+export PROJECT
+MIB=$((1024 * 1024))
+
+# Not under bats's own folder, which an ordinary user may not enter.
+enter_work_folder() {
+    WORK=$(mktemp -d)
+    chmod 755 "$WORK"
+    mkdir "$WORK/bin" "$WORK/files"
+    mkdir -m 1777 "$WORK/reports"
+    cp "$BUILD/relaycp" "$WORK/bin/"
+    PATH=$WORK/bin:$PATH
+    # An agent's standard error goes unread if its job succeeds, so sanitizers report to files.
+    export {ASAN,UBSAN,TSAN}_OPTIONS="log_path=$WORK/reports/sanitizer"
+    unset PBS_NODEFILE WCOLL
+    umask 022
+    cd "$WORK/files" || return
+}
+
+leave_work_folder() {
+    local reports left
+    cd / || return
+    eventually no_process_left || left=$(our_processes)
+    # shellcheck disable=SC2086
+    [[ -z $left ]] || kill -KILL $left
+    reports=$(find "$WORK/reports" -type f -exec cat {} +)
+    findmnt -rno TARGET | grep "^$WORK/" | sort -r | xargs -r umount
+    chmod -R u+rwx "$WORK"
+    rm -rf "$WORK"
+    assert_equal "$reports" ""
+    assert_equal "processes left: $left" "processes left: "
+}
+
+setup() { enter_work_folder; }
+teardown() { leave_work_folder; }
+
+# Those that run this test's copy of the program.
+our_processes() { find /proc -mindepth 2 -maxdepth 2 -name exe -lname "$WORK/bin/relaycp" 2>/dev/null | cut -d/ -f3; }
+no_process_left() { [[ -z $(our_processes) ]]; }
+is_gone() { [[ ! -e /proc/$1 ]] || grep -q '^State:.*Z' "/proc/$1/status"; }
+
+agent_of() {
+    local process
+    for process in $(our_processes); do
+        if grep -qzx "HOME=$PWD/hosts/$1" "/proc/$process/environ" 2>/dev/null; then echo "$process"; fi
+    done | grep .
+}
+
+# eventually COMMAND...: waits for it to succeed. The limit only turns a hang into a failure.
+eventually() {
+    local deadline=$((SECONDS + 30))
+    until "$@"; do
+        ((SECONDS < deadline)) || return 1
+        sleep 0.01
+    done
+}
+
+# on COUNT SUBCOMMAND ARGUMENT...: hosts n1, n2, ... whose homes are hosts/n1, hosts/n2, ...
+on() { "${AS[@]}" relaycp "$2" --local hosts -w "n[1-$1]" "${@:3}"; }
+
+# The same in the background, with the launcher's id in $job, and its output in the file out.
+start_on() {
+    env --default-signal relaycp "$2" --local hosts -w "n[1-$1]" "${@:3}" <"${INPUT:-/dev/null}" >out 2>&1 3>&- 4>&- &
+    job=$!
+}
+
+await_job() {
+    status=0
+    wait "$job" || status=$?
+    # shellcheck disable=SC2034
+    output=$(<out)
+}
+
+# The job's input comes from descriptor 4, so a test decides how far it gets.
+start_fed() {
+    rm -f feed
+    mkfifo feed
+    INPUT=feed start_on "$@"
+    exec 4>feed
+}
+
+# Gives the work folder to an ordinary user, as whom `on` then runs.
+become_user() {
+    ((EUID == 0)) || return 0
+    chown -hR 2001:2001 .
+    AS=(setpriv --reuid 2001 --regid 2001 --clear-groups)
+}
+
+require_root() {
+    ((EUID != 0)) || return 0
+    [[ -z ${CI:-} ]] || fail "this test needs root, and must run in CI"
+    skip "needs root"
+}
+
+random_file() { head -c "$2" /dev/urandom >"$1"; }
+
+# Changes one byte, and keeps the size and the time.
+flip_byte() {
+    touch -r "$1" "$WORK/time"
+    tail -c "+$(($2 + 1))" "$1" | head -c 1 | LC_ALL=C tr '\0-\377' '\1-\377\0' >"$WORK/byte"
+    dd if="$WORK/byte" of="$1" bs=1 seek="$2" conv=notrunc status=none
+    touch -r "$WORK/time" "$1"
+}
+
+# assert_copies COUNT SOURCE PATH
+assert_copies() {
+    local index
+    for ((index = 1; index <= $1; index++)); do cmp "$2" "hosts/n$index/$3" || return; done
+}
+
+assert_same_tree() { assert_equal "$(rsync -aHAXnci --delete --modify-window=-1 "$1/" "$2/" 2>&1)" ""; }
+hidden_names() { find "$@" -name '.relaycp-*' -prune -print; }
+assert_nothing_hidden() { assert_equal "$(hidden_names "${@:-hosts}")" ""; }
+has_partial() { [[ -n $(find "$1" -name '.relaycp-*.part' -size +"${2:-0}" 2>/dev/null) ]]; }
+field() { jq -r "$1" <<<"$output"; }

@@ -1,0 +1,42 @@
+# Tests in the lab: real sshd, shaped links, an ordinary user. One lab serves a whole file.
+# shellcheck shell=bash
+
+lab() { "$PROJECT/tests/tools/lab" "$@" 3>&-; }
+
+# start_lab NODES [RATE]
+start_lab() {
+    ((EUID == 0)) || return 0
+    export LAB=test$$ LAB_NODES=$1 LAB_RATE=${2:-none}
+    lab up "$1" "$LAB_RATE"
+    install -m 755 "$BUILD/relaycp" "$(lab dir head)/../home/lab/relaycp"
+}
+
+teardown_file() { ((EUID != 0)) || lab down; }
+
+srv() { echo "/dev/shm/$LAB.lab/$1/srv"; }
+home() { echo "/dev/shm/$LAB.lab/$1/home/lab"; }
+on_head() { lab run head /home/lab/relaycp "$@"; }
+
+setup() {
+    require_root
+    enter_work_folder
+    cd "$(srv head)" || return
+}
+
+# The lab's ordinary user has no process but those of a job.
+lab_is_idle() { [[ -z $(for host in head $(lab hosts); do lab root "$host" pgrep -u lab; done) ]]; }
+
+teardown() {
+    ((EUID == 0)) || return 0
+    local idle=yes
+    eventually lab_is_idle || idle=no
+    find "/dev/shm/$LAB.lab/"*/srv -mindepth 1 -delete
+    leave_work_folder
+    assert_equal "lab is idle: $idle" "lab is idle: yes"
+}
+
+# assert_on_nodes NAME NUMBER...
+assert_on_nodes() {
+    local number
+    for number in "${@:2}"; do diff -rq "$1" "$(srv "node$number")/$1" || return; done
+}
