@@ -170,7 +170,7 @@ static const struct option_spec specs[] = {
     {"atomic", 0, NULL, FOR_PUSH, INTO(job.atomic), "switch over in one step, on all hosts or none"},
     {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), "stop at the first host that fails"},
     {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), "do not wait for the hosts' disks"},
-    {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(failed_hosts_path), "list the hosts that are not ok, for -H"},
+    {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), "list the hosts that are not ok, for -H"},
     {"json", 0, NULL, FOR_JOBS, INTO(json), "print the result as one JSON object"},
     {"quiet", 'q', NULL, FOR_JOBS, INTO(quiet), "print only what went wrong"},
     {"verbose", 'v', NULL, FOR_JOBS, INTO(verbose), "tell of logins, plans and routes"},

@@ -26,7 +26,6 @@ struct options {
     ARRAY(const char *) exclusions;
     ARRAY(const char *) ignored;
     struct hostlist hosts;
-    const char *failed_hosts_path;
     bool json;
     bool quiet;
     bool verbose;

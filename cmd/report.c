@@ -182,18 +182,22 @@ static void add_successes(struct table *table, const struct job_request *request
 static void add_problems(struct table *table, const struct job_request *request,
                          const struct job_result *result)
 {
+    static const char *const switches[] = {[SWITCHED_NO] = "it has not switched",
+                                           [SWITCHED_YES] = "it had switched",
+                                           [SWITCHED_UNKNOWN] = "it may or may not have switched"};
     struct buffer text = {0};
+    bool some_switched = false;
 
+    for (size_t i = 0; i < result->host_count; i++)
+        some_switched |= result->hosts[i].switched != SWITCHED_NO;
     for (size_t i = 0; i < result->host_count; i++) {
         const struct host_result *host = &result->hosts[i];
 
         text.length = 0;
         if (host->status == HOST_FAILED) {
             put_raw(&text, host->error.data, host->error.length);
-            if (request->atomic && host->switched != SWITCHED_NO)
-                buffer_printf(&text, host->switched == SWITCHED_YES
-                                         ? "; it had switched"
-                                         : "; it may or may not have switched");
+            if (request->atomic && some_switched)
+                buffer_printf(&text, "; %s", switches[host->switched]);
             add_remark(table, "failed", i, buffer_text(&text));
         }
         text.length = 0;

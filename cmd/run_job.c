@@ -23,6 +23,7 @@ static void show_progress(void *context, const struct job_progress *progress)
     size_t width = display->options->quiet ? 0 : status_width();
     struct buffer line = {0};
 
+    say_when_possible(NULL);
     if (width == 0)
         return;
     put_progress(&line, &display->meter, progress,
@@ -41,7 +42,7 @@ static void show_detail(void *context, const char *text)
     const struct display *display = context;
 
     if (display->options->verbose)
-        say("%s", text);
+        say_when_possible(text);
 }
 
 /* Under --json, standard output holds nothing but the object. */
@@ -111,7 +112,7 @@ static bool prepare(struct options *options, struct error *error)
     struct job_request *job = &options->job;
 
     if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
-        !check_writable(options->failed_hosts_path, error) ||
+        !check_writable(options->job.failed_hosts_path, error) ||
         !options_resolve_hosts(options, error))
         return false;
     job->hosts = options->hosts.hosts.items;
@@ -128,7 +129,7 @@ static bool write_failed_hosts(const struct options *options, const struct job_r
         if (result->hosts[i].status != HOST_OK)
             put_host_line(&text, &options->job.hosts[i]);
     bool ok = (!text.failed || FAIL_MEMORY(error)) &&
-              write_file(options->failed_hosts_path, buffer_span(&text), error);
+              write_file(options->job.failed_hosts_path, buffer_span(&text), error);
     buffer_free(&text);
     return ok;
 }
@@ -192,15 +193,12 @@ int run_job(struct options *options, enum job_kind kind, struct error *error)
         job_result_free(&result);
         result = (struct job_result){0};
         note_failure(&result, &failure);
-    } else if (options->failed_hosts_path && !write_failed_hosts(options, &result, &failure)) {
+    } else if (options->job.failed_hosts_path && !write_failed_hosts(options, &result, &failure)) {
         note_failure(&result, &failure);
     }
-    /* The output is blocked, and so would the report be. */
-    if (result.thread_stuck && result.signal && kind == JOB_PIPE)
-        _exit(exit_status_of(&result));
-    if (display.output_failed)
+    if (!result.thread_stuck && display.output_failed)
         note_failure(&result, &display.output_error);
-    show_status("");
+    finish_saying();
 
     int status = report(options, &result);
     if (result.thread_stuck)

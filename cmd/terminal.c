@@ -1,6 +1,8 @@
 #include "cmd/terminal.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,7 +12,10 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/memory.h"
 #include "base/text.h"
+
+#define UNSAID_MAX MIB
 
 /* Below the cursor too, where a narrowed window may have wrapped the line. */
 #define ERASE_LINE "\r\033[J"
@@ -18,6 +23,7 @@
 /* Held while writing to a terminal. Other files have no status line, and may block for long. */
 static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
+static struct buffer unsaid;
 
 static void write_status(const char *line)
 {
@@ -48,21 +54,54 @@ static bool emit(int fd, struct buffer *text, struct error *error)
     return ok;
 }
 
+static void put_message(struct buffer *text, const char *raw)
+{
+    buffer_printf(text, "relaycp: ");
+    put_printable(text, span_of(raw));
+    put_u8(text, '\n');
+}
+
 void say(const char *format, ...)
 {
     char raw[4 * ERROR_TEXT_MAX];
-    struct buffer text = {0};
-    struct error ignored; /* there is nowhere to report it */
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
-    buffer_printf(&text, "relaycp: ");
-    put_printable(&text, span_of(raw));
-    put_u8(&text, '\n');
-    (void)emit(STDERR_FILENO, &text, &ignored);
-    buffer_free(&text);
+    put_message(&unsaid, raw);
+    finish_saying();
+}
+
+void finish_saying(void)
+{
+    struct error ignored; /* there is nowhere to report it */
+
+    (void)emit(STDERR_FILENO, &unsaid, &ignored);
+    buffer_free(&unsaid);
+}
+
+static bool can_write_now(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
+void say_when_possible(const char *text)
+{
+    if (text && unsaid.length < UNSAID_MAX)
+        put_message(&unsaid, text);
+    if (unsaid.length == 0 || pthread_mutex_trylock(&screen) != 0)
+        return;
+    while (unsaid.length > 0 && can_write_now()) {
+        const uint8_t *line_end = memchr(unsaid.data, '\n', MIN(unsaid.length, PIPE_BUF));
+        size_t length =
+            line_end ? (size_t)(line_end + 1 - unsaid.data) : MIN(unsaid.length, PIPE_BUF);
+
+        write_status("");
+        (void)write_all(STDERR_FILENO, unsaid.data, length); /* there is nowhere to report it */
+        buffer_drop(&unsaid, length);
+    }
+    pthread_mutex_unlock(&screen);
 }
 
 bool print_result(struct buffer *text, struct error *error)
@@ -107,6 +146,7 @@ void show_status(const char *line)
 {
     if (pthread_mutex_trylock(&screen) != 0)
         return;
-    write_status(line);
+    if (can_write_now())
+        write_status(line);
     pthread_mutex_unlock(&screen);
 }

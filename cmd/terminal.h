@@ -9,6 +9,15 @@
 /* Prints "relaycp: " and one line on standard error. The arguments may hold any bytes. */
 PRINTF_LIKE(1) void say(const char *format, ...);
 
+/*
+ * The same for the event loop, which a stopped terminal or a full pipe must not hold up. The line
+ * waits for a later call; one with NULL only tries again.
+ */
+void say_when_possible(const char *text);
+
+/* Removes the status line and prints the lines that wait. */
+void finish_saying(void);
+
 /* Writes text that is already printable to standard output. Nobody reading it is no failure. */
 bool print_result(struct buffer *text, struct error *error);
 
@@ -18,5 +27,5 @@ bool print_labelled(int fd, const char *label, struct span lines, struct error *
 /* The columns that a status line may use, or 0 if standard error is no place for one. */
 size_t status_width(void);
 
-/* Replaces the status line; "" removes it. */
+/* Replaces the status line, unless that would block. */
 void show_status(const char *line);

@@ -1,14 +1,16 @@
 #include "base/process.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -123,12 +125,17 @@ int shell_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+/* After the first line it lets go of its output. At the end it does what guarded_kill does. */
+static const char guard_script[] = "read -r _ && exec >&- && read -r _; kill -s KILL -- -$0; "
+                                   "for pass in 1 2; do for file in /proc/[0-9]*/stat; do "
+                                   "read -r line <$file || continue; set -- ${line##*) }; "
+                                   "[ \"$4\" = $0 ] && kill -s KILL ${line%% *}; done; done";
+
 bool guarded_start(struct guarded_session *session, struct spawn spawn, int held,
                    struct error *error)
 {
     char group[16];
-    const char *const arguments[] = {
-        "/bin/sh", "-c", "read -r _ && exec >&- && read -r _; kill -s KILL -- \"$0\"", group, NULL};
+    const char *const arguments[] = {"/bin/sh", "-c", guard_script, group, NULL};
     int line[2], nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 
     if (nowhere < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line) < 0) {
@@ -138,7 +145,7 @@ bool guarded_start(struct guarded_session *session, struct spawn spawn, int held
     spawn.group = GROUP_SESSION;
     spawn.orphan_signal = SIGKILL;
     *session = (struct guarded_session){process_spawn(&spawn, error), -1, line[1]};
-    snprintf(group, sizeof group, "-%d", session->leader);
+    snprintf(group, sizeof group, "%d", session->leader);
     if (session->leader > 0)
         session->guard = process_spawn(
             &(struct spawn){
@@ -170,10 +177,30 @@ bool guarded_status(const struct guarded_session *session, bool wait, int *statu
     return true;
 }
 
+/* Returns how many there were, the dead included. */
+static size_t kill_session_members(pid_t leader)
+{
+    DIR *processes = opendir("/proc");
+    size_t count = 0;
+
+    for (const struct dirent *found; processes && (found = readdir(processes));) {
+        pid_t process = (pid_t)strtol(found->d_name, NULL, 10);
+
+        count += process > 0 && getsid(process) == leader && kill(process, SIGKILL) == 0;
+    }
+    if (processes)
+        closedir(processes);
+    return count;
+}
+
+/* Some, such as those under `timeout`, have groups of their own, and may fork during a pass. */
 void guarded_kill(const struct guarded_session *session)
 {
-    if (session->leader > 0)
-        (void)kill(-session->leader, SIGKILL); /* it may be gone already */
+    if (session->leader <= 0)
+        return;
+    (void)kill(-session->leader, SIGKILL); /* it may be gone already */
+    for (size_t before = 0, now; (now = kill_session_members(session->leader)) > before;)
+        before = now;
 }
 
 void guarded_end(struct guarded_session *session)
@@ -181,52 +208,80 @@ void guarded_end(struct guarded_session *session)
     if (session->leader == 0)
         return;
     guarded_kill(session);
-    close(session->line);
-    if (session->guard > 0)
+    if (session->guard > 0 && kill(session->guard, SIGKILL) == 0)
         (void)waitpid(session->guard, NULL, 0);
+    close(session->line);
     /* One that is stuck in the kernel is left for init. */
     if (session->leader > 0)
         (void)waitpid(session->leader, NULL, WNOHANG);
     session->leader = 0;
 }
 
+static atomic_uint pending_signals; /* a bit each */
+static atomic_int fatal_signal;
+static struct bell *_Atomic signal_bell;
+static struct itimerval exit_deadline;
+
+static void exit_now(int number)
+{
+    _exit(128 + fatal_signal);
+}
+
+static void note_signal(int number)
+{
+    struct bell *bell = signal_bell;
+    int saved = errno;
+
+    pending_signals |= 1U << number;
+    if (number != SIGCHLD && fatal_signal == 0) {
+        fatal_signal = number;
+        (void)setitimer(ITIMER_REAL, &exit_deadline, NULL); /* the values are valid */
+    }
+    if (bell)
+        bell_ring(bell);
+    errno = saved;
+}
+
 static void take_signals(void *context)
 {
     struct signals *signals = context;
-    struct signalfd_siginfo info;
 
-    while (read(signals->watch.fd, &info, sizeof info) == sizeof info)
-        signals->caught(signals->context, (int)info.ssi_signo);
+    for (unsigned bits = atomic_exchange(&pending_signals, 0); bits != 0; bits &= bits - 1)
+        signals->caught(signals->context, __builtin_ctz(bits));
 }
 
-bool signals_start(struct signals *signals, struct loop *loop,
+/* Under nohup a hang-up must stay ignored. */
+static bool handle(int number, void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, inherited;
+    sigset_t just_this;
+
+    sigfillset(&action.sa_mask);
+    sigemptyset(&just_this);
+    sigaddset(&just_this, number);
+    if (number == SIGHUP && sigaction(number, NULL, &inherited) == 0 &&
+        inherited.sa_handler == SIG_IGN)
+        return true;
+    return sigaction(number, &action, NULL) == 0 && sigprocmask(SIG_UNBLOCK, &just_this, NULL) == 0;
+}
+
+bool signals_start(struct signals *signals, struct loop *loop, micros patience,
                    void (*caught)(void *context, int number), void *context, struct error *error)
 {
-    struct sigaction hangup;
-    sigset_t set;
-
-    sigemptyset(&set);
-    sigaddset(&set, SIGINT);
-    sigaddset(&set, SIGTERM);
-    sigaddset(&set, SIGCHLD);
-    /* Under nohup a hang-up must stay ignored. */
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-        sigaddset(&set, SIGHUP);
-
-    /* An inherited SIG_IGN for SIGCHLD would discard the children's exit statuses. */
-    bool ready = signal(SIGCHLD, SIG_DFL) != SIG_ERR && sigprocmask(SIG_BLOCK, &set, NULL) == 0;
-    int fd = ready ? signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK) : -1;
-    if (fd < 0)
-        return FAIL_ERRNO(error, "cannot catch signals");
     signals->caught = caught;
     signals->context = context;
-    if (watch_start(&signals->watch, loop, fd, EPOLLIN, take_signals, signals, error))
-        return true;
-    close(fd);
-    return false;
+    if (!bell_start(&signals->bell, loop, take_signals, signals, error))
+        return false;
+    signal_bell = &signals->bell;
+    exit_deadline.it_value = (struct timeval){patience / SECOND, patience % SECOND};
+    return (handle(SIGINT, note_signal) && handle(SIGTERM, note_signal) &&
+            handle(SIGHUP, note_signal) && handle(SIGCHLD, note_signal) &&
+            (patience == 0 || handle(SIGALRM, exit_now))) ||
+           FAIL_ERRNO(error, "cannot catch signals");
 }
 
 void signals_stop(struct signals *signals)
 {
-    watch_close(&signals->watch);
+    signal_bell = NULL;
+    bell_stop(&signals->bell);
 }

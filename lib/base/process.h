@@ -58,12 +58,16 @@ void guarded_kill(const struct guarded_session *session);
 void guarded_end(struct guarded_session *session);
 
 struct signals {
-    struct watch watch;
+    struct bell bell;
     void (*caught)(void *context, int number);
     void *context;
 };
 
-/* Delivers INT, TERM, HUP and CHLD through the loop, for the rest of the process's life. */
-bool signals_start(struct signals *signals, struct loop *loop,
+/*
+ * Delivers INT, TERM, HUP and CHLD through the loop. There is one such set a process. Unless
+ * `patience` is 0, the process exits with 128+N that long after one of the first three, whatever
+ * it is doing then, and also after signals_stop.
+ */
+bool signals_start(struct signals *signals, struct loop *loop, micros patience,
                    void (*caught)(void *context, int number), void *context, struct error *error);
 void signals_stop(struct signals *signals);

@@ -84,14 +84,17 @@ static void put_ranges(struct buffer *buffer, const struct split *splits, size_t
     }
 }
 
-static void put_splits(struct buffer *buffer, struct split *splits, size_t count)
+/* Returns the number of words. */
+static size_t put_splits(struct buffer *buffer, struct split *splits, size_t count)
 {
+    size_t words = 0;
+
     qsort(splits, count, sizeof *splits, compare_splits);
     for (size_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && splits[first].digits > 0; end++)
             if (compare_patterns(&splits[first], &splits[end]) != 0)
                 break;
-        if (first > 0)
+        if (words++ > 0)
             put_u8(buffer, ',');
         if (end - first == 1) {
             buffer_printf(buffer, "%s", splits[first].name);
@@ -101,12 +104,14 @@ static void put_splits(struct buffer *buffer, struct split *splits, size_t count
         put_ranges(buffer, splits + first, end - first);
         buffer_printf(buffer, "]%s", suffix_of(&splits[first]));
     }
+    return words;
 }
 
 void put_folded(struct buffer *buffer, const char *const *names, size_t count)
 {
     struct split *splits = calloc(count + 1, sizeof *splits);
     struct buffer shortest = {0};
+    size_t fewest_words = SIZE_MAX;
 
     buffer->failed |= !splits;
     for (int field = 0; splits && field < FIELDS_TRIED; field++) {
@@ -114,9 +119,10 @@ void put_folded(struct buffer *buffer, const char *const *names, size_t count)
 
         for (size_t i = 0; i < count; i++)
             splits[i] = split_name(names[i], field);
-        put_splits(&attempt, splits, count);
+        size_t words = put_splits(&attempt, splits, count);
         buffer->failed |= attempt.failed;
-        if (field == 0 || attempt.length < shortest.length) {
+        if (words < fewest_words) {
+            fewest_words = words;
             buffer_free(&shortest);
             shortest = attempt;
         } else {

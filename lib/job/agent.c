@@ -12,6 +12,7 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "job/control.h"
+#include "job/stall.h"
 #include "launch/bootstrap.h"
 #include "payload/preamble.h"
 #include "relay/engine.h"
@@ -19,11 +20,6 @@
 
 #define FINDINGS_PER_MESSAGE (256 * KIB)
 #define PARTING_PATIENCE SECOND
-
-/* A disk gets this many timeouts to make any progress. */
-enum {
-    DISK_PATIENCE = 30
-};
 
 /* The sink is at work on a worker in those that end in -ING. */
 enum phase {
@@ -66,9 +62,8 @@ struct agent {
     bool step_succeeded;
     struct error step_error;
 
-    micros unheard_for; /* these two count ticks' time, which a pause of this process is not */
-    micros disk_idle_for;
-    uint64_t disk_activity;
+    micros unheard_for; /* in ticks' time, which a pause of this process is not */
+    struct stall_watch disk;
 };
 
 static void advance(void *context);
@@ -222,14 +217,11 @@ static void watch_disk(struct agent *agent)
                 (workers_pending(agent->stepper) > 0 && !sink->ends_by_itself);
     struct error error;
 
-    agent->disk_idle_for = busy && activity == agent->disk_activity
-                               ? agent->disk_idle_for + agent->setup.report_interval
-                               : 0;
-    agent->disk_activity = activity;
-    if (agent->disk_idle_for < DISK_PATIENCE * agent->setup.timeout)
+    if (!is_stalled(&agent->disk, busy, activity, agent->setup.report_interval,
+                    agent->setup.timeout))
         return;
     error_set(&error, "%s: the disk has made no progress for %s", agent->setup.request.destination,
-              format_duration(to_seconds(agent->disk_idle_for)).text);
+              format_duration(to_seconds(agent->disk.idle_for)).text);
     fail(agent, &error);
     loop_quit(agent->loop);
 }
@@ -241,8 +233,12 @@ static void tick(void *context)
 
     timer_start(&agent->tick, agent->setup.report_interval);
     agent->unheard_for += agent->setup.report_interval;
-    if (agent->unheard_for > agent->setup.timeout)
+    if (agent->unheard_for > agent->setup.timeout) {
+        if (agent->phase != PHASE_COMMITTING)
+            send_outcome(
+                agent, &(struct error){.text = "heard nothing from the launcher (see --timeout)"});
         leave(agent, true);
+    }
     if (agent->phase == PHASE_NEW)
         return;
     transfer_report(agent->transfer, &message.progress.report);
@@ -525,7 +521,7 @@ bool agent_run(const char *socket_path, struct error *error)
     timer_init(&agent.tick, agent.loop, tick, &agent);
     timer_start(&agent.tick, agent.setup.report_interval);
 
-    bool ok = signals_start(&agent.signals, agent.loop, take_signal, &agent, error) &&
+    bool ok = signals_start(&agent.signals, agent.loop, 0, take_signal, &agent, error) &&
               bell_start(&agent.news, agent.loop, advance, &agent, error) &&
               open_channel(&agent, socket_path, error) && loop_run(agent.loop, error);
     shut_down(&agent);

@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "job/control.h"
+#include "job/stall.h"
 #include "job/supply.h"
 #include "relay/transfer.h"
 
@@ -64,6 +65,7 @@ struct coordinator {
     micros ticked_at;
     micros pinged_at;
     micros joined_at;
+    struct stall_watch disk;
     micros deadline; /* for the agents' leaving, once the job is over */
 
     size_t connecting; /* these count hosts */

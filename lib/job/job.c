@@ -10,7 +10,8 @@
 /* The first plan waits this long after the last login for one more. */
 #define LOGIN_LULL (600 * MILLISECOND)
 
-#define SIGNAL_PATIENCE (700 * MILLISECOND)
+#define SIGNAL_PATIENCE (700 * MILLISECOND) /* with the agents */
+#define SIGNAL_DEADLINE (1800 * MILLISECOND)
 #define WORKER_PATIENCE (200 * MILLISECOND)
 #define FAREWELL_PATIENCE (2 * SECOND)
 
@@ -219,6 +220,21 @@ static void show_progress(const struct coordinator *job)
     job->observer->progress(job->observer->context, &progress);
 }
 
+/* A stream's producer may be as quiet as it likes, and the reader of commands' output as slow. */
+static void watch_disk(struct coordinator *job)
+{
+    bool busy =
+        !job->supply.is_stream && workers_pending(job->workers) + workers_pending(job->aside) > 0;
+    uint64_t activity = workers_completed(job->workers) + job->supply.source->strides;
+    struct error error;
+
+    if (!is_stalled(&job->disk, busy, activity, job->setup.report_interval, job->setup.timeout))
+        return;
+    error_set(&error, "reading the source has made no progress for %s",
+              format_duration(to_seconds(job->disk.idle_for)).text);
+    fail_source(job, &error);
+}
+
 static void tick(void *context)
 {
     struct coordinator *job = context;
@@ -237,6 +253,7 @@ static void tick(void *context)
         if (ping)
             control_send(&remote->channel, &(struct control){.kind = CONTROL_PING});
     }
+    watch_disk(job);
     transfer_report(job->transfer, &report);
     planner_on_report(job->planner, SOURCE_HOST, &report, job->now);
     if (!job->stopping)
@@ -341,7 +358,7 @@ static bool begin(struct coordinator *job, struct error *error)
         return false;
     timer_init(&job->tick, job->loop, tick, job);
     timer_init(&job->review, job->loop, review, job);
-    if (!signals_start(&job->signals, job->loop, take_signal, job, error) ||
+    if (!signals_start(&job->signals, job->loop, SIGNAL_DEADLINE, take_signal, job, error) ||
         !bell_start(&job->news, job->loop, follow_source, job, error) ||
         !(job->launcher = launcher_create(job->loop, request->hosts, request->host_count,
                                           &request->launch, &events, error)) ||

@@ -38,6 +38,7 @@ struct job_request {
     struct strings command;
     struct strings ignored;
     const char *sums_to_write;
+    const char *failed_hosts_path; /* the caller writes it; the job checks that it is no source */
     bool extract;
     bool follow_links;
     bool delete_extra;

@@ -103,7 +103,9 @@ void remote_give_up(void *context, host_id id)
     struct remote *remote = &job->remotes[id];
 
     remote_dismiss(remote, true);
-    remote_fail(remote, buffer_text(&remote->trouble));
+    remote_fail(remote, remote->trouble.length > 0
+                            ? buffer_text(&remote->trouble)
+                            : "cannot get blocks: no host that tried could reach the launcher");
 }
 
 void remote_send_plan(void *context, host_id id, const struct plan *plan)

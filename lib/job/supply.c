@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "payload/metadata.h"
 #include "payload/sums.h"
 
 /* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
@@ -52,6 +53,7 @@ static bool describe_sink(struct supply *supply, struct error *error)
                               .destination = request->destination ? request->destination : "",
                               .holder = buffer_text(&supply->holder),
                               .words = buffer_span(&supply->words),
+                              .dry_run = request->dry_run,
                               .atomic = request->atomic,
                               .delete_extra = request->delete_extra,
                               .quick = request->quick,
@@ -90,6 +92,54 @@ static bool walk_archive(struct supply *supply, struct error *error)
         return FAIL(error, "%s: is %s, and --extract needs an archive", *source,
                     kind_of_mode(status.st_mode));
     return tree_walk(&supply->tree, source, 1, &(struct walk_options){&nothing, true, true}, error);
+}
+
+static int compare_identities(const void *left, const void *right)
+{
+    return compare_numbers(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+/* So that a host that sees the source, as the launcher's own does, can keep from harming it. */
+static bool identify_sources(struct supply *supply, struct error *error)
+{
+    struct strings sources = supply->request->sources;
+    uint64_t *identities = allocate(sources.count, sizeof *identities, error);
+    struct stat status;
+    size_t count = 0;
+
+    if (!identities)
+        return false;
+    for (size_t i = 0; !supply->is_stream && i < sources.count; i++)
+        if (lstat(sources.items[i], &status) == 0)
+            identities[count++] = source_identity(&status);
+    qsort(identities, count, sizeof *identities, compare_identities);
+    for (size_t i = 0; i < count; i++)
+        put_u64(&supply->identities, identities[i]);
+    free(identities);
+    supply->sink.sources = buffer_span(&supply->identities);
+    return !supply->identities.failed || FAIL_MEMORY(error);
+}
+
+static bool check_not_sent(const struct tree *tree, const char *output, struct error *error)
+{
+    struct buffer path = {0};
+    struct stat written, sent;
+    bool same = false;
+
+    if (!output || stat(output, &written) < 0)
+        return true;
+    for (uint32_t index = 0; !same && index < manifest_count(&tree->manifest); index++) {
+        struct entry entry = manifest_get(&tree->manifest, index);
+
+        same = S_ISREG(entry.mode) && times_equal(entry.modified, written.st_mtim) &&
+               stat(tree_source_path(tree, index, &path), &sent) == 0 &&
+               sent.st_ino == written.st_ino && sent.st_dev == written.st_dev;
+    }
+    buffer_free(&path);
+    return !same || FAIL(error,
+                         "%s: is part of the source, and would be overwritten; write it elsewhere, "
+                         "or --ignore it",
+                         output);
 }
 
 static bool read_sources(struct supply *supply, struct error *error)
@@ -157,7 +207,10 @@ bool supply_survey(struct supply *supply, const struct job_request *request,
                    const struct job_observer *observer, struct error *error)
 {
     supply->request = request;
-    if (!describe_sink(supply, error) || !read_sources(supply, error))
+    if (!describe_sink(supply, error) || !read_sources(supply, error) ||
+        !identify_sources(supply, error) ||
+        !check_not_sent(&supply->tree, request->sums_to_write, error) ||
+        !check_not_sent(&supply->tree, request->failed_hosts_path, error))
         return false;
     if (request->sums_to_write &&
         !sums_check_names(&supply->tree, sums_kind_for(request->sums_to_write), error))
@@ -209,6 +262,7 @@ void supply_close(struct supply *supply)
     buffer_free(&supply->sums);
     buffer_free(&supply->words);
     buffer_free(&supply->holder);
+    buffer_free(&supply->identities);
 }
 
 bool supply_compute_sums(struct supply *supply, struct error *error)
@@ -216,8 +270,8 @@ bool supply_compute_sums(struct supply *supply, struct error *error)
     const char *path = supply->request->sums_to_write;
 
     return !path || supply->is_stream ||
-           sums_of_tree(&supply->tree, sums_kind_for(path), &supply->stopping, &supply->sums,
-                        error);
+           sums_of_tree(&supply->tree, sums_kind_for(path), &supply->stopping,
+                        &supply->source->strides, &supply->sums, error);
 }
 
 bool supply_write_sums(struct supply *supply, const char *landed_as, struct error *error)

@@ -16,6 +16,7 @@ struct supply {
     struct buffer sums;  /* to check, or those computed */
     struct buffer words; /* of the sink's request */
     struct buffer holder;
+    struct buffer identities;
     struct hasher *stream_hasher;
     atomic_bool stopping;
     bool is_stream;

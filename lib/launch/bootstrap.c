@@ -30,11 +30,13 @@ enum {
  */
 const char bootstrap_command[] =
     "exec sh -c '"
-    "read -r h n s || exit 1; t=; "
+    "read -r h n s || exit 1; t=; echo; echo " BOOT_PROGRESS "; "
     "good() { [ -f $1 ] && [ -O $1 ] && [ -x $1 ] && [ \"$(stat -c %a $1)\" = 700 ] && "
     "[ \"$(sha256sum <$1)\" = \"$h  -\" ]; }; "
-    "fetch() { chmod 700 $f && [ -x $f ] && echo && echo " BOOT_SEND " && "
-    "dd of=$f bs=$n count=1 iflag=fullblock && good $f && "
+    "part() { c=$((k < 131072 ? k : 131072)); k=$((k - c)); "
+    "dd bs=$c count=1 iflag=fullblock >>$f; echo " BOOT_PROGRESS "; }; "
+    "fetch() { chmod 700 $f && [ -x $f ] || return; echo " BOOT_SEND "; k=$n; "
+    "while [ $k -gt 0 ]; do part; done; good $f && "
     "{ ln $f $h || good $h || mv -f $f $h; }; }; "
     "try() { t=\"$t $1\"; [ -d \"$1\" ] || mkdir -p -m 700 \"$1\"; [ -L \"$1\" ] && return 1; "
     "cd \"$1\" && [ -O . ] || return; case $(stat -c %a .) in *700) ;; *) return 1;; esac; "
@@ -43,7 +45,7 @@ const char bootstrap_command[] =
     "if { try \"${XDG_CACHE_HOME:-$HOME/.cache}/relaycp\" || { u=relaycp-$(id -u); "
     "try /var/tmp/$u || try /tmp/$u || try /dev/shm/$u || "
     "{ [ -n \"$XDG_RUNTIME_DIR\" ] && try \"$XDG_RUNTIME_DIR/$u\"; }; }; } 2>/dev/null; "
-    "then echo; echo " BOOT_RUN "; exec ./$h agent $s; fi; rm -f $s; "
+    "then echo " BOOT_RUN "; exec ./$h agent $s; fi; rm -f $s; "
     "echo \"no private folder can hold and run the agent; tried$t\" >&2; exit 1'";
 
 static bool hash_image(struct agent_image *image, struct error *error)

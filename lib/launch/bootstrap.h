@@ -11,6 +11,7 @@
 #include "base/text.h"
 
 #define BOOT_MARK "relaycp-boot:"
+#define BOOT_PROGRESS BOOT_MARK "progress"
 #define BOOT_SEND BOOT_MARK "send"
 #define BOOT_RUN BOOT_MARK "run"
 

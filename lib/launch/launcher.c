@@ -16,6 +16,9 @@
 /* ssh's own timeout should come first, since it can say more. */
 #define TIMEOUT_MARGIN SECOND
 
+/* A person may be typing a password. sshd allows as long. */
+#define PROMPT_PATIENCE (120 * SECOND)
+
 #define EXIT_PATIENCE (300 * MILLISECOND)
 
 enum {
@@ -106,7 +109,7 @@ static void start_logins(void *context)
 static void tick(void *context)
 {
     struct launcher *launcher = context;
-    micros now = clock_now(), timeout = launcher->context.options.timeout;
+    micros now = clock_now();
     bool unfinished = false;
     struct error error;
 
@@ -115,14 +118,18 @@ static void tick(void *context)
         micros idle = now - seat->login.active_at;
 
         unfinished |= seat->progress != LOGIN_OVER;
-        if (seat->progress != LOGIN_UNDER_WAY || launcher->context.may_prompt)
+        if (seat->progress != LOGIN_UNDER_WAY)
             continue;
+
+        micros timeout = launcher->context.options.timeout;
+        if (launcher->context.may_prompt && !seat->login.logged_in)
+            timeout = MAX(timeout, PROMPT_PATIENCE);
         if (idle > timeout + TIMEOUT_MARGIN) {
             login_stop(&seat->login);
             error_set(&error, "the login got no further for %s (see --timeout)",
                       format_duration(to_seconds(timeout)).text);
             login_ended(&launcher->context, i, -1, &error);
-        } else if (idle > SLOW_LOGIN && seat->counted) {
+        } else if (idle > SLOW_LOGIN && seat->counted && !seat->login.logged_in) {
             seat->counted = false;
             launcher->under_way--;
         }

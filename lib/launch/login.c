@@ -153,6 +153,10 @@ static bool take_line(struct login *login, const char *line)
 {
     struct error cause;
 
+    if (strstr(line, BOOT_MARK)) {
+        login->logged_in = true;
+        login->active_at = clock_now();
+    }
     if (has_suffix(line, BOOT_SEND))
         login->upload = login->context->image.bytes;
     login->running_agent |= has_suffix(line, BOOT_RUN);
@@ -180,7 +184,6 @@ static void send_upload(struct login *login)
     if (sent > 0) {
         login->upload.data += sent;
         login->upload.length -= (size_t)sent;
-        login->active_at = clock_now();
     } else if (is_end(sent)) {
         login->upload.length = 0; /* reading will tell why */
     }

@@ -35,6 +35,7 @@ struct login {
     struct buffer complaints; /* the last few */
     struct span upload;       /* what is left to send */
     micros active_at;
+    bool logged_in;
     bool running_agent; /* the bootstrap has handed over */
     bool agent_spoke;
 };

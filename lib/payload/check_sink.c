@@ -161,7 +161,9 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
     struct stat old;
     struct phrase detail;
 
-    if (!placement_inspect(placement, index, &entry, &old, error))
+    if (!placement_inspect(placement, index, &entry, &old, error) ||
+        (self->sink.setting.request.dry_run &&
+         !check_replaceable(placement, index, &entry, &old, EXTRAS_REPORT, error)))
         return false;
     if (is_marked(placement, index, MARK_CLASH)) {
         snprintf(detail.text, sizeof detail.text, "is %s, not %s", kind_of_mode(old.st_mode),
@@ -191,7 +193,8 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     struct placement *placement = &self->placement;
 
     if (!placement_init(placement, sink, error) ||
-        !placement_open(placement, preamble, USE_READ, error))
+        !placement_open(placement, preamble, sink->setting.request.dry_run ? USE_TRY : USE_READ,
+                        error))
         return false;
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
         if (!inspect(self, index, error))

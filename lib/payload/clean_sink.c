@@ -78,8 +78,13 @@ static bool visit(void *context, const struct child *child, struct error *error)
         ok = remove_hidden(self, child, kind, domain, error);
     else if (ok && S_ISDIR(status.st_mode))
         ok = visit_children(child, visit, self, error);
-    /* What is closed to this user holds nothing of theirs. */
-    return ok || error->code == EACCES || error->code == EPERM || error->code == ENOENT;
+    if (ok || (error->code != EACCES && error->code != EPERM))
+        return ok || error->code == ENOENT;
+    /* A folder that is closed to this user holds nothing of theirs. */
+    if (kind != HIDDEN_NOT)
+        omissions_add(&self->sink.omissions, buffer_text(child->path),
+                      strerrordesc_np(error->code));
+    return true;
 }
 
 /* The hidden names of a file, or of a folder that --atomic was to replace, lie beside it. */

@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -35,6 +36,7 @@ struct command_sink {
     struct guarded_session command;
     struct reorder reorder;
     int input;
+    int leftover; /* from the commit on: a reading end, to see what the command left unread */
     pthread_t feeder;
     bool feeding;
     atomic_bool dropped; /* some of the stream did not reach the command */
@@ -141,17 +143,22 @@ static bool commit(struct sink *sink, struct error *error)
     struct command_sink *self = command_sink_of(&sink->store);
     bool ok = guarded_let_go(&self->command, error);
 
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", self->input);
+    self->leftover =
+        open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* without it, only a warning is lost */
     if (ok)
         close_fd(&self->input);
     self->input_ended = ok;
     return ok;
 }
 
-static bool has_unread_output(const struct output *output)
+static bool has_unread(int fd)
 {
     int unread = 0;
 
-    return output->fd >= 0 && ioctl(output->fd, FIONREAD, &unread) == 0 && unread > 0;
+    return fd >= 0 && ioctl(fd, FIONREAD, &unread) == 0 && unread > 0;
 }
 
 static bool is_output_over(struct command_sink *self)
@@ -166,8 +173,8 @@ static bool is_output_over(struct command_sink *self)
     bool was_killed = self->killed;
     guarded_kill(&self->command);
     self->killed = true;
-    return was_killed && !self->paused && !has_unread_output(&self->outputs[0]) &&
-           !has_unread_output(&self->outputs[1]) && clock_now() - self->exited_at > 2 * LINGER_MAX;
+    return was_killed && !self->paused && !has_unread(self->outputs[0].fd) &&
+           !has_unread(self->outputs[1].fd) && clock_now() - self->exited_at > 2 * LINGER_MAX;
 }
 
 /* A command that has read all so far and exited with 0 still waits for the source's verdict. */
@@ -187,7 +194,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                   describe_wait_status(wait_status).text);
         return SINK_FAILED;
     }
-    if (self->dropped && sink->warnings.length == 0)
+    if ((self->dropped || has_unread(self->leftover)) && sink->warnings.length == 0)
         put_string(&sink->warnings, "the command exited with status 0 before the end of its input");
     return SINK_SUCCEEDED;
 }
@@ -215,6 +222,7 @@ static void destroy(struct sink *sink, bool keep_partial)
     if (sink->stuck)
         return;
     close_fd(&self->input);
+    close_fd(&self->leftover);
     reorder_free(&self->reorder);
 }
 
@@ -264,7 +272,7 @@ struct sink *command_sink_create(const struct sink_setting *setting, struct erro
     if (!self)
         return NULL;
     self->sink.ends_by_itself = true;
-    self->input = -1;
+    self->input = self->leftover = -1;
     for (int i = 0; i < 2; i++)
         self->outputs[i] = (struct output){.owner = self, .stream = i + 1, .fd = -1};
     if (!start(self, error)) {

@@ -62,9 +62,88 @@ static void open_up_base(struct destination *destination)
 {
     struct stat base;
 
-    if (stat(".", &base) == 0 && (base.st_mode & S_IRWXU) != S_IRWXU) {
-        destination->base_mode = base.st_mode;
+    if (stat(".", &base) == 0 && (base.st_mode & S_IRWXU) != S_IRWXU &&
+        (destination->opened_up = open(".", O_RDONLY | O_CLOEXEC)) >= 0) {
+        destination->opened_up_mode = base.st_mode;
         open_up_folder(AT_FDCWD, ".", &base);
+    }
+}
+
+/* Resolves the part of `path` that exists, and appends the rest. */
+static bool resolve(const char *path, char resolved[static PATH_MAX])
+{
+    char existing[PATH_MAX], real[PATH_MAX];
+
+    for (size_t length = strlen(path); length < PATH_MAX; length--) {
+        if (length > 0 && path[length] && path[length - 1] != '/')
+            continue;
+        snprintf(existing, sizeof existing, "%.*s", (int)length, path);
+        if (realpath(length ? existing : ".", real))
+            return snprintf(resolved, PATH_MAX, "%s/%s", real, path + length) < PATH_MAX;
+    }
+    return false;
+}
+
+bool destination_visit_upwards(const char *path, ancestor_visitor *visit, void *context,
+                               struct error *error)
+{
+    char folder[PATH_MAX];
+    size_t height = 0;
+
+    /* What cannot be resolved cannot be opened either, and that will say why. */
+    if (!resolve(destination_strip_home(path), folder))
+        return true;
+    for (char *slash; (slash = strrchr(folder, '/')); *slash = '\0')
+        if (slash[1] && !visit(context, folder, height++, error))
+            return false;
+    return true;
+}
+
+/* The domain of a push that replaces `path` as a whole. Cuts `path` down to its parent. */
+static bool domain_beside(char *path, uint32_t *domain, const char **name)
+{
+    char *slash = strrchr(path, '/');
+    struct stat parent;
+
+    *slash = '\0';
+    *name = slash + 1;
+    if (stat(*path ? path : "/", &parent) < 0)
+        return false;
+    *domain = domain_of(parent.st_ino, *name);
+    return true;
+}
+
+/* What is pushed into a folder that --atomic is about to replace would be lost with it. */
+static bool refuse_swap_above(void *context, const char *path, size_t height, struct error *error)
+{
+    char parent[PATH_MAX];
+    const char *name;
+    uint32_t domain;
+
+    snprintf(parent, sizeof parent, "%s", path);
+    return !domain_beside(parent, &domain, &name) ||
+           lock_is_free(*parent ? parent : "/", domain, error) || FAIL_WITHIN(error, "%s", path);
+}
+
+void destination_sweep_beside(const struct destination *destination)
+{
+    char parent[PATH_MAX], leftover[PATH_MAX];
+    struct error ignored; /* `relaycp clean` can try again */
+    struct lock lock;
+    const char *name;
+    uint32_t domain;
+
+    if (*destination->root_name || !getcwd(parent, sizeof parent) ||
+        !domain_beside(parent, &domain, &name))
+        return;
+    for (enum hidden_kind kind = HIDDEN_LOCK; kind <= HIDDEN_OLD; kind++) {
+        snprintf(leftover, sizeof leftover, "../%s", hidden_name(domain, name, kind).text);
+        if (access(leftover, F_OK) < 0 ||
+            !lock_take(&lock, AT_FDCWD, "..", domain, "a push that is tidying up", false, &ignored))
+            continue;
+        if (kind != HIDDEN_LOCK)
+            (void)remove_path(leftover, &ignored);
+        lock_release(&lock);
     }
 }
 
@@ -91,6 +170,22 @@ static bool choose_base(struct destination *destination, const char *path, const
     return true;
 }
 
+static bool take_locks(struct destination *destination, const char *lone, const char *holder,
+                       struct error *error)
+{
+    const char *name = *destination->lone_name ? destination->lone_name : destination->root_name;
+
+    if (*name)
+        return lock_name(destination, name, holder, error);
+    /* With the name's lock too, `file dir/` and `file dir/file` exclude each other. */
+    if (lock_name(destination, "", holder, error))
+        return !lone || lock_name(destination, lone, holder, error);
+    if (lone || error->code != EACCES)
+        return false;
+    open_up_base(destination);
+    return lock_name(destination, "", holder, error);
+}
+
 bool destination_open(struct destination *destination, const char *path, const char *lone,
                       enum destination_use use, const char *holder, struct error *error)
 {
@@ -102,33 +197,17 @@ bool destination_open(struct destination *destination, const char *path, const c
         return false;
 
     const char *base = buffer_text(&destination->shown);
-    destination->made_folders = use != USE_READ && access(base, F_OK) < 0;
+    bool writing = use >= USE_WRITE;
+    destination->made_folders = writing && access(base, F_OK) < 0;
+    if (writing && !destination_visit_upwards(base, refuse_swap_above, NULL, error))
+        return false;
     if (destination->made_folders && !make_folders(base, error))
         return false;
     if (chdir(base) < 0) {
-        destination->absent = use == USE_READ && (errno == ENOENT || errno == ENOTDIR);
+        destination->absent = !writing && (errno == ENOENT || errno == ENOTDIR);
         return destination->absent || FAIL_ERRNO(error, "%s", base);
     }
-    if (use == USE_READ)
-        return true;
-    if (*destination->lone_name || *destination->root_name)
-        return lock_name(destination,
-                         *destination->lone_name ? destination->lone_name : destination->root_name,
-                         holder, error);
-    /* With the name's lock too, `file dir/` and `file dir/file` exclude each other. */
-    if (lock_name(destination, "", holder, error))
-        return !lone || lock_name(destination, lone, holder, error);
-    if (lone || error->code != EACCES)
-        return false;
-    open_up_base(destination);
-    return lock_name(destination, "", holder, error);
-}
-
-static void restore_base_mode(struct destination *destination)
-{
-    if (destination->base_mode)
-        (void)chmod(".", destination->base_mode & ALLPERMS); /* it worked a moment ago */
-    destination->base_mode = 0;
+    return !writing || take_locks(destination, lone, holder, error);
 }
 
 bool destination_step_up(struct destination *destination, const char *holder, struct error *error)
@@ -143,10 +222,6 @@ bool destination_step_up(struct destination *destination, const char *holder, st
     buffer_printf(&destination->shown, "%s", real);
     if (!split_off_name(&destination->shown, destination->root_name, error))
         return false;
-    if (destination->base_mode) {
-        lock_release(&destination->locks[0]);
-        restore_base_mode(destination);
-    }
     if (chdir("..") < 0)
         return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
     return lock_name(destination, destination->root_name, holder, error);
@@ -156,7 +231,12 @@ void destination_unlock(struct destination *destination)
 {
     lock_release(&destination->locks[1]);
     lock_release(&destination->locks[0]);
-    restore_base_mode(destination);
+    if (destination->opened_up_mode) {
+        (void)fchmod(destination->opened_up,
+                     destination->opened_up_mode & ALLPERMS); /* it worked before */
+        close(destination->opened_up);
+    }
+    destination->opened_up_mode = 0;
 }
 
 void destination_close(struct destination *destination)

@@ -9,6 +9,7 @@
 
 enum destination_use {
     USE_READ,  /* create and lock nothing */
+    USE_TRY,   /* the same, but refuse what writing would */
     USE_WRITE, /* create missing parents, and lock */
     USE_SWAP,  /* the same, but a folder that is absent is left for the commit to bring */
 };
@@ -22,7 +23,8 @@ struct destination {
     char lone_name[NAME_MAX + 1]; /* what a lone file is to be called, if not "" */
     uint32_t domain;
     struct lock locks[2];
-    mode_t base_mode; /* if not 0, the base was read-only, and this is the mode to give back */
+    mode_t opened_up_mode; /* if not 0, the folder DEST was read-only, and gets this back */
+    int opened_up;
 };
 
 /* `lone` is the name of the only source if that is no folder, "-" for a stream, or else NULL. */
@@ -32,6 +34,9 @@ bool destination_open(struct destination *destination, const char *path, const c
 /* Makes the parent the base, so that the folder DEST can be replaced as a whole. */
 bool destination_step_up(struct destination *destination, const char *holder, struct error *error);
 
+/* Removes what an interrupted --atomic push left beside the folder DEST, if anything. */
+void destination_sweep_beside(const struct destination *destination);
+
 void destination_unlock(struct destination *destination);
 void destination_close(struct destination *destination);
 
@@ -40,3 +45,9 @@ bool destination_blame(struct destination *destination, const char *path, struct
 
 /* A relative DEST starts at home, also when it is written `~/name`. */
 const char *destination_strip_home(const char *path);
+
+typedef bool ancestor_visitor(void *context, const char *path, size_t height, struct error *error);
+
+/* Visits DEST, at height 0, and each folder above it, by absolute paths that need not exist. */
+bool destination_visit_upwards(const char *path, ancestor_visitor *visit, void *context,
+                               struct error *error);

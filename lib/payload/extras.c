@@ -61,15 +61,13 @@ static bool drop(struct search *search, const struct child *child, const struct 
 {
     size_t kept_before = search->kept;
 
+    if (is_mount_point(child)) {
+        omissions_add(&search->placement->sink->omissions, buffer_text(child->path),
+                      "a mount point, which --delete leaves alone");
+        search->kept++;
+        return true;
+    }
     if (S_ISDIR(status->st_mode)) {
-        struct stat parent;
-
-        if (fstat(child->folder, &parent) == 0 && parent.st_dev != status->st_dev) {
-            omissions_add(&search->placement->sink->omissions, buffer_text(child->path),
-                          "a mount point, which --delete leaves alone");
-            search->kept++;
-            return true;
-        }
         if (search->action == EXTRAS_TIDY)
             open_up_folder(child->folder, child->name, status);
         if (!visit_children(child, visit_extra, search, error))
@@ -79,8 +77,9 @@ static bool drop(struct search *search, const struct child *child, const struct 
         return true;
     if (search->action == EXTRAS_TIDY)
         return remove_child(child, error);
-    put_finding(&search->placement->sink->findings,
-                &(struct finding){.kind = FINDING_EXTRA, .path = buffer_text(child->path)});
+    if (search->action == EXTRAS_REPORT)
+        put_finding(&search->placement->sink->findings,
+                    &(struct finding){.kind = FINDING_EXTRA, .path = buffer_text(child->path)});
     return true;
 }
 
@@ -108,16 +107,19 @@ static bool visit_extra(void *context, const struct child *child, struct error *
     search->placement->sink->strides++;
     if (hidden != HIDDEN_NOT)
         return visit_hidden(search, child, hidden, domain, error);
-    if (!search->deleting && search->action != EXTRAS_CARRY)
+    if (!search->deleting && search->action != EXTRAS_CARRY) {
+        search->kept++;
         return true;
+    }
     if (!child_status(child, &status, error))
         return false;
     if (status.st_mode == 0)
         return true;
 
     bool was_deleting = search->deleting, ok = true;
-    bool stays = !was_deleting || ignore_matches(&search->placement->ignore,
-                                                 buffer_text(child->path), S_ISDIR(status.st_mode));
+    bool stays = !was_deleting || is_source(search->placement, &status) ||
+                 ignore_matches(&search->placement->ignore, buffer_text(child->path),
+                                S_ISDIR(status.st_mode));
     search->deleting = !stays;
     if (search->action != EXTRAS_CARRY)
         ok = stays || drop(search, child, &status, error);
@@ -136,8 +138,8 @@ static bool visit_child(void *context, const struct child *child, struct error *
            visit_extra(search, child, error);
 }
 
-bool handle_extras(struct placement *placement, uint32_t index, enum extras_action action,
-                   struct error *error)
+static bool search_folder(struct placement *placement, uint32_t index, enum extras_action action,
+                          size_t *kept, struct error *error)
 {
     struct path old, staged, shown;
     const char *path = manifest_path(&placement->manifest, index, &shown);
@@ -152,9 +154,10 @@ bool handle_extras(struct placement *placement, uint32_t index, enum extras_acti
         .path_length = index == ROOT_ENTRY ? 0 : strlen(path),
     };
 
-    if (action == EXTRAS_REPORT && !search.deleting)
-        return true;
-    if (visit_folder(search.old, path, visit_child, &search, error))
+    bool ok = visit_folder(search.old, path, visit_child, &search, error);
+
+    *kept = search.kept;
+    if (ok)
         return true;
     /* A drop box may be written but not listed. */
     if (action == EXTRAS_TIDY && !search.deleting && error->code == EACCES)
@@ -162,4 +165,39 @@ bool handle_extras(struct placement *placement, uint32_t index, enum extras_acti
     return destination_blame(
         &placement->destination,
         *placement->destination.root_name ? placement->destination.root_name : ".", error);
+}
+
+bool handle_extras(struct placement *placement, uint32_t index, enum extras_action action,
+                   struct error *error)
+{
+    size_t kept;
+
+    return (action == EXTRAS_REPORT && !placement->sink->setting.request.delete_extra) ||
+           search_folder(placement, index, action, &kept, error);
+}
+
+bool check_replaceable(struct placement *placement, uint32_t index, const struct entry *entry,
+                       const struct stat *old, enum extras_action action, struct error *error)
+{
+    struct path path;
+    size_t kept = 0;
+
+    if (!is_marked(placement, index, MARK_CLASH))
+        return true;
+    if (S_ISDIR(entry->mode) && (entry->flags & ENTRY_IMPLIED))
+        error_set(error, "is %s, and the archive has paths that lead through it",
+                  kind_of_mode(old->st_mode));
+    else if (is_mount_point(&(struct child){AT_FDCWD, final_path(placement, index, &path), NULL}))
+        error_set(error, "is a mount point, where the source has %s", kind_of_mode(entry->mode));
+    else if (S_ISDIR(old->st_mode) && !search_folder(placement, index, action, &kept, error))
+        return false;
+    else if (kept == 0)
+        return true;
+    else
+        error_set(error, "is a folder that is not empty, where the source has %s; %s",
+                  kind_of_mode(entry->mode),
+                  placement->sink->setting.request.delete_extra
+                      ? "it holds something that --delete must spare"
+                      : "--delete replaces it");
+    return placement_blame(placement, index, error);
 }

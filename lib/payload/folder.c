@@ -64,6 +64,19 @@ bool child_status(const struct child *child, struct stat *status, struct error *
            errno == ENOENT || FAIL_ERRNO(error, "%s", buffer_text(child->path));
 }
 
+bool is_mount_point(const struct child *child)
+{
+    struct statx own, parent;
+
+    if (statx(child->folder, child->name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &own) < 0)
+        return false;
+    if (own.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
+        return own.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    /* Before Linux 5.8 only another device tells. */
+    return child->folder != AT_FDCWD && statx(child->folder, "", AT_EMPTY_PATH, 0, &parent) == 0 &&
+           (own.stx_dev_major != parent.stx_dev_major || own.stx_dev_minor != parent.stx_dev_minor);
+}
+
 void open_up_folder(int parent, const char *name, const struct stat *status)
 {
     if ((status->st_mode & S_IRWXU) != S_IRWXU)
@@ -77,14 +90,13 @@ static bool remove_visited(void *context, const struct child *child, struct erro
 
 bool remove_child(const struct child *child, struct error *error)
 {
-    struct stat status, parent;
+    struct stat status;
 
     if (unlinkat(child->folder, child->name, 0) == 0 || errno == ENOENT)
         return true;
     if (errno != EISDIR || fstatat(child->folder, child->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path));
-    if (child->folder != AT_FDCWD && fstat(child->folder, &parent) == 0 &&
-        parent.st_dev != status.st_dev)
+    if (is_mount_point(child))
         return FAIL(error, "cannot remove %s: it is a mount point", buffer_text(child->path));
     open_up_folder(child->folder, child->name, &status);
     return visit_children(child, remove_visited, NULL, error) &&

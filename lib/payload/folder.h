@@ -24,6 +24,9 @@ bool visit_folder(const char *path, const char *shown, child_visitor *visit, voi
 /* Gives the status of a child. If it has vanished, `st_mode` is 0. */
 bool child_status(const struct child *child, struct stat *status, struct error *error);
 
+/* Bind mounts too. */
+bool is_mount_point(const struct child *child);
+
 /* Lets the owner read and change a folder. Whoever cannot will learn so from the next call. */
 void open_up_folder(int parent, const char *name, const struct stat *status);
 

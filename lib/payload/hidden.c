@@ -80,10 +80,40 @@ static bool is_current(const struct lock *lock, const char *name)
            named.st_ino == opened.st_ino;
 }
 
+/* Closes `fd`. */
+static bool fail_as_held(int *fd, struct error *error)
+{
+    char holder[200] = "";
+
+    if (read_at(*fd, holder, sizeof holder - 1, 0) <= 0)
+        snprintf(holder, sizeof holder, "an unknown job");
+    close_fd(fd);
+    error_set(error, "another push is writing there: %s", holder);
+    error->code = EAGAIN;
+    return false;
+}
+
+bool lock_is_free(const char *folder, uint32_t domain, struct error *error)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s/%s", folder, hidden_name(domain, "", HIDDEN_LOCK).text);
+    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    for (micros deadline = clock_now() + LOCK_PATIENCE; fd >= 0; (void)usleep(LOCK_RETRY)) {
+        struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+
+        if (fcntl(fd, F_OFD_GETLK, &whole) < 0 || whole.l_type == F_UNLCK)
+            break;
+        if (clock_now() > deadline)
+            return fail_as_held(&fd, error);
+    }
+    close_fd(&fd);
+    return true;
+}
+
 static bool try_lock(struct lock *lock, const char *name, struct error *error)
 {
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    char holder[200] = "";
 
     lock->fd = open_lock_file(lock->folder, name);
     if (lock->fd < 0)
@@ -92,12 +122,7 @@ static bool try_lock(struct lock *lock, const char *name, struct error *error)
     if ((fcntl(lock->fd, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES)) &&
         is_current(lock, name))
         return true;
-    if (read_at(lock->fd, holder, sizeof holder - 1, 0) <= 0)
-        snprintf(holder, sizeof holder, "an unknown job");
-    close_fd(&lock->fd);
-    error_set(error, "another push is writing there: %s", holder);
-    error->code = EAGAIN;
-    return false;
+    return fail_as_held(&lock->fd, error);
 }
 
 bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain, const char *holder,

@@ -39,5 +39,8 @@ enum hidden_kind hidden_parse(const char *name, uint32_t *domain);
 bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain, const char *holder,
                bool patient, struct error *error);
 
+/* Fails as lock_take does if another holds the lock, but creates nothing. */
+bool lock_is_free(const char *folder, uint32_t domain, struct error *error);
+
 /* Removes the lock's file. A lock that is all zeros, or not held, is left alone. */
 void lock_release(struct lock *lock);

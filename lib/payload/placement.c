@@ -1,5 +1,6 @@
 #include "payload/placement.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +26,33 @@ void placement_free(struct placement *placement)
     free(placement->identities);
 }
 
+/* Big-endian numbers are ordered as their bytes are. */
+static int compare_identities(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(uint64_t));
+}
+
+bool is_source(const struct placement *placement, const struct stat *status)
+{
+    struct span sources = placement->sink->setting.request.sources;
+    uint64_t wanted = htobe64(source_identity(status));
+
+    return sources.length > 0 && bsearch(&wanted, sources.data, sources.length / sizeof wanted,
+                                         sizeof wanted, compare_identities);
+}
+
+static bool refuse_source_above(void *context, const char *folder, size_t height,
+                                struct error *error)
+{
+    const struct placement *placement = context;
+    struct stat status;
+
+    return (height == 0 && placement_owns_folder(placement, ROOT_ENTRY)) ||
+           stat(folder, &status) < 0 || !S_ISDIR(status.st_mode) ||
+           !is_source(placement, &status) ||
+           FAIL(error, "%s: is the source itself, and DEST lies inside it", folder);
+}
+
 bool placement_open(struct placement *placement, struct span bytes, enum destination_use use,
                     struct error *error)
 {
@@ -36,6 +64,10 @@ bool placement_open(struct placement *placement, struct span bytes, enum destina
         return false;
     if (manifest_count(manifest) == 2 && (manifest_get(manifest, 1).flags & ENTRY_LONE))
         lone = manifest_get(manifest, 1).name;
+
+    if (use != USE_READ &&
+        !destination_visit_upwards(request->destination, refuse_source_above, placement, error))
+        return false;
 
     bool swap = use == USE_WRITE && request->atomic && placement_owns_folder(placement, ROOT_ENTRY);
     if (!destination_open(&placement->destination, request->destination, lone,

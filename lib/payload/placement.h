@@ -70,6 +70,9 @@ const char *hidden_path(const struct placement *placement, uint32_t index, enum 
 /* Whether all that a folder holds is the source's business, as --delete needs to know. */
 bool placement_owns_folder(const struct placement *placement, uint32_t index);
 
+/* Whether this host sees one of the job's SOURCE arguments here. */
+bool is_source(const struct placement *placement, const struct stat *status);
+
 uint32_t file_identity(const struct stat *status);
 
 /* These name the entry's final path before the recorded error, or before errno. Always false. */

@@ -64,12 +64,26 @@ enum sink_state blockless_status(struct sink *sink, struct sink_status *status, 
     return SINK_WORKING;
 }
 
+/* Not the device, whose number differs between the clients of a network file system. */
+uint64_t source_identity(const struct stat *status)
+{
+    uint8_t storage[3 * sizeof(uint64_t)];
+    struct buffer facts = buffer_over(storage, sizeof storage);
+
+    put_u64(&facts, status->st_ino);
+    put_u64(&facts, (uint64_t)status->st_ctim.tv_sec);
+    put_u64(&facts, (uint64_t)status->st_ctim.tv_nsec);
+    return checksum_of(facts.data, facts.length).low;
+}
+
 void put_sink_request(struct buffer *buffer, const struct sink_request *request)
 {
     put_u32(buffer, request->kind);
     put_string(buffer, request->destination);
     put_string(buffer, request->holder);
     put_blob(buffer, request->words);
+    put_blob(buffer, request->sources);
+    put_u8(buffer, request->dry_run);
     put_u8(buffer, request->atomic);
     put_u8(buffer, request->delete_extra);
     put_u8(buffer, request->quick);
@@ -82,6 +96,8 @@ void get_sink_request(struct reader *reader, struct sink_request *request)
     request->destination = get_string(reader);
     request->holder = get_string(reader);
     request->words = get_blob(reader);
+    request->sources = get_blob(reader);
+    request->dry_run = get_u8(reader);
     request->atomic = get_u8(reader);
     request->delete_extra = get_u8(reader);
     request->quick = get_u8(reader);

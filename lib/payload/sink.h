@@ -29,8 +29,10 @@ enum sink_kind {
 struct sink_request {
     enum sink_kind kind;
     const char *destination;
-    const char *holder; /* who runs the job, for whoever finds DEST locked */
-    struct span words;  /* strings: the command, or patterns to ignore */
+    const char *holder;  /* who runs the job, for whoever finds DEST locked */
+    struct span words;   /* strings: the command, or patterns to ignore */
+    struct span sources; /* 64 bits each, rising: source_identity of the SOURCE arguments */
+    bool dry_run;
     bool atomic;
     bool delete_extra;
     bool quick;
@@ -101,6 +103,9 @@ struct sink *sink_create(const struct sink_setting *setting, struct error *error
 
 /* False if a thread of the sink is stuck, and still uses the setting. */
 bool sink_destroy(struct sink *sink, bool keep_partial);
+
+/* The same for one file on every host that sees it, and in practice for no other. */
+uint64_t source_identity(const struct stat *status);
 
 void put_sink_request(struct buffer *buffer, const struct sink_request *request);
 void get_sink_request(struct reader *reader, struct sink_request *request);

@@ -31,6 +31,7 @@ struct source_ops {
 struct source {
     struct store store;
     const struct source_ops *ops;
+    atomic_uint_least64_t strides; /* grows while a long pass over the files makes progress */
 };
 
 /* The tree must outlive the source. */

@@ -129,6 +129,8 @@ bool stage_commit(struct placement *placement, struct error *error)
         if (!tidy_entry(placement, index, error))
             return false;
     destination_unlock(&placement->destination);
+    if (placement_owns_folder(placement, ROOT_ENTRY))
+        destination_sweep_beside(&placement->destination);
     placement->committed = true;
     return stage_flush(placement, true, error);
 }

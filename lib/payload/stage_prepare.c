@@ -9,7 +9,9 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "payload/content.h"
+#include "payload/extras.h"
 #include "payload/folder.h"
+#include "payload/metadata.h"
 #include "payload/stage.h"
 
 /* The room that one file system must have, and an old folder on it. */
@@ -26,24 +28,15 @@ struct preparation {
     uint32_t folder;   /* that is being searched for strays */
 };
 
-static bool refuse_child(void *context, const struct child *child, struct error *error)
+/* Pushed onto itself, a source is found unchanged. Anything else would write into it. */
+static bool spare_source(struct placement *placement, uint32_t index, const struct entry *entry,
+                         const struct stat *old, struct error *error)
 {
-    return FAIL(error,
-                "is a folder that is not empty, where the source has %s; --delete replaces it",
-                (const char *)context);
-}
-
-static bool check_clash(struct placement *placement, uint32_t index, const struct entry *entry,
-                        const struct stat *old, struct error *error)
-{
-    struct path path;
-
-    if (!is_marked(placement, index, MARK_CLASH) || !S_ISDIR(old->st_mode) ||
-        placement->sink->setting.request.delete_extra)
+    if (!is_marked(placement, index, MARK_OLD | MARK_CLASH) || !is_source(placement, old) ||
+        (is_marked(placement, index, MARK_OLD) && times_equal(old->st_mtim, entry->modified)))
         return true;
-    return visit_folder(final_path(placement, index, &path), ".", refuse_child,
-                        (void *)kind_of_mode(entry->mode), error) ||
-           placement_blame(placement, index, error);
+    error_set(error, "is the source itself, which the push would change");
+    return placement_blame(placement, index, error);
 }
 
 static bool is_reusable_file(struct placement *placement, const char *path,
@@ -255,7 +248,8 @@ static bool prepare_entries(struct preparation *preparation, bool needs_room, st
         if (index != ROOT_ENTRY && is_marked(placement, entry.parent, MARK_STAGED))
             mark(placement, index, MARK_INSIDE);
         if (!placement_inspect(placement, index, &entry, &old, error) ||
-            !check_clash(placement, index, &entry, &old, error) ||
+            !spare_source(placement, index, &entry, &old, error) ||
+            !check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) ||
             !(S_ISDIR(entry.mode) ? prepare_folder(preparation, index, &entry, &old, error)
                                   : prepare_other(preparation, index, &entry, needs_room, error)))
             return false;

@@ -245,7 +245,7 @@ struct source *stream_source_create(const struct stream_options *options, struct
 
     if (!self)
         return NULL;
-    self->source = (struct source){{&store_ops}, &source_ops};
+    self->source = (struct source){{&store_ops}, &source_ops, 0};
     self->options = *options;
     self->input = self->stop = -1;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

@@ -114,7 +114,8 @@ static bool confirm(struct source *source, struct error *error)
     struct stat status;
     bool ok = true;
 
-    for (uint32_t index = 0; ok && index < manifest_count(&tree->manifest); index++) {
+    for (uint32_t index = 0; ok && index < manifest_count(&tree->manifest);
+         index++, source->strides++) {
         if (!S_ISREG(manifest_get(&tree->manifest, index).mode))
             continue;
         ok = stat(tree_source_path(tree, index, &path), &status) == 0
@@ -146,7 +147,7 @@ struct source *tree_source_create(const struct tree *tree, uint32_t block_size, 
 
     if (!self)
         return NULL;
-    self->source = (struct source){{&store_ops}, &source_ops};
+    self->source = (struct source){{&store_ops}, &source_ops, 0};
     self->tree = tree;
     for (size_t i = 0; i < WORKERS_MAX; i++)
         self->files[i].fd = -1;

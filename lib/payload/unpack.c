@@ -22,6 +22,8 @@ struct unpacker {
     int folder;
     struct decompressor *input;
     struct span first; /* looked at to tell a zip, and not yet passed on */
+    uint64_t passed_on;
+    uint64_t data_end; /* of the last byte passed on that was not zero */
     bool input_failed;
     struct error input_error;
     struct archive *archive;
@@ -41,7 +43,16 @@ static bool next_input(struct unpacker *self, struct span *bytes, struct error *
 {
     *bytes = self->first;
     self->first = (struct span){0};
-    return bytes->length > 0 || decompressor_read(self->input, bytes, error);
+    if (bytes->length == 0 && !decompressor_read(self->input, bytes, error))
+        return false;
+
+    size_t length = bytes->length;
+    while (length > 0 && bytes->data[length - 1] == 0)
+        length--;
+    if (length > 0)
+        self->data_end = self->passed_on + length;
+    self->passed_on += bytes->length;
+    return true;
 }
 
 static la_ssize_t feed_archive(struct archive *archive, void *context, const void **data)
@@ -275,6 +286,14 @@ static bool unpack_entries(struct unpacker *self, struct error *error)
     return true;
 }
 
+static bool read_to_end(struct unpacker *self, struct error *error)
+{
+    for (struct span rest = {.length = 1}; rest.length > 0;)
+        if (!next_input(self, &rest, error))
+            return false;
+    return true;
+}
+
 static bool unpack_stream(struct unpacker *self, struct error *error)
 {
     if (archive_read_support_format_tar(self->archive) ||
@@ -283,15 +302,16 @@ static bool unpack_stream(struct unpacker *self, struct error *error)
         fail_archive(self, error);
         if (!self->input_failed)
             error_advise(
-                error, "--extract reads tar, zip and cpio, plain or under gzip, zstd, xz or bzip2");
+                error,
+                "it is damaged, or not a tar, zip or cpio, plain or under gzip, zstd, xz or bzip2");
         return false;
     }
-    if (!unpack_entries(self, error))
-        return false;
-    for (struct span rest = {.length = 1}; rest.length > 0;)
-        if (!next_input(self, &rest, error))
-            return false;
-    return true;
+    /* A header that was wiped to zeros reads as the end marker. */
+    return unpack_entries(self, error) && read_to_end(self, error) &&
+           (self->data_end <= (uint64_t)archive_filter_bytes(self->archive, 0) ||
+            FAIL(
+                error,
+                "the archive goes on after its end marker: it is damaged, or several were joined"));
 }
 
 static bool spool(struct unpacker *self, int fd, struct error *error)

@@ -268,9 +268,9 @@ static bool walk_opened(struct walk *walk, const char *source, struct error *err
             shown.length = 0;
             buffer_printf(&shown, "%s%s", prefix, path_in_manifest(walk, found));
         }
-        if (status != ARCHIVE_OK && !named && archive_error_string(walk->disk)) {
-            errno = archive_errno(walk->disk);
-            ok = FAIL_ERRNO(error, "%s", archive_error_string(walk->disk));
+        if (status != ARCHIVE_OK && !named &&
+            faccessat(AT_FDCWD, buffer_text(&shown), R_OK | X_OK, 0) < 0) {
+            ok = FAIL_ERRNO(error, "%s", buffer_text(&shown));
         } else if (status != ARCHIVE_OK) {
             ok = fail_reading(walk, shown.length ? buffer_text(&shown) : source, error);
         } else if (!take_found(walk, found, error)) {

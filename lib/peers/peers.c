@@ -426,7 +426,7 @@ static void tick(void *context)
         link->activity = activity;
         link->silent_ticks = heard ? 0 : link->silent_ticks + 1;
         if (link->silent_ticks >= TICKS_UNTIL_SILENT)
-            drop_link(peers, link, "no answer");
+            drop_link(peers, link, LINK_SILENT);
         else if (link->state == LINK_UP && ++link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
             ping(peers, link);
     }

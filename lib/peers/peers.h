@@ -18,6 +18,9 @@ enum {
     PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - sizeof(uint32_t)
 };
 
+/* The cause given for a link on which nothing has arrived for too long. */
+#define LINK_SILENT "no answer"
+
 struct peers;
 
 struct peers_config {

@@ -98,7 +98,7 @@ void engine_on_offer(struct engine *engine, uint64_t count);
 void engine_on_room(struct engine *engine, uint64_t limit, bool survey);
 
 void engine_on_supplier_up(struct engine *engine, host_id supplier);
-void engine_on_supplier_down(struct engine *engine, host_id supplier);
+void engine_on_supplier_down(struct engine *engine, host_id supplier, bool fell_silent);
 void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerprint);
 void engine_on_answer(struct engine *engine, uint32_t slot);
 void engine_on_gone(struct engine *engine, uint32_t slot);

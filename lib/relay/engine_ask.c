@@ -196,13 +196,14 @@ void engine_on_supplier_up(struct engine *engine, host_id host)
         supplier->state = SUPPLIER_UP;
 }
 
-void engine_on_supplier_down(struct engine *engine, host_id host)
+void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_silent)
 {
     struct supplier *supplier = find_supplier(engine, host);
 
     if (!supplier || supplier->state == SUPPLIER_IDLE)
         return;
-    if (supplier->state == SUPPLIER_CONNECTING || ++supplier->breaks >= FAILURES_UNTIL_TROUBLE)
+    if (fell_silent || supplier->state == SUPPLIER_CONNECTING ||
+        ++supplier->breaks >= FAILURES_UNTIL_TROUBLE)
         note_trouble(supplier, TROUBLE_UNREACHABLE);
     supplier->state = SUPPLIER_IDLE;
     withdraw_asks(engine, host);

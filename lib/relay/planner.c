@@ -1,11 +1,12 @@
 #include "relay/planner_state.h"
 
 /* Troubles that are further apart than this are not one and the same. */
-#define TROUBLE_GAP (10 * SECOND)
+#define TROUBLE_GAP (60 * SECOND)
 
 enum {
     REPORTS_UNTIL_SILENT = 7,
     DEMOTIONS_MAX = 3,
+    SOURCE_FAILURES_MIN = 4,
     LEAF_SUPPLIERS = 4,
     LEAVES_PER_CHAIN_MEMBER = 4,
 };
@@ -234,8 +235,10 @@ void planner_on_report(struct planner *planner, host_id id, const struct report 
     struct peer_view *host = &planner->hosts[id];
 
     bottleneck_measure(planner, id, report);
-    if (report->low > host->last.low)
+    if (report->low > host->last.low || report->low >= planner->hosts[SOURCE_HOST].last.low)
         host->stuck_since = now;
+    if (report->low > host->last.low && id != SOURCE_HOST)
+        planner->source_failures = 0;
     host->last = *report;
     host->heard_at = now;
 }
@@ -250,6 +253,21 @@ void planner_avoid(struct planner *planner, host_id id, host_id supplier)
     else if (!avoids(host, supplier))
         host->avoided[host->avoided_count++ % AVOIDED_MAX] = supplier;
     planner->stale = true;
+}
+
+static void give_up(struct planner *planner, host_id host)
+{
+    planner_on_loss(planner, host);
+    planner->config.give_up(planner->config.context, host);
+}
+
+/* Letting every host try in turn would take a time that grows with their number. */
+static bool is_source_cut_off(struct planner *planner, micros now)
+{
+    if (planner->source_failures++ == 0)
+        planner->source_failing_since = now;
+    return planner->source_failures >= SOURCE_FAILURES_MIN &&
+           now - planner->source_failing_since >= planner->config.timeout;
 }
 
 void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id, uint32_t plan,
@@ -268,9 +286,12 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
         host->stuck_since = now;
     host->troubled_at = now;
 
-    if (now - host->stuck_since >= planner->config.timeout) {
-        planner_on_loss(planner, id);
-        planner->config.give_up(planner->config.context, id);
+    if (supplier_id == SOURCE_HOST && !is_leaf(host) && is_source_cut_off(planner, now)) {
+        for (id = 1; id < planner->config.host_count; id++)
+            if (planner->hosts[id].standing != STANDING_ABSENT)
+                give_up(planner, id);
+    } else if (now - host->stuck_since >= planner->config.timeout) {
+        give_up(planner, id);
     } else if (is_leaf(host)) {
         planner_avoid(planner, id, supplier_id);
     } else if (supplier_id != SOURCE_HOST && supplier->accuser && supplier->accuser != id) {

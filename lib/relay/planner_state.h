@@ -60,6 +60,8 @@ struct planner {
     uint32_t plan_number;
     bool stale; /* the plan no longer fits the standings */
     uint64_t blocks;
+    uint32_t source_failures; /* members that could not use it, since any host last advanced */
+    micros source_failing_since;
 
     micros started_at;
     micros period_start;

@@ -298,7 +298,7 @@ static void on_supplier_up(struct subscriber *self, host_id supplier)
 static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause)
 {
     error_set(&transfer_of(self)->link_failure, "%s", cause);
-    engine_on_supplier_down(stir(transfer_of(self)), supplier);
+    engine_on_supplier_down(stir(transfer_of(self)), supplier, strcmp(cause, LINK_SILENT) == 0);
 }
 
 static void on_received(struct subscriber *self, host_id supplier, uint32_t slot, size_t length)

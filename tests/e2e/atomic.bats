@@ -57,7 +57,7 @@ make_versions() {
     run -1 on 3 push --json --atomic new/ dest
     assert_equal "$(field '.hosts[].switched' | xargs)" 'false false false'
     assert_equal "$(field '.hosts[0].error')" 'not switched, because n2 failed'
-    assert_same_tree old hosts/n1/dest
+    diff -r old hosts/n1/dest
     [[ ! -e hosts/n3/dest ]]
 }
 
@@ -131,4 +131,33 @@ read_forever() {
         assert_equal "$(tr '\t' '\n' <seen | sort -u)" "$(sort whole)"
         [[ $option != --atomic ]] || assert_equal "$(sort -u seen)" "$(paste - - - - <whole | sort)"
     done
+}
+
+@test "nothing is pushed into a folder that is about to be replaced" {
+    make_versions
+    start_fed 1 push --extract --atomic - dest
+    locked() { grep -rqs process hosts/n1; }
+    eventually locked
+    for destination in dest dest/sub/deeper; do
+        run -1 on 1 push old/ "$destination"
+        assert_output --partial 'dest: another push is writing there'
+    done
+    tar c -C new . >&4
+    exec 4>&-
+    await_job
+    diff -r new hosts/n1/dest
+}
+
+@test "a plain push removes what a failed --atomic one left beside DEST" {
+    make_versions
+    on 2 push old/ dest
+    cat >agent <<END
+#!/bin/sh
+exec strace -f -o /dev/null -e inject=renameat2:signal=KILL relaycp "\$@"
+END
+    chmod +x agent
+    run -1 on 2 push --agent ./agent --atomic new/ dest
+    has_partial hosts/n1
+    on 2 push new/ dest
+    assert_nothing_hidden
 }

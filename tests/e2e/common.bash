@@ -76,6 +76,8 @@ await_job() {
     wait "$job" || status=$?
     # shellcheck disable=SC2034
     output=$(<out)
+    # shellcheck disable=SC2034
+    mapfile -t lines <out
 }
 
 # The job's input comes from descriptor 4, so a test decides how far it gets.

@@ -105,9 +105,14 @@ refused() {
     zip -q0 bad.zip tree/large
     flip_byte bad.zip 200000
     refused bad.zip 'bad CRC'
+    cp a.tar wiped.tar
+    dd if=/dev/zero of=wiped.tar bs=512 seek=9 count=1 conv=notrunc status=none
+    refused wiped.tar 'goes on after its end marker'
+    cat a.tar a.tar >joined.tar
+    refused joined.tar 'goes on after its end marker'
     flip_byte a.tar 4620
     refused a.tar 'Damaged tar'
-    refused tree/sub/text '--extract reads tar, zip and cpio'
+    refused tree/sub/text 'not a tar, zip or cpio'
 }
 
 @test "no entry touches anything outside DEST" {
@@ -130,6 +135,21 @@ refused() {
 
     ln -s "$PWD/outside" hosts/n1/dest/link
     ln -s "$PWD/outside/file" hosts/n1/dest/second
-    tar c --transform 's|evil|link/file|' evil second | on 1 push --extract - dest
+    tar cf into.tar --transform 's|evil|link/file|' evil
+    run -1 on 1 push --extract into.tar dest
+    assert_output --partial 'dest/link: is a symbolic link, and the archive has paths that lead through it'
+    tar c second | on 1 push --extract - dest
     assert_equal "$(grep -r . outside)" outside/file:precious
+}
+
+@test "an ordinary user can unpack over a read-only DEST" {
+    make_tree
+    chmod 555 tree
+    tar cf a.tar --format=pax -C tree .
+    become_user
+    for option in --no-sync --no-sync --atomic; do
+        on 1 push --extract "$option" a.tar dest
+        assert_same_tree tree hosts/n1/dest
+        assert_nothing_hidden
+    done
 }

@@ -189,3 +189,32 @@ old_file_on_n2() {
     grep -F '\x1b]0;title\x07' log
     run ! grep $'\033' log
 }
+
+@test "a signal ends a launcher that is stuck outside its loop" {
+    mkfifo nobody-writes
+    start_on 1 push --extract nobody-writes dest
+    catches_term() { (($(awk '/^SigCgt/ { print "0x" $2 }' "/proc/$job/status") >> 14 & 1)); }
+    eventually catches_term
+    kill -TERM "$job"
+    await_job
+    assert_failure 143
+}
+
+@test "a blocked standard error does not fail the hosts" {
+    mkfifo blocked
+    exec 5<>blocked
+    dd if=/dev/zero of=blocked bs=4K oflag=nonblock 2>/dev/null || true
+    relaycp push --local hosts -w 'n[1-2]' -v --timeout 1 --from 'sleep 2; echo data' file 2>blocked >out 3>&- 5>&- &
+    job=$!
+    eventually test -e hosts/n2/file
+    dd if=blocked of=/dev/null bs=64K count=1 status=none
+    await_job
+    assert_success
+}
+
+@test "a login that gets nowhere fails at --timeout" {
+    printf '#!/bin/sh\nsleep 300\n' >rsh
+    chmod +x rsh
+    run -1 relaycp clean -e ./rsh -w n1 --interface lo --timeout 1
+    assert_output --partial 'the login got no further for 1 s'
+}

@@ -154,6 +154,16 @@ others_hold() { for number in 1 2 3 5 6 7 8; do [[ -e $(srv "node$number")/$1 ]]
     assert_on_nodes file {1..8}
 }
 
+@test "a host that takes connections but no blocks fails alone" {
+    random_file file 1000000
+    lab root node2 nft 'table ip hole { chain in { type filter hook input priority 0;
+        tcp dport != 22 meta length > 1000 drop; }; }'
+    run -1 on_head push --timeout 3 --schedule chain -w 'node[1-4]' file /srv/
+    lab mend node2
+    assert_line --regexp '^failed  node2 +cannot get blocks from '
+    assert_on_nodes file 1 3 4
+}
+
 @test "a disk that fills up fails its host with the cause, and the old file stays" {
     random_file file "$SIZE"
     lab root node4 mount -t tmpfs -o size=40M,mode=1777 small /srv

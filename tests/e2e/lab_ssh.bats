@@ -134,3 +134,11 @@ capture() {
     grep -qa secret-content clear
     run ! grep -a secret-name clear
 }
+
+@test "the agent's first delivery may take longer than --timeout" {
+    on_head clean -w 'node[1-2]'
+    lab shape head 5mbit
+    run on_head pipe -q --timeout 2 -w 'node[1-2]' true </dev/null
+    lab shape head none
+    assert_success
+}

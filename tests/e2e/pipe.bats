@@ -98,7 +98,7 @@ load common
 
 @test "if the producer fails, commands never see the end of their input" {
     run -2 on 3 pipe --from 'seq 1000; until [ -e hosts/n3/began ]; do sleep 0.05; done; false' -- \
-        sh -c 'read -r line; touch began; (cat >/dev/null; touch saw-the-end)'
+        sh -c 'read -r line; touch began; timeout 60 sh -c "cat >/dev/null; touch saw-the-end"; true'
     assert_equal "$(find hosts -name saw-the-end)" ''
 }
 
@@ -110,8 +110,8 @@ load common
 @test "commands and the producer end, children and all, however the job does" {
     for victim in launcher agent; do
         rm -f producer hosts/n1/child
-        start_on 1 pipe --from 'sleep 300 & echo $! >producer; wait' -- \
-            sh -c 'sleep 300 & echo $! >child; (cat; touch saw-the-end)'
+        start_on 1 pipe --from 'timeout 300 sleep 300 & echo $! >producer; wait' -- \
+            sh -c 'sleep 300 & echo $! >child; timeout 300 sh -c "cat; touch saw-the-end"; true'
         eventually test -s hosts/n1/child -a -s producer
         sleep 0.2
         if [[ $victim == agent ]]; then kill -KILL "$(agent_of n1)"; else kill -KILL "$job"; fi
@@ -125,4 +125,9 @@ load common
 @test "something that a command leaves running does not hold the job" {
     run -0 on 1 pipe -q -- sh -c 'sleep 300 & echo $!' </dev/null
     eventually is_gone "${output#n1: }"
+}
+
+@test "input that fits in the pipe, and is never read, earns the warning too" {
+    run -0 on 1 pipe -q -- sleep 0.3 <<<unread
+    assert_output --partial 'before the end of its input'
 }

@@ -158,3 +158,51 @@ interrupt_push() {
     on 2 clean copy
     assert_nothing_hidden
 }
+
+@test "--delete does not make way for a file by removing what is ignored" {
+    mkdir -p tree hosts/n1/dest/name
+    touch tree/name hosts/n1/dest/name/{extra,kept.log}
+    for option in --no-sync --atomic --dry-run; do
+        run -1 on 1 push "$option" --delete --ignore '*.log' tree/ dest
+        assert_output --partial 'something that --delete must spare'
+    done
+    [[ -e hosts/n1/dest/name/kept.log ]]
+    run -0 on 1 push --dry-run --delete tree/ dest
+    assert_line 'remove  n1  name/kept.log'
+}
+
+@test "--delete does not enter a mount, not even one of the same file system" {
+    require_root
+    mkdir -p tree outside hosts/n1/dest/folder/mounted
+    touch outside/precious
+    mount --bind outside hosts/n1/dest/folder/mounted
+    run -0 on 1 push --delete tree/ dest
+    assert_output --partial 'skipped folder/mounted: a mount point'
+    touch tree/folder
+    run -1 on 1 push --delete tree/ dest
+    [[ -e outside/precious && -e hosts/n1/dest/folder/mounted/precious ]]
+}
+
+@test "a host that sees the source never harms it" {
+    mkdir -p hosts/n1/dest/source/sub
+    echo data >hosts/n1/dest/source/file
+    source=hosts/n1/dest/source
+    cp -a "$source" pristine
+    on 1 push --delete "$source/" dest/source
+    on 1 push --delete "$source" dest
+    on 1 push --delete "$source/" dest
+    on 1 push --delete --atomic "$source/" dest
+    for arguments in "$source/ dest/source/sub/new" "$source dest/source"; do
+        read -ra words <<<"$arguments"
+        run -1 on 1 push "${words[@]}"
+        assert_output --partial 'is the source itself, and DEST lies inside it'
+    done
+    assert_same_tree pristine "$source"
+    mkdir "$source/source"
+    touch -d 2020-01-01 "$source/source"
+    run -1 on 1 push --delete "$source/" dest
+    assert_output --partial 'is the source itself, which the push would change'
+    run -2 on 1 push --write-sums "$source/file" "$source" elsewhere
+    assert_output --partial 'is part of the source'
+    cmp pristine/file "$source/file"
+}

@@ -44,7 +44,7 @@ END
 @test "--json carries the findings, and --delete adds the extra paths" {
     push_tree 3
     flip_byte hosts/n2/dest/large 5000
-    touch hosts/n[23]/dest/sub/extra hosts/n1/dest/kept.log
+    touch hosts/n{2,3}/dest/sub/extra hosts/n1/dest/kept.log
     run -3 on 3 verify --json --delete --ignore '*.log' --block-size 4K tree/ dest
     assert_equal "$(field '.hosts[] | .status, has("error")' | xargs)" 'ok false differs true differs true'
     assert_equal "$(field '.findings | tojson')" \

@@ -37,7 +37,7 @@ void link_break(struct world *world, struct link *link, micros delay)
     link->broken = MAX(link->broken, generation);
     world_schedule(world, world->now + delay,
                    (struct event){EVENT_SUPPLIER_LOST, link->consumer, .link = link,
-                                  .generation = generation});
+                                  .generation = generation, .fell_silent = delay == LINK_TIMEOUT});
     world_schedule(world, world->now + delay,
                    (struct event){EVENT_CONSUMER_LOST, link->supplier, .link = link,
                                   .generation = generation});
@@ -259,7 +259,7 @@ static void handle_as_consumer(struct node *node, const struct event *event)
         return;
     if (event->kind == EVENT_SUPPLIER_LOST) {
         close_consumer_end(node, link);
-        engine_on_supplier_down(node->engine, link->supplier);
+        engine_on_supplier_down(node->engine, link->supplier, event->fell_silent);
     } else if (event->generation <= link->broken) {
         return;
     } else if (event->kind == EVENT_CONNECTED) {

@@ -78,7 +78,7 @@ bool world_is_partitioned(const struct world *world, host_id one, host_id other)
             world->now >= fault->at && world->now < fault->at + fault->duration)
             return true;
     }
-    return false;
+    return world->scenario->source_cut_off && other == SOURCE_HOST;
 }
 
 static void break_links(struct world *world, const struct fault *fault, micros delay)
@@ -155,7 +155,8 @@ static void give_up(void *context, host_id id)
     struct world *world = context;
 
     REQUIRE(world,
-            world->nodes[id].doomed || world->result->fates[id].done_at ||
+            world->nodes[id].doomed || world->scenario->source_cut_off ||
+                world->result->fates[id].done_at ||
                 (world->scenario->fallback == FALLBACK_DISKS && world->copies_lost >= 2),
             "the planner gives up on healthy host %u", id);
     world->result->fates[id].given_up = true;

@@ -52,6 +52,7 @@ struct scenario {
     micros jitter; /* of every delay */
     micros login_spread;
     bool old_content;
+    bool source_cut_off; /* from every host, for ever */
     size_t fault_count;
     struct fault faults[FAULTS_MAX];
 };

@@ -74,6 +74,7 @@ struct event {
     host_id about;
     struct link *link;
     uint64_t generation;
+    bool fell_silent;
     struct action action;
     struct cargo cargo;
     void *attachment; /* a plan or a report */

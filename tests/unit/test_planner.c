@@ -160,6 +160,17 @@ static void a_host_that_gets_only_damage_is_given_up_alone(void **state)
     }
 }
 
+static void a_source_that_nobody_reaches_fails_all_without_trying_each(void **state)
+{
+    struct scenario scenario = scenario_plain(200, 10, SCHEDULE_CHAIN);
+
+    scenario.source_cut_off = true;
+    free(result.fates);
+    assert_ok(simulate(&scenario, &result, &failure));
+    assert_true(result.fates[200].given_up);
+    assert_in_range(result.plans, 1, 30);
+}
+
 static void a_thousand_ranks_survive_crashes(void **state)
 {
     FOR_EACH_SCHEDULE (schedule) {
@@ -184,6 +195,7 @@ int main(void)
         cmocka_unit_test(a_silent_host_is_off_the_path_within_seconds),
         cmocka_unit_test(a_dead_link_between_live_hosts_blames_neither),
         cmocka_unit_test(a_host_that_gets_only_damage_is_given_up_alone),
+        cmocka_unit_test(a_source_that_nobody_reaches_fails_all_without_trying_each),
         cmocka_unit_test(a_thousand_ranks_survive_crashes),
     };
 
