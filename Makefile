@@ -10,7 +10,9 @@ CFLAGS ?= -O2
 FUZZ_SECONDS ?= 60
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
-	-Wmissing-prototypes -Wno-unused-parameter -Wno-format-nonliteral -Wno-format-truncation
+	-Wmissing-prototypes -Wno-unused-parameter -Wno-format-nonliteral
+# snprintf is used to cut text short, which only gcc warns of.
+WARNINGS += $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-Wno-format-truncation)
 OWN_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Ilib
 OWN_CFLAGS := -std=c11 -pthread -ffunction-sections -fdata-sections -fstack-protector-strong $(WARNINGS)
 COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP

@@ -25,7 +25,7 @@ enum {
 typedef bool value_parser(struct options *options, const char *value, struct error *error);
 
 /* Without a parser, `field` is the offset of a bool or, if it takes a value, of a string. */
-struct option_spec {
+struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered as a row reads */
     const char *name;
     char letter;
     const char *value;

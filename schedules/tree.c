@@ -29,7 +29,9 @@ static uint32_t parent_node(uint32_t nodes, uint32_t node)
 
 static uint32_t position_of(uint32_t nodes, uint32_t tree, uint32_t node)
 {
-    return tree == 0 || node == 0 ? node : node % nodes + 1;
+    if (tree == 0 || node == 0)
+        return node;
+    return node == nodes ? 1 : node + 1;
 }
 
 static uint32_t supplier(uint32_t members, uint32_t position, uint64_t block)

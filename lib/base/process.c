@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -16,15 +15,6 @@
 
 #include "base/io.h"
 #include "base/memory.h"
-
-#define CHILD_STACK_SIZE (256 * KIB)
-
-struct birth {
-    const struct spawn *spawn;
-    const char **environment;
-    pid_t parent;
-    int failure; /* the child's errno; it shares this memory until it execs */
-};
 
 static size_t count_strings(const char *const *strings)
 {
@@ -50,52 +40,63 @@ static const char **build_environment(const char *const *settings, struct error 
 
     if (!environment)
         return NULL;
-    for (size_t i = 0; i < count; i++)
-        environment[i] = settings[i];
+    if (settings)
+        memcpy(environment, settings, count * sizeof *settings);
     for (size_t i = 0; i < inherited; i++)
         if (!is_overridden(environ[i], settings))
             environment[count++] = environ[i];
     return environment;
 }
 
-__attribute__((no_sanitize("address", "thread"))) static int become_child(void *argument)
+/* Runs in the parent's memory, so it changes nothing there. Its errno goes to `report`. */
+static _Noreturn void become_child(const struct spawn *spawn, const char **environment,
+                                   pid_t parent, int report)
 {
-    struct birth *birth = argument;
-    const struct spawn *spawn = birth->spawn;
     sigset_t none;
-    bool ok = prctl(PR_SET_PDEATHSIG, spawn->orphan_signal) == 0 && getppid() == birth->parent &&
+    bool ok = prctl(PR_SET_PDEATHSIG, spawn->orphan_signal) == 0 && getppid() == parent &&
               (spawn->group == GROUP_SHARED || setsid() >= 0);
 
     for (int fd = 0; ok && fd < 3; fd++)
         ok = spawn->streams[fd] < 0 || dup2(spawn->streams[fd], fd) >= 0;
     sigemptyset(&none);
     if (ok && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
-        execvpe(spawn->arguments[0], (char *const *)spawn->arguments,
-                (char *const *)birth->environment);
-    birth->failure = errno;
-    return 127;
+        execvpe(spawn->arguments[0], (char *const *)spawn->arguments, (char *const *)environment);
+    (void)write_all(report, &(int){errno}, sizeof(int)); /* else the status has to tell */
+    _exit(127);
 }
 
 /* posix_spawn cannot set the orphan signal, and fork would copy a large parent's page tables. */
+static __attribute__((noinline)) pid_t start_child(const struct spawn *spawn,
+                                                   const char **environment, int report)
+{
+    pid_t parent = getpid();
+    pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+
+    if (child == 0)
+        become_child(spawn, environment, parent, report); /* NOLINT(clang-analyzer-unix.Vfork) */
+    return child;
+}
+
 pid_t process_spawn(const struct spawn *spawn, struct error *error)
 {
-    struct birth birth = {spawn, build_environment(spawn->settings, error), getpid(), 0};
-    char *stack = birth.environment ? allocate(CHILD_STACK_SIZE, 1, error) : NULL;
-    pid_t child = -1;
+    const char **environment = build_environment(spawn->settings, error);
+    int report[2] = {-1, -1}, failure;
 
-    if (stack) {
-        child =
-            clone(become_child, stack + CHILD_STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, &birth);
-        if (child >= 0 && birth.failure) {
-            (void)waitpid(child, NULL, 0);
-            child = -1;
-            errno = birth.failure;
-        }
-        if (child < 0)
-            error_set_errno(error, "cannot run %s", spawn->arguments[0]);
+    if (!environment)
+        return -1;
+
+    pid_t child = pipe2(report, O_CLOEXEC) == 0 ? start_child(spawn, environment, report[1]) : -1;
+    close_fd(&report[1]);
+    if (child > 0 &&
+        TEMP_FAILURE_RETRY(read(report[0], &failure, sizeof failure)) == sizeof failure) {
+        (void)waitpid(child, NULL, 0);
+        child = -1;
+        errno = failure;
     }
-    free(stack);
-    free(birth.environment);
+    if (child < 0)
+        error_set_errno(error, "cannot run %s", spawn->arguments[0]);
+    close_fd(&report[0]);
+    free(environment);
     return child;
 }
 

@@ -21,6 +21,8 @@ static bool contains(const struct hostlist *list, const struct host *host)
 {
     uint32_t position;
 
+    if (list->hosts.count == 0)
+        return false;
     for (struct probe probe = lookup_probe(&list->index, hash_host(host));
          lookup_next(&probe, &position);) {
         const struct host *other = &list->hosts.items[position];

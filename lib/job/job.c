@@ -40,7 +40,8 @@ static void set_deadline(struct coordinator *job, micros patience)
 
 void job_stop(struct coordinator *job, const char *reason, bool keep_partial)
 {
-    job->stopping = job->supply.stopping = true;
+    job->stopping = true;
+    job->supply.stopping = true;
     job->discarding |= !keep_partial;
     FOR_EACH_REMOTE (job, remote) {
         if (remote->phase == REMOTE_COMMITTING && remote->result->status == HOST_PENDING &&

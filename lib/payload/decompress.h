@@ -12,7 +12,7 @@ typedef bool byte_supplier(void *context, struct span *bytes, struct error *erro
 struct decompressor;
 
 struct decompressor *decompressor_create(byte_supplier *supply, void *context, struct error *error);
-void decompressor_destroy(struct decompressor *decompressor);
+void decompressor_destroy(struct decompressor *self);
 
 /* A byte_supplier. */
-bool decompressor_read(struct decompressor *decompressor, struct span *bytes, struct error *error);
+bool decompressor_read(struct decompressor *self, struct span *bytes, struct error *error);

@@ -90,6 +90,8 @@ static bool parse_line(char *line, struct buffer *list, struct error *error)
     struct sum sum;
     char *name;
 
+    if (strchr(line, '\r'))
+        return FAIL(error, "holds a carriage return; lines must end in LF or CRLF");
     line += strspn(line, BLANKS);
     if (!*line || *line == '#')
         return true;

@@ -80,6 +80,9 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
         finding.kind = FINDING_UNREADABLE;
         finding.detail = strerrordesc_np(failure);
     }
+    if (finding.kind == FINDING_MISSING &&
+        (has_suffix(sum->path, " ") || has_suffix(sum->path, "\t")))
+        finding.detail = "the line ends in a blank, which counts as part of the name";
     put_finding(&self->sink.findings, &finding);
     return true;
 }

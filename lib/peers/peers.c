@@ -451,7 +451,8 @@ struct peers *peers_create(struct loop *loop, const struct peers_config *config,
     peers->by_id = allocate(config->host_count, sizeof(struct peer *), error);
     if (!peers->by_id || !watch_start(&peers->watch, loop, config->transport->descriptor, EPOLLIN,
                                       take_turn, peers, error)) {
-        peers_destroy(peers);
+        free(peers->by_id);
+        free(peers);
         return NULL;
     }
     timer_start(&peers->tick, TICK);

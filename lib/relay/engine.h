@@ -97,18 +97,22 @@ void engine_on_offer(struct engine *engine, uint64_t count);
 /* There is room for the blocks below `limit`. With `survey`, they may have old content. */
 void engine_on_room(struct engine *engine, uint64_t limit, bool survey);
 
-void engine_on_supplier_up(struct engine *engine, host_id supplier);
-void engine_on_supplier_down(struct engine *engine, host_id supplier, bool fell_silent);
+/* Of receiving. `host` is a supplier. */
+void engine_on_supplier_up(struct engine *engine, host_id host);
+void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_silent);
 void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerprint);
 void engine_on_answer(struct engine *engine, uint32_t slot);
 void engine_on_gone(struct engine *engine, uint32_t slot);
 void engine_on_stored(struct engine *engine, uint32_t slot, bool intact);
 
-/* These two are false if the consumer breaks the rules or memory runs out: drop its link. */
-bool engine_on_ask(struct engine *engine, host_id consumer, const struct ask *ask);
-bool engine_on_floor(struct engine *engine, host_id consumer, uint32_t plan, uint64_t floor);
+/*
+ * Of serving. `host` is a consumer. The first two are false if it breaks the rules or memory runs
+ * out: drop its link.
+ */
+bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask);
+bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_t floor);
 
-void engine_on_receipt(struct engine *engine, host_id consumer, uint32_t count);
+void engine_on_receipt(struct engine *engine, host_id host, uint32_t count);
 void engine_on_loaded(struct engine *engine, uint32_t slot, bool loaded);
-void engine_on_sent(struct engine *engine, host_id consumer, uint32_t ticket);
-void engine_on_consumer_down(struct engine *engine, host_id consumer);
+void engine_on_sent(struct engine *engine, host_id host, uint32_t ticket);
+void engine_on_consumer_down(struct engine *engine, host_id host);

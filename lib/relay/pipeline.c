@@ -101,8 +101,8 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
     struct store *store = pipeline->store;
     struct codec *codec = pipeline->codecs[worker];
     struct reader reader = reader_over(claimed);
-    struct extent claims[BLOCK_EXTENTS_MAX];
-    bool first_reading[BLOCK_EXTENTS_MAX];
+    struct extent claims[BLOCK_EXTENTS_MAX] = {0};
+    bool first_reading[BLOCK_EXTENTS_MAX] = {0};
     struct block block;
 
     block.number = number;

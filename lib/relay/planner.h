@@ -41,9 +41,9 @@ void planner_run(struct planner *planner, micros now);
 void planner_on_join(struct planner *planner, host_id host, micros now);
 void planner_on_loss(struct planner *planner, host_id host);
 void planner_on_size(struct planner *planner, uint64_t blocks);
-void planner_on_report(struct planner *planner, host_id host, const struct report *report,
+void planner_on_report(struct planner *planner, host_id id, const struct report *report,
                        micros now);
-void planner_on_trouble(struct planner *planner, host_id host, host_id supplier, uint32_t plan,
+void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id, uint32_t plan,
                         micros now);
 
 /* Whether the host, off the others' path, still ran at under a third of their rate. */

@@ -76,15 +76,15 @@ static inline bool is_leaf(const struct peer_view *host)
     return host->standing > STANDING_MEMBER;
 }
 
-void planner_set_standing(struct planner *planner, host_id host, enum standing standing);
+void planner_set_standing(struct planner *planner, host_id id, enum standing standing);
 
 /* As a leaf, the host is to be served by others than this supplier. */
-void planner_avoid(struct planner *planner, host_id host, host_id supplier);
+void planner_avoid(struct planner *planner, host_id id, host_id supplier);
 
 /* Whether a leaf has got as far as the last member, and has not been a leaf too often. */
-bool planner_may_restore(const struct planner *planner, host_id host);
+bool planner_may_restore(const struct planner *planner, host_id id);
 
-void bottleneck_measure(struct planner *planner, host_id host, const struct report *report);
+void bottleneck_measure(struct planner *planner, host_id id, const struct report *report);
 void bottleneck_restart(struct planner *planner, micros now);
 
 /* At the end of a measuring period, may make one member a leaf, or slow leaves members again. */

@@ -1,5 +1,5 @@
 # What the benchmark's sections share. Every figure is a ratio to a baseline from the same run.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154
 
 export LAB=bench$$
 lab=$tests/tools/lab
@@ -53,7 +53,9 @@ wipe() {
 compare() {
     local name=$1 node
     shift
-    for node in ${*:-$("$lab" hosts)}; do
+    # shellcheck disable=SC2046
+    (($#)) || set -- $("$lab" hosts)
+    for node; do
         diff -rq "$(srv head)/$name" "$(srv "$node")/$name" >&2 || die "$node has a wrong copy"
     done
 }

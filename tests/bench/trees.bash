@@ -1,6 +1,8 @@
 # Folders of many files.
 # shellcheck shell=bash disable=SC2154,SC2016
 
+send_tar() { on_head sh -c "tar c $1 | nc -N node1 9000" && wait; }
+
 tar_chain() {
     local index relay
     for ((index = nodes; index >= 1; index--)); do
@@ -9,7 +11,6 @@ tar_chain() {
         "$lab" run "node$index" bash -c "nc -l 9000 $relay | tar x" </dev/null &
         await_listener "node$index"
     done
-    send_tar() { on_head sh -c "tar c $1 | nc -N node1 9000" && wait; }
     seconds send_tar "$1"
     compare "$1"
 }

@@ -1,5 +1,5 @@
 # What all end-to-end tests share. Each runs in an empty folder of its own.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 
 bats_require_minimum_version 1.8.0
 bats_load_library bats-support
@@ -74,9 +74,7 @@ start_on() {
 await_job() {
     status=0
     wait "$job" || status=$?
-    # shellcheck disable=SC2034
     output=$(<out)
-    # shellcheck disable=SC2034
     mapfile -t lines <out
 }
 

@@ -66,7 +66,7 @@ load common
 
 @test "a slow reader holds the source back" {
     truncate -s 200M file
-    INPUT=file start_on 2 pipe --timeout 1 -- sh -c 'case $PWD in *2) until [ -e go ]; do sleep 0.05; done;; esac; wc -c'
+    INPUT='file' start_on 2 pipe --timeout 1 -- sh -c 'case $PWD in *2) until [ -e go ]; do sleep 0.05; done;; esac; wc -c'
     position() { awk '/^pos/ { print $2 }' "/proc/$job/fdinfo/0"; }
     has_begun() { (($(position) > 0)); }
     eventually has_begun

@@ -120,6 +120,8 @@ END
     rm hosts/n[12]/dest/b
     run -3 on 2 verify --sums sums dest
     assert_output $'differs n[1-2]  b: missing\ndiffers n1      large: changed'
+    run -3 on 1 verify --sums <(sed -n '2s/\r/ /p' sums) dest
+    assert_output --partial 'a : missing (the line ends in a blank'
     echo nonsense >>sums
     run -2 on 2 verify --sums sums dest
     assert_output --partial 'sums: line 6: '

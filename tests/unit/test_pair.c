@@ -219,8 +219,10 @@ static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(v
 {
     const struct transport_ops *ops = acceptor.transport->ops;
 
-    if (!ops->write)
+    if (!ops->write) {
         skip();
+        return;
+    }
 
     struct region *exposed = ops->register_memory(acceptor.transport, acceptor.memory, MIB,
                                                   REGION_REMOTE_WRITE, &failure);

@@ -58,6 +58,7 @@ static void a_bad_line_is_named_by_its_number(void **state)
         {"SHA256 (a) = " XXH, "not of SHA256"},
         {"SHA256 (a " SHA, "expected ALGORITHM"},
         {"\\" SHA "  a\\", "an escape other than"},
+        {XXH "  a\r" XXH "  b\r", "line 1: holds a carriage return"},
         {"# nothing\n", "lists no file"},
     };
 
