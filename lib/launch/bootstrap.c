@@ -15,6 +15,7 @@
 #include "base/io.h"
 #include "base/memory.h"
 
+#define AGENT_PREFIX "relaycp-"
 #define UPLOAD_PREFIX "upload."
 
 /* An upload that has not been touched for this long has lost its job. */
@@ -30,22 +31,22 @@ enum {
  */
 const char bootstrap_command[] =
     "exec sh -c '"
-    "read -r h n s || exit 1; t=; echo; echo " BOOT_PROGRESS "; "
+    "read -r h n s || exit 1; a=" AGENT_PREFIX "$h; t=; echo; echo " BOOT_PROGRESS "; "
     "good() { [ -f $1 ] && [ -O $1 ] && [ -x $1 ] && [ \"$(stat -c %a $1)\" = 700 ] && "
     "[ \"$(sha256sum <$1)\" = \"$h  -\" ]; }; "
     "part() { c=$((k < 131072 ? k : 131072)); k=$((k - c)); "
     "dd bs=$c count=1 iflag=fullblock >>$f; echo " BOOT_PROGRESS "; }; "
     "fetch() { chmod 700 $f && [ -x $f ] || return; echo " BOOT_SEND "; k=$n; "
     "while [ $k -gt 0 ]; do part; done; good $f && "
-    "{ ln $f $h || good $h || mv -f $f $h; }; }; "
+    "{ ln $f $a || good $a || mv -f $f $a; }; }; "
     "try() { t=\"$t $1\"; [ -d \"$1\" ] || mkdir -p -m 700 \"$1\"; [ -L \"$1\" ] && return 1; "
     "cd \"$1\" && [ -O . ] || return; case $(stat -c %a .) in *700) ;; *) return 1;; esac; "
-    "good $h && return; f=$(mktemp " UPLOAD_PREFIX "XXXXXX) || return; "
+    "good $a && return; f=$(mktemp " UPLOAD_PREFIX "XXXXXX) || return; "
     "fetch; r=$?; rm -f $f; return $r; }; "
     "if { try \"${XDG_CACHE_HOME:-$HOME/.cache}/relaycp\" || { u=relaycp-$(id -u); "
     "try /var/tmp/$u || try /tmp/$u || try /dev/shm/$u || "
     "{ [ -n \"$XDG_RUNTIME_DIR\" ] && try \"$XDG_RUNTIME_DIR/$u\"; }; }; } 2>/dev/null; "
-    "then echo " BOOT_RUN "; exec ./$h agent $s; fi; rm -f $s; "
+    "then echo " BOOT_RUN "; exec ./$a agent $s; fi; rm -f $s; "
     "echo \"no private folder can hold and run the agent; tried$t\" >&2; exit 1'";
 
 static bool hash_image(struct agent_image *image, struct error *error)
@@ -99,7 +100,8 @@ static bool is_spare(int folder, const char *name)
     if (has_prefix(name, UPLOAD_PREFIX))
         return fstatat(folder, name, &status, 0) == 0 &&
                time(NULL) - status.st_mtime > UPLOAD_STALE_SECONDS;
-    if (strlen(name) != 2 * hash_length(HASH_SHA256) || name[strspn(name, "0123456789abcdef")])
+    if (!has_prefix(name, AGENT_PREFIX) ||
+        strlen(name) != strlen(AGENT_PREFIX) + 2 * hash_length(HASH_SHA256))
         return false;
 
     int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);

@@ -1,6 +1,7 @@
 /* One process that starts one agent, and the talk with it until the agent is ready. */
 #pragma once
 
+#include <limits.h>
 #include <sys/types.h>
 
 #include "launch/bootstrap.h"
@@ -13,6 +14,7 @@ struct login_context {
     struct launch_options options;
     struct remote_shell shell;
     struct agent_image image;
+    char own_path[PATH_MAX];
     char *local_folder;  /* absolute */
     char *socket_folder; /* with CONTROL_FORWARD */
     bool may_prompt;
