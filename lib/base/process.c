@@ -4,12 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -216,73 +214,4 @@ void guarded_end(struct guarded_session *session)
     if (session->leader > 0)
         (void)waitpid(session->leader, NULL, WNOHANG);
     session->leader = 0;
-}
-
-static atomic_uint pending_signals; /* a bit each */
-static atomic_int fatal_signal;
-static struct bell *_Atomic signal_bell;
-static struct itimerval exit_deadline;
-
-static void exit_now(int number)
-{
-    _exit(128 + fatal_signal);
-}
-
-static void note_signal(int number)
-{
-    struct bell *bell = signal_bell;
-    int saved = errno;
-
-    pending_signals |= 1U << number;
-    if (number != SIGCHLD && fatal_signal == 0) {
-        fatal_signal = number;
-        (void)setitimer(ITIMER_REAL, &exit_deadline, NULL); /* the values are valid */
-    }
-    if (bell)
-        bell_ring(bell);
-    errno = saved;
-}
-
-static void take_signals(void *context)
-{
-    struct signals *signals = context;
-
-    for (unsigned bits = atomic_exchange(&pending_signals, 0); bits != 0; bits &= bits - 1)
-        signals->caught(signals->context, __builtin_ctz(bits));
-}
-
-/* Under nohup a hang-up must stay ignored. */
-static bool handle(int number, void (*handler)(int))
-{
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, inherited;
-    sigset_t just_this;
-
-    sigfillset(&action.sa_mask);
-    sigemptyset(&just_this);
-    sigaddset(&just_this, number);
-    if (number == SIGHUP && sigaction(number, NULL, &inherited) == 0 &&
-        inherited.sa_handler == SIG_IGN)
-        return true;
-    return sigaction(number, &action, NULL) == 0 && sigprocmask(SIG_UNBLOCK, &just_this, NULL) == 0;
-}
-
-bool signals_start(struct signals *signals, struct loop *loop, micros patience,
-                   void (*caught)(void *context, int number), void *context, struct error *error)
-{
-    signals->caught = caught;
-    signals->context = context;
-    if (!bell_start(&signals->bell, loop, take_signals, signals, error))
-        return false;
-    signal_bell = &signals->bell;
-    exit_deadline.it_value = (struct timeval){patience / SECOND, patience % SECOND};
-    return (handle(SIGINT, note_signal) && handle(SIGTERM, note_signal) &&
-            handle(SIGHUP, note_signal) && handle(SIGCHLD, note_signal) &&
-            (patience == 0 || handle(SIGALRM, exit_now))) ||
-           FAIL_ERRNO(error, "cannot catch signals");
-}
-
-void signals_stop(struct signals *signals)
-{
-    signal_bell = NULL;
-    bell_stop(&signals->bell);
 }

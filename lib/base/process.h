@@ -1,9 +1,8 @@
-/* Child processes that cannot outlive their parent, and the signals that end a job. */
+/* Child processes that cannot outlive their parent. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "base/loop.h"
 #include "base/text.h"
 
 enum process_group {
@@ -56,18 +55,3 @@ void guarded_kill(const struct guarded_session *session);
 
 /* Kills and reaps what is left. */
 void guarded_end(struct guarded_session *session);
-
-struct signals {
-    struct bell bell;
-    void (*caught)(void *context, int number);
-    void *context;
-};
-
-/*
- * Delivers INT, TERM, HUP and CHLD through the loop. There is one such set a process. Unless
- * `patience` is 0, the process exits with 128+N that long after one of the first three, whatever
- * it is doing then, and also after signals_stop.
- */
-bool signals_start(struct signals *signals, struct loop *loop, micros patience,
-                   void (*caught)(void *context, int number), void *context, struct error *error);
-void signals_stop(struct signals *signals);

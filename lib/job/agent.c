@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/process.h"
+#include "base/signals.h"
 #include "job/control.h"
 #include "job/stall.h"
 #include "launch/bootstrap.h"
@@ -53,6 +53,7 @@ struct agent {
     enum phase phase;
     bool end_known;
     struct totals end;
+    uint64_t unread;
     bool outcome_sent;
     bool leaving;
     bool keep_partial;
@@ -195,6 +196,7 @@ static void advance(void *context)
         fail(agent, &error);
         return;
     }
+    agent->unread = status.unread;
     if (state == SINK_SUCCEEDED)
         send_outcome(agent, NULL);
     if (agent->phase > PHASE_BLOCKS)
@@ -242,7 +244,9 @@ static void tick(void *context)
     if (agent->phase == PHASE_NEW)
         return;
     transfer_report(agent->transfer, &message.progress.report);
+    /* Hosts behind a slow reader have received as much as it has, but have also read it. */
     message.progress.bytes = transfer_tally(agent->transfer).bytes;
+    message.progress.bytes -= MIN(agent->unread, message.progress.bytes);
     control_send(&agent->channel, &message);
     watch_disk(agent);
     advance(agent);

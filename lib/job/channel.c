@@ -148,6 +148,6 @@ void channel_drain(struct channel *channel, micros patience)
 {
     for (micros deadline = clock_now() + patience;
          channel_is_open(channel) && channel->outgoing.length > 0 && clock_now() < deadline &&
-         (poll(&(struct pollfd){channel->output_fd, POLLOUT, 0}, 1, 50) >= 0 || errno == EINTR);)
+         poll(&(struct pollfd){channel->output_fd, POLLOUT, 0}, 1, 50) >= 0;)
         write_some(channel);
 }

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "base/process.h"
+#include "base/signals.h"
+#include "base/text.h"
 #include "job/control.h"
 #include "job/stall.h"
 #include "job/supply.h"

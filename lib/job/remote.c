@@ -183,7 +183,7 @@ static bool take_staged(struct remote *remote, const struct totals *totals, stru
          !checksum_equal(totals->digest, transfer_tally(job->transfer).digest)))
         return FAIL(error, "the digest of what it received is not the source's");
     set_phase(remote, REMOTE_STAGED);
-    remote->bytes = totals->bytes;
+
     if (job->confirmed && !job->commits_together)
         remote_commit(remote);
     else

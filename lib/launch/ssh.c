@@ -49,12 +49,8 @@ static void put_ssh_options(struct buffer *arguments, const struct remote_shell 
                             const struct login_request *request)
 {
     /* Each undoes a setting that is common in ~/.ssh/config and would break the channel. */
-    static const char *const always[] = {"-T",
-                                         "-x",
-                                         "-oRemoteCommand=none",
-                                         "-oPermitLocalCommand=no",
-                                         "-oIgnoreUnknown=StdinNull",
-                                         "-oStdinNull=no"};
+    static const char *const always[] = {"-T", "-x", "-oRemoteCommand=none",
+                                         "-oPermitLocalCommand=no", "-oStdinNull=no"};
 
     for (size_t i = 0; i < COUNT_OF(always); i++)
         put_string(arguments, always[i]);

@@ -145,7 +145,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 {
     struct archive_sink *self = archive_sink_of(&sink->store);
 
-    *status = (struct sink_status){reorder_room(&self->reorder), false};
+    *status = reorder_status(&self->reorder);
     if (!self->failed)
         return SINK_WORKING;
     *error = self->failure;

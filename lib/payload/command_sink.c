@@ -184,7 +184,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
     struct command_sink *self = command_sink_of(&sink->store);
     int wait_status;
 
-    *status = (struct sink_status){reorder_room(&self->reorder), false};
+    *status = reorder_status(&self->reorder);
     if (!guarded_status(&self->command, false, &wait_status) || !is_output_over(self) ||
         (wait_status == 0 && !self->dropped && !self->input_ended))
         return SINK_WORKING;

@@ -35,12 +35,13 @@ static void unlock_and_tell(struct reorder *reorder)
     pthread_cond_signal(&reorder->changed);
 }
 
-uint64_t reorder_room(struct reorder *reorder)
+struct sink_status reorder_status(struct reorder *reorder)
 {
     pthread_mutex_lock(&reorder->lock);
-    uint64_t room = reorder->next + reorder->capacity;
+    struct sink_status status = {.room = reorder->next + reorder->capacity,
+                                 .unread = reorder->unread};
     pthread_mutex_unlock(&reorder->lock);
-    return room;
+    return status;
 }
 
 bool reorder_put(struct reorder *reorder, const struct block *block, struct error *error)
@@ -52,6 +53,7 @@ bool reorder_put(struct reorder *reorder, const struct block *block, struct erro
     memcpy(data_of(reorder, block->number), extent->data, extent->length);
     pthread_mutex_lock(&reorder->lock);
     reorder->lengths[block->number % reorder->capacity] = extent->length;
+    reorder->unread += extent->length;
     unlock_and_tell(reorder);
     return true;
 }
@@ -74,6 +76,7 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
 {
     pthread_mutex_lock(&reorder->lock);
     if (reorder->holding) {
+        reorder->unread -= reorder->lengths[reorder->next % reorder->capacity];
         reorder->lengths[reorder->next++ % reorder->capacity] = 0;
         bell_ring(reorder->news);
     }

@@ -3,8 +3,7 @@
 
 #include <pthread.h>
 
-#include "base/loop.h"
-#include "relay/store.h"
+#include "payload/sink.h"
 
 struct reorder {
     pthread_mutex_t lock;
@@ -17,6 +16,7 @@ struct reorder {
     uint64_t next; /* the block that the reader holds, or will take */
     bool holding;
     uint64_t end;
+    uint64_t unread;
     bool stopped;
 };
 
@@ -31,8 +31,8 @@ bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_siz
                   struct bell *news, struct error *error);
 void reorder_free(struct reorder *reorder);
 
-/* Blocks below the result may be put. */
-uint64_t reorder_room(struct reorder *reorder);
+/* Tells which blocks may be put, and how much waits to be taken. */
+struct sink_status reorder_status(struct reorder *reorder);
 bool reorder_put(struct reorder *reorder, const struct block *block, struct error *error);
 void reorder_set_end(struct reorder *reorder, uint64_t blocks);
 void reorder_stop(struct reorder *reorder);

@@ -359,7 +359,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 {
     const struct tree_sink *self = tree_sink_of(&sink->store);
 
-    *status = (struct sink_status){self->layout.blocks, self->placement.has_old_content};
+    *status = (struct sink_status){self->layout.blocks, self->placement.has_old_content, 0};
     return SINK_WORKING;
 }
 

@@ -193,7 +193,7 @@ old_file_on_n2() {
 @test "a signal ends a launcher that is stuck outside its loop" {
     mkfifo nobody-writes
     start_on 1 push --extract nobody-writes dest
-    catches_term() { (($(awk '/^SigCgt/ { print "0x" $2 }' "/proc/$job/status") >> 14 & 1)); }
+    catches_term() { (($(awk '/^SigBlk/ { print "0x" $2 }' "/proc/$job/status") >> 14 & 1)); }
     eventually catches_term
     kill -TERM "$job"
     await_job

@@ -68,7 +68,7 @@ cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
 
 @test "user@host, ports, addresses, aliases, -l and -e reach ssh" {
     echo data >file
-    printf 'Host alias\n HostName node4\n' >config
+    printf 'IgnoreUnknown UseKeychain\nUseKeychain yes\nRequestTTY force\nHost alias\n HostName node4\n' >config
     on_head push -e 'ssh -F /srv/config -o "ServerAliveInterval 9"' -w lab@node1,node2:22,198.18.0.4,alias file /srv/
     assert_on_nodes file 1 2 3 4
     run -1 on_head push -l stranger -w lab@node1,node2 file /srv/

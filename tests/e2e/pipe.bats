@@ -131,3 +131,18 @@ load common
     run -0 on 1 pipe -q -- sleep 0.3 <<<unread
     assert_output --partial 'before the end of its input'
 }
+
+@test "a terminal shows one progress line, which names the slow reader, and then only the summary" {
+    cat >reader <<'END'
+case $PWD in *2) until [ -e go ]; do sleep 0.05; done ;; esac
+exec cat >/dev/null
+END
+    screen=(tmux -S "$WORK/tmux" -f /dev/null)
+    "${screen[@]}" new -d -x 60 -y 10 \
+        "head -c 64M /dev/zero | relaycp pipe --local hosts -w 'n[1-4]' --schedule chain sh ../../reader; sleep 60" 3>&-
+    shows() { [[ $("${screen[@]}" capture-pane -p | grep .) =~ $1 ]]; }
+    eventually shows '^[0-9.]+ [KM]iB  [0-9.]+ [kM]?B/s  slowest reader n2$'
+    touch hosts/n2/go
+    eventually shows '^ok      n\[1-4\]  64.0 MiB in'
+    "${screen[@]}" kill-server
+}

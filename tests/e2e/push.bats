@@ -167,16 +167,3 @@ push_after() {
     run -2 bash -c 'relaycp push --local hosts -w n1 - c <&-'
     assert_output --partial 'standard input is closed'
 }
-
-@test "a terminal shows one progress line that fits, and then only the summary" {
-    mkfifo feed
-    exec 4<>feed
-    screen=(tmux -S "$WORK/tmux" -f /dev/null)
-    "${screen[@]}" new -d -x 60 -y 10 "relaycp pipe --local hosts -w 'n[1-3]' dd of=/dev/null status=none <feed; sleep 60" 3>&- 4>&-
-    shows() { [[ $("${screen[@]}" capture-pane -p | grep .) =~ $1 ]]; }
-    head -c 3M /dev/zero >&4
-    eventually shows '^3.0 MiB  [0-9.]+ [kM]?B/s  slowest reader n[1-3]$'
-    exec 4>&-
-    eventually shows '^ok      n\[1-3\]  3.0 MiB in'
-    "${screen[@]}" kill-server
-}

@@ -1,0 +1,19 @@
+/* The signals that end a job. */
+#pragma once
+
+#include "base/loop.h"
+
+struct signals {
+    struct bell bell;
+    void (*caught)(void *context, int number);
+    void *context;
+};
+
+/*
+ * Delivers INT, TERM, HUP and CHLD through the loop. Call it once, before any thread exists. Unless
+ * `patience` is 0, the process exits with 128+N that long after one of the first three, whatever
+ * it is doing then, and also after signals_stop.
+ */
+bool signals_start(struct signals *signals, struct loop *loop, micros patience,
+                   void (*caught)(void *context, int number), void *context, struct error *error);
+void signals_stop(struct signals *signals);
