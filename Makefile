@@ -1,4 +1,5 @@
 # make          build build/relaycp; installs nothing
+# make static   build build/relaycp-static, which needs no library, for --agent
 # make demo     install missing build packages, build, and push a file to 8 local hosts
 # make test     the same for the tests; as root they include the lab
 # make bench    measure in the lab (root)
@@ -27,7 +28,7 @@ LIB_SOURCES := $(wildcard lib/*/*.c transport/*.c schedules/*.c)
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
 
-.PHONY: all clean demo
+.PHONY: all clean demo static
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -35,6 +36,11 @@ all: $(BUILD)/relaycp
 
 $(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
+
+# The linker warns of name lookups and dlopen in libcrypto, which relaycp never reaches.
+static: $(BUILD)/relaycp-static
+$(BUILD)/relaycp-static: $(CMD_OBJECTS) $(LIB_OBJECTS)
+	$(LINK) -static -o $@ $^ $(STATIC_LIBS) -lcrypto
 
 $(BUILD)/%.o: %.c | $(BUILD)/requirements-met
 	@mkdir -p $(@D)

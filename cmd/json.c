@@ -41,7 +41,7 @@ static json_t *describe_host(struct builder *builder, const struct job_request *
 
     set(builder, object, "host", json_string(request->hosts[index].label));
     set(builder, object, "status", json_string(status_name(host->status)));
-    set(builder, object, "transport", json_string(host->transport));
+    set(builder, object, "transport", text_value(span_of(host->transport)));
     if (host->status != HOST_OK)
         set(builder, object, "error",
             text_value(host->status == HOST_DIFFERS ? span_of("the copy differs")
@@ -49,6 +49,8 @@ static json_t *describe_host(struct builder *builder, const struct job_request *
     set(builder, object, "seconds", json_real(host->seconds));
     set(builder, object, "bytes_sent", count_value(host->new_bytes));
     set(builder, object, "damaged_blocks", count_value(host->damaged));
+    if (host->written_by)
+        set(builder, object, "written_by", json_string(host->written_by));
     set(builder, object, "slow", json_boolean(host->slow));
     if (host->exit_status >= 0)
         set(builder, object, "exit_status", json_integer(host->exit_status));

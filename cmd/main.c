@@ -81,7 +81,7 @@ static int dispatch(int count, char **arguments, struct error *error)
     if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
         return agent_run(arguments[2], error) ? EXIT_SUCCESS : EXIT_USAGE;
     if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
-        buffer_printf(&text, "relaycp " RELAYCP_VERSION "\ntransports: tcp\n");
+        buffer_printf(&text, "relaycp " RELAYCP_VERSION "\ntransports: tcp tunnel\n");
         return print(&text, error);
     }
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {

@@ -6,10 +6,12 @@
 
 #include "base/text.h"
 #include "hosts/hostfile.h"
+#include "launch/slurm.h"
 #include "relay/terms.h"
 #include "transport/interfaces.h"
 
 #define DEFAULT_TIMEOUT (20 * SECOND)
+#define SEND_LIMIT_MIN (32 * KIB)
 
 enum {
     TIMEOUT_SECONDS_MAX = 24 * 3600,
@@ -70,21 +72,40 @@ static bool set_control(struct options *options, const char *value, struct error
            FAIL(error, "'%s' is not stdio or forward", value);
 }
 
+static bool set_launcher(struct options *options, const char *value, struct error *error)
+{
+    static const char *const names[] = {
+        [LAUNCH_AUTO] = "auto", [LAUNCH_SSH] = "ssh", [LAUNCH_SLURM] = "slurm"};
+    enum launch_way *way = &options->job.launch.way;
+
+    for (*way = LAUNCH_AUTO; *way < COUNT_OF(names); ++*way)
+        if (strcmp(value, names[*way]) == 0)
+            return true;
+    return FAIL(error, "'%s' is not auto, ssh or slurm", value);
+}
+
 static bool set_transport(struct options *options, const char *value, struct error *error)
 {
-    return strcmp(value, "auto") == 0 || strcmp(value, "tcp") == 0 ||
-           FAIL(error, "'%s' is not auto or tcp", value);
+    return network_parse_transport(value, &options->job.network, error);
+}
+
+static bool set_send_limit(struct options *options, const char *value, struct error *error)
+{
+    uint64_t *limit = &options->job.network.send_limit;
+
+    return parse_rate(value, limit, error) && (*limit == 0 || *limit >= SEND_LIMIT_MIN ||
+                                               FAIL(error, "%s is below 32K a second", value));
 }
 
 static bool set_interface(struct options *options, const char *value, struct error *error)
 {
-    options->job.network.interface = value;
+    options->job.network.transport.interface = value;
     return interfaces_check_wanted(value, error);
 }
 
 static bool set_ports(struct options *options, const char *value, struct error *error)
 {
-    struct transport_options *network = &options->job.network;
+    struct transport_options *network = &options->job.network.transport;
     const char *dash = strchr(value, '-');
     char lowest[16];
 
@@ -146,12 +167,14 @@ static const struct option_spec specs[] = {
     {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), "leave these hosts out"},
     {"user", 'l', "NAME", FOR_JOBS, BY(set_user), "log in as NAME"},
     {"rsh", 'e', "COMMAND", FOR_JOBS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh"},
+    {"launcher", 0, "NAME", FOR_JOBS, BY(set_launcher), "auto, ssh or slurm"},
     {"control", 0, "FORM", FOR_JOBS, BY(set_control), "control channel: stdio, or forward (ssh -R)"},
     {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), "run this build of relaycp on the hosts"},
     {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
-    {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto or tcp"},
+    {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto, tcp or tunnel"},
     {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only this interface or network"},
     {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), "listen only on these ports"},
+    {"bwlimit", 0, "RATE", FOR_BLOCKS, BY(set_send_limit), "what each host may send, such as 50M or 400mbit"},
     {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
     {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), "from 4K to 16M"},
@@ -293,6 +316,8 @@ static bool add_default_hosts(struct options *options, struct error *error)
 {
     static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
 
+    if (slurm_in_job() || options->job.launch.way == LAUNCH_SLURM)
+        return slurm_add_nodes(&options->hosts, error);
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = getenv(variables[i]);
 

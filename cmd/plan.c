@@ -46,8 +46,8 @@ static int run(struct options *options, struct error *error)
 
     struct timetable timetable = {(uint32_t)options->ranks, (uint32_t)options->blocks,
                                   options->open_ended, NULL, 0};
-    struct workload workload = {MAX(timetable.members - 1, 1), options->blocks * ASSUMED_BLOCK_SIZE,
-                                false};
+    struct workload workload = {.hosts = MAX(timetable.members - 1, 1),
+                                .bytes = options->blocks * ASSUMED_BLOCK_SIZE};
     enum schedule_kind kind =
         options->job.schedule_forced ? options->job.schedule : choose_schedule(&workload);
     bool ok = schedule_timetable(schedule_get(kind), &timetable, error) &&

@@ -149,34 +149,65 @@ static void describe_success(struct buffer *text, const struct job_request *requ
                       format_rate((double)result->bytes / seconds).text);
 }
 
-static void add_successes(struct table *table, const struct job_request *request,
-                          const struct job_result *result, bool slow)
+static bool fared_alike(const struct host_result *left, const struct host_result *right)
 {
-    const char *transport = NULL;
+    return left->status == right->status && left->slow == right->slow &&
+           strcmp(left->transport, right->transport) == 0;
+}
+
+/* One line for the host at `first` and all after it that fared alike, which it marks as `shown`. */
+static void add_success(struct table *table, const struct job_request *request,
+                        const struct job_result *result, size_t first, bool *shown)
+{
+    const struct host_result *model = &result->hosts[first];
     struct buffer text = {0};
     uint64_t new_bytes = 0;
     double seconds = 0;
     size_t count = 0;
 
-    for (size_t i = 0; i < result->host_count; i++) {
-        const struct host_result *host = &result->hosts[i];
-
-        if (host->status != HOST_OK || host->slow != slow)
+    for (size_t i = first; i < result->host_count; i++) {
+        if (!fared_alike(model, &result->hosts[i]))
             continue;
+        shown[i] = true;
         table->labels[count++] = table->hosts[i].label;
-        transport = host->transport;
-        seconds = MAX(seconds, host->seconds);
-        new_bytes = MAX(new_bytes, host->new_bytes);
+        seconds = MAX(seconds, result->hosts[i].seconds);
+        new_bytes = MAX(new_bytes, result->hosts[i].new_bytes);
     }
-    if (count == 0)
-        return;
     describe_success(&text, request, result, seconds, new_bytes);
-    if (slow)
+    if (model->slow)
         buffer_printf(&text, " (slow, so served apart from the others)");
     else if (request->kind == JOB_PIPE || (request->kind == JOB_PUSH && !request->dry_run))
-        buffer_printf(&text, " (%s over %s)", schedule_get(result->schedule)->name, transport);
+        buffer_printf(&text, " (%s over %s)", schedule_get(result->schedule)->name,
+                      model->transport);
     add_row(table, "ok", count, buffer_text(&text));
     buffer_free(&text);
+}
+
+static void add_successes(struct table *table, const struct job_request *request,
+                          const struct job_result *result)
+{
+    bool *shown = calloc(result->host_count + 1, sizeof *shown);
+
+    table->failed |= !shown;
+    for (int slow = 0; shown && slow < 2; slow++)
+        for (size_t i = 0; i < result->host_count; i++)
+            if (!shown[i] && result->hosts[i].status == HOST_OK && result->hosts[i].slow == slow)
+                add_success(table, request, result, i, shown);
+    free(shown);
+}
+
+static void add_sharers(struct table *table, const struct job_result *result)
+{
+    struct error text;
+
+    for (size_t i = 0; i < result->host_count; i++) {
+        if (result->hosts[i].status != HOST_OK || !result->hosts[i].written_by)
+            continue;
+        error_set(&text, "DEST is shared with %s, so it was written once",
+                  result->hosts[i].written_by);
+        add_remark(table, "note", i, text.text);
+    }
+    fold_remarks(table);
 }
 
 static void add_problems(struct table *table, const struct job_request *request,
@@ -283,8 +314,8 @@ void put_summary(struct buffer *text, const struct options *options,
 
     if (!table.failed) {
         if (!options->quiet) {
-            add_successes(&table, &options->job, result, false);
-            add_successes(&table, &options->job, result, true);
+            add_successes(&table, &options->job, result);
+            add_sharers(&table, result);
         }
         add_findings(&table, &options->job, &result->findings);
         add_problems(&table, &options->job, result);

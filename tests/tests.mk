@@ -26,7 +26,7 @@ fuzzers: $(FUZZERS)
 
 test:
 	@tests/tools/packages install build test
-	@$(SUBMAKE) test-programs
+	@$(SUBMAKE) test-programs static
 	@tests/run $(BUILD)
 
 test-asan:

@@ -42,17 +42,18 @@ struct region *stream_region_add(struct stream_regions *regions, void *base, siz
     struct stream_region *added = allocate(1, sizeof *added, error);
     if (!added)
         return NULL;
-    added->region = (struct region){base, length, key | (access == REGION_REMOTE_WRITE)};
+    added->region = (struct region){base, length, {key | (access == REGION_REMOTE_WRITE), 0}};
     LIST_INSERT_HEAD(regions, added, link);
     return &added->region;
 }
 
-void stream_region_remove(struct region *region)
+bool stream_region_remove(struct transport *transport, struct region *region)
 {
     struct stream_region *removed = CONTAINER_OF(region, struct stream_region, region);
 
     LIST_REMOVE(removed, link);
     free(removed);
+    return true;
 }
 
 void framing_init(struct framing *framing, const struct stream_regions *regions)
@@ -113,10 +114,10 @@ void framing_send(struct framing *framing, uint64_t tag, struct pair_buffer buff
             buffer.region->base + buffer.offset, cookie);
 }
 
-void framing_write(struct framing *framing, struct pair_buffer buffer, uint64_t remote_key,
-                   size_t remote_offset, uint64_t cookie)
+void framing_write(struct framing *framing, struct pair_buffer buffer, struct remote_place place,
+                   uint64_t cookie)
 {
-    enqueue(framing, (struct frame_header){FRAME_WRITE, buffer.length, remote_key, remote_offset},
+    enqueue(framing, (struct frame_header){FRAME_WRITE, buffer.length, place.key, place.address},
             buffer.region->base + buffer.offset, cookie);
 }
 
@@ -220,7 +221,7 @@ static uint8_t *find_written_place(const struct framing *framing, const struct f
     LIST_FOREACH (entry, framing->regions, link) {
         const struct region *region = &entry->region;
 
-        if (region->remote_key && region->remote_key == header->tag &&
+        if (region->remote.key && region->remote.key == header->tag &&
             header->offset <= region->length && header->length <= region->length - header->offset)
             return region->base + header->offset;
     }

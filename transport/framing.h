@@ -56,7 +56,7 @@ struct framing {
 
 struct region *stream_region_add(struct stream_regions *regions, void *base, size_t length,
                                  enum region_access access, struct error *error);
-void stream_region_remove(struct region *region);
+bool stream_region_remove(struct transport *transport, struct region *region);
 
 /* `framing` must be all zeros. */
 void framing_init(struct framing *framing, const struct stream_regions *regions);
@@ -67,8 +67,8 @@ void framing_post(struct framing *framing, struct span message);
 void framing_send(struct framing *framing, uint64_t tag, struct pair_buffer buffer,
                   uint64_t cookie);
 void framing_receive(struct framing *framing, uint64_t tag, struct pair_buffer buffer);
-void framing_write(struct framing *framing, struct pair_buffer buffer, uint64_t remote_key,
-                   size_t remote_offset, uint64_t cookie);
+void framing_write(struct framing *framing, struct pair_buffer buffer, struct remote_place place,
+                   uint64_t cookie);
 
 /* Names up to `limit` bytes to send, in up to `capacity` vectors. Returns how many vectors. */
 size_t framing_output(const struct framing *framing, struct iovec *vectors, size_t capacity,

@@ -1,6 +1,7 @@
 #include "transport/interfaces.h"
 
 #include <arpa/inet.h>
+#include <glob.h>
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
@@ -43,7 +44,7 @@ uint16_t endpoint_port(const union ip_endpoint *endpoint)
 
 struct pair_address endpoint_encode(const union ip_endpoint *endpoint)
 {
-    struct pair_address address = {0};
+    struct pair_address address = {.transport = TRANSPORT_TCP};
     struct buffer writer = buffer_over(address.bytes, sizeof address.bytes);
     struct span bytes = address_bytes(endpoint);
 
@@ -124,6 +125,23 @@ static bool network_holds(const struct network *network, const union ip_endpoint
     return true;
 }
 
+static bool is_physical(const char *name)
+{
+    static const char *const layers[] = {"", "lower_*/", "lower_*/lower_*/",
+                                         "lower_*/lower_*/lower_*/"};
+    char pattern[96];
+    bool found = false;
+
+    for (size_t i = 0; !found && i < COUNT_OF(layers); i++) {
+        glob_t paths;
+
+        snprintf(pattern, sizeof pattern, "/sys/class/net/%s/%sdevice", name, layers[i]);
+        found = glob(pattern, GLOB_NOSORT, NULL, &paths) == 0;
+        globfree(&paths);
+    }
+    return found;
+}
+
 static void read_link_facts(struct interface *interface)
 {
     char path[64];
@@ -134,8 +152,7 @@ static void read_link_facts(struct interface *interface)
     if (read_file(path, KIB, &speed, &unknown))
         interface->megabits = MAX(strtol(buffer_text(&speed), NULL, 10), 0);
     buffer_free(&speed);
-    snprintf(path, sizeof path, "/sys/class/net/%s/device", interface->name);
-    interface->physical = access(path, F_OK) == 0;
+    interface->physical = is_physical(interface->name);
 }
 
 static bool is_better(const struct interface *left, const struct interface *right)
@@ -150,11 +167,11 @@ static void insert_in_order(struct interfaces *found, const struct interface *in
     size_t at = found->count;
 
     for (; at > 0 && is_better(interface, &found->items[at - 1]); at--)
-        if (at < PAIR_ADDRESSES_MAX)
+        if (at < INTERFACES_MAX)
             found->items[at] = found->items[at - 1];
-    if (at < PAIR_ADDRESSES_MAX)
+    if (at < INTERFACES_MAX)
         found->items[at] = *interface;
-    found->count = MIN(found->count + 1, PAIR_ADDRESSES_MAX);
+    found->count = MIN(found->count + 1, INTERFACES_MAX);
 }
 
 /* A link-local IPv6 address means nothing to a peer, which cannot know the zone. */
@@ -188,8 +205,23 @@ static void collect(const struct ifaddrs *all, const char *wanted, const struct 
     }
 }
 
-bool interfaces_list(const char *wanted, struct interfaces *found, struct error *error)
+static void number_paths(struct interfaces *found)
 {
+    uint8_t paths = 0;
+
+    for (size_t i = 0; i < found->count; i++) {
+        size_t first = 0;
+
+        while (strcmp(found->items[first].name, found->items[i].name) != 0)
+            first++;
+        found->items[i].path = first < i ? found->items[first].path : paths++;
+    }
+}
+
+bool interfaces_list(const struct transport_options *options, struct interfaces *found,
+                     struct error *error)
+{
+    const char *wanted = options->interface && *options->interface ? options->interface : options->local ? "127.0.0.1" : "";
     struct network network;
     struct ifaddrs *all;
 
@@ -202,6 +234,7 @@ bool interfaces_list(const char *wanted, struct interfaces *found, struct error 
     if (found->count == 0 && !*wanted)
         collect(all, "lo", &network, found);
     freeifaddrs(all);
+    number_paths(found);
     return found->count > 0 || FAIL(error, "no running interface has an address%s%s",
                                     *wanted ? " that matches --interface " : "", wanted);
 }

@@ -6,6 +6,10 @@
 
 #include "transport/pair.h"
 
+enum {
+    INTERFACES_MAX = 16
+};
+
 union ip_endpoint {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -16,19 +20,21 @@ struct interface {
     char name[IF_NAMESIZE];
     union ip_endpoint address;
     long megabits; /* the link's speed, or 0 if the driver does not say */
-    bool physical;
+    bool physical; /* a device, or a bond, bridge or VLAN on one */
+    uint8_t path;  /* as in pair_address */
 };
 
 struct interfaces {
     size_t count;
-    struct interface items[PAIR_ADDRESSES_MAX]; /* the most promising first */
+    struct interface items[INTERFACES_MAX]; /* the most promising first */
 };
 
 /*
- * Lists the addresses on the interface or in the network that `wanted` names. For "" it lists all
- * but loopback, or loopback if there is nothing else. Fails if the list would be empty.
+ * Lists the addresses on the interface or in the network that the options name. Otherwise it lists
+ * all but loopback, or loopback if there is nothing else. Fails if the list would be empty.
  */
-bool interfaces_list(const char *wanted, struct interfaces *found, struct error *error);
+bool interfaces_list(const struct transport_options *options, struct interfaces *found,
+                     struct error *error);
 
 /* Checks the spelling only. */
 bool interfaces_check_wanted(const char *wanted, struct error *error);

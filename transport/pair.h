@@ -17,13 +17,22 @@
 
 enum {
     PAIR_ADDRESS_MAX = 64,
-    PAIR_ADDRESSES_MAX = 16,
+    PAIR_ADDRESSES_MAX = 20,
     PAIR_MESSAGE_MAX = 8192,
     PAIR_RECEIVES_MAX = 4096, /* posted on one pair */
 };
 
-/* Only the transport that made an address can read it. */
+/* The better come first. The values are fixed: they travel in addresses. */
+enum transport_kind {
+    TRANSPORT_TCP,
+    TRANSPORT_TUNNEL,
+    TRANSPORT_KINDS,
+};
+
+/* Only the transport that made an address can read its bytes. */
 struct pair_address {
+    enum transport_kind transport;
+    uint8_t path; /* counts from 0; addresses with the same one lead over the same cable */
     uint8_t length;
     uint8_t bytes[PAIR_ADDRESS_MAX];
 };
@@ -34,7 +43,8 @@ struct pair_addresses {
 };
 
 struct transport_options {
-    const char *interface; /* a name or CIDR, or "" for all but loopback */
+    const char *interface; /* a name or CIDR; NULL or "" to choose */
+    bool local;            /* all ends are on this machine, so the choice is loopback */
     uint16_t lowest_port;  /* 0 for any */
     uint16_t highest_port;
 };
@@ -44,15 +54,22 @@ enum region_access {
     REGION_REMOTE_WRITE,
 };
 
+/* Where a remote write goes. Add to `address` to reach further into the region. */
+struct remote_place {
+    uint64_t key;
+    uint64_t address;
+};
+
 /* Registered memory. A transport extends these three structures with its own state. */
 struct region {
     uint8_t *base;
     size_t length;
-    uint64_t remote_key; /* with REGION_REMOTE_WRITE: what the writer must know */
+    struct remote_place remote; /* with REGION_REMOTE_WRITE: what the writer must know */
 };
 
 struct transport {
     const struct transport_ops *ops;
+    const char *name; /* as --transport spells it */
     int descriptor; /* once transport_poll has returned false, readable when there is more to do */
     struct pair_addresses addresses;
 };
@@ -88,7 +105,7 @@ struct pair_event {
 };
 
 struct transport_ops {
-    const char *name;
+    enum transport_kind kind;
 
     /* All pairs must be closed, and all regions deregistered, first. */
     void (*destroy)(struct transport *transport);
@@ -98,7 +115,8 @@ struct transport_ops {
 
     struct region *(*register_memory)(struct transport *transport, void *base, size_t length,
                                       enum region_access access, struct error *error);
-    void (*deregister_memory)(struct transport *transport, struct region *region);
+    /* False if the memory must stay mapped, because a closed pair may still use it. */
+    bool (*deregister_memory)(struct transport *transport, struct region *region);
 
     void (*describe)(const struct pair_address *address, struct buffer *text);
 
@@ -116,10 +134,13 @@ struct transport_ops {
     void (*receive)(struct pair *pair, uint64_t tag, struct pair_buffer buffer);
 
     /* NULL where not offered. The bytes are in place before any later message is delivered. */
-    void (*write)(struct pair *pair, struct pair_buffer buffer, uint64_t remote_key,
-                  size_t remote_offset, uint64_t cookie);
+    void (*write)(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
+                  uint64_t cookie);
 
-    /* A count that grows while bytes arrive, also in the middle of a long receive. */
+    /*
+     * A count that grows while bytes arrive, also in the middle of a long receive. NULL where
+     * silence means nothing, because somebody else watches the connection.
+     */
     uint64_t (*activity)(const struct pair *pair);
 };
 

@@ -37,7 +37,7 @@ struct tcp_pair {
 
 struct tcp {
     struct transport transport;
-    int listeners[PAIR_ADDRESSES_MAX];
+    int listeners[INTERFACES_MAX];
     size_t listener_count;
     bool callers_waiting;
     TAILQ_HEAD(, tcp_pair) busy; /* pairs that may have something to do */
@@ -296,10 +296,10 @@ static void tcp_receive(struct pair *pair, uint64_t tag, struct pair_buffer buff
     framing_receive(&wake(pair)->framing, tag, buffer);
 }
 
-static void tcp_write(struct pair *pair, struct pair_buffer buffer, uint64_t remote_key,
-                      size_t remote_offset, uint64_t cookie)
+static void tcp_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
+                      uint64_t cookie)
 {
-    framing_write(&wake(pair)->framing, buffer, remote_key, remote_offset, cookie);
+    framing_write(&wake(pair)->framing, buffer, place, cookie);
 }
 
 static uint64_t tcp_activity(const struct pair *pair)
@@ -313,11 +313,6 @@ static struct region *tcp_register(struct transport *transport, void *base, size
     return stream_region_add(&tcp_of(transport)->regions, base, length, access, error);
 }
 
-static void tcp_deregister(struct transport *transport, struct region *region)
-{
-    stream_region_remove(region);
-}
-
 static void tcp_destroy(struct transport *transport)
 {
     struct tcp *tcp = tcp_of(transport);
@@ -329,11 +324,11 @@ static void tcp_destroy(struct transport *transport)
 }
 
 static const struct transport_ops tcp_ops = {
-    .name = "tcp",
+    .kind = TRANSPORT_TCP,
     .destroy = tcp_destroy,
     .poll = tcp_poll,
     .register_memory = tcp_register,
-    .deregister_memory = tcp_deregister,
+    .deregister_memory = stream_region_remove,
     .describe = endpoint_describe,
     .connect = tcp_connect,
     .close = tcp_close,
@@ -344,8 +339,9 @@ static const struct transport_ops tcp_ops = {
     .activity = tcp_activity,
 };
 
-static bool listen_at(struct tcp *tcp, union ip_endpoint endpoint, uint16_t port)
+static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16_t port)
 {
+    union ip_endpoint endpoint = interface->address;
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     struct pair_addresses *addresses = &tcp->transport.addresses;
 
@@ -358,7 +354,8 @@ static bool listen_at(struct tcp *tcp, union ip_endpoint endpoint, uint16_t port
         return false;
     }
     tcp->listeners[tcp->listener_count++] = fd;
-    addresses->items[addresses->count++] = endpoint_encode(&endpoint);
+    addresses->items[addresses->count] = endpoint_encode(&endpoint);
+    addresses->items[addresses->count++].path = interface->path;
     return true;
 }
 
@@ -367,11 +364,11 @@ static bool listen_everywhere(struct tcp *tcp, const struct transport_options *o
 {
     struct interfaces interfaces;
 
-    if (!interfaces_list(options->interface, &interfaces, error))
+    if (!interfaces_list(options, &interfaces, error))
         return false;
     for (size_t i = 0; i < interfaces.count; i++)
         for (uint32_t port = options->lowest_port; port <= options->highest_port; port++)
-            if (listen_at(tcp, interfaces.items[i].address, (uint16_t)port) || errno != EADDRINUSE)
+            if (listen_at(tcp, &interfaces.items[i], (uint16_t)port) || errno != EADDRINUSE)
                 break;
     if (tcp->listener_count > 0)
         return true;
@@ -389,6 +386,7 @@ struct transport *tcp_create(const struct transport_options *options, struct err
         return NULL;
     TAILQ_INIT(&tcp->busy);
     tcp->transport.ops = &tcp_ops;
+    tcp->transport.name = "tcp";
     tcp->transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
     if (tcp->transport.descriptor < 0)
         error_set_errno(error, "cannot create an epoll descriptor");

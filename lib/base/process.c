@@ -25,21 +25,25 @@ static size_t count_strings(const char *const *strings)
 
 static bool is_overridden(const char *variable, const char *const *settings)
 {
+    size_t length = strcspn(variable, "=");
+
     for (; settings && *settings; settings++)
-        if (strncmp(variable, *settings, strcspn(*settings, "=") + 1) == 0)
+        if (strcspn(*settings, "=") == length && strncmp(variable, *settings, length) == 0)
             return true;
     return false;
 }
 
 static const char **build_environment(const char *const *settings, struct error *error)
 {
-    size_t inherited = count_strings((const char *const *)environ), count = count_strings(settings);
-    const char **environment = allocate(inherited + count + 1, sizeof *environment, error);
+    size_t inherited = count_strings((const char *const *)environ), own = count_strings(settings);
+    const char **environment = allocate(inherited + own + 1, sizeof *environment, error);
+    size_t count = 0;
 
     if (!environment)
         return NULL;
-    if (settings)
-        memcpy(environment, settings, count * sizeof *settings);
+    for (size_t i = 0; i < own; i++)
+        if (strchr(settings[i], '='))
+            environment[count++] = settings[i];
     for (size_t i = 0; i < inherited; i++)
         if (!is_overridden(environ[i], settings))
             environment[count++] = environ[i];

@@ -12,7 +12,7 @@ enum process_group {
 
 struct spawn {
     const char *const *arguments; /* the first is looked up in PATH */
-    const char *const *settings;  /* NAME=VALUE, over the parent's environment; may be NULL */
+    const char *const *settings;  /* NAME=VALUE sets and NAME unsets a variable; may be NULL */
     int streams[3];               /* standard input, output and error; -1 keeps the parent's */
     enum process_group group;
     int orphan_signal; /* what the child gets when the calling thread ends */

@@ -10,6 +10,10 @@
 
 #include "base/memory.h"
 
+struct exchange {
+    EVP_PKEY *own;
+};
+
 struct cipher {
     EVP_CIPHER_CTX *state;
 };
@@ -49,6 +53,47 @@ bool key_derive(const struct key *parent, struct span salt, const char *purpose,
 bool key_equal(const struct key *left, const struct key *right)
 {
     return CRYPTO_memcmp(left->bytes, right->bytes, KEY_SIZE) == 0;
+}
+
+struct exchange *exchange_create(struct key *public_key, struct error *error)
+{
+    struct exchange *exchange = allocate(1, sizeof *exchange, error);
+    struct key secret;
+    bool ok = exchange && random_fill(secret.bytes, KEY_SIZE, error);
+
+    if (ok) {
+        exchange->own = EVP_PKEY_new_raw_private_key(EVP_PKEY_X25519, NULL, secret.bytes, KEY_SIZE);
+        ok = (exchange->own && EVP_PKEY_get_raw_public_key(exchange->own, public_key->bytes,
+                                                           &(size_t){KEY_SIZE}) == 1) ||
+             fail_crypto(error, "make an X25519 key");
+    }
+    OPENSSL_cleanse(&secret, sizeof secret);
+    if (ok)
+        return exchange;
+    exchange_destroy(exchange);
+    return NULL;
+}
+
+bool exchange_conclude(const struct exchange *exchange, const struct key *their_public_key,
+                       struct key *shared, struct error *error)
+{
+    EVP_PKEY *theirs =
+        EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, NULL, their_public_key->bytes, KEY_SIZE);
+    EVP_PKEY_CTX *state = theirs ? EVP_PKEY_CTX_new(exchange->own, NULL) : NULL;
+    bool ok = state && EVP_PKEY_derive_init(state) == 1 &&
+              EVP_PKEY_derive_set_peer(state, theirs) == 1 &&
+              EVP_PKEY_derive(state, shared->bytes, &(size_t){KEY_SIZE}) == 1;
+
+    EVP_PKEY_CTX_free(state);
+    EVP_PKEY_free(theirs);
+    return ok || fail_crypto(error, "agree on a key");
+}
+
+void exchange_destroy(struct exchange *exchange)
+{
+    if (exchange)
+        EVP_PKEY_free(exchange->own);
+    free(exchange);
 }
 
 struct cipher *cipher_create(const struct key *parent, struct span salt, const char *purpose,

@@ -1,4 +1,4 @@
-/* Keys, HKDF-SHA-256 and AES-256-GCM, over libcrypto. */
+/* Keys, X25519, HKDF-SHA-256 and AES-256-GCM, over libcrypto. */
 #pragma once
 
 #include "base/wire.h"
@@ -23,6 +23,14 @@ bool key_derive(const struct key *parent, struct span salt, const char *purpose,
 
 /* Compares in constant time. */
 bool key_equal(const struct key *left, const struct key *right);
+
+/* One side of an X25519 exchange, for one use. */
+struct exchange;
+
+struct exchange *exchange_create(struct key *public_key, struct error *error);
+bool exchange_conclude(const struct exchange *exchange, const struct key *their_public_key,
+                       struct key *shared, struct error *error);
+void exchange_destroy(struct exchange *exchange);
 
 /* A cipher under the key that key_derive gives for the same arguments. */
 struct cipher *cipher_create(const struct key *parent, struct span salt, const char *purpose,

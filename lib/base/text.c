@@ -93,6 +93,31 @@ bool parse_size(const char *text, uint64_t *bytes, struct error *error)
     return true;
 }
 
+bool parse_rate(const char *text, uint64_t *bytes, struct error *error)
+{
+    static const char prefixes[] = "kmg";
+    char size[32], *unit;
+    double value = strtod(text, &unit);
+
+    snprintf(size, sizeof size, "%.*s", (int)strlen(text) - (has_suffix(text, "/s") ? 2 : 0), text);
+    unit = size + strspn(size, "0123456789. ");
+
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    if (prefix && value > 0 && value < 1e9 &&
+        (strcasecmp(unit + 1, "bit") == 0 || strcmp(unit + 1, "bps") == 0 ||
+         (strcmp(unit + 1, "b") == 0 && has_suffix(text, "/s")))) {
+        for (ptrdiff_t i = 0; i <= prefix - prefixes; i++)
+            value *= 1000;
+        *bytes = (uint64_t)(value / 8);
+        return true;
+    }
+    if (!parse_size(size, bytes, error))
+        return FAIL(error, "'%s' is not a rate such as 50M (bytes a second) or 400mbit", text);
+    /* rsync counts such a number in KiB, and scp in kbit. */
+    return *unit || *bytes == 0 || *bytes >= 1000000 ||
+           FAIL(error, "'%s' needs a unit, such as %sK or %smbit", text, size, size);
+}
+
 static bool steers_terminals(unsigned long code)
 {
     return (code < 0x20 && code != '\t') || (code >= 0x7f && code < 0xa0) ||

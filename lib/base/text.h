@@ -26,6 +26,9 @@ bool parse_number(const char *text, uint64_t highest, uint64_t *value, struct er
 /* Reads "65536", "64k", "64KiB", "1.5M" and the like. Units are powers of 1024. */
 bool parse_size(const char *text, uint64_t *bytes, struct error *error);
 
+/* Reads bytes a second: a size, perhaps with "/s", or "400mbit" or "1Gbps" in powers of ten. */
+bool parse_rate(const char *text, uint64_t *bytes, struct error *error);
+
 /*
  * Appends `text` as valid UTF-8 that a terminal only displays: control characters but tab,
  * direction overrides and stray bytes become \n, \r or \xNN.

@@ -17,7 +17,7 @@ static uint32_t hash_host(const struct host *host)
                        lookup_hash(span_of(host->user), host->port));
 }
 
-static bool contains(const struct hostlist *list, const struct host *host)
+bool hostlist_has(const struct hostlist *list, const struct host *host)
 {
     uint32_t position;
 
@@ -45,7 +45,7 @@ void hostlist_free(struct hostlist *list)
 
 bool hostlist_add(struct hostlist *list, struct host host, struct error *error)
 {
-    bool repeated = contains(list, &host);
+    bool repeated = hostlist_has(list, &host);
 
     if (!repeated && list->hosts.count == HOSTS_MAX)
         error_set(error, "more than the limit of %d hosts", HOSTS_MAX);
@@ -74,7 +74,7 @@ static bool is_unwanted(const struct hostlist *unwanted, const struct host *host
                                .machine = host->machine,
                                .port = form & 2 ? host->port : 0};
 
-        if (contains(unwanted, &pattern))
+        if (hostlist_has(unwanted, &pattern))
             return true;
     }
     return false;

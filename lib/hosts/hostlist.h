@@ -12,6 +12,7 @@ struct hostlist {
 };
 
 void hostlist_free(struct hostlist *list);
+bool hostlist_has(const struct hostlist *list, const struct host *host);
 
 /* Takes `host` over, also when it is a repeat or the call fails. Refuses to pass HOSTS_MAX. */
 bool hostlist_add(struct hostlist *list, struct host host, struct error *error);

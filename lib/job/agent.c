@@ -10,223 +10,11 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/signals.h"
-#include "job/control.h"
-#include "job/stall.h"
+#include "job/agent_state.h"
 #include "launch/bootstrap.h"
-#include "payload/preamble.h"
 #include "relay/engine.h"
-#include "relay/transfer.h"
 
-#define FINDINGS_PER_MESSAGE (256 * KIB)
 #define PARTING_PATIENCE SECOND
-
-/* The sink is at work on a worker in those that end in -ING. */
-enum phase {
-    PHASE_NEW,
-    PHASE_PREAMBLE,
-    PHASE_PREPARING,
-    PHASE_BLOCKS,
-    PHASE_FINISHING,
-    PHASE_STAGED,
-    PHASE_COMMITTING,
-    PHASE_COMMITTED,
-};
-
-struct agent {
-    struct loop *loop;
-    struct channel channel;
-    struct signals signals;
-    struct timer tick;
-    struct bell news;
-
-    struct buffer setup_bytes; /* what `setup` points into */
-    struct setup setup;
-    struct transport *transport;
-    struct peers *peers;
-    struct workers *workers;
-    struct sink *sink;
-    uint8_t *preamble;
-    struct prefaced_store store;
-    struct transfer *transfer;
-
-    enum phase phase;
-    bool end_known;
-    struct totals end;
-    uint64_t unread;
-    bool outcome_sent;
-    bool leaving;
-    bool keep_partial;
-
-    struct workers *stepper; /* one thread for the sink's steps, so that relaying goes on */
-    struct task step;
-    bool step_succeeded;
-    struct error step_error;
-
-    micros unheard_for; /* in ticks' time, which a pause of this process is not */
-    struct stall_watch disk;
-};
-
-static void advance(void *context);
-
-/* A switch that has begun is carried through. */
-static void leave(struct agent *agent, bool keep_partial)
-{
-    if (!agent->leaving)
-        agent->keep_partial = keep_partial;
-    agent->leaving = true;
-    if (agent->phase != PHASE_COMMITTING)
-        loop_quit(agent->loop);
-}
-
-static void send_findings(struct agent *agent)
-{
-    struct reader rest = reader_over(buffer_span(&agent->sink->findings));
-
-    while (rest.left > 0) {
-        struct span part = {rest.at, rest.left};
-
-        while (rest.left > 0 && part.length - rest.left < FINDINGS_PER_MESSAGE)
-            get_finding(&rest);
-        part.length -= rest.left;
-        control_send(&agent->channel, &(struct control){CONTROL_FINDINGS, .bulk = {0, part}});
-    }
-}
-
-/* `failure` is NULL for success. While a step runs, the sink's results are not to be read. */
-static void send_outcome(struct agent *agent, const struct error *failure)
-{
-    struct outcome outcome = {
-        .error = failure ? failure->text : "", .landed_as = "", .exit_status = -1};
-    struct sink *sink = agent->sink;
-    struct report report;
-
-    if (agent->outcome_sent)
-        return;
-    agent->outcome_sent = true;
-    if (agent->transfer) {
-        transfer_report(agent->transfer, &report);
-        outcome.damaged = report.damaged;
-        outcome.new_bytes = transfer_tally(agent->transfer).new_bytes;
-        outcome.exit_status = sink->exit_status;
-        outcome.switched = sink->switched;
-    }
-    if (!failure) {
-        if (omissions_describe(&sink->omissions, &sink->warnings))
-            put_u8(&sink->warnings, 0);
-        if (sink->findings.failed)
-            outcome.error = "out of memory";
-        outcome.warnings = buffer_span(&sink->warnings);
-        outcome.landed_as = sink->landed_as;
-        send_findings(agent);
-    }
-    control_send(&agent->channel, &(struct control){CONTROL_OUTCOME, .outcome = outcome});
-}
-
-/* A partial copy is not left to fill a disk that has just failed. */
-static void fail(void *context, const struct error *cause)
-{
-    struct agent *agent = context;
-
-    send_outcome(agent, cause);
-    leave(agent, false);
-}
-
-static void run_step(struct task *task, unsigned worker)
-{
-    struct agent *agent = CONTAINER_OF(task, struct agent, step);
-    struct sink *sink = agent->sink;
-    struct error *error = &agent->step_error;
-
-    if (agent->phase == PHASE_PREPARING)
-        agent->step_succeeded = sink->ops->prepare(
-            sink, (struct span){agent->preamble, agent->setup.preamble_length}, error);
-    else if (agent->phase == PHASE_FINISHING)
-        agent->step_succeeded = sink->ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
-    else if (agent->setup.request.kind == SINK_CLEAN)
-        agent->step_succeeded = agent_cache_clean(error);
-    else
-        agent->step_succeeded = !sink->ops->commit || sink->ops->commit(sink, error);
-}
-
-static void end_step(struct task *task)
-{
-    struct agent *agent = CONTAINER_OF(task, struct agent, step);
-    struct tally tally = transfer_tally(agent->transfer);
-
-    agent->phase++;
-    if (!agent->step_succeeded) {
-        fail(agent, &agent->step_error);
-        return;
-    }
-    if (agent->phase == PHASE_STAGED)
-        control_send(&agent->channel,
-                     &(struct control){CONTROL_STAGED,
-                                       .totals = {agent->end.blocks, tally.bytes, tally.digest}});
-    if (agent->phase == PHASE_COMMITTED && !agent->sink->ends_by_itself)
-        send_outcome(agent, NULL);
-    if (agent->leaving)
-        loop_quit(agent->loop);
-    else
-        advance(agent);
-}
-
-static void begin_step(struct agent *agent)
-{
-    agent->phase++;
-    agent->step = (struct task){.run = run_step, .done = end_step};
-    workers_submit(agent->stepper, &agent->step);
-}
-
-/* Called whenever anything has happened that may let the job go on. */
-static void advance(void *context)
-{
-    struct agent *agent = context;
-    struct sink_status status;
-    struct error error;
-
-    if (agent->phase == PHASE_PREAMBLE && transfer_low(agent->transfer) == agent->store.blocks)
-        begin_step(agent);
-    if (agent->phase < PHASE_BLOCKS || agent->leaving ||
-        (agent->phase > PHASE_BLOCKS && !agent->sink->ends_by_itself))
-        return;
-
-    enum sink_state state = agent->sink->ops->status(agent->sink, &status, &error);
-    if (state == SINK_FAILED) {
-        fail(agent, &error);
-        return;
-    }
-    agent->unread = status.unread;
-    if (state == SINK_SUCCEEDED)
-        send_outcome(agent, NULL);
-    if (agent->phase > PHASE_BLOCKS)
-        return;
-    if (agent->end_known)
-        status.room = MIN(status.room, agent->end.blocks);
-    transfer_on_room(agent->transfer, agent->store.blocks + status.room, status.has_old_content);
-    if (agent->end_known &&
-        transfer_low(agent->transfer) == agent->store.blocks + agent->end.blocks)
-        begin_step(agent);
-}
-
-/* Waiting for a command to read its input is no disk operation. */
-static void watch_disk(struct agent *agent)
-{
-    struct sink *sink = agent->sink;
-    uint64_t activity =
-        workers_completed(agent->workers) + workers_completed(agent->stepper) + sink->strides;
-    bool busy = workers_pending(agent->workers) > 0 || sink->disk_busy ||
-                (workers_pending(agent->stepper) > 0 && !sink->ends_by_itself);
-    struct error error;
-
-    if (!is_stalled(&agent->disk, busy, activity, agent->setup.report_interval,
-                    agent->setup.timeout))
-        return;
-    error_set(&error, "%s: the disk has made no progress for %s", agent->setup.request.destination,
-              format_duration(to_seconds(agent->disk.idle_for)).text);
-    fail(agent, &error);
-    loop_quit(agent->loop);
-}
 
 static void tick(void *context)
 {
@@ -237,9 +25,9 @@ static void tick(void *context)
     agent->unheard_for += agent->setup.report_interval;
     if (agent->unheard_for > agent->setup.timeout) {
         if (agent->phase != PHASE_COMMITTING)
-            send_outcome(
+            agent_send_outcome(
                 agent, &(struct error){.text = "heard nothing from the launcher (see --timeout)"});
-        leave(agent, true);
+        agent_leave(agent, true);
     }
     if (agent->phase == PHASE_NEW)
         return;
@@ -248,62 +36,70 @@ static void tick(void *context)
     message.progress.bytes = transfer_tally(agent->transfer).bytes;
     message.progress.bytes -= MIN(agent->unread, message.progress.bytes);
     control_send(&agent->channel, &message);
-    watch_disk(agent);
-    advance(agent);
-}
-
-static void tell_of_link(struct agent *agent, enum control_kind kind, host_id supplier,
-                         uint32_t plan, const char *text)
-{
-    control_send(&agent->channel, &(struct control){kind, .link = {supplier, plan, text}});
+    agent_watch_disk(agent);
+    agent_advance(agent);
 }
 
 static void request_call(void *context, host_id supplier)
 {
-    tell_of_link(context, CONTROL_CALL_REQUEST, supplier, 0, "");
+    struct agent *agent = context;
+
+    control_send(&agent->channel,
+                 &(struct control){CONTROL_CALL_REQUEST, .link = {supplier, .text = ""}});
 }
 
-static void report_route(void *context, host_id supplier, const char *route)
-{
-    tell_of_link(context, CONTROL_ROUTE, supplier, 0, route);
-}
-
-static void report_trouble(void *context, host_id supplier, uint32_t plan, const char *cause)
-{
-    tell_of_link(context, CONTROL_TROUBLE, supplier, plan, cause);
-}
-
-static void send_output(void *context, int stream, struct span lines)
+static void report_route(void *context, host_id supplier, enum transport_kind kind,
+                         const char *route)
 {
     struct agent *agent = context;
 
     control_send(&agent->channel,
-                 &(struct control){CONTROL_OUTPUT, .bulk = {(uint32_t)stream, lines}});
+                 &(struct control){CONTROL_ROUTE, .link = {supplier, .transport = kind, route}});
 }
 
-/* The bootstrap has left the working folder elsewhere. */
-static bool go_home(const struct sink_request *request, struct error *error)
+static void report_wall(void *context, host_id consumer)
 {
-    const char *home = getenv("HOME");
+    struct agent *agent = context;
 
-    if (home && chdir(home) == 0)
-        return setenv("PWD", home, 1) == 0 || FAIL_MEMORY(error);
-    if (*request->destination && *request->destination != '/')
-        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
-    return chdir("/") == 0 || FAIL_ERRNO(error, "/");
+    control_send(&agent->channel, &(struct control){CONTROL_WALL, .host = consumer});
+}
+
+static void report_trouble(void *context, host_id supplier, uint32_t plan, const char *cause)
+{
+    struct agent *agent = context;
+
+    control_send(&agent->channel,
+                 &(struct control){CONTROL_TROUBLE, .link = {supplier, plan, .text = cause}});
+}
+
+static bool carry(void *context, host_id to, struct span packet)
+{
+    struct agent *agent = context;
+
+    if (to == SOURCE_HOST)
+        control_send(&agent->channel, &(struct control){CONTROL_TUNNEL, .bulk = {0, packet}});
+    return to == SOURCE_HOST;
 }
 
 static bool join_network(struct agent *agent, struct error *error)
 {
     const struct setup *setup = &agent->setup;
 
-    agent->transport = tcp_create(&setup->network, error);
-    if (!agent->transport)
+    if (!network_open(&agent->network, &setup->network, &(struct tunnel_carrier){carry, agent},
+                      error))
         return false;
     agent->peers =
         peers_create(agent->loop,
-                     &(struct peers_config){setup->self, setup->host_count, setup->key,
-                                            agent->transport, request_call, report_route, agent},
+                     &(struct peers_config){.self = setup->self,
+                                            .host_count = setup->host_count,
+                                            .key = setup->key,
+                                            .network = &agent->network,
+                                            .send_limit = setup->network.send_limit,
+                                            .compare_paths = setup->network.compare_paths,
+                                            .request_call = request_call,
+                                            .linked = report_route,
+                                            .walled = report_wall,
+                                            .context = agent},
                      error);
     return agent->peers != NULL;
 }
@@ -312,11 +108,7 @@ static bool start_transfer(struct agent *agent, struct error *error)
 {
     const struct setup *setup = &agent->setup;
 
-    agent->sink = sink_create(&(struct sink_setting){setup->request, setup->terms.block_size,
-                                                     setup->terms.window, agent->loop, &agent->news,
-                                                     send_output, agent},
-                              error);
-    if (!agent->sink || !(agent->preamble = allocate(setup->preamble_length, 1, error)) ||
+    if (!(agent->preamble = allocate(setup->preamble_length, 1, error)) ||
         !(agent->workers = workers_create(agent->loop, workers_suggested(), error)) ||
         !(agent->stepper = workers_create(agent->loop, 1, error)))
         return false;
@@ -331,8 +123,8 @@ static bool start_transfer(struct agent *agent, struct error *error)
                                                                 .peers = agent->peers,
                                                                 .workers = agent->workers,
                                                                 .store = &agent->store.store,
-                                                                .failed = fail,
-                                                                .advanced = advance,
+                                                                .failed = agent_fail,
+                                                                .advanced = agent_advance,
                                                                 .troubled = report_trouble,
                                                                 .context = agent},
                                       error);
@@ -350,7 +142,7 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     agent->setup = message.setup;
     if (agent->setup.request.kind != SINK_CLEAN)
         agent_cache_hold();
-    if (!go_home(&agent->setup.request, error) || !join_network(agent, error) ||
+    if (!agent_open_sink(agent, error) || !join_network(agent, error) ||
         !start_transfer(agent, error))
         return false;
 
@@ -358,7 +150,7 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     transfer_on_room(agent->transfer, agent->store.blocks, false);
     control_send(
         &agent->channel,
-        &(struct control){CONTROL_HELLO, .contact = {.addresses = agent->transport->addresses}});
+        &(struct control){CONTROL_HELLO, .contact = {.addresses = agent->network.addresses}});
     timer_start(&agent->tick, agent->setup.report_interval);
     return true;
 }
@@ -395,7 +187,7 @@ static bool obey(struct agent *agent, const struct control *message, struct erro
     case CONTROL_COMMIT:
         if (agent->phase != PHASE_STAGED)
             break;
-        begin_step(agent);
+        agent_begin_step(agent);
         return true;
     case CONTROL_CALL:
         if (!peers_set_addresses(agent->peers, message->contact.host, &message->contact.addresses,
@@ -403,13 +195,24 @@ static bool obey(struct agent *agent, const struct control *message, struct erro
             return false;
         peers_call_back(agent->peers, message->contact.host);
         return true;
+    case CONTROL_TAKE_OVER:
+        if (!agent->shares || agent->phase != PHASE_STAGED)
+            break;
+        agent_take_over(agent, message->host);
+        return true;
+    case CONTROL_TUNNEL:
+        if (!agent->network.transports[TRANSPORT_TUNNEL])
+            break;
+        tunnel_deliver(agent->network.transports[TRANSPORT_TUNNEL], SOURCE_HOST,
+                       message->bulk.bytes);
+        return true;
     case CONTROL_OUTPUT_TAKEN:
         if (!agent->sink->ops->resume)
             break;
         agent->sink->ops->resume(agent->sink);
         return true;
     case CONTROL_LEAVE:
-        leave(agent, message->keep_partial);
+        agent_leave(agent, message->keep_partial);
         return true;
     case CONTROL_PING:
         return true;
@@ -436,14 +239,14 @@ static void receive(struct channel *channel, struct span bytes)
     else
         ok = FAIL(&error, "the launcher sent a malformed message");
     if (ok)
-        advance(agent);
+        agent_advance(agent);
     else
-        fail(agent, &error);
+        agent_fail(agent, &error);
 }
 
 static void lose_launcher(struct channel *channel, const char *cause)
 {
-    leave(CONTAINER_OF(channel, struct agent, channel), true);
+    agent_leave(CONTAINER_OF(channel, struct agent, channel), true);
 }
 
 static void take_signal(void *context, int number)
@@ -452,13 +255,13 @@ static void take_signal(void *context, int number)
     struct error error;
 
     if (number == SIGCHLD) {
-        advance(agent);
+        agent_advance(agent);
         return;
     }
     error_set(&error, "the agent was ended by signal %d (%s)", number, strsignal(number));
     if (agent->phase != PHASE_COMMITTING)
-        send_outcome(agent, &error);
-    leave(agent, true);
+        agent_send_outcome(agent, &error);
+    agent_leave(agent, true);
 }
 
 static int connect_forwarded(const char *path, struct error *error)
@@ -503,7 +306,7 @@ static void shut_down(struct agent *agent)
         _exit(EXIT_FAILURE);
     transfer_destroy(agent->transfer);
     peers_destroy(agent->peers);
-    transport_destroy(agent->transport);
+    network_close(&agent->network);
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
     free(agent->preamble);
@@ -526,7 +329,7 @@ bool agent_run(const char *socket_path, struct error *error)
     timer_start(&agent.tick, agent.setup.report_interval);
 
     bool ok = signals_start(&agent.signals, agent.loop, 0, take_signal, &agent, error) &&
-              bell_start(&agent.news, agent.loop, advance, &agent, error) &&
+              bell_start(&agent.news, agent.loop, agent_advance, &agent, error) &&
               open_channel(&agent, socket_path, error) && loop_run(agent.loop, error);
     shut_down(&agent);
     return ok;

@@ -8,6 +8,7 @@
 #include "base/io.h"
 
 #define READ_SIZE (64 * KIB)
+#define INTRUSION "something else wrote into the control channel"
 
 /* Thousands of idle channels must not each keep the buffer of their largest message. */
 #define BUFFER_KEPT_MAX (4 * KIB)
@@ -28,6 +29,10 @@ void channel_close(struct channel *channel)
     watch_close(&channel->input);
     buffer_free(&channel->incoming);
     buffer_free(&channel->outgoing);
+    buffer_free(&channel->early);
+    exchange_destroy(channel->exchange);
+    cipher_destroy(channel->sealer);
+    cipher_destroy(channel->opener);
 }
 
 static void break_off(struct channel *channel, const char *cause)
@@ -47,10 +52,11 @@ static void write_some(struct channel *channel)
         channel->sent += (size_t)count;
     else if (errno != EAGAIN && errno != EINTR)
         channel->sent = outgoing->length;
-    if (channel->sent < outgoing->length)
+    if (2 * channel->sent < outgoing->length)
         return;
-    channel->sent = outgoing->length = 0;
-    if (outgoing->capacity > BUFFER_KEPT_MAX)
+    buffer_drop(outgoing, channel->sent);
+    channel->sent = 0;
+    if (outgoing->length == 0 && outgoing->capacity > BUFFER_KEPT_MAX)
         buffer_free(outgoing);
 }
 
@@ -59,7 +65,7 @@ static void flush(void *context)
     struct channel *channel = context;
     struct error error;
 
-    if (channel->outgoing.failed) {
+    if (channel->outgoing.failed || channel->early.failed) {
         break_off(channel, "out of memory");
         return;
     }
@@ -76,6 +82,45 @@ static void flush(void *context)
         break_off(channel, error.text);
 }
 
+/* Each direction has a key of its own, salted with the sender's public one. */
+static bool take_key(struct channel *channel, struct span bytes, struct error *error)
+{
+    struct reader reader = reader_over(bytes);
+    struct key theirs, shared;
+
+    get_raw(&reader, theirs.bytes, KEY_SIZE);
+    if (!reader_finished(&reader) || key_equal(&theirs, &channel->public_key))
+        return FAIL(error, INTRUSION);
+    if (!exchange_conclude(channel->exchange, &theirs, &shared, error) ||
+        !(channel->opener = cipher_create(&shared, bytes, "relaycp channel", error)) ||
+        !(channel->sealer =
+              cipher_create(&shared, (struct span){channel->public_key.bytes, KEY_SIZE},
+                            "relaycp channel", error)))
+        return false;
+    exchange_destroy(channel->exchange);
+    channel->exchange = NULL;
+    for (struct reader early = reader_over(buffer_span(&channel->early)); early.left > 0;)
+        channel_send(channel, get_blob(&early));
+    buffer_free(&channel->early);
+    return true;
+}
+
+/* The message is opened where it lies. */
+static void take_message(struct channel *channel, struct span sealed)
+{
+    struct error error;
+
+    if (channel->exchange) {
+        if (!take_key(channel, sealed, &error))
+            break_off(channel, error.text);
+    } else if (cipher_open(channel->opener, channel->opened_count++, (struct span){0}, sealed,
+                           (uint8_t *)sealed.data)) {
+        channel->received(channel, (struct span){sealed.data, sealed.length - SEAL_TAG_SIZE});
+    } else {
+        break_off(channel, INTRUSION);
+    }
+}
+
 /* The buffer is taken out of the channel meanwhile, so that a callback may close that. */
 static void deliver(struct channel *channel)
 {
@@ -88,10 +133,10 @@ static void deliver(struct channel *channel)
         uint32_t length = get_bounded(&ahead, 1, CHANNEL_MESSAGE_MAX);
 
         if (ahead.failed)
-            break_off(channel, "something else wrote into the control channel");
+            break_off(channel, INTRUSION);
         if (ahead.failed || ahead.left < length)
             break;
-        channel->received(channel, get_blob(&rest));
+        take_message(channel, get_blob(&rest));
     }
     buffer_drop(&incoming, incoming.length - rest.left);
     if (channel_is_open(channel) && (incoming.length > 0 || incoming.capacity <= BUFFER_KEPT_MAX))
@@ -126,9 +171,14 @@ bool channel_open(struct channel *channel, struct loop *loop, int input, int out
 {
     timer_init(&channel->flush, loop, flush, channel);
     channel->output_fd = output;
-    if (set_nonblocking(input, error) && set_nonblocking(output, error) &&
-        watch_start(&channel->input, loop, input, EPOLLIN, receive, channel, error))
+    if ((channel->exchange = exchange_create(&channel->public_key, error)) &&
+        set_nonblocking(input, error) && set_nonblocking(output, error) &&
+        watch_start(&channel->input, loop, input, EPOLLIN, receive, channel, error)) {
+        put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
+        timer_soon(&channel->flush);
         return true;
+    }
+    exchange_destroy(channel->exchange);
     if (output != input)
         close(output);
     close(input);
@@ -137,10 +187,20 @@ bool channel_open(struct channel *channel, struct loop *loop, int input, int out
 
 void channel_send(struct channel *channel, struct span message)
 {
+    struct buffer *outgoing = &channel->outgoing;
+    struct error error;
+
     if (!channel_is_open(channel))
         return;
-    channel->outgoing.failed |= message.length == 0;
-    put_blob(&channel->outgoing, message);
+    outgoing->failed |= message.length == 0;
+    if (channel->exchange) {
+        put_blob(&channel->early, message);
+    } else {
+        put_u32(outgoing, (uint32_t)(message.length + SEAL_TAG_SIZE));
+        if (!cipher_seal(channel->sealer, channel->sealed_count++, (struct span){0}, &message, 1,
+                         outgoing, &error))
+            outgoing->failed = true;
+    }
     timer_soon(&channel->flush);
 }
 

@@ -1,9 +1,12 @@
-/* The control channel: whole messages, each after its 32-bit length, over a byte stream. */
+/*
+ * The control channel: whole messages, each after its 32-bit length, over a byte stream. Each side
+ * first sends a fresh X25519 public key, and all else is sealed, since srun carries it in clear.
+ */
 #pragma once
 
 #include "base/loop.h"
 #include "base/memory.h"
-#include "base/wire.h"
+#include "base/seal.h"
 
 #define CHANNEL_MESSAGE_MAX (4 * MIB)
 
@@ -20,6 +23,14 @@ struct channel {
     struct buffer outgoing;
     size_t sent; /* of `outgoing` */
     int output_fd;
+
+    struct exchange *exchange; /* until the other side's key has come */
+    struct key public_key;
+    struct buffer early; /* messages that wait for that, as blobs */
+    struct cipher *sealer;
+    struct cipher *opener;
+    uint64_t sealed_count;
+    uint64_t opened_count;
 };
 
 /* Takes the descriptors over, also on failure. They may be one and the same. */

@@ -9,9 +9,7 @@ static void put_setup(struct buffer *buffer, const struct setup *setup)
     put_raw(buffer, setup->key.bytes, KEY_SIZE);
     put_u32(buffer, (uint32_t)(setup->timeout / MILLISECOND));
     put_u32(buffer, (uint32_t)(setup->report_interval / MILLISECOND));
-    put_string(buffer, setup->network.interface);
-    put_u16(buffer, setup->network.lowest_port);
-    put_u16(buffer, setup->network.highest_port);
+    put_network_options(buffer, &setup->network);
     put_terms(buffer, &setup->terms);
     put_u32(buffer, (uint32_t)setup->preamble_length);
     put_sink_request(buffer, &setup->request);
@@ -24,9 +22,7 @@ static void get_setup(struct reader *reader, struct setup *setup)
     get_raw(reader, setup->key.bytes, KEY_SIZE);
     setup->timeout = get_bounded(reader, 1, DURATION_MAX_MS) * MILLISECOND;
     setup->report_interval = get_bounded(reader, 1, DURATION_MAX_MS) * MILLISECOND;
-    setup->network.interface = get_string(reader);
-    setup->network.lowest_port = get_u16(reader);
-    setup->network.highest_port = get_u16(reader);
+    get_network_options(reader, &setup->network);
     get_terms(reader, &setup->terms);
     setup->preamble_length = get_u32(reader);
     get_sink_request(reader, &setup->request);
@@ -76,6 +72,11 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_u32(buffer, message->contact.host);
         put_addresses(buffer, &message->contact.addresses);
         break;
+    case CONTROL_WALL:
+    case CONTROL_SHARING:
+    case CONTROL_TAKE_OVER:
+        put_u32(buffer, message->host);
+        break;
     case CONTROL_LEAVE:
         put_u8(buffer, message->keep_partial);
         break;
@@ -88,10 +89,12 @@ void put_control(struct buffer *buffer, const struct control *message)
     case CONTROL_ROUTE:
         put_u32(buffer, message->link.supplier);
         put_u32(buffer, message->link.plan);
+        put_u32(buffer, message->link.transport);
         put_string(buffer, message->link.text);
         break;
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:
+    case CONTROL_TUNNEL:
         put_u32(buffer, message->bulk.stream);
         put_blob(buffer, message->bulk.bytes);
         break;
@@ -139,6 +142,11 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         message->contact.host = get_bounded(&reader, 0, host_count - 1);
         get_addresses(&reader, &message->contact.addresses);
         break;
+    case CONTROL_WALL:
+    case CONTROL_SHARING:
+    case CONTROL_TAKE_OVER:
+        message->host = get_bounded(&reader, 1, host_count - 1);
+        break;
     case CONTROL_LEAVE:
         message->keep_partial = get_u8(&reader);
         break;
@@ -151,10 +159,12 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
     case CONTROL_ROUTE:
         message->link.supplier = get_bounded(&reader, 0, host_count - 1);
         message->link.plan = get_u32(&reader);
+        message->link.transport = get_bounded(&reader, 0, TRANSPORT_KINDS - 1);
         message->link.text = get_string(&reader);
         break;
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:
+    case CONTROL_TUNNEL:
         message->bulk.stream = get_bounded(&reader, message->kind == CONTROL_OUTPUT, 2);
         message->bulk.bytes = get_blob(&reader);
         break;

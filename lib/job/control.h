@@ -3,8 +3,8 @@
 
 #include "job/channel.h"
 #include "payload/sink.h"
+#include "peers/network.h"
 #include "relay/terms.h"
-#include "transport/pair.h"
 
 /* A job moves one payload. */
 enum {
@@ -22,6 +22,7 @@ enum control_kind {
     CONTROL_PING,
     CONTROL_OUTPUT_TAKEN,
     CONTROL_LEAVE,
+    CONTROL_TAKE_OVER,
 
     /* To the launcher */
     CONTROL_HELLO = 32,
@@ -33,6 +34,11 @@ enum control_kind {
     CONTROL_OUTPUT,
     CONTROL_FINDINGS,
     CONTROL_OUTCOME,
+    CONTROL_WALL,
+    CONTROL_SHARING,
+
+    /* Either way */
+    CONTROL_TUNNEL = 64,
 };
 
 struct setup {
@@ -41,7 +47,7 @@ struct setup {
     struct key key;
     micros timeout;
     micros report_interval;
-    struct transport_options network;
+    struct network_options network;
     struct terms terms;
     uint64_t preamble_length;
     struct sink_request request;
@@ -79,6 +85,7 @@ struct control {
             struct pair_addresses addresses;
         } contact;         /* HELLO, CALL */
         bool keep_partial; /* LEAVE */
+        host_id host;      /* WALL: a consumer out of reach; SHARING, TAKE_OVER: the writer */
         struct {
             struct report report;
             uint64_t bytes;
@@ -86,12 +93,13 @@ struct control {
         struct {
             host_id supplier;
             uint32_t plan;
+            enum transport_kind transport;
             const char *text;
         } link; /* TROUBLE, CALL_REQUEST, ROUTE */
         struct {
             uint32_t stream; /* of an OUTPUT: 1 or 2 */
             struct span bytes;
-        } bulk; /* OUTPUT, FINDINGS */
+        } bulk; /* OUTPUT, FINDINGS, TUNNEL */
         struct outcome outcome;
     };
 };

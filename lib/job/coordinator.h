@@ -1,5 +1,6 @@
 /*
- * The launcher's state during a job, shared by job.c (its course) and remote.c (one host's).
+ * The launcher's state during a job, shared by job.c (its course), remote.c (one host's),
+ * routes.c (how hosts reach each other) and sharing.c (hosts with one DEST).
  * Host ids are the request's indexes plus one.
  */
 #pragma once
@@ -15,6 +16,7 @@ enum remote_phase {
     REMOTE_LOGGING_IN,
     REMOTE_SETTING_UP,
     REMOTE_WORKING,
+    REMOTE_SHARING, /* waits for the host that writes its DEST */
     REMOTE_STAGED,
     REMOTE_COMMITTING,
 };
@@ -32,6 +34,13 @@ struct remote {
     bool has_findings;
     uint64_t bytes;
     struct buffer trouble; /* the last that it reported */
+    bool routed;
+    enum transport_kind transport; /* the worst that it has been supplied over */
+
+    host_id writer; /* of its DEST, while it is sharing */
+    host_id heir;   /* the sharer that writes in its place */
+    bool has_sharers;
+    unsigned takeovers; /* writers that failed before it */
 
     struct task printing;
     bool is_printing;
@@ -53,7 +62,7 @@ struct coordinator {
     struct timer tick;
     struct timer review;
     struct launcher *launcher;
-    struct transport *transport;
+    struct network network;
     struct peers *peers;
     struct workers *workers;
     struct workers *aside; /* one thread: hashing files, confirming the source, printing */
@@ -66,6 +75,7 @@ struct coordinator {
     micros ticked_at;
     micros pinged_at;
     micros joined_at;
+    micros planned_at;
     struct stall_watch disk;
     micros deadline; /* for the agents' leaving, once the job is over */
 
@@ -73,6 +83,7 @@ struct coordinator {
     size_t joined;
     size_t pending;
     size_t staged;
+    size_t sharing;
     size_t open_channels;
 
     bool started;
@@ -94,6 +105,10 @@ struct coordinator {
     bool landed_differently;
 };
 
+#define FOR_EACH_REMOTE(job, remote)                    \
+    for (struct remote * (remote) = (job)->remotes + 1; \
+         (remote) <= (job)->remotes + (job)->request->host_count; (remote)++)
+
 static inline const char *host_label(const struct coordinator *job, host_id id)
 {
     return id == SOURCE_HOST ? "the launcher" : job->request->hosts[id - 1].label;
@@ -110,6 +125,8 @@ void remote_on_login_failure(void *context, size_t index, const struct error *ca
 void remote_send_plan(void *context, host_id id, const struct plan *plan);
 void remote_give_up(void *context, host_id id);
 
+void remote_set_phase(struct remote *remote, enum remote_phase phase);
+void remote_leave_plans(struct remote *remote);
 void remote_send_end(struct remote *remote);
 void remote_commit(struct remote *remote);
 void remote_check_silence(struct remote *remote);
@@ -123,3 +140,18 @@ void remote_dismiss(struct remote *remote, bool keep_partial);
 /* Cuts the host off without a word. */
 void remote_drop(struct remote *remote);
 void remote_free(struct remote *remote);
+
+/* Opens the launcher's transports, and its peers. */
+bool routes_open(struct coordinator *job, struct error *error);
+
+/* Takes a HELLO's addresses, and the messages about links. */
+bool routes_take(struct remote *remote, const struct control *message, struct error *error);
+void routes_lose(struct remote *remote);
+
+/* Warns if the launcher has had to supply hosts that could not reach each other. */
+void routes_warn(const struct coordinator *job);
+
+bool sharing_begin(struct remote *remote, host_id writer, struct error *error);
+
+/* Call it when a host has got its result. */
+void sharing_follow(const struct remote *writer);

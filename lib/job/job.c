@@ -15,9 +15,11 @@
 #define WORKER_PATIENCE (200 * MILLISECOND)
 #define FAREWELL_PATIENCE (2 * SECOND)
 
-#define FOR_EACH_REMOTE(job, remote)                    \
-    for (struct remote * (remote) = (job)->remotes + 1; \
-         (remote) <= (job)->remotes + (job)->request->host_count; (remote)++)
+/* A plan goes to every host, so in a large job changes are gathered for a while. */
+#define PLAN_GAP_PER_HOST ((micros)50)
+
+/* Measuring costs a MiB a path, and pays from this many bytes on a link. */
+#define WORTH_COMPARING_PATHS (16 * MIB)
 
 void job_detail(const struct coordinator *job, const char *format, ...)
 {
@@ -44,7 +46,10 @@ void job_stop(struct coordinator *job, const char *reason, bool keep_partial)
     job->supply.stopping = true;
     job->discarding |= !keep_partial;
     FOR_EACH_REMOTE (job, remote) {
-        if (remote->phase == REMOTE_COMMITTING && remote->result->status == HOST_PENDING &&
+        const struct remote *writer =
+            remote->phase == REMOTE_SHARING ? &job->remotes[remote->writer] : remote;
+
+        if (writer->phase == REMOTE_COMMITTING && writer->result->status == HOST_PENDING &&
             job->request->kind != JOB_PIPE)
             continue;
         remote_fail(remote, reason);
@@ -160,7 +165,7 @@ static void pursue_commits(struct coordinator *job)
         else
             workers_submit(job->aside, &job->confirming);
     }
-    if (!job->confirmed || (job->commits_together && job->staged < job->pending))
+    if (!job->confirmed || (job->commits_together && job->staged + job->sharing < job->pending))
         return;
     FOR_EACH_REMOTE (job, remote)
         remote_commit(remote);
@@ -193,7 +198,10 @@ static void review(void *context)
 
     if (!job->stopping && job->pending > 0) {
         job->started = job->started || may_start(job);
-        if (job->started)
+        micros gap_left = job->planned_at + PLAN_GAP_PER_HOST * job->setup.host_count - clock_now();
+        if (gap_left > 0)
+            timer_start(&job->review, gap_left);
+        else if (job->started)
             planner_run(job->planner, job->now);
         pursue_commits(job);
     }
@@ -210,7 +218,8 @@ static void show_progress(const struct coordinator *job)
 
     FOR_EACH_REMOTE (job, remote) {
         progress.failed += remote->result->status == HOST_FAILED;
-        if (remote->result->status != HOST_PENDING || remote->phase < REMOTE_WORKING)
+        if (remote->result->status != HOST_PENDING || remote->phase < REMOTE_WORKING ||
+            remote->phase == REMOTE_SHARING)
             continue;
         if (progress.working++ == 0 || remote->bytes < progress.done) {
             progress.done = remote->bytes;
@@ -294,8 +303,10 @@ static bool draft_setup(struct coordinator *job, struct error *error)
         .preamble_length = job->supply.store.length,
         .request = job->supply.sink,
     };
-    if (!request->network.interface)
-        job->setup.network.interface = request->launch.local_folder ? "127.0.0.1" : "";
+    job->setup.network.transport.local = request->launch.local_folder;
+    job->setup.network.compare_paths =
+        !job->supply.terms.sums_only && job->supply.schedule != SCHEDULE_SEQUENTIAL &&
+        (job->supply.is_stream || job->supply.tree.data_bytes >= WORTH_COMPARING_PATHS);
     job->commits_together = request->atomic || request->kind == JOB_CLEAN;
     job->result->schedule = job->supply.schedule;
     job->result->block_size = job->supply.terms.block_size;
@@ -307,16 +318,11 @@ static bool start_sending(struct coordinator *job, struct error *error)
     const struct setup *setup = &job->setup;
     struct supply *supply = &job->supply;
 
-    if (!(job->transport = tcp_create(&setup->network, error)) ||
-        !(job->peers = peers_create(job->loop,
-                                    &(struct peers_config){.host_count = setup->host_count,
-                                                           .key = setup->key,
-                                                           .transport = job->transport},
-                                    error)) ||
+    if (!routes_open(job, error) ||
         !(job->workers = workers_create(job->loop, workers_suggested(), error)) ||
         !(job->aside = workers_create(job->loop, 1, error)))
         return false;
-    put_addresses(&job->remotes[SOURCE_HOST].addresses, &job->transport->addresses);
+
     job->transfer = transfer_create(
         &(struct transfer_config){.id = JOB_TRANSFER,
                                   .self = SOURCE_HOST,
@@ -408,7 +414,7 @@ static bool end(struct coordinator *job)
     planner_destroy(job->planner);
     transfer_destroy(job->transfer);
     peers_destroy(job->peers);
-    transport_destroy(job->transport);
+    network_close(&job->network);
     supply_close(&job->supply);
     bell_stop(&job->news);
     signals_stop(&job->signals);
@@ -434,8 +440,10 @@ bool job_run(const struct job_request *request, const struct job_observer *obser
         FOR_EACH_REMOTE (job, remote)
             remote_fail(remote, failure.text);
     }
-    if (began)
+    if (began) {
+        routes_warn(job);
         write_sums(job);
+    }
     findings_sort(&result->findings);
     result->seconds = to_seconds(clock_now() - job->began_at);
     result->thread_stuck = !end(job);

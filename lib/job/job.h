@@ -3,8 +3,8 @@
 
 #include "job/findings.h"
 #include "launch/launcher.h"
+#include "peers/network.h"
 #include "schedules/schedule.h"
-#include "transport/pair.h"
 
 enum job_kind {
     JOB_PUSH,
@@ -23,7 +23,7 @@ struct job_request {
     const struct host *hosts;
     size_t host_count;
     struct launch_options launch;
-    struct transport_options network;
+    struct network_options network;
 
     bool schedule_forced;
     enum schedule_kind schedule;
@@ -90,7 +90,8 @@ struct host_result {
     enum host_status status;
     struct buffer error;
     struct buffer warnings; /* strings */
-    const char *transport;
+    char transport[32];
+    const char *written_by; /* the host that it shares DEST with, or NULL */
     double seconds;
     uint64_t new_bytes;
     uint32_t damaged;

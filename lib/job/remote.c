@@ -9,7 +9,7 @@ static struct remote *remote_of(struct channel *channel)
     return CONTAINER_OF(channel, struct remote, channel);
 }
 
-static void set_phase(struct remote *remote, enum remote_phase phase)
+void remote_set_phase(struct remote *remote, enum remote_phase phase)
 {
     struct coordinator *job = remote->job;
 
@@ -17,6 +17,8 @@ static void set_phase(struct remote *remote, enum remote_phase phase)
         job->connecting -= remote->phase < REMOTE_WORKING && phase >= REMOTE_WORKING;
         job->staged += phase == REMOTE_STAGED;
         job->staged -= remote->phase == REMOTE_STAGED;
+        job->sharing += phase == REMOTE_SHARING;
+        job->sharing -= remote->phase == REMOTE_SHARING;
     }
     remote->phase = phase;
 }
@@ -27,6 +29,7 @@ static void conclude(struct remote *remote, enum host_status status)
 
     job->connecting -= remote->phase < REMOTE_WORKING;
     job->staged -= remote->phase == REMOTE_STAGED;
+    job->sharing -= remote->phase == REMOTE_SHARING;
     job->pending--;
     remote->result->status = status;
     remote->result->seconds = to_seconds(clock_now() - job->began_at);
@@ -43,17 +46,18 @@ void remote_fail(struct remote *remote, const char *cause)
         return;
     conclude(remote, HOST_FAILED);
     buffer_printf(&remote->result->error, "%s", cause);
-    if (job->stopping)
-        return;
-    job_detail(job, "%s: failed: %s", host_label(job, remote->id), cause);
-    if (job->request->fail_fast || (job->request->atomic && remote->phase < REMOTE_COMMITTING)) {
+    if (!job->stopping)
+        job_detail(job, "%s: failed: %s", host_label(job, remote->id), cause);
+    if (!job->stopping &&
+        (job->request->fail_fast || (job->request->atomic && remote->phase < REMOTE_COMMITTING))) {
         error_set(&reason, "%s, because %s failed",
                   job->request->atomic ? "not switched" : "stopped", host_label(job, remote->id));
         job_stop(job, reason.text, true);
     }
+    sharing_follow(remote);
 }
 
-static void leave_plans(struct remote *remote)
+void remote_leave_plans(struct remote *remote)
 {
     planner_on_loss(remote->job->planner, remote->id);
     timer_soon(&remote->job->review);
@@ -76,13 +80,14 @@ void remote_drop(struct remote *remote)
     remote->job->open_channels -= channel_is_open(&remote->channel);
     channel_close(&remote->channel);
     launcher_drop(remote->job->launcher, remote->id - 1);
+    routes_lose(remote);
     timer_soon(&remote->job->review);
 }
 
 static void cut_off(struct remote *remote, const char *cause)
 {
     remote_drop(remote);
-    leave_plans(remote);
+    remote_leave_plans(remote);
     remote_fail(remote, cause);
 }
 
@@ -116,6 +121,7 @@ void remote_send_plan(void *context, host_id id, const struct plan *plan)
     if (id == SOURCE_HOST) {
         job_detail(job, "plan %u: %s over %u hosts", plan->number,
                    schedule_get(plan->schedule)->name, plan->members - 1);
+        job->planned_at = clock_now();
         transfer_on_plan(job->transfer, plan);
         return;
     }
@@ -147,30 +153,25 @@ void remote_commit(struct remote *remote)
 {
     if (remote->phase != REMOTE_STAGED || remote->result->status != HOST_PENDING)
         return;
-    set_phase(remote, REMOTE_COMMITTING);
+    remote_set_phase(remote, REMOTE_COMMITTING);
     remote->result->switched = SWITCHED_UNKNOWN;
     control_send(&remote->channel, &(struct control){.kind = CONTROL_COMMIT});
 }
 
-static bool take_hello(struct remote *remote, const struct pair_addresses *addresses,
-                       struct error *error)
+static void take_hello(struct remote *remote)
 {
     struct coordinator *job = remote->job;
 
-    put_addresses(&remote->addresses, addresses);
-    if (remote->addresses.failed)
-        return FAIL_MEMORY(error);
     job_detail(job, "%s: ready after %s", host_label(job, remote->id),
                format_duration(to_seconds(clock_now() - job->began_at)).text);
-    set_phase(remote, REMOTE_WORKING);
-    remote->result->transport = job->transport->ops->name;
+    remote_set_phase(remote, REMOTE_WORKING);
+
     job->joined++;
     job->joined_at = job->now;
     planner_on_join(job->planner, remote->id, job->now);
     remote_send_end(remote);
     if (job->connecting == 0)
         timer_soon(&job->review);
-    return true;
 }
 
 /* With --quick nobody has read every extent, and there is no digest to compare. */
@@ -182,7 +183,7 @@ static bool take_staged(struct remote *remote, const struct totals *totals, stru
         (!job->request->quick &&
          !checksum_equal(totals->digest, transfer_tally(job->transfer).digest)))
         return FAIL(error, "the digest of what it received is not the source's");
-    set_phase(remote, REMOTE_STAGED);
+    remote_set_phase(remote, REMOTE_STAGED);
 
     if (job->confirmed && !job->commits_together)
         remote_commit(remote);
@@ -205,7 +206,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
     result->exit_status = outcome->exit_status;
     result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
     if (*outcome->error) {
-        leave_plans(remote);
+        remote_leave_plans(remote);
         remote_fail(remote, outcome->error);
         return true;
     }
@@ -219,37 +220,8 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
              remote->has_findings && job->request->kind == JOB_VERIFY ? HOST_DIFFERS : HOST_OK);
     job_detail(job, "%s: done after %s", host_label(job, remote->id),
                format_duration(result->seconds).text);
+    sharing_follow(remote);
     return true;
-}
-
-static bool pass_on_call(struct remote *remote, host_id supplier, struct error *error)
-{
-    struct coordinator *job = remote->job;
-    struct control call = {CONTROL_CALL, .contact = {.host = remote->id}};
-    struct reader reader = reader_over(buffer_span(&remote->addresses));
-
-    get_addresses(&reader, &call.contact.addresses);
-    if (supplier != SOURCE_HOST) {
-        control_send(&job->remotes[supplier].channel, &call);
-        return true;
-    }
-    if (!peers_set_addresses(job->peers, remote->id, &call.contact.addresses, error))
-        return false;
-    peers_call_back(job->peers, remote->id);
-    return true;
-}
-
-static void take_trouble(struct remote *remote, const struct control *message)
-{
-    struct coordinator *job = remote->job;
-
-    remote->trouble.length = 0;
-    buffer_printf(&remote->trouble, "cannot get blocks from %s: %.300s",
-                  host_label(job, message->link.supplier), message->link.text);
-    job_detail(job, "%s: %s", host_label(job, remote->id), buffer_text(&remote->trouble));
-    planner_on_trouble(job->planner, remote->id, message->link.supplier, message->link.plan,
-                       job->now);
-    timer_soon(&job->review);
 }
 
 static void print_output(struct task *task, unsigned worker)
@@ -293,6 +265,7 @@ static bool is_in_turn(const struct remote *remote, enum control_kind kind)
     case CONTROL_HELLO:
         return remote->phase == REMOTE_SETTING_UP;
     case CONTROL_STAGED:
+    case CONTROL_SHARING:
         return remote->phase == REMOTE_WORKING;
     case CONTROL_OUTPUT:
         return remote->job->request->kind == JOB_PIPE && !remote->is_printing;
@@ -309,21 +282,15 @@ static bool take_message(struct remote *remote, const struct control *message, s
 
     switch (message->kind) {
     case CONTROL_HELLO:
-        return take_hello(remote, &message->contact.addresses, error);
+        take_hello(remote);
+        return routes_take(remote, message, error);
     case CONTROL_REPORT:
         remote->bytes = message->progress.bytes;
         remote->result->damaged = message->progress.report.damaged;
         planner_on_report(job->planner, remote->id, &message->progress.report, job->now);
         return true;
-    case CONTROL_TROUBLE:
-        take_trouble(remote, message);
-        return true;
-    case CONTROL_CALL_REQUEST:
-        return pass_on_call(remote, message->link.supplier, error);
-    case CONTROL_ROUTE:
-        job_detail(job, "%s: reaches %s by %s", host_label(job, remote->id),
-                   host_label(job, message->link.supplier), message->link.text);
-        return true;
+    case CONTROL_SHARING:
+        return sharing_begin(remote, message->host, error);
     case CONTROL_STAGED:
         return take_staged(remote, &message->totals, error);
     case CONTROL_OUTPUT:
@@ -331,8 +298,10 @@ static bool take_message(struct remote *remote, const struct control *message, s
     case CONTROL_FINDINGS:
         remote->has_findings = true;
         return findings_add(&job->result->findings, remote->id - 1, message->bulk.bytes, error);
-    default:
+    case CONTROL_OUTCOME:
         return take_outcome(remote, &message->outcome, error);
+    default:
+        return routes_take(remote, message, error);
     }
 }
 
@@ -358,7 +327,8 @@ static void lose(struct channel *channel, const char *cause)
     struct error error;
 
     remote->job->open_channels--;
-    leave_plans(remote);
+    routes_lose(remote);
+    remote_leave_plans(remote);
     if (remote->result->status != HOST_PENDING)
         return;
     if (cause)
@@ -382,7 +352,7 @@ void remote_on_login(void *context, size_t index, int channel)
         return;
     }
     job->open_channels++;
-    set_phase(remote, REMOTE_SETTING_UP);
+    remote_set_phase(remote, REMOTE_SETTING_UP);
     remote->heard_at = job->now;
     message.setup.self = remote->id;
     control_send(&remote->channel, &message);

@@ -58,7 +58,8 @@ static bool describe_sink(struct supply *supply, struct error *error)
                               .delete_extra = request->delete_extra,
                               .quick = request->quick,
                               .sync = !request->no_sync};
-    return !supply->words.failed || FAIL_MEMORY(error);
+    return (!supply->words.failed || FAIL_MEMORY(error)) &&
+           random_fill(&supply->sink.job, sizeof supply->sink.job, error);
 }
 
 static void warn_about_tree(const struct tree *tree, const struct job_observer *observer)
@@ -177,6 +178,12 @@ static struct span preamble_of(const struct supply *supply)
     return supply->sink.kind == SINK_SUMS ? buffer_span(&supply->sums) : (struct span){0};
 }
 
+/* Tunnels lead only to the launcher, so no host can relay. */
+static bool is_tunnelled(const struct job_request *request)
+{
+    return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
+}
+
 static void choose_terms(struct supply *supply)
 {
     const struct job_request *request = supply->request;
@@ -186,12 +193,15 @@ static void choose_terms(struct supply *supply)
         .bytes =
             supply->is_stream ? SIZE_UNKNOWN : supply->tree.data_bytes + preamble_of(supply).length,
         .paced = supply->is_stream || !hosts_keep,
+        .send_limit = request->network.send_limit,
     };
 
     supply->fallback = !supply->is_stream ? FALLBACK_SOURCE
                        : hosts_keep       ? FALLBACK_DISKS
                                           : FALLBACK_NONE;
-    supply->schedule = request->schedule_forced ? request->schedule : choose_schedule(&workload);
+    supply->schedule = is_tunnelled(request)      ? SCHEDULE_SEQUENTIAL
+                       : request->schedule_forced ? request->schedule
+                                                  : choose_schedule(&workload);
     supply->terms = (struct terms){.block_size = request->block_size,
                                    .encrypt = !request->no_encrypt,
                                    .compress = request->compress,
@@ -216,6 +226,11 @@ bool supply_survey(struct supply *supply, const struct job_request *request,
         !sums_check_names(&supply->tree, sums_kind_for(request->sums_to_write), error))
         return false;
     warn_about_tree(&supply->tree, observer);
+    if (is_tunnelled(request) && request->schedule_forced &&
+        request->schedule != SCHEDULE_SEQUENTIAL)
+        observer->warning(
+            observer->context,
+            "with --transport tunnel the launcher supplies every host, whatever --schedule says");
     choose_terms(supply);
     return true;
 }

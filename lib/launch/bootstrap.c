@@ -84,6 +84,28 @@ void agent_image_free(struct agent_image *image)
         munmap((void *)image->bytes.data, image->bytes.length);
 }
 
+void agent_explain_failed_start(const char *complaints, struct error *error)
+{
+    /* An older sh takes a foreign program for a script. "not found" is said of a missing loader. */
+    static const struct {
+        const char *sign;
+        const char *meaning;
+    } known[] = {
+        {"GLIBC_", "the host's libc is older than the agent needs"},
+        {"libcrypto", "the host lacks libcrypto 3"},
+        {"Exec format error", "the host has another architecture"},
+        {"yntax error", "the host has another architecture"},
+        {"not found", "the host has another architecture or libc"},
+        {"", "the agent cannot run there"},
+    };
+    size_t i = 0;
+
+    while (!strstr(complaints, known[i].sign))
+        i++;
+    error_prefix(error, "%s", known[i].meaning);
+    error_advise(error, "name a build that suits it with --agent, such as that of 'make static'");
+}
+
 void agent_cache_hold(void)
 {
     int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);

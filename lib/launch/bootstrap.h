@@ -17,7 +17,7 @@
 
 /* From the agent itself. The number changes with anything that the two ends must agree on. */
 #define BOOT_READY_ANY BOOT_MARK "ready:"
-#define BOOT_READY BOOT_READY_ANY "1"
+#define BOOT_READY BOOT_READY_ANY "2"
 
 extern const char bootstrap_command[];
 
@@ -28,6 +28,9 @@ struct agent_image {
 
 bool agent_image_load(struct agent_image *image, const char *path, struct error *error);
 void agent_image_free(struct agent_image *image);
+
+/* Puts what the shell's or the loader's `complaints` mean, and the cure, around an error. */
+void agent_explain_failed_start(const char *complaints, struct error *error);
 
 /* Marks this process's own program as in use, for as long as it lives. */
 void agent_cache_hold(void);

@@ -2,11 +2,13 @@
 #include "launch/launcher.h"
 
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/workers.h"
+#include "launch/limits.h"
 #include "launch/login.h"
+#include "launch/slurm.h"
 
 #define TICK (100 * MILLISECOND)
 
@@ -25,6 +27,8 @@ enum {
     LOGINS_AT_ONCE = 64,
     LOGINS_AT_ONCE_WHEN_BUSY = 8, /* sshd's default MaxStartups begins to refuse at 10 */
     ATTEMPTS_MAX = 8,
+    SRUN_TASKS = 6,  /* two processes, and their threads */
+    AGENT_TASKS = 3, /* besides the workers */
 };
 
 enum progress {
@@ -140,19 +144,36 @@ static void tick(void *context)
     }
 }
 
-static bool raise_descriptor_limit(size_t hosts, size_t per_host, struct error *error)
+/* Whatever only ssh can do, or a host outside the allocation, shows that ssh is meant. */
+static bool choose_way(struct launch_options *options, const struct host *hosts, size_t count,
+                       struct error *error)
 {
-    struct rlimit limit;
-    size_t needed = hosts * per_host + 64;
+    const char *for_ssh = options->local_folder                 ? "--local"
+                          : options->remote_shell               ? "--rsh"
+                          : options->user                       ? "--user"
+                          : options->control == CONTROL_FORWARD ? "--control forward"
+                                                                : NULL;
 
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return FAIL_ERRNO(error, "cannot read the limit on open files");
-    if (limit.rlim_max < needed)
-        return FAIL(error, "%zu hosts need %zu open files, and the hard limit (ulimit -Hn) is %ju",
-                    hosts, needed, (uintmax_t)limit.rlim_max);
-    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, 2 * needed + 1024));
-    return setrlimit(RLIMIT_NOFILE, &limit) == 0 ||
-           FAIL_ERRNO(error, "cannot raise the limit on open files");
+    if (options->way == LAUNCH_SLURM)
+        return for_ssh ? FAIL(error, "%s does not go with --launcher slurm", for_ssh)
+                       : slurm_check_hosts(hosts, count, error);
+    if (options->local_folder)
+        options->way = LAUNCH_LOCAL;
+    else if (options->way == LAUNCH_AUTO && !for_ssh && slurm_check_hosts(hosts, count, error))
+        options->way = LAUNCH_SLURM;
+    else
+        options->way = LAUNCH_SSH;
+    return true;
+}
+
+static bool make_room(const struct launch_options *options, size_t hosts, struct error *error)
+{
+    size_t tasks = options->way == LAUNCH_SLURM   ? SRUN_TASKS
+                   : options->way == LAUNCH_LOCAL ? AGENT_TASKS + workers_suggested()
+                                                  : 1;
+
+    /* The channel, standard error, and a link if the launcher has to supply the host. */
+    return make_room_for_files(hosts, 3, error) && make_room_for_tasks(hosts, tasks, error);
 }
 
 static bool prepare_context(struct login_context *context, size_t hosts, struct error *error)
@@ -177,7 +198,8 @@ static bool prepare_context(struct login_context *context, size_t hosts, struct 
         return make_folders(options->local_folder, error) &&
                ((context->local_folder = realpath(options->local_folder, NULL)) ||
                 FAIL_ERRNO(error, "--local %s", options->local_folder));
-    context->may_prompt = hosts == 1 && tcgetpgrp(STDERR_FILENO) == getpgrp();
+    context->may_prompt =
+        options->way == LAUNCH_SSH && hosts == 1 && tcgetpgrp(STDERR_FILENO) == getpgrp();
     return remote_shell_parse(&context->shell,
                               options->remote_shell ? options->remote_shell : "ssh", error) &&
            agent_image_load(&context->image, options->agent_path, error);
@@ -198,8 +220,8 @@ struct launcher *launcher_create(struct loop *loop, const struct host *hosts, si
     timer_init(&launcher->next, loop, start_logins, launcher);
     timer_init(&launcher->tick, loop, tick, launcher);
     launcher->seats = allocate(count, sizeof *launcher->seats, error);
-    if (!launcher->seats ||
-        !raise_descriptor_limit(count, options->control == CONTROL_FORWARD ? 3 : 2, error) ||
+    if (!launcher->seats || !choose_way(&launcher->context.options, hosts, count, error) ||
+        !make_room(&launcher->context.options, count, error) ||
         !prepare_context(&launcher->context, count, error)) {
         launcher_destroy(launcher);
         return NULL;

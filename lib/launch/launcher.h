@@ -9,7 +9,15 @@ enum control_form {
     CONTROL_FORWARD,
 };
 
+enum launch_way {
+    LAUNCH_AUTO,
+    LAUNCH_SSH,
+    LAUNCH_SLURM,
+    LAUNCH_LOCAL, /* follows from `local_folder` */
+};
+
 struct launch_options {
+    enum launch_way way;
     const char *remote_shell; /* NULL for ssh */
     const char *user;
     const char *agent_path;   /* NULL for this program */

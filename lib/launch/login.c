@@ -13,21 +13,32 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "base/seal.h"
+#include "launch/slurm.h"
 
 #define KEPT_TEXT_MAX (4 * KIB)
 #define LAST_WORDS_PATIENCE (50 * MILLISECOND)
 
-/* Appends what can be read now, and keeps only the end. Returns as read() does. */
-static ssize_t read_tail(int fd, struct buffer *text)
+/* Appends up to `limit` bytes that can be read now, and keeps only the end. Returns as read(). */
+static ssize_t read_tail(int fd, size_t limit, struct buffer *text)
 {
     char chunk[KEPT_TEXT_MAX];
-    ssize_t count = read(fd, chunk, sizeof chunk);
+    ssize_t count = read(fd, chunk, MIN(limit, sizeof chunk));
 
     for (ssize_t i = 0; i < count; i++)
         put_u8(text, chunk[i] ? (uint8_t)chunk[i] : ' ');
     if (text->length > 2 * KEPT_TEXT_MAX)
         buffer_drop(text, text->length - 2 * KEPT_TEXT_MAX);
     return count;
+}
+
+/* No further than the end of a line: after the agent's, the bytes are the channel's. */
+static ssize_t read_line_part(int fd, struct buffer *line)
+{
+    char ahead[KEPT_TEXT_MAX];
+    ssize_t count = recv(fd, ahead, sizeof ahead, MSG_PEEK);
+    const char *end = count > 0 ? memchr(ahead, '\n', (size_t)count) : NULL;
+
+    return count <= 0 ? count : read_tail(fd, (size_t)(end ? end + 1 - ahead : count), line);
 }
 
 static bool is_end(ssize_t count)
@@ -39,7 +50,7 @@ static void hear_complaints(void *context)
 {
     struct login *login = context;
 
-    if (is_end(read_tail(login->complaint.fd, &login->complaints)))
+    if (is_end(read_tail(login->complaint.fd, SIZE_MAX, &login->complaints)))
         watch_close(&login->complaint);
 }
 
@@ -57,16 +68,19 @@ bool login_reap(struct login *login, micros patience)
 void login_explain(struct login *login, struct error *cause)
 {
     bool ended = login_reap(login, LAST_WORDS_PATIENCE);
-    bool local = login->context->options.local_folder;
+    enum launch_way way = login->context->options.way;
 
     for (int i = 0; i < 16 && login->complaint.loop; i++)
         hear_complaints(login);
     if (ssh_explain(buffer_text(&login->complaints), cause))
         return;
-    if (!ended || (!local && login->agent_spoke))
+    if (!ended || (way != LAUNCH_LOCAL && login->agent_spoke))
         error_set(cause, "the agent ended without a word");
     else
-        error_set(cause, "%s %s", local ? "the agent" : login->context->shell.words.items[0],
+        error_set(cause, "%s %s",
+                  way == LAUNCH_LOCAL   ? "the agent"
+                  : way == LAUNCH_SLURM ? "srun"
+                                        : login->context->shell.words.items[0],
                   describe_wait_status(login->wait_status).text);
 }
 
@@ -88,8 +102,9 @@ static void close_listener(struct login *login)
 
 void login_stop(struct login *login)
 {
-    /* The group holds a ProxyCommand too. */
-    if (login->process > 0 && kill(-login->process, SIGKILL) < 0)
+    /* The group holds a ProxyCommand too. srun's child must live, to cancel the step. */
+    if (login->process > 0 &&
+        (login->context->options.way == LAUNCH_SLURM || kill(-login->process, SIGKILL) < 0))
         (void)kill(login->process, SIGKILL);
     watch_close(&login->talk);
     watch_close(&login->complaint);
@@ -114,11 +129,8 @@ static void fail_at_end(struct login *login)
     struct error cause;
 
     login_explain(login, &cause);
-    if (login->running_agent && !login->agent_spoke) {
-        error_prefix(&cause, "the agent cannot run there");
-        error_advise(&cause,
-                     "for another architecture or an older libc, name a build for it with --agent");
-    }
+    if (login->running_agent && !login->agent_spoke)
+        agent_explain_failed_start(buffer_text(&login->complaints), &cause);
     fail(login, &cause);
 }
 
@@ -192,15 +204,14 @@ static void send_upload(struct login *login)
 static void talk(void *context)
 {
     struct login *login = context;
-    bool ended = is_end(read_tail(login->talk.fd, &login->heard));
+    bool ended = is_end(read_line_part(login->talk.fd, &login->heard));
+    char *end = strchr(buffer_text(&login->heard), '\n');
 
-    for (char *end; (end = strchr(buffer_text(&login->heard), '\n'));) {
-        size_t length = (size_t)(end + 1 - (char *)login->heard.data);
-
+    if (end) {
         *end = '\0';
         if (!take_line(login, (const char *)login->heard.data))
             return;
-        buffer_drop(&login->heard, length);
+        login->heard.length = 0;
     }
     if (ended) {
         fail_at_end(login);
@@ -246,7 +257,24 @@ static bool invoke_locally(struct login *login, struct invocation *invocation, s
            make_folders(strchr(buffer_text(&invocation->settings), '=') + 1, error);
 }
 
-static bool invoke_remotely(struct login *login, struct invocation *invocation, struct error *error)
+static void greet_bootstrap(const struct login *login, struct invocation *invocation,
+                            const char *remote_socket)
+{
+    const struct agent_image *image = &login->context->image;
+
+    buffer_printf(&invocation->first_line, "%s %zu %s\n", image->hash.text, image->bytes.length,
+                  remote_socket);
+}
+
+static bool invoke_srun(struct login *login, struct invocation *invocation, struct error *error)
+{
+    put_step(&invocation->arguments, &invocation->settings, login->host,
+             login->context->options.timeout);
+    greet_bootstrap(login, invocation, "");
+    return true;
+}
+
+static bool invoke_ssh(struct login *login, struct invocation *invocation, struct error *error)
 {
     const struct login_context *context = login->context;
     char remote_socket[128] = "", forwarding[256];
@@ -268,8 +296,7 @@ static bool invoke_remotely(struct login *login, struct invocation *invocation, 
      */
     if (!context->may_prompt)
         put_string(&invocation->settings, "SSH_ASKPASS_REQUIRE=never");
-    buffer_printf(&invocation->first_line, "%s %zu %s\n", context->image.hash.text,
-                  context->image.bytes.length, remote_socket);
+    greet_bootstrap(login, invocation, remote_socket);
     return true;
 }
 
@@ -311,21 +338,22 @@ static bool watch_end(struct login *login, struct watch *watch, int *fd, loop_ca
 
 bool login_start(struct login *login, struct error *error)
 {
+    static bool (*const invoke[])(struct login *, struct invocation *, struct error *) = {
+        [LAUNCH_SSH] = invoke_ssh, [LAUNCH_SLURM] = invoke_srun, [LAUNCH_LOCAL] = invoke_locally};
     const struct login_context *context = login->context;
     struct invocation invocation = {0};
     int talk_ends[2] = {-1, -1}, complaint_ends[2] = {-1, -1};
 
     login->heard.length = login->complaints.length = 0;
     login->active_at = clock_now();
-    bool ok =
-        ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, talk_ends) == 0 &&
-          pipe2(complaint_ends, O_CLOEXEC) == 0) ||
-         FAIL_ERRNO(error, "cannot create a socket")) &&
-        (!context->socket_folder || listen_for_agent(login, error)) &&
-        (context->local_folder ? invoke_locally : invoke_remotely)(login, &invocation, error) &&
-        start_process(login, &invocation, talk_ends, complaint_ends[1], error) &&
-        watch_end(login, &login->talk, &talk_ends[0], talk, error) &&
-        watch_end(login, &login->complaint, &complaint_ends[0], hear_complaints, error);
+    bool ok = ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, talk_ends) == 0 &&
+                pipe2(complaint_ends, O_CLOEXEC) == 0) ||
+               FAIL_ERRNO(error, "cannot create a socket")) &&
+              (!context->socket_folder || listen_for_agent(login, error)) &&
+              invoke[context->options.way](login, &invocation, error) &&
+              start_process(login, &invocation, talk_ends, complaint_ends[1], error) &&
+              watch_end(login, &login->talk, &talk_ends[0], talk, error) &&
+              watch_end(login, &login->complaint, &complaint_ends[0], hear_complaints, error);
 
     for (size_t i = 0; i < 2; i++) {
         close_fd(&talk_ends[i]);

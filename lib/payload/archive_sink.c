@@ -79,7 +79,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
 
     if (!placement_init(&self->placement, sink, error) ||
         !destination_open(destination, request->destination, NULL,
-                          request->atomic ? USE_SWAP : USE_WRITE, request->holder, error))
+                          request->atomic ? USE_SWAP : USE_WRITE, &sink->claimant, error))
         return false;
     self->folder_name = hidden_name(destination->domain, "/archive", HIDDEN_PART);
     self->base = open(".", O_PATH | O_CLOEXEC);

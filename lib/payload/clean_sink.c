@@ -37,8 +37,8 @@ static bool lock_domain(struct lock *lock, int folder, uint32_t domain, struct e
                        (above.st_ino == here.st_ino && above.st_dev == here.st_dev)))
             break;
     }
-    bool ok = lock_take(lock, folder, found ? buffer_text(&path) : ".", domain, "relaycp clean",
-                        false, error);
+    bool ok = lock_take(lock, folder, found ? buffer_text(&path) : ".", domain,
+                        &(struct claimant){.name = "relaycp clean"}, false, error);
     buffer_free(&path);
     return ok;
 }

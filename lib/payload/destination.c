@@ -44,7 +44,7 @@ static bool split_off_name(struct buffer *shown, char name[static NAME_MAX + 1],
     return true;
 }
 
-static bool lock_name(struct destination *destination, const char *name, const char *holder,
+static bool lock_name(struct destination *destination, const char *name, struct claimant *claimant,
                       struct error *error)
 {
     struct lock *lock = &destination->locks[*name != '\0'];
@@ -53,7 +53,7 @@ static bool lock_name(struct destination *destination, const char *name, const c
     if (stat(".", &base) < 0)
         return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
     destination->domain = domain_of(base.st_ino, name);
-    return lock_take(lock, AT_FDCWD, ".", destination->domain, holder, true, error) ||
+    return lock_take(lock, AT_FDCWD, ".", destination->domain, claimant, true, error) ||
            destination_blame(destination, *name ? name : ".", error);
 }
 
@@ -114,7 +114,7 @@ static bool domain_beside(char *path, uint32_t *domain, const char **name)
 }
 
 /* What is pushed into a folder that --atomic is about to replace would be lost with it. */
-static bool refuse_swap_above(void *context, const char *path, size_t height, struct error *error)
+static bool refuse_swap_above(void *claimant, const char *path, size_t height, struct error *error)
 {
     char parent[PATH_MAX];
     const char *name;
@@ -122,7 +122,8 @@ static bool refuse_swap_above(void *context, const char *path, size_t height, st
 
     snprintf(parent, sizeof parent, "%s", path);
     return !domain_beside(parent, &domain, &name) ||
-           lock_is_free(*parent ? parent : "/", domain, error) || FAIL_WITHIN(error, "%s", path);
+           lock_is_free(*parent ? parent : "/", domain, claimant, error) ||
+           FAIL_WITHIN(error, "%s", path);
 }
 
 void destination_sweep_beside(const struct destination *destination)
@@ -139,7 +140,8 @@ void destination_sweep_beside(const struct destination *destination)
     for (enum hidden_kind kind = HIDDEN_LOCK; kind <= HIDDEN_OLD; kind++) {
         snprintf(leftover, sizeof leftover, "../%s", hidden_name(domain, name, kind).text);
         if (access(leftover, F_OK) < 0 ||
-            !lock_take(&lock, AT_FDCWD, "..", domain, "a push that is tidying up", false, &ignored))
+            !lock_take(&lock, AT_FDCWD, "..", domain,
+                       &(struct claimant){.name = "a push that is tidying up"}, false, &ignored))
             continue;
         if (kind != HIDDEN_LOCK)
             (void)remove_path(leftover, &ignored);
@@ -170,24 +172,24 @@ static bool choose_base(struct destination *destination, const char *path, const
     return true;
 }
 
-static bool take_locks(struct destination *destination, const char *lone, const char *holder,
+static bool take_locks(struct destination *destination, const char *lone, struct claimant *claimant,
                        struct error *error)
 {
     const char *name = *destination->lone_name ? destination->lone_name : destination->root_name;
 
     if (*name)
-        return lock_name(destination, name, holder, error);
+        return lock_name(destination, name, claimant, error);
     /* With the name's lock too, `file dir/` and `file dir/file` exclude each other. */
-    if (lock_name(destination, "", holder, error))
-        return !lone || lock_name(destination, lone, holder, error);
+    if (lock_name(destination, "", claimant, error))
+        return !lone || lock_name(destination, lone, claimant, error);
     if (lone || error->code != EACCES)
         return false;
     open_up_base(destination);
-    return lock_name(destination, "", holder, error);
+    return lock_name(destination, "", claimant, error);
 }
 
 bool destination_open(struct destination *destination, const char *path, const char *lone,
-                      enum destination_use use, const char *holder, struct error *error)
+                      enum destination_use use, struct claimant *claimant, struct error *error)
 {
     path = destination_strip_home(path);
     buffer_printf(&destination->shown, "%s", path);
@@ -199,7 +201,7 @@ bool destination_open(struct destination *destination, const char *path, const c
     const char *base = buffer_text(&destination->shown);
     bool writing = use >= USE_WRITE;
     destination->made_folders = writing && access(base, F_OK) < 0;
-    if (writing && !destination_visit_upwards(base, refuse_swap_above, NULL, error))
+    if (writing && !destination_visit_upwards(base, refuse_swap_above, claimant, error))
         return false;
     if (destination->made_folders && !make_folders(base, error))
         return false;
@@ -207,10 +209,11 @@ bool destination_open(struct destination *destination, const char *path, const c
         destination->absent = !writing && (errno == ENOENT || errno == ENOTDIR);
         return destination->absent || FAIL_ERRNO(error, "%s", base);
     }
-    return !writing || take_locks(destination, lone, holder, error);
+    return !writing || take_locks(destination, lone, claimant, error);
 }
 
-bool destination_step_up(struct destination *destination, const char *holder, struct error *error)
+bool destination_step_up(struct destination *destination, struct claimant *claimant,
+                         struct error *error)
 {
     char real[PATH_MAX];
 
@@ -224,7 +227,7 @@ bool destination_step_up(struct destination *destination, const char *holder, st
         return false;
     if (chdir("..") < 0)
         return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
-    return lock_name(destination, destination->root_name, holder, error);
+    return lock_name(destination, destination->root_name, claimant, error);
 }
 
 void destination_unlock(struct destination *destination)

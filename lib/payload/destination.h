@@ -29,10 +29,11 @@ struct destination {
 
 /* `lone` is the name of the only source if that is no folder, "-" for a stream, or else NULL. */
 bool destination_open(struct destination *destination, const char *path, const char *lone,
-                      enum destination_use use, const char *holder, struct error *error);
+                      enum destination_use use, struct claimant *claimant, struct error *error);
 
 /* Makes the parent the base, so that the folder DEST can be replaced as a whole. */
-bool destination_step_up(struct destination *destination, const char *holder, struct error *error);
+bool destination_step_up(struct destination *destination, struct claimant *claimant,
+                         struct error *error);
 
 /* Removes what an interrupted --atomic push left beside the folder DEST, if anything. */
 void destination_sweep_beside(const struct destination *destination);

@@ -22,6 +22,10 @@
 #define LOCK_PATIENCE (300 * MILLISECOND)
 #define LOCK_RETRY (10 * MILLISECOND)
 
+enum {
+    RECORD_MAX = 256
+};
+
 uint32_t domain_of(uint64_t folder_inode, const char *name)
 {
     return lookup_hash(span_of(name), folder_inode);
@@ -56,14 +60,42 @@ enum hidden_kind hidden_parse(const char *name, uint32_t *domain)
     return strcmp(rest + 17, ".old") == 0 ? HIDDEN_OLD : HIDDEN_NOT;
 }
 
+/* Only a courtesy: on a full disk the lock works without it. Closing a copy flushes it on NFS. */
+static void sign(int fd, const struct claimant *claimant)
+{
+    uint8_t storage[RECORD_MAX];
+    struct buffer record = buffer_over(storage, sizeof storage);
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+    buffer_printf(&record, "%016" PRIx64 " %08" PRIx32 " %.200s\n", claimant->job, claimant->host,
+                  claimant->name);
+    (void)write_at(fd, record.data, record.length, 0);
+    close_fd(&copy);
+}
+
+static struct claimant read_signature(int fd, char record[static RECORD_MAX])
+{
+    struct claimant holder = {0};
+    ssize_t length = read_at(fd, record, RECORD_MAX - 1, 0);
+
+    record[MAX(length, 0)] = '\0';
+    holder.job = strtoull(record, &record, 16);
+    holder.host = (uint32_t)strtoul(record, &record, 16);
+    record[strcspn(record, "\n")] = '\0';
+    holder.name = record + strspn(record, " ");
+    return holder;
+}
+
 /* In a sticky folder O_CREAT is refused on another user's file, although a plain open is not. */
-static int open_lock_file(int folder, const char *name)
+static int open_lock_file(int folder, const char *name, const struct claimant *claimant)
 {
     int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
     int fd = openat(folder, name, flags | O_CREAT | O_EXCL, 0600);
 
-    if (fd >= 0)
+    if (fd >= 0) {
         (void)fchmod(fd, 0666); /* so that other users can wait their turn; not all can hold it */
+        sign(fd, claimant);
+    }
     if (fd < 0 && errno == EEXIST && (fd = openat(folder, name, flags)) < 0 && errno == ENOENT)
         errno = EAGAIN;
     return fd;
@@ -80,53 +112,82 @@ static bool is_current(const struct lock *lock, const char *name)
            named.st_ino == opened.st_ino;
 }
 
-/* Closes `fd`. */
-static bool fail_as_held(int *fd, struct error *error)
+static bool fail_as_held(const struct claimant *holder, struct error *error)
 {
-    char holder[200] = "";
-
-    if (read_at(*fd, holder, sizeof holder - 1, 0) <= 0)
-        snprintf(holder, sizeof holder, "an unknown job");
-    close_fd(fd);
-    error_set(error, "another push is writing there: %s", holder);
+    error_set(error, "another push is writing there: %s",
+              *holder->name ? holder->name : "an unknown job");
     error->code = EAGAIN;
     return false;
 }
 
-bool lock_is_free(const char *folder, uint32_t domain, struct error *error)
+/* By the signature, since some cluster file systems have no locks, or none between hosts. */
+static bool check_no_rival(struct claimant *claimant, const struct claimant *holder,
+                           struct error *error)
 {
+    if (claimant->job == 0 || holder->job != claimant->job || holder->host == claimant->host ||
+        holder->host == claimant->overruled)
+        return true;
+    claimant->rival = holder->host;
+    error_set(error, "another host of this job is writing there");
+    error->code = EALREADY;
+    return false;
+}
+
+static bool may_retry(const struct error *error, micros deadline)
+{
+    return error->code == EAGAIN && clock_now() <= deadline && usleep(LOCK_RETRY) == 0;
+}
+
+static bool test_lock(int fd, struct claimant *claimant, struct error *error)
+{
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    char record[RECORD_MAX];
+    struct claimant holder = read_signature(fd, record);
+
+    return check_no_rival(claimant, &holder, error) &&
+           (fcntl(fd, F_OFD_GETLK, &whole) < 0 || whole.l_type == F_UNLCK ||
+            fail_as_held(&holder, error));
+}
+
+bool lock_is_free(const char *folder, uint32_t domain, struct claimant *claimant,
+                  struct error *error)
+{
+    micros deadline = clock_now() + LOCK_PATIENCE;
     char path[PATH_MAX];
+    bool is_free;
 
     snprintf(path, sizeof path, "%s/%s", folder, hidden_name(domain, "", HIDDEN_LOCK).text);
     int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    for (micros deadline = clock_now() + LOCK_PATIENCE; fd >= 0; (void)usleep(LOCK_RETRY)) {
-        struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-
-        if (fcntl(fd, F_OFD_GETLK, &whole) < 0 || whole.l_type == F_UNLCK)
-            break;
-        if (clock_now() > deadline)
-            return fail_as_held(&fd, error);
-    }
+    do
+        is_free = fd < 0 || test_lock(fd, claimant, error);
+    while (!is_free && may_retry(error, deadline));
     close_fd(&fd);
+    return is_free;
+}
+
+/* A file without a signature may be about to get one. Without locks, the file is all there is. */
+static bool try_lock(const struct lock *lock, const char *name, struct claimant *claimant,
+                     bool last_try, struct error *error)
+{
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    char record[RECORD_MAX];
+
+    if (lock->fd < 0)
+        return FAIL_ERRNO(error, "cannot write there");
+
+    struct claimant holder = read_signature(lock->fd, record);
+    if (!check_no_rival(claimant, &holder, error))
+        return false;
+    if ((!*holder.name && !last_try) ||
+        (fcntl(lock->fd, F_OFD_SETLK, &whole) < 0 && (errno == EAGAIN || errno == EACCES)) ||
+        !is_current(lock, name))
+        return fail_as_held(&holder, error);
+    sign(lock->fd, claimant);
     return true;
 }
 
-static bool try_lock(struct lock *lock, const char *name, struct error *error)
-{
-    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-
-    lock->fd = open_lock_file(lock->folder, name);
-    if (lock->fd < 0)
-        return FAIL_ERRNO(error, "cannot write there");
-    /* Some cluster file systems are mounted without locks, and must still be usable. */
-    if ((fcntl(lock->fd, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES)) &&
-        is_current(lock, name))
-        return true;
-    return fail_as_held(&lock->fd, error);
-}
-
-bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain, const char *holder,
-               bool patient, struct error *error)
+bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
+               struct claimant *claimant, bool patient, struct error *error)
 {
     struct phrase name = hidden_name(domain, "", HIDDEN_LOCK);
     micros deadline = patient ? clock_now() + LOCK_PATIENCE : 0;
@@ -134,15 +195,14 @@ bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
     *lock = (struct lock){openat(parent, path, O_PATH | O_DIRECTORY | O_CLOEXEC), -1, domain};
     if (lock->folder < 0)
         return FAIL_ERRNO(error, "cannot open it");
-    while (!try_lock(lock, name.text, error)) {
-        if (error->code != EAGAIN || clock_now() > deadline || usleep(LOCK_RETRY) < 0) {
-            close_fd(&lock->folder);
-            return false;
-        }
-    }
-    /* A courtesy: on a full disk the lock works without it. */
-    (void)write_at(lock->fd, holder, strlen(holder) + 1, 0);
-    return true;
+    do {
+        lock->fd = open_lock_file(lock->folder, name.text, claimant);
+        if (try_lock(lock, name.text, claimant, clock_now() > deadline - LOCK_PATIENCE / 2, error))
+            return true;
+        close_fd(&lock->fd);
+    } while (may_retry(error, deadline));
+    close_fd(&lock->folder);
+    return false;
 }
 
 void lock_release(struct lock *lock)

@@ -71,7 +71,7 @@ bool placement_open(struct placement *placement, struct span bytes, enum destina
 
     bool swap = use == USE_WRITE && request->atomic && placement_owns_folder(placement, ROOT_ENTRY);
     if (!destination_open(&placement->destination, request->destination, lone,
-                          swap ? USE_SWAP : use, request->holder, error))
+                          swap ? USE_SWAP : use, &placement->sink->claimant, error))
         return false;
     snprintf(placement->sink->landed_as, sizeof placement->sink->landed_as, "%s",
              placement->destination.lone_name);

@@ -33,6 +33,8 @@ void *sink_allocate(size_t size, const struct store_ops *store_ops, const struct
         sink->store.ops = store_ops;
         sink->ops = ops;
         sink->setting = *setting;
+        sink->claimant = (struct claimant){
+            .name = setting->request.holder, .job = setting->request.job, .host = setting->host};
         sink->exit_status = -1;
     }
     return sink;
@@ -81,6 +83,7 @@ void put_sink_request(struct buffer *buffer, const struct sink_request *request)
     put_u32(buffer, request->kind);
     put_string(buffer, request->destination);
     put_string(buffer, request->holder);
+    put_u64(buffer, request->job);
     put_blob(buffer, request->words);
     put_blob(buffer, request->sources);
     put_u8(buffer, request->dry_run);
@@ -95,6 +98,7 @@ void get_sink_request(struct reader *reader, struct sink_request *request)
     request->kind = get_bounded(reader, 0, SINK_KINDS - 1);
     request->destination = get_string(reader);
     request->holder = get_string(reader);
+    request->job = get_u64(reader);
     request->words = get_blob(reader);
     request->sources = get_blob(reader);
     request->dry_run = get_u8(reader);

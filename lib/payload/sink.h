@@ -12,6 +12,7 @@
 
 #include "base/loop.h"
 #include "payload/finding.h"
+#include "payload/hidden.h"
 #include "payload/omissions.h"
 #include "relay/store.h"
 
@@ -30,6 +31,7 @@ struct sink_request {
     enum sink_kind kind;
     const char *destination;
     const char *holder;  /* who runs the job, for whoever finds DEST locked */
+    uint64_t job;        /* as in struct claimant */
     struct span words;   /* strings: the command, or patterns to ignore */
     struct span sources; /* 64 bits each, rising: source_identity of the SOURCE arguments */
     bool dry_run;
@@ -41,6 +43,7 @@ struct sink_request {
 
 struct sink_setting {
     struct sink_request request; /* what it points to outlives the sink */
+    uint32_t host;
     uint32_t block_size;
     uint32_t window;
     struct loop *loop;
@@ -85,6 +88,7 @@ struct sink {
     struct store store;
     const struct sink_ops *ops;
     struct sink_setting setting;
+    struct claimant claimant;
 
     bool ends_by_itself;           /* the outcome comes from `status`, not from `commit` */
     atomic_uint_least64_t strides; /* grows while a long operation makes progress */
@@ -104,6 +108,12 @@ struct sink *sink_create(const struct sink_setting *setting, struct error *error
 
 /* False if a thread of the sink is stuck, and still uses the setting. */
 bool sink_destroy(struct sink *sink, bool keep_partial);
+
+/*
+ * In place of all three steps, on a host that shares DEST with the one that has written it: fails
+ * unless this one sees the result.
+ */
+bool shared_copy_check(struct sink *sink, struct span preamble, struct error *error);
 
 /* The same for one file on every host that sees it, and in practice for no other. */
 uint64_t source_identity(const struct stat *status);

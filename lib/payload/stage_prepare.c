@@ -223,8 +223,7 @@ static bool refuse_mount_points(const struct placement *placement, struct error 
 static bool prepare_exchange(struct placement *placement, struct error *error)
 {
     bool stepped = !placement_owns_folder(placement, ROOT_ENTRY) ||
-                   destination_step_up(&placement->destination,
-                                       placement->sink->setting.request.holder, error);
+                   destination_step_up(&placement->destination, &placement->sink->claimant, error);
     struct error mount_error;
 
     if (refuse_mount_points(placement, &mount_error))

@@ -37,7 +37,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     struct stat status;
     bool file = stat(destination_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
     return self->hashers[HASH_XXH128] && self->hashers[HASH_SHA256] &&
-           destination_open(&self->destination, path, file ? "" : NULL, USE_READ, "", error);
+           destination_open(&self->destination, path, file ? "" : NULL, USE_READ, NULL, error);
 }
 
 static bool read_through(struct sums_sink *self, const char *path, struct hasher *hasher)

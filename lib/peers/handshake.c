@@ -87,11 +87,11 @@ bool session_conclude(struct session *session, struct span answer, struct error 
            derive_ciphers(session, error);
 }
 
-bool session_seal(struct session *session, struct span message, struct buffer *sealed,
-                  struct error *error)
+bool session_seal(struct session *session, const struct span *parts, size_t part_count,
+                  struct buffer *sealed, struct error *error)
 {
-    return cipher_seal(session->outgoing, session->sent++, (struct span){0}, &message, 1, sealed,
-                       error);
+    return cipher_seal(session->outgoing, session->sent++, (struct span){0}, parts, part_count,
+                       sealed, error);
 }
 
 bool session_open(struct session *session, struct span sealed, struct buffer *message,

@@ -18,6 +18,7 @@ typedef uint32_t host_id;
 enum link_role {
     ROLE_CONSUMER,
     ROLE_SUPPLIER,
+    LINK_ROLES,
 };
 
 enum {
@@ -47,8 +48,8 @@ bool session_answer(struct session *session, struct span greeting, struct buffer
 
 bool session_conclude(struct session *session, struct span answer, struct error *error);
 
-bool session_seal(struct session *session, struct span message, struct buffer *sealed,
-                  struct error *error);
+bool session_seal(struct session *session, const struct span *parts, size_t part_count,
+                  struct buffer *sealed, struct error *error);
 
 /* `message` must have room for `sealed.length` bytes. */
 bool session_open(struct session *session, struct span sealed, struct buffer *message,

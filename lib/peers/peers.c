@@ -1,71 +1,12 @@
-#include "peers/peers.h"
-
-#include <string.h>
-
-#include "base/memory.h"
-
-/* Time is counted in ticks, so that a pause of this process does not look like others' silence. */
-#define TICK (50 * MILLISECOND)
+#include "peers/peers_state.h"
 
 enum {
-    TICKS_UNTIL_CALL_BACK = 4,
     TICKS_BETWEEN_PINGS = 16,
-    TICKS_UNTIL_SILENT = 64,
     STRANGERS_MAX = 256,
     EVENTS_PER_TURN = 256,
 };
 
-enum link_state {
-    LINK_DIALLING, /* greeted; the answer is due */
-    LINK_STRANGER, /* accepted; the greeting is due */
-    LINK_KEYED,    /* the first sealed message is due */
-    LINK_UP,
-};
-
-struct link {
-    struct pair *pair;
-    enum link_state state;
-    bool accepted;
-    struct session session;
-    struct pair_address address; /* if dialled */
-    uint64_t activity;
-    unsigned silent_ticks;
-    unsigned unpinged_ticks;
-    TAILQ_ENTRY(link) entry;
-};
-
-/* The attempt to reach one host in one role. */
-struct attempt {
-    bool active;
-    unsigned ticks;
-    size_t next_address;
-    struct error cause;
-};
-
-struct peer {
-    host_id id;
-    struct pair_addresses addresses;
-    struct link *links[2]; /* by this end's role */
-    struct attempt attempts[2];
-    const struct subscriber *hung_up_by; /* the others have yet to hear of it */
-    bool wanted_again;                   /* a subscriber asked for a link that was already up */
-    LIST_ENTRY(peer) entry;
-};
-
-struct peers {
-    struct peers_config config;
-    struct watch watch;
-    struct timer turn;
-    struct timer tick;
-    struct peer **by_id;
-    LIST_HEAD(, peer) known;
-    TAILQ_HEAD(, link) links; /* oldest first */
-    LIST_HEAD(, subscriber) subscribers;
-    size_t strangers;
-    bool notices_due;
-};
-
-static struct peer *peer_for(struct peers *peers, host_id id, struct error *error)
+struct peer *peer_for(struct peers *peers, host_id id, struct error *error)
 {
     if (id >= peers->config.host_count) {
         error_set(error, "there is no host number %u", id);
@@ -80,11 +21,11 @@ static struct peer *peer_for(struct peers *peers, host_id id, struct error *erro
 
 static bool is_stranger(const struct link *link)
 {
-    return link->accepted && link->state != LINK_UP;
+    return link->accepted && link->state < LINK_CANDIDATE;
 }
 
-static struct link *add_link(struct peers *peers, struct pair *pair, enum link_state state,
-                             struct error *error)
+struct link *link_add(struct peers *peers, struct pair *pair, enum link_state state,
+                      struct error *error)
 {
     struct link *link = allocate(1, sizeof *link, error);
 
@@ -94,7 +35,7 @@ static struct link *add_link(struct peers *peers, struct pair *pair, enum link_s
     }
     link->pair = pair;
     link->state = state;
-    link->accepted = state == LINK_STRANGER;
+    link->accepted = link->connected = state == LINK_STRANGER;
     link->session = (struct session){.job_key = &peers->config.key, .self = peers->config.self};
     pair->owner = link;
     TAILQ_INSERT_TAIL(&peers->links, link, entry);
@@ -102,19 +43,30 @@ static struct link *add_link(struct peers *peers, struct pair *pair, enum link_s
     return link;
 }
 
-static void close_link(struct peers *peers, struct link *link)
+static void leave_attempt(struct link *link)
 {
-    if (link->state == LINK_UP)
+    if (link->attempt)
+        LIST_REMOVE(link, rival);
+    link->attempt = NULL;
+}
+
+void link_close(struct peers *peers, struct link *link)
+{
+    if (link->state == LINK_UP) {
         peers->by_id[link->session.peer]->links[link->session.role] = NULL;
+        throttle_forget(peers, link);
+    }
+    leave_attempt(link);
     peers->strangers -= is_stranger(link);
     TAILQ_REMOVE(&peers->links, link, entry);
     pair_close(link->pair);
     session_free(&link->session);
     free(link);
+    timer_soon(&peers->turn);
 }
 
-static void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause,
-                          const struct subscriber *except)
+static void tell_of_end(struct peers *peers, host_id host, enum link_role role, const char *cause,
+                        const struct subscriber *except)
 {
     struct subscriber *subscriber;
 
@@ -128,6 +80,11 @@ static void announce_down(struct peers *peers, host_id host, enum link_role role
     }
 }
 
+void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause)
+{
+    tell_of_end(peers, host, role, cause, NULL);
+}
+
 static void announce_up(struct peers *peers, host_id supplier)
 {
     struct subscriber *subscriber;
@@ -136,17 +93,7 @@ static void announce_up(struct peers *peers, host_id supplier)
         subscriber->supplier_up(subscriber, supplier);
 }
 
-static void record_failed_dial(struct peers *peers, struct attempt *attempt,
-                               const struct pair_address *address, const char *cause)
-{
-    char storage[128];
-    struct buffer text = buffer_over(storage, sizeof storage);
-
-    peers->config.transport->ops->describe(address, &text);
-    error_set(&attempt->cause, "%s: %s", buffer_text(&text), cause);
-}
-
-static void drop_link(struct peers *peers, struct link *link, const char *cause)
+void link_drop(struct peers *peers, struct link *link, const char *cause)
 {
     host_id host = link->session.peer;
     enum link_role role = link->session.role;
@@ -154,20 +101,21 @@ static void drop_link(struct peers *peers, struct link *link, const char *cause)
     struct error kept;
 
     error_set(&kept, "%s", cause);
-    if (!was_up && !link->accepted)
-        record_failed_dial(peers, &peers->by_id[host]->attempts[role], &link->address, cause);
-    close_link(peers, link);
+    if (link->attempt)
+        attempt_note_failure(link, cause);
+    link_close(peers, link);
     if (was_up)
-        announce_down(peers, host, role, kept.text, NULL);
+        announce_down(peers, host, role, kept.text);
 }
 
-static void post_sealed(struct peers *peers, struct link *link, struct span message)
+void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body)
 {
     uint8_t storage[PAIR_MESSAGE_MAX];
     struct buffer sealed = buffer_over(storage, sizeof storage);
+    const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, body};
     struct error error;
 
-    if (session_seal(&link->session, message, &sealed, &error))
+    if (session_seal(&link->session, parts, COUNT_OF(parts), &sealed, &error))
         pair_post(link->pair, buffer_span(&sealed));
     else
         loop_abort(peers->turn.loop, &error);
@@ -175,93 +123,39 @@ static void post_sealed(struct peers *peers, struct link *link, struct span mess
     timer_soon(&peers->turn);
 }
 
-static void ping(struct peers *peers, struct link *link)
-{
-    post_sealed(peers, link, (struct span){0});
-}
-
-static void dial_next_address(struct peers *peers, struct peer *peer, enum link_role role)
-{
-    struct attempt *attempt = &peer->attempts[role];
-    uint8_t storage[HANDSHAKE_MESSAGE_MAX];
-    struct buffer greeting = buffer_over(storage, sizeof storage);
-    struct error error;
-
-    if (attempt->next_address >= peer->addresses.count)
-        return;
-    const struct pair_address *address = &peer->addresses.items[attempt->next_address++];
-    struct pair *pair = transport_connect(peers->config.transport, address, &error);
-    struct link *link = pair ? add_link(peers, pair, LINK_DIALLING, &error) : NULL;
-    if (!link) {
-        record_failed_dial(peers, attempt, address, error.text);
-        return;
-    }
-    link->address = *address;
-    link->session.peer = peer->id;
-    link->session.role = role;
-    if (session_greet(&link->session, &greeting, &error))
-        pair_post(pair, buffer_span(&greeting));
-    else
-        drop_link(peers, link, error.text);
-    timer_soon(&peers->turn);
-}
-
-static void begin_attempt(struct peers *peers, struct peer *peer, enum link_role role)
-{
-    if (peer->attempts[role].active)
-        return;
-    peer->attempts[role] = (struct attempt){.active = true};
-    error_set(&peer->attempts[role].cause, "no answer");
-    dial_next_address(peers, peer, role);
-}
-
-static void end_attempt(struct peers *peers, struct peer *peer, enum link_role role)
-{
-    peer->attempts[role].active = false;
-    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
-        next = TAILQ_NEXT(link, entry);
-        if (!link->accepted && link->state != LINK_UP && link->session.peer == peer->id &&
-            link->session.role == role)
-            close_link(peers, link);
-    }
-}
-
 static void report_route(struct peers *peers, const struct link *link)
 {
-    char storage[160];
+    char storage[200];
     struct buffer route = buffer_over(storage, sizeof storage);
-    const struct transport_ops *ops = link->pair->transport->ops;
+    const struct transport *transport = link->pair->transport;
 
-    buffer_printf(&route, "%s ", ops->name);
+    buffer_printf(&route, "%s ", transport->name);
     if (link->accepted)
         buffer_printf(&route, "(called back)");
     else
-        ops->describe(&link->address, &route);
-    peers->config.linked(peers->config.context, link->session.peer, buffer_text(&route));
+        transport->ops->describe(&link->address, &route);
+    if (link->trials_sent > 0)
+        buffer_printf(&route, ", the fastest in a trial");
+    peers->config.linked(peers->config.context, link->session.peer, transport->ops->kind,
+                         buffer_text(&route));
 }
 
-/* The consumer picks among racing links, and the supplier follows its first sealed message. */
-static bool adopt_link(struct peers *peers, struct link *link, struct error *error)
+void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
 {
-    struct peer *peer = peer_for(peers, link->session.peer, error);
     enum link_role role = link->session.role;
 
-    if (!peer)
-        return false;
-    if (role == ROLE_CONSUMER && !peer->attempts[role].active)
-        return FAIL(error, "the link is no longer wanted");
     if (peer->links[role])
-        drop_link(peers, peer->links[role], "replaced");
+        link_drop(peers, peer->links[role], "replaced");
     peers->strangers -= is_stranger(link);
     link->state = LINK_UP;
     peer->links[role] = link;
-    end_attempt(peers, peer, role);
+    leave_attempt(link);
+    attempt_end(peer->attempts[role]);
     if (role == ROLE_CONSUMER) {
-        ping(peers, link);
+        link_post(peers, link, NOTE_PING, (struct span){0});
         report_route(peers, link);
         announce_up(peers, peer->id);
     }
-    return true;
 }
 
 static struct subscriber *find_subscriber(struct peers *peers, uint64_t transfer)
@@ -280,44 +174,21 @@ static bool take_sealed(struct peers *peers, struct link *link, struct span seal
     uint8_t storage[PAIR_MESSAGE_MAX];
     struct buffer plain = buffer_over(storage, sizeof storage);
 
-    if (!session_open(&link->session, sealed, &plain, error) ||
-        (link->state == LINK_KEYED && !adopt_link(peers, link, error)))
+    if (!session_open(&link->session, sealed, &plain, error))
         return false;
-    if (plain.length == 0)
-        return true;
 
     struct reader message = reader_over(buffer_span(&plain));
+    enum note_kind kind = get_u8(&message);
+    if (link->state != LINK_UP && !dialling_take_note(peers, link, kind, error))
+        return false;
+    if (kind != NOTE_REQUEST)
+        return true;
+
     struct subscriber *subscriber = find_subscriber(peers, get_u32(&message));
     if (!subscriber || link->session.role != ROLE_SUPPLIER ||
         !subscriber->asked(subscriber, link->session.peer, &message))
         return FAIL(error, "a message was malformed");
     return true;
-}
-
-static bool take_message(struct peers *peers, struct link *link, struct span message,
-                         struct error *error)
-{
-    uint8_t storage[HANDSHAKE_MESSAGE_MAX];
-    struct buffer answer = buffer_over(storage, sizeof storage);
-
-    switch (link->state) {
-    case LINK_STRANGER:
-        if (!session_answer(&link->session, message, &answer, error))
-            return false;
-        link->state = LINK_KEYED;
-        pair_post(link->pair, buffer_span(&answer));
-        return true;
-    case LINK_DIALLING:
-        if (!session_conclude(&link->session, message, error))
-            return false;
-        link->state = LINK_KEYED;
-        if (link->session.role == ROLE_CONSUMER)
-            return adopt_link(peers, link, error);
-        ping(peers, link);
-        return true;
-    default:
-        return take_sealed(peers, link, message, error);
-    }
 }
 
 /* The oldest makes room: a real peer proves itself within one round trip. */
@@ -331,9 +202,9 @@ static void admit_stranger(struct peers *peers, struct pair *pair)
             if (is_stranger(oldest))
                 break;
         if (oldest)
-            close_link(peers, oldest);
+            link_close(peers, oldest);
     }
-    add_link(peers, pair, LINK_STRANGER, &ignored);
+    link_add(peers, pair, LINK_STRANGER, &ignored);
 }
 
 static void take_event(struct peers *peers, const struct pair_event *event)
@@ -344,13 +215,15 @@ static void take_event(struct peers *peers, const struct pair_event *event)
 
     switch (event->kind) {
     case PAIR_CONNECTED:
+        link->connected = true;
         break;
     case PAIR_ACCEPTED:
         admit_stranger(peers, event->pair);
         break;
     case PAIR_MESSAGE:
-        if (!take_message(peers, link, event->message, &error))
-            drop_link(peers, link, error.text);
+        if (!(link->state < LINK_KEYED ? dialling_take_greeting
+                                       : take_sealed)(peers, link, event->message, &error))
+            link_drop(peers, link, error.text);
         break;
     case PAIR_SENT:
         subscriber->sent(subscriber, link->session.peer, (uint32_t)event->cookie);
@@ -360,7 +233,7 @@ static void take_event(struct peers *peers, const struct pair_event *event)
                              event->length);
         break;
     case PAIR_BROKEN:
-        drop_link(peers, link, event->cause);
+        link_drop(peers, link, event->cause);
         break;
     }
 }
@@ -372,7 +245,7 @@ static void give_notices(struct peers *peers)
     peers->notices_due = false;
     LIST_FOREACH (peer, &peers->known, entry) {
         if (peer->hung_up_by)
-            announce_down(peers, peer->id, ROLE_CONSUMER, "hung up", peer->hung_up_by);
+            tell_of_end(peers, peer->id, ROLE_CONSUMER, "hung up", peer->hung_up_by);
         if (peer->wanted_again && peer->links[ROLE_CONSUMER])
             announce_up(peers, peer->id);
         peer->hung_up_by = NULL;
@@ -380,59 +253,59 @@ static void give_notices(struct peers *peers)
     }
 }
 
+/* Stopping the timer needs a whole round with nothing to do: an event may give another work. */
 static void take_turn(void *context)
 {
     struct peers *peers = context;
+    struct transport *const *transports = peers->config.network->transports;
     struct pair_event event;
+    int events = 0;
 
     if (peers->notices_due)
         give_notices(peers);
-    for (int i = 0; i < EVENTS_PER_TURN; i++) {
-        if (!transport_poll(peers->config.transport, &event)) {
-            timer_stop(&peers->turn);
+    for (int kind = 0, idle = 0; idle < TRANSPORT_KINDS;) {
+        if (!transports[kind] || !transport_poll(transports[kind], &event)) {
+            kind = (kind + 1) % TRANSPORT_KINDS;
+            idle++;
+            continue;
+        }
+        idle = 0;
+        take_event(peers, &event);
+        if (++events == EVENTS_PER_TURN) {
+            timer_start(&peers->turn, 1);
             return;
         }
-        take_event(peers, &event);
     }
-    timer_start(&peers->turn, 1);
+    if (!peers->notices_due)
+        timer_stop(&peers->turn);
 }
 
-static void advance_attempt(struct peers *peers, struct peer *peer, enum link_role role)
+static void watch_link(struct peers *peers, struct link *link)
 {
-    struct attempt *attempt = &peer->attempts[role];
+    const struct transport_ops *ops = link->pair->transport->ops;
+    uint64_t activity = ops->activity ? ops->activity(link->pair) : link->activity + 1;
+    bool heard = link->state == LINK_UP && activity != link->activity;
 
-    if (!attempt->active)
-        return;
-    dial_next_address(peers, peer, role);
-    if (++attempt->ticks == TICKS_UNTIL_CALL_BACK && role == ROLE_CONSUMER)
-        peers->config.request_call(peers->config.context, peer->id);
-    if (attempt->ticks < TICKS_UNTIL_SILENT)
-        return;
-    end_attempt(peers, peer, role);
-    if (role == ROLE_CONSUMER)
-        announce_down(peers, peer->id, role, attempt->cause.text, NULL);
+    link->activity = activity;
+    link->silent_ticks = heard ? 0 : link->silent_ticks + 1;
+    if (link->silent_ticks >= TICKS_UNTIL_SILENT)
+        link_drop(peers, link, LINK_SILENT);
+    else if (link->state == LINK_UP && ops->activity &&
+             ++link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
+        link_post(peers, link, NOTE_PING, (struct span){0});
 }
 
 static void tick(void *context)
 {
     struct peers *peers = context;
-    struct peer *peer;
 
     for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
-        uint64_t activity = link->pair->transport->ops->activity(link->pair);
-        bool heard = link->state == LINK_UP && activity != link->activity;
-
         next = TAILQ_NEXT(link, entry);
-        link->activity = activity;
-        link->silent_ticks = heard ? 0 : link->silent_ticks + 1;
-        if (link->silent_ticks >= TICKS_UNTIL_SILENT)
-            drop_link(peers, link, LINK_SILENT);
-        else if (link->state == LINK_UP && ++link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
-            ping(peers, link);
+        watch_link(peers, link);
     }
-    LIST_FOREACH (peer, &peers->known, entry) {
-        advance_attempt(peers, peer, ROLE_CONSUMER);
-        advance_attempt(peers, peer, ROLE_SUPPLIER);
+    for (struct attempt *attempt = LIST_FIRST(&peers->attempts), *next; attempt; attempt = next) {
+        next = LIST_NEXT(attempt, entry);
+        attempt_tick(attempt);
     }
     timer_start(&peers->tick, TICK);
 }
@@ -448,15 +321,18 @@ struct peers *peers_create(struct loop *loop, const struct peers_config *config,
     TAILQ_INIT(&peers->links);
     timer_init(&peers->turn, loop, take_turn, peers);
     timer_init(&peers->tick, loop, tick, peers);
-    peers->by_id = allocate(config->host_count, sizeof(struct peer *), error);
-    if (!peers->by_id || !watch_start(&peers->watch, loop, config->transport->descriptor, EPOLLIN,
-                                      take_turn, peers, error)) {
-        free(peers->by_id);
-        free(peers);
-        return NULL;
-    }
+    throttle_init(peers, loop);
     timer_start(&peers->tick, TICK);
-    return peers;
+
+    bool ok = (peers->by_id = allocate(config->host_count, sizeof(struct peer *), error));
+    for (size_t kind = 0; ok && kind < TRANSPORT_KINDS; kind++)
+        ok = !config->network->transports[kind] ||
+             watch_start(&peers->watches[kind], loop, config->network->transports[kind]->descriptor,
+                         EPOLLIN, take_turn, peers, error);
+    if (ok)
+        return peers;
+    peers_destroy(peers);
+    return NULL;
 }
 
 void peers_destroy(struct peers *peers)
@@ -465,15 +341,20 @@ void peers_destroy(struct peers *peers)
         return;
     for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
         next = TAILQ_NEXT(link, entry);
-        close_link(peers, link);
+        link_close(peers, link);
     }
     for (struct peer *peer = LIST_FIRST(&peers->known), *next; peer; peer = next) {
         next = LIST_NEXT(peer, entry);
+        for (size_t role = 0; role < LINK_ROLES; role++)
+            attempt_end(peer->attempts[role]);
         free(peer);
     }
-    watch_stop(&peers->watch);
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
+        watch_stop(&peers->watches[kind]);
     timer_stop(&peers->turn);
     timer_stop(&peers->tick);
+    timer_stop(&peers->throttle.timer);
+    free(peers->throttle.held.items);
     free(peers->by_id);
     free(peers);
 }
@@ -488,21 +369,13 @@ void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber)
     LIST_REMOVE(subscriber, link);
     for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
         next = TAILQ_NEXT(link, entry);
-        drop_link(peers, link, "a transfer ended");
+        link_drop(peers, link, "a transfer ended");
     }
 }
 
-struct region *peers_register(struct peers *peers, void *base, size_t length, struct error *error)
+const struct network *peers_network(const struct peers *peers)
 {
-    struct transport *transport = peers->config.transport;
-
-    return transport->ops->register_memory(transport, base, length, REGION_LOCAL, error);
-}
-
-void peers_deregister(struct peers *peers, struct region *region)
-{
-    if (region)
-        peers->config.transport->ops->deregister_memory(peers->config.transport, region);
+    return peers->config.network;
 }
 
 bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
@@ -523,13 +396,13 @@ void peers_connect(struct peers *peers, host_id supplier)
         peer->wanted_again = peers->notices_due = true;
         timer_soon(&peers->turn);
     } else {
-        begin_attempt(peers, peer, ROLE_CONSUMER);
+        attempt_begin(peers, peer, ROLE_CONSUMER);
     }
 }
 
 void peers_call_back(struct peers *peers, host_id consumer)
 {
-    begin_attempt(peers, peers->by_id[consumer], ROLE_SUPPLIER);
+    attempt_begin(peers, peers->by_id[consumer], ROLE_SUPPLIER);
 }
 
 void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id supplier)
@@ -537,8 +410,8 @@ void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id
     struct peer *peer = peers->by_id[supplier];
 
     if (peer->links[ROLE_CONSUMER])
-        close_link(peers, peer->links[ROLE_CONSUMER]);
-    end_attempt(peers, peer, ROLE_CONSUMER);
+        link_close(peers, peer->links[ROLE_CONSUMER]);
+    attempt_end(peer->attempts[ROLE_CONSUMER]);
     peer->hung_up_by = caller;
     peers->notices_due = true;
     timer_soon(&peers->turn);
@@ -559,24 +432,22 @@ void peers_ask(struct peers *peers, const struct subscriber *caller, host_id sup
     put_u32(&named, caller->transfer);
     put_raw(&named, message.data, message.length);
     if (link)
-        post_sealed(peers, link, buffer_span(&named));
+        link_post(peers, link, NOTE_REQUEST, buffer_span(&named));
 }
 
 void peers_receive(struct peers *peers, const struct subscriber *caller, host_id supplier,
-                   uint32_t ticket, struct pair_buffer buffer)
+                   uint32_t ticket, struct slice slice)
 {
     struct link *link = peers->by_id[supplier]->links[ROLE_CONSUMER];
 
     if (link)
-        pair_receive(link->pair, tag_for(caller, ticket), buffer);
+        pair_receive(link->pair, tag_for(caller, ticket), buffer_for(link->pair, slice));
 }
 
 void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
-                uint32_t ticket, struct pair_buffer buffer)
+                uint32_t ticket, struct slice slice)
 {
     struct link *link = peers->by_id[consumer]->links[ROLE_SUPPLIER];
 
-    pair_send(link->pair, tag_for(caller, ticket), buffer, tag_for(caller, ticket));
-    link->unpinged_ticks = 0;
-    timer_soon(&peers->turn);
+    throttle_send(peers, (struct held_send){link, tag_for(caller, ticket), slice});
 }

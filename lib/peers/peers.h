@@ -2,9 +2,9 @@
  * Proven links to the job's other hosts, by id.
  *
  * A link joins a consumer, which asks, to a supplier, which answers with blocks. Two hosts that
- * supply each other have two links, so an ask never queues behind a block. The consumer dials all
- * of the supplier's addresses, the best first; if none answers soon, it asks to be called back.
- * A link that stays silent, although both ends ping, is dropped.
+ * supply each other have two links, so an ask never queues behind a block. A link is made in
+ * whichever direction works, over the best path. One that stays silent, although both ends ping, is
+ * dropped.
  *
  * Transfers share the links, and every message and tag names its transfer.
  */
@@ -12,10 +12,10 @@
 
 #include "base/loop.h"
 #include "peers/handshake.h"
-#include "transport/pair.h"
+#include "peers/network.h"
 
 enum {
-    PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - sizeof(uint32_t)
+    PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - sizeof(uint32_t)
 };
 
 /* The cause given for a link on which nothing has arrived for too long. */
@@ -27,12 +27,17 @@ struct peers_config {
     host_id self;
     host_id host_count;
     struct key key;
-    struct transport *transport; /* stays the caller's */
+    const struct network *network; /* stays the caller's */
+    uint64_t send_limit;           /* these two as in network_options */
+    bool compare_paths;
+    bool tunnels; /* a tunnel leads from here to every host */
 
     /* Must get word to `supplier`, by some other way, to call peers_call_back for this host. */
     void (*request_call)(void *context, host_id supplier);
-    /* Tells how a supplier was reached. */
-    void (*linked)(void *context, host_id supplier, const char *route);
+    /* Tells how a supplier was reached: the transport's name, a space, and the rest. */
+    void (*linked)(void *context, host_id supplier, enum transport_kind kind, const char *route);
+    /* Neither this host nor a consumer that asked to be called can reach the other. May be NULL. */
+    void (*walled)(void *context, host_id consumer);
     void *context;
 };
 
@@ -60,8 +65,7 @@ void peers_subscribe(struct peers *peers, struct subscriber *subscriber);
 /* Closes every link, since any may hold the transfer's buffers. */
 void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber);
 
-struct region *peers_register(struct peers *peers, void *base, size_t length, struct error *error);
-void peers_deregister(struct peers *peers, struct region *region);
+const struct network *peers_network(const struct peers *peers);
 
 bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
                          struct error *error);
@@ -79,6 +83,6 @@ void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id
 void peers_ask(struct peers *peers, const struct subscriber *caller, host_id supplier,
                struct span message);
 void peers_receive(struct peers *peers, const struct subscriber *caller, host_id supplier,
-                   uint32_t ticket, struct pair_buffer buffer);
+                   uint32_t ticket, struct slice slice);
 void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
-                uint32_t ticket, struct pair_buffer buffer);
+                uint32_t ticket, struct slice slice);

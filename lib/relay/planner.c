@@ -80,7 +80,7 @@ static host_id last_resort(const struct planner *planner, host_id leaf)
     const struct peer_view *hosts = planner->hosts;
     host_id best = leaf;
 
-    if (planner->config.fallback != FALLBACK_DISKS)
+    if (planner->config.fallback != FALLBACK_DISKS || hosts[leaf].walled)
         return SOURCE_HOST;
     for (host_id id = 1; id < planner->config.host_count; id++)
         if (is_leaf(&hosts[id]) && !avoids(&hosts[leaf], id) &&
@@ -100,7 +100,7 @@ static void choose_leaf_suppliers(const struct planner *planner, const struct pe
     uint32_t others = planner->member_count - 1, wanted = chain ? 1 : LEAF_SUPPLIERS;
     uint32_t skipped = chain ? leaf_index / LEAVES_PER_CHAIN_MEMBER : leaf_index * LEAF_SUPPLIERS;
 
-    for (uint32_t i = 0; i < others && plan->supplier_count < wanted; i++) {
+    for (uint32_t i = 0; !leaf->walled && i < others && plan->supplier_count < wanted; i++) {
         uint32_t position = others - (skipped + i) % others;
 
         if (!avoids(leaf, planner->members[position]))
@@ -112,14 +112,16 @@ static void choose_leaf_suppliers(const struct planner *planner, const struct pe
             (struct plan_supplier){0, last_resort(planner, (host_id)(leaf - planner->hosts))};
 }
 
-static void choose_member_suppliers(const struct planner *planner, struct plan *plan)
+static void choose_member_suppliers(const struct planner *planner, const struct peer_view *member,
+                                    struct plan *plan)
 {
     uint32_t positions[SCHEDULE_SUPPLIERS_MAX];
 
     plan->supplier_count = (uint32_t)schedule_suppliers(schedule_get(plan->schedule), plan->members,
                                                         plan->position, positions);
     for (uint32_t i = 0; i < plan->supplier_count; i++)
-        plan->suppliers[i] = (struct plan_supplier){positions[i], planner->members[positions[i]]};
+        plan->suppliers[i] = (struct plan_supplier){
+            positions[i], member->walled ? SOURCE_HOST : planner->members[positions[i]]};
 }
 
 static bool leaves_pace(const struct planner *planner)
@@ -146,7 +148,7 @@ static void draw_up(struct planner *planner, bool send)
         if (is_leaf(host))
             choose_leaf_suppliers(planner, host, leaf_index++, &plan);
         else if (id != SOURCE_HOST)
-            choose_member_suppliers(planner, &plan);
+            choose_member_suppliers(planner, host, &plan);
         plan.paces =
             planner->config.paced && id != SOURCE_HOST && (!is_leaf(host) || leaves_pace(planner));
         if (send)
@@ -253,6 +255,27 @@ void planner_avoid(struct planner *planner, host_id id, host_id supplier)
     else if (!avoids(host, supplier))
         host->avoided[host->avoided_count++ % AVOIDED_MAX] = supplier;
     planner->stale = true;
+}
+
+/*
+ * One wall is best met with a detour, which costs the source nothing. More of them may be a
+ * firewall on every host, and then trying supplier after supplier would take far too long.
+ */
+void planner_on_wall(struct planner *planner, host_id consumer, host_id supplier)
+{
+    struct peer_view *host = &planner->hosts[consumer];
+
+    if (host->standing == STANDING_ABSENT || host->walled)
+        return;
+    host->walled = planner->walls++ > 0 || planner->config.fallback != FALLBACK_SOURCE;
+    planner_avoid(planner, consumer, supplier);
+    if (!host->walled)
+        planner_set_standing(planner, consumer, STANDING_DETOUR);
+}
+
+bool planner_found_walled(const struct planner *planner, host_id host)
+{
+    return planner->hosts[host].walled;
 }
 
 static void give_up(struct planner *planner, host_id host)

@@ -40,6 +40,7 @@ struct peer_view {
     host_id accuser; /* the member that last had trouble with this host, or 0 */
     micros stuck_since;
     micros troubled_at;
+    bool walled; /* only the source supplies it */
 
     struct measure measure;
     uint32_t strikes; /* its consumers that were made leaves for being slow */
@@ -61,6 +62,7 @@ struct planner {
     bool stale; /* the plan no longer fits the standings */
     uint64_t blocks;
     uint32_t source_failures; /* members that could not use it, since any host last advanced */
+    uint32_t walls;
     micros source_failing_since;
 
     micros started_at;

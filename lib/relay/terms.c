@@ -22,6 +22,7 @@ enum {
     WINDOW_MAX = 64,
     SLOTS_MIN = 3 * WINDOW_MIN,
     SLOTS_MAX = 768,
+    LIMITED_BLOCKS_PER_SECOND = 50, /* a limit on sending is kept a whole block at a time */
 };
 
 static double cost(const struct workload *workload, enum schedule_kind schedule, size_t block_size)
@@ -47,6 +48,8 @@ uint32_t choose_block_size(const struct workload *workload, enum schedule_kind s
     /* Blocks that come by several paths arrive out of order, so the window must hold more. */
     size_t largest = schedule == SCHEDULE_CHAIN ? AUTO_BLOCK_MAX : WINDOW_BYTES / WINDOW_MAX;
 
+    if (workload->send_limit > 0)
+        largest = MIN(largest, workload->send_limit / LIMITED_BLOCKS_PER_SECOND);
     for (size_t size = 2 * best; size <= largest; size *= 2)
         if (cost(workload, schedule, size) < cost(workload, schedule, best))
             best = size;

@@ -22,6 +22,7 @@ struct workload {
     uint32_t hosts; /* receivers */
     uint64_t bytes; /* or SIZE_UNKNOWN */
     bool paced;
+    uint64_t send_limit; /* bytes a second, or 0 */
 };
 
 enum schedule_kind choose_schedule(const struct workload *workload);

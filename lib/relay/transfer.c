@@ -36,7 +36,7 @@ struct transfer {
     uint32_t slot_count;
     size_t slot_size;
     uint8_t *pool;
-    struct region *region;
+    struct memory memory;
     struct chore *chores; /* one a slot, then one a place in the window */
 
     struct tally tally;
@@ -77,9 +77,9 @@ static struct span claims_for(const struct transfer *transfer, uint64_t block)
     return survey->block == block ? buffer_span(&survey->claims) : (struct span){0};
 }
 
-static struct pair_buffer slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
+static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
 {
-    return (struct pair_buffer){transfer->region, slot * transfer->slot_size, length};
+    return (struct slice){&transfer->memory, slot * transfer->slot_size, length};
 }
 
 /* Returns the engine, which is about to hear of an event and must then run. */
@@ -375,8 +375,8 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     if (pool == MAP_FAILED)
         return FAIL_ERRNO(error, "cannot get %zu MiB for buffers", size / MIB);
     transfer->pool = pool;
-    transfer->region = peers_register(config->peers, pool, size, error);
-    return transfer->region != NULL;
+    return network_register(peers_network(config->peers), &transfer->memory, pool, size,
+                            REGION_LOCAL, error);
 }
 
 static bool make_engine(struct transfer *transfer, struct error *error)
@@ -432,8 +432,8 @@ void transfer_destroy(struct transfer *transfer)
     peers_unsubscribe(transfer->config.peers, &transfer->subscriber);
     timer_stop(&transfer->run);
     engine_destroy(transfer->engine);
-    peers_deregister(transfer->config.peers, transfer->region);
-    if (transfer->pool)
+    if (network_deregister(peers_network(transfer->config.peers), &transfer->memory) &&
+        transfer->pool)
         munmap(transfer->pool, transfer->slot_count * transfer->slot_size);
     for (size_t i = 0; transfer->chores && i < chore_count(transfer); i++) {
         buffer_free(&transfer->chores[i].claims);

@@ -19,7 +19,7 @@ enter_work_folder() {
     PATH=$WORK/bin:$PATH
     # An agent's standard error goes unread if its job succeeds, so sanitizers report to files.
     export {ASAN,UBSAN,TSAN}_OPTIONS="log_path=$WORK/reports/sanitizer"
-    unset PBS_NODEFILE WCOLL
+    unset PBS_NODEFILE WCOLL SLURM_JOB_ID
     umask 022
     cd "$WORK/files" || return
 }

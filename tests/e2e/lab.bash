@@ -1,4 +1,5 @@
-# Tests in the lab: real sshd, shaped links, an ordinary user. One lab serves a whole file.
+# Tests in the lab: real sshd, shaped links, an ordinary user. One lab serves a whole file,
+# unless that sets LAB_FOR_EACH_TEST.
 # shellcheck shell=bash
 
 lab() { "$PROJECT/tests/tools/lab" "$@" 3>&-; }
@@ -11,7 +12,7 @@ start_lab() {
     install -m 755 "$BUILD/relaycp" "$(lab dir head)/../home/lab/relaycp"
 }
 
-teardown_file() { ((EUID != 0)) || lab down; }
+teardown_file() { [[ -z ${LAB:-} ]] || lab down; }
 
 srv() { echo "/dev/shm/$LAB.lab/$1/srv"; }
 home() { echo "/dev/shm/$LAB.lab/$1/home/lab"; }
@@ -30,7 +31,7 @@ teardown() {
     ((EUID == 0)) || return 0
     local idle=yes
     eventually lab_is_idle || idle=no
-    find "/dev/shm/$LAB.lab/"*/srv -mindepth 1 -delete
+    if [[ -n ${LAB_FOR_EACH_TEST:-} ]]; then lab down; else find "/dev/shm/$LAB.lab/"*/srv -mindepth 1 -delete; fi
     leave_work_folder
     assert_equal "lab is idle: $idle" "lab is idle: yes"
 }

@@ -60,7 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (uint64_t tag = 0; tag < RECEIVES; tag++) {
         posted[tag] =
             stream_region_add(&regions, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
-        posted[tag]->remote_key = tag % 2;
+        posted[tag]->remote.key = tag % 2;
         framing_receive(&framing, tag, (struct pair_buffer){posted[tag], 0, RECEIVE_SIZE});
     }
     memcpy(stream, data, size);
@@ -68,7 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     feed(&framing, reader_over((struct span){stream, size}), 1 + size % 97 * (size % 5));
     for (size_t i = 0; i < RECEIVES; i++) {
         free(posted[i]->base);
-        stream_region_remove(posted[i]);
+        stream_region_remove(NULL, posted[i]);
     }
     framing_free(&framing);
     free(stream);

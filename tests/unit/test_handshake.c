@@ -92,7 +92,8 @@ static void a_recorded_call_cannot_be_replayed_to_either_end(void **state)
     struct call recorded = connected_call(), replay = begin_call(&job_key, 5);
     struct buffer sealed = {0};
 
-    assert_ok(session_seal(&recorded.dialer, span_of("ask"), &sealed, &failure));
+    assert_ok(session_seal(&recorded.dialer, &(struct span){(const uint8_t *)"ask", 3}, 1, &sealed,
+                           &failure));
     assert_ok(session_answer(&replay.acceptor, buffer_span(&recorded.greeting), &replay.answer,
                              &failure));
     assert_false(opens(&replay.acceptor, &sealed));
@@ -107,7 +108,8 @@ static void a_message_opens_once_and_only_at_the_other_end(void **state)
     struct call call = connected_call();
     struct buffer sealed = {0};
 
-    assert_ok(session_seal(&call.dialer, span_of("ask"), &sealed, &failure));
+    assert_ok(session_seal(&call.dialer, &(struct span){(const uint8_t *)"ask", 3}, 1, &sealed,
+                           &failure));
     assert_false(opens(&call.dialer, &sealed));
     assert_true(opens(&call.acceptor, &sealed));
     assert_false(opens(&call.acceptor, &sealed));

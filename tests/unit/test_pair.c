@@ -1,9 +1,13 @@
-/* The conformance suite of transport/pair.h. Every transport must pass all of it. */
+/*
+ * The conformance suite of transport/pair.h. Every transport must pass all of it.
+ *
+ *   test_pair [INTERFACE TRANSPORT...]
+ */
 #include "tests/unit/support.h"
 
 #include <poll.h>
 
-#include "transport/pair.h"
+#include "peers/network.h"
 
 #define MEMORY_SIZE (24 * MIB)
 
@@ -12,11 +16,9 @@ enum {
     EVENTS_MAX = 1024,
 };
 
-typedef struct transport *transport_maker(const struct transport_options *options,
-                                          struct error *error);
-
 /* An event's message and cause last only until the next poll, so they are copied to `heard`. */
 struct end {
+    struct network network;
     struct transport *transport;
     struct pair *pair;
     uint8_t *memory;
@@ -27,6 +29,7 @@ struct end {
     struct buffer heard;
 };
 
+static struct network_options options = {.transport.interface = "127.0.0.1"};
 static struct end dialer, acceptor;
 
 static bool drain(struct end *end)
@@ -46,16 +49,22 @@ static bool drain(struct end *end)
 }
 
 /* It sleeps on the descriptors, so a transport that fails to wake its caller fails here. */
+static void await_events(void)
+{
+    struct pollfd both[] = {{dialer.transport->descriptor, POLLIN, 0},
+                            {acceptor.transport->descriptor, POLLIN, 0}};
+    bool moved = drain(&dialer);
+
+    if (!drain(&acceptor) && !moved)
+        assert_true(poll(both, 2, PATIENCE_MS) > 0);
+}
+
 static struct pair_event expect(struct end *end, enum pair_event_kind kind)
 {
-    while (end->taken == end->count) {
-        struct pollfd both[] = {{dialer.transport->descriptor, POLLIN, 0},
-                                {acceptor.transport->descriptor, POLLIN, 0}};
-        bool moved = drain(&dialer);
-
-        if (!drain(&acceptor) && !moved)
-            assert_true(poll(both, 2, PATIENCE_MS) > 0);
-    }
+    while (end->taken == end->count)
+        await_events();
+    if (end->events[end->taken].kind == PAIR_BROKEN && kind != PAIR_BROKEN)
+        fail_msg("the pair broke: %s", end->events[end->taken].cause);
     assert_int_equal(end->events[end->taken].kind, kind);
     return end->events[end->taken++];
 }
@@ -65,11 +74,50 @@ static struct pair_buffer part(const struct end *end, size_t offset, size_t leng
     return (struct pair_buffer){end->region, offset, length};
 }
 
-static void open_end(struct end *end, transport_maker *make, uint64_t seed)
+/* The dialer is end 0 and the acceptor end 1. A test polls, so nothing is called back at once. */
+static bool carry(void *context, uint32_t to, struct span packet)
 {
-    *end = (struct end){.transport =
-                            make(&(struct transport_options){.interface = "127.0.0.1"}, &failure)};
-    assert_ok(end->transport);
+    struct transport *transport = to == 0 ? dialer.transport : to == 1 ? acceptor.transport : NULL;
+
+    if (transport)
+        tunnel_deliver(transport, !to, packet);
+    return transport != NULL;
+}
+
+static struct transport *open_transport(struct network *network)
+{
+    assert_ok(network_open(network, &options, &(struct tunnel_carrier){carry, NULL}, &failure));
+    return network->transports[options.kind];
+}
+
+static struct pair_address address_of(const struct transport *transport, uint32_t end)
+{
+    return options.kind == TRANSPORT_TUNNEL ? tunnel_address(end) : transport->addresses.items[0];
+}
+
+/* A receiver asks by message, so that is how the other end learns of its receives. */
+static void ask(struct end *receiver, struct end *sender)
+{
+    pair_post(receiver->pair, span_of("send"));
+    expect(sender, PAIR_MESSAGE);
+}
+
+/* For a fault that either end may be the one to find. The other may first be told of a send. */
+static void expect_break(void)
+{
+    for (size_t broken = 0; broken == 0;) {
+        await_events();
+        for (; dialer.taken < dialer.count; dialer.taken++)
+            broken += dialer.events[dialer.taken].kind == PAIR_BROKEN;
+        if (acceptor.taken < acceptor.count)
+            broken += expect(&acceptor, PAIR_BROKEN).pair == acceptor.pair;
+    }
+}
+
+static void open_end(struct end *end, uint64_t seed)
+{
+    *end = (struct end){0};
+    end->transport = open_transport(&end->network);
     end->memory = test_malloc(MEMORY_SIZE);
     fill_randomly(&(struct dice){.seed = seed}, end->memory, 65521);
     for (size_t i = 65521; i < MEMORY_SIZE; i += 65521)
@@ -83,19 +131,19 @@ static void close_end(struct end *end)
 {
     pair_close(end->pair);
     end->transport->ops->deregister_memory(end->transport, end->region);
-    transport_destroy(end->transport);
+    network_close(&end->network);
+    end->transport = NULL;
     test_free(end->memory);
     buffer_free(&end->heard);
 }
 
 static int connect_ends(void **state)
 {
-    transport_maker *const *make = *state;
+    open_end(&dialer, 1);
+    open_end(&acceptor, 2);
 
-    open_end(&dialer, *make, 1);
-    open_end(&acceptor, *make, 2);
-    dialer.pair =
-        transport_connect(dialer.transport, &acceptor.transport->addresses.items[0], &failure);
+    struct pair_address address = address_of(acceptor.transport, 1);
+    dialer.pair = transport_connect(dialer.transport, &address, &failure);
     assert_ok(dialer.pair);
     assert_ptr_equal(expect(&dialer, PAIR_CONNECTED).pair, dialer.pair);
     acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
@@ -140,6 +188,7 @@ static void sends_land_in_the_receive_with_their_tag_and_nowhere_else(void **sta
         memset(acceptor.memory + i * MIB, 0x55, lengths[i] + 2);
         pair_receive(acceptor.pair, UINT64_MAX - i, part(&acceptor, i * MIB + 1, lengths[i] + 1));
     }
+    ask(&acceptor, &dialer);
     for (size_t i = count; i-- > 0;)
         pair_send(dialer.pair, UINT64_MAX - i, part(&dialer, 7 * i, lengths[i]), 100 + i);
     for (size_t i = count; i-- > 0;) {
@@ -152,7 +201,8 @@ static void sends_land_in_the_receive_with_their_tag_and_nowhere_else(void **sta
         assert_true(place[-1] == 0x55 && place[lengths[i]] == 0x55);
         assert_int_equal(expect(&dialer, PAIR_SENT).cookie, 100 + i);
     }
-    assert_true(acceptor.transport->ops->activity(acceptor.pair) > 0);
+    if (acceptor.transport->ops->activity)
+        assert_true(acceptor.transport->ops->activity(acceptor.pair) > 0);
 }
 
 static void large_sends_both_ways_at_once_do_not_block_each_other(void **state)
@@ -161,12 +211,12 @@ static void large_sends_both_ways_at_once_do_not_block_each_other(void **state)
 
     pair_receive(dialer.pair, 1, part(&dialer, half, half));
     pair_receive(acceptor.pair, 1, part(&acceptor, half, half));
+    ask(&acceptor, &dialer);
+    ask(&dialer, &acceptor);
     pair_send(dialer.pair, 1, part(&dialer, 0, half), 0);
     pair_send(acceptor.pair, 1, part(&acceptor, 0, half), 0);
-    while (dialer.count < 3 || acceptor.count < 3) {
-        drain(&dialer);
-        drain(&acceptor);
-    }
+    while (dialer.count < dialer.taken + 2 || acceptor.count < acceptor.taken + 2)
+        await_events();
     assert_memory_equal(dialer.memory + half, acceptor.memory, half);
     assert_memory_equal(acceptor.memory + half, dialer.memory, half);
 }
@@ -174,8 +224,9 @@ static void large_sends_both_ways_at_once_do_not_block_each_other(void **state)
 static void a_send_without_a_receive_breaks_the_pair(void **state)
 {
     pair_receive(acceptor.pair, 1, part(&acceptor, 0, 100));
+    ask(&acceptor, &dialer);
     pair_send(dialer.pair, 2, part(&dialer, 0, 100), 0);
-    expect(&acceptor, PAIR_BROKEN);
+    expect_break();
 }
 
 static void a_send_larger_than_its_receive_breaks_the_pair(void **state)
@@ -184,14 +235,16 @@ static void a_send_larger_than_its_receive_breaks_the_pair(void **state)
 
     dialer.memory[100] = (uint8_t)~beyond;
     pair_receive(acceptor.pair, 1, part(&acceptor, 0, 100));
+    ask(&acceptor, &dialer);
     pair_send(dialer.pair, 1, part(&dialer, 0, 101), 0);
-    expect(&acceptor, PAIR_BROKEN);
+    expect_break();
     assert_int_equal(acceptor.memory[100], beyond);
 }
 
 static void closing_frees_the_buffers_and_breaks_the_other_end(void **state)
 {
     pair_receive(acceptor.pair, 1, part(&acceptor, 0, MEMORY_SIZE));
+    ask(&acceptor, &dialer);
     pair_send(dialer.pair, 1, part(&dialer, 0, MEMORY_SIZE), 0);
     pair_close(acceptor.pair);
     acceptor.pair = NULL;
@@ -203,11 +256,10 @@ static void closing_frees_the_buffers_and_breaks_the_other_end(void **state)
 
 static void dialling_an_address_that_is_gone_breaks_the_pair(void **state)
 {
-    struct transport *gone = (*(transport_maker **)*state)(
-        &(struct transport_options){.interface = "127.0.0.1"}, &failure);
-    struct pair_address address = gone->addresses.items[0];
+    struct network gone = {0};
+    struct pair_address address = address_of(open_transport(&gone), 2);
 
-    transport_destroy(gone);
+    network_close(&gone);
     struct pair *pair = transport_connect(dialer.transport, &address, &failure);
     if (pair)
         assert_ptr_equal(expect(&dialer, PAIR_BROKEN).pair, pair);
@@ -226,21 +278,25 @@ static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(v
 
     struct region *exposed = ops->register_memory(acceptor.transport, acceptor.memory, MIB,
                                                   REGION_REMOTE_WRITE, &failure);
-    ops->write(dialer.pair, part(&dialer, 3, MIB - 5), exposed->remote_key, 5, 42);
+    struct remote_place place = {exposed->remote.key, exposed->remote.address + 5};
+    ops->write(dialer.pair, part(&dialer, 3, MIB - 5), place, 42);
     pair_post(dialer.pair, span_of("written"));
     expect(&acceptor, PAIR_MESSAGE);
     assert_memory_equal(acceptor.memory + 5, dialer.memory + 3, MIB - 5);
     assert_int_equal(expect(&dialer, PAIR_SENT).cookie, 42);
 
-    ops->write(dialer.pair, part(&dialer, 0, 2), exposed->remote_key, MIB - 1, 43);
-    expect(&acceptor, PAIR_BROKEN);
+    uint8_t beyond = acceptor.memory[MIB];
+    dialer.memory[1] = (uint8_t)~beyond;
+    place.address = exposed->remote.address + MIB - 1;
+    ops->write(dialer.pair, part(&dialer, 0, 2), place, 43);
+    expect_break();
+    assert_int_equal(acceptor.memory[MIB], beyond);
     ops->deregister_memory(acceptor.transport, exposed);
 }
 
-static int run_suite(const char *name, transport_maker *make)
+static int run_suite(const char *name)
 {
-#define TEST(function) \
-    cmocka_unit_test_prestate_setup_teardown(function, connect_ends, close_ends, &make)
+#define TEST(function) cmocka_unit_test_setup_teardown(function, connect_ends, close_ends)
     const struct CMUnitTest tests[] = {
         TEST(messages_of_any_size_keep_their_order_both_ways),
         TEST(sends_land_in_the_receive_with_their_tag_and_nowhere_else),
@@ -252,10 +308,19 @@ static int run_suite(const char *name, transport_maker *make)
         TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region),
     };
 
-    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
+    return network_parse_transport(name, &options, &failure)
+               ? cmocka_run_group_tests_name(name, tests, NULL, NULL)
+               : 1;
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
-    return run_suite("tcp", tcp_create);
+    int failures = 0;
+
+    if (count == 1)
+        return run_suite("tcp") + run_suite("tunnel");
+    options.transport.interface = arguments[1];
+    for (int i = 2; i < count; i++)
+        failures += run_suite(arguments[i]);
+    return failures;
 }

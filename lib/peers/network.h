@@ -1,0 +1,56 @@
+/* This host's transports, opened as `--transport` says, and memory that is registered with all. */
+#pragma once
+
+#include "transport/tunnel.h"
+
+struct network_options {
+    bool forced; /* else every transport that works here is opened */
+    enum transport_kind kind;
+    struct transport_options transport;
+    uint64_t send_limit; /* bytes a second, or 0 */
+    bool compare_paths;  /* enough will be sent to pay for measuring which is the fastest */
+};
+
+/* All zeros is one with no transports. */
+struct network {
+    struct transport *transports[TRANSPORT_KINDS]; /* NULL where absent */
+    struct pair_addresses addresses;               /* of them all, in the order of their kinds */
+};
+
+struct memory {
+    uint8_t *base;
+    struct region *regions[TRANSPORT_KINDS];
+};
+
+struct slice {
+    const struct memory *memory;
+    size_t offset;
+    size_t length;
+};
+
+const char *network_transport_name(enum transport_kind kind);
+
+/* Reads "auto", "tcp" and so on. */
+bool network_parse_transport(const char *name, struct network_options *options,
+                             struct error *error);
+
+void put_network_options(struct buffer *buffer, const struct network_options *options);
+void get_network_options(struct reader *reader, struct network_options *options);
+
+/* Without a `carrier` there is no tunnel. Call network_close even if this fails. */
+bool network_open(struct network *network, const struct network_options *options,
+                  const struct tunnel_carrier *carrier, struct error *error);
+void network_close(struct network *network);
+
+/* Call network_deregister even if this fails. */
+bool network_register(const struct network *network, struct memory *memory, void *base,
+                      size_t length, enum region_access access, struct error *error);
+
+/* False if the memory must stay mapped: see deregister_memory in pair.h. */
+bool network_deregister(const struct network *network, struct memory *memory);
+
+static inline struct pair_buffer buffer_for(const struct pair *pair, struct slice slice)
+{
+    return (struct pair_buffer){slice.memory->regions[pair->transport->ops->kind], slice.offset,
+                                slice.length};
+}
