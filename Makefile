@@ -24,7 +24,15 @@ STATIC_LIBS := -larchive -lnettle -lacl -lzstd -llzma -lbz2 -lz -llz4 -lxxhash -
 LIBS := -Wl,-Bstatic $(STATIC_LIBS) -Wl,-Bdynamic -lcrypto
 
 KERNELS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512f)
-LIB_SOURCES := $(wildcard lib/*/*.c transport/*.c schedules/*.c)
+
+# The RDMA libraries are loaded at run time, so building needs only their headers.
+declares = $(shell $(CC) $(CPPFLAGS) -E -include $1 -x c /dev/null 2>/dev/null | grep -qw $2 && echo yes)
+WITH_VERBS := $(call declares,infiniband/verbs.h,ibv_query_gid_ex)
+WITH_FABRIC := $(call declares,rdma/fabric.h,fi_context2)
+LEFT_OUT := $(if $(WITH_VERBS),,verbs) $(if $(WITH_FABRIC),,fabric)
+RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC)
+
+LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
 
@@ -36,11 +44,25 @@ all: $(BUILD)/relaycp
 
 $(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
+	@$(foreach name,$(LEFT_OUT),echo "Built without --transport $(name): its headers are missing.";)
 
-# The linker warns of name lookups and dlopen in libcrypto, which relaycp never reaches.
+# It cannot load libraries, so it has no RDMA. The linker warns of name lookups and dlopen in
+# libcrypto, which relaycp never reaches.
 static: $(BUILD)/relaycp-static
-$(BUILD)/relaycp-static: $(CMD_OBJECTS) $(LIB_OBJECTS)
+$(BUILD)/relaycp-static: $(CMD_OBJECTS) $(filter-out %/builtin.o %/dynamic.o $(BUILD)/transport/verbs% \
+		$(BUILD)/transport/fabric%,$(LIB_OBJECTS)) $(BUILD)/transport/builtin_static.o
 	$(LINK) -static -o $@ $^ $(STATIC_LIBS) -lcrypto
+
+$(BUILD)/transport/builtin_static.o: transport/builtin.c | $(BUILD)/requirements-met
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+# The stamp's name changes when headers come or go.
+RDMA_STAMP := $(BUILD)/rdma-$(WITH_VERBS)-$(WITH_FABRIC)
+$(BUILD)/transport/builtin.o: OWN_CPPFLAGS += $(RDMA_FLAGS)
+$(BUILD)/transport/builtin.o: $(RDMA_STAMP)
+$(RDMA_STAMP): | $(BUILD)/requirements-met
+	@rm -f $(BUILD)/rdma-* && touch $@
 
 $(BUILD)/%.o: %.c | $(BUILD)/requirements-met
 	@mkdir -p $(@D)

@@ -42,6 +42,15 @@ static void put_overview(struct buffer *text)
               "Exit status: 0 all verified, 1 a host failed, 2 usage or source, 3 differences.\n");
 }
 
+static void put_version(struct buffer *text)
+{
+    buffer_printf(text, "relaycp " RELAYCP_VERSION "\ntransports:");
+    for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
+        if (network_has_transport(kind))
+            buffer_printf(text, " %s", network_transport_name(kind));
+    buffer_printf(text, "\n");
+}
+
 static int print(struct buffer *text, struct error *error)
 {
     bool ok = print_result(text, error);
@@ -81,7 +90,7 @@ static int dispatch(int count, char **arguments, struct error *error)
     if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
         return agent_run(arguments[2], error) ? EXIT_SUCCESS : EXIT_USAGE;
     if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
-        buffer_printf(&text, "relaycp " RELAYCP_VERSION "\ntransports: tcp tunnel\n");
+        put_version(&text);
         return print(&text, error);
     }
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {

@@ -1,7 +1,7 @@
 #include "transport/interfaces.h"
 
 #include <arpa/inet.h>
-#include <glob.h>
+
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +10,10 @@
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/text.h"
+
+enum {
+    NAME_LENGTH_MAX = 63 /* of an RDMA device */
+};
 
 struct network {
     union ip_endpoint base; /* AF_UNSPEC if an interface was named instead */
@@ -40,6 +44,11 @@ uint16_t endpoint_port(const union ip_endpoint *endpoint)
 {
     return ntohs(endpoint->any.sa_family == AF_INET ? endpoint->v4.sin_port
                                                     : endpoint->v6.sin6_port);
+}
+
+bool endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right)
+{
+    return span_equal(address_bytes(left), address_bytes(right));
 }
 
 struct pair_address endpoint_encode(const union ip_endpoint *endpoint)
@@ -95,7 +104,7 @@ static bool parse_network(const char *wanted, struct network *network, struct er
         network->base.any.sa_family = AF_INET;
     else if (inet_pton(AF_INET6, digits, &network->base.v6.sin6_addr) == 1)
         network->base.any.sa_family = AF_INET6;
-    else if (!slash && strlen(wanted) < IF_NAMESIZE)
+    else if (!slash && strlen(wanted) <= NAME_LENGTH_MAX)
         return true;
 
     network->prefix_bits = 8 * address_bytes(&network->base).length;
@@ -133,11 +142,8 @@ static bool is_physical(const char *name)
     bool found = false;
 
     for (size_t i = 0; !found && i < COUNT_OF(layers); i++) {
-        glob_t paths;
-
         snprintf(pattern, sizeof pattern, "/sys/class/net/%s/%sdevice", name, layers[i]);
-        found = glob(pattern, GLOB_NOSORT, NULL, &paths) == 0;
-        globfree(&paths);
+        found = any_path_matches(pattern);
     }
     return found;
 }

@@ -42,6 +42,7 @@ bool interfaces_check_wanted(const char *wanted, struct error *error);
 socklen_t endpoint_size(const union ip_endpoint *endpoint);
 void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port);
 uint16_t endpoint_port(const union ip_endpoint *endpoint);
+bool endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right);
 
 struct pair_address endpoint_encode(const union ip_endpoint *endpoint);
 bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint);

@@ -1,10 +1,11 @@
 /*
- * The only interface to the network. A transport makes pairs: reliable, ordered connections
+ * The only interface to the network. A transport makes pairs: reliable connections
  * between two processes, which may break at any time. A pair carries
  *
- *   - messages: small, copied, and always accepted;
+ *   - messages: small, copied, always accepted, and delivered in order;
  *   - tagged sends: from registered memory into the receive that the other end has posted under
- *     the same tag. The receive must be there first, so the receiver asks by message;
+ *     the same tag. The receive must be there first, so the receiver asks by message. Sends
+ *     need not arrive in order, among themselves or with messages;
  *   - remote writes, where the transport offers them.
  *
  * No call blocks, and no call on a pair fails: trouble shows as PAIR_BROKEN. Work may wait for the
@@ -20,11 +21,15 @@ enum {
     PAIR_ADDRESSES_MAX = 20,
     PAIR_MESSAGE_MAX = 8192,
     PAIR_RECEIVES_MAX = 4096, /* posted on one pair */
+    PROVIDER_NAME_MAX = 24,
 };
 
 /* The better come first. The values are fixed: they travel in addresses. */
 enum transport_kind {
+    TRANSPORT_VERBS,
+    TRANSPORT_FABRIC,
     TRANSPORT_TCP,
+
     TRANSPORT_TUNNEL,
     TRANSPORT_KINDS,
 };
@@ -43,14 +48,17 @@ struct pair_addresses {
 };
 
 struct transport_options {
-    const char *interface; /* a name or CIDR; NULL or "" to choose */
+    const char *interface; /* a name, a CIDR or an RDMA device; NULL or "" to choose */
+    const char *provider;  /* of libfabric; likewise */
     bool local;            /* all ends are on this machine, so the choice is loopback */
     uint16_t lowest_port;  /* 0 for any */
     uint16_t highest_port;
+    size_t pool_min; /* fail unless this much can be registered */
 };
 
 enum region_access {
-    REGION_LOCAL,
+    REGION_PRIVATE, /* for a transport's own use */
+    REGION_LOCAL,   /* for sends, receives and the source of writes */
     REGION_REMOTE_WRITE,
 };
 
@@ -72,6 +80,8 @@ struct transport {
     const char *name; /* as --transport spells it */
     int descriptor; /* once transport_poll has returned false, readable when there is more to do */
     struct pair_addresses addresses;
+    char device[128]; /* what it has chosen, for people; may be empty */
+    size_t pool_max;  /* the most that can be registered, or 0 for no limit */
 };
 
 struct pair {
@@ -107,6 +117,9 @@ struct pair_event {
 struct transport_ops {
     enum transport_kind kind;
 
+    /* Bytes that were under way may still land in the buffers of a closed pair. */
+    bool leaves_strays;
+
     /* All pairs must be closed, and all regions deregistered, first. */
     void (*destroy)(struct transport *transport);
 
@@ -127,6 +140,9 @@ struct transport_ops {
     /* Drops whatever is under way. The pair has no more events. */
     void (*close)(struct pair *pair);
 
+    /* Lets a connected pair's other end reach memory. NULL where it can from the start. */
+    void (*trust)(struct pair *pair);
+
     void (*post)(struct pair *pair, struct span message);
 
     /* Breaks the pair if the other end has no receive for `tag`, or one too small. */
@@ -144,7 +160,13 @@ struct transport_ops {
     uint64_t (*activity)(const struct pair *pair);
 };
 
-struct transport *tcp_create(const struct transport_options *options, struct error *error);
+typedef struct transport *transport_factory(const struct transport_options *options,
+                                            struct error *error);
+
+transport_factory verbs_create, fabric_create, tcp_create;
+
+/* NULL for a transport that this build lacks, and for the tunnel, which needs a carrier. */
+transport_factory *transport_factory_for(enum transport_kind kind);
 
 void put_addresses(struct buffer *buffer, const struct pair_addresses *addresses);
 void get_addresses(struct reader *reader, struct pair_addresses *addresses);
@@ -165,6 +187,12 @@ static inline void transport_destroy(struct transport *transport)
 {
     if (transport)
         transport->ops->destroy(transport);
+}
+
+static inline void pair_trust(struct pair *pair)
+{
+    if (pair->transport->ops->trust)
+        pair->transport->ops->trust(pair);
 }
 
 static inline void pair_post(struct pair *pair, struct span message)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <iconv.h>
 #include <limits.h>
 #include <poll.h>
@@ -199,4 +200,13 @@ int open_scratch_file(uint64_t size, struct error *error)
     if (fd < 0)
         error_set_errno(error, "cannot create a temporary file");
     return fd;
+}
+
+bool any_path_matches(const char *pattern)
+{
+    glob_t paths;
+    bool found = glob(pattern, GLOB_NOSORT, NULL, &paths) == 0;
+
+    globfree(&paths);
+    return found;
 }

@@ -38,3 +38,5 @@ bool make_folders(const char *path, struct error *error);
 
 /* Opens a nameless file in the first temporary folder with `size` bytes free, or in memory. */
 int open_scratch_file(uint64_t size, struct error *error);
+
+bool any_path_matches(const char *pattern);

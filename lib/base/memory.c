@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 void *allocate(size_t count, size_t size, struct error *error)
 {
@@ -18,6 +19,18 @@ char *copy_string(const char *text, struct error *error)
     if (!copy)
         error_set(error, "out of memory");
     return copy;
+}
+
+void *map_buffers(size_t size, struct error *error)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (pages != MAP_FAILED && madvise(pages, size, MADV_DONTFORK) == 0)
+        return pages;
+    error_set_errno(error, "cannot get %zu KiB for buffers", size / KIB);
+    if (pages != MAP_FAILED)
+        munmap(pages, size);
+    return NULL;
 }
 
 bool array_make_room(void *items_address, size_t count, size_t *capacity, size_t size,

@@ -21,6 +21,9 @@ void *allocate(size_t count, size_t size, struct error *error);
 /* Returns a copy of `text` for free(). */
 char *copy_string(const char *text, struct error *error);
 
+/* Returns zeroed pages for munmap(). A child does not inherit them, so a device can pin them. */
+void *map_buffers(size_t size, struct error *error);
+
 /* A growable array. All zeros is an empty one; free `items` to release it. */
 #define ARRAY(type)      \
     struct {             \

@@ -150,7 +150,8 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     transfer_on_room(agent->transfer, agent->store.blocks, false);
     control_send(
         &agent->channel,
-        &(struct control){CONTROL_HELLO, .contact = {.addresses = agent->network.addresses}});
+        &(struct control){CONTROL_HELLO, .contact = {.addresses = agent->network.addresses,
+                                                     .remark = agent->network.remark.text}});
     timer_start(&agent->tick, agent->setup.report_interval);
     return true;
 }

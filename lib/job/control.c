@@ -71,6 +71,7 @@ void put_control(struct buffer *buffer, const struct control *message)
     case CONTROL_CALL:
         put_u32(buffer, message->contact.host);
         put_addresses(buffer, &message->contact.addresses);
+        put_string(buffer, message->contact.remark ? message->contact.remark : "");
         break;
     case CONTROL_WALL:
     case CONTROL_SHARING:
@@ -141,6 +142,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
     case CONTROL_CALL:
         message->contact.host = get_bounded(&reader, 0, host_count - 1);
         get_addresses(&reader, &message->contact.addresses);
+        message->contact.remark = get_string(&reader);
         break;
     case CONTROL_WALL:
     case CONTROL_SHARING:

@@ -83,9 +83,10 @@ struct control {
         struct {
             host_id host; /* in a HELLO, unused */
             struct pair_addresses addresses;
-        } contact;         /* HELLO, CALL */
-        bool keep_partial; /* LEAVE */
-        host_id host;      /* WALL: a consumer out of reach; SHARING, TAKE_OVER: the writer */
+            const char *remark; /* for -v; NULL is sent as "" */
+        } contact;              /* HELLO, CALL */
+        bool keep_partial;      /* LEAVE */
+        host_id host;           /* WALL: a consumer out of reach; SHARING, TAKE_OVER: the writer */
         struct {
             struct report report;
             uint64_t bytes;

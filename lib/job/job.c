@@ -304,6 +304,7 @@ static bool draft_setup(struct coordinator *job, struct error *error)
         .request = job->supply.sink,
     };
     job->setup.network.transport.local = request->launch.local_folder;
+    job->setup.network.transport.pool_min = transfer_pool_min(&job->supply.terms);
     job->setup.network.compare_paths =
         !job->supply.terms.sums_only && job->supply.schedule != SCHEDULE_SEQUENTIAL &&
         (job->supply.is_stream || job->supply.tree.data_bytes >= WORTH_COMPARING_PATHS);

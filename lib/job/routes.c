@@ -36,6 +36,8 @@ bool routes_open(struct coordinator *job, struct error *error)
 
     if (!open_network(job, error))
         return false;
+    if (*job->network.remark.text)
+        job_detail(job, "%s: %s", host_label(job, SOURCE_HOST), job->network.remark.text);
     put_addresses(&job->remotes[SOURCE_HOST].addresses, &job->network.addresses);
     job->peers = peers_create(job->loop,
                               &(struct peers_config){.host_count = setup->host_count,
@@ -108,6 +110,8 @@ bool routes_take(struct remote *remote, const struct control *message, struct er
                        network_transport_name(message->contact.addresses.count > 0
                                                   ? message->contact.addresses.items[0].transport
                                                   : TRANSPORT_TUNNEL));
+        if (*message->contact.remark)
+            job_detail(job, "%s: %s", host_label(job, remote->id), message->contact.remark);
         put_addresses(&remote->addresses, &message->contact.addresses);
         return !remote->addresses.failed || FAIL_MEMORY(error);
     case CONTROL_CALL_REQUEST:

@@ -2,7 +2,13 @@
 
 #include <string.h>
 
+#include "base/memory.h"
+#include "base/text.h"
+#include "transport/devices.h"
+
 static const char *const names[TRANSPORT_KINDS] = {
+    [TRANSPORT_VERBS] = "verbs",
+    [TRANSPORT_FABRIC] = "fabric",
     [TRANSPORT_TCP] = "tcp",
     [TRANSPORT_TUNNEL] = "tunnel",
 };
@@ -12,13 +18,25 @@ const char *network_transport_name(enum transport_kind kind)
     return names[kind];
 }
 
+bool network_has_transport(enum transport_kind kind)
+{
+    return kind == TRANSPORT_TUNNEL || transport_factory_for(kind);
+}
+
 bool network_parse_transport(const char *name, struct network_options *options, struct error *error)
 {
+    const char *provider = has_prefix(name, "fabric:") ? name + strlen("fabric:") : NULL;
+
     options->forced = strcmp(name, "auto") != 0;
+    options->transport.provider = provider;
+    if (provider && (!*provider || strlen(provider) > PROVIDER_NAME_MAX))
+        return FAIL(error, "'%s' needs a provider's name after the colon, such as efa or tcp",
+                    name);
     for (options->kind = 0; options->forced && options->kind < TRANSPORT_KINDS; options->kind++)
-        if (strcmp(name, names[options->kind]) == 0)
+        if (strcmp(provider ? "fabric" : name, names[options->kind]) == 0)
             return true;
-    return !options->forced || FAIL(error, "'%s' is not auto, tcp or tunnel", name);
+    return !options->forced ||
+           FAIL(error, "'%s' is not auto, tcp, tunnel, verbs or fabric[:PROVIDER]", name);
 }
 
 void put_network_options(struct buffer *buffer, const struct network_options *options)
@@ -27,6 +45,8 @@ void put_network_options(struct buffer *buffer, const struct network_options *op
     put_u32(buffer, options->kind);
     put_string(buffer, options->transport.interface ? options->transport.interface : "");
     put_u8(buffer, options->transport.local);
+    put_string(buffer, options->transport.provider ? options->transport.provider : "");
+    put_u64(buffer, options->transport.pool_min);
     put_u16(buffer, options->transport.lowest_port);
     put_u16(buffer, options->transport.highest_port);
     put_u64(buffer, options->send_limit);
@@ -39,38 +59,88 @@ void get_network_options(struct reader *reader, struct network_options *options)
     options->kind = get_bounded(reader, 0, TRANSPORT_KINDS - 1);
     options->transport.interface = get_string(reader);
     options->transport.local = get_u8(reader);
+    options->transport.provider = get_string(reader);
+    options->transport.pool_min = get_u64(reader);
     options->transport.lowest_port = get_u16(reader);
     options->transport.highest_port = get_u16(reader);
     options->send_limit = get_u64(reader);
     options->compare_paths = get_u8(reader);
 }
 
-static bool adopt(struct network *network, struct transport *transport)
+static bool open_transport(struct network *network, enum transport_kind kind,
+                           const struct transport_options *options, struct error *error)
 {
-    struct pair_addresses *all = &network->addresses;
+    transport_factory *create = transport_factory_for(kind);
 
-    if (!transport)
-        return false;
-    network->transports[transport->ops->kind] = transport;
-    for (size_t i = 0; i < transport->addresses.count && all->count < PAIR_ADDRESSES_MAX; i++)
-        all->items[all->count++] = transport->addresses.items[i];
+    if (!create)
+        return FAIL(error, "this build of relaycp lacks it; build with the headers of %s",
+                    kind == TRANSPORT_VERBS ? "rdma-core" : "libfabric");
+    network->transports[kind] = create(options, error);
+    return network->transports[kind] != NULL;
+}
+
+static bool open_rdma(struct network *network, enum transport_kind kind,
+                      const struct transport_options *options, struct error *error)
+{
+    if (!open_transport(network, kind, options, error))
+        return FAIL_WITHIN(error, "%s", names[kind]);
+    error_set(&network->remark, "%s uses %s", network->transports[kind]->name,
+              network->transports[kind]->device);
     return true;
 }
 
-static bool is_wanted(const struct network_options *options, enum transport_kind kind)
+/* No library is loaded on a host without a device, nor for a job that stays on loopback. */
+static void try_rdma(struct network *network, const struct transport_options *options)
 {
-    return !options->forced || options->kind == kind;
+    enum device_family family = devices_present();
+    struct transport_options on_device = *options;
+
+    if (family == DEVICES_NONE || (options->local && !(options->interface && *options->interface)))
+        return;
+    on_device.provider = family == DEVICES_EFA ? "efa" : "cxi";
+    if (!open_rdma(network, family == DEVICES_VERBS ? TRANSPORT_VERBS : TRANSPORT_FABRIC,
+                   &on_device, &network->remark))
+        error_prefix(&network->remark, "passes over RDMA");
+}
+
+static bool open_transports(struct network *network, const struct network_options *options,
+                            const struct tunnel_carrier *carrier, struct error *error)
+{
+    struct transport_options on_ip = devices_set_aside(&options->transport);
+
+    if (options->forced && options->kind < TRANSPORT_TCP)
+        return open_rdma(network, options->kind, &options->transport, error);
+    if (options->forced && options->kind == TRANSPORT_TCP)
+        return open_transport(network, TRANSPORT_TCP, &on_ip, error);
+    if (carrier && !(network->transports[TRANSPORT_TUNNEL] = tunnel_create(carrier, error)))
+        return false;
+    if (options->forced)
+        return carrier || FAIL(error, "there is no control channel for a tunnel to run in");
+    /* TCP first, so that it gets a port if --ports has only one. */
+    if (!open_transport(network, TRANSPORT_TCP, &on_ip, error))
+        return false;
+    try_rdma(network, &options->transport);
+    return true;
 }
 
 bool network_open(struct network *network, const struct network_options *options,
                   const struct tunnel_carrier *carrier, struct error *error)
 {
-    if (options->forced && options->kind == TRANSPORT_TUNNEL && !carrier)
-        return FAIL(error, "there is no control channel for a tunnel to run in");
-    return (!carrier || !is_wanted(options, TRANSPORT_TUNNEL) ||
-            adopt(network, tunnel_create(carrier, error))) &&
-           (!is_wanted(options, TRANSPORT_TCP) ||
-            adopt(network, tcp_create(&options->transport, error)));
+    struct pair_addresses *all = &network->addresses;
+
+    if (!open_transports(network, options, carrier, error))
+        return false;
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
+        const struct transport *transport = network->transports[kind];
+
+        if (!transport)
+            continue;
+        for (size_t i = 0; i < transport->addresses.count && all->count < PAIR_ADDRESSES_MAX; i++)
+            all->items[all->count++] = transport->addresses.items[i];
+        network->pool_max = MAX(network->pool_max, transport->pool_max);
+        network->leaves_strays |= transport->ops->leaves_strays;
+    }
+    return true;
 }
 
 void network_close(struct network *network)

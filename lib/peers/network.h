@@ -15,6 +15,9 @@ struct network_options {
 struct network {
     struct transport *transports[TRANSPORT_KINDS]; /* NULL where absent */
     struct pair_addresses addresses;               /* of them all, in the order of their kinds */
+    size_t pool_max;                               /* these two as in pair.h */
+    bool leaves_strays;
+    struct error remark; /* which RDMA device is used, or why none is; may be empty */
 };
 
 struct memory {
@@ -29,8 +32,9 @@ struct slice {
 };
 
 const char *network_transport_name(enum transport_kind kind);
+bool network_has_transport(enum transport_kind kind);
 
-/* Reads "auto", "tcp" and so on. */
+/* Reads "auto", "tcp", "fabric:efa" and so on. `name` must outlast the options. */
 bool network_parse_transport(const char *name, struct network_options *options,
                              struct error *error);
 

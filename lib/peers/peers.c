@@ -148,6 +148,7 @@ void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
         link_drop(peers, peer->links[role], "replaced");
     peers->strangers -= is_stranger(link);
     link->state = LINK_UP;
+    pair_trust(link->pair);
     peer->links[role] = link;
     leave_attempt(link);
     attempt_end(peer->attempts[role]);

@@ -42,6 +42,7 @@ struct codec {
     uint8_t *opened; /* a decrypted block, or data that is gathered for compression */
     uint8_t *zipped; /* the other side of compression or decompression */
     uint8_t *scratch;
+    struct buffer copy;
 };
 
 size_t packed_size_max(const struct terms *terms)
@@ -81,6 +82,7 @@ void codec_destroy(struct codec *codec)
     free(codec->opened);
     free(codec->zipped);
     free(codec->scratch);
+    buffer_free(&codec->copy);
     free(codec);
 }
 
@@ -283,6 +285,14 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
             return false;
     }
     return reader_finished(&inner) && reader_finished(&outer);
+}
+
+struct span codec_copy(struct codec *codec, struct span packed)
+{
+    codec->copy.length = 0;
+    codec->copy.failed = false; /* a copy that fails is empty, and so counts as damaged */
+    put_raw(&codec->copy, packed.data, packed.length);
+    return buffer_span(&codec->copy);
 }
 
 struct checksum block_digest(const struct block *block)

@@ -37,6 +37,9 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
  */
 bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block);
 
+/* Returns a copy that lasts until the next one. */
+struct span codec_copy(struct codec *codec, struct span packed);
+
 /* A block's term in the transfer's digest. */
 struct checksum block_digest(const struct block *block);
 

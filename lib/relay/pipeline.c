@@ -150,6 +150,9 @@ enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uin
     struct block block;
     struct error ignored; /* without its record a block cannot be served, which is all */
 
+    /* Decryption makes its own copy. Else what is checked might not be what is written. */
+    if (pipeline->slots_may_change && !pipeline->terms.encrypt)
+        packed = codec_copy(codec, packed);
     if (!codec_unpack(codec, number, packed, &block) || !answers_claims(pipeline, &block, claims))
         return STORE_DAMAGED;
     if (!store->ops->write(store, worker, &block, error))

@@ -9,7 +9,8 @@ struct pipeline {
     struct store *store;
     struct terms terms;
     bool is_source;
-    struct ledger ledger; /* not open if the store keeps nothing */
+    bool slots_may_change; /* while they are read: see leaves_strays in pair.h */
+    struct ledger ledger;  /* not open if the store keeps nothing */
     struct codec *codecs[WORKERS_MAX];
 };
 
@@ -26,7 +27,7 @@ enum store_result {
     STORE_FAILED,  /* with an error */
 };
 
-/* `store`, `terms` and `is_source` must be set. Call pipeline_close even if this fails. */
+/* The fields above `ledger` must be set. Call pipeline_close even if this fails. */
 bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_t transfer,
                    uint64_t ledger_wrap, struct error *error);
 void pipeline_close(struct pipeline *pipeline);

@@ -6,6 +6,7 @@
 #include "relay/engine.h"
 
 #define SLOT_ALIGNMENT ((size_t)64)
+#define SERVING_SLOTS_MIN ((size_t)2)
 
 enum request_kind {
     REQUEST_ASK = 1,
@@ -355,15 +356,28 @@ static size_t chore_count(const struct transfer *transfer)
     return (size_t)transfer->slot_count + transfer->config.terms.window;
 }
 
+static size_t slot_size_for(const struct terms *terms)
+{
+    return divide_up(packed_size_max(terms), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
+}
+
+size_t transfer_pool_min(const struct terms *terms)
+{
+    return (terms->window + SERVING_SLOTS_MIN) * slot_size_for(terms);
+}
+
 static bool make_pool(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
+    const struct network *network = peers_network(config->peers);
     /* A paced source has the lead's worth of memory in its store already. */
     bool small = config->self == SOURCE_HOST && config->terms.lead > 0;
 
+    transfer->slot_size = slot_size_for(&config->terms);
     transfer->slot_count = small ? 2 * config->terms.window : config->terms.slots;
-    transfer->slot_size =
-        divide_up(packed_size_max(&config->terms), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
+    if (network->pool_max > 0)
+        transfer->slot_count =
+            (uint32_t)MIN(transfer->slot_count, network->pool_max / transfer->slot_size);
     transfer->chores = allocate(chore_count(transfer), sizeof *transfer->chores, error);
     if (!transfer->chores)
         return false;
@@ -371,12 +385,9 @@ static bool make_pool(struct transfer *transfer, struct error *error)
         transfer->chores[i] = (struct chore){.transfer = transfer, .block = NO_BLOCK};
 
     size_t size = transfer->slot_count * transfer->slot_size;
-    void *pool = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pool == MAP_FAILED)
-        return FAIL_ERRNO(error, "cannot get %zu MiB for buffers", size / MIB);
-    transfer->pool = pool;
-    return network_register(peers_network(config->peers), &transfer->memory, pool, size,
-                            REGION_LOCAL, error);
+    transfer->pool = map_buffers(size, error);
+    return transfer->pool &&
+           network_register(network, &transfer->memory, transfer->pool, size, REGION_LOCAL, error);
 }
 
 static bool make_engine(struct transfer *transfer, struct error *error)
@@ -414,8 +425,11 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
                                                .asked = on_request,
                                                .sent = on_sent,
                                                .consumer_down = on_consumer_down};
-    transfer->pipeline = (struct pipeline){
-        .store = config->store, .terms = config->terms, .is_source = config->self == SOURCE_HOST};
+    transfer->pipeline =
+        (struct pipeline){.store = config->store,
+                          .terms = config->terms,
+                          .is_source = config->self == SOURCE_HOST,
+                          .slots_may_change = peers_network(config->peers)->leaves_strays};
     timer_init(&transfer->run, config->loop, run_engine, transfer);
     peers_subscribe(config->peers, &transfer->subscriber);
     if (pipeline_open(&transfer->pipeline, &config->key, config->id, ledger_wrap, error) &&

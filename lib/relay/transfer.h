@@ -25,6 +25,9 @@ struct transfer_config {
     void *context;
 };
 
+/* The least that the network must be able to register. */
+size_t transfer_pool_min(const struct terms *terms);
+
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error);
 
 /* The workers must have been destroyed first. */

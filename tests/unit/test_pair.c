@@ -147,6 +147,8 @@ static int connect_ends(void **state)
     assert_ok(dialer.pair);
     assert_ptr_equal(expect(&dialer, PAIR_CONNECTED).pair, dialer.pair);
     acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
+    pair_trust(dialer.pair);
+    pair_trust(acceptor.pair);
     return 0;
 }
 
@@ -191,16 +193,19 @@ static void sends_land_in_the_receive_with_their_tag_and_nowhere_else(void **sta
     ask(&acceptor, &dialer);
     for (size_t i = count; i-- > 0;)
         pair_send(dialer.pair, UINT64_MAX - i, part(&dialer, 7 * i, lengths[i]), 100 + i);
-    for (size_t i = count; i-- > 0;) {
+    unsigned seen = 0;
+    for (size_t turn = 0; turn < count; turn++) {
         struct pair_event received = expect(&acceptor, PAIR_RECEIVED);
-        const uint8_t *place = acceptor.memory + i * MIB + 1;
+        size_t i = UINT64_MAX - received.cookie;
 
-        assert_int_equal(received.cookie, UINT64_MAX - i);
+        assert_true(i < count);
+        const uint8_t *place = acceptor.memory + i * MIB + 1;
         assert_int_equal(received.length, lengths[i]);
         assert_memory_equal(place, dialer.memory + 7 * i, lengths[i]);
         assert_true(place[-1] == 0x55 && place[lengths[i]] == 0x55);
-        assert_int_equal(expect(&dialer, PAIR_SENT).cookie, 100 + i);
+        seen |= 1U << i | 1U << (count + expect(&dialer, PAIR_SENT).cookie - 100);
     }
+    assert_int_equal(seen, (1U << 2 * count) - 1);
     if (acceptor.transport->ops->activity)
         assert_true(acceptor.transport->ops->activity(acceptor.pair) > 0);
 }

@@ -1,0 +1,379 @@
+/*
+ * Pairs over libfabric. All share one reliable datagram endpoint, and tags keep them apart. Work
+ * that has begun to move cannot be called back, so a closed pair may leave strays.
+ */
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/timerfd.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/seal.h"
+#include "transport/devices.h"
+#include "transport/fabric_provider.h"
+
+#include "transport/rdma.h"
+
+/* With nothing to sleep on, it looks again after an eighth of the time that it has been idle. */
+#define NAP_MIN ((micros)20)
+#define NAP_MAX (5 * MILLISECOND)
+
+enum {
+    COMPLETIONS_PER_POLL = 32,
+    KNOWN_NAMES_MAX = 65536,
+};
+
+_Static_assert(offsetof(struct work, scratch) == 0 &&
+                   sizeof((struct work){0}.scratch) >= sizeof(struct fi_context2),
+               "a work is its own context");
+
+struct fabric_region {
+    struct region region;
+    struct fid_mr *registration;
+    SLIST_ENTRY(fabric_region) link;
+};
+
+struct known_name {
+    uint8_t name[FABRIC_NAME_MAX];
+    fi_addr_t address;
+};
+
+struct fabric {
+    struct rdma rdma;
+    struct provider provider;
+    char name[sizeof "fabric:" + PROVIDER_NAME_MAX];
+    ARRAY(struct known_name) known;
+    SLIST_HEAD(, fabric_region) abandoned; /* deregistered while strays used them */
+    int alarm;
+    bool alarm_set;
+    bool refused_sleep;
+    micros active_at;
+};
+
+struct fabric_pair {
+    struct rdma_pair rdma;
+    fi_addr_t address;
+};
+
+static struct fabric *fabric_of(const struct transport *transport)
+{
+    return CONTAINER_OF(transport, struct fabric, rdma.transport);
+}
+
+static bool fabric_open(struct rdma_pair *pair, struct buffer *card, struct error *error)
+{
+    const struct provider *provider = &fabric_of(pair->pair.transport)->provider;
+
+    put_string(card, provider->name);
+    put_u32(card, provider->info->addr_format);
+    put_blob(card, (struct span){provider->own_name, provider->name_length});
+    return true;
+}
+
+/* An address is never removed, since a stray may still refer to it. */
+static bool find_address(struct fabric *fabric, struct span name, fi_addr_t *address,
+                         struct error *error)
+{
+    struct known_name added = {0};
+
+    memcpy(added.name, name.data, name.length);
+    for (size_t i = 0; i < fabric->known.count; i++) {
+        *address = fabric->known.items[i].address;
+        if (memcmp(fabric->known.items[i].name, added.name, sizeof added.name) == 0)
+            return true;
+    }
+    if (fabric->known.count == KNOWN_NAMES_MAX ||
+        fi_av_insert(fabric->provider.addresses, added.name, 1, &added.address, 0, NULL) != 1)
+        return FAIL(error, "the provider does not accept the other end's address");
+    *address = added.address;
+    return ARRAY_PUSH(&fabric->known, added, error);
+}
+
+static bool fabric_join(struct rdma_pair *pair, struct reader *card, struct error *error)
+{
+    struct fabric *fabric = fabric_of(pair->pair.transport);
+    const char *provider = get_string(card);
+    uint32_t format = get_u32(card);
+    struct span name = get_blob(card);
+
+    if (!reader_finished(card) || name.length == 0 || name.length >= FABRIC_NAME_MAX)
+        return FAIL(error, "the other end is not relaycp over libfabric");
+    if (strcmp(provider, fabric->provider.name) != 0 ||
+        format != fabric->provider.info->addr_format)
+        return FAIL(error, "the ends differ in their provider or kind of address; name them with "
+                           "--transport and --interface");
+    return find_address(fabric, name, &CONTAINER_OF(pair, struct fabric_pair, rdma)->address,
+                        error);
+}
+
+static ssize_t submit(struct fid_ep *endpoint, struct work *work)
+{
+    struct fabric_region *region = CONTAINER_OF(work->buffer.region, struct fabric_region, region);
+    fi_addr_t address = CONTAINER_OF(work->pair, struct fabric_pair, rdma)->address;
+    void *data = work_data(work), *descriptor = fi_mr_desc(region->registration);
+    size_t length = work->buffer.length;
+
+    if (work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE)
+        return fi_trecv(endpoint, data, length, descriptor, FI_ADDR_UNSPEC, work->place.key, 0,
+                        work);
+    if (work->kind != WORK_WRITE)
+        return fi_tsend(endpoint, data, length, descriptor, address, work->place.key, work);
+    return fi_writemsg(
+        endpoint,
+        &(struct fi_msg_rma){.msg_iov = &(struct iovec){data, length},
+                             .desc = &descriptor,
+                             .iov_count = 1,
+                             .addr = address,
+                             .rma_iov =
+                                 &(struct fi_rma_iov){work->place.address, length, work->place.key},
+                             .rma_iov_count = 1,
+                             .context = work},
+        FI_COMPLETION | FI_DELIVERY_COMPLETE);
+}
+
+static enum start_result fabric_start(struct work *work, struct error *error)
+{
+    struct fabric *fabric = fabric_of(work->pair->pair.transport);
+    ssize_t result = submit(fabric->provider.endpoint, work);
+
+    if (result == -FI_EAGAIN)
+        return START_LATER;
+    fabric->active_at = clock_now();
+    return provider_check(&fabric->provider, result, "post to the endpoint", error) ? START_DONE
+                                                                                    : START_FAILED;
+}
+
+/* A cancellation that comes too late fails, and the work then completes as usual. */
+static bool fabric_close(struct rdma_pair *pair)
+{
+    struct fid_ep *endpoint = fabric_of(pair->pair.transport)->provider.endpoint;
+    struct work *work;
+
+    TAILQ_FOREACH (work, &pair->started, link)
+        if (work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE)
+            (void)fi_cancel(&endpoint->fid, work);
+    return false;
+}
+
+static bool break_all_pairs(struct fabric *fabric, ssize_t result)
+{
+    struct rdma_pair *pair;
+    struct error error;
+    bool any = false;
+
+    provider_check(&fabric->provider, result, "read the completion queue", &error);
+    LIST_FOREACH (pair, &fabric->rdma.pairs, link) {
+        any |= !*pair->fault.text;
+        rdma_fault(pair, error.text);
+    }
+    return any;
+}
+
+/* A failure without a context is the provider's own, and shows as the silence of some pair. */
+static bool collect_failure(struct fabric *fabric)
+{
+    struct fi_cq_err_entry failure = {0};
+    ssize_t count = fi_cq_readerr(fabric->provider.completions, &failure, 0);
+
+    if (count == 1 && failure.op_context)
+        work_complete(failure.op_context, 0, fabric->provider.library.strerror(failure.err));
+    return count == 1 || (count != -FI_EAGAIN && count < 0 && break_all_pairs(fabric, count));
+}
+
+/* Reading the queue is also what drives a provider with manual progress. */
+static bool fabric_progress(struct rdma *rdma)
+{
+    struct fabric *fabric = fabric_of(&rdma->transport);
+    struct fi_cq_msg_entry entries[COMPLETIONS_PER_POLL];
+    ssize_t count = fi_cq_read(fabric->provider.completions, entries, COMPLETIONS_PER_POLL);
+
+    if (count == -FI_EAGAIN || count == -FI_EINTR || count == 0)
+        return false;
+    if (count == -FI_EAVAIL)
+        return collect_failure(fabric);
+    if (count < 0)
+        return break_all_pairs(fabric, count);
+    for (ssize_t i = 0; i < count; i++) {
+        struct work *work = entries[i].op_context;
+
+        work_complete(work, MIN(entries[i].len, work->buffer.length), NULL);
+    }
+    fabric->active_at = clock_now();
+    fabric->refused_sleep = false;
+    return true;
+}
+
+/* Setting a timer also makes its descriptor unreadable again. 0 stops it. */
+static void set_alarm(struct fabric *fabric, micros delay)
+{
+    if (delay > 0 || fabric->alarm_set)
+        (void)timerfd_settime(fabric->alarm, 0, /* fails only for bad arguments */
+                              &(struct itimerspec){.it_value.tv_nsec = delay * 1000}, NULL);
+    fabric->alarm_set = delay > 0;
+}
+
+static bool fabric_rest(struct rdma *rdma)
+{
+    struct fabric *fabric = fabric_of(&rdma->transport);
+    struct provider *provider = &fabric->provider;
+    struct fid *completions = &provider->completions->fid;
+    bool may_sleep = provider->wait_fd >= 0 && fi_trywait(provider->fabric, &completions, 1) == 0;
+
+    /* A provider that keeps refusing, with nothing to show, must not keep the caller here. */
+    fabric->refused_sleep = provider->wait_fd >= 0 && !may_sleep && !fabric->refused_sleep;
+    if (fabric->refused_sleep)
+        return false;
+    set_alarm(fabric, may_sleep && !rdma->stalled
+                          ? 0
+                          : MIN(NAP_MIN + (clock_now() - fabric->active_at) / 8, NAP_MAX));
+    return true;
+}
+
+static void free_region(struct fabric_region *self)
+{
+    if (self->registration)
+        (void)fi_close(&self->registration->fid);
+    free(self);
+}
+
+static bool register_region(struct provider *provider, struct fabric_region *self,
+                            enum region_access access, struct error *error)
+{
+    size_t key_size = MAX(MIN(provider->info->domain_attr->mr_key_size, sizeof(uint64_t)), 1);
+    uint64_t key;
+
+    if (!random_fill(&key, sizeof key, error) ||
+        !provider_check(provider,
+                        fi_mr_reg(provider->domain, self->region.base, self->region.length,
+                                  FI_SEND | FI_RECV | FI_WRITE |
+                                      (access == REGION_REMOTE_WRITE ? FI_REMOTE_WRITE : 0),
+                                  0, key >> (65 - 8 * key_size), 0, &self->registration, NULL),
+                        "register memory", error))
+        return false;
+    if (provider_needs(provider, FI_MR_ENDPOINT) &&
+        !(provider_check(provider, fi_mr_bind(self->registration, &provider->endpoint->fid, 0),
+                         "bind memory to the endpoint", error) &&
+          provider_check(provider, fi_mr_enable(self->registration), "enable memory", error)))
+        return false;
+    self->region.remote = (struct remote_place){
+        fi_mr_key(self->registration),
+        provider_needs(provider, FI_MR_VIRT_ADDR) ? (uintptr_t)self->region.base : 0};
+    return true;
+}
+
+static struct region *fabric_register(struct transport *transport, void *base, size_t length,
+                                      enum region_access access, struct error *error)
+{
+    struct fabric_region *self = allocate(1, sizeof *self, error);
+
+    if (!self)
+        return NULL;
+    self->region = (struct region){.base = base, .length = length};
+    if (register_region(&fabric_of(transport)->provider, self, access, error))
+        return &self->region;
+    free_region(self);
+    return NULL;
+}
+
+static bool fabric_deregister(struct transport *transport, struct region *region)
+{
+    struct fabric *fabric = fabric_of(transport);
+    struct fabric_region *self = CONTAINER_OF(region, struct fabric_region, region);
+    bool in_use;
+
+    while ((in_use = fabric->provider.endpoint && rdma_region_in_use(&fabric->rdma, region)) &&
+           fabric_progress(&fabric->rdma))
+        continue;
+    if (in_use)
+        SLIST_INSERT_HEAD(&fabric->abandoned, self, link);
+    else
+        free_region(self);
+    return !in_use;
+}
+
+static void fabric_destroy(struct transport *transport)
+{
+    struct fabric *fabric = fabric_of(transport);
+
+    /* An endpoint does not close while memory is bound to it, nor memory while work uses it. */
+    if (fabric->provider.endpoint && provider_needs(&fabric->provider, FI_MR_ENDPOINT) &&
+        (!LIST_EMPTY(&fabric->rdma.pairs) || !SLIST_EMPTY(&fabric->abandoned)))
+        return;
+    provider_close_endpoint(&fabric->provider);
+    rdma_close(&fabric->rdma);
+    for (struct fabric_region *region; (region = SLIST_FIRST(&fabric->abandoned));) {
+        SLIST_REMOVE_HEAD(&fabric->abandoned, link);
+        free_region(region);
+    }
+    provider_close(&fabric->provider);
+    close_fd(&fabric->alarm);
+    free(fabric->known.items);
+    free(fabric);
+}
+
+static const struct transport_ops fabric_ops = {
+    RDMA_SHARED_OPS,
+    .kind = TRANSPORT_FABRIC,
+    .leaves_strays = true,
+    .destroy = fabric_destroy,
+    .register_memory = fabric_register,
+    .deregister_memory = fabric_deregister,
+};
+
+static const struct rdma_backend fabric_backend = {
+    .pair_size = sizeof(struct fabric_pair),
+    .matches_tags = true,
+    .open = fabric_open,
+    .join = fabric_join,
+    .start = fabric_start,
+    .close = fabric_close,
+    .progress = fabric_progress,
+    .rest = fabric_rest,
+};
+
+static bool open_provider(struct fabric *fabric, const struct transport_options *options,
+                          struct error *error)
+{
+    struct provider *provider = &fabric->provider;
+    struct transport *transport = &fabric->rdma.transport;
+    micros began_at = clock_now();
+
+    fabric->alarm = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (fabric->alarm < 0)
+        return FAIL_ERRNO(error, "cannot create a timer");
+    if (!provider_open(provider, options, error))
+        return false;
+    fabric->rdma.piece_max = provider->info->ep_attr->max_msg_size;
+    fabric->active_at = clock_now();
+    snprintf(fabric->name, sizeof fabric->name, "fabric:%s", provider->name);
+    snprintf(transport->device, sizeof transport->device, "%s on %s, loaded in %.2f s",
+             provider->info->fabric_attr->prov_name, provider->info->domain_attr->name,
+             to_seconds(fabric->active_at - began_at));
+    return rdma_wake_on(&fabric->rdma, fabric->alarm, error) &&
+           (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error)) &&
+           (!provider_needs(provider, FI_MR_ALLOCATED) ||
+            devices_limit_pool(transport, options, error));
+}
+
+struct transport *fabric_create(const struct transport_options *options, struct error *error)
+{
+    struct fabric *fabric = allocate(1, sizeof *fabric, error);
+    struct transport_options side = devices_set_aside(options);
+
+    if (!fabric)
+        return NULL;
+
+    struct transport *transport = &fabric->rdma.transport;
+    transport->ops = &fabric_ops;
+    transport->name = fabric->name;
+    fabric->rdma.backend = &fabric_backend;
+    fabric->alarm = -1;
+    if (rdma_open(&fabric->rdma, error) && open_provider(fabric, options, error) &&
+        rdma_listen(&fabric->rdma, &side, error))
+        return transport;
+    fabric_destroy(transport);
+    return NULL;
+}

@@ -1,0 +1,291 @@
+#include "transport/fabric_provider.h"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/dynamic.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "transport/devices.h"
+#include "transport/interfaces.h"
+
+#define API_VERSION FI_VERSION(1, 9)
+
+/* Lower is better. */
+#define RANK_UNMATCHED ((size_t)INTERFACES_MAX)
+#define RANK_UNUSABLE SIZE_MAX
+
+/* Variables that libfabric reads while it starts. The user's own settings win. */
+struct setting {
+    const char *name;
+    const char *value; /* NULL for none */
+    bool made;
+};
+
+static bool make_settings(struct setting *settings, size_t count, struct error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        settings[i].made = settings[i].value && !getenv(settings[i].name);
+        if (settings[i].made && setenv(settings[i].name, settings[i].value, 1) < 0)
+            return FAIL_MEMORY(error);
+    }
+    return true;
+}
+
+/* The user's commands must not inherit them. */
+static void undo_settings(const struct setting *settings, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (settings[i].made)
+            (void)unsetenv(settings[i].name); /* fails only for a malformed name */
+}
+
+static bool load(struct provider *provider, struct error *error)
+{
+    const struct dynamic_symbol symbols[] = {{"fi_getinfo", &provider->library.getinfo},
+                                             {"fi_freeinfo", &provider->library.freeinfo},
+                                             {"fi_dupinfo", &provider->library.dupinfo},
+                                             {"fi_fabric", &provider->library.fabric},
+                                             {"fi_strerror", &provider->library.strerror}};
+
+    if (dynamic_load("libfabric.so.1", symbols, COUNT_OF(symbols), error))
+        return true;
+    error_advise(error, "install libfabric (Debian: libfabric1), or add it to LD_LIBRARY_PATH");
+    return false;
+}
+
+bool provider_check(const struct provider *provider, ssize_t result, const char *what,
+                    struct error *error)
+{
+    if (result == 0)
+        return true;
+    error_set(error, "cannot %s: %s", what, provider->library.strerror((int)-result));
+    if (result == -FI_ENOMEM)
+        devices_advise_memlock(error);
+    return false;
+}
+
+/* Lists what every provider offers, or with `name` what one does. NULL if there is nothing. */
+static struct fi_info *list_offers(const struct provider *provider, const char *name)
+{
+    struct fi_info *offers = NULL;
+    struct fi_info hints = {
+        .caps =
+            FI_TAGGED | FI_SEND | FI_RECV | FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_COMM,
+        .mode = FI_CONTEXT | FI_CONTEXT2,
+        .tx_attr = &(struct fi_tx_attr){.op_flags = FI_DELIVERY_COMPLETE},
+        .rx_attr = &(struct fi_rx_attr){0},
+        .ep_attr = &(struct fi_ep_attr){.type = FI_EP_RDM},
+        .domain_attr =
+            &(struct fi_domain_attr){.threading = FI_THREAD_DOMAIN,
+                                     .resource_mgmt = FI_RM_ENABLED,
+                                     .mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
+                                                FI_MR_PROV_KEY | FI_MR_ENDPOINT},
+        .fabric_attr = &(struct fi_fabric_attr){.prov_name = (char *)name}};
+
+    return provider->library.getinfo(API_VERSION, NULL, NULL, 0, &hints, &offers) == 0 ? offers
+                                                                                       : NULL;
+}
+
+static struct span core_name(const struct fi_info *offer)
+{
+    const char *name = offer->fabric_attr->prov_name;
+
+    return (struct span){(const uint8_t *)name, strcspn(name, ";")};
+}
+
+static void advise_providers(const struct provider *provider, struct error *error)
+{
+    struct fi_info *offers = list_offers(provider, NULL);
+    struct buffer names = {0};
+
+    for (const struct fi_info *offer = offers; offer; offer = offer->next) {
+        const struct fi_info *first = offers;
+        struct span name = core_name(offer);
+
+        while (!span_equal(core_name(first), name))
+            first = first->next;
+        if (first == offer)
+            buffer_printf(&names, "%s%.*s", names.length > 0 ? ", " : "", (int)name.length,
+                          (const char *)name.data);
+    }
+    if (offers) {
+        error_advise(error, "those present are %s", buffer_text(&names));
+        provider->library.freeinfo(offers);
+    } else {
+        error_advise(error, "none is present: see fi_info, and FI_PROVIDER");
+    }
+    buffer_free(&names);
+}
+
+static bool has_address(const struct fi_info *offer, const struct interface *interface)
+{
+    union ip_endpoint source = {0};
+
+    if ((offer->addr_format != FI_SOCKADDR_IN && offer->addr_format != FI_SOCKADDR_IN6) ||
+        !offer->src_addr || offer->src_addrlen > sizeof source)
+        return false;
+    memcpy(&source, offer->src_addr, offer->src_addrlen);
+    return endpoint_same_host(&source, &interface->address);
+}
+
+/* A domain is named after its device, as in "efa_0-rdm", or after its interface. */
+static bool has_domain(const struct fi_info *offer, const char *wanted)
+{
+    const char *domain = offer->domain_attr->name;
+    size_t length = strcspn(wanted, ":");
+
+    return domain && strncmp(domain, wanted, length) == 0 && strchr("-", domain[length]);
+}
+
+static size_t rank_of(const struct fi_info *offer, const struct transport_options *options,
+                      const struct interfaces *interfaces)
+{
+    if (devices_include(options->interface) && !has_domain(offer, options->interface))
+        return RANK_UNUSABLE;
+    for (size_t i = 0; i < interfaces->count; i++)
+        if (has_address(offer, &interfaces->items[i]) ||
+            has_domain(offer, interfaces->items[i].name))
+            return has_address(offer, &interfaces->items[i]) ? i : RANK_UNMATCHED - 1;
+    return !options->interface || !*options->interface || devices_include(options->interface)
+               ? RANK_UNMATCHED
+               : RANK_UNUSABLE;
+}
+
+/* libfabric lists its best provider first. Among that one's offers, the best interface wins. */
+static bool choose(struct provider *provider, const struct transport_options *options,
+                   struct error *error)
+{
+    const char *name = options->provider && *options->provider ? options->provider : NULL;
+    struct transport_options on_ip = devices_set_aside(options);
+    struct interfaces interfaces;
+    size_t best_rank = RANK_UNUSABLE;
+
+    if (!interfaces_list(&on_ip, &interfaces, error))
+        return false;
+
+    struct fi_info *offers = list_offers(provider, name), *best = NULL;
+    if (!offers) {
+        error_set(error, "libfabric has no usable provider%s%s", name ? " named " : "",
+                  name ? name : "");
+        advise_providers(provider, error);
+        return false;
+    }
+    for (struct fi_info *offer = offers; offer; offer = offer->next) {
+        size_t rank = rank_of(offer, options, &interfaces);
+
+        if (rank < best_rank &&
+            (!best || strcmp(best->fabric_attr->prov_name, offer->fabric_attr->prov_name) == 0)) {
+            best = offer;
+            best_rank = rank;
+        }
+    }
+    if (best) {
+        snprintf(provider->name, sizeof provider->name, "%.*s", (int)core_name(best).length,
+                 best->fabric_attr->prov_name);
+        provider->info = provider->library.dupinfo(best);
+    }
+    provider->library.freeinfo(offers);
+    if (!best)
+        return FAIL(error, "no libfabric provider%s%s serves --interface %s", name ? " named " : "",
+                    name ? name : "", options->interface);
+    return provider->info || FAIL_MEMORY(error);
+}
+
+static bool open_completions(struct provider *provider, struct error *error)
+{
+    struct fi_cq_attr attributes = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
+
+    /* The descriptor of `net` is always readable. */
+    if (strcmp(provider->name, "net") != 0 &&
+        fi_cq_open(provider->domain, &attributes, &provider->completions, NULL) == 0) {
+        if (fi_control(&provider->completions->fid, FI_GETWAIT, &provider->wait_fd) != 0)
+            provider->wait_fd = -1;
+        return true;
+    }
+    attributes.wait_obj = FI_WAIT_NONE;
+    return provider_check(provider,
+                          fi_cq_open(provider->domain, &attributes, &provider->completions, NULL),
+                          "open a completion queue", error);
+}
+
+static bool open_endpoint(struct provider *self, struct error *error)
+{
+    struct fi_info *info = self->info;
+
+    /* Only writes wait for delivery, and they say so one by one. */
+    info->tx_attr->op_flags = 0;
+    self->name_length = sizeof self->own_name;
+    return provider_check(self, self->library.fabric(info->fabric_attr, &self->fabric, NULL),
+                          "open the fabric", error) &&
+           provider_check(self, fi_domain(self->fabric, info, &self->domain, NULL),
+                          "open the domain", error) &&
+           provider_check(self,
+                          fi_av_open(self->domain,
+                                     &(struct fi_av_attr){.type = info->domain_attr->av_type},
+                                     &self->addresses, NULL),
+                          "open an address vector", error) &&
+           open_completions(self, error) &&
+           provider_check(self, fi_endpoint(self->domain, info, &self->endpoint, NULL),
+                          "open an endpoint", error) &&
+           provider_check(self, fi_ep_bind(self->endpoint, &self->addresses->fid, 0),
+                          "bind the address vector", error) &&
+           provider_check(
+               self, fi_ep_bind(self->endpoint, &self->completions->fid, FI_TRANSMIT | FI_RECV),
+               "bind the completion queue", error) &&
+           provider_check(self, fi_enable(self->endpoint), "enable the endpoint", error) &&
+           provider_check(self,
+                          fi_getname(&self->endpoint->fid, self->own_name, &self->name_length),
+                          "learn the endpoint's name", error);
+}
+
+bool provider_open(struct provider *provider, const struct transport_options *options,
+                   struct error *error)
+{
+    char lowest[8], highest[8];
+    struct setting settings[] = {
+        /* libinfinipath would take over the signals, and hang on them. */
+        {.name = "IPATH_NO_BACKTRACE", .value = "1"},
+        /* The cache would open all registered memory to remote writes. */
+        {.name = "FI_MR_CACHE_MAX_COUNT", .value = "0"},
+        /* ofi_rxm sizes its queues by this, and its default exceeds what some devices hold. */
+        {.name = "FI_UNIVERSE_SIZE", .value = "64"},
+        {.name = "FI_TCP_PORT_LOW_RANGE", .value = options->lowest_port ? lowest : NULL},
+        {.name = "FI_TCP_PORT_HIGH_RANGE", .value = options->lowest_port ? highest : NULL},
+    };
+
+    snprintf(lowest, sizeof lowest, "%u", options->lowest_port);
+    snprintf(highest, sizeof highest, "%u", options->highest_port);
+    provider->wait_fd = -1;
+
+    bool ok = make_settings(settings, COUNT_OF(settings), error) && load(provider, error) &&
+              choose(provider, options, error) &&
+              (open_endpoint(provider, error) || FAIL_WITHIN(error, "%s", provider->name));
+    undo_settings(settings, COUNT_OF(settings));
+    return ok;
+}
+
+/* Closing fails only while something else still uses the object, which the order rules out. */
+#define CLOSE(object)                       \
+    do {                                    \
+        if (object)                         \
+            (void)fi_close(&(object)->fid); \
+        (object) = NULL;                    \
+    } while (0)
+
+void provider_close_endpoint(struct provider *provider)
+{
+    CLOSE(provider->endpoint);
+}
+
+void provider_close(struct provider *provider)
+{
+    CLOSE(provider->completions);
+    CLOSE(provider->addresses);
+    CLOSE(provider->domain);
+    CLOSE(provider->fabric);
+    if (provider->info)
+        provider->library.freeinfo(provider->info);
+}

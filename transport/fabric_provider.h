@@ -1,0 +1,50 @@
+/* libfabric, loaded at run time, and one reliable datagram endpoint on the chosen provider. */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "transport/pair.h"
+
+enum {
+    FABRIC_NAME_MAX = 256
+};
+
+/* All zeros to begin with. Everything else in libfabric's headers is inline. */
+struct provider {
+    struct {
+        __typeof__(fi_getinfo) *getinfo;
+        __typeof__(fi_freeinfo) *freeinfo;
+        __typeof__(fi_dupinfo) *dupinfo;
+        __typeof__(fi_fabric) *fabric;
+        const char *(*strerror)(int code);
+    } library;
+    char name[PROVIDER_NAME_MAX + 1]; /* without the layers on top, such as ofi_rxm */
+    struct fi_info *info;
+    struct fid_fabric *fabric;
+    struct fid_domain *domain;
+    struct fid_av *addresses;
+    struct fid_cq *completions;
+    struct fid_ep *endpoint;
+    int wait_fd; /* -1 if the provider has none */
+    uint8_t own_name[FABRIC_NAME_MAX];
+    size_t name_length;
+};
+
+/* Call provider_close even if this fails. */
+bool provider_open(struct provider *provider, const struct transport_options *options,
+                   struct error *error);
+
+/* Drops all work. Registrations are closed between this and provider_close. */
+void provider_close_endpoint(struct provider *provider);
+void provider_close(struct provider *provider);
+
+/* True if `result` is 0. Else it records that it cannot do `what`. */
+bool provider_check(const struct provider *provider, ssize_t result, const char *what,
+                    struct error *error);
+
+static inline bool provider_needs(const struct provider *provider, int memory_mode)
+{
+    return provider->info->domain_attr->mr_mode & memory_mode;
+}

@@ -1,0 +1,267 @@
+/* The life of an RDMA pair: the side line, the cards, polling and closing. */
+#include "transport/rdma.h"
+
+#include <sys/epoll.h>
+
+#include "base/io.h"
+#include "base/seal.h"
+
+enum {
+    SIDE_ADDRESSES_MAX = 4
+};
+
+struct rdma_pair *rdma_wake(struct pair *pair)
+{
+    struct rdma_pair *self = CONTAINER_OF(pair, struct rdma_pair, pair);
+
+    if (!self->busy)
+        TAILQ_INSERT_TAIL(&rdma_of(pair->transport)->busy, self, busy_link);
+    self->busy = true;
+    return self;
+}
+
+static void rest(struct rdma_pair *self)
+{
+    TAILQ_REMOVE(&rdma_of(self->pair.transport)->busy, self, busy_link);
+    self->busy = false;
+}
+
+void rdma_fault(struct rdma_pair *self, const char *cause)
+{
+    if (!*self->fault.text)
+        error_set(&self->fault, "%s", cause);
+    rdma_wake(&self->pair);
+}
+
+/* Takes `side` over. A caller gets nothing on the device until it has sent a card. */
+static struct rdma_pair *adopt(struct rdma *rdma, struct pair *side, struct error *error)
+{
+    struct rdma_pair *self = allocate(1, rdma->backend->pair_size, error);
+
+    if (!self) {
+        pair_close(side);
+        return NULL;
+    }
+    self->pair.transport = &rdma->transport;
+    self->side = side;
+    side->owner = self;
+    flow_init(self);
+    LIST_INSERT_HEAD(&rdma->pairs, self, link);
+    return self;
+}
+
+static bool open_end(struct rdma_pair *self, struct buffer *card, struct error *error)
+{
+    if (!flow_make_packets(self, error))
+        return false;
+    put_u64(card, self->inbox);
+    return rdma_of(self->pair.transport)->backend->open(self, card, error);
+}
+
+struct pair *rdma_dial(struct transport *transport, const struct pair_address *address,
+                       struct error *error)
+{
+    struct rdma *rdma = rdma_of(transport);
+    struct pair *side = transport_connect(rdma->side, address, error);
+    struct rdma_pair *self = side ? adopt(rdma, side, error) : NULL;
+    uint8_t storage[CARD_SIZE_MAX];
+    struct buffer card = buffer_over(storage, sizeof storage);
+
+    if (!self)
+        return NULL;
+    self->dialled = true;
+    if (!open_end(self, &card, error)) {
+        rdma_hang_up(&self->pair);
+        return NULL;
+    }
+    pair_post(side, buffer_span(&card));
+    return &rdma_wake(&self->pair)->pair;
+}
+
+static bool take_card(struct rdma_pair *self, struct span theirs, struct error *error)
+{
+    struct reader reader = reader_over(theirs);
+    uint8_t storage[CARD_SIZE_MAX];
+    struct buffer card = buffer_over(storage, sizeof storage);
+
+    if (self->state != RDMA_AWAITING_CARD)
+        return FAIL(error, "the other end is not relaycp");
+    self->their_inbox = get_u64(&reader);
+    if ((!self->dialled && !open_end(self, &card, error)) ||
+        !rdma_of(self->pair.transport)->backend->join(self, &reader, error))
+        return false;
+    self->state = self->dialled ? RDMA_OPEN : RDMA_JOINED;
+    self->connected_due = self->dialled;
+    if (!self->dialled) {
+        /* Only a backend that keeps early packets for later may put a receive off. */
+        (void)flow_post_receives(self);
+        pair_post(self->side, buffer_span(&card));
+    }
+    return true;
+}
+
+/* Returns the pair if it is a new one. */
+static struct rdma_pair *take_side_event(struct rdma *rdma, const struct pair_event *event)
+{
+    struct rdma_pair *self = event->pair->owner;
+    struct error error;
+
+    if (event->kind == PAIR_ACCEPTED)
+        return adopt(rdma, event->pair, &error);
+    if (event->kind == PAIR_BROKEN)
+        rdma_fault(self, event->cause);
+    else if (event->kind == PAIR_MESSAGE && !take_card(self, event->message, &error))
+        rdma_fault(self, error.text);
+    rdma_wake(&self->pair);
+    return NULL;
+}
+
+static void release(struct rdma_pair *self)
+{
+    rest(rdma_wake(&self->pair));
+    LIST_REMOVE(self, link);
+    flow_free(self);
+    free(self);
+}
+
+void rdma_hang_up(struct pair *pair)
+{
+    struct rdma_pair *self = rdma_wake(pair);
+
+    pair_close(self->side);
+    self->state = RDMA_CLOSED;
+    if (rdma_of(pair->transport)->backend->close(self) || TAILQ_EMPTY(&self->started))
+        release(self);
+}
+
+static bool step(struct rdma_pair *self, struct pair_event *event)
+{
+    if (self->state == RDMA_REPORTED_BROKEN)
+        return false;
+    if (self->connected_due) {
+        self->connected_due = false;
+        *event = (struct pair_event){.kind = PAIR_CONNECTED};
+        return true;
+    }
+    if (flow_next(self, event))
+        return true;
+    if (!*self->fault.text)
+        return false;
+    self->state = RDMA_REPORTED_BROKEN;
+    *event = (struct pair_event){.kind = PAIR_BROKEN, .cause = self->fault.text};
+    return true;
+}
+
+static bool step_busy_pairs(struct rdma *rdma, struct pair_event *event)
+{
+    for (struct rdma_pair *self; (self = TAILQ_FIRST(&rdma->busy));) {
+        bool closed = self->state == RDMA_CLOSED;
+        bool happened = !closed && step(self, event);
+
+        rest(self);
+        if (happened) {
+            event->pair = &rdma_wake(&self->pair)->pair;
+            return true;
+        }
+        if (closed && TAILQ_EMPTY(&self->started))
+            release(self);
+    }
+    return false;
+}
+
+static void retry_stalled(struct rdma *rdma)
+{
+    struct rdma_pair *self;
+
+    rdma->stalled = false;
+    LIST_FOREACH (self, &rdma->pairs, link)
+        rdma_wake(&self->pair);
+}
+
+bool rdma_poll(struct transport *transport, struct pair_event *event)
+{
+    struct rdma *rdma = rdma_of(transport);
+    bool retried = false;
+
+    while (!step_busy_pairs(rdma, event)) {
+        if (rdma->backend->progress(rdma)) {
+            retried = false;
+        } else if (rdma->stalled && !retried) {
+            retried = true;
+            retry_stalled(rdma);
+        } else if (transport_poll(rdma->side, event)) {
+            struct rdma_pair *accepted = take_side_event(rdma, event);
+
+            if (accepted) {
+                event->pair = &accepted->pair;
+                return true;
+            }
+        } else if (rdma->backend->rest(rdma)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+uint64_t rdma_activity(const struct pair *pair)
+{
+    return CONTAINER_OF(pair, struct rdma_pair, pair)->activity;
+}
+
+bool rdma_region_in_use(const struct rdma *rdma, const struct region *region)
+{
+    const struct rdma_pair *self;
+    const struct work *work;
+
+    LIST_FOREACH (self, &rdma->pairs, link)
+        TAILQ_FOREACH (work, &self->started, link)
+            if (work->buffer.region == region)
+                return true;
+    return false;
+}
+
+bool rdma_wake_on(struct rdma *rdma, int fd, struct error *error)
+{
+    return epoll_ctl(rdma->transport.descriptor, EPOLL_CTL_ADD, fd,
+                     &(struct epoll_event){.events = EPOLLIN}) == 0 ||
+           FAIL_ERRNO(error, "cannot watch for completions");
+}
+
+bool rdma_open(struct rdma *rdma, struct error *error)
+{
+    TAILQ_INIT(&rdma->busy);
+    rdma->transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
+    if (rdma->transport.descriptor < 0)
+        return FAIL_ERRNO(error, "cannot create an epoll descriptor");
+    if (!random_fill(&rdma->next_tag, sizeof rdma->next_tag, error))
+        return false;
+    rdma->next_tag >>= 64 - 47; /* it cannot count from there past 48 bits */
+    return true;
+}
+
+/* Whichever address the side line takes, the traffic takes the one device. */
+bool rdma_listen(struct rdma *rdma, const struct transport_options *options, struct error *error)
+{
+    struct pair_addresses *addresses = &rdma->transport.addresses;
+
+    rdma->side = tcp_create(options, error);
+    if (!rdma->side)
+        return false;
+    *addresses = rdma->side->addresses;
+    addresses->count = MIN(addresses->count, SIDE_ADDRESSES_MAX);
+    for (size_t i = 0; i < addresses->count; i++) {
+        addresses->items[i].transport = rdma->transport.ops->kind;
+        addresses->items[i].path = 0;
+    }
+    return rdma_wake_on(rdma, rdma->side->descriptor, error);
+}
+
+void rdma_close(struct rdma *rdma)
+{
+    for (struct rdma_pair *self = LIST_FIRST(&rdma->pairs), *next; self; self = next) {
+        next = LIST_NEXT(self, link);
+        release(self);
+    }
+    transport_destroy(rdma->side);
+    close_fd(&rdma->transport.descriptor);
+}

@@ -1,0 +1,432 @@
+/* The traffic of an RDMA pair. A packet is a byte of returned credits, and then whole records. */
+#include <sys/mman.h>
+
+#include "transport/rdma.h"
+
+#define PACKET_MEMORY_SIZE ((size_t)(PACKETS_IN + PACKETS_OUT) * PACKET_SIZE)
+
+enum {
+    RECORDS_SIZE_MAX = PACKET_SIZE - 1,
+    /* Both ends ask before they send, so a queue this long means a peer that does not read. */
+    QUEUED_MAX = 16384,
+};
+
+enum record_kind {
+    RECORD_MESSAGE = 1,
+    RECORD_ADVERT,
+    RECORD_NOTICE, /* the write before it has filled a receive */
+};
+
+static struct rdma *owner_of(const struct rdma_pair *self)
+{
+    return rdma_of(self->pair.transport);
+}
+
+static bool is_packet(const struct work *work)
+{
+    return work->kind == WORK_PACKET_IN || work->kind == WORK_PACKET_OUT;
+}
+
+static bool is_receive(const struct work *work)
+{
+    return work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE;
+}
+
+static void free_work(struct work *work)
+{
+    if (is_packet(work))
+        return;
+    buffer_free(&work->records);
+    free(work);
+}
+
+void flow_init(struct rdma_pair *self)
+{
+    TAILQ_INIT(&self->unposted);
+    TAILQ_INIT(&self->queued);
+    TAILQ_INIT(&self->started);
+    TAILQ_INIT(&self->advertised);
+    TAILQ_INIT(&self->done);
+    self->credits = PACKETS_IN;
+}
+
+static void await_packet(struct rdma_pair *self, struct work *packet)
+{
+    packet->pending = true;
+    TAILQ_INSERT_TAIL(&self->unposted, packet, link);
+}
+
+bool flow_make_packets(struct rdma_pair *self, struct error *error)
+{
+    struct rdma *rdma = owner_of(self);
+
+    if (!(self->packet_memory = map_buffers(PACKET_MEMORY_SIZE, error)) ||
+        !(self->packet_region = rdma->transport.ops->register_memory(
+              &rdma->transport, self->packet_memory, PACKET_MEMORY_SIZE, REGION_PRIVATE, error)))
+        return false;
+    self->inbox = rdma->next_tag;
+    rdma->next_tag += PACKETS_IN;
+    for (size_t i = 0; i < PACKETS_IN + PACKETS_OUT; i++) {
+        struct work packet = {.kind = i < PACKETS_IN ? WORK_PACKET_IN : WORK_PACKET_OUT,
+                              .pair = self,
+                              .buffer = {self->packet_region, i * PACKET_SIZE, PACKET_SIZE},
+                              .place.key = self->inbox + i};
+
+        if (i < PACKETS_IN) {
+            self->incoming[i] = packet;
+            await_packet(self, &self->incoming[i]);
+        } else {
+            self->outgoing[i - PACKETS_IN] = packet;
+        }
+    }
+    return true;
+}
+
+void flow_free(struct rdma_pair *self)
+{
+    struct transport *transport = self->pair.transport;
+
+    TAILQ_CONCAT(&self->done, &self->unposted, link);
+    TAILQ_CONCAT(&self->done, &self->queued, link);
+    TAILQ_CONCAT(&self->done, &self->started, link);
+    TAILQ_CONCAT(&self->done, &self->advertised, link);
+    for (struct work *work = TAILQ_FIRST(&self->done), *next; work; work = next) {
+        next = TAILQ_NEXT(work, link);
+        free_work(work);
+    }
+    free(self->adverts.items);
+    if (self->packet_memory &&
+        (!self->packet_region || transport->ops->deregister_memory(transport, self->packet_region)))
+        munmap(self->packet_memory, PACKET_MEMORY_SIZE);
+}
+
+static struct work *add_work(struct rdma_pair *self, struct works *list, struct work model)
+{
+    bool full = list == &self->queued && self->queued_count == QUEUED_MAX;
+    struct work *work = full ? NULL : malloc(sizeof *work);
+
+    if (!work) {
+        rdma_fault(self, full ? "the other end does not read" : "out of memory");
+        return NULL;
+    }
+    *work = model;
+    work->pair = self;
+    TAILQ_INSERT_TAIL(list, work, link);
+    self->queued_count += list == &self->queued;
+    return work;
+}
+
+static void add_record(struct rdma_pair *self, const struct buffer *record)
+{
+    struct work *last = TAILQ_LAST(&self->queued, works);
+
+    if (!last || last->kind != WORK_RECORDS ||
+        last->records.length + record->length > RECORDS_SIZE_MAX)
+        last = add_work(self, &self->queued, (struct work){.kind = WORK_RECORDS});
+    if (!last)
+        return;
+    put_raw(&last->records, record->data, record->length);
+    if (last->records.failed)
+        rdma_fault(self, "out of memory");
+}
+
+static void add_advert_or_notice(struct rdma_pair *self, enum record_kind kind,
+                                 struct advert advert)
+{
+    uint8_t storage[1 + sizeof advert];
+    struct buffer record = buffer_over(storage, sizeof storage);
+
+    put_u8(&record, (uint8_t)kind);
+    put_u64(&record, advert.tag);
+    put_u64(&record, advert.capacity);
+    if (kind == RECORD_ADVERT) {
+        put_u64(&record, advert.place.key);
+        put_u64(&record, advert.place.address);
+    }
+    add_record(self, &record);
+}
+
+void rdma_post(struct pair *pair, struct span message)
+{
+    struct rdma_pair *self = rdma_wake(pair);
+    uint8_t storage[RECORDS_SIZE_MAX];
+    struct buffer record = buffer_over(storage, sizeof storage);
+
+    put_u8(&record, RECORD_MESSAGE);
+    put_blob(&record, message);
+    if (message.length > PAIR_MESSAGE_MAX)
+        rdma_fault(self, "a message is too long to send");
+    else
+        add_record(self, &record);
+}
+
+void rdma_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
+{
+    struct rdma_pair *self = rdma_wake(pair);
+    struct rdma *rdma = owner_of(self);
+    struct work receive = {.kind = WORK_RECEIVE, .buffer = buffer, .cookie = tag, .announce = true};
+
+    if (rdma->backend->matches_tags) {
+        receive.place.key = rdma->next_tag++;
+        receive.buffer.length = MIN(buffer.length, rdma->piece_max);
+    } else {
+        receive.place = buffer.region->remote;
+        receive.place.address += buffer.offset;
+    }
+    if (self->receive_count++ == PAIR_RECEIVES_MAX)
+        rdma_fault(self, "no room for another receive");
+    else if (add_work(self, rdma->backend->matches_tags ? &self->unposted : &self->advertised,
+                      receive))
+        add_advert_or_notice(self, RECORD_ADVERT,
+                             (struct advert){tag, receive.place, receive.buffer.length});
+}
+
+void rdma_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
+                uint64_t cookie)
+{
+    struct rdma_pair *self = rdma_wake(pair);
+    struct work piece = {.kind = WORK_WRITE, .buffer = buffer, .place = place, .cookie = cookie};
+    size_t left = buffer.length;
+
+    do {
+        piece.buffer.length = MIN(left, owner_of(self)->piece_max);
+        left -= piece.buffer.length;
+        piece.announce = left == 0;
+        add_work(self, buffer.length > 0 ? &self->queued : &self->done, piece);
+        piece.buffer.offset += piece.buffer.length;
+        piece.place.address += piece.buffer.length;
+    } while (left > 0);
+}
+
+static bool claim_advert(struct rdma_pair *self, uint64_t tag, struct advert *advert)
+{
+    for (size_t i = 0; i < self->adverts.count; i++) {
+        *advert = self->adverts.items[i];
+        if (advert->tag == tag) {
+            self->adverts.items[i] = self->adverts.items[--self->adverts.count];
+            return true;
+        }
+    }
+    return false;
+}
+
+void rdma_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
+{
+    struct rdma_pair *self = rdma_wake(pair);
+    struct rdma *rdma = owner_of(self);
+    struct advert advert;
+
+    if (rdma->backend->matches_tags && buffer.length > rdma->piece_max) {
+        rdma_fault(self, "the provider cannot send a block this large; lower --block-size");
+    } else if (!claim_advert(self, tag, &advert) || buffer.length > advert.capacity) {
+        rdma_fault(self, "the other end has not asked for this data");
+    } else if (rdma->backend->matches_tags) {
+        add_work(self, &self->queued,
+                 (struct work){.kind = WORK_SEND,
+                               .buffer = buffer,
+                               .place = advert.place,
+                               .cookie = cookie,
+                               .announce = true});
+    } else {
+        rdma_write(pair, buffer, advert.place, cookie);
+        add_advert_or_notice(self, RECORD_NOTICE,
+                             (struct advert){.tag = tag, .capacity = buffer.length});
+    }
+}
+
+/* Moves the work from `list`, which may be NULL, to the device. */
+static bool start(struct rdma_pair *self, struct works *list, struct work *work)
+{
+    struct rdma *rdma = owner_of(self);
+    struct error error;
+
+    if (!is_receive(work) && self->sends_started == SENDS_STARTED_MAX)
+        return false;
+
+    enum start_result result = rdma->backend->start(work, &error);
+    rdma->stalled |= result == START_LATER;
+    if (result == START_FAILED)
+        rdma_fault(self, error.text);
+    if (result != START_DONE)
+        return false;
+    if (list)
+        TAILQ_REMOVE(list, work, link);
+    TAILQ_INSERT_TAIL(&self->started, work, link);
+    self->queued_count -= list == &self->queued;
+    self->sends_started += !is_receive(work);
+    self->writes_started += work->kind == WORK_WRITE;
+    work->pending = true;
+    return true;
+}
+
+void work_complete(struct work *work, size_t arrived, const char *failure)
+{
+    struct rdma_pair *self = rdma_wake(&work->pair->pair);
+
+    TAILQ_REMOVE(&self->started, work, link);
+    self->sends_started -= !is_receive(work);
+    self->writes_started -= work->kind == WORK_WRITE;
+    self->activity += is_receive(work);
+    work->arrived = arrived;
+    work->pending = failure != NULL;
+    if (failure)
+        rdma_fault(self, failure);
+    if (work->announce && !failure)
+        TAILQ_INSERT_TAIL(&self->done, work, link);
+    else
+        free_work(work);
+}
+
+bool flow_post_receives(struct rdma_pair *self)
+{
+    for (struct work *work; (work = TAILQ_FIRST(&self->unposted));)
+        if (!start(self, &self->unposted, work))
+            return false;
+    return true;
+}
+
+/*
+ * Sends `records`, or if that is NULL only credits. The last credit is kept for a packet that
+ * returns some, so the ends never both run dry.
+ */
+static bool send_packet(struct rdma_pair *self, struct work *records)
+{
+    struct work *packet = &self->outgoing[self->packets_sent % PACKETS_OUT];
+
+    if (packet->pending || self->credits < (self->owed > 0 ? 1 : 2))
+        return false;
+
+    struct buffer contents = buffer_over(work_data(packet), PACKET_SIZE);
+    put_u8(&contents, (uint8_t)self->owed);
+    if (records)
+        put_raw(&contents, records->records.data, records->records.length);
+    packet->buffer.length = contents.length;
+    packet->place.key = self->their_inbox + self->packets_sent % PACKETS_IN;
+    if (!start(self, NULL, packet))
+        return false;
+    self->packets_sent++;
+    self->credits--;
+    self->owed = 0;
+    if (records) {
+        TAILQ_REMOVE(&self->queued, records, link);
+        self->queued_count--;
+        free_work(records);
+    }
+    return true;
+}
+
+/* Where nothing keeps the order, whatever follows a write waits until that has landed. */
+static bool send_next(struct rdma_pair *self)
+{
+    struct work *work = TAILQ_FIRST(&self->queued);
+
+    if (!work || (owner_of(self)->backend->matches_tags && self->writes_started > 0 &&
+                  (work->kind != WORK_WRITE || work->announce)))
+        return false;
+    return work->kind == WORK_RECORDS ? send_packet(self, work) : start(self, &self->queued, work);
+}
+
+static void send_all(struct rdma_pair *self)
+{
+    if (!self->packet_region || !flow_post_receives(self) || self->state != RDMA_OPEN)
+        return;
+    while (send_next(self))
+        continue;
+    if (self->owed >= PACKETS_IN / 2 || (self->dialled && self->packets_sent == 0))
+        send_packet(self, NULL);
+}
+
+static bool take_notice(struct rdma_pair *self, struct advert notice)
+{
+    struct work *receive;
+
+    TAILQ_FOREACH (receive, &self->advertised, link) {
+        if (receive->cookie == notice.tag && notice.capacity <= receive->buffer.length) {
+            receive->arrived = notice.capacity;
+            TAILQ_REMOVE(&self->advertised, receive, link);
+            TAILQ_INSERT_TAIL(&self->done, receive, link);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* True for a message, which it puts in `event`. */
+static bool take_record(struct rdma_pair *self, struct pair_event *event)
+{
+    struct reader *packet = &self->reading;
+    enum record_kind kind = get_u8(packet);
+    struct advert advert = {0};
+    struct error error;
+    bool taken = false;
+
+    if (kind == RECORD_MESSAGE) {
+        *event = (struct pair_event){.kind = PAIR_MESSAGE, .message = get_blob(packet)};
+        if (!packet->failed && event->message.length <= PAIR_MESSAGE_MAX)
+            return true;
+    }
+    advert.tag = get_u64(packet);
+    advert.capacity = get_u64(packet);
+    if (kind == RECORD_ADVERT) {
+        advert.place.key = get_u64(packet);
+        advert.place.address = get_u64(packet);
+        taken = !packet->failed && self->adverts.count < PAIR_RECEIVES_MAX &&
+                ARRAY_PUSH(&self->adverts, advert, &error);
+    } else if (kind == RECORD_NOTICE) {
+        taken = !packet->failed && take_notice(self, advert);
+    }
+    if (!taken)
+        rdma_fault(self, "a packet was damaged");
+    return false;
+}
+
+/* Gives the finished packet back to the device, and opens the next if it has come. */
+static bool turn_packet(struct rdma_pair *self)
+{
+    if (self->reading.at) {
+        await_packet(self, &self->incoming[self->packets_read++ % PACKETS_IN]);
+        self->reading = (struct reader){0};
+        self->owed++;
+    }
+
+    struct work *packet = &self->incoming[self->packets_read % PACKETS_IN];
+    if (self->state == RDMA_AWAITING_CARD || packet->pending)
+        return false;
+    self->state = RDMA_OPEN;
+    self->reading = reader_over((struct span){work_data(packet), packet->arrived});
+    self->credits += get_u8(&self->reading);
+    if (self->reading.failed || self->credits > PACKETS_IN)
+        rdma_fault(self, "a packet was damaged");
+    return true;
+}
+
+static bool announce(struct rdma_pair *self, struct pair_event *event)
+{
+    struct work *work = TAILQ_FIRST(&self->done);
+
+    if (!work)
+        return false;
+    *event = (struct pair_event){.kind = work->kind == WORK_RECEIVE ? PAIR_RECEIVED : PAIR_SENT,
+                                 .cookie = work->cookie,
+                                 .length = work->arrived};
+    self->receive_count -= work->kind == WORK_RECEIVE;
+    TAILQ_REMOVE(&self->done, work, link);
+    free_work(work);
+    return true;
+}
+
+bool flow_next(struct rdma_pair *self, struct pair_event *event)
+{
+    while (!*self->fault.text) {
+        if (announce(self, event))
+            return true;
+        if (self->reading.left > 0) {
+            if (take_record(self, event))
+                return true;
+        } else if (!turn_packet(self)) {
+            send_all(self);
+            break;
+        }
+    }
+    return false;
+}
