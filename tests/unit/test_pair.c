@@ -10,6 +10,7 @@
 #include "peers/network.h"
 
 #define MEMORY_SIZE (24 * MIB)
+#define SEND_MAX (8 * MIB) /* of Soft-RoCE, which libfabric does not split */
 
 enum {
     PATIENCE_MS = 20000,
@@ -137,7 +138,7 @@ static void close_end(struct end *end)
     buffer_free(&end->heard);
 }
 
-static int connect_ends(void **state)
+static int connect_strangers(void **state)
 {
     open_end(&dialer, 1);
     open_end(&acceptor, 2);
@@ -147,6 +148,15 @@ static int connect_ends(void **state)
     assert_ok(dialer.pair);
     assert_ptr_equal(expect(&dialer, PAIR_CONNECTED).pair, dialer.pair);
     acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
+    return 0;
+}
+
+/* Trust is earned by messages. */
+static int connect_ends(void **state)
+{
+    connect_strangers(state);
+    ask(&dialer, &acceptor);
+    buffer_free(&acceptor.heard);
     pair_trust(dialer.pair);
     pair_trust(acceptor.pair);
     return 0;
@@ -212,15 +222,19 @@ static void sends_land_in_the_receive_with_their_tag_and_nowhere_else(void **sta
 
 static void large_sends_both_ways_at_once_do_not_block_each_other(void **state)
 {
-    size_t half = MEMORY_SIZE / 2;
+    size_t half = MEMORY_SIZE / 2, quarter = half / 2;
 
-    pair_receive(dialer.pair, 1, part(&dialer, half, half));
-    pair_receive(acceptor.pair, 1, part(&acceptor, half, half));
+    for (size_t i = 0; i < 2; i++) {
+        pair_receive(dialer.pair, i, part(&dialer, half + i * quarter, quarter));
+        pair_receive(acceptor.pair, i, part(&acceptor, half + i * quarter, quarter));
+    }
     ask(&acceptor, &dialer);
     ask(&dialer, &acceptor);
-    pair_send(dialer.pair, 1, part(&dialer, 0, half), 0);
-    pair_send(acceptor.pair, 1, part(&acceptor, 0, half), 0);
-    while (dialer.count < dialer.taken + 2 || acceptor.count < acceptor.taken + 2)
+    for (size_t i = 0; i < 2; i++) {
+        pair_send(dialer.pair, i, part(&dialer, i * quarter, quarter), 0);
+        pair_send(acceptor.pair, i, part(&acceptor, i * quarter, quarter), 0);
+    }
+    while (dialer.count < dialer.taken + 4 || acceptor.count < acceptor.taken + 4)
         await_events();
     assert_memory_equal(dialer.memory + half, acceptor.memory, half);
     assert_memory_equal(acceptor.memory + half, dialer.memory, half);
@@ -248,9 +262,9 @@ static void a_send_larger_than_its_receive_breaks_the_pair(void **state)
 
 static void closing_frees_the_buffers_and_breaks_the_other_end(void **state)
 {
-    pair_receive(acceptor.pair, 1, part(&acceptor, 0, MEMORY_SIZE));
+    pair_receive(acceptor.pair, 1, part(&acceptor, 0, SEND_MAX));
     ask(&acceptor, &dialer);
-    pair_send(dialer.pair, 1, part(&dialer, 0, MEMORY_SIZE), 0);
+    pair_send(dialer.pair, 1, part(&dialer, 0, SEND_MAX), 0);
     pair_close(acceptor.pair);
     acceptor.pair = NULL;
     memset(acceptor.memory, 0, MEMORY_SIZE);
@@ -299,6 +313,21 @@ static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(v
     ops->deregister_memory(acceptor.transport, exposed);
 }
 
+static void a_stranger_cannot_write_even_with_the_key(void **state)
+{
+    const struct transport_ops *ops = acceptor.transport->ops;
+
+    if (!ops->trust) {
+        skip();
+        return;
+    }
+    ask(&dialer, &acceptor);
+    acceptor.memory[0] = (uint8_t)~dialer.memory[0];
+    ops->write(dialer.pair, part(&dialer, 0, 1), acceptor.region->remote, 1);
+    expect_break();
+    assert_int_not_equal(acceptor.memory[0], dialer.memory[0]);
+}
+
 static int run_suite(const char *name)
 {
 #define TEST(function) cmocka_unit_test_setup_teardown(function, connect_ends, close_ends)
@@ -311,6 +340,8 @@ static int run_suite(const char *name)
         TEST(closing_frees_the_buffers_and_breaks_the_other_end),
         TEST(dialling_an_address_that_is_gone_breaks_the_pair),
         TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region),
+        cmocka_unit_test_setup_teardown(a_stranger_cannot_write_even_with_the_key,
+                                        connect_strangers, close_ends),
     };
 
     return network_parse_transport(name, &options, &failure)
