@@ -5,7 +5,7 @@ FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SIM_OBJECTS := $(patsubst %,$(BUILD)/tests/sim/%.o,simulator node scenario)
 TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(BUILD)/tests/simulate
 C_FILES := $(shell find cmd lib transport schedules tests -name '*.[ch]')
-SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/* tests/e2e/*.ba*)
+SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/* tests/e2e/*.ba* tests/rdma/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
@@ -48,7 +48,7 @@ lint:
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck -x $(SCRIPTS)
 	mandoc -Tlint -Wwarning man/*
-	$(CC) $(OWN_CPPFLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
+	$(CC) $(OWN_CPPFLAGS) $(RDMA_FLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} \
 		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) -std=c11 2>&1 | { ! grep -v 'warnings\? generated'; }
 

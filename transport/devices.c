@@ -9,8 +9,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* For the queues and packets of about 16 pairs. */
-#define LOCKED_BESIDE_POOL (2 * MIB)
+/* For the queues and packets of about 12 pairs. */
+#define LOCKED_FOR_PAIRS (1536 * KIB)
 
 enum device_family devices_present(void)
 {
@@ -76,15 +76,15 @@ void devices_advise_memlock(struct error *error)
 }
 
 bool devices_limit_pool(struct transport *transport, const struct transport_options *options,
-                        struct error *error)
+                        size_t reserve, struct error *error)
 {
-    size_t lockable = lockable_bytes(), needed = options->pool_min + LOCKED_BESIDE_POOL;
+    size_t lockable = lockable_bytes(), needed = options->pool_min + LOCKED_FOR_PAIRS + reserve;
 
     if (lockable < needed) {
         error_set(error, "RDMA needs %s of locked memory", format_size(needed).text);
         devices_advise_memlock(error);
         return false;
     }
-    transport->pool_max = lockable == SIZE_MAX ? 0 : lockable - LOCKED_BESIDE_POOL;
+    transport->pool_max = lockable == SIZE_MAX ? 0 : lockable - LOCKED_FOR_PAIRS - reserve;
     return true;
 }

@@ -18,9 +18,12 @@ bool devices_include(const char *wanted);
 /* The options for what listens on IP addresses, to which a device's name means nothing. */
 struct transport_options devices_set_aside(const struct transport_options *options);
 
-/* Sets `pool_max` by the memlock limit, after raising that. Fails if `pool_min` does not fit. */
+/*
+ * Sets `pool_max` by the memlock limit, after raising that, and leaves `reserve` to the library.
+ * Fails if `pool_min` does not fit.
+ */
 bool devices_limit_pool(struct transport *transport, const struct transport_options *options,
-                        struct error *error);
+                        size_t reserve, struct error *error);
 
 /* Adds the cure to the error of a registration, if the memlock limit may be its cause. */
 void devices_advise_memlock(struct error *error);

@@ -21,6 +21,8 @@
 #define NAP_MIN ((micros)20)
 #define NAP_MAX (5 * MILLISECOND)
 
+#define LOCKED_BY_PROVIDER (2 * MIB)
+
 enum {
     COMPLETIONS_PER_POLL = 32,
     KNOWN_NAMES_MAX = 65536,
@@ -220,6 +222,9 @@ static bool fabric_rest(struct rdma *rdma)
     struct fabric *fabric = fabric_of(&rdma->transport);
     struct provider *provider = &fabric->provider;
     struct fid *completions = &provider->completions->fid;
+
+    provider_discard_errors(provider);
+
     bool may_sleep = provider->wait_fd >= 0 && fi_trywait(provider->fabric, &completions, 1) == 0;
 
     /* A provider that keeps refusing, with nothing to show, must not keep the caller here. */
@@ -355,7 +360,7 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     return rdma_wake_on(&fabric->rdma, fabric->alarm, error) &&
            (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error)) &&
            (!provider_needs(provider, FI_MR_ALLOCATED) ||
-            devices_limit_pool(transport, options, error));
+            devices_limit_pool(transport, options, LOCKED_BY_PROVIDER, error));
 }
 
 struct transport *fabric_create(const struct transport_options *options, struct error *error)

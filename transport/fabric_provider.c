@@ -11,7 +11,9 @@
 #include "transport/devices.h"
 #include "transport/interfaces.h"
 
-#define API_VERSION FI_VERSION(1, 9)
+/* Before 1.18, efa leaves RDMA off on its older devices. */
+#define API_VERSION_MIN FI_VERSION(1, 9)
+#define API_VERSION_MAX FI_VERSION(1, 18)
 
 /* Lower is better. */
 #define RANK_UNMATCHED ((size_t)INTERFACES_MAX)
@@ -44,11 +46,10 @@ static void undo_settings(const struct setting *settings, size_t count)
 
 static bool load(struct provider *provider, struct error *error)
 {
-    const struct dynamic_symbol symbols[] = {{"fi_getinfo", &provider->library.getinfo},
-                                             {"fi_freeinfo", &provider->library.freeinfo},
-                                             {"fi_dupinfo", &provider->library.dupinfo},
-                                             {"fi_fabric", &provider->library.fabric},
-                                             {"fi_strerror", &provider->library.strerror}};
+    const struct dynamic_symbol symbols[] = {
+        {"fi_getinfo", &provider->library.getinfo},   {"fi_version", &provider->library.version},
+        {"fi_freeinfo", &provider->library.freeinfo}, {"fi_dupinfo", &provider->library.dupinfo},
+        {"fi_fabric", &provider->library.fabric},     {"fi_strerror", &provider->library.strerror}};
 
     if (dynamic_load("libfabric.so.1", symbols, COUNT_OF(symbols), error))
         return true;
@@ -70,23 +71,27 @@ bool provider_check(const struct provider *provider, ssize_t result, const char 
 /* Lists what every provider offers, or with `name` what one does. NULL if there is nothing. */
 static struct fi_info *list_offers(const struct provider *provider, const char *name)
 {
-    struct fi_info *offers = NULL;
-    struct fi_info hints = {
-        .caps =
-            FI_TAGGED | FI_SEND | FI_RECV | FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_COMM,
-        .mode = FI_CONTEXT | FI_CONTEXT2,
-        .tx_attr = &(struct fi_tx_attr){.op_flags = FI_DELIVERY_COMPLETE},
-        .rx_attr = &(struct fi_rx_attr){0},
-        .ep_attr = &(struct fi_ep_attr){.type = FI_EP_RDM},
-        .domain_attr =
-            &(struct fi_domain_attr){.threading = FI_THREAD_DOMAIN,
-                                     .resource_mgmt = FI_RM_ENABLED,
-                                     .mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
-                                                FI_MR_PROV_KEY | FI_MR_ENDPOINT},
-        .fabric_attr = &(struct fi_fabric_attr){.prov_name = (char *)name}};
+    /* A newer library's structures are larger than the header's, so it must make them. */
+    struct fi_info *hints = provider->library.dupinfo(NULL), *offers = NULL;
+    uint32_t version = MAX(MIN(provider->library.version(), API_VERSION_MAX), API_VERSION_MIN);
 
-    return provider->library.getinfo(API_VERSION, NULL, NULL, 0, &hints, &offers) == 0 ? offers
-                                                                                       : NULL;
+    if (!hints)
+        return NULL;
+    hints->caps =
+        FI_TAGGED | FI_SEND | FI_RECV | FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_COMM;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    hints->fabric_attr->prov_name = (char *)name;
+    if (provider->library.getinfo(version, NULL, NULL, 0, hints, &offers) != 0)
+        offers = NULL;
+    hints->fabric_attr->prov_name = NULL;
+    provider->library.freeinfo(hints);
+    return offers;
 }
 
 static struct span core_name(const struct fi_info *offer)
@@ -198,8 +203,8 @@ static bool open_completions(struct provider *provider, struct error *error)
 {
     struct fi_cq_attr attributes = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
 
-    /* The descriptor of `net` is always readable. */
-    if (strcmp(provider->name, "net") != 0 &&
+    /* The descriptor of `net` is always readable. Traffic does not wake those of psm2 and psm3. */
+    if (strcmp(provider->name, "net") != 0 && !has_prefix(provider->name, "psm") &&
         fi_cq_open(provider->domain, &attributes, &provider->completions, NULL) == 0) {
         if (fi_control(&provider->completions->fid, FI_GETWAIT, &provider->wait_fd) != 0)
             provider->wait_fd = -1;
@@ -209,6 +214,24 @@ static bool open_completions(struct provider *provider, struct error *error)
     return provider_check(provider,
                           fi_cq_open(provider->domain, &attributes, &provider->completions, NULL),
                           "open a completion queue", error);
+}
+
+/* efa aborts on an error that belongs to no work, unless it has this queue. Others refuse one. */
+static bool offer_error_queue(struct provider *self, struct error *error)
+{
+    if (!provider_check(self,
+                        fi_eq_open(self->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_NONE},
+                                   &self->errors, NULL),
+                        "open an event queue", error))
+        return false;
+    (void)fi_ep_bind(self->endpoint, &self->errors->fid, 0);
+    return true;
+}
+
+void provider_discard_errors(const struct provider *provider)
+{
+    while (fi_eq_readerr(provider->errors, &(struct fi_eq_err_entry){0}, 0) > 0)
+        continue;
 }
 
 static bool open_endpoint(struct provider *self, struct error *error)
@@ -235,6 +258,7 @@ static bool open_endpoint(struct provider *self, struct error *error)
            provider_check(
                self, fi_ep_bind(self->endpoint, &self->completions->fid, FI_TRANSMIT | FI_RECV),
                "bind the completion queue", error) &&
+           offer_error_queue(self, error) &&
            provider_check(self, fi_enable(self->endpoint), "enable the endpoint", error) &&
            provider_check(self,
                           fi_getname(&self->endpoint->fid, self->own_name, &self->name_length),
@@ -245,6 +269,8 @@ bool provider_open(struct provider *provider, const struct transport_options *op
                    struct error *error)
 {
     char lowest[8], highest[8];
+    bool on_verbs = options->provider && *options->provider ? has_prefix(options->provider, "verbs")
+                                                            : devices_present() == DEVICES_VERBS;
     struct setting settings[] = {
         /* libinfinipath would take over the signals, and hang on them. */
         {.name = "IPATH_NO_BACKTRACE", .value = "1"},
@@ -252,6 +278,9 @@ bool provider_open(struct provider *provider, const struct transport_options *op
         {.name = "FI_MR_CACHE_MAX_COUNT", .value = "0"},
         /* ofi_rxm sizes its queues by this, and its default exceeds what some devices hold. */
         {.name = "FI_UNIVERSE_SIZE", .value = "64"},
+        /* It locks 2,048 buffers of this size. What is larger goes by RDMA, with no copy. */
+        {.name = "FI_OFI_RXM_BUFFER_SIZE", .value = on_verbs ? "512" : NULL},
+        {.name = "FI_OFI_RXM_SAR_LIMIT", .value = on_verbs ? "512" : NULL},
         {.name = "FI_TCP_PORT_LOW_RANGE", .value = options->lowest_port ? lowest : NULL},
         {.name = "FI_TCP_PORT_HIGH_RANGE", .value = options->lowest_port ? highest : NULL},
     };
@@ -282,6 +311,7 @@ void provider_close_endpoint(struct provider *provider)
 
 void provider_close(struct provider *provider)
 {
+    CLOSE(provider->errors);
     CLOSE(provider->completions);
     CLOSE(provider->addresses);
     CLOSE(provider->domain);

@@ -15,6 +15,7 @@ enum {
 struct provider {
     struct {
         __typeof__(fi_getinfo) *getinfo;
+        __typeof__(fi_version) *version;
         __typeof__(fi_freeinfo) *freeinfo;
         __typeof__(fi_dupinfo) *dupinfo;
         __typeof__(fi_fabric) *fabric;
@@ -26,6 +27,7 @@ struct provider {
     struct fid_domain *domain;
     struct fid_av *addresses;
     struct fid_cq *completions;
+    struct fid_eq *errors;
     struct fid_ep *endpoint;
     int wait_fd; /* -1 if the provider has none */
     uint8_t own_name[FABRIC_NAME_MAX];
@@ -39,6 +41,9 @@ bool provider_open(struct provider *provider, const struct transport_options *op
 /* Drops all work. Registrations are closed between this and provider_close. */
 void provider_close_endpoint(struct provider *provider);
 void provider_close(struct provider *provider);
+
+/* Those that belong to no work. They show as the silence of some pair. */
+void provider_discard_errors(const struct provider *provider);
 
 /* True if `result` is 0. Else it records that it cannot do `what`. */
 bool provider_check(const struct provider *provider, ssize_t result, const char *what,

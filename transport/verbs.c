@@ -88,7 +88,10 @@ static bool verbs_open(struct rdma_pair *pair, struct buffer *card, struct error
 
     if (!make_queues(verbs, self, error) ||
         !random_fill(&self->first_sequence, sizeof self->first_sequence, error) ||
-        !modify(self, (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = port->number},
+        !modify(self,
+                (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
+                                     .pkey_index = port->partition,
+                                     .port_num = port->number},
                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, error))
         return false;
     self->first_sequence &= SEQUENCE_MASK;
@@ -346,7 +349,7 @@ struct transport *verbs_create(const struct transport_options *options, struct e
     transport->name = "verbs";
     verbs->rdma.backend = &verbs_backend;
     if (rdma_open(&verbs->rdma, error) && open_device(verbs, options, error) &&
-        devices_limit_pool(transport, options, error) && rdma_listen(&verbs->rdma, &side, error))
+        devices_limit_pool(transport, options, 0, error) && rdma_listen(&verbs->rdma, &side, error))
         return transport;
     verbs_destroy(transport);
     return NULL;

@@ -46,13 +46,24 @@ static bool is_address_of(const union ibv_gid *gid, const union ip_endpoint *add
     return IN6_IS_ADDR_V4MAPPED(gid->raw) && memcmp(gid->raw + 12, &address->v4.sin_addr, 4) == 0;
 }
 
+static long interface_number(const char *interface, int length, const char *name, long absent)
+{
+    char path[160];
+    struct buffer text = {0};
+    struct error unknown;
+
+    snprintf(path, sizeof path, "/sys/class/net/%.*s/%s", length, interface, name);
+    long number =
+        read_file(path, KIB, &text, &unknown) ? strtol(buffer_text(&text), NULL, 0) : absent;
+    buffer_free(&text);
+    return number;
+}
+
 /* On InfiniBand an IP interface belongs to a port. On RoCE its addresses are GIDs. */
 static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *gid,
                     const struct interface *interface)
 {
     char path[160];
-    struct buffer number = {0};
-    struct error unknown;
 
     if (port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
         return is_address_of(&gid->gid, &interface->address);
@@ -60,13 +71,24 @@ static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *g
     int length = (int)strcspn(interface->name, ".");
     snprintf(path, sizeof path, "/sys/class/net/%.*s/device/infiniband/%s", length, interface->name,
              port->context->device->name);
-    if (!any_path_matches(path))
-        return false;
-    snprintf(path, sizeof path, "/sys/class/net/%.*s/dev_port", length, interface->name);
-    bool same = !read_file(path, KIB, &number, &unknown) ||
-                strtol(buffer_text(&number), NULL, 10) + 1 == port->number;
-    buffer_free(&number);
-    return same;
+    return any_path_matches(path) &&
+           interface_number(interface->name, length, "dev_port", port->number - 1) + 1 ==
+               port->number;
+}
+
+/* That of the InfiniBand interface that was named, or else the port's first. */
+static uint16_t choose_partition(const struct search *search, const struct verbs_port *port)
+{
+    for (size_t i = 0; i < search->interfaces.count; i++) {
+        const struct interface *interface = &search->interfaces.items[i];
+        long key = interface_number(interface->name, IF_NAMESIZE, "pkey", 0);
+
+        if (key != 0 && carries(port, &port->gid, interface))
+            return (uint16_t)MAX(search->library->ibv_get_pkey_index(port->context, port->number,
+                                                                     htobe16((uint16_t)key)),
+                                 0);
+    }
+    return 0;
 }
 
 /* 0 for one that will not do. Only RoCE v2 crosses routers, and IPv4 is what most sites route. */
@@ -122,8 +144,10 @@ static bool is_usable(struct search *search, struct verbs_port *port)
                     port->attributes.state == IBV_PORT_DOWN
                         ? "down; check its cable, and that its interface is up"
                         : "not active; check that a subnet manager runs");
-    if (choose_gid(search, port) > 0)
+    if (choose_gid(search, port) > 0) {
+        port->partition = choose_partition(search, port);
         return true;
+    }
     if (search->wanted && !search->by_device)
         return FAIL(refusal,
                     "no RDMA port carries --interface %s; name another, or a device such "

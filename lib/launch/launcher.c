@@ -180,11 +180,11 @@ static bool prepare_context(struct login_context *context, size_t hosts, struct 
 {
     struct launch_options *options = &context->options;
 
-    /* By its real name, so that a local agent shows as relaycp in ps. */
-    if (!options->agent_path && !realpath("/proc/self/exe", context->own_path))
-        return FAIL_ERRNO(error, "cannot find this program's own file");
-    if (!options->agent_path)
-        options->agent_path = context->own_path;
+    /* By its real name, so that a local agent shows as relaycp in ps, and is not sought in PATH. */
+    const char *agent = options->agent_path ? options->agent_path : "/proc/self/exe";
+    if (!realpath(agent, context->agent_path))
+        return FAIL_ERRNO(error, "cannot read the agent %s", agent);
+    options->agent_path = context->agent_path;
     if (options->control == CONTROL_FORWARD) {
         /* Not TMPDIR: a socket's path must be short, and hold no colon. */
         char folder[] = "/tmp/relaycp-control-XXXXXX";

@@ -14,7 +14,7 @@ struct login_context {
     struct launch_options options;
     struct remote_shell shell;
     struct agent_image image;
-    char own_path[PATH_MAX];
+    char agent_path[PATH_MAX];
     char *local_folder;  /* absolute */
     char *socket_folder; /* with CONTROL_FORWARD */
     bool may_prompt;

@@ -361,9 +361,15 @@ static size_t slot_size_for(const struct terms *terms)
     return divide_up(packed_size_max(terms), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
 }
 
+/* For a pool that cannot be whole. Any narrower, and its consumers would ask more than it takes. */
+static uint32_t narrow_window(const struct terms *terms)
+{
+    return terms->window - terms->window / 4;
+}
+
 size_t transfer_pool_min(const struct terms *terms)
 {
-    return (terms->window + SERVING_SLOTS_MIN) * slot_size_for(terms);
+    return (narrow_window(terms) + SERVING_SLOTS_MIN) * slot_size_for(terms);
 }
 
 static bool make_pool(struct transfer *transfer, struct error *error)
@@ -395,17 +401,20 @@ static bool make_engine(struct transfer *transfer, struct error *error)
     const struct transfer_config *config = &transfer->config;
     /* Checksums go to the ledger, which has room for all. Data would not stay in the pool. */
     uint64_t warm_up = config->self == SOURCE_HOST && config->terms.sums_only ? NO_BLOCK : 0;
+    bool cramped = transfer->slot_count < 2 * config->terms.window;
 
-    transfer->engine = engine_create(&(struct engine_config){.self = config->self,
-                                                             .window = config->terms.window,
-                                                             .slots = transfer->slot_count,
-                                                             .lead = config->terms.lead,
-                                                             .can_load = config->store->ops->read,
-                                                             .lasting = config->lasting,
-                                                             .warm_up = warm_up,
-                                                             .act = carry_out,
-                                                             .context = transfer},
-                                     error);
+    transfer->engine =
+        engine_create(&(struct engine_config){.self = config->self,
+                                              .window = cramped ? narrow_window(&config->terms)
+                                                                : config->terms.window,
+                                              .slots = transfer->slot_count,
+                                              .lead = config->terms.lead,
+                                              .can_load = config->store->ops->read,
+                                              .lasting = config->lasting,
+                                              .warm_up = warm_up,
+                                              .act = carry_out,
+                                              .context = transfer},
+                      error);
     return transfer->engine != NULL;
 }
 

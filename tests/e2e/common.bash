@@ -55,7 +55,7 @@ agent_of() {
 
 # eventually COMMAND...: waits for it to succeed. The limit only turns a hang into a failure.
 eventually() {
-    local deadline=$((SECONDS + 30))
+    local deadline=$((SECONDS + ${PATIENCE:-30}))
     until "$@"; do
         ((SECONDS < deadline)) || return 1
         sleep 0.01
@@ -84,6 +84,14 @@ start_fed() {
     mkfifo feed
     INPUT=feed start_on "$@"
     exec 4>feed
+}
+
+# wrap_host HOST COMMAND: writes `agent`, for --agent, which runs that host's under the command.
+wrap_host() {
+    # shellcheck disable=SC2016
+    printf '#!/bin/sh\ncase $HOME in */%s) exec %s relaycp "$@" ;; esac\nexec relaycp "$@"\n' "$1" "$2" >agent
+    chmod +x agent
+    ASAN_OPTIONS+=:detect_leaks=0
 }
 
 # Gives the work folder to an ordinary user, as whom `on` then runs.

@@ -6,13 +6,6 @@ load common
 
 statuses() { field '.hosts[].status' | xargs; }
 
-# An agent for --agent that runs n2's under another command.
-wrap_n2() {
-    printf '#!/bin/sh\ncase $HOME in *n2) exec %s relaycp "$@" ;; esac\nexec relaycp "$@"\n' "$1" >agent
-    chmod +x agent
-    ASAN_OPTIONS+=:detect_leaks=0
-}
-
 # Only n2 fails, with this cause, and keeps its old file.
 assert_only_n2_fails() {
     run -1 on 3 push --json "${@:2}" file .
@@ -130,7 +123,7 @@ old_file_on_n2() {
 
 @test "a limit on file size fails its host" {
     old_file_on_n2
-    wrap_n2 'prlimit --fsize=2000000'
+    wrap_host n2 'prlimit --fsize=2000000'
     assert_only_n2_fails 'file: cannot write it: File too large' --agent ./agent
     assert_nothing_hidden
 }
@@ -139,7 +132,7 @@ old_file_on_n2() {
     old_file_on_n2
     for fault in 'pwrite64:error=EDQUOT:when=9+/Disk quota exceeded' 'fsync:error=EIO/cannot flush it: Input/output error' \
         'ftruncate:error=EIO/Input/output error'; do
-        wrap_n2 "strace -f -o /dev/null -e inject=${fault%%/*}"
+        wrap_host n2 "strace -f -o /dev/null -e inject=${fault%%/*}"
         assert_only_n2_fails "${fault#*/}" --agent ./agent
     done
     assert_nothing_hidden
@@ -147,7 +140,7 @@ old_file_on_n2() {
 
 @test "a long flush is not a dead host" {
     old_file_on_n2
-    wrap_n2 'strace -f -o /dev/null -e inject=fsync:delay_enter=3s:when=1'
+    wrap_host n2 'strace -f -o /dev/null -e inject=fsync:delay_enter=3s:when=1'
     on 3 push --timeout 1 --agent ./agent file .
     assert_copies 3 file file
 }
@@ -155,7 +148,7 @@ old_file_on_n2() {
 # bats test_tags=large
 @test "a disk that makes no progress for 30 times --timeout is" {
     old_file_on_n2
-    wrap_n2 'strace -f -o /dev/null -e inject=fsync:delay_enter=100s'
+    wrap_host n2 'strace -f -o /dev/null -e inject=fsync:delay_enter=100s'
     assert_only_n2_fails 'the disk has made no progress for 30 s' --agent ./agent --timeout 1
 }
 

@@ -290,11 +290,6 @@ static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(v
 {
     const struct transport_ops *ops = acceptor.transport->ops;
 
-    if (!ops->write) {
-        skip();
-        return;
-    }
-
     struct region *exposed = ops->register_memory(acceptor.transport, acceptor.memory, MIB,
                                                   REGION_REMOTE_WRITE, &failure);
     struct remote_place place = {exposed->remote.key, exposed->remote.address + 5};
@@ -317,10 +312,6 @@ static void a_stranger_cannot_write_even_with_the_key(void **state)
 {
     const struct transport_ops *ops = acceptor.transport->ops;
 
-    if (!ops->trust) {
-        skip();
-        return;
-    }
     ask(&dialer, &acceptor);
     acceptor.memory[0] = (uint8_t)~dialer.memory[0];
     ops->write(dialer.pair, part(&dialer, 0, 1), acceptor.region->remote, 1);
@@ -339,14 +330,21 @@ static int run_suite(const char *name)
         TEST(a_send_larger_than_its_receive_breaks_the_pair),
         TEST(closing_frees_the_buffers_and_breaks_the_other_end),
         TEST(dialling_an_address_that_is_gone_breaks_the_pair),
-        TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region),
-        cmocka_unit_test_setup_teardown(a_stranger_cannot_write_even_with_the_key,
-                                        connect_strangers, close_ends),
     };
+    const struct CMUnitTest of_writes[] = {
+        TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region)};
+    const struct CMUnitTest of_trust[] = {cmocka_unit_test_setup_teardown(
+        a_stranger_cannot_write_even_with_the_key, connect_strangers, close_ends)};
+    struct network sample = {0};
 
-    return network_parse_transport(name, &options, &failure)
-               ? cmocka_run_group_tests_name(name, tests, NULL, NULL)
-               : 1;
+    if (!network_parse_transport(name, &options, &failure))
+        return 1;
+
+    const struct transport_ops *ops = open_transport(&sample)->ops;
+    network_close(&sample);
+    return cmocka_run_group_tests_name(name, tests, NULL, NULL) +
+           (ops->write ? cmocka_run_group_tests_name(name, of_writes, NULL, NULL) : 0) +
+           (ops->trust ? cmocka_run_group_tests_name(name, of_trust, NULL, NULL) : 0);
 }
 
 int main(int count, char **arguments)
