@@ -1,4 +1,4 @@
-# make          build build/relaycp; installs nothing
+# make          build build/relaycp and librelaycp; installs nothing
 # make static   build build/relaycp-static, which needs no library, for --agent
 # make demo     install missing build packages, build, and push a file to 8 local hosts
 # make test     the same for the tests; as root they include the lab
@@ -8,6 +8,7 @@
 
 BUILD ?= build
 CFLAGS ?= -O2
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 FUZZ_SECONDS ?= 60
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
@@ -15,7 +16,8 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
 # snprintf is used to cut text short, which only gcc warns of.
 WARNINGS += $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-Wno-format-truncation)
 OWN_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Ilib
-OWN_CFLAGS := -std=c11 -pthread -ffunction-sections -fdata-sections -fstack-protector-strong $(WARNINGS)
+OWN_CFLAGS := -std=c11 -pthread -fPIC -fno-semantic-interposition -ffunction-sections -fdata-sections \
+	-fstack-protector-strong $(WARNINGS)
 COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,-z,relro,-z,now $(LDFLAGS)
 
@@ -40,11 +42,26 @@ CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(BUILD)/relaycp
+all: $(BUILD)/relaycp $(BUILD)/librelaycp.a $(BUILD)/librelaycp.so
 
 $(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
 	@$(foreach name,$(LEFT_OUT),echo "Built without --transport $(name): its headers are missing.";)
+
+# Like the command, the libraries need only glibc and libcrypto. All else in them is hidden.
+API_OBJECTS := $(filter-out $(addprefix $(BUILD)/lib/,hosts/% job/% launch/% payload/%),$(LIB_OBJECTS))
+BUNDLED := -Wl,-Bstatic -lzstd -lxxhash
+SONAME := librelaycp.so.0
+
+$(BUILD)/librelaycp.a: $(API_OBJECTS)
+	$(CC) $(LDFLAGS) -r -nostdlib -o $(BUILD)/relaycp.o $^ $(BUNDLED)
+	$(OBJCOPY) --wildcard --keep-global-symbol='relaycp_*' $(BUILD)/relaycp.o
+	$(AR) rcsD $@ $(BUILD)/relaycp.o
+
+$(BUILD)/librelaycp.so: $(API_OBJECTS) lib/relaycp.map
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=lib/relaycp.map -o $(BUILD)/$(SONAME) \
+		$(API_OBJECTS) $(BUNDLED) -Wl,-Bdynamic -lcrypto
+	ln -sf $(SONAME) $@
 
 # It cannot load libraries, so it has no RDMA. The linker warns of name lookups and dlopen in
 # libcrypto, which relaycp never reaches.

@@ -6,9 +6,11 @@
 #include "cmd/command.h"
 #include "cmd/terminal.h"
 #include "job/agent.h"
+#include "relaycp.h"
 
-static const struct command *const commands[] = {&push_command,  &pipe_command,  &verify_command,
-                                                 &clean_command, &hosts_command, &plan_command};
+static const struct command *const commands[] = {&push_command,  &pipe_command, &verify_command,
+                                                 &clean_command, &run_command,  &probe_command,
+                                                 &hosts_command, &plan_command};
 
 /*
  * A closed standard descriptor would be given to the next file that is opened. It is filled the
@@ -59,8 +61,8 @@ static int print(struct buffer *text, struct error *error)
     return ok ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
-static int run_command(const struct command *command, int count, char **arguments,
-                       struct error *error)
+static int carry_out(const struct command *command, int count, char **arguments,
+                     struct error *error)
 {
     struct options options = {0};
     struct buffer text = {0};
@@ -86,9 +88,11 @@ static int dispatch(int count, char **arguments, struct error *error)
 
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i]->name) == 0)
-            return run_command(commands[i], count - 1, arguments + 1, error);
+            return carry_out(commands[i], count - 1, arguments + 1, error);
     if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
         return agent_run(arguments[2], error) ? EXIT_SUCCESS : EXIT_USAGE;
+    if (strcmp(word, "probe-host") == 0)
+        return probe_host(count - 1, arguments + 1, error);
     if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
         put_version(&text);
         return print(&text, error);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "hosts/hostfile.h"
 #include "launch/slurm.h"
+#include "payload/sink.h"
 #include "relay/terms.h"
 #include "transport/interfaces.h"
 
@@ -14,12 +15,11 @@
 #define SEND_LIMIT_MIN (32 * KIB)
 
 enum {
-    TIMEOUT_SECONDS_MAX = 24 * 3600,
     FIRST_LONG_CODE = 256,
     HELP_COLUMN = 26,
 
     FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
-    FOR_JOBS = FOR_BLOCKS | FOR_CLEAN,
+    FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
     FOR_LISTS = FOR_JOBS | FOR_HOSTS,
     FOR_TREES = FOR_PUSH | FOR_VERIFY,
 };
@@ -105,28 +105,12 @@ static bool set_interface(struct options *options, const char *value, struct err
 
 static bool set_ports(struct options *options, const char *value, struct error *error)
 {
-    struct transport_options *network = &options->job.network.transport;
-    const char *dash = strchr(value, '-');
-    char lowest[16];
-
-    snprintf(lowest, sizeof lowest, "%.*s", (int)strcspn(value, "-"), value);
-    return parse_port(lowest, &network->lowest_port, error) &&
-           parse_port(dash ? dash + 1 : lowest, &network->highest_port, error) &&
-           (network->lowest_port <= network->highest_port ||
-            FAIL(error, "the range runs backwards"));
+    return network_parse_ports(value, &options->job.network.transport, error);
 }
 
 static bool set_timeout(struct options *options, const char *value, struct error *error)
 {
-    char *end;
-    double seconds = strtod(value, &end);
-
-    if (end == value || (*end && strcmp(end, "s") != 0) ||
-        !(seconds >= 1 && seconds <= TIMEOUT_SECONDS_MAX))
-        return FAIL(error, "'%s' is not a number of seconds from 1 to %d", value,
-                    TIMEOUT_SECONDS_MAX);
-    options->job.launch.timeout = (micros)(seconds * (double)SECOND);
-    return true;
+    return parse_timeout(value, &options->job.launch.timeout, error);
 }
 
 static bool set_schedule(struct options *options, const char *value, struct error *error)
@@ -157,6 +141,55 @@ static bool set_blocks(struct options *options, const char *value, struct error 
     return parse_number(value, UINT32_MAX, &options->blocks, error);
 }
 
+static bool parse_count(const char *value, uint32_t highest, uint32_t *count, struct error *error)
+{
+    uint64_t number;
+
+    if (!parse_number(value, highest, &number, error) || number == 0)
+        return FAIL(error, "'%s' is not a number from 1 to %u", value, highest);
+    *count = (uint32_t)number;
+    return true;
+}
+
+static bool set_per_host(struct options *options, const char *value, struct error *error)
+{
+    return parse_count(value, RANKS_PER_HOST_MAX, &options->job.ranks_per_host, error);
+}
+
+static bool set_pattern(struct options *options, const char *value, struct error *error)
+{
+    enum pattern *pattern = &options->traffic.pattern;
+
+    for (*pattern = PATTERN_MESH; *pattern < PATTERNS; ++*pattern)
+        if (strcmp(value, pattern_name(*pattern)) == 0)
+            return true;
+    return FAIL(error, "'%s' is not mesh, ring, gather or broadcast", value);
+}
+
+static bool set_method(struct options *options, const char *value, struct error *error)
+{
+    options->traffic.rma = strcmp(value, "rma") == 0;
+    return options->traffic.rma || strcmp(value, "msg") == 0 ||
+           FAIL(error, "'%s' is not msg or rma", value);
+}
+
+static bool set_size(struct options *options, const char *value, struct error *error)
+{
+    return parse_size(value, &options->traffic.size, error) &&
+           ((options->traffic.size > 0 && options->traffic.size <= 1024 * MIB) ||
+            FAIL(error, "%s is not from 1 to 1G", value));
+}
+
+static bool set_iterations(struct options *options, const char *value, struct error *error)
+{
+    return parse_count(value, INT32_MAX, &options->traffic.iterations, error);
+}
+
+static bool set_window(struct options *options, const char *value, struct error *error)
+{
+    return parse_count(value, TRAFFIC_WINDOW_MAX, &options->traffic.window, error);
+}
+
 #define BY(parser) parser, 0
 #define INTO(member) NULL, offsetof(struct options, member)
 
@@ -179,7 +212,7 @@ static const struct option_spec specs[] = {
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
     {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), "from 4K to 16M"},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
-    {"no-encrypt", 0, NULL, FOR_BLOCKS, INTO(job.no_encrypt), "send the data readable, and forgeable"},
+    {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
     {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
     {"extract", 0, NULL, FOR_PUSH, INTO(job.extract), "unpack the source, a tar, zip or cpio, in DEST"},
     {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), "remove what the source's folders lack"},
@@ -191,6 +224,13 @@ static const struct option_spec specs[] = {
     {"sums", 0, "FILE", FOR_VERIFY, INTO(job.sums_to_check), "compare with a checksum file, not a source"},
     {"dry-run", 'n', NULL, FOR_PUSH, INTO(job.dry_run), "only list what would be sent and removed"},
     {"atomic", 0, NULL, FOR_PUSH, INTO(job.atomic), "switch over in one step, on all hosts or none"},
+    {"per-host", 0, "COUNT", FOR_RUN, BY(set_per_host), "start this many ranks on each host (1)"},
+    {"copy", 0, NULL, FOR_RUN, INTO(copy), "first send PROGRAM to the hosts"},
+    {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), "mesh, ring, gather or broadcast"},
+    {"method", 0, "NAME", FOR_PROBE, BY(set_method), "msg, or rma for remote writes"},
+    {"size", 0, "SIZE", FOR_PROBE, BY(set_size), "of each message (1M)"},
+    {"iterations", 0, "COUNT", FOR_PROBE, BY(set_iterations), "messages on each link (16)"},
+    {"window", 0, "COUNT", FOR_PROBE, BY(set_window), "messages under way on a link (4)"},
     {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), "stop at the first host that fails"},
     {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), "do not wait for the hosts' disks"},
     {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), "list the hosts that are not ok, for -H"},
@@ -276,8 +316,8 @@ bool options_parse(struct options *options, enum command_bit command, int count,
     char storage[2 * COUNT_OF(specs)];
     struct buffer letters = buffer_over(storage, sizeof storage);
 
-    /* The options that follow a command to be piped into are that command's. */
-    buffer_printf(&letters, command == FOR_PIPE ? "+:" : ":");
+    /* The options that follow a command to be run are that command's. */
+    buffer_printf(&letters, command & (FOR_PIPE | FOR_RUN) ? "+:" : ":");
     for (int i = 0; i < (int)COUNT_OF(specs); i++) {
         if (!(specs[i].commands & command))
             continue;

@@ -1,6 +1,7 @@
 /* The command line. One table drives both the parsing and the help. */
 #pragma once
 
+#include "cmd/traffic.h"
 #include "hosts/hostlist.h"
 #include "job/job.h"
 
@@ -11,6 +12,8 @@ enum command_bit {
     FOR_CLEAN = 1 << 3,
     FOR_HOSTS = 1 << 4,
     FOR_PLAN = 1 << 5,
+    FOR_RUN = 1 << 6,
+    FOR_PROBE = 1 << 7,
 };
 
 struct host_source {
@@ -35,6 +38,9 @@ struct options {
     uint64_t blocks;
     bool blocks_given;
     bool open_ended;
+
+    bool copy;              /* of `run` */
+    struct traffic traffic; /* of `probe` */
 };
 
 /* `arguments[0]` is the subcommand's name. */

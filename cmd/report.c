@@ -134,6 +134,10 @@ static void describe_success(struct buffer *text, const struct job_request *requ
 
     if (request->kind == JOB_CLEAN)
         buffer_printf(text, "cleaned in %s", time.text);
+    else if (request->kind == JOB_RUN)
+        buffer_printf(text, "%s exited with status 0 within %s",
+                      request->ranks_per_host > 1 ? "all ranks" : request->command.items[0],
+                      time.text);
     else if (request->sums_to_check)
         buffer_printf(text, "all checksums match, checked in %s", time.text);
     else if (request->kind == JOB_VERIFY)
@@ -308,12 +312,17 @@ static void put_rows(struct buffer *text, const struct table *table)
 }
 
 void put_summary(struct buffer *text, const struct options *options,
-                 const struct job_result *result)
+                 const struct job_result *result, struct buffer *successes)
 {
     struct table table = table_create(options->job.hosts, result->host_count);
 
     if (!table.failed) {
-        if (!options->quiet) {
+        if (!options->quiet && successes) {
+            for (size_t i = 0; i < result->host_count; i++)
+                if (result->hosts[i].status == HOST_OK)
+                    add_remark(&table, "ok", i, buffer_text(&successes[i]));
+            fold_remarks(&table);
+        } else if (!options->quiet) {
             add_successes(&table, &options->job, result);
             add_sharers(&table, result);
         }

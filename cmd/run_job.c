@@ -1,11 +1,12 @@
-/* What push, pipe, verify and clean have in common: checks, progress, the report, the exit status.
- */
+/* What all jobs have in common: checks, progress, the report, the exit status. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "cmd/command.h"
+#include "cmd/probe_report.h"
 #include "cmd/progress.h"
 #include "cmd/report.h"
 #include "cmd/terminal.h"
@@ -13,6 +14,7 @@
 struct display {
     const struct options *options;
     struct meter meter;
+    struct probe_report *probe; /* NULL in any other job */
     bool output_failed;
     struct error output_error;
 };
@@ -20,14 +22,18 @@ struct display {
 static void show_progress(void *context, const struct job_progress *progress)
 {
     struct display *display = context;
+    /* Once ranks run, there is nothing to measure. */
+    bool over = job_starts_ranks(display->options->job.kind) && progress->started &&
+                progress->done == progress->total;
     size_t width = display->options->quiet ? 0 : status_width();
     struct buffer line = {0};
 
     say_when_possible(NULL);
     if (width == 0)
         return;
-    put_progress(&line, &display->meter, progress,
-                 display->options->job.hosts[progress->slowest].label, clock_now(), width);
+    if (!over)
+        put_progress(&line, &display->meter, progress,
+                     display->options->job.hosts[progress->slowest].label, clock_now(), width);
     show_status(buffer_text(&line));
     buffer_free(&line);
 }
@@ -49,10 +55,18 @@ static void show_detail(void *context, const char *text)
 static void show_output(void *context, size_t host, int stream, struct span lines)
 {
     struct display *display = context;
+    const struct job_request *job = &display->options->job;
+    int fd = stream % 2 ? STDOUT_FILENO : STDERR_FILENO;
+    char label[1024];
 
-    display->output_failed |=
-        !print_labelled(display->options->json ? STDERR_FILENO : stream,
-                        display->options->job.hosts[host].label, lines, &display->output_error);
+    if (display->probe && fd == STDOUT_FILENO) {
+        probe_take(display->probe, host, lines);
+        return;
+    }
+    snprintf(label, sizeof label, job->ranks_per_host > 1 ? "%s/%zu" : "%s", job->hosts[host].label,
+             host * job->ranks_per_host + (size_t)(stream - 1) / 2);
+    display->output_failed |= !print_labelled(display->options->json ? STDERR_FILENO : fd, label,
+                                              lines, &display->output_error);
 }
 
 bool take_sources_and_destination(struct options *options, struct error *error)
@@ -113,11 +127,11 @@ static bool prepare(struct options *options, struct error *error)
 
     if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
         !check_writable(options->job.failed_hosts_path, error) ||
-        !options_resolve_hosts(options, error))
+        (options->hosts.hosts.count == 0 && !options_resolve_hosts(options, error)))
         return false;
     job->hosts = options->hosts.hosts.items;
     job->host_count = options->hosts.hosts.count;
-    return true;
+    return !job_starts_ranks(job->kind) || check_ranks(job, error);
 }
 
 static bool write_failed_hosts(const struct options *options, const struct job_result *result,
@@ -158,7 +172,8 @@ static void note_failure(struct job_result *result, const struct error *cause)
     result->source_failed = true;
 }
 
-static int report(const struct options *options, const struct job_result *result)
+static int report(const struct options *options, const struct probe_report *probe,
+                  const struct job_result *result)
 {
     int status = exit_status_of(result);
     struct buffer text = {0};
@@ -167,11 +182,15 @@ static int report(const struct options *options, const struct job_result *result
     say_warnings(result, options->job.hosts);
     if (result->source_failed)
         say("%s", result->source_error.text);
-    if (options->json)
-        put_json(&text, options, result, status,
-                 result->source_failed ? &result->source_error : NULL);
-    else
-        put_summary(&text, options, result);
+    if (options->json) {
+        json_t *job = describe_job(&options->job, result, status);
+
+        put_json_line(&text, probe ? probe_describe(probe, job) : job);
+    } else if (probe) {
+        probe_put_summary(&text, probe, result);
+    } else {
+        put_summary(&text, options, result, NULL);
+    }
     if (!print_result(&text, &error)) {
         say("%s", error.text);
         status = status ? status : EXIT_USAGE;
@@ -189,7 +208,9 @@ int run_job(struct options *options, enum job_kind kind, struct error *error)
     struct error failure;
 
     options->job.kind = kind;
-    if (!prepare(options, &failure) || !job_run(&options->job, &observer, &result, &failure)) {
+    if (!prepare(options, &failure) ||
+        (kind == JOB_PROBE && !(display.probe = probe_create(options, &failure))) ||
+        !job_run(&options->job, &observer, &result, &failure)) {
         job_result_free(&result);
         result = (struct job_result){0};
         note_failure(&result, &failure);
@@ -198,11 +219,14 @@ int run_job(struct options *options, enum job_kind kind, struct error *error)
     }
     if (!result.thread_stuck && display.output_failed)
         note_failure(&result, &display.output_error);
+    if (display.probe && !result.thread_stuck && !probe_judge(display.probe, &result))
+        note_failure(&result, &(struct error){.text = "what the hosts measured could not be read"});
     finish_saying();
 
-    int status = report(options, &result);
+    int status = report(options, result.thread_stuck ? NULL : display.probe, &result);
     if (result.thread_stuck)
         _exit(status);
+    probe_destroy(display.probe);
     job_result_free(&result);
     return status;
 }

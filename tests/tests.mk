@@ -3,9 +3,12 @@
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SIM_OBJECTS := $(patsubst %,$(BUILD)/tests/sim/%.o,simulator node scenario)
-TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(BUILD)/tests/simulate
-C_FILES := $(shell find cmd lib transport schedules tests -name '*.[ch]')
-SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/* tests/e2e/*.ba* tests/rdma/*.ba*)
+EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard docs/examples/*.c))
+TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $(BUILD)/tests/scenarios
+BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
+MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
+C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
+SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/run tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
@@ -18,6 +21,17 @@ $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/sup
 $(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
 
+# These know the library only as its users do.
+$(BUILD)/tests/scenarios: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/library/*.c)) $(BUILD)/librelaycp.a
+	$(LINK) -o $@ $^ -lcrypto
+
+$(EXAMPLES) $(filter-out $(BUILD)/tests/bench/programs/mpi_%,$(BENCH_PROGRAMS)): %: %.o $(BUILD)/librelaycp.a
+	$(LINK) -o $@ $^ -lcrypto
+
+$(BUILD)/tests/bench/programs/mpi_%: tests/bench/programs/mpi_%.c
+	@mkdir -p $(@D)
+	mpicc $(OWN_CPPFLAGS) $(CFLAGS) -o $@ $<
+
 $(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(LIB_OBJECTS)
 	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
 
@@ -26,7 +40,7 @@ fuzzers: $(FUZZERS)
 
 test:
 	@tests/tools/packages install build test
-	@$(SUBMAKE) test-programs static
+	@$(SUBMAKE) all test-programs static
 	@tests/run $(BUILD)
 
 test-asan:
@@ -48,13 +62,13 @@ lint:
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck -x $(SCRIPTS)
 	mandoc -Tlint -Wwarning man/*
-	$(CC) $(OWN_CPPFLAGS) $(RDMA_FLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
+	$(CC) $(OWN_CPPFLAGS) $(RDMA_FLAGS) $(MPI_FLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} \
-		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) -std=c11 2>&1 | { ! grep -v 'warnings\? generated'; }
+		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) $(MPI_FLAGS) -std=c11 2>&1 | { ! grep -v 'warnings\? generated'; }
 
 bench:
 	@tests/tools/packages install build bench
-	@$(SUBMAKE) all
+	@$(SUBMAKE) all $(EXAMPLES) $(BENCH_PROGRAMS)
 	@tests/bench/run $(BUILD)/relaycp $(SECTIONS)
 
 SOAK_RUNS ?= 200

@@ -51,7 +51,8 @@ struct transport_options {
     const char *interface; /* a name, a CIDR or an RDMA device; NULL or "" to choose */
     const char *provider;  /* of libfabric; likewise */
     bool local;            /* all ends are on this machine, so the choice is loopback */
-    uint16_t lowest_port;  /* 0 for any */
+    bool wildcard; /* listen on every address, present or not; `addresses` are then of no use */
+    uint16_t lowest_port; /* 0 for any */
     uint16_t highest_port;
     size_t pool_min; /* fail unless this much can be registered */
 };

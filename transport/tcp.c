@@ -347,6 +347,7 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
 
     endpoint_set_port(&endpoint, port);
     if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, port != 0) ||
+        (endpoint.any.sa_family == AF_INET6 && !set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
         bind(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 || listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
         !watch_edges(tcp, fd, EPOLLIN, NULL)) {
@@ -362,9 +363,11 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
 static bool listen_everywhere(struct tcp *tcp, const struct transport_options *options,
                               struct error *error)
 {
-    struct interfaces interfaces;
+    struct interfaces interfaces = {2,
+                                    {{.name = "IPv4", .address.v4.sin_family = AF_INET},
+                                     {.name = "IPv6", .address.v6.sin6_family = AF_INET6}}};
 
-    if (!interfaces_list(options, &interfaces, error))
+    if (!options->wildcard && !interfaces_list(options, &interfaces, error))
         return false;
     for (size_t i = 0; i < interfaces.count; i++)
         for (uint32_t port = options->lowest_port; port <= options->highest_port; port++)

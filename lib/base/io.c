@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -209,4 +210,11 @@ bool any_path_matches(const char *pattern)
 
     globfree(&paths);
     return found;
+}
+
+bool has_unread(int fd)
+{
+    int unread = 0;
+
+    return fd >= 0 && ioctl(fd, FIONREAD, &unread) == 0 && unread > 0;
 }

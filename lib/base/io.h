@@ -18,6 +18,9 @@ void close_fd(int *fd);
 
 bool set_nonblocking(int fd, struct error *error);
 
+/* Whether bytes wait in a pipe. False for -1. */
+bool has_unread(int fd);
+
 /* Appends the file's bytes, or standard input's for "-". Refuses more than `limit`. */
 bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
 

@@ -74,10 +74,9 @@ static int milliseconds_to_sleep(const struct loop *loop)
     return left <= 0 ? 0 : (int)MIN(left / MILLISECOND + 1, INT32_MAX);
 }
 
-static void dispatch_events(struct loop *loop)
+static void dispatch_events(struct loop *loop, int milliseconds)
 {
-    loop->event_count =
-        epoll_wait(loop->epoll, loop->events, EVENTS_PER_TURN, milliseconds_to_sleep(loop));
+    loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_TURN, milliseconds);
     if (loop->event_count < 0 && errno != EINTR)
         abort_with_errno(loop, "cannot wait for events");
     for (int i = 0; i < loop->event_count && !loop->quitting; i++) {
@@ -106,13 +105,36 @@ static void dispatch_timers(struct loop *loop)
 bool loop_run(struct loop *loop, struct error *error)
 {
     while (!loop->quitting) {
-        dispatch_events(loop);
+        dispatch_events(loop, milliseconds_to_sleep(loop));
         dispatch_timers(loop);
     }
     loop->quitting = loop->aborted;
     if (loop->aborted)
         *error = loop->cause;
     return !loop->aborted;
+}
+
+bool loop_turn(struct loop *loop, bool timers_only, struct error *error)
+{
+    if (!timers_only)
+        dispatch_events(loop, 0);
+    dispatch_timers(loop);
+
+    bool aborted = loop->aborted;
+    if (aborted)
+        *error = loop->cause;
+    loop->aborted = loop->quitting = false; /* the caller still has to wind things up */
+    return !aborted;
+}
+
+int loop_descriptor(const struct loop *loop)
+{
+    return loop->epoll;
+}
+
+micros loop_next_due(const struct loop *loop)
+{
+    return TAILQ_EMPTY(&loop->timers) ? INT64_MAX : TAILQ_FIRST(&loop->timers)->due;
 }
 
 static bool control(struct loop *loop, int operation, struct watch *watch)

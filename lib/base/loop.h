@@ -46,6 +46,16 @@ void loop_destroy(struct loop *loop);
 bool loop_run(struct loop *loop, struct error *error);
 void loop_quit(struct loop *loop);
 
+/*
+ * In place of loop_run, for a loop that several threads drive under a lock. loop_turn dispatches
+ * what is ready, or with `timers_only` what needs no system call to find; it fails as loop_run
+ * does. There is more to do when the descriptor is readable, or at the time that loop_next_due
+ * gives.
+ */
+bool loop_turn(struct loop *loop, bool timers_only, struct error *error);
+int loop_descriptor(const struct loop *loop);
+micros loop_next_due(const struct loop *loop);
+
 /* Ends the run with a failure that no callback can handle. The first cause wins. */
 void loop_abort(struct loop *loop, const struct error *cause);
 

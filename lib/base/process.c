@@ -62,7 +62,8 @@ static _Noreturn void become_child(const struct spawn *spawn, const char **envir
         ok = spawn->streams[fd] < 0 || dup2(spawn->streams[fd], fd) >= 0;
     sigemptyset(&none);
     if (ok && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
-        execvpe(spawn->arguments[0], (char *const *)spawn->arguments, (char *const *)environment);
+        execvpe(spawn->program ? spawn->program : spawn->arguments[0],
+                (char *const *)spawn->arguments, (char *const *)environment);
     (void)write_all(report, &(int){errno}, sizeof(int)); /* else the status has to tell */
     _exit(127);
 }
@@ -150,10 +151,14 @@ bool guarded_start(struct guarded_session *session, struct spawn spawn, int held
     *session = (struct guarded_session){process_spawn(&spawn, error), -1, line[1]};
     snprintf(group, sizeof group, "%d", session->leader);
     if (session->leader > 0)
-        session->guard = process_spawn(
-            &(struct spawn){
-                arguments, NULL, {line[0], held < 0 ? nowhere : held, nowhere}, GROUP_SESSION, 0},
-            error);
+        session->guard =
+            process_spawn(&(struct spawn){arguments,
+                                          NULL,
+                                          {line[0], held < 0 ? nowhere : held, nowhere},
+                                          GROUP_SESSION,
+                                          0,
+                                          NULL},
+                          error);
     close(line[0]);
     close(nowhere);
     if (session->guard > 0)

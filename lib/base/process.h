@@ -15,7 +15,8 @@ struct spawn {
     const char *const *settings;  /* NAME=VALUE sets and NAME unsets a variable; may be NULL */
     int streams[3];               /* standard input, output and error; -1 keeps the parent's */
     enum process_group group;
-    int orphan_signal; /* what the child gets when the calling thread ends */
+    int orphan_signal;   /* what the child gets when the calling thread ends */
+    const char *program; /* the file to run, if not the first argument */
 };
 
 /* Returns the child's id, or -1. It starts with default signal handling. */

@@ -174,3 +174,25 @@ bool has_suffix(const char *text, const char *suffix)
 
     return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
 }
+
+bool parse_port(const char *text, uint16_t *port, struct error *error)
+{
+    uint64_t number;
+
+    if (!parse_number(text, UINT16_MAX, &number, error) || number == 0)
+        return FAIL(error, "'%s' is not a port from 1 to 65535", text);
+    *port = (uint16_t)number;
+    return true;
+}
+
+bool parse_timeout(const char *text, micros *timeout, struct error *error)
+{
+    const int seconds_max = 24 * 3600;
+    char *end;
+    double seconds = strtod(text, &end);
+
+    if (end == text || (*end && strcmp(end, "s") != 0) || !(seconds >= 1 && seconds <= seconds_max))
+        return FAIL(error, "'%s' is not a number of seconds from 1 to %d", text, seconds_max);
+    *timeout = (micros)(seconds * (double)SECOND);
+    return true;
+}

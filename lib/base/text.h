@@ -1,6 +1,7 @@
 /* Text for people: sizes, durations, and foreign bytes made harmless. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/wire.h"
 
 /* Returned by value, so that it can stand in an argument list: `format_size(n).text`. */
@@ -22,6 +23,11 @@ struct phrase format_hex(const uint8_t *bytes, size_t length);
 
 /* Reads a plain decimal number that is at most `highest`. */
 bool parse_number(const char *text, uint64_t highest, uint64_t *value, struct error *error);
+
+bool parse_port(const char *text, uint16_t *port, struct error *error);
+
+/* Reads seconds, such as "20" or "2.5s", from one to a day's. */
+bool parse_timeout(const char *text, micros *timeout, struct error *error);
 
 /* Reads "65536", "64k", "64KiB", "1.5M" and the like. Units are powers of 1024. */
 bool parse_size(const char *text, uint64_t *bytes, struct error *error);

@@ -44,16 +44,6 @@ static bool check_machine(char *machine, struct error *error)
     return !zone || check_name("zone", zone + 1, NAME_CHARACTERS, error);
 }
 
-bool parse_port(const char *text, uint16_t *port, struct error *error)
-{
-    uint64_t number;
-
-    if (!parse_number(text, UINT16_MAX, &number, error) || number == 0)
-        return FAIL(error, "'%s' is not a port from 1 to 65535", text);
-    *port = (uint16_t)number;
-    return true;
-}
-
 static bool assemble(struct host *host, const char *user, const char *machine, uint16_t port,
                      struct error *error)
 {

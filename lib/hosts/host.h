@@ -20,7 +20,6 @@ void host_free(struct host *host);
 bool host_amend(struct host *host, const char *user, uint16_t port, struct error *error);
 
 bool check_user_name(const char *user, struct error *error);
-bool parse_port(const char *text, uint16_t *port, struct error *error);
 
 /* Appends the line that stands for this host in a host file. */
 void put_host_line(struct buffer *buffer, const struct host *host);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "hosts/expression.h"
 
 #define HOSTFILE_SIZE_MAX (256 * MIB)

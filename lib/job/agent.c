@@ -143,7 +143,9 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     if (agent->setup.request.kind != SINK_CLEAN)
         agent_cache_hold();
     if (!agent_open_sink(agent, error) || !join_network(agent, error) ||
-        !start_transfer(agent, error))
+        !start_transfer(agent, error) ||
+        (agent->setup.request.kind == SINK_RANKS &&
+         !venue_reserve(&agent->venue, &agent->setup.network.transport, error)))
         return false;
 
     agent->phase = PHASE_PREAMBLE;
@@ -151,7 +153,8 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     control_send(
         &agent->channel,
         &(struct control){CONTROL_HELLO, .contact = {.addresses = agent->network.addresses,
-                                                     .remark = agent->network.remark.text}});
+                                                     .remark = agent->network.remark.text,
+                                                     .meeting_point = agent->venue.point}});
     timer_start(&agent->tick, agent->setup.report_interval);
     return true;
 }
@@ -188,6 +191,10 @@ static bool obey(struct agent *agent, const struct control *message, struct erro
     case CONTROL_COMMIT:
         if (agent->phase != PHASE_STAGED)
             break;
+        if (agent->setup.request.kind == SINK_RANKS &&
+            !ranks_sink_start(agent->sink, message->start.first_rank, message->start.variables,
+                              error))
+            return false;
         agent_begin_step(agent);
         return true;
     case CONTROL_CALL:
@@ -310,6 +317,7 @@ static void shut_down(struct agent *agent)
     network_close(&agent->network);
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
+    close_fd(&agent->venue.holder);
     free(agent->preamble);
     buffer_free(&agent->setup_bytes);
     channel_close(&agent->channel);
@@ -321,7 +329,8 @@ static void shut_down(struct agent *agent)
 bool agent_run(const char *socket_path, struct error *error)
 {
     /* Until the launcher says otherwise. It may be busy logging in to thousands of others. */
-    struct agent agent = {.setup = {.timeout = 120 * SECOND, .report_interval = SECOND}};
+    struct agent agent = {.setup = {.timeout = 120 * SECOND, .report_interval = SECOND},
+                          .venue.holder = -1};
 
     agent.loop = loop_create(error);
     if (!agent.loop)

@@ -4,6 +4,7 @@
 #include "base/signals.h"
 #include "job/control.h"
 #include "job/stall.h"
+#include "job/venue.h"
 #include "payload/preamble.h"
 #include "relay/transfer.h"
 
@@ -29,6 +30,7 @@ struct agent {
     struct buffer setup_bytes; /* what `setup` points into */
     struct setup setup;
     struct network network;
+    struct venue venue;
     struct peers *peers;
     struct workers *workers;
     struct sink *sink;

@@ -46,6 +46,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
         outcome.damaged = report.damaged;
         outcome.new_bytes = transfer_tally(agent->transfer).new_bytes;
         outcome.exit_status = sink->exit_status;
+        outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
     }
     if (!failure) {

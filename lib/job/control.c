@@ -34,6 +34,7 @@ static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
     put_blob(buffer, outcome->warnings);
     put_string(buffer, outcome->landed_as);
     put_u32(buffer, (uint32_t)(outcome->exit_status + 1));
+    put_blob(buffer, outcome->rank_statuses);
     put_u8(buffer, outcome->switched);
     put_u64(buffer, outcome->new_bytes);
     put_u32(buffer, outcome->damaged);
@@ -45,6 +46,7 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->warnings = get_blob(reader);
     outcome->landed_as = get_string(reader);
     outcome->exit_status = (int32_t)get_bounded(reader, 0, 256) - 1;
+    outcome->rank_statuses = get_blob(reader);
     outcome->switched = get_u8(reader);
     outcome->new_bytes = get_u64(reader);
     outcome->damaged = get_u32(reader);
@@ -72,6 +74,7 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_u32(buffer, message->contact.host);
         put_addresses(buffer, &message->contact.addresses);
         put_string(buffer, message->contact.remark ? message->contact.remark : "");
+        put_string(buffer, message->contact.meeting_point ? message->contact.meeting_point : "");
         break;
     case CONTROL_WALL:
     case CONTROL_SHARING:
@@ -103,6 +106,9 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_outcome(buffer, &message->outcome);
         break;
     case CONTROL_COMMIT:
+        put_u32(buffer, message->start.first_rank);
+        put_blob(buffer, message->start.variables);
+        break;
     case CONTROL_PING:
     case CONTROL_OUTPUT_TAKEN:
         break;
@@ -143,6 +149,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         message->contact.host = get_bounded(&reader, 0, host_count - 1);
         get_addresses(&reader, &message->contact.addresses);
         message->contact.remark = get_string(&reader);
+        message->contact.meeting_point = get_string(&reader);
         break;
     case CONTROL_WALL:
     case CONTROL_SHARING:
@@ -167,13 +174,17 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:
     case CONTROL_TUNNEL:
-        message->bulk.stream = get_bounded(&reader, message->kind == CONTROL_OUTPUT, 2);
+        message->bulk.stream =
+            get_bounded(&reader, message->kind == CONTROL_OUTPUT, 2 * RANKS_PER_HOST_MAX);
         message->bulk.bytes = get_blob(&reader);
         break;
     case CONTROL_OUTCOME:
         get_outcome(&reader, &message->outcome);
         break;
     case CONTROL_COMMIT:
+        message->start.first_rank = get_u32(&reader);
+        message->start.variables = get_blob(&reader);
+        break;
     case CONTROL_PING:
     case CONTROL_OUTPUT_TAKEN:
         break;

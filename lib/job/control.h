@@ -64,7 +64,8 @@ struct outcome {
     const char *error;    /* "" for success */
     struct span warnings; /* strings */
     const char *landed_as;
-    int32_t exit_status; /* of a command, or -1 */
+    int32_t exit_status;       /* of a command, or -1 */
+    struct span rank_statuses; /* as in struct sink */
     bool switched;
     uint64_t new_bytes;
     uint32_t damaged;
@@ -83,10 +84,15 @@ struct control {
         struct {
             host_id host; /* in a HELLO, unused */
             struct pair_addresses addresses;
-            const char *remark; /* for -v; NULL is sent as "" */
-        } contact;              /* HELLO, CALL */
-        bool keep_partial;      /* LEAVE */
-        host_id host;           /* WALL: a consumer out of reach; SHARING, TAKE_OVER: the writer */
+            const char *remark;        /* for -v; NULL is sent as "" */
+            const char *meeting_point; /* in a HELLO: where rank 0 could listen; likewise */
+        } contact;                     /* HELLO, CALL */
+        struct {
+            uint32_t first_rank;
+            struct span variables; /* strings */
+        } start;                   /* COMMIT, for a job that starts ranks */
+        bool keep_partial;         /* LEAVE */
+        host_id host; /* WALL: a consumer out of reach; SHARING, TAKE_OVER: the writer */
         struct {
             struct report report;
             uint64_t bytes;
@@ -98,7 +104,7 @@ struct control {
             const char *text;
         } link; /* TROUBLE, CALL_REQUEST, ROUTE */
         struct {
-            uint32_t stream; /* of an OUTPUT: 1 or 2 */
+            uint32_t stream; /* of an OUTPUT: as in struct sink_setting */
             struct span bytes;
         } bulk; /* OUTPUT, FINDINGS, TUNNEL */
         struct outcome outcome;

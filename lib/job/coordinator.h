@@ -29,6 +29,7 @@ struct remote {
     struct host_result *result;
     struct channel channel;
     struct buffer addresses; /* in their wire form */
+    struct buffer meeting_point;
     micros heard_at;
     bool dismissed;
     bool has_findings;
@@ -128,8 +129,17 @@ void remote_give_up(void *context, host_id id);
 void remote_set_phase(struct remote *remote, enum remote_phase phase);
 void remote_leave_plans(struct remote *remote);
 void remote_send_end(struct remote *remote);
-void remote_commit(struct remote *remote);
+
 void remote_check_silence(struct remote *remote);
+
+static inline bool remote_is_staged(const struct remote *remote)
+{
+    return remote->phase == REMOTE_STAGED && remote->result->status == HOST_PENDING;
+}
+
+/* These do nothing unless it is staged. The second is the commit of a job that starts ranks. */
+void remote_commit(struct remote *remote);
+void remote_start(struct remote *remote, uint32_t first_rank, struct span variables);
 
 /* Records a failure, unless the host has a result already. */
 void remote_fail(struct remote *remote, const char *cause);
@@ -155,3 +165,6 @@ bool sharing_begin(struct remote *remote, host_id writer, struct error *error);
 
 /* Call it when a host has got its result. */
 void sharing_follow(const struct remote *writer);
+
+/* Numbers the ranks of all hosts that are staged, and commits those. */
+bool ranks_start(struct coordinator *job, struct error *error);

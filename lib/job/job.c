@@ -50,7 +50,7 @@ void job_stop(struct coordinator *job, const char *reason, bool keep_partial)
             remote->phase == REMOTE_SHARING ? &job->remotes[remote->writer] : remote;
 
         if (writer->phase == REMOTE_COMMITTING && writer->result->status == HOST_PENDING &&
-            job->request->kind != JOB_PIPE)
+            !job_runs_commands(job->request->kind))
             continue;
         remote_fail(remote, reason);
         remote_dismiss(remote, keep_partial);
@@ -156,6 +156,8 @@ static bool may_start(const struct coordinator *job)
  */
 static void pursue_commits(struct coordinator *job)
 {
+    struct error error;
+
     if (job->staged == 0)
         return;
     if (!job->confirming.run) {
@@ -167,6 +169,8 @@ static void pursue_commits(struct coordinator *job)
     }
     if (!job->confirmed || (job->commits_together && job->staged + job->sharing < job->pending))
         return;
+    if (job_starts_ranks(job->request->kind) && !ranks_start(job, &error))
+        fail_source(job, &error);
     FOR_EACH_REMOTE (job, remote)
         remote_commit(remote);
 }
@@ -174,7 +178,7 @@ static void pursue_commits(struct coordinator *job)
 /* Removing a large partial copy may take as long as anything else. */
 static void wind_down(struct coordinator *job)
 {
-    bool printing = workers_pending(job->aside) > 0 && job->request->kind == JOB_PIPE;
+    bool printing = workers_pending(job->aside) > 0 && job_runs_commands(job->request->kind);
 
     if (job->pending == 0 && !job->parting) {
         job->parting = true;
@@ -308,7 +312,8 @@ static bool draft_setup(struct coordinator *job, struct error *error)
     job->setup.network.compare_paths =
         !job->supply.terms.sums_only && job->supply.schedule != SCHEDULE_SEQUENTIAL &&
         (job->supply.is_stream || job->supply.tree.data_bytes >= WORTH_COMPARING_PATHS);
-    job->commits_together = request->atomic || request->kind == JOB_CLEAN;
+    job->commits_together =
+        request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
     job->result->schedule = job->supply.schedule;
     job->result->block_size = job->supply.terms.block_size;
     return random_fill(job->setup.key.bytes, KEY_SIZE, error);
@@ -325,18 +330,21 @@ static bool start_sending(struct coordinator *job, struct error *error)
         return false;
 
     job->transfer = transfer_create(
-        &(struct transfer_config){.id = JOB_TRANSFER,
-                                  .self = SOURCE_HOST,
-                                  .key = setup->key,
-                                  .terms = setup->terms,
-                                  .lasting = supply->is_stream ? supply->store.blocks : NO_BLOCK,
-                                  .loop = job->loop,
-                                  .peers = job->peers,
-                                  .workers = job->workers,
-                                  .store = &supply->store.store,
-                                  .failed = fail_source,
-                                  .released = release_source,
-                                  .context = job},
+        &(struct transfer_config){
+            .id = JOB_TRANSFER,
+            .self = SOURCE_HOST,
+            .key = setup->key,
+            .terms = setup->terms,
+            .lasting = supply->is_stream ? supply->store.blocks : NO_BLOCK,
+            /* A source that forgets blocks has no use for their checksums either. */
+            .ledger_wrap = supply->is_stream ? 2 * (uint64_t)setup->terms.slots : 0,
+            .loop = job->loop,
+            .peers = job->peers,
+            .workers = job->workers,
+            .store = &supply->store.store,
+            .failed = fail_source,
+            .released = release_source,
+            .context = job},
         error);
     if (!job->transfer)
         return false;
@@ -458,6 +466,7 @@ void job_result_free(struct job_result *result)
     for (size_t i = 0; i < result->host_count; i++) {
         buffer_free(&result->hosts[i].error);
         buffer_free(&result->hosts[i].warnings);
+        buffer_free(&result->hosts[i].rank_statuses);
     }
     free(result->hosts);
     findings_free(&result->findings);

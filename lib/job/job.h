@@ -11,7 +11,19 @@ enum job_kind {
     JOB_PIPE,
     JOB_VERIFY,
     JOB_CLEAN,
+    JOB_RUN,
+    JOB_PROBE, /* runs the agent itself, on the hosts that could be reached */
 };
+
+static inline bool job_starts_ranks(enum job_kind kind)
+{
+    return kind == JOB_RUN || kind == JOB_PROBE;
+}
+
+static inline bool job_runs_commands(enum job_kind kind)
+{
+    return kind == JOB_PIPE || job_starts_ranks(kind);
+}
 
 struct strings {
     const char *const *items;
@@ -31,11 +43,12 @@ struct job_request {
     bool compress;
     bool no_encrypt;
 
-    struct strings sources;    /* "-" is standard input */
+    struct strings sources;    /* "-" is standard input; in a run, the program to send */
     const char *producer;      /* instead of sources */
     const char *sums_to_check; /* instead of sources */
     const char *destination;
     struct strings command;
+    uint32_t ranks_per_host;
     struct strings ignored;
     const char *sums_to_write;
     const char *failed_hosts_path; /* the caller writes it; the job checks that it is no source */
@@ -68,7 +81,7 @@ struct job_observer {
     void (*warning)(void *context, const char *text);
     void (*detail)(void *context, const char *text);
 
-    /* Lines from a host's command, on a thread of their own, where the call may block. */
+    /* As in struct sink_setting, on a thread of its own, where the call may block. */
     void (*output)(void *context, size_t host, int stream, struct span lines);
     void *context;
 };
@@ -95,7 +108,8 @@ struct host_result {
     double seconds;
     uint64_t new_bytes;
     uint32_t damaged;
-    int exit_status; /* of its command, or -1 */
+    int exit_status;             /* of its command, or -1 */
+    struct buffer rank_statuses; /* as in struct sink */
     enum switch_state switched;
     bool slow;
 };

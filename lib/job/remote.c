@@ -48,10 +48,14 @@ void remote_fail(struct remote *remote, const char *cause)
     buffer_printf(&remote->result->error, "%s", cause);
     if (!job->stopping)
         job_detail(job, "%s: failed: %s", host_label(job, remote->id), cause);
-    if (!job->stopping &&
-        (job->request->fail_fast || (job->request->atomic && remote->phase < REMOTE_COMMITTING))) {
+    bool all_or_none = remote->phase < REMOTE_COMMITTING &&
+                       (job->request->atomic || job->request->kind == JOB_RUN);
+    if (!job->stopping && (job->request->fail_fast || all_or_none)) {
         error_set(&reason, "%s, because %s failed",
-                  job->request->atomic ? "not switched" : "stopped", host_label(job, remote->id));
+                  job->request->atomic ? "not switched"
+                  : all_or_none        ? "not started"
+                                       : "stopped",
+                  host_label(job, remote->id));
         job_stop(job, reason.text, true);
     }
     sharing_follow(remote);
@@ -149,13 +153,19 @@ void remote_send_end(struct remote *remote)
             &(struct control){CONTROL_END, .totals = {source->blocks, source->bytes, {0}}});
 }
 
-void remote_commit(struct remote *remote)
+void remote_start(struct remote *remote, uint32_t first_rank, struct span variables)
 {
-    if (remote->phase != REMOTE_STAGED || remote->result->status != HOST_PENDING)
+    if (!remote_is_staged(remote))
         return;
     remote_set_phase(remote, REMOTE_COMMITTING);
     remote->result->switched = SWITCHED_UNKNOWN;
-    control_send(&remote->channel, &(struct control){.kind = CONTROL_COMMIT});
+    control_send(&remote->channel,
+                 &(struct control){CONTROL_COMMIT, .start = {first_rank, variables}});
+}
+
+void remote_commit(struct remote *remote)
+{
+    remote_start(remote, 0, (struct span){0});
 }
 
 static void take_hello(struct remote *remote)
@@ -204,6 +214,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
     result->new_bytes = outcome->new_bytes;
     result->damaged = outcome->damaged;
     result->exit_status = outcome->exit_status;
+    put_raw(&result->rank_statuses, outcome->rank_statuses.data, outcome->rank_statuses.length);
     result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
     if (*outcome->error) {
         remote_leave_plans(remote);
@@ -268,7 +279,7 @@ static bool is_in_turn(const struct remote *remote, enum control_kind kind)
     case CONTROL_SHARING:
         return remote->phase == REMOTE_WORKING;
     case CONTROL_OUTPUT:
-        return remote->job->request->kind == JOB_PIPE && !remote->is_printing;
+        return job_runs_commands(remote->job->request->kind) && !remote->is_printing;
     case CONTROL_FINDINGS:
         return remote->phase == REMOTE_COMMITTING;
     default:
@@ -282,6 +293,7 @@ static bool take_message(struct remote *remote, const struct control *message, s
 
     switch (message->kind) {
     case CONTROL_HELLO:
+        buffer_printf(&remote->meeting_point, "%s", message->contact.meeting_point);
         take_hello(remote);
         return routes_take(remote, message, error);
     case CONTROL_REPORT:
@@ -369,6 +381,7 @@ void remote_free(struct remote *remote)
 {
     channel_close(&remote->channel);
     buffer_free(&remote->addresses);
+    buffer_free(&remote->meeting_point);
     buffer_free(&remote->trouble);
     buffer_free(&remote->output);
 }

@@ -26,6 +26,8 @@ static enum sink_kind choose_sink(const struct job_request *request)
 {
     if (request->kind == JOB_PIPE)
         return SINK_COMMAND;
+    if (job_starts_ranks(request->kind))
+        return SINK_RANKS;
     if (request->kind == JOB_CLEAN)
         return SINK_CLEAN;
     if (request->sums_to_check)
@@ -38,7 +40,7 @@ static enum sink_kind choose_sink(const struct job_request *request)
 static bool describe_sink(struct supply *supply, struct error *error)
 {
     const struct job_request *request = supply->request;
-    struct strings words = request->kind == JOB_PIPE ? request->command : request->ignored;
+    struct strings words = job_runs_commands(request->kind) ? request->command : request->ignored;
     struct utsname system;
 
     for (size_t i = 0; i < words.count; i++)
@@ -57,7 +59,12 @@ static bool describe_sink(struct supply *supply, struct error *error)
                               .atomic = request->atomic,
                               .delete_extra = request->delete_extra,
                               .quick = request->quick,
-                              .sync = !request->no_sync};
+                              .sync = !request->no_sync,
+                              .ranks = request->ranks_per_host,
+                              .program = request->kind == JOB_PROBE   ? PROGRAM_AGENT
+                                         : request->sources.count > 0 ? PROGRAM_SENT
+                                                                      : PROGRAM_THERE,
+                              .fail_fast = request->fail_fast};
     return (!supply->words.failed || FAIL_MEMORY(error)) &&
            random_fill(&supply->sink.job, sizeof supply->sink.job, error);
 }
@@ -83,15 +90,17 @@ static void warn_about_tree(const struct tree *tree, const struct job_observer *
     buffer_free(&text);
 }
 
-static bool walk_archive(struct supply *supply, struct error *error)
+/* An archive or a program, of which only the bytes are sent. */
+static bool walk_plain_file(struct supply *supply, struct error *error)
 {
     const char *const *source = supply->request->sources.items;
     const struct ignore nothing = {0};
     struct stat status;
 
     if (stat(*source, &status) == 0 && !S_ISREG(status.st_mode))
-        return FAIL(error, "%s: is %s, and --extract needs an archive", *source,
-                    kind_of_mode(status.st_mode));
+        return FAIL(error, "%s: is %s, and %s", *source, kind_of_mode(status.st_mode),
+                    supply->request->extract ? "--extract needs an archive"
+                                             : "--copy needs a program");
     return tree_walk(&supply->tree, source, 1, &(struct walk_options){&nothing, true, true}, error);
 }
 
@@ -151,6 +160,8 @@ static bool read_sources(struct supply *supply, struct error *error)
     for (size_t i = 0; i < request->ignored.count; i++)
         if (!ignore_add(&supply->ignore, request->ignored.items[i], error))
             return FAIL_WITHIN(error, "--ignore");
+    if (kind == SINK_RANKS)
+        return request->sources.count == 0 || walk_plain_file(supply, error);
     supply->is_stream = request->producer || kind == SINK_COMMAND;
     for (size_t i = 0; i < request->sources.count; i++) {
         supply->is_stream |= names_stream(request->sources.items[i], request->extract);
@@ -162,7 +173,7 @@ static bool read_sources(struct supply *supply, struct error *error)
     if (kind == SINK_COMMAND || kind == SINK_CLEAN || (kind == SINK_ARCHIVE && supply->is_stream))
         return true;
     if (kind == SINK_ARCHIVE)
-        return walk_archive(supply, error);
+        return walk_plain_file(supply, error);
     if (supply->is_stream && has_suffix(request->destination, "/"))
         return FAIL(error, "%s: is a folder, and a stream needs a file name", request->destination);
     if (supply->is_stream)
@@ -187,7 +198,7 @@ static bool is_tunnelled(const struct job_request *request)
 static void choose_terms(struct supply *supply)
 {
     const struct job_request *request = supply->request;
-    bool hosts_keep = supply->sink.kind != SINK_COMMAND && supply->sink.kind != SINK_ARCHIVE;
+    bool hosts_keep = !job_runs_commands(request->kind) && supply->sink.kind != SINK_ARCHIVE;
     struct workload workload = {
         .hosts = (uint32_t)request->host_count,
         .bytes =

@@ -318,7 +318,8 @@ static bool start_process(struct login *login, const struct invocation *invocati
                                                 settings,
                                                 {talk_ends[1], talk_ends[1], complaint_end},
                                                 context->may_prompt ? GROUP_SHARED : GROUP_SESSION,
-                                                SIGTERM},
+                                                SIGTERM,
+                                                NULL},
                                 error);
     free(arguments);
     free(settings);

@@ -6,6 +6,7 @@ struct sink *sink_create(const struct sink_setting *setting, struct error *error
         [SINK_TREE] = tree_sink_create,       [SINK_CHECK] = check_sink_create,
         [SINK_SUMS] = sums_sink_create,       [SINK_ARCHIVE] = archive_sink_create,
         [SINK_COMMAND] = command_sink_create, [SINK_CLEAN] = clean_sink_create,
+        [SINK_RANKS] = ranks_sink_create,
     };
 
     return makers[setting->request.kind](setting, error);
@@ -20,6 +21,7 @@ bool sink_destroy(struct sink *sink, bool keep_partial)
         return false;
     buffer_free(&sink->warnings);
     buffer_free(&sink->findings);
+    buffer_free(&sink->rank_statuses);
     free(sink);
     return true;
 }
@@ -91,6 +93,9 @@ void put_sink_request(struct buffer *buffer, const struct sink_request *request)
     put_u8(buffer, request->delete_extra);
     put_u8(buffer, request->quick);
     put_u8(buffer, request->sync);
+    put_u32(buffer, request->ranks);
+    put_u32(buffer, request->program);
+    put_u8(buffer, request->fail_fast);
 }
 
 void get_sink_request(struct reader *reader, struct sink_request *request)
@@ -106,4 +111,7 @@ void get_sink_request(struct reader *reader, struct sink_request *request)
     request->delete_extra = get_u8(reader);
     request->quick = get_u8(reader);
     request->sync = get_u8(reader);
+    request->ranks = get_bounded(reader, 0, RANKS_PER_HOST_MAX);
+    request->program = get_bounded(reader, 0, PROGRAM_ORIGINS - 1);
+    request->fail_fast = get_u8(reader);
 }

@@ -24,7 +24,20 @@ enum sink_kind {
     SINK_ARCHIVE, /* unpack */
     SINK_COMMAND, /* feed a command */
     SINK_CLEAN,   /* remove leftovers */
+    SINK_RANKS,   /* start a program's ranks */
     SINK_KINDS,
+};
+
+enum {
+    RANKS_PER_HOST_MAX = 256
+};
+
+/* The values are fixed. */
+enum program_origin {
+    PROGRAM_THERE,
+    PROGRAM_SENT, /* it is the payload */
+    PROGRAM_AGENT,
+    PROGRAM_ORIGINS,
 };
 
 struct sink_request {
@@ -39,6 +52,9 @@ struct sink_request {
     bool delete_extra;
     bool quick;
     bool sync;
+    uint32_t ranks; /* on each host; these three are for SINK_RANKS */
+    enum program_origin program;
+    bool fail_fast;
 };
 
 struct sink_setting {
@@ -49,7 +65,8 @@ struct sink_setting {
     struct loop *loop;
     struct bell *news; /* rung when the status may have changed */
 
-    /* Whole lines from a command's descriptor 1 or 2. No more come until `resume`. */
+    /* Whole lines from descriptor 1 or 2, plus twice the command's number; then none until
+     * `resume`. */
     void (*output)(void *context, int stream, struct span lines);
     void *context;
 };
@@ -101,6 +118,7 @@ struct sink {
     struct buffer findings;
     char landed_as[NAME_MAX + 1]; /* the name that a lone file got, if not its own */
     int exit_status;              /* of a command, or -1 */
+    struct buffer rank_statuses;  /* 16 bits each: the exit status plus one, or 0 */
     atomic_bool switched;         /* some final name has changed */
 };
 
@@ -115,6 +133,10 @@ bool sink_destroy(struct sink *sink, bool keep_partial);
  */
 bool shared_copy_check(struct sink *sink, struct span preamble, struct error *error);
 
+/* On the loop, before the commit of a SINK_RANKS. `variables` are strings, as in struct spawn. */
+bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
+                      struct error *error);
+
 /* The same for one file on every host that sees it, and in practice for no other. */
 uint64_t source_identity(const struct stat *status);
 
@@ -128,6 +150,7 @@ struct sink *sums_sink_create(const struct sink_setting *setting, struct error *
 struct sink *archive_sink_create(const struct sink_setting *setting, struct error *error);
 struct sink *command_sink_create(const struct sink_setting *setting, struct error *error);
 struct sink *clean_sink_create(const struct sink_setting *setting, struct error *error);
+struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error);
 
 /* Allocates a structure of `size` bytes that begins with a sink. */
 void *sink_allocate(size_t size, const struct store_ops *store_ops, const struct sink_ops *ops,

@@ -2,6 +2,7 @@
  * Makes a link. The consumer dials the supplier's paths side by side, and if none answers, asks to
  * be called back. Of the links that prove themselves, whoever dialled, the consumer chooses one:
  * by the best transport, and then by which delivers a trial load first. The supplier follows.
+ * A line is made likewise, but either end may begin, and the lower chooses.
  */
 #include "peers/peers_state.h"
 
@@ -107,7 +108,7 @@ static void consider_help(struct attempt *attempt)
 {
     const struct peers_config *config = &attempt->peers->config;
     bool may_tunnel = config->tunnels && config->network->transports[TRANSPORT_TUNNEL];
-    unsigned ticks = attempt->role == ROLE_CONSUMER ? TICKS_UNTIL_CALL_BACK
+    unsigned ticks = attempt->role != ROLE_SUPPLIER ? TICKS_UNTIL_CALL_BACK
                      : may_tunnel                   ? TICKS_UNTIL_TUNNEL
                                                     : TICKS_UNTIL_WALLED;
     bool connected = false, proven = false;
@@ -119,11 +120,17 @@ static void consider_help(struct attempt *attempt)
     }
     bool exhausted = LIST_EMPTY(&attempt->rivals) &&
                      attempt->dialled == (UINT32_C(1) << attempt->peer->addresses.count) - 1;
+    if (is_line(attempt->role) && !config->lines->unreachable) {
+        attempt->ticks = exhausted ? TICKS_UNTIL_SILENT : attempt->ticks;
+        return;
+    }
     if (attempt->sought_help || proven || attempt->peer->links[attempt->role] ||
         !(exhausted || has_waited(attempt, ticks, connected)))
         return;
     attempt->sought_help = true;
-    if (attempt->role == ROLE_CONSUMER) {
+    if (is_line(attempt->role)) {
+        config->lines->unreachable(config->context, attempt->peer->id);
+    } else if (attempt->role == ROLE_CONSUMER) {
         config->request_call(config->context, attempt->peer->id);
     } else if (may_tunnel) {
         struct pair_address address = tunnel_address(attempt->peer->id);
@@ -249,7 +256,7 @@ void attempt_tick(struct attempt *attempt)
 
     struct attempt failed = *attempt;
     attempt_end(attempt);
-    if (failed.role == ROLE_CONSUMER)
+    if (failed.role != ROLE_SUPPLIER)
         announce_down(failed.peers, failed.peer->id, failed.role, failed.cause.text);
 }
 
@@ -258,7 +265,7 @@ void attempt_note_failure(struct link *link, const char *cause)
     if (!link->accepted)
         record_failure(link->attempt, link->pair->transport, &link->address, cause);
     /* The consumer closes the links that it has not chosen, which is no reason to seek help. */
-    link->attempt->sought_help |= link->state >= LINK_KEYED && link->session.role == ROLE_SUPPLIER;
+    link->attempt->sought_help |= link->state >= LINK_KEYED && !chooses(link->session.role);
     timer_soon(&link->attempt->choice);
 }
 
@@ -268,6 +275,8 @@ static bool nominate(struct peers *peers, struct link *link, struct error *error
 
     if (!peer)
         return false;
+    if (is_line(link->session.role))
+        peers_open_line(peers, peer->id);
     if (!peer->attempts[link->session.role])
         return FAIL(error, "the link is no longer wanted");
     if (link->accepted) {
@@ -289,10 +298,14 @@ bool dialling_take_greeting(struct peers *peers, struct link *link, struct span 
     if (link->accepted ? !session_answer(&link->session, message, &answer, error)
                        : !session_conclude(&link->session, message, error))
         return false;
+    if (is_line(link->session.role) &&
+        (!peers->config.lines ||
+         chooses(link->session.role) != (peers->config.self < link->session.peer)))
+        return FAIL(error, "no such line is wanted");
     link->state = LINK_KEYED;
     if (link->accepted)
         pair_post(link->pair, buffer_span(&answer));
-    else if (link->session.role == ROLE_CONSUMER)
+    else if (chooses(link->session.role))
         return nominate(peers, link, error);
     else
         link_post(peers, link, NOTE_PING, (struct span){0});
@@ -304,9 +317,9 @@ bool dialling_take_note(struct peers *peers, struct link *link, enum note_kind k
 {
     static const uint8_t filler[FILLER_SIZE];
 
-    if (link->session.role == ROLE_CONSUMER && link->state == LINK_KEYED)
+    if (chooses(link->session.role) && link->state == LINK_KEYED)
         return nominate(peers, link, error);
-    if (link->session.role == ROLE_CONSUMER) {
+    if (chooses(link->session.role)) {
         link->trials_answered += link->trials_answered < link->trials_sent;
         keep_trial_going(peers, link);
         if (has_finished_trial(link) && !link->attempt->choice.armed)

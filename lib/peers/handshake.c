@@ -38,13 +38,14 @@ static bool take_proven(struct session *session, size_t start, size_t length, st
 
 static bool derive_ciphers(struct session *session, struct error *error)
 {
-    static const char *const purposes[] = {"relaycp consumer", "relaycp supplier"};
+    static const char *const purposes[LINK_ROLES] = {"relaycp consumer", "relaycp supplier",
+                                                     "relaycp lower", "relaycp higher"};
     struct span transcript = transcript_so_far(session, sizeof session->transcript);
 
     session->outgoing = cipher_create(session->job_key, transcript, purposes[session->role], error);
     if (session->outgoing)
-        session->incoming =
-            cipher_create(session->job_key, transcript, purposes[!session->role], error);
+        session->incoming = cipher_create(session->job_key, transcript,
+                                          purposes[opposite_role(session->role)], error);
     return session->incoming != NULL;
 }
 
@@ -73,7 +74,7 @@ bool session_answer(struct session *session, struct span greeting, struct buffer
     session->peer = get_u32(&body);
     if (get_u32(&body) != session->self)
         return FAIL(error, "the call was meant for another host");
-    session->role = get_u32(&body) == ROLE_CONSUMER ? ROLE_SUPPLIER : ROLE_CONSUMER;
+    session->role = opposite_role(get_bounded(&body, 0, LINK_ROLES - 1));
     if (!random_fill(challenge, CHALLENGE_SIZE, error))
         return false;
     put_raw(answer, challenge, CHALLENGE_SIZE);

@@ -14,12 +14,19 @@
 /* Host 0 is the launcher. Ids never change during a job. */
 typedef uint32_t host_id;
 
-/* What this end is to the other. Asks go one way on a link, and blocks the other. */
+/* What this end is to the other. The roles come in couples, whose first chooses among links. */
 enum link_role {
-    ROLE_CONSUMER,
+    ROLE_CONSUMER, /* asks go one way on such a link, and blocks the other */
     ROLE_SUPPLIER,
+    ROLE_LOWER, /* by id, on a line, where both ends are alike */
+    ROLE_HIGHER,
     LINK_ROLES,
 };
+
+static inline enum link_role opposite_role(enum link_role role)
+{
+    return role ^ 1U;
+}
 
 enum {
     CHALLENGE_SIZE = 16,

@@ -1,5 +1,6 @@
 #include "peers/network.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -37,6 +38,18 @@ bool network_parse_transport(const char *name, struct network_options *options, 
             return true;
     return !options->forced ||
            FAIL(error, "'%s' is not auto, tcp, tunnel, verbs or fabric[:PROVIDER]", name);
+}
+
+bool network_parse_ports(const char *range, struct transport_options *options, struct error *error)
+{
+    const char *dash = strchr(range, '-');
+    char lowest[16];
+
+    snprintf(lowest, sizeof lowest, "%.*s", (int)strcspn(range, "-"), range);
+    return parse_port(lowest, &options->lowest_port, error) &&
+           parse_port(dash ? dash + 1 : lowest, &options->highest_port, error) &&
+           (options->lowest_port <= options->highest_port ||
+            FAIL(error, "the range runs backwards"));
 }
 
 void put_network_options(struct buffer *buffer, const struct network_options *options)

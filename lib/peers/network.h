@@ -38,6 +38,9 @@ bool network_has_transport(enum transport_kind kind);
 bool network_parse_transport(const char *name, struct network_options *options,
                              struct error *error);
 
+/* Reads "LO-HI", or one port. */
+bool network_parse_ports(const char *range, struct transport_options *options, struct error *error);
+
 void put_network_options(struct buffer *buffer, const struct network_options *options);
 void get_network_options(struct reader *reader, struct network_options *options);
 

@@ -82,7 +82,10 @@ static void tell_of_end(struct peers *peers, host_id host, enum link_role role, 
 
 void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause)
 {
-    tell_of_end(peers, host, role, cause, NULL);
+    if (is_line(role))
+        peers->config.lines->down(peers->config.context, host, cause);
+    else
+        tell_of_end(peers, host, role, cause, NULL);
 }
 
 static void announce_up(struct peers *peers, host_id supplier)
@@ -108,19 +111,25 @@ void link_drop(struct peers *peers, struct link *link, const char *cause)
         announce_down(peers, host, role, kept.text);
 }
 
-void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body)
+void link_post_parts(struct peers *peers, struct link *link, const struct span *parts, size_t count)
 {
     uint8_t storage[PAIR_MESSAGE_MAX];
     struct buffer sealed = buffer_over(storage, sizeof storage);
-    const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, body};
     struct error error;
 
-    if (session_seal(&link->session, parts, COUNT_OF(parts), &sealed, &error))
+    if (session_seal(&link->session, parts, count, &sealed, &error))
         pair_post(link->pair, buffer_span(&sealed));
     else
         loop_abort(peers->turn.loop, &error);
     link->unpinged_ticks = 0;
     timer_soon(&peers->turn);
+}
+
+void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body)
+{
+    const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, body};
+
+    link_post_parts(peers, link, parts, COUNT_OF(parts));
 }
 
 static void report_route(struct peers *peers, const struct link *link)
@@ -152,11 +161,13 @@ void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
     peer->links[role] = link;
     leave_attempt(link);
     attempt_end(peer->attempts[role]);
-    if (role == ROLE_CONSUMER) {
-        link_post(peers, link, NOTE_PING, (struct span){0});
+    if (role == ROLE_SUPPLIER)
+        return;
+    link_post(peers, link, NOTE_PING, (struct span){0});
+    if (peers->config.linked)
         report_route(peers, link);
+    if (role == ROLE_CONSUMER)
         announce_up(peers, peer->id);
-    }
 }
 
 static struct subscriber *find_subscriber(struct peers *peers, uint64_t transfer)
@@ -167,6 +178,15 @@ static struct subscriber *find_subscriber(struct peers *peers, uint64_t transfer
         if (subscriber->transfer == transfer)
             break;
     return subscriber;
+}
+
+/* A request may be under way when its transfer ends here. */
+static bool take_request(struct peers *peers, const struct link *link, struct reader *message)
+{
+    struct subscriber *subscriber = find_subscriber(peers, get_u32(message));
+
+    return link->session.role == ROLE_SUPPLIER &&
+           (!subscriber || subscriber->asked(subscriber, link->session.peer, message));
 }
 
 static bool take_sealed(struct peers *peers, struct link *link, struct span sealed,
@@ -182,14 +202,12 @@ static bool take_sealed(struct peers *peers, struct link *link, struct span seal
     enum note_kind kind = get_u8(&message);
     if (link->state != LINK_UP && !dialling_take_note(peers, link, kind, error))
         return false;
-    if (kind != NOTE_REQUEST)
+    if (link->state != LINK_UP)
         return true;
-
-    struct subscriber *subscriber = find_subscriber(peers, get_u32(&message));
-    if (!subscriber || link->session.role != ROLE_SUPPLIER ||
-        !subscriber->asked(subscriber, link->session.peer, &message))
-        return FAIL(error, "a message was malformed");
-    return true;
+    return (is_line(link->session.role)
+                ? line_take_note(peers, link, kind, &message)
+                : kind != NOTE_REQUEST || take_request(peers, link, &message)) ||
+           FAIL(error, "a message was malformed");
 }
 
 /* The oldest makes room: a real peer proves itself within one round trip. */
@@ -208,10 +226,24 @@ static void admit_stranger(struct peers *peers, struct pair *pair)
     link_add(peers, pair, LINK_STRANGER, &ignored);
 }
 
+static void take_completion(struct peers *peers, struct link *link, const struct pair_event *event)
+{
+    struct subscriber *subscriber = find_subscriber(peers, event->cookie >> 32);
+    host_id host = link->session.peer;
+
+    if (is_line(link->session.role)) {
+        if (!peers->config.lines->moved(peers->config.context, host, event))
+            link_drop(peers, link, "data arrived damaged");
+    } else if (event->kind == PAIR_SENT) {
+        subscriber->sent(subscriber, host, (uint32_t)event->cookie);
+    } else {
+        subscriber->received(subscriber, host, (uint32_t)event->cookie, event->length);
+    }
+}
+
 static void take_event(struct peers *peers, const struct pair_event *event)
 {
     struct link *link = event->pair->owner;
-    struct subscriber *subscriber = find_subscriber(peers, event->cookie >> 32);
     struct error error;
 
     switch (event->kind) {
@@ -227,11 +259,8 @@ static void take_event(struct peers *peers, const struct pair_event *event)
             link_drop(peers, link, error.text);
         break;
     case PAIR_SENT:
-        subscriber->sent(subscriber, link->session.peer, (uint32_t)event->cookie);
-        break;
     case PAIR_RECEIVED:
-        subscriber->received(subscriber, link->session.peer, (uint32_t)event->cookie,
-                             event->length);
+        take_completion(peers, link, event);
         break;
     case PAIR_BROKEN:
         link_drop(peers, link, event->cause);
@@ -245,12 +274,11 @@ static void give_notices(struct peers *peers)
 
     peers->notices_due = false;
     LIST_FOREACH (peer, &peers->known, entry) {
-        if (peer->hung_up_by)
+        if (peer->hung_up)
             tell_of_end(peers, peer->id, ROLE_CONSUMER, "hung up", peer->hung_up_by);
         if (peer->wanted_again && peer->links[ROLE_CONSUMER])
             announce_up(peers, peer->id);
-        peer->hung_up_by = NULL;
-        peer->wanted_again = false;
+        peer->hung_up = peer->wanted_again = false;
     }
 }
 
@@ -281,9 +309,18 @@ static void take_turn(void *context)
         timer_stop(&peers->turn);
 }
 
+void peers_poll(struct peers *peers)
+{
+    take_turn(peers);
+}
+
 static void watch_link(struct peers *peers, struct link *link)
 {
     const struct transport_ops *ops = link->pair->transport->ops;
+
+    if (link->state == LINK_UP && is_line(link->session.role))
+        return;
+
     uint64_t activity = ops->activity ? ops->activity(link->pair) : link->activity + 1;
     bool heard = link->state == LINK_UP && activity != link->activity;
 
@@ -365,12 +402,13 @@ void peers_subscribe(struct peers *peers, struct subscriber *subscriber)
     LIST_INSERT_HEAD(&peers->subscribers, subscriber, link);
 }
 
-void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber)
+void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber, bool idle)
 {
     LIST_REMOVE(subscriber, link);
-    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
+    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link && !idle; link = next) {
         next = TAILQ_NEXT(link, entry);
-        link_drop(peers, link, "a transfer ended");
+        if (link->state == LINK_UP && !is_line(link->session.role))
+            link_drop(peers, link, "a transfer ended");
     }
 }
 
@@ -413,7 +451,8 @@ void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id
     if (peer->links[ROLE_CONSUMER])
         link_close(peers, peer->links[ROLE_CONSUMER]);
     attempt_end(peer->attempts[ROLE_CONSUMER]);
-    peer->hung_up_by = caller;
+    peer->hung_up_by = peer->hung_up ? NULL : caller;
+    peer->hung_up = true;
     peers->notices_due = true;
     timer_soon(&peers->turn);
 }

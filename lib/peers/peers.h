@@ -7,6 +7,9 @@
  * dropped.
  *
  * Transfers share the links, and every message and tag names its transfer.
+ *
+ * A line is a link for any other talk, in both directions. Two hosts have at most one, and it
+ * may be silent for as long as it likes.
  */
 #pragma once
 
@@ -23,6 +26,19 @@ enum {
 
 struct peers;
 
+/* Callbacks come from the loop, or from peers_poll. */
+struct line_events {
+    void (*up)(void *context, host_id host);
+    /* Also when an attempt failed. Buffers of sends, receives and writes on it are free again. */
+    void (*down)(void *context, host_id host, const char *cause);
+    /* False for a malformed message, which costs the line. */
+    bool (*heard)(void *context, host_id host, struct reader *message);
+    /* A PAIR_SENT or a PAIR_RECEIVED. False costs the line. */
+    bool (*moved)(void *context, host_id host, const struct pair_event *event);
+    /* Must get word to `host` to dial this one. If NULL, an attempt ends with its last address. */
+    void (*unreachable)(void *context, host_id host);
+};
+
 struct peers_config {
     host_id self;
     host_id host_count;
@@ -38,6 +54,7 @@ struct peers_config {
     void (*linked)(void *context, host_id supplier, enum transport_kind kind, const char *route);
     /* Neither this host nor a consumer that asked to be called can reach the other. May be NULL. */
     void (*walled)(void *context, host_id consumer);
+    const struct line_events *lines; /* NULL to have none */
     void *context;
 };
 
@@ -62,8 +79,11 @@ void peers_destroy(struct peers *peers);
 
 void peers_subscribe(struct peers *peers, struct subscriber *subscriber);
 
-/* Closes every link, since any may hold the transfer's buffers. */
-void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber);
+/* Unless the transfer is `idle`, its buffers may be on any link, so all but lines are closed. */
+void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber, bool idle);
+
+/* Does at once what the loop would do for the transports. */
+void peers_poll(struct peers *peers);
 
 const struct network *peers_network(const struct peers *peers);
 
@@ -86,3 +106,13 @@ void peers_receive(struct peers *peers, const struct subscriber *caller, host_id
                    uint32_t ticket, struct slice slice);
 void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
                 uint32_t ticket, struct slice slice);
+
+/* Leads to `up` or `down`, unless there is a line already. */
+void peers_open_line(struct peers *peers, host_id host);
+
+/* Ends the line, or the attempt, with no callback. Not to be called from one about that line. */
+void peers_close_line(struct peers *peers, host_id host);
+
+/* These need the line to be up. The pair is for sends, receives and writes, until the next poll. */
+void peers_say(struct peers *peers, host_id host, struct span head, struct span body);
+struct pair *peers_line(struct peers *peers, host_id host);

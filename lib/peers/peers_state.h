@@ -1,4 +1,4 @@
-/* Shared by peers.c (links in use), dialling.c (how they are made) and throttle.c. */
+/* Shared by peers.c (links in use), dialling.c (how they are made), line.c and throttle.c. */
 #pragma once
 
 #include "base/memory.h"
@@ -16,7 +16,7 @@ enum note_kind {
     NOTE_PING,
     NOTE_TRIAL, /* asks for a NOTE_FILLER */
     NOTE_FILLER,
-    NOTE_REQUEST, /* for a subscriber */
+    NOTE_REQUEST, /* for a subscriber, or on a line */
 };
 
 enum link_state {
@@ -32,6 +32,7 @@ struct link {
     enum link_state state;
     bool accepted;
     bool connected;
+    bool announced; /* of a line: both ends have it, and the user knows */
     struct session session;
     struct pair_address address; /* if dialled */
     size_t rank;                 /* of that among the peer's */
@@ -64,7 +65,8 @@ struct peer {
     struct pair_addresses addresses;
     struct link *links[LINK_ROLES]; /* by this end's role */
     struct attempt *attempts[LINK_ROLES];
-    const struct subscriber *hung_up_by; /* the others have yet to hear of it */
+    bool hung_up;                        /* the subscribers have yet to hear of it, */
+    const struct subscriber *hung_up_by; /* but for this one */
     bool wanted_again;                   /* a subscriber asked for a link that was already up */
     LIST_ENTRY(peer) entry;
 };
@@ -96,12 +98,24 @@ struct peers {
     bool notices_due;
 };
 
+static inline bool is_line(enum link_role role)
+{
+    return role >= ROLE_LOWER;
+}
+
+static inline bool chooses(enum link_role role)
+{
+    return role == ROLE_CONSUMER || role == ROLE_LOWER;
+}
+
 struct peer *peer_for(struct peers *peers, host_id id, struct error *error);
 
 /* Takes the pair over, also on failure. */
 struct link *link_add(struct peers *peers, struct pair *pair, enum link_state state,
                       struct error *error);
 void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body);
+void link_post_parts(struct peers *peers, struct link *link, const struct span *parts,
+                     size_t count);
 
 /* Makes it the one link of its host and role, and ends the attempt. */
 void link_adopt(struct peers *peers, struct peer *peer, struct link *link);
@@ -121,6 +135,10 @@ bool dialling_take_greeting(struct peers *peers, struct link *link, struct span 
                             struct error *error);
 bool dialling_take_note(struct peers *peers, struct link *link, enum note_kind kind,
                         struct error *error);
+
+/* Takes a sealed message on a line that is up. */
+bool line_take_note(struct peers *peers, struct link *link, enum note_kind kind,
+                    struct reader *message);
 
 void throttle_init(struct peers *peers, struct loop *loop);
 void throttle_send(struct peers *peers, struct held_send send);

@@ -59,7 +59,7 @@ static double rate_of(const struct peer_view *host)
 
 static bool is_choked(const struct planner *planner, const struct peer_view *host)
 {
-    return host->standing == STANDING_MEMBER && is_measured(host) &&
+    return host->standing == STANDING_MEMBER && !host->lodger && is_measured(host) &&
            rate_of(host) < MAX(planner->proven_rate * CHOKED_SHARE, planner->trial_rate);
 }
 

@@ -76,7 +76,8 @@ uint64_t engine_floor(const struct engine *engine)
 
 static void follow_floor(struct engine *engine)
 {
-    uint64_t floor = engine->plan.followers > 0 ? engine_floor(engine) : NO_BLOCK;
+    bool paced = engine->config.self == SOURCE_HOST && engine->plan.followers > 0;
+    uint64_t floor = paced ? engine_floor(engine) : NO_BLOCK;
 
     if (floor != NO_BLOCK)
         engine->floor = MAX(engine->floor, floor);
@@ -99,8 +100,7 @@ micros engine_run(struct engine *engine, micros now)
 
     if (engine->next_plan.number > engine->plan.number)
         engine_adopt_plan(engine);
-    if (engine->config.self == SOURCE_HOST && engine->config.lead > 0)
-        follow_floor(engine);
+    follow_floor(engine);
     /* First, so that asks which a slot can answer pin it before it is taken for receiving. */
     engine_serve(engine);
     if (engine->config.self != SOURCE_HOST && engine->plan.number > 0)
@@ -122,4 +122,9 @@ void engine_on_plan(struct engine *engine, const struct plan *plan)
 void engine_on_offer(struct engine *engine, uint64_t count)
 {
     engine->low = count;
+}
+
+void engine_on_settled(struct engine *engine, uint64_t floor)
+{
+    engine->floor = floor;
 }

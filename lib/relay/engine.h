@@ -48,7 +48,7 @@ enum action_kind {
     ACTION_LOAD,    /* make the answer for `block` and `claims` in `slot`; then on_loaded */
     ACTION_ANSWER,  /* send `slot` to `host` under `ticket`; then on_sent */
     ACTION_GONE,    /* tell `host` that its ask `ticket` cannot be answered */
-    ACTION_RELEASE, /* the source's store may forget what is below `block` */
+    ACTION_RELEASE, /* the store may forget what is below `block` */
 };
 
 struct action {
@@ -69,7 +69,7 @@ struct engine_config {
     uint32_t slots;   /* more than `window`, of which a window's worth is kept for receiving */
     uint32_t lead;    /* how far the source may run ahead of the floor; 0 if it is not paced */
     bool can_load;    /* the store can give back what it holds */
-    uint64_t lasting; /* of the source: released blocks from this one on are lost, or NO_BLOCK */
+    uint64_t lasting; /* released blocks from this one on are lost, or NO_BLOCK */
     uint64_t warm_up; /* of the source: how many blocks to load, unasked, before the first plan */
 
     /* Carries out an action. It must not call the engine. */
@@ -93,6 +93,9 @@ void engine_on_plan(struct engine *engine, const struct plan *plan);
 
 /* The source holds the blocks below `count`. */
 void engine_on_offer(struct engine *engine, uint64_t count);
+
+/* Nobody needs the blocks below `floor` any more. For a transfer that is not paced. */
+void engine_on_settled(struct engine *engine, uint64_t floor);
 
 /* There is room for the blocks below `limit`. With `survey`, they may have old content. */
 void engine_on_room(struct engine *engine, uint64_t limit, bool survey);

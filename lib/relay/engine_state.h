@@ -94,7 +94,7 @@ struct engine {
 
     ARRAY(struct consumer) consumers;
     size_t first_served; /* rotates, for fairness when slots are short */
-    uint64_t floor;      /* at the source */
+    uint64_t floor;
     uint64_t released;
     uint64_t warmed;
 };

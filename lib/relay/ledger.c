@@ -1,5 +1,7 @@
 #include "relay/ledger.h"
 
+#include <sys/mman.h>
+
 #include "base/io.h"
 #include "base/memory.h"
 
@@ -15,8 +17,11 @@ struct record {
 
 bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error)
 {
-    *ledger = (struct ledger){open_scratch_file(INITIAL_SIZE, error), wrap};
-    return ledger->fd >= 0;
+    ledger->wrap = wrap;
+    if (wrap == 0)
+        return (ledger->fd = open_scratch_file(INITIAL_SIZE, error)) >= 0;
+    return (ledger->fd = memfd_create("relaycp-ledger", MFD_CLOEXEC)) >= 0 ||
+           FAIL_ERRNO(error, "cannot get memory for checksums");
 }
 
 void ledger_close(struct ledger *ledger)

@@ -8,7 +8,7 @@
 
 struct ledger {
     int fd;
-    uint64_t wrap; /* if not 0, only this many extents are remembered; blocks must have one each */
+    uint64_t wrap; /* if not 0, only this many extents are kept, in memory; one to a block */
 };
 
 bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error);

@@ -124,6 +124,22 @@ static void choose_member_suppliers(const struct planner *planner, const struct 
             positions[i], member->walled ? SOURCE_HOST : planner->members[positions[i]]};
 }
 
+/* The host on its machine that can supply it, or else itself. */
+static host_id find_neighbour(const struct planner *planner, host_id id)
+{
+    const host_id *neighbours = planner->config.neighbours;
+
+    for (host_id at = id; neighbours && neighbours[at] != at;) {
+        at = neighbours[at];
+
+        enum standing standing = planner->hosts[at].standing;
+        if (standing != STANDING_ABSENT && standing != STANDING_BEHIND &&
+            !avoids(&planner->hosts[id], at))
+            return at;
+    }
+    return id;
+}
+
 static bool leaves_pace(const struct planner *planner)
 {
     return planner->config.fallback == FALLBACK_NONE ||
@@ -144,8 +160,10 @@ static void draw_up(struct planner *planner, bool send)
 
         if (host->standing == STANDING_ABSENT)
             continue;
-        plan.position = is_leaf(host) ? POSITION_LEAF : position++;
-        if (is_leaf(host))
+        plan.position = is_leaf(host) || host->lodger ? POSITION_LEAF : position++;
+        if (host->lodger)
+            plan.suppliers[plan.supplier_count++].host = find_neighbour(planner, id);
+        else if (is_leaf(host))
             choose_leaf_suppliers(planner, host, leaf_index++, &plan);
         else if (id != SOURCE_HOST)
             choose_member_suppliers(planner, host, &plan);
@@ -165,8 +183,11 @@ static void replan(struct planner *planner, micros now)
     planner->stale = false;
     planner->member_count = 0;
     for (host_id id = 0; id < planner->config.host_count; id++) {
-        planner->hosts[id].followers = 0;
-        if (planner->hosts[id].standing == STANDING_MEMBER)
+        struct peer_view *host = &planner->hosts[id];
+
+        host->followers = 0;
+        host->lodger = host->standing == STANDING_MEMBER && find_neighbour(planner, id) != id;
+        if (host->standing == STANDING_MEMBER && !host->lodger)
             planner->members[planner->member_count++] = id;
     }
     if (planner->config.paced)

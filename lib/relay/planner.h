@@ -25,6 +25,12 @@ struct planner_config {
     micros report_interval;
     micros timeout;
 
+    /*
+     * For each host, the nearest before it on the same machine, or itself. It is supplied from
+     * there, so that blocks cross a machine's link once. NULL if all stand alone.
+     */
+    const host_id *neighbours;
+
     /* These must not call the planner. */
     void (*send_plan)(void *context, host_id host, const struct plan *plan);
     /* The host found no working supplier for `timeout`, and has been removed. */

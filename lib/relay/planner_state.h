@@ -34,6 +34,7 @@ struct peer_view {
     micros heard_at;
     struct report last;
     uint32_t followers;
+    bool lodger; /* a member that stands outside the schedule, behind a host on its machine */
 
     host_id avoided[AVOIDED_MAX];
     uint32_t avoided_count;

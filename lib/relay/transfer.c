@@ -3,7 +3,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/text.h"
 #include "relay/engine.h"
+#include "transport/devices.h"
 
 #define SLOT_ALIGNMENT ((size_t)64)
 #define SERVING_SLOTS_MIN ((size_t)2)
@@ -18,6 +20,7 @@ enum request_kind {
 struct chore {
     struct task task;
     struct transfer *transfer;
+    void (*end)(struct chore *chore);
     uint64_t block;
     size_t length;        /* of the packed block in the slot */
     struct buffer claims; /* that the slot answers, or that the survey found */
@@ -32,7 +35,10 @@ struct transfer {
     struct engine *engine;
     struct pipeline pipeline;
     struct timer run;
-    bool failed;
+    bool failed; /* or has been retired */
+    loop_callback *retired;
+    size_t chores_out;
+    size_t buffers_out; /* too high once a link has broken */
 
     uint32_t slot_count;
     size_t slot_size;
@@ -49,6 +55,11 @@ struct transfer {
 static struct transfer *transfer_of(struct subscriber *subscriber)
 {
     return CONTAINER_OF(subscriber, struct transfer, subscriber);
+}
+
+static host_id swapped(const struct transfer *transfer, host_id host)
+{
+    return swap_source(transfer->config.source, host);
 }
 
 static struct chore *chore_of(struct task *task)
@@ -117,6 +128,17 @@ static void count(struct chore *chore)
     total->new_bytes += chore->tally.new_bytes;
 }
 
+/* Every task ends here. */
+static void end_chore(struct task *task)
+{
+    struct chore *chore = chore_of(task);
+
+    chore->transfer->chores_out--;
+    timer_soon(&chore->transfer->run);
+    if (!chore->transfer->retired)
+        chore->end(chore);
+}
+
 static void run_survey(struct task *task, unsigned worker)
 {
     struct chore *chore = chore_of(task);
@@ -125,10 +147,8 @@ static void run_survey(struct task *task, unsigned worker)
     pipeline_survey(&chore->transfer->pipeline, worker, chore->block, &chore->claims);
 }
 
-static void end_survey(struct task *task)
+static void end_survey(struct chore *chore)
 {
-    struct chore *chore = chore_of(task);
-
     if (chore->claims.failed)
         fail(chore);
     else
@@ -148,9 +168,8 @@ static void run_store(struct task *task, unsigned worker)
         keep_error(chore, &error);
 }
 
-static void end_store(struct task *task)
+static void end_store(struct chore *chore)
 {
-    struct chore *chore = chore_of(task);
     struct transfer *transfer = chore->transfer;
 
     if (chore->result == STORE_FAILED) {
@@ -178,10 +197,8 @@ static void run_load(struct task *task, unsigned worker)
 }
 
 /* A relay that cannot read a block back only answers "gone". */
-static void end_load(struct task *task)
+static void end_load(struct chore *chore)
 {
-    struct chore *chore = chore_of(task);
-
     if (chore->length == 0 && chore->transfer->pipeline.is_source) {
         fail(chore);
         return;
@@ -190,11 +207,14 @@ static void end_load(struct task *task)
     engine_on_loaded(stir(chore->transfer), slot_of(chore), chore->length > 0);
 }
 
-static void submit(struct chore *chore, uint64_t block, struct task task)
+static void submit(struct chore *chore, uint64_t block, void (*run)(struct task *, unsigned),
+                   void (*end)(struct chore *))
 {
-    chore->task = task;
+    chore->task = (struct task){.run = run, .done = end_chore};
+    chore->end = end;
     chore->block = block;
     chore->tally = (struct tally){0};
+    chore->transfer->chores_out++;
     workers_submit(chore->transfer->config.workers, &chore->task);
 }
 
@@ -217,7 +237,8 @@ static void send_request(struct transfer *transfer, const struct action *action)
         put_u32(&request, action->count);
         put_u64(&request, action->block);
     }
-    peers_ask(transfer->config.peers, &transfer->subscriber, action->host, buffer_span(&request));
+    peers_ask(transfer->config.peers, &transfer->subscriber, swapped(transfer, action->host),
+              buffer_span(&request));
 }
 
 static const char *describe_trouble(const struct transfer *transfer, enum trouble trouble)
@@ -234,20 +255,21 @@ static void carry_out(void *context, const struct action *action)
     const struct transfer_config *config = &transfer->config;
     const struct subscriber *self = &transfer->subscriber;
     struct chore *chore = &transfer->chores[action->slot];
+    host_id peer = swapped(transfer, action->host);
 
     switch (action->kind) {
     case ACTION_CONNECT:
-        peers_connect(config->peers, action->host);
+        peers_connect(config->peers, peer);
         break;
     case ACTION_HANG_UP:
-        peers_hang_up(config->peers, self, action->host);
+        peers_hang_up(config->peers, self, peer);
         break;
     case ACTION_SURVEY:
-        submit(survey_of(transfer, action->block), action->block,
-               (struct task){.run = run_survey, .done = end_survey});
+        submit(survey_of(transfer, action->block), action->block, run_survey, end_survey);
         break;
     case ACTION_ASK:
-        peers_receive(config->peers, self, action->host, action->slot,
+        transfer->buffers_out++;
+        peers_receive(config->peers, self, peer, action->slot,
                       slot_buffer(transfer, action->slot, transfer->slot_size));
         send_request(transfer, action);
         break;
@@ -256,10 +278,10 @@ static void carry_out(void *context, const struct action *action)
         send_request(transfer, action);
         break;
     case ACTION_STORE:
-        submit(chore, action->block, (struct task){.run = run_store, .done = end_store});
+        submit(chore, action->block, run_store, end_store);
         break;
     case ACTION_TROUBLE:
-        config->troubled(config->context, action->host, action->count,
+        config->troubled(config->context, peer, action->count,
                          describe_trouble(transfer, action->trouble));
         break;
     case ACTION_LOAD:
@@ -267,12 +289,13 @@ static void carry_out(void *context, const struct action *action)
         buffer_free(&chore->claims);
         if (action->claims.length > 0)
             put_raw(&chore->claims, action->claims.data, action->claims.length);
-        submit(chore, action->block, (struct task){.run = run_load, .done = end_load});
+        submit(chore, action->block, run_load, end_load);
         break;
     case ACTION_ANSWER:
     case ACTION_GONE:
+        transfer->buffers_out++;
         peers_send(
-            config->peers, self, action->host, action->ticket,
+            config->peers, self, peer, action->ticket,
             slot_buffer(transfer, action->slot, action->kind == ACTION_GONE ? 0 : chore->length));
         break;
     case ACTION_RELEASE:
@@ -289,23 +312,31 @@ static void run_engine(void *context)
 
     if (next > 0)
         timer_start(&transfer->run, next - now);
+    if (transfer->retired && transfer->chores_out == 0)
+        transfer->retired(transfer->config.context);
 }
 
 static void on_supplier_up(struct subscriber *self, host_id supplier)
 {
-    engine_on_supplier_up(stir(transfer_of(self)), supplier);
+    struct transfer *transfer = transfer_of(self);
+
+    engine_on_supplier_up(stir(transfer), swapped(transfer, supplier));
 }
 
 static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause)
 {
-    error_set(&transfer_of(self)->link_failure, "%s", cause);
-    engine_on_supplier_down(stir(transfer_of(self)), supplier, strcmp(cause, LINK_SILENT) == 0);
+    struct transfer *transfer = transfer_of(self);
+
+    error_set(&transfer->link_failure, "%s", cause);
+    engine_on_supplier_down(stir(transfer), swapped(transfer, supplier),
+                            strcmp(cause, LINK_SILENT) == 0);
 }
 
 static void on_received(struct subscriber *self, host_id supplier, uint32_t slot, size_t length)
 {
     struct transfer *transfer = transfer_of(self);
 
+    transfer->buffers_out--;
     transfer->received += length;
     transfer->chores[slot].length = length;
     if (length > 0)
@@ -314,8 +345,9 @@ static void on_received(struct subscriber *self, host_id supplier, uint32_t slot
         engine_on_gone(stir(transfer), slot);
 }
 
-static bool on_request(struct subscriber *self, host_id consumer, struct reader *request)
+static bool on_request(struct subscriber *self, host_id peer, struct reader *request)
 {
+    host_id consumer = swapped(transfer_of(self), peer);
     struct engine *engine = stir(transfer_of(self));
     struct ask ask;
 
@@ -343,12 +375,17 @@ static bool on_request(struct subscriber *self, host_id consumer, struct reader 
 
 static void on_sent(struct subscriber *self, host_id consumer, uint32_t ticket)
 {
-    engine_on_sent(stir(transfer_of(self)), consumer, ticket);
+    struct transfer *transfer = transfer_of(self);
+
+    transfer->buffers_out--;
+    engine_on_sent(stir(transfer), swapped(transfer, consumer), ticket);
 }
 
 static void on_consumer_down(struct subscriber *self, host_id consumer)
 {
-    engine_on_consumer_down(stir(transfer_of(self)), consumer);
+    struct transfer *transfer = transfer_of(self);
+
+    engine_on_consumer_down(stir(transfer), swapped(transfer, consumer));
 }
 
 static size_t chore_count(const struct transfer *transfer)
@@ -381,6 +418,12 @@ static bool make_pool(struct transfer *transfer, struct error *error)
 
     transfer->slot_size = slot_size_for(&config->terms);
     transfer->slot_count = small ? 2 * config->terms.window : config->terms.slots;
+    if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->terms)) {
+        error_set(error, "too little memory can be locked for blocks of %s",
+                  format_size(config->terms.block_size).text);
+        devices_advise_memlock(error);
+        return false;
+    }
     if (network->pool_max > 0)
         transfer->slot_count =
             (uint32_t)MIN(transfer->slot_count, network->pool_max / transfer->slot_size);
@@ -421,8 +464,6 @@ static bool make_engine(struct transfer *transfer, struct error *error)
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error)
 {
     struct transfer *transfer = allocate(1, sizeof *transfer, error);
-    /* A source that forgets blocks has no use for their checksums either. */
-    uint64_t ledger_wrap = config->lasting == NO_BLOCK ? 0 : 2 * (uint64_t)config->terms.slots;
 
     if (!transfer)
         return NULL;
@@ -441,18 +482,27 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
                           .slots_may_change = peers_network(config->peers)->leaves_strays};
     timer_init(&transfer->run, config->loop, run_engine, transfer);
     peers_subscribe(config->peers, &transfer->subscriber);
-    if (pipeline_open(&transfer->pipeline, &config->key, config->id, ledger_wrap, error) &&
+    if (pipeline_open(&transfer->pipeline, &config->key, config->id, config->ledger_wrap, error) &&
         make_pool(transfer, error) && make_engine(transfer, error))
         return transfer;
     transfer_destroy(transfer);
     return NULL;
 }
 
+void transfer_retire(struct transfer *transfer, loop_callback *retired)
+{
+    peers_unsubscribe(transfer->config.peers, &transfer->subscriber, transfer->buffers_out == 0);
+    transfer->failed = true;
+    transfer->retired = retired;
+    timer_soon(&transfer->run);
+}
+
 void transfer_destroy(struct transfer *transfer)
 {
     if (!transfer)
         return;
-    peers_unsubscribe(transfer->config.peers, &transfer->subscriber);
+    if (!transfer->retired)
+        peers_unsubscribe(transfer->config.peers, &transfer->subscriber, false);
     timer_stop(&transfer->run);
     engine_destroy(transfer->engine);
     if (network_deregister(peers_network(transfer->config.peers), &transfer->memory) &&
@@ -475,6 +525,11 @@ void transfer_on_plan(struct transfer *transfer, const struct plan *plan)
 void transfer_on_offer(struct transfer *transfer, uint64_t count)
 {
     engine_on_offer(stir(transfer), count);
+}
+
+void transfer_on_settled(struct transfer *transfer, uint64_t floor)
+{
+    engine_on_settled(stir(transfer), floor);
 }
 
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey)

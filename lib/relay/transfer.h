@@ -9,9 +9,11 @@ struct transfer;
 struct transfer_config {
     uint32_t id;
     host_id self;
+    host_id source; /* among the peers; in the engine and in plans it swaps its id with host 0 */
     struct key key;
     struct terms terms;
-    uint64_t lasting; /* as in engine_config */
+    uint64_t lasting;     /* as in engine_config */
+    uint64_t ledger_wrap; /* as in struct ledger */
     struct loop *loop;
     struct peers *peers;
     struct workers *workers;
@@ -30,12 +32,21 @@ size_t transfer_pool_min(const struct terms *terms);
 
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error);
 
-/* The workers must have been destroyed first. */
+/* Ends all traffic and callbacks. `retired` follows, from the loop, once no worker has any work. */
+void transfer_retire(struct transfer *transfer, loop_callback *retired);
+
+/* It must have retired, or the workers must have been destroyed. */
 void transfer_destroy(struct transfer *transfer);
+
+static inline host_id swap_source(host_id source, host_id host)
+{
+    return host == source ? SOURCE_HOST : host == SOURCE_HOST ? source : host;
+}
 
 /* As the engine's events of the same names. The peers must know the plan's addresses. */
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan);
 void transfer_on_offer(struct transfer *transfer, uint64_t count);
+void transfer_on_settled(struct transfer *transfer, uint64_t floor);
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey);
 
 uint64_t transfer_low(const struct transfer *transfer);

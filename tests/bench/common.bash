@@ -3,6 +3,7 @@
 
 export LAB=bench$$
 lab=$tests/tools/lab
+programs=${relaycp%/*}/tests/bench/programs
 MIB=$((1024 * 1024))
 RUNS=${RUNS:-3}
 
@@ -93,6 +94,9 @@ push() {
     seconds on_head ./relaycp push -q -w "$hosts" "${@:2}" "$1" /srv/
     compare "$1"
 }
+
+# mpi ARGUMENT...: Open MPI over TCP. Every node sees the same two cores, so ranks are not bound.
+mpi() { on_head mpirun --bind-to none --mca pml ob1 --mca btl tcp,self "$@"; }
 
 # sent_by_head COMMAND...: in bytes, by the link's counter.
 sent_by_head() {

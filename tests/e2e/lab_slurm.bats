@@ -85,3 +85,11 @@ in_job() { lab run head salloc -Q -N4 "${@:2}" sh -c "PATH=/home/lab:\$PATH; $1"
     assert_on_nodes file 1 3 4
     cmp file "$(srv node4)/again"
 }
+
+@test "ranks join under srun, and relaycp run starts them in a job" {
+    for host in head $(lab hosts); do cp "$BUILD/tests/scenarios" "$(srv "$host")"; done
+    run -0 in_job 'RELAYCP_MEET=node1:7100 RELAYCP_SECRET=0123456789abcdef srun -n8 /srv/scenarios describe broadcasts' -n8
+    assert_line --regexp '^7 8 1: .* on node4'
+    run -0 in_job 'relaycp run --per-host 2 --copy -- ./scenarios describe broadcasts'
+    assert_line --regexp '^node4/7: 7 8 1: '
+}

@@ -254,7 +254,7 @@ static void populate(struct world *world)
     world->result->fates = allocate(count, sizeof *world->result->fates, world->error);
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
-                                 scenario->fallback, planner_report_interval(count), TIMEOUT,
+                                 scenario->fallback, planner_report_interval(count), TIMEOUT, NULL,
                                  send_plan, give_up, world},
         world->error);
     REQUIRE(world, world->nodes && world->result->fates && world->planner, "out of memory");

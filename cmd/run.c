@@ -1,0 +1,68 @@
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/command.h"
+#include "relaycp.h"
+
+bool check_ranks(const struct job_request *job, struct error *error)
+{
+    const struct transport_options *network = &job->network.transport;
+    uint32_t ports = job->ranks_per_host + 2;
+
+    if (job->host_count * job->ranks_per_host > RELAYCP_RANKS_MAX)
+        return FAIL(error, "that makes %zu ranks, and the limit is %d",
+                    job->host_count * job->ranks_per_host, RELAYCP_RANKS_MAX);
+    if (job->network.forced && job->network.kind == TRANSPORT_TUNNEL)
+        return FAIL(error, "ranks talk to each other, so they cannot use --transport tunnel");
+    return network->lowest_port == 0 ||
+           network->highest_port - network->lowest_port + 1U >= ports ||
+           FAIL(error,
+                "--ports needs %u ports or more: for each rank of a host, for its agent, and for "
+                "the ranks to meet",
+                ports);
+}
+
+/* As the shell would. */
+static bool find_program(const char *name, struct buffer *path, struct error *error)
+{
+    const char *folders = strchr(name, '/') ? NULL : getenv("PATH");
+
+    for (size_t length; folders && *folders; folders += length + (folders[length] == ':')) {
+        length = strcspn(folders, ":");
+        path->length = 0;
+        buffer_printf(path, "%.*s%s%s", (int)length, folders, length ? "/" : "", name);
+        if (access(buffer_text(path), X_OK) == 0)
+            return true;
+    }
+    path->length = 0;
+    buffer_printf(path, "%s", name);
+    return access(name, X_OK) == 0 || FAIL_ERRNO(error, "--copy: %s", name);
+}
+
+static int run(struct options *options, struct error *error)
+{
+    struct buffer path = {0};
+    int status = EXIT_USAGE;
+
+    if (options->operands.count == 0 || !*options->operands.items[0]) {
+        error_set(error, "a PROGRAM is needed, after --");
+    } else if (!options->copy || find_program(options->operands.items[0], &path, error)) {
+        const char *program = buffer_text(&path);
+
+        options->job.command = options->operands;
+        options->job.sources = (struct strings){&program, options->copy};
+        options->job.ranks_per_host = MAX(options->job.ranks_per_host, 1);
+        status = run_job(options, JOB_RUN, error);
+    }
+    buffer_free(&path);
+    return status;
+}
+
+const struct command run_command = {
+    .name = "run",
+    .bit = FOR_RUN,
+    .operands = "HOSTS -- PROGRAM...",
+    .summary = "start the ranks of a librelaycp program",
+    .example = "relaycp run -w 'gpu[1-16]' --per-host 8 --copy -- ./train --resume",
+    .run = run,
+};

@@ -1,0 +1,135 @@
+/* Calls that all ranks make together. */
+#include <string.h>
+
+#include "api/group.h"
+#include "api/mail.h"
+
+/* A run of `count` ranks' parts from that of `first` on, going round past the last rank. */
+struct share {
+    int rank; /* to send it to, or receive it from */
+    int first;
+    int count;
+};
+
+struct round {
+    relaycp_context *context;
+    uint32_t call;
+    uint32_t number;
+    uint8_t *all;
+    size_t part_size;
+    relaycp_request *requests[4];
+    size_t lengths[4];
+    size_t request_count;
+    struct verdict verdict; /* the first failure */
+};
+
+static void keep_failure(struct round *round, relaycp_status status)
+{
+    if (status == RELAYCP_OK || round->verdict.status != RELAYCP_OK)
+        return;
+    verdict_set(&round->verdict, status, relaycp_error_rank(), "%s", relaycp_error());
+}
+
+static void start_run(struct round *round, bool sends, struct share share, uint32_t half)
+{
+    size_t length = round->lengths[round->request_count] = (size_t)share.count * round->part_size;
+    const struct errand errand = {sends,
+                                  LANE_COLLECTIVE,
+                                  &share.rank,
+                                  1,
+                                  relaycp_tag(round->call, 2 * round->number + half),
+                                  round->all,
+                                  (size_t)share.first * round->part_size,
+                                  length,
+                                  NULL};
+
+    keep_failure(round,
+                 request_start(round->context, &errand, &round->requests[round->request_count++]));
+}
+
+static void start_share(struct round *round, bool sends, struct share share)
+{
+    int before_end = MIN(share.count, round->context->size - share.first);
+
+    start_run(round, sends, (struct share){share.rank, share.first, before_end}, 0);
+    if (before_end < share.count)
+        start_run(round, sends, (struct share){share.rank, 0, share.count - before_end}, 1);
+}
+
+static void finish_round(struct round *round)
+{
+    for (size_t i = 0; i < round->request_count; i++) {
+        relaycp_message message;
+        relaycp_status status =
+            round->requests[i] ? relaycp_wait(&round->requests[i], 0, &message) : RELAYCP_PENDING;
+
+        if (status == RELAYCP_PENDING)
+            continue;
+        if (round->verdict.status == RELAYCP_OK &&
+            (status == RELAYCP_OK || status == RELAYCP_TOO_SMALL) &&
+            message.length != round->lengths[i])
+            verdict_set(&round->verdict, RELAYCP_INVALID, message.rank,
+                        "rank %d is in another collective call, or has another size", message.rank);
+        keep_failure(round, status);
+    }
+    round->request_count = 0;
+}
+
+/* Bruck's algorithm: what each rank holds doubles in every round. */
+static relaycp_status gather(relaycp_context *context, uint8_t *all, size_t part_size)
+{
+    struct round round = {.context = context,
+                          .call = context->collective_calls++,
+                          .all = all,
+                          .part_size = part_size};
+    int self = context->rank, size = context->size;
+
+    for (int held = 1; held < size && round.verdict.status == RELAYCP_OK;
+         held *= 2, round.number++) {
+        int ahead = (self + held) % size, behind = (self + size - held) % size,
+            count = MIN(held, size - held);
+
+        start_share(&round, false, (struct share){ahead, ahead, count});
+        start_share(&round, true, (struct share){behind, self, count});
+        finish_round(&round);
+    }
+    return verdict_give(&round.verdict);
+}
+
+relaycp_status relaycp_barrier(relaycp_context *context)
+{
+    return context ? gather(context, NULL, 0) : give_invalid("there is no context");
+}
+
+relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, size_t size, void *all)
+{
+    if (!context || (size > 0 && (!mine || !all)))
+        return give_invalid("there is no context, or no buffer");
+    if (size > PTRDIFF_MAX / (size_t)context->size)
+        return give_invalid("no buffer holds %d parts of %zu bytes", context->size, size);
+    if (size > 0)
+        memmove((uint8_t *)all + (size_t)context->rank * size, mine, size);
+    return gather(context, all, size);
+}
+
+relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size)
+{
+    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    relaycp_group *group;
+    int *ranks;
+
+    if (!context || (!data && size > 0) || size > PTRDIFF_MAX)
+        return give_invalid("there is no context, or no buffer of %zu bytes", size);
+    if (!context_check_rank(context, root, &verdict) ||
+        !(ranks = allocate((size_t)context->size, sizeof *ranks, &verdict.error)))
+        return verdict_give(&verdict);
+    for (int i = 0; i < context->size; i++)
+        ranks[i] = (root + i) % context->size;
+
+    const relaycp_group_options options = {
+        .id = context->collective_calls++, .ranks = ranks, .count = context->size};
+    relaycp_status status =
+        group_open(context, &options, &(struct lone_message){data, size}, &group);
+    free(ranks);
+    return status == RELAYCP_OK ? relaycp_group_close(group) : status;
+}

@@ -1,0 +1,333 @@
+/* Opening and closing groups, and matching each with its invitation. */
+#include <string.h>
+
+#include "api/group_state.h"
+#include "base/checksum.h"
+#include "base/text.h"
+#include "relay/planner.h"
+
+enum {
+    INTERVALS_PER_TIMEOUT = 16
+};
+
+bool groups_create(relaycp_context *context, struct error *error)
+{
+    if (!(context->groups = allocate(1, sizeof *context->groups, error)))
+        return false;
+    TAILQ_INIT(&context->groups->all);
+    return true;
+}
+
+static void destroy(relaycp_group *group)
+{
+    TAILQ_REMOVE(&group->context->groups->all, group, link);
+    timer_stop(&group->turn);
+    timer_stop(&group->tick);
+    roster_destroy(group->roster);
+    free((int *)group->options.ranks);
+    free(group);
+}
+
+void groups_destroy(relaycp_context *context)
+{
+    struct groups *groups = context->groups;
+
+    if (!groups)
+        return;
+    for (relaycp_group *group = TAILQ_FIRST(&groups->all), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
+        destroy(group);
+    }
+    (void)workers_destroy(groups->workers, context->timeout); /* they are idle */
+    (void)workers_destroy(groups->callbacks, context->timeout);
+    free(groups);
+}
+
+bool groups_have_finished(const relaycp_context *context)
+{
+    const relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->opened && !member_has_finished(group))
+            return false;
+    return true;
+}
+
+void groups_review(relaycp_context *context)
+{
+    relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        timer_soon(&group->turn);
+}
+
+struct buffer *group_note_begin(struct note *note, const relaycp_group *group, enum group_note kind)
+{
+    put_u8(note_begin(note, TOPIC_GROUP), (uint8_t)kind);
+    put_u64(&note->head, group->serial);
+    return &note->head;
+}
+
+uint64_t group_list_sum(const relaycp_group_options *options)
+{
+    uint64_t sum = 0;
+
+    for (int i = 0; i < options->count; i++) {
+        uint8_t storage[2 * sizeof(uint32_t)];
+        struct buffer place = buffer_over(storage, sizeof storage);
+
+        put_u32(&place, (uint32_t)i);
+        put_u32(&place, (uint32_t)options->ranks[i]);
+        sum += checksum_of(storage, sizeof storage).low;
+    }
+    return sum;
+}
+
+/* The oldest of that name that lacks only an opening, or only an invitation; else a new one. */
+static relaycp_group *find_half(relaycp_context *context, int sender, uint32_t id,
+                                bool is_broadcast, bool opening, struct error *error)
+{
+    relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->sender == sender && group->id == id && group->is_broadcast == is_broadcast &&
+            (opening ? !group->opened : group->serial == 0))
+            return group;
+    if (!(group = allocate(1, sizeof *group, error)))
+        return NULL;
+    *group = (relaycp_group){
+        .context = context, .sender = sender, .id = id, .is_broadcast = is_broadcast};
+    member_init(group);
+    TAILQ_INSERT_TAIL(&context->groups->all, group, link);
+    return group;
+}
+
+static bool take_invitation(relaycp_context *context, int sender, uint64_t serial,
+                            struct reader *note)
+{
+    uint32_t id = get_u32(note);
+    bool is_broadcast = get_u8(note);
+    uint64_t list_sum = get_u64(note);
+    micros interval = get_bounded(note, 1, UINT32_MAX);
+    struct terms terms;
+    struct error error;
+
+    get_terms(note, &terms);
+    if (!reader_finished(note) || serial == 0)
+        return false;
+
+    relaycp_group *group = find_half(context, sender, id, is_broadcast, false, &error);
+    if (!group) {
+        loop_abort(context->loop, &error);
+        return true;
+    }
+    group->serial = serial;
+    group->list_sum = list_sum;
+    group->interval = interval;
+    group->terms = terms;
+    if (group->opened)
+        member_begin(group);
+    return true;
+}
+
+/* A note may be under way when its group ends here. */
+bool groups_hear(relaycp_context *context, int rank, struct reader *note)
+{
+    enum group_note kind = get_u8(note);
+    uint64_t serial = get_u64(note);
+    relaycp_group *group;
+
+    if (kind == GROUP_INVITATION)
+        return take_invitation(context, rank, serial, note);
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->serial == serial)
+            break;
+    if (!group || group->ended || group->failure.status != RELAYCP_OK)
+        return true;
+    if (kind >= GROUP_JOIN)
+        return group->roster && roster_hear(group->roster, rank, kind, note);
+    return rank == group->sender && member_hear(group, kind, note);
+}
+
+static bool check_list(const relaycp_context *context, const relaycp_group_options *options,
+                       struct verdict *verdict)
+{
+    bool listed[RELAYCP_RANKS_MAX] = {0};
+
+    for (int i = 0; options->ranks && i < options->count; i++) {
+        int rank = options->ranks[i];
+
+        if (!context_check_rank(context, rank, verdict))
+            return false;
+        if (listed[rank])
+            return verdict_set(verdict, RELAYCP_INVALID, -1, "rank %d is in the group twice", rank);
+        listed[rank] = true;
+    }
+    return listed[context->rank] ||
+           verdict_set(verdict, RELAYCP_INVALID, -1, "this rank, %d, is not in the group",
+                       context->rank);
+}
+
+/* `schedule` is SCHEDULE_KINDS if it is to be chosen. */
+static bool check_options(const relaycp_context *context, const relaycp_group_options *options,
+                          bool is_broadcast, enum schedule_kind *schedule, struct verdict *verdict)
+{
+    size_t block_size = options->block_size;
+
+    *schedule = SCHEDULE_KINDS;
+    if (!check_list(context, options, verdict))
+        return false;
+    if (options->schedule && strcmp(options->schedule, "auto") != 0 &&
+        !schedule_parse(options->schedule, schedule, &verdict->error))
+        return verdict_mark(verdict, RELAYCP_INVALID);
+    if (block_size != 0 && (block_size < BLOCK_SIZE_MIN || block_size > BLOCK_SIZE_MAX))
+        return verdict_set(verdict, RELAYCP_INVALID, -1, "a block has from %s to %s, not %zu bytes",
+                           format_size(BLOCK_SIZE_MIN).text, format_size(BLOCK_SIZE_MAX).text,
+                           block_size);
+    return is_broadcast || options->incoming || options->ranks[0] == context->rank ||
+           verdict_set(verdict, RELAYCP_INVALID, -1, "a receiver needs the callback `incoming`");
+}
+
+static bool is_taken(const relaycp_context *context, uint64_t serial)
+{
+    const relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->serial != 0 && transfer_id_of(group->serial) == transfer_id_of(serial))
+            return true;
+    return false;
+}
+
+static void lead(relaycp_group *group, enum schedule_kind schedule)
+{
+    relaycp_context *context = group->context;
+    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    uint64_t serial;
+
+    do
+        serial = ++context->groups->opened * RELAYCP_RANKS_MAX + (uint64_t)context->rank;
+    while (is_taken(context, serial));
+    group->serial = serial;
+    group->list_sum = group_list_sum(&group->options);
+    if (!(group->roster = roster_create(group, schedule, &verdict.error))) {
+        loop_abort(context->loop, &verdict.error);
+        group->failure = verdict;
+        return;
+    }
+    roster_invite(group->roster);
+    member_begin(group);
+    if (group->is_broadcast &&
+        !parcels_add(&group->parcels, group->lone.data, group->lone.size, &verdict.error))
+        member_quit(group, &verdict);
+}
+
+static bool start_threads(relaycp_context *context, bool for_callbacks, struct error *error)
+{
+    struct groups *groups = context->groups;
+
+    return (groups->workers ||
+            (groups->workers = workers_create(context->loop, workers_suggested(), error))) &&
+           (groups->callbacks || !for_callbacks ||
+            (groups->callbacks = workers_create(context->loop, 1, error)));
+}
+
+static relaycp_group *open_half(relaycp_context *context, const relaycp_group_options *options,
+                                const struct lone_message *lone, struct error *error)
+{
+    int *ranks = allocate((size_t)options->count, sizeof *ranks, error);
+    relaycp_group *group =
+        ranks && start_threads(context, !lone, error)
+            ? find_half(context, options->ranks[0], options->id, lone, true, error)
+            : NULL;
+
+    if (!group) {
+        free(ranks);
+        return NULL;
+    }
+    group->opened = true;
+    group->options = *options;
+    group->options.ranks = memcpy(ranks, options->ranks, (size_t)options->count * sizeof *ranks);
+    group->lone = lone ? *lone : (struct lone_message){0};
+    group->moved_at = clock_now();
+    if (group->serial == 0)
+        group->interval = MIN(planner_report_interval((host_id)options->count),
+                              context->timeout / INTERVALS_PER_TIMEOUT + 1);
+    timer_start(&group->tick, group->interval);
+    timer_soon(&group->turn);
+    return group;
+}
+
+relaycp_status group_open(relaycp_context *context, const relaycp_group_options *options,
+                          const struct lone_message *lone, relaycp_group **opened)
+{
+    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    enum schedule_kind schedule;
+
+    if (!context || !options || !opened)
+        return give_invalid("opening a group takes a context, options and a place for the group");
+    *opened = NULL;
+    if (!check_options(context, options, lone, &schedule, &verdict))
+        return verdict_give(&verdict);
+    progress_enter(&context->progress);
+
+    relaycp_group *group = *opened =
+        context_has_failed(context) ? NULL : open_half(context, options, lone, &verdict.error);
+    if (context_has_failed(context))
+        verdict = context->failure;
+    else if (group && group->sender == context->rank)
+        lead(group, schedule);
+    else if (group && group->serial != 0)
+        member_begin(group);
+    else if (group)
+        line_open(context, group->sender);
+    progress_exit(&context->progress);
+    return group ? RELAYCP_OK : verdict_give(&verdict);
+}
+
+relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
+                                  relaycp_group **group)
+{
+    return group_open(context, options, NULL, group);
+}
+
+relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size_t offset,
+                                  size_t length)
+{
+    struct verdict verdict = {0};
+
+    if (!group || group->sender != group->context->rank)
+        return give_invalid("only the first rank of a group can send in it");
+    if ((!buffer && length > 0) || offset > PTRDIFF_MAX || length > PTRDIFF_MAX - offset)
+        return give_invalid("there is no buffer with %zu bytes at offset %zu", length, offset);
+    progress_enter(&group->context->progress);
+    if (group->failure.status != RELAYCP_OK)
+        verdict = group->failure;
+    else if (group->closing)
+        verdict_set(&verdict, RELAYCP_INVALID, -1, "the group is being closed");
+    else if (!parcels_add(&group->parcels, buffer ? (const uint8_t *)buffer + offset : NULL, length,
+                          &verdict.error))
+        verdict_mark(&verdict, RELAYCP_FAILED);
+    timer_soon(&group->turn);
+    progress_exit(&group->context->progress);
+    return verdict_give(&verdict);
+}
+
+/* The group's own tick sees to the timeout. */
+relaycp_status relaycp_group_close(relaycp_group *group)
+{
+    if (!group)
+        return RELAYCP_OK;
+
+    relaycp_context *context = group->context;
+    progress_enter(&context->progress);
+    group->closing = true;
+    timer_soon(&group->turn);
+    while (!member_has_finished(group))
+        progress_pause(&context->progress, clock_now() + context->timeout);
+
+    relaycp_status status =
+        verdict_give(group->failure.status != RELAYCP_OK ? &group->failure : &group->dropout);
+    destroy(group);
+    progress_exit(&context->progress);
+    return status;
+}

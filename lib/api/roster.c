@@ -1,0 +1,383 @@
+/* The sender's view of a group's members: who has joined, who holds what, and who supplies whom. */
+#include "api/group_state.h"
+#include "api/log.h"
+#include "base/text.h"
+#include "relay/planner.h"
+
+/* Another message starts while less than this is under way, which bounds what receivers hold. */
+#define BYTES_AHEAD (32 * MIB)
+#define SILENCE_MAX (20 * SECOND)
+
+enum {
+    MESSAGES_AHEAD = 64,
+    WINDOWS_OF_SLOTS = 3, /* a block that has left the pool is still in the caller's memory */
+    STRANGER = -1,
+};
+
+struct entry {
+    bool joined;
+    bool dropped;
+    uint64_t held;
+    uint64_t low;
+    micros silence; /* counted in ticks, so that a pause of the sender is not held against it */
+};
+
+/* The planner knows a member by its place in the list. */
+struct roster {
+    relaycp_group *group;
+    struct entry *entries;
+    int *places; /* by rank */
+    host_id *neighbours;
+    struct planner *planner;
+    bool started; /* all have joined, or dropped out */
+    uint64_t announced;
+    uint64_t done;
+    uint64_t pulse;
+    bool ended;
+};
+
+static int rank_at(const struct roster *roster, int place)
+{
+    return roster->group->options.ranks[place];
+}
+
+static int member_count(const struct roster *roster)
+{
+    return roster->group->options.count;
+}
+
+static void say_from(struct roster *roster, int first, const struct note *note)
+{
+    for (int place = first; place < member_count(roster); place++)
+        if (!roster->entries[place].dropped)
+            line_say(roster->group->context, rank_at(roster, place), note, (struct span){0});
+}
+
+static void drop(struct roster *roster, int place, const char *cause)
+{
+    int rank = rank_at(roster, place);
+    struct note note;
+
+    if (roster->entries[place].dropped)
+        return;
+    put_u32(group_note_begin(&note, roster->group, GROUP_DROPOUT), (uint32_t)rank);
+    put_u8(&note.head, line_is_dead(roster->group->context, rank));
+    put_string(&note.head, cause);
+    say_from(roster, 0, &note);
+    roster->entries[place].dropped = true;
+    roster->pulse++;
+    timer_soon(&roster->group->turn);
+}
+
+static void drop_for(struct roster *roster, int place, const char *reason)
+{
+    struct error cause;
+
+    error_set(&cause, "rank %d has dropped out: %s", rank_at(roster, place), reason);
+    drop(roster, place, cause.text);
+}
+
+void roster_dismiss(struct roster *roster, const char *cause)
+{
+    drop_for(roster, 0, cause);
+}
+
+static void give_up(void *roster, host_id place)
+{
+    drop_for(roster, (int)place, "it can reach no member that has the blocks");
+}
+
+static void send_plan(void *context, host_id place, const struct plan *plan)
+{
+    struct roster *roster = context;
+    struct plan by_rank = *plan;
+    struct note note;
+
+    for (uint32_t i = 0; i < plan->supplier_count; i++)
+        by_rank.suppliers[i].host = swap_source(
+            (host_id)roster->group->sender, (host_id)rank_at(roster, (int)plan->suppliers[i].host));
+    put_plan(group_note_begin(&note, roster->group, GROUP_PLAN), &by_rank);
+    line_say(roster->group->context, rank_at(roster, (int)place), &note, (struct span){0});
+}
+
+/* Returns the number of machines. */
+static uint32_t find_neighbours(struct roster *roster)
+{
+    const relaycp_context *context = roster->group->context;
+    int *last_on = roster->places; /* not yet in use */
+    uint32_t machines = 0;
+
+    for (int rank = 0; rank < context->size; rank++)
+        last_on[rank] = STRANGER;
+    for (int place = 0; place < member_count(roster); place++) {
+        int *last = &last_on[context->machines[rank_at(roster, place)]];
+
+        machines += *last == STRANGER;
+        roster->neighbours[place] = (host_id)(*last == STRANGER ? place : *last);
+        *last = place;
+    }
+    return machines;
+}
+
+static enum schedule_kind choose_terms(relaycp_group *group, uint32_t machines,
+                                       enum schedule_kind schedule)
+{
+    const struct workload workload = {.hosts = MAX(machines - 1, 1),
+                                      .bytes =
+                                          group->is_broadcast ? group->lone.size : SIZE_UNKNOWN};
+    struct terms *terms = &group->terms;
+
+    if (schedule == SCHEDULE_KINDS)
+        schedule = choose_schedule(&workload);
+    terms->block_size = group->options.block_size ? (uint32_t)group->options.block_size
+                                                  : choose_block_size(&workload, schedule);
+    terms->encrypt = group->context->encrypt;
+    choose_buffers(&workload, terms);
+    terms->slots = WINDOWS_OF_SLOTS * terms->window;
+    return schedule;
+}
+
+static bool prepare(struct roster *roster, enum schedule_kind schedule, struct error *error)
+{
+    relaycp_group *group = roster->group;
+    size_t count = (size_t)member_count(roster);
+
+    if (!(roster->entries = allocate(count, sizeof *roster->entries, error)) ||
+        !(roster->neighbours = allocate(count, sizeof *roster->neighbours, error)) ||
+        !(roster->places = allocate((size_t)group->context->size, sizeof *roster->places, error)))
+        return false;
+    schedule = choose_terms(group, find_neighbours(roster), schedule);
+    for (int rank = 0; rank < group->context->size; rank++)
+        roster->places[rank] = STRANGER;
+    for (int place = 0; place < member_count(roster); place++)
+        roster->places[rank_at(roster, place)] = place;
+    roster->planner =
+        planner_create(&(struct planner_config){.host_count = (host_id)count,
+                                                .schedule = schedule,
+                                                .window = group->terms.window,
+                                                .fallback = FALLBACK_SOURCE,
+                                                .report_interval = group->interval,
+                                                .timeout = group->context->timeout / 2,
+                                                .neighbours = roster->neighbours,
+                                                .send_plan = send_plan,
+                                                .give_up = give_up,
+                                                .context = roster},
+                       error);
+    return roster->planner != NULL;
+}
+
+struct roster *roster_create(relaycp_group *group, enum schedule_kind schedule, struct error *error)
+{
+    struct roster *roster = allocate(1, sizeof *roster, error);
+
+    if (!roster)
+        return NULL;
+    roster->group = group;
+    if (prepare(roster, schedule, error))
+        return roster;
+    roster_destroy(roster);
+    return NULL;
+}
+
+void roster_destroy(struct roster *roster)
+{
+    if (!roster)
+        return;
+    planner_destroy(roster->planner);
+    free(roster->entries);
+    free(roster->places);
+    free(roster->neighbours);
+    free(roster);
+}
+
+void roster_invite(struct roster *roster)
+{
+    const relaycp_group *group = roster->group;
+    struct note note;
+    struct buffer *head = group_note_begin(&note, group, GROUP_INVITATION);
+
+    put_u32(head, group->id);
+    put_u8(head, group->is_broadcast);
+    put_u64(head, group->list_sum);
+    put_u32(head, (uint32_t)group->interval);
+    put_terms(head, &group->terms);
+    say_from(roster, 1, &note);
+}
+
+static bool take_report(struct roster *roster, int place, struct reader *note)
+{
+    struct entry *entry = &roster->entries[place];
+    struct report report;
+
+    get_report(note, (host_id)roster->group->context->size, &report);
+    for (uint32_t i = 0; i < report.backlog_count; i++) {
+        int consumer =
+            roster
+                ->places[swap_source((host_id)roster->group->sender, report.backlogs[i].consumer)];
+
+        if (consumer == STRANGER)
+            return false;
+        report.backlogs[i].consumer = (host_id)consumer;
+    }
+    roster->pulse += report.low > entry->low;
+    entry->low = report.low;
+    if (reader_finished(note) && roster->started)
+        planner_on_report(roster->planner, (host_id)place, &report, clock_now());
+    return reader_finished(note);
+}
+
+static bool take_trouble(struct roster *roster, int place, struct reader *note)
+{
+    const relaycp_context *context = roster->group->context;
+    int supplier = (int)get_bounded(note, 0, (uint32_t)context->size - 1);
+    uint32_t plan = get_u32(note);
+    const char *cause = get_string(note);
+
+    if (!reader_finished(note) || roster->places[supplier] == STRANGER)
+        return false;
+    log_line(RELAYCP_LOG_INFO, context->rank, "hears that rank %d cannot use rank %d: %s",
+             rank_at(roster, place), supplier, cause);
+    planner_on_trouble(roster->planner, (host_id)place, (host_id)roster->places[supplier], plan,
+                       clock_now());
+    return true;
+}
+
+bool roster_hear(struct roster *roster, int rank, enum group_note kind, struct reader *note)
+{
+    int place = roster->places[rank];
+
+    if (place == STRANGER || roster->entries[place].dropped)
+        return place != STRANGER;
+
+    struct entry *entry = &roster->entries[place];
+    entry->silence = 0;
+    if (kind == GROUP_REPORT)
+        return take_report(roster, place, note);
+    timer_soon(&roster->group->turn);
+    if (kind == GROUP_TROUBLE)
+        return take_trouble(roster, place, note);
+    roster->pulse++;
+    if (kind == GROUP_JOIN)
+        entry->joined = true;
+    else if (kind == GROUP_HELD)
+        entry->held = get_u64(note);
+    else if (kind == GROUP_QUIT)
+        drop_for(roster, place, get_string(note));
+    return kind <= GROUP_QUIT && reader_finished(note);
+}
+
+static void review_members(struct roster *roster)
+{
+    bool all_here = true;
+
+    for (int place = 1; place < member_count(roster); place++) {
+        const struct verdict *loss = line_loss(roster->group->context, rank_at(roster, place));
+
+        if (loss)
+            drop(roster, place, loss->error.text);
+        if (roster->entries[place].dropped)
+            planner_on_loss(roster->planner, (host_id)place);
+        all_here &= roster->entries[place].joined || roster->entries[place].dropped;
+    }
+    for (int place = 1; all_here && !roster->started && place < member_count(roster); place++)
+        if (!roster->entries[place].dropped)
+            planner_on_join(roster->planner, (host_id)place, clock_now());
+    roster->started = all_here;
+}
+
+static void announce_messages(struct roster *roster)
+{
+    relaycp_group *group = roster->group;
+    const struct parcel *parcel = STAILQ_FIRST(&group->parcels.list);
+    struct note note;
+
+    for (size_t count = 0, bytes = 0; parcel && count < MESSAGES_AHEAD && bytes < BYTES_AHEAD;
+         count++) {
+        if (parcel->number == roster->announced) {
+            roster->announced++;
+            put_u64(group_note_begin(&note, group, GROUP_MESSAGE), parcel->size);
+            say_from(roster, 1, &note);
+            transfer_on_offer(group->transfer, parcel->end_block);
+            planner_on_size(roster->planner, group->parcels.blocks);
+        }
+        bytes += parcel->size;
+        parcel = STAILQ_NEXT(parcel, link);
+    }
+}
+
+static void announce_done(struct roster *roster)
+{
+    uint64_t done = roster->announced;
+    struct note note;
+
+    for (int place = 1; place < member_count(roster); place++)
+        if (!roster->entries[place].dropped)
+            done = MIN(done, roster->entries[place].held);
+    if (done <= roster->done)
+        return;
+    roster->done = done;
+    put_u64(group_note_begin(&note, roster->group, GROUP_DONE), done);
+    say_from(roster, 0, &note);
+}
+
+void roster_step(struct roster *roster)
+{
+    struct note note;
+
+    if (roster->ended)
+        return;
+    review_members(roster);
+    if (!roster->started)
+        return;
+    announce_messages(roster);
+    announce_done(roster);
+    roster->ended = roster->group->closing && roster->done == roster->group->parcels.count;
+    if (!roster->ended) {
+        planner_run(roster->planner, clock_now());
+        return;
+    }
+    group_note_begin(&note, roster->group, GROUP_END);
+    say_from(roster, 0, &note);
+}
+
+/* Of those that are equally far behind, the first in the list is likely to hold up the rest. */
+static int find_laggard(const struct roster *roster)
+{
+    const struct entry *entries = roster->entries;
+    int laggard = 0;
+
+    for (int place = 1; place < member_count(roster); place++) {
+        if (entries[place].dropped)
+            continue;
+        if (!entries[place].joined)
+            return place;
+        if (entries[place].held < roster->announced &&
+            (laggard == 0 || entries[place].low < entries[laggard].low))
+            laggard = place;
+    }
+    return laggard;
+}
+
+void roster_tick(struct roster *roster)
+{
+    relaycp_group *group = roster->group;
+    micros patience = MIN(group->context->timeout / 2, MAX(SILENCE_MAX, 8 * group->interval));
+    struct error cause;
+    struct note note;
+
+    for (int place = 1; place < member_count(roster); place++) {
+        struct entry *entry = &roster->entries[place];
+
+        if (!entry->joined || entry->dropped || (entry->silence += group->interval) <= patience)
+            continue;
+        error_set(&cause, "rank %d is lost: it has been silent for %s", rank_at(roster, place),
+                  format_duration(to_seconds(patience)).text);
+        line_cut(group->context, rank_at(roster, place), cause.text);
+    }
+    put_u64(group_note_begin(&note, group, GROUP_PULSE), roster->pulse);
+    put_u32(&note.head, (uint32_t)rank_at(roster, find_laggard(roster)));
+    for (int place = 0; place < member_count(roster); place++)
+        if (roster->entries[place].joined && !roster->entries[place].dropped)
+            line_say(group->context, rank_at(roster, place), &note, (struct span){0});
+    timer_soon(&group->turn);
+}

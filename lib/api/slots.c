@@ -1,0 +1,138 @@
+#include "api/slots.h"
+
+#include "api/mail.h"
+
+struct relaycp_slot {
+    relaycp_region *region;
+    int rank;
+    uint64_t number;
+    SLIST_ENTRY(relaycp_slot) link;
+};
+
+struct relaycp_region {
+    relaycp_context *context;
+    struct memory memory;
+    size_t size;
+    SLIST_HEAD(, relaycp_slot) slots;
+    LIST_ENTRY(relaycp_region) link;
+};
+
+/* False if the memory must stay mapped. */
+static bool region_destroy(relaycp_region *region)
+{
+    bool released = network_deregister(&region->context->network, &region->memory);
+
+    for (relaycp_slot *slot = SLIST_FIRST(&region->slots), *next; slot; slot = next) {
+        next = SLIST_NEXT(slot, link);
+        free(slot);
+    }
+    LIST_REMOVE(region, link);
+    free(region);
+    return released;
+}
+
+void regions_destroy(relaycp_context *context)
+{
+    for (relaycp_region *region = LIST_FIRST(&context->regions), *next; region; region = next) {
+        next = LIST_NEXT(region, link);
+        (void)region_destroy(region);
+    }
+}
+
+relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t size,
+                                relaycp_region **registered)
+{
+    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+
+    if (!context || !memory || size == 0 || !registered)
+        return give_invalid("registering takes a context, some memory and a place for the region");
+
+    relaycp_region *region = *registered = allocate(1, sizeof *region, &verdict.error);
+    if (!region)
+        return verdict_give(&verdict);
+    *region = (relaycp_region){.context = context, .memory.base = memory, .size = size};
+    progress_enter(&context->progress);
+    LIST_INSERT_HEAD(&context->regions, region, link);
+    /* Sealed data cannot be written into place, so then no device needs to know the memory. */
+    if (!context->encrypt && !network_register(&context->network, &region->memory, memory, size,
+                                               REGION_REMOTE_WRITE, &verdict.error)) {
+        (void)region_destroy(region);
+        *registered = NULL;
+    }
+    progress_exit(&context->progress);
+    return *registered ? RELAYCP_OK : verdict_give(&verdict);
+}
+
+static bool is_in_use(const relaycp_region *region)
+{
+    const relaycp_request *request;
+
+    LIST_FOREACH (request, &region->context->mail->requests, in_context)
+        if (request->memory == &region->memory && request->state != REQUEST_ENDED)
+            return true;
+    return false;
+}
+
+relaycp_status relaycp_deregister(relaycp_region *region)
+{
+    struct verdict verdict = {0};
+
+    if (!region)
+        return RELAYCP_OK;
+
+    struct progress *progress = &region->context->progress;
+    progress_enter(progress);
+    if (is_in_use(region))
+        verdict_set(&verdict, RELAYCP_INVALID, -1, "a request on the region has not ended");
+    else if (!region_destroy(region))
+        verdict_set(&verdict, RELAYCP_FAILED, -1,
+                    "a device may still use the memory, since a connection broke");
+    progress_exit(progress);
+    return verdict_give(&verdict);
+}
+
+relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, relaycp_slot **slot)
+{
+    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+
+    if (!region || !slot)
+        return give_invalid("there is no region, or no place for the slot");
+    *slot = NULL;
+    if (!context_check_rank(region->context, rank, &verdict) ||
+        !(*slot = allocate(1, sizeof **slot, &verdict.error)))
+        return verdict_give(&verdict);
+    **slot = (relaycp_slot){.region = region, .rank = rank, .number = number};
+    progress_enter(&region->context->progress);
+    SLIST_INSERT_HEAD(&region->slots, *slot, link);
+    line_open(region->context, rank);
+    progress_exit(&region->context->progress);
+    return RELAYCP_OK;
+}
+
+static relaycp_status start(relaycp_slot *slot, bool sends, size_t offset, size_t length,
+                            relaycp_request **request)
+{
+    if (!slot)
+        return give_invalid("there is no slot");
+
+    const relaycp_region *region = slot->region;
+    if (offset > region->size || length > region->size - offset)
+        return give_invalid("%zu bytes at offset %zu do not fit a region of %zu", length, offset,
+                            region->size);
+    return request_start(region->context,
+                         &(struct errand){sends, LANE_SLOT, &slot->rank, 1, slot->number,
+                                          region->memory.base, offset, length, &region->memory},
+                         request);
+}
+
+relaycp_status relaycp_slot_send(relaycp_slot *slot, size_t offset, size_t length,
+                                 relaycp_request **request)
+{
+    return start(slot, true, offset, length, request);
+}
+
+relaycp_status relaycp_slot_receive(relaycp_slot *slot, size_t offset, size_t length,
+                                    relaycp_request **request)
+{
+    return start(slot, false, offset, length, request);
+}

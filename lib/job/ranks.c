@@ -1,0 +1,66 @@
+/* What the launcher tells the ranks of a program, in their environment. */
+#include "job/coordinator.h"
+
+/* A name alone unsets the variable. */
+static void put_variable(struct buffer *variables, const char *name, const char *value)
+{
+    buffer_printf(variables, value ? "%s=%s" : "%s", name, value);
+    put_u8(variables, 0);
+}
+
+static void put_network(struct buffer *variables, const struct network_options *network)
+{
+    const struct transport_options *transport = &network->transport;
+
+    buffer_printf(variables, "RELAYCP_TRANSPORT=%s",
+                  network->forced ? network_transport_name(network->kind) : "auto");
+    if (transport->provider)
+        buffer_printf(variables, ":%s", transport->provider);
+    put_u8(variables, 0);
+    put_variable(variables, "RELAYCP_INTERFACE", transport->interface);
+    buffer_printf(variables, "RELAYCP_PORTS");
+    if (transport->lowest_port > 0)
+        buffer_printf(variables, "=%d-%d", transport->lowest_port, transport->highest_port - 1);
+    put_u8(variables, 0);
+}
+
+static void put_shared(struct buffer *variables, const struct coordinator *job,
+                       const struct key *secret)
+{
+    static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL"};
+
+    buffer_printf(variables, "RELAYCP_SIZE=%zu%c", job->staged * job->request->ranks_per_host, 0);
+    put_variable(variables, "RELAYCP_SECRET", format_hex(secret->bytes, KEY_SIZE).text);
+    put_network(variables, &job->request->network);
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++)
+        if (getenv(passed_on[i]))
+            put_variable(variables, passed_on[i], getenv(passed_on[i]));
+}
+
+bool ranks_start(struct coordinator *job, struct error *error)
+{
+    struct buffer variables = {0};
+    uint32_t rank = 0;
+    struct key secret;
+
+    if (!random_fill(secret.bytes, KEY_SIZE, error))
+        return false;
+    put_shared(&variables, job, &secret);
+    FOR_EACH_REMOTE (job, remote) {
+        if (!remote_is_staged(remote))
+            continue;
+        if (rank == 0)
+            put_variable(&variables, "RELAYCP_MEET", buffer_text(&remote->meeting_point));
+
+        size_t shared_length = variables.length;
+        put_variable(&variables, "RELAYCP_HOST", host_label(job, remote->id));
+        if (!variables.failed)
+            remote_start(remote, rank, buffer_span(&variables));
+        variables.length = shared_length;
+        rank += job->request->ranks_per_host;
+    }
+
+    bool ok = !variables.failed || FAIL_MEMORY(error);
+    buffer_free(&variables);
+    return ok;
+}

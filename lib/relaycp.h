@@ -1,0 +1,247 @@
+/*
+ * librelaycp: broadcasts and messages between the processes of a job. See librelaycp(3).
+ *
+ *     relaycp_context *job;
+ *
+ *     if (relaycp_join(NULL, &job) || relaycp_broadcast(job, 0, data, size))
+ *         fprintf(stderr, "%s\n", relaycp_error());
+ *     relaycp_leave(job);
+ *
+ * Threads. Any thread may make any call, also at the same time, with these exceptions: a request
+ * is waited for by one thread; a context's collective calls are made one at a time; and nothing may
+ * run beside the call that ends a handle. A child process must not use its parent's context.
+ *
+ * The library never exits or touches signal handlers, and prints only if its log is turned on.
+ */
+#ifndef RELAYCP_H
+#define RELAYCP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RELAYCP_VERSION "0.1.0"
+
+#define RELAYCP_RANKS_MAX 16384
+#define RELAYCP_ANY_RANK (-1)
+#define RELAYCP_ANY_SIZE SIZE_MAX
+
+typedef struct relaycp_context relaycp_context;
+typedef struct relaycp_group relaycp_group;
+typedef struct relaycp_request relaycp_request;
+typedef struct relaycp_region relaycp_region;
+typedef struct relaycp_slot relaycp_slot;
+
+/* Results */
+
+typedef enum relaycp_status {
+    RELAYCP_OK = 0,
+    RELAYCP_PENDING = 1,   /* not yet; from calls that do not wait */
+    RELAYCP_PARTIAL = 2,   /* a broadcast is complete here, but some rank has dropped out of it */
+    RELAYCP_INVALID = 3,   /* a wrong argument or setting, or ranks that disagree */
+    RELAYCP_TOO_SMALL = 4, /* the memory cannot hold the message */
+    RELAYCP_LOST = 5,      /* a rank has died, left or been cut off */
+    RELAYCP_TIMEOUT = 6,   /* the context has failed, and can only be left */
+    RELAYCP_FAILED = 7,    /* memory, the network or the store */
+} relaycp_status;
+
+/* The cause of this thread's last result above RELAYCP_PENDING, and the rank behind it or -1. */
+const char *relaycp_error(void);
+int relaycp_error_rank(void);
+
+const char *relaycp_version(void);
+
+/* Contexts */
+
+/* Where ranks find each other. Each call returns 0, or an errno value. */
+typedef struct relaycp_store {
+    int (*put)(void *user, const char *key, const void *value, size_t length);
+    /* `*length` is the room, and then the length. It must not wait: a missing key is ENOENT. */
+    int (*get)(void *user, const char *key, void *value, size_t *length);
+    void *user;
+} relaycp_store;
+
+/* Whatever is zero or NULL comes from the environment, or has a default. */
+typedef struct relaycp_options {
+    int rank; /* counts only if `size` is set */
+    int size;
+    const char *meeting_point;  /* "HOST:PORT", where rank 0 listens */
+    const char *secret;         /* the same in all ranks, of 16 characters or more */
+    const relaycp_store *store; /* in place of those two; whoever can read it can join */
+    const char *folder;         /* likewise: a store in a folder that all ranks see */
+    const char *transport;      /* these three as in relaycp(1) */
+    const char *interface;
+    const char *ports;
+    int timeout_ms; /* how long a wait may make no progress; 60 s */
+    int busy_poll;  /* waits spin instead of sleeping */
+    int no_encrypt; /* what this rank sends in bulk is checked, but readable on the path */
+    void *reserved[8];
+} relaycp_options;
+
+/* Waits until all ranks have joined. `options` may be NULL, and is not needed afterwards. */
+relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **context);
+
+/*
+ * Sees completed sends delivered, fails what is pending, and frees the context with all its
+ * handles. A process that ends without it counts as dead. `context` may be NULL.
+ */
+void relaycp_leave(relaycp_context *context);
+
+int relaycp_rank(const relaycp_context *context);
+int relaycp_size(const relaycp_context *context);
+int relaycp_local_rank(const relaycp_context *context);
+
+/* One line for people, which lasts as long as the context. */
+const char *relaycp_describe(const relaycp_context *context);
+
+/* Connects to every rank now. Otherwise two ranks connect when they first talk. */
+relaycp_status relaycp_connect_all(relaycp_context *context);
+
+/* Writes up to `capacity` of the ranks known to have died or been cut off. Returns their number. */
+int relaycp_lost(relaycp_context *context, int *ranks, int capacity);
+
+/* Collective calls: every rank makes them, in the same order, with the same root and size. */
+
+relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size);
+relaycp_status relaycp_barrier(relaycp_context *context);
+
+/* `all` gets `size` bytes from each rank in turn. `mine` may be this rank's part of it. */
+relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, size_t size,
+                                 void *all);
+
+/* Groups: one rank sends message after message to the others. */
+
+/*
+ * The callbacks come one at a time, on a thread of the library's. They may call it, but not to
+ * close a group or to leave.
+ */
+typedef struct relaycp_group_options {
+    uint32_t id;      /* groups of one sender and id are matched in the order of their opening */
+    const int *ranks; /* the sender first; the same list in every member */
+    int count;
+    size_t block_size;    /* from 4 KiB to 16 MiB, or 0 to choose; the sender's counts */
+    const char *schedule; /* "chain", "tree", "binomial", "sequential" or NULL; likewise */
+
+    /* In a receiver: returns room for the next message. NULL takes this rank out of the group. */
+    void *(*incoming)(void *user, size_t size);
+
+    /*
+     * Once for each message, in order: `data` is the caller's again. After RELAYCP_OK and
+     * RELAYCP_PARTIAL it is whole in every remaining member. relaycp_error has any cause.
+     */
+    void (*complete)(void *user, void *data, size_t size, relaycp_status status);
+    void *user;
+    void *reserved[4];
+} relaycp_group_options;
+
+/* Every member calls it. It does not wait, and messages flow once all have. */
+relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
+                                  relaycp_group **group);
+
+/* In the sender. The bytes must stay as they are until `complete`. */
+relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size_t offset,
+                                  size_t length);
+
+/* Waits for the sender's close and the last callback, frees the group, and tells how it fared. */
+relaycp_status relaycp_group_close(relaycp_group *group);
+
+/* Messages between ranks. Those of one sender and tag are received in the order of sending. */
+
+typedef struct relaycp_message {
+    int rank; /* the other end */
+    uint64_t tag;
+    size_t length; /* also after RELAYCP_TOO_SMALL, when the message stays to be received */
+    void *data;
+} relaycp_message;
+
+uint64_t relaycp_tag(uint32_t operation, uint32_t stage);
+uint32_t relaycp_tag_operation(uint64_t tag);
+uint32_t relaycp_tag_stage(uint64_t tag);
+
+/* None of these waits. The buffer is the library's until the request has ended. */
+relaycp_status relaycp_send(relaycp_context *context, int rank, uint64_t tag, const void *buffer,
+                            size_t offset, size_t length, relaycp_request **request);
+
+/*
+ * `rank` may be RELAYCP_ANY_RANK. With no buffer and RELAYCP_ANY_SIZE, the message's `data` is
+ * allocated, for the caller to free().
+ */
+relaycp_status relaycp_receive(relaycp_context *context, int rank, uint64_t tag, void *buffer,
+                               size_t offset, size_t length, relaycp_request **request);
+relaycp_status relaycp_receive_from(relaycp_context *context, const int *ranks, int count,
+                                    uint64_t tag, void *buffer, size_t offset, size_t length,
+                                    relaycp_request **request);
+
+/* Describes the message that a receive would get now, or gives RELAYCP_PENDING. */
+relaycp_status relaycp_poll(relaycp_context *context, int rank, uint64_t tag,
+                            relaycp_message *message);
+
+/*
+ * Requests. These give the result of one that has ended, free it, and set its pointer to NULL.
+ * `message` may be NULL. A `timeout_ms` of 0 is the context's, and counts from the last progress.
+ */
+relaycp_status relaycp_test(relaycp_request **request, relaycp_message *message);
+relaycp_status relaycp_wait(relaycp_request **request, int timeout_ms, relaycp_message *message);
+
+/*
+ * Write the indexes of the requests that have ended, all of one context, and return how many.
+ * relaycp_test then gives each result. NULL requests are passed over.
+ */
+size_t relaycp_test_some(relaycp_request *const *requests, size_t count, size_t *indexes);
+size_t relaycp_wait_some(relaycp_request *const *requests, size_t count, int timeout_ms,
+                         size_t *indexes);
+
+/*
+ * Registered memory. A slot binds a region to a rank and a number, as that rank binds one of its
+ * own to this one. With `no_encrypt`, a slot's large messages are remote writes, with no copy.
+ */
+relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t size,
+                                relaycp_region **region);
+relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, relaycp_slot **slot);
+relaycp_status relaycp_slot_send(relaycp_slot *slot, size_t offset, size_t length,
+                                 relaycp_request **request);
+relaycp_status relaycp_slot_receive(relaycp_slot *slot, size_t offset, size_t length,
+                                    relaycp_request **request);
+
+/* Also frees its slots. After any other result than RELAYCP_OK, the memory must stay mapped. */
+relaycp_status relaycp_deregister(relaycp_region *region);
+
+/* The log, which all contexts share. */
+
+typedef enum relaycp_log_level {
+    RELAYCP_LOG_NONE = 0,
+    RELAYCP_LOG_PRINT = 1, /* only the program's own lines */
+    RELAYCP_LOG_WARN = 2,
+    RELAYCP_LOG_INFO = 3,
+    RELAYCP_LOG_DEBUG = 4,
+    RELAYCP_LOG_TRACE = 5,
+} relaycp_log_level;
+
+typedef struct relaycp_log_record {
+    relaycp_log_level level;
+    int rank; /* or -1 */
+    int thread;
+    int64_t microseconds; /* since 1970 */
+    const char *text;
+} relaycp_log_record;
+
+/* Called from any thread, one call at a time. It must not call the library. */
+typedef void relaycp_log_sink(void *user, const relaycp_log_record *record);
+
+/* Overrides RELAYCP_LOG. The default is none. */
+void relaycp_set_log_level(relaycp_log_level level);
+
+/* NULL restores the default, which writes to standard error. */
+void relaycp_set_log_sink(relaycp_log_sink *sink, void *user);
+
+/* Adds a line of the program's own. `context` may be NULL. */
+void relaycp_log(const relaycp_context *context, relaycp_log_level level, const char *text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
