@@ -1,5 +1,7 @@
 #include "job/control.h"
 
+#include <string.h>
+
 #define DURATION_MAX_MS (7 * 24 * 3600 * 1000U)
 
 static void put_setup(struct buffer *buffer, const struct setup *setup)
@@ -128,6 +130,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
 {
     struct reader reader = reader_over(bytes);
 
+    memset(message, 0, sizeof *message); /* for the fields that do not travel */
     message->kind = get_u8(&reader);
     switch (message->kind) {
     case CONTROL_SETUP:

@@ -3,7 +3,7 @@
 
 # Prints the slowest rank's seconds, and the most memory.
 timed_broadcast() {
-    cp "$(srv head)/model.bin" "$(srv node1)/"
+    install -o 2000 "$(srv head)/model.bin" "$(srv node1)/"
     on_head ./relaycp run -q -w "$hosts" --copy -- ./broadcast $((64 * MIB)) /srv/model.bin |
         awk '{ if ($2 > time) time = $2; if ($3 > memory) memory = $3 } END { print time, memory }'
     compare model.bin
@@ -19,7 +19,7 @@ row "timed inside the program, in copies" "$(calc "$time / $copy")" 1.05 "$time 
 row "memory beyond the buffer, MiB" "$memory" 32
 
 wipe
-cp "$(srv head)/model.bin" "$(srv node1)/"
+install -o 2000 "$(srv head)/model.bin" "$(srv node1)/"
 cp "$programs/../../../docs/examples/checkpoint" "$(srv head)"
 for node in 2 3 4; do before[node]=$("$lab" received "node$node"); done
 on_head ./relaycp run -q -w 'node[1-4]' --per-host 4 --copy -- ./checkpoint /srv/model.bin /srv/model.bin

@@ -25,7 +25,7 @@ setup_file() { start_lab 4 200mbit; }
     run on_head run -q -w 'node[1-4]' --ports 7000-7003 --copy -- ./scenarios order broadcasts
     lab mend node3
     assert_success
-    RELAYCP_LOG=info run -0 on_head run -w 'node[1-2]' --ports 7000-7002 --copy -- ./scenarios order
+    run -0 lab run head env RELAYCP_LOG=info /home/lab/relaycp run -w 'node[1-2]' --ports 7000-7002 --copy -- ./scenarios order
     assert_line --regexp 'reaches rank 1 by tcp (.*:7001|\(called back\))$'
 }
 

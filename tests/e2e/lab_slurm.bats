@@ -68,6 +68,14 @@ in_job() { lab run head salloc -Q -N4 "${@:2}" sh -c "PATH=/home/lab:\$PATH; $1"
     eventually lab_is_idle
 }
 
+@test "ranks join under srun, and relaycp run starts them in a job" {
+    for host in head $(lab hosts); do cp "$BUILD/tests/scenarios" "$(srv "$host")"; done
+    run -0 in_job 'RELAYCP_MEET=node1:7100 RELAYCP_SECRET=0123456789abcdef srun -n8 /srv/scenarios describe broadcasts' -n8
+    assert_line --regexp '^7 8 1: .* on node4'
+    run -0 in_job 'relaycp run --per-host 2 --copy -- ./scenarios describe broadcasts'
+    assert_line --regexp '^node4/7: 7 8 1: '
+}
+
 @test "in a --no-kill allocation a lost node costs only that node" {
     random_file file $((16 * MIB))
     lab shape head 80mbit
@@ -84,12 +92,4 @@ in_job() { lab run head salloc -Q -N4 "${@:2}" sh -c "PATH=/home/lab:\$PATH; $1"
     assert_equal "$(grep -c '^ok  *node\[1,3-4\]' "$WORK/out") $(grep -c '^failed  *node2 ' "$WORK/out")" '2 2'
     assert_on_nodes file 1 3 4
     cmp file "$(srv node4)/again"
-}
-
-@test "ranks join under srun, and relaycp run starts them in a job" {
-    for host in head $(lab hosts); do cp "$BUILD/tests/scenarios" "$(srv "$host")"; done
-    run -0 in_job 'RELAYCP_MEET=node1:7100 RELAYCP_SECRET=0123456789abcdef srun -n8 /srv/scenarios describe broadcasts' -n8
-    assert_line --regexp '^7 8 1: .* on node4'
-    run -0 in_job 'relaycp run --per-host 2 --copy -- ./scenarios describe broadcasts'
-    assert_line --regexp '^node4/7: 7 8 1: '
 }
