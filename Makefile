@@ -36,6 +36,7 @@ RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC
 
 LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
+LIB_OBJECTS += $(BUILD)/lib/launch/loader_image.o
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
 
 .PHONY: all clean demo static
@@ -62,6 +63,20 @@ $(BUILD)/librelaycp.so: $(API_OBJECTS) lib/relaycp.map
 	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=lib/relaycp.map -o $(BUILD)/$(SONAME) \
 		$(API_OBJECTS) $(BUNDLED) -Wl,-Bdynamic -lcrypto
 	ln -sf $(SONAME) $@
+
+# The loader is sent to hosts, so it is small, and never carries a sanitizer's runtime.
+LOADER_SOURCES := cmd/loader/loader.c $(addprefix lib/base/,error.c io.c memory.c text.c wire.c) \
+	transport/devices.c transport/interfaces.c
+$(BUILD)/loader: $(LOADER_SOURCES) $(wildcard lib/base/*.h lib/launch/*.h transport/*.h) | $(BUILD)/requirements-met
+	$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(filter-out -fsanitize% -flto%,$(CFLAGS)) -Os -s \
+		-fno-asynchronous-unwind-tables $(LDFLAGS) -Wl,--gc-sections,-z,noseparate-code,-z,now \
+		-o $@ $(LOADER_SOURCES)
+
+$(BUILD)/lib/launch/loader_image.o: $(BUILD)/loader
+	@mkdir -p $(@D)
+	od -An -v -tu1 $< | sed -e 's/[0-9][0-9]*/&,/g' -e '1i const uint8_t loader_image[] = {' \
+		-e '$$a }; const size_t loader_image_size = sizeof loader_image;' | \
+		$(CC) $(OWN_CPPFLAGS) $(CFLAGS) -fPIC -include launch/loader.h -c -o $@ -x c -
 
 # It cannot load libraries, so it has no RDMA. The linker warns of name lookups and dlopen in
 # libcrypto, which relaycp never reaches.

@@ -235,6 +235,7 @@ static const struct option_spec specs[] = {
     {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), "do not wait for the hosts' disks"},
     {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), "list the hosts that are not ok, for -H"},
     {"json", 0, NULL, FOR_JOBS, INTO(json), "print the result as one JSON object"},
+    {"stats", 0, NULL, FOR_BLOCKS, INTO(stats), "say where the time went, and what was the limit"},
     {"quiet", 'q', NULL, FOR_JOBS, INTO(quiet), "print only what went wrong"},
     {"verbose", 'v', NULL, FOR_JOBS, INTO(verbose), "tell of logins, plans and routes"},
     {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), "the number of ranks, the source included"},

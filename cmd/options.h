@@ -30,6 +30,7 @@ struct options {
     ARRAY(const char *) ignored;
     struct hostlist hosts;
     bool json;
+    bool stats;
     bool quiet;
     bool verbose;
     bool help;

@@ -49,7 +49,7 @@ static int run(struct options *options, struct error *error)
     struct workload workload = {.hosts = MAX(timetable.members - 1, 1),
                                 .bytes = options->blocks * ASSUMED_BLOCK_SIZE};
     enum schedule_kind kind =
-        options->job.schedule_forced ? options->job.schedule : choose_schedule(&workload);
+        options->job.schedule_forced ? options->job.schedule : choose_schedule(&workload, 0);
     bool ok = schedule_timetable(schedule_get(kind), &timetable, error) &&
               print_rounds(&timetable, error);
 

@@ -15,14 +15,14 @@ struct link {
     bool slow;
 };
 
-struct tally {
+struct link_count {
     size_t links;
     size_t slow;
 };
 
 struct subject {
     json_t *told; /* all its lines but the measurements, in one object */
-    struct tally in, out;
+    struct link_count in, out;
     double rate; /* of its best link, which no other host holds back */
     bool slow;
 };
@@ -124,7 +124,7 @@ static int by_ends(const void *left_link, const void *right_link)
                                      : compare_numbers(left->from, right->from);
 }
 
-static void count_link(struct subject *subject, struct tally *tally, const struct link *link)
+static void count_link(struct subject *subject, struct link_count *tally, const struct link *link)
 {
     tally->links++;
     tally->slow += link->slow;
@@ -155,7 +155,7 @@ static void judge_links(struct probe_report *probe)
 /* One slow link of several does not tell which end is at fault. */
 static bool is_slow(const struct subject *subject)
 {
-    struct tally in = subject->in, out = subject->out;
+    struct link_count in = subject->in, out = subject->out;
 
     return (in.slow > 1 && in.slow == in.links) || (out.slow > 1 && out.slow == out.links) ||
            (in.slow + out.slow > 0 && in.slow + out.slow == in.links + out.links);

@@ -9,6 +9,7 @@
 #include "cmd/probe_report.h"
 #include "cmd/progress.h"
 #include "cmd/report.h"
+#include "cmd/stats_report.h"
 #include "cmd/terminal.h"
 
 struct display {
@@ -176,6 +177,7 @@ static int report(const struct options *options, const struct probe_report *prob
                   const struct job_result *result)
 {
     int status = exit_status_of(result);
+    bool with_stats = options->stats && result->host_count > 0;
     struct buffer text = {0};
     struct error error;
 
@@ -185,11 +187,15 @@ static int report(const struct options *options, const struct probe_report *prob
     if (options->json) {
         json_t *job = describe_job(&options->job, result, status);
 
+        if (with_stats)
+            job = describe_stats(&options->job, result, job);
         put_json_line(&text, probe ? probe_describe(probe, job) : job);
     } else if (probe) {
         probe_put_summary(&text, probe, result);
     } else {
         put_summary(&text, options, result, NULL);
+        if (with_stats)
+            put_stats(&text, &options->job, result);
     }
     if (!print_result(&text, &error)) {
         say("%s", error.text);

@@ -10,10 +10,10 @@ enum {
     NOBODY = -1,
 };
 
-enum stage {
-    STAGE_PING,
-    STAGE_PONG,
-    STAGE_DATA,
+enum step {
+    STEP_PING,
+    STEP_PONG,
+    STEP_DATA,
 };
 
 /* Messages in one direction between this rank and another. */
@@ -87,7 +87,7 @@ static int compare_times(const void *left, const void *right)
     return compare_numbers(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
-static bool send_word(const struct round *round, int rank, enum stage stage, struct error *error)
+static bool send_word(const struct round *round, int rank, enum step stage, struct error *error)
 {
     static const uint64_t word;
     relaycp_request *request;
@@ -98,7 +98,7 @@ static bool send_word(const struct round *round, int rank, enum stage stage, str
            check(relaycp_wait(&request, 0, NULL), error);
 }
 
-static bool expect_word(const struct round *round, int rank, enum stage stage,
+static bool expect_word(const struct round *round, int rank, enum step stage,
                         relaycp_request **request, struct error *error)
 {
     static uint64_t ignored;
@@ -115,23 +115,23 @@ static bool ping(const struct round *round, struct flow *inflow, int receiver, s
     size_t left[2] = {receiver == NOBODY ? 0 : PINGS, inflow ? PINGS : 0}, ended[2];
     micros trips[PINGS], began = 0;
 
-    while (left[STAGE_PING] + left[STAGE_PONG] > 0) {
-        if (left[STAGE_PING] > 0 && !requests[STAGE_PING] &&
-            !expect_word(round, receiver, STAGE_PING, &requests[STAGE_PING], error))
+    while (left[STEP_PING] + left[STEP_PONG] > 0) {
+        if (left[STEP_PING] > 0 && !requests[STEP_PING] &&
+            !expect_word(round, receiver, STEP_PING, &requests[STEP_PING], error))
             return false;
-        if (inflow && left[STAGE_PONG] > 0 && !requests[STAGE_PONG]) {
+        if (inflow && left[STEP_PONG] > 0 && !requests[STEP_PONG]) {
             began = clock_now();
-            if (!expect_word(round, inflow->rank, STAGE_PONG, &requests[STAGE_PONG], error) ||
-                !send_word(round, inflow->rank, STAGE_PING, error))
+            if (!expect_word(round, inflow->rank, STEP_PONG, &requests[STEP_PONG], error) ||
+                !send_word(round, inflow->rank, STEP_PING, error))
                 return false;
         }
 
         size_t stage = ended[relaycp_wait_some(requests, 2, 0, ended) - 1];
         left[stage]--;
-        if (stage == STAGE_PONG)
+        if (stage == STEP_PONG)
             trips[left[stage]] = clock_now() - began;
         if (!check(relaycp_test(&requests[stage], NULL), error) ||
-            (stage == STAGE_PING && !send_word(round, receiver, STAGE_PONG, error)))
+            (stage == STEP_PING && !send_word(round, receiver, STEP_PONG, error)))
             return false;
     }
     if (inflow) {
@@ -159,7 +159,7 @@ static bool start_next(struct round *round, size_t place, struct error *error)
 {
     struct flow *flow = &round->flows[place / round->traffic->window];
     size_t size = round->traffic->size, offset = place * size;
-    uint64_t tag = relaycp_tag(round->number, STAGE_DATA);
+    uint64_t tag = relaycp_tag(round->number, STEP_DATA);
     relaycp_request **request = &round->requests[place];
 
     if (flow->started == round->traffic->iterations)

@@ -8,7 +8,7 @@ TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
-SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/run tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba*)
+SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
@@ -25,8 +25,11 @@ $(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
 $(BUILD)/tests/scenarios: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/library/*.c)) $(BUILD)/librelaycp.a
 	$(LINK) -o $@ $^ -lcrypto
 
-$(EXAMPLES) $(filter-out $(BUILD)/tests/bench/programs/mpi_%,$(BENCH_PROGRAMS)): %: %.o $(BUILD)/librelaycp.a
+$(EXAMPLES) $(addprefix $(BUILD)/tests/bench/programs/,broadcast round_trip): %: %.o $(BUILD)/librelaycp.a
 	$(LINK) -o $@ $^ -lcrypto
+
+$(BUILD)/tests/bench/programs/simulated: %: %.o $(SIM_OBJECTS) $(LIB_OBJECTS)
+	$(LINK) -o $@ $^ $(LIBS)
 
 $(BUILD)/tests/bench/programs/mpi_%: tests/bench/programs/mpi_%.c
 	@mkdir -p $(@D)

@@ -154,6 +154,9 @@ struct transport_ops {
     void (*write)(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
                   uint64_t cookie);
 
+    /* The shortest that the connection has seen, in microseconds, or 0. May be NULL. */
+    uint32_t (*round_trip)(const struct pair *pair);
+
     /*
      * A count that grows while bytes arrive, also in the middle of a long receive. NULL where
      * silence means nothing, because somebody else watches the connection.

@@ -1,7 +1,7 @@
 /* Pairs over TCP: one connection each, behind one edge-triggered epoll descriptor. */
 #include <errno.h>
 #include <fcntl.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -307,6 +307,17 @@ static uint64_t tcp_activity(const struct pair *pair)
     return CONTAINER_OF(pair, struct tcp_pair, pair)->framing.bytes_in;
 }
 
+static uint32_t tcp_round_trip(const struct pair *pair)
+{
+    struct tcp_info info = {0};
+
+    return getsockopt(CONTAINER_OF(pair, struct tcp_pair, pair)->fd, IPPROTO_TCP, TCP_INFO, &info,
+                      &(socklen_t){sizeof info}) == 0 &&
+                   info.tcpi_min_rtt < UINT32_MAX
+               ? info.tcpi_min_rtt
+               : 0;
+}
+
 static struct region *tcp_register(struct transport *transport, void *base, size_t length,
                                    enum region_access access, struct error *error)
 {
@@ -336,6 +347,7 @@ static const struct transport_ops tcp_ops = {
     .send = tcp_send,
     .receive = tcp_receive,
     .write = tcp_write,
+    .round_trip = tcp_round_trip,
     .activity = tcp_activity,
 };
 

@@ -188,6 +188,7 @@ static bool meet(relaycp_context *context, struct settings *settings, struct ver
     if (!identify_machine(settings, &machine, error) || !(context->loop = loop_create(error)) ||
         !network_open(&context->network, &settings->network, NULL, error))
         return verdict_mark(verdict, RELAYCP_FAILED);
+    context->link_rate = network_link_rate(&settings->network);
     put_u64(&card, machine);
     put_addresses(&card, &context->network.addresses);
     context->meeting = meeting_hold(context->loop, settings, buffer_span(&card), verdict);

@@ -11,6 +11,7 @@ struct relaycp_context {
     int local_rank;
     int *machines; /* for each rank, the lowest on the same machine */
     micros timeout;
+    uint64_t link_rate;
     bool encrypt;
     char description[400];
     struct key key;

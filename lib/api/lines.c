@@ -272,11 +272,11 @@ static void ask_for_link(void *context, host_id supplier)
     line_say(context, (int)supplier, &note, (struct span){0});
 }
 
-static void log_route(void *argument, host_id host, enum transport_kind kind, const char *route)
+static void log_route(void *argument, host_id host, const struct route *route)
 {
     const relaycp_context *context = argument;
 
-    log_line(RELAYCP_LOG_INFO, context->rank, "reaches rank %u by %s", host, route);
+    log_line(RELAYCP_LOG_INFO, context->rank, "reaches rank %u by %s", host, route->text);
 }
 
 static void on_call_wanted(void *context, int rank)

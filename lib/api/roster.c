@@ -120,20 +120,22 @@ static uint32_t find_neighbours(struct roster *roster)
 }
 
 static enum schedule_kind choose_terms(relaycp_group *group, uint32_t machines,
-                                       enum schedule_kind schedule)
+                                       enum schedule_kind schedule, uint32_t *window)
 {
     const struct workload workload = {.hosts = MAX(machines - 1, 1),
                                       .bytes =
-                                          group->is_broadcast ? group->lone.size : SIZE_UNKNOWN};
+                                          group->is_broadcast ? group->lone.size : SIZE_UNKNOWN,
+                                      .link_rate = group->context->link_rate};
     struct terms *terms = &group->terms;
 
     if (schedule == SCHEDULE_KINDS)
-        schedule = choose_schedule(&workload);
+        schedule = choose_schedule(&workload, (uint32_t)group->options.block_size);
     terms->block_size = group->options.block_size ? (uint32_t)group->options.block_size
                                                   : choose_block_size(&workload, schedule);
     terms->encrypt = group->context->encrypt;
     choose_buffers(&workload, terms);
     terms->slots = WINDOWS_OF_SLOTS * terms->window;
+    *window = choose_window(&workload, schedule, terms);
     return schedule;
 }
 
@@ -141,12 +143,13 @@ static bool prepare(struct roster *roster, enum schedule_kind schedule, struct e
 {
     relaycp_group *group = roster->group;
     size_t count = (size_t)member_count(roster);
+    uint32_t window;
 
     if (!(roster->entries = allocate(count, sizeof *roster->entries, error)) ||
         !(roster->neighbours = allocate(count, sizeof *roster->neighbours, error)) ||
         !(roster->places = allocate((size_t)group->context->size, sizeof *roster->places, error)))
         return false;
-    schedule = choose_terms(group, find_neighbours(roster), schedule);
+    schedule = choose_terms(group, find_neighbours(roster), schedule, &window);
     for (int rank = 0; rank < group->context->size; rank++)
         roster->places[rank] = STRANGER;
     for (int place = 0; place < member_count(roster); place++)
@@ -154,7 +157,7 @@ static bool prepare(struct roster *roster, enum schedule_kind schedule, struct e
     roster->planner =
         planner_create(&(struct planner_config){.host_count = (host_id)count,
                                                 .schedule = schedule,
-                                                .window = group->terms.window,
+                                                .window = window,
                                                 .fallback = FALLBACK_SOURCE,
                                                 .report_interval = group->interval,
                                                 .timeout = group->context->timeout / 2,

@@ -48,13 +48,13 @@ static void request_call(void *context, host_id supplier)
                  &(struct control){CONTROL_CALL_REQUEST, .link = {supplier, .text = ""}});
 }
 
-static void report_route(void *context, host_id supplier, enum transport_kind kind,
-                         const char *route)
+static void report_route(void *context, host_id supplier, const struct route *route)
 {
     struct agent *agent = context;
 
     control_send(&agent->channel,
-                 &(struct control){CONTROL_ROUTE, .link = {supplier, .transport = kind, route}});
+                 &(struct control){CONTROL_ROUTE, .link = {supplier, .transport = route->kind,
+                                                           route->text, route->round_trip}});
 }
 
 static void report_wall(void *context, host_id consumer)
@@ -174,6 +174,7 @@ static bool take_plan(struct agent *agent, const struct plan *plan, struct span 
                                  &addresses, error))
             return false;
     }
+    agent->planned_at = agent->planned_at ? agent->planned_at : clock_now();
     transfer_on_plan(agent->transfer, plan);
     return true;
 }

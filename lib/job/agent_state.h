@@ -43,6 +43,10 @@ struct agent {
     bool end_known;
     struct totals end;
     uint64_t unread;
+    micros planned_at;  /* first */
+    micros finished_at; /* with the blocks */
+    micros step_began_at;
+    struct host_stats stats;
     bool outcome_sent;
     bool leaving;
     bool keep_partial;

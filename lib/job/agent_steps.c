@@ -48,6 +48,12 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
         outcome.exit_status = sink->exit_status;
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
+        outcome.stats = agent->stats;
+        stats_add_transfer(&outcome.stats, transfer_effort(agent->transfer), workers_suggested(),
+                           agent->planned_at
+                               ? (agent->finished_at ? agent->finished_at : clock_now()) -
+                                     agent->planned_at
+                               : 0);
     }
     if (!failure) {
         if (omissions_describe(&sink->omissions, &sink->warnings))
@@ -109,6 +115,8 @@ static void end_step(struct task *task)
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
     struct tally tally = transfer_tally(agent->transfer);
 
+    if (agent->phase != PHASE_PREPARING)
+        agent->stats.spent[STAGE_FLUSH] += clock_now() - agent->step_began_at;
     if (!agent->step_succeeded && agent->phase == PHASE_PREPARING &&
         agent->step_error.code == EALREADY) {
         begin_sharing(agent);
@@ -134,6 +142,9 @@ static void end_step(struct task *task)
 void agent_begin_step(struct agent *agent)
 {
     agent->phase++;
+    agent->step_began_at = clock_now();
+    if (agent->phase == PHASE_FINISHING)
+        agent->finished_at = agent->step_began_at;
     agent->step = (struct task){.run = run_step, .done = end_step};
     workers_submit(agent->stepper, &agent->step);
 }
@@ -156,6 +167,7 @@ void agent_advance(void *context)
         return;
     }
     agent->unread = status.unread;
+    agent->stats.spent[STAGE_WRITE] = status.reader_time;
     if (state == SINK_SUCCEEDED)
         agent_send_outcome(agent, NULL);
     if (agent->phase > PHASE_BLOCKS)

@@ -40,6 +40,8 @@ static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
     put_u8(buffer, outcome->switched);
     put_u64(buffer, outcome->new_bytes);
     put_u32(buffer, outcome->damaged);
+    for (enum stage stage = 0; stage < STAGES; stage++)
+        put_u64(buffer, (uint64_t)outcome->stats.spent[stage]);
 }
 
 static void get_outcome(struct reader *reader, struct outcome *outcome)
@@ -52,6 +54,8 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->switched = get_u8(reader);
     outcome->new_bytes = get_u64(reader);
     outcome->damaged = get_u32(reader);
+    for (enum stage stage = 0; stage < STAGES; stage++)
+        outcome->stats.spent[stage] = (micros)(get_u64(reader) % (INT64_MAX / STAGES));
 }
 
 void put_control(struct buffer *buffer, const struct control *message)
@@ -97,6 +101,7 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_u32(buffer, message->link.plan);
         put_u32(buffer, message->link.transport);
         put_string(buffer, message->link.text);
+        put_u32(buffer, (uint32_t)message->link.round_trip);
         break;
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:
@@ -173,6 +178,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         message->link.plan = get_u32(&reader);
         message->link.transport = get_bounded(&reader, 0, TRANSPORT_KINDS - 1);
         message->link.text = get_string(&reader);
+        message->link.round_trip = get_u32(&reader);
         break;
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:

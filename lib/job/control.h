@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/channel.h"
+#include "job/stats.h"
 #include "payload/sink.h"
 #include "peers/network.h"
 #include "relay/terms.h"
@@ -69,6 +70,7 @@ struct outcome {
     bool switched;
     uint64_t new_bytes;
     uint32_t damaged;
+    struct host_stats stats; /* only the times travel */
 };
 
 /* A decoded message. Strings and spans point into the bytes that it came from. */
@@ -102,6 +104,7 @@ struct control {
             uint32_t plan;
             enum transport_kind transport;
             const char *text;
+            micros round_trip;
         } link; /* TROUBLE, CALL_REQUEST, ROUTE */
         struct {
             uint32_t stream; /* of an OUTPUT: as in struct sink_setting */

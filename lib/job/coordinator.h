@@ -88,6 +88,8 @@ struct coordinator {
     size_t open_channels;
 
     bool started;
+    bool measured_entry; /* these two are round trips */
+    bool measured_hop;
     bool commits_together;
     bool confirmed; /* the source was still itself after all had been read */
     bool stopping;
@@ -116,6 +118,8 @@ static inline const char *host_label(const struct coordinator *job, host_id id)
 }
 
 PRINTF_LIKE(2) void job_detail(const struct coordinator *job, const char *format, ...);
+
+void job_take_report(struct coordinator *job, host_id id, const struct report *report);
 
 /* Ends the job for every host that has not been told to commit. */
 void job_stop(struct coordinator *job, const char *reason, bool keep_partial);

@@ -249,6 +249,13 @@ static void watch_disk(struct coordinator *job)
     fail_source(job, &error);
 }
 
+void job_take_report(struct coordinator *job, host_id id, const struct report *report)
+{
+    for (uint32_t i = 0; i < report->backlog_count; i++)
+        job->result->stats[report->backlogs[i].consumer].backlog += report->backlogs[i].blocks;
+    planner_on_report(job->planner, id, report, job->now);
+}
+
 static void tick(void *context)
 {
     struct coordinator *job = context;
@@ -269,7 +276,7 @@ static void tick(void *context)
     }
     watch_disk(job);
     transfer_report(job->transfer, &report);
-    planner_on_report(job->planner, SOURCE_HOST, &report, job->now);
+    job_take_report(job, SOURCE_HOST, &report);
     if (!job->stopping)
         show_progress(job);
     review(job);
@@ -281,7 +288,8 @@ static bool seat_hosts(struct coordinator *job, struct error *error)
 
     job->remotes = allocate(count + 1, sizeof *job->remotes, error);
     job->result->hosts = allocate(count, sizeof *job->result->hosts, error);
-    if (!job->remotes || !job->result->hosts)
+    job->result->stats = allocate(count + 1, sizeof *job->result->stats, error);
+    if (!job->remotes || !job->result->hosts || !job->result->stats)
         return false;
     job->result->host_count = job->result->findings.host_count = job->connecting = job->pending =
         count;
@@ -348,18 +356,19 @@ static bool start_sending(struct coordinator *job, struct error *error)
         error);
     if (!job->transfer)
         return false;
-    job->planner =
-        planner_create(&(struct planner_config){.host_count = setup->host_count,
-                                                .schedule = supply->schedule,
-                                                .window = setup->terms.window,
-                                                .paced = setup->terms.lead > 0,
-                                                .fallback = supply->fallback,
-                                                .report_interval = setup->report_interval,
-                                                .timeout = setup->timeout,
-                                                .send_plan = remote_send_plan,
-                                                .give_up = remote_give_up,
-                                                .context = job},
-                       error);
+    job->planner = planner_create(
+        &(struct planner_config){
+            .host_count = setup->host_count,
+            .schedule = supply->schedule,
+            .window = choose_window(&supply->workload, supply->schedule, &setup->terms),
+            .paced = setup->terms.lead > 0,
+            .fallback = supply->fallback,
+            .report_interval = setup->report_interval,
+            .timeout = setup->timeout,
+            .send_plan = remote_send_plan,
+            .give_up = remote_give_up,
+            .context = job},
+        error);
     return job->planner != NULL;
 }
 
@@ -368,6 +377,9 @@ static bool begin(struct coordinator *job, struct error *error)
 {
     const struct job_request *request = job->request;
     const struct launch_events events = {remote_on_login, remote_on_login_failure, job};
+    struct launch_options launch = request->launch;
+
+    launch.listening = is_tunnelled(request) ? NULL : &request->network.transport;
 
     if (!supply_survey(&job->supply, request, job->observer, error) || !seat_hosts(job, error) ||
         !(job->loop = loop_create(error)))
@@ -376,14 +388,14 @@ static bool begin(struct coordinator *job, struct error *error)
     timer_init(&job->review, job->loop, review, job);
     if (!signals_start(&job->signals, job->loop, SIGNAL_DEADLINE, take_signal, job, error) ||
         !bell_start(&job->news, job->loop, follow_source, job, error) ||
-        !(job->launcher = launcher_create(job->loop, request->hosts, request->host_count,
-                                          &request->launch, &events, error)) ||
+        !(job->launcher = launcher_create(job->loop, request->hosts, request->host_count, &launch,
+                                          &events, error)) ||
         !supply_open(&job->supply, &job->news, error) || !draft_setup(job, error) ||
         !start_sending(job, error))
         return false;
 
-    job_detail(job, "%s, blocks of %s, %u asked ahead", schedule_get(job->supply.schedule)->name,
-               format_size(job->setup.terms.block_size).text, job->setup.terms.window);
+    job_detail(job, "%s, blocks of %s", schedule_get(job->supply.schedule)->name,
+               format_size(job->setup.terms.block_size).text);
     job->hashing = (struct task){.run = hash_files, .done = end_hashing};
     workers_submit(job->aside, &job->hashing);
     job->now = job->ticked_at = job->pinged_at = clock_now();
@@ -450,6 +462,9 @@ bool job_run(const struct job_request *request, const struct job_observer *obser
             remote_fail(remote, failure.text);
     }
     if (began) {
+        result->stats[SOURCE_HOST].spent[STAGE_READ] = job->supply.source->waited;
+        stats_add_transfer(&result->stats[SOURCE_HOST], transfer_effort(job->transfer),
+                           workers_suggested(), 0);
         routes_warn(job);
         write_sums(job);
     }
@@ -469,5 +484,6 @@ void job_result_free(struct job_result *result)
         buffer_free(&result->hosts[i].rank_statuses);
     }
     free(result->hosts);
+    free(result->stats);
     findings_free(&result->findings);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/findings.h"
+#include "job/stats.h"
 #include "launch/launcher.h"
 #include "peers/network.h"
 #include "schedules/schedule.h"
@@ -118,6 +119,7 @@ struct job_result {
     struct host_result *hosts; /* in the request's order */
     size_t host_count;
     struct findings findings;
+    struct host_stats *stats; /* the launcher's, and then the hosts' */
     uint64_t bytes;
     double seconds;
     enum schedule_kind schedule;

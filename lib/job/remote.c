@@ -123,8 +123,8 @@ void remote_send_plan(void *context, host_id id, const struct plan *plan)
     struct buffer addresses = {0};
 
     if (id == SOURCE_HOST) {
-        job_detail(job, "plan %u: %s over %u hosts", plan->number,
-                   schedule_get(plan->schedule)->name, plan->members - 1);
+        job_detail(job, "plan %u: %s over %u hosts, asking %u blocks ahead", plan->number,
+                   schedule_get(plan->schedule)->name, plan->members - 1, plan->window);
         job->planned_at = clock_now();
         transfer_on_plan(job->transfer, plan);
         return;
@@ -172,8 +172,9 @@ static void take_hello(struct remote *remote)
 {
     struct coordinator *job = remote->job;
 
+    micros took = job->result->stats[remote->id].spent[STAGE_LOGIN] = clock_now() - job->began_at;
     job_detail(job, "%s: ready after %s", host_label(job, remote->id),
-               format_duration(to_seconds(clock_now() - job->began_at)).text);
+               format_duration(to_seconds(took)).text);
     remote_set_phase(remote, REMOTE_WORKING);
 
     job->joined++;
@@ -213,6 +214,8 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
         return FAIL(error, "the agent reported success out of turn");
     result->new_bytes = outcome->new_bytes;
     result->damaged = outcome->damaged;
+    for (enum stage stage = STAGE_LOGIN + 1; stage < STAGES; stage++)
+        job->result->stats[remote->id].spent[stage] = outcome->stats.spent[stage];
     result->exit_status = outcome->exit_status;
     put_raw(&result->rank_statuses, outcome->rank_statuses.data, outcome->rank_statuses.length);
     result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
@@ -299,7 +302,7 @@ static bool take_message(struct remote *remote, const struct control *message, s
     case CONTROL_REPORT:
         remote->bytes = message->progress.bytes;
         remote->result->damaged = message->progress.report.damaged;
-        planner_on_report(job->planner, remote->id, &message->progress.report, job->now);
+        job_take_report(job, remote->id, &message->progress.report);
         return true;
     case CONTROL_SHARING:
         return sharing_begin(remote, message->host, error);

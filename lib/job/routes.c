@@ -1,4 +1,5 @@
 /* The launcher's part in how hosts reach each other: addresses, calls back, walls and tunnels. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -85,12 +86,40 @@ static void name_transport(struct remote *remote, const char *route)
              (int)strcspn(route, " "), route);
 }
 
+/*
+ * Only the first links count, since data queues up on later ones: one from the launcher, which may
+ * be far away, and one between hosts, which stands for all hops.
+ */
+static void take_round_trip(struct coordinator *job, host_id supplier, micros round_trip)
+{
+    bool *measured = supplier == SOURCE_HOST ? &job->measured_entry : &job->measured_hop;
+    struct supply *supply = &job->supply;
+    struct workload workload = supply->workload;
+
+    if (*measured || round_trip == 0)
+        return;
+    *measured = true;
+    workload.round_trip = round_trip;
+    if (supplier != SOURCE_HOST && round_trip > ROUND_TRIP_ASSUMED &&
+        !job->request->schedule_forced && supply->schedule != SCHEDULE_SEQUENTIAL)
+        job->result->schedule = supply->schedule =
+            choose_schedule(&workload, supply->terms.block_size);
+    job_detail(job, "a round trip %s takes %" PRId64 " microseconds",
+               supplier == SOURCE_HOST ? "to the launcher" : "between hosts", round_trip);
+    planner_reshape(job->planner, supply->schedule,
+                    choose_window(&workload,
+                                  supplier == SOURCE_HOST ? SCHEDULE_CHAIN : supply->schedule,
+                                  &supply->terms));
+    timer_soon(&job->review);
+}
+
 static void take_route(struct remote *remote, const struct control *message)
 {
     struct coordinator *job = remote->job;
 
     job_detail(job, "%s: reaches %s by %s", host_label(job, remote->id),
                host_label(job, message->link.supplier), message->link.text);
+    take_round_trip(job, message->link.supplier, message->link.round_trip);
     if (remote->routed && message->link.transport <= remote->transport)
         return;
     remote->routed = true;

@@ -189,22 +189,19 @@ static struct span preamble_of(const struct supply *supply)
     return supply->sink.kind == SINK_SUMS ? buffer_span(&supply->sums) : (struct span){0};
 }
 
-/* Tunnels lead only to the launcher, so no host can relay. */
-static bool is_tunnelled(const struct job_request *request)
-{
-    return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
-}
-
 static void choose_terms(struct supply *supply)
 {
     const struct job_request *request = supply->request;
     bool hosts_keep = !job_runs_commands(request->kind) && supply->sink.kind != SINK_ARCHIVE;
-    struct workload workload = {
+    struct workload *workload = &supply->workload;
+
+    *workload = (struct workload){
         .hosts = (uint32_t)request->host_count,
         .bytes =
             supply->is_stream ? SIZE_UNKNOWN : supply->tree.data_bytes + preamble_of(supply).length,
         .paced = supply->is_stream || !hosts_keep,
         .send_limit = request->network.send_limit,
+        .link_rate = request->launch.local_folder ? 0 : network_link_rate(&request->network),
     };
 
     supply->fallback = !supply->is_stream ? FALLBACK_SOURCE
@@ -212,16 +209,16 @@ static void choose_terms(struct supply *supply)
                                           : FALLBACK_NONE;
     supply->schedule = is_tunnelled(request)      ? SCHEDULE_SEQUENTIAL
                        : request->schedule_forced ? request->schedule
-                                                  : choose_schedule(&workload);
+                                                  : choose_schedule(workload, request->block_size);
     supply->terms = (struct terms){.block_size = request->block_size,
                                    .encrypt = !request->no_encrypt,
                                    .compress = request->compress,
                                    .sums_only = supply->sink.kind == SINK_CHECK};
     if (request->block_size == 0)
-        supply->terms.block_size = choose_block_size(&workload, supply->schedule);
-    if (request->block_size == 0 && supply->terms.sums_only && workload.bytes >= 256 * MIB)
+        supply->terms.block_size = choose_block_size(workload, supply->schedule);
+    if (request->block_size == 0 && supply->terms.sums_only && workload->bytes >= 256 * MIB)
         supply->terms.block_size = CHECK_BLOCK_SIZE;
-    choose_buffers(&workload, &supply->terms);
+    choose_buffers(workload, &supply->terms);
 }
 
 bool supply_survey(struct supply *supply, const struct job_request *request,

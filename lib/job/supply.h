@@ -24,6 +24,7 @@ struct supply {
     struct source *source;
     struct prefaced_store store;
     struct sink_request sink;
+    struct workload workload;
     struct terms terms;
     enum schedule_kind schedule;
     enum fallback fallback;
@@ -40,3 +41,9 @@ bool supply_compute_sums(struct supply *supply, struct error *error);
 
 /* Once the source is complete. `landed_as` is what a host called a lone file, or "". */
 bool supply_write_sums(struct supply *supply, const char *landed_as, struct error *error);
+
+/* Tunnels lead only to the launcher, so no host can relay. */
+static inline bool is_tunnelled(const struct job_request *request)
+{
+    return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
+}

@@ -2,9 +2,10 @@
  * How an agent comes to run on a host that has only `sh` and coreutils.
  *
  * The remote command is constant. It reads one line from the launcher: the agent's SHA-256, its
- * size and, with --control forward, a socket's path. It looks for the agent in a private folder,
- * asks for it if need be, and runs it. Lines that begin with BOOT_MARK tell the launcher how far
- * it has got; anything else on standard output is a start-up file's chatter.
+ * size, that of the loader (loader.h) or 0 and, with --control forward, a socket's path. It looks
+ * for the agent in a private folder, asks for it if need be, and runs it. Lines that begin with
+ * BOOT_MARK tell the launcher how far it has got; anything else on standard output is a start-up
+ * file's chatter.
  */
 #pragma once
 
@@ -13,6 +14,7 @@
 #define BOOT_MARK "relaycp-boot:"
 #define BOOT_PROGRESS BOOT_MARK "progress"
 #define BOOT_SEND BOOT_MARK "send"
+#define BOOT_SEND_LOADER BOOT_MARK "send-loader"
 #define BOOT_RUN BOOT_MARK "run"
 
 /* From the agent itself. The number changes with anything that the two ends must agree on. */

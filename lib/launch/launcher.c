@@ -198,6 +198,8 @@ static bool prepare_context(struct login_context *context, size_t hosts, struct 
         return make_folders(options->local_folder, error) &&
                ((context->local_folder = realpath(options->local_folder, NULL)) ||
                 FAIL_ERRNO(error, "--local %s", options->local_folder));
+    context->loader_size = hosts > 1 && options->listening ? loader_image_size : 0;
+    context->unsettled = hosts;
     context->may_prompt =
         options->way == LAUNCH_SSH && hosts == 1 && tcgetpgrp(STDERR_FILENO) == getpgrp();
     return remote_shell_parse(&context->shell,

@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "hosts/host.h"
+#include "transport/pair.h"
 
 enum control_form {
     CONTROL_STDIO,
@@ -24,6 +25,7 @@ struct launch_options {
     const char *local_folder; /* if not NULL, the agents run on this machine */
     enum control_form control;
     micros timeout;
+    const struct transport_options *listening; /* where hosts may listen; NULL if nowhere */
 };
 
 /* Hosts are known by their index. Each gets one of these calls, from the loop, unless dropped. */

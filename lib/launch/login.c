@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -100,6 +101,12 @@ static void close_listener(struct login *login)
     watch_close(&login->listener);
 }
 
+static void settle(struct login *login)
+{
+    login->context->unsettled -= !login->settled;
+    login->settled = true;
+}
+
 void login_stop(struct login *login)
 {
     /* The group holds a ProxyCommand too. srun's child must live, to cancel the step. */
@@ -120,6 +127,8 @@ void login_free(struct login *login)
 
 static void fail(struct login *login, const struct error *cause)
 {
+    if (!ssh_was_turned_away(buffer_text(&login->complaints)))
+        settle(login);
     login_stop(login);
     login->context->ended(login->context, login->index, -1, cause);
 }
@@ -160,6 +169,37 @@ static void accept_agent(void *context)
     hand_over(login, channel);
 }
 
+/* The loader waits for it, so the socket has room. If not, reading will tell why. */
+PRINTF_LIKE(2) static void answer(const struct login *login, const char *format, ...)
+{
+    char line[LOADER_LINE_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    (void)send(login->talk.fd, line, MIN(length, sizeof line), MSG_NOSIGNAL);
+}
+
+static void guide_loader(struct login *login, const char *line)
+{
+    struct login_context *context = login->context;
+    const struct transport_options *listening = context->options.listening;
+    const char *contact = strstr(line, LOADER_CONTACT);
+
+    if (has_suffix(line, BOOT_SEND_LOADER))
+        login->upload = (struct span){loader_image, loader_image_size};
+    if (has_suffix(line, LOADER_HELLO))
+        answer(login, "%zu %u %u %s\n", context->image.bytes.length, listening->lowest_port,
+               listening->highest_port, listening->interface ? listening->interface : "");
+    if (!contact)
+        return;
+    settle(login);
+    answer(login, "%d %s\n", context->unsettled > 0, context->last_contact);
+    snprintf(context->last_contact, sizeof context->last_contact, "%s",
+             contact + strlen(LOADER_CONTACT));
+}
+
 /* False once the login has ended, either way. */
 static bool take_line(struct login *login, const char *line)
 {
@@ -171,7 +211,11 @@ static bool take_line(struct login *login, const char *line)
     }
     if (has_suffix(line, BOOT_SEND))
         login->upload = login->context->image.bytes;
+    if (login->context->loader_size > 0)
+        guide_loader(login, line);
     login->running_agent |= has_suffix(line, BOOT_RUN);
+    if (login->running_agent)
+        settle(login);
     if (!strstr(line, BOOT_READY_ANY))
         return true;
     if (!has_suffix(line, BOOT_READY)) {
@@ -262,8 +306,8 @@ static void greet_bootstrap(const struct login *login, struct invocation *invoca
 {
     const struct agent_image *image = &login->context->image;
 
-    buffer_printf(&invocation->first_line, "%s %zu %s\n", image->hash.text, image->bytes.length,
-                  remote_socket);
+    buffer_printf(&invocation->first_line, "%s %zu %zu %s\n", image->hash.text, image->bytes.length,
+                  login->context->loader_size, remote_socket);
 }
 
 static bool invoke_srun(struct login *login, struct invocation *invocation, struct error *error)
@@ -292,8 +336,7 @@ static bool invoke_ssh(struct login *login, struct invocation *invocation, struc
                         &(struct login_request){login->host, context->options.user,
                                                 context->socket_folder ? forwarding : NULL,
                                                 context->may_prompt, context->options.timeout});
-    /* BatchMode does not reach a jump host's ssh. Without a terminal and askpass, that fails too.
-     */
+    /* BatchMode does not reach a jump host's ssh, which fails too without terminal or askpass. */
     if (!context->may_prompt)
         put_string(&invocation->settings, "SSH_ASKPASS_REQUIRE=never");
     greet_bootstrap(login, invocation, remote_socket);

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "launch/bootstrap.h"
 #include "launch/launcher.h"
+#include "launch/loader.h"
 #include "launch/ssh.h"
 
 /* What all logins of a job share. */
@@ -18,6 +18,9 @@ struct login_context {
     char *local_folder;  /* absolute */
     char *socket_folder; /* with CONTROL_FORWARD */
     bool may_prompt;
+    size_t loader_size;                     /* 0 if each host gets the agent from here */
+    size_t unsettled;                       /* logins that may yet come to need a loader */
+    char last_contact[LOADER_LINE_MAX - 8]; /* of the last loader in the chain */
 
     /* `channel` is -1 if there is a `cause`. */
     void (*ended)(struct login_context *context, size_t index, int channel,
@@ -38,12 +41,12 @@ struct login {
     struct span upload;       /* what is left to send */
     micros active_at;
     bool logged_in;
+    bool settled;
     bool running_agent; /* the bootstrap has handed over */
     bool agent_spoke;
 };
 
-/* `context`, `host` and `index` must be set. Leads to one `ended`, unless it fails or is stopped.
- */
+/* Set `context`, `host` and `index` first. Leads to one `ended`, unless it fails or is stopped. */
 bool login_start(struct login *login, struct error *error);
 
 /* Kills the process, and closes all. */

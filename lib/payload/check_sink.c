@@ -290,7 +290,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
     *status = (struct sink_status){check_sink_of(&sink->store)->layout.blocks,
-                                   sink->setting.request.quick, 0};
+                                   sink->setting.request.quick, 0, 0};
     return SINK_WORKING;
 }
 

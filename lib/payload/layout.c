@@ -88,11 +88,16 @@ size_t layout_first_piece(const struct layout *layout, uint32_t entry)
     return search(layout, entry, is_before_entry);
 }
 
+size_t layout_piece_at(const struct layout *layout, uint64_t block)
+{
+    return search(layout, block, ends_before_block);
+}
+
 static void describe(const struct layout *layout, struct block *block, struct place *places)
 {
     block->preamble = false;
     block->count = 0;
-    for (size_t i = search(layout, block->number, ends_before_block);
+    for (size_t i = layout_piece_at(layout, block->number);
          i < layout->pieces.count && layout->pieces.items[i].first_block <= block->number; i++) {
         const struct piece *piece = &layout->pieces.items[i];
         uint64_t passed = block->number - piece->first_block, done = passed * layout->block_size;

@@ -41,3 +41,6 @@ bool layout_locate(const struct layout *layout, const struct block *block,
 
 /* The index of the entry's first piece, or of the next piece if it has none. */
 size_t layout_first_piece(const struct layout *layout, uint32_t entry);
+
+/* The index of the first piece that reaches into the block, or lies beyond. */
+size_t layout_piece_at(const struct layout *layout, uint64_t block);

@@ -39,7 +39,8 @@ struct sink_status reorder_status(struct reorder *reorder)
 {
     pthread_mutex_lock(&reorder->lock);
     struct sink_status status = {.room = reorder->next + reorder->capacity,
-                                 .unread = reorder->unread};
+                                 .unread = reorder->unread,
+                                 .reader_time = reorder->reader_time};
     pthread_mutex_unlock(&reorder->lock);
     return status;
 }
@@ -76,6 +77,7 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
 {
     pthread_mutex_lock(&reorder->lock);
     if (reorder->holding) {
+        reorder->reader_time += clock_now() - reorder->taken_at;
         reorder->unread -= reorder->lengths[reorder->next % reorder->capacity];
         reorder->lengths[reorder->next++ % reorder->capacity] = 0;
         bell_ring(reorder->news);
@@ -88,6 +90,7 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
                                  : *length        ? REORDER_DATA
                                                   : REORDER_END;
     reorder->holding = result == REORDER_DATA;
+    reorder->taken_at = clock_now();
     *bytes = (struct span){data_of(reorder, reorder->next), reorder->holding ? *length : 0};
     pthread_mutex_unlock(&reorder->lock);
     return result;

@@ -17,6 +17,8 @@ struct reorder {
     bool holding;
     uint64_t end;
     uint64_t unread;
+    micros taken_at;
+    micros reader_time;
     bool stopped;
 };
 

@@ -32,6 +32,7 @@ struct source {
     struct store store;
     const struct source_ops *ops;
     atomic_uint_least64_t strides; /* grows while a long pass over the files makes progress */
+    _Atomic micros waited;         /* for a stream's producer */
 };
 
 /* The tree must outlive the source. */

@@ -101,8 +101,11 @@ static bool read_all(struct stream_source *self, struct error *error)
 
         if (!await_room(self, block))
             return FAIL(error, "stopped");
+
+        micros began = clock_now();
         if (!fill_block(self, data_of(self, block), &length, &ended, error))
             return false;
+        self->source.waited += clock_now() - began;
         if (length > 0)
             publish(self, block, length);
     }
@@ -245,7 +248,7 @@ struct source *stream_source_create(const struct stream_options *options, struct
 
     if (!self)
         return NULL;
-    self->source = (struct source){{&store_ops}, &source_ops, 0};
+    self->source = (struct source){.store.ops = &store_ops, .ops = &source_ops};
     self->options = *options;
     self->input = self->stop = -1;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

@@ -9,11 +9,8 @@
 #include "base/io.h"
 #include "base/workers.h"
 #include "payload/content.h"
-#include "payload/layout.h"
+#include "payload/page_cache.h"
 #include "payload/stage.h"
-
-/* Handing data to the disk as it comes keeps the last flush short. */
-#define WRITE_BACK_STEP (8 * MIB)
 
 enum file_use {
     FILE_OLD,
@@ -31,6 +28,7 @@ struct tree_sink {
     struct sink sink;
     struct placement placement;
     struct layout layout;
+    uint64_t cache_allowance;
     struct open_file files[WORKERS_MAX][FILE_USES]; /* each worker's last */
     pthread_mutex_t creations[8 * WORKERS_MAX];     /* by entry */
 
@@ -216,6 +214,28 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
     return close_written(self, file, error) && stage_dress(placement, place.entry, &entry, error);
 }
 
+struct cache_visit {
+    struct tree_sink *self;
+    unsigned worker;
+    struct error *error;
+};
+
+/* A file that cannot be opened, by its mode perhaps, only stays cached. */
+static bool tend_cache(void *context, uint32_t entry, struct segment range, enum cache_deed deed)
+{
+    struct cache_visit *visit = context;
+    struct tree_sink *self = visit->self;
+
+    for (enum file_use use = FILE_OLD; use <= FILE_STAGED; use++) {
+        bool exists = is_marked(&self->placement, entry, use == FILE_OLD ? MARK_OLD : MARK_STAGED);
+        int fd = exists ? open_for_reading(self, visit->worker, use, entry) : -1;
+
+        if (fd >= 0 && !page_cache_do(fd, range, deed))
+            return placement_fail(&self->placement, entry, "cannot write it", visit->error);
+    }
+    return true;
+}
+
 static bool write_block(struct store *store, unsigned worker, struct block *block,
                         struct error *error)
 {
@@ -233,7 +253,8 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
                           error))
             return false;
     }
-    return true;
+    return page_cache_tend(&self->layout, block->number, self->cache_allowance, tend_cache,
+                           &(struct cache_visit){self, worker, error});
 }
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
@@ -359,7 +380,8 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 {
     const struct tree_sink *self = tree_sink_of(&sink->store);
 
-    *status = (struct sink_status){self->layout.blocks, self->placement.has_old_content, 0};
+    *status = (struct sink_status){.room = self->layout.blocks,
+                                   .has_old_content = self->placement.has_old_content};
     return SINK_WORKING;
 }
 
@@ -389,6 +411,7 @@ struct sink *tree_sink_create(const struct sink_setting *setting, struct error *
     if (!self)
         return NULL;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    self->cache_allowance = page_cache_allowance();
     for (size_t i = 0; i < COUNT_OF(self->creations); i++)
         self->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)

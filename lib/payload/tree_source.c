@@ -5,7 +5,7 @@
 
 #include "base/io.h"
 #include "base/workers.h"
-#include "payload/layout.h"
+#include "payload/page_cache.h"
 #include "payload/source.h"
 
 /* A worker's last file stays open, which keeps the kernel's read-ahead going. */
@@ -19,6 +19,7 @@ struct tree_source {
     struct source source;
     const struct tree *tree;
     struct layout layout;
+    uint64_t cache_allowance;
     struct open_file files[WORKERS_MAX];
 };
 
@@ -39,6 +40,25 @@ static bool fail_on_file(const char *path, struct error *error)
     return FAIL_ERRNO(error, "cannot read %s", path);
 }
 
+/* Non-blocking, in case a FIFO has taken the file's place. */
+static int open_source(const struct tree *tree, uint32_t entry, struct buffer *path)
+{
+    return open(tree_source_path(tree, entry, path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+/* Nothing here was written by this job, so no failure is its concern. */
+static bool tend_cache(void *tree, uint32_t entry, struct segment range, enum cache_deed deed)
+{
+    struct buffer path = {0};
+    int fd = deed == CACHE_DROP ? open_source(tree, entry, &path) : -1;
+
+    if (fd >= 0)
+        page_cache_drop(fd, range);
+    close_fd(&fd);
+    buffer_free(&path);
+    return true;
+}
+
 static bool read_extent(const struct tree *tree, struct open_file *file, struct place place,
                         uint8_t *data, size_t length, struct error *error)
 {
@@ -47,9 +67,7 @@ static bool read_extent(const struct tree *tree, struct open_file *file, struct 
     if (file->fd < 0 || file->entry != place.entry) {
         close_fd(&file->fd);
         file->entry = place.entry;
-        /* Non-blocking, in case a FIFO has taken the file's place. */
-        file->fd = open(tree_source_path(tree, place.entry, &file->path),
-                        O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        file->fd = open_source(tree, place.entry, &file->path);
     }
 
     ssize_t count = file->fd < 0 ? -1 : read_at(file->fd, data, length, place.offset);
@@ -80,7 +98,8 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
         extent->data = scratch;
         scratch += extent->length;
     }
-    return true;
+    return page_cache_tend(&self->layout, block->number, self->cache_allowance, tend_cache,
+                           (void *)self->tree);
 }
 
 static void explain_change(struct store *store, struct block *block, uint32_t extent,
@@ -147,8 +166,9 @@ struct source *tree_source_create(const struct tree *tree, uint32_t block_size, 
 
     if (!self)
         return NULL;
-    self->source = (struct source){{&store_ops}, &source_ops, 0};
+    self->source = (struct source){.store.ops = &store_ops, .ops = &source_ops};
     self->tree = tree;
+    self->cache_allowance = page_cache_allowance();
     for (size_t i = 0; i < WORKERS_MAX; i++)
         self->files[i].fd = -1;
     if (layout_build(&self->layout, &tree->manifest, block_size, error))

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "transport/devices.h"
+#include "transport/interfaces.h"
 
 static const char *const names[TRANSPORT_KINDS] = {
     [TRANSPORT_VERBS] = "verbs",
@@ -78,6 +79,17 @@ void get_network_options(struct reader *reader, struct network_options *options)
     options->transport.highest_port = get_u16(reader);
     options->send_limit = get_u64(reader);
     options->compare_paths = get_u8(reader);
+}
+
+uint64_t network_link_rate(const struct network_options *options)
+{
+    struct transport_options on_ip = devices_set_aside(&options->transport);
+    struct interfaces found;
+    struct error unknown;
+
+    return interfaces_list(&on_ip, &found, &unknown)
+               ? (uint64_t)found.items[0].megabits * 1000 * 1000 / 8
+               : 0;
 }
 
 static bool open_transport(struct network *network, enum transport_kind kind,

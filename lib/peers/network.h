@@ -44,6 +44,9 @@ bool network_parse_ports(const char *range, struct transport_options *options, s
 void put_network_options(struct buffer *buffer, const struct network_options *options);
 void get_network_options(struct reader *reader, struct network_options *options);
 
+/* In bytes a second: what the most promising interface says of itself, or 0. */
+uint64_t network_link_rate(const struct network_options *options);
+
 /* Without a `carrier` there is no tunnel. Call network_close even if this fails. */
 bool network_open(struct network *network, const struct network_options *options,
                   const struct tunnel_carrier *carrier, struct error *error);

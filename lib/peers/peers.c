@@ -145,8 +145,11 @@ static void report_route(struct peers *peers, const struct link *link)
         transport->ops->describe(&link->address, &route);
     if (link->trials_sent > 0)
         buffer_printf(&route, ", the fastest in a trial");
-    peers->config.linked(peers->config.context, link->session.peer, transport->ops->kind,
-                         buffer_text(&route));
+    peers->config.linked(
+        peers->config.context, link->session.peer,
+        &(struct route){transport->ops->kind,
+                        transport->ops->round_trip ? transport->ops->round_trip(link->pair) : 0,
+                        buffer_text(&route)});
 }
 
 void link_adopt(struct peers *peers, struct peer *peer, struct link *link)

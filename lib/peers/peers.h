@@ -39,6 +39,13 @@ struct line_events {
     void (*unreachable)(void *context, host_id host);
 };
 
+/* How a supplier was reached. */
+struct route {
+    enum transport_kind kind;
+    micros round_trip; /* 0 if unknown */
+    const char *text;  /* the transport's name, a space, and the rest */
+};
+
 struct peers_config {
     host_id self;
     host_id host_count;
@@ -50,8 +57,7 @@ struct peers_config {
 
     /* Must get word to `supplier`, by some other way, to call peers_call_back for this host. */
     void (*request_call)(void *context, host_id supplier);
-    /* Tells how a supplier was reached: the transport's name, a space, and the rest. */
-    void (*linked)(void *context, host_id supplier, enum transport_kind kind, const char *route);
+    void (*linked)(void *context, host_id supplier, const struct route *route); /* may be NULL */
     /* Neither this host nor a consumer that asked to be called can reach the other. May be NULL. */
     void (*walled)(void *context, host_id consumer);
     const struct line_events *lines; /* NULL to have none */

@@ -10,7 +10,7 @@ enum {
 
 static uint64_t window_end(const struct engine *engine)
 {
-    return engine->low + engine->config.window;
+    return engine->low + current_window(engine);
 }
 
 static struct supplier *find_supplier(struct engine *engine, host_id host)

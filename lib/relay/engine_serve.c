@@ -42,7 +42,7 @@ static uint32_t serving_reserve(const struct engine *engine)
 /* So that a few consumers that have stopped reading cannot pin the whole reserve. */
 static uint32_t pins_per_consumer(const struct engine *engine)
 {
-    return MAX(MIN(engine->config.window / 2, serving_reserve(engine) / 4), 1);
+    return MAX(MIN(current_window(engine) / 2, serving_reserve(engine) / 4), 1);
 }
 
 static void pin(struct engine *engine, uint32_t slot)
@@ -216,7 +216,7 @@ bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
     struct error error;
 
     /* A new ask can overtake the news that an answer has left, hence more than one window. */
-    if (!consumer || consumer->asks.count >= 2 * (size_t)engine->config.window)
+    if (!consumer || consumer->asks.count >= 2 * (size_t)ENGINE_WINDOW_MAX)
         return false;
     if (ask->claims.length > 0) {
         opened.claims = malloc(ask->claims.length);

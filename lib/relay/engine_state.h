@@ -104,6 +104,12 @@ static inline void act(const struct engine *engine, struct action action)
     engine->config.act(engine->config.context, &action);
 }
 
+static inline uint32_t current_window(const struct engine *engine)
+{
+    return engine->plan.number > 0 ? MIN(engine->plan.window, engine->config.window)
+                                   : engine->config.window;
+}
+
 static inline struct want *want_for(const struct engine *engine, uint64_t block)
 {
     return &engine->wants[block % engine->config.window];

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/memory.h"
+
 bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_t transfer,
                    uint64_t ledger_wrap, struct error *error)
 {
@@ -19,16 +21,53 @@ void pipeline_close(struct pipeline *pipeline)
         codec_destroy(pipeline->codecs[i]);
 }
 
+struct effort pipeline_effort(const struct pipeline *pipeline)
+{
+    struct effort effort = {.reading = pipeline->reading, .writing = pipeline->writing};
+
+    effort.checking = MAX(pipeline->working - effort.reading - effort.writing, 0);
+    return effort;
+}
+
+/* Passes on the result of the work that began then. */
+static bool charge(_Atomic micros *account, micros began, bool result)
+{
+    *account += clock_now() - began;
+    return result;
+}
+
+static bool read_block(struct pipeline *pipeline, unsigned worker, struct block *block,
+                       struct error *error)
+{
+    micros began = clock_now();
+
+    return charge(&pipeline->reading, began,
+                  pipeline->store->ops->read(pipeline->store, worker, block,
+                                             codec_scratch(pipeline->codecs[worker]), error));
+}
+
+static bool write_block(struct pipeline *pipeline, unsigned worker, struct block *block,
+                        struct error *error)
+{
+    micros began = clock_now();
+
+    return charge(&pipeline->writing, began,
+                  pipeline->store->ops->write(pipeline->store, worker, block, error));
+}
+
 void pipeline_survey(struct pipeline *pipeline, unsigned worker, uint64_t number,
                      struct buffer *claims)
 {
     struct store *store = pipeline->store;
+    micros began = clock_now();
     struct block block;
 
     block.number = number;
     store->ops->shape(store, &block);
     store->ops->survey(store, worker, &block, codec_scratch(pipeline->codecs[worker]));
     put_claims(claims, &block);
+    charge(&pipeline->reading, began, true);
+    charge(&pipeline->working, began, true);
 }
 
 static struct tally tally_of(const struct block *block)
@@ -100,6 +139,7 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
 {
     struct store *store = pipeline->store;
     struct codec *codec = pipeline->codecs[worker];
+    micros began = clock_now();
     struct reader reader = reader_over(claimed);
     struct extent claims[BLOCK_EXTENTS_MAX] = {0};
     bool first_reading[BLOCK_EXTENTS_MAX] = {0};
@@ -111,7 +151,7 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
         claims[i] = get_claim(&reader);
     if ((!block.preamble && !ledger_read(&pipeline->ledger, &block, error)) ||
         !choose_reads(pipeline, &block, claims, first_reading, error) ||
-        !store->ops->read(store, worker, &block, codec_scratch(codec), error) ||
+        !read_block(pipeline, worker, &block, error) ||
         !sum_reads(pipeline, &block, first_reading, tally, error))
         return false;
 
@@ -121,7 +161,7 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
         else if (sum_suffices(pipeline, &block, &block.extents[i], &claims[i]))
             block.extents[i].state = EXTENT_SUMMED;
     }
-    return codec_pack(codec, &block, packed, error);
+    return charge(&pipeline->working, began, codec_pack(codec, &block, packed, error));
 }
 
 /* An answer may leave out only what this host has claimed, whoever it was made for. */
@@ -145,7 +185,7 @@ enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uin
                                  struct span claims, struct span packed, struct tally *tally,
                                  struct error *error)
 {
-    struct store *store = pipeline->store;
+    micros began = clock_now();
     struct codec *codec = pipeline->codecs[worker];
     struct block block;
     struct error ignored; /* without its record a block cannot be served, which is all */
@@ -155,12 +195,13 @@ enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uin
         packed = codec_copy(codec, packed);
     if (!codec_unpack(codec, number, packed, &block) || !answers_claims(pipeline, &block, claims))
         return STORE_DAMAGED;
-    if (!store->ops->write(store, worker, &block, error))
+    if (!write_block(pipeline, worker, &block, error))
         return STORE_FAILED;
     if (block.preamble)
         return STORE_DONE;
     if (pipeline->ledger.fd >= 0)
         (void)ledger_write(&pipeline->ledger, &block, &ignored);
     *tally = tally_of(&block);
+    charge(&pipeline->working, began, true);
     return STORE_DONE;
 }

@@ -5,6 +5,13 @@
 #include "relay/codec.h"
 #include "relay/ledger.h"
 
+/* Time that threads have spent on blocks. */
+struct effort {
+    micros reading;
+    micros checking;
+    micros writing;
+};
+
 struct pipeline {
     struct store *store;
     struct terms terms;
@@ -12,6 +19,7 @@ struct pipeline {
     bool slots_may_change; /* while they are read: see leaves_strays in pair.h */
     struct ledger ledger;  /* not open if the store keeps nothing */
     struct codec *codecs[WORKERS_MAX];
+    _Atomic micros reading, writing, working; /* the last includes the others */
 };
 
 /* What a block adds to this host's totals. All zeros if it had been counted before. */
@@ -44,3 +52,5 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
 enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uint64_t number,
                                  struct span claims, struct span packed, struct tally *tally,
                                  struct error *error);
+
+struct effort pipeline_effort(const struct pipeline *pipeline);

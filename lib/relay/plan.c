@@ -19,6 +19,7 @@ void put_plan(struct buffer *buffer, const struct plan *plan)
     put_u32(buffer, plan->schedule);
     put_u32(buffer, plan->members);
     put_u32(buffer, plan->position);
+    put_u32(buffer, plan->window);
     put_u8(buffer, plan->paces);
     put_u32(buffer, plan->followers);
     put_u32(buffer, plan->supplier_count);
@@ -34,6 +35,7 @@ void get_plan(struct reader *reader, host_id host_count, struct plan *plan)
     plan->schedule = get_bounded(reader, 0, SCHEDULE_KINDS - 1);
     plan->members = get_bounded(reader, 1, host_count);
     plan->position = get_u32(reader);
+    plan->window = get_bounded(reader, 1, UINT32_MAX);
     plan->paces = get_u8(reader);
     plan->followers = get_bounded(reader, 0, host_count);
     plan->supplier_count = get_bounded(reader, 1, SCHEDULE_SUPPLIERS_MAX);

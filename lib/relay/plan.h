@@ -25,6 +25,7 @@ struct plan {
     enum schedule_kind schedule;
     uint32_t members; /* positions in the schedule, the source's included */
     uint32_t position;
+    uint32_t window; /* blocks to ask ahead, as far as the host has room */
 
     /*
      * In a paced transfer the source runs only so far ahead of the floor: the lowest block that

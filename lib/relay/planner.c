@@ -156,6 +156,7 @@ static void draw_up(struct planner *planner, bool send)
         struct plan plan = {.number = planner->plan_number,
                             .schedule = planner->config.schedule,
                             .members = planner->member_count,
+                            .window = planner->config.window,
                             .followers = host->followers};
 
         if (host->standing == STANDING_ABSENT)
@@ -231,6 +232,13 @@ void planner_run(struct planner *planner, micros now)
     }
     if (planner->stale)
         replan(planner, now);
+}
+
+void planner_reshape(struct planner *planner, enum schedule_kind schedule, uint32_t window)
+{
+    planner->stale |= schedule != planner->config.schedule || window > planner->config.window;
+    planner->config.schedule = schedule;
+    planner->config.window = MAX(window, planner->config.window);
 }
 
 void planner_on_join(struct planner *planner, host_id host, micros now)

@@ -44,6 +44,9 @@ void planner_destroy(struct planner *planner);
 /* Sends the plans that events have made necessary. Call it after them, and every interval. */
 void planner_run(struct planner *planner, micros now);
 
+/* For when the links have been measured. The window only grows. */
+void planner_reshape(struct planner *planner, enum schedule_kind schedule, uint32_t window);
+
 void planner_on_join(struct planner *planner, host_id host, micros now);
 void planner_on_loss(struct planner *planner, host_id host);
 void planner_on_size(struct planner *planner, uint64_t blocks);

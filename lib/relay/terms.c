@@ -1,7 +1,4 @@
-/*
- * The cost model counts in bytes of link time. A broadcast costs its size, plus a fixed overhead
- * for each block, plus one block and one latency for each hop that the last block must make.
- */
+/* docs/performance.md states the cost model. Its unit is the second. */
 #include "relay/terms.h"
 
 #include "relay/engine.h"
@@ -10,12 +7,11 @@
 #define WINDOW_BYTES (4 * MIB)
 #define AUTO_BLOCK_MIN (32 * KIB)
 #define AUTO_BLOCK_MAX (512 * KIB)
-#define BLOCK_OVERHEAD (2.0 * KIB)
-#define HOP_LATENCY (32.0 * KIB)
 #define ASSUMED_STREAM_BYTES (256.0 * MIB)
-
-/* Where links are shared by two flows, they are not kept quite full. */
-#define BRANCHING_PENALTY 1.07
+#define ASSUMED_RATE 1.25e9
+#define BLOCK_OVERHEAD (2.0 * KIB)
+#define BLOCK_TIME_MIN 2e-6
+#define CHECKING_RATE 2e9
 
 enum {
     WINDOW_MIN = 4,
@@ -25,43 +21,105 @@ enum {
     LIMITED_BLOCKS_PER_SECOND = 50, /* a limit on sending is kept a whole block at a time */
 };
 
-static double cost(const struct workload *workload, enum schedule_kind schedule, size_t block_size)
+struct shape {
+    double hops;    /* on the longest path */
+    double turns;   /* that a block waits there, for a link to serve another host */
+    double skew;    /* hops for which it holds its place in the window */
+    double penalty; /* a link that several flows share is not kept quite full */
+};
+
+static double rate_of(const struct workload *workload)
+{
+    double rate = workload->link_rate > 0 ? (double)workload->link_rate : ASSUMED_RATE;
+
+    return workload->send_limit > 0 ? MIN(rate, (double)workload->send_limit) : rate;
+}
+
+static double latency_of(const struct workload *workload)
+{
+    return to_seconds(MAX(workload->round_trip, ROUND_TRIP_ASSUMED)) / 2;
+}
+
+/* The figures are fitted to the simulator, but the penalties to real links. */
+static struct shape shape_of(const struct workload *workload, enum schedule_kind schedule)
+{
+    double depth = floor_log2(workload->hosts) + 1;
+
+    if (schedule == SCHEDULE_TREE)
+        return (struct shape){.hops = depth, .turns = depth, .skew = depth + 1, .penalty = 1.04};
+    if (schedule == SCHEDULE_BINOMIAL)
+        return (struct shape){.hops = depth + 1, .skew = 5, .penalty = 1.15};
+    return (struct shape){.hops = workload->hosts, .skew = 2, .penalty = 1};
+}
+
+/* A block is passed on once it has arrived and been checked. */
+static double hop_time(const struct workload *workload, double block_size)
+{
+    return block_size / rate_of(workload) + block_size / CHECKING_RATE + latency_of(workload);
+}
+
+static double turnaround(const struct workload *workload, enum schedule_kind schedule,
+                         double block_size)
+{
+    return shape_of(workload, schedule).skew * hop_time(workload, block_size);
+}
+
+uint32_t widest_window(const struct terms *terms)
+{
+    return terms->lead > 0 ? terms->window : MAX(terms->window, terms->slots / 2);
+}
+
+uint32_t choose_window(const struct workload *workload, enum schedule_kind schedule,
+                       const struct terms *terms)
+{
+    double in_flight =
+        rate_of(workload) * turnaround(workload, schedule, terms->block_size) / terms->block_size;
+
+    return (uint32_t)MIN(MAX(1.5 * in_flight, terms->window), widest_window(terms));
+}
+
+static double cost(const struct workload *workload, enum schedule_kind schedule,
+                   uint32_t block_size)
 {
     double bytes = workload->bytes == SIZE_UNKNOWN ? ASSUMED_STREAM_BYTES : (double)workload->bytes;
-    double hops =
-        schedule == SCHEDULE_CHAIN ? workload->hosts : 2 * floor_log2(workload->hosts) + 2;
-    double flow = bytes * (1 + BLOCK_OVERHEAD / (double)block_size);
-    double fill = hops * (MIN((double)block_size, bytes) + HOP_LATENCY);
-    double lead = POOL_BYTES - WINDOW_BYTES;
+    struct shape shape = shape_of(workload, schedule);
+    double last = MIN(block_size, bytes), rate = rate_of(workload);
+    double fill = shape.hops * hop_time(workload, last) + shape.turns * last / rate;
+    double each = MAX((block_size + BLOCK_OVERHEAD) / rate * shape.penalty, BLOCK_TIME_MIN);
+    struct terms terms = {.block_size = block_size};
 
-    if (schedule != SCHEDULE_CHAIN)
-        flow *= BRANCHING_PENALTY;
+    choose_buffers(workload, &terms);
+    each = MAX(each, turnaround(workload, schedule, block_size) / widest_window(&terms));
     /* A paced source waits for the floor, which comes back only after the whole path. */
     if (workload->paced)
-        flow *= MAX(1, (fill + hops * HOP_LATENCY + WINDOW_BYTES) / lead);
-    return flow + fill;
+        each = MAX(each, (fill + shape.hops * latency_of(workload)) / (terms.lead - terms.window));
+    return bytes / block_size * each + fill;
 }
 
 uint32_t choose_block_size(const struct workload *workload, enum schedule_kind schedule)
 {
-    size_t best = AUTO_BLOCK_MIN;
-    /* Blocks that come by several paths arrive out of order, so the window must hold more. */
-    size_t largest = schedule == SCHEDULE_CHAIN ? AUTO_BLOCK_MAX : WINDOW_BYTES / WINDOW_MAX;
+    uint32_t best = AUTO_BLOCK_MIN;
+    uint64_t largest = AUTO_BLOCK_MAX;
 
     if (workload->send_limit > 0)
         largest = MIN(largest, workload->send_limit / LIMITED_BLOCKS_PER_SECOND);
-    for (size_t size = 2 * best; size <= largest; size *= 2)
+    for (uint32_t size = 2 * best; size <= largest; size *= 2)
         if (cost(workload, schedule, size) < cost(workload, schedule, best))
             best = size;
-    return (uint32_t)best;
+    return best;
 }
 
-enum schedule_kind choose_schedule(const struct workload *workload)
+enum schedule_kind choose_schedule(const struct workload *workload, uint32_t block_size)
 {
-    double chain = cost(workload, SCHEDULE_CHAIN, choose_block_size(workload, SCHEDULE_CHAIN));
-    double tree = cost(workload, SCHEDULE_TREE, choose_block_size(workload, SCHEDULE_TREE));
+    enum schedule_kind best = SCHEDULE_CHAIN;
+    double costs[SCHEDULE_KINDS];
 
-    return chain <= tree ? SCHEDULE_CHAIN : SCHEDULE_TREE;
+    for (enum schedule_kind kind = SCHEDULE_CHAIN; kind <= SCHEDULE_BINOMIAL; kind++) {
+        costs[kind] =
+            cost(workload, kind, block_size ? block_size : choose_block_size(workload, kind));
+        best = costs[kind] < costs[best] ? kind : best;
+    }
+    return best;
 }
 
 void choose_buffers(const struct workload *workload, struct terms *terms)

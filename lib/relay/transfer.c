@@ -41,6 +41,7 @@ struct transfer {
     size_t buffers_out; /* too high once a link has broken */
 
     uint32_t slot_count;
+    uint32_t window;
     size_t slot_size;
     uint8_t *pool;
     struct memory memory;
@@ -79,7 +80,7 @@ static uint8_t *memory_of(const struct chore *chore)
 
 static struct chore *survey_of(const struct transfer *transfer, uint64_t block)
 {
-    return &transfer->chores[transfer->slot_count + block % transfer->config.terms.window];
+    return &transfer->chores[transfer->slot_count + block % transfer->window];
 }
 
 static struct span claims_for(const struct transfer *transfer, uint64_t block)
@@ -390,7 +391,7 @@ static void on_consumer_down(struct subscriber *self, host_id consumer)
 
 static size_t chore_count(const struct transfer *transfer)
 {
-    return (size_t)transfer->slot_count + transfer->config.terms.window;
+    return (size_t)transfer->slot_count + transfer->window;
 }
 
 static size_t slot_size_for(const struct terms *terms)
@@ -398,7 +399,7 @@ static size_t slot_size_for(const struct terms *terms)
     return divide_up(packed_size_max(terms), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
 }
 
-/* For a pool that cannot be whole. Any narrower, and its consumers would ask more than it takes. */
+/* For a pool that cannot be whole. */
 static uint32_t narrow_window(const struct terms *terms)
 {
     return terms->window - terms->window / 4;
@@ -427,6 +428,9 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     if (network->pool_max > 0)
         transfer->slot_count =
             (uint32_t)MIN(transfer->slot_count, network->pool_max / transfer->slot_size);
+    transfer->window = transfer->slot_count < 2 * config->terms.window
+                           ? narrow_window(&config->terms)
+                           : MIN(widest_window(&config->terms), transfer->slot_count / 2);
     transfer->chores = allocate(chore_count(transfer), sizeof *transfer->chores, error);
     if (!transfer->chores)
         return false;
@@ -444,20 +448,17 @@ static bool make_engine(struct transfer *transfer, struct error *error)
     const struct transfer_config *config = &transfer->config;
     /* Checksums go to the ledger, which has room for all. Data would not stay in the pool. */
     uint64_t warm_up = config->self == SOURCE_HOST && config->terms.sums_only ? NO_BLOCK : 0;
-    bool cramped = transfer->slot_count < 2 * config->terms.window;
 
-    transfer->engine =
-        engine_create(&(struct engine_config){.self = config->self,
-                                              .window = cramped ? narrow_window(&config->terms)
-                                                                : config->terms.window,
-                                              .slots = transfer->slot_count,
-                                              .lead = config->terms.lead,
-                                              .can_load = config->store->ops->read,
-                                              .lasting = config->lasting,
-                                              .warm_up = warm_up,
-                                              .act = carry_out,
-                                              .context = transfer},
-                      error);
+    transfer->engine = engine_create(&(struct engine_config){.self = config->self,
+                                                             .window = transfer->window,
+                                                             .slots = transfer->slot_count,
+                                                             .lead = config->terms.lead,
+                                                             .can_load = config->store->ops->read,
+                                                             .lasting = config->lasting,
+                                                             .warm_up = warm_up,
+                                                             .act = carry_out,
+                                                             .context = transfer},
+                                     error);
     return transfer->engine != NULL;
 }
 
@@ -553,4 +554,9 @@ void transfer_report(const struct transfer *transfer, struct report *report)
 struct tally transfer_tally(const struct transfer *transfer)
 {
     return transfer->tally;
+}
+
+struct effort transfer_effort(const struct transfer *transfer)
+{
+    return pipeline_effort(&transfer->pipeline);
 }

@@ -54,3 +54,5 @@ void transfer_report(const struct transfer *transfer, struct report *report);
 
 /* The totals of all blocks that this host has stored or, at the source, read. */
 struct tally transfer_tally(const struct transfer *transfer);
+
+struct effort transfer_effort(const struct transfer *transfer);

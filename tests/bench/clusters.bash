@@ -21,7 +21,6 @@ in_job() {
     compare model.bin
 }
 row "under Slurm with no ssh, in copies" "$(calc "$(best in_job ./relaycp push -q model.bin /srv/) / $copy")" 1.25
-row "sbcast, in copies" "$(calc "$(RUNS=1 best in_job sbcast model.bin /srv/model.bin) / $copy")" -
 for node in $("$lab" hosts); do mv "$(srv "$node")"/../home/lab/.ssh/authorized_keys{.off,}; done
 
 "$lab" link head wan 198.19.0.1/24 200mbit

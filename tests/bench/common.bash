@@ -55,7 +55,7 @@ compare() {
     local name=$1 node
     shift
     # shellcheck disable=SC2046
-    (($#)) || set -- $("$lab" hosts)
+    (($#)) || set -- $(seq -f 'node%g' "$nodes")
     for node; do
         diff -rq "$(srv head)/$name" "$(srv "$node")/$name" >&2 || die "$node has a wrong copy"
     done
@@ -94,9 +94,6 @@ push() {
     seconds on_head ./relaycp push -q -w "$hosts" "${@:2}" "$1" /srv/
     compare "$1"
 }
-
-# mpi ARGUMENT...: Open MPI over TCP. Every node sees the same two cores, so ranks are not bound.
-mpi() { on_head mpirun --bind-to none --mca pml ob1 --mca btl tcp,self "$@"; }
 
 # sent_by_head COMMAND...: in bytes, by the link's counter.
 sent_by_head() {

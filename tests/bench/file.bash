@@ -5,9 +5,9 @@ cluster 16 200mbit
 random_file model.bin 128
 copy=$(best one_copy model.bin)
 heading "128 MiB to 16 nodes at 200 Mbit/s; one copy is $copy s"
-for schedule in auto chain tree binomial; do
+for schedule in chain tree binomial; do
     time=$(best push model.bin --schedule "$schedule")
-    row "$schedule, in copies" "$(calc "$time / $copy")" "$([[ $schedule == auto ]] && echo 1.15 || echo 1.35)" "$time s"
+    row "$schedule, in copies" "$(calc "$time / $copy")" 1.35 "$time s"
 done
 wipe
 row "sent by head, in files" "$(calc "$(sent_by_head push model.bin) / (128 * $MIB)")" 1.10

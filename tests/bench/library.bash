@@ -41,7 +41,7 @@ cp "$programs/round_trip" "$(srv head)"
 ours() { on_head ./relaycp run -q -w "$hosts" --copy -- ./round_trip | cut -d' ' -f2; }
 theirs() {
     for node in node1 node2; do cp "$programs/mpi_round_trip" "$(srv "$node")"; done
-    mpi -H node1,node2 /srv/mpi_round_trip
+    on_head mpirun --bind-to none --mca pml ob1 --mca btl tcp,self -H node1,node2 /srv/mpi_round_trip
 }
 ours=$(best ours) theirs=$(best theirs)
 heading "A round trip of 8 bytes; Open MPI over TCP takes $theirs us"

@@ -55,6 +55,30 @@ cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
     cmp "$BUILD/relaycp" "$agent"
 }
 
+@test "on first use the hosts pass the agent on, also past one that accepts no calls" {
+    echo data >file
+    size=$(stat -c %s "$BUILD/relaycp")
+    on_head clean -w 'node[1-16]'
+    lab firewall node5
+    before=$(lab sent head)
+    run on_head push -w 'node[1-16]' file /srv/
+    sent=$(($(lab sent head) - before))
+    lab mend node5
+    assert_success
+    for node in $(lab hosts); do cmp "$BUILD/relaycp" "$(cached "$node")"; done
+    ((sent < 5 * size))
+}
+
+@test "an agent that is damaged between hosts is not run" {
+    echo data >file
+    on_head clean -w 'node[1-4]'
+    for node in node{1..4}; do lab corrupt "$node"; done
+    run on_head push -w 'node[1-4]' file /srv/
+    for node in node{1..4}; do lab mend "$node"; done
+    assert_success
+    for node in node{1..4}; do cmp "$BUILD/relaycp" "$(cached "$node")"; done
+}
+
 @test "clean spares the agent of a running job" {
     mkfifo feed
     exec 4<>feed

@@ -104,13 +104,17 @@ static void time_out(void)
 /* Whoever times out first names rank 2, and the others hear that from it. */
 static void miss_a_broadcast(void)
 {
+    relaycp_request *until_all_have_gone;
     char byte = 0;
 
     OK(relaycp_barrier(job));
-    while (rank == 2 && relaycp_lost(job, NULL, 0) < 3)
-        usleep(1000);
-    CHECK(rank == 2 || (relaycp_broadcast(job, 0, &byte, 1) > RELAYCP_PARTIAL &&
-                        strstr(relaycp_error(), "rank 2 has not done its part")));
+    if (rank != 2) {
+        CHECK(relaycp_broadcast(job, 0, &byte, 1) > RELAYCP_PARTIAL &&
+              strstr(relaycp_error(), "rank 2 has not done its part"));
+        return;
+    }
+    OK(relaycp_receive(job, RELAYCP_ANY_RANK, 0, NULL, 0, 0, &until_all_have_gone));
+    CHECK(relaycp_wait(&until_all_have_gone, 60000, NULL) == RELAYCP_LOST);
 }
 
 /* What a rank has sent arrives although it leaves at once, and then its leaving is known. */

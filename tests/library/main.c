@@ -104,7 +104,7 @@ static void play(const char *name)
             }
         }
     }
-    CHECK(!"there is such a scenario");
+    fail_at(__FILE__, __LINE__, name);
 }
 
 int main(int count, char **arguments)

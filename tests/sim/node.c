@@ -4,8 +4,6 @@
 
 #include "tests/sim/world.h"
 
-#define DISK_TIME 20
-
 static bool is_stream(const struct scenario *scenario)
 {
     return scenario->fallback != FALLBACK_SOURCE;
@@ -19,7 +17,8 @@ static uint32_t lead_of(const struct scenario *scenario)
 static void soon(struct node *node, struct event event)
 {
     event.host = node->id;
-    world_schedule(node->world, world_later(node->world, DISK_TIME, &(micros){0}), event);
+    world_schedule(node->world,
+                   world_later(node->world, node->world->scenario->work_time, &(micros){0}), event);
 }
 
 static struct link *find_link(const struct node *consumer, host_id supplier)

@@ -12,6 +12,7 @@ struct scenario scenario_plain(host_id hosts, uint64_t blocks, enum schedule_kin
                              .hosts_keep = true,
                              .fallback = FALLBACK_SOURCE,
                              .block_time = 2 * MILLISECOND,
+                             .work_time = 20,
                              .latency = 50,
                              .jitter = 20};
 }
@@ -36,7 +37,7 @@ static struct fault random_fault(struct dice *dice, const struct scenario *scena
 struct scenario scenario_from_seed(uint64_t seed)
 {
     struct dice dice = {.seed = seed};
-    struct scenario scenario = {.seed = seed};
+    struct scenario scenario = {.seed = seed, .work_time = 20};
     uint64_t kind = roll(&dice, 5); /* file, file, stream, pipe, archive */
 
     scenario.hosts = 1 + (host_id)roll(&dice, roll(&dice, 4) ? 10 : 40);

@@ -144,6 +144,9 @@ static void send_plan(void *context, host_id id, const struct plan *plan)
     struct world *world = context;
 
     world->result->plans = plan->number;
+    world->result->planner_events++;
+    if (plan->number == 1)
+        world->result->started_at = world->now;
     world_schedule(
         world, world_later(world, world->scenario->latency, &world->nodes[id].last_plan_at),
         (struct event){EVENT_PLAN, id, .attachment = world_copy(world, plan, sizeof *plan)});
@@ -194,6 +197,7 @@ static bool handle_at_launcher(struct world *world, const struct event *event)
 
     if (event->kind == EVENT_TICK && !tick(world))
         return false;
+    world->result->planner_events += event->kind > EVENT_FAULT;
     if (event->kind == EVENT_FAULT)
         inject(world, &world->scenario->faults[event->generation]);
     if (event->kind == EVENT_LOSS)

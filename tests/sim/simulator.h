@@ -48,6 +48,7 @@ struct scenario {
     bool hosts_keep;
     enum fallback fallback;
     micros block_time; /* on one link */
+    micros work_time;  /* to load, survey or store a block */
     micros latency;
     micros jitter; /* of every delay */
     micros login_spread;
@@ -67,6 +68,8 @@ struct simulation_result {
     struct fate *fates; /* by host id, for the caller to free */
     uint64_t source_blocks_sent;
     uint32_t plans;
+    uint64_t planner_events; /* messages to the launcher, and plans from it */
+    micros started_at;
 };
 
 /* A file, with no faults. */

@@ -1,6 +1,7 @@
 /* The planner's judgement, with real engines in simulated time. */
 #include "tests/unit/support.h"
 
+#include "relay/terms.h"
 #include "tests/sim/simulator.h"
 
 enum {
@@ -184,9 +185,40 @@ static void a_thousand_ranks_survive_crashes(void **state)
     }
 }
 
+static void auto_follows_the_size_the_hosts_and_the_link(void **state)
+{
+    struct workload near = {.hosts = 16, .bytes = 1024 * MIB}, many = near, far = near;
+    struct terms terms = {.block_size = choose_block_size(&near, SCHEDULE_CHAIN)};
+
+    many.hosts = 4095;
+    far.round_trip = 40 * MILLISECOND;
+    choose_buffers(&near, &terms);
+    assert_int_equal(choose_schedule(&near, 0), SCHEDULE_CHAIN);
+    assert_int_equal(choose_schedule(&many, 0), SCHEDULE_TREE);
+    assert_int_equal(choose_window(&near, SCHEDULE_CHAIN, &terms), terms.window);
+    assert_int_equal(choose_window(&far, SCHEDULE_CHAIN, &terms), terms.slots / 2);
+    far.bytes = 16 * MIB;
+    assert_int_equal(choose_schedule(&far, terms.block_size), SCHEDULE_BINOMIAL);
+}
+
+static void the_planner_hears_no_more_of_many_blocks_than_of_few(void **state)
+{
+    struct scenario few = scenario_plain(HOSTS, BLOCKS / 10, SCHEDULE_TREE), many = few;
+
+    many.blocks *= 10;
+    many.block_time /= 10;
+    run(&few);
+
+    uint64_t events = result.planner_events;
+    run(&many);
+    assert_in_range(result.planner_events, 1, 2 * events);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(auto_follows_the_size_the_hosts_and_the_link),
+        cmocka_unit_test(the_planner_hears_no_more_of_many_blocks_than_of_few),
         cmocka_unit_test(a_clean_run_has_one_plan_and_the_source_sends_each_block_once),
         cmocka_unit_test(nobody_starts_again_after_a_crash),
         cmocka_unit_test(the_slow_host_is_named_wherever_it_stands_and_nobody_else),

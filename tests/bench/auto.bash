@@ -1,0 +1,36 @@
+# The choices of auto, against forced ones.
+# shellcheck shell=bash disable=SC2154
+
+forced=('chain 32' 'chain 128' 'chain 512' 'tree 32' 'tree 128' 'binomial 32' 'binomial 128')
+
+# A forced setting is run again only if its first time comes near the best so far.
+cluster 16 200mbit
+heading "auto at 200 Mbit/s, in times of the best forced setting"
+for point in '4 1' '4 32' '16 1' '16 8' '16 32'; do
+    read -r nodes size <<<"$point"
+    hosts="node[1-$nodes]"
+    random_file model.bin "$size"
+    time=$(best push model.bin)
+    results=$(for setting in "${forced[@]}"; do
+        options=(--schedule "${setting% *}" --block-size "${setting#* }K")
+        other=$(RUNS=1 best push model.bin "${options[@]}")
+        [[ $(calc "($other > 1.15 * $time)" 0) == 1 ]] || other=$(best push model.bin "${options[@]}")
+        echo "$other $setting"
+    done | sort -g)
+    read -r least setting <<<"$results"
+    row "$size MiB to $nodes nodes" "$(calc "$time / $least")" 1.05 "$time s; best: ${setting}K"
+done
+"$lab" down
+
+heading "auto in the simulator, likewise"
+for point in '17 1 2 16' '65 1 500 32' '17 10 500 64' '17 100 5 256' '65 100 5 32' '33 400 2 128' '33 1 20000 64'; do
+    read -ra words <<<"$point"
+    read -r time schedule block _ < <("$programs/simulated" "${words[@]}")
+    results=$(for setting in "${forced[@]}"; do
+        # shellcheck disable=SC2086
+        "$programs/simulated" "${words[@]}" $setting
+    done | sort -g)
+    read -r least _ <<<"$results"
+    row "$(printf '%s ranks, %s Gbit/s, %s us, %s MiB' "${words[@]}")" "$(calc "$time / $least")" 1.05 \
+        "$schedule ${block}K: $time copies"
+done

@@ -1,0 +1,87 @@
+/*
+ * simulated RANKS GBITS LATENCY_US MIB [SCHEDULE BLOCK_KIB]: one broadcast of the real engine and
+ * planner over modelled links, with the settings of `auto` unless others are given. Prints its
+ * time in copies, the settings, and the planner's events for each host.
+ */
+#include <err.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "relay/terms.h"
+#include "tests/sim/simulator.h"
+
+/* What a core takes for a byte, and at least for a block. */
+#define CHECKING_RATE 2e9
+#define BLOCK_TIME_MIN 2e-6
+
+enum {
+    HOPS_SIMULATED_MAX = 1 << 17
+};
+
+/* The simulator counts whole microseconds, so short times are stretched. */
+static double seconds_for(struct scenario scenario, uint64_t blocks, double stretch,
+                          uint64_t *events)
+{
+    struct simulation_result result;
+    struct error error;
+    micros last = 0;
+
+    scenario.blocks = blocks;
+    if (!simulate(&scenario, &result, &error))
+        errx(EXIT_FAILURE, "%s", error.text);
+    for (host_id id = 1; id <= scenario.hosts; id++)
+        last = MAX(last, result.fates[id].done_at);
+    free(result.fates);
+    *events = result.planner_events;
+    return to_seconds(last - result.started_at) / stretch;
+}
+
+int main(int count, char **arguments)
+{
+    if (count != 5 && count != 7)
+        errx(EXIT_FAILURE, "usage: simulated RANKS GBITS LATENCY_US MIB [SCHEDULE BLOCK_KIB]");
+
+    double rate = strtod(arguments[2], NULL) * 1e9 / 8, latency = strtod(arguments[3], NULL) / 1e6;
+    struct workload workload = {.hosts = (uint32_t)strtoul(arguments[1], NULL, 10) - 1,
+                                .bytes = strtoull(arguments[4], NULL, 10) * MIB,
+                                .link_rate = (uint64_t)rate};
+    enum schedule_kind schedule = choose_schedule(&workload, 0);
+    struct terms terms = {.block_size = count == 7
+                                            ? (uint32_t)(strtoul(arguments[6], NULL, 10) * KIB)
+                                            : choose_block_size(&workload, schedule)};
+    struct error error;
+
+    /* As in a job, the round trip is known only once the block size is fixed. */
+    workload.round_trip = (micros)(2 * latency * SECOND);
+    if (count == 5)
+        schedule = choose_schedule(&workload, terms.block_size);
+    if (count == 7 && !schedule_parse(arguments[5], &schedule, &error))
+        errx(EXIT_FAILURE, "%s", error.text);
+    choose_buffers(&workload, &terms);
+
+    double stretch = MAX(MIN(100e-6 * rate / terms.block_size, 0.2 / latency), 1),
+           ticks = stretch * SECOND;
+    struct scenario scenario = {
+        .hosts = workload.hosts,
+        .schedule = schedule,
+        .window = choose_window(&workload, schedule, &terms),
+        .slots = terms.slots,
+        .hosts_keep = true,
+        .fallback = FALLBACK_SOURCE,
+        .block_time = (micros)(MAX(terms.block_size / rate, BLOCK_TIME_MIN) * ticks + 0.5),
+        .work_time = (micros)(terms.block_size / CHECKING_RATE * ticks),
+        .latency = (micros)(latency * ticks)};
+    uint64_t blocks = workload.bytes / terms.block_size,
+             most = MAX(HOPS_SIMULATED_MAX / workload.hosts, 4 * (uint64_t)scenario.window), events,
+             fewer;
+    double seconds = seconds_for(scenario, MIN(blocks, most), stretch, &events);
+
+    /* Once the pipeline is full, every block adds the same time. */
+    if (blocks > most)
+        seconds += (seconds - seconds_for(scenario, most / 2, stretch, &fewer)) /
+                   (double)(most - most / 2) * (double)(blocks - most);
+    printf("%.3f %s %u %u %.1f%s\n", seconds / ((double)workload.bytes / rate + latency),
+           schedule_get(schedule)->name, terms.block_size / 1024, scenario.window,
+           (double)events / workload.hosts, blocks > most ? " extrapolated" : "");
+    return EXIT_SUCCESS;
+}

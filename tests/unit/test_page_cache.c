@@ -1,0 +1,56 @@
+#include "payload/page_cache.h"
+#include "tests/unit/support.h"
+
+enum {
+    FILES = 300,
+    BLOCK_SIZE = 100000,
+};
+
+static uint64_t visited[2][FILES]; /* bytes, by deed */
+
+static bool count(void *context, uint32_t entry, struct segment range, enum cache_deed deed)
+{
+    const struct piece *piece = &((const struct layout *)context)->pieces.items[entry];
+
+    assert_true(range.length > 0 && range.offset + range.length <= piece->length);
+    visited[deed][entry] += range.length;
+    assert_true(visited[CACHE_DROP][entry] <= visited[CACHE_WRITE_BACK][entry]);
+    return true;
+}
+
+static void
+all_between_the_allowance_and_the_end_is_written_back_and_then_dropped_once(void **state)
+{
+    const uint64_t allowance = 50 * MIB, end_kept = 17 * WRITE_BACK_STEP;
+    struct layout layout = {.block_size = BLOCK_SIZE};
+
+    for (uint32_t entry = 0; entry < FILES; entry++) {
+        struct piece piece = {.length = entry % 3 ? 1 + entry : 37 * entry * KIB + 1,
+                              .first_block = layout.blocks,
+                              .entry = entry};
+
+        assert_ok(ARRAY_PUSH(&layout.pieces, piece, &failure));
+        layout.blocks += divide_up(piece.length, BLOCK_SIZE);
+    }
+    for (uint64_t block = 0; block < layout.blocks; block++)
+        assert_true(page_cache_tend(&layout, block, allowance, count, &layout));
+    for (const struct piece *piece = layout.pieces.items; piece < layout.pieces.items + FILES;
+         piece++) {
+        uint64_t start = piece->first_block * BLOCK_SIZE, end = start + piece->length;
+
+        if (end < allowance)
+            assert_int_equal(visited[CACHE_WRITE_BACK][piece->entry], 0);
+        if (start > allowance + WRITE_BACK_STEP && end < layout.blocks * BLOCK_SIZE - end_kept)
+            assert_int_equal(visited[CACHE_DROP][piece->entry], piece->length);
+    }
+    assert_true(visited[CACHE_DROP][FILES / 2] > 0);
+    layout_free(&layout);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(
+        all_between_the_allowance_and_the_end_is_written_back_and_then_dropped_once)};
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
