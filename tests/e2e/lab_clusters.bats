@@ -184,7 +184,7 @@ put_head_outside() {
     { echo "node1,node4,node5 $(<"$(lab etc head)/host_key.pub")"; echo "node3 $(<"$WORK/other.pub")"; } \
         >"$(home head)/.ssh/known_hosts"
     configure_ssh 'Host node4' ' ProxyJump node1'
-    run -1 lab run head script -qec '~/relaycp push -q --timeout 250 -w "node[1-5]" file /srv/' /dev/null </dev/null
+    run -1 lab run head script -qec '/home/lab/relaycp push -q --timeout 250 -w "node[1-5]" file /srv/' /dev/null </dev/null
     assert_line --regexp '^failed +node(1|\[1,4\]) .*Permission denied \(publickey,password.*ssh-copy-id'
     assert_line --regexp '^failed +node2 +Host key verification failed; log in once with ssh'
     assert_line --regexp '^failed +node3 +Host key for node3 has changed.*ssh-keygen -R'
@@ -331,7 +331,7 @@ put_head_outside() {
 
 @test "standard input may be closed, and a loop's input is not eaten" {
     cluster 3
-    lab run head sh -c '~/relaycp push -w node1 file /srv/ <&-'
+    lab run head sh -c '/home/lab/relaycp push -w node1 file /srv/ <&-'
     assert_on_nodes file 1
     lab hosts | lab run head sh -c 'while read -r node; do ~/relaycp push -w "$node" file /srv/; done'
     assert_everywhere

@@ -1,5 +1,5 @@
 # What the tests of the library share. tests/library has the scenarios.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 
 # play HOSTS [RUN_OPTION...] -- SCENARIO...: passes if all ranks do, in silence.
 play() {
