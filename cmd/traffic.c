@@ -157,7 +157,7 @@ static bool measure_latencies(struct round *round, struct error *error)
 
 static bool start_next(struct round *round, size_t place, struct error *error)
 {
-    struct flow *flow = &round->flows[place / round->traffic->window];
+    struct flow *flow = &round->flows[place % round->flow_count];
     size_t size = round->traffic->size, offset = place * size;
     uint64_t tag = relaycp_tag(round->number, STEP_DATA);
     relaycp_request **request = &round->requests[place];
@@ -179,7 +179,7 @@ static bool start_next(struct round *round, size_t place, struct error *error)
 
 static bool finish(struct round *round, size_t place, struct error *error)
 {
-    struct flow *flow = &round->flows[place / round->traffic->window];
+    struct flow *flow = &round->flows[place % round->flow_count];
     relaycp_message message;
 
     flow->ended_at = clock_now();

@@ -82,7 +82,7 @@ typedef struct relaycp_options {
 } relaycp_options;
 
 /* Waits until all ranks have joined. `options` may be NULL, and is not needed afterwards. */
-relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **context);
+relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **joined);
 
 /*
  * Sees completed sends delivered, fails what is pending, and frees the context with all its
@@ -119,10 +119,10 @@ relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, siz
  * close a group or to leave.
  */
 typedef struct relaycp_group_options {
-    uint32_t id;      /* groups of one sender and id are matched in the order of their opening */
     const int *ranks; /* the sender first; the same list in every member */
     int count;
-    size_t block_size;    /* from 4 KiB to 16 MiB, or 0 to choose; the sender's counts */
+    uint32_t id;       /* groups of one sender and id are matched in the order of their opening */
+    size_t block_size; /* from 4 KiB to 16 MiB, or 0 to choose; the sender's counts */
     const char *schedule; /* "chain", "tree", "binomial", "sequential" or NULL; likewise */
 
     /* In a receiver: returns room for the next message. NULL takes this rank out of the group. */
@@ -199,7 +199,7 @@ size_t relaycp_wait_some(relaycp_request *const *requests, size_t count, int tim
  * own to this one. With `no_encrypt`, a slot's large messages are remote writes, with no copy.
  */
 relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t size,
-                                relaycp_region **region);
+                                relaycp_region **registered);
 relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, relaycp_slot **slot);
 relaycp_status relaycp_slot_send(relaycp_slot *slot, size_t offset, size_t length,
                                  relaycp_request **request);

@@ -155,6 +155,7 @@ static bool step(struct rdma_pair *self, struct pair_event *event)
 static bool step_busy_pairs(struct rdma *rdma, struct pair_event *event)
 {
     for (struct rdma_pair *self; (self = TAILQ_FIRST(&rdma->busy));) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a pair is off the list before it is freed */
         bool closed = self->state == RDMA_CLOSED;
         bool happened = !closed && step(self, event);
 

@@ -196,9 +196,9 @@ static bool relay(struct loader *self, bool next_expected)
 
         if (!receiving && (!next_expected || clock_now() - busy_at >= LINGER))
             break;
-        self->ends[NEXT].events = !self->next_proven        ? POLLIN
-                                  : self->sent < self->held ? POLLOUT
-                                                            : 0;
+        self->ends[NEXT].events = (short)(!self->next_proven        ? POLLIN
+                                          : self->sent < self->held ? POLLOUT
+                                                                    : 0);
         if (poll(self->ends, COUNT_OF(self->ends), LINGER / MILLISECOND / 10) < 0)
             return false;
         if (receiving || (self->next_proven && self->ends[NEXT].revents))

@@ -27,4 +27,4 @@ void groups_review(relaycp_context *context);
 
 /* relaycp_group_open, but `lone` may be given. */
 relaycp_status group_open(relaycp_context *context, const relaycp_group_options *options,
-                          const struct lone_message *lone, relaycp_group **group);
+                          const struct lone_message *lone, relaycp_group **opened);

@@ -41,7 +41,7 @@ static const char **build_environment(const char *const *settings, struct error 
 
     if (!environment)
         return NULL;
-    for (size_t i = 0; i < own; i++)
+    for (size_t i = 0; settings && i < own; i++)
         if (strchr(settings[i], '='))
             environment[count++] = settings[i];
     for (size_t i = 0; i < inherited; i++)

@@ -356,8 +356,10 @@ struct peers *peers_create(struct loop *loop, const struct peers_config *config,
 {
     struct peers *peers = allocate(1, sizeof *peers, error);
 
-    if (!peers)
+    if (!peers || !(peers->by_id = allocate(config->host_count, sizeof(struct peer *), error))) {
+        free(peers);
         return NULL;
+    }
     peers->config = *config;
     TAILQ_INIT(&peers->links);
     timer_init(&peers->turn, loop, take_turn, peers);
@@ -365,7 +367,7 @@ struct peers *peers_create(struct loop *loop, const struct peers_config *config,
     throttle_init(peers, loop);
     timer_start(&peers->tick, TICK);
 
-    bool ok = (peers->by_id = allocate(config->host_count, sizeof(struct peer *), error));
+    bool ok = true;
     for (size_t kind = 0; ok && kind < TRANSPORT_KINDS; kind++)
         ok = !config->network->transports[kind] ||
              watch_start(&peers->watches[kind], loop, config->network->transports[kind]->descriptor,

@@ -1,5 +1,5 @@
 # The choices of auto, against forced ones.
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 
 forced=('chain 32' 'chain 128' 'chain 512' 'tree 32' 'tree 128' 'binomial 32' 'binomial 128')
 

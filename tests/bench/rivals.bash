@@ -1,5 +1,5 @@
 # Other tools, beside relaycp.
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 
 # with_rivals NODES RATE
 with_rivals() {

@@ -10,11 +10,11 @@ enum {
 
 struct member {
     uint64_t id;
-    bool sends;
     size_t arrived;
     size_t completed;
     size_t refuses_at; /* the number of a message, plus one; or 0 */
     relaycp_status last;
+    bool sends;
 };
 
 static size_t length_of(uint64_t id, size_t number)

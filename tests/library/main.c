@@ -94,9 +94,10 @@ static int get_attribute(void *name, const char *key, void *value, size_t *lengt
 
 static void play(const char *name)
 {
-    const struct scenario *const lists[] = {message_scenarios, group_scenarios, failure_scenarios};
+    const struct scenario *const lists[] = {message_scenarios, group_scenarios, failure_scenarios,
+                                            NULL};
 
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+    for (size_t i = 0; lists[i]; i++) {
         for (const struct scenario *scenario = lists[i]; scenario->name; scenario++) {
             if (strcmp(scenario->name, name) == 0) {
                 scenario->play();

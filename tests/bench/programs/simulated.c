@@ -77,9 +77,12 @@ int main(int count, char **arguments)
     double seconds = seconds_for(scenario, MIN(blocks, most), stretch, &events);
 
     /* Once the pipeline is full, every block adds the same time. */
-    if (blocks > most)
-        seconds += (seconds - seconds_for(scenario, most / 2, stretch, &fewer)) /
-                   (double)(most - most / 2) * (double)(blocks - most);
+    if (blocks > most) {
+        uint64_t half = most / 2;
+
+        seconds += (seconds - seconds_for(scenario, half, stretch, &fewer)) /
+                   (double)(most - half) * (double)(blocks - most);
+    }
     printf("%.3f %s %u %u %.1f%s\n", seconds / ((double)workload.bytes / rate + latency),
            schedule_get(schedule)->name, terms.block_size / 1024, scenario.window,
            (double)events / workload.hosts, blocks > most ? " extrapolated" : "");
