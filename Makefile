@@ -1,5 +1,6 @@
 # make          build build/relaycp and librelaycp; installs nothing
 # make static   build build/relaycp-static, which needs no library, for --agent
+# make install  under DESTDIR and PREFIX; see also uninstall, dist and deb
 # make demo     install missing build packages, build, and push a file to 8 local hosts
 # make test     the same for the tests; as root they include the lab
 # make bench    measure in the lab (root)
@@ -8,6 +9,8 @@
 
 BUILD ?= build
 CFLAGS ?= -O2
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 FUZZ_SECONDS ?= 60
 
@@ -16,8 +19,12 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
 # snprintf is used to cut text short, which only gcc warns of.
 WARNINGS += $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-Wno-format-truncation)
 OWN_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Ilib
+TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
+HARDENING := -fstack-protector-strong -fstack-clash-protection $(if $(findstring x86_64,$(TARGET)),-fcf-protection)
+# It needs optimisation, and hides calls from the sanitizers.
+HARDENING += $(if $(filter -O0 -fsanitize% -D_FORTIFY%,$(CFLAGS) $(CPPFLAGS)),,$(if $(filter -O%,$(CFLAGS)),-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2))
 OWN_CFLAGS := -std=c11 -pthread -fPIC -fno-semantic-interposition -ffunction-sections -fdata-sections \
-	-fstack-protector-strong $(WARNINGS)
+	$(HARDENING) $(WARNINGS)
 COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,-z,relro,-z,now $(LDFLAGS)
 
@@ -25,7 +32,7 @@ LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,-z,relro,-z,now $(LDFLAGS)
 STATIC_LIBS := -larchive -lnettle -lacl -lzstd -llzma -lbz2 -lz -llz4 -lxxhash -ljansson
 LIBS := -Wl,-Bstatic $(STATIC_LIBS) -Wl,-Bdynamic -lcrypto
 
-KERNELS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512f)
+KERNELS := $(if $(findstring x86_64,$(TARGET)),avx2 avx512f)
 
 # The RDMA libraries are loaded at run time, so building needs only their headers.
 declares = $(shell $(CC) $(CPPFLAGS) -E -include $1 -x c /dev/null 2>/dev/null | grep -qw $2 && echo yes)
@@ -39,7 +46,7 @@ LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/che
 LIB_OBJECTS += $(BUILD)/lib/launch/loader_image.o
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
 
-.PHONY: all clean demo static
+.PHONY: all clean deb demo dist install static uninstall
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -108,6 +115,60 @@ $(BUILD)/requirements-met:
 	@CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' LDFLAGS='$(LDFLAGS)' tests/tools/packages check
 	@mkdir -p $(@D) && touch $@
 
+VERSION := $(shell sed -n 's/.*RELAYCP_VERSION "\(.*\)"/\1/p' lib/relaycp.h)
+SHARE = $(DESTDIR)$(PREFIX)/share
+LIB = $(DESTDIR)$(LIBDIR)
+NOTICES := $(wildcard $(patsubst %,/usr/share/doc/%-dev/copyright,libarchive nettle libacl1 libzstd \
+	liblzma libbz2 zlib1g liblz4 libxxhash libjansson))
+# Runs $1 for each name that a page documents, with its file in $$page and its path in $$path.
+for_each_manual = for page in man/*; do for name in $$(awk '$$1 == ".Nm" && NF > 1 { print $$2 }' $$page); do \
+	path="$(SHARE)/man/man$${page\#\#*.}/$$name.$${page\#\#*.}"; $1 || exit; done; done
+
+install: all
+	install -D $(BUILD)/relaycp "$(DESTDIR)$(PREFIX)/bin/relaycp"
+	install -Dm644 lib/relaycp.h "$(DESTDIR)$(PREFIX)/include/relaycp.h"
+	install -Dm644 -t "$(LIB)" $(BUILD)/librelaycp.a $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) "$(LIB)/librelaycp.so"
+	printf '%s\n' 'Name: relaycp' 'Description: Broadcasts and messages between ranks' 'Version: $(VERSION)' \
+		'Cflags: -I"$(PREFIX)/include"' 'Libs: -L"$(LIBDIR)" -lrelaycp' 'Libs.private: -lcrypto -pthread' | \
+		install -Dm644 /dev/stdin "$(LIB)/pkgconfig/relaycp.pc"
+	@$(call for_each_manual,install -Dm644 $$page "$$path")
+	install -Dm644 completions/relaycp.bash "$(SHARE)/bash-completion/completions/relaycp"
+	install -Dm644 -t "$(SHARE)/zsh/site-functions" completions/_relaycp
+	install -Dm644 -t "$(SHARE)/fish/vendor_completions.d" completions/relaycp.fish
+	install -Dm644 -t "$(SHARE)/doc/relaycp" docs/LICENSE $(wildcard docs/*.md docs/*.svg)
+	install -Dm644 -t "$(SHARE)/doc/relaycp/examples" $(wildcard docs/examples/*.*)
+	$(if $(NOTICES),tail -n +1 $(NOTICES) | install -m644 /dev/stdin "$(SHARE)/doc/relaycp/NOTICES")
+
+uninstall:
+	rm -f "$(DESTDIR)$(PREFIX)/bin/relaycp" "$(DESTDIR)$(PREFIX)/include/relaycp.h" \
+		$(patsubst %,"$(LIB)/%",librelaycp.a librelaycp.so $(SONAME) pkgconfig/relaycp.pc) \
+		$(patsubst %,"$(SHARE)/%",bash-completion/completions/relaycp zsh/site-functions/_relaycp \
+		fish/vendor_completions.d/relaycp.fish)
+	@$(call for_each_manual,rm -f "$$path")
+	rm -rf "$(SHARE)/doc/relaycp"
+
+dist:
+	@mkdir -p $(BUILD)
+	tar -czf $(BUILD)/relaycp-$(VERSION).tar.gz --sort=name --owner=0 --group=0 --numeric-owner \
+		--transform 's|^|relaycp-$(VERSION)/|S' Makefile README.md .ci .clang-format .clang-tidy \
+		cmd completions docs lib man schedules tests transport
+
+# dpkg-shlibdeps wants a debian/control, which may be empty.
+DEB = $(abspath $(BUILD))/deb
+deb: all
+	rm -rf $(DEB) && mkdir -p $(DEB)/debian && touch $(DEB)/debian/control
+	$(MAKE) --no-print-directory -s install DESTDIR=$(DEB)/root PREFIX=/usr LIBDIR=/usr/lib/$$($(CC) -print-multiarch)
+	cd $(DEB)/root/usr/share && gzip -9n man/*/* && mv zsh/site-functions zsh/vendor-completions && \
+		mv doc/relaycp/LICENSE doc/relaycp/copyright
+	install -d $(DEB)/root/DEBIAN && echo 'activate-noawait ldconfig' >$(DEB)/root/DEBIAN/triggers
+	cd $(DEB) && depends=$$(dpkg-shlibdeps -O root/usr/bin/relaycp) && printf '%s\n' 'Package: relaycp' \
+		'Version: $(VERSION)' "Architecture: $$(dpkg --print-architecture)" 'Section: net' 'Priority: optional' \
+		"Maintainer: $${DEBFULLNAME:-The relaycp authors} <$${DEBEMAIL:-root@localhost}>" \
+		"Depends: $${depends#*=}" 'Recommends: openssh-client' 'Suggests: libibverbs1, libfabric1' \
+		'Description: put the same files on many hosts in the time of one copy' >root/DEBIAN/control
+	dpkg-deb --root-owner-group --build $(DEB)/root $(BUILD)
+
 demo:
 	@tests/tools/packages install build
 	@$(MAKE) --no-print-directory -j"$$(nproc)" all
@@ -117,4 +178,4 @@ clean:
 	rm -rf $(BUILD)
 
 include tests/tests.mk
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -type f -name '*.d' 2>/dev/null)

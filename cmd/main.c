@@ -3,7 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cmd/command.h"
+#include "cmd/suggest.h"
 #include "cmd/terminal.h"
 #include "job/agent.h"
 #include "relaycp.h"
@@ -81,6 +83,18 @@ static int carry_out(const struct command *command, int count, char **arguments,
     return status;
 }
 
+static void refuse_subcommand(const char *word, struct error *error)
+{
+    struct suggestion suggestion = {.typed = span_of(word)};
+
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        suggestion_consider(&suggestion, commands[i]->name);
+    if (suggestion.best)
+        error_set(error, "'%s' is not a subcommand; did you mean %s?", word, suggestion.best);
+    else
+        error_set(error, "'%s' is not a subcommand; see relaycp --help", word);
+}
+
 static int dispatch(int count, char **arguments, struct error *error)
 {
     const char *word = count > 1 ? arguments[1] : "";
@@ -102,7 +116,7 @@ static int dispatch(int count, char **arguments, struct error *error)
         return print(&text, error);
     }
     if (count > 1)
-        error_set(error, "'%s' is not a subcommand; see relaycp --help", word);
+        refuse_subcommand(word, error);
     else
         error_set(error, "a subcommand is needed, such as push; see relaycp --help");
     return EXIT_USAGE;

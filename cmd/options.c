@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cmd/suggest.h"
 #include "hosts/hostfile.h"
 #include "launch/slurm.h"
 #include "payload/sink.h"
@@ -296,6 +297,17 @@ static bool is_spelt_out(const struct option_spec *spec, char **arguments)
     return strcspn(word + 2, "=") == strlen(spec->name);
 }
 
+static const char *nearest_option(enum command_bit command, const char *word)
+{
+    const char *name = word + strspn(word, "-");
+    struct suggestion suggestion = {.typed = {(const uint8_t *)name, strcspn(name, "=")}};
+
+    for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
+        if (spec->commands & command)
+            suggestion_consider(&suggestion, spec->name);
+    return suggestion.best;
+}
+
 static bool fail_on_option(enum command_bit command, int code, char **arguments,
                            struct error *error)
 {
@@ -306,6 +318,11 @@ static bool fail_on_option(enum command_bit command, int code, char **arguments,
     if (optopt)
         return FAIL(error, "-%c is not an option of %s; see relaycp %s --help", optopt, *arguments,
                     *arguments);
+
+    const char *nearest = nearest_option(command, arguments[optind - 1]);
+    if (nearest)
+        return FAIL(error, "%s is not an option of %s; did you mean --%s?", arguments[optind - 1],
+                    *arguments, nearest);
     return FAIL(error, "%s is not an option of %s; see relaycp %s --help", arguments[optind - 1],
                 *arguments, *arguments);
 }

@@ -8,7 +8,7 @@ TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
-SCRIPTS := .ci/run tests/run $(wildcard tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba*)
+SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
@@ -64,7 +64,9 @@ fuzz:
 lint:
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck -x $(SCRIPTS)
+	tests/tools/layers
 	mandoc -Tlint -Wwarning man/*
+	! mandoc -Tlint man/* 2>&1 | grep -v 'referenced manual not found\|mandoc.db'
 	$(CC) $(OWN_CPPFLAGS) $(RDMA_FLAGS) $(MPI_FLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} \
 		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) $(MPI_FLAGS) -std=c11 2>&1 | { ! grep -v 'warnings\? generated'; }

@@ -1,4 +1,4 @@
-/* The messages of the control channel. docs/protocol.md describes their order. */
+/* The messages of the control channel. relaycp-protocol(5) describes their order. */
 #pragma once
 
 #include "job/channel.h"

@@ -67,6 +67,29 @@ refused() {
     refused 'not a subcommand' shove
 }
 
+@test "a mistyped option or subcommand suggests the nearest" {
+    refused 'did you mean push?' psuh
+    refused 'did you mean verify?' Verfy
+    refused 'did you mean --dry-run?' push --dryrun
+    refused 'did you mean --schedule?' push --shedule=tree
+    refused 'see relaycp push --help' push --colour
+}
+
+@test "help opens with an example, and fits 80 columns and 40 lines" {
+    for command in '' push pipe verify clean run probe hosts plan; do
+        relaycp $command --help >help
+        head -n 3 help | grep -q 'relaycp [a-z]* .*-'
+        assert_equal "$(awk 'length > 80 || NR > 40' help)" ''
+    done
+}
+
+@test "an include that points the wrong way is found" {
+    mkdir -p cmd lib/base transport schedules
+    echo '#include "job/job.h"' >lib/base/wrong.c
+    run -1 "$PROJECT/tests/tools/layers" .
+    assert_output 'lib/base/wrong.c:1: base may not use job'
+}
+
 @test "an unreadable source is refused" {
     touch secret
     chmod 0 secret
@@ -85,9 +108,10 @@ refused() {
     refused 'limit' plan -n 65537 -k 99999999
 }
 
-@test "auto takes the chain for few hosts and the tree for many" {
+@test "auto takes the chain for few hosts, the tree for many, and binomial for few blocks" {
     assert_equal "$(relaycp plan -n 8 -k 1000)" "$(relaycp plan -n 8 -k 1000 --schedule chain)"
-    assert_equal "$(relaycp plan -n 500 -k 10)" "$(relaycp plan -n 500 -k 10 --schedule tree)"
+    assert_equal "$(relaycp plan -n 500 -k 200 | cksum)" "$(relaycp plan -n 500 -k 200 --schedule tree | cksum)"
+    assert_equal "$(relaycp plan -n 500 -k 10)" "$(relaycp plan -n 500 -k 10 --schedule binomial)"
 }
 
 @test "the manual has exactly the options that --help has" {

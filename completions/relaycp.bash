@@ -1,0 +1,58 @@
+# Completion of relaycp for bash.
+# shellcheck shell=bash
+
+_relaycp_options() {
+    local lists='--hosts --hostfile --exclude --help'
+    local jobs="$lists --user --rsh --launcher --control --agent --local --transport --interface --ports
+        --timeout --fail-fast --failed-hosts --json --quiet --verbose"
+    local blocks="$jobs --bwlimit --schedule --block-size --compress --no-encrypt --from --stats"
+    local trees="$blocks --delete --ignore --follow-links --quick"
+
+    case $1 in
+    push) echo "$trees --extract --write-sums --dry-run --atomic --no-sync" ;;
+    pipe) echo "$blocks" ;;
+    verify) echo "$trees --sums" ;;
+    clean) echo "$jobs" ;;
+    run) echo "$jobs --per-host --copy" ;;
+    probe) echo "$jobs --no-encrypt --pattern --method --size --iterations --window" ;;
+    hosts) echo "$lists" ;;
+    plan) echo --schedule --ranks --blocks --open-ended --help ;;
+    esac
+}
+
+_relaycp_hosts() {
+    awk -F '[ \t=\r]+' '{ sub(/^[ \t]+/, ""); sub(/#.*/, "") } tolower($1) == "host" {
+        for (i = 2; i <= NF; i++) if ($i ~ /^[[:alnum:]_][[:alnum:]_.-]*$/) print $i }' ~/.ssh/config 2>/dev/null
+}
+
+# Where it offers nothing, bash offers paths.
+_relaycp() {
+    local word=$2 option=$3 subcommand=${COMP_WORDS[1]} offer=() index
+
+    [[ $option != = ]] || option=${COMP_WORDS[COMP_CWORD - 2]}
+    COMPREPLY=()
+    for ((index = 2; index < COMP_CWORD; index++)); do
+        [[ ${COMP_WORDS[index]} != -- ]] || option=--$((COMP_CWORD - index))
+    done
+    case $COMP_CWORD:$option in
+    1:*) offer=(-W 'push pipe verify clean run probe hosts plan --help --version') ;;
+    *:--1) [[ $subcommand != @(pipe|run) ]] || offer=(-c) ;;
+    *:--[0-9]*) ;;
+    *:-w | *:--hosts | *:-x | *:--exclude)
+        offer=(-W "$(_relaycp_hosts)" -P "${word%"${word##*[,@]}"}")
+        word=${word##*[,@]}
+        ;;
+    *:-l | *:--user) offer=(-u) ;;
+    *:-e | *:--rsh | *:--from) offer=(-c) ;;
+    *:--launcher) offer=(-W 'auto ssh slurm') ;;
+    *:--control) offer=(-W 'stdio forward') ;;
+    *:--transport) offer=(-W 'auto tcp tunnel verbs fabric') ;;
+    *:--schedule) offer=(-W 'auto chain tree binomial sequential') ;;
+    *:--pattern) offer=(-W 'mesh ring gather broadcast') ;;
+    *:--method) offer=(-W 'msg rma') ;;
+    *) [[ $word != -* ]] || offer=(-W "$(_relaycp_options "$subcommand")") ;;
+    esac
+    ((${#offer[@]} == 0)) || mapfile -t COMPREPLY < <(compgen "${offer[@]}" -- "$word")
+}
+
+complete -o default -F _relaycp relaycp

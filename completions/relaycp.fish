@@ -1,0 +1,88 @@
+# Completion of relaycp for fish.
+
+function __relaycp_hosts
+    set -l before (string replace -r '^(-[wx]|--[a-z]+=)' '' -- (commandline -ct) | string match -r '.*[,@]'; or echo)
+    test -r ~/.ssh/config; or return
+    string replace -fri '^\s*host[\s=]+([^#\r]*).*' '$1' <~/.ssh/config | string split -n ' ' |
+        string match -rv '[*?!]' | string replace -r '^' "$before"
+end
+
+complete -c relaycp -f -n __fish_use_subcommand -a push -d 'files, folders, or - for standard input'
+complete -c relaycp -f -n __fish_use_subcommand -a pipe -d 'standard input into a command on each'
+complete -c relaycp -f -n __fish_use_subcommand -a verify -d 'compare, moving only checksums'
+complete -c relaycp -f -n __fish_use_subcommand -a clean -d 'remove partial copies and cached agents'
+complete -c relaycp -f -n __fish_use_subcommand -a run -d 'start the ranks of a librelaycp program'
+complete -c relaycp -f -n __fish_use_subcommand -a probe -d 'check the hosts, and measure their links'
+complete -c relaycp -f -n __fish_use_subcommand -a hosts -d 'print the expanded list, one host a line'
+complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print a schedule, round by round'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts'
+complete $within -s w -l hosts -xa '(__relaycp_hosts)' -d 'hosts to use'
+complete $within -s H -l hostfile -rF -d 'read hosts from FILE, or - for standard input'
+complete $within -s x -l exclude -xa '(__relaycp_hosts)' -d 'leave these hosts out'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe'
+complete $within -s l -l user -xa '(__fish_complete_users)' -d 'log in as NAME'
+complete $within -s e -l rsh -rF -d 'log in with COMMAND instead of ssh'
+complete $within -l launcher -xa 'auto ssh slurm' -d 'how to start the agents'
+complete $within -l control -xa 'stdio forward' -d 'form of the control channel'
+complete $within -l agent -rF -d 'run this build of relaycp on the hosts'
+complete $within -l local -rF -d 'no cluster: host NAME runs here, in DIR/NAME'
+complete $within -l transport -xa 'auto tcp tunnel verbs fabric' -d 'what carries the blocks'
+complete $within -l interface -x -d 'use only this interface, network or RDMA device'
+complete $within -l ports -x -d 'listen only on these ports'
+complete $within -l timeout -x -d 'give up on a silent host after this long'
+complete $within -l fail-fast -d 'stop at the first host that fails'
+complete $within -l failed-hosts -rF -d 'list the hosts that are not ok, for -H'
+complete $within -l json -d 'print the result as one JSON object'
+complete $within -s q -l quiet -d 'print only what went wrong'
+complete $within -s v -l verbose -d 'tell of logins, plans and routes'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify'
+complete $within -l bwlimit -x -d 'what each host may send, such as 50M or 400mbit'
+complete $within -l block-size -x -d 'size of a block'
+complete $within -s z -l compress -d 'compress each block with zstd'
+complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
+complete $within -l stats -d 'say where the time went, and what was the limit'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify plan'
+complete $within -l schedule -xa 'auto chain tree binomial sequential' -d 'who supplies whom'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify probe'
+complete $within -l no-encrypt -d 'send the data readable, and forgeable'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push'
+complete $within -l extract -d 'unpack the source, a tar, zip or cpio, in DEST'
+complete $within -l delete -d "remove what the source's folders lack"
+complete $within -l write-sums -rF -d 'write a file for xxh128sum or sha256sum -c'
+complete $within -s n -l dry-run -d 'only list what would be sent and removed'
+complete $within -l atomic -d 'switch over in one step, on all hosts or none'
+complete $within -l no-sync -d "do not wait for the hosts' disks"
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push verify'
+complete $within -l ignore -x -d 'leave out what matches, as rsync --exclude'
+complete $within -s L -l follow-links -d 'take what symbolic links point to'
+complete $within -l quick -d 'trust a file whose size and time match'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts plan'
+complete $within -s h -l help -d 'print the options'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from verify'
+complete $within -l delete -d "also name what the source's folders lack"
+complete $within -l sums -rF -d 'compare with a checksum file, not a source'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from run'
+complete $within -l per-host -x -d 'start this many ranks on each host'
+complete $within -l copy -d 'first send PROGRAM to the hosts'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from probe'
+complete $within -l pattern -xa 'mesh ring gather broadcast' -d 'who sends to whom'
+complete $within -l method -xa 'msg rma' -d 'messages or remote writes'
+complete $within -l size -x -d 'size of a message'
+complete $within -l iterations -x -d 'messages on each link'
+complete $within -l window -x -d 'messages under way on a link'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from plan'
+complete $within -s n -l ranks -x -d 'the number of ranks, the source included'
+complete $within -s k -l blocks -x -d 'the number of blocks'
+complete $within -l open-ended -d 'as transfers run it, not knowing the last block'
