@@ -159,6 +159,15 @@ static bool receive(struct loader *self)
     return self->received / PROGRESS_STEP == before / PROGRESS_STEP || tell(BOOT_PROGRESS);
 }
 
+/* The launcher must not take the silence of the host before for that of this one. */
+static bool bear_silence(struct loader *self)
+{
+    if (self->ends[SOURCE].fd <= STDIN_FILENO)
+        return true;
+    return clock_now() - self->received_at > SOURCE_PATIENCE ? change_source(self)
+                                                             : tell(BOOT_PROGRESS);
+}
+
 /* A caller that has not proved itself gives way to the next. */
 static void admit(struct loader *self, int listener)
 {
@@ -203,10 +212,7 @@ static bool relay(struct loader *self, bool next_expected)
             return false;
         if (receiving || (self->next_proven && self->ends[NEXT].revents))
             busy_at = clock_now();
-        if (self->ends[SOURCE].revents
-                ? !receive(self)
-                : self->ends[SOURCE].fd > STDIN_FILENO &&
-                      clock_now() - self->received_at > SOURCE_PATIENCE && !change_source(self))
+        if (!(self->ends[SOURCE].revents ? receive(self) : bear_silence(self)))
             return false;
         if (self->ends[NEXT].revents)
             serve(self);

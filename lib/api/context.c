@@ -264,6 +264,7 @@ void relaycp_leave(relaycp_context *context)
         return;
     verdict_set(&departure, RELAYCP_LOST, context->rank, "this rank has left");
     progress_enter(&context->progress);
+    groups_abandon(context, context_has_failed(context) ? &context->failure : &departure);
     lines_take_leave(context);
     context_fail(context, &departure);
     while (!groups_have_finished(context))

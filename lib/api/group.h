@@ -21,6 +21,9 @@ bool groups_create(relaycp_context *context, struct error *error);
 void groups_destroy(relaycp_context *context);
 bool groups_have_finished(const relaycp_context *context);
 
+/* Fails those that have not ended, and tells nobody. */
+void groups_abandon(relaycp_context *context, const struct verdict *cause);
+
 /* As in struct lines_listener. */
 bool groups_hear(relaycp_context *context, int rank, struct reader *note);
 void groups_review(relaycp_context *context);

@@ -99,7 +99,8 @@ void member_init(relaycp_group *group);
 void member_begin(relaycp_group *group);
 bool member_hear(relaycp_group *group, enum group_note kind, struct reader *note);
 
-/* Takes this member out, and tells the others. */
+/* Both take this member out. The second also tells the others. */
+void member_fail(relaycp_group *group, const struct verdict *cause);
 void member_quit(relaycp_group *group, const struct verdict *cause);
 
 /* Nothing runs for it any more, and no callback is due. */

@@ -53,6 +53,14 @@ bool groups_have_finished(const relaycp_context *context)
     return true;
 }
 
+void groups_abandon(relaycp_context *context, const struct verdict *cause)
+{
+    relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        member_fail(group, cause);
+}
+
 void groups_review(relaycp_context *context)
 {
     relaycp_group *group;

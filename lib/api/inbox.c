@@ -57,6 +57,13 @@ static void discard(relaycp_context *context, struct envelope *envelope)
     free(envelope);
 }
 
+/* An offer that can no longer be fetched keeps its place, so that no later message takes that. */
+static const struct verdict *loss_of(const relaycp_context *context,
+                                     const struct envelope *envelope)
+{
+    return envelope->carriage == CARRIAGE_ENCLOSED ? NULL : line_loss(context, envelope->rank);
+}
+
 /* False if the receive has failed, and the envelope stays. */
 static bool deliver(relaycp_request *request, struct envelope *envelope)
 {
@@ -70,7 +77,9 @@ static bool deliver(relaycp_request *request, struct envelope *envelope)
         request_end(request, envelope->length > request->room ? &too_small : &no_memory);
         return false;
     }
-    if (envelope->carriage != CARRIAGE_ENCLOSED) {
+    if (loss_of(request->context, envelope)) {
+        request_end(request, loss_of(request->context, envelope));
+    } else if (envelope->carriage != CARRIAGE_ENCLOSED) {
         bulk_fetch(request, envelope);
     } else {
         if (envelope->length > 0)
@@ -79,6 +88,15 @@ static bool deliver(relaycp_request *request, struct envelope *envelope)
     }
     discard(request->context, envelope);
     return true;
+}
+
+/* Only a line tells that a rank has left. */
+static void watch_senders(const relaycp_request *request)
+{
+    if (request->message.rank != RELAYCP_ANY_RANK)
+        line_open(request->context, request->message.rank);
+    for (int i = 0; i < request->source_count; i++)
+        line_open(request->context, request->sources[i]);
 }
 
 void inbox_post(relaycp_request *request)
@@ -92,17 +110,14 @@ void inbox_post(relaycp_request *request)
         request_end(request, request_obstacle(request));
     } else {
         request_move(request, &bucket_for(context, request->message.tag)->receives);
-        /* Only a line tells that a rank has left. */
-        if (request->message.rank != RELAYCP_ANY_RANK)
-            line_open(context, request->message.rank);
+        watch_senders(request);
     }
 }
 
 /* After a death no collective call receives any more, but the senders must not be left waiting. */
 static bool refuse_if_void(relaycp_context *context, struct envelope *offer)
 {
-    if (!line_loss(context, offer->rank) &&
-        !(offer->lane == LANE_COLLECTIVE && lines_first_death(context)))
+    if (offer->lane != LANE_COLLECTIVE || !lines_first_death(context))
         return false;
     bulk_release(context, offer->rank, offer->serial);
     discard(context, offer);
@@ -189,7 +204,6 @@ relaycp_status relaycp_poll(relaycp_context *context, int rank, uint64_t tag,
                                       .state = REQUEST_POSTED,
                                       .lane = LANE_USER,
                                       .message = {.rank = rank, .tag = tag}};
-    relaycp_status status = RELAYCP_OK;
     struct verdict verdict;
 
     if (!context)
@@ -200,11 +214,15 @@ relaycp_status relaycp_poll(relaycp_context *context, int rank, uint64_t tag,
     progress_glance(&context->progress);
 
     const struct envelope *envelope = context_has_failed(context) ? NULL : find_envelope(&pretence);
-    if (!envelope)
-        status = request_obstacle(&pretence) ? verdict_give(request_obstacle(&pretence))
-                                             : RELAYCP_PENDING;
-    else if (message)
+    const struct verdict *failure =
+        envelope ? loss_of(context, envelope) : request_obstacle(&pretence);
+    relaycp_status status = failure    ? verdict_give(failure)
+                            : envelope ? RELAYCP_OK
+                                       : RELAYCP_PENDING;
+
+    if (envelope && message)
         *message = (relaycp_message){envelope->rank, tag, envelope->length, NULL};
+    watch_senders(&pretence);
     progress_exit(&context->progress);
     return status;
 }

@@ -144,5 +144,5 @@ bool outbox_take_credit(relaycp_context *context, int rank, struct reader *note)
 void inbox_post(relaycp_request *request);
 bool inbox_take_envelope(relaycp_context *context, int rank, struct reader *note);
 
-/* Drops the offers that can no longer be fetched, or never will be. */
+/* Drops the offers of collective calls that have been given up. */
 void inbox_review(relaycp_context *context);

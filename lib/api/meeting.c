@@ -25,6 +25,7 @@ enum meeting_note {
     MEETING_CALL,        /* to rank 0: who is to dial; from it: who wants to be dialled */
     MEETING_GONE,        /* rank, whether it left, cause */
     MEETING_REFUSAL,     /* status, rank, cause */
+    MEETING_WELCOME,     /* answers an arrival */
 };
 
 struct guest {
@@ -46,6 +47,7 @@ struct meeting {
     struct guest *guests;
     int cards;
     int served; /* guests that have all cards, or are gone */
+    bool welcomed;
     bool over;
     bool turned_away; /* before rank 0 had answered; `verdict` says how */
     struct verdict verdict;
@@ -113,6 +115,9 @@ static bool take_arrival(struct meeting *self, int rank, struct reader *note)
 {
     uint32_t version = get_u32(note), size = get_u32(note);
 
+    /* It has left this meeting, and will try again for the next. */
+    if (self->guests[rank].card.length > 0)
+        return false;
     if (version != PROTOCOL_VERSION || size != (uint32_t)self->size) {
         if (version != PROTOCOL_VERSION)
             verdict_set(&self->verdict, RELAYCP_INVALID, rank,
@@ -123,8 +128,9 @@ static bool take_arrival(struct meeting *self, int rank, struct reader *note)
         refuse_all(self);
         return true;
     }
-    if (self->guests[rank].card.length > 0 || !keep_card(self, rank, get_blob(note)))
+    if (!keep_card(self, rank, get_blob(note)))
         return false;
+    say(self, rank, MEETING_WELCOME, &(struct buffer){0});
     for (rank = 1; self->cards == self->size && rank < self->size; rank++)
         send_page(self, rank);
     return true;
@@ -226,6 +232,8 @@ static bool hear(void *context, host_id host, struct reader *note)
         loop_quit(self->loop);
         return true;
     }
+    if (!hosting && !self->welcomed)
+        return self->welcomed = kind == MEETING_WELCOME;
 
     int named = (int)get_bounded(note, 0, (uint32_t)self->size - 1);
     if (kind == MEETING_CALL)
@@ -259,9 +267,9 @@ static void lose(void *context, host_id host, const char *cause)
         if (was_present)
             note_gone(self, (int)host, false, cause);
     } else if (self->verdict.status == RELAYCP_OK && (was_present || self->rank != HOST_RANK)) {
-        self->turned_away = !was_present;
+        self->turned_away = self->rank != HOST_RANK && !self->welcomed;
         verdict_set(&self->verdict, RELAYCP_LOST, (int)host, "%s", cause);
-        if (was_present)
+        if (!self->turned_away)
             error_prefix(&self->verdict.error, "rank %u was lost while the ranks were joining",
                          host);
         refuse_all(self);
@@ -333,8 +341,22 @@ static bool host(struct meeting *self, const struct settings *settings, struct s
     return ok;
 }
 
+static bool arrive(struct meeting *self, struct span card)
+{
+    struct buffer arrival = {0};
+
+    put_u32(&arrival, PROTOCOL_VERSION);
+    put_u32(&arrival, (uint32_t)self->size);
+    put_blob(&arrival, card);
+    say(self, HOST_RANK, MEETING_ARRIVAL, &arrival);
+    buffer_free(&arrival);
+    /* Rank 0 waits anew after each arrival, of which nobody else hears. */
+    timer_start(&self->deadline, 2 * self->timeout + PATIENCE_WITH_HOST);
+    return run(self);
+}
+
 /* Sets `turned_away` if it is worth another try. */
-static bool knock(struct meeting *self, const struct settings *settings)
+static bool knock(struct meeting *self, const struct settings *settings, struct span card)
 {
     struct error *error = &self->verdict.error;
     struct rendezvous rendezvous;
@@ -348,18 +370,17 @@ static bool knock(struct meeting *self, const struct settings *settings)
         return verdict_mark(&self->verdict, RELAYCP_FAILED);
     }
     peers_open_line(self->peers, HOST_RANK);
-    return run(self);
+    return run(self) && arrive(self, card);
 }
 
 static bool attend(struct meeting *self, const struct settings *settings, struct span card)
 {
     const struct network_options dialling_only = {
         .forced = true, .kind = TRANSPORT_TCP, .transport.local = true};
-    struct buffer arrival = {0};
 
     if (!network_open(&self->network, &dialling_only, NULL, &self->verdict.error))
         return verdict_mark(&self->verdict, RELAYCP_FAILED);
-    for (micros end = clock_now() + self->timeout; !knock(self, settings);
+    for (micros end = clock_now() + self->timeout; !knock(self, settings, card);
          (void)usleep(RETRY_PAUSE)) {
         if (!self->turned_away)
             return false;
@@ -372,14 +393,7 @@ static bool attend(struct meeting *self, const struct settings *settings, struct
             return false;
         }
     }
-    put_u32(&arrival, PROTOCOL_VERSION);
-    put_u32(&arrival, (uint32_t)self->size);
-    put_blob(&arrival, card);
-    say(self, HOST_RANK, MEETING_ARRIVAL, &arrival);
-    buffer_free(&arrival);
-    /* Rank 0 waits anew after each arrival, of which nobody else hears. */
-    timer_start(&self->deadline, 2 * self->timeout + PATIENCE_WITH_HOST);
-    return run(self);
+    return true;
 }
 
 struct meeting *meeting_hold(struct loop *loop, const struct settings *settings, struct span card,

@@ -19,7 +19,7 @@ static void say(relaycp_group *group, const struct note *note)
     line_say(group->context, group->sender, note, (struct span){0});
 }
 
-static void fail(relaycp_group *group, const struct verdict *cause)
+void member_fail(relaycp_group *group, const struct verdict *cause)
 {
     if (!has_failed(group) && !group->ended)
         group->failure = *cause;
@@ -33,7 +33,7 @@ void member_quit(relaycp_group *group, const struct verdict *cause)
     if (has_failed(group))
         return;
     log_line(RELAYCP_LOG_WARN, group->context->rank, "drops out of a group: %s", cause->error.text);
-    fail(group, cause);
+    member_fail(group, cause);
     put_string(group_note_begin(&note, group, GROUP_QUIT), cause->error.text);
     if (group->roster)
         roster_dismiss(group->roster, cause->error.text);
@@ -374,7 +374,7 @@ static bool take_dropout(relaycp_group *group, struct reader *note)
     if (dead)
         line_cut(context, rank, cause);
     if (rank == context->rank || rank == group->sender) {
-        fail(group, &verdict);
+        member_fail(group, &verdict);
     } else if (group->dropout.status == RELAYCP_OK) {
         group->dropout = verdict;
         group->dropout.status = RELAYCP_PARTIAL;

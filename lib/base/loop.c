@@ -74,12 +74,12 @@ static int milliseconds_to_sleep(const struct loop *loop)
     return left <= 0 ? 0 : (int)MIN(left / MILLISECOND + 1, INT32_MAX);
 }
 
-static void dispatch_events(struct loop *loop, int milliseconds)
+static void dispatch_events(struct loop *loop, int milliseconds, bool to_the_end)
 {
     loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_TURN, milliseconds);
     if (loop->event_count < 0 && errno != EINTR)
         abort_with_errno(loop, "cannot wait for events");
-    for (int i = 0; i < loop->event_count && !loop->quitting; i++) {
+    for (int i = 0; i < loop->event_count && (to_the_end || !loop->quitting); i++) {
         struct watch *watch = loop->events[i].data.ptr;
 
         if (watch)
@@ -105,7 +105,7 @@ static void dispatch_timers(struct loop *loop)
 bool loop_run(struct loop *loop, struct error *error)
 {
     while (!loop->quitting) {
-        dispatch_events(loop, milliseconds_to_sleep(loop));
+        dispatch_events(loop, milliseconds_to_sleep(loop), false);
         dispatch_timers(loop);
     }
     loop->quitting = loop->aborted;
@@ -117,7 +117,7 @@ bool loop_run(struct loop *loop, struct error *error)
 bool loop_turn(struct loop *loop, bool timers_only, struct error *error)
 {
     if (!timers_only)
-        dispatch_events(loop, 0);
+        dispatch_events(loop, 0, true); /* a bell that is passed over does not ring again */
     dispatch_timers(loop);
 
     bool aborted = loop->aborted;

@@ -124,8 +124,13 @@ bool commands_ended(struct commands *commands, size_t index, int *wait_status)
     bool was_killed = child->killed;
     guarded_kill(&child->session);
     child->killed = true;
-    return was_killed && !commands->paused && !has_unread(child->outputs[0].fd) &&
-           !has_unread(child->outputs[1].fd) && clock_now() - child->exited_at > 2 * LINGER_MAX;
+    if (!was_killed || commands->paused || has_unread(child->outputs[0].fd) ||
+        has_unread(child->outputs[1].fd) || clock_now() - child->exited_at <= 2 * LINGER_MAX)
+        return false;
+    for (struct command_output *output = child->outputs;
+         output < child->outputs + 2 && !commands->paused; output++)
+        pass_on(output, output->pending.length);
+    return !commands->paused;
 }
 
 void commands_kill(struct commands *commands)

@@ -59,6 +59,10 @@ free_port() {
     done
 }
 
+@test "a rank that leaves at an awkward moment gives no false success, and can join again" {
+    for scenario in lost-offer mid-group again strangers; do play 4 -- "$scenario"; done
+}
+
 @test "a timeout ends all that is pending, and names the rank" {
     play 4 -- timeout
     RELAYCP_TIMEOUT=3 play 4 -- absentee

@@ -146,3 +146,9 @@ END
     eventually shows '^ok      n\[1-4\]  64.0 MiB in'
     "${screen[@]}" kill-server
 }
+
+@test "an unfinished last line arrives although a stray process holds the output open" {
+    run -0 on 1 pipe -q -- sh -c 'printf result; setsid sh -c "echo \$\$ >stray; exec sleep 100" &' </dev/null
+    kill "$(<hosts/n1/stray)"
+    assert_output 'n1: result'
+}

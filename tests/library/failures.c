@@ -151,6 +151,73 @@ static void kill_a_partner(void)
     puts("told");
 }
 
+static void lose_an_offer(void)
+{
+    static char data[MIB];
+    relaycp_request *offer;
+
+    OK(relaycp_barrier(job));
+    if (rank == 1) {
+        OK(relaycp_send(job, 0, 1, data, 0, MIB, &offer));
+        OK(send_now(0, 1, data, 1));
+    } else if (rank == 0) {
+        CHECK(receive_now(1, 2, NULL, 0, NULL) == RELAYCP_LOST);
+        CHECK(receive_now(1, 1, data, MIB, NULL) == RELAYCP_LOST);
+        OK(receive_now(1, 1, data, 1, NULL));
+    }
+}
+
+static void keep_status(void *kept, void *data, size_t length, relaycp_status status)
+{
+    *(relaycp_status *)kept = status;
+}
+
+/* The others never open the group. */
+static void leave_in_mid_group(void)
+{
+    relaycp_status status = RELAYCP_PENDING;
+    relaycp_group *group;
+
+    OK(relaycp_barrier(job));
+    if (rank > 0) {
+        CHECK(receive_now(0, 1, NULL, 0, NULL) == RELAYCP_LOST);
+        return;
+    }
+    OK(relaycp_group_open(
+        job,
+        &(relaycp_group_options){
+            .ranks = (int[]){0, 1, 2, 3}, .count = 4, .complete = keep_status, .user = &status},
+        &group));
+    OK(relaycp_group_send(group, "x", 0, 1));
+    relaycp_leave(job);
+    job = NULL;
+    CHECK(status == RELAYCP_LOST);
+}
+
+/* The others come back while rank 0 is still in the old job. */
+static void join_again(void)
+{
+    for (int round = 0; round < 3; round++) {
+        OK(relaycp_barrier(job));
+        if (rank == 0)
+            usleep(100000);
+        relaycp_leave(job);
+        OK(relaycp_join(NULL, &job));
+    }
+    OK(relaycp_barrier(job));
+}
+
+static void await_strangers(void)
+{
+    relaycp_request *request;
+
+    if (rank == 1) {
+        OK(relaycp_receive_from(job, (int[]){2, 3}, 2, 1, NULL, 0, 0, &request));
+        CHECK(relaycp_wait(&request, 0, NULL) == RELAYCP_LOST);
+    }
+    CHECK(rank != 0 || receive_now(1, 1, NULL, 0, NULL) == RELAYCP_LOST);
+}
+
 const struct scenario failure_scenarios[] = {
     {"killed-relay", kill_a_relay},
     {"stopped-relay", stop_a_relay},
@@ -159,5 +226,9 @@ const struct scenario failure_scenarios[] = {
     {"timeout", time_out},
     {"absentee", miss_a_broadcast},
     {"early-leave", leave_early},
+    {"lost-offer", lose_an_offer},
+    {"mid-group", leave_in_mid_group},
+    {"again", join_again},
+    {"strangers", await_strangers},
     {NULL, NULL},
 };

@@ -1,0 +1,32 @@
+#!/usr/bin/env bats
+# The README's examples, on local hosts whose /srv and /scratch are in their homes.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+
+load common
+
+localised() { sed -E 's#relaycp ([a-z]+) #relaycp \1 --local homes #; s# /(srv|scratch)/# \1/#'; }
+
+@test "the first example prints what the README shows" {
+    random_file model.bin 100000
+    run -0 sh -c "$(sed -n 's/^    \$ //p' "$PROJECT/README.md" | localised)"
+    cmp model.bin homes/node16/srv/model.bin
+    form='^ *ok +node\[1-16\]  [0-9.]+ .iB in [0-9.]+ s, [0-9.]+ .?B/s each \([a-z]+ over tcp\)$'
+    assert_output --regexp "$form"
+    grep -qE "$form" "$PROJECT/README.md"
+}
+
+@test "the commands of the table work" {
+    printf 'a\nb\n' >hosts
+    mkdir dataset step-9000
+    seq 1000 | tee dataset/part >step-9000/weights
+    tar --zstd -cf rootfs.tar.zst dataset
+    printf '#!/bin/sh\nif [ "$1" = save ]; then seq 5; else cat >loaded; fi\n' >"$WORK/bin/docker"
+    chmod +x "$WORK/bin/docker"
+    grep -oP '^\|.*\| `\Krelaycp [^`]+' "$PROJECT/README.md" | localised >commands
+    (($(wc -l <commands) >= 6))
+    sh -ex commands </dev/null
+    diff -r dataset homes/b/scratch/dataset
+    diff -r step-9000 homes/b/scratch/model
+    diff -r dataset homes/b/scratch/rootfs/dataset
+    seq 5 | cmp - homes/b/loaded
+}
