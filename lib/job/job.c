@@ -429,13 +429,14 @@ static bool end(struct coordinator *job)
     if (!workers_destroy(job->workers, WORKER_PATIENCE) ||
         !workers_destroy(job->aside, WORKER_PATIENCE))
         return false;
-    for (size_t id = 0; job->remotes && id <= job->request->host_count; id++)
-        remote_free(&job->remotes[id]);
-    free(job->remotes);
     planner_destroy(job->planner);
     transfer_destroy(job->transfer);
     peers_destroy(job->peers);
     network_close(&job->network);
+    /* Only now: a tunnel that closes looks for its host's channel. */
+    for (size_t id = 0; job->remotes && id <= job->request->host_count; id++)
+        remote_free(&job->remotes[id]);
+    free(job->remotes);
     supply_close(&job->supply);
     bell_stop(&job->news);
     signals_stop(&job->signals);

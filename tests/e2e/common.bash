@@ -19,6 +19,9 @@ enter_work_folder() {
     PATH=$WORK/bin:$PATH
     # An agent's standard error goes unread if its job succeeds, so sanitizers report to files.
     export {ASAN,UBSAN,TSAN}_OPTIONS="log_path=$WORK/reports/sanitizer"
+    # Its providers leak what they know of a connection.
+    echo leak:libfabric.so >"$WORK/leaks"
+    export LSAN_OPTIONS="suppressions=$WORK/leaks:print_suppressions=0"
     unset PBS_NODEFILE WCOLL SLURM_JOB_ID
     umask 022
     cd "$WORK/files" || return
