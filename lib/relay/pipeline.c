@@ -199,8 +199,10 @@ enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uin
         return STORE_FAILED;
     if (block.preamble)
         return STORE_DONE;
+
+    micros written_at = clock_now();
     if (pipeline->ledger.fd >= 0)
-        (void)ledger_write(&pipeline->ledger, &block, &ignored);
+        charge(&pipeline->writing, written_at, ledger_write(&pipeline->ledger, &block, &ignored));
     *tally = tally_of(&block);
     charge(&pipeline->working, began, true);
     return STORE_DONE;
