@@ -50,10 +50,10 @@ test-asan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
 	@tests/run $(BUILD)/asan --sanitized
 
-# The unit tests start no threads.
+# The unit tests and the simulator start no threads, and atomic pushes none of their own.
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
-	@tests/run $(BUILD)/tsan --sanitized tests/e2e
+	@tests/run $(BUILD)/tsan --sanitized $(filter-out %/atomic.bats %/simulator.bats,$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:
