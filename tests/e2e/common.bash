@@ -49,10 +49,15 @@ our_processes() { find /proc -mindepth 2 -maxdepth 2 -name exe -lname "$WORK/bin
 no_process_left() { [[ -z $(our_processes) ]]; }
 is_gone() { [[ ! -e /proc/$1 ]] || grep -q '^State:.*Z' "/proc/$1/status"; }
 
+is_at_home() { grep -qzx "HOME=$PWD/hosts/$2" "/proc/$1/environ" 2>/dev/null; }
+
+# Not a child of it that has yet to run its command.
 agent_of() {
-    local process
+    local process parent
     for process in $(our_processes); do
-        if grep -qzx "HOME=$PWD/hosts/$1" "/proc/$process/environ" 2>/dev/null; then echo "$process"; fi
+        is_at_home "$process" "$1" || continue
+        parent=$(ps -o ppid= -p "$process") || continue
+        if ! [[ /proc/${parent// /}/exe -ef $WORK/bin/relaycp ]] || ! is_at_home "${parent// /}" "$1"; then echo "$process"; fi
     done | grep .
 }
 
