@@ -59,14 +59,14 @@ row "relaycp, in times of the fastest other" "$(calc "$time / $fastest")" 1
 
 random_file model.bin 32
 copy=$(best one_copy model.bin)
-heading "32 MiB to 2, 4, 8 and 16 nodes, in copies of $copy s"
+heading "32 MiB to 2, 4, 8 and 16 nodes, one run each, in copies of $copy s"
 table=${relaycp%/*}/hosts.tsv
 echo hosts relaycp "${rivals[@]}" | tee "$table"
 for nodes in 2 4 8 16; do
     hosts="node[1-$nodes]"
     line=$nodes
     for tool in relaycp "${rivals[@]}"; do
-        time=$(best_of "$tool")
+        time=$(RUNS=1 best_of "$tool")
         line+=" $([[ -n $time ]] && calc "$time / $copy" 2 || echo NaN)"
     done
     echo "$line" | tee -a "$table"
