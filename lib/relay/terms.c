@@ -9,7 +9,7 @@
 #define AUTO_BLOCK_MAX (512 * KIB)
 #define ASSUMED_STREAM_BYTES (256.0 * MIB)
 #define ASSUMED_RATE 1.25e9
-#define BLOCK_OVERHEAD (2.0 * KIB)
+#define BLOCK_OVERHEAD (4.0 * KIB)
 #define BLOCK_TIME_MIN 2e-6
 #define CHECKING_RATE 2e9
 
