@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Completions, in the real shells and a real terminal.
-# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154,SC2317
 # bats file_tags=large
 
 load common
@@ -30,7 +30,10 @@ press() {
     terminal send-keys Tab
 }
 
-completes() { press "$1" && eventually screen_has "relaycp $2" || fail "$(terminal capture-pane -p)"; }
+completes() {
+    press "$1"
+    eventually screen_has "relaycp $2" || fail "$(terminal capture-pane -p)"
+}
 
 completes_everything() {
     completes ver verify
