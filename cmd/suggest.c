@@ -21,8 +21,8 @@ static size_t distance_between(struct span typed, const char *known, size_t leng
             if (i > 0 && j > 0)
                 least = MIN(MIN(edits[i - 1][j], edits[i][j - 1]) + 1,
                             edits[i - 1][j - 1] + (tolower(typed.data[i - 1]) != known[j - 1]));
-            if (i > 1 && j > 1 && typed.data[i - 1] == known[j - 2] &&
-                typed.data[i - 2] == known[j - 1])
+            if (i > 1 && j > 1 && typed.data[i - 1] == (uint8_t)known[j - 2] &&
+                typed.data[i - 2] == (uint8_t)known[j - 1])
                 least = MIN(least, edits[i - 2][j - 2] + 1);
             edits[i][j] = least;
         }
