@@ -19,6 +19,7 @@ enter_work_folder() {
     PATH=$WORK/bin:$PATH
     # An agent's standard error goes unread if its job succeeds, so sanitizers report to files.
     export {ASAN,UBSAN,TSAN}_OPTIONS="log_path=$WORK/reports/sanitizer"
+    TSAN_OPTIONS+=:atexit_sleep_ms=0
     # Its providers leak what they know of a connection.
     echo leak:libfabric.so >"$WORK/leaks"
     export LSAN_OPTIONS="suppressions=$WORK/leaks:print_suppressions=0"
@@ -49,15 +50,10 @@ our_processes() { find /proc -mindepth 2 -maxdepth 2 -name exe -lname "$WORK/bin
 no_process_left() { [[ -z $(our_processes) ]]; }
 is_gone() { [[ ! -e /proc/$1 ]] || grep -q '^State:.*Z' "/proc/$1/status"; }
 
-is_at_home() { grep -qzx "HOME=$PWD/hosts/$2" "/proc/$1/environ" 2>/dev/null; }
-
-# Not a child of it that has yet to run its command.
 agent_of() {
-    local process parent
+    local process
     for process in $(our_processes); do
-        is_at_home "$process" "$1" || continue
-        parent=$(ps -o ppid= -p "$process") || continue
-        if ! [[ /proc/${parent// /}/exe -ef $WORK/bin/relaycp ]] || ! is_at_home "${parent// /}" "$1"; then echo "$process"; fi
+        if grep -qzx "HOME=$PWD/hosts/$1" "/proc/$process/environ" 2>/dev/null; then echo "$process"; fi
     done | grep .
 }
 

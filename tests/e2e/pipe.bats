@@ -109,6 +109,7 @@ load common
 
 @test "commands and the producer end, children and all, however the job does" {
     for victim in launcher agent; do
+        eventually no_process_left
         rm -f producer hosts/n1/child
         start_on 1 pipe --from 'timeout 300 sleep 300 & echo $! >producer; wait' -- \
             sh -c 'sleep 300 & echo $! >child; timeout 300 sh -c "cat; touch saw-the-end"; true'
