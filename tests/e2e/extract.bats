@@ -100,7 +100,8 @@ refused() {
     for tool in gzip zstd xz bzip2; do
         "$tool" <a.tar >"bad.$tool"
         flip_byte "bad.$tool" 200000
-        refused "bad.$tool" damaged
+        # bzip2 gives out a garbled block before it checks it, so the tar reader may object first.
+        refused "bad.$tool" "$([[ $tool == bzip2 ]] && echo '([Dd]amaged|archive|tar)' || echo damaged)"
     done
     zip -q0 bad.zip tree/large
     flip_byte bad.zip 200000
