@@ -101,7 +101,7 @@ refused() {
         "$tool" <a.tar >"bad.$tool"
         flip_byte "bad.$tool" 200000
         # bzip2 gives out a garbled block before it checks it, so the tar reader may object first.
-        refused "bad.$tool" "$([[ $tool == bzip2 ]] && echo '([Dd]amaged|archive|tar)' || echo damaged)"
+        refused "bad.$tool" "$([[ $tool == bzip2 ]] && echo '(damaged|Damaged tar)' || echo damaged)"
     done
     zip -q0 bad.zip tree/large
     flip_byte bad.zip 200000
