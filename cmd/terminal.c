@@ -17,21 +17,24 @@
 
 #define UNSAID_MAX MIB
 
-/* Below the cursor too, where a narrowed window may have wrapped the line. */
-#define ERASE_LINE "\r\033[J"
+#define ERASE_BELOW "\033[J"
 
 /* Held while writing to a terminal. Other files have no status line, and may block for long. */
 static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
 static struct buffer unsaid;
 
+/*
+ * The cursor rests at the start of the line, and all below is erased too, since a narrowed window
+ * may have wrapped the line. The erasing never starts in the first column: in the top row, tmux
+ * would take that for clearing the screen, and keep the old line in its history.
+ */
 static void write_status(const char *line)
 {
     struct buffer text = {0};
 
-    /* The cursor rests at the start, so that wrapping cannot move it off the line. */
     if (status_shown || *line)
-        buffer_printf(&text, ERASE_LINE "%s\r", line);
+        buffer_printf(&text, "\r%s" ERASE_BELOW "\r", *line ? line : " ");
     (void)write_all(STDERR_FILENO, text.data, text.length); /* there is nowhere to report it */
     status_shown = *line;
     buffer_free(&text);
