@@ -19,12 +19,13 @@ enum part {
     PART_RATE,
     PART_TIME_LEFT,
     PART_SLOWEST,
-    PART_HOSTS,
+    PART_SUCCEEDED,
+    PART_FAILED,
     PARTS,
 };
 
 /* When the slowest host changes to one that is further back, the rate starts afresh. */
-static void update(struct meter *meter, uint64_t done, micros now)
+static void update_meter(struct meter *meter, uint64_t done, micros now)
 {
     micros elapsed = now - meter->at;
 
@@ -40,18 +41,16 @@ static void update(struct meter *meter, uint64_t done, micros now)
     meter->done = done;
 }
 
-static void describe(struct buffer parts[static PARTS], const struct meter *meter,
-                     const struct job_progress *progress, const char *slowest)
+static bool is_transferring(const struct job_progress *progress)
 {
-    size_t hosts =
-        progress->connecting + progress->working + progress->succeeded + progress->failed;
+    return progress->started && progress->working > 0;
+}
 
-    if (!progress->started || progress->working == 0) {
-        buffer_printf(&parts[PART_SHARE], "logging in: %zu of %zu", hosts - progress->connecting,
-                      hosts);
-        return;
-    }
+static void describe_transfer(struct buffer parts[static PARTS], const struct meter *meter,
+                              const struct job_progress *progress)
+{
     bool moving = !progress->total_known || progress->done < progress->total;
+
     if (!moving)
         buffer_printf(&parts[PART_SHARE], "finishing");
     else if (progress->total_known)
@@ -65,14 +64,29 @@ static void describe(struct buffer parts[static PARTS], const struct meter *mete
         buffer_printf(
             &parts[PART_TIME_LEFT], "%s left",
             format_duration(MAX((double)(progress->total - progress->done) / meter->rate, 1)).text);
-    if (hosts > 1)
-        buffer_printf(&parts[PART_SLOWEST],
-                      progress->others_wait ? "slowest reader %s" : "slowest %s", slowest);
+}
+
+static void describe(struct buffer parts[static PARTS], const struct meter *meter,
+                     const struct job_progress *progress, const char *slowest)
+{
+    size_t hosts =
+        progress->connecting + progress->working + progress->succeeded + progress->failed;
+
+    if (is_transferring(progress)) {
+        describe_transfer(parts, meter, progress);
+        if (hosts > 1)
+            buffer_printf(&parts[PART_SLOWEST],
+                          progress->others_wait ? "slowest reader %s" : "slowest %s", slowest);
+    } else if (progress->started && progress->connecting == 0) {
+        buffer_printf(&parts[PART_SHARE], "finishing");
+    } else {
+        buffer_printf(&parts[PART_SHARE], "logging in: %zu of %zu",
+                      progress->working + progress->succeeded, hosts);
+    }
     if (progress->succeeded > 0)
-        buffer_printf(&parts[PART_HOSTS], "%zu done%s", progress->succeeded,
-                      progress->failed ? ", " : "");
+        buffer_printf(&parts[PART_SUCCEEDED], "%zu done", progress->succeeded);
     if (progress->failed > 0)
-        buffer_printf(&parts[PART_HOSTS], "%zu failed", progress->failed);
+        buffer_printf(&parts[PART_FAILED], "%zu failed", progress->failed);
 }
 
 static void put_bar(struct buffer *line, const struct job_progress *progress, size_t width)
@@ -88,20 +102,20 @@ static void put_bar(struct buffer *line, const struct job_progress *progress, si
 void put_progress(struct buffer *line, struct meter *meter, const struct job_progress *progress,
                   const char *slowest, micros now, size_t width)
 {
-    static const enum part by_use[PARTS] = {PART_SHARE,   PART_RATE,  PART_TIME_LEFT,
-                                            PART_SLOWEST, PART_HOSTS, PART_AMOUNT};
+    static const enum part by_use[PARTS] = {PART_SHARE,     PART_FAILED,  PART_RATE,
+                                            PART_TIME_LEFT, PART_SLOWEST, PART_SUCCEEDED,
+                                            PART_AMOUNT};
     char storage[PARTS][PART_SIZE];
     struct buffer parts[PARTS];
-    /* Its width depends on the window alone, so that it does not jump about. */
+    /* The bar's width depends on the window alone, so that it does not jump about. */
     size_t bar = MIN(width / 4, BAR_WIDTH_MAX), used = 0;
 
     for (size_t i = 0; i < PARTS; i++)
         parts[i] = buffer_over(storage[i], PART_SIZE);
     if (progress->started)
-        update(meter, progress->done, now);
+        update_meter(meter, progress->done, now);
     describe(parts, meter, progress, slowest);
-    if (bar >= BAR_WIDTH_MIN && progress->started && progress->total_known &&
-        progress->working > 0) {
+    if (bar >= BAR_WIDTH_MIN && is_transferring(progress) && progress->total_known) {
         put_bar(line, progress, bar);
         used = bar + strlen("[] ");
     }

@@ -37,6 +37,14 @@ start_pipe() {
     assert_equal "$(screen | cut -c 1-6)" $'ok    \nstatus'
 }
 
+@test "a narrow window tells of a failed host" {
+    wrap_host n3 false
+    start_pipe 40 '--agent ./agent'
+    await_screen 'B/s  1 failed$'
+    touch go
+    await_screen '^status 1$'
+}
+
 @test "a file gets no progress line" {
     touch go
     start_pipe 80 '--bwlimit 128M >log 2>&1'

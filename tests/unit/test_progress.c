@@ -26,14 +26,22 @@ static void the_line_tells_share_rate_time_and_the_slowest_host(void **state)
     assert_string_equal(line_after_one_second(&line, file, 79),
                         "[####...............] 25%  25.0 MB/s  3 s left  slowest node7  1 failed");
     assert_string_equal(line_after_one_second(&line, file, 39),
-                        "25%  25.0 MB/s  3 s left  slowest node7");
+                        "25%  25.0 MB/s  3 s left  1 failed");
     assert_string_equal(line_after_one_second(&line, pipe, 79),
                         "2.0 KiB  2.0 kB/s  slowest reader node7");
-    assert_string_equal(
-        line_after_one_second(&line, (struct job_progress){.connecting = 5, .working = 3}, 79),
-        "logging in: 3 of 8");
     for (size_t width = 1; width < 250; width++)
         assert_true(strlen(line_after_one_second(&line, file, width)) <= width);
+    buffer_free(&line);
+}
+
+static void the_line_tells_what_is_awaited_while_no_host_receives(void **state)
+{
+    struct job_progress early = {.connecting = 4, .working = 3, .failed = 1};
+    struct job_progress late = {.started = true, .succeeded = 1};
+    struct buffer line = {0};
+
+    assert_string_equal(line_after_one_second(&line, early, 79), "logging in: 3 of 8  1 failed");
+    assert_string_equal(line_after_one_second(&line, late, 79), "finishing  1 done");
     buffer_free(&line);
 }
 
@@ -41,6 +49,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_line_tells_share_rate_time_and_the_slowest_host),
+        cmocka_unit_test(the_line_tells_what_is_awaited_while_no_host_receives),
     };
 
     return cmocka_run_group_tests_name("progress", tests, NULL, NULL);
