@@ -286,7 +286,7 @@ void probe_put_summary(struct buffer *text, const struct probe_report *probe,
                       pattern_name(traffic->pattern), traffic->iterations,
                       format_size(traffic->size).text, format_rate(probe->usual_rate).text);
         if (traffic->pattern != PATTERN_BROADCAST)
-            buffer_printf(text, ", and a latency of %.0f µs", probe->usual_latency * 1e6);
+            buffer_printf(text, ", latency %.0f µs", probe->usual_latency * 1e6);
         buffer_printf(text, "\n");
     }
     put_slow(text, probe);

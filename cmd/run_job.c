@@ -23,18 +23,20 @@ struct display {
 static void show_progress(void *context, const struct job_progress *progress)
 {
     struct display *display = context;
-    /* Once ranks run, there is nothing to measure. */
-    bool over = job_starts_ranks(display->options->job.kind) && progress->started &&
-                progress->done == progress->total;
+    const struct job_request *job = &display->options->job;
+    bool ranks_run = job_starts_ranks(job->kind) && progress->started &&
+                     progress->connecting == 0 && progress->done == progress->total;
     size_t width = display->options->quiet ? 0 : status_width();
     struct buffer line = {0};
 
     say_when_possible(NULL);
     if (width == 0)
         return;
-    if (!over)
-        put_progress(&line, &display->meter, progress,
-                     display->options->job.hosts[progress->slowest].label, clock_now(), width);
+    if (!ranks_run)
+        put_progress(&line, &display->meter, progress, job->hosts[progress->slowest].label,
+                     clock_now(), width);
+    else if (job->kind == JOB_PROBE)
+        buffer_printf(&line, "%.*s", (int)width, "measuring the links");
     show_status(buffer_text(&line));
     buffer_free(&line);
 }

@@ -97,5 +97,5 @@ load common
     assert_line --regexp '^ok +n\[2-3\] +[a-z].*RDMA.*; memlock 1(\.0)? MiB$'
     assert_line --regexp '^failed +n1 '
     assert_line --regexp '^  2 n2 +- +- (██|▓▓|▒▒|░░)$'
-    assert_line --regexp '^mesh of 2 messages of 1(\.0)? MiB: usually .*B/s a link, and a latency of [0-9]+ µs$'
+    assert_line --regexp '^mesh of 2 messages of 1(\.0)? MiB: usually .*B/s a link, latency [0-9]+ µs$'
 }

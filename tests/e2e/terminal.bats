@@ -51,3 +51,11 @@ start_pipe() {
     await_screen '^status 0$'
     assert_equal "$(cut -c 1-6 log)" 'ok    '
 }
+
+@test "a probe says that it is measuring, until it is interrupted" {
+    start_terminal 80 "relaycp probe --local hosts -w 'n[1-2]' --size 1 --iterations 2000000000"
+    await_screen '^measuring the links$'
+    terminal send-keys C-c
+    await_screen '^status 130$'
+    run ! screen_has 'the links'
+}
