@@ -41,15 +41,22 @@ static void update_meter(struct meter *meter, uint64_t done, micros now)
     meter->done = done;
 }
 
+static bool is_moving(const struct job_progress *progress)
+{
+    return !progress->total_known || progress->done < progress->total;
+}
+
+/* False if the hosts that have everything only wait for another's login. */
 static bool is_transferring(const struct job_progress *progress)
 {
-    return progress->started && progress->working > 0;
+    return progress->started && progress->working > 0 &&
+           (is_moving(progress) || progress->connecting == 0);
 }
 
 static void describe_transfer(struct buffer parts[static PARTS], const struct meter *meter,
                               const struct job_progress *progress)
 {
-    bool moving = !progress->total_known || progress->done < progress->total;
+    bool moving = is_moving(progress);
 
     if (!moving)
         buffer_printf(&parts[PART_SHARE], "finishing");

@@ -37,10 +37,13 @@ static void the_line_tells_share_rate_time_and_the_slowest_host(void **state)
 static void the_line_tells_what_is_awaited_while_no_host_receives(void **state)
 {
     struct job_progress early = {.connecting = 4, .working = 3, .failed = 1};
+    struct job_progress staged = {
+        .connecting = 1, .working = 7, .started = true, .total_known = true};
     struct job_progress late = {.started = true, .succeeded = 1};
     struct buffer line = {0};
 
     assert_string_equal(line_after_one_second(&line, early, 79), "logging in: 3 of 8  1 failed");
+    assert_string_equal(line_after_one_second(&line, staged, 79), "logging in: 7 of 8");
     assert_string_equal(line_after_one_second(&line, late, 79), "finishing  1 done");
     buffer_free(&line);
 }
