@@ -11,6 +11,11 @@ enum exit_status {
     EXIT_SIGNAL_BASE = 128,
 };
 
+static inline int exit_status_from(bool ok)
+{
+    return ok ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
 struct command {
     const char *name;
     enum command_bit bit;

@@ -10,12 +10,11 @@ static int run(struct options *options, struct error *error)
                   options->operands.items[0]);
         return EXIT_USAGE;
     }
-    bool ok = options_resolve_hosts(options, error);
-    for (size_t i = 0; ok && i < options->hosts.hosts.count; i++)
+    if (!options_resolve_hosts(options, error))
+        return EXIT_USAGE;
+    for (size_t i = 0; i < options->hosts.hosts.count; i++)
         buffer_printf(&text, "%s\n", options->hosts.hosts.items[i].label);
-    ok = ok && print_result(&text, error);
-    buffer_free(&text);
-    return ok ? EXIT_SUCCESS : EXIT_USAGE;
+    return exit_status_from(print_result(&text, error));
 }
 
 const struct command hosts_command = {

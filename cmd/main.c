@@ -15,8 +15,9 @@ static const struct command *const commands[] = {&push_command,  &pipe_command, 
                                                  &hosts_command, &plan_command};
 
 /*
- * A closed standard descriptor would be given to the next file that is opened. It is filled the
- * wrong way round, so that using it still fails. Writes fail with an error, never with a signal.
+ * A closed standard descriptor would be given to the next file that is opened. So it gets
+ * /dev/null, opened for the wrong direction so that using it still fails. Two signals are blocked,
+ * so that a failed write is an error like any other.
  */
 static bool prepare_process(struct error *error)
 {
@@ -32,53 +33,56 @@ static bool prepare_process(struct error *error)
     return sigprocmask(SIG_BLOCK, &blocked, NULL) == 0 || FAIL_ERRNO(error, "cannot block signals");
 }
 
-static void put_overview(struct buffer *text)
+static bool print_overview(struct error *error)
 {
-    buffer_printf(text,
+    struct buffer text = {0};
+
+    buffer_printf(&text,
                   "Put the same files or stream on many hosts, in about the time of one copy.\n\n"
                   "  %s\n\nUsage:\n",
                   push_command.example);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buffer_printf(text, "  relaycp %-6s %-21s %s\n", commands[i]->name, commands[i]->operands,
+        buffer_printf(&text, "  relaycp %-6s %-21s %s\n", commands[i]->name, commands[i]->operands,
                       commands[i]->summary);
     buffer_printf(
-        text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"
-              "Exit status: 0 all verified, 1 a host failed, 2 usage or source, 3 differences.\n");
+        &text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"
+               "Exit status: 0 all verified, 1 a host failed, 2 usage or source, 3 differences.\n");
+    return print_result(&text, error);
 }
 
-static void put_version(struct buffer *text)
+static bool print_version(struct error *error)
 {
-    buffer_printf(text, "relaycp " RELAYCP_VERSION "\ntransports:");
+    struct buffer text = {0};
+
+    buffer_printf(&text, "relaycp " RELAYCP_VERSION "\ntransports:");
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (network_has_transport(kind))
-            buffer_printf(text, " %s", network_transport_name(kind));
-    buffer_printf(text, "\n");
+            buffer_printf(&text, " %s", network_transport_name(kind));
+    buffer_printf(&text, "\n");
+    return print_result(&text, error);
 }
 
-static int print(struct buffer *text, struct error *error)
+static bool print_help(const struct command *command, struct error *error)
 {
-    bool ok = print_result(text, error);
+    struct buffer text = {0};
 
-    buffer_free(text);
-    return ok ? EXIT_SUCCESS : EXIT_USAGE;
+    buffer_printf(&text, "Example: %s\nUsage:   relaycp %s [OPTION...] %s\n\n", command->example,
+                  command->name, command->operands);
+    put_options_help(&text, command->bit);
+    return print_result(&text, error);
 }
 
-static int carry_out(const struct command *command, int count, char **arguments,
-                     struct error *error)
+static int run_subcommand(const struct command *command, int count, char **arguments,
+                          struct error *error)
 {
     struct options options = {0};
-    struct buffer text = {0};
+    bool parsed = options_parse(&options, command->bit, count, arguments, error);
     int status = EXIT_USAGE;
 
-    if (options_parse(&options, command->bit, count, arguments, error) && !options.help)
+    if (options.help)
+        status = exit_status_from(print_help(command, error));
+    else if (parsed)
         status = command->run(&options, error);
-    if (options.help) {
-        *error->text = '\0';
-        buffer_printf(&text, "Example: %s\nUsage:   relaycp %s [OPTION...] %s\n\n",
-                      command->example, command->name, command->operands);
-        put_options_help(&text, command->bit);
-        status = print(&text, error);
-    }
     options_free(&options);
     return status;
 }
@@ -98,23 +102,19 @@ static void refuse_subcommand(const char *word, struct error *error)
 static int dispatch(int count, char **arguments, struct error *error)
 {
     const char *word = count > 1 ? arguments[1] : "";
-    struct buffer text = {0};
 
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i]->name) == 0)
-            return carry_out(commands[i], count - 1, arguments + 1, error);
+            return run_subcommand(commands[i], count - 1, arguments + 1, error);
+    /* The launcher starts these two on the hosts. */
     if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
-        return agent_run(arguments[2], error) ? EXIT_SUCCESS : EXIT_USAGE;
+        return exit_status_from(agent_run(arguments[2], error));
     if (strcmp(word, "probe-host") == 0)
         return probe_host(count - 1, arguments + 1, error);
-    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
-        put_version(&text);
-        return print(&text, error);
-    }
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
-        put_overview(&text);
-        return print(&text, error);
-    }
+    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0)
+        return exit_status_from(print_version(error));
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return exit_status_from(print_overview(error));
     if (count > 1)
         refuse_subcommand(word, error);
     else

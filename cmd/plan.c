@@ -33,10 +33,7 @@ static bool print_rounds(const struct timetable *timetable, struct error *error)
     }
     if (timetable->hop_count > 0)
         put_u8(&text, '\n');
-
-    bool ok = print_result(&text, error);
-    buffer_free(&text);
-    return ok;
+    return print_result(&text, error);
 }
 
 static int run(struct options *options, struct error *error)
@@ -44,8 +41,9 @@ static int run(struct options *options, struct error *error)
     if (!check_operands(options, error))
         return EXIT_USAGE;
 
-    struct timetable timetable = {(uint32_t)options->ranks, (uint32_t)options->blocks,
-                                  options->open_ended, NULL, 0};
+    struct timetable timetable = {.members = (uint32_t)options->ranks,
+                                  .blocks = (uint32_t)options->blocks,
+                                  .open_ended = options->open_ended};
     struct workload workload = {.hosts = MAX(timetable.members - 1, 1),
                                 .bytes = options->blocks * ASSUMED_BLOCK_SIZE};
     enum schedule_kind kind =
@@ -54,7 +52,7 @@ static int run(struct options *options, struct error *error)
               print_rounds(&timetable, error);
 
     free(timetable.hops);
-    return ok ? EXIT_SUCCESS : EXIT_USAGE;
+    return exit_status_from(ok);
 }
 
 const struct command plan_command = {

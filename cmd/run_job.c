@@ -29,7 +29,7 @@ static void show_progress(void *context, const struct job_progress *progress)
     size_t width = display->options->quiet ? 0 : status_width();
     struct buffer line = {0};
 
-    say_when_possible(NULL);
+    try_saying();
     if (width == 0)
         return;
     if (!ranks_run)
@@ -203,7 +203,6 @@ static int report(const struct options *options, const struct probe_report *prob
         say("%s", error.text);
         status = status ? status : EXIT_USAGE;
     }
-    buffer_free(&text);
     return status;
 }
 

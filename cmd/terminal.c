@@ -16,12 +16,15 @@
 #include "base/text.h"
 
 #define UNSAID_MAX MIB
+#define ASSUMED_COLUMNS 80
 
 #define ERASE_BELOW "\033[J"
 
 /* Held while writing to a terminal. Other files have no status line, and may block for long. */
 static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
+
+/* Messages that wait for standard error. Only the main thread has any. */
 static struct buffer unsaid;
 
 /*
@@ -40,6 +43,7 @@ static void write_status(const char *line)
     buffer_free(&text);
 }
 
+/* Frees `text`. */
 static bool emit(int fd, struct buffer *text, struct error *error)
 {
     bool terminal = isatty(fd);
@@ -54,6 +58,7 @@ static bool emit(int fd, struct buffer *text, struct error *error)
                           fd == STDOUT_FILENO ? "output" : "error"));
     if (terminal)
         pthread_mutex_unlock(&screen);
+    buffer_free(text);
     return ok;
 }
 
@@ -81,7 +86,6 @@ void finish_saying(void)
     struct error ignored; /* there is nowhere to report it */
 
     (void)emit(STDERR_FILENO, &unsaid, &ignored);
-    buffer_free(&unsaid);
 }
 
 static bool can_write_now(void)
@@ -89,10 +93,8 @@ static bool can_write_now(void)
     return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
 }
 
-void say_when_possible(const char *text)
+void try_saying(void)
 {
-    if (text && unsaid.length < UNSAID_MAX)
-        put_message(&unsaid, text);
     if (unsaid.length == 0 || pthread_mutex_trylock(&screen) != 0)
         return;
     while (unsaid.length > 0 && can_write_now()) {
@@ -105,6 +107,13 @@ void say_when_possible(const char *text)
         buffer_drop(&unsaid, length);
     }
     pthread_mutex_unlock(&screen);
+}
+
+void say_when_possible(const char *text)
+{
+    if (unsaid.length < UNSAID_MAX)
+        put_message(&unsaid, text);
+    try_saying();
 }
 
 bool print_result(struct buffer *text, struct error *error)
@@ -128,9 +137,7 @@ bool print_labelled(int fd, const char *label, struct span lines, struct error *
             put_raw(&text, line.data, line.length);
         put_u8(&text, '\n');
     }
-    bool ok = emit(fd, &text, error);
-    buffer_free(&text);
-    return ok;
+    return emit(fd, &text, error);
 }
 
 size_t status_width(void)
@@ -142,7 +149,8 @@ size_t status_width(void)
     if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) < 0 || (kind && strcmp(kind, "dumb") == 0) ||
         (foreground > 0 && foreground != getpgrp()))
         return 0;
-    return size.ws_col > 0 ? size.ws_col - 1U : 79;
+    /* Some terminals wrap as soon as the last column is filled. */
+    return (size.ws_col > 0 ? size.ws_col : ASSUMED_COLUMNS) - 1U;
 }
 
 void show_status(const char *line)

@@ -9,16 +9,16 @@
 /* Prints "relaycp: " and one line on standard error. The arguments may hold any bytes. */
 PRINTF_LIKE(1) void say(const char *format, ...);
 
-/*
- * The same for the event loop, which a stopped terminal or a full pipe must not hold up. The line
- * waits for a later call; one with NULL only tries again.
- */
+/* The same for the event loop, which a stopped terminal or a full pipe must not hold up. */
 void say_when_possible(const char *text);
+
+/* Prints as many of the lines that wait as it can without blocking. */
+void try_saying(void);
 
 /* Removes the status line and prints the lines that wait. */
 void finish_saying(void);
 
-/* Writes text that is already printable to standard output. Nobody reading it is no failure. */
+/* Writes printable text to standard output, and frees it. It is no failure if nobody reads it. */
 bool print_result(struct buffer *text, struct error *error);
 
 /* Prints each of a command's lines after "LABEL: ". Any thread may call it, and it may block. */
