@@ -9,7 +9,7 @@ static int run(struct options *options, struct error *error)
         return EXIT_USAGE;
     }
     options->job.destination = operands.count ? operands.items[0] : NULL;
-    return run_job(options, JOB_CLEAN, error);
+    return run_job(options, JOB_CLEAN);
 }
 
 const struct command clean_command = {

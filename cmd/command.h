@@ -30,14 +30,8 @@ struct command {
 extern const struct command push_command, pipe_command, verify_command, clean_command, run_command,
     probe_command, hosts_command, plan_command;
 
-/* Runs `options->job` on the chosen hosts, and reports. Returns as `run` does. */
-int run_job(struct options *options, enum job_kind kind, struct error *error);
-
-/* Takes the operands SOURCE... DEST, or only DEST if the options name a source. */
-bool take_sources_and_destination(struct options *options, struct error *error);
-
-/* Checks what the ranks of a run or a probe need of the options, once the hosts are known. */
-bool check_ranks(const struct job_request *job, struct error *error);
+/* Runs `options->job`, prints its result or its error, and gives the exit status. */
+int run_job(struct options *options, enum job_kind kind);
 
 /* What `probe` runs on each host. Gives an exit status, as `run` does. */
 int probe_host(int count, char **arguments, struct error *error);

@@ -1,4 +1,5 @@
 #include "cmd/command.h"
+#include "cmd/prepare.h"
 #include "cmd/terminal.h"
 
 static int run(struct options *options, struct error *error)
@@ -10,7 +11,7 @@ static int run(struct options *options, struct error *error)
                   options->operands.items[0]);
         return EXIT_USAGE;
     }
-    if (!options_resolve_hosts(options, error))
+    if (!resolve_hosts(options, error))
         return EXIT_USAGE;
     for (size_t i = 0; i < options->hosts.hosts.count; i++)
         buffer_printf(&text, "%s\n", options->hosts.hosts.items[i].label);

@@ -1,13 +1,10 @@
 #include "cmd/options.h"
 
 #include <getopt.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "cmd/suggest.h"
-#include "hosts/hostfile.h"
-#include "launch/slurm.h"
 #include "payload/sink.h"
 #include "relay/terms.h"
 #include "transport/interfaces.h"
@@ -368,48 +365,4 @@ void options_free(struct options *options)
     free(options->exclusions.items);
     free(options->ignored.items);
     hostlist_free(&options->hosts);
-}
-
-static bool add_default_hosts(struct options *options, struct error *error)
-{
-    static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
-
-    if (slurm_in_job() || options->job.launch.way == LAUNCH_SLURM)
-        return slurm_add_nodes(&options->hosts, error);
-    for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        const char *path = getenv(variables[i]);
-
-        if (path && *path)
-            return hostfile_read(path, &options->hosts, error) ||
-                   FAIL_WITHIN(error, "%s", variables[i]);
-    }
-    return FAIL(error, "no hosts; name them with -w or -H");
-}
-
-static bool exclude_hosts(struct options *options, struct error *error)
-{
-    struct hostlist unwanted = {0};
-    bool ok = true;
-
-    for (size_t i = 0; ok && i < options->exclusions.count; i++)
-        ok = hostlist_add_expression(&unwanted, options->exclusions.items[i], error);
-    ok = ok && hostlist_exclude(&options->hosts, &unwanted, error);
-    hostlist_free(&unwanted);
-    return ok && (options->hosts.hosts.count > 0 || FAIL(error, "no hosts are left after -x"));
-}
-
-bool options_resolve_hosts(struct options *options, struct error *error)
-{
-    if (options->host_sources.count == 0 && !add_default_hosts(options, error))
-        return false;
-    for (size_t i = 0; i < options->host_sources.count; i++) {
-        const struct host_source *source = &options->host_sources.items[i];
-
-        if (source->is_file ? !hostfile_read(source->text, &options->hosts, error)
-                            : !hostlist_add_expression(&options->hosts, source->text, error))
-            return false;
-    }
-    if (options->hosts.hosts.count == 0)
-        return FAIL(error, "the host list is empty");
-    return options->exclusions.count == 0 || exclude_hosts(options, error);
 }

@@ -49,7 +49,4 @@ bool options_parse(struct options *options, enum command_bit command, int count,
                    struct error *error);
 void options_free(struct options *options);
 
-/* Fills `hosts` from the options or the environment. An empty list is an error. */
-bool options_resolve_hosts(struct options *options, struct error *error);
-
 void put_options_help(struct buffer *text, enum command_bit command);

@@ -7,7 +7,7 @@ static int run(struct options *options, struct error *error)
         return EXIT_USAGE;
     }
     options->job.command = options->operands;
-    return run_job(options, JOB_PIPE, error);
+    return run_job(options, JOB_PIPE);
 }
 
 const struct command pipe_command = {

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "cmd/command.h"
+#include "cmd/prepare.h"
 
 #define DEFAULT_SIZE MIB
 
@@ -18,7 +19,7 @@ static bool complete(struct options *options, struct error *error)
         return FAIL(error, "probe takes no operands; name the hosts with -w or -H");
     if (traffic->rma && traffic->pattern == PATTERN_BROADCAST)
         return FAIL(error, "a broadcast makes no remote writes, so it cannot use --method rma");
-    if (!options_resolve_hosts(options, error))
+    if (!resolve_hosts(options, error))
         return false;
 
     size_t hosts = options->hosts.hosts.count;
@@ -55,8 +56,7 @@ static int run(struct options *options, struct error *error)
     options->job.command = (struct strings){words, count};
     options->job.ranks_per_host = 1;
 
-    int status =
-        !text.failed || FAIL_MEMORY(error) ? run_job(options, JOB_PROBE, error) : EXIT_USAGE;
+    int status = !text.failed || FAIL_MEMORY(error) ? run_job(options, JOB_PROBE) : EXIT_USAGE;
     buffer_free(&text);
     return status;
 }

@@ -1,4 +1,5 @@
 #include "cmd/command.h"
+#include "cmd/prepare.h"
 
 static bool check_combination(const struct job_request *job, struct error *error)
 {
@@ -22,7 +23,7 @@ static int run(struct options *options, struct error *error)
         job->atomic = false;
         job->sums_to_write = NULL;
     }
-    return run_job(options, JOB_PUSH, error);
+    return run_job(options, JOB_PUSH);
 }
 
 const struct command push_command = {

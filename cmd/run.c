@@ -2,25 +2,6 @@
 #include <unistd.h>
 
 #include "cmd/command.h"
-#include "relaycp.h"
-
-bool check_ranks(const struct job_request *job, struct error *error)
-{
-    const struct transport_options *network = &job->network.transport;
-    uint32_t ports = job->ranks_per_host + 2;
-
-    if (job->host_count * job->ranks_per_host > RELAYCP_RANKS_MAX)
-        return FAIL(error, "that makes %zu ranks, and the limit is %d",
-                    job->host_count * job->ranks_per_host, RELAYCP_RANKS_MAX);
-    if (job->network.forced && job->network.kind == TRANSPORT_TUNNEL)
-        return FAIL(error, "ranks talk to each other, so they cannot use --transport tunnel");
-    return network->lowest_port == 0 ||
-           network->highest_port - network->lowest_port + 1U >= ports ||
-           FAIL(error,
-                "--ports needs %u ports or more: for each rank of a host, for its agent, and for "
-                "the ranks to meet",
-                ports);
-}
 
 /* As the shell would. */
 static bool find_program(const char *name, struct buffer *path, struct error *error)
@@ -52,7 +33,7 @@ static int run(struct options *options, struct error *error)
         options->job.command = options->operands;
         options->job.sources = (struct strings){&program, options->copy};
         options->job.ranks_per_host = MAX(options->job.ranks_per_host, 1);
-        status = run_job(options, JOB_RUN, error);
+        status = run_job(options, JOB_RUN);
     }
     buffer_free(&path);
     return status;

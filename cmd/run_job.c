@@ -1,11 +1,10 @@
-/* What all jobs have in common: checks, progress, the report, the exit status. */
-#include <fcntl.h>
+/* What all jobs have in common: progress, output, the report, the exit status. */
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "cmd/command.h"
+#include "cmd/prepare.h"
 #include "cmd/probe_report.h"
 #include "cmd/progress.h"
 #include "cmd/report.h"
@@ -70,71 +69,6 @@ static void show_output(void *context, size_t host, int stream, struct span line
              host * job->ranks_per_host + (size_t)(stream - 1) / 2);
     display->output_failed |= !print_labelled(display->options->json ? STDERR_FILENO : fd, label,
                                               lines, &display->output_error);
-}
-
-bool take_sources_and_destination(struct options *options, struct error *error)
-{
-    struct job_request *job = &options->job;
-    struct strings operands = options->operands;
-    const char *instead = job->producer ? "--from" : job->sums_to_check ? "--sums" : NULL;
-
-    if (instead && operands.count != 1)
-        return FAIL(error, "%s takes the place of SOURCE, so give only DEST", instead);
-    if (operands.count < (instead ? 1 : 2))
-        return FAIL(error, "a SOURCE and a DEST are needed");
-    for (size_t i = 0; i < operands.count; i++)
-        if (!*operands.items[i])
-            return FAIL(error, "%s is empty", i + 1 < operands.count ? "a SOURCE" : "DEST");
-    job->sources = (struct strings){operands.items, operands.count - 1};
-    job->destination = operands.items[operands.count - 1];
-    return true;
-}
-
-static bool check_standard_input(const struct options *options, struct error *error)
-{
-    const struct job_request *job = &options->job;
-    size_t readers = (job->kind == JOB_PIPE && !job->producer) ||
-                     (job->sums_to_check && strcmp(job->sums_to_check, "-") == 0);
-
-    for (size_t i = 0; i < job->sources.count; i++)
-        readers += strcmp(job->sources.items[i], "-") == 0;
-    for (size_t i = 0; i < options->host_sources.count; i++)
-        readers += options->host_sources.items[i].is_file &&
-                   strcmp(options->host_sources.items[i].text, "-") == 0;
-    return readers <= 1 ||
-           FAIL(error, "standard input can be only one thing: the host list or the source");
-}
-
-/* Better now than after the transfer. Nothing is created yet, and no old content is lost. */
-static bool check_writable(const char *path, struct error *error)
-{
-    struct buffer folder = {0};
-    struct stat status;
-
-    if (!path)
-        return true;
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        return FAIL(error, "cannot write %s: it is a folder", path);
-
-    const char *slash = strrchr(path, '/');
-    buffer_printf(&folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
-    bool ok = access(access(path, F_OK) == 0 ? path : buffer_text(&folder), W_OK) == 0 ||
-              FAIL_ERRNO(error, "cannot write %s", path);
-    buffer_free(&folder);
-    return ok;
-}
-
-static bool prepare(struct options *options, struct error *error)
-{
-    struct job_request *job = &options->job;
-
-    if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
-        !check_writable(options->job.failed_hosts_path, error) ||
-        (options->hosts.hosts.count == 0 && !options_resolve_hosts(options, error)))
-        return false;
-    job->hosts = options->hosts.hosts.items;
-    job->host_count = options->hosts.hosts.count;
-    return !job_starts_ranks(job->kind) || check_ranks(job, error);
 }
 
 static bool write_failed_hosts(const struct options *options, const struct job_result *result,
@@ -206,7 +140,7 @@ static int report(const struct options *options, const struct probe_report *prob
     return status;
 }
 
-int run_job(struct options *options, enum job_kind kind, struct error *error)
+int run_job(struct options *options, enum job_kind kind)
 {
     struct display display = {.options = options};
     const struct job_observer observer = {show_progress, show_warning, show_detail, show_output,
@@ -215,7 +149,7 @@ int run_job(struct options *options, enum job_kind kind, struct error *error)
     struct error failure;
 
     options->job.kind = kind;
-    if (!prepare(options, &failure) ||
+    if (!prepare_job(options, &failure) ||
         (kind == JOB_PROBE && !(display.probe = probe_create(options, &failure))) ||
         !job_run(&options->job, &observer, &result, &failure)) {
         job_result_free(&result);

@@ -1,4 +1,5 @@
 #include "cmd/command.h"
+#include "cmd/prepare.h"
 
 static int run(struct options *options, struct error *error)
 {
@@ -11,8 +12,7 @@ static int run(struct options *options, struct error *error)
                   "--delete, --quick, -L or --ignore");
         return EXIT_USAGE;
     }
-    return take_sources_and_destination(options, error) ? run_job(options, JOB_VERIFY, error)
-                                                        : EXIT_USAGE;
+    return take_sources_and_destination(options, error) ? run_job(options, JOB_VERIFY) : EXIT_USAGE;
 }
 
 const struct command verify_command = {

@@ -1,0 +1,136 @@
+#include "cmd/prepare.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "hosts/hostfile.h"
+#include "launch/slurm.h"
+#include "relaycp.h"
+
+static bool add_default_hosts(struct options *options, struct error *error)
+{
+    static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
+
+    if (slurm_in_job() || options->job.launch.way == LAUNCH_SLURM)
+        return slurm_add_nodes(&options->hosts, error);
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *path = getenv(variables[i]);
+
+        if (path && *path)
+            return hostfile_read(path, &options->hosts, error) ||
+                   FAIL_WITHIN(error, "%s", variables[i]);
+    }
+    return FAIL(error, "no hosts; name them with -w or -H");
+}
+
+static bool exclude_hosts(struct options *options, struct error *error)
+{
+    struct hostlist unwanted = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < options->exclusions.count; i++)
+        ok = hostlist_add_expression(&unwanted, options->exclusions.items[i], error);
+    ok = ok && hostlist_exclude(&options->hosts, &unwanted, error);
+    hostlist_free(&unwanted);
+    return ok && (options->hosts.hosts.count > 0 || FAIL(error, "no hosts are left after -x"));
+}
+
+bool resolve_hosts(struct options *options, struct error *error)
+{
+    if (options->host_sources.count == 0 && !add_default_hosts(options, error))
+        return false;
+    for (size_t i = 0; i < options->host_sources.count; i++) {
+        const struct host_source *source = &options->host_sources.items[i];
+
+        if (source->is_file ? !hostfile_read(source->text, &options->hosts, error)
+                            : !hostlist_add_expression(&options->hosts, source->text, error))
+            return false;
+    }
+    if (options->hosts.hosts.count == 0)
+        return FAIL(error, "the host list is empty");
+    return options->exclusions.count == 0 || exclude_hosts(options, error);
+}
+
+bool take_sources_and_destination(struct options *options, struct error *error)
+{
+    struct job_request *job = &options->job;
+    struct strings operands = options->operands;
+    const char *instead = job->producer ? "--from" : job->sums_to_check ? "--sums" : NULL;
+
+    if (instead && operands.count != 1)
+        return FAIL(error, "%s takes the place of SOURCE, so give only DEST", instead);
+    if (operands.count < (instead ? 1 : 2))
+        return FAIL(error, "a SOURCE and a DEST are needed");
+    for (size_t i = 0; i < operands.count; i++)
+        if (!*operands.items[i])
+            return FAIL(error, "%s is empty", i + 1 < operands.count ? "a SOURCE" : "DEST");
+    job->sources = (struct strings){operands.items, operands.count - 1};
+    job->destination = operands.items[operands.count - 1];
+    return true;
+}
+
+static bool check_standard_input(const struct options *options, struct error *error)
+{
+    const struct job_request *job = &options->job;
+    size_t readers = (job->kind == JOB_PIPE && !job->producer) ||
+                     (job->sums_to_check && strcmp(job->sums_to_check, "-") == 0);
+
+    for (size_t i = 0; i < job->sources.count; i++)
+        readers += strcmp(job->sources.items[i], "-") == 0;
+    for (size_t i = 0; i < options->host_sources.count; i++)
+        readers += options->host_sources.items[i].is_file &&
+                   strcmp(options->host_sources.items[i].text, "-") == 0;
+    return readers <= 1 ||
+           FAIL(error, "standard input can be only one thing: the host list or the source");
+}
+
+/* For a file that is written after the transfer. The check neither creates nor empties it. */
+static bool check_writable(const char *path, struct error *error)
+{
+    struct buffer folder = {0};
+    struct stat status;
+
+    if (!path)
+        return true;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return FAIL(error, "cannot write %s: it is a folder", path);
+
+    const char *slash = strrchr(path, '/');
+    buffer_printf(&folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+    bool ok = access(access(path, F_OK) == 0 ? path : buffer_text(&folder), W_OK) == 0 ||
+              FAIL_ERRNO(error, "cannot write %s", path);
+    buffer_free(&folder);
+    return ok;
+}
+
+static bool check_ranks(const struct job_request *job, struct error *error)
+{
+    const struct transport_options *network = &job->network.transport;
+    uint32_t ports = job->ranks_per_host + 2;
+
+    if (job->host_count * job->ranks_per_host > RELAYCP_RANKS_MAX)
+        return FAIL(error, "that makes %zu ranks, and the limit is %d",
+                    job->host_count * job->ranks_per_host, RELAYCP_RANKS_MAX);
+    if (job->network.forced && job->network.kind == TRANSPORT_TUNNEL)
+        return FAIL(error, "ranks talk to each other, so they cannot use --transport tunnel");
+    return network->lowest_port == 0 ||
+           network->highest_port - network->lowest_port + 1U >= ports ||
+           FAIL(error,
+                "--ports needs %u ports or more: for each rank of a host, for its agent, and for "
+                "the ranks to meet",
+                ports);
+}
+
+bool prepare_job(struct options *options, struct error *error)
+{
+    struct job_request *job = &options->job;
+
+    if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
+        !check_writable(job->failed_hosts_path, error) ||
+        (options->hosts.hosts.count == 0 && !resolve_hosts(options, error)))
+        return false;
+    job->hosts = options->hosts.hosts.items;
+    job->host_count = options->hosts.hosts.count;
+    return !job_starts_ranks(job->kind) || check_ranks(job, error);
+}
