@@ -1,6 +1,9 @@
 #include "cmd/json.h"
 
-#include "cmd/report.h"
+static const char *status_name(enum host_status status)
+{
+    return status == HOST_OK ? "ok" : status == HOST_DIFFERS ? "differs" : "failed";
+}
 
 /* jansson's builders give NULL when memory runs out, and take NULL as a failure. */
 struct builder {

@@ -1,4 +1,4 @@
-/* A job's result, for people and for programs. */
+/* The summary of a job, for people. */
 #pragma once
 
 #include "cmd/options.h"
@@ -12,6 +12,3 @@ void put_summary(struct buffer *text, const struct options *options,
 
 /* Prints the hosts' warnings on standard error, folded likewise. */
 void say_warnings(const struct job_result *result, const struct host *hosts);
-
-/* "ok", "differs" or "failed" */
-const char *status_name(enum host_status status);

@@ -1,0 +1,154 @@
+#include "cmd/table.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "hosts/fold.h"
+
+/* A longer list of hosts does not widen the column. */
+enum {
+    HOST_COLUMN_MAX = 32
+};
+
+/* Those with the same word and gist share a row. */
+struct table_remark {
+    const char *word;
+    size_t host;
+    char *text;
+    char *gist; /* the text without the host's own name */
+};
+
+/* Returns the text for free(), or NULL if the buffer has failed. */
+static char *take_text(struct buffer *buffer)
+{
+    buffer_text(buffer);
+    if (buffer->failed)
+        buffer_free(buffer);
+    return (char *)buffer->data;
+}
+
+void table_add_host(struct table *table, size_t host)
+{
+    struct error ignored;
+
+    table->failed |= !ARRAY_PUSH(&table->labels, table->hosts[host].label, &ignored);
+}
+
+void table_add_row(struct table *table, const char *word, const char *text)
+{
+    struct buffer hosts = {0};
+    struct error ignored;
+
+    put_folded(&hosts, table->labels.items, table->labels.count);
+    table->labels.count = 0;
+
+    struct table_row row = {word, take_text(&hosts), strdup(text)};
+    if (row.hosts && row.text && ARRAY_PUSH(&table->rows, row, &ignored))
+        return;
+    table->failed = true;
+    free(row.hosts);
+    free(row.text);
+}
+
+/* ssh's messages name the host, which would give each its own row. */
+static char *gist_of(const char *text, const char *machine)
+{
+    size_t length = strlen(machine);
+    struct buffer gist = {0};
+
+    for (const char *at = text; *at;) {
+        bool named = at > text && at[-1] == ' ' && strncmp(at, machine, length) == 0 &&
+                     (!at[length] || strchr(" :", at[length]));
+
+        put_raw(&gist, named ? "HOST" : at, named ? strlen("HOST") : 1);
+        at += named ? length : 1;
+    }
+    return take_text(&gist);
+}
+
+void table_remark(struct table *table, const char *word, size_t host, const char *format, ...)
+{
+    struct table_remark remark = {.word = word, .host = host};
+    struct error ignored;
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (vasprintf(&remark.text, format, arguments) < 0)
+        remark.text = NULL;
+    va_end(arguments);
+    if (remark.text && (remark.gist = gist_of(remark.text, table->hosts[host].machine)) &&
+        ARRAY_PUSH(&table->remarks, remark, &ignored))
+        return;
+    table->failed = true;
+    free(remark.text);
+    free(remark.gist);
+}
+
+static int compare_gists(const struct table_remark *left, const struct table_remark *right)
+{
+    int order = strcmp(left->word, right->word);
+
+    return order ? order : strcmp(left->gist, right->gist);
+}
+
+static int compare_remarks(const void *left_remark, const void *right_remark)
+{
+    const struct table_remark *left = left_remark, *right = right_remark;
+    int order = compare_gists(left, right);
+
+    return order ? order : compare_numbers(left->host, right->host);
+}
+
+void table_fold_remarks(struct table *table)
+{
+    struct table_remark *remarks = table->remarks.items;
+    size_t count = table->remarks.count;
+
+    if (count > 0)
+        qsort(remarks, count, sizeof *remarks, compare_remarks);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        bool verbatim = true;
+
+        for (; end < count && compare_gists(&remarks[first], &remarks[end]) == 0; end++) {
+            verbatim &= strcmp(remarks[first].text, remarks[end].text) == 0;
+            if (end == first || remarks[end].host != remarks[end - 1].host)
+                table_add_host(table, remarks[end].host);
+        }
+        table_add_row(table, remarks[first].word,
+                      verbatim ? remarks[first].text : remarks[first].gist);
+    }
+    for (size_t i = 0; i < count; i++) {
+        free(remarks[i].text);
+        free(remarks[i].gist);
+    }
+    table->remarks.count = 0;
+}
+
+void put_table(struct buffer *text, const struct table *table)
+{
+    const struct table_row *rows = table->rows.items;
+    size_t width = 0;
+
+    for (size_t i = 0; i < table->rows.count; i++)
+        if (strlen(rows[i].hosts) <= HOST_COLUMN_MAX)
+            width = MAX(width, strlen(rows[i].hosts));
+    for (size_t i = 0; i < table->rows.count; i++) {
+        buffer_printf(text, "%-7s %-*s  ", rows[i].word, (int)width, rows[i].hosts);
+        put_printable(text, span_of(rows[i].text));
+        put_u8(text, '\n');
+    }
+    text->failed |= table->failed;
+}
+
+void table_free(struct table *table)
+{
+    for (size_t i = 0; i < table->rows.count; i++) {
+        free(table->rows.items[i].hosts);
+        free(table->rows.items[i].text);
+    }
+    free(table->rows.items);
+    free(table->labels.items);
+    free(table->remarks.items);
+}
