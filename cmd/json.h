@@ -1,4 +1,9 @@
-/* The --json report. Its fields are listed in relaycp(1), and scripts depend on them. */
+/*
+ * The --json report. Its fields are listed in relaycp(1), and scripts depend on them.
+ *
+ * A value is NULL if memory ran out. Each function takes over the values that it is given and
+ * passes a NULL on, so that only the last one needs checking.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -6,12 +11,14 @@
 #include "base/text.h"
 #include "cmd/options.h"
 
-/* NULL if memory runs out. */
-json_t *describe_job(const struct job_request *request, const struct job_result *result,
+json_t *describe_job(const struct options *options, const struct job_result *result,
                      int exit_status);
+
+json_t *with_field(json_t *object, const char *key, json_t *value);
+json_t *with_item(json_t *array, json_t *value);
 
 /* Stray bytes become \xNN. */
 json_t *json_text(struct span raw);
 
-/* Takes `value` over. If that is NULL, `text` fails. */
+/* If `value` is NULL, `text` fails. */
 void put_json_line(struct buffer *text, json_t *value);

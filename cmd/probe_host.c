@@ -34,7 +34,7 @@ static json_t *list_interfaces(void)
         const union ip_endpoint *at = &interface->address;
         char address[INET6_ADDRSTRLEN];
 
-        json_array_append_new(
+        list = with_item(
             list,
             json_pack("{so ss so}", "name", json_text(span_of(interface->name)), "address",
                       inet_ntop(at->any.sa_family,
@@ -63,7 +63,7 @@ static json_t *list_rdma_ports(void)
         struct error error;
         bool active = read_file(path, MIB, &state, &error) && has_prefix(buffer_text(&state), "4:");
 
-        json_array_append_new(
+        list = with_item(
             list, json_pack("{so sI sb}", "device",
                             json_text((struct span){(const uint8_t *)device, length}), "port",
                             (json_int_t)strtol(device + length + strlen("/ports/"), NULL, 10),

@@ -292,36 +292,36 @@ void probe_put_summary(struct buffer *text, const struct probe_report *probe,
     put_slow(text, probe);
 }
 
+static json_t *describe_link(const struct probe_report *probe, const struct link *link)
+{
+    bool has_latency = probe->options->traffic.pattern != PATTERN_BROADCAST;
+
+    return json_pack("{ss ss sf so sb}", "from", label_of(probe, link->from), "to",
+                     label_of(probe, link->to), "bytes_per_second", link->rate, "latency",
+                     has_latency ? json_real(link->latency) : json_null(), "slow", link->slow);
+}
+
 json_t *probe_describe(const struct probe_report *probe, json_t *job)
 {
     const struct traffic *traffic = &probe->options->traffic;
     json_t *links = json_array(), *host;
-    int failures = 0;
     size_t i;
 
     json_array_foreach (json_object_get(job, "hosts"), i, host) {
         const struct subject *subject = &probe->subjects[i];
         json_t *facts = json_object_get(subject->told, "facts");
 
-        failures |= facts && json_object_update(host, facts);
-        failures |= subject->rate > 0 &&
-                    json_object_set_new(host, "bytes_per_second", json_real(subject->rate));
+        if ((facts && json_object_update(host, facts) != 0) ||
+            (subject->rate > 0 &&
+             json_object_set_new(host, "bytes_per_second", json_real(subject->rate)) != 0)) {
+            json_decref(links);
+            json_decref(job);
+            return NULL;
+        }
     }
-    for (i = 0; i < probe->links.count; i++) {
-        const struct link *link = &probe->links.items[i];
-
-        failures |= json_array_append_new(
-            links, json_pack("{ss ss sf so sb}", "from", label_of(probe, link->from), "to",
-                             label_of(probe, link->to), "bytes_per_second", link->rate, "latency",
-                             traffic->pattern == PATTERN_BROADCAST ? json_null()
-                                                                   : json_real(link->latency),
-                             "slow", link->slow));
-    }
-    failures |= json_object_update_new(
-        job, json_pack("{ss ss so}", "pattern", pattern_name(traffic->pattern), "method",
-                       traffic->rma ? "rma" : "msg", "links", links));
-    if (failures == 0)
-        return job;
-    json_decref(job);
-    return NULL;
+    for (i = 0; i < probe->links.count; i++)
+        links = with_item(links, describe_link(probe, &probe->links.items[i]));
+    job = with_field(job, "pattern", json_string(pattern_name(traffic->pattern)));
+    job = with_field(job, "method", json_string(traffic->rma ? "rma" : "msg"));
+    return with_field(job, "links", links);
 }

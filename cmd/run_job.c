@@ -113,7 +113,6 @@ static int report(const struct options *options, const struct probe_report *prob
                   const struct job_result *result)
 {
     int status = exit_status_of(result);
-    bool with_stats = options->stats && result->host_count > 0;
     struct buffer text = {0};
     struct error error;
 
@@ -121,16 +120,14 @@ static int report(const struct options *options, const struct probe_report *prob
     if (result->source_failed)
         say("%s", result->source_error.text);
     if (options->json) {
-        json_t *job = describe_job(&options->job, result, status);
+        json_t *job = describe_job(options, result, status);
 
-        if (with_stats)
-            job = describe_stats(&options->job, result, job);
         put_json_line(&text, probe ? probe_describe(probe, job) : job);
     } else if (probe) {
         probe_put_summary(&text, probe, result);
     } else {
         put_summary(&text, options, result, NULL);
-        if (with_stats)
+        if (options->stats && result->host_count > 0)
             put_stats(&text, &options->job, result);
     }
     if (!print_result(&text, &error)) {

@@ -42,36 +42,3 @@ void put_stats(struct buffer *text, const struct job_request *request,
                                                : "into",
                   name_of(request, limit.host));
 }
-
-static json_t *describe_times(const struct host_stats *stats)
-{
-    json_t *times = json_object();
-
-    for (enum stage stage = 0; times && stage < STAGES; stage++) {
-        if (json_object_set_new(times, stage_name(stage),
-                                json_real(to_seconds(stats->spent[stage]))) != 0) {
-            json_decref(times);
-            return NULL;
-        }
-    }
-    return times;
-}
-
-json_t *describe_stats(const struct job_request *request, const struct job_result *result,
-                       json_t *job)
-{
-    struct limit limit = stats_find_limit(result->stats, result->host_count + 1);
-    int failures = json_object_update_new(
-        job, json_pack("{so s{ss ss?}}", "stats", describe_times(&result->stats[SOURCE_HOST]),
-                       "limit", "stage", stage_name(limit.stage), "host",
-                       limit.host == SOURCE_HOST ? NULL : name_of(request, limit.host)));
-    json_t *host;
-    size_t i;
-
-    json_array_foreach (json_object_get(job, "hosts"), i, host)
-        failures |= json_object_set_new(host, "stats", describe_times(&result->stats[i + 1]));
-    if (failures == 0)
-        return job;
-    json_decref(job);
-    return NULL;
-}
