@@ -286,7 +286,10 @@ static bool apply(struct options *options, const struct option_spec *spec, const
     return true;
 }
 
-/* An abbreviation that works today would break a script once another option begins the same. */
+/*
+ * Whether the long option that getopt has just taken was typed in full. An abbreviation that works
+ * today would break a script once another option begins the same.
+ */
 static bool is_spelt_out(const struct option_spec *spec, char **arguments)
 {
     const char *word = arguments[optind - (spec->value && optarg == arguments[optind - 1] ? 2 : 1)];
@@ -331,7 +334,7 @@ bool options_parse(struct options *options, enum command_bit command, int count,
     char storage[2 * COUNT_OF(specs)];
     struct buffer letters = buffer_over(storage, sizeof storage);
 
-    /* The options that follow a command to be run are that command's. */
+    /* "+" stops at the first operand: the options after a command to be run are its own. */
     buffer_printf(&letters, command & (FOR_PIPE | FOR_RUN) ? "+:" : ":");
     for (int i = 0; i < (int)COUNT_OF(specs); i++) {
         if (!(specs[i].commands & command))

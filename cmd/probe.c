@@ -1,3 +1,6 @@
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/prepare.h"
@@ -7,10 +10,10 @@
 enum {
     DEFAULT_ITERATIONS = 16,
     DEFAULT_WINDOW = 4,
-    MESH_HOSTS_MAX = 32, /* by default: its time grows with their number */
+    MESH_HOSTS_MAX = 32, /* above this the default is a ring: a mesh takes a round for each host */
 };
 
-static bool complete(struct options *options, struct error *error)
+static bool settle_traffic(struct options *options, struct error *error)
 {
     const uint64_t memory_max = 4096 * (uint64_t)MIB;
     struct traffic *traffic = &options->traffic;
@@ -37,28 +40,22 @@ static bool complete(struct options *options, struct error *error)
 static int run(struct options *options, struct error *error)
 {
     const struct traffic *traffic = &options->traffic;
-    struct buffer text = {0};
+    char size[32], iterations[32], window[32];
 
-    if (!complete(options, error))
+    if (!settle_traffic(options, error))
         return EXIT_USAGE;
-    buffer_printf(&text, "--pattern=%s%c--size=%ju%c--iterations=%u%c--window=%u%c",
-                  pattern_name(traffic->pattern), 0, (uintmax_t)traffic->size, 0,
-                  traffic->iterations, 0, traffic->window, 0);
+    snprintf(size, sizeof size, "--size=%" PRIu64, traffic->size);
+    snprintf(iterations, sizeof iterations, "--iterations=%u", traffic->iterations);
+    snprintf(window, sizeof window, "--window=%u", traffic->window);
 
-    struct reader made = reader_over(buffer_span(&text));
-    const char *words[8] = {"relaycp", "probe-host",
-                            traffic->rma ? "--method=rma" : "--method=msg"};
-    size_t count = 3;
-    while (made.left > 0)
-        words[count++] = get_string(&made);
-    if (options->job.no_encrypt)
-        words[count++] = "--no-encrypt";
-    options->job.command = (struct strings){words, count};
+    const char *method = traffic->rma ? "--method=rma" : "--method=msg";
+    const char *words[] = {"relaycp",     "probe-host", "--pattern", pattern_name(traffic->pattern),
+                           method,        size,         iterations,  window,
+                           "--no-encrypt"};
+    options->job.command =
+        (struct strings){words, COUNT_OF(words) - (options->job.no_encrypt ? 0 : 1)};
     options->job.ranks_per_host = 1;
-
-    int status = !text.failed || FAIL_MEMORY(error) ? run_job(options, JOB_PROBE) : EXIT_USAGE;
-    buffer_free(&text);
-    return status;
+    return run_job(options, JOB_PROBE);
 }
 
 const struct command probe_command = {

@@ -20,7 +20,7 @@ struct link_count {
     size_t slow;
 };
 
-struct subject {
+struct probed_host {
     json_t *told; /* all its lines but the measurements, in one object */
     struct link_count in, out;
     double rate; /* of its best link, which no other host holds back */
@@ -30,7 +30,7 @@ struct subject {
 struct probe_report {
     const struct options *options;
     size_t host_count;
-    struct subject *subjects;
+    struct probed_host *hosts;
     struct buffer *successes;
     size_t *hosts_by_rank;
     ARRAY(struct link) links;
@@ -44,13 +44,13 @@ struct probe_report *probe_create(const struct options *options, struct error *e
     struct probe_report *probe = allocate(1, sizeof *probe, error);
     size_t count = options->hosts.hosts.count;
 
-    if (probe && (probe->subjects = allocate(count, sizeof *probe->subjects, error)) &&
+    if (probe && (probe->hosts = allocate(count, sizeof *probe->hosts, error)) &&
         (probe->successes = allocate(count, sizeof *probe->successes, error)) &&
         (probe->hosts_by_rank = allocate(count, sizeof *probe->hosts_by_rank, error))) {
         probe->options = options;
         probe->host_count = count;
         for (size_t i = 0; i < count; i++)
-            probe->subjects[i].told = json_object();
+            probe->hosts[i].told = json_object();
         return probe;
     }
     probe_destroy(probe);
@@ -61,11 +61,11 @@ void probe_destroy(struct probe_report *probe)
 {
     if (!probe)
         return;
-    for (size_t i = 0; probe->subjects && probe->successes && i < probe->host_count; i++) {
-        json_decref(probe->subjects[i].told);
+    for (size_t i = 0; i < probe->host_count; i++) {
+        json_decref(probe->hosts[i].told);
         buffer_free(&probe->successes[i]);
     }
-    free(probe->subjects);
+    free(probe->hosts);
     free(probe->successes);
     free(probe->hosts_by_rank);
     free(probe->links.items);
@@ -86,34 +86,37 @@ static void take_line(struct probe_report *probe, size_t host, json_t *line)
     }
     if (json_unpack(line, "{si}", "rank", &rank) == 0 && (size_t)rank < probe->host_count)
         probe->hosts_by_rank[rank] = host;
-    probe->failed |= json_object_update(probe->subjects[host].told, line) != 0;
+    probe->failed |= json_object_update(probe->hosts[host].told, line) != 0;
 }
 
 void probe_take(struct probe_report *probe, size_t host, struct span lines)
 {
-    for (struct reader rest = reader_over(lines); rest.left > 0; get_u8(&rest)) {
-        const uint8_t *end = memchr(rest.at, '\n', rest.left);
-        struct span text = get_span(&rest, end ? (size_t)(end - rest.at) : rest.left);
-        json_t *line = json_loadb((const char *)text.data, text.length, 0, NULL);
+    json_error_t parsed;
+
+    /* Only a newline follows the last object. */
+    for (size_t at = 0; !probe->failed && at + 1 < lines.length; at += (size_t)parsed.position) {
+        json_t *line = json_loadb((const char *)lines.data + at, lines.length - at,
+                                  JSON_DISABLE_EOF_CHECK, &parsed);
 
         take_line(probe, host, line);
         json_decref(line);
     }
 }
 
-static int order(double left, double right)
+static int compare_reals(double left, double right)
 {
     return (left > right) - (left < right);
 }
 
 static int by_rate(const void *left, const void *right)
 {
-    return order(((const struct link *)left)->rate, ((const struct link *)right)->rate);
+    return compare_reals(((const struct link *)left)->rate, ((const struct link *)right)->rate);
 }
 
 static int by_latency(const void *left, const void *right)
 {
-    return order(((const struct link *)left)->latency, ((const struct link *)right)->latency);
+    return compare_reals(((const struct link *)left)->latency,
+                         ((const struct link *)right)->latency);
 }
 
 static int by_ends(const void *left_link, const void *right_link)
@@ -124,11 +127,12 @@ static int by_ends(const void *left_link, const void *right_link)
                                      : compare_numbers(left->from, right->from);
 }
 
-static void count_link(struct subject *subject, struct link_count *tally, const struct link *link)
+static void count_link(struct probed_host *probed, struct link_count *tally,
+                       const struct link *link)
 {
     tally->links++;
     tally->slow += link->slow;
-    subject->rate = MAX(subject->rate, link->rate);
+    probed->rate = MAX(probed->rate, link->rate);
 }
 
 /* The upper quartile is the usual rate, since among few hosts a slow one has most of the links. */
@@ -146,16 +150,16 @@ static void judge_links(struct probe_report *probe)
     for (struct link *link = links; link < links + count; link++) {
         link->from = probe->hosts_by_rank[link->from];
         link->slow = link->rate < SLOW_SHARE * probe->usual_rate;
-        count_link(&probe->subjects[link->from], &probe->subjects[link->from].out, link);
-        count_link(&probe->subjects[link->to], &probe->subjects[link->to].in, link);
+        count_link(&probe->hosts[link->from], &probe->hosts[link->from].out, link);
+        count_link(&probe->hosts[link->to], &probe->hosts[link->to].in, link);
     }
     qsort(links, count, sizeof *links, by_ends);
 }
 
 /* One slow link of several does not tell which end is at fault. */
-static bool is_slow(const struct subject *subject)
+static bool is_slow(const struct probed_host *probed)
 {
-    struct link_count in = subject->in, out = subject->out;
+    struct link_count in = probed->in, out = probed->out;
 
     return (in.slow > 1 && in.slow == in.links) || (out.slow > 1 && out.slow == out.links) ||
            (in.slow + out.slow > 0 && in.slow + out.slow == in.links + out.links);
@@ -200,19 +204,21 @@ bool probe_judge(struct probe_report *probe, struct job_result *result)
 {
     judge_links(probe);
     for (size_t i = 0; i < result->host_count; i++) {
-        struct subject *subject = &probe->subjects[i];
+        struct probed_host *probed = &probe->hosts[i];
         struct host_result *host = &result->hosts[i];
 
-        host->slow = subject->slow = is_slow(subject);
-        put_facts(&probe->successes[i], json_object_get(subject->told, "facts"));
-        if (host->status == HOST_FAILED && *text_at(subject->told, "error")) {
+        host->slow = probed->slow = is_slow(probed);
+        put_facts(&probe->successes[i], json_object_get(probed->told, "facts"));
+        if (host->status != HOST_FAILED)
+            continue;
+        if (*text_at(probed->told, "error")) {
             host->error.length = 0;
-            buffer_printf(&host->error, "%s", text_at(subject->told, "error"));
+            buffer_printf(&host->error, "%s", text_at(probed->told, "error"));
         }
-        /* A failure names a rank, not a host. */
-        if (host->status == HOST_FAILED && json_object_get(subject->told, "rank"))
+        /* The library's errors name ranks, so the user must be able to tell whose they are. */
+        if (json_object_get(probed->told, "rank"))
             buffer_printf(&host->error, " (this is rank %d)",
-                          (int)json_integer_value(json_object_get(subject->told, "rank")));
+                          (int)json_integer_value(json_object_get(probed->told, "rank")));
     }
     return !probe->failed;
 }
@@ -250,24 +256,29 @@ static void put_grid(struct buffer *text, const struct probe_report *probe)
                   "\n    ██ from 85%% of the usual rate, ▓▓ from 50%%, ▒▒ from 20%%, ░░ less\n");
 }
 
-static void put_slow(struct buffer *text, const struct probe_report *probe)
+static double best_slow_rate(const struct probe_report *probe, size_t host)
 {
-    for (size_t host = 0; host < probe->host_count; host++) {
-        double best = 0;
+    double best = 0;
 
-        for (size_t i = 0; probe->subjects[host].slow && i < probe->links.count; i++) {
-            const struct link *link = &probe->links.items[i];
-
-            if (link->slow && (link->from == host || link->to == host))
-                best = MAX(best, link->rate);
-        }
-        if (probe->subjects[host].slow)
-            buffer_printf(text, "slow    %s  %s\n", label_of(probe, host), format_rate(best).text);
-    }
     for (size_t i = 0; i < probe->links.count; i++) {
         const struct link *link = &probe->links.items[i];
 
-        if (link->slow && !probe->subjects[link->from].slow && !probe->subjects[link->to].slow)
+        if (link->slow && (link->from == host || link->to == host))
+            best = MAX(best, link->rate);
+    }
+    return best;
+}
+
+static void put_slow(struct buffer *text, const struct probe_report *probe)
+{
+    for (size_t host = 0; host < probe->host_count; host++)
+        if (probe->hosts[host].slow)
+            buffer_printf(text, "slow    %s  %s\n", label_of(probe, host),
+                          format_rate(best_slow_rate(probe, host)).text);
+    for (size_t i = 0; i < probe->links.count; i++) {
+        const struct link *link = &probe->links.items[i];
+
+        if (link->slow && !probe->hosts[link->from].slow && !probe->hosts[link->to].slow)
             buffer_printf(text, "slow    the link from %s to %s  %s\n", label_of(probe, link->from),
                           label_of(probe, link->to), format_rate(link->rate).text);
     }
@@ -308,12 +319,12 @@ json_t *probe_describe(const struct probe_report *probe, json_t *job)
     size_t i;
 
     json_array_foreach (json_object_get(job, "hosts"), i, host) {
-        const struct subject *subject = &probe->subjects[i];
-        json_t *facts = json_object_get(subject->told, "facts");
+        const struct probed_host *probed = &probe->hosts[i];
+        json_t *facts = json_object_get(probed->told, "facts");
 
         if ((facts && json_object_update(host, facts) != 0) ||
-            (subject->rate > 0 &&
-             json_object_set_new(host, "bytes_per_second", json_real(subject->rate)) != 0)) {
+            (probed->rate > 0 &&
+             json_object_set_new(host, "bytes_per_second", json_real(probed->rate)) != 0)) {
             json_decref(links);
             json_decref(job);
             return NULL;

@@ -11,7 +11,7 @@ void probe_destroy(struct probe_report *probe);
 /* Takes lines of a host's standard output. */
 void probe_take(struct probe_report *probe, size_t host, struct span lines);
 
-/* Marks the slow hosts, and gives those that failed their own words. False if memory ran out. */
+/* Marks slow hosts, and gives failed ones the error that they told. False if a line was lost. */
 bool probe_judge(struct probe_report *probe, struct job_result *result);
 
 /* These two follow probe_judge. The second takes `job` over, and gives NULL on failure. */

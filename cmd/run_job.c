@@ -58,7 +58,9 @@ static void show_output(void *context, size_t host, int stream, struct span line
 {
     struct display *display = context;
     const struct job_request *job = &display->options->job;
+    /* `stream` is the descriptor, 1 or 2, plus twice the rank's number on its host. */
     int fd = stream % 2 ? STDOUT_FILENO : STDERR_FILENO;
+    size_t rank = host * job->ranks_per_host + (size_t)(stream - 1) / 2;
     char label[1024];
 
     if (display->probe && fd == STDOUT_FILENO) {
@@ -66,7 +68,7 @@ static void show_output(void *context, size_t host, int stream, struct span line
         return;
     }
     snprintf(label, sizeof label, job->ranks_per_host > 1 ? "%s/%zu" : "%s", job->hosts[host].label,
-             host * job->ranks_per_host + (size_t)(stream - 1) / 2);
+             rank);
     display->output_failed |= !print_labelled(display->options->json ? STDERR_FILENO : fd, label,
                                               lines, &display->output_error);
 }

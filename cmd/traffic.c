@@ -10,10 +10,10 @@ enum {
     NOBODY = -1,
 };
 
-enum step {
-    STEP_PING,
-    STEP_PONG,
-    STEP_DATA,
+enum purpose {
+    PURPOSE_PING,
+    PURPOSE_PONG,
+    PURPOSE_DATA,
 };
 
 /* Messages in one direction between this rank and another. */
@@ -26,7 +26,10 @@ struct flow {
     double latency;
 };
 
-/* One step of a pattern. Each flow has a window of places, and each place a message's room. */
+/*
+ * One step of a pattern. A place is the room in `memory` for one message under way. Each flow has a
+ * window of places: place i belongs to flow i % flow_count.
+ */
 struct round {
     relaycp_context *context;
     const struct traffic *traffic;
@@ -52,6 +55,7 @@ static bool check(relaycp_status status, struct error *error)
     return status == RELAYCP_OK || FAIL(error, "%s", relaycp_error());
 }
 
+/* The content of a message, which differs by sender, iteration and offset. */
 static uint64_t word_for(int from, uint32_t iteration, size_t offset)
 {
     return (relaycp_tag((uint32_t)from + 1, iteration) ^ offset << 12) *
@@ -87,51 +91,55 @@ static int compare_times(const void *left, const void *right)
     return compare_numbers(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
-static bool send_word(const struct round *round, int rank, enum step stage, struct error *error)
+static bool send_word(const struct round *round, int rank, enum purpose purpose,
+                      struct error *error)
 {
     static const uint64_t word;
     relaycp_request *request;
 
-    return check(relaycp_send(round->context, rank, relaycp_tag(round->number, stage), &word, 0,
+    return check(relaycp_send(round->context, rank, relaycp_tag(round->number, purpose), &word, 0,
                               sizeof word, &request),
                  error) &&
            check(relaycp_wait(&request, 0, NULL), error);
 }
 
-static bool expect_word(const struct round *round, int rank, enum step stage,
+static bool expect_word(const struct round *round, int rank, enum purpose purpose,
                         relaycp_request **request, struct error *error)
 {
     static uint64_t ignored;
 
-    return check(relaycp_receive(round->context, rank, relaycp_tag(round->number, stage), &ignored,
-                                 0, sizeof ignored, request),
+    return check(relaycp_receive(round->context, rank, relaycp_tag(round->number, purpose),
+                                 &ignored, 0, sizeof ignored, request),
                  error);
 }
 
-/* Both at once, or a ring would wait on itself. Either may be missing. */
+/*
+ * Pings the sender of `inflow`, unless that is NULL, and answers the pings of `receiver`, unless
+ * that is NOBODY. It does both at once, or a ring would wait on itself.
+ */
 static bool ping(const struct round *round, struct flow *inflow, int receiver, struct error *error)
 {
-    relaycp_request *requests[2] = {NULL, NULL}; /* by stage */
+    relaycp_request *requests[2] = {NULL, NULL}; /* by purpose */
     size_t left[2] = {receiver == NOBODY ? 0 : PINGS, inflow ? PINGS : 0}, ended[2];
     micros trips[PINGS], began = 0;
 
-    while (left[STEP_PING] + left[STEP_PONG] > 0) {
-        if (left[STEP_PING] > 0 && !requests[STEP_PING] &&
-            !expect_word(round, receiver, STEP_PING, &requests[STEP_PING], error))
+    while (left[PURPOSE_PING] + left[PURPOSE_PONG] > 0) {
+        if (left[PURPOSE_PING] > 0 && !requests[PURPOSE_PING] &&
+            !expect_word(round, receiver, PURPOSE_PING, &requests[PURPOSE_PING], error))
             return false;
-        if (inflow && left[STEP_PONG] > 0 && !requests[STEP_PONG]) {
+        if (inflow && left[PURPOSE_PONG] > 0 && !requests[PURPOSE_PONG]) {
             began = clock_now();
-            if (!expect_word(round, inflow->rank, STEP_PONG, &requests[STEP_PONG], error) ||
-                !send_word(round, inflow->rank, STEP_PING, error))
+            if (!expect_word(round, inflow->rank, PURPOSE_PONG, &requests[PURPOSE_PONG], error) ||
+                !send_word(round, inflow->rank, PURPOSE_PING, error))
                 return false;
         }
 
-        size_t stage = ended[relaycp_wait_some(requests, 2, 0, ended) - 1];
-        left[stage]--;
-        if (stage == STEP_PONG)
-            trips[left[stage]] = clock_now() - began;
-        if (!check(relaycp_test(&requests[stage], NULL), error) ||
-            (stage == STEP_PING && !send_word(round, receiver, STEP_PONG, error)))
+        size_t purpose = ended[relaycp_wait_some(requests, 2, 0, ended) - 1];
+        left[purpose]--;
+        if (purpose == PURPOSE_PONG)
+            trips[left[purpose]] = clock_now() - began;
+        if (!check(relaycp_test(&requests[purpose], NULL), error) ||
+            (purpose == PURPOSE_PING && !send_word(round, receiver, PURPOSE_PONG, error)))
             return false;
     }
     if (inflow) {
@@ -155,11 +163,11 @@ static bool measure_latencies(struct round *round, struct error *error)
 
 /* Bandwidth */
 
-static bool start_next(struct round *round, size_t place, struct error *error)
+static bool start_message(struct round *round, size_t place, struct error *error)
 {
     struct flow *flow = &round->flows[place % round->flow_count];
     size_t size = round->traffic->size, offset = place * size;
-    uint64_t tag = relaycp_tag(round->number, STEP_DATA);
+    uint64_t tag = relaycp_tag(round->number, PURPOSE_DATA);
     relaycp_request **request = &round->requests[place];
 
     if (flow->started == round->traffic->iterations)
@@ -177,7 +185,7 @@ static bool start_next(struct round *round, size_t place, struct error *error)
                  error);
 }
 
-static bool finish(struct round *round, size_t place, struct error *error)
+static bool finish_message(struct round *round, size_t place, struct error *error)
 {
     struct flow *flow = &round->flows[place % round->flow_count];
     relaycp_message message;
@@ -193,12 +201,12 @@ static bool exchange(struct round *round, struct error *error)
     size_t places = round->flow_count * round->traffic->window;
 
     for (size_t place = 0; place < places; place++)
-        if (!start_next(round, place, error))
+        if (!start_message(round, place, error))
             return false;
     for (size_t count; (count = relaycp_wait_some(round->requests, places, 0, round->ended)) > 0;)
         for (size_t i = 0; i < count; i++)
-            if (!finish(round, round->ended[i], error) ||
-                !start_next(round, round->ended[i], error))
+            if (!finish_message(round, round->ended[i], error) ||
+                !start_message(round, round->ended[i], error))
                 return false;
     return true;
 }
@@ -223,8 +231,8 @@ static void lay_flows(struct round *round)
         round->flows[i] = (struct flow){.rank = rank == 0 ? i + 1 : 0, .sends = rank != 0};
 }
 
-static bool play(struct round *round, void (*report)(const struct measurement *),
-                 struct error *error)
+static bool play_round(struct round *round, void (*report)(const struct measurement *),
+                       struct error *error)
 {
     lay_flows(round);
     for (struct flow *flow = round->flows; round->region && flow < round->flows + round->flow_count;
@@ -245,8 +253,8 @@ static bool play(struct round *round, void (*report)(const struct measurement *)
     return true;
 }
 
-static bool play_all(struct round *round, void (*report)(const struct measurement *),
-                     struct error *error)
+static bool play_rounds(struct round *round, void (*report)(const struct measurement *),
+                        struct error *error)
 {
     const struct traffic *traffic = round->traffic;
     size_t places = round->flow_count * traffic->window;
@@ -262,7 +270,7 @@ static bool play_all(struct round *round, void (*report)(const struct measuremen
                                 error)))
         return false;
     for (round->number = 1; round->number <= last; round->number++)
-        if (!play(round, report, error))
+        if (!play_round(round, report, error))
             return false;
     return check(relaycp_barrier(round->context), error);
 }
@@ -311,8 +319,9 @@ bool traffic_run(relaycp_context *context, const struct traffic *traffic, uint8_
                           .memory = memory,
                           .flow_count =
                               count_flows(traffic, relaycp_rank(context), relaycp_size(context))};
-    bool ok = relaycp_size(context) == 1 ||
-              (traffic->pattern == PATTERN_BROADCAST ? broadcast : play_all)(&round, report, error);
+    bool ok =
+        relaycp_size(context) == 1 ||
+        (traffic->pattern == PATTERN_BROADCAST ? broadcast : play_rounds)(&round, report, error);
 
     free(round.flows);
     free(round.requests);
