@@ -1,9 +1,17 @@
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cmd/command.h"
 
-/* As the shell would. */
+static bool is_program(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+/* In PATH as the shell would, and failing that in the working folder. */
 static bool find_program(const char *name, struct buffer *path, struct error *error)
 {
     const char *folders = strchr(name, '/') ? NULL : getenv("PATH");
@@ -12,7 +20,7 @@ static bool find_program(const char *name, struct buffer *path, struct error *er
         length = strcspn(folders, ":");
         path->length = 0;
         buffer_printf(path, "%.*s%s%s", (int)length, folders, length ? "/" : "", name);
-        if (access(buffer_text(path), X_OK) == 0)
+        if (is_program(buffer_text(path)))
             return true;
     }
     path->length = 0;
@@ -31,7 +39,7 @@ static int run(struct options *options, struct error *error)
         const char *program = buffer_text(&path);
 
         options->job.command = options->operands;
-        options->job.sources = (struct strings){&program, options->copy};
+        options->job.sources = (struct strings){&program, options->copy ? 1 : 0};
         options->job.ranks_per_host = MAX(options->job.ranks_per_host, 1);
         status = run_job(options, JOB_RUN);
     }

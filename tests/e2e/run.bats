@@ -54,6 +54,7 @@ load common
     truncate -s +3M program
     echo end >>program
     run -0 on 3 run --copy -- ./program /proc/self/exe "$PWD/program"
+    mkdir "$WORK/bin/readlink" # comes first in PATH, and is no program
     run -0 on 2 run -q --copy -- readlink /proc/self/exe
     assert_line --partial 'n2: /memfd:'
     assert_equal "$(find hosts -type f)" ""
