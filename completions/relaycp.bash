@@ -32,12 +32,13 @@ _relaycp() {
     [[ $option != = ]] || option=${COMP_WORDS[COMP_CWORD - 2]}
     COMPREPLY=()
     for ((index = 2; index < COMP_CWORD; index++)); do
-        [[ ${COMP_WORDS[index]} != -- ]] || option=--$((COMP_CWORD - index))
+        [[ ${COMP_WORDS[index]} != -- ]] || option='(operand)'
     done
+    [[ $3 != -- || $subcommand != @(pipe|run) ]] || option='(program)'
     case $COMP_CWORD:$option in
     1:*) offer=(-W 'push pipe verify clean run probe hosts plan --help --version') ;;
-    *:--1) [[ $subcommand != @(pipe|run) ]] || offer=(-c) ;;
-    *:--[0-9]*) ;;
+    *:'(operand)') ;;
+    *:'(program)') offer=(-c) ;;
     *:-w | *:--hosts | *:-x | *:--exclude)
         offer=(-W "$(_relaycp_hosts)" -P "${word%"${word##*[,@]}"}")
         word=${word##*[,@]}

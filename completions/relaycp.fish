@@ -1,5 +1,6 @@
 # Completion of relaycp for fish.
 
+# The hosts of ~/.ssh/config, each after what the word holds up to its last comma or @.
 function __relaycp_hosts
     set -l before (string replace -r '^(-[wx]|--[a-z]+=)' '' -- (commandline -ct) | string match -r '.*[,@]'; or echo)
     test -r ~/.ssh/config; or return

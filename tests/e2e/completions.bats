@@ -44,6 +44,7 @@ completes_everything() {
     completes 'push -w alpha-one,br' 'push -w alpha-one,bravo-two'
     completes 'verify -x ch' 'verify -x charlie-three'
     completes 'push -H pay' 'push -H payload.bin'
+    completes 'pipe -w n1 -- sha256s' 'pipe -w n1 -- sha256sum'
     completes 'push -q payl' 'push -q payload.bin'
 }
 
