@@ -17,6 +17,8 @@ complete -c relaycp -f -n __fish_use_subcommand -a probe -d 'check the hosts, an
 complete -c relaycp -f -n __fish_use_subcommand -a hosts -d 'print the expanded list, one host a line'
 complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print a schedule, round by round'
 
+complete -c relaycp -n '__fish_seen_subcommand_from pipe run; and string match -q -- -- (commandline -opc)[-1]' -xa '(__fish_complete_command)'
+
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts'
 complete $within -s w -l hosts -xa '(__relaycp_hosts)' -d 'hosts to use'
 complete $within -s H -l hostfile -rF -d 'read hosts from FILE, or - for standard input'
