@@ -61,7 +61,7 @@ void probe_destroy(struct probe_report *probe)
 {
     if (!probe)
         return;
-    for (size_t i = 0; i < probe->host_count; i++) {
+    for (size_t i = 0; probe->hosts && probe->successes && i < probe->host_count; i++) {
         json_decref(probe->hosts[i].told);
         buffer_free(&probe->successes[i]);
     }
