@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -23,6 +24,7 @@
 /* Held while writing to a terminal. Other files have no status line, and may block for long. */
 static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
+static bool status_ended;
 
 /* Messages that wait for standard error. Only the main thread has any. */
 static struct buffer unsaid;
@@ -121,6 +123,19 @@ bool print_result(struct buffer *text, struct error *error)
     return emit(STDOUT_FILENO, text, error);
 }
 
+/* A pipe's reader, such as tee, may print at any time, and would write over the status line. */
+static void end_status_if_pipe(int fd)
+{
+    struct stat file;
+
+    if (fstat(fd, &file) != 0 || !S_ISFIFO(file.st_mode) || !isatty(STDERR_FILENO))
+        return;
+    pthread_mutex_lock(&screen);
+    write_status("");
+    status_ended = true;
+    pthread_mutex_unlock(&screen);
+}
+
 bool print_labelled(int fd, const char *label, struct span lines, struct error *error)
 {
     bool terminal = isatty(fd);
@@ -137,6 +152,7 @@ bool print_labelled(int fd, const char *label, struct span lines, struct error *
             put_raw(&text, line.data, line.length);
         put_u8(&text, '\n');
     }
+    end_status_if_pipe(fd);
     return emit(fd, &text, error);
 }
 
@@ -157,7 +173,7 @@ void show_status(const char *line)
 {
     if (pthread_mutex_trylock(&screen) != 0)
         return;
-    if (can_write_now())
+    if (!status_ended && can_write_now())
         write_status(line);
     pthread_mutex_unlock(&screen);
 }

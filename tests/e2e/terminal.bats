@@ -52,6 +52,15 @@ start_pipe() {
     assert_equal "$(cut -c 1-6 log)" 'ok    '
 }
 
+@test "output that reaches the screen through a pipe is not mixed with the line" {
+    echo 'until [ -e ../../go ]; do sleep 0.05; done; wc -c' >reader
+    start_terminal 80 "head -c 64M /dev/zero | relaycp pipe --local hosts -w n1 sh ../../reader | cat"
+    await_screen 'B/s$'
+    touch go
+    await_screen '^status 0$'
+    assert_equal "$(screen | head -n 1)" 'n1: 67108864'
+}
+
 @test "a probe says that it is measuring, until it is interrupted" {
     start_terminal 80 "relaycp probe --local hosts -w 'n[1-2]' --size 1 --iterations 2000000000"
     await_screen '^measuring the links$'
