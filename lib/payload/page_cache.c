@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 enum {
-    STEPS_UNTIL_WRITE_BACK = 4, /* no block of a window is still on its way */
-    STEPS_UNTIL_DROP = 16,      /* nor still wanted by a host that keeps up */
+    STEPS_UNTIL_WRITE_BACK = 2, /* hardly a block is still on its way */
+    STEPS_UNTIL_DROP = 16,      /* none is still wanted by a host that keeps up */
     SHARE_OF_MEMORY = 8,
 };
 
@@ -16,7 +16,8 @@ uint64_t page_cache_allowance(void)
 }
 
 static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t end,
-                         enum cache_deed deed, cache_visitor *visit, void *context)
+                         uint64_t shortest_piece, enum cache_deed deed, cache_visitor *visit,
+                         void *context)
 {
     uint64_t size = layout->block_size;
 
@@ -26,7 +27,7 @@ static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t e
         uint64_t from = (MAX(first, piece->first_block) - piece->first_block) * size;
         uint64_t to = MIN(piece->length, (end - piece->first_block) * size);
 
-        if (from < to &&
+        if (from < to && piece->length >= shortest_piece &&
             !visit(context, piece->entry, (struct segment){piece->offset + from, to - from}, deed))
             return false;
     }
@@ -34,20 +35,25 @@ static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t e
 }
 
 bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allowance,
-                     cache_visitor *visit, void *context)
+                     bool will_flush, cache_visitor *visit, void *context)
 {
-    static const uint64_t lags[] = {
-        [CACHE_WRITE_BACK] = STEPS_UNTIL_WRITE_BACK, [CACHE_DROP] = STEPS_UNTIL_DROP};
     uint64_t step = divide_up(WRITE_BACK_STEP, layout->block_size);
+    uint64_t cached = allowance / layout->block_size;
 
-    for (enum cache_deed deed = CACHE_WRITE_BACK; block % step == 0 && deed <= CACHE_DROP; deed++) {
-        uint64_t first = block - lags[deed] * step;
+    if (block % step != 0 || block < STEPS_UNTIL_WRITE_BACK * step)
+        return true;
 
-        if (block >= allowance / layout->block_size + lags[deed] * step &&
-            !visit_blocks(layout, first, first + step, deed, visit, context))
-            return false;
-    }
-    return true;
+    uint64_t first = block - STEPS_UNTIL_WRITE_BACK * step;
+    /* Small files that stay cached are left to the flush, which need not open each again. */
+    if (first < cached)
+        return !will_flush || visit_blocks(layout, first, first + step, WRITE_BACK_STEP,
+                                           CACHE_WRITE_BACK, visit, context);
+    if (!visit_blocks(layout, first, first + step, 0, CACHE_WRITE_BACK, visit, context))
+        return false;
+    if (block < cached + STEPS_UNTIL_DROP * step)
+        return true;
+    first = block - STEPS_UNTIL_DROP * step;
+    return visit_blocks(layout, first, first + step, 0, CACHE_DROP, visit, context);
 }
 
 /* A large page goes only as a whole, so the one across the end of the last step goes now. */

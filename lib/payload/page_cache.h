@@ -6,11 +6,10 @@
 
 #include "payload/layout.h"
 
-/* Handing data to the disk as it comes also keeps the last flush short. */
 #define WRITE_BACK_STEP (8 * MIB)
 
 enum cache_deed {
-    CACHE_WRITE_BACK, /* begin to */
+    CACHE_WRITE_BACK, /* start writing to the disk */
     CACHE_DROP,       /* wait for that, and drop */
 };
 
@@ -21,9 +20,12 @@ typedef bool cache_visitor(void *context, uint32_t entry, struct segment range,
 /* An eighth of this host's memory. */
 uint64_t page_cache_allowance(void);
 
-/* To be called for each block. Visits what is due now, and returns false if a visit has. */
+/*
+ * To be called for each block. Visits what is due now, and returns false if a visit has. With
+ * `will_flush`, large files are written back within the allowance too, to keep that flush short.
+ */
 bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allowance,
-                     cache_visitor *visit, void *context);
+                     bool will_flush, cache_visitor *visit, void *context);
 
 /* Drops those pages that need no writing. */
 void page_cache_drop(int fd, struct segment range);

@@ -112,10 +112,10 @@ static bool open_written(struct tree_sink *self, struct open_file *file, uint32_
     file->entry = index;
     pthread_mutex_lock(creation);
     bool exists = is_marked(placement, index, MARK_STAGED);
-    mark(placement, index, MARK_STAGED);
     file->fd = open(staged_path(placement, index, &path),
                     O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (exists ? 0 : O_CREAT | O_EXCL),
                     plain ? DEFFILEMODE : S_IRUSR | S_IWUSR);
+    mark(placement, index, MARK_STAGED); /* not before: tend_cache opens what is marked */
     pthread_mutex_unlock(creation);
     return file->fd >= 0 ||
            placement_fail(placement, index,
@@ -196,16 +196,11 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
 {
     struct placement *placement = &self->placement;
     struct entry entry = manifest_get(&placement->manifest, place.entry);
-    uint64_t step = (place.offset + extent->length) / WRITE_BACK_STEP;
 
     if (!open_written(self, file, place.entry, &entry, error))
         return false;
     if (!write_at(file->fd, extent->data, extent->length, place.offset))
         return placement_fail(placement, place.entry, "cannot write it", error);
-    /* One step behind, where no block is still on its way. The flush reports any failure. */
-    if (self->sink.setting.request.sync && step > place.offset / WRITE_BACK_STEP && step >= 2)
-        (void)sync_file_range(file->fd, (off_t)((step - 2) * WRITE_BACK_STEP), WRITE_BACK_STEP,
-                              SYNC_FILE_RANGE_WRITE);
 
     /* A small file is finished at once, so that little is left to do after the last block. */
     if (extent->length != entry.size || is_marked(placement, place.entry, MARK_PARTIAL))
@@ -253,7 +248,8 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
                           error))
             return false;
     }
-    return page_cache_tend(&self->layout, block->number, self->cache_allowance, tend_cache,
+    return page_cache_tend(&self->layout, block->number, self->cache_allowance,
+                           self->sink.setting.request.sync, tend_cache,
                            &(struct cache_visit){self, worker, error});
 }
 

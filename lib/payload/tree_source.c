@@ -98,7 +98,7 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
         extent->data = scratch;
         scratch += extent->length;
     }
-    return page_cache_tend(&self->layout, block->number, self->cache_allowance, tend_cache,
+    return page_cache_tend(&self->layout, block->number, self->cache_allowance, false, tend_cache,
                            (void *)self->tree);
 }
 
