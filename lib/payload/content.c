@@ -104,6 +104,19 @@ bool find_data_in_holes(int fd, const struct entry *entry, uint64_t start, struc
     return true;
 }
 
+bool holes_are_blank(const char *path, const struct entry *entry, atomic_uint_least64_t *strides)
+{
+    struct segment found;
+
+    if (!(entry->flags & ENTRY_SPARSE))
+        return true;
+
+    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    bool blank = fd >= 0 && find_data_in_holes(fd, entry, 0, &found, strides) && found.length == 0;
+    close_fd(&fd);
+    return blank;
+}
+
 bool direct_open(struct direct_reader *reader, const char *path, int extra_flags)
 {
     int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | extra_flags;

@@ -20,6 +20,9 @@ bool copy_file(const char *from, const char *to, atomic_uint_least64_t *strides)
 bool find_data_in_holes(int fd, const struct entry *entry, uint64_t start, struct segment *found,
                         atomic_uint_least64_t *strides);
 
+/* Whether the file has only zeros where the entry has holes. False if it cannot be read. */
+bool holes_are_blank(const char *path, const struct entry *entry, atomic_uint_least64_t *strides);
+
 /* Reads from the disk itself where the file system allows. All zeros to begin with. */
 struct direct_reader {
     int fd;

@@ -6,7 +6,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/io.h"
 #include "base/process.h"
 #include "payload/content.h"
 #include "payload/extras.h"
@@ -42,20 +41,10 @@ static bool spare_source(struct placement *placement, uint32_t index, const stru
 static bool is_reusable_file(struct placement *placement, const char *path,
                              const struct entry *entry, const struct stat *found)
 {
-    struct segment stray = {0};
-
     /* With a second name it is a live file, linked in by an --atomic job. */
-    if (!entry_has_content(entry) || !S_ISREG(found->st_mode) || found->st_nlink != 1 ||
-        chmod(path, S_IRUSR | S_IWUSR) < 0)
-        return false;
-    if (!(entry->flags & ENTRY_SPARSE))
-        return true;
-
-    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    bool clean = fd >= 0 && find_data_in_holes(fd, entry, 0, &stray, &placement->sink->strides) &&
-                 stray.length == 0;
-    close_fd(&fd);
-    return clean;
+    return entry_has_content(entry) && S_ISREG(found->st_mode) && found->st_nlink == 1 &&
+           chmod(path, S_IRUSR | S_IWUSR) == 0 &&
+           holes_are_blank(path, entry, &placement->sink->strides);
 }
 
 /* Leaves `found->st_mode` 0 unless the staged name holds something worth keeping. */

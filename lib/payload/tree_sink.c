@@ -313,19 +313,12 @@ static bool fill_from_old(struct tree_sink *self, uint32_t index, const struct e
 static bool is_unchanged(struct tree_sink *self, uint32_t index, const struct entry *entry)
 {
     struct placement *placement = &self->placement;
-    struct segment stray;
     struct path path;
 
-    if (is_marked(placement, index, MARK_STAGED) || !is_marked(placement, index, MARK_SAME_SIZE))
-        return false;
-    if (!(entry->flags & ENTRY_SPARSE) || is_marked(placement, index, MARK_TRUSTED))
-        return true;
-
-    int fd = open(final_path(placement, index, &path), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    bool clean = fd >= 0 && find_data_in_holes(fd, entry, 0, &stray, &self->sink.strides) &&
-                 stray.length == 0;
-    close_fd(&fd);
-    return clean;
+    return !is_marked(placement, index, MARK_STAGED) &&
+           is_marked(placement, index, MARK_SAME_SIZE) &&
+           (is_marked(placement, index, MARK_TRUSTED) ||
+            holes_are_blank(final_path(placement, index, &path), entry, &self->sink.strides));
 }
 
 static bool complete_file(struct tree_sink *self, uint32_t index, const struct entry *entry,
