@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/workers.h"
 #include "payload/content.h"
+#include "payload/direct.h"
 #include "payload/extras.h"
 #include "payload/layout.h"
 

@@ -1,4 +1,4 @@
-/* Reading and copying the content of files that are already on this host. */
+/* Copying files that are already on this host, and looking into their holes. */
 #pragma once
 
 #include <stdatomic.h>
@@ -22,17 +22,3 @@ bool find_data_in_holes(int fd, const struct entry *entry, uint64_t start, struc
 
 /* Whether the file has only zeros where the entry has holes. False if it cannot be read. */
 bool holes_are_blank(const char *path, const struct entry *entry, atomic_uint_least64_t *strides);
-
-/* Reads from the disk itself where the file system allows. All zeros to begin with. */
-struct direct_reader {
-    int fd;
-    bool open;
-    uint8_t *memory;
-    size_t capacity;
-};
-
-bool direct_open(struct direct_reader *reader, const char *path, int extra_flags);
-
-/* Gives up to `length` bytes, which last until the next call. */
-bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes);
-void direct_free(struct direct_reader *reader);

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "payload/content.h"
 #include "payload/destination.h"
+#include "payload/direct.h"
 #include "payload/sink.h"
 #include "payload/sums.h"
 
