@@ -5,6 +5,7 @@
 #pragma once
 
 #include "payload/hidden.h"
+#include "payload/lock.h"
 #include "payload/manifest.h"
 
 enum destination_use {

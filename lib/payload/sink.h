@@ -12,7 +12,7 @@
 
 #include "base/loop.h"
 #include "payload/finding.h"
-#include "payload/hidden.h"
+#include "payload/lock.h"
 #include "payload/omissions.h"
 #include "relay/store.h"
 
