@@ -3,7 +3,7 @@
 
 #include "base/hasher.h"
 #include "base/loop.h"
-#include "payload/walk.h"
+#include "payload/tree.h"
 #include "relay/store.h"
 
 struct source_status {

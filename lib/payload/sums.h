@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/hasher.h"
-#include "payload/walk.h"
+#include "payload/tree.h"
 
 /* One line of a checksum file. */
 struct sum {

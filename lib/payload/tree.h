@@ -1,4 +1,4 @@
-/* Lists what SOURCE arguments stand for, by rsync's rules. libarchive walks the folders. */
+/* The files to be sent: their manifest, and where each is on this host. */
 #pragma once
 
 #include "payload/ignore.h"
@@ -27,7 +27,10 @@ struct tree {
     char *first_leaving_link;
 };
 
-/* Changes the working folder for moments, so no other thread may be using relative paths. */
+/*
+ * Fills the tree from SOURCE arguments, by rsync's rules. Changes the working folder for moments,
+ * so no other thread may be using relative paths.
+ */
 bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
                const struct walk_options *options, struct error *error);
 

@@ -1,5 +1,4 @@
-#include "payload/walk.h"
-
+/* Lists what SOURCE arguments stand for, by rsync's rules. libarchive walks the folders. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -7,7 +6,7 @@
 
 #include "base/text.h"
 #include "payload/import.h"
-#include "payload/metadata.h"
+#include "payload/tree.h"
 
 #define SMALLEST_HOLE (4 * KIB)
 #define LARGE_FILE_SIZE (16 * MIB)
@@ -35,45 +34,6 @@ struct walk {
     ARRAY(struct first_link) first_links;
     struct lookup link_index;
 };
-
-void tree_free(struct tree *tree)
-{
-    manifest_free(&tree->manifest);
-    for (size_t i = 0; i < tree->origins.count; i++)
-        free(tree->origins.items[i].prefix);
-    free(tree->origins.items);
-    free(tree->first_leaving_link);
-}
-
-const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
-{
-    size_t low = 0, high = tree->origins.count;
-    struct path relative;
-
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-
-        *(tree->origins.items[middle].first_entry <= index ? &low : &high) = middle;
-    }
-    path->length = 0;
-    buffer_printf(path, "%s%s", tree->origins.items[low].prefix,
-                  manifest_path(&tree->manifest, index, &relative));
-    return buffer_text(path);
-}
-
-bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,
-                          struct error *error)
-{
-    struct entry entry = manifest_get(&tree->manifest, index);
-    struct buffer path = {0};
-
-    if (S_ISREG(status->st_mode) && (uint64_t)status->st_size == entry.size &&
-        times_equal(status->st_mtim, entry.modified))
-        return true;
-    error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
-    buffer_free(&path);
-    return false;
-}
 
 static bool names_contents(const char *source)
 {
@@ -104,8 +64,8 @@ static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, st
 {
     struct first_link link = {{archive_entry_dev(found), (uint64_t)archive_entry_ino64(found)},
                               manifest_count(&walk->tree->manifest)};
-    uint32_t hash = lookup_hash((struct span){(const uint8_t *)&link.file, sizeof link.file}, 0),
-             at;
+    uint32_t hash = lookup_hash((struct span){(const uint8_t *)&link.file, sizeof link.file}, 0);
+    uint32_t at;
 
     if (S_ISDIR(entry->mode) || archive_entry_nlink(found) < 2)
         return true;
@@ -121,6 +81,7 @@ static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, st
            ARRAY_PUSH(&walk->first_links, link, error);
 }
 
+/* An absolute target counts only if the link is itself a SOURCE argument. */
 static bool link_leaves(const struct walk *walk, const char *path, const char *target)
 {
     long depth = walk->contents ? 0 : -1;
@@ -232,7 +193,6 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
     return !S_ISSOCK(kind);
 }
 
-/* The root takes its metadata from the first source whose contents are sent. */
 static bool add_root(struct walk *walk, struct archive_entry *found, struct error *error)
 {
     struct entry entry = implied_folder(ROOT_ENTRY, "");
@@ -336,6 +296,7 @@ bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
     bool ok = true;
 
     walk.lone = count == 1 && !names_contents(sources[0]);
+    /* Sources whose contents are sent go first, since the root takes its metadata from one. */
     for (int pass = 0; pass < 2; pass++)
         for (size_t i = 0; ok && i < count; i++)
             if (names_contents(sources[i]) == (pass == 0))
@@ -346,14 +307,4 @@ bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
     free(walk.first_links.items);
     lookup_free(&walk.link_index);
     return ok;
-}
-
-bool tree_of_stream(struct tree *tree, struct error *error)
-{
-    struct entry root = implied_folder(ROOT_ENTRY, ""), file = implied_folder(ROOT_ENTRY, "-");
-
-    file.mode = S_IFREG;
-    file.flags |= ENTRY_STREAM | ENTRY_LONE;
-    return manifest_add(&tree->manifest, &root, error) &&
-           manifest_add(&tree->manifest, &file, error);
 }
