@@ -90,6 +90,15 @@ uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const c
     return NO_ENTRY;
 }
 
+uint32_t manifest_find_path(const struct manifest *manifest, char *path)
+{
+    uint32_t index = ROOT_ENTRY;
+
+    while (path && *path && index != NO_ENTRY)
+        index = manifest_find(manifest, index, strsep(&path, "/"));
+    return index;
+}
+
 void path_clear(struct path *path)
 {
     path->text = path->storage + sizeof path->storage - 1;

@@ -86,7 +86,12 @@ static inline uint32_t manifest_count(const struct manifest *manifest)
 }
 
 struct entry manifest_get(const struct manifest *manifest, uint32_t index);
+
+/* NO_ENTRY if the folder has no such name. */
 uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const char *name);
+
+/* The same for a path from the root, which it cuts up. "" is the root. */
+uint32_t manifest_find_path(const struct manifest *manifest, char *path);
 
 /* The entry's path from the root, which itself is ".". */
 const char *manifest_path(const struct manifest *manifest, uint32_t index, struct path *path);

@@ -48,15 +48,14 @@ static bool find_parent(struct walk *walk, struct span path, struct error *error
     if (span_equal(path, buffer_span(&walk->parent_path)))
         return true;
 
-    char *copy = strndup((const char *)path.data, path.length), *rest = copy;
-    walk->parent = ROOT_ENTRY;
-    while (rest && *rest)
-        walk->parent = manifest_find(&walk->tree->manifest, walk->parent, strsep(&rest, "/"));
+    char *copy = strndup((const char *)path.data, path.length);
+    if (!copy)
+        return FAIL_MEMORY(error);
+    walk->parent = manifest_find_path(&walk->tree->manifest, copy);
+    free(copy);
     walk->parent_path.length = 0;
     put_raw(&walk->parent_path, path.data, path.length);
-    bool ok = copy && !walk->parent_path.failed;
-    free(copy);
-    return ok || FAIL_MEMORY(error);
+    return !walk->parent_path.failed || FAIL_MEMORY(error);
 }
 
 static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, struct entry *entry,

@@ -181,12 +181,11 @@ static bool unpack_content(struct unpacker *self, uint32_t index, int flags, la_
 static bool find_linked(struct unpacker *self, const char *target, uint32_t *index,
                         struct error *error)
 {
-    char storage[PATH_MAX], *rest = storage;
+    char path[PATH_MAX];
 
-    if (!tidy_path(self, target, storage, error))
+    if (!tidy_path(self, target, path, error))
         return false;
-    for (*index = ROOT_ENTRY; rest && *index != NO_ENTRY;)
-        *index = manifest_find(self->manifest, *index, strsep(&rest, "/"));
+    *index = manifest_find_path(self->manifest, path);
     return (*index != NO_ENTRY && !S_ISDIR(manifest_get(self->manifest, *index).mode)) ||
            FAIL(error, "is a hard link to %s, which is not among the files before it", target);
 }
