@@ -74,12 +74,11 @@ static bool commit(struct sink *sink, struct error *error)
 {
     struct command_sink *self = command_sink_of(&sink->store);
     bool ok = guarded_let_go(&self->commands.children->session, error);
-
     char path[32];
 
+    /* If this fails, only a warning is lost. */
     snprintf(path, sizeof path, "/proc/self/fd/%d", self->input);
-    self->leftover =
-        open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* without it, only a warning is lost */
+    self->leftover = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (ok)
         close_fd(&self->input);
     self->input_ended = ok;

@@ -88,7 +88,7 @@ bool commands_init(struct commands *commands, const struct sink_setting *setting
 bool commands_start(struct commands *commands, struct spawn spawn, int held, struct error *error)
 {
     size_t index = commands->count++;
-    struct child *child = &commands->children[index];
+    struct command_process *child = &commands->children[index];
     bool ok = true;
 
     for (size_t i = 0; i < 2; i++) {
@@ -107,30 +107,34 @@ bool commands_start(struct commands *commands, struct spawn spawn, int held, str
     return ok;
 }
 
+/* Killing ends the output, unless its holder has left the session. Then the rest is given up. */
+static bool end_lingering_output(struct commands *commands, struct command_process *child)
+{
+    micros lingered = clock_now() - child->exited_at;
+    bool was_killed = child->killed;
+
+    if (lingered < LINGER_MAX)
+        return false;
+    guarded_kill(&child->session);
+    child->killed = true;
+    if (!was_killed || lingered <= 2 * LINGER_MAX || has_unread(child->outputs[0].fd) ||
+        has_unread(child->outputs[1].fd))
+        return false;
+    for (size_t i = 0; i < 2 && !commands->paused; i++)
+        pass_on(&child->outputs[i], child->outputs[i].pending.length);
+    return !commands->paused;
+}
+
 bool commands_ended(struct commands *commands, size_t index, int *wait_status)
 {
-    struct child *child = &commands->children[index];
+    struct command_process *child = &commands->children[index];
 
     if (!guarded_status(&child->session, false, wait_status))
         return false;
     if (child->exited_at == 0)
         child->exited_at = clock_now();
-    if (child->outputs[0].fd < 0 && child->outputs[1].fd < 0)
-        return true;
-    if (clock_now() - child->exited_at < LINGER_MAX)
-        return false;
-
-    /* Killing ends the output, unless its holder has left the session. */
-    bool was_killed = child->killed;
-    guarded_kill(&child->session);
-    child->killed = true;
-    if (!was_killed || commands->paused || has_unread(child->outputs[0].fd) ||
-        has_unread(child->outputs[1].fd) || clock_now() - child->exited_at <= 2 * LINGER_MAX)
-        return false;
-    for (struct command_output *output = child->outputs;
-         output < child->outputs + 2 && !commands->paused; output++)
-        pass_on(output, output->pending.length);
-    return !commands->paused;
+    return (child->outputs[0].fd < 0 && child->outputs[1].fd < 0) ||
+           end_lingering_output(commands, child);
 }
 
 void commands_kill(struct commands *commands)

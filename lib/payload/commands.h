@@ -12,7 +12,7 @@ struct command_output {
     struct buffer pending; /* an unfinished line */
 };
 
-struct child {
+struct command_process {
     struct guarded_session session;
     struct command_output outputs[2];
     bool killed;
@@ -23,7 +23,7 @@ struct child {
 struct commands {
     const struct sink_setting *setting;
     const char **arguments;
-    struct child *children;
+    struct command_process *children;
     size_t count; /* that have been started, or tried */
     size_t resumptions;
     bool paused;
@@ -33,7 +33,7 @@ struct commands {
 bool commands_init(struct commands *commands, const struct sink_setting *setting, size_t capacity,
                    struct error *error);
 
-/* Starts the next. Of `spawn`, only the input, the settings and the program count. */
+/* Starts the next. It sets the arguments and outputs in `spawn`; `held` is for guarded_start. */
 bool commands_start(struct commands *commands, struct spawn spawn, int held, struct error *error);
 
 /* Reads output: after the commands have been started, and after each batch. */

@@ -34,10 +34,12 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
 {
-    return sink->setting.request.program != PROGRAM_SENT ||
-           (ranks_sink_of(&sink->store)->image = memfd_create("relaycp-program", MFD_CLOEXEC)) >=
-               0 ||
-           FAIL_ERRNO(error, "cannot keep the program in memory");
+    struct ranks_sink *self = ranks_sink_of(&sink->store);
+
+    if (sink->setting.request.program != PROGRAM_SENT)
+        return true;
+    self->image = memfd_create("relaycp-program", MFD_CLOEXEC);
+    return self->image >= 0 || FAIL_ERRNO(error, "cannot keep the program in memory");
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
