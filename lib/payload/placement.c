@@ -148,12 +148,21 @@ bool placement_fail(struct placement *placement, uint32_t index, const char *wha
     return placement_blame(placement, index, error);
 }
 
-uint32_t file_identity(const struct stat *status)
+static uint32_t file_identity(const struct stat *status)
 {
     const uint64_t facts[] = {status->st_ino, (uint64_t)status->st_size,
                               (uint64_t)status->st_mtim.tv_sec, (uint64_t)status->st_mtim.tv_nsec};
 
     return lookup_hash((struct span){(const uint8_t *)facts, sizeof facts}, 0);
+}
+
+bool placement_check_unchanged(struct placement *placement, uint32_t index,
+                               const struct stat *status, struct error *error)
+{
+    if (file_identity(status) == placement->identities[index])
+        return true;
+    error_set(error, "something else changed it during the push");
+    return placement_blame(placement, index, error);
 }
 
 static bool has_same_size(const char *path, const struct stat *old, const struct entry *entry)

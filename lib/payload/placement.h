@@ -73,7 +73,9 @@ bool placement_owns_folder(const struct placement *placement, uint32_t index);
 /* Whether this host sees one of the job's SOURCE arguments here. */
 bool is_source(const struct placement *placement, const struct stat *status);
 
-uint32_t file_identity(const struct stat *status);
+/* Fails unless the old file is still the one that was inspected. */
+bool placement_check_unchanged(struct placement *placement, uint32_t index,
+                               const struct stat *status, struct error *error);
 
 /* These name the entry's final path before the recorded error, or before errno. Always false. */
 bool placement_blame(struct placement *placement, uint32_t index, struct error *error);

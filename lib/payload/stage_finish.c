@@ -63,8 +63,7 @@ static bool link_or_copy(struct placement *placement, uint32_t index, const stru
     return stage_dress(placement, index, entry, error);
 }
 
-/* The old entry has the right content. Its metadata may be mended in place if that shows nowhere
- * else. */
+/* The old content is right. Its metadata may be mended in place if that shows nowhere else. */
 static bool keep_old(struct placement *placement, uint32_t index, const struct entry *entry,
                      struct error *error)
 {
@@ -74,10 +73,8 @@ static bool keep_old(struct placement *placement, uint32_t index, const struct e
 
     if (lstat(path, &old) < 0)
         return placement_fail(placement, index, "cannot look at it", error);
-    if (S_ISREG(entry->mode) && file_identity(&old) != placement->identities[index]) {
-        error_set(error, "something else changed it during the push");
-        return placement_blame(placement, index, error);
-    }
+    if (S_ISREG(entry->mode) && !placement_check_unchanged(placement, index, &old, error))
+        return false;
 
     bool matches = metadata_matches(path, &old, entry);
     if (is_marked(placement, index, MARK_INSIDE))

@@ -297,11 +297,10 @@ static bool fill_from_old(struct tree_sink *self, uint32_t index, const struct e
          ok && i < layout->pieces.count && layout->pieces.items[i].entry == index; i++)
         ok = fill_piece(self, &layout->pieces.items[i], entry->size, old, staged) ||
              placement_fail(placement, index, "cannot rebuild it", error);
-    if (ok && old >= 0 &&
-        (fstat(old, &status) < 0 || file_identity(&status) != placement->identities[index])) {
-        error_set(error, "something else changed it during the push");
-        ok = placement_blame(placement, index, error);
-    }
+    if (ok && old >= 0)
+        ok = fstat(old, &status) == 0
+                 ? placement_check_unchanged(placement, index, &status, error)
+                 : placement_fail(placement, index, "cannot look at it", error);
     /* A stream has no mode of its own, and keeps the old one as a shell's `>` would. */
     if (ok && old >= 0 && (entry->flags & ENTRY_IMPLIED) &&
         fchmod(staged, status.st_mode & ACCESSPERMS) < 0)
