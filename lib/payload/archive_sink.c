@@ -62,13 +62,7 @@ static void *unpack(void *argument)
 
 static bool remove_folder(struct archive_sink *self, struct error *error)
 {
-    struct buffer shown = {0};
-
-    buffer_printf(&shown, "%s", self->folder_name.text);
-    bool ok = self->base < 0 ||
-              remove_child(&(struct child){self->base, self->folder_name.text, &shown}, error);
-    buffer_free(&shown);
-    return ok;
+    return self->base < 0 || remove_path(self->base, self->folder_name.text, error);
 }
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)

@@ -144,7 +144,7 @@ void destination_sweep_beside(const struct destination *destination)
                        &(struct claimant){.name = "a push that is tidying up"}, false, &ignored))
             continue;
         if (kind != HIDDEN_LOCK)
-            (void)remove_path(leftover, &ignored);
+            (void)remove_path(AT_FDCWD, leftover, &ignored);
         lock_release(&lock);
     }
 }

@@ -49,7 +49,7 @@ static bool carry(struct search *search, const struct child *child, const struct
         ok = visit_children(child, visit_extra, search, error) &&
              (stays || search->kept > kept_before
                   ? metadata_copy(old, staged, &search->placement->sink->omissions, error)
-                  : remove_path(staged, error));
+                  : remove_path(AT_FDCWD, staged, error));
     }
     buffer_free(&old_storage);
     buffer_free(&staged_storage);

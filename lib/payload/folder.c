@@ -104,12 +104,12 @@ bool remove_child(const struct child *child, struct error *error)
             FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path)));
 }
 
-bool remove_path(const char *path, struct error *error)
+bool remove_path(int parent, const char *path, struct error *error)
 {
     struct buffer shown = {0};
 
     buffer_printf(&shown, "%s", path);
-    bool ok = remove_child(&(struct child){AT_FDCWD, path, &shown}, error);
+    bool ok = remove_child(&(struct child){parent, path, &shown}, error);
     buffer_free(&shown);
     return ok;
 }

@@ -32,4 +32,4 @@ void open_up_folder(int parent, const char *name, const struct stat *status);
 
 /* Removes a file, or a folder with all in it, but crosses no mount point. Absence is success. */
 bool remove_child(const struct child *child, struct error *error);
-bool remove_path(const char *path, struct error *error);
+bool remove_path(int parent, const char *path, struct error *error);

@@ -53,7 +53,7 @@ static bool switch_over(struct placement *placement, uint32_t index, struct erro
                placement_fail(placement, index, "cannot replace it", error);
 
     const char *old = hidden_path(placement, index, HIDDEN_OLD, &old_storage);
-    if (!remove_path(old, error))
+    if (!remove_path(AT_FDCWD, old, error))
         return placement_blame(placement, index, error);
     if (renameat2(AT_FDCWD, staged, AT_FDCWD, final, RENAME_EXCHANGE) == 0)
         return rename(staged, old) == 0 ||
@@ -69,7 +69,7 @@ static void remove_replaced(struct placement *placement, uint32_t index)
     struct path path;
     struct error error;
 
-    if (!remove_path(hidden_path(placement, index, HIDDEN_OLD, &path), &error)) {
+    if (!remove_path(AT_FDCWD, hidden_path(placement, index, HIDDEN_OLD, &path), &error)) {
         error_prefix(&error, "the old content is left behind");
         put_string(&placement->sink->warnings, error.text);
     }
@@ -144,7 +144,7 @@ void stage_abandon(struct placement *placement, bool keep_partial)
         return;
     for (uint32_t index = manifest_count(&placement->manifest); index-- > 0;) {
         if (!keep_partial && is_staged_top(placement, index))
-            (void)remove_path(staged_path(placement, index, &path), &ignored);
+            (void)remove_path(AT_FDCWD, staged_path(placement, index, &path), &ignored);
         if (is_marked(placement, index, MARK_OPENED_UP))
             (void)chmod(final_path(placement, index, &path),
                         placement->identities[index] & ALLPERMS);

@@ -67,7 +67,7 @@ static bool take_over_leftover(struct placement *placement, uint32_t index,
                               : is_reusable_file(placement, path, entry, found)))
         return true;
     found->st_mode = 0;
-    return remove_path(path, error) || placement_blame(placement, index, error);
+    return remove_path(AT_FDCWD, path, error) || placement_blame(placement, index, error);
 }
 
 static bool remove_stray(void *context, const struct child *child, struct error *error)
