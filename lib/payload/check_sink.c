@@ -1,7 +1,6 @@
 /* Compares a file tree with the source's checksums, and changes nothing. */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -91,10 +90,10 @@ static bool compare_extent(struct check_sink *self, unsigned worker, struct plac
     struct path path;
     struct span bytes;
 
-    bool open = (reader->open && self->open_entries[worker] == place.entry) ||
-                direct_open(reader, final_path(&self->placement, place.entry, &path), O_NOFOLLOW);
+    bool opened = (reader->open && self->open_entries[worker] == place.entry) ||
+                  direct_open(reader, final_path(&self->placement, place.entry, &path), O_NOFOLLOW);
     self->open_entries[worker] = place.entry;
-    if (!open || !direct_read(reader, place.offset, extent->length, &bytes))
+    if (!opened || !direct_read(reader, place.offset, extent->length, &bytes))
         difference.failure = errno;
     else if (checksum_equal(checksum_of(bytes.data, bytes.length), extent->sum))
         return true;
@@ -146,13 +145,24 @@ static bool check_holes(struct check_sink *self, uint32_t index, const struct en
     return ok;
 }
 
-static bool is_linked_to_first(const struct check_sink *self, uint32_t index,
+static bool is_linked_to_first(const struct placement *placement, uint32_t index,
                                const struct entry *entry)
 {
-    const struct placement *placement = &self->placement;
-
     return is_marked(placement, entry->same_as, MARK_OLD) &&
            placement->identities[entry->same_as] == placement->identities[index];
+}
+
+/* What differs in an old entry of the right kind, apart from content. NULL if nothing does. */
+static const char *describe_change(const struct placement *placement, uint32_t index,
+                                   const struct entry *entry)
+{
+    if (S_ISREG(entry->mode))
+        return entry->same_as == NO_ENTRY || is_linked_to_first(placement, index, entry)
+                   ? NULL
+                   : "has lost its hard link";
+    if (is_marked(placement, index, MARK_SAME_SIZE))
+        return NULL;
+    return S_ISLNK(entry->mode) ? "points elsewhere" : "is another device";
 }
 
 static bool inspect(struct check_sink *self, uint32_t index, struct error *error)
@@ -161,6 +171,7 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
     struct entry entry = manifest_get(&placement->manifest, index);
     struct stat old;
     struct phrase detail;
+    const char *change;
 
     if (!placement_inspect(placement, index, &entry, &old, error) ||
         (self->sink.setting.request.dry_run &&
@@ -175,15 +186,8 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
             report(self, index, (struct finding){.kind = FINDING_MISSING});
     } else if (S_ISDIR(entry.mode)) {
         return handle_extras(placement, index, EXTRAS_REPORT, error);
-    } else if (!S_ISREG(entry.mode)) {
-        if (!is_marked(placement, index, MARK_SAME_SIZE))
-            report(self, index,
-                   (struct finding){.kind = FINDING_CHANGED,
-                                    .detail = S_ISLNK(entry.mode) ? "points elsewhere"
-                                                                  : "is another device"});
-    } else if (entry.same_as != NO_ENTRY && !is_linked_to_first(self, index, &entry)) {
-        report(self, index,
-               (struct finding){.kind = FINDING_CHANGED, .detail = "has lost its hard link"});
+    } else if ((change = describe_change(placement, index, &entry))) {
+        report(self, index, (struct finding){.kind = FINDING_CHANGED, .detail = change});
     }
     return true;
 }
@@ -215,7 +219,7 @@ static bool report_file(struct check_sink *self, const struct difference *differ
                         struct error *error)
 {
     struct buffer ranges = {0};
-    struct segment open = differences[0].range;
+    struct segment joined = differences[0].range;
     struct finding finding = {.kind = FINDING_CHANGED};
 
     for (size_t i = 0, written = 0; i < count; i++) {
@@ -224,13 +228,13 @@ static bool report_file(struct check_sink *self, const struct difference *differ
         if (differences[i].failure)
             finding = (struct finding){.kind = FINDING_UNREADABLE,
                                        .detail = strerrordesc_np(differences[i].failure)};
-        if (next.offset > open.offset + open.length && ++written < FINDING_RANGES_MAX) {
-            put_segment(&ranges, open);
-            open = next;
+        if (next.offset > joined.offset + joined.length && ++written < FINDING_RANGES_MAX) {
+            put_segment(&ranges, joined);
+            joined = next;
         }
-        open.length = MAX(open.length, next.offset + next.length - open.offset);
+        joined.length = MAX(joined.length, next.offset + next.length - joined.offset);
     }
-    put_segment(&ranges, open);
+    put_segment(&ranges, joined);
     finding.ranges = buffer_span(&ranges);
     report(self, differences[0].entry, finding);
 
@@ -290,8 +294,8 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
-    *status = (struct sink_status){check_sink_of(&sink->store)->layout.blocks,
-                                   sink->setting.request.quick, 0, 0};
+    *status = (struct sink_status){.room = check_sink_of(&sink->store)->layout.blocks,
+                                   .has_old_content = sink->setting.request.quick};
     return SINK_WORKING;
 }
 

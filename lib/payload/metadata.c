@@ -47,7 +47,7 @@ bool find_attribute(struct span attributes, const char *name, struct span *value
     return false;
 }
 
-/* Appends the settable attributes of `path`, in the manifest's form. */
+/* Appends the settable attributes of `path` in the manifest's form, an unreadable one as empty. */
 static bool read_attributes(const char *path, struct buffer *attributes)
 {
     char names[XATTR_LIST_MAX];
@@ -103,7 +103,7 @@ bool metadata_matches(const char *path, const struct stat *status, const struct 
     return matches;
 }
 
-/* Judges a call that failed. */
+/* After a failed call: what is forbidden or cannot be held is only an omission. */
 static bool tolerate(const struct dressing *dressing, const char *what)
 {
     int code = errno;

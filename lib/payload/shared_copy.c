@@ -1,3 +1,4 @@
+/* Checks that this host sees what another has written to the DEST that they share. */
 #include <fcntl.h>
 
 #include "payload/placement.h"

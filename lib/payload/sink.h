@@ -65,8 +65,10 @@ struct sink_setting {
     struct loop *loop;
     struct bell *news; /* rung when the status may have changed */
 
-    /* Whole lines from descriptor 1 or 2, plus twice the command's number; then none until
-     * `resume`. */
+    /*
+     * Gets whole lines, and then none until `resume`. `stream` is descriptor 1 or 2, plus twice the
+     * command's number.
+     */
     void (*output)(void *context, int stream, struct span lines);
     void *context;
 };

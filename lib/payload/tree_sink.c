@@ -151,8 +151,7 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
     return true;
 }
 
-/* A partial copy comes before the old file, wherever it has data. What cannot be read is unknown.
- */
+/* A partial copy comes before the old file, where it has data. What cannot be read is unknown. */
 static void survey_extent(struct tree_sink *self, unsigned worker, struct place place,
                           uint64_t number, struct extent *extent, uint8_t *scratch)
 {
