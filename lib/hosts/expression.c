@@ -6,10 +6,6 @@
 
 #include "base/memory.h"
 
-enum {
-    DIGITS_MAX = 18
-};
-
 struct range {
     uint64_t first;
     uint64_t last;
@@ -23,7 +19,7 @@ struct expansion {
     name_visitor *visit;
     void *context;
     struct error *error;
-    char name[HOST_NAME_LENGTH_MAX + DIGITS_MAX + 1];
+    char name[HOST_NAME_LENGTH_MAX + RANGE_DIGITS_MAX + 1];
 };
 
 static bool fail_at(const struct expansion *expansion, const char *at, const char *problem)
@@ -51,7 +47,7 @@ static bool read_number(const struct expansion *expansion, const char **at, uint
 
     if (length == 0)
         return fail_at(expansion, *at, **at ? "expected a number" : "'[' is never closed");
-    if (length > DIGITS_MAX)
+    if (length > RANGE_DIGITS_MAX)
         return fail_at(expansion, *at, "the number is too long");
     *value = strtoull(*at, NULL, 10);
     *digits = (int)length;
@@ -134,7 +130,7 @@ static bool expand_rest(struct expansion *expansion, const char *at, size_t leng
         if (!read_range(expansion, &at, &range))
             return false;
         for (uint64_t number = range.first; number <= range.last; number += range.step) {
-            int digits = snprintf(expansion->name + length, DIGITS_MAX + 1, "%0*" PRIu64,
+            int digits = snprintf(expansion->name + length, RANGE_DIGITS_MAX + 1, "%0*" PRIu64,
                                   range.width, number);
 
             if (!expand_rest(expansion, rest, length + (size_t)digits))

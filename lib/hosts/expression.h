@@ -8,6 +8,7 @@
 enum {
     HOSTS_MAX = 65536,
     HOST_NAME_LENGTH_MAX = 320,
+    RANGE_DIGITS_MAX = 18,
 };
 
 typedef bool name_visitor(void *context, const char *name, struct error *error);

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "hosts/expression.h"
 
 enum {
-    FIELDS_TRIED = 4,
-    DIGITS_MAX = 18,
+    FIELDS_TRIED = 4
 };
 
 /* A name cut around one of its numbers. `digits` is 0 if it has no such number. */
@@ -37,7 +37,7 @@ static struct split split_name(const char *name, int field)
 
         while (start > 0 && isdigit((unsigned char)name[start - 1]))
             start--;
-        if (start < end && field-- == 0 && end - start <= DIGITS_MAX)
+        if (start < end && field-- == 0 && end - start <= RANGE_DIGITS_MAX)
             return (struct split){name, start, end - start, strtoull(name + start, NULL, 10)};
         end = start - 1;
     }

@@ -110,6 +110,7 @@ static bool read_line(char *line, struct hostlist *list, struct error *error)
 
 bool hostfile_parse(char *text, struct hostlist *list, struct error *error)
 {
+    /* A lone CR ends a line too, or a comment would swallow the hosts after it. */
     for (char *at = text; (at = strchr(at, '\r')); at++)
         if (at[1] != '\n')
             *at = '\n';

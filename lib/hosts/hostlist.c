@@ -69,15 +69,12 @@ bool hostlist_add_expression(struct hostlist *list, const char *expression, stru
 
 static bool is_unwanted(const struct hostlist *unwanted, const struct host *host)
 {
-    for (int form = 0; form < 4; form++) {
-        struct host pattern = {.user = form & 1 ? host->user : "",
-                               .machine = host->machine,
-                               .port = form & 2 ? host->port : 0};
+    struct host any_port = {.user = host->user, .machine = host->machine};
+    struct host any_user = {.user = "", .machine = host->machine, .port = host->port};
+    struct host bare = {.user = "", .machine = host->machine};
 
-        if (hostlist_has(unwanted, &pattern))
-            return true;
-    }
-    return false;
+    return hostlist_has(unwanted, host) || hostlist_has(unwanted, &any_port) ||
+           hostlist_has(unwanted, &any_user) || hostlist_has(unwanted, &bare);
 }
 
 bool hostlist_exclude(struct hostlist *list, const struct hostlist *unwanted, struct error *error)
