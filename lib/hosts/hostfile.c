@@ -82,6 +82,16 @@ static void remove_blanks_around_equals(char *line)
     *kept = '\0';
 }
 
+/* Bare numbers after a host were meant as part of it, and would be dialled as addresses. */
+static bool check_next_host(const char *word, struct error *error)
+{
+    if (!word[strspn(word, "0123456789")])
+        return FAIL(error, "'%s' is not a host; write slots=%s or port=%s", word, word, word);
+    if (*word == '[' && !word[strspn(word, "[]0123456789-/, ")])
+        return FAIL(error, "'%s' is not a host; a range follows its name without a space", word);
+    return true;
+}
+
 static bool read_line(char *line, struct hostlist *list, struct error *error)
 {
     struct group group = {.list = list};
@@ -99,9 +109,7 @@ static bool read_line(char *line, struct hostlist *list, struct error *error)
                 return false;
             continue;
         }
-        if (group.expression && !word[strspn(word, "0123456789")])
-            return FAIL(error, "'%s' is not a host; write slots=%s or port=%s", word, word, word);
-        if (!add_group(&group, error))
+        if ((group.expression && !check_next_host(word, error)) || !add_group(&group, error))
             return false;
         group = (struct group){.list = list, .expression = word};
     }

@@ -106,6 +106,7 @@ static void host_files_are_read_as_people_keep_them(void **state)
     static const char *const cases[][2] = {
         {"# rack 1\r\n\r\n a\tb, c # spare\r\nd", "a b c d"},
         {"a # old Mac\rb\r", "a b"},
+        {"a [1-2]b [::1]\n", "a 1b 2b ::1"},
         {"a\na\nb\nb\n", "a b"},
         {"a slots=8 max-slots=16\nb slots = 4\n", "a b"},
         {"n[1-2] port=22 user=ada m\n", "ada@n1:22 ada@n2:22 m"},
@@ -126,6 +127,7 @@ static void ambiguous_host_lines_are_refused(void **state)
         {"a\nb:8\n",
          "line 2: 'b:8' may give a port or a slot count; write 'b port=8' or 'b slots=8'"},
         {"a 8\n", "line 1: '8' is not a host"},
+        {"gpu [01-03]\n", "line 1: '[01-03]' is not a host; a range follows its name"},
         {"a ansible_host=192.0.2.1\n", "'ansible_host=' is not known"},
         {"slots=2\n", "must follow a host"},
         {"a user=-x\n", "cannot start with '-'"},
