@@ -55,6 +55,16 @@ static bool read_through(struct sums_sink *self, const char *path, struct hasher
     return true;
 }
 
+/* A name may really be spelt so, which is why it is not mended. NULL if nothing looks odd. */
+static const char *explain_missing(const char *path)
+{
+    if (has_suffix(path, " ") || has_suffix(path, "\t"))
+        return "the line ends in a blank, which counts as part of the name";
+    if (*path == ' ' || *path == '\t')
+        return "an extra blank after the checksum counts as part of the name";
+    return strchr(path, '\\') ? "a backslash counts as part of the name; folders need /" : NULL;
+}
+
 static bool check_file(struct sums_sink *self, const struct sum *sum, struct error *error)
 {
     struct finding finding = {.kind = FINDING_MISSING, .path = sum->path};
@@ -80,9 +90,8 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
         finding.kind = FINDING_UNREADABLE;
         finding.detail = strerrordesc_np(failure);
     }
-    if (finding.kind == FINDING_MISSING &&
-        (has_suffix(sum->path, " ") || has_suffix(sum->path, "\t")))
-        finding.detail = "the line ends in a blank, which counts as part of the name";
+    if (finding.kind == FINDING_MISSING)
+        finding.detail = explain_missing(sum->path);
     put_finding(&self->sink.findings, &finding);
     return true;
 }

@@ -127,6 +127,25 @@ END
     assert_output --partial 'sums: line 6: '
 }
 
+@test "verify --sums says why a mistyped name is missing" {
+    push_tree 1
+    (cd tree && sha256sum a sub/c) | sed 's/  a/   a/; s,/,\\,' >sums
+    run -3 on 1 verify --sums sums dest
+    assert_line --partial ' a: missing (an extra blank after the checksum'
+    assert_line --partial 'sub\c: missing (a backslash counts as part of the name'
+}
+
+@test "verify --sums gives the same result however the file was saved" {
+    push_tree 1
+    { printf '\xef\xbb\xbf' && (cd tree && sha256sum a sub/c) | sed 's/$/\r/' | head -c -2; } >windows
+    iconv -f UTF-8 -t UTF-16LE windows >utf16
+    flip_byte hosts/n1/dest/sub/c 0
+    for file in windows utf16; do
+        run -3 on 1 verify --sums "$file" dest
+        assert_output 'differs n1  sub/c: changed'
+    done
+}
+
 @test "--dry-run lists what would be sent and removed, and changes nothing" {
     push_tree 2
     echo new >tree/new
