@@ -59,13 +59,15 @@ static bool unescape(char *name, struct error *error)
 /* ALGORITHM (name) = digits */
 static bool parse_tagged(char *line, char *open, struct sum *sum, char **name, struct error *error)
 {
-    char *close = strrchr(open, ')'),
-         *digits = close ? close + 1 + strspn(close + 1, BLANKS) : NULL;
+    char *close = strrchr(open, ')');
+    char *digits = close ? close + 1 + strspn(close + 1, BLANKS) : NULL;
 
     if (!digits || *digits++ != '=')
         return FAIL(error, "expected ALGORITHM (NAME) = CHECKSUM");
     digits += strspn(digits, BLANKS);
-    digits[strcspn(digits, BLANKS)] = *close = line[strcspn(line, " (")] = '\0';
+    digits[strcspn(digits, BLANKS)] = '\0';
+    line[strcspn(line, BLANKS "(")] = '\0';
+    *close = '\0';
     *name = open + 1;
 
     bool sha256 = strcasecmp(line, "SHA256") == 0 || strcasecmp(line, "SHA2-256") == 0;
@@ -98,9 +100,9 @@ static bool parse_line(char *line, struct buffer *list, struct error *error)
 
     bool escaped = *line == '\\';
     line += escaped;
-    char *open = line + strcspn(line, " (");
-    open += *open == ' ';
-    bool tagged = *open == '(' && strspn(line, HEX_DIGITS) < strcspn(line, " (");
+    size_t first_word = strcspn(line, BLANKS "(");
+    char *open = line + first_word + strspn(line + first_word, BLANKS);
+    bool tagged = *open == '(' && strspn(line, HEX_DIGITS) < first_word;
     if (!(tagged ? parse_tagged(line, open, &sum, &name, error)
                  : parse_plain(line, &sum, &name, error)) ||
         (escaped && !unescape(name, error)))

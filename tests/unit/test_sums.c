@@ -30,6 +30,8 @@ static void every_form_of_both_tools_is_read(void **state)
         {"SHA256 (a (1)) = " SHA "\n", HASH_SHA256, "a (1)"},
         {"\\SHA256 (a\\nb) = " SHA " \n", HASH_SHA256, "a\nb"},
         {"XXH128 (./a) = " XXH "\n", HASH_XXH128, "a"},
+        {"SHA256 \t (a)  =  " SHA "\n", HASH_SHA256, "a"},
+        {XXH "\ta (1)\n", HASH_XXH128, "a (1)"},
         {"SHA2-256(a)= " SHA "\n", HASH_SHA256, "a"},
     };
 
