@@ -220,7 +220,7 @@ static bool write_piece(relaycp_request *request, const struct order *order, str
         COOKIE_OF_WRITE | order->serial);
     put_u32(begin_note(&note, BULK_WRITTEN, order->serial), order->ticket);
     put_checksum(&note.head, checksum_of(data_of(request, order->offset), order->length));
-    line_say(request->context, order->rank, &note, (struct span){0});
+    line_say(request->context, order->rank, &note);
     return true;
 }
 
@@ -287,7 +287,7 @@ static void ask_for(relaycp_context *context, const struct piece *piece, struct 
                      buffer_for(pair, (struct slice){&context->bulk->memory, ticket * BUFFER_SIZE,
                                                      BUFFER_SIZE}));
     }
-    line_say(context, request->message.rank, &note, (struct span){0});
+    line_say(context, request->message.rank, &note);
 }
 
 static void queue_up(struct bulk *bulk, struct partner *partner)
@@ -336,7 +336,7 @@ void bulk_release(relaycp_context *context, int rank, uint64_t serial)
     struct note note;
 
     begin_note(&note, BULK_TAKEN, serial);
-    line_say(context, rank, &note, (struct span){0});
+    line_say(context, rank, &note);
 }
 
 void bulk_fetch(relaycp_request *request, const struct envelope *offer)

@@ -48,7 +48,7 @@ static void discard(relaycp_context *context, struct envelope *envelope)
 
         put_u8(note_begin(&note, TOPIC_CREDIT), (uint8_t)envelope->lane);
         put_u32(&note.head, (uint32_t)*owed);
-        line_say(context, envelope->rank, &note, (struct span){0});
+        line_say(context, envelope->rank, &note);
         *owed = 0;
     }
     if (!enclosed)

@@ -119,6 +119,7 @@ static void note_departure(relaycp_context *context, int rank, bool left, const 
 struct buffer *note_begin(struct note *note, enum note_topic topic)
 {
     note->head = buffer_over(note->storage, sizeof note->storage);
+    note->body = (struct span){0};
     put_u8(&note->head, (uint8_t)topic);
     return &note->head;
 }
@@ -147,7 +148,7 @@ static void dial_again(void *argument)
             dial(context, rank);
 }
 
-void line_say(relaycp_context *context, int rank, const struct note *note, struct span body)
+void line_say(relaycp_context *context, int rank, const struct note *note)
 {
     struct line *line = line_to(context, rank);
 
@@ -155,12 +156,12 @@ void line_say(relaycp_context *context, int rank, const struct note *note, struc
     if (line->state == LINE_GONE)
         return;
     if (line->state == LINE_UP && rank != context->rank) {
-        peers_say(context->peers, (host_id)rank, buffer_span(&note->head), body);
+        peers_say(context->peers, (host_id)rank, buffer_span(&note->head), note->body);
         return;
     }
-    put_u32(&line->unsent, (uint32_t)(note->head.length + body.length));
+    put_u32(&line->unsent, (uint32_t)(note->head.length + note->body.length));
     put_raw(&line->unsent, note->head.data, note->head.length);
-    put_raw(&line->unsent, body.data, body.length);
+    put_raw(&line->unsent, note->body.data, note->body.length);
     if (line->unsent.failed)
         run_out_of_memory(context);
     if (rank == context->rank)
@@ -179,7 +180,7 @@ static void say_farewell(relaycp_context *context, int rank, const char *cause)
     struct note note;
 
     put_string(note_begin(&note, TOPIC_FAREWELL), cause);
-    line_say(context, rank, &note, (struct span){0});
+    line_say(context, rank, &note);
 }
 
 /* Dropping the line is how a farewell is answered. */
@@ -269,7 +270,7 @@ static void ask_for_link(void *context, host_id supplier)
     struct note note;
 
     note_begin(&note, TOPIC_CALL_BACK);
-    line_say(context, (int)supplier, &note, (struct span){0});
+    line_say(context, (int)supplier, &note);
 }
 
 static void log_route(void *argument, host_id host, const struct route *route)

@@ -24,6 +24,7 @@ enum note_topic {
 
 struct note {
     struct buffer head;
+    struct span body; /* follows the head; most notes have none */
     uint8_t storage[NOTE_HEAD_MAX];
 };
 
@@ -46,7 +47,7 @@ struct buffer *note_begin(struct note *note, enum note_topic topic);
 void line_open(relaycp_context *context, int rank);
 
 /* A note to a rank that is gone is dropped. */
-void line_say(relaycp_context *context, int rank, const struct note *note, struct span body);
+void line_say(relaycp_context *context, int rank, const struct note *note);
 
 /* NULL unless the line is up, and leads to another rank. */
 struct pair *line_pair(relaycp_context *context, int rank);

@@ -16,7 +16,7 @@ static bool has_failed(const relaycp_group *group)
 
 static void say(relaycp_group *group, const struct note *note)
 {
-    line_say(group->context, group->sender, note, (struct span){0});
+    line_say(group->context, group->sender, note);
 }
 
 void member_fail(relaycp_group *group, const struct verdict *cause)

@@ -26,15 +26,15 @@ static void dispatch(relaycp_request *request, struct correspondent *to)
     put_u64(head, message->tag);
     if (request->carriage == CARRIAGE_ENCLOSED) {
         to->spent[request->lane] += message->length;
-        line_say(request->context, message->rank, &note,
-                 (struct span){message->data, message->length});
+        note.body = (struct span){message->data, message->length};
+        line_say(request->context, message->rank, &note);
         request_end(request, NULL);
         return;
     }
     request->serial = ++request->context->mail->last_serial;
     put_u64(head, message->length);
     put_u64(head, request->serial);
-    line_say(request->context, message->rank, &note, (struct span){0});
+    line_say(request->context, message->rank, &note);
     request_move(request, &to->offered);
 }
 

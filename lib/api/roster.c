@@ -50,7 +50,7 @@ static void say_from(struct roster *roster, int first, const struct note *note)
 {
     for (int place = first; place < member_count(roster); place++)
         if (!roster->entries[place].dropped)
-            line_say(roster->group->context, rank_at(roster, place), note, (struct span){0});
+            line_say(roster->group->context, rank_at(roster, place), note);
 }
 
 static void drop(struct roster *roster, int place, const char *cause)
@@ -97,7 +97,7 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
         by_rank.suppliers[i].host = swap_source(
             (host_id)roster->group->sender, (host_id)rank_at(roster, (int)plan->suppliers[i].host));
     put_plan(group_note_begin(&note, roster->group, GROUP_PLAN), &by_rank);
-    line_say(roster->group->context, rank_at(roster, (int)place), &note, (struct span){0});
+    line_say(roster->group->context, rank_at(roster, (int)place), &note);
 }
 
 /* Returns the number of machines. */
@@ -381,6 +381,6 @@ void roster_tick(struct roster *roster)
     put_u32(&note.head, (uint32_t)rank_at(roster, find_laggard(roster)));
     for (int place = 0; place < member_count(roster); place++)
         if (roster->entries[place].joined && !roster->entries[place].dropped)
-            line_say(group->context, rank_at(roster, place), &note, (struct span){0});
+            line_say(group->context, rank_at(roster, place), &note);
     timer_soon(&group->turn);
 }
