@@ -114,7 +114,7 @@ relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, siz
 
 relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size)
 {
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
     relaycp_group *group;
     int *ranks;
 

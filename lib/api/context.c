@@ -230,7 +230,7 @@ static void destroy(relaycp_context *context)
 
 relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **joined)
 {
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
     struct settings settings;
 
     if (!joined)

@@ -209,7 +209,7 @@ static bool is_taken(const relaycp_context *context, uint64_t serial)
 static void lead(relaycp_group *group, enum schedule_kind schedule)
 {
     relaycp_context *context = group->context;
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
     uint64_t serial;
 
     do
@@ -268,7 +268,7 @@ static relaycp_group *open_half(relaycp_context *context, const relaycp_group_op
 relaycp_status group_open(relaycp_context *context, const relaycp_group_options *options,
                           const struct lone_message *lone, relaycp_group **opened)
 {
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
     enum schedule_kind schedule;
 
     if (!context || !options || !opened)

@@ -110,7 +110,7 @@ static bool start_transfer(relaycp_group *group, struct error *error)
 
 void member_begin(relaycp_group *group)
 {
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
     struct note note;
 
     group->parcels.block_size = group->terms.block_size;

@@ -42,7 +42,7 @@ void regions_destroy(relaycp_context *context)
 relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t size,
                                 relaycp_region **registered)
 {
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
 
     if (!context || !memory || size == 0 || !registered)
         return give_invalid("registering takes a context, some memory and a place for the region");
@@ -93,7 +93,7 @@ relaycp_status relaycp_deregister(relaycp_region *region)
 
 relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, relaycp_slot **slot)
 {
-    struct verdict verdict = {RELAYCP_FAILED, -1, {0}};
+    struct verdict verdict = FAILED_VERDICT;
 
     if (!region || !slot)
         return give_invalid("there is no region, or no place for the slot");

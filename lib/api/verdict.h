@@ -11,6 +11,9 @@ struct verdict {
     struct error error;
 };
 
+/* A first value, so that a call which fills only `error` leaves a whole verdict. */
+#define FAILED_VERDICT ((struct verdict){.status = RELAYCP_FAILED, .rank = -1})
+
 /* Records as error_set does, and is false. */
 PRINTF_LIKE(4)
 bool verdict_set(struct verdict *verdict, relaycp_status status, int rank, const char *format, ...);
