@@ -1,5 +1,4 @@
-/* Shared by groups.c (opening and closing), member.c (every member's part) and roster.c (the
- * sender's). */
+/* Shared by groups.c (opening, closing), member.c (every member) and roster.c (the sender). */
 #pragma once
 
 #include "api/group.h"
@@ -40,7 +39,7 @@ struct call {
     struct verdict outcome;
 };
 
-/* It comes to be when it is opened here or an invitation arrives, and begins once both are so. */
+/* Made by its opening here or by its invitation, whichever is first. It begins after both. */
 struct relaycp_group {
     relaycp_context *context;
     int sender;
@@ -74,16 +73,26 @@ struct relaycp_group {
     struct verdict dropout; /* the first */
     uint64_t done_before_dropout;
 
-    uint64_t pulse;
+    uint64_t pulse; /* these two from the last GROUP_PULSE */
     int laggard;
-    micros heard_at;
-    micros moved_at;
+    micros heard_at; /* from the sender */
+    micros moved_at; /* the timeout counts from here */
     struct timer turn;
     struct timer tick;
     TAILQ_ENTRY(relaycp_group) link;
 };
 
-/* A serial is the sender, below a count of its groups. Open groups differ in the low half too. */
+static inline bool group_has_failed(const relaycp_group *group)
+{
+    return group->failure.status != RELAYCP_OK;
+}
+
+static inline bool group_is_over(const relaycp_group *group)
+{
+    return group->ended || group_has_failed(group);
+}
+
+/* A serial is count * RELAYCP_RANKS_MAX + sender. The sender keeps open groups' ids distinct. */
 static inline uint32_t transfer_id_of(uint64_t serial)
 {
     return (uint32_t)serial;

@@ -150,7 +150,7 @@ bool groups_hear(relaycp_context *context, int rank, struct reader *note)
     TAILQ_FOREACH (group, &context->groups->all, link)
         if (group->serial == serial)
             break;
-    if (!group || group->ended || group->failure.status != RELAYCP_OK)
+    if (!group || group_is_over(group))
         return true;
     if (kind >= GROUP_JOIN)
         return group->roster && roster_hear(group->roster, rank, kind, note);
@@ -265,6 +265,16 @@ static relaycp_group *open_half(relaycp_context *context, const relaycp_group_op
     return group;
 }
 
+static void set_going(relaycp_group *group, enum schedule_kind schedule)
+{
+    if (group->sender == group->context->rank)
+        lead(group, schedule);
+    else if (group->serial != 0)
+        member_begin(group);
+    else
+        line_open(group->context, group->sender);
+}
+
 relaycp_status group_open(relaycp_context *context, const relaycp_group_options *options,
                           const struct lone_message *lone, relaycp_group **opened)
 {
@@ -277,19 +287,12 @@ relaycp_status group_open(relaycp_context *context, const relaycp_group_options 
     if (!check_options(context, options, lone, &schedule, &verdict))
         return verdict_give(&verdict);
     progress_enter(&context->progress);
-
-    relaycp_group *group = *opened =
-        context_has_failed(context) ? NULL : open_half(context, options, lone, &verdict.error);
     if (context_has_failed(context))
         verdict = context->failure;
-    else if (group && group->sender == context->rank)
-        lead(group, schedule);
-    else if (group && group->serial != 0)
-        member_begin(group);
-    else if (group)
-        line_open(context, group->sender);
+    else if ((*opened = open_half(context, options, lone, &verdict.error)))
+        set_going(*opened, schedule);
     progress_exit(&context->progress);
-    return group ? RELAYCP_OK : verdict_give(&verdict);
+    return *opened ? RELAYCP_OK : verdict_give(&verdict);
 }
 
 relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
@@ -308,7 +311,7 @@ relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size
     if ((!buffer && length > 0) || offset > PTRDIFF_MAX || length > PTRDIFF_MAX - offset)
         return give_invalid("there is no buffer with %zu bytes at offset %zu", length, offset);
     progress_enter(&group->context->progress);
-    if (group->failure.status != RELAYCP_OK)
+    if (group_has_failed(group))
         verdict = group->failure;
     else if (group->closing)
         verdict_set(&verdict, RELAYCP_INVALID, -1, "the group is being closed");
@@ -334,7 +337,7 @@ relaycp_status relaycp_group_close(relaycp_group *group)
         progress_pause(&context->progress, clock_now() + context->timeout);
 
     relaycp_status status =
-        verdict_give(group->failure.status != RELAYCP_OK ? &group->failure : &group->dropout);
+        verdict_give(group_has_failed(group) ? &group->failure : &group->dropout);
     destroy(group);
     progress_exit(&context->progress);
     return status;

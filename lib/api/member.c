@@ -9,11 +9,6 @@ enum {
     INTERVALS_UNTIL_SILENT = 4,
 };
 
-static bool has_failed(const relaycp_group *group)
-{
-    return group->failure.status != RELAYCP_OK;
-}
-
 static void say(relaycp_group *group, const struct note *note)
 {
     line_say(group->context, group->sender, note);
@@ -21,7 +16,7 @@ static void say(relaycp_group *group, const struct note *note)
 
 void member_fail(relaycp_group *group, const struct verdict *cause)
 {
-    if (!has_failed(group) && !group->ended)
+    if (!group_is_over(group))
         group->failure = *cause;
     timer_soon(&group->turn);
 }
@@ -30,7 +25,7 @@ void member_quit(relaycp_group *group, const struct verdict *cause)
 {
     struct note note;
 
-    if (has_failed(group))
+    if (group_has_failed(group))
         return;
     log_line(RELAYCP_LOG_WARN, group->context->rank, "drops out of a group: %s", cause->error.text);
     member_fail(group, cause);
@@ -115,7 +110,7 @@ void member_begin(relaycp_group *group)
 
     group->parcels.block_size = group->terms.block_size;
     group->heard_at = clock_now();
-    if (has_failed(group) || !context_introduce(group->context, group->sender))
+    if (group_has_failed(group) || !context_introduce(group->context, group->sender))
         return;
     if (group->list_sum != group_list_sum(&group->options)) {
         verdict_set(&verdict, RELAYCP_INVALID, group->sender,
@@ -161,7 +156,7 @@ static void end_incoming(struct task *task)
 
     if (group->call.outcome.status != RELAYCP_OK) {
         member_quit(group, &group->call.outcome);
-    } else if (!has_failed(group)) {
+    } else if (!group_has_failed(group)) {
         group->housed++;
         transfer_on_room(group->transfer, group->call.parcel->end_block, false);
     }
@@ -215,7 +210,7 @@ static void make_next_call(relaycp_group *group)
 
         if (!group->transfer || first->end_block <= group->released)
             call(group, first, complete, partial ? &group->dropout : &success);
-    } else if (has_failed(group)) {
+    } else if (group_has_failed(group)) {
         if (!group->transfer)
             call(group, first, complete, &group->failure);
     } else if (!group->roster && group->housed < group->parcels.count) {
@@ -242,8 +237,7 @@ static void tell_holdings(relaycp_group *group)
 
 bool member_has_finished(const relaycp_group *group)
 {
-    return (group->ended || has_failed(group)) && !group->transfer &&
-           STAILQ_EMPTY(&group->parcels.list);
+    return group_is_over(group) && !group->transfer && STAILQ_EMPTY(&group->parcels.list);
 }
 
 static void take_turn(void *context)
@@ -251,10 +245,10 @@ static void take_turn(void *context)
     relaycp_group *group = context;
     const struct verdict *loss = line_loss(group->context, group->sender);
 
-    if (loss && !has_failed(group) && !group->ended)
+    if (loss && !group_is_over(group))
         group->failure = *loss;
     if (group->transfer && !group->retiring) {
-        group->retiring = group->ended || has_failed(group);
+        group->retiring = group_is_over(group);
         if (group->retiring)
             transfer_retire(group->transfer, on_retired);
         else if (group->roster)
@@ -284,7 +278,7 @@ static void tick(void *context)
     struct report report;
     struct note note;
 
-    if (group->ended || has_failed(group))
+    if (group_is_over(group))
         return;
     if (!group->closing && group->done == group->parcels.count)
         group->moved_at = now;
@@ -395,11 +389,15 @@ bool member_hear(relaycp_group *group, enum group_note kind, struct reader *note
         return false;
     if (kind == GROUP_PLAN)
         return take_plan(group, note);
-    if (kind == GROUP_END)
-        return group->ended = group->done == group->parcels.count;
+    if (kind == GROUP_END) {
+        group->ended = group->done == group->parcels.count;
+        return group->ended;
+    }
 
     uint64_t number = get_u64(note);
-    return reader_finished(note) &&
-           (kind == GROUP_MESSAGE ? take_message(group, number)
-                                  : kind == GROUP_DONE && take_done(group, number));
+    if (!reader_finished(note))
+        return false;
+    if (kind == GROUP_MESSAGE)
+        return take_message(group, number);
+    return kind == GROUP_DONE && take_done(group, number);
 }

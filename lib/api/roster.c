@@ -46,6 +46,7 @@ static int member_count(const struct roster *roster)
     return roster->group->options.count;
 }
 
+/* To the members from place `first` on: 0 includes the sender itself. */
 static void say_from(struct roster *roster, int first, const struct note *note)
 {
     for (int place = first; place < member_count(roster); place++)
@@ -100,7 +101,7 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
     line_say(roster->group->context, rank_at(roster, (int)place), &note);
 }
 
-/* Returns the number of machines. */
+/* A member's neighbour is the one before it on its machine, or itself. Counts the machines. */
 static uint32_t find_neighbours(struct roster *roster)
 {
     const relaycp_context *context = roster->group->context;
@@ -214,9 +215,8 @@ static bool take_report(struct roster *roster, int place, struct reader *note)
 
     get_report(note, (host_id)roster->group->context->size, &report);
     for (uint32_t i = 0; i < report.backlog_count; i++) {
-        int consumer =
-            roster
-                ->places[swap_source((host_id)roster->group->sender, report.backlogs[i].consumer)];
+        host_id rank = swap_source((host_id)roster->group->sender, report.backlogs[i].consumer);
+        int consumer = roster->places[rank];
 
         if (consumer == STRANGER)
             return false;
@@ -224,9 +224,11 @@ static bool take_report(struct roster *roster, int place, struct reader *note)
     }
     roster->pulse += report.low > entry->low;
     entry->low = report.low;
-    if (reader_finished(note) && roster->started)
+    if (!reader_finished(note))
+        return false;
+    if (roster->started)
         planner_on_report(roster->planner, (host_id)place, &report, clock_now());
-    return reader_finished(note);
+    return true;
 }
 
 static bool take_trouble(struct roster *roster, int place, struct reader *note)
