@@ -14,6 +14,7 @@
 
 enum {
     HOST_RANK = 0,
+    EVERYBODY = -1, /* to whom there is a line: for any rank but 0, only rank 0 */
     PROTOCOL_VERSION = 1,
     PAGE_SIZE_MAX = PEERS_MESSAGE_MAX - 64,
 };
@@ -33,6 +34,7 @@ struct guest {
     bool present; /* there is a line to it */
     bool gone;
     bool left;
+    bool served; /* it has all cards */
     int cards_sent;
 };
 
@@ -46,7 +48,7 @@ struct meeting {
     struct key job_key;
     struct guest *guests;
     int cards;
-    int served; /* guests that have all cards, or are gone */
+    int served;
     bool welcomed;
     bool over;
     bool turned_away; /* before rank 0 had answered; `verdict` says how */
@@ -55,18 +57,34 @@ struct meeting {
     struct meeting_events events;
 };
 
-static void say(struct meeting *self, int rank, enum meeting_note kind, const struct buffer *body)
+static void say(struct meeting *self, int to, enum meeting_note kind, const struct buffer *body)
 {
-    if (self->guests[rank].present)
-        peers_say(self->peers, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
-                  buffer_span(body));
+    int first = to == EVERYBODY ? 0 : to, last = to == EVERYBODY ? self->size - 1 : to;
+
+    for (int rank = first; rank <= last; rank++)
+        if (self->guests[rank].present)
+            peers_say(self->peers, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
+                      buffer_span(body));
 }
 
-/* In any rank but 0, "all" is only that. */
-static void say_to_all(struct meeting *self, enum meeting_note kind, const struct buffer *body)
+static void say_gone(struct meeting *self, int to, int rank, bool left, const char *cause)
 {
-    for (int rank = 0; rank < self->size; rank++)
-        say(self, rank, kind, body);
+    uint8_t storage[PEERS_MESSAGE_MAX];
+    struct buffer body = buffer_over(storage, sizeof storage);
+
+    put_u32(&body, (uint32_t)rank);
+    put_u8(&body, left);
+    put_string(&body, cause);
+    say(self, to, MEETING_GONE, &body);
+}
+
+static void say_call(struct meeting *self, int to, int rank)
+{
+    uint8_t storage[sizeof(uint32_t)];
+    struct buffer body = buffer_over(storage, sizeof storage);
+
+    put_u32(&body, (uint32_t)rank);
+    say(self, to, MEETING_CALL, &body);
 }
 
 static void refuse_all(struct meeting *self)
@@ -77,7 +95,7 @@ static void refuse_all(struct meeting *self)
     put_u32(&body, self->verdict.status);
     put_u32(&body, (uint32_t)self->verdict.rank);
     put_string(&body, self->verdict.error.text);
-    say_to_all(self, MEETING_REFUSAL, &body);
+    say(self, EVERYBODY, MEETING_REFUSAL, &body);
     loop_quit(self->loop);
 }
 
@@ -96,7 +114,7 @@ static void send_page(struct meeting *self, int rank)
 
 static void count_served(struct meeting *self, int rank)
 {
-    self->guests[rank].cards_sent = INT32_MAX;
+    self->guests[rank].served = true;
     self->over = ++self->served == self->size - 1;
     if (self->over)
         loop_quit(self->loop);
@@ -115,7 +133,7 @@ static bool take_arrival(struct meeting *self, int rank, struct reader *note)
 {
     uint32_t version = get_u32(note), size = get_u32(note);
 
-    /* It has left this meeting, and will try again for the next. */
+    /* A rank that comes twice has left this job, and will keep trying for the next. */
     if (self->guests[rank].card.length > 0)
         return false;
     if (version != PROTOCOL_VERSION || size != (uint32_t)self->size) {
@@ -131,8 +149,9 @@ static bool take_arrival(struct meeting *self, int rank, struct reader *note)
     if (!keep_card(self, rank, get_blob(note)))
         return false;
     say(self, rank, MEETING_WELCOME, &(struct buffer){0});
-    for (rank = 1; self->cards == self->size && rank < self->size; rank++)
-        send_page(self, rank);
+    if (self->cards == self->size)
+        for (int guest = 1; guest < self->size; guest++)
+            send_page(self, guest);
     return true;
 }
 
@@ -153,7 +172,7 @@ static bool take_more(struct meeting *self, int rank)
 {
     int sent = self->guests[rank].cards_sent;
 
-    if (sent == 0 || sent > self->size)
+    if (sent == 0 || self->guests[rank].served)
         return false;
     timer_start(&self->deadline, self->timeout);
     if (sent < self->size)
@@ -163,53 +182,54 @@ static bool take_more(struct meeting *self, int rank)
     return true;
 }
 
-static void put_gone(struct buffer *body, int rank, bool left, const char *cause)
-{
-    put_u32(body, (uint32_t)rank);
-    put_u8(body, left);
-    put_string(body, cause);
-}
-
 static void note_gone(struct meeting *self, int rank, bool left, const char *cause)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX];
-    struct buffer body = buffer_over(storage, sizeof storage);
-
     if (self->guests[rank].gone || rank == self->rank)
         return;
     self->guests[rank].gone = true;
     self->guests[rank].left = left;
-    /* A line's end tells the others of a death at once. Of a departure they need not all hear. */
-    put_gone(&body, rank, left, cause);
+    /* All must hear of a death. A departure is told only to a rank that asks for a call. */
     if (self->rank == HOST_RANK && !left)
-        say_to_all(self, MEETING_GONE, &body);
+        say_gone(self, EVERYBODY, rank, left, cause);
     if (self->events.gone)
         self->events.gone(self->events.context, rank, left, cause);
 }
 
-static void pass_on_call(struct meeting *self, int from, int to)
+static bool take_gone(struct meeting *self, struct reader *note)
 {
-    uint8_t storage[sizeof(uint32_t)];
-    struct buffer body = buffer_over(storage, sizeof storage);
+    int rank = (int)get_bounded(note, 0, (uint32_t)self->size - 1);
+    bool left = get_u8(note);
+    const char *cause = get_string(note);
 
-    if (self->guests[to].left) {
-        struct buffer gone = {0};
-
-        put_gone(&gone, to, true, "");
-        say(self, from, MEETING_GONE, &gone);
-        buffer_free(&gone);
-    }
-    put_u32(&body, (uint32_t)from);
-    say(self, to, MEETING_CALL, &body);
+    if (!reader_finished(note) || strlen(cause) >= ERROR_TEXT_MAX)
+        return false;
+    note_gone(self, rank, left, cause);
+    return true;
 }
 
 /* A call that is asked for too early is asked for again. */
-static bool take_call(struct meeting *self, int from, int named)
+static bool take_call(struct meeting *self, int from, struct reader *note)
 {
-    if (self->rank == HOST_RANK && named != HOST_RANK)
-        pass_on_call(self, from, named);
-    else if (self->events.call_wanted)
+    int named = (int)get_bounded(note, 0, (uint32_t)self->size - 1);
+
+    if (!reader_finished(note))
+        return false;
+    if (self->rank == HOST_RANK && named != HOST_RANK) {
+        if (self->guests[named].left)
+            say_gone(self, from, named, true, "");
+        say_call(self, named, from);
+    } else if (self->events.call_wanted) {
         self->events.call_wanted(self->events.context, self->rank == HOST_RANK ? from : named);
+    }
+    return true;
+}
+
+static bool take_refusal(struct meeting *self, struct reader *note)
+{
+    self->verdict.status = get_bounded(note, RELAYCP_INVALID, RELAYCP_FAILED);
+    self->verdict.rank = (int)get_u32(note);
+    error_set(&self->verdict.error, "%s", get_string(note));
+    loop_quit(self->loop);
     return true;
 }
 
@@ -217,34 +237,27 @@ static bool hear(void *context, host_id host, struct reader *note)
 {
     struct meeting *self = context;
     enum meeting_note kind = get_u8(note);
-    bool hosting = self->rank == HOST_RANK;
+    bool hosting = self->rank == HOST_RANK, admitted = hosting || self->welcomed;
 
-    if (kind == MEETING_ARRIVAL)
+    switch (kind) {
+    case MEETING_ARRIVAL:
         return hosting && take_arrival(self, (int)host, note);
-    if (kind == MEETING_PAGE)
+    case MEETING_PAGE:
         return !hosting && take_page(self, note);
-    if (kind == MEETING_MORE)
+    case MEETING_MORE:
         return hosting && take_more(self, (int)host);
-    if (kind == MEETING_REFUSAL && !hosting) {
-        self->verdict.status = get_bounded(note, RELAYCP_INVALID, RELAYCP_FAILED);
-        self->verdict.rank = (int)get_u32(note);
-        error_set(&self->verdict.error, "%s", get_string(note));
-        loop_quit(self->loop);
-        return true;
-    }
-    if (!hosting && !self->welcomed)
-        return self->welcomed = kind == MEETING_WELCOME;
-
-    int named = (int)get_bounded(note, 0, (uint32_t)self->size - 1);
-    if (kind == MEETING_CALL)
-        return reader_finished(note) && take_call(self, (int)host, named);
-
-    bool left = get_u8(note);
-    const char *cause = get_string(note);
-    if (kind != MEETING_GONE || !reader_finished(note) || strlen(cause) >= ERROR_TEXT_MAX)
+    case MEETING_CALL:
+        return admitted && take_call(self, (int)host, note);
+    case MEETING_GONE:
+        return admitted && take_gone(self, note);
+    case MEETING_REFUSAL:
+        return !hosting && take_refusal(self, note);
+    case MEETING_WELCOME:
+        self->welcomed = true;
+        return !admitted;
+    default:
         return false;
-    note_gone(self, named, left, cause);
-    return true;
+    }
 }
 
 static void greet(void *context, host_id host)
@@ -263,7 +276,7 @@ static void lose(void *context, host_id host, const char *cause)
     bool was_present = guest->present;
 
     guest->present = false;
-    if (self->over || guest->cards_sent > self->size) {
+    if (self->over || guest->served) {
         if (was_present)
             note_gone(self, (int)host, false, cause);
     } else if (self->verdict.status == RELAYCP_OK && (was_present || self->rank != HOST_RANK)) {
@@ -281,16 +294,25 @@ static bool refuse_data(void *context, host_id host, const struct pair_event *ev
     return false;
 }
 
+/* Rank 0 waits for cards, and then for the others to have them all. They wait for rank 0. */
+static int find_missing(const struct meeting *self)
+{
+    if (self->rank != HOST_RANK)
+        return HOST_RANK;
+    for (int rank = 1; rank < self->size - 1; rank++) {
+        const struct guest *guest = &self->guests[rank];
+
+        if (self->cards < self->size ? guest->card.length == 0 : !guest->served)
+            return rank;
+    }
+    return self->size - 1;
+}
+
 static void give_up(void *context)
 {
     struct meeting *self = context;
-    int missing = 0;
+    int missing = find_missing(self);
 
-    while (self->rank == HOST_RANK && missing < self->size - 1 &&
-           (missing == HOST_RANK ||
-            (self->cards < self->size ? self->guests[missing].card.length > 0
-                                      : self->guests[missing].cards_sent > self->size)))
-        missing++;
     verdict_set(&self->verdict, RELAYCP_TIMEOUT, missing, "rank %d has not joined after %s",
                 missing, format_duration(to_seconds(self->timeout)).text);
     if (self->rank == HOST_RANK && self->size - self->cards > 1)
@@ -322,7 +344,7 @@ static bool run(struct meeting *self)
     return self->verdict.status == RELAYCP_OK;
 }
 
-static bool host(struct meeting *self, const struct settings *settings, struct span card)
+static bool preside(struct meeting *self, const struct settings *settings, struct span card)
 {
     struct error *error = &self->verdict.error;
     struct rendezvous rendezvous;
@@ -380,8 +402,9 @@ static bool attend(struct meeting *self, const struct settings *settings, struct
 
     if (!network_open(&self->network, &dialling_only, NULL, &self->verdict.error))
         return verdict_mark(&self->verdict, RELAYCP_FAILED);
-    for (micros end = clock_now() + self->timeout; !knock(self, settings, card);
-         (void)usleep(RETRY_PAUSE)) {
+
+    micros end = clock_now() + self->timeout;
+    while (!knock(self, settings, card)) {
         if (!self->turned_away)
             return false;
         if (clock_now() >= end) {
@@ -392,6 +415,7 @@ static bool attend(struct meeting *self, const struct settings *settings, struct
             error_advise(&self->verdict.error, "check that it runs, with the same secret and size");
             return false;
         }
+        (void)usleep(RETRY_PAUSE);
     }
     return true;
 }
@@ -413,7 +437,8 @@ struct meeting *meeting_hold(struct loop *loop, const struct settings *settings,
     self->timeout = settings->timeout;
     timer_init(&self->deadline, loop, give_up, self);
 
-    bool ok = self->rank == HOST_RANK ? host(self, settings, card) : attend(self, settings, card);
+    bool ok =
+        self->rank == HOST_RANK ? preside(self, settings, card) : attend(self, settings, card);
     timer_stop(&self->deadline);
     if (ok)
         return self;
@@ -443,20 +468,15 @@ struct span meeting_card(const struct meeting *meeting, int rank)
 
 void meeting_request_call(struct meeting *meeting, int rank)
 {
-    uint8_t storage[sizeof(uint32_t)];
-    struct buffer body = buffer_over(storage, sizeof storage);
-
-    put_u32(&body, (uint32_t)(meeting->rank == HOST_RANK ? HOST_RANK : rank));
-    say(meeting, meeting->rank == HOST_RANK ? rank : HOST_RANK, MEETING_CALL, &body);
+    if (meeting->rank == HOST_RANK)
+        say_call(meeting, rank, HOST_RANK);
+    else
+        say_call(meeting, HOST_RANK, rank);
 }
 
 void meeting_say_farewell(struct meeting *meeting, const char *cause)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX];
-    struct buffer body = buffer_over(storage, sizeof storage);
-
-    put_gone(&body, meeting->rank, !cause, cause ? cause : "");
-    say_to_all(meeting, MEETING_GONE, &body);
+    say_gone(meeting, EVERYBODY, meeting->rank, !cause, cause ? cause : "");
 }
 
 void meeting_destroy(struct meeting *meeting)

@@ -1,6 +1,7 @@
 /*
  * A TCP line from every rank to rank 0. Over it the ranks learn each other's cards and the job's
- * key. It then stays, to ask for calls back and to tell of ranks that are gone.
+ * key. It then stays, to ask for calls back and to tell of ranks that are gone. A card is whatever
+ * a rank wants all others to know.
  */
 #pragma once
 
