@@ -16,8 +16,8 @@
 #define COOKIE_OF_WRITE (UINT64_C(1) << 63)
 
 enum {
-    BUFFERS_MAX = 32, /* in each direction */
-    SHARE_OF_POOL = 5,
+    BUFFERS_MAX = 32,  /* in each direction */
+    SHARE_OF_POOL = 5, /* a fifth, where registered memory is limited */
     DAMAGE_MAX = 3,
     NOBODY = -1,
 };
@@ -36,6 +36,7 @@ struct piece {
     unsigned damage;
 };
 
+/* A piece that another rank has asked for. */
 struct order {
     int rank;
     uint64_t serial;
@@ -44,6 +45,7 @@ struct order {
     size_t length;
 };
 
+/* A rank that this one fetches from. */
 struct partner {
     struct cipher *cipher; /* of what it sends */
     struct request_queue fetching;
@@ -76,9 +78,11 @@ bool bulk_create(relaycp_context *context, struct error *error)
 
     if (!bulk || !(bulk->partners = allocate((size_t)context->size, sizeof *bulk->partners, error)))
         return false;
-    bulk->buffers =
-        *limit ? (uint32_t)MIN(*limit / SHARE_OF_POOL / 2 / BUFFER_SIZE, BUFFERS_MAX) : BUFFERS_MAX;
-    *limit -= *limit ? pool_size(bulk) : 0;
+    bulk->buffers = BUFFERS_MAX;
+    if (*limit > 0) {
+        bulk->buffers = (uint32_t)MIN(*limit / SHARE_OF_POOL / 2 / BUFFER_SIZE, BUFFERS_MAX);
+        *limit -= pool_size(bulk);
+    }
     TAILQ_INIT(&bulk->turns);
     for (int rank = 0; rank < context->size; rank++)
         TAILQ_INIT(&bulk->partners[rank].fetching);
@@ -175,13 +179,13 @@ static void send_piece(relaycp_context *context, const struct order *order, uint
         return;
 
     struct span data = {data_of(request, order->offset), order->length};
+    struct span associated = label_piece(&label, request, order->offset, data.data, data.length);
     bool sealed = request->carriage == CARRIAGE_SEALED;
     put_u64(&packed, ++bulk->last_nonce);
     if (!sealed)
         put_raw(&packed, data.data, data.length);
-    if (!cipher_seal(cipher, bulk->last_nonce,
-                     label_piece(&label, request, order->offset, data.data, data.length), &data,
-                     sealed, &packed, &error)) {
+    if (!cipher_seal(cipher, bulk->last_nonce, associated, &data, sealed ? 1 : 0, &packed,
+                     &error)) {
         loop_abort(context->loop, &error);
         return;
     }
@@ -198,9 +202,10 @@ static void serve_orders(relaycp_context *context)
     for (uint32_t number = 0; number < bulk->buffers; number++)
         while (bulk->sending_to[number] == NOBODY && served < bulk->orders.count)
             send_piece(context, &bulk->orders.items[served++], number);
+    bulk->orders.count -= served;
     if (served > 0)
         memmove(bulk->orders.items, bulk->orders.items + served,
-                (bulk->orders.count -= served) * sizeof(struct order));
+                bulk->orders.count * sizeof(struct order));
 }
 
 static bool write_piece(relaycp_request *request, const struct order *order, struct reader *rest)
@@ -252,7 +257,7 @@ static void end_if_free(relaycp_request *request)
         request_end(request, NULL);
 }
 
-static void note_sent(relaycp_context *context, int rank, uint64_t cookie)
+static void take_sent(relaycp_context *context, int rank, uint64_t cookie)
 {
     if (cookie & COOKIE_OF_WRITE) {
         relaycp_request *request = find_offered(context, rank, cookie & ~COOKIE_OF_WRITE);
@@ -409,11 +414,12 @@ static bool take_written(relaycp_context *context, int rank, uint64_t serial, st
     const relaycp_request *request = piece->request;
     struct checksum sum = get_checksum(note);
 
-    return reader_finished(note) && request && request->message.rank == rank &&
-           request->serial == serial && request->carriage == CARRIAGE_WRITABLE &&
-           conclude(
-               context, piece,
-               checksum_equal(sum, checksum_of(data_of(request, piece->offset), piece->length)));
+    if (!reader_finished(note) || !request || request->message.rank != rank ||
+        request->serial != serial || request->carriage != CARRIAGE_WRITABLE)
+        return false;
+
+    struct checksum landed = checksum_of(data_of(request, piece->offset), piece->length);
+    return conclude(context, piece, checksum_equal(sum, landed));
 }
 
 /* Both ends */
@@ -428,8 +434,10 @@ bool bulk_hear(relaycp_context *context, int rank, struct reader *note)
 
     relaycp_request *request = find_offered(context, rank, serial);
     context->mail->by_rank[rank].took_at = clock_now();
+    if (request && kind == BULK_FETCH)
+        return take_fetch(request, note);
     if (!request || kind != BULK_TAKEN)
-        return request && kind == BULK_FETCH && take_fetch(request, note);
+        return false;
     request->taken = true;
     end_if_free(request);
     return true;
@@ -438,7 +446,7 @@ bool bulk_hear(relaycp_context *context, int rank, struct reader *note)
 bool bulk_moved(relaycp_context *context, int rank, const struct pair_event *event)
 {
     if (event->kind == PAIR_SENT) {
-        note_sent(context, rank, event->cookie);
+        take_sent(context, rank, event->cookie);
         return true;
     }
 

@@ -33,15 +33,14 @@ static void keep_failure(struct round *round, relaycp_status status)
 static void start_run(struct round *round, bool sends, struct share share, uint32_t half)
 {
     size_t length = round->lengths[round->request_count] = (size_t)share.count * round->part_size;
-    const struct errand errand = {sends,
-                                  LANE_COLLECTIVE,
-                                  &share.rank,
-                                  1,
-                                  relaycp_tag(round->call, 2 * round->number + half),
-                                  round->all,
-                                  (size_t)share.first * round->part_size,
-                                  length,
-                                  NULL};
+    const struct errand errand = {.sends = sends,
+                                  .lane = LANE_COLLECTIVE,
+                                  .ranks = &share.rank,
+                                  .count = 1,
+                                  .tag = relaycp_tag(round->call, 2 * round->number + half),
+                                  .buffer = round->all,
+                                  .offset = (size_t)share.first * round->part_size,
+                                  .length = length};
 
     keep_failure(round,
                  request_start(round->context, &errand, &round->requests[round->request_count++]));
@@ -60,11 +59,11 @@ static void finish_round(struct round *round)
 {
     for (size_t i = 0; i < round->request_count; i++) {
         relaycp_message message;
-        relaycp_status status =
-            round->requests[i] ? relaycp_wait(&round->requests[i], 0, &message) : RELAYCP_PENDING;
 
-        if (status == RELAYCP_PENDING)
+        if (!round->requests[i])
             continue;
+
+        relaycp_status status = relaycp_wait(&round->requests[i], 0, &message);
         if (round->verdict.status == RELAYCP_OK &&
             (status == RELAYCP_OK || status == RELAYCP_TOO_SMALL) &&
             message.length != round->lengths[i])

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -56,28 +57,26 @@ static bool identify_machine(const struct settings *settings, uint64_t *machine,
                              struct error *error)
 {
     char boot[64] = "", identity[128];
+    const char *name = settings->machine ? settings->machine : identity;
     struct stat network;
 
-    if (settings->machine) {
-        *machine = checksum_of(settings->machine, span_of(settings->machine).length).low;
-        return true;
+    if (!settings->machine) {
+        int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+        bool ok = (fd >= 0 && read_at(fd, boot, sizeof boot - 1, 0) > 0 &&
+                   stat("/proc/self/ns/net", &network) == 0) ||
+                  FAIL_ERRNO(error, "set RELAYCP_HOST to this host's name, since /proc does not "
+                                    "tell which it is");
+
+        close_fd(&fd);
+        if (!ok)
+            return false;
+        snprintf(identity, sizeof identity, "%s%ju", boot, (uintmax_t)network.st_ino);
     }
-
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    bool ok =
-        (fd >= 0 && read_at(fd, boot, sizeof boot - 1, 0) > 0 &&
-         stat("/proc/self/ns/net", &network) == 0) ||
-        FAIL_ERRNO(error,
-                   "set RELAYCP_HOST to this host's name, since /proc does not tell which it is");
-
-    close_fd(&fd);
-    if (ok)
-        *machine = checksum_of(identity, (size_t)snprintf(identity, sizeof identity, "%s%ju", boot,
-                                                          (uintmax_t)network.st_ino))
-                       .low;
-    return ok;
+    *machine = checksum_of(name, strlen(name)).low;
+    return true;
 }
 
+/* A card is the rank's machine, and then its addresses. */
 static struct reader read_card(const relaycp_context *context, int rank, uint64_t *machine)
 {
     struct reader card = reader_over(meeting_card(context->meeting, rank));

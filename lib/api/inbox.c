@@ -13,8 +13,9 @@ static const struct verdict no_memory = {
 static struct bucket *bucket_for(const relaycp_context *context, uint64_t tag)
 {
     /* Fibonacci hashing, which spreads tags that differ only in one half. */
-    return &context->mail
-                ->buckets[tag * UINT64_C(0x9e3779b97f4a7c15) / (UINT64_MAX / MAIL_BUCKETS + 1)];
+    uint64_t hash = tag * UINT64_C(0x9e3779b97f4a7c15);
+
+    return &context->mail->buckets[hash / (UINT64_MAX / MAIL_BUCKETS + 1)];
 }
 
 static bool wants(const relaycp_request *request, const struct envelope *envelope)
@@ -71,11 +72,16 @@ static bool deliver(relaycp_request *request, struct envelope *envelope)
 
     message->rank = envelope->rank;
     message->length = envelope->length;
-    if (request->room == RELAYCP_ANY_SIZE)
-        request->owns_data = (message->data = malloc(MAX(envelope->length, 1)));
-    if (envelope->length > request->room || (request->room == RELAYCP_ANY_SIZE && !message->data)) {
-        request_end(request, envelope->length > request->room ? &too_small : &no_memory);
+    if (envelope->length > request->room) {
+        request_end(request, &too_small);
         return false;
+    }
+    if (request->room == RELAYCP_ANY_SIZE) {
+        request->owns_data = true;
+        if (!(message->data = malloc(MAX(envelope->length, 1)))) {
+            request_end(request, &no_memory);
+            return false;
+        }
     }
     if (loss_of(request->context, envelope)) {
         request_end(request, loss_of(request->context, envelope));

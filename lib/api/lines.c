@@ -403,8 +403,6 @@ void lines_abandon(relaycp_context *context)
 
 relaycp_status relaycp_connect_all(relaycp_context *context)
 {
-    const struct verdict *failure = NULL;
-
     if (!context)
         return give_invalid("there is no context");
     progress_enter(&context->progress);
@@ -413,8 +411,9 @@ relaycp_status relaycp_connect_all(relaycp_context *context)
     /* Each line gives up by itself. */
     while (context->lines->counts[LINE_OPENING] > 0)
         progress_pause(&context->progress, clock_now() + context->timeout);
-    failure = context_has_failed(context) ? &context->failure : lines_first_death(context);
 
+    const struct verdict *failure =
+        context_has_failed(context) ? &context->failure : lines_first_death(context);
     relaycp_status status = failure ? verdict_give(failure) : RELAYCP_OK;
     progress_exit(&context->progress);
     return status;

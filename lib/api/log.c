@@ -28,8 +28,10 @@ bool log_read_environment(struct error *error)
 {
     const char *name = getenv("RELAYCP_LOG");
 
+    if (!name || !*name)
+        name = level_names[RELAYCP_LOG_NONE];
     for (int level = 0; level < (int)COUNT_OF(level_names); level++)
-        if (!name || !*name || strcasecmp(name, level_names[level]) == 0)
+        if (strcasecmp(name, level_names[level]) == 0)
             atomic_compare_exchange_strong(&threshold, &(int){LEVEL_UNSET}, level);
     return threshold != LEVEL_UNSET ||
            FAIL(error, "RELAYCP_LOG: '%s' is not none, print, warn, info, debug or trace", name);

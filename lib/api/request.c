@@ -256,8 +256,11 @@ static size_t await_some(const relaycp_request *first, relaycp_request *const *r
     size_t ended;
 
     while ((ended = list_ended(requests, count, indexes)) == 0) {
-        if (clock_now() >= deadline &&
-            (deadline = last_progress(requests, count) + patience) <= clock_now())
+        micros now = clock_now();
+
+        if (now >= deadline)
+            deadline = last_progress(requests, count) + patience;
+        if (now >= deadline)
             time_out(first, patience);
         progress_pause(&context->progress, deadline);
     }
