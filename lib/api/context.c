@@ -14,6 +14,7 @@
 #include "base/io.h"
 #include "base/text.h"
 
+/* RDMA is not used where less than this can be registered. */
 #define REGISTERED_MIN (3 * MIB)
 
 void context_fail(relaycp_context *context, const struct verdict *cause)

@@ -39,7 +39,7 @@ static inline bool context_has_failed(const relaycp_context *context)
 /* What is pending ends in the loop's next turn. The first cause wins. */
 void context_fail(relaycp_context *context, const struct verdict *cause);
 
-/* Fails it because `rank` "has not `deed`" for so long. */
+/* Fails it with "rank `rank` has not `deed` in `patience`". */
 void context_time_out(relaycp_context *context, int rank, const char *deed, micros patience);
 
 /* Gives the peers the addresses of `rank`. If that fails, so does the context. */

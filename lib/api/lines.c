@@ -20,7 +20,7 @@ struct line {
     enum line_state state;
     bool dead;
     micros opened_at;
-    struct buffer unsent; /* blobs */
+    struct buffer unsent; /* notes, as blobs, until it is up or they are echoed */
     struct verdict *loss; /* NULL if it went with the context */
     STAILQ_ENTRY(line) link;
 };
@@ -78,7 +78,7 @@ static void close_ended(void *argument)
         peers_close_line(context->peers, (host_id)rank);
         lines->listener.closed(context, rank);
     }
-    lines->listener.thinned(context);
+    lines->listener.review(context);
 }
 
 static void lose(relaycp_context *context, int rank, bool dead, const char *cause)
@@ -175,6 +175,7 @@ struct pair *line_pair(relaycp_context *context, int rank)
     return usable ? peers_line(context->peers, (host_id)rank) : NULL;
 }
 
+/* An empty cause means that this rank leaves in good order. */
 static void say_farewell(relaycp_context *context, int rank, const char *cause)
 {
     struct note note;
@@ -205,6 +206,7 @@ static bool hear(void *argument, host_id host, struct reader *note)
     return true;
 }
 
+/* Hears what this rank has said to itself. */
 static void echo(void *argument)
 {
     relaycp_context *context = argument;

@@ -33,7 +33,7 @@ struct lines_listener {
     bool (*heard)(relaycp_context *context, int rank, enum note_topic topic, struct reader *note);
     bool (*moved)(relaycp_context *context, int rank, const struct pair_event *event);
     void (*closed)(relaycp_context *context, int rank); /* its buffers are free again */
-    void (*thinned)(relaycp_context *context);          /* after a run of those */
+    void (*review)(relaycp_context *context); /* after a batch of those, or the context's failure */
 };
 
 /* Also makes the context's peers. Call lines_destroy even if this fails. */

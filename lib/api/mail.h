@@ -12,7 +12,7 @@
 
 enum {
     CREDIT = 512 * 1024, /* bytes, for each rank and lane */
-    ENVELOPE_COST = 64,
+    ENVELOPE_COST = 64,  /* besides any data inside */
     MAIL_BUCKETS = 1024,
 };
 
@@ -24,7 +24,7 @@ enum lane {
     LANES,
 };
 
-/* The values are fixed. */
+/* How a message's data travels. The values are fixed. */
 enum carriage {
     CARRIAGE_ENCLOSED,
     CARRIAGE_SEALED,
@@ -56,9 +56,9 @@ struct relaycp_request {
     /* In bulk. */
     uint64_t serial;
     enum carriage carriage;
-    size_t asked;
+    size_t asked; /* these two count a receive's bytes */
     size_t arrived;
-    unsigned writes_out;
+    unsigned writes_out; /* a send ends once it is taken and has no writes out */
     bool taken;
     micros moved_at;
 
@@ -80,12 +80,13 @@ struct envelope {
     uint8_t data[];
 };
 
+/* What is under way between this rank and one other. */
 struct correspondent {
     struct request_queue held[LANES]; /* sends that wait for credit */
-    size_t spent[LANES];
-    size_t owed[LANES];
-    struct request_queue offered;
-    micros took_at; /* when it last took something of this rank's */
+    size_t spent[LANES];              /* this rank's credit with it */
+    size_t owed[LANES];               /* its credit, to be given back */
+    struct request_queue offered;     /* sends that wait to be fetched */
+    micros took_at;                   /* when it last took something of this rank's */
 };
 
 struct bucket {

@@ -65,6 +65,7 @@ static void nudge(struct progress *progress)
     (void)eventfd_write(progress->nudge, 1); /* fails only if it is readable already */
 }
 
+/* Does what the caller has made due, and wakes the thread if it would sleep past the rest. */
 static void hand_over(struct progress *progress)
 {
     turn(progress, true);

@@ -22,9 +22,9 @@ struct progress {
     pthread_cond_t changed;
     uint64_t changes;
     pthread_t thread;
-    int nudge;
+    int nudge; /* an eventfd; not a bell, whose ring a caller's turn could take */
     bool running;
-    micros wakes_at; /* the thread, if nothing happens */
+    micros wakes_at; /* when the thread will, if nothing happens */
     unsigned spins;
     _Atomic micros spun_at;
 };
