@@ -1,7 +1,6 @@
 #include "transport/interfaces.h"
 
 #include <arpa/inet.h>
-
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,7 +14,7 @@ enum {
     NAME_LENGTH_MAX = 63 /* of an RDMA device */
 };
 
-struct network {
+struct subnet {
     union ip_endpoint base; /* AF_UNSPEC if an interface was named instead */
     uint64_t prefix_bits;
 };
@@ -93,23 +92,23 @@ void endpoint_describe(const struct pair_address *address, struct buffer *text)
         buffer_printf(text, "a malformed address");
 }
 
-static bool parse_network(const char *wanted, struct network *network, struct error *error)
+static bool parse_subnet(const char *wanted, struct subnet *subnet, struct error *error)
 {
     char digits[INET6_ADDRSTRLEN];
     const char *slash = strchr(wanted, '/');
 
-    memset(network, 0, sizeof *network);
+    memset(subnet, 0, sizeof *subnet);
     snprintf(digits, sizeof digits, "%.*s", (int)strcspn(wanted, "/"), wanted);
-    if (inet_pton(AF_INET, digits, &network->base.v4.sin_addr) == 1)
-        network->base.any.sa_family = AF_INET;
-    else if (inet_pton(AF_INET6, digits, &network->base.v6.sin6_addr) == 1)
-        network->base.any.sa_family = AF_INET6;
+    if (inet_pton(AF_INET, digits, &subnet->base.v4.sin_addr) == 1)
+        subnet->base.any.sa_family = AF_INET;
+    else if (inet_pton(AF_INET6, digits, &subnet->base.v6.sin6_addr) == 1)
+        subnet->base.any.sa_family = AF_INET6;
     else if (!slash && strlen(wanted) <= NAME_LENGTH_MAX)
         return true;
 
-    network->prefix_bits = 8 * address_bytes(&network->base).length;
-    if (network->base.any.sa_family == AF_UNSPEC ||
-        (slash && !parse_number(slash + 1, network->prefix_bits, &network->prefix_bits, error)))
+    subnet->prefix_bits = 8 * address_bytes(&subnet->base).length;
+    if (subnet->base.any.sa_family == AF_UNSPEC ||
+        (slash && !parse_number(slash + 1, subnet->prefix_bits, &subnet->prefix_bits, error)))
         return FAIL(error, "'%s' is neither an interface nor a network such as 10.1.0.0/16",
                     wanted);
     return true;
@@ -117,18 +116,18 @@ static bool parse_network(const char *wanted, struct network *network, struct er
 
 bool interfaces_check_wanted(const char *wanted, struct error *error)
 {
-    struct network network;
+    struct subnet subnet;
 
-    return parse_network(wanted, &network, error);
+    return parse_subnet(wanted, &subnet, error);
 }
 
-static bool network_holds(const struct network *network, const union ip_endpoint *endpoint)
+static bool subnet_holds(const struct subnet *subnet, const union ip_endpoint *endpoint)
 {
-    if (network->base.any.sa_family != endpoint->any.sa_family)
+    if (subnet->base.any.sa_family != endpoint->any.sa_family)
         return false;
 
-    const uint8_t *left = address_bytes(&network->base).data, *right = address_bytes(endpoint).data;
-    for (size_t bit = 0; bit < network->prefix_bits; bit++)
+    const uint8_t *left = address_bytes(&subnet->base).data, *right = address_bytes(endpoint).data;
+    for (size_t bit = 0; bit < subnet->prefix_bits; bit++)
         if ((left[bit / 8] ^ right[bit / 8]) & (0x80 >> bit % 8))
             return false;
     return true;
@@ -148,17 +147,18 @@ static bool is_physical(const char *name)
     return found;
 }
 
-static void read_link_facts(struct interface *interface)
+long interface_number(const char *name, const char *attribute, long absent)
 {
     char path[64];
-    struct buffer speed = {0};
+    struct buffer text = {0};
     struct error unknown;
 
-    snprintf(path, sizeof path, "/sys/class/net/%s/speed", interface->name);
-    if (read_file(path, KIB, &speed, &unknown))
-        interface->megabits = MAX(strtol(buffer_text(&speed), NULL, 10), 0);
-    buffer_free(&speed);
-    interface->physical = is_physical(interface->name);
+    snprintf(path, sizeof path, "/sys/class/net/%s/%s", name, attribute);
+
+    long number =
+        read_file(path, KIB, &text, &unknown) ? strtol(buffer_text(&text), NULL, 0) : absent;
+    buffer_free(&text);
+    return number;
 }
 
 static bool is_better(const struct interface *left, const struct interface *right)
@@ -194,7 +194,7 @@ static bool read_usable(const struct ifaddrs *entry, struct interface *interface
     return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&interface->address.v6.sin6_addr);
 }
 
-static void collect(const struct ifaddrs *all, const char *wanted, const struct network *network,
+static void collect(const struct ifaddrs *all, const char *wanted, const struct subnet *subnet,
                     struct interfaces *found)
 {
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
@@ -203,10 +203,13 @@ static void collect(const struct ifaddrs *all, const char *wanted, const struct 
         if (!read_usable(entry, &interface))
             continue;
         if (*wanted
-                ? strcmp(wanted, interface.name) != 0 && !network_holds(network, &interface.address)
+                ? strcmp(wanted, interface.name) != 0 && !subnet_holds(subnet, &interface.address)
                 : (entry->ifa_flags & IFF_LOOPBACK) != 0)
             continue;
-        read_link_facts(&interface);
+
+        long speed = interface_number(interface.name, "speed", 0);
+        interface.megabits = MAX(speed, 0);
+        interface.physical = is_physical(interface.name);
         insert_in_order(found, &interface);
     }
 }
@@ -227,18 +230,20 @@ static void number_paths(struct interfaces *found)
 bool interfaces_list(const struct transport_options *options, struct interfaces *found,
                      struct error *error)
 {
-    const char *wanted = options->interface && *options->interface ? options->interface : options->local ? "127.0.0.1" : "";
-    struct network network;
+    const char *wanted = options->interface ? options->interface : "";
+    struct subnet subnet;
     struct ifaddrs *all;
 
-    if (!parse_network(wanted, &network, error))
+    if (!*wanted && options->local)
+        wanted = "127.0.0.1";
+    if (!parse_subnet(wanted, &subnet, error))
         return false;
     if (getifaddrs(&all) < 0)
         return FAIL_ERRNO(error, "cannot list the network interfaces");
     found->count = 0;
-    collect(all, wanted, &network, found);
+    collect(all, wanted, &subnet, found);
     if (found->count == 0 && !*wanted)
-        collect(all, "lo", &network, found);
+        collect(all, "lo", &subnet, found);
     freeifaddrs(all);
     number_paths(found);
     return found->count > 0 || FAIL(error, "no running interface has an address%s%s",

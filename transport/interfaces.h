@@ -39,6 +39,9 @@ bool interfaces_list(const struct transport_options *options, struct interfaces 
 /* Checks the spelling only. */
 bool interfaces_check_wanted(const char *wanted, struct error *error);
 
+/* Reads one of an interface's files in /sys/class/net, such as "speed". */
+long interface_number(const char *name, const char *attribute, long absent);
+
 socklen_t endpoint_size(const union ip_endpoint *endpoint);
 void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port);
 uint16_t endpoint_port(const union ip_endpoint *endpoint);

@@ -46,34 +46,20 @@ static bool is_address_of(const union ibv_gid *gid, const union ip_endpoint *add
     return IN6_IS_ADDR_V4MAPPED(gid->raw) && memcmp(gid->raw + 12, &address->v4.sin_addr, 4) == 0;
 }
 
-static long interface_number(const char *interface, int length, const char *name, long absent)
-{
-    char path[160];
-    struct buffer text = {0};
-    struct error unknown;
-
-    snprintf(path, sizeof path, "/sys/class/net/%.*s/%s", length, interface, name);
-    long number =
-        read_file(path, KIB, &text, &unknown) ? strtol(buffer_text(&text), NULL, 0) : absent;
-    buffer_free(&text);
-    return number;
-}
-
 /* On InfiniBand an IP interface belongs to a port. On RoCE its addresses are GIDs. */
 static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *gid,
                     const struct interface *interface)
 {
-    char path[160];
+    char parent[IF_NAMESIZE], path[160];
 
     if (port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
         return is_address_of(&gid->gid, &interface->address);
     /* A partition's interface, such as ib0.8001, has no device of its own. */
-    int length = (int)strcspn(interface->name, ".");
-    snprintf(path, sizeof path, "/sys/class/net/%.*s/device/infiniband/%s", length, interface->name,
+    snprintf(parent, sizeof parent, "%.*s", (int)strcspn(interface->name, "."), interface->name);
+    snprintf(path, sizeof path, "/sys/class/net/%s/device/infiniband/%s", parent,
              port->context->device->name);
     return any_path_matches(path) &&
-           interface_number(interface->name, length, "dev_port", port->number - 1) + 1 ==
-               port->number;
+           interface_number(parent, "dev_port", port->number - 1) + 1 == port->number;
 }
 
 /* That of the InfiniBand interface that was named, or else the port's first. */
@@ -81,7 +67,7 @@ static uint16_t choose_partition(const struct search *search, const struct verbs
 {
     for (size_t i = 0; i < search->interfaces.count; i++) {
         const struct interface *interface = &search->interfaces.items[i];
-        long key = interface_number(interface->name, IF_NAMESIZE, "pkey", 0);
+        long key = interface_number(interface->name, "pkey", 0);
 
         if (key != 0 && carries(port, &port->gid, interface))
             return (uint16_t)MAX(search->library->ibv_get_pkey_index(port->context, port->number,
