@@ -142,21 +142,24 @@ static bool has_domain(const struct fi_info *offer, const char *wanted)
     const char *domain = offer->domain_attr->name;
     size_t length = strcspn(wanted, ":");
 
-    return domain && strncmp(domain, wanted, length) == 0 && strchr("-", domain[length]);
+    return domain && strncmp(domain, wanted, length) == 0 &&
+           (domain[length] == '\0' || domain[length] == '-');
 }
 
-static size_t rank_of(const struct fi_info *offer, const struct transport_options *options,
+static size_t rank_of(const struct fi_info *offer, const char *wanted,
                       const struct interfaces *interfaces)
 {
-    if (devices_include(options->interface) && !has_domain(offer, options->interface))
+    bool by_device = devices_include(wanted);
+
+    if (by_device && !has_domain(offer, wanted))
         return RANK_UNUSABLE;
-    for (size_t i = 0; i < interfaces->count; i++)
-        if (has_address(offer, &interfaces->items[i]) ||
-            has_domain(offer, interfaces->items[i].name))
-            return has_address(offer, &interfaces->items[i]) ? i : RANK_UNMATCHED - 1;
-    return !options->interface || !*options->interface || devices_include(options->interface)
-               ? RANK_UNMATCHED
-               : RANK_UNUSABLE;
+    for (size_t i = 0; i < interfaces->count; i++) {
+        if (has_address(offer, &interfaces->items[i]))
+            return i;
+        if (has_domain(offer, interfaces->items[i].name))
+            return RANK_UNMATCHED - 1;
+    }
+    return !wanted || !*wanted || by_device ? RANK_UNMATCHED : RANK_UNUSABLE;
 }
 
 /* libfabric lists its best provider first. Among that one's offers, the best interface wins. */
@@ -179,7 +182,7 @@ static bool choose(struct provider *provider, const struct transport_options *op
         return false;
     }
     for (struct fi_info *offer = offers; offer; offer = offer->next) {
-        size_t rank = rank_of(offer, options, &interfaces);
+        size_t rank = rank_of(offer, options->interface, &interfaces);
 
         if (rank < best_rank &&
             (!best || strcmp(best->fabric_attr->prov_name, offer->fabric_attr->prov_name) == 0)) {

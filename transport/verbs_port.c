@@ -144,21 +144,20 @@ static bool is_usable(struct search *search, struct verbs_port *port)
 }
 
 /* A RoCE port with only a link-local GID has probably not been set up for use. */
-static bool is_better(const struct search *search, const struct verbs_port *port)
+static bool is_configured(const struct verbs_port *port)
 {
-    const struct verbs_port *both[] = {port, &search->best};
-    bool configured[2];
+    return port->gid.gid_type == IBV_GID_TYPE_IB || !IN6_IS_ADDR_LINKLOCAL(port->gid.gid.raw);
+}
 
-    if (!search->best.context)
+static bool is_better(const struct verbs_port *port, const struct verbs_port *best)
+{
+    if (!best->context)
         return true;
-    for (size_t i = 0; i < 2; i++)
-        configured[i] = both[i]->gid.gid_type == IBV_GID_TYPE_IB ||
-                        !IN6_IS_ADDR_LINKLOCAL(both[i]->gid.gid.raw);
-    if (configured[0] != configured[1])
-        return configured[0];
-    if (speed_of(both[0]) != speed_of(both[1]))
-        return speed_of(both[0]) > speed_of(both[1]);
-    return strverscmp(port->context->device->name, search->best.context->device->name) < 0;
+    if (is_configured(port) != is_configured(best))
+        return is_configured(port);
+    if (speed_of(port) != speed_of(best))
+        return speed_of(port) > speed_of(best);
+    return strverscmp(port->context->device->name, best->context->device->name) < 0;
 }
 
 static void search_device(struct search *search, struct ibv_device *device)
@@ -183,7 +182,7 @@ static void search_device(struct search *search, struct ibv_device *device)
         struct verbs_port port = {.context = context, .number = (uint8_t)number};
 
         if (is_named(search, device->name, number) && is_usable(search, &port) &&
-            is_better(search, &port))
+            is_better(&port, &search->best))
             search->best = port;
     }
 
