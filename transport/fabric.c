@@ -14,7 +14,6 @@
 #include "base/seal.h"
 #include "transport/devices.h"
 #include "transport/fabric_provider.h"
-
 #include "transport/rdma.h"
 
 /* With nothing to sleep on, it looks again after an eighth of the time that it has been idle. */
@@ -118,7 +117,7 @@ static ssize_t submit(struct fid_ep *endpoint, struct work *work)
     void *data = work_data(work), *descriptor = fi_mr_desc(region->registration);
     size_t length = work->buffer.length;
 
-    if (work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE)
+    if (work_is_receive(work))
         return fi_trecv(endpoint, data, length, descriptor, FI_ADDR_UNSPEC, work->place.key, 0,
                         work);
     if (work->kind != WORK_WRITE)
@@ -155,7 +154,7 @@ static bool fabric_close(struct rdma_pair *pair)
     struct work *work;
 
     TAILQ_FOREACH (work, &pair->started, link)
-        if (work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE)
+        if (work_is_receive(work))
             (void)fi_cancel(&endpoint->fid, work);
     return false;
 }
@@ -366,7 +365,6 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
 struct transport *fabric_create(const struct transport_options *options, struct error *error)
 {
     struct fabric *fabric = allocate(1, sizeof *fabric, error);
-    struct transport_options side = devices_set_aside(options);
 
     if (!fabric)
         return NULL;
@@ -377,7 +375,7 @@ struct transport *fabric_create(const struct transport_options *options, struct 
     fabric->rdma.backend = &fabric_backend;
     fabric->alarm = -1;
     if (rdma_open(&fabric->rdma, error) && open_provider(fabric, options, error) &&
-        rdma_listen(&fabric->rdma, &side, error))
+        rdma_listen(&fabric->rdma, options, error))
         return transport;
     fabric_destroy(transport);
     return NULL;

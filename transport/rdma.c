@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/seal.h"
+#include "transport/devices.h"
 
 enum {
     SIDE_ADDRESSES_MAX = 4
@@ -244,8 +245,9 @@ bool rdma_open(struct rdma *rdma, struct error *error)
 bool rdma_listen(struct rdma *rdma, const struct transport_options *options, struct error *error)
 {
     struct pair_addresses *addresses = &rdma->transport.addresses;
+    struct transport_options on_ip = devices_set_aside(options);
 
-    rdma->side = tcp_create(options, error);
+    rdma->side = tcp_create(&on_ip, error);
     if (!rdma->side)
         return false;
     *addresses = rdma->side->addresses;

@@ -144,6 +144,11 @@ static inline struct rdma *rdma_of(const struct transport *transport)
     return CONTAINER_OF(transport, struct rdma, transport);
 }
 
+static inline bool work_is_receive(const struct work *work)
+{
+    return work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE;
+}
+
 static inline uint8_t *work_data(const struct work *work)
 {
     return work->buffer.region->base + work->buffer.offset;

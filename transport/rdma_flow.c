@@ -27,11 +27,6 @@ static bool is_packet(const struct work *work)
     return work->kind == WORK_PACKET_IN || work->kind == WORK_PACKET_OUT;
 }
 
-static bool is_receive(const struct work *work)
-{
-    return work->kind == WORK_PACKET_IN || work->kind == WORK_RECEIVE;
-}
-
 static void free_work(struct work *work)
 {
     if (is_packet(work))
@@ -240,7 +235,7 @@ static bool start(struct rdma_pair *self, struct works *list, struct work *work)
     struct rdma *rdma = owner_of(self);
     struct error error;
 
-    if (!is_receive(work) && self->sends_started == SENDS_STARTED_MAX)
+    if (!work_is_receive(work) && self->sends_started == SENDS_STARTED_MAX)
         return false;
 
     enum start_result result = rdma->backend->start(work, &error);
@@ -253,7 +248,7 @@ static bool start(struct rdma_pair *self, struct works *list, struct work *work)
         TAILQ_REMOVE(list, work, link);
     TAILQ_INSERT_TAIL(&self->started, work, link);
     self->queued_count -= list == &self->queued;
-    self->sends_started += !is_receive(work);
+    self->sends_started += !work_is_receive(work);
     self->writes_started += work->kind == WORK_WRITE;
     work->pending = true;
     return true;
@@ -264,9 +259,9 @@ void work_complete(struct work *work, size_t arrived, const char *failure)
     struct rdma_pair *self = rdma_wake(&work->pair->pair);
 
     TAILQ_REMOVE(&self->started, work, link);
-    self->sends_started -= !is_receive(work);
+    self->sends_started -= !work_is_receive(work);
     self->writes_started -= work->kind == WORK_WRITE;
-    self->activity += is_receive(work);
+    self->activity += work_is_receive(work);
     work->arrived = arrived;
     work->pending = failure != NULL;
     if (failure)

@@ -6,7 +6,6 @@
 #include "base/io.h"
 #include "base/seal.h"
 #include "transport/devices.h"
-
 #include "transport/rdma.h"
 #include "transport/verbs_port.h"
 
@@ -339,7 +338,6 @@ static bool open_device(struct verbs *verbs, const struct transport_options *opt
 struct transport *verbs_create(const struct transport_options *options, struct error *error)
 {
     struct verbs *verbs = allocate(1, sizeof *verbs, error);
-    struct transport_options side = devices_set_aside(options);
 
     if (!verbs)
         return NULL;
@@ -349,7 +347,8 @@ struct transport *verbs_create(const struct transport_options *options, struct e
     transport->name = "verbs";
     verbs->rdma.backend = &verbs_backend;
     if (rdma_open(&verbs->rdma, error) && open_device(verbs, options, error) &&
-        devices_limit_pool(transport, options, 0, error) && rdma_listen(&verbs->rdma, &side, error))
+        devices_limit_pool(transport, options, 0, error) &&
+        rdma_listen(&verbs->rdma, options, error))
         return transport;
     verbs_destroy(transport);
     return NULL;
