@@ -32,6 +32,7 @@ static uint32_t dimension_bit(const struct cube *cube, uint64_t round)
     return 1U << (round % cube->dimensions);
 }
 
+/* Whether the corner sends that block in that round. The source is corner 0. */
 static bool throws(const struct cube *cube, uint32_t corner, uint64_t round, uint64_t block)
 {
     uint64_t thrown = round;
@@ -46,7 +47,8 @@ static bool throws(const struct cube *cube, uint32_t corner, uint64_t round, uin
     return thrown == block || (block == cube->last_block && thrown > block);
 }
 
-static uint32_t staff(const struct cube *cube, uint32_t corner, uint64_t round, bool catcher)
+/* The position that catches, or else throws, for the corner in that round. */
+static uint32_t twin_on_duty(const struct cube *cube, uint32_t corner, uint64_t round, bool catcher)
 {
     if (corner == 0 || corner > cube->shared_corners)
         return corner;
@@ -64,10 +66,12 @@ static struct hop arrival(const struct cube *cube, uint32_t position, uint64_t b
     while (!throws(cube, corner ^ dimension_bit(cube, round), round, block))
         round++;
 
-    uint32_t catcher = staff(cube, corner, round, true);
+    uint32_t catcher = twin_on_duty(cube, corner, round, true);
     if (catcher == position)
-        return (struct hop){round, staff(cube, corner ^ dimension_bit(cube, round), round, false),
+        return (struct hop){round,
+                            twin_on_duty(cube, corner ^ dimension_bit(cube, round), round, false),
                             position, (uint32_t)block};
+    /* Its twin has caught the block, and hands it over later. */
     round = block + cube->dimensions + (block != cube->last_block);
     return (struct hop){round, catcher, position, (uint32_t)block};
 }

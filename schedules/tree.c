@@ -110,7 +110,7 @@ static bool time_hops(struct timetable *timetable, struct error *error)
         free(edges);
         return false;
     }
-    spread_colours(edges, 2U << floor_log2(nodes));
+    spread_colours(edges, 2U << floor_log2(nodes)); /* so that the source begins with block 0 */
     for (uint32_t tree = 0; tree < 2; tree++)
         for (uint32_t node = 1; node <= nodes; node++)
             spread_colours(edges, 2 * position_of(nodes, tree, node) + tree);

@@ -44,7 +44,7 @@ struct transport_options devices_set_aside(const struct transport_options *optio
     return rest;
 }
 
-/* A privileged process may exceed the limit, which locking unusable pages shows at no cost. */
+/* A privileged process may exceed the limit. Locking PROT_NONE pages tests that at no cost. */
 static size_t lockable_bytes(void)
 {
     struct rlimit limit;

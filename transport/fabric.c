@@ -247,7 +247,7 @@ static bool register_region(struct provider *provider, struct fabric_region *sel
                             enum region_access access, struct error *error)
 {
     size_t key_size = MAX(MIN(provider->info->domain_attr->mr_key_size, sizeof(uint64_t)), 1);
-    uint64_t key;
+    uint64_t key; /* used unless the provider chooses; cut to a bit less than its key size */
 
     if (!random_fill(&key, sizeof key, error) ||
         !provider_check(provider,

@@ -42,7 +42,7 @@ bool provider_open(struct provider *provider, const struct transport_options *op
 void provider_close_endpoint(struct provider *provider);
 void provider_close(struct provider *provider);
 
-/* Those that belong to no work. They show as the silence of some pair. */
+/* Errors that belong to no work. They show as the silence of some pair. */
 void provider_discard_errors(const struct provider *provider);
 
 /* True if `result` is 0. Else it records that it cannot do `what`. */

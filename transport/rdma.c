@@ -237,7 +237,7 @@ bool rdma_open(struct rdma *rdma, struct error *error)
         return FAIL_ERRNO(error, "cannot create an epoll descriptor");
     if (!random_fill(&rdma->next_tag, sizeof rdma->next_tag, error))
         return false;
-    rdma->next_tag >>= 64 - 47; /* it cannot count from there past 48 bits */
+    rdma->next_tag >>= 64 - 47; /* starting below 2^47, tags stay within 48 bits */
     return true;
 }
 

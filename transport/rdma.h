@@ -40,8 +40,8 @@ struct work {
     struct pair_buffer buffer;
     struct remote_place place; /* of all but a write, `key` is a 48-bit tag */
     uint64_t cookie;
-    bool announce;
-    bool pending; /* of a packet: the device has it, or is about to */
+    bool announce; /* its completion is an event for the caller */
+    bool pending;  /* of a packet: the device has it, or is about to */
     size_t arrived;
     struct buffer records;
     TAILQ_ENTRY(work) link;
@@ -53,7 +53,7 @@ TAILQ_HEAD(works, work);
 struct advert {
     uint64_t tag;
     struct remote_place place;
-    uint64_t capacity;
+    uint64_t capacity; /* in a notice: the length that was written */
 };
 
 enum rdma_state {
@@ -69,8 +69,8 @@ struct rdma_pair {
     struct pair *side;
     enum rdma_state state;
     bool dialled;
-    bool connected_due;
-    bool busy;
+    bool connected_due; /* PAIR_CONNECTED is yet to be reported */
+    bool busy;          /* in the transport's list of pairs to look at */
     struct error fault; /* empty while the pair is sound */
 
     uint8_t *packet_memory;
@@ -82,8 +82,8 @@ struct rdma_pair {
     uint64_t packets_read;
     uint64_t packets_sent;
     struct reader reading; /* the rest of packet `packets_read`; `at` is NULL between packets */
-    unsigned credits;
-    unsigned owed;
+    unsigned credits;      /* packets that may be sent */
+    unsigned owed;         /* credits to give back */
 
     struct works unposted; /* receives; no packet leaves before them */
     struct works queued;
@@ -121,7 +121,10 @@ enum start_result {
 struct rdma_backend {
     size_t pair_size; /* of its own structure, which begins with a struct rdma_pair */
 
-    /* Else a send is a write followed by a notice, and a write lands before any later packet. */
+    /*
+     * The device matches sends to receives by tag, and keeps no order. If not, a send is a write
+     * followed by a notice, and a write must land before any later packet.
+     */
     bool matches_tags;
 
     /* Makes this end, and appends its card. */
@@ -186,6 +189,8 @@ uint64_t rdma_activity(const struct pair *pair);
     .activity = rdma_activity
 
 /* Between rdma.c (a pair's life) and rdma_flow.c (its traffic). */
+
+/* Has the next poll look at the pair. */
 struct rdma_pair *rdma_wake(struct pair *pair);
 void rdma_fault(struct rdma_pair *self, const char *cause);
 void flow_init(struct rdma_pair *self);

@@ -51,7 +51,7 @@ struct tunnel_pair {
     size_t consumed; /* of `arrived` */
 
     size_t in_flight;
-    size_t allowance;
+    size_t allowance; /* for `in_flight` */
     size_t taken_in_period;
     micros period_start;
     struct framing framing;
@@ -299,6 +299,7 @@ void tunnel_deliver(struct transport *transport, uint32_t from, struct span pack
     struct error unanswered; /* the dialer gives up by itself */
     size_t others = 0;
 
+    /* Stopping at another pair refuses an end that has too many. */
     LIST_FOREACH (self, &tunnel->pairs, link)
         if (self->end == from && (self->number == number || ++others == PAIRS_PER_END_MAX))
             break;

@@ -1,5 +1,4 @@
-/* Pairs over rdma-core: a reliable connected queue pair each, with a completion queue of its own.
- */
+/* Pairs over rdma-core: each is a reliable connected queue pair, with its own completion queue. */
 #include <errno.h>
 #include <stdio.h>
 
