@@ -8,6 +8,7 @@
 #include "tests/library/scenario.h"
 
 #define LARGE (48 * MIB)
+#define TAG_READY 100
 
 struct trap {
     const volatile uint64_t *word;
@@ -15,13 +16,16 @@ struct trap {
     int signal;
 };
 
-/* It reads beside the library's writing, to strike in the middle of a broadcast. */
+/*
+ * It reads beside the library's writing, to strike in the middle of a broadcast. On a busy machine
+ * a thread that sleeps is run sooner than one that yields.
+ */
 __attribute__((no_sanitize("thread"))) static void *spring(void *argument)
 {
     const struct trap *trap = argument;
 
     while (*trap->word == 0)
-        sched_yield();
+        usleep(100);
     kill(trap->victim, trap->signal);
     return NULL;
 }
@@ -78,13 +82,22 @@ static void kill_the_sender(void)
     puts("told");
 }
 
+/* A barrier would not do: a rank that is still in it fails if another is then lost. */
+static void report_to_rank_0(void)
+{
+    if (rank > 0)
+        OK(send_now(0, TAG_READY, NULL, 0));
+    for (int other = 1; rank == 0 && other < size; other++)
+        OK(receive_now(other, TAG_READY, NULL, 0, NULL));
+}
+
 /* Rank 3 is alive, and sends nothing until its own receive learns that rank 0 has failed. */
 static void time_out(void)
 {
     relaycp_request *wanted, *other, *offer;
     unsigned char *data = zeros(MIB);
 
-    OK(relaycp_barrier(job));
+    report_to_rank_0();
     if (rank == 0) {
         OK(relaycp_receive(job, 1, 8, data, 0, 1, &other));
         OK(relaycp_send(job, 2, 8, data, 1, MIB - 1, &offer));
@@ -140,7 +153,7 @@ static void kill_a_partner(void)
 {
     unsigned char *data = rank == 0 ? pattern(1, LARGE) : zeros(LARGE);
 
-    OK(relaycp_barrier(job));
+    report_to_rank_0();
     if (rank == 1) {
         set_trap(data, getpid(), SIGKILL);
         OK(receive_now(0, 1, data, LARGE, NULL));
