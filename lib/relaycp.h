@@ -64,7 +64,7 @@ typedef struct relaycp_store {
     void *user;
 } relaycp_store;
 
-/* Whatever is zero or NULL comes from the environment, or has a default. */
+/* Whatever is zero, NULL or "" comes from the environment, or has a default. */
 typedef struct relaycp_options {
     int rank; /* counts only if `size` is set */
     int size;

@@ -75,7 +75,8 @@ static bool read_torch_point(struct settings *settings, struct error *error)
 static bool choose_meeting(const relaycp_options *options, struct settings *settings,
                            struct error *error)
 {
-    const char *point = options->folder ? NULL : given_or(options->meeting_point, "RELAYCP_MEET");
+    bool folder_given = options->folder && *options->folder;
+    const char *point = folder_given ? NULL : given_or(options->meeting_point, "RELAYCP_MEET");
     const char *folder = point ? NULL : given_or(options->folder, "RELAYCP_FOLDER");
 
     settings->secret = given_or(options->secret, "RELAYCP_SECRET");

@@ -97,6 +97,8 @@ free_port() {
     run -0 by_hand RELAYCP_RANK 3 --own-store allgather
 }
 
+@test "an empty text in the options counts as unset" { play 2 -- --empty-texts allgather; }
+
 @test "what keeps ranks from joining is named" {
     scenarios=$BUILD/tests/scenarios
     run -1 "$scenarios"

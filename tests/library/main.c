@@ -1,4 +1,4 @@
-/* scenarios [--no-encrypt] [--own-store] NAME... */
+/* scenarios [--no-encrypt] [--own-store] [--empty-texts] NAME... */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -115,8 +115,13 @@ int main(int count, char **arguments)
     int next = 1;
 
     for (; next < count && *arguments[next] == '-'; next++) {
-        options.no_encrypt |= strcmp(arguments[next], "--no-encrypt") == 0;
-        options.store = strcmp(arguments[next], "--own-store") == 0 ? &store : options.store;
+        if (strcmp(arguments[next], "--no-encrypt") == 0)
+            options.no_encrypt = 1;
+        if (strcmp(arguments[next], "--own-store") == 0)
+            options.store = &store;
+        if (strcmp(arguments[next], "--empty-texts") == 0)
+            options.meeting_point = options.secret = options.folder = options.transport =
+                options.interface = options.ports = "";
     }
     if (relaycp_join(&options, &job) != RELAYCP_OK) {
         fprintf(stderr, "%s\n", relaycp_error());
