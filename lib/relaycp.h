@@ -92,6 +92,8 @@ void relaycp_leave(relaycp_context *context);
 
 int relaycp_rank(const relaycp_context *context);
 int relaycp_size(const relaycp_context *context);
+
+/* This rank's number among those on its host, from 0. */
 int relaycp_local_rank(const relaycp_context *context);
 
 /* One line for people, which lasts as long as the context. */
@@ -122,7 +124,7 @@ typedef struct relaycp_group_options {
     const int *ranks; /* the sender first; the same list in every member */
     int count;
     uint32_t id;       /* groups of one sender and id are matched in the order of their opening */
-    size_t block_size; /* from 4 KiB to 16 MiB, or 0 to choose; the sender's counts */
+    size_t block_size; /* from 4 KiB to 16 MiB, or 0 to choose; only the sender's is used */
     const char *schedule; /* "chain", "tree", "binomial", "sequential" or NULL; likewise */
 
     /* In a receiver: returns room for the next message. NULL takes this rank out of the group. */

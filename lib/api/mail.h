@@ -83,8 +83,8 @@ struct envelope {
 /* What is under way between this rank and one other. */
 struct correspondent {
     struct request_queue held[LANES]; /* sends that wait for credit */
-    size_t spent[LANES];              /* this rank's credit with it */
-    size_t owed[LANES];               /* its credit, to be given back */
+    size_t spent[LANES];              /* credit that this rank has used up */
+    size_t owed[LANES];               /* credit to give back */
     struct request_queue offered;     /* sends that wait to be fetched */
     micros took_at;                   /* when it last took something of this rank's */
 };
