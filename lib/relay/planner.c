@@ -99,8 +99,12 @@ static void choose_leaf_suppliers(const struct planner *planner, const struct pe
     bool chain = planner->config.schedule == SCHEDULE_CHAIN;
     uint32_t others = planner->member_count - 1, wanted = chain ? 1 : LEAF_SUPPLIERS;
     uint32_t skipped = chain ? leaf_index / LEAVES_PER_CHAIN_MEMBER : leaf_index * LEAF_SUPPLIERS;
+    /* Where the source serves everybody, a leaf is in nobody's way, and stays with it. */
+    bool stays = leaf->walled ||
+                 (planner->config.schedule == SCHEDULE_SEQUENTIAL &&
+                  planner->config.fallback == FALLBACK_SOURCE && leaf->standing != STANDING_DETOUR);
 
-    for (uint32_t i = 0; !leaf->walled && i < others && plan->supplier_count < wanted; i++) {
+    for (uint32_t i = 0; !stays && i < others && plan->supplier_count < wanted; i++) {
         uint32_t position = others - (skipped + i) % others;
 
         if (!avoids(leaf, planner->members[position]))

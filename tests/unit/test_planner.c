@@ -91,6 +91,18 @@ static void the_slow_host_is_named_wherever_it_stands_and_nobody_else(void **sta
     }
 }
 
+static void in_sequence_the_source_alone_serves_a_silent_host(void **state)
+{
+    struct scenario scenario =
+        with_fault(scenario_plain(HOSTS, BLOCKS / 10, SCHEDULE_SEQUENTIAL),
+                   (struct fault){FAULT_FREEZE, SECOND, .duration = 2 * SECOND, .host = 1});
+
+    run(&scenario);
+    assert_in_range(result.plans, 2, 10);
+    assert_in_range(result.source_blocks_sent, HOSTS * scenario.blocks,
+                    (HOSTS + 1) * scenario.blocks);
+}
+
 static void slow_neighbours_and_a_slow_uplink_get_out_of_the_way(void **state)
 {
     FOR_EACH_SCHEDULE (schedule) {
@@ -222,6 +234,7 @@ int main(void)
         cmocka_unit_test(a_clean_run_has_one_plan_and_the_source_sends_each_block_once),
         cmocka_unit_test(nobody_starts_again_after_a_crash),
         cmocka_unit_test(the_slow_host_is_named_wherever_it_stands_and_nobody_else),
+        cmocka_unit_test(in_sequence_the_source_alone_serves_a_silent_host),
         cmocka_unit_test(slow_neighbours_and_a_slow_uplink_get_out_of_the_way),
         cmocka_unit_test(a_long_clean_run_loses_little_to_the_trial),
         cmocka_unit_test(a_silent_host_is_off_the_path_within_seconds),
