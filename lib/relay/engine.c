@@ -9,7 +9,8 @@ struct engine *engine_create(const struct engine_config *config, struct error *e
     engine->config = *config;
     engine->floor_told = NO_BLOCK;
     engine->slots = allocate(config->slots, sizeof *engine->slots, error);
-    engine->wants = allocate(config->window, sizeof *engine->wants, error);
+    engine->want_count = 1U << floor_log2(2 * config->window - 1);
+    engine->wants = allocate(engine->want_count, sizeof *engine->wants, error);
     if (engine->slots && engine->wants)
         return engine;
     engine_destroy(engine);
@@ -121,7 +122,7 @@ void engine_on_plan(struct engine *engine, const struct plan *plan)
 
 void engine_on_offer(struct engine *engine, uint64_t count)
 {
-    engine->low = count;
+    engine->low = engine->held_below = count;
 }
 
 void engine_on_settled(struct engine *engine, uint64_t floor)

@@ -21,14 +21,20 @@ static struct supplier *find_supplier(struct engine *engine, host_id host)
     return NULL;
 }
 
+static void ask_again(struct engine *engine, struct want *want)
+{
+    want->state = WANT_READY;
+    engine->asked_below = engine->low;
+}
+
 static void withdraw_asks(struct engine *engine, host_id supplier)
 {
-    for (uint32_t i = 0; i < engine->config.window; i++) {
+    for (uint32_t i = 0; i < engine->want_count; i++) {
         struct want *want = &engine->wants[i];
 
         if (want->state == WANT_ASKED && want->supplier == supplier) {
             engine->slots[want->slot].state = SLOT_EMPTY;
-            want->state = WANT_READY;
+            ask_again(engine, want);
         }
     }
 }
@@ -76,7 +82,7 @@ void engine_adopt_plan(struct engine *engine)
     for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
         add_supplier(engine, engine->plan.suppliers[i].host);
     add_supplier(engine, SOURCE_HOST);
-    for (uint32_t i = 0; i < engine->config.window; i++)
+    for (uint32_t i = 0; i < engine->want_count; i++)
         engine->wants[i].from_source = false;
 }
 
@@ -103,10 +109,6 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
         if (engine->survey)
             act(engine, (struct action){.kind = ACTION_SURVEY, .block = block});
     }
-    if (want->state == WANT_ANSWERED) {
-        want->state = WANT_STORING;
-        act(engine, (struct action){.kind = ACTION_STORE, .block = block, .slot = want->slot});
-    }
     if (want->state != WANT_READY)
         return;
 
@@ -120,6 +122,30 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
                                 .block = block,
                                 .low = engine->low,
                                 .slot = want->slot});
+}
+
+static void pursue_window(struct engine *engine, micros now)
+{
+    uint64_t end = MIN(window_end(engine), engine->limit);
+
+    for (uint64_t block = engine->asked_below; block < end; block++) {
+        pursue(engine, block, now);
+        if (block == engine->asked_below && want_for(engine, block)->state >= WANT_ASKED)
+            engine->asked_below++;
+    }
+}
+
+static void store_answers(struct engine *engine)
+{
+    for (uint64_t block = engine->low; engine->answered > 0; block++) {
+        struct want *want = want_for(engine, block);
+
+        if (want->state != WANT_ANSWERED)
+            continue;
+        want->state = WANT_STORING;
+        engine->answered--;
+        act(engine, (struct action){.kind = ACTION_STORE, .block = block, .slot = want->slot});
+    }
 }
 
 /* All hosts round to the same steps, so the rounding does not add up along the path. */
@@ -167,8 +193,8 @@ micros engine_ask(struct engine *engine, micros now)
         if (supplier->rest_until > now && (next_run == 0 || supplier->rest_until < next_run))
             next_run = supplier->rest_until;
     }
-    for (uint64_t block = engine->low; block < MIN(window_end(engine), engine->limit); block++)
-        pursue(engine, block, now);
+    store_answers(engine);
+    pursue_window(engine, now);
     if (engine->plan.paces)
         tell_floor(engine, now);
     return next_run;
@@ -220,6 +246,7 @@ void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerpr
 void engine_on_answer(struct engine *engine, uint32_t slot)
 {
     want_for(engine, engine->slots[slot].block)->state = WANT_ANSWERED;
+    engine->answered++;
 }
 
 void engine_on_gone(struct engine *engine, uint32_t slot)
@@ -227,7 +254,7 @@ void engine_on_gone(struct engine *engine, uint32_t slot)
     struct want *want = want_for(engine, engine->slots[slot].block);
 
     engine->slots[slot].state = SLOT_EMPTY;
-    want->state = WANT_READY;
+    ask_again(engine, want);
     want->from_source = want->supplier != SOURCE_HOST;
     if (!want->from_source)
         note_trouble(
@@ -237,17 +264,24 @@ void engine_on_gone(struct engine *engine, uint32_t slot)
 
 void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
 {
-    struct want *want = want_for(engine, engine->slots[slot].block);
+    uint64_t block = engine->slots[slot].block;
+    struct want *want = want_for(engine, block);
     struct supplier *supplier = find_supplier(engine, want->supplier);
 
     engine->slots[slot].state = intact ? SLOT_FULL : SLOT_EMPTY;
-    want->state = intact ? WANT_HELD : WANT_READY;
     if (supplier) {
         supplier->receipts++;
         supplier->breaks = intact ? 0 : supplier->breaks;
     }
-    if (!intact && ++want->damage % FAILURES_UNTIL_TROUBLE == 0)
-        note_trouble(supplier, TROUBLE_DAMAGE);
+    if (!intact) {
+        ask_again(engine, want);
+        if (++want->damage % FAILURES_UNTIL_TROUBLE == 0)
+            note_trouble(supplier, TROUBLE_DAMAGE);
+        return;
+    }
+    want->state = WANT_HELD;
+    engine->held_below = MAX(engine->held_below, block + 1);
     while (want_for(engine, engine->low)->state == WANT_HELD)
         *want_for(engine, engine->low++) = (struct want){0};
+    engine->asked_below = MAX(engine->asked_below, engine->low);
 }

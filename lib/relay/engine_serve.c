@@ -25,8 +25,8 @@ static bool holds(const struct engine *engine, uint64_t block)
     if (engine->config.self == SOURCE_HOST)
         return block < engine->low &&
                (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
-    return block < engine->low || (block - engine->low < engine->config.window &&
-                                   want_for(engine, block)->state == WANT_HELD);
+    return block < engine->low ||
+           (block < engine->held_below && want_for(engine, block)->state == WANT_HELD);
 }
 
 static bool can_load(const struct engine *engine, uint64_t block)
@@ -146,7 +146,8 @@ static bool serve_consumer(struct engine *engine, struct consumer *consumer)
 {
     bool freed = false;
 
-    for (size_t i = 0; i < consumer->asks.count;) {
+    for (size_t i = 0;
+         i < consumer->asks.count && consumer->asks.items[i].block < engine->held_below;) {
         struct open_ask *ask = &consumer->asks.items[i];
 
         if (advance_ask(engine, consumer, ask)) {

@@ -87,7 +87,11 @@ struct engine {
     uint64_t low;
     uint64_t limit;
     bool survey;
-    struct want *wants; /* block b at b % window */
+    struct want *wants; /* a ring for the window, whose size is a power of two */
+    uint32_t want_count;
+    uint32_t answered;    /* wants in that state */
+    uint64_t asked_below; /* these two bound what a run has to look at */
+    uint64_t held_below;
     uint32_t supplier_count;
     struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + 1];
     uint64_t floor_told;
@@ -112,7 +116,7 @@ static inline uint32_t current_window(const struct engine *engine)
 
 static inline struct want *want_for(const struct engine *engine, uint64_t block)
 {
-    return &engine->wants[block % engine->config.window];
+    return &engine->wants[block & (engine->want_count - 1)];
 }
 
 /* Empties a slot for `block`. One is always to be had while the serving reserve is respected. */
