@@ -32,6 +32,7 @@ struct remote {
     struct buffer meeting_point;
     micros heard_at;
     bool dismissed;
+    bool is_newcomer; /* it has joined, and the planner has yet to hear of it */
     bool has_findings;
     uint64_t bytes;
     struct buffer trouble; /* the last that it reported */
@@ -82,12 +83,12 @@ struct coordinator {
 
     size_t connecting; /* these count hosts */
     size_t joined;
+    size_t admitted; /* of those that have joined, to the plans */
     size_t pending;
     size_t staged;
     size_t sharing;
     size_t open_channels;
 
-    bool started;
     bool measured_entry; /* these two are round trips */
     bool measured_hop;
     bool commits_together;

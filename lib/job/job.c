@@ -7,8 +7,8 @@
 #include "job/coordinator.h"
 #include "relay/engine.h"
 
-/* The first plan waits this long after the last login for one more. */
-#define LOGIN_LULL (600 * MILLISECOND)
+/* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
+#define LOGIN_LULL_IN_REPORTS 3
 
 #define SIGNAL_PATIENCE (700 * MILLISECOND) /* with the agents */
 #define SIGNAL_DEADLINE (1800 * MILLISECOND)
@@ -142,12 +142,25 @@ static void end_confirming(struct task *task)
 }
 
 /* A stream that hosts do not keep cannot take a latecomer, nor one that too few have written. */
-static bool may_start(const struct coordinator *job)
+static bool may_admit(const struct coordinator *job)
 {
     if (job->connecting == 0)
         return true;
-    return job->supply.fallback != FALLBACK_NONE && job->now - job->joined_at >= LOGIN_LULL &&
+    return job->supply.fallback != FALLBACK_NONE &&
+           job->now - job->joined_at >= LOGIN_LULL_IN_REPORTS * job->setup.report_interval &&
            job->joined >= (job->supply.fallback == FALLBACK_DISKS ? 2 : 1);
+}
+
+static void admit_newcomers(struct coordinator *job)
+{
+    if (job->admitted == job->joined || !may_admit(job))
+        return;
+    job->admitted = job->joined;
+    FOR_EACH_REMOTE (job, remote) {
+        if (remote->is_newcomer)
+            planner_on_join(job->planner, remote->id, job->now);
+        remote->is_newcomer = false;
+    }
 }
 
 /*
@@ -201,11 +214,11 @@ static void review(void *context)
     struct coordinator *job = context;
 
     if (!job->stopping && job->pending > 0) {
-        job->started = job->started || may_start(job);
+        admit_newcomers(job);
         micros gap_left = job->planned_at + PLAN_GAP_PER_HOST * job->setup.host_count - clock_now();
         if (gap_left > 0)
             timer_start(&job->review, gap_left);
-        else if (job->started)
+        else if (job->admitted > 0)
             planner_run(job->planner, job->now);
         pursue_commits(job);
     }
@@ -215,7 +228,7 @@ static void review(void *context)
 static void show_progress(const struct coordinator *job)
 {
     struct job_progress progress = {.connecting = job->connecting,
-                                    .started = job->started,
+                                    .started = job->admitted > 0,
                                     .total_known = job->source.complete,
                                     .total = job->source.bytes,
                                     .others_wait = job->supply.fallback == FALLBACK_NONE};

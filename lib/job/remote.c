@@ -63,6 +63,7 @@ void remote_fail(struct remote *remote, const char *cause)
 
 void remote_leave_plans(struct remote *remote)
 {
+    remote->is_newcomer = false;
     planner_on_loss(remote->job->planner, remote->id);
     timer_soon(&remote->job->review);
 }
@@ -179,7 +180,7 @@ static void take_hello(struct remote *remote)
 
     job->joined++;
     job->joined_at = job->now;
-    planner_on_join(job->planner, remote->id, job->now);
+    remote->is_newcomer = true;
     remote_send_end(remote);
     if (job->connecting == 0)
         timer_soon(&job->review);
