@@ -228,6 +228,7 @@ void attempt_begin(struct peers *peers, struct peer *peer, enum link_role role)
     LIST_INSERT_HEAD(&peers->attempts, attempt, entry);
     error_set(&attempt->cause, LINK_SILENT);
     timer_init(&attempt->choice, peers->turn.loop, reconsider, attempt);
+    quicken_ticks(peers);
     timer_soon(&attempt->choice);
 }
 

@@ -2,6 +2,7 @@
 
 enum {
     TICKS_BETWEEN_PINGS = 16,
+    TICKS_PER_IDLE_STRIDE = 8,
     STRANGERS_MAX = 256,
     EVENTS_PER_TURN = 256,
 };
@@ -328,12 +329,24 @@ static void watch_link(struct peers *peers, struct link *link)
     bool heard = link->state == LINK_UP && activity != link->activity;
 
     link->activity = activity;
-    link->silent_ticks = heard ? 0 : link->silent_ticks + 1;
+    link->silent_ticks = heard ? 0 : link->silent_ticks + peers->stride;
     if (link->silent_ticks >= TICKS_UNTIL_SILENT)
         link_drop(peers, link, LINK_SILENT);
     else if (link->state == LINK_UP && ops->activity &&
-             ++link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
+             (link->unpinged_ticks += peers->stride) >= TICKS_BETWEEN_PINGS)
         link_post(peers, link, NOTE_PING, (struct span){0});
+}
+
+static void set_stride(struct peers *peers, unsigned ticks)
+{
+    peers->stride = ticks;
+    timer_start(&peers->tick, ticks * TICK);
+}
+
+void quicken_ticks(struct peers *peers)
+{
+    if (peers->stride > 1)
+        set_stride(peers, 1);
 }
 
 static void tick(void *context)
@@ -348,7 +361,7 @@ static void tick(void *context)
         next = LIST_NEXT(attempt, entry);
         attempt_tick(attempt);
     }
-    timer_start(&peers->tick, TICK);
+    set_stride(peers, LIST_EMPTY(&peers->attempts) ? TICKS_PER_IDLE_STRIDE : 1);
 }
 
 struct peers *peers_create(struct loop *loop, const struct peers_config *config,
@@ -365,7 +378,7 @@ struct peers *peers_create(struct loop *loop, const struct peers_config *config,
     timer_init(&peers->turn, loop, take_turn, peers);
     timer_init(&peers->tick, loop, tick, peers);
     throttle_init(peers, loop);
-    timer_start(&peers->tick, TICK);
+    set_stride(peers, TICKS_PER_IDLE_STRIDE);
 
     bool ok = true;
     for (size_t kind = 0; ok && kind < TRANSPORT_KINDS; kind++)

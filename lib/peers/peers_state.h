@@ -88,6 +88,7 @@ struct peers {
     struct watch watches[TRANSPORT_KINDS];
     struct timer turn;
     struct timer tick;
+    unsigned stride; /* the ticks that the timer has been set for */
     struct peer **by_id;
     LIST_HEAD(, peer) known;
     TAILQ_HEAD(, link) links; /* oldest first */
@@ -139,6 +140,9 @@ bool dialling_take_note(struct peers *peers, struct link *link, enum note_kind k
 /* Takes a sealed message on a line that is up. */
 bool line_take_note(struct peers *peers, struct link *link, enum note_kind kind,
                     struct reader *message);
+
+/* Ticks come one by one from now on, for as long as there are attempts. */
+void quicken_ticks(struct peers *peers);
 
 void throttle_init(struct peers *peers, struct loop *loop);
 void throttle_send(struct peers *peers, struct held_send send);
