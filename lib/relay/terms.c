@@ -12,6 +12,7 @@
 #define BLOCK_OVERHEAD (4.0 * KIB)
 #define BLOCK_TIME_MIN 2e-6
 #define CHECKING_RATE 2e9
+#define HANDSHAKE_TIME 3e-4
 
 enum {
     WINDOW_MIN = 4,
@@ -22,6 +23,7 @@ enum {
 };
 
 struct shape {
+    double links;   /* to a host's suppliers */
     double hops;    /* on the longest path */
     double turns;   /* that a block waits there, for a link to serve another host */
     double skew;    /* hops for which it holds its place in the window */
@@ -46,10 +48,11 @@ static struct shape shape_of(const struct workload *workload, enum schedule_kind
     double depth = floor_log2(workload->hosts) + 1;
 
     if (schedule == SCHEDULE_TREE)
-        return (struct shape){.hops = depth, .turns = depth, .skew = depth + 1, .penalty = 1.04};
+        return (struct shape){
+            .links = 2, .hops = depth, .turns = depth, .skew = depth + 1, .penalty = 1.04};
     if (schedule == SCHEDULE_BINOMIAL)
-        return (struct shape){.hops = depth + 1, .skew = 5, .penalty = 1.15};
-    return (struct shape){.hops = workload->hosts, .skew = 2, .penalty = 1};
+        return (struct shape){.links = depth, .hops = depth + 1, .skew = 5, .penalty = 1.15};
+    return (struct shape){.links = 1, .hops = workload->hosts, .skew = 2, .penalty = 1};
 }
 
 /* A block is passed on once it has arrived and been checked. */
@@ -93,7 +96,7 @@ static double cost(const struct workload *workload, enum schedule_kind schedule,
     /* A paced source waits for the floor, which comes back only after the whole path. */
     if (workload->paced)
         each = MAX(each, (fill + shape.hops * latency_of(workload)) / (terms.lead - terms.window));
-    return bytes / block_size * each + fill;
+    return shape.links * HANDSHAKE_TIME + bytes / block_size * each + fill;
 }
 
 uint32_t choose_block_size(const struct workload *workload, enum schedule_kind schedule)

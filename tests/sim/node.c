@@ -55,8 +55,10 @@ static void connect_to(struct node *node, host_id supplier)
     REQUIRE(world, link->consumer_end == 0, "host %u dials %u twice", node->id, supplier);
     link->consumer_end = ++world->generations;
 
+    node->greeted_at = MAX(node->greeted_at, world->now) + world->scenario->handshake_time;
+
     micros answer_at =
-        MAX(world->now, world->nodes[supplier].frozen_until) + 4 * world->scenario->latency;
+        MAX(node->greeted_at, world->nodes[supplier].frozen_until) + 4 * world->scenario->latency;
     if (world->nodes[supplier].dead || answer_at > world->now + LINK_TIMEOUT ||
         world_is_partitioned(world, node->id, supplier))
         link_break(world, link, LINK_TIMEOUT);

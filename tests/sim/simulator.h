@@ -47,8 +47,9 @@ struct scenario {
     bool paced;
     bool hosts_keep;
     enum fallback fallback;
-    micros block_time; /* on one link */
-    micros work_time;  /* to load, survey or store a block */
+    micros block_time;     /* on one link */
+    micros work_time;      /* to load, survey or store a block */
+    micros handshake_time; /* of a processor, for each link */
     micros latency;
     micros jitter; /* of every delay */
     micros login_spread;

@@ -112,6 +112,7 @@ struct node {
     bool doomed; /* a fault excuses it from finishing */
     micros frozen_until;
     micros heard_at;
+    micros greeted_at; /* its last handshake is computed by then */
     micros last_plan_at;
     micros last_message_at;
     micros uplink_time;

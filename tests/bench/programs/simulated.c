@@ -10,9 +10,10 @@
 #include "relay/terms.h"
 #include "tests/sim/simulator.h"
 
-/* What a core takes for a byte, and at least for a block. */
+/* What a core takes for a byte, at least for a block, and for a link. */
 #define CHECKING_RATE 2e9
 #define BLOCK_TIME_MIN 2e-6
+#define HANDSHAKE_TIME 3e-4
 
 enum {
     HOPS_SIMULATED_MAX = 1 << 17
@@ -70,6 +71,7 @@ int main(int count, char **arguments)
         .fallback = FALLBACK_SOURCE,
         .block_time = (micros)(MAX(terms.block_size / rate, BLOCK_TIME_MIN) * ticks + 0.5),
         .work_time = (micros)(terms.block_size / CHECKING_RATE * ticks),
+        .handshake_time = (micros)(HANDSHAKE_TIME * ticks),
         .latency = (micros)(latency * ticks)};
     uint64_t blocks = workload.bytes / terms.block_size,
              most = MAX(HOPS_SIMULATED_MAX / workload.hosts, 4 * (uint64_t)scenario.window), events,
