@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/seal.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/suggest.h"
@@ -125,7 +126,9 @@ static int dispatch(int count, char **arguments, struct error *error)
 int main(int count, char **arguments)
 {
     struct error error = {0};
-    int status = prepare_process(&error) ? dispatch(count, arguments, &error) : EXIT_USAGE;
+    int status = prepare_process(&error) && crypto_start_lean(&error)
+                     ? dispatch(count, arguments, &error)
+                     : EXIT_USAGE;
 
     if (status == EXIT_USAGE && *error.text)
         say("%s", error.text);

@@ -26,6 +26,14 @@ static bool fail_crypto(struct error *error, const char *what)
     return FAIL(error, "cannot %s: %s", what, reason);
 }
 
+bool crypto_start_lean(struct error *error)
+{
+    return OPENSSL_init_crypto(OPENSSL_INIT_NO_ADD_ALL_CIPHERS | OPENSSL_INIT_NO_ADD_ALL_DIGESTS |
+                                   OPENSSL_INIT_NO_ATEXIT,
+                               NULL) == 1 ||
+           fail_crypto(error, "start libcrypto");
+}
+
 bool random_fill(void *data, size_t length, struct error *error)
 {
     return getentropy(data, length) == 0 || FAIL_ERRNO(error, "cannot get random bytes");

@@ -15,6 +15,9 @@ struct key {
 /* A key ready for use, by one thread at a time. */
 struct cipher;
 
+/* For a program that is libcrypto's only user: halves what its start costs. Call it first. */
+bool crypto_start_lean(struct error *error);
+
 bool random_fill(void *data, size_t length, struct error *error);
 
 /* Derives a key that is independent of those for any other salt or purpose. */
