@@ -7,13 +7,14 @@
 #include "base/memory.h"
 
 enum {
-    EVENTS_PER_TURN = 256,
+    EVENTS_PER_BATCH = 256,
+    BATCHES_PER_TURN = 32,
     TIMERS_PER_TURN = 4096, /* a timer that keeps re-arming must not starve descriptors */
 };
 
 struct loop {
     int epoll;
-    struct epoll_event events[EVENTS_PER_TURN];
+    struct epoll_event events[EVENTS_PER_BATCH];
     int event_count;
     TAILQ_HEAD(timer_list, timer) timers; /* by `due`, which is 0 for timer_soon */
     bool quitting;
@@ -74,9 +75,10 @@ static int milliseconds_to_sleep(const struct loop *loop)
     return left <= 0 ? 0 : (int)MIN(left / MILLISECOND + 1, INT32_MAX);
 }
 
-static void dispatch_events(struct loop *loop, int milliseconds, bool to_the_end)
+/* Returns whether more may be waiting. */
+static bool dispatch_events(struct loop *loop, int milliseconds, bool to_the_end)
 {
-    loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_TURN, milliseconds);
+    loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_BATCH, milliseconds);
     if (loop->event_count < 0 && errno != EINTR)
         abort_with_errno(loop, "cannot wait for events");
     for (int i = 0; i < loop->event_count && (to_the_end || !loop->quitting); i++) {
@@ -85,7 +87,10 @@ static void dispatch_events(struct loop *loop, int milliseconds, bool to_the_end
         if (watch)
             watch->ready(watch->context);
     }
+
+    bool full = loop->event_count == EVENTS_PER_BATCH;
     loop->event_count = 0;
+    return full;
 }
 
 static void dispatch_timers(struct loop *loop)
@@ -105,7 +110,11 @@ static void dispatch_timers(struct loop *loop)
 bool loop_run(struct loop *loop, struct error *error)
 {
     while (!loop->quitting) {
-        dispatch_events(loop, milliseconds_to_sleep(loop), false);
+        bool more = dispatch_events(loop, milliseconds_to_sleep(loop), false);
+
+        /* A timer must not take for silent somebody who has only not been read yet. */
+        for (int batch = 1; more && batch < BATCHES_PER_TURN && !loop->quitting; batch++)
+            more = dispatch_events(loop, 0, false);
         dispatch_timers(loop);
     }
     loop->quitting = loop->aborted;
