@@ -77,10 +77,10 @@ bool is_mount_point(const struct child *child)
            (own.stx_dev_major != parent.stx_dev_major || own.stx_dev_minor != parent.stx_dev_minor);
 }
 
-void open_up_folder(int parent, const char *name, const struct stat *status)
+bool open_up_folder(int parent, const char *name, const struct stat *status)
 {
-    if ((status->st_mode & S_IRWXU) != S_IRWXU)
-        (void)fchmodat(parent, name, (status->st_mode & ALLPERMS) | S_IRWXU, 0);
+    return (status->st_mode & S_IRWXU) == S_IRWXU ||
+           fchmodat(parent, name, (status->st_mode & ALLPERMS) | S_IRWXU, 0) == 0;
 }
 
 static bool remove_visited(void *context, const struct child *child, struct error *error)

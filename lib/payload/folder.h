@@ -28,7 +28,7 @@ bool child_status(const struct child *child, struct stat *status, struct error *
 bool is_mount_point(const struct child *child);
 
 /* Lets the owner read and change a folder. Whoever cannot will learn so from the next call. */
-void open_up_folder(int parent, const char *name, const struct stat *status);
+bool open_up_folder(int parent, const char *name, const struct stat *status);
 
 /* Removes a file, or a folder with all in it, but crosses no mount point. Absence is success. */
 bool remove_child(const struct child *child, struct error *error);
