@@ -6,7 +6,20 @@
 enum {
     FAILURES_UNTIL_TROUBLE = 3,
     FLOOR_STEPS_PER_LEAD = 8,
+    BATCHES_PER_WINDOW_MIN = 8,
+    BATCH_MAX = 8,
 };
+
+/*
+ * Asks and receipts travel in batches, since each message wakes the supplier. A binomial host
+ * would spread a batch over as many suppliers, and needs all of its window.
+ */
+static uint32_t batch_size(const struct engine *engine)
+{
+    if (engine->plan.schedule == SCHEDULE_BINOMIAL)
+        return 1;
+    return MAX(MIN(current_window(engine) / BATCHES_PER_WINDOW_MIN, BATCH_MAX), 1);
+}
 
 static uint64_t window_end(const struct engine *engine)
 {
@@ -124,15 +137,18 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
                                 .slot = want->slot});
 }
 
-static void pursue_window(struct engine *engine, micros now)
+/* Returns whether it asked for anything. */
+static bool pursue_window(struct engine *engine, micros now)
 {
-    uint64_t end = MIN(window_end(engine), engine->limit);
+    uint64_t end = MIN(window_end(engine) - window_end(engine) % batch_size(engine), engine->limit);
+    uint64_t before = engine->asked_below;
 
-    for (uint64_t block = engine->asked_below; block < end; block++) {
+    for (uint64_t block = before; block < end; block++) {
         pursue(engine, block, now);
         if (block == engine->asked_below && want_for(engine, block)->state >= WANT_ASKED)
             engine->asked_below++;
     }
+    return engine->asked_below > before;
 }
 
 static void store_answers(struct engine *engine)
@@ -165,13 +181,27 @@ static void tell_floor(struct engine *engine, micros now)
             .kind = ACTION_FLOOR, .host = leader, .block = floor, .count = engine->plan.number});
 }
 
-static void settle_with(struct engine *engine, struct supplier *supplier, micros now)
+static void send_receipts(struct engine *engine, bool with_asks)
 {
-    if (supplier->receipts > 0 && supplier->state == SUPPLIER_UP)
-        act(engine, (struct action){.kind = ACTION_RECEIPT,
-                                    .host = supplier->host,
-                                    .count = supplier->receipts});
-    supplier->receipts = 0;
+    uint32_t owed = 0;
+
+    for (uint32_t i = 0; i < engine->supplier_count; i++)
+        owed += engine->suppliers[i].receipts;
+    if (!with_asks && owed < batch_size(engine) && engine->low < engine->limit)
+        return;
+    for (uint32_t i = 0; i < engine->supplier_count; i++) {
+        struct supplier *supplier = &engine->suppliers[i];
+
+        if (supplier->receipts > 0 && supplier->state == SUPPLIER_UP)
+            act(engine, (struct action){.kind = ACTION_RECEIPT,
+                                        .host = supplier->host,
+                                        .count = supplier->receipts});
+        supplier->receipts = 0;
+    }
+}
+
+static void report_trouble(struct engine *engine, struct supplier *supplier, micros now)
+{
     if (supplier->troubled && now >= supplier->rest_until) {
         supplier->rest_until = now + REST_AFTER_TROUBLE;
         act(engine, (struct action){.kind = ACTION_TROUBLE,
@@ -189,12 +219,12 @@ micros engine_ask(struct engine *engine, micros now)
     for (uint32_t i = 0; i < engine->supplier_count; i++) {
         struct supplier *supplier = &engine->suppliers[i];
 
-        settle_with(engine, supplier, now);
+        report_trouble(engine, supplier, now);
         if (supplier->rest_until > now && (next_run == 0 || supplier->rest_until < next_run))
             next_run = supplier->rest_until;
     }
     store_answers(engine);
-    pursue_window(engine, now);
+    send_receipts(engine, pursue_window(engine, now));
     if (engine->plan.paces)
         tell_floor(engine, now);
     return next_run;
