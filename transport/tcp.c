@@ -40,6 +40,7 @@ struct tcp {
     int listeners[INTERFACES_MAX];
     size_t listener_count;
     bool callers_waiting;
+    bool gathered;               /* since a poll last found nothing */
     TAILQ_HEAD(, tcp_pair) busy; /* pairs that may have something to do */
     struct stream_regions regions;
 };
@@ -255,6 +256,7 @@ static bool gather_readiness(struct tcp *tcp)
         self->writable |= self->ending || (events[i].events & EPOLLOUT);
         wake(&self->pair);
     }
+    tcp->gathered = count < EVENTS_PER_POLL;
     return count > 0;
 }
 
@@ -277,7 +279,8 @@ static bool tcp_poll(struct transport *transport, struct pair_event *event)
             *event = (struct pair_event){.kind = PAIR_ACCEPTED, .pair = accepted};
             return true;
         }
-    } while (gather_readiness(tcp));
+    } while (!tcp->gathered && gather_readiness(tcp));
+    tcp->gathered = false;
     return false;
 }
 
