@@ -16,6 +16,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 ssize_t read_at(int fd, void *data, size_t length, uint64_t offset)
 {
     size_t done = 0;
@@ -133,8 +135,8 @@ bool read_text_file(const char *path, size_t limit, struct buffer *text, struct 
         return false;
 
     const char *start = buffer_text(text);
-    if (has_prefix(start, "\xef\xbb\xbf"))
-        buffer_drop(text, 3);
+    if (has_prefix(start, BYTE_ORDER_MARK))
+        buffer_drop(text, strlen(BYTE_ORDER_MARK));
     else if ((has_prefix(start, "\xff\xfe") || has_prefix(start, "\xfe\xff")) &&
              !convert_from_utf16(text))
         return FAIL(error, "%s: cannot read this UTF-16 text; save it as UTF-8", path);
@@ -155,7 +157,8 @@ char *next_line(char **text)
     char *line = strsep(text, "\n");
     for (size_t length = strlen(line); length > 0 && line[length - 1] == '\r';)
         line[--length] = '\0';
-    return line;
+    /* Files that were joined with cat keep their marks. */
+    return has_prefix(line, BYTE_ORDER_MARK) ? line + strlen(BYTE_ORDER_MARK) : line;
 }
 
 bool write_file(const char *path, struct span contents, struct error *error)

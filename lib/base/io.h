@@ -30,7 +30,7 @@ bool read_file(const char *path, size_t limit, struct buffer *contents, struct e
  */
 bool read_text_file(const char *path, size_t limit, struct buffer *text, struct error *error);
 
-/* Cuts the next line off `*text`, without its LF or CRLF. NULL after the last. */
+/* Cuts the next line off `*text`, without a byte-order mark, LF or CRLF. NULL after the last. */
 char *next_line(char **text);
 
 /* Replaces the file at `path`, or writes into it if it is a device or a pipe. */

@@ -139,8 +139,9 @@ END
     push_tree 1
     { printf '\xef\xbb\xbf' && (cd tree && sha256sum a sub/c) | sed 's/$/\r/' | head -c -2; } >windows
     iconv -f UTF-8 -t UTF-16LE windows >utf16
+    (cd tree && sha256sum a sub/c) | sed 's/^/\xef\xbb\xbf/' >joined
     flip_byte hosts/n1/dest/sub/c 0
-    for file in windows utf16; do
+    for file in windows utf16 joined; do
         run -3 on 1 verify --sums "$file" dest
         assert_output 'differs n1  sub/c: changed'
     done
