@@ -29,7 +29,6 @@ enum transport_kind {
     TRANSPORT_VERBS,
     TRANSPORT_FABRIC,
     TRANSPORT_TCP,
-
     TRANSPORT_TUNNEL,
     TRANSPORT_KINDS,
 };

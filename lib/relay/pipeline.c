@@ -51,7 +51,8 @@ static bool write_block(struct pipeline *pipeline, unsigned worker, struct block
 {
     micros began = clock_now();
 
-    return charge(&pipeline->writing, began,
+    /* A store that is given only checksums reads, to compare them. */
+    return charge(pipeline->terms.sums_only ? &pipeline->reading : &pipeline->writing, began,
                   pipeline->store->ops->write(pipeline->store, worker, block, error));
 }
 

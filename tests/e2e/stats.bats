@@ -17,6 +17,9 @@ delay_calls() { wrap_host "$1" "strace -f --seccomp-bpf -o /dev/null -e trace=$2
     delay_calls n2 pwrite64 200000
     run -0 on 3 push --json --stats --agent ./agent --block-size 128K file two
     assert_limit 'write n2'
+    delay_calls n2 pread64 200000
+    run -0 on 3 verify --json --stats --agent ./agent --block-size 128K file two
+    assert_limit 'read n2'
     delay_calls n1 fsync,fdatasync,syncfs 1500000
     run -0 on 3 push --stats --agent ./agent file three
     assert_line 'limit: flush on n1'
