@@ -3,22 +3,26 @@
 
 forced=('chain 32' 'chain 128' 'chain 512' 'tree 32' 'tree 128' 'binomial 32' 'binomial 128')
 
-# A forced setting is run again only if its first time comes near the best so far.
+push_with() { push model.bin --schedule "$1" --block-size "${2}K"; }
+
+# One run of each finds the two best forced settings. Those and auto then take turns, five times,
+# so that neither the number of tries nor a drift in the machine's speed favours one of them.
 cluster 16 200mbit
 heading "auto at 200 Mbit/s, in times of the best forced setting"
 for point in '4 1' '4 32' '16 1' '16 8' '16 32'; do
     read -r nodes size <<<"$point"
     hosts="node[1-$nodes]"
     random_file model.bin "$size"
-    time=$(best push model.bin)
-    results=$(for setting in "${forced[@]}"; do
-        options=(--schedule "${setting% *}" --block-size "${setting#* }K")
-        other=$(RUNS=1 best push model.bin "${options[@]}")
-        [[ $(calc "($other > 1.15 * $time)" 0) == 1 ]] || other=$(best push model.bin "${options[@]}")
-        echo "$other $setting"
+    # shellcheck disable=SC2086
+    finalists=$(for setting in "${forced[@]}"; do echo "$(RUNS=1 best push_with $setting) $setting"; done |
+        sort -g | awk 'NR <= 2 { print $2 ":" $3 }')
+    results=$(for _ in {1..5}; do
+        echo "$(RUNS=1 best push model.bin) auto"
+        for setting in $finalists; do echo "$(RUNS=1 best push_with "${setting%:*}" "${setting#*:}") $setting"; done
     done | sort -g)
-    read -r least setting <<<"$results"
-    row "$size MiB to $nodes nodes" "$(calc "$time / $least")" 1.05 "$time s; best: ${setting}K"
+    read -r time _ < <(grep auto <<<"$results")
+    read -r least setting < <(grep -v auto <<<"$results")
+    row "$size MiB to $nodes nodes" "$(calc "$time / $least")" 1.05 "$time s; best: ${setting/:/ }K"
 done
 "$lab" down
 

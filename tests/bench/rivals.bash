@@ -33,9 +33,12 @@ best_of() {
     if [[ $1 =~ sbcast|clush && $megabits != 10000 ]]; then RUNS=1 best time_of "$@"; else best time_of "$@"; fi
 }
 
-# Sets `fastest`.
+# list_rivals MIB TITLE: sets `copy` and `fastest`.
 list_rivals() {
     local tool time
+    random_file model.bin "$1"
+    copy=$(best one_copy model.bin)
+    heading "$1 MiB to $2; one copy is $copy s"
     fastest=1e9
     for tool in "${rivals[@]}"; do
         time=$(best_of "$tool")
@@ -49,10 +52,7 @@ list_rivals() {
 }
 
 with_rivals 16 200mbit
-random_file model.bin 128
-copy=$(best one_copy model.bin)
-heading "128 MiB to 16 nodes at 200 Mbit/s; one copy is $copy s"
-list_rivals
+list_rivals 128 "16 nodes at 200 Mbit/s"
 time=$(best_of relaycp)
 row "relaycp, in copies" "$(calc "$time / $copy")" 1.10 "$time s"
 row "relaycp, in times of the fastest other" "$(calc "$time / $fastest")" 1
@@ -81,10 +81,7 @@ plot for [i=2:9] '$table' using 1:i with linespoints linewidth (i == 2 ? 4 : 1.5
 END
 
 with_rivals 4 none
-random_file model.bin 512
-copy=$(best one_copy model.bin)
-heading "512 MiB to 4 nodes, links unlimited; one copy is $copy s"
-list_rivals
+list_rivals 512 "4 nodes, links unlimited"
 time=$(best_of relaycp)
 row "relaycp, in times of the fastest other" "$(calc "$time / $fastest")" 0.80 "$time s"
 time=$(best_of relaycp --no-encrypt)
