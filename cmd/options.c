@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "base/parse.h"
 #include "base/text.h"
 #include "cmd/suggest.h"
 #include "payload/sink.h"

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "hosts/hostfile.h"
 #include "launch/slurm.h"
 #include "relaycp.h"
@@ -17,7 +18,7 @@ static bool add_default_hosts(struct options *options, struct error *error)
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = getenv(variables[i]);
 
-        if (path && *path)
+        if (is_given(path))
             return hostfile_read(path, &options->hosts, error) ||
                    FAIL_WITHIN(error, "%s", variables[i]);
     }

@@ -25,7 +25,7 @@ bool devices_include(const char *wanted)
 {
     char pattern[96];
 
-    if (!wanted || !*wanted || strpbrk(wanted, "/*?[\\") || strchr(".:", *wanted))
+    if (!is_given(wanted) || strpbrk(wanted, "/*?[\\") || strchr(".:", *wanted))
         return false;
     snprintf(pattern, sizeof pattern, "/sys/class/infiniband/%.*s", (int)strcspn(wanted, ":"),
              wanted);

@@ -159,14 +159,14 @@ static size_t rank_of(const struct fi_info *offer, const char *wanted,
         if (has_domain(offer, interfaces->items[i].name))
             return RANK_UNMATCHED - 1;
     }
-    return !wanted || !*wanted || by_device ? RANK_UNMATCHED : RANK_UNUSABLE;
+    return !is_given(wanted) || by_device ? RANK_UNMATCHED : RANK_UNUSABLE;
 }
 
 /* libfabric lists its best provider first. Among that one's offers, the best interface wins. */
 static bool choose(struct provider *provider, const struct transport_options *options,
                    struct error *error)
 {
-    const char *name = options->provider && *options->provider ? options->provider : NULL;
+    const char *name = is_given(options->provider) ? options->provider : NULL;
     struct transport_options on_ip = devices_set_aside(options);
     struct interfaces interfaces;
     size_t best_rank = RANK_UNUSABLE;
@@ -272,8 +272,8 @@ bool provider_open(struct provider *provider, const struct transport_options *op
                    struct error *error)
 {
     char lowest[8], highest[8];
-    bool on_verbs = options->provider && *options->provider ? has_prefix(options->provider, "verbs")
-                                                            : devices_present() == DEVICES_VERBS;
+    bool on_verbs = is_given(options->provider) ? has_prefix(options->provider, "verbs")
+                                                : devices_present() == DEVICES_VERBS;
     struct setting settings[] = {
         /* libinfinipath would take over the signals, and hang on them. */
         {.name = "IPATH_NO_BACKTRACE", .value = "1"},

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "base/memory.h"
+#include "base/parse.h"
 #include "base/text.h"
 
 enum {

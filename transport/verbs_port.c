@@ -196,7 +196,7 @@ bool verbs_choose_port(const struct verbs_library *library, const struct transpo
 {
     struct search search = {.library = library, .by_device = devices_include(options->interface)};
 
-    search.wanted = options->interface && *options->interface ? options->interface : NULL;
+    search.wanted = is_given(options->interface) ? options->interface : NULL;
     if (search.wanted && !search.by_device && !interfaces_list(options, &search.interfaces, error))
         return false;
     if (search.by_device)

@@ -13,10 +13,8 @@
 #include "transport/interfaces.h"
 
 #define DIAL_PATIENCE (400 * MILLISECOND)
-#define SOURCE_PATIENCE                                                           \
-    (5 * SECOND)      /* the host before may first have to give up its own source \
-                       */
-#define LINGER SECOND /* for a next host that has yet to come, or has stopped */
+#define SOURCE_PATIENCE (5 * SECOND) /* the host before may first have to give up its own */
+#define LINGER SECOND                /* for a next host that has yet to come, or has stopped */
 #define PROGRESS_STEP (128 * KIB)
 
 enum {

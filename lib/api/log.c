@@ -28,7 +28,7 @@ bool log_read_environment(struct error *error)
 {
     const char *name = getenv("RELAYCP_LOG");
 
-    if (!name || !*name)
+    if (!is_given(name))
         name = level_names[RELAYCP_LOG_NONE];
     for (int level = 0; level < (int)COUNT_OF(level_names); level++)
         if (strcasecmp(name, level_names[level]) == 0)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/parse.h"
 #include "base/text.h"
 #include "transport/interfaces.h"
 
@@ -27,9 +28,9 @@ static const struct {
 /* NULL if neither has any text. */
 static const char *given_or(const char *given, const char *variable)
 {
-    const char *text = given && *given ? given : getenv(variable);
+    const char *text = is_given(given) ? given : getenv(variable);
 
-    return text && *text ? text : NULL;
+    return is_given(text) ? text : NULL;
 }
 
 /* Leaves `value` alone if the variable is not set. */
@@ -75,7 +76,7 @@ static bool read_torch_point(struct settings *settings, struct error *error)
 static bool choose_meeting(const relaycp_options *options, struct settings *settings,
                            struct error *error)
 {
-    bool folder_given = options->folder && *options->folder;
+    bool folder_given = is_given(options->folder);
     const char *point = folder_given ? NULL : given_or(options->meeting_point, "RELAYCP_MEET");
     const char *folder = point ? NULL : given_or(options->folder, "RELAYCP_FOLDER");
 

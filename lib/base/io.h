@@ -24,15 +24,6 @@ bool has_unread(int fd);
 /* Appends the file's bytes, or standard input's for "-". Refuses more than `limit`. */
 bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
 
-/*
- * Reads a text file as UTF-8 without a byte-order mark. A mark also announces UTF-16. Zero bytes
- * are refused, so `buffer_text` gives all of it.
- */
-bool read_text_file(const char *path, size_t limit, struct buffer *text, struct error *error);
-
-/* Cuts the next line off `*text`, without a byte-order mark, LF or CRLF. NULL after the last. */
-char *next_line(char **text);
-
 /* Replaces the file at `path`, or writes into it if it is a device or a pipe. */
 bool write_file(const char *path, struct span contents, struct error *error);
 

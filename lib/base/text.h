@@ -21,20 +21,6 @@ struct phrase format_duration(double seconds);
 /* Lower-case digits for up to 32 bytes. */
 struct phrase format_hex(const uint8_t *bytes, size_t length);
 
-/* Reads a plain decimal number that is at most `highest`. */
-bool parse_number(const char *text, uint64_t highest, uint64_t *value, struct error *error);
-
-bool parse_port(const char *text, uint16_t *port, struct error *error);
-
-/* Reads seconds, such as "20" or "2.5s", from one to a day's. */
-bool parse_timeout(const char *text, micros *timeout, struct error *error);
-
-/* Reads "65536", "64k", "64KiB", "1.5M" and the like. Units are powers of 1024. */
-bool parse_size(const char *text, uint64_t *bytes, struct error *error);
-
-/* Reads bytes a second: a size, perhaps with "/s", or "400mbit" or "1Gbps" in powers of ten. */
-bool parse_rate(const char *text, uint64_t *bytes, struct error *error);
-
 /*
  * Appends `text` as valid UTF-8 that a terminal only displays: control characters but tab,
  * direction overrides and stray bytes become \n, \r or \xNN.
@@ -48,3 +34,9 @@ struct span span_of(const char *text);
 bool span_equal(struct span left, struct span right);
 bool has_prefix(const char *text, const char *prefix);
 bool has_suffix(const char *text, const char *suffix);
+
+/* For settings, in which NULL and "" both mean none. */
+static inline bool is_given(const char *text)
+{
+    return text && *text;
+}

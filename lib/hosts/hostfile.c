@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/parse.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "hosts/expression.h"
 
 #define HOSTFILE_SIZE_MAX (256 * MIB)

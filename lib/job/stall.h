@@ -16,8 +16,7 @@ struct stall_watch {
     micros idle_for;
 };
 
-/* Call it every `interval`, with a count that grows with progress. True once patience has run out.
- */
+/* Call it every `interval`, with a count that grows with progress. */
 static inline bool is_stalled(struct stall_watch *watch, bool busy, uint64_t activity,
                               micros interval, micros timeout)
 {

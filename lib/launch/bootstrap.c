@@ -14,6 +14,7 @@
 #include "base/hasher.h"
 #include "base/io.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #define AGENT_PREFIX "relaycp-"
 #define UPLOAD_PREFIX "upload."
@@ -142,7 +143,7 @@ static bool clean_folder(const char *parent, const char *name, struct error *err
     char path[PATH_MAX];
     struct stat status;
 
-    if (!parent || !*parent || snprintf(path, sizeof path, "%s/%s", parent, name) >= PATH_MAX ||
+    if (!is_given(parent) || snprintf(path, sizeof path, "%s/%s", parent, name) >= PATH_MAX ||
         lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
         return true;
 

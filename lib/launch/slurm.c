@@ -2,13 +2,12 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "launch/bootstrap.h"
 
 bool slurm_in_job(void)
 {
-    const char *job = getenv("SLURM_JOB_ID"), *nodes = getenv("SLURM_JOB_NODELIST");
-
-    return job && *job && nodes && *nodes;
+    return is_given(getenv("SLURM_JOB_ID")) && is_given(getenv("SLURM_JOB_NODELIST"));
 }
 
 bool slurm_add_nodes(struct hostlist *nodes, struct error *error)

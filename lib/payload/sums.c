@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 #define SUMS_FILE_MAX ((size_t)INT32_MAX)
 #define READ_SIZE (256 * KIB)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/parse.h"
 #include "base/text.h"
 #include "transport/devices.h"
 #include "transport/interfaces.h"
@@ -120,7 +121,7 @@ static void try_rdma(struct network *network, const struct transport_options *op
     enum device_family family = devices_present();
     struct transport_options on_device = *options;
 
-    if (family == DEVICES_NONE || (options->local && !(options->interface && *options->interface)))
+    if (family == DEVICES_NONE || (options->local && !is_given(options->interface)))
         return;
     on_device.provider = family == DEVICES_EFA ? "efa" : "cxi";
     if (!open_rdma(network, family == DEVICES_VERBS ? TRANSPORT_VERBS : TRANSPORT_FABRIC,

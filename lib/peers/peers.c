@@ -66,37 +66,6 @@ void link_close(struct peers *peers, struct link *link)
     timer_soon(&peers->turn);
 }
 
-static void tell_of_end(struct peers *peers, host_id host, enum link_role role, const char *cause,
-                        const struct subscriber *except)
-{
-    struct subscriber *subscriber;
-
-    LIST_FOREACH (subscriber, &peers->subscribers, link) {
-        if (subscriber == except)
-            continue;
-        if (role == ROLE_CONSUMER)
-            subscriber->supplier_down(subscriber, host, cause);
-        else
-            subscriber->consumer_down(subscriber, host);
-    }
-}
-
-void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause)
-{
-    if (is_line(role))
-        peers->config.lines->down(peers->config.context, host, cause);
-    else
-        tell_of_end(peers, host, role, cause, NULL);
-}
-
-static void announce_up(struct peers *peers, host_id supplier)
-{
-    struct subscriber *subscriber;
-
-    LIST_FOREACH (subscriber, &peers->subscribers, link)
-        subscriber->supplier_up(subscriber, supplier);
-}
-
 void link_drop(struct peers *peers, struct link *link, const char *cause)
 {
     host_id host = link->session.peer;
@@ -174,25 +143,6 @@ void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
         announce_up(peers, peer->id);
 }
 
-static struct subscriber *find_subscriber(struct peers *peers, uint64_t transfer)
-{
-    struct subscriber *subscriber;
-
-    LIST_FOREACH (subscriber, &peers->subscribers, link)
-        if (subscriber->transfer == transfer)
-            break;
-    return subscriber;
-}
-
-/* A request may be under way when its transfer ends here. */
-static bool take_request(struct peers *peers, const struct link *link, struct reader *message)
-{
-    struct subscriber *subscriber = find_subscriber(peers, get_u32(message));
-
-    return link->session.role == ROLE_SUPPLIER &&
-           (!subscriber || subscriber->asked(subscriber, link->session.peer, message));
-}
-
 static bool take_sealed(struct peers *peers, struct link *link, struct span sealed,
                         struct error *error)
 {
@@ -210,7 +160,7 @@ static bool take_sealed(struct peers *peers, struct link *link, struct span seal
         return true;
     return (is_line(link->session.role)
                 ? line_take_note(peers, link, kind, &message)
-                : kind != NOTE_REQUEST || take_request(peers, link, &message)) ||
+                : kind != NOTE_REQUEST || subscribers_take_request(peers, link, &message)) ||
            FAIL(error, "a message was malformed");
 }
 
@@ -232,17 +182,10 @@ static void admit_stranger(struct peers *peers, struct pair *pair)
 
 static void take_completion(struct peers *peers, struct link *link, const struct pair_event *event)
 {
-    struct subscriber *subscriber = find_subscriber(peers, event->cookie >> 32);
-    host_id host = link->session.peer;
-
-    if (is_line(link->session.role)) {
-        if (!peers->config.lines->moved(peers->config.context, host, event))
-            link_drop(peers, link, "data arrived damaged");
-    } else if (event->kind == PAIR_SENT) {
-        subscriber->sent(subscriber, host, (uint32_t)event->cookie);
-    } else {
-        subscriber->received(subscriber, host, (uint32_t)event->cookie, event->length);
-    }
+    if (!is_line(link->session.role))
+        subscribers_take_completion(peers, link, event);
+    else if (!peers->config.lines->moved(peers->config.context, link->session.peer, event))
+        link_drop(peers, link, "data arrived damaged");
 }
 
 static void take_event(struct peers *peers, const struct pair_event *event)
@@ -272,20 +215,6 @@ static void take_event(struct peers *peers, const struct pair_event *event)
     }
 }
 
-static void give_notices(struct peers *peers)
-{
-    struct peer *peer;
-
-    peers->notices_due = false;
-    LIST_FOREACH (peer, &peers->known, entry) {
-        if (peer->hung_up)
-            tell_of_end(peers, peer->id, ROLE_CONSUMER, "hung up", peer->hung_up_by);
-        if (peer->wanted_again && peer->links[ROLE_CONSUMER])
-            announce_up(peers, peer->id);
-        peer->hung_up = peer->wanted_again = false;
-    }
-}
-
 /* Stopping the timer needs a whole round with nothing to do: an event may give another work. */
 static void take_turn(void *context)
 {
@@ -295,7 +224,7 @@ static void take_turn(void *context)
     int events = 0;
 
     if (peers->notices_due)
-        give_notices(peers);
+        subscribers_give_notices(peers);
     for (int kind = 0, idle = 0; idle < TRANSPORT_KINDS;) {
         if (!transports[kind] || !transport_poll(transports[kind], &event)) {
             kind = (kind + 1) % TRANSPORT_KINDS;
@@ -415,21 +344,6 @@ void peers_destroy(struct peers *peers)
     free(peers);
 }
 
-void peers_subscribe(struct peers *peers, struct subscriber *subscriber)
-{
-    LIST_INSERT_HEAD(&peers->subscribers, subscriber, link);
-}
-
-void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber, bool idle)
-{
-    LIST_REMOVE(subscriber, link);
-    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link && !idle; link = next) {
-        next = TAILQ_NEXT(link, entry);
-        if (link->state == LINK_UP && !is_line(link->session.role))
-            link_drop(peers, link, "a transfer ended");
-    }
-}
-
 const struct network *peers_network(const struct peers *peers)
 {
     return peers->config.network;
@@ -443,69 +357,4 @@ bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_ad
     if (peer)
         peer->addresses = *addresses;
     return peer != NULL;
-}
-
-void peers_connect(struct peers *peers, host_id supplier)
-{
-    struct peer *peer = peers->by_id[supplier];
-
-    if (peer->links[ROLE_CONSUMER]) {
-        peer->wanted_again = peers->notices_due = true;
-        timer_soon(&peers->turn);
-    } else {
-        attempt_begin(peers, peer, ROLE_CONSUMER);
-    }
-}
-
-void peers_call_back(struct peers *peers, host_id consumer)
-{
-    attempt_begin(peers, peers->by_id[consumer], ROLE_SUPPLIER);
-}
-
-void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id supplier)
-{
-    struct peer *peer = peers->by_id[supplier];
-
-    if (peer->links[ROLE_CONSUMER])
-        link_close(peers, peer->links[ROLE_CONSUMER]);
-    attempt_end(peer->attempts[ROLE_CONSUMER]);
-    peer->hung_up_by = peer->hung_up ? NULL : caller;
-    peer->hung_up = true;
-    peers->notices_due = true;
-    timer_soon(&peers->turn);
-}
-
-static uint64_t tag_for(const struct subscriber *caller, uint32_t ticket)
-{
-    return (uint64_t)caller->transfer << 32 | ticket;
-}
-
-void peers_ask(struct peers *peers, const struct subscriber *caller, host_id supplier,
-               struct span message)
-{
-    uint8_t storage[PAIR_MESSAGE_MAX];
-    struct buffer named = buffer_over(storage, sizeof storage);
-    struct link *link = peers->by_id[supplier]->links[ROLE_CONSUMER];
-
-    put_u32(&named, caller->transfer);
-    put_raw(&named, message.data, message.length);
-    if (link)
-        link_post(peers, link, NOTE_REQUEST, buffer_span(&named));
-}
-
-void peers_receive(struct peers *peers, const struct subscriber *caller, host_id supplier,
-                   uint32_t ticket, struct slice slice)
-{
-    struct link *link = peers->by_id[supplier]->links[ROLE_CONSUMER];
-
-    if (link)
-        pair_receive(link->pair, tag_for(caller, ticket), buffer_for(link->pair, slice));
-}
-
-void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
-                uint32_t ticket, struct slice slice)
-{
-    struct link *link = peers->by_id[consumer]->links[ROLE_SUPPLIER];
-
-    throttle_send(peers, (struct held_send){link, tag_for(caller, ticket), slice});
 }

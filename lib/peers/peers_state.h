@@ -1,4 +1,7 @@
-/* Shared by peers.c (links in use), dialling.c (how they are made), line.c and throttle.c. */
+/*
+ * Shared by peers.c (links in use), dialling.c (how they are made), subscribers.c and line.c (their
+ * two uses), and throttle.c.
+ */
 #pragma once
 
 #include "base/memory.h"
@@ -124,7 +127,17 @@ void link_close(struct peers *peers, struct link *link);
 
 /* Closes it, and tells whoever used it or waits for it. */
 void link_drop(struct peers *peers, struct link *link, const char *cause);
+
+void announce_up(struct peers *peers, host_id supplier);
 void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause);
+
+/* Tells of what happened during a subscriber's own call, when it could not be called back. */
+void subscribers_give_notices(struct peers *peers);
+
+/* False if the request is malformed. */
+bool subscribers_take_request(struct peers *peers, const struct link *link, struct reader *message);
+void subscribers_take_completion(struct peers *peers, const struct link *link,
+                                 const struct pair_event *event);
 
 void attempt_begin(struct peers *peers, struct peer *peer, enum link_role role);
 void attempt_end(struct attempt *attempt); /* may be NULL */

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/text.h"
-#include "relay/engine.h"
+#include "relay/transfer_state.h"
 #include "transport/devices.h"
 
 #define SLOT_ALIGNMENT ((size_t)64)
@@ -14,43 +14,6 @@ enum request_kind {
     REQUEST_ASK = 1,
     REQUEST_RECEIPT,
     REQUEST_FLOOR,
-};
-
-/* A worker's task: on a slot, to store or load it, or on a place in the window, to survey it. */
-struct chore {
-    struct task task;
-    struct transfer *transfer;
-    void (*end)(struct chore *chore);
-    uint64_t block;
-    size_t length;        /* of the packed block in the slot */
-    struct buffer claims; /* that the slot answers, or that the survey found */
-    enum store_result result;
-    struct tally tally;
-    struct error *error; /* only while a failure waits to be reported */
-};
-
-struct transfer {
-    struct transfer_config config;
-    struct subscriber subscriber;
-    struct engine *engine;
-    struct pipeline pipeline;
-    struct timer run;
-    bool failed; /* or has been retired */
-    loop_callback *retired;
-    size_t chores_out;
-    size_t buffers_out; /* too high once a link has broken */
-
-    uint32_t slot_count;
-    uint32_t window;
-    size_t slot_size;
-    uint8_t *pool;
-    struct memory memory;
-    struct chore *chores; /* one a slot, then one a place in the window */
-
-    struct tally tally;
-    uint64_t received;
-    uint32_t damaged;
-    struct error link_failure;
 };
 
 static struct transfer *transfer_of(struct subscriber *subscriber)
@@ -63,160 +26,9 @@ static host_id swapped(const struct transfer *transfer, host_id host)
     return swap_source(transfer->config.source, host);
 }
 
-static struct chore *chore_of(struct task *task)
-{
-    return CONTAINER_OF(task, struct chore, task);
-}
-
-static uint32_t slot_of(const struct chore *chore)
-{
-    return (uint32_t)(chore - chore->transfer->chores);
-}
-
-static uint8_t *memory_of(const struct chore *chore)
-{
-    return chore->transfer->pool + slot_of(chore) * chore->transfer->slot_size;
-}
-
-static struct chore *survey_of(const struct transfer *transfer, uint64_t block)
-{
-    return &transfer->chores[transfer->slot_count + block % transfer->window];
-}
-
-static struct span claims_for(const struct transfer *transfer, uint64_t block)
-{
-    const struct chore *survey = survey_of(transfer, block);
-
-    return survey->block == block ? buffer_span(&survey->claims) : (struct span){0};
-}
-
 static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
 {
     return (struct slice){&transfer->memory, slot * transfer->slot_size, length};
-}
-
-/* Returns the engine, which is about to hear of an event and must then run. */
-static struct engine *stir(struct transfer *transfer)
-{
-    timer_soon(&transfer->run);
-    return transfer->engine;
-}
-
-static void keep_error(struct chore *chore, const struct error *error)
-{
-    chore->error = malloc(sizeof *chore->error);
-    if (chore->error)
-        *chore->error = *error;
-}
-
-static void fail(struct chore *chore)
-{
-    static const struct error out_of_memory = {.text = "out of memory"};
-    struct transfer *transfer = chore->transfer;
-
-    if (!transfer->failed)
-        transfer->config.failed(transfer->config.context,
-                                chore->error ? chore->error : &out_of_memory);
-    transfer->failed = true;
-}
-
-static void count(struct chore *chore)
-{
-    struct tally *total = &chore->transfer->tally;
-
-    total->digest = checksum_add(total->digest, chore->tally.digest);
-    total->bytes += chore->tally.bytes;
-    total->new_bytes += chore->tally.new_bytes;
-}
-
-/* Every task ends here. */
-static void end_chore(struct task *task)
-{
-    struct chore *chore = chore_of(task);
-
-    chore->transfer->chores_out--;
-    timer_soon(&chore->transfer->run);
-    if (!chore->transfer->retired)
-        chore->end(chore);
-}
-
-static void run_survey(struct task *task, unsigned worker)
-{
-    struct chore *chore = chore_of(task);
-
-    chore->claims.length = 0;
-    pipeline_survey(&chore->transfer->pipeline, worker, chore->block, &chore->claims);
-}
-
-static void end_survey(struct chore *chore)
-{
-    if (chore->claims.failed)
-        fail(chore);
-    else
-        engine_on_surveyed(stir(chore->transfer), chore->block,
-                           claims_fingerprint(buffer_span(&chore->claims)));
-}
-
-static void run_store(struct task *task, unsigned worker)
-{
-    struct chore *chore = chore_of(task);
-    struct error error;
-
-    chore->result = pipeline_store(
-        &chore->transfer->pipeline, worker, chore->block, claims_for(chore->transfer, chore->block),
-        (struct span){memory_of(chore), chore->length}, &chore->tally, &error);
-    if (chore->result == STORE_FAILED)
-        keep_error(chore, &error);
-}
-
-static void end_store(struct chore *chore)
-{
-    struct transfer *transfer = chore->transfer;
-
-    if (chore->result == STORE_FAILED) {
-        fail(chore);
-        return;
-    }
-    count(chore);
-    transfer->damaged += chore->result == STORE_DAMAGED;
-    engine_on_stored(stir(transfer), slot_of(chore), chore->result == STORE_DONE);
-    transfer->config.advanced(transfer->config.context);
-}
-
-static void run_load(struct task *task, unsigned worker)
-{
-    struct chore *chore = chore_of(task);
-    struct pipeline *pipeline = &chore->transfer->pipeline;
-    struct buffer packed = buffer_over(memory_of(chore), chore->transfer->slot_size);
-    struct error error;
-    bool loaded = pipeline_load(pipeline, worker, chore->block, buffer_span(&chore->claims),
-                                &packed, &chore->tally, &error);
-
-    chore->length = loaded ? packed.length : 0;
-    if (!loaded && pipeline->is_source)
-        keep_error(chore, &error);
-}
-
-/* A relay that cannot read a block back only answers "gone". */
-static void end_load(struct chore *chore)
-{
-    if (chore->length == 0 && chore->transfer->pipeline.is_source) {
-        fail(chore);
-        return;
-    }
-    count(chore);
-    engine_on_loaded(stir(chore->transfer), slot_of(chore), chore->length > 0);
-}
-
-static void submit(struct chore *chore, uint64_t block, void (*run)(struct task *, unsigned),
-                   void (*end)(struct chore *))
-{
-    chore->task = (struct task){.run = run, .done = end_chore};
-    chore->end = end;
-    chore->block = block;
-    chore->tally = (struct tally){0};
-    chore->transfer->chores_out++;
-    workers_submit(chore->transfer->config.workers, &chore->task);
 }
 
 static void send_request(struct transfer *transfer, const struct action *action)
@@ -266,7 +78,7 @@ static void carry_out(void *context, const struct action *action)
         peers_hang_up(config->peers, self, peer);
         break;
     case ACTION_SURVEY:
-        submit(survey_of(transfer, action->block), action->block, run_survey, end_survey);
+        chore_survey(transfer, action->block);
         break;
     case ACTION_ASK:
         transfer->buffers_out++;
@@ -279,18 +91,14 @@ static void carry_out(void *context, const struct action *action)
         send_request(transfer, action);
         break;
     case ACTION_STORE:
-        submit(chore, action->block, run_store, end_store);
+        chore_store(chore, action->block);
         break;
     case ACTION_TROUBLE:
         config->troubled(config->context, peer, action->count,
                          describe_trouble(transfer, action->trouble));
         break;
     case ACTION_LOAD:
-        /* If this copy fails, the answer only carries more than it had to. */
-        buffer_free(&chore->claims);
-        if (action->claims.length > 0)
-            put_raw(&chore->claims, action->claims.data, action->claims.length);
-        submit(chore, action->block, run_load, end_load);
+        chore_load(chore, action->block, action->claims);
         break;
     case ACTION_ANSWER:
     case ACTION_GONE:

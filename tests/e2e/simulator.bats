@@ -33,7 +33,7 @@ planted() {
     planted engine 's/ && slots\[i\].pins == 0//' 'for two things|wrong block'
     planted engine_serve 's/ && slot->fingerprint == ask->fingerprint//; s/engine->slots\[slot\].fingerprint == ask->fingerprint/true/' 'wrong block'
     planted engine_serve 's/ || block >= engine->released/ || true/' 'after releasing it'
-    planted engine_ask 's/intact ? WANT_HELD : WANT_READY/WANT_HELD/' 'without block|does not hold'
+    planted engine_ask 's/if (!intact) {/if (false) {/' 'without block|does not hold'
     planted engine_ask 's/^    withdraw_asks(engine, host);//' 'deadlock'
     planted planner 's/plan != planner->plan_number ||/true ||/' 'deadlock'
 }

@@ -8,8 +8,7 @@ enum {
     RECEIVE_SIZE = 300,
 };
 
-/* A fuzzer cannot guess a checksum, so headers are mended, up to one that is marked to stay wrong.
- */
+/* A fuzzer cannot guess a checksum, so headers are mended, up to one marked to stay wrong. */
 static void mend_headers(uint8_t *stream, size_t size)
 {
     for (size_t at = 0;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/parse.h"
 #include "base/text.h"
 #include "tests/sim/simulator.h"
 

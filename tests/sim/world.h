@@ -152,8 +152,7 @@ struct world {
 
 void world_schedule(struct world *world, micros at, struct event event);
 
-/* A time that is `least` and some jitter from now, and no earlier than `*last`, which it updates.
- */
+/* `least` and some jitter from now, but not before `*last`, which it updates. */
 micros world_later(struct world *world, micros least, micros *last);
 
 bool world_is_partitioned(const struct world *world, host_id one, host_id other);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/checksum_kernel.h"
+#include "base/parse.h"
 #include "base/seal.h"
 
 static void a_long_error_keeps_its_context_and_its_cause(void **state)
