@@ -171,7 +171,7 @@ deb: all
 
 demo:
 	@tests/tools/packages install build
-	@$(MAKE) --no-print-directory -j"$$(nproc)" all
+	@$(SUBMAKE) all
 	@tests/tools/demo $(BUILD)/relaycp
 
 clean:
