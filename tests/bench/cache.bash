@@ -12,4 +12,7 @@ time=$(seconds "$relaycp" push -q --local "$folder" -w n1 "$folder/large" copy)
 row "share of the source that is cached afterwards" "$(cached "$folder/large")" 0.55 "$time s"
 row "of the copy" "$(cached "$folder/n1/copy")" 0.55
 cmp "$folder/large" "$folder/n1/copy"
+rm "$folder/n1/copy"
+time=$(seconds dd if="$folder/large" of="$folder/plain" bs=1M conv=fsync status=none)
+row "of a copy by dd" "$(cached "$folder/plain")" - "$time s"
 rm -r "$folder"
