@@ -108,10 +108,10 @@ refused() {
     refused 'limit' plan -n 65537 -k 99999999
 }
 
-@test "auto takes the chain for few hosts, the tree for many, and binomial for few blocks" {
+@test "auto takes the chain for few hosts, and the tree for many hosts or few blocks" {
     assert_equal "$(relaycp plan -n 8 -k 1000)" "$(relaycp plan -n 8 -k 1000 --schedule chain)"
     assert_equal "$(relaycp plan -n 500 -k 200 | cksum)" "$(relaycp plan -n 500 -k 200 --schedule tree | cksum)"
-    assert_equal "$(relaycp plan -n 500 -k 10)" "$(relaycp plan -n 500 -k 10 --schedule binomial)"
+    assert_equal "$(relaycp plan -n 16 -k 10)" "$(relaycp plan -n 16 -k 10 --schedule tree)"
 }
 
 @test "the manual has exactly the options that --help has" {
