@@ -115,17 +115,33 @@ static double pile_at(const struct planner *planner, host_id id)
     return (is_choked(planner, host) ? 1.3 * host->measure.inflow : 0) + host->measure.outflow;
 }
 
+static bool are_members_done(const struct planner *planner)
+{
+    return planner->blocks > 0 && planner->members_low >= planner->blocks;
+}
+
+/*
+ * Several suppliers share a leaf's window. On a full link one of them may starve, and the leaf then
+ * waits with only that share asked for.
+ */
+static bool lags_with_blocks_waiting(const struct planner *planner, const struct peer_view *host)
+{
+    uint32_t half_window = planner->config.window / 2;
+
+    return host->last.low + half_window < planner->members_low &&
+           host->measure.inflow >= (double)half_window / LEAF_SUPPLIERS;
+}
+
 /* While members run, their rate is the measure: all may have been slowed by something shared. */
 static uint32_t review_leaves(struct planner *planner, double members_rate)
 {
-    bool members_done = planner->blocks > 0 && planner->members_low >= planner->blocks;
-    double normal_rate = members_done ? planner->proven_rate : members_rate;
+    double normal_rate = are_members_done(planner) ? planner->proven_rate : members_rate;
     uint32_t slow_leaves = 0;
 
     for (host_id id = 1; id < planner->config.host_count; id++) {
         struct peer_view *host = &planner->hosts[id];
         bool slow = is_leaf(host) && is_measured(host) && host->measure.bytes > 0 &&
-                    host->measure.inflow >= planner->config.window / 2.0 &&
+                    lags_with_blocks_waiting(planner, host) &&
                     rate_of(host) < normal_rate * SLOW_SHARE;
 
         host->slow_periods += slow;
@@ -138,6 +154,8 @@ static void acquit_leaves_that_keep_up(struct planner *planner)
 {
     planner->trial_rate = 0;
     planner->hosts[SOURCE_HOST].strikes = 0;
+    if (are_members_done(planner))
+        return; /* there is nobody left to keep up with */
     for (host_id id = 1; id < planner->config.host_count; id++) {
         struct peer_view *host = &planner->hosts[id];
 

@@ -5,7 +5,8 @@
 #include "relay/planner.h"
 
 enum {
-    AVOIDED_MAX = 8
+    AVOIDED_MAX = 8,
+    LEAF_SUPPLIERS = 4,
 };
 
 enum standing {

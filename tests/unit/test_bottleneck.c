@@ -1,0 +1,113 @@
+/* Who is called slow, from scripted reports. */
+#include "tests/unit/support.h"
+
+#include "relay/planner.h"
+
+#define INTERVAL (200 * MILLISECOND)
+
+enum {
+    LAST = 3, /* the host whose pace varies */
+    WINDOW = 32,
+    BLOCKS = 2000,
+    FULL_PACE = 40, /* blocks a report */
+    SLOW_PACE = 4,
+};
+
+static struct planner *planner;
+static uint64_t held[LAST + 1];
+static micros now;
+static bool last_is_leaf;
+
+static void note_plan(void *context, host_id host, const struct plan *plan)
+{
+    if (host == LAST)
+        last_is_leaf = plan->position == POSITION_LEAF;
+}
+
+/* Lets time pass, while `waiting` blocks are there for the last host. */
+static void advance(int reports, uint64_t last_pace, uint32_t waiting)
+{
+    while (reports-- > 0) {
+        now += INTERVAL;
+        for (host_id host = 0; host <= LAST; host++) {
+            held[host] = MIN(held[host] + (host == LAST ? last_pace : FULL_PACE), BLOCKS);
+
+            struct report report = {.at = now,
+                                    .low = held[host],
+                                    .received = held[host] * 128 * KIB,
+                                    .backlog_count = host == LAST - 1 && held[LAST] < BLOCKS,
+                                    .backlogs = {{LAST, waiting}}};
+            planner_on_report(planner, host, &report, now);
+        }
+        planner_run(planner, now);
+    }
+}
+
+static int start_with_a_leaf(void **state)
+{
+    struct planner_config config = {.host_count = LAST + 1,
+                                    .schedule = SCHEDULE_CHAIN,
+                                    .window = WINDOW,
+                                    .report_interval = INTERVAL,
+                                    .timeout = 30 * SECOND,
+                                    .send_plan = note_plan};
+
+    planner = planner_create(&config, &failure);
+    assert_non_null(planner);
+    now = SECOND;
+    memset(held, 0, sizeof held);
+    for (host_id host = 1; host <= LAST; host++)
+        planner_on_join(planner, host, now);
+    planner_on_size(planner, BLOCKS);
+    planner_run(planner, now);
+    advance(6, FULL_PACE, 1);
+    advance(3, SLOW_PACE, WINDOW);
+    assert_true(last_is_leaf && !planner_found_slow(planner, LAST));
+    return 0;
+}
+
+static int finish(void **state)
+{
+    planner_destroy(planner);
+    return 0;
+}
+
+static void a_leaf_is_slow_although_only_one_of_four_links_has_a_pile(void **state)
+{
+    advance(6, SLOW_PACE, WINDOW / 4);
+    assert_true(planner_found_slow(planner, LAST));
+}
+
+static void a_leaf_for_which_nothing_waits_is_not_slow(void **state)
+{
+    advance(12, SLOW_PACE, 0);
+    assert_false(planner_found_slow(planner, LAST));
+}
+
+static void a_leaf_that_catches_up_with_the_others_is_cleared(void **state)
+{
+    advance(6, SLOW_PACE, WINDOW);
+    assert_true(planner_found_slow(planner, LAST));
+    advance(9, 2ULL * FULL_PACE, WINDOW / 8);
+    assert_false(last_is_leaf || planner_found_slow(planner, LAST));
+}
+
+static void a_leaf_that_recovers_after_the_others_have_finished_is_still_named(void **state)
+{
+    advance(BLOCKS / FULL_PACE, SLOW_PACE, WINDOW);
+    advance(3, BLOCKS, WINDOW);
+    assert_true(last_is_leaf && planner_found_slow(planner, LAST));
+}
+
+int main(void)
+{
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start_with_a_leaf, finish)
+    const struct CMUnitTest tests[] = {
+        TEST(a_leaf_is_slow_although_only_one_of_four_links_has_a_pile),
+        TEST(a_leaf_for_which_nothing_waits_is_not_slow),
+        TEST(a_leaf_that_catches_up_with_the_others_is_cleared),
+        TEST(a_leaf_that_recovers_after_the_others_have_finished_is_still_named),
+    };
+
+    return cmocka_run_group_tests_name("bottleneck", tests, NULL, NULL);
+}
