@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #define SMOOTHING_TIME (2 * SECOND)
+#define NAME_SHOWN_FOR (2 * SECOND)
 
 enum {
     BAR_WIDTH_MIN = 10,
@@ -41,6 +42,16 @@ static void update_meter(struct meter *meter, uint64_t done, micros now)
     meter->done = done;
 }
 
+/* Among level hosts the slowest is whichever reported first, and changes too fast to be read. */
+static void update_slowest(struct meter *meter, const char *slowest, micros now)
+{
+    if (meter->slowest &&
+        (slowest == meter->slowest || now - meter->slowest_since < NAME_SHOWN_FOR))
+        return;
+    meter->slowest = slowest;
+    meter->slowest_since = now;
+}
+
 static bool is_moving(const struct job_progress *progress)
 {
     return !progress->total_known || progress->done < progress->total;
@@ -74,7 +85,7 @@ static void describe_transfer(struct buffer parts[static PARTS], const struct me
 }
 
 static void describe(struct buffer parts[static PARTS], const struct meter *meter,
-                     const struct job_progress *progress, const char *slowest)
+                     const struct job_progress *progress)
 {
     size_t hosts =
         progress->connecting + progress->working + progress->succeeded + progress->failed;
@@ -83,7 +94,8 @@ static void describe(struct buffer parts[static PARTS], const struct meter *mete
         describe_transfer(parts, meter, progress);
         if (hosts > 1)
             buffer_printf(&parts[PART_SLOWEST],
-                          progress->others_wait ? "slowest reader %s" : "slowest %s", slowest);
+                          progress->others_wait ? "slowest reader %s" : "slowest %s",
+                          meter->slowest);
     } else if (progress->started && progress->connecting == 0) {
         buffer_printf(&parts[PART_SHARE], "finishing");
     } else {
@@ -121,7 +133,9 @@ void put_progress(struct buffer *line, struct meter *meter, const struct job_pro
         parts[i] = buffer_over(storage[i], PART_SIZE);
     if (progress->started)
         update_meter(meter, progress->done, now);
-    describe(parts, meter, progress, slowest);
+    if (is_transferring(progress))
+        update_slowest(meter, slowest, now);
+    describe(parts, meter, progress);
     if (bar >= BAR_WIDTH_MIN && is_transferring(progress) && progress->total_known) {
         put_bar(line, progress, bar);
         used = bar + strlen("[] ");

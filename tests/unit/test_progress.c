@@ -1,5 +1,6 @@
 #include "tests/unit/support.h"
 
+#include "base/text.h"
 #include "cmd/progress.h"
 
 static const char *line_after_one_second(struct buffer *line, struct job_progress progress,
@@ -48,11 +49,27 @@ static void the_line_tells_what_is_awaited_while_no_host_receives(void **state)
     buffer_free(&line);
 }
 
+static void the_slowest_host_stays_long_enough_to_be_read(void **state)
+{
+    static const char *const names[] = {"a", "b", "c", "a", "b", "c"};
+    struct job_progress progress = {.working = 3, .started = true};
+    struct meter meter = {0};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct buffer line = {0};
+
+        put_progress(&line, &meter, &progress, names[i], SECOND + (micros)i * SECOND / 2, 79);
+        assert_true(has_suffix(buffer_text(&line), i < 4 ? "slowest a" : "slowest b"));
+        buffer_free(&line);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_line_tells_share_rate_time_and_the_slowest_host),
         cmocka_unit_test(the_line_tells_what_is_awaited_while_no_host_receives),
+        cmocka_unit_test(the_slowest_host_stays_long_enough_to_be_read),
     };
 
     return cmocka_run_group_tests_name("progress", tests, NULL, NULL);
