@@ -8,6 +8,7 @@
 #include "base/text.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define DOS_END_MARK "\x1a" /* as `copy a+b` appends */
 
 static bool convert_from_utf16(struct buffer *text)
 {
@@ -45,6 +46,8 @@ bool read_text_file(const char *path, size_t limit, struct buffer *text, struct 
     if (length < text->length)
         return FAIL(error, "%s: holds zero bytes, as UTF-16 or binary data does; save it as UTF-8",
                     path);
+    if (has_suffix(buffer_text(text), DOS_END_MARK))
+        text->data[--text->length] = '\0';
     return true;
 }
 

@@ -121,9 +121,13 @@ bool sums_parse(char *text, struct buffer *list, struct error *error)
 {
     size_t number = 1;
 
-    for (char *line; (line = next_line(&text)); number++)
+    for (char *line; (line = next_line(&text)); number++) {
+        bool pasted = strstr(line, NO_BREAK_SPACE) != NULL;
+
         if (!parse_line(line, list, error))
-            return FAIL_WITHIN(error, "line %zu", number);
+            return FAIL_WITHIN(error, "line %zu%s", number,
+                               pasted ? ", which holds a no-break space" : "");
+    }
     return list->length > 0 || FAIL(error, "lists no file");
 }
 

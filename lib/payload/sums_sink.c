@@ -1,8 +1,12 @@
 /* Checks files against the list of hashes that is the job's preamble, and changes nothing. */
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/text.h"
+#include "base/text_file.h"
 #include "payload/destination.h"
 #include "payload/direct.h"
 #include "payload/sink.h"
@@ -55,6 +59,27 @@ static bool read_through(struct sums_sink *self, const char *path, struct hasher
     return true;
 }
 
+static bool exists_in_lower_case(const char *path)
+{
+    char lower[PATH_MAX];
+    size_t length = 0;
+
+    for (; path[length] && length < sizeof lower - 1; length++)
+        lower[length] = (char)tolower((unsigned char)path[length]);
+    lower[length] = '\0';
+    return access(lower, F_OK) == 0;
+}
+
+static bool is_utf8(const char *path)
+{
+    struct buffer text = {0};
+
+    put_utf8(&text, span_of(path));
+    bool unchanged = text.failed || text.length == strlen(path);
+    buffer_free(&text);
+    return unchanged;
+}
+
 /* A name may really be spelt so, which is why it is not mended. NULL if nothing looks odd. */
 static const char *explain_missing(const char *path)
 {
@@ -62,6 +87,12 @@ static const char *explain_missing(const char *path)
         return "the line ends in a blank, which counts as part of the name";
     if (*path == ' ' || *path == '\t')
         return "an extra blank after the checksum counts as part of the name";
+    if (strstr(path, NO_BREAK_SPACE))
+        return "the name holds a no-break space";
+    if (!is_utf8(path))
+        return "the name is not UTF-8; the list may be in another encoding";
+    if (exists_in_lower_case(path))
+        return "letter case counts, and the name exists in lower case";
     return strchr(path, '\\') ? "a backslash counts as part of the name; folders need /" : NULL;
 }
 
@@ -90,7 +121,7 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
         finding.kind = FINDING_UNREADABLE;
         finding.detail = strerrordesc_np(failure);
     }
-    if (finding.kind == FINDING_MISSING)
+    if (finding.kind == FINDING_MISSING && !self->destination.absent)
         finding.detail = explain_missing(sum->path);
     put_finding(&self->sink.findings, &finding);
     return true;

@@ -133,6 +133,12 @@ END
     run -3 on 1 verify --sums sums dest
     assert_line --partial ' a: missing (an extra blank after the checksum'
     assert_line --partial 'sub\c: missing (a backslash counts as part of the name'
+
+    (cd tree && sha256sum a a a) | LC_ALL=C sed '1s/a$/A/; 2s/$/\xc2\xa0/; 3s/$/\xe9/' >sums
+    run -3 on 1 verify --sums sums dest
+    assert_line --partial 'A: missing (letter case counts'
+    assert_line --partial ': missing (the name holds a no-break space'
+    assert_line --partial ': missing (the name is not UTF-8'
 }
 
 @test "verify --sums gives the same result however the file was saved" {
@@ -140,8 +146,9 @@ END
     { printf '\xef\xbb\xbf' && (cd tree && sha256sum a sub/c) | sed 's/$/\r/' | head -c -2; } >windows
     iconv -f UTF-8 -t UTF-16LE windows >utf16
     (cd tree && sha256sum a sub/c) | sed 's/^/\xef\xbb\xbf/' >joined
+    { cat windows && printf '\r\n\x1a'; } >dos
     flip_byte hosts/n1/dest/sub/c 0
-    for file in windows utf16 joined; do
+    for file in windows utf16 joined dos; do
         run -3 on 1 verify --sums "$file" dest
         assert_output 'differs n1  sub/c: changed'
     done

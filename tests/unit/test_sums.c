@@ -61,6 +61,8 @@ static void a_bad_line_is_named_by_its_number(void **state)
         {"SHA256 (a " SHA, "expected ALGORITHM"},
         {"\\" SHA "  a\\", "an escape other than"},
         {XXH "  a\r" XXH "  b\r", "line 1: holds a carriage return"},
+        {XXH "\xc2\xa0 a\n", "line 1, which holds a no-break space: expected"},
+        {"SHA256\xc2\xa0(a) = " SHA, "line 1, which holds a no-break space"},
         {"# nothing\n", "lists no file"},
     };
 
