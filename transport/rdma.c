@@ -15,16 +15,8 @@ struct rdma_pair *rdma_wake(struct pair *pair)
 {
     struct rdma_pair *self = CONTAINER_OF(pair, struct rdma_pair, pair);
 
-    if (!self->busy)
-        TAILQ_INSERT_TAIL(&rdma_of(pair->transport)->busy, self, busy_link);
-    self->busy = true;
+    busy_add(&rdma_of(pair->transport)->busy, &self->busy);
     return self;
-}
-
-static void rest(struct rdma_pair *self)
-{
-    TAILQ_REMOVE(&rdma_of(self->pair.transport)->busy, self, busy_link);
-    self->busy = false;
 }
 
 void rdma_fault(struct rdma_pair *self, const char *cause)
@@ -119,7 +111,7 @@ static struct rdma_pair *take_side_event(struct rdma *rdma, const struct pair_ev
 
 static void release(struct rdma_pair *self)
 {
-    rest(rdma_wake(&self->pair));
+    busy_remove(&rdma_of(self->pair.transport)->busy, &self->busy);
     LIST_REMOVE(self, link);
     flow_free(self);
     free(self);
@@ -155,12 +147,13 @@ static bool step(struct rdma_pair *self, struct pair_event *event)
 
 static bool step_busy_pairs(struct rdma *rdma, struct pair_event *event)
 {
-    for (struct rdma_pair *self; (self = TAILQ_FIRST(&rdma->busy));) {
+    for (struct busy_mark *mark; (mark = TAILQ_FIRST(&rdma->busy));) {
+        struct rdma_pair *self = CONTAINER_OF(mark, struct rdma_pair, busy);
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a pair is off the list before it is freed */
         bool closed = self->state == RDMA_CLOSED;
         bool happened = !closed && step(self, event);
 
-        rest(self);
+        busy_remove(&rdma->busy, mark);
         if (happened) {
             event->pair = &rdma_wake(&self->pair)->pair;
             return true;

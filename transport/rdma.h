@@ -14,6 +14,7 @@
 #include <sys/queue.h>
 
 #include "base/memory.h"
+#include "transport/busy.h"
 #include "transport/interfaces.h"
 
 enum {
@@ -70,7 +71,6 @@ struct rdma_pair {
     enum rdma_state state;
     bool dialled;
     bool connected_due; /* PAIR_CONNECTED is yet to be reported */
-    bool busy;          /* in the transport's list of pairs to look at */
     struct error fault; /* empty while the pair is sound */
 
     uint8_t *packet_memory;
@@ -97,7 +97,7 @@ struct rdma_pair {
     ARRAY(struct advert) adverts;
     uint64_t activity;
 
-    TAILQ_ENTRY(rdma_pair) busy_link;
+    struct busy_mark busy;
     LIST_ENTRY(rdma_pair) link;
 };
 
@@ -109,7 +109,7 @@ struct rdma {
     uint64_t next_tag;
     bool stalled; /* some work is to be tried again */
     LIST_HEAD(, rdma_pair) pairs;
-    TAILQ_HEAD(, rdma_pair) busy;
+    struct busy_list busy;
 };
 
 enum start_result {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "transport/busy.h"
 #include "transport/framing.h"
 #include "transport/interfaces.h"
 
@@ -30,8 +31,7 @@ struct tcp_pair {
     bool readable;
     bool writable;
     bool ending; /* the kernel has reported a hang-up, which only a read makes precise */
-    bool queued;
-    TAILQ_ENTRY(tcp_pair) link;
+    struct busy_mark busy;
     struct framing framing;
 };
 
@@ -40,8 +40,8 @@ struct tcp {
     int listeners[INTERFACES_MAX];
     size_t listener_count;
     bool callers_waiting;
-    bool gathered;               /* since a poll last found nothing */
-    TAILQ_HEAD(, tcp_pair) busy; /* pairs that may have something to do */
+    bool gathered; /* since a poll last found nothing */
+    struct busy_list busy;
     struct stream_regions regions;
 };
 
@@ -55,16 +55,8 @@ static struct tcp_pair *wake(struct pair *pair)
 {
     struct tcp_pair *self = CONTAINER_OF(pair, struct tcp_pair, pair);
 
-    if (!self->queued)
-        TAILQ_INSERT_TAIL(&tcp_of(pair->transport)->busy, self, link);
-    self->queued = true;
+    busy_add(&tcp_of(pair->transport)->busy, &self->busy);
     return self;
-}
-
-static void rest(struct tcp_pair *self)
-{
-    TAILQ_REMOVE(&tcp_of(self->pair.transport)->busy, self, link);
-    self->queued = false;
 }
 
 static bool set_option(int fd, int level, int name, int value)
@@ -122,9 +114,9 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
 
 static void tcp_close(struct pair *pair)
 {
-    struct tcp_pair *self = wake(pair);
+    struct tcp_pair *self = CONTAINER_OF(pair, struct tcp_pair, pair);
 
-    rest(self);
+    busy_remove(&tcp_of(pair->transport)->busy, &self->busy);
     /* A child between fork and exec could keep the descriptor, and its events, alive. */
     (void)epoll_ctl(pair->transport->descriptor, EPOLL_CTL_DEL, self->fd, NULL);
     close(self->fd);
@@ -265,8 +257,10 @@ static bool tcp_poll(struct transport *transport, struct pair_event *event)
     struct tcp *tcp = tcp_of(transport);
 
     do {
-        for (struct tcp_pair *self; (self = TAILQ_FIRST(&tcp->busy));) {
-            rest(self);
+        for (struct busy_mark *mark; (mark = TAILQ_FIRST(&tcp->busy));) {
+            struct tcp_pair *self = CONTAINER_OF(mark, struct tcp_pair, busy);
+
+            busy_remove(&tcp->busy, mark);
             if (step(self, event)) {
                 event->pair = &wake(&self->pair)->pair;
                 return true;

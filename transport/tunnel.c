@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "transport/busy.h"
 #include "transport/framing.h"
 
 #define PIECE_SIZE (32 * KIB)
@@ -43,8 +44,7 @@ struct tunnel_pair {
     uint32_t number; /* as this side sends it */
     enum tunnel_state state;
     const char *ending; /* why nothing will follow `arrived` */
-    bool queued;
-    TAILQ_ENTRY(tunnel_pair) busy_link;
+    struct busy_mark busy;
     LIST_ENTRY(tunnel_pair) link;
 
     struct buffer arrived;
@@ -62,7 +62,7 @@ struct tunnel {
     struct tunnel_carrier carrier;
     uint32_t dialled;
     LIST_HEAD(, tunnel_pair) pairs;
-    TAILQ_HEAD(, tunnel_pair) busy;
+    struct busy_list busy;
     struct stream_regions regions;
     bool rung;
 };
@@ -76,16 +76,8 @@ static struct tunnel_pair *wake(struct pair *pair)
 {
     struct tunnel_pair *self = CONTAINER_OF(pair, struct tunnel_pair, pair);
 
-    if (!self->queued)
-        TAILQ_INSERT_TAIL(&tunnel_of(pair->transport)->busy, self, busy_link);
-    self->queued = true;
+    busy_add(&tunnel_of(pair->transport)->busy, &self->busy);
     return self;
-}
-
-static void rest(struct tunnel_pair *self)
-{
-    TAILQ_REMOVE(&tunnel_of(self->pair.transport)->busy, self, busy_link);
-    self->queued = false;
 }
 
 /* For news from outside, of which the caller of transport_poll knows nothing. */
@@ -165,7 +157,7 @@ static struct pair *tunnel_connect(struct transport *transport, const struct pai
 
 static void free_pair(struct tunnel_pair *self)
 {
-    rest(wake(&self->pair));
+    busy_remove(&tunnel_of(self->pair.transport)->busy, &self->busy);
     LIST_REMOVE(self, link);
     buffer_free(&self->arrived);
     framing_free(&self->framing);
@@ -254,8 +246,10 @@ static bool tunnel_poll(struct transport *transport, struct pair_event *event)
 
     if (tunnel->rung)
         tunnel->rung = eventfd_read(transport->descriptor, &(eventfd_t){0}) < 0;
-    for (struct tunnel_pair *self; (self = TAILQ_FIRST(&tunnel->busy));) {
-        rest(self);
+    for (struct busy_mark *mark; (mark = TAILQ_FIRST(&tunnel->busy));) {
+        struct tunnel_pair *self = CONTAINER_OF(mark, struct tunnel_pair, busy);
+
+        busy_remove(&tunnel->busy, mark);
         if (step(self, event)) {
             event->pair = &wake(&self->pair)->pair;
             return true;

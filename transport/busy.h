@@ -1,0 +1,30 @@
+/* The pairs of a transport that its next poll must look at, in the order in which they woke. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/queue.h>
+
+/* Part of a pair. All zeros is at rest. */
+struct busy_mark {
+    bool listed;
+    TAILQ_ENTRY(busy_mark) link;
+};
+
+/* Needs TAILQ_INIT. */
+TAILQ_HEAD(busy_list, busy_mark);
+
+/* One that is listed already keeps its place. */
+static inline void busy_add(struct busy_list *list, struct busy_mark *mark)
+{
+    if (!mark->listed)
+        TAILQ_INSERT_TAIL(list, mark, link);
+    mark->listed = true;
+}
+
+static inline void busy_remove(struct busy_list *list, struct busy_mark *mark)
+{
+    if (mark->listed)
+        TAILQ_REMOVE(list, mark, link);
+    mark->listed = false;
+}
