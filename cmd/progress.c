@@ -20,6 +20,7 @@ enum part {
     PART_RATE,
     PART_TIME_LEFT,
     PART_SLOWEST,
+    PART_CONNECTING,
     PART_SUCCEEDED,
     PART_FAILED,
     PARTS,
@@ -96,6 +97,9 @@ static void describe(struct buffer parts[static PARTS], const struct meter *mete
             buffer_printf(&parts[PART_SLOWEST],
                           progress->others_wait ? "slowest reader %s" : "slowest %s",
                           meter->slowest);
+        /* The share will fall back when such a host joins, so say that it is to come. */
+        if (progress->connecting > 0)
+            buffer_printf(&parts[PART_CONNECTING], "%zu logging in", progress->connecting);
     } else if (progress->started && progress->connecting == 0) {
         buffer_printf(&parts[PART_SHARE], "finishing");
     } else {
@@ -121,9 +125,9 @@ static void put_bar(struct buffer *line, const struct job_progress *progress, si
 void put_progress(struct buffer *line, struct meter *meter, const struct job_progress *progress,
                   const char *slowest, micros now, size_t width)
 {
-    static const enum part by_use[PARTS] = {PART_SHARE,     PART_FAILED,  PART_RATE,
-                                            PART_TIME_LEFT, PART_SLOWEST, PART_SUCCEEDED,
-                                            PART_AMOUNT};
+    static const enum part by_use[PARTS] = {PART_SHARE,     PART_FAILED,    PART_CONNECTING,
+                                            PART_RATE,      PART_TIME_LEFT, PART_SLOWEST,
+                                            PART_SUCCEEDED, PART_AMOUNT};
     char storage[PARTS][PART_SIZE];
     struct buffer parts[PARTS];
     /* The bar's width depends on the window alone, so that it does not jump about. */

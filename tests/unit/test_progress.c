@@ -49,6 +49,21 @@ static void the_line_tells_what_is_awaited_while_no_host_receives(void **state)
     buffer_free(&line);
 }
 
+static void hosts_that_have_yet_to_join_are_counted_beside_the_share(void **state)
+{
+    struct job_progress progress = {.connecting = 2,
+                                    .working = 3,
+                                    .started = true,
+                                    .total_known = true,
+                                    .total = 100000000,
+                                    .done = 25000000};
+    struct buffer line = {0};
+
+    assert_string_equal(line_after_one_second(&line, progress, 39),
+                        "25%  25.0 MB/s  3 s left  2 logging in");
+    buffer_free(&line);
+}
+
 static void the_slowest_host_stays_long_enough_to_be_read(void **state)
 {
     static const char *const names[] = {"a", "b", "c", "a", "b", "c"};
@@ -69,6 +84,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_line_tells_share_rate_time_and_the_slowest_host),
         cmocka_unit_test(the_line_tells_what_is_awaited_while_no_host_receives),
+        cmocka_unit_test(hosts_that_have_yet_to_join_are_counted_beside_the_share),
         cmocka_unit_test(the_slowest_host_stays_long_enough_to_be_read),
     };
 
