@@ -176,7 +176,7 @@ void put_summary(struct buffer *text, const struct options *options,
     }
     add_findings(&table, &options->job, &result->findings);
     add_problems(&table, &options->job, result);
-    put_table(text, &table);
+    put_table(text, &table, result_width());
     table_free(&table);
 }
 

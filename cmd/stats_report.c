@@ -19,10 +19,10 @@ static void put_stage(struct buffer *text, const struct job_request *request,
     }
     buffer_printf(text, "%-8s", stage_name(stage));
     if (stage == STAGE_READ || stage == STAGE_CHECKSUM)
-        buffer_printf(text, " %9.2f", to_seconds(stats[SOURCE_HOST].spent[stage]));
+        buffer_printf(text, " %7.2f", to_seconds(stats[SOURCE_HOST].spent[stage]));
     else
-        buffer_printf(text, " %9s", "-");
-    buffer_printf(text, " %9.2f %9.2f", total / MAX(joined, 1),
+        buffer_printf(text, " %7s", "-");
+    buffer_printf(text, " %7.2f %7.2f", total / MAX(joined, 1),
                   to_seconds(stats[slowest].spent[stage]));
     buffer_printf(text, stats[slowest].spent[stage] >= 5 * MILLISECOND ? "  %s\n" : "\n",
                   name_of(request, slowest));
@@ -33,7 +33,7 @@ void put_stats(struct buffer *text, const struct job_request *request,
 {
     struct limit limit = stats_find_limit(result->stats, result->host_count + 1);
 
-    buffer_printf(text, "\nseconds   launcher mean host   slowest\n");
+    buffer_printf(text, "\nseconds launcher    mean slowest\n");
     for (enum stage stage = 0; stage < STAGES; stage++)
         put_stage(text, request, result, stage);
     buffer_printf(text, "limit: %s %s %s\n", stage_name(limit.stage),

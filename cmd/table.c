@@ -1,5 +1,6 @@
 #include "cmd/table.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,9 +8,9 @@
 #include "base/text.h"
 #include "hosts/fold.h"
 
-/* A longer list of hosts does not widen the column. */
 enum {
-    HOST_COLUMN_MAX = 32
+    WORD_COLUMN = 8,
+    HOST_COLUMN_MAX = 32, /* a longer list of hosts does not widen the column */
 };
 
 /* Those with the same word and gist share a row. */
@@ -126,20 +127,56 @@ void table_fold_remarks(struct table *table)
     table->remarks.count = 0;
 }
 
-void put_table(struct buffer *text, const struct table *table)
+/* Up to the next place for a line break. A number stays with its unit. */
+static size_t piece_length(const char *text)
+{
+    size_t length = strspn(text, " ");
+    bool number = isdigit((unsigned char)text[length]);
+
+    length += strcspn(text + length, " ");
+    if (number && text[length] == ' ' && isdigit((unsigned char)text[length - 1]))
+        length += 1 + strcspn(text + length + 1, " ");
+    return length;
+}
+
+/*
+ * Goes on under the hosts. Bytes count as columns, which at worst breaks a line early. A piece that
+ * fits no line, such as a long path, is left whole.
+ */
+static void put_broken(struct buffer *text, const char *row, size_t line_width)
+{
+    for (size_t used = 0, length; *row; row += length, used += length) {
+        length = piece_length(row);
+        if (used > WORD_COLUMN && used + length > line_width) {
+            size_t gap = strspn(row, " ");
+
+            buffer_printf(text, "\n%*s", WORD_COLUMN, "");
+            used = WORD_COLUMN;
+            row += gap;
+            length -= gap;
+        }
+        put_raw(text, row, length);
+    }
+    put_u8(text, '\n');
+}
+
+void put_table(struct buffer *text, const struct table *table, size_t line_width)
 {
     const struct table_row *rows = table->rows.items;
+    struct buffer row = {0};
     size_t width = 0;
 
     for (size_t i = 0; i < table->rows.count; i++)
         if (strlen(rows[i].hosts) <= HOST_COLUMN_MAX)
             width = MAX(width, strlen(rows[i].hosts));
     for (size_t i = 0; i < table->rows.count; i++) {
-        buffer_printf(text, "%-7s %-*s  ", rows[i].word, (int)width, rows[i].hosts);
-        put_printable(text, span_of(rows[i].text));
-        put_u8(text, '\n');
+        row.length = 0;
+        buffer_printf(&row, "%-*s%-*s  ", WORD_COLUMN, rows[i].word, (int)width, rows[i].hosts);
+        put_printable(&row, span_of(rows[i].text));
+        put_broken(text, buffer_text(&row), line_width);
     }
-    text->failed |= table->failed;
+    text->failed |= table->failed || row.failed;
+    buffer_free(&row);
 }
 
 void table_free(struct table *table)

@@ -30,8 +30,8 @@ void table_remark(struct table *table, const char *word, size_t host, const char
 /* Turns the remarks so far into rows, sorted by word and text. */
 void table_fold_remarks(struct table *table);
 
-/* Appends the rows in columns, with their texts made printable. */
-void put_table(struct buffer *text, const struct table *table);
+/* Appends the rows in columns, with their texts made printable and broken to fit `line_width`. */
+void put_table(struct buffer *text, const struct table *table, size_t line_width);
 
 /* All remarks must have been folded. */
 void table_free(struct table *table);

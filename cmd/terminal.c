@@ -156,17 +156,32 @@ bool print_labelled(int fd, const char *label, struct span lines, struct error *
     return emit(fd, &text, error);
 }
 
+/* 0 if `fd` is no terminal, or one that does not know its size. */
+static size_t columns_of(int fd)
+{
+    struct winsize size;
+
+    return ioctl(fd, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+}
+
+size_t result_width(void)
+{
+    size_t columns = columns_of(STDOUT_FILENO);
+
+    return columns > 0 ? columns : SIZE_MAX;
+}
+
 size_t status_width(void)
 {
     const char *kind = getenv("TERM");
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
-    struct winsize size;
+    size_t columns = columns_of(STDERR_FILENO);
 
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) < 0 || (kind && strcmp(kind, "dumb") == 0) ||
+    if (!isatty(STDERR_FILENO) || (kind && strcmp(kind, "dumb") == 0) ||
         (foreground > 0 && foreground != getpgrp()))
         return 0;
     /* Some terminals wrap as soon as the last column is filled. */
-    return (size.ws_col > 0 ? size.ws_col : ASSUMED_COLUMNS) - 1U;
+    return (columns > 0 ? columns : ASSUMED_COLUMNS) - 1;
 }
 
 void show_status(const char *line)

@@ -24,6 +24,9 @@ bool print_result(struct buffer *text, struct error *error);
 /* Prints each of a command's lines after "LABEL: ". Any thread may call it, and it may block. */
 bool print_labelled(int fd, const char *label, struct span lines, struct error *error);
 
+/* The columns of the window that shows standard output, or SIZE_MAX if there is none. */
+size_t result_width(void);
+
 /* The columns that a status line may use, or 0 if standard error is no place for one. */
 size_t status_width(void);
 

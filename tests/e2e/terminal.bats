@@ -45,6 +45,18 @@ start_pipe() {
     await_screen '^status 1$'
 }
 
+@test "a narrow window gets the summary broken between words, and a file gets it whole" {
+    local push="relaycp push --local hosts -w 'n[1-3]' --stats --agent ./agent file"
+    wrap_host n3 "sh -c 'echo this host has a long story to tell of why it cannot start >&2'"
+    echo data >file
+    start_terminal 40 "$push one >log; $push two"
+    await_screen '^status 1$'
+    run screen
+    refute_line --regexp '.{41}'
+    assert_regex "$(tr -s ' \n' ' ' <<<"$output")" 'failed n3 .*a long story to tell of why it cannot start'
+    run -0 grep '^failed  n3 .*a long story to tell of why it cannot start' log
+}
+
 @test "a file gets no progress line" {
     touch go
     start_pipe 80 '--bwlimit 128M >log 2>&1'
