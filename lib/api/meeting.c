@@ -226,9 +226,13 @@ static bool take_call(struct meeting *self, int from, struct reader *note)
 
 static bool take_refusal(struct meeting *self, struct reader *note)
 {
-    self->verdict.status = get_bounded(note, RELAYCP_INVALID, RELAYCP_FAILED);
-    self->verdict.rank = (int)get_u32(note);
-    error_set(&self->verdict.error, "%s", get_string(note));
+    relaycp_status status = get_bounded(note, RELAYCP_INVALID, RELAYCP_FAILED);
+    int rank = (int)get_u32(note); /* not bounded: the ranks may disagree on the size */
+    const char *cause = get_string(note);
+
+    if (!reader_finished(note))
+        return false;
+    verdict_set(&self->verdict, status, rank, "%s", cause);
     loop_quit(self->loop);
     return true;
 }

@@ -75,6 +75,8 @@ bool session_answer(struct session *session, struct span greeting, struct buffer
     if (get_u32(&body) != session->self)
         return FAIL(error, "the call was meant for another host");
     session->role = opposite_role(get_bounded(&body, 0, LINK_ROLES - 1));
+    if (body.failed)
+        return FAIL(error, "the caller has an unknown role");
     if (!random_fill(challenge, CHALLENGE_SIZE, error))
         return false;
     put_raw(answer, challenge, CHALLENGE_SIZE);

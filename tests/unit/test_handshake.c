@@ -72,6 +72,17 @@ static void another_job_or_a_wrong_number_gets_no_answer(void **state)
     end_call(&misdialled);
 }
 
+static void an_unknown_role_gets_no_answer(void **state)
+{
+    struct call call = {.dialer = {.job_key = &job_key, .self = 3, .peer = 5, .role = LINK_ROLES},
+                        .acceptor = {.job_key = &job_key, .self = 5}};
+
+    assert_ok(session_greet(&call.dialer, &call.greeting, &failure));
+    assert_fails_with(answer(&call), "unknown role");
+    assert_int_equal(call.answer.length, 0);
+    end_call(&call);
+}
+
 static void every_byte_of_both_messages_is_proven(void **state)
 {
     for (size_t at = 0; at < HANDSHAKE_MESSAGE_MAX; at++) {
@@ -122,6 +133,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_acceptor_learns_who_calls_and_in_which_role),
         cmocka_unit_test(another_job_or_a_wrong_number_gets_no_answer),
+        cmocka_unit_test(an_unknown_role_gets_no_answer),
         cmocka_unit_test(every_byte_of_both_messages_is_proven),
         cmocka_unit_test(a_recorded_call_cannot_be_replayed_to_either_end),
         cmocka_unit_test(a_message_opens_once_and_only_at_the_other_end),
