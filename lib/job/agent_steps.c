@@ -110,13 +110,28 @@ static void begin_sharing(struct agent *agent)
     control_send(&agent->channel, &(struct control){CONTROL_SHARING, .host = writer});
 }
 
+/* A stream's reader works on while the sink finishes. That is writing, not flushing. */
+static void time_step(struct agent *agent)
+{
+    micros flush_began_at = agent->step_began_at;
+    struct sink_status status;
+    struct error error; /* the step, or a later status, reports it */
+
+    if (agent->phase == PHASE_FINISHING &&
+        agent->sink->ops->status(agent->sink, &status, &error) != SINK_FAILED) {
+        agent->stats.spent[STAGE_WRITE] = status.reader_time;
+        flush_began_at = agent->finished_at = MAX(flush_began_at, status.reader_ended_at);
+    }
+    if (agent->phase != PHASE_PREPARING)
+        agent->stats.spent[STAGE_FLUSH] += clock_now() - flush_began_at;
+}
+
 static void end_step(struct task *task)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
     struct tally tally = transfer_tally(agent->transfer);
 
-    if (agent->phase != PHASE_PREPARING)
-        agent->stats.spent[STAGE_FLUSH] += clock_now() - agent->step_began_at;
+    time_step(agent);
     if (!agent->step_succeeded && agent->phase == PHASE_PREPARING &&
         agent->step_error.code == EALREADY) {
         begin_sharing(agent);

@@ -56,7 +56,7 @@ static void *unpack(void *argument)
 
     self->failed = !unpack_archive(&self->placement, self->folder, supply, self, &self->failure);
     self->sink.disk_busy = false;
-    bell_ring(self->sink.setting.news);
+    reorder_end_reading(&self->reorder);
     return NULL;
 }
 

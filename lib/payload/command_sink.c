@@ -40,7 +40,7 @@ static void *feed(void *argument)
     while (reorder_take(&self->reorder, &bytes) == REORDER_DATA)
         if (!self->dropped && !write_all(self->input, bytes.data, bytes.length))
             self->dropped = true;
-    bell_ring(self->sink.setting.news);
+    reorder_end_reading(&self->reorder);
     return NULL;
 }
 

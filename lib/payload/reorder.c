@@ -40,7 +40,8 @@ struct sink_status reorder_status(struct reorder *reorder)
     pthread_mutex_lock(&reorder->lock);
     struct sink_status status = {.room = reorder->next + reorder->capacity,
                                  .unread = reorder->unread,
-                                 .reader_time = reorder->reader_time};
+                                 .reader_time = reorder->reader_time,
+                                 .reader_ended_at = reorder->reader_ended_at};
     pthread_mutex_unlock(&reorder->lock);
     return status;
 }
@@ -94,4 +95,14 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
     *bytes = (struct span){data_of(reorder, reorder->next), reorder->holding ? *length : 0};
     pthread_mutex_unlock(&reorder->lock);
     return result;
+}
+
+void reorder_end_reading(struct reorder *reorder)
+{
+    pthread_mutex_lock(&reorder->lock);
+    reorder->reader_ended_at = clock_now();
+    if (reorder->taken_at)
+        reorder->reader_time += reorder->reader_ended_at - reorder->taken_at;
+    pthread_mutex_unlock(&reorder->lock);
+    bell_ring(reorder->news);
 }

@@ -8,7 +8,7 @@
 struct reorder {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct bell *news; /* rung when there is more room */
+    struct bell *news; /* rung when there is more room, and when the reader ends */
     uint8_t *ring;
     uint32_t *lengths; /* 0 where a block has yet to come */
     uint32_t capacity;
@@ -19,6 +19,7 @@ struct reorder {
     uint64_t unread;
     micros taken_at;
     micros reader_time;
+    micros reader_ended_at;
     bool stopped;
 };
 
@@ -41,3 +42,6 @@ void reorder_stop(struct reorder *reorder);
 
 /* Waits for the next block, whose bytes last until the next call. */
 enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes);
+
+/* The reader's last call. What it has done since it last took counts as its time too. */
+void reorder_end_reading(struct reorder *reorder);

@@ -82,8 +82,9 @@ enum sink_state {
 struct sink_status {
     uint64_t room; /* blocks below this may be written */
     bool has_old_content;
-    uint64_t unread;    /* bytes that were written, and still wait for their reader */
-    micros reader_time; /* that it has spent on those before */
+    uint64_t unread;        /* bytes that were written, and still wait for their reader */
+    micros reader_time;     /* that it has spent on those before */
+    micros reader_ended_at; /* or 0 */
 };
 
 struct sink;

@@ -32,7 +32,19 @@ delay_calls() { wrap_host "$1" "strace -f --seccomp-bpf -o /dev/null -e trace=$2
     assert_limit 'read null'
     run -0 on 3 pipe --json --stats -- sh -c 'case $HOME in */n2) sleep 3 ;; esac; cat >/dev/null' <file
     assert_limit 'write n2'
+    assert_equal "$(field '.hosts[1].stats | .flush < .write / 2')" true
     run -0 on 3 push --json --stats --bwlimit 1M file copy
     assert_equal "$(field .limit.stage)" network
     assert_equal "$(field '.hosts[0].stats | keys_unsorted | join(" ")')" 'login read network checksum write flush'
+}
+
+@test "unpacking that outlasts the transfer counts as writing" {
+    for number in {1..16}; do echo "$number" >"file$number"; done
+    tar -cf archive.tar file*
+    zip -q archive.zip file*
+    delay_calls n2 pwrite64 200000
+    for archive in archive.tar archive.zip; do
+        run -0 on 3 push --json --stats --agent ./agent --extract "$archive" "from-$archive"
+        assert_limit 'write n2'
+    done
 }
