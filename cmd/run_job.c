@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/signals.h"
 #include "cmd/command.h"
 #include "cmd/prepare.h"
 #include "cmd/probe_report.h"
@@ -164,6 +165,8 @@ int run_job(struct options *options, enum job_kind kind)
     finish_saying();
 
     int status = report(options, result.thread_stuck ? NULL : display.probe, &result);
+    if (result.signal)
+        signals_exit(result.signal);
     if (result.thread_stuck)
         _exit(status);
     probe_destroy(display.probe);

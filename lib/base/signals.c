@@ -16,6 +16,18 @@ static struct {
     struct bell *bell; /* NULL after signals_stop */
 } catcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+void signals_exit(int number)
+{
+    sigset_t interrupt;
+
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    if (number == SIGINT && signal(SIGINT, SIG_DFL) != SIG_ERR &&
+        pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL) == 0)
+        (void)raise(SIGINT); /* It returns only in process 1, which default actions do not end. */
+    _exit(128 + number);
+}
+
 static void *catch_signals(void *unused)
 {
     for (int number; sigwait(&catcher.set, &number) == 0;) {
@@ -26,7 +38,7 @@ static void *catch_signals(void *unused)
         pthread_mutex_unlock(&catcher.lock);
         if (number != SIGCHLD && catcher.patience > 0) {
             (void)usleep((useconds_t)catcher.patience); /* no signal can cut it short */
-            _exit(128 + number);
+            signals_exit(number);
         }
     }
     return NULL;

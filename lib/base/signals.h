@@ -11,9 +11,15 @@ struct signals {
 
 /*
  * Delivers INT, TERM, HUP and CHLD through the loop. Call it once, before any thread exists. Unless
- * `patience` is 0, the process exits with 128+N that long after one of the first three, whatever
+ * `patience` is 0, signals_exit ends the process that long after one of the first three, whatever
  * it is doing then, and also after signals_stop.
  */
 bool signals_start(struct signals *signals, struct loop *loop, micros patience,
                    void (*caught)(void *context, int number), void *context, struct error *error);
 void signals_stop(struct signals *signals);
+
+/*
+ * Ends the process for a signal that it has caught, so that a shell sees status 128+N. After SIGINT
+ * it dies of the signal itself, because only then does a shell leave the loop or script it is in.
+ */
+_Noreturn void signals_exit(int number);

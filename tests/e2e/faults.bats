@@ -211,3 +211,17 @@ old_file_on_n2() {
     run -1 relaycp clean -e ./rsh -w n1 --interface lo --timeout 1
     assert_output --partial 'the login got no further for 1 s'
 }
+
+@test "Ctrl-C ends the shell's loop as well as the job" {
+    mkfifo feed
+    exec 4<>feed
+    setsid env --default-signal bash -c \
+        'for round in 1 2; do touch "round$round"; relaycp pipe --local hosts -w n1 cat <feed; done' >out 2>&1 3>&- 4>&- &
+    job=$!
+    eventually agent_of n1
+    kill -INT -- "-$job"
+    eventually is_gone "$job" || kill -KILL -- "-$job"
+    await_job
+    assert_failure 130
+    assert_equal "$(echo round*)" round1
+}
