@@ -15,6 +15,9 @@
 
 #define PIPE_SIZE MIB
 
+/* How long the input may stay open and quiet after the command has exited with status 0. */
+#define INPUT_END_PATIENCE (2 * SECOND)
+
 struct command_sink {
     struct sink sink;
     struct commands commands;
@@ -24,6 +27,7 @@ struct command_sink {
     pthread_t feeder;
     bool feeding;
     atomic_bool dropped; /* some of the stream did not reach the command */
+    atomic_bool all_received;
     atomic_bool input_ended;
 };
 
@@ -64,6 +68,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 {
     struct command_sink *self = command_sink_of(&sink->store);
 
+    self->all_received = true;
     reorder_set_end(&self->reorder, blocks);
     errno = pthread_join(self->feeder, NULL);
     self->feeding = false;
@@ -85,7 +90,17 @@ static bool commit(struct sink *sink, struct error *error)
     return ok;
 }
 
-/* A command that has read all so far and exited with 0 still waits for the source's verdict. */
+/*
+ * A command such as tar may exit just before its producer does. Waiting a moment lets the job tell
+ * whether that was all the input, and whether the producer succeeded.
+ */
+static bool awaits_end_of_input(const struct command_sink *self)
+{
+    return !self->dropped && !self->input_ended &&
+           (self->all_received ||
+            clock_now() - self->commands.children->exited_at < INPUT_END_PATIENCE);
+}
+
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
@@ -94,7 +109,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 
     *status = reorder_status(&self->reorder);
     if (!commands_ended(&self->commands, 0, &wait_status) ||
-        (wait_status == 0 && !self->dropped && !self->input_ended))
+        (wait_status == 0 && awaits_end_of_input(self)))
         return SINK_WORKING;
     sink->exit_status = shell_status(wait_status);
     if (wait_status != 0) {
@@ -102,7 +117,8 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                   describe_wait_status(wait_status).text);
         return SINK_FAILED;
     }
-    if ((self->dropped || has_unread(self->leftover)) && sink->warnings.length == 0)
+    if ((self->dropped || !self->input_ended || has_unread(self->leftover)) &&
+        sink->warnings.length == 0)
         put_string(&sink->warnings, "the command exited with status 0 before the end of its input");
     return SINK_SUCCEEDED;
 }

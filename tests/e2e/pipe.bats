@@ -52,6 +52,17 @@ load common
     assert_equal "$(sort <<<"$output" | xargs)" 'n1: y n2: y'
 }
 
+@test "a quiet stream ends when every command has, and its producer with it" {
+    start_fed 2 pipe -- true
+    eventually is_gone "$job"
+    await_job
+    assert_success
+    assert_line --regexp 'warning: n\[1-2\]: .* before the end of its input'
+    run -0 on 2 pipe -q --from 'echo $$ >producer; echo line; exec sleep 1000' -- head -n 1
+    assert_line 'n2: line'
+    eventually is_gone "$(<producer)"
+}
+
 @test "a quiet producer's lines arrive at once, and its silence is no timeout" {
     start_fed 2 pipe --timeout 1 cat
     echo first >&4
