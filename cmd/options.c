@@ -112,6 +112,12 @@ static bool set_timeout(struct options *options, const char *value, struct error
     return parse_timeout(value, &options->job.launch.timeout, error);
 }
 
+static bool set_wait(struct options *options, const char *value, struct error *error)
+{
+    options->job.wait = 0;
+    return strcmp(value, "0") == 0 || parse_timeout(value, &options->job.wait, error);
+}
+
 static bool set_schedule(struct options *options, const char *value, struct error *error)
 {
     options->job.schedule_forced = strcmp(value, "auto") != 0;
@@ -223,6 +229,7 @@ static const struct option_spec specs[] = {
     {"sums", 0, "FILE", FOR_VERIFY, INTO(job.sums_to_check), "compare with a checksum file, not a source"},
     {"dry-run", 'n', NULL, FOR_PUSH, INTO(job.dry_run), "only list what would be sent and removed"},
     {"atomic", 0, NULL, FOR_PUSH, INTO(job.atomic), "switch over in one step, on all hosts or none"},
+    {"wait", 0, "SECONDS", FOR_PUSH, BY(set_wait), "wait this long for another push to the same place"},
     {"per-host", 0, "COUNT", FOR_RUN, BY(set_per_host), "start this many ranks on each host (1)"},
     {"copy", 0, NULL, FOR_RUN, INTO(copy), "first send PROGRAM to the hosts"},
     {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), "mesh, ring, gather or broadcast"},

@@ -196,6 +196,10 @@ static bool obey(struct agent *agent, const struct control *message, struct erro
             !ranks_sink_start(agent->sink, message->start.first_rank, message->start.variables,
                               error))
             return false;
+        put_raw(&agent->shared, message->start.shared.data, message->start.shared.length);
+        if (agent->shared.failed)
+            return FAIL_MEMORY(error);
+        agent->sink->sharers_mounts = buffer_span(&agent->shared);
         agent_begin_step(agent);
         return true;
     case CONTROL_CALL:
@@ -307,6 +311,8 @@ static bool open_channel(struct agent *agent, const char *socket_path, struct er
 static void shut_down(struct agent *agent)
 {
     channel_drain(&agent->channel, PARTING_PATIENCE);
+    if (agent->sink)
+        agent->sink->claimant.cancelled = true;
     if (agent->sink && agent->sink->ops->interrupt)
         agent->sink->ops->interrupt(agent->sink);
     /* Threads that are stuck on a disk still use the rest, so it all goes with the process. */
@@ -321,6 +327,8 @@ static void shut_down(struct agent *agent)
     close_fd(&agent->venue.holder);
     free(agent->preamble);
     buffer_free(&agent->setup_bytes);
+    buffer_free(&agent->mounts);
+    buffer_free(&agent->shared);
     channel_close(&agent->channel);
     bell_stop(&agent->news);
     signals_stop(&agent->signals);

@@ -39,7 +39,9 @@ struct agent {
     struct transfer *transfer;
 
     enum phase phase;
-    bool shares; /* another host of the job writes DEST, so this one counts as staged */
+    bool shares;          /* another host of the job writes DEST, so this one counts as staged */
+    struct buffer mounts; /* below DEST, if it shares that */
+    struct buffer shared; /* what came with the order to commit */
     bool end_known;
     struct totals end;
     uint64_t unread;

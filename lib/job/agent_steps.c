@@ -4,6 +4,8 @@
 
 #include "job/agent_state.h"
 #include "launch/bootstrap.h"
+#include "payload/shared_copy.h"
+#include "relay/transfer_ledger.h"
 
 #define FINDINGS_PER_MESSAGE (256 * KIB)
 
@@ -62,6 +64,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
             outcome.error = "out of memory";
         outcome.warnings = buffer_span(&sink->warnings);
         outcome.landed_as = sink->landed_as;
+        outcome.receipt = buffer_span(&sink->receipt);
         send_findings(agent);
     }
     control_send(&agent->channel, &(struct control){CONTROL_OUTCOME, .outcome = outcome});
@@ -76,6 +79,18 @@ void agent_fail(void *context, const struct error *cause)
     agent_leave(agent, false);
 }
 
+/* A host that turns out to share DEST lists its mounts here, since the loop may not wait for a
+ * disk. */
+static bool prepare(struct agent *agent, struct span preamble, struct error *error)
+{
+    if (agent->sink->ops->prepare(agent->sink, preamble, error))
+        return true;
+    agent->mounts.length = 0;
+    if (error->code == EALREADY)
+        (void)shared_copy_list_mounts(agent->sink, &agent->mounts, error);
+    return false;
+}
+
 static void run_step(struct task *task, unsigned worker)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
@@ -84,9 +99,10 @@ static void run_step(struct task *task, unsigned worker)
     struct error *error = &agent->step_error;
 
     if (agent->shares)
-        agent->step_succeeded = shared_copy_check(sink, preamble, error);
+        agent->step_succeeded =
+            shared_copy_check(sink, preamble, buffer_span(&agent->shared), error);
     else if (agent->phase == PHASE_PREPARING)
-        agent->step_succeeded = sink->ops->prepare(sink, preamble, error);
+        agent->step_succeeded = prepare(agent, preamble, error);
     else if (agent->phase == PHASE_FINISHING)
         agent->step_succeeded = sink->ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
     else if (agent->setup.request.kind == SINK_CLEAN)
@@ -107,7 +123,9 @@ static void begin_sharing(struct agent *agent)
     }
     agent->shares = true;
     agent->phase = PHASE_STAGED;
-    control_send(&agent->channel, &(struct control){CONTROL_SHARING, .host = writer});
+    control_send(
+        &agent->channel,
+        &(struct control){CONTROL_SHARING, .sharing = {writer, buffer_span(&agent->mounts)}});
 }
 
 /* A stream's reader works on while the sink finishes. That is writing, not flushing. */
@@ -157,6 +175,7 @@ static void end_step(struct task *task)
 void agent_begin_step(struct agent *agent)
 {
     agent->phase++;
+    agent->sink->ledger = transfer_ledger(agent->transfer);
     agent->step_began_at = clock_now();
     if (agent->phase == PHASE_FINISHING)
         agent->finished_at = agent->step_began_at;

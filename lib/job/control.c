@@ -35,6 +35,7 @@ static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
     put_string(buffer, outcome->error);
     put_blob(buffer, outcome->warnings);
     put_string(buffer, outcome->landed_as);
+    put_blob(buffer, outcome->receipt);
     put_u32(buffer, (uint32_t)(outcome->exit_status + 1));
     put_blob(buffer, outcome->rank_statuses);
     put_u8(buffer, outcome->switched);
@@ -49,6 +50,7 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->error = get_string(reader);
     outcome->warnings = get_blob(reader);
     outcome->landed_as = get_string(reader);
+    outcome->receipt = get_blob(reader);
     outcome->exit_status = (int32_t)get_bounded(reader, 0, 256) - 1;
     outcome->rank_statuses = get_blob(reader);
     outcome->switched = get_u8(reader);
@@ -82,8 +84,11 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_string(buffer, message->contact.remark ? message->contact.remark : "");
         put_string(buffer, message->contact.meeting_point ? message->contact.meeting_point : "");
         break;
-    case CONTROL_WALL:
     case CONTROL_SHARING:
+        put_u32(buffer, message->sharing.writer);
+        put_blob(buffer, message->sharing.mounts);
+        break;
+    case CONTROL_WALL:
     case CONTROL_TAKE_OVER:
         put_u32(buffer, message->host);
         break;
@@ -115,6 +120,7 @@ void put_control(struct buffer *buffer, const struct control *message)
     case CONTROL_COMMIT:
         put_u32(buffer, message->start.first_rank);
         put_blob(buffer, message->start.variables);
+        put_blob(buffer, message->start.shared);
         break;
     case CONTROL_PING:
     case CONTROL_OUTPUT_TAKEN:
@@ -159,8 +165,11 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         message->contact.remark = get_string(&reader);
         message->contact.meeting_point = get_string(&reader);
         break;
-    case CONTROL_WALL:
     case CONTROL_SHARING:
+        message->sharing.writer = get_bounded(&reader, 1, host_count - 1);
+        message->sharing.mounts = get_blob(&reader);
+        break;
+    case CONTROL_WALL:
     case CONTROL_TAKE_OVER:
         message->host = get_bounded(&reader, 1, host_count - 1);
         break;
@@ -193,6 +202,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
     case CONTROL_COMMIT:
         message->start.first_rank = get_u32(&reader);
         message->start.variables = get_blob(&reader);
+        message->start.shared = get_blob(&reader);
         break;
     case CONTROL_PING:
     case CONTROL_OUTPUT_TAKEN:

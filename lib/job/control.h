@@ -65,6 +65,7 @@ struct outcome {
     const char *error;    /* "" for success */
     struct span warnings; /* strings */
     const char *landed_as;
+    struct span receipt;       /* as in shared_copy.h */
     int32_t exit_status;       /* of a command, or -1 */
     struct span rank_statuses; /* as in struct sink */
     bool switched;
@@ -90,11 +91,17 @@ struct control {
             const char *meeting_point; /* in a HELLO: where rank 0 could listen; likewise */
         } contact;                     /* HELLO, CALL */
         struct {
-            uint32_t first_rank;
-            struct span variables; /* strings */
-        } start;                   /* COMMIT, for a job that starts ranks */
-        bool keep_partial;         /* LEAVE */
-        host_id host; /* WALL: a consumer out of reach; SHARING, TAKE_OVER: the writer */
+            uint32_t first_rank;   /* only for a job that starts ranks */
+            struct span variables; /* strings, for those ranks */
+            struct span
+                shared; /* The writer of a DEST gets the others' mounts, and they its receipt. */
+        } start;        /* COMMIT */
+        struct {
+            host_id writer;
+            struct span mounts; /* strings */
+        } sharing;
+        bool keep_partial; /* LEAVE */
+        host_id host;      /* WALL: a consumer out of reach; TAKE_OVER: the writer */
         struct {
             struct report report;
             uint64_t bytes;

@@ -42,7 +42,10 @@ struct remote {
     host_id writer; /* of its DEST, while it is sharing */
     host_id heir;   /* the sharer that writes in its place */
     bool has_sharers;
-    unsigned takeovers; /* writers that failed before it */
+    struct buffer mounts;         /* below its DEST, once it has been found to share that */
+    struct buffer sharers_mounts; /* those of the hosts that it writes for */
+    struct buffer receipt;        /* of what it has written */
+    unsigned takeovers;           /* writers that failed before it */
 
     struct task printing;
     bool is_printing;
@@ -166,7 +169,10 @@ void routes_lose(struct remote *remote);
 /* Warns if the launcher has had to supply hosts that could not reach each other. */
 void routes_warn(const struct coordinator *job);
 
-bool sharing_begin(struct remote *remote, host_id writer, struct error *error);
+bool sharing_begin(struct remote *remote, host_id writer, struct span mounts, struct error *error);
+
+/* What goes with a host's order to commit: see `shared` in struct control. */
+struct span sharing_commit_bytes(const struct remote *remote);
 
 /* Call it when a host has got its result. */
 void sharing_follow(const struct remote *writer);

@@ -6,6 +6,7 @@
 
 #include "job/coordinator.h"
 #include "relay/engine.h"
+#include "relay/transfer_ledger.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
 #define LOGIN_LULL_IN_REPORTS 3
@@ -128,7 +129,7 @@ static void confirm_source(struct task *task, unsigned worker)
     struct coordinator *job = CONTAINER_OF(task, struct coordinator, confirming);
 
     job->confirming_failed =
-        !job->supply.source->ops->confirm(job->supply.source, &job->confirming_error);
+        !supply_confirm(&job->supply, transfer_ledger(job->transfer), &job->confirming_error);
 }
 
 static void end_confirming(struct task *task)

@@ -161,7 +161,8 @@ void remote_start(struct remote *remote, uint32_t first_rank, struct span variab
     remote_set_phase(remote, REMOTE_COMMITTING);
     remote->result->switched = SWITCHED_UNKNOWN;
     control_send(&remote->channel,
-                 &(struct control){CONTROL_COMMIT, .start = {first_rank, variables}});
+                 &(struct control){CONTROL_COMMIT,
+                                   .start = {first_rank, variables, sharing_commit_bytes(remote)}});
 }
 
 void remote_commit(struct remote *remote)
@@ -226,6 +227,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
         return true;
     }
     put_raw(&result->warnings, outcome->warnings.data, outcome->warnings.length);
+    put_raw(&remote->receipt, outcome->receipt.data, outcome->receipt.length);
     if (job->landed_known)
         job->landed_differently |= strcmp(job->landed_as, outcome->landed_as) != 0;
     else
@@ -306,7 +308,7 @@ static bool take_message(struct remote *remote, const struct control *message, s
         job_take_report(job, remote->id, &message->progress.report);
         return true;
     case CONTROL_SHARING:
-        return sharing_begin(remote, message->host, error);
+        return sharing_begin(remote, message->sharing.writer, message->sharing.mounts, error);
     case CONTROL_STAGED:
         return take_staged(remote, &message->totals, error);
     case CONTROL_OUTPUT:
@@ -387,5 +389,8 @@ void remote_free(struct remote *remote)
     buffer_free(&remote->addresses);
     buffer_free(&remote->meeting_point);
     buffer_free(&remote->trouble);
+    buffer_free(&remote->mounts);
+    buffer_free(&remote->sharers_mounts);
+    buffer_free(&remote->receipt);
     buffer_free(&remote->output);
 }

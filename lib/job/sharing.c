@@ -3,6 +3,8 @@
  * They leave the transfer, and in the end only look whether they see the result. If the writer
  * fails, one of them takes its place.
  */
+#include <string.h>
+
 #include "job/coordinator.h"
 
 /* A fault of the file system itself would otherwise be met by every host in turn. */
@@ -24,6 +26,20 @@ static void take_over(struct remote *remote, struct remote *writer)
     planner_on_join(job->planner, remote->id, job->now);
 }
 
+/* Most hosts have the same mounts, so a list that is there already is not added again. */
+static void add_mounts(struct buffer *all, struct span mounts)
+{
+    if (mounts.length > 0 && all->length + mounts.length <= RECEIPT_SIZE_MAX &&
+        !(all->length > 0 && memmem(all->data, all->length, mounts.data, mounts.length)))
+        put_raw(all, mounts.data, mounts.length);
+}
+
+struct span sharing_commit_bytes(const struct remote *remote)
+{
+    return buffer_span(remote->result->written_by ? &remote->job->remotes[remote->writer].receipt
+                                                  : &remote->sharers_mounts);
+}
+
 static void follow_writer(struct remote *remote)
 {
     struct coordinator *job = remote->job;
@@ -39,7 +55,7 @@ static void follow_writer(struct remote *remote)
         remote_set_phase(remote, REMOTE_STAGED);
         remote_commit(remote);
     } else if (writer->result->status == HOST_PENDING) {
-        return;
+        add_mounts(&writer->sharers_mounts, buffer_span(&remote->mounts));
     } else if (!job->stopping && job->supply.fallback != FALLBACK_NONE && !writer->heir &&
                writer->takeovers < TAKEOVERS_MAX) {
         take_over(remote, writer);
@@ -51,7 +67,7 @@ static void follow_writer(struct remote *remote)
     }
 }
 
-bool sharing_begin(struct remote *remote, host_id writer, struct error *error)
+bool sharing_begin(struct remote *remote, host_id writer, struct span mounts, struct error *error)
 {
     struct coordinator *job = remote->job;
 
@@ -60,6 +76,8 @@ bool sharing_begin(struct remote *remote, host_id writer, struct error *error)
     job_detail(job, "%s: shares DEST with %s", host_label(job, remote->id),
                host_label(job, writer));
     remote->writer = writer;
+    remote->mounts.length = 0;
+    put_raw(&remote->mounts, mounts.data, mounts.length);
     remote_set_phase(remote, REMOTE_SHARING);
     remote_leave_plans(remote);
     follow_writer(remote);

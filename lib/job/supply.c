@@ -45,6 +45,8 @@ static bool describe_sink(struct supply *supply, struct error *error)
 
     for (size_t i = 0; i < words.count; i++)
         put_string(&supply->words, words.items[i]);
+    for (size_t i = 0; i < request->spared.count; i++)
+        put_string(&supply->spared, request->spared.items[i]);
     if (uname(&system) < 0)
         return FAIL_ERRNO(error, "cannot learn this host's name");
     if (getenv("USER"))
@@ -55,6 +57,8 @@ static bool describe_sink(struct supply *supply, struct error *error)
                               .destination = request->destination ? request->destination : "",
                               .holder = buffer_text(&supply->holder),
                               .words = buffer_span(&supply->words),
+                              .spared = buffer_span(&supply->spared),
+                              .wait = request->wait,
                               .dry_run = request->dry_run,
                               .atomic = request->atomic,
                               .delete_extra = request->delete_extra,
@@ -65,7 +69,8 @@ static bool describe_sink(struct supply *supply, struct error *error)
                                          : request->sources.count > 0 ? PROGRAM_SENT
                                                                       : PROGRAM_THERE,
                               .fail_fast = request->fail_fast};
-    return (!supply->words.failed || FAIL_MEMORY(error)) &&
+    return (!(supply->words.failed || supply->spared.failed || supply->holder.failed) ||
+            FAIL_MEMORY(error)) &&
            random_fill(&supply->sink.job, sizeof supply->sink.job, error);
 }
 
@@ -102,32 +107,6 @@ static bool walk_plain_file(struct supply *supply, struct error *error)
                     supply->request->extract ? "--extract needs an archive"
                                              : "--copy needs a program");
     return tree_walk(&supply->tree, source, 1, &(struct walk_options){&nothing, true, true}, error);
-}
-
-static int compare_identities(const void *left, const void *right)
-{
-    return compare_numbers(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
-/* So that a host that sees the source, as the launcher's own does, can keep from harming it. */
-static bool identify_sources(struct supply *supply, struct error *error)
-{
-    struct strings sources = supply->request->sources;
-    uint64_t *identities = allocate(sources.count, sizeof *identities, error);
-    struct stat status;
-    size_t count = 0;
-
-    if (!identities)
-        return false;
-    for (size_t i = 0; !supply->is_stream && i < sources.count; i++)
-        if (lstat(sources.items[i], &status) == 0)
-            identities[count++] = source_identity(&status);
-    qsort(identities, count, sizeof *identities, compare_identities);
-    for (size_t i = 0; i < count; i++)
-        put_u64(&supply->identities, identities[i]);
-    free(identities);
-    supply->sink.sources = buffer_span(&supply->identities);
-    return !supply->identities.failed || FAIL_MEMORY(error);
 }
 
 static bool check_not_sent(const struct tree *tree, const char *output, struct error *error)
@@ -182,11 +161,29 @@ static bool read_sources(struct supply *supply, struct error *error)
                      &(struct walk_options){&supply->ignore, request->follow_links, false}, error);
 }
 
-static struct span preamble_of(const struct supply *supply)
+/*
+ * The sources' ids follow the manifest in its own buffer, which spares a second copy of it. The
+ * manifest is read by offsets, so what lies past its end does not disturb it.
+ */
+static bool draft_preamble(struct supply *supply, struct error *error)
 {
-    if (supply->sink.kind == SINK_TREE || supply->sink.kind == SINK_CHECK)
-        return buffer_span(&supply->tree.manifest.bytes);
-    return supply->sink.kind == SINK_SUMS ? buffer_span(&supply->sums) : (struct span){0};
+    enum sink_kind kind = supply->sink.kind;
+    struct buffer *manifest = &supply->tree.manifest.bytes;
+    struct span ids = buffer_span(&supply->tree.source_ids);
+
+    if (kind == SINK_SUMS)
+        supply->preamble = buffer_span(&supply->sums);
+    if (kind == SINK_ARCHIVE)
+        supply->preamble = ids;
+    if (kind != SINK_TREE && kind != SINK_CHECK)
+        return true;
+    put_raw(manifest, ids.data, ids.length);
+    supply->preamble = buffer_span(manifest);
+    supply->sink.manifest_length = (uint32_t)(manifest->length - ids.length);
+    if (manifest->failed)
+        return FAIL_MEMORY(error);
+    return manifest->length <= MANIFEST_SIZE_MAX ||
+           FAIL(error, "names and metadata take more than the limit of 4 GiB");
 }
 
 static void choose_terms(struct supply *supply)
@@ -198,7 +195,7 @@ static void choose_terms(struct supply *supply)
     *workload = (struct workload){
         .hosts = (uint32_t)request->host_count,
         .bytes =
-            supply->is_stream ? SIZE_UNKNOWN : supply->tree.data_bytes + preamble_of(supply).length,
+            supply->is_stream ? SIZE_UNKNOWN : supply->tree.data_bytes + supply->preamble.length,
         .paced = supply->is_stream || !hosts_keep,
         .send_limit = request->network.send_limit,
         .link_rate = request->launch.local_folder ? 0 : network_link_rate(&request->network),
@@ -226,7 +223,7 @@ bool supply_survey(struct supply *supply, const struct job_request *request,
 {
     supply->request = request;
     if (!describe_sink(supply, error) || !read_sources(supply, error) ||
-        !identify_sources(supply, error) ||
+        !draft_preamble(supply, error) ||
         !check_not_sent(&supply->tree, request->sums_to_write, error) ||
         !check_not_sent(&supply->tree, request->failed_hosts_path, error))
         return false;
@@ -264,7 +261,7 @@ static struct source *open_stream(struct supply *supply, struct bell *news, stru
 
 bool supply_open(struct supply *supply, struct bell *news, struct error *error)
 {
-    struct span preamble = preamble_of(supply);
+    struct span preamble = supply->preamble;
 
     supply->source = supply->is_stream
                          ? open_stream(supply, news, error)
@@ -285,7 +282,7 @@ void supply_close(struct supply *supply)
     buffer_free(&supply->sums);
     buffer_free(&supply->words);
     buffer_free(&supply->holder);
-    buffer_free(&supply->identities);
+    buffer_free(&supply->spared);
 }
 
 bool supply_compute_sums(struct supply *supply, struct error *error)
@@ -295,6 +292,24 @@ bool supply_compute_sums(struct supply *supply, struct error *error)
     return !path || supply->is_stream ||
            sums_of_tree(&supply->tree, sums_kind_for(path), &supply->stopping,
                         &supply->source->strides, &supply->sums, error);
+}
+
+/*
+ * A file that was touched may have been rewritten after it was hashed, and before it was sent. So
+ * the hashing is repeated, and the source confirmed once more after that.
+ */
+bool supply_confirm(struct supply *supply, const struct ledger *ledger, struct error *error)
+{
+    struct source *source = supply->source;
+    bool touched = false;
+
+    if (!source->ops->confirm(source, ledger, &touched, error))
+        return false;
+    if (!touched || !supply->request->sums_to_write)
+        return true;
+    supply->sums.length = 0;
+    return supply_compute_sums(supply, error) &&
+           source->ops->confirm(source, ledger, &touched, error);
 }
 
 bool supply_write_sums(struct supply *supply, const char *landed_as, struct error *error)

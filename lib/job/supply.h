@@ -16,7 +16,8 @@ struct supply {
     struct buffer sums;  /* to check, or those computed */
     struct buffer words; /* of the sink's request */
     struct buffer holder;
-    struct buffer identities;
+    struct buffer spared;
+    struct span preamble;
     struct hasher *stream_hasher;
     atomic_bool stopping;
     bool is_stream;
@@ -38,6 +39,9 @@ void supply_close(struct supply *supply);
 
 /* On a worker, while the blocks are being sent: hashes the files for --write-sums. */
 bool supply_compute_sums(struct supply *supply, struct error *error);
+
+/* On the same worker, once all has been sent: checks that the source is still what was sent. */
+bool supply_confirm(struct supply *supply, const struct ledger *ledger, struct error *error);
 
 /* Once the source is complete. `landed_as` is what a host called a lone file, or "". */
 bool supply_write_sums(struct supply *supply, const char *landed_as, struct error *error);

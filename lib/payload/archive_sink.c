@@ -62,7 +62,8 @@ static void *unpack(void *argument)
 
 static bool remove_folder(struct archive_sink *self, struct error *error)
 {
-    return self->base < 0 || remove_path(self->base, self->folder_name.text, error);
+    return self->base < 0 ||
+           remove_path(self->base, self->folder_name.text, &self->sink.strides, error);
 }
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
@@ -71,7 +72,10 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     struct destination *destination = &self->placement.destination;
     const struct sink_request *request = &sink->setting.request;
 
+    /* Which names the archive has is not known until it has been read. */
+    sink->claimant.scope.whole = request->atomic || request->delete_extra;
     if (!placement_init(&self->placement, sink, error) ||
+        !source_ids_decode(&self->placement.sources, preamble, error) ||
         !destination_open(destination, request->destination, NULL,
                           request->atomic ? USE_SWAP : USE_WRITE, &sink->claimant, error))
         return false;
@@ -84,7 +88,13 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
         error_set_errno(error, "cannot write there");
         return destination_blame(destination, ".", error);
     }
-    self->unpacking = thread_start(&self->unpacker, unpack, self, error);
+
+    struct stat base;
+    uint32_t number;
+    if (fstat(self->base, &base) < 0)
+        return FAIL_ERRNO(error, "%s", request->destination);
+    self->unpacking = flusher_watch(&self->placement.flusher, ".", base.st_dev, &number, error) &&
+                      thread_start(&self->unpacker, unpack, self, error);
     return self->unpacking;
 }
 
@@ -97,6 +107,11 @@ static bool stage_file(struct archive_sink *self, uint32_t index, struct error *
 
     mark(placement, index, MARK_STAGED | MARK_WHOLE);
     self->sink.strides++;
+    /* A rename would replace the file that another entry has under a name taken for the same. */
+    if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
+        errno = EEXIST;
+        return placement_fail(placement, index, "cannot create it", error);
+    }
     if (renameat(self->folder, unpacked_name(index).text, AT_FDCWD, path) == 0)
         return true;
     /* Another file system is mounted inside DEST. */
@@ -120,7 +135,9 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         *error = self->failure;
         return false;
     }
-    if (!placement_begin(placement, error) || !stage_prepare(placement, false, error))
+    if (!placement_begin(placement, error) || !placement_set_scope(placement, error) ||
+        !destination_claim_again(&placement->destination, &sink->claimant, error) ||
+        !stage_prepare(placement, false, error))
         return false;
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
         if (S_ISREG(manifest_get(&placement->manifest, index).mode) &&

@@ -91,7 +91,8 @@ static bool compare_extent(struct check_sink *self, unsigned worker, struct plac
     struct span bytes;
 
     bool opened = (reader->open && self->open_entries[worker] == place.entry) ||
-                  direct_open(reader, final_path(&self->placement, place.entry, &path), O_NOFOLLOW);
+                  direct_open(reader, final_path(&self->placement, place.entry, &path),
+                              placement_no_follow(&self->placement, place.entry));
     self->open_entries[worker] = place.entry;
     if (!opened || !direct_read(reader, place.offset, extent->length, &bytes))
         difference.failure = errno;
@@ -129,7 +130,8 @@ static bool check_holes(struct check_sink *self, uint32_t index, const struct en
 {
     struct path path;
     struct difference difference = {.entry = index};
-    int fd = open(final_path(&self->placement, index, &path), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = open(final_path(&self->placement, index, &path),
+                  O_RDONLY | O_CLOEXEC | placement_no_follow(&self->placement, index));
     bool ok = true;
 
     while (ok && difference.failure == 0) {
@@ -149,7 +151,8 @@ static bool is_linked_to_first(const struct placement *placement, uint32_t index
                                const struct entry *entry)
 {
     return is_marked(placement, entry->same_as, MARK_OLD) &&
-           placement->identities[entry->same_as] == placement->identities[index];
+           placement->stamps[entry->same_as].inode == placement->stamps[index].inode &&
+           placement->stamps[entry->same_as].outline == placement->stamps[index].outline;
 }
 
 /* What differs in an old entry of the right kind, apart from content. NULL if nothing does. */
@@ -172,6 +175,7 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
     struct stat old;
     struct phrase detail;
     const char *change;
+    bool has_extras = false;
 
     if (!placement_inspect(placement, index, &entry, &old, error) ||
         (self->sink.setting.request.dry_run &&
@@ -185,7 +189,7 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
         if (placement_owns_folder(placement, index))
             report(self, index, (struct finding){.kind = FINDING_MISSING});
     } else if (S_ISDIR(entry.mode)) {
-        return handle_extras(placement, index, EXTRAS_REPORT, error);
+        return handle_extras(placement, index, EXTRAS_REPORT, &has_extras, error);
     } else if ((change = describe_change(placement, index, &entry))) {
         report(self, index, (struct finding){.kind = FINDING_CHANGED, .detail = change});
     }
@@ -254,7 +258,8 @@ static bool check_outline(struct check_sink *self, uint32_t index, const struct 
         return false;
     if (is_marked(&self->placement, index, MARK_SAME_SIZE))
         return true;
-    if (lstat(final_path(&self->placement, index, &path), &status) < 0)
+    if (!placement_stat(&self->placement, index, final_path(&self->placement, index, &path),
+                        &status))
         return note_difference(self, (struct difference){index, errno, {0, entry->size}}, error);
 
     uint64_t shorter = MIN((uint64_t)status.st_size, entry->size);

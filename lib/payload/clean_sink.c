@@ -5,71 +5,35 @@
 #include <unistd.h>
 
 #include "payload/destination.h"
-#include "payload/folder.h"
+#include "payload/leftovers.h"
 #include "payload/sink.h"
 
 struct clean_sink {
     struct sink sink;
+    struct sweeper sweeper;
     const char *only_for; /* if not NULL, only this name's leftovers, and nothing deeper */
     uint32_t only_domain;
 };
 
-/*
- * A domain's lock is in the folder of its hidden names, or in one above. Taking it proves that its
- * job is over, and keeps a new one from starting meanwhile. Where there is none, one is made in the
- * lowest folder, which is the right place for all but a folder pushed over an old one.
- */
-static bool lock_domain(struct lock *lock, int folder, uint32_t domain, struct error *error)
-{
-    struct buffer path = {0};
-    struct stat here, above;
-    bool found = false;
-
-    for (buffer_printf(&path, "."); !found && fstatat(folder, buffer_text(&path), &here, 0) == 0;) {
-        size_t length = path.length;
-
-        buffer_printf(&path, "/%s", hidden_name(domain, "", HIDDEN_LOCK).text);
-        found = faccessat(folder, buffer_text(&path), F_OK, AT_SYMLINK_NOFOLLOW) == 0;
-        path.length = length;
-        if (!found)
-            buffer_printf(&path, "/..");
-        if (!found && (fstatat(folder, buffer_text(&path), &above, 0) < 0 ||
-                       (above.st_ino == here.st_ino && above.st_dev == here.st_dev)))
-            break;
-    }
-    bool ok = lock_take(lock, folder, found ? buffer_text(&path) : ".", domain,
-                        &(struct claimant){.name = "relaycp clean"}, false, error);
-    buffer_free(&path);
-    return ok;
-}
-
-static bool remove_hidden(struct clean_sink *self, const struct child *child, enum hidden_kind kind,
+static bool remove_hidden(struct clean_sink *self, struct child *child, enum hidden_kind kind,
                           uint32_t domain, struct error *error)
 {
-    struct lock lock;
-
-    /* Without room for a lock there is none for a new job either, and all the more to gain. */
-    if (!lock_domain(&lock, child->folder, domain, error) && error->code != ENOSPC &&
-        error->code != EDQUOT) {
-        if (error->code != EAGAIN)
-            return FAIL_WITHIN(error, "%s", buffer_text(child->path));
-        if (kind != HIDDEN_LOCK)
-            omissions_add(&self->sink.omissions, buffer_text(child->path), error->text);
+    if (leftover_remove(&self->sweeper, child, kind, domain, error))
         return true;
-    }
-    bool ok = kind == HIDDEN_LOCK || remove_child(child, error);
-    lock_release(&lock);
-    return ok;
+    if (error->code != EAGAIN)
+        return FAIL_WITHIN(error, "%s", buffer_text(child->path));
+    if (kind != HIDDEN_LOCK)
+        omissions_add(&self->sink.omissions, buffer_text(child->path), error->text);
+    return true;
 }
 
-static bool visit(void *context, const struct child *child, struct error *error)
+static bool visit(void *context, struct child *child, struct error *error)
 {
     struct clean_sink *self = context;
     struct stat status;
     uint32_t domain;
     enum hidden_kind kind = hidden_parse(child->name, &domain);
 
-    self->sink.strides++;
     if (self->only_for && (kind == HIDDEN_NOT || domain != self->only_domain))
         return true;
 
@@ -105,7 +69,8 @@ static bool clean_beside(struct clean_sink *self, char *path, struct error *erro
     self->only_domain = domain_of(parent.st_ino, self->only_for);
 
     char real[PATH_MAX];
-    return !realpath(folder, real) || visit_folder(real, folder, visit, self, error) ||
+    return !realpath(folder, real) ||
+           visit_folder(real, folder, &self->sink.strides, visit, self, error) ||
            error->code == EACCES || error->code == ENOTDIR;
 }
 
@@ -123,8 +88,9 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
     if (!*given)
         return true;
+    self->sweeper.claimant = &sink->claimant;
     bool folder = realpath(path, real) && stat(real, &status) == 0 && S_ISDIR(status.st_mode);
-    if (folder && !visit_folder(real, path, visit, self, error))
+    if (folder && !visit_folder(real, path, &sink->strides, visit, self, error))
         return false;
 
     char *copy = copy_string(folder ? real : path, error);
@@ -135,6 +101,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
 static void destroy(struct sink *sink, bool keep_partial)
 {
+    free(CONTAINER_OF(sink, struct clean_sink, sink)->sweeper.busy.items);
 }
 
 struct sink *clean_sink_create(const struct sink_setting *setting, struct error *error)

@@ -44,29 +44,52 @@ static bool split_off_name(struct buffer *shown, char name[static NAME_MAX + 1],
     return true;
 }
 
+/* With `name` among the names of the working folder, it also keeps out pushes of that folder. */
 static bool lock_name(struct destination *destination, const char *name, struct claimant *claimant,
                       struct error *error)
 {
-    struct lock *lock = &destination->locks[*name != '\0'];
+    struct scope scope = {0};
     struct stat base;
 
     if (stat(".", &base) < 0)
         return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
     destination->domain = domain_of(base.st_ino, name);
-    return lock_take(lock, AT_FDCWD, ".", destination->domain, claimant, true, error) ||
-           destination_blame(destination, *name ? name : ".", error);
+
+    bool ok =
+        scope_add(&scope, name, error) &&
+        claim_domain(&destination->name_lock, ".", destination->domain, &scope, claimant, error) &&
+        claim_check_free(".", folder_domain(base.st_ino, 0), &scope, claimant, error);
+    free(scope.hashes.items);
+    if (!ok)
+        lock_release(&destination->name_lock);
+    return ok || destination_blame(destination, name, error);
 }
 
-/* A folder that an earlier push left read-only must take the next one too. */
-static void open_up_base(struct destination *destination)
+static bool lock_folder(struct destination *destination, struct claimant *claimant,
+                        struct error *error)
 {
     struct stat base;
 
-    if (stat(".", &base) == 0 && (base.st_mode & S_IRWXU) != S_IRWXU &&
-        (destination->opened_up = open(".", O_RDONLY | O_CLOEXEC)) >= 0) {
-        destination->opened_up_mode = base.st_mode;
-        open_up_folder(AT_FDCWD, ".", &base);
-    }
+    if (stat(".", &base) < 0)
+        return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
+    if (!claim_folder(&destination->folder_lock, claimant, error))
+        return destination_blame(destination, ".", error);
+    destination->folder_inode = base.st_ino;
+    destination->domain = destination->folder_lock.domain;
+    return true;
+}
+
+/* A folder that an earlier push left read-only, or closed, must take the next one too. */
+static bool open_up_base(struct destination *destination)
+{
+    struct stat base;
+
+    if (stat(destination->base_path, &base) < 0 ||
+        !open_up_folder(AT_FDCWD, destination->base_path, &base))
+        return false;
+    destination->opened_up = open(destination->base_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    destination->opened_up_mode = base.st_mode;
+    return true;
 }
 
 /* Resolves the part of `path` that exists, and appends the rest. */
@@ -122,11 +145,13 @@ static bool refuse_swap_above(void *claimant, const char *path, size_t height, s
 
     snprintf(parent, sizeof parent, "%s", path);
     return !domain_beside(parent, &domain, &name) ||
-           lock_is_free(*parent ? parent : "/", domain, claimant, error) ||
+           claim_check_free(*parent ? parent : "/", domain, &(struct scope){.whole = true},
+                            claimant, error) ||
            FAIL_WITHIN(error, "%s", path);
 }
 
-void destination_sweep_beside(const struct destination *destination)
+void destination_sweep_beside(const struct destination *destination,
+                              const struct claimant *claimant)
 {
     char parent[PATH_MAX], leftover[PATH_MAX];
     struct error ignored; /* `relaycp clean` can try again */
@@ -140,13 +165,63 @@ void destination_sweep_beside(const struct destination *destination)
     for (enum hidden_kind kind = HIDDEN_LOCK; kind <= HIDDEN_OLD; kind++) {
         snprintf(leftover, sizeof leftover, "../%s", hidden_name(domain, name, kind).text);
         if (access(leftover, F_OK) < 0 ||
-            !lock_take(&lock, AT_FDCWD, "..", domain,
-                       &(struct claimant){.name = "a push that is tidying up"}, false, &ignored))
+            !claim_briefly(&lock, AT_FDCWD, "..", domain, claimant, &ignored))
             continue;
         if (kind != HIDDEN_LOCK)
-            (void)remove_path(AT_FDCWD, leftover, &ignored);
+            (void)remove_path(AT_FDCWD, leftover, claimant->strides, &ignored);
         lock_release(&lock);
     }
+}
+
+static bool exists_in(int folder, const char *name)
+{
+    struct stat status;
+
+    return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool is_interrupted_switch(int folder, const char *name, uint32_t domain)
+{
+    return exists_in(folder, hidden_name(domain, name, HIDDEN_OLD).text) &&
+           exists_in(folder, hidden_name(domain, name, HIDDEN_PART).text) &&
+           !exists_in(folder, name);
+}
+
+bool restore_interrupted_switch(const char *folder, const char *name, uint32_t domain,
+                                struct error *error)
+{
+    int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    bool ok = fd < 0 || !is_interrupted_switch(fd, name, domain) ||
+              renameat(fd, hidden_name(domain, name, HIDDEN_OLD).text, fd, name) == 0 ||
+              FAIL_ERRNO(error, "cannot put back what an interrupted push moved aside");
+
+    close_fd(&fd);
+    return ok;
+}
+
+static bool restore_destination(void *claimant, const char *path, size_t height,
+                                struct error *error)
+{
+    char parent[PATH_MAX];
+    struct lock lock;
+    const char *name;
+    uint32_t domain;
+
+    snprintf(parent, sizeof parent, "%s", path);
+    if (access(path, F_OK) == 0 || !domain_beside(parent, &domain, &name))
+        return true;
+
+    const char *folder = *parent ? parent : "/";
+    int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    bool interrupted = fd >= 0 && is_interrupted_switch(fd, name, domain);
+    close_fd(&fd);
+    if (!interrupted)
+        return true;
+
+    bool ok = claim_briefly(&lock, AT_FDCWD, folder, domain, claimant, error) &&
+              restore_interrupted_switch(folder, name, domain, error);
+    lock_release(&lock);
+    return ok || FAIL_WITHIN(error, "%s", path);
 }
 
 static bool choose_base(struct destination *destination, const char *path, const char *lone,
@@ -172,44 +247,129 @@ static bool choose_base(struct destination *destination, const char *path, const
     return true;
 }
 
-static bool take_locks(struct destination *destination, const char *lone, struct claimant *claimant,
-                       struct error *error)
+static bool count_if_absent(void *count, const char *path, size_t height, struct error *error)
+{
+    *(unsigned *)count += access(path, F_OK) < 0;
+    return true;
+}
+
+/* The working folder is still the one that a relative DEST starts at. */
+static bool make_base(struct destination *destination, struct error *error)
+{
+    const char *base = buffer_text(&destination->shown);
+    char start[PATH_MAX] = "";
+    unsigned absent = 0;
+
+    if (*base != '/' && !getcwd(start, sizeof start))
+        return FAIL_ERRNO(error, "cannot learn where a relative DEST starts");
+    errno = ENAMETOOLONG;
+    if (snprintf(destination->base_path, PATH_MAX, "%s/%s", start, base) >= PATH_MAX)
+        return FAIL_ERRNO(error, "%s", base);
+    if (access(base, F_OK) == 0)
+        return true;
+    (void)destination_visit_upwards(base, count_if_absent, &absent, error);
+    destination->made_folders = MAX(destination->made_folders, absent);
+    return make_folders(base, error);
+}
+
+static bool is_at_base(const struct destination *destination)
+{
+    struct stat here, named;
+
+    return stat(".", &here) == 0 && stat(destination->base_path, &named) == 0 &&
+           here.st_ino == named.st_ino && here.st_dev == named.st_dev;
+}
+
+static bool enter_and_lock(struct destination *destination, const char *lone,
+                           struct claimant *claimant, struct error *error)
 {
     const char *name = *destination->lone_name ? destination->lone_name : destination->root_name;
 
-    if (*name)
-        return lock_name(destination, name, claimant, error);
-    /* With the name's lock too, `file dir/` and `file dir/file` exclude each other. */
-    if (lock_name(destination, "", claimant, error))
-        return !lone || lock_name(destination, lone, claimant, error);
-    if (lone || error->code != EACCES)
-        return false;
-    open_up_base(destination);
-    return lock_name(destination, "", claimant, error);
+    if (chdir(destination->base_path) < 0)
+        return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
+    if (*name || lone)
+        return lock_name(destination, *name ? name : lone, claimant, error);
+    return lock_folder(destination, claimant, error);
 }
 
-bool destination_open(struct destination *destination, const char *path, const char *lone,
-                      enum destination_use use, struct claimant *claimant, struct error *error)
+static bool fail_as_overtaken(struct destination *destination, struct error *error)
 {
-    path = destination_strip_home(path);
+    lock_fail_as_held(&(struct lock_record){.name = "it has just replaced the folder"}, error);
+    return destination_blame(destination, ".", error);
+}
+
+/*
+ * An --atomic push may begin, or replace the folder, between any two of these steps. So all is
+ * looked at again once the lock is held, which keeps out those that come later.
+ */
+static bool open_for_writing(struct destination *destination, const char *lone,
+                             struct claimant *claimant, struct error *error)
+{
+    if (!destination_visit_upwards(buffer_text(&destination->shown), refuse_swap_above, claimant,
+                                   error) ||
+        !make_base(destination, error))
+        return false;
+
+    bool is_folder = !lone && !*destination->root_name;
+    bool ok = enter_and_lock(destination, lone, claimant, error) ||
+              (is_folder && error->code == EACCES && open_up_base(destination) &&
+               enter_and_lock(destination, lone, claimant, error));
+    if (ok &&
+        !destination_visit_upwards(destination->base_path, refuse_swap_above, claimant, error))
+        return false;
+    if (!is_at_base(destination) && (ok || error->code == ENOENT || error->code == ESTALE))
+        return fail_as_overtaken(destination, error);
+    if (ok && *destination->root_name && access(destination->root_name, F_OK) == 0)
+        return fail_as_overtaken(destination, error);
+    return ok;
+}
+
+static bool try_to_open(struct destination *destination, const char *path, const char *lone,
+                        enum destination_use use, struct claimant *claimant, struct error *error)
+{
+    *destination->root_name = *destination->lone_name = '\0';
+    destination->shown.length = 0;
     buffer_printf(&destination->shown, "%s", path);
     if (destination->shown.failed)
         return FAIL_MEMORY(error);
-    if (!choose_base(destination, path, lone, use, error))
+    if ((use >= USE_WRITE &&
+         !destination_visit_upwards(path, restore_destination, claimant, error)) ||
+        !choose_base(destination, path, lone, use, error))
         return false;
+    if (use >= USE_WRITE)
+        return open_for_writing(destination, lone, claimant, error);
+    if (chdir(buffer_text(&destination->shown)) == 0)
+        return true;
+    destination->absent = errno == ENOENT || errno == ENOTDIR;
+    return destination->absent || FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
+}
 
-    const char *base = buffer_text(&destination->shown);
-    bool writing = use >= USE_WRITE;
-    destination->made_folders = writing && access(base, F_OK) < 0;
-    if (writing && !destination_visit_upwards(base, refuse_swap_above, claimant, error))
-        return false;
-    if (destination->made_folders && !make_folders(base, error))
-        return false;
-    if (chdir(base) < 0) {
-        destination->absent = !writing && (errno == ENOENT || errno == ENOTDIR);
-        return destination->absent || FAIL_ERRNO(error, "%s", base);
+/* Nothing is held between tries, so jobs that wait cannot keep each other out. */
+bool destination_open(struct destination *destination, const char *path, const char *lone,
+                      enum destination_use use, struct claimant *claimant, struct error *error)
+{
+    int start = open(".", O_PATH | O_CLOEXEC);
+    struct claim_retry retry = {0};
+    bool ok = start >= 0 || FAIL_ERRNO(error, "cannot open the home folder");
+
+    while (ok &&
+           !try_to_open(destination, destination_strip_home(path), lone, use, claimant, error)) {
+        destination_unlock(destination);
+        ok = (fchdir(start) == 0 || FAIL_ERRNO(error, "cannot return to the home folder")) &&
+             use >= USE_WRITE && claim_retry(&retry, claimant, error);
     }
-    return !writing || take_locks(destination, lone, claimant, error);
+    close_fd(&start);
+    return ok;
+}
+
+bool destination_claim_again(struct destination *destination, struct claimant *claimant,
+                             struct error *error)
+{
+    for (struct claim_retry retry = {0};
+         destination->folder_lock.held && !claim_again(&destination->folder_lock, claimant, error);)
+        if (!claim_retry(&retry, claimant, error))
+            return destination_blame(destination, ".", error);
+    return true;
 }
 
 bool destination_step_up(struct destination *destination, struct claimant *claimant,
@@ -219,25 +379,42 @@ bool destination_step_up(struct destination *destination, struct claimant *claim
 
     if (*destination->root_name)
         return true;
+    if (!destination_check_kept(destination, error))
+        return false;
     if (!getcwd(real, sizeof real))
         return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
     destination->shown.length = 0;
     buffer_printf(&destination->shown, "%s", real);
     if (!split_off_name(&destination->shown, destination->root_name, error))
         return false;
+    snprintf(destination->base_path, PATH_MAX, "%s", buffer_text(&destination->shown));
     if (chdir("..") < 0)
-        return FAIL_ERRNO(error, "%s", buffer_text(&destination->shown));
-    return lock_name(destination, destination->root_name, claimant, error);
+        return FAIL_ERRNO(error, "%s", destination->base_path);
+    for (struct claim_retry retry = {0};
+         !lock_name(destination, destination->root_name, claimant, error);)
+        if (!claim_retry(&retry, claimant, error))
+            return false;
+    return true;
+}
+
+bool destination_check_kept(struct destination *destination, struct error *error)
+{
+    if (!*destination->base_path)
+        return true;
+    return ((is_at_base(destination) || FAIL(error, "was moved or replaced during the push")) &&
+            lock_check_kept(&destination->folder_lock, error) &&
+            lock_check_kept(&destination->name_lock, error)) ||
+           destination_blame(destination, ".", error);
 }
 
 void destination_unlock(struct destination *destination)
 {
-    lock_release(&destination->locks[1]);
-    lock_release(&destination->locks[0]);
+    lock_release(&destination->name_lock);
+    lock_release(&destination->folder_lock);
     if (destination->opened_up_mode) {
         (void)fchmod(destination->opened_up,
                      destination->opened_up_mode & ALLPERMS); /* it worked before */
-        close(destination->opened_up);
+        close_fd(&destination->opened_up);
     }
     destination->opened_up_mode = 0;
 }

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "payload/claim.h"
 #include "payload/hidden.h"
-#include "payload/lock.h"
 #include "payload/manifest.h"
 
 enum destination_use {
@@ -19,25 +19,47 @@ enum destination_use {
 struct destination {
     struct buffer shown;          /* the base, as the user would write it */
     bool absent;                  /* with USE_READ: there is no such folder */
-    bool made_folders;            /* which have to be flushed too */
+    unsigned made_folders;        /* how many, from the base upwards; they have to be flushed too */
     char root_name[NAME_MAX + 1]; /* the manifest's root is this name in the base, if not "" */
     char lone_name[NAME_MAX + 1]; /* what a lone file is to be called, if not "" */
-    uint32_t domain;
-    struct lock locks[2];
+    uint32_t domain;              /* of the job's hidden names */
+    char base_path[PATH_MAX];     /* absolute, but with its links not resolved; only for writing */
+    struct lock folder_lock;      /* in the folder DEST */
+    uint64_t folder_inode;
+    struct lock name_lock; /* on `root_name` or `lone_name`, in the base */
     mode_t opened_up_mode; /* if not 0, the folder DEST was read-only, and gets this back */
     int opened_up;
 };
 
-/* `lone` is the name of the only source if that is no folder, "-" for a stream, or else NULL. */
+/*
+ * `lone` is the name of the only source if that is no folder, "-" for a stream, or else NULL. For
+ * writing it waits for other jobs as long as the claimant may, and fails as claim.h describes.
+ */
 bool destination_open(struct destination *destination, const char *path, const char *lone,
                       enum destination_use use, struct claimant *claimant, struct error *error);
+
+/* For a job whose scope has grown since it opened DEST. */
+bool destination_claim_again(struct destination *destination, struct claimant *claimant,
+                             struct error *error);
 
 /* Makes the parent the base, so that the folder DEST can be replaced as a whole. */
 bool destination_step_up(struct destination *destination, struct claimant *claimant,
                          struct error *error);
 
+/* Fails unless the locks are still this job's, and DEST still leads to the base. */
+bool destination_check_kept(struct destination *destination, struct error *error);
+
 /* Removes what an interrupted --atomic push left beside the folder DEST, if anything. */
-void destination_sweep_beside(const struct destination *destination);
+void destination_sweep_beside(const struct destination *destination,
+                              const struct claimant *claimant);
+
+/*
+ * Undoes a switch that was cut off between its two renames, which left the name absent. The old
+ * folder may hold the only names of the user's files. `folder` is where the name belongs, and the
+ * caller holds the domain's lock.
+ */
+bool restore_interrupted_switch(const char *folder, const char *name, uint32_t domain,
+                                struct error *error);
 
 void destination_unlock(struct destination *destination);
 void destination_close(struct destination *destination);

@@ -17,6 +17,16 @@ uint32_t domain_of(uint64_t folder_inode, const char *name)
     return lookup_hash(span_of(name), folder_inode);
 }
 
+uint32_t folder_domain(uint64_t folder_inode, uint32_t number)
+{
+    return domain_of(folder_inode, "") + number;
+}
+
+bool is_folder_domain(uint64_t folder_inode, uint32_t domain)
+{
+    return domain - folder_domain(folder_inode, 0) < FOLDER_DOMAINS;
+}
+
 struct phrase hidden_name(uint32_t domain, const char *final_name, enum hidden_kind kind)
 {
     struct phrase name;
@@ -44,4 +54,13 @@ enum hidden_kind hidden_parse(const char *name, uint32_t *domain)
     if (strcmp(rest + 17, ".part") == 0)
         return HIDDEN_PART;
     return strcmp(rest + 17, ".old") == 0 ? HIDDEN_OLD : HIDDEN_NOT;
+}
+
+struct phrase hidden_name_in(uint32_t domain, const char *hidden)
+{
+    struct phrase name;
+
+    snprintf(name.text, sizeof name.text, PREFIX "%08" PRIx32 "%s", domain,
+             hidden + strlen(PREFIX) + 8);
+    return name;
 }

@@ -1,7 +1,7 @@
 /*
  * The names that relaycp keeps beside final ones.
  *
- *   .relaycp-DOMAIN.lock        held by the job that writes to one DEST
+ *   .relaycp-DOMAIN.lock        held by the job that owns the domain's other names
  *   .relaycp-DOMAIN-NAME.part   a partial copy; NAME is a hash of the final name and the user
  *   .relaycp-DOMAIN-NAME.old    what a final name held before, on its way out
  *
@@ -22,8 +22,21 @@ enum hidden_kind {
 /* The domain of the folder with this inode number or, unless `name` is "", of one name in it. */
 uint32_t domain_of(uint64_t folder_inode, const char *name);
 
+/*
+ * Jobs that write into one folder at the same time each take one of its domains, the lowest that is
+ * free. Number 0 is domain_of(folder_inode, "").
+ */
+enum {
+    FOLDER_DOMAINS = 256
+};
+uint32_t folder_domain(uint64_t folder_inode, uint32_t number);
+bool is_folder_domain(uint64_t folder_inode, uint32_t domain);
+
 /* A lock has no `final_name`. */
 struct phrase hidden_name(uint32_t domain, const char *final_name, enum hidden_kind kind);
 
 /* `*domain` means nothing with HIDDEN_NOT. */
 enum hidden_kind hidden_parse(const char *name, uint32_t *domain);
+
+/* The hidden name that stands for the same final name in another domain. Not for a lock. */
+struct phrase hidden_name_in(uint32_t domain, const char *hidden);

@@ -2,78 +2,26 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/io.h"
-#include "base/memory.h"
+#include "base/workers.h"
+#include "payload/file_system.h"
 #include "payload/hidden.h"
 
-/* The agent of a job that has just been killed may need a moment to notice. */
-#define LOCK_PATIENCE (300 * MILLISECOND)
-#define LOCK_RETRY (10 * MILLISECOND)
+#define HEARTBEAT_INTERVAL (250 * MILLISECOND)
+#define HEARTBEAT_POLL (50 * MILLISECOND)
+#define SILENCE_UNTIL_ABANDONED (4 * SECOND)
 
-enum {
-    RECORD_MAX = 256
-};
-
-/* On a full disk the lock works unsigned. Closing a copy of `fd` flushes the signature on NFS. */
-static void sign(int fd, const struct claimant *claimant)
+static struct phrase file_name(uint32_t domain)
 {
-    uint8_t storage[RECORD_MAX];
-    struct buffer record = buffer_over(storage, sizeof storage);
-    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-
-    buffer_printf(&record, "%016" PRIx64 " %08" PRIx32 " %.200s\n", claimant->job, claimant->host,
-                  claimant->name);
-    (void)write_at(fd, record.data, record.length, 0);
-    close_fd(&copy);
+    return hidden_name(domain, "", HIDDEN_LOCK);
 }
 
-static struct claimant read_signature(int fd, char record[static RECORD_MAX])
-{
-    struct claimant holder = {0};
-    ssize_t length = read_at(fd, record, RECORD_MAX - 1, 0);
-
-    record[MAX(length, 0)] = '\0';
-    holder.job = strtoull(record, &record, 16);
-    holder.host = (uint32_t)strtoul(record, &record, 16);
-    record[strcspn(record, "\n")] = '\0';
-    holder.name = record + strspn(record, " ");
-    return holder;
-}
-
-/* In a sticky folder O_CREAT is refused on another user's file, although a plain open is not. */
-static int open_lock_file(int folder, const char *name, const struct claimant *claimant)
-{
-    int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    int fd = openat(folder, name, flags | O_CREAT | O_EXCL, 0600);
-
-    if (fd >= 0) {
-        (void)fchmod(fd, 0666); /* for other users; not every file system has modes */
-        sign(fd, claimant);
-    }
-    if (fd < 0 && errno == EEXIST && (fd = openat(folder, name, flags)) < 0 && errno == ENOENT)
-        errno = EAGAIN;
-    return fd;
-}
-
-/* A file that its holder has just removed is no lock. One with other names is not ours to write. */
-static bool is_current(const struct lock *lock, const char *name)
-{
-    struct stat opened, named;
-
-    errno = EAGAIN;
-    return fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) && opened.st_nlink == 1 &&
-           fstatat(lock->folder, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
-           named.st_ino == opened.st_ino;
-}
-
-static bool fail_as_held(const struct claimant *holder, struct error *error)
+bool lock_fail_as_held(const struct lock_record *holder, struct error *error)
 {
     error_set(error, "another push is writing there: %s",
               *holder->name ? holder->name : "an unknown job");
@@ -81,96 +29,199 @@ static bool fail_as_held(const struct claimant *holder, struct error *error)
     return false;
 }
 
-/* By the signature, since some cluster file systems have no locks, or none between hosts. */
-static bool check_no_rival(struct claimant *claimant, const struct claimant *holder,
-                           struct error *error)
-{
-    if (claimant->job == 0 || holder->job != claimant->job || holder->host == claimant->host ||
-        holder->host == claimant->overruled)
-        return true;
-    claimant->rival = holder->host;
-    error_set(error, "another host of this job is writing there");
-    error->code = EALREADY;
-    return false;
-}
+enum kernel_lock {
+    KERNEL_LOCK_HELD,
+    KERNEL_LOCK_FREE,
+    KERNEL_LOCK_UNSURE, /* It is not held here, which says nothing of other hosts. */
+};
 
-static bool may_retry(const struct error *error, micros deadline)
+static enum kernel_lock ask_kernel(int folder, const char *name)
 {
-    return error->code == EAGAIN && clock_now() <= deadline && usleep(LOCK_RETRY) == 0;
-}
-
-static bool test_lock(int fd, struct claimant *claimant, struct error *error)
-{
+    int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    char record[RECORD_MAX];
-    struct claimant holder = read_signature(fd, record);
+    enum kernel_lock state = KERNEL_LOCK_FREE;
 
-    return check_no_rival(claimant, &holder, error) &&
-           (fcntl(fd, F_OFD_GETLK, &whole) < 0 || whole.l_type == F_UNLCK ||
-            fail_as_held(&holder, error));
-}
-
-bool lock_is_free(const char *folder, uint32_t domain, struct claimant *claimant,
-                  struct error *error)
-{
-    micros deadline = clock_now() + LOCK_PATIENCE;
-    char path[PATH_MAX];
-    bool is_free;
-
-    snprintf(path, sizeof path, "%s/%s", folder, hidden_name(domain, "", HIDDEN_LOCK).text);
-    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    do
-        is_free = fd < 0 || test_lock(fd, claimant, error);
-    while (!is_free && may_retry(error, deadline));
+    if (fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) < 0)
+        state = KERNEL_LOCK_UNSURE;
+    else if (fd >= 0 && whole.l_type != F_UNLCK)
+        state = KERNEL_LOCK_HELD;
+    else if (fd >= 0)
+        state = file_system_of(fd).is_local ? KERNEL_LOCK_FREE : KERNEL_LOCK_UNSURE;
     close_fd(&fd);
-    return is_free;
+    return state;
 }
 
-/* A file without a signature may be about to get one. Without locks, the file is all there is. */
-static bool try_lock(const struct lock *lock, const char *name, struct claimant *claimant,
-                     bool last_try, struct error *error)
+bool lock_has_holder(int folder, uint32_t domain)
+{
+    micros deadline = clock_now() + SILENCE_UNTIL_ABANDONED;
+    struct phrase name = file_name(domain);
+    struct lock_record first, later;
+    enum kernel_lock state;
+
+    if (!lock_record_read(folder, name.text, false, &first))
+        return false;
+    while ((state = ask_kernel(folder, name.text)) == KERNEL_LOCK_UNSURE &&
+           clock_now() < deadline) {
+        (void)usleep(HEARTBEAT_POLL); /* A shorter sleep only means another round. */
+        if (!lock_record_read(folder, name.text, false, &later))
+            return false;
+        if (later.heartbeat != first.heartbeat || later.job != first.job ||
+            later.host != first.host)
+            return true;
+    }
+    return state == KERNEL_LOCK_HELD;
+}
+
+/* In a sticky folder O_CREAT is refused on another user's file, although a plain open is not. */
+static int open_lock_file(int folder, const char *name, bool *created)
+{
+    int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    int fd = openat(folder, name, flags | O_CREAT | O_EXCL, 0600);
+
+    *created = fd >= 0;
+    if (fd >= 0)
+        (void)fchmod(fd, 0666); /* for other users; not every file system has modes */
+    if (fd >= 0 || errno != EEXIST)
+        return fd;
+    fd = openat(folder, name, flags);
+    if (fd < 0 && errno == EACCES && fchmodat(folder, name, 0666, AT_SYMLINK_NOFOLLOW) == 0)
+        fd = openat(folder, name, flags);
+    if (fd < 0 && errno == ENOENT)
+        errno = EAGAIN;
+    return fd;
+}
+
+/* A file that its holder has just removed is no lock. One with other names is not ours to write. */
+static bool is_current(const struct lock *lock)
+{
+    struct stat opened, named;
+
+    return fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) && opened.st_nlink == 1 &&
+           fstatat(lock->folder, file_name(lock->domain).text, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           named.st_ino == opened.st_ino;
+}
+
+static bool is_ours(const struct lock *lock)
+{
+    struct lock_record record;
+
+    return is_current(lock) &&
+           (!lock->is_signed ||
+            (lock_record_read(lock->folder, file_name(lock->domain).text, false, &record) &&
+             record.job == lock->job && record.host == lock->host));
+}
+
+static bool fail_as_taken(const struct lock *lock, struct error *error)
+{
+    struct lock_record holder;
+
+    (void)lock_record_read(lock->folder, file_name(lock->domain).text, false, &holder);
+    return lock_fail_as_held(&holder, error);
+}
+
+/* A beat that cannot be written may cost the lock, which lock_check_kept then finds. */
+static void *beat(void *argument)
+{
+    const struct lock *lock = argument;
+    struct pollfd stop = {lock->stop_heart, POLLIN, 0};
+
+    for (uint64_t count = 1; poll(&stop, 1, HEARTBEAT_INTERVAL / MILLISECOND) == 0; count++)
+        (void)lock_record_write_heartbeat(lock->fd, count);
+    return NULL;
+}
+
+static bool start_heartbeat(struct lock *lock, struct error *error)
+{
+    lock->stop_heart = eventfd(0, EFD_CLOEXEC);
+    lock->beating = (lock->stop_heart >= 0 || FAIL_ERRNO(error, "cannot keep the lock")) &&
+                    thread_start(&lock->heart, beat, lock, error);
+    if (!lock->beating)
+        close_fd(&lock->stop_heart);
+    return lock->beating;
+}
+
+static void stop_heartbeat(struct lock *lock)
+{
+    /* Neither call can fail on a descriptor and a thread that are ours. */
+    (void)eventfd_write(lock->stop_heart, 1);
+    (void)pthread_join(lock->heart, NULL);
+    close_fd(&lock->stop_heart);
+    lock->beating = false;
+}
+
+static bool acquire(struct lock *lock, const struct lock_record *record, struct error *error)
 {
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    char record[RECORD_MAX];
+    bool created;
 
+    lock->fd = open_lock_file(lock->folder, file_name(lock->domain).text, &created);
     if (lock->fd < 0)
-        return FAIL_ERRNO(error, "cannot write there");
+        return errno == EAGAIN ? fail_as_taken(lock, error)
+                               : FAIL_ERRNO(error, "cannot write there");
+    if (!created && lock_has_holder(lock->folder, lock->domain))
+        return fail_as_taken(lock, error);
 
-    struct claimant holder = read_signature(lock->fd, record);
-    if (!check_no_rival(claimant, &holder, error))
-        return false;
-    if ((!*holder.name && !last_try) ||
-        (fcntl(lock->fd, F_OFD_SETLK, &whole) < 0 && (errno == EAGAIN || errno == EACCES)) ||
-        !is_current(lock, name))
-        return fail_as_held(&holder, error);
-    sign(lock->fd, claimant);
-    return true;
+    bool locked = fcntl(lock->fd, F_OFD_SETLK, &whole) == 0;
+    if ((!locked && (errno == EAGAIN || errno == EACCES)) || !is_current(lock))
+        return fail_as_taken(lock, error);
+    lock->is_signed = lock_record_write(lock->fd, record);
+    if (locked && file_system_of(lock->fd).is_local)
+        return true;
+
+    /* Several may have found it abandoned at once. The last to sign keeps it. */
+    lock->last_holder_may_live = !created;
+    if (!created && (usleep(HEARTBEAT_INTERVAL) < 0 || !is_ours(lock)))
+        return fail_as_taken(lock, error);
+    return start_heartbeat(lock, error);
 }
 
 bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
-               struct claimant *claimant, bool patient, struct error *error)
+               const struct lock_record *record, struct error *error)
 {
-    struct phrase name = hidden_name(domain, "", HIDDEN_LOCK);
-    micros deadline = patient ? clock_now() + LOCK_PATIENCE : 0;
-
-    *lock = (struct lock){openat(parent, path, O_PATH | O_DIRECTORY | O_CLOEXEC), -1, domain};
-    if (lock->folder < 0)
-        return FAIL_ERRNO(error, "cannot open it");
-    do {
-        lock->fd = open_lock_file(lock->folder, name.text, claimant);
-        if (try_lock(lock, name.text, claimant, clock_now() > deadline - LOCK_PATIENCE / 2, error))
-            return true;
+    *lock = (struct lock){.folder = openat(parent, path, O_PATH | O_DIRECTORY | O_CLOEXEC),
+                          .fd = -1,
+                          .domain = domain,
+                          .job = record->job,
+                          .host = record->host};
+    lock->held =
+        lock->folder < 0 ? FAIL_ERRNO(error, "cannot open it") : acquire(lock, record, error);
+    if (!lock->held) {
         close_fd(&lock->fd);
-    } while (may_retry(error, deadline));
-    close_fd(&lock->folder);
-    return false;
+        close_fd(&lock->folder);
+    }
+    return lock->held;
 }
 
+bool lock_amend(const struct lock *lock, const struct lock_record *record, struct error *error)
+{
+    return !lock->is_signed || lock_record_write(lock->fd, record) ||
+           FAIL_ERRNO(error, "cannot write there");
+}
+
+bool lock_check_kept(const struct lock *lock, struct error *error)
+{
+    return !lock->held || is_ours(lock) ||
+           FAIL(error, "the lock of this push was removed, or taken over by another");
+}
+
+/*
+ * With the kernel's lock alone, the file must go before the lock does, or the next holder would
+ * lose it. With a heartbeat others are patient, and it is closed first: NFS would keep an open file
+ * under a new name, and change the folder's time later.
+ */
 void lock_release(struct lock *lock)
 {
-    if (lock->fd <= 0)
+    if (!lock->held)
         return;
-    (void)unlinkat(lock->folder, hidden_name(lock->domain, "", HIDDEN_LOCK).text, 0);
+
+    bool ours = is_ours(lock);
+    if (lock->beating) {
+        stop_heartbeat(lock);
+        close_fd(&lock->fd);
+    }
+    if (ours)
+        (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* The next job can. */
     close_fd(&lock->fd);
     close_fd(&lock->folder);
+    lock->held = false;
 }

@@ -1,36 +1,51 @@
-/* The lock on a domain of hidden names: a file that is locked, and signed by its holder. */
+/*
+ * The lock on a domain of hidden names: a file that its holder signs, and locks with fcntl.
+ *
+ * On a network file system that lock may not reach other hosts (Lustre's localflock, NFS's nolock)
+ * or may not exist, and nothing tells which. So there the holder also counts up a heartbeat in the
+ * file, and a lock is abandoned only once that has stood still for some seconds.
+ */
 #pragma once
 
-#include <stdint.h>
+#include <pthread.h>
 
-#include "base/error.h"
+#include "payload/lock_record.h"
 
-/* Who takes a lock. Hosts of one job that meet at a lock have found that they share a folder. */
-struct claimant {
-    const char *name; /* for people */
-    uint64_t job;     /* random, or 0 if there is nothing to share */
-    uint32_t host;
-    uint32_t overruled; /* a host of the job that has failed, and whose locks do not count */
-    uint32_t rival;     /* set with EALREADY */
-};
-
+/* All zeros is a lock that is not held. One that is held must not be moved. */
 struct lock {
-    int folder; /* both -1 if it is not held */
+    bool held;
+    int folder;
     int fd;
     uint32_t domain;
+    uint64_t job;
+    uint32_t host;
+    bool is_signed; /* False on a disk too full for the record. */
+
+    /* The last holder only fell silent. If it wakes, it may write on into files that it has open.
+     */
+    bool last_holder_may_live;
+
+    bool beating;
+    pthread_t heart;
+    int stop_heart; /* an eventfd */
 };
 
-/*
- * Locks a domain of the folder at `path` for as long as this process lives. The error's code is
- * EAGAIN if another job holds it, and EALREADY if another host of this job does. A `patient` caller
- * first gives another job a moment to end.
- */
+/* Locks a domain of the folder at `path`. The error's code is EAGAIN if it has another holder. */
 bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
-               struct claimant *claimant, bool patient, struct error *error);
+               const struct lock_record *record, struct error *error);
 
-/* Fails as lock_take does if another holds the lock, but creates nothing. */
-bool lock_is_free(const char *folder, uint32_t domain, struct claimant *claimant,
-                  struct error *error);
+/* Replaces the record of a lock that is held. */
+bool lock_amend(const struct lock *lock, const struct lock_record *record, struct error *error);
 
-/* Removes the lock's file. A lock that is all zeros, or not held, is left alone. */
+/* Whether anybody holds the domain's lock in `folder`. It may take seconds to find that nobody
+ * does. */
+bool lock_has_holder(int folder, uint32_t domain);
+
+/* Fails if the lock's file has been removed, or another job has taken it over. */
+bool lock_check_kept(const struct lock *lock, struct error *error);
+
+/* Removes the lock's file. A lock that is not held is left alone. */
 void lock_release(struct lock *lock);
+
+/* Records that the holder is in the way, with the code EAGAIN. Always false. */
+bool lock_fail_as_held(const struct lock_record *holder, struct error *error);

@@ -21,10 +21,28 @@ static bool is_root(void)
     return process_user() == 0;
 }
 
-/* A label of SELinux belongs to the host's policy, not to the file. */
+/* Lustre shows root where it has stored a file, which is true of no copy. */
+static bool is_lustre_attribute(const char *name)
+{
+    static const char *const names[] = {
+        "trusted.lov", "trusted.lma", "trusted.lmv", "trusted.dmv",     "trusted.link",
+        "trusted.fid", "trusted.hsm", "trusted.som", "trusted.version", "trusted.projid"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+/*
+ * Other namespaces, such as `lustre.` and `btrfs.`, describe the file system and not the file. A
+ * label of SELinux belongs to the host's policy.
+ */
 bool is_carried_attribute(const char *name)
 {
-    return !has_prefix(name, "system.") && strcmp(name, "security.selinux") != 0;
+    return has_prefix(name, "user.") ||
+           (has_prefix(name, "security.") && strcmp(name, "security.selinux") != 0) ||
+           (has_prefix(name, "trusted.") && !is_lustre_attribute(name));
 }
 
 static bool is_settable(const char *name)
@@ -64,7 +82,7 @@ static bool read_attributes(const char *path, struct buffer *attributes)
         put_string(attributes, names + at);
         put_blob(attributes, (struct span){value, (size_t)MAX(size, 0)});
     }
-    return (length >= 0 || errno == EOPNOTSUPP) && !attributes->failed;
+    return (length >= 0 || errno == EOPNOTSUPP || errno == ENOSYS) && !attributes->failed;
 }
 
 /* Whether every settable attribute in `some` is in `others`, with the same value. */
@@ -86,19 +104,26 @@ static bool may_set_group(uint32_t gid)
     return is_root() || gid == getegid() || group_member(gid);
 }
 
+/* A file system that keeps only whole seconds, as Lustre does, shows that in the change time too.
+ */
+static bool has_time(const struct stat *status, struct timespec modified)
+{
+    return status->st_ctim.tv_nsec == 0 ? time_fits(status->st_mtim, modified)
+                                        : times_equal(status->st_mtim, modified);
+}
+
 bool metadata_matches(const char *path, const struct stat *status, const struct entry *entry)
 {
     struct buffer present = {0};
 
     if (entry->flags & ENTRY_IMPLIED)
         return true;
-    bool matches = (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
-                   times_equal(status->st_mtim, entry->modified) &&
-                   (status->st_uid == entry->uid || !is_root()) &&
-                   (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
-                   read_attributes(path, &present) &&
-                   is_subset(buffer_span(&present), entry->attributes) &&
-                   is_subset(entry->attributes, buffer_span(&present));
+    bool matches =
+        (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
+        has_time(status, entry->modified) && (status->st_uid == entry->uid || !is_root()) &&
+        (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
+        read_attributes(path, &present) && is_subset(buffer_span(&present), entry->attributes) &&
+        is_subset(entry->attributes, buffer_span(&present));
     buffer_free(&present);
     return matches;
 }
@@ -109,8 +134,8 @@ static bool tolerate(const struct dressing *dressing, const char *what)
     int code = errno;
 
     error_set_errno(dressing->error, "cannot set %s", what);
-    if (code != EPERM && code != EACCES && code != EOPNOTSUPP && code != EINVAL && code != E2BIG &&
-        code != ERANGE)
+    if (code != EPERM && code != EACCES && code != EOPNOTSUPP && code != ENOSYS && code != EINVAL &&
+        code != E2BIG && code != ERANGE)
         return FAIL_WITHIN(dressing->error, "%s", dressing->shown);
     omissions_add(dressing->omissions, dressing->shown, dressing->error->text);
     return true;
@@ -180,7 +205,7 @@ bool metadata_apply(const char *path, const struct entry *entry, const char *sho
             tolerate(&dressing, "the time"));
 }
 
-bool metadata_copy(const char *from, const char *to, struct omissions *omissions,
+bool metadata_copy(const char *from, const char *to, mode_t mode, struct omissions *omissions,
                    struct error *error)
 {
     struct buffer attributes = {0};
@@ -189,7 +214,7 @@ bool metadata_copy(const char *from, const char *to, struct omissions *omissions
               FAIL_ERRNO(error, "%s", from);
 
     ok = ok && metadata_apply(to,
-                              &(struct entry){.mode = status.st_mode,
+                              &(struct entry){.mode = mode,
                                               .uid = status.st_uid,
                                               .gid = status.st_gid,
                                               .modified = status.st_mtim,

@@ -23,11 +23,17 @@ bool metadata_matches(const char *path, const struct stat *status, const struct 
 bool metadata_apply(const char *path, const struct entry *entry, const char *shown,
                     struct omissions *omissions, struct error *error);
 
-/* Gives the folder `to` the metadata of the folder `from`. */
-bool metadata_copy(const char *from, const char *to, struct omissions *omissions,
+/* Gives the folder `to` this mode, and all other metadata of the folder `from`. */
+bool metadata_copy(const char *from, const char *to, mode_t mode, struct omissions *omissions,
                    struct error *error);
 
 static inline bool times_equal(struct timespec left, struct timespec right)
 {
     return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
+}
+
+/* Whether `found` is the time `wanted`, or what a file system with whole seconds makes of it. */
+static inline bool time_fits(struct timespec found, struct timespec wanted)
+{
+    return found.tv_sec == wanted.tv_sec && (found.tv_nsec == wanted.tv_nsec || found.tv_nsec == 0);
 }

@@ -19,8 +19,10 @@ bool sink_destroy(struct sink *sink, bool keep_partial)
     sink->ops->destroy(sink, keep_partial);
     if (sink->stuck)
         return false;
+    free(sink->claimant.scope.hashes.items);
     buffer_free(&sink->warnings);
     buffer_free(&sink->findings);
+    buffer_free(&sink->receipt);
     buffer_free(&sink->rank_statuses);
     free(sink);
     return true;
@@ -35,8 +37,11 @@ void *sink_allocate(size_t size, const struct store_ops *store_ops, const struct
         sink->store.ops = store_ops;
         sink->ops = ops;
         sink->setting = *setting;
-        sink->claimant = (struct claimant){
-            .name = setting->request.holder, .job = setting->request.job, .host = setting->host};
+        sink->claimant = (struct claimant){.name = setting->request.holder,
+                                           .job = setting->request.job,
+                                           .host = setting->host,
+                                           .wait = setting->request.wait,
+                                           .strides = &sink->strides};
         sink->exit_status = -1;
     }
     return sink;
@@ -68,18 +73,6 @@ enum sink_state blockless_status(struct sink *sink, struct sink_status *status, 
     return SINK_WORKING;
 }
 
-/* Not the device, whose number differs between the clients of a network file system. */
-uint64_t source_identity(const struct stat *status)
-{
-    uint8_t storage[3 * sizeof(uint64_t)];
-    struct buffer facts = buffer_over(storage, sizeof storage);
-
-    put_u64(&facts, status->st_ino);
-    put_u64(&facts, (uint64_t)status->st_ctim.tv_sec);
-    put_u64(&facts, (uint64_t)status->st_ctim.tv_nsec);
-    return checksum_of(facts.data, facts.length).low;
-}
-
 void put_sink_request(struct buffer *buffer, const struct sink_request *request)
 {
     put_u32(buffer, request->kind);
@@ -87,7 +80,9 @@ void put_sink_request(struct buffer *buffer, const struct sink_request *request)
     put_string(buffer, request->holder);
     put_u64(buffer, request->job);
     put_blob(buffer, request->words);
-    put_blob(buffer, request->sources);
+    put_blob(buffer, request->spared);
+    put_u32(buffer, request->manifest_length);
+    put_u32(buffer, (uint32_t)(request->wait / MILLISECOND));
     put_u8(buffer, request->dry_run);
     put_u8(buffer, request->atomic);
     put_u8(buffer, request->delete_extra);
@@ -105,7 +100,9 @@ void get_sink_request(struct reader *reader, struct sink_request *request)
     request->holder = get_string(reader);
     request->job = get_u64(reader);
     request->words = get_blob(reader);
-    request->sources = get_blob(reader);
+    request->spared = get_blob(reader);
+    request->manifest_length = get_u32(reader);
+    request->wait = get_u32(reader) * MILLISECOND;
     request->dry_run = get_u8(reader);
     request->atomic = get_u8(reader);
     request->delete_extra = get_u8(reader);

@@ -11,10 +11,10 @@
 #pragma once
 
 #include "base/loop.h"
+#include "payload/claim.h"
 #include "payload/finding.h"
-#include "payload/lock.h"
 #include "payload/omissions.h"
-#include "relay/store.h"
+#include "relay/ledger.h"
 
 /* The values are fixed: they travel to hosts. */
 enum sink_kind {
@@ -29,7 +29,8 @@ enum sink_kind {
 };
 
 enum {
-    RANKS_PER_HOST_MAX = 256
+    RANKS_PER_HOST_MAX = 256,
+    RECEIPT_SIZE_MAX = 1024 * 1024, /* See shared_copy.h. */
 };
 
 /* The values are fixed. */
@@ -43,10 +44,12 @@ enum program_origin {
 struct sink_request {
     enum sink_kind kind;
     const char *destination;
-    const char *holder;  /* who runs the job, for whoever finds DEST locked */
-    uint64_t job;        /* as in struct claimant */
-    struct span words;   /* strings: the command, or patterns to ignore */
-    struct span sources; /* 64 bits each, rising: source_identity of the SOURCE arguments */
+    const char *holder;       /* who runs the job, for whoever finds DEST locked */
+    uint64_t job;             /* as in struct claimant */
+    struct span words;        /* strings: the command, or patterns to ignore */
+    struct span spared;       /* strings: patterns for what is not to be deleted */
+    uint32_t manifest_length; /* In the preamble, the sources' ids follow the manifest. */
+    micros wait;              /* for another push to end */
     bool dry_run;
     bool atomic;
     bool delete_extra;
@@ -110,6 +113,8 @@ struct sink {
     const struct sink_ops *ops;
     struct sink_setting setting;
     struct claimant claimant;
+    const struct ledger *ledger; /* The agent sets it before the first step. */
+    struct span sharers_mounts;  /* And this before the commit: see shared_copy.h. */
 
     bool ends_by_itself;           /* the outcome comes from `status`, not from `commit` */
     atomic_uint_least64_t strides; /* grows while a long operation makes progress */
@@ -120,6 +125,7 @@ struct sink {
     struct omissions omissions;
     struct buffer warnings; /* strings */
     struct buffer findings;
+    struct buffer receipt;        /* for hosts that share DEST */
     char landed_as[NAME_MAX + 1]; /* the name that a lone file got, if not its own */
     int exit_status;              /* of a command, or -1 */
     struct buffer rank_statuses;  /* 16 bits each: the exit status plus one, or 0 */
@@ -131,18 +137,9 @@ struct sink *sink_create(const struct sink_setting *setting, struct error *error
 /* False if a thread of the sink is stuck, and still uses the setting. */
 bool sink_destroy(struct sink *sink, bool keep_partial);
 
-/*
- * In place of all three steps, on a host that shares DEST with the one that has written it: fails
- * unless this one sees the result.
- */
-bool shared_copy_check(struct sink *sink, struct span preamble, struct error *error);
-
 /* On the loop, before the commit of a SINK_RANKS. `variables` are strings, as in struct spawn. */
 bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
                       struct error *error);
-
-/* The same for one file on every host that sees it, and in practice for no other. */
-uint64_t source_identity(const struct stat *status);
 
 void put_sink_request(struct buffer *buffer, const struct sink_request *request);
 void get_sink_request(struct reader *reader, struct sink_request *request);

@@ -4,7 +4,7 @@
 #include "base/hasher.h"
 #include "base/loop.h"
 #include "payload/tree.h"
-#include "relay/store.h"
+#include "relay/ledger.h"
 
 struct source_status {
     uint64_t blocks; /* that can be read so far */
@@ -22,8 +22,12 @@ struct source_ops {
     /* The blocks below `floor` will not be read again. */
     void (*release)(struct source *source, uint64_t floor);
 
-    /* After all has been read, on a worker: checks that the source is still what was sent. */
-    bool (*confirm)(struct source *source, struct error *error);
+    /*
+     * After all has been read, on a worker: checks that the source is still what was sent, whose
+     * checksums the ledger has. Sets `*touched` if only a second reading could show that.
+     */
+    bool (*confirm)(struct source *source, const struct ledger *ledger, bool *touched,
+                    struct error *error);
 
     void (*destroy)(struct source *source);
 };

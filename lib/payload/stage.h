@@ -16,15 +16,50 @@ bool stage_prepare(struct placement *placement, bool needs_room, struct error *e
  */
 bool stage_finish(struct placement *placement, struct error *error);
 
-/* Gives the staged entries their final names, tidies up, flushes, and unlocks. */
+/*
+ * The first part of the commit. Finishes the staged folders that replace old ones, which were left
+ * open so that they could take what has been made in those since.
+ */
+bool stage_catch_up(struct placement *placement, struct error *error);
+
+/* Checks that all is still as it was left, gives the staged entries their final names, tidies up,
+ * flushes, and unlocks. */
 bool stage_commit(struct placement *placement, struct error *error);
 
 /* Ends a job that will not commit. */
 void stage_abandon(struct placement *placement, bool keep_partial);
 
-/* Sets the metadata of a staged entry. */
+/* Sets the metadata of a staged entry that has all its content, and stamps it. */
 bool stage_dress(struct placement *placement, uint32_t index, const struct entry *entry,
                  struct error *error);
 
-/* Makes all that the job has written or relies on durable, unless the request says otherwise. */
-bool stage_flush(struct placement *placement, bool committed, struct error *error);
+/*
+ * Fails unless a file holds the bytes that were sent, in the extents below `extent_limit`. It reads
+ * them again, so it is for files that something else may have written to.
+ */
+bool stage_recheck(struct placement *placement, uint32_t index, uint64_t extent_limit,
+                   struct error *error);
+
+/* Rechecks every file with MARK_SUSPECT. */
+bool stage_check_suspects(struct placement *placement, struct error *error);
+
+/* Just before the switch: fails if anything that stage_finish has left is gone or changed. */
+bool stage_check(struct placement *placement, struct error *error);
+
+/* After it: fails if an entry is not under its final name. */
+bool stage_check_committed(struct placement *placement, struct error *error);
+
+/*
+ * These make durable what the job has written or relies on, unless the request says otherwise: the
+ * files, while all folders are still open to their owner; then the staged folders; and after the
+ * switch the rest.
+ */
+bool stage_flush_files(struct placement *placement, struct error *error);
+bool stage_flush_staged(struct placement *placement, struct error *error);
+bool stage_flush_committed(struct placement *placement, struct error *error);
+
+/* Whether the job flushes each file and folder, rather than whole file systems or nothing. */
+bool stage_flushes_each(const struct placement *placement);
+
+/* Flushes one of an entry's paths, and reports like a system call. */
+bool stage_flush_file(struct placement *placement, uint32_t index, const char *path);

@@ -1,61 +1,84 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/process.h"
 #include "payload/content.h"
 #include "payload/extras.h"
-#include "payload/folder.h"
-#include "payload/metadata.h"
+#include "payload/file_system.h"
+#include "payload/inventory.h"
+#include "payload/room.h"
 #include "payload/stage.h"
 
 /* The room that one file system must have, and an old folder on it. */
 struct need {
-    dev_t device;
     uint32_t folder;
     uint64_t bytes;
 };
 
 struct preparation {
     struct placement *placement;
-    ARRAY(struct need) needs;
-    uint32_t *need_of; /* for each folder entry */
-    uint32_t folder;   /* that is being searched for strays */
+    struct inventory inventory;
+    ARRAY(struct need) needs; /* numbered as the flusher numbers the file systems */
+    uint32_t *need_of;        /* for each folder entry */
 };
 
 /* Pushed onto itself, a source is found unchanged. Anything else would write into it. */
 static bool spare_source(struct placement *placement, uint32_t index, const struct entry *entry,
-                         const struct stat *old, struct error *error)
+                         struct error *error)
 {
-    if (!is_marked(placement, index, MARK_OLD | MARK_CLASH) || !is_source(placement, old) ||
-        (is_marked(placement, index, MARK_OLD) && times_equal(old->st_mtim, entry->modified)))
-        return true;
-    error_set(error, "is the source itself, which the push would change");
-    return placement_blame(placement, index, error);
+    bool fits = S_ISDIR(entry->mode) ? is_marked(placement, index, MARK_OLD) &&
+                                           !is_marked(placement, index, MARK_INSIDE)
+                                     : is_marked(placement, index, MARK_SAME_SIZE);
+
+    return fits || placement_fail_as_source(placement, index, error);
 }
 
-static bool is_reusable_file(struct placement *placement, const char *path,
-                             const struct entry *entry, const struct stat *found)
+/* The earlier job's writes, should any still come, then go to a file that has no name. */
+static bool replace_by_copy(struct placement *placement, uint32_t index, const char *path)
 {
+    struct path storage;
+    const char *copy = hidden_path(placement, index, HIDDEN_OLD, &storage);
+    char beside[PATH_MAX];
+
+    if (is_marked(placement, index, MARK_INSIDE)) {
+        snprintf(beside, sizeof beside, "%.*s/%s", (int)(strrchr(path, '/') - path), path,
+                 hidden_name(placement->destination.domain, "", HIDDEN_OLD).text);
+        copy = beside;
+    }
+    (void)unlink(copy); /* copy_file fails if anything is still there. */
+    if (copy_file(path, copy, &placement->sink->strides) && rename(copy, path) == 0)
+        return true;
+    (void)unlink(copy);
+    return false;
+}
+
+static bool make_reusable(struct preparation *preparation, uint32_t index, const char *path,
+                          const struct entry *entry, const struct stat *found)
+{
+    struct placement *placement = preparation->placement;
+    const mode_t needed = S_IRUSR | S_IWUSR;
+
     /* With a second name it is a live file, linked in by an --atomic job. */
     return entry_has_content(entry) && S_ISREG(found->st_mode) && found->st_nlink == 1 &&
-           chmod(path, S_IRUSR | S_IWUSR) == 0 &&
+           (chmod(path, needed) == 0 || (found->st_mode & needed) == needed) &&
+           (!preparation->inventory.leftovers_may_change ||
+            replace_by_copy(placement, index, path)) &&
            holes_are_blank(path, entry, &placement->sink->strides);
 }
 
 /* Leaves `found->st_mode` 0 unless the staged name holds something worth keeping. */
-static bool take_over_leftover(struct placement *placement, uint32_t index,
+static bool take_over_leftover(struct preparation *preparation, uint32_t index,
                                const struct entry *entry, bool wanted, struct stat *found,
                                struct error *error)
 {
+    struct placement *placement = preparation->placement;
     struct path storage;
 
     found->st_mode = 0;
-    if (is_marked(placement, index, MARK_INSIDE) && is_marked(placement, entry->parent, MARK_FRESH))
+    if (!inventory_claim(&preparation->inventory, index))
         return true;
 
     const char *path = staged_path(placement, index, &storage);
@@ -64,19 +87,39 @@ static bool take_over_leftover(struct placement *placement, uint32_t index,
     /* In a shared folder, another user could have put it there to tamper with it later. */
     if (wanted && found->st_uid == process_user() &&
         (S_ISDIR(entry->mode) ? S_ISDIR(found->st_mode)
-                              : is_reusable_file(placement, path, entry, found)))
+                              : make_reusable(preparation, index, path, entry, found)))
         return true;
     found->st_mode = 0;
-    return remove_path(AT_FDCWD, path, error) || placement_blame(placement, index, error);
+    return remove_path(AT_FDCWD, path, &placement->sink->strides, error) ||
+           placement_blame(placement, index, error);
 }
 
-static bool remove_stray(void *context, const struct child *child, struct error *error)
+/*
+ * An overlay cannot rename a folder of its lower layer. Renaming the old folder onto one that is
+ * not empty shows that, and can do nothing else.
+ */
+static bool check_exchangeable(struct placement *placement, uint32_t index, const char *staged,
+                               struct error *error)
 {
-    const struct preparation *preparation = context;
+    struct path storage;
+    const char *final = final_path(placement, index, &storage);
+    char filler[PATH_MAX];
 
-    return manifest_find(&preparation->placement->manifest, preparation->folder, child->name) !=
-               NO_ENTRY ||
-           remove_child(child, error);
+    if (!file_system_at(final).is_overlay)
+        return true;
+    snprintf(filler, sizeof filler, "%s/%s", staged,
+             hidden_name(placement->destination.domain, "", HIDDEN_PART).text);
+    if (mkdir(filler, S_IRWXU) < 0)
+        return placement_fail(placement, index, "cannot stage it", error);
+
+    bool immovable = rename(final, staged) < 0 && errno == EXDEV;
+    if (rmdir(filler) < 0)
+        return placement_fail(placement, index, "cannot stage it", error);
+    if (!immovable)
+        return true;
+    error_set(error, "is a folder of the container's image, which --atomic cannot exchange; remove "
+                     "it first, or push without --atomic");
+    return placement_blame(placement, index, error);
 }
 
 static bool stage_folder(struct preparation *preparation, uint32_t index, const struct entry *entry,
@@ -87,27 +130,63 @@ static bool stage_folder(struct preparation *preparation, uint32_t index, const 
     struct stat found;
     const char *path = staged_path(placement, index, &storage);
 
-    if (!take_over_leftover(placement, index, entry, true, &found, error))
+    if (!take_over_leftover(preparation, index, entry, true, &found, error))
         return false;
-    mark(placement, index, MARK_STAGED | (found.st_mode ? 0 : MARK_FRESH));
-    if (!found.st_mode)
-        return mkdir(path, entry->flags & ENTRY_IMPLIED ? ACCESSPERMS : S_IRWXU) == 0 ||
-               placement_fail(placement, index, "cannot create it", error);
-    open_up_folder(AT_FDCWD, path, &found);
-    preparation->folder = index;
-    return visit_folder(path, ".", remove_stray, preparation, error) ||
-           placement_blame(placement, index, error);
+    mark(placement, index, MARK_STAGED);
+    if (found.st_mode) {
+        open_up_folder(AT_FDCWD, path, &found);
+        if (!inventory_list_staged(&preparation->inventory, index, error))
+            return false;
+    } else if (mkdir(path, entry->flags & ENTRY_IMPLIED ? ACCESSPERMS : S_IRWXU) < 0) {
+        return placement_fail(placement, index, "cannot create it", error);
+    }
+    return !is_marked(placement, index, MARK_OLD) || is_marked(placement, index, MARK_INSIDE) ||
+           check_exchangeable(placement, index, path, error);
 }
 
-static bool use_device(struct preparation *preparation, uint32_t folder, dev_t device,
-                       struct error *error)
+static bool use_device(struct preparation *preparation, uint32_t folder, const char *path,
+                       dev_t device, struct error *error)
 {
     uint32_t *need = &preparation->need_of[folder];
 
-    for (*need = 0; *need < preparation->needs.count; ++*need)
-        if (preparation->needs.items[*need].device == device)
-            return true;
-    return ARRAY_PUSH(&preparation->needs, ((struct need){device, folder, 0}), error);
+    if (!flusher_watch(&preparation->placement->flusher, path, device, need, error))
+        return false;
+    while (preparation->needs.count <= *need)
+        if (!ARRAY_PUSH(&preparation->needs, ((struct need){folder, 0}), error))
+            return false;
+    return true;
+}
+
+/*
+ * Hosts that each have a DEST of their own may still mount one file system inside it. They then
+ * write it in turn, and all but the first find it up to date. Where no lock can be made, no host
+ * can write either.
+ */
+static bool lock_mount(struct placement *placement, uint32_t index, const char *path,
+                       const struct stat *old, struct error *error)
+{
+    struct mount_lock *mount = allocate(1, sizeof *mount, error);
+
+    if (!mount || !ARRAY_PUSH(&placement->mount_locks, mount, error)) {
+        free(mount);
+        return false;
+    }
+    mount->entry = index;
+    return claim_turn(&mount->lock, path, domain_of(old->st_ino, "/mount"),
+                      &placement->sink->claimant, error) ||
+           error->code == EACCES || error->code == EROFS ||
+           placement_blame(placement, index, error);
+}
+
+/* A folder that is to be replaced only has to be read. */
+static void open_up(struct placement *placement, uint32_t index, const char *path,
+                    const struct stat *old, bool only_read)
+{
+    if ((only_read && (old->st_mode & (S_IRUSR | S_IXUSR)) == (S_IRUSR | S_IXUSR)) ||
+        !open_up_folder(AT_FDCWD, path, old))
+        return;
+    placement->old_modes[index] = old->st_mode & ALLPERMS;
+    mark(placement, index, MARK_OPENED_UP);
 }
 
 static bool prepare_folder(struct preparation *preparation, uint32_t index,
@@ -115,33 +194,53 @@ static bool prepare_folder(struct preparation *preparation, uint32_t index,
 {
     struct placement *placement = preparation->placement;
     bool is_base = index == ROOT_ENTRY && !*placement->destination.root_name;
+    bool is_old = is_marked(placement, index, MARK_OLD);
+    bool staged = !is_base && (placement->sink->setting.request.atomic || !is_old);
+    struct path storage;
+    const char *path = final_path(placement, index, &storage);
+
+    preparation->need_of[index] = preparation->need_of[entry->parent];
+    if (is_old && !is_base)
+        open_up(placement, index, path, old, staged);
+    if (!staged && !is_base &&
+        (!use_device(preparation, index, path, old->st_dev, error) ||
+         ((preparation->need_of[index] != preparation->need_of[entry->parent] ||
+           is_mount_point(AT_FDCWD, path)) &&
+          !lock_mount(placement, index, path, old, error))))
+        return false;
+    /* A lone file's domain has no other names, and its folder may be huge. */
+    if (is_old && (placement->destination.folder_lock.held || index != ROOT_ENTRY) &&
+        !inventory_list_old(&preparation->inventory, index, error))
+        return false;
+    return !staged || stage_folder(preparation, index, entry, error);
+}
+
+/* What cannot be read can be neither compared nor copied, so it is sent anew. */
+static void distrust_unreadable(struct placement *placement, uint32_t index, const struct stat *old)
+{
     struct path path;
 
-    if (!is_base &&
-        (placement->sink->setting.request.atomic || !is_marked(placement, index, MARK_OLD))) {
-        preparation->need_of[index] = preparation->need_of[entry->parent];
-        return stage_folder(preparation, index, entry, error);
-    }
-    if (!is_base && (old->st_mode & S_IRWXU) != S_IRWXU) {
-        placement->identities[index] = old->st_mode;
-        mark(placement, index, MARK_OPENED_UP);
-        open_up_folder(AT_FDCWD, final_path(placement, index, &path), old);
-    }
-    return use_device(preparation, index, old->st_dev, error);
+    if (is_marked(placement, index, MARK_SAME_SIZE) && S_ISREG(old->st_mode) &&
+        !(old->st_uid == process_user() && (old->st_mode & S_IRUSR)) &&
+        faccessat(AT_FDCWD, final_path(placement, index, &path), R_OK, AT_EACCESS) < 0)
+        unmark(placement, index, MARK_SAME_SIZE | MARK_TRUSTED);
 }
 
 /* A file of the same size may turn out unchanged, and then takes no room. */
 static bool prepare_other(struct preparation *preparation, uint32_t index,
-                          const struct entry *entry, bool needs_room, struct error *error)
+                          const struct entry *entry, const struct stat *old, bool needs_room,
+                          struct error *error)
 {
     struct placement *placement = preparation->placement;
-    uint64_t bytes =
-        needs_room && !is_marked(placement, index, MARK_SAME_SIZE) ? entry_data_size(entry) : 0;
     struct stat found;
 
-    if (!take_over_leftover(placement, index, entry,
-                            needs_room && !is_marked(placement, index, MARK_TRUSTED), &found,
-                            error))
+    distrust_unreadable(placement, index, old);
+
+    uint64_t bytes =
+        needs_room && !is_marked(placement, index, MARK_SAME_SIZE) ? entry_data_size(entry) : 0;
+    if (!take_over_leftover(preparation, index, entry,
+                            needs_room && !is_marked(placement, index, MARK_TRUSTED | MARK_SOURCE),
+                            &found, error))
         return false;
     if (found.st_mode) {
         mark(placement, index, MARK_STAGED | MARK_PARTIAL);
@@ -150,26 +249,6 @@ static bool prepare_other(struct preparation *preparation, uint32_t index,
     }
     preparation->needs.items[preparation->need_of[entry->parent]].bytes += bytes;
     return true;
-}
-
-static bool check_room(struct placement *placement, const struct need *need, struct error *error)
-{
-    struct path storage;
-    const char *path =
-        need->folder == ROOT_ENTRY ? "." : final_path(placement, need->folder, &storage);
-    struct statvfs space;
-
-    /* Some file systems do not say. A write will. */
-    if (statvfs(path, &space) < 0 || space.f_blocks == 0)
-        return true;
-
-    uint64_t free_bytes = (process_user() == 0 ? space.f_bfree : space.f_bavail) * space.f_frsize;
-    if (need->bytes <= free_bytes)
-        return true;
-    error_set(error, "needs %s, %s free", format_size(need->bytes).text,
-              format_size(free_bytes).text);
-    error->code = ENOSPC;
-    return destination_blame(&placement->destination, path, error);
 }
 
 /* Whether the path, relative to the base, is or lies in something that --atomic would exchange. */
@@ -185,26 +264,22 @@ static bool is_exchanged(const struct placement *placement, char *path)
 
 static bool refuse_mount_points(const struct placement *placement, struct error *error)
 {
-    char base[PATH_MAX], line[3 * PATH_MAX], rest[PATH_MAX];
-    FILE *mounts = getcwd(base, sizeof base) ? setmntent("/proc/self/mounts", "re") : NULL;
-    struct mntent mount;
-    bool ok = true;
+    char base[PATH_MAX], path[PATH_MAX];
+    struct buffer mounts = {0};
+    bool ok = (getcwd(base, sizeof base) || FAIL_ERRNO(error, "cannot list the mount points")) &&
+              file_system_list_mounts(base, &mounts, error);
 
-    if (!mounts)
-        return FAIL_ERRNO(error, "cannot list the mount points, as --atomic must");
+    for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
+        const char *mount = get_string(&reader);
 
-    size_t length = strcmp(base, "/") == 0 ? 0 : strlen(base);
-    while (ok && getmntent_r(mounts, &mount, line, sizeof line)) {
-        if (strncmp(mount.mnt_dir, base, length) != 0 || mount.mnt_dir[length] != '/')
-            continue;
-        snprintf(rest, sizeof rest, "%s", mount.mnt_dir + length + 1);
-        if (*rest && is_exchanged(placement, rest))
+        snprintf(path, sizeof path, "%s", mount);
+        if (is_exchanged(placement, path))
             ok = FAIL(error,
-                      "%s: is a mount point, which --atomic cannot exchange; push to a "
-                      "folder inside it",
-                      mount.mnt_dir);
+                      "%s/%s: is a mount point, which --atomic cannot exchange; push to a folder "
+                      "inside it",
+                      strcmp(base, "/") == 0 ? "" : base, mount);
     }
-    endmntent(mounts);
+    buffer_free(&mounts);
     return ok;
 }
 
@@ -221,40 +296,76 @@ static bool prepare_exchange(struct placement *placement, struct error *error)
     return false;
 }
 
+static bool prepare_entry(struct preparation *preparation, uint32_t index, bool needs_room,
+                          struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct entry entry = manifest_get(&placement->manifest, index);
+    struct stat old = {0};
+
+    if (index != ROOT_ENTRY && is_marked(placement, entry.parent, MARK_STAGED))
+        mark(placement, index, MARK_INSIDE);
+    if (!inventory_restore(&preparation->inventory, index, error) ||
+        !placement_inspect(placement, index, &entry, &old, error) ||
+        !inventory_check_spelling(&preparation->inventory, index, error))
+        return false;
+    if (is_marked(placement, index, MARK_SOURCE)) {
+        if (!spare_source(placement, index, &entry, error))
+            return false;
+        if (!is_marked(placement, index, MARK_INSIDE))
+            return true;
+    }
+    return check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) &&
+           (S_ISDIR(entry.mode)
+                ? prepare_folder(preparation, index, &entry, &old, error)
+                : prepare_other(preparation, index, &entry, &old, needs_room, error));
+}
+
+/* Leftovers go before the room is measured, since they may be what takes it. */
+static void sweep(struct preparation *preparation)
+{
+    struct placement *placement = preparation->placement;
+    struct error ignored; /* `relaycp clean` can try again */
+    struct path old;
+
+    inventory_sweep(&preparation->inventory);
+    if (*placement->destination.root_name)
+        (void)remove_path(AT_FDCWD, hidden_path(placement, ROOT_ENTRY, HIDDEN_OLD, &old),
+                          &placement->sink->strides, &ignored);
+    else if (placement_owns_folder(placement, ROOT_ENTRY) && !placement->is_in_source)
+        destination_sweep_beside(&placement->destination, &placement->sink->claimant);
+}
+
 static bool prepare_entries(struct preparation *preparation, bool needs_room, struct error *error)
 {
     struct placement *placement = preparation->placement;
-    struct stat old;
+    struct stat base;
 
-    if (stat(".", &old) < 0)
+    if (stat(".", &base) < 0)
         return placement_fail(placement, ROOT_ENTRY, "cannot look at it", error);
-    if (!use_device(preparation, ROOT_ENTRY, old.st_dev, error))
+    if (!use_device(preparation, ROOT_ENTRY, ".", base.st_dev, error))
         return false;
-    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
-        struct entry entry = manifest_get(&placement->manifest, index);
-
-        if (index != ROOT_ENTRY && is_marked(placement, entry.parent, MARK_STAGED))
-            mark(placement, index, MARK_INSIDE);
-        if (!placement_inspect(placement, index, &entry, &old, error) ||
-            !spare_source(placement, index, &entry, &old, error) ||
-            !check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) ||
-            !(S_ISDIR(entry.mode) ? prepare_folder(preparation, index, &entry, &old, error)
-                                  : prepare_other(preparation, index, &entry, needs_room, error)))
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
+        if (!prepare_entry(preparation, index, needs_room, error))
             return false;
-    }
+    sweep(preparation);
+    for (size_t i = 0; i < preparation->needs.count; i++)
+        if (!room_check(placement, preparation->needs.items[i].folder,
+                        preparation->needs.items[i].bytes, error))
+            return false;
     return true;
 }
 
 bool stage_prepare(struct placement *placement, bool needs_room, struct error *error)
 {
     struct preparation preparation = {.placement = placement};
+    bool exchanges = placement->sink->setting.request.atomic && !placement->is_in_source;
 
     preparation.need_of = allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error);
-    bool ok = preparation.need_of &&
-              (!placement->sink->setting.request.atomic || prepare_exchange(placement, error)) &&
+    bool ok = preparation.need_of && (!exchanges || prepare_exchange(placement, error)) &&
+              inventory_init(&preparation.inventory, placement, error) &&
               prepare_entries(&preparation, needs_room, error);
-    for (size_t i = 0; ok && i < preparation.needs.count; i++)
-        ok = check_room(placement, &preparation.needs.items[i], error);
+    inventory_free(&preparation.inventory);
     free(preparation.needs.items);
     free(preparation.need_of);
     return ok;

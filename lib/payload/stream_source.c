@@ -166,7 +166,8 @@ static void release(struct source *source, uint64_t floor)
     pthread_cond_signal(&self->room);
 }
 
-static bool confirm(struct source *source, struct error *error)
+static bool confirm(struct source *source, const struct ledger *ledger, bool *touched,
+                    struct error *error)
 {
     return true;
 }

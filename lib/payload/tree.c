@@ -9,6 +9,8 @@ void tree_free(struct tree *tree)
     for (size_t i = 0; i < tree->origins.count; i++)
         free(tree->origins.items[i].prefix);
     free(tree->origins.items);
+    free(tree->stamps.items);
+    buffer_free(&tree->source_ids);
     free(tree->first_leaving_link);
 }
 
@@ -37,8 +39,8 @@ bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct 
     struct entry entry = manifest_get(&tree->manifest, index);
     struct buffer path = {0};
 
-    if (S_ISREG(status->st_mode) && (uint64_t)status->st_size == entry.size &&
-        times_equal(status->st_mtim, entry.modified))
+    if (stamp_compare(tree->stamps.items[index], stamp_of(status)) != STAMP_CHANGED &&
+        time_fits(status->st_mtim, entry.modified))
         return true;
     error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
     buffer_free(&path);

@@ -4,11 +4,12 @@
 #include "payload/ignore.h"
 #include "payload/manifest.h"
 #include "payload/omissions.h"
+#include "payload/stamp.h"
 
 struct walk_options {
     const struct ignore *ignore;
     bool follow_links;
-    bool keep_holes_as_data;
+    bool bytes_only; /* The one file is sent as plain bytes, and hosts get no manifest. */
 };
 
 /* Entries from `first_entry` on are found at `prefix` followed by their path in the manifest. */
@@ -21,6 +22,8 @@ struct origin {
 struct tree {
     struct manifest manifest;
     ARRAY(struct origin) origins;
+    ARRAY(struct stamp) stamps; /* by entry, as the walk found them */
+    struct buffer source_ids;   /* in their wire form */
     uint64_t data_bytes;
     struct omissions omissions;
     uint64_t leaving_links; /* symbolic links whose targets are not being sent */
@@ -42,6 +45,6 @@ void tree_free(struct tree *tree);
 /* Where an entry is on this host. The result is in `path`, whose old contents are dropped. */
 const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path);
 
-/* Fails, naming the file, unless `status` shows the size and time that the manifest has. */
+/* Fails, naming the file, if `status` shows for certain that it has changed since the walk. */
 bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,
                           struct error *error);

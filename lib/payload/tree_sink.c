@@ -10,6 +10,7 @@
 #include "base/workers.h"
 #include "payload/content.h"
 #include "payload/page_cache.h"
+#include "payload/room.h"
 #include "payload/stage.h"
 
 enum file_use {
@@ -24,13 +25,37 @@ struct open_file {
     int fd;
 };
 
+/* A worker's last files stay open. It holds the lock while it uses them. */
+struct worker_files {
+    pthread_mutex_t lock;
+    struct open_file files[FILE_USES];
+};
+
+enum {
+    PINNED_FILES_MAX = 64
+};
+
 struct tree_sink {
     struct sink sink;
     struct placement placement;
     struct layout layout;
     uint64_t cache_allowance;
-    struct open_file files[WORKERS_MAX][FILE_USES]; /* each worker's last */
-    pthread_mutex_t creations[8 * WORKERS_MAX];     /* by entry */
+    struct worker_files workers[WORKERS_MAX];
+    pthread_mutex_t creations[8 * WORKERS_MAX]; /* by entry */
+    uint32_t *staged_inodes;                    /* by entry, as in a stamp; 0 until it is opened */
+    atomic_uint_least64_t resumed_end; /* one past the last extent found in a partial copy */
+    atomic_bool all_staged;            /* Every staged file has all its content. */
+
+    pthread_mutex_t room_lock;
+    bool room_tried;
+    bool room_made;
+
+    /*
+     * The kernel forgets a failed write along with the file's inode, so the first files stay open
+     * until they have been flushed.
+     */
+    int pinned[PINNED_FILES_MAX];
+    atomic_uint pinned_count; /* may pass the limit */
 
     /* A bit for each extent of a file with old content: set if the staged file is its place. */
     pthread_mutex_t lock;
@@ -71,8 +96,9 @@ static bool is_in_stage(struct tree_sink *self, uint32_t entry, uint64_t extent)
 static int open_for_reading(struct tree_sink *self, unsigned worker, enum file_use use,
                             uint32_t entry)
 {
-    struct open_file *file = &self->files[worker][use];
-    int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    const struct placement *placement = &self->placement;
+    struct open_file *file = &self->workers[worker].files[use];
+    int flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | placement_no_follow(placement, entry);
     struct path path;
 
     if (file->fd >= 0 && file->entry == entry)
@@ -80,9 +106,9 @@ static int open_for_reading(struct tree_sink *self, unsigned worker, enum file_u
     close_fd(&file->fd);
     file->entry = entry;
     if (use == FILE_STAGED)
-        file->fd = open(staged_path(&self->placement, entry, &path), flags);
-    if (file->fd < 0)
-        file->fd = open(final_path(&self->placement, entry, &path), flags);
+        file->fd = open(staged_path(placement, entry, &path), flags);
+    if (use == FILE_OLD || (file->fd < 0 && errno == ENOENT && self->all_staged))
+        file->fd = open(final_path(placement, entry, &path), flags);
     return file->fd;
 }
 
@@ -96,6 +122,61 @@ static bool close_written(struct tree_sink *self, struct open_file *file, struct
            placement_fail(&self->placement, file->entry, "cannot write it", error);
 }
 
+/* If another file has taken the staged name, only reading it again can tell what it holds. */
+static bool note_staged_inode(struct tree_sink *self, uint32_t index, int fd)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return false;
+
+    uint32_t inode = stamp_of(&status).inode, *known = &self->staged_inodes[index];
+    if (*known && *known != inode)
+        mark(&self->placement, index, MARK_SUSPECT);
+    *known = inode;
+    return true;
+}
+
+static void pin(struct tree_sink *self, int fd)
+{
+    unsigned number =
+        self->pinned_count < PINNED_FILES_MAX ? self->pinned_count++ : PINNED_FILES_MAX;
+
+    if (number < PINNED_FILES_MAX)
+        self->pinned[number] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
+static void unpin_all(struct tree_sink *self)
+{
+    for (size_t i = 0; i < PINNED_FILES_MAX; i++)
+        close_fd(&self->pinned[i]);
+}
+
+/* After a failed call: whether it is worth trying again, because room has been made. */
+static bool has_made_room(struct tree_sink *self)
+{
+    int code = errno;
+
+    if (code != ENOSPC && code != EDQUOT)
+        return false;
+    pthread_mutex_lock(&self->room_lock);
+    if (!self->room_tried)
+        self->room_made = room_make(&self->placement);
+    self->room_tried = true;
+    bool made = self->room_made;
+    pthread_mutex_unlock(&self->room_lock);
+    errno = code;
+    return made;
+}
+
+/* Such a file arrives as one extent, and is finished at once to leave little for the end. */
+static bool is_small(const struct tree_sink *self, uint32_t index, const struct entry *entry)
+{
+    return entry->size <= self->layout.block_size &&
+           !(entry->flags & (ENTRY_SPARSE | ENTRY_STREAM)) &&
+           !is_marked(&self->placement, index, MARK_PARTIAL);
+}
+
 /* A staged file is created once. Making it again after someone removed it would leave gaps. */
 static bool open_written(struct tree_sink *self, struct open_file *file, uint32_t index,
                          const struct entry *entry, struct error *error)
@@ -107,6 +188,8 @@ static bool open_written(struct tree_sink *self, struct open_file *file, uint32_
 
     if (file->fd >= 0 && file->entry == index)
         return true;
+    if (is_marked(placement, index, MARK_SOURCE))
+        return placement_fail_as_source(placement, index, error);
     if (!close_written(self, file, error))
         return false;
     file->entry = index;
@@ -116,7 +199,11 @@ static bool open_written(struct tree_sink *self, struct open_file *file, uint32_
                     O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (exists ? 0 : O_CREAT | O_EXCL),
                     plain ? DEFFILEMODE : S_IRUSR | S_IWUSR);
     mark(placement, index, MARK_STAGED); /* not before: tend_cache opens what is marked */
+    if (file->fd >= 0 && !is_small(self, index, entry) && !note_staged_inode(self, index, file->fd))
+        close_fd(&file->fd);
     pthread_mutex_unlock(creation);
+    if (file->fd >= 0 && !exists)
+        pin(self, file->fd);
     return file->fd >= 0 ||
            placement_fail(placement, index,
                           exists ? "cannot open its partial copy" : "cannot create it", error);
@@ -127,10 +214,9 @@ static void shape(struct store *store, struct block *block)
     layout_shape(&tree_sink_of(store)->layout, block);
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
-                       struct error *error)
+static bool read_extents(struct tree_sink *self, unsigned worker, struct block *block,
+                         uint8_t *scratch, struct error *error)
 {
-    struct tree_sink *self = tree_sink_of(store);
     struct place places[BLOCK_EXTENTS_MAX];
 
     if (!layout_locate(&self->layout, block, places, error))
@@ -141,7 +227,8 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
 
         if (extent->state != EXTENT_PRESENT)
             continue;
-        bool staged = is_in_stage(self, entry, block->first_extent + i);
+        bool staged = self->all_staged ? is_marked(&self->placement, entry, MARK_STAGED)
+                                       : is_in_stage(self, entry, block->first_extent + i);
         int fd = open_for_reading(self, worker, staged ? FILE_STAGED : FILE_OLD, entry);
         if (fd < 0 || read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
             return placement_fail(&self->placement, entry, "cannot read it back", error);
@@ -149,6 +236,24 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
         scratch += extent->length;
     }
     return true;
+}
+
+static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+                       struct error *error)
+{
+    struct tree_sink *self = tree_sink_of(store);
+
+    pthread_mutex_lock(&self->workers[worker].lock);
+    bool ok = read_extents(self, worker, block, scratch, error);
+    pthread_mutex_unlock(&self->workers[worker].lock);
+    return ok;
+}
+
+static void note_resumed(struct tree_sink *self, uint64_t extent)
+{
+    for (uint_least64_t end = self->resumed_end;
+         end <= extent && !atomic_compare_exchange_weak(&self->resumed_end, &end, extent + 1);)
+        continue;
 }
 
 /* A partial copy comes before the old file, where it has data. What cannot be read is unknown. */
@@ -167,6 +272,8 @@ static void survey_extent(struct tree_sink *self, unsigned worker, struct place 
         if (fd >= 0 && (lseek(fd, (off_t)place.offset, SEEK_DATA) != (off_t)place.offset ||
                         !note_in_stage(self, place.entry, number)))
             fd = -1;
+        if (fd >= 0)
+            note_resumed(self, number);
     }
     if (fd < 0 && is_marked(placement, place.entry, MARK_OLD))
         fd = open_for_reading(self, worker, FILE_OLD, place.entry);
@@ -198,11 +305,11 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
 
     if (!open_written(self, file, place.entry, &entry, error))
         return false;
-    if (!write_at(file->fd, extent->data, extent->length, place.offset))
+    if (!write_at(file->fd, extent->data, extent->length, place.offset) &&
+        !(has_made_room(self) && write_at(file->fd, extent->data, extent->length, place.offset)))
         return placement_fail(placement, place.entry, "cannot write it", error);
 
-    /* A small file is finished at once, so that little is left to do after the last block. */
-    if (extent->length != entry.size || is_marked(placement, place.entry, MARK_PARTIAL))
+    if (!is_small(self, place.entry, &entry))
         return true;
     mark(placement, place.entry, MARK_WHOLE);
     return close_written(self, file, error) && stage_dress(placement, place.entry, &entry, error);
@@ -243,8 +350,8 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
             continue;
         if (!note_in_stage(self, places[i].entry, block->first_extent + i))
             return FAIL_MEMORY(error);
-        if (!write_extent(self, &self->files[worker][FILE_WRITTEN], places[i], &block->extents[i],
-                          error))
+        if (!write_extent(self, &self->workers[worker].files[FILE_WRITTEN], places[i],
+                          &block->extents[i], error))
             return false;
     }
     return page_cache_tend(&self->layout, block->number, self->cache_allowance,
@@ -257,9 +364,12 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     struct tree_sink *self = tree_sink_of(&sink->store);
     struct placement *placement = &self->placement;
 
+    placement->layout = &self->layout;
     return placement_init(placement, sink, error) &&
            placement_open(placement, preamble, USE_WRITE, error) &&
            layout_build(&self->layout, &placement->manifest, sink->setting.block_size, error) &&
+           (self->staged_inodes =
+                allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error)) &&
            stage_prepare(placement, true, error);
 }
 
@@ -300,12 +410,43 @@ static bool fill_from_old(struct tree_sink *self, uint32_t index, const struct e
         ok = fstat(old, &status) == 0
                  ? placement_check_unchanged(placement, index, &status, error)
                  : placement_fail(placement, index, "cannot look at it", error);
-    /* A stream has no mode of its own, and keeps the old one as a shell's `>` would. */
-    if (ok && old >= 0 && (entry->flags & ENTRY_IMPLIED) &&
-        fchmod(staged, status.st_mode & ACCESSPERMS) < 0)
-        ok = placement_fail(placement, index, "cannot keep its mode", error);
     close_fd(&old);
     return ok;
+}
+
+/* A stream has no mode of its own, and keeps the old one as a shell's `>` would. */
+static bool keep_old_mode(struct placement *placement, uint32_t index, int staged,
+                          struct error *error)
+{
+    struct path path;
+    struct stat old, own;
+
+    if (lstat(final_path(placement, index, &path), &old) < 0)
+        return errno == ENOENT || placement_fail(placement, index, "cannot look at it", error);
+    if (fstat(staged, &own) == 0 && (own.st_mode & ALLPERMS) == (old.st_mode & ACCESSPERMS))
+        return true;
+    if (!(old.st_mode & S_IRUSR) && stage_flushes_each(placement) && fsync(staged) < 0)
+        return placement_fail(placement, index, "cannot flush it", error);
+    if (fchmod(staged, old.st_mode & ACCESSPERMS) == 0)
+        return true;
+    if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP)
+        return placement_fail(placement, index, "cannot keep its mode", error);
+    omissions_add(&placement->sink->omissions, path.text, "the mode of the file that it replaces");
+    return true;
+}
+
+/*
+ * This job's own writes hide whether anything else has written into a partial copy since its blocks
+ * were compared. So what was taken from it is always read again.
+ */
+static bool check_rebuilt(struct tree_sink *self, uint32_t index, struct error *error)
+{
+    struct placement *placement = &self->placement;
+
+    if (is_marked(placement, index, MARK_SUSPECT))
+        return stage_recheck(placement, index, UINT64_MAX, error);
+    return !is_marked(placement, index, MARK_PARTIAL) ||
+           stage_recheck(placement, index, self->resumed_end, error);
 }
 
 static bool is_unchanged(struct tree_sink *self, uint32_t index, const struct entry *entry)
@@ -315,7 +456,7 @@ static bool is_unchanged(struct tree_sink *self, uint32_t index, const struct en
 
     return !is_marked(placement, index, MARK_STAGED) &&
            is_marked(placement, index, MARK_SAME_SIZE) &&
-           (is_marked(placement, index, MARK_TRUSTED) ||
+           (is_marked(placement, index, MARK_TRUSTED | MARK_SOURCE) ||
             holes_are_blank(final_path(placement, index, &path), entry, &self->sink.strides));
 }
 
@@ -333,9 +474,24 @@ static bool complete_file(struct tree_sink *self, uint32_t index, const struct e
                fill_from_old(self, index, entry, file.fd, error)) &&
               (ftruncate(file.fd, (off_t)entry->size) == 0 ||
                placement_fail(placement, index, "cannot write it", error)) &&
-              close_written(self, &file, error);
+              check_rebuilt(self, index, error) &&
+              (!(entry->flags & ENTRY_IMPLIED) || !is_marked(placement, index, MARK_OLD) ||
+               keep_old_mode(placement, index, file.fd, error)) &&
+              close_written(self, &file, error) && stage_dress(placement, index, entry, error);
     close_fd(&file.fd);
     return ok;
+}
+
+/* NFS cannot replace or remove a file that is open, and keeps it under a new name instead. */
+static void close_old_files(struct tree_sink *self)
+{
+    self->all_staged = true;
+    for (struct worker_files *worker = self->workers; worker < self->workers + WORKERS_MAX;
+         worker++) {
+        pthread_mutex_lock(&worker->lock);
+        close_fd(&worker->files[FILE_OLD].fd);
+        pthread_mutex_unlock(&worker->lock);
+    }
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
@@ -344,7 +500,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     const struct manifest *manifest = &self->placement.manifest;
 
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)
-        if (!close_written(self, &self->files[worker][FILE_WRITTEN], error))
+        if (!close_written(self, &self->workers[worker].files[FILE_WRITTEN], error))
             return false;
     for (uint32_t index = 0; index < manifest_count(manifest); index++, sink->strides++) {
         struct entry entry = manifest_get(manifest, index);
@@ -354,7 +510,11 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         if (entry_has_content(&entry) && !complete_file(self, index, &entry, error))
             return false;
     }
-    return stage_finish(&self->placement, error);
+    if (!stage_finish(&self->placement, error))
+        return false;
+    unpin_all(self);
+    close_old_files(self);
+    return true;
 }
 
 static bool commit(struct sink *sink, struct error *error)
@@ -378,10 +538,12 @@ static void destroy(struct sink *sink, bool keep_partial)
 
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)
         for (size_t use = 0; use < FILE_USES; use++)
-            close_fd(&self->files[worker][use].fd);
+            close_fd(&self->workers[worker].files[use].fd);
+    unpin_all(self);
     stage_abandon(&self->placement, keep_partial);
     placement_free(&self->placement);
     layout_free(&self->layout);
+    free(self->staged_inodes);
     buffer_free(&self->in_stage);
 }
 
@@ -397,12 +559,16 @@ struct sink *tree_sink_create(const struct sink_setting *setting, struct error *
 
     if (!self)
         return NULL;
-    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    self->lock = self->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->cache_allowance = page_cache_allowance();
     for (size_t i = 0; i < COUNT_OF(self->creations); i++)
         self->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
+    for (size_t i = 0; i < PINNED_FILES_MAX; i++)
+        self->pinned[i] = -1;
+    for (size_t worker = 0; worker < WORKERS_MAX; worker++) {
+        self->workers[worker].lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         for (size_t use = 0; use < FILE_USES; use++)
-            self->files[worker][use].fd = -1;
+            self->workers[worker].files[use].fd = -1;
+    }
     return &self->sink;
 }

@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/workers.h"
 #include "payload/page_cache.h"
+#include "payload/recheck.h"
 #include "payload/source.h"
 
 /* A worker's last file stays open, which keeps the kernel's read-ahead going. */
@@ -126,21 +127,62 @@ static void release(struct source *source, uint64_t floor)
 {
 }
 
-static bool confirm(struct source *source, struct error *error)
+/*
+ * Holes are looked at again in any case. A file system may report data that it has yet to write out
+ * as a hole, which some versions of ZFS do.
+ */
+static bool reread(const struct tree *tree, struct recheck *recheck, uint32_t index, bool touched,
+                   struct buffer *path, struct error *error)
 {
-    const struct tree *tree = tree_source_of(&source->store)->tree;
-    struct buffer path = {0};
+    int fd = open_source(tree, index, path);
+    struct stat before, after;
+    bool same = false;
+
+    recheck->extent_limit = touched ? UINT64_MAX : 0;
+    bool ok = ((fd >= 0 && fstat(fd, &before) == 0) || fail_on_file(buffer_text(path), error)) &&
+              (recheck_file(recheck, index, fd, &same, error) ||
+               FAIL_WITHIN(error, "%s", buffer_text(path))) &&
+              (fstat(fd, &after) == 0 || fail_on_file(buffer_text(path), error));
+    close_fd(&fd);
+    return ok && ((same && stamp_compare(stamp_of(&before), stamp_of(&after)) == STAMP_SAME) ||
+                  FAIL(error, "%s: changed while it was being sent", buffer_text(path)));
+}
+
+static bool confirm_file(const struct tree *tree, struct recheck *recheck, uint32_t index,
+                         bool *any_touched, struct buffer *path, struct error *error)
+{
+    struct entry entry = manifest_get(&tree->manifest, index);
     struct stat status;
+
+    if (!S_ISREG(entry.mode))
+        return true;
+    if (stat(tree_source_path(tree, index, path), &status) < 0)
+        return fail_on_file(buffer_text(path), error);
+    if (!tree_check_unchanged(tree, index, &status, error))
+        return false;
+
+    bool touched = stamp_compare(tree->stamps.items[index], stamp_of(&status)) != STAMP_SAME;
+    *any_touched |= touched;
+    return !entry_has_content(&entry) || (!touched && !(entry.flags & ENTRY_SPARSE)) ||
+           reread(tree, recheck, index, touched, path, error);
+}
+
+/* Under --quick some extents were never read, so there is nothing to compare those with. */
+static bool confirm(struct source *source, const struct ledger *ledger, bool *touched,
+                    struct error *error)
+{
+    const struct tree_source *self = tree_source_of(&source->store);
+    struct recheck recheck = {.manifest = &self->tree->manifest,
+                              .layout = &self->layout,
+                              .ledger = ledger,
+                              .strides = &source->strides,
+                              .skip_unknown = true};
+    struct buffer path = {0};
     bool ok = true;
 
-    for (uint32_t index = 0; ok && index < manifest_count(&tree->manifest);
-         index++, source->strides++) {
-        if (!S_ISREG(manifest_get(&tree->manifest, index).mode))
-            continue;
-        ok = stat(tree_source_path(tree, index, &path), &status) == 0
-                 ? tree_check_unchanged(tree, index, &status, error)
-                 : fail_on_file(buffer_text(&path), error);
-    }
+    for (uint32_t index = 0; ok && index < manifest_count(recheck.manifest);
+         index++, source->strides++)
+        ok = confirm_file(self->tree, &recheck, index, touched, &path, error);
     buffer_free(&path);
     return ok;
 }

@@ -1,11 +1,14 @@
 /* Lists what SOURCE arguments stand for, by rsync's rules. libarchive walks the folders. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
+#include "payload/hidden.h"
 #include "payload/import.h"
+#include "payload/source_ids.h"
 #include "payload/tree.h"
 
 #define SMALLEST_HOLE (4 * KIB)
@@ -27,8 +30,12 @@ struct walk {
     struct archive *disk;
     struct importer importer;
     bool lone;
-    bool contents;        /* of the current source, rather than the source itself */
-    size_t prefix_length; /* of libarchive's paths, before the part that the manifest has */
+    bool contents;               /* of the current source, rather than the source itself */
+    size_t prefix_length;        /* of libarchive's paths, before the part that the manifest has */
+    const char *source;          /* the argument that is being walked */
+    bool source_found;           /* Its own entry has come, which is the first. */
+    char *real_source;           /* its resolved path if it is a folder, or else NULL */
+    struct buffer closed_folder; /* the last one that may be listed but not entered */
     struct buffer parent_path;
     uint32_t parent;
     ARRAY(struct first_link) first_links;
@@ -80,7 +87,22 @@ static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, st
            ARRAY_PUSH(&walk->first_links, link, error);
 }
 
-/* An absolute target counts only if the link is itself a SOURCE argument. */
+/* The target's folder may be spelt through other links, as a home folder often is. */
+static bool lies_in_source(const struct walk *walk, const char *target)
+{
+    char folder[PATH_MAX], real[PATH_MAX];
+    const char *source = walk->real_source;
+
+    if (!source)
+        return false;
+    snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(target, '/') + 1 - target), target);
+
+    const char *known = realpath(folder, real) ? real : folder;
+    size_t length = strcmp(source, "/") == 0 ? 0 : strlen(source);
+    return strcmp(target, source) == 0 ||
+           (strncmp(known, source, length) == 0 && (known[length] == '/' || !known[length]));
+}
+
 static bool link_leaves(const struct walk *walk, const char *path, const char *target)
 {
     long depth = walk->contents ? 0 : -1;
@@ -88,7 +110,7 @@ static bool link_leaves(const struct walk *walk, const char *path, const char *t
     for (; *path; path++)
         depth += *path == '/';
     if (*target == '/')
-        return depth < 0;
+        return !lies_in_source(walk, target);
     for (; depth >= 0 && *target; target += strspn(target, "/")) {
         size_t length = strcspn(target, "/");
 
@@ -114,6 +136,22 @@ static bool review_link(struct walk *walk, const char *path, const char *target,
     return true;
 }
 
+static bool append_entry(struct walk *walk, const struct entry *entry, struct archive_entry *found,
+                         struct error *error)
+{
+    struct stamp stamp = {0};
+
+    if (found && S_ISREG(entry->mode))
+        stamp = stamp_of(&(struct stat){
+            .st_mode = entry->mode,
+            .st_size = archive_entry_size(found),
+            .st_ino = (ino_t)archive_entry_ino64(found),
+            .st_mtim = entry->modified,
+            .st_ctim = {archive_entry_ctime(found), archive_entry_ctime_nsec(found)}});
+    return ARRAY_PUSH(&walk->tree->stamps, stamp, error) &&
+           manifest_add(&walk->tree->manifest, entry, error);
+}
+
 static bool add_entry(struct walk *walk, struct archive_entry *found, const char *path,
                       struct error *error)
 {
@@ -127,7 +165,7 @@ static bool add_entry(struct walk *walk, struct archive_entry *found, const char
         return false;
     entry.parent = walk->parent;
     entry.name = slash ? slash + 1 : path;
-    if (walk->options->keep_holes_as_data)
+    if (walk->options->bytes_only)
         entry.flags = 0;
     if (walk->lone && !slash && !S_ISDIR(entry.mode))
         entry.flags |= ENTRY_LONE;
@@ -146,7 +184,7 @@ static bool add_entry(struct walk *walk, struct archive_entry *found, const char
         !resolve_hard_link(walk, found, &entry, error))
         return false;
     walk->tree->data_bytes += entry_data_size(&entry);
-    return manifest_add(manifest, &entry, error);
+    return append_entry(walk, &entry, found, error);
 }
 
 static bool fail_reading(const struct walk *walk, const char *path, struct error *error)
@@ -180,10 +218,15 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
 {
     struct walk *walk = context;
     const char *path = path_in_manifest(walk, found);
-    uint32_t kind = archive_entry_filetype(found);
+    uint32_t kind = archive_entry_filetype(found), domain;
 
     if (*path && ignore_matches(walk->options->ignore, path, S_ISDIR(kind)))
         return false;
+    /* On a host such a name would be taken for a leftover, or for the very copy being written. */
+    if (walk->source_found && hidden_parse(basename(path), &domain) != HIDDEN_NOT) {
+        omissions_add(&walk->tree->omissions, path, "a file of another push");
+        return false;
+    }
     if (S_ISSOCK(kind))
         omissions_add(&walk->tree->omissions, path, kind_of_mode(kind));
     (void)archive_read_disk_set_behavior(
@@ -199,19 +242,86 @@ static bool add_root(struct walk *walk, struct archive_entry *found, struct erro
     if (found && !import_entry(&walk->importer, found, ".", &walk->tree->omissions, &entry, error))
         return false;
     entry.name = "";
-    return manifest_add(&walk->tree->manifest, &entry, error);
+    return append_entry(walk, &entry, found, error);
+}
+
+/* `path` is in the manifest already. Of `link/`, the link is listed as well as its folder. */
+static bool identify(struct walk *walk, const char *on_disk, const char *path, bool follow,
+                     struct error *error)
+{
+    size_t length = strlen(on_disk);
+    char *copy = copy_string(path, error), *bare = copy ? copy_string(on_disk, error) : NULL;
+
+    while (bare && length > 1 && bare[length - 1] == '/')
+        bare[--length] = '\0';
+    bool ok = bare && source_ids_put(&walk->tree->source_ids, bare, follow,
+                                     walk->options->bytes_only
+                                         ? NO_ENTRY
+                                         : manifest_find_path(&walk->tree->manifest, copy),
+                                     error);
+    free(copy);
+    free(bare);
+    return ok;
 }
 
 static bool take_found(struct walk *walk, struct archive_entry *found, struct error *error)
 {
-    const char *path = path_in_manifest(walk, found);
+    const char *path = path_in_manifest(walk, found), *on_disk = archive_entry_pathname(found);
+    bool is_argument = !walk->source_found, follow = walk->options->follow_links;
+    struct stat status;
 
-    if (manifest_count(&walk->tree->manifest) == 0 && !add_root(walk, *path ? NULL : found, error))
+    walk->source_found = true;
+    if ((manifest_count(&walk->tree->manifest) == 0 &&
+         !add_root(walk, *path ? NULL : found, error)) ||
+        (*path && !add_entry(walk, found, path, error)))
         return false;
-    return !*path || add_entry(walk, found, path, error);
+    if (is_argument)
+        return identify(walk, walk->source, path, follow || walk->contents, error);
+    return !follow || lstat(on_disk, &status) < 0 || !S_ISLNK(status.st_mode) ||
+           identify(walk, on_disk, path, true, error);
 }
 
-static bool walk_opened(struct walk *walk, const char *source, struct error *error)
+/*
+ * libarchive enters a folder long after it has listed its name, and does not say which one it has
+ * failed to enter. So each is tried here. One without search permission is a fault only if it holds
+ * something.
+ */
+static bool descend(struct walk *walk, struct archive_entry *found, const char *shown,
+                    struct error *error)
+{
+    if (archive_entry_filetype(found) != AE_IFDIR)
+        return true;
+    if (faccessat(AT_FDCWD, shown, R_OK | X_OK, AT_EACCESS) < 0) {
+        if (faccessat(AT_FDCWD, shown, R_OK, AT_EACCESS) < 0)
+            return FAIL_ERRNO(error, "%s", shown);
+        walk->closed_folder.length = 0;
+        buffer_printf(&walk->closed_folder, "%s", shown);
+    }
+    return archive_read_disk_descend(walk->disk) == ARCHIVE_OK || fail_reading(walk, shown, error);
+}
+
+static bool fail_unnamed(struct walk *walk, struct error *error)
+{
+    errno = EACCES;
+    if (walk->closed_folder.length > 0)
+        return FAIL_ERRNO(error, "%s", buffer_text(&walk->closed_folder));
+    error_set(error, "cannot list all that %s holds: %s", walk->source, archive_cause(walk->disk));
+    return false;
+}
+
+static bool take_header(struct walk *walk, struct archive_entry *found, int status,
+                        const char *shown, struct error *error)
+{
+    /* libarchive warns if it could not read an extended attribute or an ACL. */
+    if (status == ARCHIVE_WARN && archive_entry_filetype(found) != 0)
+        omissions_add(&walk->tree->omissions, shown, archive_cause(walk->disk));
+    else if (status != ARCHIVE_OK)
+        return fail_reading(walk, shown, error);
+    return (take_found(walk, found, error) || FAIL_WITHIN(error, "%s", shown)) &&
+           descend(walk, found, shown, error);
+}
+
+static bool walk_opened(struct walk *walk, struct error *error)
 {
     struct archive_entry *found;
     struct buffer shown = {0};
@@ -220,23 +330,14 @@ static bool walk_opened(struct walk *walk, const char *source, struct error *err
     bool ok = true;
 
     while (ok && (status = archive_read_next_header(walk->disk, &found)) != ARCHIVE_EOF) {
-        bool named = archive_entry_pathname(found) != NULL;
-
-        /* A failure with no name is the failure to enter the folder that came last. */
-        if (named) {
-            shown.length = 0;
-            buffer_printf(&shown, "%s%s", prefix, path_in_manifest(walk, found));
+        if (!archive_entry_pathname(found)) {
+            ok = fail_unnamed(walk, error);
+            break;
         }
-        if (status != ARCHIVE_OK && !named &&
-            faccessat(AT_FDCWD, buffer_text(&shown), R_OK | X_OK, 0) < 0) {
-            ok = FAIL_ERRNO(error, "%s", buffer_text(&shown));
-        } else if (status != ARCHIVE_OK) {
-            ok = fail_reading(walk, shown.length ? buffer_text(&shown) : source, error);
-        } else if (!take_found(walk, found, error)) {
-            ok = FAIL_WITHIN(error, "%s", buffer_text(&shown));
-        } else if (archive_read_disk_descend(walk->disk) != ARCHIVE_OK) {
-            ok = fail_reading(walk, buffer_text(&shown), error);
-        }
+        shown.length = 0;
+        buffer_printf(&shown, "%s%s", prefix, path_in_manifest(walk, found));
+        ok = shown.failed ? FAIL_MEMORY(error)
+                          : take_header(walk, found, status, buffer_text(&shown), error);
     }
     buffer_free(&shown);
     return ok;
@@ -277,12 +378,18 @@ static bool walk_source(struct walk *walk, const char *source, struct error *err
     if (!walk->disk)
         return FAIL_MEMORY(error);
 
+    char real[PATH_MAX];
+    walk->source = source;
+    walk->source_found = false;
+    walk->real_source = S_ISDIR(status.st_mode) ? realpath(source, real) : NULL;
+
     bool ok = add_origin(walk, source, &start, error);
     if (ok && (archive_read_disk_set_metadata_filter_callback(walk->disk, is_wanted, walk) ||
                (following == 0 && archive_read_disk_set_symlink_logical(walk->disk)) ||
                archive_read_disk_open(walk->disk, buffer_text(&start))))
         ok = fail_reading(walk, source, error);
-    ok = ok && walk_opened(walk, source, error);
+    ok = ok && walk_opened(walk, error);
+    walk->real_source = NULL;
     archive_read_free(walk->disk);
     buffer_free(&start);
     return ok;
@@ -302,6 +409,7 @@ bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
                 ok = walk_source(&walk, sources[i], error);
     ok = ok && (manifest_count(&tree->manifest) > 0 || add_root(&walk, NULL, error));
     importer_free(&walk.importer);
+    buffer_free(&walk.closed_folder);
     buffer_free(&walk.parent_path);
     free(walk.first_links.items);
     lookup_free(&walk.link_index);

@@ -1,0 +1,36 @@
+/* What lets two hosts tell whether they are looking at one and the same file or folder. */
+#pragma once
+
+#include <time.h>
+
+#include "base/wire.h"
+
+struct file_id {
+    uint64_t kernel; /* a hash of the boot id */
+    uint64_t device;
+    uint64_t inode;
+    struct timespec changed;
+    uint32_t kind;     /* the S_IFMT bits of its mode */
+    uint32_t name;     /* a hash of its real name, without the folder */
+    uint64_t capacity; /* of its file system */
+    bool is_local;     /* as in struct file_system */
+};
+
+/* Reports like a system call. A network file system is asked afresh. */
+bool file_id_read(int folder, const char *path, bool follow, struct file_id *id);
+
+enum file_id_match {
+    FILE_ID_OTHER,
+
+    /*
+     * The inode numbers agree, and one of the two is on a file system that other hosts may mount.
+     * Device numbers mean nothing then, so the caller needs more evidence.
+     */
+    FILE_ID_PERHAPS,
+    FILE_ID_SAME,
+};
+
+enum file_id_match file_id_compare(const struct file_id *left, const struct file_id *right);
+
+void put_file_id(struct buffer *buffer, const struct file_id *id);
+struct file_id get_file_id(struct reader *reader);
