@@ -5,11 +5,12 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cmd/terminal.h"
 #include "hosts/hostfile.h"
 #include "launch/slurm.h"
 #include "relaycp.h"
 
-static bool add_default_hosts(struct options *options, struct error *error)
+static bool add_default_hosts(struct options *options, struct buffer *warnings, struct error *error)
 {
     static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
 
@@ -19,7 +20,7 @@ static bool add_default_hosts(struct options *options, struct error *error)
         const char *path = getenv(variables[i]);
 
         if (is_given(path))
-            return hostfile_read(path, &options->hosts, error) ||
+            return hostfile_read(path, &options->hosts, warnings, error) ||
                    FAIL_WITHIN(error, "%s", variables[i]);
     }
     return FAIL(error, "no hosts; name them with -w or -H");
@@ -39,15 +40,20 @@ static bool exclude_hosts(struct options *options, struct error *error)
 
 bool resolve_hosts(struct options *options, struct error *error)
 {
-    if (options->host_sources.count == 0 && !add_default_hosts(options, error))
-        return false;
-    for (size_t i = 0; i < options->host_sources.count; i++) {
+    struct buffer warnings = {0};
+    bool ok = options->host_sources.count > 0 || add_default_hosts(options, &warnings, error);
+
+    for (size_t i = 0; ok && i < options->host_sources.count; i++) {
         const struct host_source *source = &options->host_sources.items[i];
 
-        if (source->is_file ? !hostfile_read(source->text, &options->hosts, error)
-                            : !hostlist_add_expression(&options->hosts, source->text, error))
-            return false;
+        ok = source->is_file ? hostfile_read(source->text, &options->hosts, &warnings, error)
+                             : hostlist_add_expression(&options->hosts, source->text, error);
     }
+    for (struct reader reader = reader_over(buffer_span(&warnings)); ok && reader.left > 0;)
+        say("warning: %s", get_string(&reader));
+    buffer_free(&warnings);
+    if (!ok)
+        return false;
     if (options->hosts.hosts.count == 0)
         return FAIL(error, "the host list is empty");
     return options->exclusions.count == 0 || exclude_hosts(options, error);

@@ -1,21 +1,46 @@
 #include "base/hasher.h"
 
+#include <errno.h>
+#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "base/memory.h"
 
+static const struct {
+    const char *name;
+    size_t length;
+    const EVP_MD *(*algorithm)(void); /* NULL for the one that is not libcrypto's */
+} hashes[HASH_KINDS] = {
+    [HASH_XXH128] = {"XXH128", 16, NULL},        [HASH_SHA256] = {"SHA-256", 32, EVP_sha256},
+    [HASH_MD5] = {"MD5", 16, EVP_md5},           [HASH_SHA1] = {"SHA-1", 20, EVP_sha1},
+    [HASH_SHA224] = {"SHA-224", 28, EVP_sha224}, [HASH_SHA384] = {"SHA-384", 48, EVP_sha384},
+    [HASH_SHA512] = {"SHA-512", 64, EVP_sha512},
+};
+
 struct hasher {
+    enum hash_kind kind;
     XXH3_state_t *xxh128; /* one of these two */
-    EVP_MD_CTX *sha256;
+    EVP_MD_CTX *digest;
     bool failed;
 };
 
+size_t hash_length(enum hash_kind kind)
+{
+    return hashes[kind].length;
+}
+
+const char *hash_name(enum hash_kind kind)
+{
+    return hashes[kind].name;
+}
+
 static bool restart(struct hasher *hasher)
 {
-    if (hasher->sha256)
-        return EVP_DigestInit_ex(hasher->sha256, EVP_sha256(), NULL) == 1;
+    if (hashes[hasher->kind].algorithm)
+        return hasher->digest &&
+               EVP_DigestInit_ex(hasher->digest, hashes[hasher->kind].algorithm(), NULL) == 1;
     return hasher->xxh128 && XXH3_128bits_reset(hasher->xxh128) == XXH_OK;
 }
 
@@ -25,13 +50,21 @@ struct hasher *hasher_create(enum hash_kind kind, struct error *error)
 
     if (!hasher)
         return NULL;
-    if (kind == HASH_SHA256)
-        hasher->sha256 = EVP_MD_CTX_new();
+    hasher->kind = kind;
+    if (hashes[kind].algorithm)
+        hasher->digest = EVP_MD_CTX_new();
     else
         hasher->xxh128 = XXH3_createState();
     if (restart(hasher))
         return hasher;
-    error_set(error, "cannot set up a hash");
+    if (hasher->digest) {
+        ERR_clear_error();
+        error_set(error, "libcrypto does not offer %s here; it may be in FIPS mode",
+                  hash_name(kind));
+        error->code = ENOTSUP;
+    } else {
+        error_set(error, "out of memory");
+    }
     hasher_destroy(hasher);
     return NULL;
 }
@@ -40,22 +73,22 @@ void hasher_destroy(struct hasher *hasher)
 {
     if (!hasher)
         return;
-    EVP_MD_CTX_free(hasher->sha256);
+    EVP_MD_CTX_free(hasher->digest);
     XXH3_freeState(hasher->xxh128);
     free(hasher);
 }
 
 void hasher_add(struct hasher *hasher, const void *data, size_t length)
 {
-    hasher->failed |= hasher->sha256 ? EVP_DigestUpdate(hasher->sha256, data, length) != 1
+    hasher->failed |= hasher->digest ? EVP_DigestUpdate(hasher->digest, data, length) != 1
                                      : XXH3_128bits_update(hasher->xxh128, data, length) != XXH_OK;
 }
 
 bool hasher_finish(struct hasher *hasher, struct hash *hash, struct error *error)
 {
-    hash->length = hash_length(hasher->sha256 ? HASH_SHA256 : HASH_XXH128);
-    if (hasher->sha256) {
-        hasher->failed |= EVP_DigestFinal_ex(hasher->sha256, hash->bytes, NULL) != 1;
+    hash->length = hash_length(hasher->kind);
+    if (hasher->digest) {
+        hasher->failed |= EVP_DigestFinal_ex(hasher->digest, hash->bytes, NULL) != 1;
     } else {
         XXH128_canonical_t canonical;
 

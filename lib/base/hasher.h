@@ -1,4 +1,4 @@
-/* Hashes of whole files, as xxh128sum and sha256sum print them. */
+/* Hashes of whole files, as xxh128sum, sha256sum and their like print them. */
 #pragma once
 
 #include "base/wire.h"
@@ -7,20 +7,27 @@
 enum hash_kind {
     HASH_XXH128,
     HASH_SHA256,
+    HASH_MD5,
+    HASH_SHA1,
+    HASH_SHA224,
+    HASH_SHA384,
+    HASH_SHA512,
+    HASH_KINDS,
 };
 
 struct hash {
     size_t length;
-    uint8_t bytes[32];
+    uint8_t bytes[64];
 };
 
 struct hasher;
 
-static inline size_t hash_length(enum hash_kind kind)
-{
-    return kind == HASH_SHA256 ? 32 : 16;
-}
+size_t hash_length(enum hash_kind kind);
 
+/* "XXH128", "SHA-256", ... */
+const char *hash_name(enum hash_kind kind);
+
+/* Fails with the code ENOTSUP if libcrypto withholds the hash, as it does MD5 in FIPS mode. */
 struct hasher *hasher_create(enum hash_kind kind, struct error *error);
 void hasher_destroy(struct hasher *hasher);
 void hasher_add(struct hasher *hasher, const void *data, size_t length);

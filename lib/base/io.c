@@ -77,35 +77,60 @@ bool set_nonblocking(int fd, struct error *error)
            FAIL_ERRNO(error, "cannot make a descriptor non-blocking");
 }
 
-static bool read_to_end(int fd, const char *path, size_t limit, struct buffer *contents,
-                        struct error *error)
+const char *input_name(const char *path)
 {
-    while (contents->length <= limit) {
-        uint8_t *room = buffer_reserve(contents, 64 * KIB);
-
-        if (!room)
-            return FAIL_MEMORY(error);
-        ssize_t count = TEMP_FAILURE_RETRY(read(fd, room, 64 * KIB));
-        if (count < 0)
-            return FAIL_ERRNO(error, "%s", path);
-        if (count == 0)
-            return true;
-        contents->length += (size_t)count;
-    }
-    return FAIL(error, "%s: larger than the limit of %s", path, format_size(limit).text);
+    return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
-bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error)
+static bool read_to_end(int fd, const char *name, size_t limit, piece_visitor *visit, void *context,
+                        struct error *error)
+{
+    uint8_t piece[16 * KIB];
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return FAIL_ERRNO(error, "%s", name);
+
+    /* A small size proves nothing: every file in sysfs claims to fill a page. */
+    bool fits = !S_ISREG(status.st_mode) || (uint64_t)status.st_size <= MAX(limit, MIB);
+    for (uint64_t total = 0; fits;) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(fd, piece, sizeof piece));
+
+        if (count <= 0)
+            return count == 0 || FAIL_ERRNO(error, "%s", name);
+        total += (uint64_t)count;
+        fits = total <= limit;
+        if (fits && !visit(context, (struct span){piece, (size_t)count}, error))
+            return FAIL_WITHIN(error, "%s", name);
+    }
+    return FAIL(error, "%s: larger than the limit of %s", name, format_size(limit).text);
+}
+
+bool read_pieces(const char *path, size_t limit, piece_visitor *visit, void *context,
+                 struct error *error)
 {
     if (strcmp(path, "-") == 0)
-        return read_to_end(STDIN_FILENO, "standard input", limit, contents, error);
+        return read_to_end(STDIN_FILENO, input_name(path), limit, visit, context, error);
 
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return FAIL_ERRNO(error, "%s", path);
-    bool ok = read_to_end(fd, path, limit, contents, error);
+    bool ok = read_to_end(fd, path, limit, visit, context, error);
     close(fd);
     return ok;
+}
+
+static bool append_piece(void *context, struct span piece, struct error *error)
+{
+    struct buffer *contents = context;
+
+    put_raw(contents, piece.data, piece.length);
+    return !contents->failed || FAIL_MEMORY(error);
+}
+
+bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error)
+{
+    return read_pieces(path, limit, append_piece, contents, error);
 }
 
 bool write_file(const char *path, struct span contents, struct error *error)

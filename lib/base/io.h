@@ -21,7 +21,19 @@ bool set_nonblocking(int fd, struct error *error);
 /* Whether bytes wait in a pipe. False for -1. */
 bool has_unread(int fd);
 
-/* Appends the file's bytes, or standard input's for "-". Refuses more than `limit`. */
+/* "standard input" for "-", and otherwise the path. */
+const char *input_name(const char *path);
+
+typedef bool piece_visitor(void *context, struct span piece, struct error *error);
+
+/*
+ * Calls `visit` with the bytes of the file, or of standard input for "-", as they are read. Refuses
+ * more than `limit`, at once if the size is known. Every error names the file.
+ */
+bool read_pieces(const char *path, size_t limit, piece_visitor *visit, void *context,
+                 struct error *error);
+
+/* The same, appending the bytes to `contents`. */
 bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
 
 /* Replaces the file at `path`, or writes into it if it is a device or a pipe. */

@@ -1,5 +1,6 @@
 #include "base/text_file.h"
 
+#include <errno.h>
 #include <iconv.h>
 #include <string.h>
 
@@ -9,55 +10,142 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define DOS_END_MARK "\x1a" /* as `copy a+b` appends */
+#define UTF16_PROBLEM "cannot read this UTF-16 text; save it as UTF-8"
 
-static bool convert_from_utf16(struct buffer *text)
+/* Holds the most hosts that a job can have, with the longest names. */
+#define LINE_LENGTH_MAX (32 * MIB)
+
+enum encoding {
+    ENCODING_UNKNOWN,
+    ENCODING_UTF8,
+    ENCODING_UTF16,
+};
+
+struct text_reader {
+    line_visitor *visit;
+    void *context;
+    enum encoding encoding;
+    iconv_t converter;  /* for UTF-16 */
+    struct buffer raw;  /* read, and not yet converted */
+    struct buffer text; /* converted, and not yet a whole line */
+};
+
+bool visit_lines(char *text, line_visitor *visit, void *context, struct error *error)
 {
-    struct buffer converted = {0};
-    size_t input_left = text->length, output_left = 2 * text->length;
-    char *input = (char *)text->data, *output = (char *)buffer_reserve(&converted, output_left);
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    bool opened = (intptr_t)converter != -1;
-    bool ok = opened && output &&
-              iconv(converter, &input, &input_left, &output, &output_left) != (size_t)-1;
+    while (text && *text) {
+        char *line = strsep(&text, "\n");
 
-    if (opened)
-        iconv_close(converter);
-    converted.length = 2 * text->length - output_left;
-    buffer_free(text);
-    *text = converted;
-    return ok;
-}
-
-bool read_text_file(const char *path, size_t limit, struct buffer *text, struct error *error)
-{
-    if (!read_file(path, limit, text, error))
-        return false;
-
-    const char *start = buffer_text(text);
-    if (has_prefix(start, BYTE_ORDER_MARK))
-        buffer_drop(text, strlen(BYTE_ORDER_MARK));
-    else if ((has_prefix(start, "\xff\xfe") || has_prefix(start, "\xfe\xff")) &&
-             !convert_from_utf16(text))
-        return FAIL(error, "%s: cannot read this UTF-16 text; save it as UTF-8", path);
-
-    size_t length = strlen(buffer_text(text));
-    if (text->failed)
-        return FAIL_MEMORY(error);
-    if (length < text->length)
-        return FAIL(error, "%s: holds zero bytes, as UTF-16 or binary data does; save it as UTF-8",
-                    path);
-    if (has_suffix(buffer_text(text), DOS_END_MARK))
-        text->data[--text->length] = '\0';
+        for (size_t length = strlen(line); length > 0 && line[length - 1] == '\r';)
+            line[--length] = '\0';
+        /* Files that were joined with cat keep their marks. */
+        if (has_prefix(line, BYTE_ORDER_MARK))
+            line += strlen(BYTE_ORDER_MARK);
+        if (!visit(context, line, error))
+            return false;
+    }
     return true;
 }
 
-char *next_line(char **text)
+static bool choose_encoding(struct text_reader *reader, struct error *error)
 {
-    if (!*text || !**text)
-        return NULL;
-    char *line = strsep(text, "\n");
-    for (size_t length = strlen(line); length > 0 && line[length - 1] == '\r';)
-        line[--length] = '\0';
-    /* Files that were joined with cat keep their marks. */
-    return has_prefix(line, BYTE_ORDER_MARK) ? line + strlen(BYTE_ORDER_MARK) : line;
+    const char *start = buffer_text(&reader->raw);
+
+    reader->encoding = ENCODING_UTF8;
+    if (!has_prefix(start, "\xff\xfe") && !has_prefix(start, "\xfe\xff"))
+        return true;
+    reader->converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)reader->converter == -1)
+        return FAIL(error, UTF16_PROBLEM);
+    reader->encoding = ENCODING_UTF16;
+    return true;
+}
+
+/* Leaves a character that is not yet whole in `raw`. */
+static bool convert_from_utf16(struct text_reader *reader, struct error *error)
+{
+    size_t input_left = reader->raw.length, room = 2 * input_left, output_left = room;
+    char *input = (char *)reader->raw.data, *output = (char *)buffer_reserve(&reader->text, room);
+
+    if (!output)
+        return FAIL_MEMORY(error);
+    if (iconv(reader->converter, &input, &input_left, &output, &output_left) == (size_t)-1 &&
+        errno != EINVAL)
+        return FAIL(error, UTF16_PROBLEM);
+    reader->text.length += room - output_left;
+    buffer_drop(&reader->raw, reader->raw.length - input_left);
+    return true;
+}
+
+/* Moves what has been read to `text`, and visits the lines that this completes. */
+static bool convert_and_visit(struct text_reader *reader, struct error *error)
+{
+    struct buffer *text = &reader->text;
+    size_t old_length = text->length;
+
+    if (reader->encoding != ENCODING_UTF16) {
+        put_raw(text, reader->raw.data, reader->raw.length);
+        reader->raw.length = 0;
+    } else if (!convert_from_utf16(reader, error)) {
+        return false;
+    }
+    if (!buffer_reserve(text, 1))
+        return FAIL_MEMORY(error);
+
+    const char *added = buffer_text(text) + old_length;
+    if (old_length + strlen(added) < text->length)
+        return FAIL(
+            error,
+            "holds zero bytes, as binary data or UTF-16 does; if it is text, save it as UTF-8");
+
+    const char *last_break = strrchr(added, '\n');
+    if (!last_break)
+        return text->length <= LINE_LENGTH_MAX ||
+               FAIL(error, "has a line longer than the limit of %s",
+                    format_size(LINE_LENGTH_MAX).text);
+
+    size_t whole_length = (size_t)(last_break + 1 - (char *)text->data);
+    uint8_t first_of_rest = text->data[whole_length];
+    text->data[whole_length] = '\0';
+    bool ok = visit_lines((char *)text->data, reader->visit, reader->context, error);
+    text->data[whole_length] = first_of_rest;
+    buffer_drop(text, whole_length);
+    return ok;
+}
+
+static bool take_piece(void *context, struct span piece, struct error *error)
+{
+    struct text_reader *reader = context;
+
+    put_raw(&reader->raw, piece.data, piece.length);
+    if (reader->raw.failed)
+        return FAIL_MEMORY(error);
+    if (reader->encoding == ENCODING_UNKNOWN && reader->raw.length >= 2 &&
+        !choose_encoding(reader, error))
+        return false;
+    return reader->encoding == ENCODING_UNKNOWN || convert_and_visit(reader, error);
+}
+
+static bool visit_last_line(struct text_reader *reader, struct error *error)
+{
+    if (reader->encoding == ENCODING_UTF16 && reader->raw.length > 0)
+        return FAIL(error, UTF16_PROBLEM);
+    if (!convert_and_visit(reader, error))
+        return false;
+    if (has_suffix(buffer_text(&reader->text), DOS_END_MARK))
+        reader->text.data[--reader->text.length] = '\0';
+    return visit_lines((char *)reader->text.data, reader->visit, reader->context, error);
+}
+
+bool read_lines(const char *path, size_t limit, line_visitor *visit, void *context,
+                struct error *error)
+{
+    struct text_reader reader = {.visit = visit, .context = context};
+    bool ok = read_pieces(path, limit, take_piece, &reader, error) &&
+              (visit_last_line(&reader, error) || FAIL_WITHIN(error, "%s", input_name(path)));
+
+    if (reader.encoding == ENCODING_UTF16)
+        iconv_close(reader.converter);
+    buffer_free(&reader.raw);
+    buffer_free(&reader.text);
+    return ok;
 }

@@ -6,11 +6,16 @@
 /* Comes with text that is pasted from a web page, and looks like a blank. */
 #define NO_BREAK_SPACE "\xc2\xa0"
 
-/*
- * Reads a text file as UTF-8 without a byte-order mark or a final Ctrl-Z. A mark also announces
- * UTF-16. Zero bytes are refused, so `buffer_text` gives all of it.
- */
-bool read_text_file(const char *path, size_t limit, struct buffer *text, struct error *error);
+/* Gets a line without a byte-order mark, LF or CRLF, and may cut it up. */
+typedef bool line_visitor(void *context, char *line, struct error *error);
 
-/* Cuts the next line off `*text`, without a byte-order mark, LF or CRLF. NULL after the last. */
-char *next_line(char **text);
+/*
+ * Calls `visit` with each line of the file, or of standard input for "-", as soon as it is read, so
+ * that a wrong file is refused early. The lines are UTF-8: a byte-order mark announces UTF-16, zero
+ * bytes are refused, and a final Ctrl-Z is dropped. Every error names the file.
+ */
+bool read_lines(const char *path, size_t limit, line_visitor *visit, void *context,
+                struct error *error);
+
+/* The same for UTF-8 in memory, which it cuts up. */
+bool visit_lines(char *text, line_visitor *visit, void *context, struct error *error);

@@ -95,6 +95,9 @@ static bool check_word(const struct expansion *expansion, const char *word)
     for (const char *at = word; at < expansion->end; at++) {
         if (*at == ']' && !in_address)
             return fail_at(expansion, at, "']' closes nothing");
+        if (opens_address(at) && at > word && at[-1] != '@')
+            return fail_at(expansion, at,
+                           "a range is written [1-4]; [1:4] is the form of an Ansible inventory");
         if (*at == ']' || opens_address(at))
             in_address = *at == '[';
         if (!opens_ranges(at))

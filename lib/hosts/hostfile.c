@@ -1,11 +1,14 @@
 #include "hosts/hostfile.h"
 
+#include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/io.h"
 #include "base/parse.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "hosts/columns.h"
 #include "hosts/expression.h"
 
 #define HOSTFILE_SIZE_MAX (256 * MIB)
@@ -13,6 +16,25 @@
 /* MPICH writes a slot count where others write a port. Up to here, NAME:N could be either. */
 enum {
     PLAUSIBLE_SLOTS_MAX = 1024
+};
+
+struct parser {
+    struct hostlist *list;
+    size_t line_number;
+    struct column_survey survey;
+
+    /* A file may name hosts by numbers alone. Beside any other host, a number is a count. */
+    struct example number; /* the first that starts a line, if `line_number` is not 0 */
+    bool has_name;
+};
+
+/* What has been read of one line. */
+struct line {
+    const char *first;    /* of its words of hosts, or NULL */
+    bool first_is_new;    /* it added to the list */
+    bool at_further_word; /* the word in hand follows a host, and is no setting */
+    enum line_look look;
+    const char *telling_word; /* that gave it its look */
 };
 
 /* A word of hosts, with the NAME=VALUE words that follow it. */
@@ -41,9 +63,29 @@ static bool add_name(void *context, const char *name, struct error *error)
     return false;
 }
 
-static bool add_group(struct group *group, struct error *error)
+static bool add_group(struct group *group, struct line *line, struct error *error)
 {
-    return !group->expression || expression_expand(group->expression, add_name, group, error);
+    size_t old_count = group->list->hosts.count;
+
+    if (!group->expression)
+        return true;
+    if (!expression_expand(group->expression, add_name, group, error))
+        return false;
+
+    bool is_new = group->list->hosts.count > old_count;
+    if (!line->first) {
+        line->first = line->telling_word = group->expression;
+        line->first_is_new = is_new;
+        return true;
+    }
+
+    enum line_look look =
+        look_of_word(line->first, group->expression, line->first_is_new && !is_new);
+    if (look > line->look) {
+        line->look = look;
+        line->telling_word = group->expression;
+    }
+    return true;
 }
 
 static bool read_setting(struct group *group, char *setting, struct error *error)
@@ -65,7 +107,8 @@ static bool read_setting(struct group *group, char *setting, struct error *error
     for (size_t i = 0; i < COUNT_OF(ignored); i++)
         if (strcasecmp(name, ignored[i]) == 0)
             return true;
-    return FAIL(error, "'%s=' is not known; a host may have port=, user= and slots=", name);
+    return FAIL(error, "'%s=' is not known; a host may have port=, user= and slots=; " COLUMNS_CURE,
+                name);
 }
 
 static void remove_blanks_around_equals(char *line)
@@ -84,61 +127,133 @@ static void remove_blanks_around_equals(char *line)
     *kept = '\0';
 }
 
+static bool is_number(const char *word)
+{
+    return !word[strspn(word, "0123456789")];
+}
+
 /* Bare numbers after a host were meant as part of it, and would be dialled as addresses. */
 static bool check_next_host(const char *word, struct error *error)
 {
-    if (!word[strspn(word, "0123456789")])
+    if (is_number(word))
         return FAIL(error, "'%s' is not a host; write slots=%s or port=%s", word, word, word);
     if (*word == '[' && !word[strspn(word, "[]0123456789-/, ")])
         return FAIL(error, "'%s' is not a host; a range follows its name without a space", word);
     return true;
 }
 
-static bool read_line(char *line, struct hostlist *list, struct error *error)
+/* `[name]`, `[name:vars]`, `name:` or `---`, none of which could be a host. */
+static bool is_heading(const char *word)
 {
-    struct group group = {.list = list};
+    if (strcmp(word, "---") == 0)
+        return true;
+    if (has_suffix(word, ":"))
+        return !has_suffix(word, "::");
+    return *word == '[' && isalpha((unsigned char)word[1]) && has_suffix(word, "]") &&
+           strchr(word, ':') == strrchr(word, ':') && !strchr(word, '.');
+}
 
-    line[strcspn(line, "#")] = '\0';
-    remove_blanks_around_equals(line);
-    while (*(line += strspn(line, EXPRESSION_SEPARATORS))) {
-        char *word = line;
+static bool check_first_host(const char *word, struct error *error)
+{
+    return !is_heading(word) ||
+           FAIL(error,
+                "'%s' is a heading, as in an Ansible inventory, and not a host; pass only the "
+                "hosts, as in "
+                "ansible -i FILE --list-hosts all | tail -n +2 | relaycp ... -H -",
+                word);
+}
 
-        line += expression_word_length(word);
-        if (*line)
-            *line++ = '\0';
+static void note_numbers(struct parser *parser, const char *word)
+{
+    if (!is_number(word)) {
+        parser->has_name = true;
+    } else if (parser->number.line_number == 0) {
+        parser->number.line_number = parser->line_number;
+        snprintf(parser->number.word.text, sizeof parser->number.word.text, "%s", word);
+    }
+}
+
+static bool read_words(struct parser *parser, char *text, struct line *line, struct error *error)
+{
+    struct group group = {.list = parser->list};
+
+    while (*(text += strspn(text, EXPRESSION_SEPARATORS))) {
+        char *word = text;
+
+        text += expression_word_length(word);
+        if (*text)
+            *text++ = '\0';
+        line->at_further_word = group.expression && !strchr(word, '=');
         if (strchr(word, '=')) {
             if (!read_setting(&group, word, error))
                 return false;
             continue;
         }
-        if ((group.expression && !check_next_host(word, error)) || !add_group(&group, error))
+        if (!(group.expression ? check_next_host(word, error) : check_first_host(word, error)) ||
+            !add_group(&group, line, error))
             return false;
-        group = (struct group){.list = list, .expression = word};
+        note_numbers(parser, word);
+        group = (struct group){.list = parser->list, .expression = word};
     }
-    return add_group(&group, error);
+    line->at_further_word = line->first != NULL;
+    return add_group(&group, line, error);
+}
+
+static bool read_line(struct parser *parser, char *text, struct error *error)
+{
+    struct line line = {0};
+
+    parser->line_number++;
+    text[strcspn(text, "#")] = '\0';
+    remove_blanks_around_equals(text);
+    if (!read_words(parser, text, &line, error)) {
+        if (line.at_further_word)
+            error_advise(error, "%s", COLUMNS_CURE);
+        return FAIL_WITHIN(error, "line %zu", parser->line_number);
+    }
+    if (line.first)
+        survey_add_line(&parser->survey, line.look, parser->line_number, line.first,
+                        line.telling_word);
+    return true;
+}
+
+/* A lone CR ends a line too, or a comment would swallow the hosts after it. */
+static bool take_line(void *context, char *text, struct error *error)
+{
+    while (text)
+        if (!read_line(context, strsep(&text, "\r"), error))
+            return false;
+    return true;
+}
+
+static bool check_whole_file(const struct parser *parser, struct error *error)
+{
+    const struct example *number = &parser->number;
+
+    if (number->line_number > 0 && parser->has_name)
+        return FAIL(error,
+                    "line %zu: '%s' seems to be a count, and not a host; pass only the column of "
+                    "hosts, or write [%s] for a host of that name",
+                    number->line_number, number->word.text, number->word.text);
+    return survey_check(&parser->survey, error);
 }
 
 bool hostfile_parse(char *text, struct hostlist *list, struct error *error)
 {
-    /* A lone CR ends a line too, or a comment would swallow the hosts after it. */
-    for (char *at = text; (at = strchr(at, '\r')); at++)
-        if (at[1] != '\n')
-            *at = '\n';
+    struct parser parser = {.list = list};
 
-    size_t number = 1;
-    for (char *line; (line = next_line(&text)); number++)
-        if (!read_line(line, list, error))
-            return FAIL_WITHIN(error, "line %zu", number);
-    return true;
+    return visit_lines(text, take_line, &parser, error) && check_whole_file(&parser, error);
 }
 
-bool hostfile_read(const char *path, struct hostlist *list, struct error *error)
+bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warnings,
+                   struct error *error)
 {
-    struct buffer text = {0};
-    bool ok = read_text_file(path, HOSTFILE_SIZE_MAX, &text, error) &&
-              (hostfile_parse((char *)text.data, list, error) ||
-               FAIL_WITHIN(error, "%s", strcmp(path, "-") == 0 ? "standard input" : path));
+    struct parser parser = {.list = list};
 
-    buffer_free(&text);
-    return ok;
+    if (!read_lines(path, HOSTFILE_SIZE_MAX, take_line, &parser, error))
+        return false;
+    if (!check_whole_file(&parser, error))
+        return FAIL_WITHIN(error, "%s", input_name(path));
+    survey_warn(&parser.survey, input_name(path), warnings);
+    return !warnings->failed || FAIL_MEMORY(error);
 }

@@ -13,36 +13,78 @@
 #define READ_SIZE (256 * KIB)
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 #define BLANKS " \t"
+#define KNOWN_HASHES "XXH128, MD5, SHA-1, SHA-224, SHA-256, SHA-384 and SHA-512"
+
+struct parser {
+    struct buffer *list;
+    size_t line_number;
+};
 
 void put_sum(struct buffer *list, const struct sum *sum)
 {
     put_u32(list, sum->kind);
+    put_u8(list, sum->is_guessed);
     put_raw(list, sum->hash.bytes, hash_length(sum->kind));
     put_string(list, sum->path);
 }
 
 struct sum get_sum(struct reader *list)
 {
-    struct sum sum = {.kind = get_bounded(list, HASH_XXH128, HASH_SHA256)};
+    struct sum sum = {.kind = get_bounded(list, 0, HASH_KINDS - 1)};
 
+    sum.is_guessed = get_u8(list) != 0;
     sum.hash.length = hash_length(sum.kind);
     get_raw(list, sum.hash.bytes, sum.hash.length);
     sum.path = get_string(list);
     return sum;
 }
 
+static bool check_digits(const char *digits, struct error *error)
+{
+    return (*digits && !digits[strspn(digits, HEX_DIGITS)]) ||
+           FAIL(error, "expected a checksum in hexadecimal digits, and a name");
+}
+
 static bool parse_hash(const char *digits, struct sum *sum, struct error *error)
 {
-    size_t count = strlen(digits);
-
-    sum->kind = count == 2 * hash_length(HASH_SHA256) ? HASH_SHA256 : HASH_XXH128;
-    if (digits[strspn(digits, HEX_DIGITS)] || count == 0)
-        return FAIL(error, "expected a checksum in hexadecimal digits, and a name");
-    if (count != 2 * hash_length(sum->kind))
-        return FAIL(error, "the checksum has %zu digits; XXH128 has 32, and SHA-256 has 64", count);
     return OPENSSL_hexstr2buf_ex(sum->hash.bytes, sizeof sum->hash.bytes, &sum->hash.length, digits,
                                  '\0') == 1 ||
            FAIL(error, "cannot read the checksum");
+}
+
+static bool guess_kind(size_t digit_count, struct sum *sum, struct error *error)
+{
+    sum->is_guessed = true;
+    for (sum->kind = 0; sum->kind < HASH_KINDS; sum->kind++)
+        if (digit_count == 2 * hash_length(sum->kind))
+            return true;
+    return FAIL(error, "the checksum has %zu digits%s; only " KNOWN_HASHES " are checked",
+                digit_count,
+                digit_count == 16   ? ", as XXH64 has"
+                : digit_count <= 10 ? ", as a CRC may have"
+                                    : "");
+}
+
+/* The tags of coreutils, the BSDs, xxhsum and openssl. */
+static bool look_up_tag(const char *tag, struct sum *sum, struct error *error)
+{
+    static const struct {
+        const char *tag;
+        enum hash_kind kind;
+    } tags[] = {
+        {"XXH128", HASH_XXH128},   {"MD5", HASH_MD5},         {"SHA1", HASH_SHA1},
+        {"SHA224", HASH_SHA224},   {"SHA2-224", HASH_SHA224}, {"SHA256", HASH_SHA256},
+        {"SHA2-256", HASH_SHA256}, {"SHA384", HASH_SHA384},   {"SHA2-384", HASH_SHA384},
+        {"SHA512", HASH_SHA512},   {"SHA2-512", HASH_SHA512},
+    };
+
+    sum->is_guessed = false;
+    for (size_t i = 0; i < COUNT_OF(tags); i++) {
+        sum->kind = tags[i].kind;
+        if (strcasecmp(tag, tags[i].tag) == 0 || strcasecmp(tag, hash_name(sum->kind)) == 0)
+            return true;
+    }
+    return FAIL(error, "the checksum is of %s; only " KNOWN_HASHES " are checked", tag);
 }
 
 static bool unescape(char *name, struct error *error)
@@ -71,11 +113,10 @@ static bool parse_tagged(char *line, char *open, struct sum *sum, char **name, s
     *close = '\0';
     *name = open + 1;
 
-    bool sha256 = strcasecmp(line, "SHA256") == 0 || strcasecmp(line, "SHA2-256") == 0;
-    if (!sha256 && strcasecmp(line, "XXH128") != 0)
-        return FAIL(error, "%s is neither SHA256 nor XXH128", line);
-    return parse_hash(digits, sum, error) &&
-           ((sum->kind == HASH_SHA256) == sha256 || FAIL(error, "the checksum is not of %s", line));
+    return look_up_tag(line, sum, error) && check_digits(digits, error) &&
+           (strlen(digits) == 2 * hash_length(sum->kind) ||
+            FAIL(error, "the checksum is not of %s", line)) &&
+           parse_hash(digits, sum, error);
 }
 
 /* digits, a blank, then a second blank or '*' or neither, and the name */
@@ -85,7 +126,8 @@ static bool parse_plain(char *line, struct sum *sum, char **name, struct error *
     if (**name)
         *(*name)++ = '\0';
     *name += **name == ' ' || **name == '*';
-    return parse_hash(line, sum, error);
+    return check_digits(line, error) && guess_kind(strlen(line), sum, error) &&
+           parse_hash(line, sum, error);
 }
 
 static bool parse_line(char *line, struct buffer *list, struct error *error)
@@ -117,44 +159,34 @@ static bool parse_line(char *line, struct buffer *list, struct error *error)
     return !list->failed || FAIL_MEMORY(error);
 }
 
-bool sums_parse(char *text, struct buffer *list, struct error *error)
+static bool take_line(void *context, char *line, struct error *error)
 {
-    size_t number = 1;
+    struct parser *parser = context;
+    bool pasted = strstr(line, NO_BREAK_SPACE) != NULL;
 
-    for (char *line; (line = next_line(&text)); number++) {
-        bool pasted = strstr(line, NO_BREAK_SPACE) != NULL;
-
-        if (!parse_line(line, list, error))
-            return FAIL_WITHIN(error, "line %zu%s", number,
-                               pasted ? ", which holds a no-break space" : "");
-    }
-    return list->length > 0 || FAIL(error, "lists no file");
+    parser->line_number++;
+    return parse_line(line, parser->list, error) ||
+           FAIL_WITHIN(error, "line %zu%s", parser->line_number,
+                       pasted ? ", which holds a no-break space" : "");
 }
 
-static bool name_contains(const char *path, const char *word)
+bool sums_parse(char *text, struct buffer *list, struct error *error)
 {
-    const char *slash = strrchr(path, '/');
-
-    return strcasestr(slash ? slash + 1 : path, word) != NULL;
+    return visit_lines(text, take_line, &(struct parser){.list = list}, error) &&
+           (list->length > 0 || FAIL(error, "lists no file"));
 }
 
 bool sums_read(const char *path, struct buffer *list, struct error *error)
 {
-    struct buffer text = {0};
-    bool ok = read_text_file(path, SUMS_FILE_MAX, &text, error) &&
-              (sums_parse((char *)text.data, list, error) || FAIL_WITHIN(error, "%s", path));
-
-    buffer_free(&text);
-    /* Its 32 digits look like XXH128's, and every file would be called changed. */
-    if (ok && name_contains(path, "md5"))
-        return FAIL(error, "%s: by its name this holds MD5, and only XXH128 and SHA-256 are read",
-                    path);
-    return ok;
+    return read_lines(path, SUMS_FILE_MAX, take_line, &(struct parser){.list = list}, error) &&
+           (list->length > 0 || FAIL(error, "%s: lists no file", input_name(path)));
 }
 
 enum hash_kind sums_kind_for(const char *path)
 {
-    return name_contains(path, "sha256") ? HASH_SHA256 : HASH_XXH128;
+    const char *slash = strrchr(path, '/');
+
+    return strcasestr(slash ? slash + 1 : path, "sha256") ? HASH_SHA256 : HASH_XXH128;
 }
 
 static bool check_name(const char *name, enum hash_kind kind, struct error *error)

@@ -1,4 +1,4 @@
-/* Checksum files, as xxh128sum and sha256sum write and read them. */
+/* Checksum files, as xxh128sum, sha256sum and their like write and read them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,6 +9,7 @@
 /* One line of a checksum file. */
 struct sum {
     enum hash_kind kind;
+    bool is_guessed; /* the line names no hash, so `kind` is the first with that many digits */
     struct hash hash;
     const char *path;
 };

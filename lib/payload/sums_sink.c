@@ -14,12 +14,20 @@
 
 #define READ_SIZE MIB
 
+/* What this host has seen of one kind of hash. */
+struct hash_use {
+    struct hasher *hasher; /* made at its first use */
+    bool is_withheld;      /* by libcrypto */
+    uint64_t matches;
+    bool failed_as_guess; /* a file differed from a line that was only taken to be of this kind */
+};
+
 struct sums_sink {
     struct sink sink;
     struct span list;
     struct destination destination;
     struct direct_reader reader;
-    struct hasher *hashers[2]; /* by kind */
+    struct hash_use uses[HASH_KINDS];
     atomic_bool interrupted;
 };
 
@@ -34,14 +42,11 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     struct sums_sink *self = sums_sink_of(sink);
 
     self->list = preamble;
-    self->hashers[HASH_XXH128] = hasher_create(HASH_XXH128, error);
-    self->hashers[HASH_SHA256] = hasher_create(HASH_SHA256, error);
 
     const char *path = sink->setting.request.destination;
     struct stat status;
     bool file = stat(destination_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
-    return self->hashers[HASH_XXH128] && self->hashers[HASH_SHA256] &&
-           destination_open(&self->destination, path, file ? "" : NULL, USE_READ, NULL, error);
+    return destination_open(&self->destination, path, file ? "" : NULL, USE_READ, NULL, error);
 }
 
 static bool read_through(struct sums_sink *self, const char *path, struct hasher *hasher)
@@ -57,6 +62,72 @@ static bool read_through(struct sums_sink *self, const char *path, struct hasher
         self->sink.strides++;
     }
     return true;
+}
+
+/* Sets `*matches`, or `*read_failure` to an errno. Neither is an error. */
+static bool compare_as(struct sums_sink *self, const struct sum *sum, enum hash_kind kind,
+                       bool *matches, int *read_failure, struct error *error)
+{
+    struct hash_use *use = &self->uses[kind];
+    struct hash hash;
+
+    if (!use->hasher && !(use->hasher = hasher_create(kind, error)))
+        return false;
+    *read_failure = read_through(self, sum->path, use->hasher) ? 0 : errno;
+    if (!hasher_finish(use->hasher, &hash, error))
+        return false;
+    *matches = *read_failure == 0 && memcmp(hash.bytes, sum->hash.bytes, hash.length) == 0;
+    use->matches += *matches;
+    return true;
+}
+
+/*
+ * 32 digits alone may be XXH128 or MD5. The one that has matched more often is tried first, so that
+ * a list of either reads at most one of its right files twice, and XXH128 keeps its speed.
+ */
+static bool compare(struct sums_sink *self, const struct sum *sum, bool *matches, int *read_failure,
+                    struct error *error)
+{
+    struct hash_use *md5 = &self->uses[HASH_MD5];
+
+    if (!sum->is_guessed || sum->kind != HASH_XXH128 || md5->is_withheld)
+        return compare_as(self, sum, sum->kind, matches, read_failure, error);
+
+    bool md5_first = md5->matches > self->uses[HASH_XXH128].matches;
+    if (!compare_as(self, sum, md5_first ? HASH_MD5 : HASH_XXH128, matches, read_failure, error))
+        return false;
+    if (*matches || *read_failure != 0 ||
+        compare_as(self, sum, md5_first ? HASH_XXH128 : HASH_MD5, matches, read_failure, error))
+        return true;
+    md5->is_withheld = error->code == ENOTSUP;
+    return md5->is_withheld;
+}
+
+/* Where a guess at the hash never led to a match, the files may be right and the guess wrong. */
+static void warn_of_other_hash(struct sums_sink *self, enum hash_kind kind)
+{
+    static const char *const look_alikes[HASH_KINDS] = {
+        [HASH_XXH128] = "a short BLAKE2", [HASH_SHA1] = "RIPEMD-160 or Git's object names",
+        [HASH_SHA224] = "SHA3-224",       [HASH_SHA256] = "BLAKE3, BLAKE2 or SHA3-256",
+        [HASH_SHA384] = "SHA3-384",       [HASH_SHA512] = "BLAKE2 or SHA3-512",
+    };
+    const struct hash_use *use = &self->uses[kind], *md5 = &self->uses[HASH_MD5];
+    bool may_be_md5 = kind == HASH_XXH128;
+    struct buffer *warnings = &self->sink.warnings;
+
+    if (!use->failed_as_guess || use->matches > 0 || (may_be_md5 && md5->matches > 0))
+        return;
+    if (may_be_md5 && md5->is_withheld)
+        buffer_printf(warnings,
+                      "no file matches as XXH128; the list may be of MD5, which libcrypto "
+                      "does not offer here, as in FIPS mode");
+    else
+        buffer_printf(warnings,
+                      "no file matches as %s%s: either all have changed, or the list is of another "
+                      "hash with %zu digits, such as %s",
+                      hash_name(kind), may_be_md5 ? " or MD5" : "", 2 * hash_length(kind),
+                      look_alikes[kind]);
+    put_u8(warnings, 0);
 }
 
 static bool exists_in_lower_case(const char *path)
@@ -101,7 +172,7 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
     struct finding finding = {.kind = FINDING_MISSING, .path = sum->path};
     struct phrase detail;
     struct stat status;
-    struct hash hash;
+    bool matches;
     int failure = self->destination.absent ? ENOENT : stat(sum->path, &status) < 0 ? errno : 0;
 
     if (failure == 0 && !S_ISREG(status.st_mode)) {
@@ -110,11 +181,11 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
         finding.kind = FINDING_WRONG_KIND;
         finding.detail = detail.text;
     } else if (failure == 0) {
-        failure = read_through(self, sum->path, self->hashers[sum->kind]) ? 0 : errno;
-        if (!hasher_finish(self->hashers[sum->kind], &hash, error))
+        if (!compare(self, sum, &matches, &failure, error))
             return false;
-        if (failure == 0 && memcmp(hash.bytes, sum->hash.bytes, hash.length) == 0)
+        if (matches)
             return true;
+        self->uses[sum->kind].failed_as_guess |= sum->is_guessed && failure == 0;
         finding.kind = FINDING_CHANGED;
     }
     if (failure != 0 && failure != ENOENT && failure != ENOTDIR) {
@@ -139,7 +210,9 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         if (!check_file(self, &sum, error))
             return false;
     }
-    return true;
+    for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
+        warn_of_other_hash(self, kind);
+    return !sink->warnings.failed || FAIL_MEMORY(error);
 }
 
 static void interrupt(struct sink *sink)
@@ -153,8 +226,8 @@ static void destroy(struct sink *sink, bool keep_partial)
 
     destination_close(&self->destination);
     direct_free(&self->reader);
-    hasher_destroy(self->hashers[HASH_XXH128]);
-    hasher_destroy(self->hashers[HASH_SHA256]);
+    for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
+        hasher_destroy(self->uses[kind].hasher);
 }
 
 struct sink *sums_sink_create(const struct sink_setting *setting, struct error *error)

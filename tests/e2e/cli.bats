@@ -35,6 +35,54 @@ refused() {
     refused 'save it as UTF-8' hosts -H unmarked
 }
 
+@test "a long host file is read whole, however its bytes arrive" {
+    seq -f 'node%g' 9000 >expected
+    { printf '\xef\xbb\xbf' && sed 's/$/ # \xf0\x9f\x96\xa5\r/' expected; } >utf8
+    iconv -f UTF-8 -t UTF-16BE utf8 >utf16
+    paste -sd, expected >one-line
+    for file in utf8 utf16 one-line; do
+        relaycp hosts -H "$file" | cmp - expected
+        dd if="$file" bs=7 status=none | relaycp hosts -H - | cmp - expected
+    done
+}
+
+@test "a table is refused, with a cure that works" {
+    printf 'gate1 frontend,scheduler\nblade[1-2] worker\nvault\n' >genders
+    refused "genders: line 1: 'frontend' seems to describe 'gate1'" hosts -H genders
+    assert_output --partial "awk '{print \$1}' FILE | relaycp ... -H -"
+    WCOLL=genders refused 'WCOLL: genders: line 1: ' hosts
+    run -0 relaycp hosts -H - < <(awk '{print $1}' genders)
+    assert_output $'gate1\nblade1\nblade2\nvault'
+}
+
+@test "a host file that may be a table says how it was read, and a plain list says nothing" {
+    for text in 'cpu1 gpu1\ncpu2 gpu2' 'alpha beta\ngamma delta' 'cpu1 gpu1 login spare' 'Our hosts\nn1 n2'; do
+        printf '%b\n' "$text" >file
+        run -0 --separate-stderr env PBS_NODEFILE=file relaycp hosts
+        assert_output "$(xargs -n 1 <file)"
+        assert_regex "$stderr" '^relaycp: warning: file: every word was read as a host.* line 1; if .*awk'
+    done
+    for text in 'n1 n2\nn3 n4 login' 'alpha beta gamma' 'login,gpu1,cpu1' 'alpha\nn1\n192.0.2.1'; do
+        printf '%b\n' "$text" >file
+        run -0 relaycp hosts -H file
+        assert_output "$(tr , ' ' <file | xargs -n 1)"
+    done
+}
+
+@test "a huge or binary file in place of a list is refused by name, without being read to its end" {
+    truncate -s 100G huge
+    truncate -s 200M binary
+    for option in '-H' '--sums'; do
+        verify=(verify --local hosts -w n1 dest dest)
+        [[ $option == -H ]] || unset 'verify[-1]'
+        refused 'huge: larger than the limit' "${verify[@]}" "$option" huge
+        refused 'binary: holds zero bytes' "${verify[@]}" "$option" binary
+        refused '/dev/zero: holds zero bytes' "${verify[@]}" "$option" /dev/zero
+        refused 'standard input: line 1: ' "${verify[@]}" "$option" - < <(yes '{"text": 1}')
+        refused 'has a line longer than the limit' "${verify[@]}" "$option" - < <(tr '\0' x </dev/zero)
+    done
+}
+
 @test "a bad host list is refused before any host is started" {
     touch file
     echo '# none' >empty

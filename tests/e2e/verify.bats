@@ -127,6 +127,38 @@ END
     assert_output --partial 'sums: line 6: '
 }
 
+@test "verify --sums checks MD5 and the SHA family, whatever the list is called" {
+    push_tree 2
+    flip_byte hosts/n2/dest/large 7
+    for tool in md5sum sha{1,224,384,512}sum 'md5sum --tag' 'sha512sum --tag' xxh128sum; do
+        (cd tree && $tool large a sub/c) >MD5SUMS 2>/dev/null
+        run -3 on 2 verify --sums MD5SUMS dest
+        assert_line --regexp '^ok      n1 '
+        assert_equal "$(grep -v ^ok <<<"$output")" 'differs n2  large: changed'
+    done
+    (cd tree && md5sum a && xxh128sum b && md5sum large && sha1sum sub/c) >mixed 2>/dev/null
+    run -0 on 1 verify -q --sums mixed dest
+    assert_output ''
+}
+
+@test "verify --sums names the cause when a list is of another hash" {
+    push_tree 1
+    for bits in 128 256 512; do
+        (cd tree && b2sum -l "$bits" a large) >sums
+        run -3 on 1 verify -q --sums sums dest
+        assert_line --regexp "warning: n1: no file matches as .* another hash with $((bits / 4)) digits.*BLAKE2"
+    done
+    (cd tree && b2sum --tag a) >sums
+    run -2 on 1 verify --sums sums dest
+    assert_output --partial 'sums: line 1: the checksum is of BLAKE2b'
+
+    # A tag leaves no doubt.
+    (cd tree && sha512sum --tag a) >sums
+    flip_byte hosts/n1/dest/a 0
+    run -3 on 1 verify --sums sums dest
+    assert_output 'differs n1  a: changed'
+}
+
 @test "verify --sums says why a mistyped name is missing" {
     push_tree 1
     (cd tree && sha256sum a sub/c) | sed 's/  a/   a/; s,/,\\,' >sums

@@ -108,6 +108,13 @@ static void host_files_are_read_as_people_keep_them(void **state)
         {"a # old Mac\rb\r", "a b"},
         {"a [1-2]b [::1]\n", "a 1b 2b ::1"},
         {"a\na\nb\nb\n", "a b"},
+        {"n1 n2 login\nn3,n4,store\n", "n1 n2 login n3 n4 store"},
+        {"n[1-2],login,192.0.2.1\n", "n1 n2 login 192.0.2.1"},
+        {"n1 n2\nn3 login\n", "n1 n2 n3 login"},
+        {"cpu1 gpu1\ncpu1 gpu1\ncpu2 gpu2\n", "cpu1 gpu1 cpu2 gpu2"},
+        {"192.0.2.1 192.0.2.2\n::1 ::2\n", "192.0.2.1 192.0.2.2 ::1 ::2"},
+        {"u@n1:2222 N[2-3]\nn4 v@n5\n", "u@n1:2222 N2 N3 n4 v@n5"},
+        {"1\n2 port=22\n", "1 2:22"},
         {"a slots=8 max-slots=16\nb slots = 4\n", "a b"},
         {"n[1-2] port=22 user=ada m\n", "ada@n1:22 ada@n2:22 m"},
         {"a:2222\nada@b:22\n[2001:db8::1]:22\n", "a:2222 ada@b:22 [2001:db8::1]:22"},
@@ -131,6 +138,22 @@ static void ambiguous_host_lines_are_refused(void **state)
         {"a ansible_host=192.0.2.1\n", "'ansible_host=' is not known"},
         {"slots=2\n", "must follow a host"},
         {"a user=-x\n", "cannot start with '-'"},
+        {"n1,4\n", "line 1: '4' is not a host"},
+        {"n1 4 n2 4\n", "line 1: '4' is not a host"},
+        {"n1 4 all.q@n1 UNDEFINED\n", "or port=4; if the file is a table"},
+        {"      4 n1\n      4 n2\n", "line 1: '4' seems to be a count"},
+        {"n1\n4\nn2\n4\n", "line 2: '4' seems to be a count"},
+        {"gate1 front,queue\nn[1-3] worker\n", "line 1: 'front' seems to describe 'gate1'"},
+        {"gate\nalpha worker\nbeta worker\n", "line 3: 'worker' seems to describe 'beta'"},
+        {"host,rack\nn1,r1\nn2,r1\nn3,r2\n", "line 3: 'r1' seems to describe 'n2'"},
+        {"192.0.2.1 n1\n192.0.2.2 n2\n", "line 1: 'n1' seems to describe '192.0.2.1'"},
+        {"NAME STATUS AGE\nn1 Ready 5d\n", "line 2: 'Ready' seems to describe 'n1'"},
+        {"NAME ROLES\nn1 <none>\n", "cannot hold '<'; if the file is a table"},
+        {"n0\n[web]\nn1\n", "line 2: '[web]' is a heading, as in an Ansible inventory"},
+        {"[web:vars]\n", "is a heading"},
+        {"---\nall:\n", "line 1: '---' is a heading"},
+        {"all:\n  hosts:\n", "line 1: 'all:' is a heading"},
+        {"n[07:09]\n", "column 2: a range is written [1-4]"},
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -146,11 +169,11 @@ static void a_written_host_line_reads_back(void **state)
     struct hostlist list = {0}, again = {0};
     struct buffer text = {0};
 
-    assert_ok(hostlist_add_expression(&list, "a:22,u@b,[::1]:8,::2", &failure));
+    assert_ok(hostlist_add_expression(&list, "a:22,u@b,[::1]:8,::2,07,4:22", &failure));
     for (size_t i = 0; i < list.hosts.count; i++)
         put_host_line(&text, &list.hosts.items[i]);
     assert_ok(parse_file(buffer_text(&text), &again));
-    expect_labels(&again, "a:22 u@b [::1]:8 ::2");
+    expect_labels(&again, "a:22 u@b [::1]:8 ::2 07 4:22");
     hostlist_free(&list);
     buffer_free(&text);
 }

@@ -50,13 +50,46 @@ static void every_form_of_both_tools_is_read(void **state)
     }
 }
 
+static void a_tag_names_the_hash_and_otherwise_the_length_suggests_it(void **state)
+{
+    static const struct {
+        const char *text;
+        enum hash_kind kind;
+        bool is_guessed;
+    } cases[] = {
+        {XXH "  a", HASH_XXH128, true},
+        {XXH "01234567  a", HASH_SHA1, true},
+        {SHA XXH "  a", HASH_SHA384, true},
+        {SHA SHA "  a", HASH_SHA512, true},
+        {"MD5 (a) = " XXH, HASH_MD5, false},
+        {"XXH128 (a) = " XXH, HASH_XXH128, false},
+        {"SHA-1 (a) = " XXH "01234567", HASH_SHA1, false},
+        {"SHA2-512(a)= " SHA SHA, HASH_SHA512, false},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer list = {0};
+
+        assert_ok(parse(cases[i].text, &list));
+        struct reader reader = reader_over(buffer_span(&list));
+        struct sum sum = get_sum(&reader);
+        assert_true(reader_finished(&reader));
+        assert_int_equal(sum.kind, cases[i].kind);
+        assert_int_equal(sum.is_guessed, cases[i].is_guessed);
+        buffer_free(&list);
+    }
+}
+
 static void a_bad_line_is_named_by_its_number(void **state)
 {
     static const char *const cases[][2] = {
         {XXH "  a\n\nnonsense\n", "line 3: expected a checksum"},
         {"0011223344556677  a\n", "line 1: the checksum has 16 digits"},
         {XXH "\n", "line 1: the name is missing"},
-        {"MD5 (a) = " XXH, "MD5 is neither SHA256 nor XXH128"},
+        {"BLAKE2b (a) = " SHA SHA, "the checksum is of BLAKE2b; only XXH128, MD5"},
+        {"SHA3-256(a)= " SHA, "the checksum is of SHA3-256"},
+        {"4294967295 12 a\n", "10 digits, as a CRC may have"},
+        {SHA SHA "00  a\n", "130 digits"},
         {"SHA256 (a) = " XXH, "not of SHA256"},
         {"SHA256 (a " SHA, "expected ALGORITHM"},
         {"\\" SHA "  a\\", "an escape other than"},
@@ -85,6 +118,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_of_both_tools_is_read),
+        cmocka_unit_test(a_tag_names_the_hash_and_otherwise_the_length_suggests_it),
         cmocka_unit_test(a_bad_line_is_named_by_its_number),
         cmocka_unit_test(the_file_name_alone_chooses_the_hash),
     };
