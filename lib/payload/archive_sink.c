@@ -54,7 +54,13 @@ static void *unpack(void *argument)
 {
     struct archive_sink *self = argument;
 
-    self->failed = !unpack_archive(&self->placement, self->folder, supply, self, &self->failure);
+    self->failed = !unpack_archive(&(struct unpack_target){.folder = self->folder,
+                                                           .manifest = &self->placement.manifest,
+                                                           .ignore = &self->placement.ignore,
+                                                           .omissions = &self->sink.omissions,
+                                                           .warnings = &self->sink.warnings,
+                                                           .strides = &self->sink.strides},
+                                   supply, self, &self->failure);
     self->sink.disk_busy = false;
     reorder_end_reading(&self->reorder);
     return NULL;

@@ -1,74 +1,145 @@
 #include "payload/decompress.h"
 
-#define ZLIB_CONST
+#include <endian.h>
 #include <errno.h>
-#include <string.h>
-#include <zlib.h>
 
+#include "payload/decoders.h"
 #include "payload/import.h"
 
 #define OUTPUT_SIZE (256 * KIB)
 
+/* zstd and lz4 share these frames, in which their parallel forms keep notes. */
 enum {
-    GZIP_ONLY = 16 + MAX_WBITS
+    SKIPPABLE_MAGIC = 0x184d2a50,
+    SKIPPABLE_VARIANTS = 0xf,
+};
+
+/* What a compressor's own program accepts besides its frames. */
+enum tolerance {
+    FRAMES_ONLY,
+    SKIPPABLE_FRAMES,
+    ANY_TRAILER,
+};
+
+struct compression {
+    const char *name;
+    struct signature signature;
+    enum tolerance tolerance;
+    const struct decoder *decoder;
+    int (*support_filter)(struct archive *archive); /* libarchive's, if there is no decoder */
+};
+
+static const struct compression compressions[] = {
+    {"zstd", SIGNATURE("\x28\xb5\x2f\xfd"), SKIPPABLE_FRAMES, &zstd_decoder, NULL},
+    {"gzip", SIGNATURE("\x1f\x8b"), FRAMES_ONLY, &gzip_decoder, NULL},
+    {"xz", SIGNATURE("\3757zXZ\0"), FRAMES_ONLY, &xz_decoder, NULL},
+    {"lzma", SIGNATURE("\x5d\0\0"), FRAMES_ONLY, &lzma_decoder, NULL},
+    {"lz4", SIGNATURE("\x04\x22\x4d\x18"), SKIPPABLE_FRAMES, &lz4_decoder, NULL},
+    {"lz4", SIGNATURE("\x02\x21\x4c\x18"), .support_filter = archive_read_support_filter_lz4},
+    {"bzip2", SIGNATURE("BZh"), .support_filter = archive_read_support_filter_bzip2},
+    {"compress", SIGNATURE("\x1f\x9d"), .support_filter = archive_read_support_filter_compress},
+#if HAS_LZIP_DECODER
+    {"lzip", SIGNATURE("LZIP"), ANY_TRAILER, &lzip_decoder, NULL},
+#else
+    {"lzip", SIGNATURE("LZIP"), .support_filter = archive_read_support_filter_lzip},
+#endif
 };
 
 struct decompressor {
-    byte_supplier *supply;
-    void *context;
-    struct span first; /* looked at to tell the kind, and not yet passed on */
+    const struct compression *compression;
+    struct lookahead *input;
+
+    /* With a decoder. */
+    void *state;
+    struct reader unread;
+    struct buffer output;
+    bool in_frame;
+    bool in_trailer;
+
+    /* With libarchive. */
+    struct archive *filter;
+    bool ended;
     bool input_failed;
     struct error input_error;
-
-    bool gzip;
-    bool member_ended;
-    z_stream zlib;
-    uint8_t *output;
-
-    struct archive *filter; /* for the other kinds, and for none */
-    bool ended;
 };
 
-static bool next_input(struct decompressor *self, struct span *bytes, struct error *error)
+static uint32_t get_little_u32(struct reader *reader)
 {
-    *bytes = self->first;
-    self->first = (struct span){0};
-    return bytes->length > 0 || self->supply(self->context, bytes, error);
+    uint32_t value = 0;
+
+    get_raw(reader, &value, sizeof value);
+    return le32toh(value);
 }
 
-static bool read_gzip(struct decompressor *self, struct span *bytes, struct error *error)
+const struct compression *compression_of(struct span start)
 {
-    z_stream *zlib = &self->zlib;
+    struct reader reader = reader_over(start);
+    bool skipped = false;
 
-    zlib->next_out = self->output;
-    zlib->avail_out = OUTPUT_SIZE;
-    while (zlib->avail_out == OUTPUT_SIZE) {
-        struct span input = {zlib->next_in, zlib->avail_in};
+    while ((get_little_u32(&reader) & ~(uint32_t)SKIPPABLE_VARIANTS) == SKIPPABLE_MAGIC) {
+        get_span(&reader, get_little_u32(&reader));
+        start = (struct span){reader.at, reader.failed ? 0 : reader.left};
+        skipped = true;
+    }
+    for (size_t i = 0; i < COUNT_OF(compressions); i++)
+        if (has_signature(start, compressions[i].signature))
+            return &compressions[i];
+    /* The first real frame is out of sight, and zstd is by far the likelier. */
+    return skipped ? &compressions[0] : NULL;
+}
 
-        if (input.length == 0 && !next_input(self, &input, error))
+static bool may_start_frame(const struct compression *compression, uint8_t byte)
+{
+    return byte == (uint8_t)*compression->signature.bytes ||
+           (compression->tolerance == SKIPPABLE_FRAMES &&
+            (byte & ~SKIPPABLE_VARIANTS) == (SKIPPABLE_MAGIC & 0xff));
+}
+
+/* Starts a frame if the unread bytes have one. Zeros may pad a frame, as on a tape. */
+static bool find_frame(struct decompressor *self, struct error *error)
+{
+    while (self->unread.left > 0 && *self->unread.at == 0)
+        get_u8(&self->unread);
+    if (self->unread.left == 0)
+        return true;
+    if (self->in_trailer || !may_start_frame(self->compression, *self->unread.at)) {
+        self->in_trailer = true;
+        self->unread.left = 0;
+        return self->compression->tolerance == ANY_TRAILER ||
+               FAIL(error, "the %s data is followed by something else", self->compression->name);
+    }
+    self->in_frame = true;
+    return self->compression->decoder->start_frame(&self->state) || FAIL_MEMORY(error);
+}
+
+static bool read_from_decoder(struct decompressor *self, struct span *bytes, struct error *error)
+{
+    bool input_ended = false;
+
+    for (self->output.length = 0; self->output.length == 0 && !input_ended;) {
+        if (self->unread.left == 0) {
+            struct span input;
+
+            if (!lookahead_read(self->input, &input, error))
+                return false;
+            self->unread = reader_over(input);
+            input_ended = input.length == 0;
+        }
+        if (!self->in_frame && !find_frame(self, error))
             return false;
-        if (input.length == 0 && self->member_ended)
-            break;
-        /* Zeros may pad the end, as on a tape. Anything else begins another member. */
-        for (; self->member_ended && input.length > 0 && *input.data == 0; input.length--)
-            input.data++;
-        zlib->next_in = input.data;
-        zlib->avail_in = (uInt)input.length;
-        if (self->member_ended && input.length == 0)
+        if (!self->in_frame)
             continue;
 
-        int result = self->member_ended ? inflateReset(zlib) : Z_OK;
-        if (result == Z_OK)
-            result = inflate(zlib, Z_NO_FLUSH);
-        if (result == Z_BUF_ERROR)
-            return FAIL(error, "the gzip data is cut short");
-        if (result != Z_OK && result != Z_STREAM_END)
-            return FAIL(error, "the gzip data is damaged: %s",
-                        zlib->msg ? zlib->msg : zError(result));
-        self->member_ended = result == Z_STREAM_END;
+        /* Even without input, the decoder may have output left. */
+        enum decode_result result =
+            self->compression->decoder->decode(self->state, &self->unread, &self->output, error);
+        if (result == DECODE_FAILED)
+            return false;
+        self->in_frame = result == DECODE_GOES_ON;
     }
-    *bytes = (struct span){self->output, OUTPUT_SIZE - zlib->avail_out};
-    return true;
+    *bytes = buffer_span(&self->output);
+    return bytes->length > 0 || !self->in_frame ||
+           FAIL(error, "the %s data is cut short", self->compression->name);
 }
 
 static la_ssize_t feed_filter(struct archive *archive, void *context, const void **data)
@@ -76,8 +147,9 @@ static la_ssize_t feed_filter(struct archive *archive, void *context, const void
     struct decompressor *self = context;
     struct span bytes;
 
-    self->input_failed = !next_input(self, &bytes, &self->input_error);
-    *data = bytes.data;
+    self->input_failed =
+        self->input_failed || !lookahead_read(self->input, &bytes, &self->input_error);
+    *data = self->input_failed ? NULL : bytes.data;
     return self->input_failed ? -1 : (la_ssize_t)bytes.length;
 }
 
@@ -85,19 +157,19 @@ static bool fail_filter(const struct decompressor *self, struct error *error)
 {
     if (self->input_failed)
         *error = self->input_error;
+    else if (archive_errno(self->filter) == ENOMEM)
+        error_set(error, "out of memory for the %s data", self->compression->name);
     else
-        error_set(error, "the compressed data is damaged or cut short: %s",
+        error_set(error, "the %s data is damaged or cut short: %s", self->compression->name,
                   archive_cause(self->filter));
     return false;
 }
 
-bool decompressor_read(struct decompressor *self, struct span *bytes, struct error *error)
+static bool read_from_filter(struct decompressor *self, struct span *bytes, struct error *error)
 {
-    const void *data;
+    const void *data = NULL;
     la_int64_t offset;
 
-    if (self->gzip)
-        return read_gzip(self, bytes, error);
     *bytes = (struct span){0};
     if (self->ended)
         return true;
@@ -105,43 +177,51 @@ bool decompressor_read(struct decompressor *self, struct span *bytes, struct err
     int result = archive_read_data_block(self->filter, &data, &bytes->length, &offset);
     bytes->data = data;
     self->ended = result == ARCHIVE_EOF;
-    return result == ARCHIVE_OK || self->ended || fail_filter(self, error);
-}
-
-static bool start(struct decompressor *self, struct error *error)
-{
-    struct archive_entry *whole;
-
-    if (!self->supply(self->context, &self->first, error))
-        return false;
-    if (self->first.length == 0)
-        return FAIL(error, "the archive is empty");
-    if (self->first.length >= 2 && memcmp(self->first.data, "\x1f\x8b", 2) == 0) {
-        self->output = malloc(OUTPUT_SIZE);
-        self->gzip = self->output && inflateInit2(&self->zlib, GZIP_ONLY) == Z_OK;
-        return self->gzip || FAIL_MEMORY(error);
-    }
-    self->filter = archive_read_new();
-    if (!self->filter)
-        return FAIL_MEMORY(error);
-    return !(archive_read_support_filter_zstd(self->filter) ||
-             archive_read_support_filter_xz(self->filter) ||
-             archive_read_support_filter_bzip2(self->filter) ||
-             archive_read_support_format_raw(self->filter) ||
-             archive_read_open(self->filter, self, NULL, feed_filter, NULL) ||
-             archive_read_next_header(self->filter, &whole)) ||
+    return ((result == ARCHIVE_OK || self->ended) && !self->input_failed) ||
            fail_filter(self, error);
 }
 
-struct decompressor *decompressor_create(byte_supplier *supply, void *context, struct error *error)
+bool decompressor_read(void *context, struct span *bytes, struct error *error)
+{
+    struct decompressor *self = context;
+
+    return self->filter ? read_from_filter(self, bytes, error)
+                        : read_from_decoder(self, bytes, error);
+}
+
+static bool open_filter(struct decompressor *self, struct error *error)
+{
+    struct archive_entry *whole;
+
+    self->filter = archive_read_new();
+    if (!self->filter)
+        return FAIL_MEMORY(error);
+    if (self->compression->support_filter(self->filter) ||
+        archive_read_support_format_raw(self->filter) ||
+        archive_read_support_format_empty(self->filter) ||
+        archive_read_open(self->filter, self, NULL, feed_filter, NULL))
+        return fail_filter(self, error);
+    /* A filter that does not like the header lets the bytes pass as they are. */
+    if (archive_filter_code(self->filter, 0) == ARCHIVE_FILTER_NONE)
+        return FAIL(error, "the %s data is damaged or cut short in its header",
+                    self->compression->name);
+
+    int result = archive_read_next_header(self->filter, &whole);
+    self->ended = result == ARCHIVE_EOF;
+    return result == ARCHIVE_OK || self->ended || fail_filter(self, error);
+}
+
+struct decompressor *decompressor_create(const struct compression *compression,
+                                         struct lookahead *input, struct error *error)
 {
     struct decompressor *self = allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
-    self->supply = supply;
-    self->context = context;
-    if (start(self, error))
+    self->compression = compression;
+    self->input = input;
+    if (compression->decoder ? buffer_reserve(&self->output, OUTPUT_SIZE) || FAIL_MEMORY(error)
+                             : open_filter(self, error))
         return self;
     decompressor_destroy(self);
     return NULL;
@@ -151,9 +231,9 @@ void decompressor_destroy(struct decompressor *self)
 {
     if (!self)
         return;
-    if (self->gzip)
-        inflateEnd(&self->zlib);
+    if (self->compression->decoder && self->state)
+        self->compression->decoder->destroy(self->state);
     archive_read_free(self->filter);
-    free(self->output);
+    buffer_free(&self->output);
     free(self);
 }

@@ -1,18 +1,23 @@
 /*
- * Takes gzip, zstd, xz or bzip2 off a stream, if it has one, and checks it to its very end.
- * libarchive would stop reading at the archive's last entry, and never checks gzip's CRC.
+ * Takes one layer of compression off a stream, and checks it to its very end. Left to itself,
+ * libarchive would stop reading at the archive's last entry.
  */
 #pragma once
 
-#include "base/wire.h"
+#include "payload/lookahead.h"
 
-/* Gives the next bytes, which last until the next call, or none at the end. */
-typedef bool byte_supplier(void *context, struct span *bytes, struct error *error);
+#define COMPRESSION_NAMES "gzip, zstd, xz, lzma, bzip2, lz4, lzip or compress"
 
+struct compression;
 struct decompressor;
 
-struct decompressor *decompressor_create(byte_supplier *supply, void *context, struct error *error);
+/* The compression of a stream that starts so, or NULL. */
+const struct compression *compression_of(struct span start);
+
+/* `input` must outlive the decompressor. */
+struct decompressor *decompressor_create(const struct compression *compression,
+                                         struct lookahead *input, struct error *error);
 void decompressor_destroy(struct decompressor *self);
 
-/* A byte_supplier. */
-bool decompressor_read(struct decompressor *self, struct span *bytes, struct error *error);
+/* A byte_supplier, whose context is the decompressor. */
+bool decompressor_read(void *context, struct span *bytes, struct error *error);

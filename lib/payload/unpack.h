@@ -2,14 +2,28 @@
  * Reads a tar, zip or cpio into a manifest, and the content of its files into one flat folder,
  * each under its entry's number. No name from the archive is used as a path here, and the manifest
  * refuses any that would leave the tree.
+ *
+ * The entries get the modes and owners that GNU tar or unzip would give them for this user.
  */
 #pragma once
 
-#include "payload/decompress.h"
-#include "payload/placement.h"
+#include "base/text.h"
+#include "payload/ignore.h"
+#include "payload/lookahead.h"
+#include "payload/manifest.h"
+#include "payload/omissions.h"
+
+struct unpack_target {
+    int folder;                /* empty; it may be left with other names than the numbers */
+    struct manifest *manifest; /* empty */
+    const struct ignore *ignore;
+    struct omissions *omissions;
+    struct buffer *warnings;        /* strings */
+    atomic_uint_least64_t *strides; /* grows while there is progress */
+};
 
 /* Succeeds only if the archive was whole and undamaged to its last byte. */
-bool unpack_archive(struct placement *placement, int folder, byte_supplier *supply, void *context,
+bool unpack_archive(const struct unpack_target *target, byte_supplier *supply, void *context,
                     struct error *error);
 
 struct phrase unpacked_name(uint32_t index);

@@ -12,7 +12,7 @@ make_tree() {
     ln -s sub/text tree/link
 }
 
-listing() { (cd "$1" && find . -mindepth 1 -printf '%p %y %m %n %l\n' | sort); }
+listing() { (cd "$1" && find . -mindepth 1 -printf "${2:-%p %y %m %n %l\n}" | sort); }
 
 # refused ARCHIVE CAUSE: as a file and as a stream, and nothing changes.
 refused() {
@@ -22,6 +22,24 @@ refused() {
     run -1 on 2 push --extract - dest <"$1"
     assert_output --regexp "$2"
     assert_equal "$(find hosts/n{1,2}/dest -mindepth 1)" ''
+}
+
+# unpacks_like ARCHIVE COMMAND...: the command, run in an empty folder, gives the same tree.
+unpacks_like() {
+    local format='%p %y %m %n %U:%G %l\n'
+    rm -rf expected hosts/n1/dest
+    "${AS[@]}" mkdir -p expected hosts/n1/dest
+    chmod "${DEST_MODE:-755}" expected hosts/n1/dest
+    (cd expected && LC_ALL=C.UTF-8 "${AS[@]}" "${@:2}" "../$1")
+    on 1 push -q --no-sync --extract "$1" dest
+    assert_equal "$1: $(listing hosts/n1/dest "$format")" "$1: $(listing expected "$format")"
+    diff -r --no-dereference -x 'fifo*' expected hosts/n1/dest
+}
+
+# unpacks_tree ARCHIVE: it holds the folder `tree`.
+unpacks_tree() {
+    on 1 push -q --no-sync --extract "$1" "from-$1"
+    diff -r --no-dereference tree "hosts/n1/from-$1/tree"
 }
 
 @test "every format is unpacked, from a file and from a stream" {
@@ -42,6 +60,173 @@ refused() {
         done
     done
     assert_nothing_hidden
+}
+
+@test "the common compressors and their parallel forms are unpacked" {
+    make_tree
+    tar cf a.tar tree
+    for tool in 'pigz -b 64' 'pbzip2 -b1' 'xz -0 -T2 --block-size=100k' 'lzma -0' 'pzstd -q' \
+        'zstd --long=31' lz4 'lz4 -l' 'lz4 -BD -B4' 'plzip -0 -B 100k' 'compress -f'; do
+        $tool -c <a.tar >"${tool// /}"
+        unpacks_tree "${tool// /}"
+    done
+    for tool in gzip bzip2 'xz -0' zstd lz4; do
+        { head -c 9999 a.tar | $tool && $tool </dev/null && tail -c +10000 a.tar | $tool; } >"joined.${tool% *}"
+        unpacks_tree "joined.${tool% *}"
+    done
+    for tool in zstd lz4; do
+        printf 'P*M\x18\4\0\0\0note' >note
+        cat note "joined.$tool" note >"skippable.$tool"
+        unpacks_tree "skippable.$tool"
+    done
+    { head -c 1 joined.xz && sleep 0.2 && tail -c +2 joined.xz; } | on 1 push --extract - slowly
+    diff -r --no-dereference tree hosts/n1/slowly/tree
+}
+
+@test "every form of tar unpacks as with GNU tar, hard links to links and FIFOs included" {
+    make_tree
+    ln -P tree/link tree/sub/link
+    truncate -s 1M tree/sparse
+    echo data >>tree/sparse
+    for options in '-H v7' '-H ustar' '-H oldgnu -S' '-H pax -S' '-V label' '-g snapshot' '-b 1'; do
+        # shellcheck disable=SC2086
+        tar cf a.tar $options tree
+        unpacks_like a.tar tar xf
+    done
+    echo text >BZh91AY
+    tar cf signature.tar BZh91AY
+    unpacks_like signature.tar tar xf
+
+    # A name that is replaced later leaves its group of links.
+    mkfifo fifo
+    ln fifo fifo2
+    ln -P tree/link third
+    tar cf replaced.tar third tree/link tree/sub/link fifo fifo2
+    ln -sf elsewhere third
+    tar rf replaced.tar third
+    unpacks_like replaced.tar tar xf
+}
+
+@test "data after the end of a tar is ignored with a warning, and a missing end has a cure" {
+    make_tree
+    tar cf a.tar -b 1 tree
+    pixz -0 <a.tar >indexed.xz
+    cat a.tar tree/run >signed.tar
+    for archive in indexed.xz signed.tar; do
+        run -0 unpacks_tree "$archive"
+        assert_output --partial 'other data follows the end of the tar'
+    done
+    head -c -1024 a.tar >open.tar
+    refused open.tar 'add 1024 zero bytes'
+    head -c 1024 /dev/zero >>open.tar
+    unpacks_tree open.tar
+}
+
+@test "modes and owners are those of GNU tar and unzip, for root and for a user, under any umask" {
+    require_root
+    mkdir -p tree/{sticky,shared} dos/box
+    touch tree/{program,open,group} dos/box/{note,fixed}
+    chown 77:78 tree/group
+    chmod 6755 tree/program
+    chmod 777 tree/open
+    chmod 664 tree/group
+    chmod 1777 tree/sticky
+    chmod 2775 tree/shared
+    chmod 444 dos/box/fixed
+    tar cf a.tar tree
+    zip -qr unix.zip tree
+    zip -qrk dos.zip dos
+    for user in root ordinary; do
+        if [[ $user == ordinary ]]; then
+            become_user
+            AS=(setpriv --reuid 2001 --regid 2001 --groups 78)
+        fi
+        for setting in 000:755 027:2755 077:755; do
+            umask "${setting%:*}"
+            DEST_MODE=${setting#*:}
+            unpacks_like a.tar tar xf
+            unpacks_like unix.zip unzip -q
+            unpacks_like dos.zip unzip -q
+        done
+    done
+}
+
+@test "a zip is unpacked whatever surrounds it, and keeps its names" {
+    make_tree
+    touch tree/$'cafe\xcc\x81' tree/$'\xe9t\xe9'
+    LC_ALL=C.UTF-8 zip -qry plain.zip tree
+    zip -qry -fz large.zip tree
+    zip -qry -Z bzip2 bzip2.zip tree
+    { echo '#!/usr/bin/env python3' && cat plain.zip; } | tee script.zip >adjusted.zip
+    zip -qA adjusted.zip
+    cat /bin/true large.zip >program.zip
+    { cat plain.zip && head -c 30000 /dev/zero; } >padded.zip
+    for archive in *.zip; do unpacks_tree "$archive"; done
+
+    python3 - <<'END'
+import zipfile
+with zipfile.ZipFile('names.zip', 'w') as archive:
+    archive.comment = b'long' * 10000
+    for name, system in ('unix\\name', 3), ('cafe\u0301', 3), ('dos\\', 0), ('dos\\name', 0):
+        entry = zipfile.ZipInfo(name)
+        entry.create_system, entry.external_attr = system, 0o644 << 16 if system else 0x20
+        archive.writestr(entry, '')
+zipfile.ZipFile('nothing.zip', 'w').close()
+END
+    on 1 push --extract names.zip names
+    on 1 push --extract nothing.zip names
+    assert_equal "$(LC_ALL=C listing hosts/n1/names '%P %m\n')" $'cafe\xcc\x81 644\ndos 755\ndos/name 644\nunix\\name 644'
+}
+
+@test "a cut zip is not mistaken for a zip inside it" {
+    make_tree
+    zip -q inner.zip tree/run
+    zip -q0 -X outer.zip inner.zip tree/large
+    inner_end=$((30 + 9 + $(stat -c %s inner.zip)))
+    for length in "$inner_end" $((inner_end + 3000)); do
+        head -c "$length" outer.zip >cut.zip
+        refused cut.zip 'the zip is cut short'
+    done
+    cat /bin/true cut.zip >program.zip
+    refused program.zip 'not a tar, zip or cpio'
+}
+
+@test "what cannot be unpacked is named, and not called damaged" {
+    make_tree
+    tar cf a.tar tree
+    7z a -bso0 a.7z tree/run
+    7z a -bso0 -tzip -mm=Deflate64 deflate64.zip tree/run
+    zip -q -P secret encrypted.zip tree/run
+    zip -q -s 300k split.zip tree/large
+    tar cM -L 300 -f first.tar -f second.tar tree/large
+    lzop <a.tar >a.lzo
+    ar rc a.a tree/run
+    mksquashfs tree a.squashfs -quiet -no-progress -processors 1 -mem 64M
+    genisoimage -quiet tree/sub | gzip >a.iso.gz
+    { gzip <a.tar && echo signature; } >signed.gz
+    { head -c 1024 /dev/zero && cat tree/run; } >disk.img
+    # A frame that declares a window of 4 GiB.
+    printf '\x28\xb5\x2f\xfd\0\xb0\1\0\0' >wide.zst
+    while read -r archive cause; do
+        run -1 on 1 push --extract "$archive" dest </dev/null
+        assert_output --partial "$cause"
+        refute_output --regexp '[Dd]amaged'
+    done <<'END'
+a.7z a 7z archive
+deflate64.zip deflation-64
+encrypted.zip tree/run: is encrypted
+split.zip one part of a split zip
+split.z01 one part of a split zip
+second.tar a multi-volume tar
+a.lzo lzop data
+a.a an ar archive
+a.squashfs a squashfs image
+a.iso.gz an ISO 9660 image
+disk.img as a disk image does
+signed.gz followed by something else
+wide.zst a window larger than the limit of
+tree/large not a tar, zip or cpio
+END
 }
 
 @test "a pax archive keeps times, attributes, ACLs, holes and odd names" {
@@ -82,7 +267,7 @@ refused() {
     refused between-entries 'cut short: the tar has no end marker'
     head -c 200000 a.tar >in-a-file
     refused in-a-file 'tree/large: .*Truncated'
-    for tool in gzip zstd xz bzip2; do
+    for tool in gzip zstd xz bzip2 lz4 plzip; do
         "$tool" <a.tar | head -c -3 >"cut.$tool"
         refused "cut.$tool" 'cut short'
     done
@@ -97,7 +282,7 @@ refused() {
 @test "a damaged archive fails, also where libarchive would let it pass" {
     make_tree
     tar cf a.tar tree/sub/text tree/large
-    for tool in gzip zstd xz bzip2; do
+    for tool in gzip zstd xz bzip2 lz4 plzip; do
         "$tool" <a.tar >"bad.$tool"
         flip_byte "bad.$tool" 200000
         # bzip2 gives out a garbled block before it checks it, so the tar reader may object first.
@@ -108,6 +293,12 @@ refused() {
     refused bad.zip 'bad CRC'
     cp a.tar wiped.tar
     dd if=/dev/zero of=wiped.tar bs=512 seek=9 count=1 conv=notrunc status=none
+    refused wiped.tar 'goes on after its end marker'
+    dd if=/dev/zero of=wiped.tar bs=512 seek=9 count=8 conv=notrunc status=none
+    refused wiped.tar 'goes on after its end marker'
+    # A download in several parts that was stopped has a hole, and no end.
+    dd if=/dev/zero of=wiped.tar bs=512 seek=9 count=100 conv=notrunc status=none
+    truncate -s 300000 wiped.tar
     refused wiped.tar 'goes on after its end marker'
     cat a.tar a.tar >joined.tar
     refused joined.tar 'goes on after its end marker'
