@@ -122,6 +122,7 @@ unpacks_tree() {
     unpacks_tree open.tar
 }
 
+# bats test_tags=large
 @test "modes and owners are those of GNU tar and unzip, for root and for a user, under any umask" {
     require_root
     mkdir -p tree/{sticky,shared} dos/box
