@@ -103,6 +103,11 @@ static void enqueue(struct framing *framing, struct frame_header header, const u
     framing->unsent_count++;
 }
 
+void framing_trust(struct framing *framing)
+{
+    framing->trusted = true;
+}
+
 void framing_post(struct framing *framing, struct span message)
 {
     enqueue(framing, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, 0);
@@ -218,6 +223,9 @@ static uint8_t *find_written_place(const struct framing *framing, const struct f
 {
     const struct stream_region *entry;
 
+    /* A region's key travels in clear in every write, so to know it proves nothing. */
+    if (!framing->trusted)
+        return NULL;
     LIST_FOREACH (entry, framing->regions, link) {
         const struct region *region = &entry->region;
 

@@ -34,6 +34,7 @@ struct posted_receive {
 struct framing {
     const struct stream_regions *regions;
     const char *fault; /* why the stream is no longer usable, or NULL */
+    bool trusted;      /* the other end may write into `regions` */
 
     STAILQ_HEAD(, outgoing_frame) unsent;
     STAILQ_HEAD(, outgoing_frame) sent; /* sends and writes whose event is due */
@@ -63,6 +64,7 @@ void framing_init(struct framing *framing, const struct stream_regions *regions)
 void framing_free(struct framing *framing);
 
 /* As the pair operations of the same names. */
+void framing_trust(struct framing *framing);
 void framing_post(struct framing *framing, struct span message);
 void framing_send(struct framing *framing, uint64_t tag, struct pair_buffer buffer,
                   uint64_t cookie);

@@ -140,7 +140,10 @@ struct transport_ops {
     /* Drops whatever is under way. The pair has no more events. */
     void (*close)(struct pair *pair);
 
-    /* Lets a connected pair's other end reach memory. NULL where it can from the start. */
+    /*
+     * Lets a connected pair's other end make remote writes. Until then, one breaks the pair. NULL
+     * only where a write cannot be traced to a pair, so that memory keys alone protect regions.
+     */
     void (*trust)(struct pair *pair);
 
     void (*post)(struct pair *pair, struct span message);

@@ -278,6 +278,11 @@ static bool tcp_poll(struct transport *transport, struct pair_event *event)
     return false;
 }
 
+static void tcp_trust(struct pair *pair)
+{
+    framing_trust(&wake(pair)->framing);
+}
+
 static void tcp_post(struct pair *pair, struct span message)
 {
     framing_post(&wake(pair)->framing, message);
@@ -340,6 +345,7 @@ static const struct transport_ops tcp_ops = {
     .describe = endpoint_describe,
     .connect = tcp_connect,
     .close = tcp_close,
+    .trust = tcp_trust,
     .post = tcp_post,
     .send = tcp_send,
     .receive = tcp_receive,

@@ -322,6 +322,11 @@ void tunnel_lose(struct transport *transport, uint32_t end)
     }
 }
 
+static void tunnel_trust(struct pair *pair)
+{
+    framing_trust(&wake(pair)->framing);
+}
+
 static void tunnel_post(struct pair *pair, struct span message)
 {
     framing_post(&wake(pair)->framing, message);
@@ -387,6 +392,7 @@ struct transport *tunnel_create(const struct tunnel_carrier *carrier, struct err
         .describe = tunnel_describe,
         .connect = tunnel_connect,
         .close = tunnel_close,
+        .trust = tunnel_trust,
         .post = tunnel_post,
         .send = tunnel_send,
         .receive = tunnel_receive,

@@ -1,4 +1,4 @@
-/* Any bytes, cut anywhere, write only into the receives that were posted. */
+/* Any bytes, cut anywhere, write only into posted receives and, if trusted, exposed regions. */
 #include "base/lookup.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/framing.h"
@@ -6,6 +6,7 @@
 enum {
     RECEIVES = 4,
     RECEIVE_SIZE = 300,
+    EXPOSED_KEY = 1,
 };
 
 /* A fuzzer cannot guess a checksum, so headers are mended, up to one marked to stay wrong. */
@@ -55,16 +56,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint8_t *stream = malloc(size + 1);
 
     framing_init(&framing, &regions);
+    if (size % 2)
+        framing_trust(&framing);
     /* Separate allocations, so that the sanitizer sees any overrun. */
     for (uint64_t tag = 0; tag < RECEIVES; tag++) {
         posted[tag] =
             stream_region_add(&regions, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
-        posted[tag]->remote.key = tag % 2;
         framing_receive(&framing, tag, (struct pair_buffer){posted[tag], 0, RECEIVE_SIZE});
     }
+    struct region *exposed =
+        stream_region_add(&regions, calloc(1, RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
+    exposed->remote.key = EXPOSED_KEY;
     memcpy(stream, data, size);
     mend_headers(stream, size);
     feed(&framing, reader_over((struct span){stream, size}), 1 + size % 97 * (size % 5));
+    require(framing.trusted ||
+            memcmp(exposed->base, (uint8_t[RECEIVE_SIZE]){0}, RECEIVE_SIZE) == 0);
+    free(exposed->base);
+    stream_region_remove(NULL, exposed);
     for (size_t i = 0; i < RECEIVES; i++) {
         free(posted[i]->base);
         stream_region_remove(NULL, posted[i]);

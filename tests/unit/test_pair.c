@@ -22,8 +22,10 @@ struct end {
     struct network network;
     struct transport *transport;
     struct pair *pair;
+    struct pair *earlier; /* in a test that makes a second pair */
     uint8_t *memory;
     struct region *region;
+    struct region *exposed; /* to remote writes; may be NULL */
     struct pair_event events[EVENTS_MAX];
     size_t taken;
     size_t count;
@@ -131,7 +133,10 @@ static void open_end(struct end *end, uint64_t seed)
 static void close_end(struct end *end)
 {
     pair_close(end->pair);
+    pair_close(end->earlier);
     end->transport->ops->deregister_memory(end->transport, end->region);
+    if (end->exposed)
+        end->transport->ops->deregister_memory(end->transport, end->exposed);
     network_close(&end->network);
     end->transport = NULL;
     test_free(end->memory);
@@ -286,12 +291,23 @@ static void dialling_an_address_that_is_gone_breaks_the_pair(void **state)
     assert_null(transport_connect(dialer.transport, &(struct pair_address){.length = 3}, &failure));
 }
 
-static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(void **state)
+/* Opens the acceptor's first MiB to remote writes, or skips the test if the transport has none. */
+static struct region *expose_to_writes(void)
 {
     const struct transport_ops *ops = acceptor.transport->ops;
 
-    struct region *exposed = ops->register_memory(acceptor.transport, acceptor.memory, MIB,
-                                                  REGION_REMOTE_WRITE, &failure);
+    if (!ops->write)
+        skip();
+    acceptor.exposed = ops->register_memory(acceptor.transport, acceptor.memory, MIB,
+                                            REGION_REMOTE_WRITE, &failure);
+    assert_ok(acceptor.exposed);
+    return acceptor.exposed;
+}
+
+static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(void **state)
+{
+    const struct transport_ops *ops = acceptor.transport->ops;
+    struct region *exposed = expose_to_writes();
     struct remote_place place = {exposed->remote.key, exposed->remote.address + 5};
     ops->write(dialer.pair, part(&dialer, 3, MIB - 5), place, 42);
     pair_post(dialer.pair, span_of("written"));
@@ -305,23 +321,51 @@ static void a_remote_write_lands_before_a_later_message_and_only_in_its_region(v
     ops->write(dialer.pair, part(&dialer, 0, 2), place, 43);
     expect_break();
     assert_int_equal(acceptor.memory[MIB], beyond);
-    ops->deregister_memory(acceptor.transport, exposed);
 }
 
-static void a_stranger_cannot_write_even_with_the_key(void **state)
+/* The write must break the pair, and leave the memory as it was. */
+static void expect_refusal(const struct region *target)
 {
-    const struct transport_ops *ops = acceptor.transport->ops;
-
+    /* All of libfabric's pairs share one endpoint, so only its keys protect memory. */
+    if (options.kind == TRANSPORT_FABRIC)
+        skip();
     ask(&dialer, &acceptor);
     acceptor.memory[0] = (uint8_t)~dialer.memory[0];
-    ops->write(dialer.pair, part(&dialer, 0, 1), acceptor.region->remote, 1);
+    acceptor.transport->ops->write(dialer.pair, part(&dialer, 0, 1), target->remote, 1);
+    pair_post(dialer.pair, span_of("written"));
     expect_break();
     assert_int_not_equal(acceptor.memory[0], dialer.memory[0]);
+}
+
+static void a_stranger_cannot_write_into_an_exposed_region_even_with_its_key(void **state)
+{
+    expect_refusal(expose_to_writes());
+}
+
+static void a_stranger_cannot_write_into_the_pool_even_with_its_key(void **state)
+{
+    expose_to_writes();
+    expect_refusal(acceptor.region);
+}
+
+static void trust_in_one_pair_does_not_extend_to_the_next(void **state)
+{
+    struct pair_address address = address_of(acceptor.transport, 1);
+
+    dialer.earlier = dialer.pair;
+    acceptor.earlier = acceptor.pair;
+    dialer.pair = transport_connect(dialer.transport, &address, &failure);
+    assert_ok(dialer.pair);
+    expect(&dialer, PAIR_CONNECTED);
+    acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
+    expect_refusal(expose_to_writes());
 }
 
 static int run_suite(const char *name)
 {
 #define TEST(function) cmocka_unit_test_setup_teardown(function, connect_ends, close_ends)
+#define STRANGER_TEST(function) \
+    cmocka_unit_test_setup_teardown(function, connect_strangers, close_ends)
     const struct CMUnitTest tests[] = {
         TEST(messages_of_any_size_keep_their_order_both_ways),
         TEST(sends_land_in_the_receive_with_their_tag_and_nowhere_else),
@@ -330,21 +374,15 @@ static int run_suite(const char *name)
         TEST(a_send_larger_than_its_receive_breaks_the_pair),
         TEST(closing_frees_the_buffers_and_breaks_the_other_end),
         TEST(dialling_an_address_that_is_gone_breaks_the_pair),
+        TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region),
+        STRANGER_TEST(a_stranger_cannot_write_into_an_exposed_region_even_with_its_key),
+        STRANGER_TEST(a_stranger_cannot_write_into_the_pool_even_with_its_key),
+        TEST(trust_in_one_pair_does_not_extend_to_the_next),
     };
-    const struct CMUnitTest of_writes[] = {
-        TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region)};
-    const struct CMUnitTest of_trust[] = {cmocka_unit_test_setup_teardown(
-        a_stranger_cannot_write_even_with_the_key, connect_strangers, close_ends)};
-    struct network sample = {0};
 
     if (!network_parse_transport(name, &options, &failure))
         return 1;
-
-    const struct transport_ops *ops = open_transport(&sample)->ops;
-    network_close(&sample);
-    return cmocka_run_group_tests_name(name, tests, NULL, NULL) +
-           (ops->write ? cmocka_run_group_tests_name(name, of_writes, NULL, NULL) : 0) +
-           (ops->trust ? cmocka_run_group_tests_name(name, of_trust, NULL, NULL) : 0);
+    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
 }
 
 int main(int count, char **arguments)
