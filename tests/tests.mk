@@ -14,9 +14,12 @@ SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
 .PHONY: test test-programs test-asan test-tsan fuzz fuzzers lint bench soak
 
+# The linker's options for the functions that the sources $1 wrap: see tests/faults/wrap.h.
+wraps = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_0-9]*\),.*/-Wl,--wrap=\1/p' $1)
+
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o \
 		$(SIM_OBJECTS) $(BUILD)/cmd/progress.o $(LIB_OBJECTS)
-	$(LINK) -o $@ $^ $(LIBS) -lcmocka
+	$(LINK) $(call wraps,tests/unit/test_$*.c) -o $@ $^ $(LIBS) -lcmocka
 
 $(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)

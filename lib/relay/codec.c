@@ -104,6 +104,10 @@ static bool refresh_sealer(struct codec *codec, struct error *error)
 {
     if (codec->sealer.cipher && codec->sealed_bytes < BYTES_PER_SALT)
         return true;
+    /* The old key goes first, so that no failure below can leave it with a fresh count of nonces.
+     */
+    cipher_destroy(codec->sealer.cipher);
+    codec->sealer.cipher = NULL;
     codec->nonce = codec->sealed_bytes = 0;
     return random_fill(codec->sealer.salt, SALT_SIZE, error) &&
            derive_cipher(codec, &codec->sealer, error);
