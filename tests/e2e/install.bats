@@ -23,7 +23,10 @@ in_project() { env -u MAKEFLAGS -u MAKELEVEL make -s -C "$PROJECT" BUILD="$(real
 
 @test "every function has a manual" {
     in_project install DESTDIR="$PWD/root"
-    for name in $(nm -g --defined-only "$BUILD/librelaycp.a" | awk 'NF == 3 { print $3 }'); do
+    run -0 nm -g --defined-only --format=just-symbols root/usr/local/lib/librelaycp.a
+    assert_line relaycp_join
+    assert_equal "$(sort <<<"$output")" "$(sed -n 's/^\.Fo //p' "$PROJECT"/man/*.3 | sort)"
+    for name in "${lines[@]}"; do
         grep -qx ".Fo $name" "root/usr/local/share/man/man3/$name.3"
     done
 }

@@ -26,7 +26,13 @@ load common
     run -0 on 3 push --json --bwlimit 4M --schedule sequential file copy
     assert_equal "$(field '.seconds > 3 * 2 / 4 / 1.1')" true
     assert_copies 3 file copy
-    for rate in 100mbit 1Gbps 50MB/s 20000000; do on 1 push --bwlimit "$rate" file copy; done
+    # Each is about a million bytes a second. Without a limit the job takes a few hundredths.
+    random_file small 250000
+    for rate in 8mbit 0.008Gbps 1MB/s 1000000; do
+        run -0 on 1 push --json --no-sync --block-size 16K --bwlimit "$rate" small "limited${rate%/s}"
+        assert_equal "$rate $(field '.seconds > 0.2')" "$rate true"
+        assert_copies 1 small "limited${rate%/s}"
+    done
     run -2 on 1 push --bwlimit 5000 file copy
     assert_output "relaycp: --bwlimit: '5000' needs a unit, such as 5000K or 5000mbit"
 }

@@ -137,6 +137,34 @@ static void sizes_are_read_as_people_type_them(void **state)
         assert_fails_with(parse_size(wrong[i], &bytes, &failure), "is not a size");
 }
 
+static void rates_in_bits_are_decimal_and_rates_in_bytes_binary(void **state)
+{
+    static const struct {
+        const char *text;
+        uint64_t bytes;
+    } right[] = {{"100mbit", 12500000},
+                 {"100 Mbit/s", 12500000},
+                 {"100Mb/s", 12500000},
+                 {"1Gbps", 125000000},
+                 {"2.5gbit", 312500000},
+                 {"800kbit", 100000},
+                 {"50M", 50 * MIB},
+                 {"50MB/s", 50 * MIB},
+                 {"32K", 32 * KIB},
+                 {"20000000", 20000000},
+                 {"0", 0}};
+    static const char *const wrong[] = {"", "fast", "-1M", "1Tbit", "mbit", "50M/h"};
+    uint64_t bytes;
+
+    for (size_t i = 0; i < COUNT_OF(right); i++) {
+        assert_ok(parse_rate(right[i].text, &bytes, &failure));
+        assert_int_equal(bytes, right[i].bytes);
+    }
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_fails_with(parse_rate(wrong[i], &bytes, &failure), "is not a rate");
+    assert_fails_with(parse_rate("999999", &bytes, &failure), "needs a unit");
+}
+
 static void figures_are_short(void **state)
 {
     assert_string_equal(format_size(999).text, "999 B");
@@ -158,6 +186,7 @@ int main(void)
         cmocka_unit_test(a_seal_binds_key_salt_nonce_and_associated_data),
         cmocka_unit_test(foreign_text_cannot_steer_a_terminal),
         cmocka_unit_test(sizes_are_read_as_people_type_them),
+        cmocka_unit_test(rates_in_bits_are_decimal_and_rates_in_bytes_binary),
         cmocka_unit_test(figures_are_short),
     };
 
