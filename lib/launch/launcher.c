@@ -73,8 +73,7 @@ static void login_ended(struct login_context *context, size_t index, int channel
     struct seat *seat = &launcher->seats[index];
 
     if (cause && seat->attempts < ATTEMPTS_MAX && !seat->login.running_agent &&
-        ssh_was_turned_away(buffer_text(&seat->login.complaints)) &&
-        login_reap(&seat->login, TICK)) {
+        !seat->login.handed_over && ssh_was_turned_away(buffer_text(&seat->login.complaints))) {
         launcher->pace = LOGINS_AT_ONCE_WHEN_BUSY;
         launcher->first_waiting = MIN(launcher->first_waiting, index);
         seat->not_before = clock_now() + seat->attempts * TICK;
@@ -122,7 +121,7 @@ static void tick(void *context)
         micros idle = now - seat->login.active_at;
 
         unfinished |= seat->progress != LOGIN_OVER;
-        if (seat->progress != LOGIN_UNDER_WAY)
+        if (seat->progress != LOGIN_UNDER_WAY || seat->login.exit_check.armed)
             continue;
 
         micros timeout = launcher->context.options.timeout;
@@ -247,12 +246,19 @@ void launcher_explain(struct launcher *launcher, size_t host, struct error *caus
     login_explain(&launcher->seats[host].login, cause);
 }
 
+void launcher_explain_loss(struct launcher *launcher, size_t host)
+{
+    login_explain_end(&launcher->seats[host].login);
+}
+
+/* The loop has ended, so this may sleep. */
 static void reap_all(struct launcher *launcher)
 {
     micros deadline = clock_now() + EXIT_PATIENCE;
 
     for (size_t i = 0; i < launcher->count; i++)
-        login_reap(&launcher->seats[i].login, deadline - clock_now());
+        while (!login_reap(&launcher->seats[i].login) && clock_now() < deadline)
+            (void)usleep(500);
 }
 
 void launcher_destroy(struct launcher *launcher)

@@ -48,5 +48,11 @@ void launcher_drop(struct launcher *launcher, size_t host);
 /* Says why a host's channel has closed, as far as is known. */
 void launcher_explain(struct launcher *launcher, size_t host, struct error *cause);
 
+/*
+ * Call it once, when the channel of a host that was ready has closed. Leads to `failed`, with what
+ * the login's process has to say of it, within a second and unless the host is dropped.
+ */
+void launcher_explain_loss(struct launcher *launcher, size_t host);
+
 /* Gives the processes a moment to end, then kills them. None is left afterwards. */
 void launcher_destroy(struct launcher *launcher);

@@ -17,7 +17,10 @@
 #include "launch/slurm.h"
 
 #define KEPT_TEXT_MAX (4 * KIB)
-#define LAST_WORDS_PATIENCE (50 * MILLISECOND)
+
+/* A process closes its output before it exits, and ssh gives its reason in between. */
+#define EXIT_PATIENCE SECOND
+#define EXIT_CHECK_INTERVAL (5 * MILLISECOND)
 
 /* Appends up to `limit` bytes that can be read now, and keeps only the end. Returns as read(). */
 static ssize_t read_tail(int fd, size_t limit, struct buffer *text)
@@ -55,20 +58,16 @@ static void hear_complaints(void *context)
         watch_close(&login->complaint);
 }
 
-bool login_reap(struct login *login, micros patience)
+bool login_reap(struct login *login)
 {
-    for (micros deadline = clock_now() + patience; login->process > 0; (void)usleep(500)) {
-        if (waitpid(login->process, &login->wait_status, WNOHANG) != 0)
-            login->process = 0;
-        if (login->process == 0 || clock_now() >= deadline)
-            break;
-    }
+    if (login->process > 0 && waitpid(login->process, &login->wait_status, WNOHANG) != 0)
+        login->process = 0;
     return login->process == 0;
 }
 
 void login_explain(struct login *login, struct error *cause)
 {
-    bool ended = login_reap(login, LAST_WORDS_PATIENCE);
+    bool ended = login_reap(login);
     enum launch_way way = login->context->options.way;
 
     for (int i = 0; i < 16 && login->complaint.loop; i++)
@@ -113,6 +112,7 @@ void login_stop(struct login *login)
     if (login->process > 0 &&
         (login->context->options.way == LAUNCH_SLURM || kill(-login->process, SIGKILL) < 0))
         (void)kill(login->process, SIGKILL);
+    timer_stop(&login->exit_check);
     watch_close(&login->talk);
     watch_close(&login->complaint);
     close_listener(login);
@@ -133,14 +133,30 @@ static void fail(struct login *login, const struct error *cause)
     login->context->ended(login->context, login->index, -1, cause);
 }
 
-static void fail_at_end(struct login *login)
+static void check_exit(void *context)
 {
+    struct login *login = context;
     struct error cause;
 
+    if (!login_reap(login) && clock_now() < login->exit_deadline) {
+        timer_start(&login->exit_check, EXIT_CHECK_INTERVAL);
+        return;
+    }
     login_explain(login, &cause);
-    if (login->running_agent && !login->agent_spoke)
+    if (login->handed_over)
+        error_prefix(&cause, "lost the connection");
+    else if (login->running_agent && !login->agent_spoke)
         agent_explain_failed_start(buffer_text(&login->complaints), &cause);
     fail(login, &cause);
+}
+
+void login_explain_end(struct login *login)
+{
+    watch_close(&login->talk);
+    close_listener(login);
+    login->exit_deadline = clock_now() + EXIT_PATIENCE;
+    timer_init(&login->exit_check, login->context->loop, check_exit, login);
+    timer_soon(&login->exit_check);
 }
 
 /* Banners and warnings from the login would be mistaken for the cause of a later end. */
@@ -150,6 +166,7 @@ static void hand_over(struct login *login, int channel)
         hear_complaints(login);
     buffer_free(&login->complaints);
     buffer_free(&login->heard);
+    login->handed_over = true;
     login->context->ended(login->context, login->index, channel, NULL);
 }
 
@@ -258,7 +275,7 @@ static void talk(void *context)
         login->heard.length = 0;
     }
     if (ended) {
-        fail_at_end(login);
+        login_explain_end(login);
         return;
     }
     if (login->upload.length > 0)
@@ -388,6 +405,11 @@ bool login_start(struct login *login, struct error *error)
     struct invocation invocation = {0};
     int talk_ends[2] = {-1, -1}, complaint_ends[2] = {-1, -1};
 
+    /* The process of an attempt that was turned away has been killed, but may be stuck. */
+    if (!login_reap(login)) {
+        login_explain(login, error);
+        return false;
+    }
     login->heard.length = login->complaints.length = 0;
     login->active_at = clock_now();
     bool ok = ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, talk_ends) == 0 &&

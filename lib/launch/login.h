@@ -33,9 +33,11 @@ struct login {
     size_t index;
     pid_t process; /* 0 once it has been reaped */
     int wait_status;
-    struct watch talk;      /* its standard input and output */
-    struct watch complaint; /* its standard error */
-    struct watch listener;  /* with CONTROL_FORWARD */
+    struct watch talk;       /* its standard input and output */
+    struct watch complaint;  /* its standard error */
+    struct watch listener;   /* with CONTROL_FORWARD */
+    struct timer exit_check; /* armed while an end waits to be explained */
+    micros exit_deadline;
     struct buffer heard;
     struct buffer complaints; /* the last few */
     struct span upload;       /* what is left to send */
@@ -44,6 +46,7 @@ struct login {
     bool settled;
     bool running_agent; /* the bootstrap has handed over */
     bool agent_spoke;
+    bool handed_over; /* the channel is the caller's */
 };
 
 /* Set `context`, `host` and `index` first. Leads to one `ended`, unless it fails or is stopped. */
@@ -52,8 +55,15 @@ bool login_start(struct login *login, struct error *error);
 /* Kills the process, and closes all. */
 void login_stop(struct login *login);
 
-/* Reaps the process if it ends within `patience`. */
-bool login_reap(struct login *login, micros patience);
+/* Reaps the process if it has ended. False if it still runs. */
+bool login_reap(struct login *login);
 
+/*
+ * Call it when the process's output has ended, or later its channel. Leads to an `ended` with the
+ * cause, unless it is stopped. The process first gets some time to complain and to exit.
+ */
+void login_explain_end(struct login *login);
+
+/* Says why the process has ended, as far as is known now. */
 void login_explain(struct login *login, struct error *cause);
 void login_free(struct login *login);
