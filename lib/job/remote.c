@@ -349,12 +349,15 @@ static void lose(struct channel *channel, const char *cause)
     remote_leave_plans(remote);
     if (remote->result->status != HOST_PENDING)
         return;
-    if (cause)
-        error_set(&error, "%s", cause);
-    else
-        launcher_explain(remote->job->launcher, remote->id - 1, &error);
-    error_prefix(&error, "lost the connection");
-    remote_fail(remote, error.text);
+    if (cause) {
+        error_set(&error, "lost the connection: %s", cause);
+        remote_fail(remote, error.text);
+        return;
+    }
+    /* It fails once its login has said why. Meanwhile it must not count as ready to commit. */
+    if (remote->phase == REMOTE_STAGED || remote->phase == REMOTE_SHARING)
+        remote_set_phase(remote, REMOTE_WORKING);
+    launcher_explain_loss(remote->job->launcher, remote->id - 1);
 }
 
 void remote_on_login(void *context, size_t index, int channel)
