@@ -241,11 +241,6 @@ void launcher_drop(struct launcher *launcher, size_t host)
     set_progress(launcher, &launcher->seats[host], LOGIN_OVER);
 }
 
-void launcher_explain(struct launcher *launcher, size_t host, struct error *cause)
-{
-    login_explain(&launcher->seats[host].login, cause);
-}
-
 void launcher_explain_loss(struct launcher *launcher, size_t host)
 {
     login_explain_end(&launcher->seats[host].login);

@@ -45,9 +45,6 @@ struct launcher *launcher_create(struct loop *loop, const struct host *hosts, si
 /* Ends the host's login by force, or cancels it. */
 void launcher_drop(struct launcher *launcher, size_t host);
 
-/* Says why a host's channel has closed, as far as is known. */
-void launcher_explain(struct launcher *launcher, size_t host, struct error *cause);
-
 /*
  * Call it once, when the channel of a host that was ready has closed. Leads to `failed`, with what
  * the login's process has to say of it, within a second and unless the host is dropped.

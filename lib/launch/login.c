@@ -65,7 +65,8 @@ bool login_reap(struct login *login)
     return login->process == 0;
 }
 
-void login_explain(struct login *login, struct error *cause)
+/* Says why the process has ended, as far as is known now. */
+static void explain(struct login *login, struct error *cause)
 {
     bool ended = login_reap(login);
     enum launch_way way = login->context->options.way;
@@ -142,7 +143,7 @@ static void check_exit(void *context)
         timer_start(&login->exit_check, EXIT_CHECK_INTERVAL);
         return;
     }
-    login_explain(login, &cause);
+    explain(login, &cause);
     if (login->handed_over)
         error_prefix(&cause, "lost the connection");
     else if (login->running_agent && !login->agent_spoke)
@@ -407,7 +408,7 @@ bool login_start(struct login *login, struct error *error)
 
     /* The process of an attempt that was turned away has been killed, but may be stuck. */
     if (!login_reap(login)) {
-        login_explain(login, error);
+        explain(login, error);
         return false;
     }
     login->heard.length = login->complaints.length = 0;

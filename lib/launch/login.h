@@ -64,6 +64,4 @@ bool login_reap(struct login *login);
  */
 void login_explain_end(struct login *login);
 
-/* Says why the process has ended, as far as is known now. */
-void login_explain(struct login *login, struct error *cause);
 void login_free(struct login *login);
