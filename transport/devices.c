@@ -49,11 +49,7 @@ static size_t lockable_bytes(void)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0)
-        return SIZE_MAX;
-    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
-        limit.rlim_cur = limit.rlim_max;
-    if (limit.rlim_cur == RLIM_INFINITY)
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY)
         return SIZE_MAX;
 
     size_t beyond = limit.rlim_cur + MIB;
@@ -62,6 +58,19 @@ static size_t lockable_bytes(void)
         return limit.rlim_cur;
     munmap(probe, beyond);
     return SIZE_MAX;
+}
+
+/* The process may be that of a library's caller, so a limit that does not bind it is left alone. */
+static void raise_memlock_limit(void)
+{
+    struct rlimit limit;
+
+    if (lockable_bytes() == SIZE_MAX || getrlimit(RLIMIT_MEMLOCK, &limit) < 0 ||
+        limit.rlim_cur == limit.rlim_max)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    (void)setrlimit(RLIMIT_MEMLOCK,
+                    &limit); /* if this fails, the pool is fitted to the old limit */
 }
 
 void devices_advise_memlock(struct error *error)
@@ -78,6 +87,8 @@ void devices_advise_memlock(struct error *error)
 bool devices_limit_pool(struct transport *transport, const struct transport_options *options,
                         size_t reserve, struct error *error)
 {
+    raise_memlock_limit();
+
     size_t lockable = lockable_bytes(), needed = options->pool_min + LOCKED_FOR_PAIRS + reserve;
 
     if (lockable < needed) {

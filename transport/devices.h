@@ -19,8 +19,8 @@ bool devices_include(const char *wanted);
 struct transport_options devices_set_aside(const struct transport_options *options);
 
 /*
- * Sets `pool_max` by the memlock limit, after raising that, and leaves `reserve` to the library.
- * Fails if `pool_min` does not fit.
+ * Sets `pool_max` by the memlock limit, and leaves `reserve` to the library. A soft limit that
+ * binds is first raised to the hard one. Fails if `pool_min` does not fit.
  */
 bool devices_limit_pool(struct transport *transport, const struct transport_options *options,
                         size_t reserve, struct error *error);

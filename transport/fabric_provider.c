@@ -11,6 +11,8 @@
 #include "transport/devices.h"
 #include "transport/interfaces.h"
 
+#define LIBRARY "libfabric.so.1"
+
 /* Before 1.18, efa leaves RDMA off on its older devices. */
 #define API_VERSION_MIN FI_VERSION(1, 9)
 #define API_VERSION_MAX FI_VERSION(1, 18)
@@ -19,7 +21,11 @@
 #define RANK_UNMATCHED ((size_t)INTERFACES_MAX)
 #define RANK_UNUSABLE SIZE_MAX
 
-/* Variables that libfabric reads while it starts. The user's own settings win. */
+/*
+ * A variable that libfabric reads while it starts, and takes in no other way. The user's own
+ * settings win. The environment may be that of a library's caller, with other threads and other
+ * users of libfabric, so each variable is set only where it is needed.
+ */
 struct setting {
     const char *name;
     const char *value; /* NULL for none */
@@ -51,7 +57,7 @@ static bool load(struct provider *provider, struct error *error)
         {"fi_freeinfo", &provider->library.freeinfo}, {"fi_dupinfo", &provider->library.dupinfo},
         {"fi_fabric", &provider->library.fabric},     {"fi_strerror", &provider->library.strerror}};
 
-    if (dynamic_load("libfabric.so.1", symbols, COUNT_OF(symbols), error))
+    if (dynamic_load(LIBRARY, symbols, COUNT_OF(symbols), error))
         return true;
     error_advise(error, "install libfabric (Debian: libfabric1), or add it to LD_LIBRARY_PATH");
     return false;
@@ -268,24 +274,44 @@ static bool open_endpoint(struct provider *self, struct error *error)
                           "learn the endpoint's name", error);
 }
 
+static bool names_provider(const struct transport_options *options, const char *name)
+{
+    return is_given(options->provider) && has_prefix(options->provider, name);
+}
+
+/* A name such as ofi_rxm, or none, leaves the choice to libfabric. */
+static bool may_choose_verbs(const struct transport_options *options)
+{
+    static const char *const others[] = {"efa", "cxi", "psm", "tcp", "net"};
+
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (names_provider(options, others[i]))
+            return false;
+    return devices_present() != DEVICES_NONE;
+}
+
 bool provider_open(struct provider *provider, const struct transport_options *options,
                    struct error *error)
 {
     char lowest[8], highest[8];
-    bool on_verbs = is_given(options->provider) ? has_prefix(options->provider, "verbs")
+    bool on_verbs = is_given(options->provider) ? names_provider(options, "verbs")
                                                 : devices_present() == DEVICES_VERBS;
+    bool perhaps_verbs = may_choose_verbs(options);
+    bool needs_ports = options->lowest_port && !names_provider(options, "verbs") &&
+                       !names_provider(options, "efa") && !names_provider(options, "cxi");
     struct setting settings[] = {
-        /* libinfinipath would take over the signals, and hang on them. */
-        {.name = "IPATH_NO_BACKTRACE", .value = "1"},
-        /* The cache would open all registered memory to remote writes. */
-        {.name = "FI_MR_CACHE_MAX_COUNT", .value = "0"},
+        /* As it loads, libinfinipath would take over the signals, and hang on them. */
+        {.name = "IPATH_NO_BACKTRACE", .value = dynamic_is_loaded(LIBRARY) ? NULL : "1"},
+        /* The cache of verbs would open all registered memory to remote writes. cxi needs its own.
+         */
+        {.name = "FI_MR_CACHE_MAX_COUNT", .value = perhaps_verbs ? "0" : NULL},
         /* ofi_rxm sizes its queues by this, and its default exceeds what some devices hold. */
-        {.name = "FI_UNIVERSE_SIZE", .value = "64"},
+        {.name = "FI_UNIVERSE_SIZE", .value = perhaps_verbs ? "64" : NULL},
         /* It locks 2,048 buffers of this size. What is larger goes by RDMA, with no copy. */
         {.name = "FI_OFI_RXM_BUFFER_SIZE", .value = on_verbs ? "512" : NULL},
         {.name = "FI_OFI_RXM_SAR_LIMIT", .value = on_verbs ? "512" : NULL},
-        {.name = "FI_TCP_PORT_LOW_RANGE", .value = options->lowest_port ? lowest : NULL},
-        {.name = "FI_TCP_PORT_HIGH_RANGE", .value = options->lowest_port ? highest : NULL},
+        {.name = "FI_TCP_PORT_LOW_RANGE", .value = needs_ports ? lowest : NULL},
+        {.name = "FI_TCP_PORT_HIGH_RANGE", .value = needs_ports ? highest : NULL},
     };
 
     snprintf(lowest, sizeof lowest, "%u", options->lowest_port);

@@ -10,5 +10,8 @@ struct dynamic_symbol {
     void *pointer; /* the address of a function pointer */
 };
 
+/* Whether anything in this process has loaded the library yet. */
+bool dynamic_is_loaded(const char *library);
+
 bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, size_t count,
                   struct error *error);

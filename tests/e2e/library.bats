@@ -25,6 +25,14 @@ free_port() {
 
 @test "messages, slots, groups and collective calls work over tcp" { plays_all --transport tcp; }
 @test "they work over fabric:tcp" { plays_all --transport fabric:tcp; }
+
+@test "the caller's environment is touched only to load libfabric, and not if the caller has set that up" {
+    ulimit -Sl 64
+    play 2 --transport tcp -- broadcasts environment memlock
+    play 2 --transport fabric:tcp -- signals later-environment memlock
+    IPATH_NO_BACKTRACE=1 play 2 --transport fabric:tcp -- broadcasts signals environment
+}
+
 @test "they work with busy polling" { RELAYCP_BUSY_POLL=1 play 4 -- order senders threads broadcasts timeout; }
 @test "threads share a context, and groups overlap" { play 2 --per-host 3 -- threads long-groups; }
 @test "messages that nobody receives stay with their sender" { play 3 -- flood; }

@@ -95,7 +95,7 @@ static int get_attribute(void *name, const char *key, void *value, size_t *lengt
 static void play(const char *name)
 {
     const struct scenario *const lists[] = {message_scenarios, group_scenarios, failure_scenarios,
-                                            NULL};
+                                            process_scenarios, NULL};
 
     for (size_t i = 0; lists[i]; i++) {
         for (const struct scenario *scenario = lists[i]; scenario->name; scenario++) {
@@ -123,6 +123,7 @@ int main(int count, char **arguments)
             options.meeting_point = options.secret = options.folder = options.transport =
                 options.interface = options.ports = "";
     }
+    note_process();
     if (relaycp_join(&options, &job) != RELAYCP_OK) {
         fprintf(stderr, "%s\n", relaycp_error());
         return EXIT_FAILURE;

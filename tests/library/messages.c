@@ -1,5 +1,4 @@
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -250,19 +249,6 @@ static void refuse_mistakes(void)
 }
 
 /* Sanitizers have handlers for faults. */
-static void leave_signals_alone(void)
-{
-    static const int numbers[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGCHLD, SIGUSR1, SIGALRM};
-    struct sigaction action;
-    sigset_t blocked;
-
-    CHECK(pthread_sigmask(SIG_BLOCK, NULL, &blocked) == 0);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        CHECK(sigaction(numbers[i], NULL, &action) == 0 &&
-              (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) &&
-              !sigismember(&blocked, numbers[i]));
-}
-
 static void keep_record(void *count, const relaycp_log_record *record)
 {
     CHECK(record->rank == rank && record->thread > 0 && record->microseconds > 0 && *record->text);
@@ -287,17 +273,8 @@ static void log_to_a_sink(void)
 }
 
 const struct scenario message_scenarios[] = {
-    {"describe", describe},
-    {"order", keep_order},
-    {"threads", use_threads},
-    {"senders", choose_senders},
-    {"too-small", never_cut},
-    {"flood", bound_a_flood},
-    {"slots", reuse_slots},
-    {"allgather", gather_all},
-    {"barrier", hold_at_barriers},
-    {"mistakes", refuse_mistakes},
-    {"signals", leave_signals_alone},
-    {"log", log_to_a_sink},
-    {NULL, NULL},
+    {"describe", describe},        {"order", keep_order},     {"threads", use_threads},
+    {"senders", choose_senders},   {"too-small", never_cut},  {"flood", bound_a_flood},
+    {"slots", reuse_slots},        {"allgather", gather_all}, {"barrier", hold_at_barriers},
+    {"mistakes", refuse_mistakes}, {"log", log_to_a_sink},    {NULL, NULL},
 };

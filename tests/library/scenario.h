@@ -18,10 +18,14 @@ struct scenario {
     void (*play)(void);
 };
 
-extern const struct scenario message_scenarios[], group_scenarios[], failure_scenarios[];
+extern const struct scenario message_scenarios[], group_scenarios[], failure_scenarios[],
+    process_scenarios[];
 
 extern relaycp_context *job;
 extern int rank, size;
+
+/* Before the rank joins: notes what process_scenarios compare with. */
+void note_process(void);
 
 _Noreturn void fail_at(const char *file, int line, const char *condition);
 

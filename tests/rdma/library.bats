@@ -12,6 +12,21 @@ export RELAYCP_TIMEOUT=$PATIENCE
     assert_crossed_the_device $((40 * MIB))
 }
 
+@test "the memlock limit is raised only in a caller whom it binds" {
+    cp "$BUILD/tests/scenarios" .
+    export RELAYCP_RANK=0 RELAYCP_SIZE=1 RELAYCP_TRANSPORT=verbs RELAYCP_INTERFACE=rdma0
+    limit=(prlimit "--memlock=$MIB:$((64 * MIB))")
+    "${limit[@]}" ./scenarios memlock environment
+    become_user
+    "${limit[@]}" "${AS[@]}" ./scenarios raised-memlock environment
+}
+
+@test "over fabric:verbs, a caller that sets the documented variables keeps its environment" {
+    RELAYCP_RANK=0 RELAYCP_SIZE=1 RELAYCP_TRANSPORT=fabric:verbs RELAYCP_INTERFACE=rdma0 \
+        IPATH_NO_BACKTRACE=1 FI_MR_CACHE_MAX_COUNT=0 FI_UNIVERSE_SIZE=64 \
+        FI_OFI_RXM_BUFFER_SIZE=512 FI_OFI_RXM_SAR_LIMIT=512 "$BUILD/tests/scenarios" signals environment
+}
+
 @test "a probe finds the device, and makes remote writes on it" {
     run -0 on 2 probe --json --transport verbs "${DEVICE[@]}" --method rma --size 256k --iterations 8
     assert_equal "$(field '.hosts[0].rdma_ports[0] | "\(.device) \(.port) \(.active)"')" 'rxe0 1 true'
