@@ -121,6 +121,26 @@ void agent_cache_hold(void)
         close(fd);
 }
 
+/*
+ * Whether an agent holds the lock of agent_cache_hold. NFS turns that into a lock on a range, and
+ * refuses an exclusive flock on a descriptor that is not open for writing, as that of a running
+ * program cannot be. So both kinds are looked for. Where there are no locks, neither is found.
+ */
+static bool is_held(int fd)
+{
+    struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    struct stat status;
+
+    /*
+     * An NFS 4 client that holds a delegation keeps its locks to itself. Setting the mode, even to
+     * what it is, makes every client hand that back and tell the server of them.
+     */
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+        (void)fchmod(fd, status.st_mode & ALLPERMS); /* the locks are worth a look anyway */
+    return (fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK) ||
+           (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK);
+}
+
 static bool is_spare(int folder, const char *name)
 {
     struct stat status;
@@ -133,7 +153,7 @@ static bool is_spare(int folder, const char *name)
         return false;
 
     int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    bool in_use = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    bool in_use = fd >= 0 && is_held(fd);
     close_fd(&fd);
     return !in_use;
 }
