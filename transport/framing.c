@@ -131,9 +131,10 @@ void framing_receive(struct framing *framing, uint64_t tag, struct pair_buffer b
     struct posted_receive receive = {tag, buffer.region->base + buffer.offset, buffer.length};
     struct error error;
 
-    if (framing->receives.count == PAIR_RECEIVES_MAX ||
-        !ARRAY_PUSH(&framing->receives, receive, &error))
+    if (framing->receives.count == PAIR_RECEIVES_MAX)
         framing->fault = "no room for another receive";
+    else if (!ARRAY_PUSH(&framing->receives, receive, &error))
+        framing->fault = "out of memory";
 }
 
 size_t framing_output(const struct framing *framing, struct iovec *vectors, size_t capacity,

@@ -191,7 +191,10 @@ static bool meet(relaycp_context *context, struct settings *settings, struct ver
     context->link_rate = network_link_rate(&settings->network);
     put_u64(&card, machine);
     put_addresses(&card, &context->network.addresses);
-    context->meeting = meeting_hold(context->loop, settings, buffer_span(&card), verdict);
+    if (card.failed)
+        verdict_set(verdict, RELAYCP_FAILED, -1, "out of memory");
+    else
+        context->meeting = meeting_hold(context->loop, settings, buffer_span(&card), verdict);
     buffer_free(&card);
     return context->meeting != NULL;
 }

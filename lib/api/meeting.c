@@ -120,13 +120,21 @@ static void count_served(struct meeting *self, int rank)
         loop_quit(self->loop);
 }
 
+/* False if the card is malformed. If there is no memory for it, the meeting fails. */
 static bool keep_card(struct meeting *self, int rank, struct span card)
 {
+    if (card.length == 0 || card.length >= PAGE_SIZE_MAX - KEY_SIZE)
+        return false;
     put_raw(&self->guests[rank].card, card.data, card.length);
+    if (self->guests[rank].card.failed) {
+        verdict_set(&self->verdict, RELAYCP_FAILED, self->rank, "rank %d is out of memory",
+                    self->rank);
+        refuse_all(self);
+        return false;
+    }
     self->cards++;
     timer_start(&self->deadline, self->timeout);
-    return card.length > 0 && card.length < PAGE_SIZE_MAX - KEY_SIZE &&
-           !self->guests[rank].card.failed;
+    return true;
 }
 
 static bool take_arrival(struct meeting *self, int rank, struct reader *note)
@@ -369,13 +377,13 @@ static bool preside(struct meeting *self, const struct settings *settings, struc
 
 static bool arrive(struct meeting *self, struct span card)
 {
-    struct buffer arrival = {0};
+    uint8_t storage[PEERS_MESSAGE_MAX - 1];
+    struct buffer arrival = buffer_over(storage, sizeof storage);
 
     put_u32(&arrival, PROTOCOL_VERSION);
     put_u32(&arrival, (uint32_t)self->size);
     put_blob(&arrival, card);
     say(self, HOST_RANK, MEETING_ARRIVAL, &arrival);
-    buffer_free(&arrival);
     /* Rank 0 waits anew after each arrival, of which nobody else hears. */
     timer_start(&self->deadline, 2 * self->timeout + PATIENCE_WITH_HOST);
     return run(self);

@@ -118,6 +118,8 @@ static bool offer_at_point(const struct settings *settings, struct network *netw
     options.transport.highest_port = options.transport.lowest_port;
     if (network_open(network, &options, NULL, error))
         return true;
+    if (error->code == 0)
+        return FAIL_WITHIN(error, "cannot listen at the meeting point %s", settings->meeting_point);
     errno = error->code;
     return FAIL_ERRNO(error, "cannot listen at the meeting point %s", settings->meeting_point);
 }

@@ -97,6 +97,8 @@ static bool take_key(struct channel *channel, struct span bytes, struct error *e
               cipher_create(&shared, (struct span){channel->public_key.bytes, KEY_SIZE},
                             "relaycp channel", error)))
         return false;
+    if (channel->early.failed)
+        return FAIL_MEMORY(error);
     exchange_destroy(channel->exchange);
     channel->exchange = NULL;
     for (struct reader early = reader_over(buffer_span(&channel->early)); early.left > 0;)
@@ -166,18 +168,26 @@ static void receive(void *context)
         deliver(channel);
 }
 
+static bool offer_key(struct channel *channel, struct error *error)
+{
+    if (!(channel->exchange = exchange_create(&channel->public_key, error)))
+        return false;
+    put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
+    return !channel->outgoing.failed || FAIL_MEMORY(error);
+}
+
 bool channel_open(struct channel *channel, struct loop *loop, int input, int output,
                   struct error *error)
 {
     timer_init(&channel->flush, loop, flush, channel);
     channel->output_fd = output;
-    if ((channel->exchange = exchange_create(&channel->public_key, error)) &&
-        set_nonblocking(input, error) && set_nonblocking(output, error) &&
+    if (offer_key(channel, error) && set_nonblocking(input, error) &&
+        set_nonblocking(output, error) &&
         watch_start(&channel->input, loop, input, EPOLLIN, receive, channel, error)) {
-        put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
         timer_soon(&channel->flush);
         return true;
     }
+    buffer_free(&channel->outgoing);
     exchange_destroy(channel->exchange);
     if (output != input)
         close(output);

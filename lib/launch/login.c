@@ -269,6 +269,10 @@ static void talk(void *context)
     bool ended = is_end(read_line_part(login->talk.fd, &login->heard));
     char *end = strchr(buffer_text(&login->heard), '\n');
 
+    if (login->heard.failed) {
+        fail(login, &(struct error){.text = "out of memory"});
+        return;
+    }
     if (end) {
         *end = '\0';
         if (!take_line(login, (const char *)login->heard.data))
