@@ -4,7 +4,8 @@ UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SIM_OBJECTS := $(patsubst %,$(BUILD)/tests/sim/%.o,simulator node scenario)
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard docs/examples/*.c))
-TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $(BUILD)/tests/scenarios
+TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $(BUILD)/tests/scenarios \
+	$(BUILD)/tests/faulty-relaycp $(BUILD)/tests/faulty-scenarios
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
@@ -14,19 +15,30 @@ SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
 .PHONY: test test-programs test-asan test-tsan fuzz fuzzers lint bench soak
 
-# The linker's options for the functions that the sources $1 wrap: see tests/faults/wrap.h.
-wraps = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_0-9]*\),.*/-Wl,--wrap=\1/p' $1)
+# The linker's options for the functions that a rule's test objects wrap: see tests/faults/wrap.h.
+WRAPS = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_0-9]*\),.*/-Wl,--wrap=\1/p' \
+	$(patsubst $(BUILD)/%.o,%.c,$(filter $(BUILD)/tests/%.o,$^)))
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o \
 		$(SIM_OBJECTS) $(BUILD)/cmd/progress.o $(LIB_OBJECTS)
-	$(LINK) $(call wraps,tests/unit/test_$*.c) -o $@ $^ $(LIBS) -lcmocka
+	$(LINK) $(WRAPS) -o $@ $^ $(LIBS) -lcmocka
 
 $(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
 
+# The command, with faults that the environment turns on. It is linked in two steps, so that the
+# faults spare libarchive, which aborts when some of its allocations fail.
+$(BUILD)/tests/faulty-relaycp: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/faults/*.c)) $(CMD_OBJECTS) $(LIB_OBJECTS)
+	$(CC) $(LDFLAGS) -r -nostdlib $(WRAPS) -o $@.o $^ -Wl,-Bstatic -ljansson -lzstd
+	$(LINK) -o $@ $@.o $(LIBS)
+
 # These know the library only as its users do.
-$(BUILD)/tests/scenarios: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/library/*.c)) $(BUILD)/librelaycp.a
+SCENARIO_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/library/*.c)) $(BUILD)/librelaycp.a
+$(BUILD)/tests/scenarios: $(SCENARIO_OBJECTS)
 	$(LINK) -o $@ $^ -lcrypto
+
+$(BUILD)/tests/faulty-scenarios: $(BUILD)/tests/faults/allocations.o $(SCENARIO_OBJECTS)
+	$(LINK) $(WRAPS) -o $@ $^ -lcrypto
 
 $(EXAMPLES) $(addprefix $(BUILD)/tests/bench/programs/,broadcast round_trip): %: %.o $(BUILD)/librelaycp.a
 	$(LINK) -o $@ $^ -lcrypto
@@ -39,7 +51,7 @@ $(BUILD)/tests/bench/programs/mpi_%: tests/bench/programs/mpi_%.c
 	mpicc $(OWN_CPPFLAGS) $(CFLAGS) -o $@ $<
 
 $(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(LIB_OBJECTS)
-	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+	$(LINK) -fsanitize=fuzzer $(WRAPS) -o $@ $^ $(LIBS)
 
 test-programs: $(TEST_PROGRAMS)
 fuzzers: $(FUZZERS)
@@ -53,10 +65,11 @@ test-asan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
 	@tests/run $(BUILD)/asan --sanitized
 
-# The unit tests and the simulator start no threads, and atomic pushes none of their own.
+# The unit tests and the simulator start no threads, and atomic pushes and failing allocations none
+# of their own.
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
-	@tests/run $(BUILD)/tsan --sanitized $(filter-out %/atomic.bats %/simulator.bats,$(wildcard tests/e2e/*.bats))
+	@tests/run $(BUILD)/tsan --sanitized $(filter-out %/allocations.bats %/atomic.bats %/simulator.bats,$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:

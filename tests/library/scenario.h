@@ -19,7 +19,7 @@ struct scenario {
 };
 
 extern const struct scenario message_scenarios[], group_scenarios[], failure_scenarios[],
-    process_scenarios[];
+    process_scenarios[], memory_scenarios[];
 
 extern relaycp_context *job;
 extern int rank, size;

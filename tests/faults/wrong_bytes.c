@@ -1,0 +1,25 @@
+/*
+ * With WRONG_BYTES set, an agent stores one block with a wrong byte and a checksum that matches it,
+ * as a bug behind the seal's check could. Only the digest of the whole transfer can show that.
+ */
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "relay/codec.h"
+#include "tests/faults/wrap.h"
+
+WRAP(bool, codec_unpack, struct codec *codec, uint64_t number, struct span packed,
+     struct block *block)
+{
+    static atomic_flag done = ATOMIC_FLAG_INIT;
+    struct extent *extent = &block->extents[0];
+
+    if (!REAL(codec_unpack)(codec, number, packed, block))
+        return false;
+    if (getenv("WRONG_BYTES") && !block->preamble && extent->state == EXTENT_PRESENT &&
+        !atomic_flag_test_and_set(&done)) {
+        *(uint8_t *)extent->data ^= 1;
+        extent->sum = checksum_of(extent->data, extent->length);
+    }
+    return true;
+}
