@@ -1,0 +1,134 @@
+/*
+ * Whatever is said while the ranks join, a rank gets either a cause, or a card for every rank, and
+ * later hears only of ranks that exist. The fuzzer stands in for the lines and the loop.
+ *
+ * The input is a byte that picks rank 0 or rank 1, and then steps. A step is a byte that names the
+ * other end and may break its line, and otherwise a note's length and its bytes.
+ */
+#include <unistd.h>
+
+#include "api/meeting.h"
+#include "tests/faults/wrap.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    RANKS = 3,
+    BREAK_LINE = 0x80,
+};
+
+static struct peers_config library;
+static struct reader input;
+static bool up[RANKS], quitting;
+
+static void take_down(host_id rank)
+{
+    up[rank] = false;
+    library.lines->down(library.context, rank, "the line broke");
+}
+
+/* A line that is down comes up first, which is a step of its own. */
+static void take_step(void)
+{
+    uint8_t choice = get_u8(&input);
+    host_id rank = library.self == 0 ? 1 + choice % (RANKS - 1) : 0;
+
+    if (choice & BREAK_LINE) {
+        take_down(rank);
+    } else if (!up[rank]) {
+        up[rank] = true;
+        library.lines->up(library.context, rank);
+    } else {
+        struct reader note = reader_over(get_span(&input, get_u8(&input)));
+
+        if (!library.lines->heard(library.context, rank, &note))
+            take_down(rank);
+    }
+}
+
+WRAP(bool, loop_run, struct loop *loop, struct error *error)
+{
+    while (!quitting && input.left > 0)
+        take_step();
+
+    bool quit = quitting;
+    quitting = false;
+    return quit || FAIL(error, "the input has ended");
+}
+
+WRAP(void, loop_quit, struct loop *loop)
+{
+    quitting = true;
+}
+
+WRAP(int, usleep, useconds_t span)
+{
+    return 0;
+}
+
+WRAP(bool, network_open, struct network *network, const struct network_options *options,
+     const struct tunnel_carrier *carrier, struct error *error)
+{
+    return true;
+}
+
+WRAP(bool, rendezvous_offer, const struct settings *settings, struct network *network,
+     struct rendezvous *rendezvous, struct error *error)
+{
+    *rendezvous = (struct rendezvous){0};
+    return true;
+}
+
+WRAP(bool, rendezvous_find, const struct settings *settings, struct rendezvous *rendezvous,
+     struct error *error)
+{
+    *rendezvous = (struct rendezvous){0};
+    return true;
+}
+
+WRAP(struct peers *, peers_create, struct loop *loop, const struct peers_config *config,
+     struct error *error)
+{
+    library = *config;
+    memset(up, 0, sizeof up);
+    return REAL(peers_create)(loop, config, error);
+}
+
+WRAP(void, peers_say, struct peers *peers, host_id host, struct span head, struct span body)
+{
+    require(host < RANKS && up[host] && head.length + body.length <= PEERS_MESSAGE_MAX);
+}
+
+static void on_call_wanted(void *context, int rank)
+{
+    require(rank >= 0 && rank < RANKS);
+}
+
+static void on_gone(void *context, int rank, bool left, const char *cause)
+{
+    require(rank >= 0 && rank < RANKS && rank != (int)library.self);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct loop *loop;
+    struct verdict verdict = {0};
+
+    require(loop || (loop = loop_create(&verdict.error)));
+    input = reader_over((struct span){data, size});
+    quitting = false;
+
+    const struct settings settings = {
+        .rank = get_u8(&input) & 1, .size = RANKS, .timeout = 60 * SECOND};
+    struct meeting *meeting = meeting_hold(loop, &settings, span_of("card"), &verdict);
+    if (!meeting) {
+        require(verdict.status > RELAYCP_PARTIAL);
+        return 0;
+    }
+    for (int rank = 0; rank < RANKS; rank++)
+        require(meeting_card(meeting, rank).length > 0);
+    meeting_follow(meeting, &(struct meeting_events){on_call_wanted, on_gone, NULL});
+    while (input.left > 0)
+        take_step();
+    meeting_destroy(meeting);
+    return 0;
+}

@@ -1,0 +1,342 @@
+/*
+ * Whatever the other ranks say, the library stays within its caller's buffers, ends every request
+ * and group, and never calls a group's message complete, since no block arrives here. The fuzzer
+ * is the program of rank 1, and stands in for its lines to ranks 0 and 2.
+ *
+ * The input is a byte that turns encryption on or off, and then steps. A step is a byte that names
+ * an event and a rank, and for a note its length and its bytes.
+ */
+#include "api/context.h"
+#include "base/workers.h"
+#include "relay/terms.h"
+#include "tests/faults/wrap.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/one_thread.h"
+
+enum {
+    SELF = 1,
+    RANKS = 3,
+    MESSAGE_SIZE = NOTE_BODY_MAX + 1,
+    CALLS_MAX = 16,
+    COMPLETIONS_MAX = 256,
+    PAUSES_MAX = 1000,
+};
+
+enum event {
+    EVENT_NOTE,
+    EVENT_COMPLETION,
+    EVENT_TIME,
+    EVENT_LINE_DOWN,
+    EVENT_SEND,
+    EVENT_RECEIVE,
+    EVENT_SLOT_SEND,
+    EVENT_SLOT_RECEIVE,
+    EVENT_OPEN_AS_MEMBER,
+    EVENT_OPEN_AS_SENDER,
+    EVENTS = 16, /* the rest are notes too */
+};
+
+struct fake_line {
+    struct pair pair;
+    bool up;
+    struct pair_event completions[COMPLETIONS_MAX];
+    size_t completion_count;
+};
+
+static struct peers_config library;
+static struct fake_line lines[RANKS];
+static unsigned pauses;
+
+/* The program's side. */
+static relaycp_context *context;
+static relaycp_region *region;
+static relaycp_request *requests[CALLS_MAX];
+static size_t calls;
+static int messages_open; /* in groups: given to the library, and not yet back */
+static uint8_t memory[MESSAGE_SIZE];
+
+/* The meeting, at which all ranks turn out to be on one machine and to have no addresses */
+
+WRAP(struct meeting *, meeting_hold, struct loop *loop, const struct settings *settings,
+     struct span card, struct verdict *verdict)
+{
+    return (struct meeting *)lines;
+}
+
+WRAP(struct span, meeting_card, const struct meeting *meeting, int rank)
+{
+    static const uint8_t card[sizeof(uint64_t) + sizeof(uint32_t)];
+
+    require(rank >= 0 && rank < RANKS);
+    return (struct span){card, sizeof card};
+}
+
+WRAP(struct key, meeting_job_key, const struct meeting *meeting)
+{
+    return (struct key){{1}};
+}
+
+WRAP(void, meeting_follow, struct meeting *meeting, const struct meeting_events *events)
+{
+}
+
+WRAP(void, meeting_say_farewell, struct meeting *meeting, const char *cause)
+{
+}
+
+WRAP(void, meeting_destroy, struct meeting *meeting)
+{
+}
+
+/* The lines */
+
+static void expect_completion(struct pair *pair, struct pair_buffer buffer,
+                              enum pair_event_kind kind, uint64_t cookie)
+{
+    struct fake_line *line = CONTAINER_OF(pair, struct fake_line, pair);
+
+    require(buffer.offset <= buffer.region->length &&
+            buffer.length <= buffer.region->length - buffer.offset);
+    if (line->completion_count < COMPLETIONS_MAX)
+        line->completions[line->completion_count++] =
+            (struct pair_event){.kind = kind, .pair = pair, .cookie = cookie};
+}
+
+static void fake_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
+{
+    expect_completion(pair, buffer, PAIR_SENT, cookie);
+}
+
+static void fake_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
+{
+    expect_completion(pair, buffer, PAIR_RECEIVED, tag);
+}
+
+static void fake_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
+                       uint64_t cookie)
+{
+    expect_completion(pair, buffer, PAIR_SENT, cookie);
+}
+
+/* A tunnel that leads nowhere still registers memory. */
+WRAP(bool, network_open, struct network *network, const struct network_options *options,
+     const struct tunnel_carrier *carrier, struct error *error)
+{
+    network->transports[TRANSPORT_TUNNEL] = tunnel_create(&(struct tunnel_carrier){0}, error);
+    return network->transports[TRANSPORT_TUNNEL] != NULL;
+}
+
+WRAP(uint64_t, network_link_rate, const struct network_options *options)
+{
+    return 0;
+}
+
+WRAP(struct peers *, peers_create, struct loop *loop, const struct peers_config *config,
+     struct error *error)
+{
+    library = *config;
+    return REAL(peers_create)(loop, config, error);
+}
+
+WRAP(void, peers_say, struct peers *peers, host_id host, struct span head, struct span body)
+{
+    require(host < RANKS && lines[host].up && head.length + body.length <= PEERS_MESSAGE_MAX);
+}
+
+WRAP(struct pair *, peers_line, struct peers *peers, host_id host)
+{
+    require(host < RANKS && lines[host].up);
+    return &lines[host].pair;
+}
+
+WRAP(void, peers_close_line, struct peers *peers, host_id host)
+{
+    lines[host].up = false;
+}
+
+/* The largest blocks are allowed, but would take most of the fuzzer's time. */
+WRAP(void, get_terms, struct reader *reader, struct terms *terms)
+{
+    REAL(get_terms)(reader, terms);
+    terms->block_size = BLOCK_SIZE_MIN;
+}
+
+/* The progress thread, whose part the calls play themselves */
+
+WRAP(bool, thread_start, pthread_t *thread, void *(*run)(void *), void *argument,
+     struct error *error)
+{
+    return true;
+}
+
+WRAP(int, pthread_join, pthread_t thread, void **result)
+{
+    return 0;
+}
+
+WRAP(void, progress_pause, struct progress *progress, micros deadline)
+{
+    require(++pauses < PAUSES_MAX);
+    run_tasks();
+    progress_exit(progress);
+    progress_enter(progress);
+}
+
+/* The program */
+
+static void *give_room(void *user, size_t size)
+{
+    return size <= sizeof memory ? memory : NULL;
+}
+
+static void complete_as_member(void *user, void *data, size_t size, relaycp_status status)
+{
+    require(size == 0 || (status != RELAYCP_OK && status != RELAYCP_PARTIAL));
+}
+
+static void complete_as_sender(void *user, void *data, size_t size, relaycp_status status)
+{
+    require(data == memory && size == sizeof memory && messages_open-- > 0);
+}
+
+static void open_group(bool sends, int other)
+{
+    const int ranks[] = {sends ? SELF : other, sends ? other : SELF};
+    const relaycp_group_options options = {.ranks = ranks,
+                                           .count = 2,
+                                           .block_size = BLOCK_SIZE_MIN,
+                                           .incoming = give_room,
+                                           .complete =
+                                               sends ? complete_as_sender : complete_as_member};
+    relaycp_group *group;
+
+    if (relaycp_group_open(context, &options, &group) == RELAYCP_OK && sends)
+        messages_open += relaycp_group_send(group, memory, 0, sizeof memory) == RELAYCP_OK;
+}
+
+static void make_call(enum event event, int rank, relaycp_request **request)
+{
+    relaycp_status status = RELAYCP_OK;
+    relaycp_slot *slot;
+
+    if (event == EVENT_SEND) {
+        status = relaycp_send(context, rank, 0, memory, 0, sizeof memory, request);
+    } else if (event == EVENT_RECEIVE) {
+        status = relaycp_receive(context, rank, 0, memory, 0, sizeof memory, request);
+    } else if (event == EVENT_SLOT_SEND || event == EVENT_SLOT_RECEIVE) {
+        require(relaycp_bind(region, rank, 0, &slot) == RELAYCP_OK);
+        status = (event == EVENT_SLOT_SEND ? relaycp_slot_send
+                                           : relaycp_slot_receive)(slot, 0, sizeof memory, request);
+    } else {
+        open_group(event == EVENT_OPEN_AS_SENDER, rank);
+    }
+    require(status == RELAYCP_OK);
+}
+
+static void take_down(host_id rank)
+{
+    if (!lines[rank].up)
+        return;
+    lines[rank].up = false;
+    library.lines->down(library.context, rank, "the line broke");
+}
+
+static void take_event(enum event event, host_id rank, struct reader *input)
+{
+    struct fake_line *line = &lines[rank];
+
+    if (event == EVENT_TIME) {
+        pass_time(SECOND / 2);
+    } else if (event == EVENT_LINE_DOWN) {
+        take_down(rank);
+    } else if (event == EVENT_COMPLETION) {
+        if (line->up && line->completion_count > 0 &&
+            !library.lines->moved(library.context, rank,
+                                  &line->completions[--line->completion_count]))
+            take_down(rank);
+    } else {
+        struct reader note = reader_over(get_span(input, get_u8(input)));
+
+        if (line->up && !library.lines->heard(library.context, rank, &note))
+            take_down(rank);
+    }
+}
+
+static void enter(void)
+{
+    progress_enter(&context->progress);
+}
+
+static void work_and_exit(void)
+{
+    do {
+        progress_exit(&context->progress);
+        enter();
+    } while (run_tasks());
+    progress_exit(&context->progress);
+}
+
+static void take_step(struct reader *input)
+{
+    uint8_t choice = get_u8(input);
+    enum event event = choice % EVENTS;
+    host_id rank = choice / EVENTS % 2 ? 2 : 0;
+    bool is_call = event >= EVENT_SEND && event <= EVENT_OPEN_AS_SENDER;
+
+    if (is_call && calls < CALLS_MAX)
+        make_call(event, (int)rank, &requests[calls++]);
+    enter();
+    if (!is_call)
+        take_event(event, rank, input);
+    work_and_exit();
+}
+
+static void join(bool encrypt)
+{
+    static const struct transport_ops ops = {
+        .kind = TRANSPORT_TUNNEL, .send = fake_send, .receive = fake_receive, .write = fake_write};
+    static struct transport transport = {.ops = &ops};
+    const relaycp_options options = {.rank = SELF,
+                                     .size = RANKS,
+                                     .folder = "unused",
+                                     .timeout_ms = 4000,
+                                     .no_encrypt = !encrypt};
+
+    require(setenv("RELAYCP_HOST", "here", 0) == 0);
+    require(relaycp_join(&options, &context) == RELAYCP_OK);
+    require(relaycp_register(context, memory, sizeof memory, &region) == RELAYCP_OK);
+    calls = pauses = 0;
+    memset(requests, 0, sizeof requests);
+    memset(memory, 0, sizeof memory);
+    enter();
+    for (host_id rank = 0; rank < RANKS; rank += 2) {
+        lines[rank].pair.transport = &transport;
+        lines[rank].completion_count = 0;
+        lines[rank].up = true;
+        library.lines->up(library.context, rank);
+    }
+    work_and_exit();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct reader input = reader_over((struct span){data, size});
+    relaycp_message message;
+
+    join(get_u8(&input) & 1);
+    while (input.left > 0)
+        take_step(&input);
+    enter();
+    take_down(0);
+    take_down(2);
+    work_and_exit();
+    for (size_t i = 0; i < calls; i++) {
+        relaycp_status status = requests[i] ? relaycp_test(&requests[i], &message) : RELAYCP_LOST;
+
+        require(status != RELAYCP_PENDING &&
+                (status != RELAYCP_OK || message.length <= sizeof memory));
+    }
+    relaycp_leave(context);
+    require(messages_open == 0);
+    return 0;
+}
