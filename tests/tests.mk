@@ -27,7 +27,7 @@ $(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBS)
 
 # The command, with faults that the environment turns on. It is linked in two steps, so that the
-# faults spare libarchive, which aborts when some of its allocations fail.
+# faults spare libarchive, which ends the process when some of its allocations fail.
 $(BUILD)/tests/faulty-relaycp: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/faults/*.c)) $(CMD_OBJECTS) $(LIB_OBJECTS)
 	$(CC) $(LDFLAGS) -r -nostdlib $(WRAPS) -o $@.o $^ -Wl,-Bstatic -ljansson -lzstd
 	$(LINK) -o $@ $@.o $(LIBS)

@@ -26,6 +26,7 @@ free_port() {
 @test "messages, slots, groups and collective calls work over tcp" { plays_all --transport tcp; }
 @test "they work over fabric:tcp" { plays_all --transport fabric:tcp; }
 
+# bats test_tags=large
 @test "the caller's environment is touched only to load libfabric, and not if the caller has set that up" {
     ulimit -Sl 64
     play 2 --transport tcp -- broadcasts environment memlock
