@@ -375,5 +375,6 @@ void options_free(struct options *options)
     free(options->host_sources.items);
     free(options->exclusions.items);
     free(options->ignored.items);
+    buffer_free(&options->spared);
     hostlist_free(&options->hosts);
 }

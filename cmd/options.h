@@ -28,6 +28,7 @@ struct options {
     ARRAY(struct host_source) host_sources;
     ARRAY(const char *) exclusions;
     ARRAY(const char *) ignored;
+    struct buffer spared; /* what `job.spared` points into */
     struct hostlist hosts;
     bool json;
     bool stats;

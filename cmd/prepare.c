@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cmd/habits.h"
 #include "cmd/terminal.h"
 #include "hosts/hostfile.h"
 #include "launch/slurm.h"
@@ -26,6 +27,12 @@ static bool add_default_hosts(struct options *options, struct buffer *warnings, 
     return FAIL(error, "no hosts; name them with -w or -H");
 }
 
+static bool has_sources(const struct options *options)
+{
+    return options->job.destination && options->job.kind != JOB_CLEAN &&
+           !options->job.sums_to_check;
+}
+
 static bool exclude_hosts(struct options *options, struct error *error)
 {
     struct hostlist unwanted = {0};
@@ -33,7 +40,10 @@ static bool exclude_hosts(struct options *options, struct error *error)
 
     for (size_t i = 0; ok && i < options->exclusions.count; i++)
         ok = hostlist_add_expression(&unwanted, options->exclusions.items[i], error);
-    ok = ok && hostlist_exclude(&options->hosts, &unwanted, error);
+    if (!ok && has_sources(options))
+        error_advise(error, "--exclude leaves out hosts; to leave out files, use --ignore");
+    ok = ok && (!has_sources(options) || habits_check_exclusions(options, error)) &&
+         hostlist_exclude(&options->hosts, &unwanted, error);
     hostlist_free(&unwanted);
     return ok && (options->hosts.hosts.count > 0 || FAIL(error, "no hosts are left after -x"));
 }
@@ -135,7 +145,8 @@ bool prepare_job(struct options *options, struct error *error)
 
     if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
         !check_writable(job->failed_hosts_path, error) ||
-        (options->hosts.hosts.count == 0 && !resolve_hosts(options, error)))
+        (options->hosts.hosts.count == 0 && !resolve_hosts(options, error)) ||
+        !habits_check_destination(options, error))
         return false;
     job->hosts = options->hosts.hosts.items;
     job->host_count = options->hosts.hosts.count;

@@ -9,7 +9,7 @@ _relaycp_options() {
     local trees="$blocks --delete --ignore --follow-links --quick"
 
     case $1 in
-    push) echo "$trees --extract --write-sums --dry-run --atomic --no-sync" ;;
+    push) echo "$trees --extract --write-sums --dry-run --atomic --wait --no-sync" ;;
     pipe) echo "$blocks" ;;
     verify) echo "$trees --sums" ;;
     clean) echo "$jobs" ;;

@@ -60,6 +60,7 @@ complete $within -l delete -d "remove what the source's folders lack"
 complete $within -l write-sums -rF -d 'write a file for xxh128sum or sha256sum -c'
 complete $within -s n -l dry-run -d 'only list what would be sent and removed'
 complete $within -l atomic -d 'switch over in one step, on all hosts or none'
+complete $within -l wait -x -d 'wait this long for another push to the same place'
 complete $within -l no-sync -d "do not wait for the hosts' disks"
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push verify'

@@ -9,11 +9,12 @@ TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
-SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba*)
+PYTHON_FILES := tests/tools/random-tree $(wildcard docs/examples/*.py)
+SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba* tests/nfs/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
-.PHONY: test test-programs test-asan test-tsan fuzz fuzzers lint bench soak
+.PHONY: test test-all test-programs test-asan test-tsan fuzz fuzzers lint bench soak
 
 # The linker's options for the functions that a rule's test objects wrap: see tests/faults/wrap.h.
 WRAPS = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_0-9]*\),.*/-Wl,--wrap=\1/p' \
@@ -63,6 +64,11 @@ test:
 	@$(SUBMAKE) all test-programs static
 	@tests/run $(BUILD)
 
+test-all: test
+	@tests/tools/packages install nfs
+	@tests/run $(BUILD) tests/nfs
+	@SEEDS=200 BATS_TEST_TIMEOUT=1200 tests/run $(BUILD) tests/e2e/differential.bats
+
 test-asan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
 	@tests/run $(BUILD)/asan --sanitized
@@ -81,7 +87,10 @@ fuzz:
 
 lint:
 	clang-format --dry-run --Werror $(C_FILES)
-	shellcheck -x $(SCRIPTS)
+	shellcheck -x $(filter-out $(PYTHON_FILES),$(SCRIPTS))
+	ruff check --no-cache $(PYTHON_FILES)
+	ruff format --no-cache --line-length 100 --check $(PYTHON_FILES)
+	mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
 	tests/tools/layers
 	mandoc -Tlint -Wwarning man/*
 	! mandoc -Tlint man/* 2>&1 | grep -v 'referenced manual not found\|mandoc.db'

@@ -124,12 +124,7 @@ void host_free(struct host *host)
 
 void put_host_line(struct buffer *buffer, const struct host *host)
 {
-    /* In a host file a bare number is a count. As a range of one, it is a name. */
-    bool is_number = !*host->user && !host->machine[strspn(host->machine, "0123456789")] &&
-                     strlen(host->machine) <= RANGE_DIGITS_MAX;
-
-    buffer_printf(buffer, is_number ? "%s%s[%s]" : "%s%s%s", host->user, *host->user ? "@" : "",
-                  host->machine);
+    buffer_printf(buffer, "%s%s%s", host->user, *host->user ? "@" : "", host->machine);
     if (host->port)
         buffer_printf(buffer, " port=%u", host->port);
     put_u8(buffer, '\n');

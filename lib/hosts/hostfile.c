@@ -23,9 +23,13 @@ struct parser {
     size_t line_number;
     struct column_survey survey;
 
-    /* A file may name hosts by numbers alone. Beside any other host, a number is a count. */
+    /*
+     * Hosts may have numbers for names. Beside other hosts, a number is a count if it shares its
+     * line or comes twice, and may be either if it does not.
+     */
     struct example number; /* the first that starts a line, if `line_number` is not 0 */
     bool has_name;
+    bool has_count;
 };
 
 /* What has been read of one line. */
@@ -211,9 +215,11 @@ static bool read_line(struct parser *parser, char *text, struct error *error)
             error_advise(error, "%s", COLUMNS_CURE);
         return FAIL_WITHIN(error, "line %zu", parser->line_number);
     }
-    if (line.first)
-        survey_add_line(&parser->survey, line.look, parser->line_number, line.first,
-                        line.telling_word);
+    if (!line.first)
+        return true;
+    parser->has_count |=
+        is_number(line.first) && (line.look != LOOK_ONE_HOST || !line.first_is_new);
+    survey_add_line(&parser->survey, line.look, parser->line_number, line.first, line.telling_word);
     return true;
 }
 
@@ -230,7 +236,7 @@ static bool check_whole_file(const struct parser *parser, struct error *error)
 {
     const struct example *number = &parser->number;
 
-    if (number->line_number > 0 && parser->has_name)
+    if (parser->has_count && parser->has_name)
         return FAIL(error,
                     "line %zu: '%s' seems to be a count, and not a host; pass only the column of "
                     "hosts, or write [%s] for a host of that name",
@@ -255,5 +261,11 @@ bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warni
     if (!check_whole_file(&parser, error))
         return FAIL_WITHIN(error, "%s", input_name(path));
     survey_warn(&parser.survey, input_name(path), warnings);
+    if (parser.number.line_number > 0 && parser.has_name)
+        buffer_printf(warnings,
+                      "%s: '%s' on line %zu was read as a host; if it is a count, write slots=%s "
+                      "after its host%c",
+                      input_name(path), parser.number.word.text, parser.number.line_number,
+                      parser.number.word.text, '\0');
     return !warnings->failed || FAIL_MEMORY(error);
 }

@@ -136,6 +136,8 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     struct control message;
 
     put_raw(&agent->setup_bytes, bytes.data, bytes.length);
+    if (agent->setup_bytes.failed)
+        return FAIL_MEMORY(error);
     if (!control_decode(buffer_span(&agent->setup_bytes), 1, &message) ||
         message.kind != CONTROL_SETUP)
         return FAIL(error, "the launcher's first message is malformed");
@@ -259,7 +261,11 @@ static void receive(struct channel *channel, struct span bytes)
 
 static void lose_launcher(struct channel *channel, const char *cause)
 {
-    agent_leave(CONTAINER_OF(channel, struct agent, channel), true);
+    struct agent *agent = CONTAINER_OF(channel, struct agent, channel);
+
+    if (cause)
+        error_set(&agent->channel_failure, "%s", cause);
+    agent_leave(agent, true);
 }
 
 static void take_signal(void *context, int number)
@@ -351,5 +357,6 @@ bool agent_run(const char *socket_path, struct error *error)
               bell_start(&agent.news, agent.loop, agent_advance, &agent, error) &&
               open_channel(&agent, socket_path, error) && loop_run(agent.loop, error);
     shut_down(&agent);
-    return ok;
+    /* The launcher reads this from standard error. */
+    return ok && (!*agent.channel_failure.text || FAIL(error, "%s", agent.channel_failure.text));
 }

@@ -23,6 +23,7 @@ enum phase {
 struct agent {
     struct loop *loop;
     struct channel channel;
+    struct error channel_failure; /* empty unless the channel broke on this side */
     struct signals signals;
     struct timer tick;
     struct bell news;

@@ -51,8 +51,8 @@ struct job_request {
     struct strings command;
     uint32_t ranks_per_host;
     struct strings ignored;
-    struct strings spared; /* patterns for what is sent as usual, but never deleted */
-    micros wait;           /* for another push to end */
+    struct span spared; /* strings: patterns for what is sent as usual, but never deleted */
+    micros wait;        /* for another push to end */
     const char *sums_to_write;
     const char *failed_hosts_path; /* the caller writes it; the job checks that it is no source */
     bool extract;

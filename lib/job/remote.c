@@ -139,8 +139,11 @@ void remote_send_plan(void *context, host_id id, const struct plan *plan)
 
         put_raw(&addresses, supplier->addresses.data, supplier->addresses.length);
     }
-    control_send(&job->remotes[id].channel,
-                 &(struct control){CONTROL_PLAN, .plan = {*plan, buffer_span(&addresses)}});
+    if (addresses.failed)
+        loop_abort(job->loop, &(struct error){.text = "out of memory"});
+    else
+        control_send(&job->remotes[id].channel,
+                     &(struct control){CONTROL_PLAN, .plan = {*plan, buffer_span(&addresses)}});
     buffer_free(&addresses);
 }
 

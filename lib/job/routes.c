@@ -40,6 +40,8 @@ bool routes_open(struct coordinator *job, struct error *error)
     if (*job->network.remark.text)
         job_detail(job, "%s: %s", host_label(job, SOURCE_HOST), job->network.remark.text);
     put_addresses(&job->remotes[SOURCE_HOST].addresses, &job->network.addresses);
+    if (job->remotes[SOURCE_HOST].addresses.failed)
+        return FAIL_MEMORY(error);
     job->peers = peers_create(job->loop,
                               &(struct peers_config){.host_count = setup->host_count,
                                                      .key = setup->key,

@@ -45,8 +45,6 @@ static bool describe_sink(struct supply *supply, struct error *error)
 
     for (size_t i = 0; i < words.count; i++)
         put_string(&supply->words, words.items[i]);
-    for (size_t i = 0; i < request->spared.count; i++)
-        put_string(&supply->spared, request->spared.items[i]);
     if (uname(&system) < 0)
         return FAIL_ERRNO(error, "cannot learn this host's name");
     if (getenv("USER"))
@@ -57,7 +55,7 @@ static bool describe_sink(struct supply *supply, struct error *error)
                               .destination = request->destination ? request->destination : "",
                               .holder = buffer_text(&supply->holder),
                               .words = buffer_span(&supply->words),
-                              .spared = buffer_span(&supply->spared),
+                              .spared = request->spared,
                               .wait = request->wait,
                               .dry_run = request->dry_run,
                               .atomic = request->atomic,
@@ -69,8 +67,7 @@ static bool describe_sink(struct supply *supply, struct error *error)
                                          : request->sources.count > 0 ? PROGRAM_SENT
                                                                       : PROGRAM_THERE,
                               .fail_fast = request->fail_fast};
-    return (!(supply->words.failed || supply->spared.failed || supply->holder.failed) ||
-            FAIL_MEMORY(error)) &&
+    return (!(supply->words.failed || supply->holder.failed) || FAIL_MEMORY(error)) &&
            random_fill(&supply->sink.job, sizeof supply->sink.job, error);
 }
 
@@ -124,7 +121,10 @@ static bool check_not_sent(const struct tree *tree, const char *output, struct e
                stat(tree_source_path(tree, index, &path), &sent) == 0 &&
                sent.st_ino == written.st_ino && sent.st_dev == written.st_dev;
     }
+    bool failed = path.failed;
     buffer_free(&path);
+    if (failed)
+        return FAIL_MEMORY(error);
     return !same || FAIL(error,
                          "%s: is part of the source, and would be overwritten; write it elsewhere, "
                          "or --ignore it",
@@ -282,7 +282,6 @@ void supply_close(struct supply *supply)
     buffer_free(&supply->sums);
     buffer_free(&supply->words);
     buffer_free(&supply->holder);
-    buffer_free(&supply->spared);
 }
 
 bool supply_compute_sums(struct supply *supply, struct error *error)

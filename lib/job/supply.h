@@ -16,7 +16,6 @@ struct supply {
     struct buffer sums;  /* to check, or those computed */
     struct buffer words; /* of the sink's request */
     struct buffer holder;
-    struct buffer spared;
     struct span preamble;
     struct hasher *stream_hasher;
     atomic_bool stopping;

@@ -19,7 +19,7 @@
 
 /* From the agent itself. The number changes with anything that the two ends must agree on. */
 #define BOOT_READY_ANY BOOT_MARK "ready:"
-#define BOOT_READY BOOT_READY_ANY "2"
+#define BOOT_READY BOOT_READY_ANY "3"
 
 extern const char bootstrap_command[];
 

@@ -12,6 +12,7 @@
 #include "payload/content.h"
 #include "payload/folder.h"
 #include "payload/reorder.h"
+#include "payload/room.h"
 #include "payload/stage.h"
 #include "payload/unpack.h"
 
@@ -21,7 +22,6 @@ struct archive_sink {
     struct reorder reorder;
     int base;   /* where the hidden folder was made; --atomic may leave it */
     int folder; /* the hidden folder */
-    struct phrase folder_name;
     pthread_t unpacker;
     bool unpacking;
     atomic_bool failed;
@@ -50,6 +50,11 @@ static bool supply(void *context, struct span *bytes, struct error *error)
     return result != REORDER_STOPPED || FAIL(error, "stopped");
 }
 
+static bool make_room(void *placement)
+{
+    return room_make(placement);
+}
+
 static void *unpack(void *argument)
 {
     struct archive_sink *self = argument;
@@ -59,7 +64,9 @@ static void *unpack(void *argument)
                                                            .ignore = &self->placement.ignore,
                                                            .omissions = &self->sink.omissions,
                                                            .warnings = &self->sink.warnings,
-                                                           .strides = &self->sink.strides},
+                                                           .strides = &self->sink.strides,
+                                                           .make_room = make_room,
+                                                           .context = &self->placement},
                                    supply, self, &self->failure);
     self->sink.disk_busy = false;
     reorder_end_reading(&self->reorder);
@@ -69,7 +76,22 @@ static void *unpack(void *argument)
 static bool remove_folder(struct archive_sink *self, struct error *error)
 {
     return self->base < 0 ||
-           remove_path(self->base, self->folder_name.text, &self->sink.strides, error);
+           remove_path(self->base, self->placement.unpack_folder.text, &self->sink.strides, error);
+}
+
+/*
+ * An archive resumes nothing, so the partial files of this DEST only take the room that it needs.
+ * Partial folders wait until the archive's names are known, since one may stand for a switch that
+ * was cut off half way.
+ */
+static bool remove_partial_file(void *context, struct child *child, struct error *error)
+{
+    const struct destination *destination = context;
+    uint32_t domain;
+
+    if (hidden_parse(child->name, &domain) == HIDDEN_PART && domain == destination->domain)
+        (void)unlinkat(child->folder, child->name, 0); /* It fails on a folder, as it should. */
+    return true;
 }
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
@@ -85,12 +107,15 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
         !destination_open(destination, request->destination, NULL,
                           request->atomic ? USE_SWAP : USE_WRITE, &sink->claimant, error))
         return false;
-    self->folder_name = hidden_name(destination->domain, "/archive", HIDDEN_PART);
+    self->placement.unpack_folder = hidden_name(destination->domain, "/archive", HIDDEN_PART);
     self->base = open(".", O_PATH | O_CLOEXEC);
     if (!remove_folder(self, error))
         return destination_blame(destination, ".", error);
-    if (self->base < 0 || mkdir(self->folder_name.text, S_IRWXU) < 0 ||
-        (self->folder = open(self->folder_name.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0) {
+    /* A drop box cannot be listed. */
+    (void)visit_folder(".", ".", &sink->strides, remove_partial_file, destination, error);
+    if (self->base < 0 || mkdir(self->placement.unpack_folder.text, S_IRWXU) < 0 ||
+        (self->folder = open(self->placement.unpack_folder.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) <
+            0) {
         error_set_errno(error, "cannot write there");
         return destination_blame(destination, ".", error);
     }

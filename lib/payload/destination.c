@@ -354,7 +354,7 @@ bool destination_open(struct destination *destination, const char *path, const c
 
     while (ok &&
            !try_to_open(destination, destination_strip_home(path), lone, use, claimant, error)) {
-        destination_unlock(destination);
+        destination_unlock(destination, true);
         ok = (fchdir(start) == 0 || FAIL_ERRNO(error, "cannot return to the home folder")) &&
              use >= USE_WRITE && claim_retry(&retry, claimant, error);
     }
@@ -407,20 +407,20 @@ bool destination_check_kept(struct destination *destination, struct error *error
            destination_blame(destination, ".", error);
 }
 
-void destination_unlock(struct destination *destination)
+void destination_unlock(struct destination *destination, bool with_old_mode)
 {
     lock_release(&destination->name_lock);
     lock_release(&destination->folder_lock);
-    if (destination->opened_up_mode) {
-        (void)fchmod(destination->opened_up,
-                     destination->opened_up_mode & ALLPERMS); /* it worked before */
-        close_fd(&destination->opened_up);
-    }
+    if (!destination->opened_up_mode)
+        return;
+    if (with_old_mode) /* It worked before. */
+        (void)fchmod(destination->opened_up, destination->opened_up_mode & ALLPERMS);
+    close_fd(&destination->opened_up);
     destination->opened_up_mode = 0;
 }
 
 void destination_close(struct destination *destination)
 {
-    destination_unlock(destination);
+    destination_unlock(destination, true);
     buffer_free(&destination->shown);
 }

@@ -61,7 +61,8 @@ void destination_sweep_beside(const struct destination *destination,
 bool restore_interrupted_switch(const char *folder, const char *name, uint32_t domain,
                                 struct error *error);
 
-void destination_unlock(struct destination *destination);
+/* Releases the locks. If asked, a folder that was opened up gets its old mode back. */
+void destination_unlock(struct destination *destination, bool with_old_mode);
 void destination_close(struct destination *destination);
 
 /* Prefixes an error with a path in the base, as the user would write it. Always false. */

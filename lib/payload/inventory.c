@@ -94,7 +94,8 @@ static bool visit_old(void *context, struct child *child, struct error *error)
 
     enum hidden_kind kind = hidden_parse(child->name, &domain);
     if (kind != HIDDEN_NOT && is_own_domain(placement, domain))
-        return kind == HIDDEN_LOCK || note_leftover(listing, child->name, error);
+        return kind == HIDDEN_LOCK || strcmp(child->name, placement->unpack_folder.text) == 0 ||
+               note_leftover(listing, child->name, error);
     return kind == HIDDEN_NOT || !destination->folder_lock.held ||
            !is_folder_domain(destination->folder_inode, domain) ||
            adopt(listing, child, kind, domain, error);

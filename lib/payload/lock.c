@@ -91,12 +91,12 @@ static int open_lock_file(int folder, const char *name, bool *created)
     return fd;
 }
 
-/* A file that its holder has just removed is no lock. One with other names is not ours to write. */
+/* A file that its holder has just removed is no lock. */
 static bool is_current(const struct lock *lock)
 {
     struct stat opened, named;
 
-    return fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) && opened.st_nlink == 1 &&
+    return fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) &&
            fstatat(lock->folder, file_name(lock->domain).text, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
            named.st_ino == opened.st_ino;
 }
@@ -149,6 +149,21 @@ static void stop_heartbeat(struct lock *lock)
     lock->beating = false;
 }
 
+/*
+ * A snapshot by hard links gives a lock's file another name, as somebody would who wants another
+ * file overwritten. So such a file is never written. It is removed, and the next try makes a new
+ * one.
+ */
+static bool remove_if_linked(const struct lock *lock)
+{
+    struct stat status;
+
+    if (fstat(lock->fd, &status) == 0 && status.st_nlink == 1)
+        return false;
+    (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* Or it stays in the way. */
+    return true;
+}
+
 static bool acquire(struct lock *lock, const struct lock_record *record, struct error *error)
 {
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -162,7 +177,8 @@ static bool acquire(struct lock *lock, const struct lock_record *record, struct 
         return fail_as_taken(lock, error);
 
     bool locked = fcntl(lock->fd, F_OFD_SETLK, &whole) == 0;
-    if ((!locked && (errno == EAGAIN || errno == EACCES)) || !is_current(lock))
+    if ((!locked && (errno == EAGAIN || errno == EACCES)) || !is_current(lock) ||
+        (!created && remove_if_linked(lock)))
         return fail_as_taken(lock, error);
     lock->is_signed = lock_record_write(lock->fd, record);
     if (locked && file_system_of(lock->fd).is_local)

@@ -21,6 +21,7 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
     const struct sink_request *request = &sink->setting.request;
 
     placement->sink = sink;
+    placement->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     placement->sweeper.claimant = &sink->claimant;
     return compile_patterns(&placement->ignore, request->words, error) &&
            compile_patterns(&placement->spared, request->spared, error);

@@ -47,6 +47,7 @@ struct placement {
     struct sink *sink;
     struct manifest manifest;
     const struct layout *layout; /* NULL if the files do not arrive in blocks of their own */
+    struct phrase unpack_folder; /* the hidden name that holds an archive's files, or "" */
     struct source_ids sources;
     struct destination destination;
     struct ignore ignore;
@@ -60,7 +61,12 @@ struct placement {
     struct stamp *stamps; /* of the old entry, and of the staged one once that is finished */
     uint16_t *old_modes;  /* of folders with MARK_OPENED_UP */
 
+    pthread_mutex_t room_lock; /* It guards the next two, which belong to room_make. */
+    bool room_tried;
+    bool room_made;
+
     bool is_in_source; /* DEST is the very folder that is being sent. */
+    bool switched_in_two_steps;
     bool committed;
     bool has_old_content;
 };

@@ -25,7 +25,7 @@ static bool remove_leftover(void *context, struct child *child, struct error *er
     return true;
 }
 
-bool room_make(struct placement *placement)
+static bool remove_leftovers(struct placement *placement)
 {
     struct clearing clearing = {placement, {.claimant = &placement->sink->claimant}, false};
     atomic_uint_least64_t *strides = &placement->sink->strides;
@@ -44,6 +44,22 @@ bool room_make(struct placement *placement)
     return clearing.removed;
 }
 
+bool room_make(struct placement *placement)
+{
+    int code = errno;
+
+    if (code != ENOSPC && code != EDQUOT)
+        return false;
+    pthread_mutex_lock(&placement->room_lock);
+    if (!placement->room_tried)
+        placement->room_made = remove_leftovers(placement);
+    placement->room_tried = true;
+    bool made = placement->room_made;
+    pthread_mutex_unlock(&placement->room_lock);
+    errno = code;
+    return made;
+}
+
 /* Some file systems do not say, and some compress. There a write will tell. */
 static uint64_t free_bytes(const char *path)
 {
@@ -59,7 +75,7 @@ bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, st
     struct path storage;
     const char *path = folder == ROOT_ENTRY ? "." : final_path(placement, folder, &storage);
 
-    if (bytes <= free_bytes(path) || (room_make(placement) && bytes <= free_bytes(path)))
+    if (bytes <= free_bytes(path) || (remove_leftovers(placement) && bytes <= free_bytes(path)))
         return true;
     error_set(error, "needs %s, %s free", format_size(bytes).text,
               format_size(free_bytes(path)).text);

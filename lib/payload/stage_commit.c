@@ -37,9 +37,10 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
         errno = code;
         return false;
     }
-    if (sink->setting.request.atomic && sink->warnings.length == 0)
+    if (sink->setting.request.atomic && !placement->switched_in_two_steps)
         put_string(&sink->warnings, "the file system cannot exchange two names, so the switch took "
                                     "two renames, and the name was briefly absent");
+    placement->switched_in_two_steps = true;
     return true;
 }
 
@@ -155,7 +156,7 @@ static bool tidy_entry(struct placement *placement, uint32_t index, bool *delete
     /* Removing a lock changes its folder's time. */
     placement_unlock_mount(placement, index);
     if (index == ROOT_ENTRY)
-        destination_unlock(&placement->destination);
+        destination_unlock(&placement->destination, !placement_owns_folder(placement, index));
     return dress_in_place(placement, index, &entry, error);
 }
 
@@ -186,7 +187,7 @@ bool stage_commit(struct placement *placement, struct error *error)
     for (uint32_t index = count; index-- > 0; placement->sink->strides++)
         if (!tidy_entry(placement, index, &deleted, error))
             return false;
-    destination_unlock(destination);
+    destination_unlock(destination, true);
     placement->committed = true;
     shared_copy_describe(placement);
     /* A file system that respells a name as it stores it makes an entry look like an extra. */

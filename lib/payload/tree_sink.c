@@ -46,10 +46,6 @@ struct tree_sink {
     atomic_uint_least64_t resumed_end; /* one past the last extent found in a partial copy */
     atomic_bool all_staged;            /* Every staged file has all its content. */
 
-    pthread_mutex_t room_lock;
-    bool room_tried;
-    bool room_made;
-
     /*
      * The kernel forgets a failed write along with the file's inode, so the first files stay open
      * until they have been flushed.
@@ -150,23 +146,6 @@ static void unpin_all(struct tree_sink *self)
 {
     for (size_t i = 0; i < PINNED_FILES_MAX; i++)
         close_fd(&self->pinned[i]);
-}
-
-/* After a failed call: whether it is worth trying again, because room has been made. */
-static bool has_made_room(struct tree_sink *self)
-{
-    int code = errno;
-
-    if (code != ENOSPC && code != EDQUOT)
-        return false;
-    pthread_mutex_lock(&self->room_lock);
-    if (!self->room_tried)
-        self->room_made = room_make(&self->placement);
-    self->room_tried = true;
-    bool made = self->room_made;
-    pthread_mutex_unlock(&self->room_lock);
-    errno = code;
-    return made;
 }
 
 /* Such a file arrives as one extent, and is finished at once to leave little for the end. */
@@ -306,7 +285,7 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
     if (!open_written(self, file, place.entry, &entry, error))
         return false;
     if (!write_at(file->fd, extent->data, extent->length, place.offset) &&
-        !(has_made_room(self) && write_at(file->fd, extent->data, extent->length, place.offset)))
+        !(room_make(placement) && write_at(file->fd, extent->data, extent->length, place.offset)))
         return placement_fail(placement, place.entry, "cannot write it", error);
 
     if (!is_small(self, place.entry, &entry))
@@ -559,7 +538,7 @@ struct sink *tree_sink_create(const struct sink_setting *setting, struct error *
 
     if (!self)
         return NULL;
-    self->lock = self->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->cache_allowance = page_cache_allowance();
     for (size_t i = 0; i < COUNT_OF(self->creations); i++)
         self->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

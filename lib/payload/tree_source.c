@@ -36,6 +36,8 @@ static void shape(struct store *store, struct block *block)
 
 static bool fail_on_file(const char *path, struct error *error)
 {
+    if (!*path) /* as tree_source_path leaves it */
+        return FAIL_MEMORY(error);
     if (errno == ENOENT)
         return FAIL(error, "%s: vanished while it was being sent", path);
     return FAIL_ERRNO(error, "cannot read %s", path);

@@ -312,8 +312,9 @@ static bool fail_unnamed(struct walk *walk, struct error *error)
 static bool take_header(struct walk *walk, struct archive_entry *found, int status,
                         const char *shown, struct error *error)
 {
-    /* libarchive warns if it could not read an extended attribute or an ACL. */
-    if (status == ARCHIVE_WARN && archive_entry_filetype(found) != 0)
+    /* Of an attribute or an ACL that it cannot read, libarchive warns, or only leaves a message. */
+    if (status == ARCHIVE_WARN ? archive_entry_filetype(found) != 0
+                               : status == ARCHIVE_OK && archive_error_string(walk->disk))
         omissions_add(&walk->tree->omissions, shown, archive_cause(walk->disk));
     else if (status != ARCHIVE_OK)
         return fail_reading(walk, shown, error);

@@ -20,6 +20,10 @@ struct unpack_target {
     struct omissions *omissions;
     struct buffer *warnings;        /* strings */
     atomic_uint_least64_t *strides; /* grows while there is progress */
+
+    /* After a failed write: whether it has made room for another try. It may be NULL. */
+    bool (*make_room)(void *context);
+    void *context;
 };
 
 /* Succeeds only if the archive was whole and undamaged to its last byte. */

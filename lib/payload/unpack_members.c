@@ -127,7 +127,9 @@ static bool copy_content(struct member_reader *self, int fd, la_int64_t size, st
 
     while ((result = archive_read_data_block(self->archive, &data, &length, &offset)) ==
            ARCHIVE_OK) {
-        if (!write_at(fd, data, length, (uint64_t)offset))
+        if (!write_at(fd, data, length, (uint64_t)offset) &&
+            !(self->target.make_room && self->target.make_room(self->target.context) &&
+              write_at(fd, data, length, (uint64_t)offset)))
             return FAIL_ERRNO(error, "cannot write it");
         end = offset + (la_int64_t)length;
         ++*self->target.strides;

@@ -69,6 +69,33 @@ refused() {
     done
 }
 
+@test "a list of failed hosts reads back whole, also if a host's name is a number" {
+    run -1 relaycp clean -e false -w 'a,7,b:2222,8' --interface lo --failed-hosts retry
+    assert_equal "$(<retry)" $'a\n7\nb port=2222\n8'
+    run -0 --separate-stderr relaycp hosts -H retry
+    assert_output $'a\n7\nb:2222\n8'
+    assert_regex "$stderr" "'7' on line 2 was read as a host"
+}
+
+@test "a DEST that is written as for scp is refused, with the cure" {
+    touch file
+    for destination in n1:/srv/ n1:data N1: ada@n1:data 'n[1-2]:data' other:/srv 'other:~/data' '[::1]:/srv'; do
+        refused 'give only the path' push --local hosts -w 'n[1-2]' file "$destination"
+    done
+    refused 'give only the path' verify --local hosts -w n1 file n1:/srv/
+    refused 'give only the path' clean --local hosts -w n1 n1:/srv/
+    for destination in ./n1:/srv/ 2026-01-01T10:30/ model:v2/ a/n1:/; do
+        on 1 push file "$destination"
+        [[ -f hosts/n1/$destination/file ]]
+    done
+}
+
+@test "an --exclude that can only be a pattern is refused, and --ignore is named" {
+    for pattern in '*.log' .git checkpoints/; do
+        refused 'to leave out files, use --ignore' push --local hosts -w n1 --delete --exclude "$pattern" . dest
+    done
+}
+
 @test "a huge or binary file in place of a list is refused by name, without being read to its end" {
     truncate -s 100G huge
     truncate -s 200M binary

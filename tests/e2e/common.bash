@@ -98,6 +98,25 @@ wrap_host() {
     ASAN_OPTIONS+=:detect_leaks=0
 }
 
+# start_paused HOST MOMENT COUNT SUBCOMMAND ARGUMENT...: as start_on, and returns once that host has
+# stopped at the moment, until resume_job. TRACE may hold an expression for strace.
+#   finish  all has arrived, and the launcher has not been told so
+#   commit  it has been told to commit, and has yet to check anything
+#   switch  it has made its first exchange
+start_paused() {
+    rm -f "$WORK/paused"
+    cmp -s "$BUILD/tests/faulty-relaycp" "$WORK/bin/relaycp" ||
+        cp --remove-destination "$BUILD/tests/faulty-relaycp" "$WORK/bin/relaycp"
+    wrap_host "$1" "env PAUSE_AT=$2 PAUSE_FILE=$WORK/paused ${TRACE:+strace -f -o /dev/null -e $TRACE}"
+    start_on "$3" "$4" --agent ./agent "${@:5}"
+    eventually test -e "$WORK/paused"
+}
+
+resume_job() {
+    rm "$WORK/paused"
+    await_job
+}
+
 # Gives the work folder to an ordinary user, as whom `on` then runs.
 become_user() {
     ((EUID == 0)) || return 0

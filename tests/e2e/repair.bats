@@ -206,3 +206,18 @@ interrupt_push() {
     assert_output --partial 'is part of the source'
     cmp pristine/file "$source/file"
 }
+
+@test "an --exclude that names no host spares what it matches from --delete, and earns a warning" {
+    mkdir -p tree/runs
+    touch tree/runs/new
+    for option in --no-sync --atomic; do
+        mkdir -p hosts/n1/tree/{checkpoints,runs/old,extra/checkpoints,'my data'}
+        touch hosts/n1/tree/{checkpoints/shard,n2,junk}
+        run -0 on 2 push "$option" --delete --exclude checkpoints -x n2,runs -x 'my data' tree .
+        assert_line --regexp "^relaycp: warning: .*'checkpoints' is none of them, so --delete spares .* use --ignore$"
+        assert_equal "$(find hosts -mindepth 3 -printf '%P\n' | cut -d/ -f3- | LC_ALL=C sort | paste -sd,)" \
+            'checkpoints,checkpoints/shard,extra,extra/checkpoints,my data,runs,runs/new,runs/old'
+    done
+    run -0 on 2 push -q --delete -x n2 tree .
+    assert_output ''
+}

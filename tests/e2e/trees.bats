@@ -159,6 +159,19 @@ like_rsync() {
     [[ ! -L hosts/n1/model/model.bin && $(<hosts/n1/model/sub/inside) == weights ]]
 }
 
+@test "so do absolute links that lead out of it, and no others" {
+    mkdir -p store env/lib
+    ln -s env alias
+    ln -s "$PWD/env/lib" env/inside
+    ln -s "$PWD/alias/lib/later" env/inside-too
+    run -0 on 1 push -q env .
+    assert_output ''
+    ln -s "$PWD/store" env/lib/outside
+    ln -s "$PWD/env/../env-other" env/lib/outside-too
+    run -0 on 1 push -q env .
+    assert_output --regexp '^relaycp: warning: env/lib/outside.* and 1 more are links to things that are not being sent'
+}
+
 @test "-L refuses a loop and a dangling link" {
     mkdir -p loop/inner dangling
     ln -s .. loop/inner/up
@@ -190,6 +203,19 @@ like_rsync() {
     assert_output --regexp 'tree/closed.*Permission denied'
     [[ -e hosts/n1/tree/extra ]]
     on 1 push --ignore secret --ignore closed tree .
+}
+
+@test "of several folders, the one that cannot be read is named" {
+    mkdir -p tree/{a,b,c}/sub
+    become_user
+    for name in a b c; do
+        for mode in 0 100 400; do
+            chmod "$mode" "tree/$name"
+            run -2 on 1 push tree .
+            assert_output --regexp "^relaycp: tree/$name(/sub)?: Permission denied$"
+            chmod 755 "tree/$name"
+        done
+    done
 }
 
 @test "a deep tree arrives, and a path past the limit is refused" {

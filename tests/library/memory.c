@@ -40,6 +40,12 @@ static int before(void)
     return (rank + size - 1) % size;
 }
 
+/* Once rank 0 has left, only a line tells that another rank has. */
+static void connect_all(void)
+{
+    succeeds(relaycp_connect_all(job));
+}
+
 static void pass_on(size_t length)
 {
     relaycp_request *send, *receive;
@@ -136,8 +142,8 @@ static void use_a_group(void)
 /* A rank leaves after its first failure, which is how the others learn of that. */
 static void bear_failures(void)
 {
-    static void (*const steps[])(void) = {pass_small, pass_large, use_slots,
-                                          gather,     broadcast,  use_a_group};
+    static void (*const steps[])(void) = {connect_all, pass_small, pass_large, use_slots,
+                                          gather,      broadcast,  use_a_group};
 
     CHECK(size <= RANKS_MAX);
     for (size_t at = 0; at < LARGE; at++)

@@ -1,0 +1,89 @@
+#!/usr/bin/env bats
+# Random trees are pushed over random older versions, with random options and kills, and must end as
+# rsync leaves them. FIRST_SEED and SEEDS choose other cases, and more.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+
+load common
+
+# Each file's checksum, and each link's target, with its path.
+contents() {
+    (cd "$1" && find . -name '.relaycp-*' -prune -o -type f -exec xxh128sum {} + 2>/dev/null)
+    find "$1" -name '.relaycp-*' -prune -o -type l -printf '%l <- %P\n'
+}
+
+# rsync does not undo hard links that only the old tree has, so those are left to its own comparison.
+describe() {
+    contents "$1" | sort
+    find "$1" -printf '%P %y %m\n' | sort
+    find "$1" ! -type d -printf '%P %T@\n' | sort
+}
+
+choose_options() {
+    local schedules=(chain tree binomial) patterns=('*.log' cache/ /a 'b/*')
+    common=() own=(--schedule "${schedules[RANDOM % 3]}" --block-size "$((4 << RANDOM % 3 * 2))K")
+    ((RANDOM % 3 == 0)) || common+=(--delete)
+    ((RANDOM % 3)) || common+=(--ignore "${patterns[RANDOM % 4]}")
+    ((RANDOM % 2)) || own+=(--atomic)
+    ((RANDOM % 4 == 0)) || own+=(--no-sync)
+    operands=(new/ dest/new)
+    ((RANDOM % 2)) || operands=(new dest)
+}
+
+# Kills n2's agent at a random one of its calls that change the disk, or the launcher at a send.
+killed_push() {
+    local calls=(pwrite64 pwrite64 '/^rename' '/^rename' unlinkat utimensat '/^(mkdir|link|symlink)' '/chmod')
+    local tracer="strace -f -o /dev/null -e 'inject=${calls[RANDOM % 8]}:signal=KILL:when=$((1 + RANDOM % 5))'"
+    if ((RANDOM % 4)); then
+        wrap_host n2 "$tracer"
+        on 3 push -q --agent ./agent "${own[@]}" "${common[@]}" "${operands[@]}" || true
+    else
+        ASAN_OPTIONS+=:detect_leaks=0 "${AS[@]}" strace -o /dev/null -e "inject=sendmsg:signal=KILL:when=$((3 + RANDOM % 20))" \
+            relaycp push --local hosts -w 'n[1-3]' -q "${own[@]}" "${common[@]}" "${operands[@]}" || true
+    fi
+    eventually no_process_left
+}
+
+run_case() {
+    local host rsync_status=0
+    RANDOM=$1
+    choose_options
+    echo "seed $1: ${own[*]} ${common[*]} ${operands[*]}"
+    "$PROJECT/tests/tools/random-tree" "$1" new old
+    # n3 starts with nothing.
+    mkdir -p {hosts/n{1,2,3},by-rsync,fresh}/dest
+    for host in hosts/n1 hosts/n2 by-rsync; do cp -a old "$host/dest/new"; done
+    become_user
+    for host in by-rsync fresh; do
+        rsync -aHSAXI --modify-window=-1 "${common[@]/--ignore/--exclude}" "${operands[0]}" "$host/${operands[1]}" ||
+            rsync_status=$?
+    done
+
+    killed_push
+    assert_equal "$(comm -23 <(contents hosts/n2/dest/new | sort) <({ contents old && contents new; } | sort))" ''
+
+    run on 3 push -q "${own[@]}" "${common[@]}" "${operands[@]}"
+    if ((rsync_status != 0)); then
+        assert_failure 1
+        assert_output --partial 'is a folder that is not empty'
+        return
+    fi
+    assert_success
+    for host in n1:by-rsync n2:by-rsync n3:fresh; do
+        diff <(describe "${host#*:}/dest/new") <(describe "hosts/${host%:*}/dest/new")
+        assert_equal "$(rsync -aHAXnci --modify-window=-1 "${common[@]/--ignore/--exclude}" "${operands[0]}" \
+            "hosts/${host%:*}/${operands[1]}" | grep -v 'cannot delete non-empty')" ''
+    done
+    assert_nothing_hidden
+    ((++compared))
+}
+
+@test "after a kill, a push of a random tree over an older one ends as rsync does" {
+    compared=0
+    for ((seed = ${FIRST_SEED:-1}; seed < ${FIRST_SEED:-1} + ${SEEDS:-20}; seed++)); do
+        mkdir "$WORK/files/$seed"
+        cd "$WORK/files/$seed"
+        run_case "$seed"
+    done
+    # The rest are those that both tools refuse.
+    ((compared * 2 > ${SEEDS:-20}))
+}
