@@ -99,6 +99,7 @@ micros engine_run(struct engine *engine, micros now)
 {
     micros next_run = 0;
 
+    engine_count_time(engine, now);
     if (engine->next_plan.number > engine->plan.number)
         engine_adopt_plan(engine);
     follow_floor(engine);
@@ -106,6 +107,7 @@ micros engine_run(struct engine *engine, micros now)
     engine_serve(engine);
     if (engine->config.self != SOURCE_HOST && engine->plan.number > 0)
         next_run = engine_ask(engine, now);
+    engine_note_waits(engine);
     return next_run;
 }
 

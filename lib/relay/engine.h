@@ -42,7 +42,7 @@ enum action_kind {
     ACTION_SURVEY,  /* the old content of `block`; then on_surveyed */
     ACTION_ASK,     /* `host` for `block` into `slot`, saying `low`; then on_answer or on_gone */
     ACTION_STORE,   /* check and write `block` from `slot`; then on_stored */
-    ACTION_RECEIPT, /* tell `host` that `count` more of its answers have been dealt with */
+    ACTION_RECEIPT, /* tell `host` that `count` more of its answers are stored, the last `ago` */
     ACTION_FLOOR,   /* tell `host` the floor `block`, under plan number `count` */
     ACTION_TROUBLE, /* tell the planner of `trouble` with `host`, under plan number `count` */
     ACTION_LOAD,    /* make the answer for `block` and `claims` in `slot`; then on_loaded */
@@ -59,6 +59,7 @@ struct action {
     uint32_t slot;
     uint32_t ticket;
     uint32_t count;
+    micros ago;
     enum trouble trouble;
     struct span claims; /* valid during the call */
 };
@@ -86,8 +87,8 @@ micros engine_run(struct engine *engine, micros now);
 /* This host holds every block below the result. */
 uint64_t engine_low(const struct engine *engine);
 
-/* Fills in `low` and the backlogs. */
-void engine_report(const struct engine *engine, struct report *report);
+/* Fills in all but `received` and `damaged`. The times that it reports start again from zero. */
+void engine_report(struct engine *engine, micros now, struct report *report);
 
 void engine_on_plan(struct engine *engine, const struct plan *plan);
 
@@ -115,7 +116,7 @@ void engine_on_stored(struct engine *engine, uint32_t slot, bool intact);
 bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask);
 bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_t floor);
 
-void engine_on_receipt(struct engine *engine, host_id host, uint32_t count);
+void engine_on_receipt(struct engine *engine, host_id host, uint32_t count, micros ago);
 void engine_on_loaded(struct engine *engine, uint32_t slot, bool loaded);
 void engine_on_sent(struct engine *engine, host_id host, uint32_t ticket);
 void engine_on_consumer_down(struct engine *engine, host_id host);

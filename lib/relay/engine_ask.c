@@ -119,6 +119,7 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
 
     if (want->state == WANT_NEW) {
         want->state = engine->survey ? WANT_SURVEYING : WANT_READY;
+        engine->disk_work += engine->survey;
         if (engine->survey)
             act(engine, (struct action){.kind = ACTION_SURVEY, .block = block});
     }
@@ -137,11 +138,27 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
                                 .slot = want->slot});
 }
 
+static uint64_t asking_end(const struct engine *engine)
+{
+    return MIN(window_end(engine) - window_end(engine) % batch_size(engine), engine->limit);
+}
+
+/* It looks from the window's end, where it usually finds one at once. */
+bool engine_awaits_supplier(const struct engine *engine)
+{
+    for (uint64_t block = asking_end(engine); block > engine->low; block--) {
+        enum want_state state = want_for(engine, block - 1)->state;
+
+        if (state == WANT_READY || state == WANT_ASKED)
+            return true;
+    }
+    return false;
+}
+
 /* Returns whether it asked for anything. */
 static bool pursue_window(struct engine *engine, micros now)
 {
-    uint64_t end = MIN(window_end(engine) - window_end(engine) % batch_size(engine), engine->limit);
-    uint64_t before = engine->asked_below;
+    uint64_t before = engine->asked_below, end = asking_end(engine);
 
     for (uint64_t block = before; block < end; block++) {
         pursue(engine, block, now);
@@ -160,6 +177,7 @@ static void store_answers(struct engine *engine)
             continue;
         want->state = WANT_STORING;
         engine->answered--;
+        engine->disk_work++;
         act(engine, (struct action){.kind = ACTION_STORE, .block = block, .slot = want->slot});
     }
 }
@@ -195,7 +213,8 @@ static void send_receipts(struct engine *engine, bool with_asks)
         if (supplier->receipts > 0 && supplier->state == SUPPLIER_UP)
             act(engine, (struct action){.kind = ACTION_RECEIPT,
                                         .host = supplier->host,
-                                        .count = supplier->receipts});
+                                        .count = supplier->receipts,
+                                        .ago = engine->now - supplier->stored_at});
         supplier->receipts = 0;
     }
 }
@@ -219,6 +238,8 @@ micros engine_ask(struct engine *engine, micros now)
     for (uint32_t i = 0; i < engine->supplier_count; i++) {
         struct supplier *supplier = &engine->suppliers[i];
 
+        if (supplier->stored_at == 0)
+            supplier->stored_at = now;
         report_trouble(engine, supplier, now);
         if (supplier->rest_until > now && (next_run == 0 || supplier->rest_until < next_run))
             next_run = supplier->rest_until;
@@ -271,6 +292,7 @@ void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerpr
 {
     want_for(engine, block)->state = WANT_READY;
     want_for(engine, block)->fingerprint = fingerprint;
+    engine->disk_work--;
 }
 
 void engine_on_answer(struct engine *engine, uint32_t slot)
@@ -299,8 +321,10 @@ void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
     struct supplier *supplier = find_supplier(engine, want->supplier);
 
     engine->slots[slot].state = intact ? SLOT_FULL : SLOT_EMPTY;
+    engine->disk_work--;
     if (supplier) {
         supplier->receipts++;
+        supplier->stored_at = 0;
         supplier->breaks = intact ? 0 : supplier->breaks;
     }
     if (!intact) {

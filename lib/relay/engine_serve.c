@@ -20,15 +20,6 @@ static struct consumer *admit_consumer(struct engine *engine, host_id host)
     return find_consumer(engine, host);
 }
 
-static bool holds(const struct engine *engine, uint64_t block)
-{
-    if (engine->config.self == SOURCE_HOST)
-        return block < engine->low &&
-               (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
-    return block < engine->low ||
-           (block < engine->held_below && want_for(engine, block)->state == WANT_HELD);
-}
-
 static bool can_load(const struct engine *engine, uint64_t block)
 {
     return engine->config.can_load && (block < engine->config.lasting || block >= engine->released);
@@ -94,6 +85,7 @@ static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
     uint32_t slot = engine_take_slot(engine, SLOT_LOADING, ask->block, ask->fingerprint);
 
     pin(engine, slot);
+    engine->loads++;
     act(engine, (struct action){.kind = ACTION_LOAD,
                                 .block = ask->block,
                                 .slot = slot,
@@ -132,6 +124,7 @@ static bool advance_ask(struct engine *engine, struct consumer *consumer, struct
     if (engine->slots[ask->slot].state == SLOT_FULL) {
         ask->sending = true;
         consumer->unreceipted++;
+        consumer->times.answered_at[consumer->times.answers++ % ANSWER_TIMES_KEPT] = engine->now;
         act(engine, (struct action){.kind = ACTION_ANSWER,
                                     .host = consumer->host,
                                     .block = ask->block,
@@ -183,32 +176,6 @@ void engine_serve(struct engine *engine)
     }
 }
 
-void engine_report(const struct engine *engine, struct report *report)
-{
-    report->low = engine->low;
-    report->backlog_count = 0;
-    for (size_t i = 0; i < engine->consumers.count; i++) {
-        const struct consumer *consumer = &engine->consumers.items[i];
-        struct backlog backlog = {consumer->host, consumer->unreceipted};
-
-        for (size_t j = 0; j < consumer->asks.count; j++)
-            backlog.blocks +=
-                !consumer->asks.items[j].sending && holds(engine, consumer->asks.items[j].block);
-        if (backlog.blocks == 0)
-            continue;
-        if (report->backlog_count < REPORT_BACKLOGS_MAX) {
-            report->backlogs[report->backlog_count++] = backlog;
-            continue;
-        }
-        struct backlog *least = report->backlogs;
-        for (size_t j = 1; j < REPORT_BACKLOGS_MAX; j++)
-            if (report->backlogs[j].blocks < least->blocks)
-                least = &report->backlogs[j];
-        if (least->blocks < backlog.blocks)
-            *least = backlog;
-    }
-}
-
 bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
 {
     struct consumer *consumer = admit_consumer(engine, host);
@@ -249,17 +216,21 @@ bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_
     return true;
 }
 
-void engine_on_receipt(struct engine *engine, host_id host, uint32_t count)
+void engine_on_receipt(struct engine *engine, host_id host, uint32_t count, micros ago)
 {
     struct consumer *consumer = find_consumer(engine, host);
 
-    if (consumer)
-        consumer->unreceipted -= MIN(count, consumer->unreceipted);
+    if (!consumer || consumer->unreceipted == 0)
+        return;
+    consumer->unreceipted -= MIN(count, consumer->unreceipted);
+    consumer->times.has_receipt = true;
+    consumer->times.receipt_ago = ago;
 }
 
 void engine_on_loaded(struct engine *engine, uint32_t slot, bool loaded)
 {
     engine->slots[slot].state = loaded ? SLOT_FULL : SLOT_FAILED;
+    engine->loads--;
     unpin(engine, slot);
 }
 

@@ -1,8 +1,15 @@
-/* Shared by the engine's parts: engine.c (slots and pace), engine_ask.c and engine_serve.c. */
+/*
+ * Shared by the engine's parts: engine.c (slots and pace), engine_ask.c, engine_serve.c and
+ * engine_report.c (what the planner is told).
+ */
 #pragma once
 
 #include "base/memory.h"
 #include "relay/engine.h"
+
+enum {
+    ANSWER_TIMES_KEPT = 16
+};
 
 enum slot_state {
     SLOT_EMPTY,
@@ -50,6 +57,7 @@ struct supplier {
     enum supplier_state state;
     uint32_t breaks;   /* since its last good answer */
     uint32_t receipts; /* not yet sent */
+    micros stored_at;  /* the newest of those; 0 until the next run tells the time */
     bool troubled;     /* not yet reported */
     enum trouble trouble;
     micros rest_until;
@@ -65,6 +73,18 @@ struct open_ask {
     size_t claims_length;
 };
 
+/* What is measured of the link to a consumer, for the next report. */
+struct link_times {
+    uint64_t answers;
+    micros answered_at[ANSWER_TIMES_KEPT]; /* a ring, by the count of answers */
+    bool has_receipt;                      /* one has come since the last run */
+    micros receipt_ago;
+    micros delay_sum;
+    uint32_t delay_count;
+    bool waits_for_load;
+    micros load_wait;
+};
+
 struct consumer {
     host_id host;
     ARRAY(struct open_ask) asks; /* by block */
@@ -73,6 +93,7 @@ struct consumer {
     uint64_t low;
     uint32_t floor_plan;
     uint64_t floor;
+    struct link_times times;
 };
 
 struct engine {
@@ -101,6 +122,14 @@ struct engine {
     uint64_t floor;
     uint64_t released;
     uint64_t warmed;
+
+    micros now;         /* of the last run or report */
+    uint32_t disk_work; /* surveys and stores that are under way */
+    uint32_t loads;     /* that are under way */
+    bool is_disk_busy;  /* as the last run left it; struct report has the meaning */
+    bool is_disk_bound;
+    micros disk_busy;
+    micros disk_bound;
 };
 
 static inline void act(const struct engine *engine, struct action action)
@@ -119,6 +148,15 @@ static inline struct want *want_for(const struct engine *engine, uint64_t block)
     return &engine->wants[block & (engine->want_count - 1)];
 }
 
+static inline bool holds(const struct engine *engine, uint64_t block)
+{
+    if (engine->config.self == SOURCE_HOST)
+        return block < engine->low &&
+               (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
+    return block < engine->low ||
+           (block < engine->held_below && want_for(engine, block)->state == WANT_HELD);
+}
+
 /* Empties a slot for `block`. One is always to be had while the serving reserve is respected. */
 uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,
                           uint64_t fingerprint);
@@ -129,3 +167,10 @@ uint64_t engine_floor(const struct engine *engine);
 void engine_adopt_plan(struct engine *engine);
 micros engine_ask(struct engine *engine, micros now);
 void engine_serve(struct engine *engine);
+
+/* Whether any block that this host may ask for now has yet to come from a supplier. */
+bool engine_awaits_supplier(const struct engine *engine);
+
+/* A run begins by adding up the time since the last, and ends by noting what is waited for. */
+void engine_count_time(struct engine *engine, micros now);
+void engine_note_waits(struct engine *engine);

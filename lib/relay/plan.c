@@ -1,5 +1,7 @@
 #include "relay/plan.h"
 
+#include "base/memory.h"
+
 host_id plan_supplier_of(const struct plan *plan, uint64_t block)
 {
     if (plan->position == POSITION_LEAF)
@@ -47,16 +49,26 @@ void get_plan(struct reader *reader, host_id host_count, struct plan *plan)
         reader->failed = true;
 }
 
+/* An hour is far longer than any time that the planner tells apart. */
+void put_duration(struct buffer *buffer, micros duration)
+{
+    put_u32(buffer, (uint32_t)MIN(duration, 3600 * SECOND));
+}
+
 void put_report(struct buffer *buffer, const struct report *report)
 {
     put_u64(buffer, (uint64_t)report->at);
     put_u64(buffer, report->low);
     put_u64(buffer, report->received);
     put_u32(buffer, report->damaged);
+    put_duration(buffer, report->disk_busy);
+    put_duration(buffer, report->disk_bound);
     put_u32(buffer, report->backlog_count);
     for (uint32_t i = 0; i < report->backlog_count; i++) {
         put_u32(buffer, report->backlogs[i].consumer);
         put_u32(buffer, report->backlogs[i].blocks);
+        put_duration(buffer, report->backlogs[i].delay);
+        put_duration(buffer, report->backlogs[i].load_wait);
     }
 }
 
@@ -66,9 +78,13 @@ void get_report(struct reader *reader, host_id host_count, struct report *report
     report->low = get_u64(reader);
     report->received = get_u64(reader);
     report->damaged = get_u32(reader);
+    report->disk_busy = get_u32(reader);
+    report->disk_bound = get_u32(reader);
     report->backlog_count = get_bounded(reader, 0, REPORT_BACKLOGS_MAX);
     for (uint32_t i = 0; i < report->backlog_count; i++) {
         report->backlogs[i].consumer = get_bounded(reader, 1, host_count - 1);
         report->backlogs[i].blocks = get_u32(reader);
+        report->backlogs[i].delay = get_u32(reader);
+        report->backlogs[i].load_wait = get_u32(reader);
     }
 }

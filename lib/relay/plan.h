@@ -40,10 +40,12 @@ struct plan {
     struct plan_supplier suppliers[SCHEDULE_SUPPLIERS_MAX];
 };
 
-/* Blocks that a consumer has asked for, that are there for it, and that it has not yet stored. */
+/* How a supplier's link to one consumer is doing. The times are since its last report. */
 struct backlog {
     host_id consumer;
-    uint32_t blocks;
+    uint32_t blocks;  /* asked for, there for the consumer, and not yet stored by it */
+    micros delay;     /* the mean from sending an answer until it was stored; 0 if unknown */
+    micros load_wait; /* for which nothing was sent, because the supplier had to read it first */
 };
 
 struct report {
@@ -51,12 +53,19 @@ struct report {
     uint64_t low;      /* it holds every block below this */
     uint64_t received; /* bytes of answers so far */
     uint32_t damaged;  /* answers that failed their check */
+
+    /* Time since the last report. Having no room for the next block counts as both. */
+    micros disk_busy;  /* in which a block was being surveyed or stored */
+    micros disk_bound; /* in which that left nothing to ask for */
+
     uint32_t backlog_count;
     struct backlog backlogs[REPORT_BACKLOGS_MAX]; /* the largest */
 };
 
 host_id plan_supplier_of(const struct plan *plan, uint64_t block);
 
+/* Read it with get_u32. */
+void put_duration(struct buffer *buffer, micros duration);
 void put_plan(struct buffer *buffer, const struct plan *plan);
 void put_report(struct buffer *buffer, const struct report *report);
 

@@ -45,6 +45,7 @@ static void send_request(struct transfer *transfer, const struct action *action)
     } else if (action->kind == ACTION_RECEIPT) {
         put_u8(&request, REQUEST_RECEIPT);
         put_u32(&request, action->count);
+        put_duration(&request, action->ago);
     } else {
         put_u8(&request, REQUEST_FLOOR);
         put_u32(&request, action->count);
@@ -168,9 +169,12 @@ static bool on_request(struct subscriber *self, host_id peer, struct reader *req
         ask.claims = get_blob(request);
         ask.fingerprint = claims_fingerprint(ask.claims);
         return reader_finished(request) && engine_on_ask(engine, consumer, &ask);
-    case REQUEST_RECEIPT:
-        engine_on_receipt(engine, consumer, get_u32(request));
+    case REQUEST_RECEIPT: {
+        uint32_t count = get_u32(request);
+
+        engine_on_receipt(engine, consumer, count, get_u32(request));
         return reader_finished(request);
+    }
     case REQUEST_FLOOR: {
         uint32_t plan = get_u32(request);
         uint64_t floor = get_u64(request);
@@ -353,8 +357,7 @@ uint64_t transfer_low(const struct transfer *transfer)
 
 void transfer_report(const struct transfer *transfer, struct report *report)
 {
-    engine_report(transfer->engine, report);
-    report->at = clock_now();
+    engine_report(transfer->engine, clock_now(), report);
     report->received = transfer->received;
     report->damaged = transfer->damaged;
 }

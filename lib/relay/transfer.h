@@ -50,6 +50,8 @@ void transfer_on_settled(struct transfer *transfer, uint64_t floor);
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey);
 
 uint64_t transfer_low(const struct transfer *transfer);
+
+/* The times in a report are those since the call before. */
 void transfer_report(const struct transfer *transfer, struct report *report);
 
 /* The totals of all blocks that this host has stored or, at the source, read. */

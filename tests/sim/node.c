@@ -296,7 +296,7 @@ static void handle_as_supplier(struct node *node, const struct event *event)
     else if (event->kind == EVENT_SENT)
         finish_sending(node, link);
     else if (event->kind == EVENT_RECEIPT)
-        engine_on_receipt(node->engine, link->consumer, action->count);
+        engine_on_receipt(node->engine, link->consumer, action->count, action->ago);
     else
         REQUIRE(node->world,
                 event->kind == EVENT_FLOOR
@@ -314,9 +314,9 @@ static void handle_as_supplier(struct node *node, const struct event *event)
 static void send_report(struct node *node)
 {
     struct world *world = node->world;
-    struct report report = {.at = world->now, .received = node->received};
+    struct report report = {.received = node->received};
 
-    engine_report(node->engine, &report);
+    engine_report(node->engine, world->now, &report);
     world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
                    (struct event){EVENT_REPORT, .about = node->id,
                                   .attachment = world_copy(world, &report, sizeof report)});

@@ -1,0 +1,106 @@
+/* What the engine measures for the planner: where blocks pile up, and what they wait for. */
+#include "relay/engine_state.h"
+
+/*
+ * Receipts travel in batches, so each gives the delay of one answer: the newest that it covers.
+ * If that one has left the ring, the oldest there gives a delay that is long enough to tell.
+ */
+static void time_receipt(struct consumer *consumer, micros now)
+{
+    struct link_times *times = &consumer->times;
+    uint64_t answer = times->answers - MIN(consumer->unreceipted + 1, ANSWER_TIMES_KEPT);
+
+    times->delay_sum +=
+        MAX(now - times->receipt_ago - times->answered_at[answer % ANSWER_TIMES_KEPT], 1);
+    times->delay_count++;
+    times->has_receipt = false;
+}
+
+void engine_count_time(struct engine *engine, micros now)
+{
+    micros passed = now - engine->now;
+
+    engine->now = now;
+    engine->disk_busy += engine->is_disk_busy ? passed : 0;
+    engine->disk_bound += engine->is_disk_bound ? passed : 0;
+    for (size_t i = 0; i < engine->consumers.count; i++) {
+        struct consumer *consumer = &engine->consumers.items[i];
+
+        consumer->times.load_wait += consumer->times.waits_for_load ? passed : 0;
+        if (consumer->times.has_receipt)
+            time_receipt(consumer, now);
+    }
+}
+
+static bool waits_for_load(const struct engine *engine, const struct consumer *consumer)
+{
+    bool could_send = false;
+
+    for (size_t i = 0; i < consumer->asks.count; i++) {
+        if (consumer->asks.items[i].sending)
+            return false;
+        could_send |= holds(engine, consumer->asks.items[i].block);
+    }
+    return could_send;
+}
+
+void engine_note_waits(struct engine *engine)
+{
+    bool receives = engine->config.self != SOURCE_HOST && engine->plan.number > 0;
+
+    engine->is_disk_bound = receives && !engine_awaits_supplier(engine);
+    engine->is_disk_busy = engine->is_disk_bound || engine->disk_work > 0;
+    for (size_t i = 0; i < engine->consumers.count; i++) {
+        struct consumer *consumer = &engine->consumers.items[i];
+
+        consumer->times.waits_for_load = engine->loads > 0 && waits_for_load(engine, consumer);
+    }
+}
+
+static struct backlog take_backlog(const struct engine *engine, struct consumer *consumer)
+{
+    struct link_times *times = &consumer->times;
+    struct backlog backlog = {.consumer = consumer->host,
+                              .blocks = consumer->unreceipted,
+                              .delay = times->delay_sum / MAX(times->delay_count, 1),
+                              .load_wait = times->load_wait};
+
+    for (size_t i = 0; i < consumer->asks.count; i++)
+        backlog.blocks +=
+            !consumer->asks.items[i].sending && holds(engine, consumer->asks.items[i].block);
+    times->delay_sum = times->load_wait = 0;
+    times->delay_count = 0;
+    return backlog;
+}
+
+static void keep_largest(struct report *report, struct backlog backlog)
+{
+    struct backlog *least = report->backlogs;
+
+    if (report->backlog_count < REPORT_BACKLOGS_MAX) {
+        report->backlogs[report->backlog_count++] = backlog;
+        return;
+    }
+    for (size_t i = 1; i < REPORT_BACKLOGS_MAX; i++)
+        if (report->backlogs[i].blocks < least->blocks)
+            least = &report->backlogs[i];
+    if (least->blocks < backlog.blocks)
+        *least = backlog;
+}
+
+void engine_report(struct engine *engine, micros now, struct report *report)
+{
+    engine_count_time(engine, now);
+    report->at = now;
+    report->low = engine->low;
+    report->disk_busy = engine->disk_busy;
+    report->disk_bound = engine->disk_bound;
+    engine->disk_busy = engine->disk_bound = 0;
+    report->backlog_count = 0;
+    for (size_t i = 0; i < engine->consumers.count; i++) {
+        struct backlog backlog = take_backlog(engine, &engine->consumers.items[i]);
+
+        if (backlog.blocks > 0 || backlog.delay > 0)
+            keep_largest(report, backlog);
+    }
+}
