@@ -4,6 +4,8 @@
  * by the best transport, and then by which delivers a trial load first. The supplier follows.
  * A line is made likewise, but either end may begin, and the lower chooses.
  */
+#include <string.h>
+
 #include "peers/peers_state.h"
 
 /* Paths that finish the trial this close together are ranked by their nominal speed. */
@@ -258,7 +260,7 @@ void attempt_tick(struct attempt *attempt)
     struct attempt failed = *attempt;
     attempt_end(attempt);
     if (failed.role != ROLE_SUPPLIER)
-        announce_down(failed.peers, failed.peer->id, failed.role, failed.cause.text);
+        announce_down(failed.peers, failed.peer->id, failed.role, failed.cause.text, false);
 }
 
 void attempt_note_failure(struct link *link, const char *cause)
@@ -290,6 +292,20 @@ static bool nominate(struct peers *peers, struct link *link, struct error *error
     return true;
 }
 
+/*
+ * Only the supplier sees that a request is damaged, and it can then only drop the link. It says so
+ * on the next one, before a request can end that too.
+ */
+static void tell_last_break(struct peers *peers, struct link *link)
+{
+    host_id id = link->session.peer;
+    const struct peer *peer = id < peers->config.host_count ? peers->by_id[id] : NULL;
+
+    if (link->session.role == ROLE_SUPPLIER && peer && *peer->last_break)
+        link_post(peers, link, NOTE_LAST_BREAK,
+                  (struct span){(const uint8_t *)peer->last_break, strlen(peer->last_break)});
+}
+
 bool dialling_take_greeting(struct peers *peers, struct link *link, struct span message,
                             struct error *error)
 {
@@ -310,6 +326,7 @@ bool dialling_take_greeting(struct peers *peers, struct link *link, struct span 
         return nominate(peers, link, error);
     else
         link_post(peers, link, NOTE_PING, (struct span){0});
+    tell_last_break(peers, link);
     return true;
 }
 

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "peers/peers_state.h"
 
 enum {
@@ -71,14 +73,20 @@ void link_drop(struct peers *peers, struct link *link, const char *cause)
     host_id host = link->session.peer;
     enum link_role role = link->session.role;
     bool was_up = link->state == LINK_UP;
+    bool fell_silent = link->silent_ticks >= TICKS_UNTIL_SILENT;
     struct error kept;
 
-    error_set(&kept, "%s", cause);
+    if (*link->last_break && !fell_silent)
+        error_set(&kept, "%s; the link before ended over there with: %s", cause, link->last_break);
+    else
+        error_set(&kept, "%s", cause);
+    if (was_up && role == ROLE_SUPPLIER)
+        snprintf(peers->by_id[host]->last_break, BREAK_TEXT_MAX, "%s", cause);
     if (link->attempt)
         attempt_note_failure(link, cause);
     link_close(peers, link);
     if (was_up)
-        announce_down(peers, host, role, kept.text);
+        announce_down(peers, host, role, kept.text, fell_silent);
 }
 
 void link_post_parts(struct peers *peers, struct link *link, const struct span *parts, size_t count)
@@ -154,6 +162,11 @@ static bool take_sealed(struct peers *peers, struct link *link, struct span seal
 
     struct reader message = reader_over(buffer_span(&plain));
     enum note_kind kind = get_u8(&message);
+    if (kind == NOTE_LAST_BREAK && link->session.role == ROLE_CONSUMER) {
+        snprintf(link->last_break, sizeof link->last_break, "%.*s", (int)message.left,
+                 (const char *)message.at);
+        return true;
+    }
     if (link->state != LINK_UP && !dialling_take_note(peers, link, kind, error))
         return false;
     if (link->state != LINK_UP)

@@ -21,9 +21,6 @@ enum {
     PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - sizeof(uint32_t)
 };
 
-/* The cause given for a link on which nothing has arrived for too long. */
-#define LINK_SILENT "no answer"
-
 struct peers;
 
 /* Callbacks come from the loop, or from peers_poll. */
@@ -68,8 +65,12 @@ struct peers_config {
 struct subscriber {
     uint32_t transfer;
     void (*supplier_up)(struct subscriber *self, host_id supplier);
-    /* Also when an attempt failed. Buffers of receives on the link are free again. */
-    void (*supplier_down)(struct subscriber *self, host_id supplier, const char *cause);
+    /*
+     * Also when an attempt failed. Buffers of receives on the link are free again. It `fell_silent`
+     * if it was up, and nothing had arrived on it for too long.
+     */
+    void (*supplier_down)(struct subscriber *self, host_id supplier, const char *cause,
+                          bool fell_silent);
     void (*received)(struct subscriber *self, host_id supplier, uint32_t ticket, size_t length);
     /* False for a malformed message, which costs the link. */
     bool (*asked)(struct subscriber *self, host_id consumer, struct reader *message);

@@ -10,8 +10,12 @@
 /* Time is counted in ticks, so that a pause of this process does not look like others' silence. */
 #define TICK (50 * MILLISECOND)
 
+/* The cause given for a link on which nothing has arrived for too long. */
+#define LINK_SILENT "no answer"
+
 enum {
-    TICKS_UNTIL_SILENT = 64
+    TICKS_UNTIL_SILENT = 64,
+    BREAK_TEXT_MAX = 80,
 };
 
 /* The first byte of a sealed message. */
@@ -19,7 +23,8 @@ enum note_kind {
     NOTE_PING,
     NOTE_TRIAL, /* asks for a NOTE_FILLER */
     NOTE_FILLER,
-    NOTE_REQUEST, /* for a subscriber, or on a line */
+    NOTE_REQUEST,    /* for a subscriber, or on a line */
+    NOTE_LAST_BREAK, /* from a supplier: why its last link to this consumer ended */
 };
 
 enum link_state {
@@ -44,6 +49,7 @@ struct link {
     uint64_t activity;
     unsigned silent_ticks;
     unsigned unpinged_ticks;
+    char last_break[BREAK_TEXT_MAX]; /* at a consumer: what the supplier's NOTE_LAST_BREAK said */
     TAILQ_ENTRY(link) entry;
     LIST_ENTRY(link) rival; /* if it has an `attempt` */
     struct attempt *attempt;
@@ -71,6 +77,7 @@ struct peer {
     bool hung_up;                        /* the subscribers have yet to hear of it, */
     const struct subscriber *hung_up_by; /* but for this one */
     bool wanted_again;                   /* a subscriber asked for a link that was already up */
+    char last_break[BREAK_TEXT_MAX]; /* why the last link on which this host supplied it ended */
     LIST_ENTRY(peer) entry;
 };
 
@@ -129,7 +136,8 @@ void link_close(struct peers *peers, struct link *link);
 void link_drop(struct peers *peers, struct link *link, const char *cause);
 
 void announce_up(struct peers *peers, host_id supplier);
-void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause);
+void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause,
+                   bool fell_silent);
 
 /* Tells of what happened during a subscriber's own call, when it could not be called back. */
 void subscribers_give_notices(struct peers *peers);

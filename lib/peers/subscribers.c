@@ -2,7 +2,7 @@
 #include "peers/peers_state.h"
 
 static void tell_of_end(struct peers *peers, host_id host, enum link_role role, const char *cause,
-                        const struct subscriber *except)
+                        bool fell_silent, const struct subscriber *except)
 {
     struct subscriber *subscriber;
 
@@ -10,18 +10,19 @@ static void tell_of_end(struct peers *peers, host_id host, enum link_role role, 
         if (subscriber == except)
             continue;
         if (role == ROLE_CONSUMER)
-            subscriber->supplier_down(subscriber, host, cause);
+            subscriber->supplier_down(subscriber, host, cause, fell_silent);
         else
             subscriber->consumer_down(subscriber, host);
     }
 }
 
-void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause)
+void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause,
+                   bool fell_silent)
 {
     if (is_line(role))
         peers->config.lines->down(peers->config.context, host, cause);
     else
-        tell_of_end(peers, host, role, cause, NULL);
+        tell_of_end(peers, host, role, cause, fell_silent, NULL);
 }
 
 void announce_up(struct peers *peers, host_id supplier)
@@ -58,7 +59,7 @@ void subscribers_give_notices(struct peers *peers)
     peers->notices_due = false;
     LIST_FOREACH (peer, &peers->known, entry) {
         if (peer->hung_up)
-            tell_of_end(peers, peer->id, ROLE_CONSUMER, "hung up", peer->hung_up_by);
+            tell_of_end(peers, peer->id, ROLE_CONSUMER, "hung up", false, peer->hung_up_by);
         if (peer->wanted_again && peer->links[ROLE_CONSUMER])
             announce_up(peers, peer->id);
         peer->hung_up = peer->wanted_again = false;

@@ -5,6 +5,9 @@
  * A pile on one link may be either end's fault. The consumer is made a leaf first; if the pile
  * then forms before the same supplier again, it is the supplier's. If that is the source, nothing
  * can be gained, and the present rate becomes the normal one.
+ *
+ * Slow hosts behind the first have no pile, and look like a slow source if they head the list.
+ * capacity.c finds those.
  */
 #include "relay/planner_state.h"
 
@@ -17,50 +20,50 @@
 #define TRIAL_AFTER (2 * SECOND)
 #define TRIAL_WORTH_IF_LEFT (10 * SECOND)
 
+/* Delays are evidence, where a trial is a guess, so they are acted on in shorter jobs too. */
+#define NARROW_MATTERS_IF_LEFT (2 * SECOND)
+
+/* An uplink at this share of the proven rate is full. */
+#define FULL_SHARE 0.7
+
+/* A leaf that shares its supplier with three others may get no more than this. */
+#define SHARING_SHARE 0.2
+
 enum {
-    REPORTS_PER_PERIOD = 3,
+    PERIODS_UNTIL_NARROW = 2,
+    NARROW_LEAVES_PER_MEMBER = 3,
     PERIODS_UNTIL_FOUND_SLOW = 2,
 };
 
-void bottleneck_measure(struct planner *planner, host_id id, const struct report *report)
+static bool waits_for_loads(const struct peer_view *host)
 {
-    struct peer_view *host = &planner->hosts[id];
-    struct error ignored; /* a lost sample only delays a judgement */
-
-    if (planner->config.fallback == FALLBACK_NONE || planner->plan_number == 0 ||
-        host->last.at == 0 || report->at <= host->last.at)
-        return;
-    host->measure.bytes += report->received - host->last.received;
-    host->measure.blocks += report->low - host->last.low;
-    host->measure.span += report->at - host->last.at;
-    host->measure.reports++;
-    for (uint32_t i = 0; i < report->backlog_count; i++)
-        (void)ARRAY_PUSH(&planner->samples, ((struct backlog_sample){id, report->backlogs[i]}),
-                         &ignored);
+    return 3 * host->measure.load_wait > host->measure.span;
 }
 
-void bottleneck_restart(struct planner *planner, micros now)
+/* Whether it gets its part of an uplink that is full, and that it shares with others. */
+static bool has_fair_share(const struct planner *planner, const struct peer_view *host)
 {
-    planner->period_start = now;
-    planner->samples.count = 0;
-    for (host_id id = 0; id < planner->config.host_count; id++)
-        planner->hosts[id].measure = (struct measure){0};
+    const struct peer_view *supplier = &planner->hosts[host->measure.main_supplier];
+    double uplink = sending_rate_of(supplier);
+
+    return supplier->measure.piles > 1.5 && uplink > planner->proven_rate * FULL_SHARE &&
+           rate_of(host) > MAX(uplink / supplier->measure.piles * FULL_SHARE, planner->trial_rate);
 }
 
-static bool is_measured(const struct peer_view *host)
+/* A repair may move few bytes and yet many blocks. */
+static bool is_under_par(const struct planner *planner, const struct peer_view *host)
 {
-    return host->standing != STANDING_ABSENT && host->measure.reports >= REPORTS_PER_PERIOD - 1;
+    return rate_of(host) < planner->trial_rate ||
+           (rate_of(host) < planner->proven_rate * CHOKED_SHARE &&
+            (double)host->measure.blocks < (double)planner->best_period * CHOKED_SHARE);
 }
 
-static double rate_of(const struct peer_view *host)
-{
-    return is_measured(host) ? (double)host->measure.bytes / (double)host->measure.span : 0;
-}
-
+/* A host that waits for a disk, its own or a supplier's, is left to slow_disks.c. */
 static bool is_choked(const struct planner *planner, const struct peer_view *host)
 {
     return host->standing == STANDING_MEMBER && !host->lodger && is_measured(host) &&
-           rate_of(host) < MAX(planner->proven_rate * CHOKED_SHARE, planner->trial_rate);
+           !is_disk_bound(host) && !waits_for_loads(host) && is_under_par(planner, host) &&
+           !has_fair_share(planner, host);
 }
 
 static const struct peer_view *fastest_member(const struct planner *planner)
@@ -73,38 +76,86 @@ static const struct peer_view *fastest_member(const struct planner *planner)
     return fastest;
 }
 
-static void consider_trial(struct planner *planner, const struct peer_view *fastest, micros now)
+static bool has_longer_to_go(const struct planner *planner, const struct peer_view *host,
+                             micros time, micros now)
 {
-    if (planner->tried || now - planner->started_at < TRIAL_AFTER || fastest->measure.blocks == 0 ||
-        is_choked(planner, fastest))
-        return;
-
-    double time_left = (double)(now - planner->started_at); /* a guess, for a stream */
-    if (planner->blocks > 0)
-        time_left = (double)(planner->blocks - MIN(fastest->last.low, planner->blocks)) /
-                    (double)fastest->measure.blocks * (double)fastest->measure.span;
-    if (time_left > (double)TRIAL_WORTH_IF_LEFT) {
-        planner->tried = true;
-        planner->trial_rate = rate_of(fastest) * TRIAL_GAIN;
-    }
+    if (planner->blocks == 0)
+        return now - planner->started_at > time; /* a guess, for a stream */
+    return (double)(planner->blocks - MIN(host->last.low, planner->blocks)) *
+               (double)host->measure.span >
+           (double)time * (double)host->measure.blocks;
 }
 
-static void sum_backlogs(struct planner *planner)
+static void consider_trial(struct planner *planner, const struct peer_view *fastest, micros now)
+{
+    /* While a disk holds members back, their rate says nothing about links. */
+    for (uint32_t position = 1; position < planner->member_count; position++) {
+        const struct peer_view *member = &planner->hosts[planner->members[position]];
+
+        if (is_disk_bound(member) && has_work(planner, member))
+            planner->steady_since = now;
+    }
+    if (planner->tried || now - planner->steady_since < TRIAL_AFTER ||
+        fastest->measure.blocks == 0 || is_choked(planner, fastest) || planner->trial_rate > 0 ||
+        !has_longer_to_go(planner, fastest, TRIAL_WORTH_IF_LEFT, now))
+        return;
+    planner->tried = true;
+    planner->trial_rate = rate_of(fastest) * TRIAL_GAIN;
+}
+
+static void sum_outflows(struct planner *planner)
 {
     for (size_t i = 0; i < planner->samples.count; i++) {
         const struct backlog_sample *sample = &planner->samples.items[i];
         struct measure *from = &planner->hosts[sample->supplier].measure;
-        struct peer_view *to = &planner->hosts[sample->backlog.consumer];
-        double share = (double)sample->backlog.blocks / from->reports;
 
-        to->measure.inflow += share;
-        if (share > to->measure.main_inflow) {
-            to->measure.main_inflow = share;
-            to->measure.main_supplier = sample->supplier;
-        }
-        if (is_choked(planner, to))
-            from->outflow += share;
+        if (is_choked(planner, &planner->hosts[sample->backlog.consumer]))
+            from->outflow += (double)sample->backlog.blocks / from->reports;
     }
+}
+
+static bool is_narrow_member(const struct peer_view *host)
+{
+    return host->standing == STANDING_MEMBER && !host->lodger && host->demotions < DEMOTIONS_MAX &&
+           host->narrow_periods >= PERIODS_UNTIL_NARROW;
+}
+
+/*
+ * Once blocks pile up before one of them, they go together, and a trial looks for any others. A
+ * good host between two slow ones is narrow too. It can show its rate only as a leaf, so no more
+ * are taken than the other members can serve well.
+ */
+static bool demote_narrow(struct planner *planner, uint32_t good_members, micros now)
+{
+    uint32_t room = good_members * NARROW_LEAVES_PER_MEMBER;
+    double piled_rate = 0;
+
+    for (host_id id = 1; id < planner->config.host_count; id++) {
+        const struct peer_view *host = &planner->hosts[id];
+        bool piled = host->sends_poorly ? host->measure.piles > 0.5
+                                        : host->measure.inflow >= planner->config.window / 2.0;
+
+        if (host->standing == STANDING_SLOW && room > 0)
+            room--;
+        if (is_narrow_member(host) && piled && !has_fair_share(planner, host) &&
+            has_longer_to_go(planner, host, NARROW_MATTERS_IF_LEFT, now))
+            piled_rate = MAX(piled_rate, rate_of(host));
+    }
+    if (piled_rate == 0 || room == 0)
+        return false;
+    for (host_id id = 1; id < planner->config.host_count && room > 0; id++) {
+        struct peer_view *host = &planner->hosts[id];
+
+        if (is_narrow_member(host)) {
+            host->demotions += host->sends_poorly;
+            host->on_trial = true;
+            planner_set_standing(planner, id, STANDING_SLOW);
+            room--;
+        }
+    }
+    planner->trial_rate = piled_rate * TRIAL_GAIN;
+    planner->hosts[SOURCE_HOST].strikes = 0;
+    return true;
 }
 
 /* The weight on the inflow breaks a tie between the two ends of one link. */
@@ -129,10 +180,34 @@ static bool lags_with_blocks_waiting(const struct planner *planner, const struct
     uint32_t half_window = planner->config.window / 2;
 
     return host->last.low + half_window < planner->members_low &&
-           host->measure.inflow >= (double)half_window / LEAF_SUPPLIERS;
+           (host->measure.inflow >= (double)half_window / LEAF_SUPPLIERS || is_disk_bound(host));
 }
 
-/* While members run, their rate is the measure: all may have been slowed by something shared. */
+/* Either it would hold the queue up, or the leaf before it is a poor sender. */
+static void leave_queue(struct planner *planner, host_id id)
+{
+    struct peer_view *host = &planner->hosts[id];
+
+    if (host->ahead)
+        planner_avoid(planner, id, host->ahead);
+    host->demotions++;
+    planner_set_standing(planner, id, STANDING_SLOW);
+}
+
+/* A leaf that was taken for slow once, and does well, but has lost too much ground to rejoin. */
+static bool is_only_behind(const struct planner *planner, host_id id)
+{
+    const struct peer_view *host = &planner->hosts[id];
+
+    return host->demotions == 1 && !planner_found_slow(planner, id) &&
+           !planner_may_restore(planner, id) &&
+           rate_of(host) > MAX(planner->proven_rate * SHARING_SHARE, planner->trial_rate);
+}
+
+/*
+ * While members run, their rate is the measure: all may have been slowed by something shared.
+ * Returns how many leaves are held for slow without their delays showing it.
+ */
 static uint32_t review_leaves(struct planner *planner, double members_rate)
 {
     double normal_rate = are_members_done(planner) ? planner->proven_rate : members_rate;
@@ -142,17 +217,38 @@ static uint32_t review_leaves(struct planner *planner, double members_rate)
         struct peer_view *host = &planner->hosts[id];
         bool slow = is_leaf(host) && is_measured(host) && host->measure.bytes > 0 &&
                     lags_with_blocks_waiting(planner, host) &&
-                    rate_of(host) < normal_rate * SLOW_SHARE;
+                    rate_of(host) < normal_rate * SLOW_SHARE && !waits_for_loads(host) &&
+                    (is_disk_bound(host) || !has_fair_share(planner, host));
 
         host->slow_periods += slow;
-        slow_leaves += host->standing == STANDING_SLOW;
+        if (slow && host->standing == STANDING_BEHIND && !is_disk_bound(host))
+            leave_queue(planner, id);
+        else if (host->standing == STANDING_SLOW && is_disk_bound(host))
+            host->standing = STANDING_STALLED; /* which changes no plan */
+        else if (host->standing == STANDING_SLOW && is_only_behind(planner, id))
+            planner_set_standing(planner, id, STANDING_BEHIND);
+        slow_leaves += host->standing == STANDING_SLOW && host->narrow_periods == 0;
     }
     return slow_leaves;
 }
 
+/* A trial in which the members did not gain has shown nothing against its leaves. */
+static void end_trial(struct planner *planner, double members_rate)
+{
+    for (host_id id = 1; id < planner->config.host_count; id++) {
+        struct peer_view *host = &planner->hosts[id];
+
+        if (host->on_trial && host->standing == STANDING_SLOW && host->narrow_periods == 0 &&
+            members_rate < planner->trial_rate && !are_members_done(planner))
+            planner_set_standing(
+                planner, id, planner_may_restore(planner, id) ? STANDING_MEMBER : STANDING_BEHIND);
+        host->on_trial = false;
+    }
+    planner->trial_rate = 0;
+}
+
 static void acquit_leaves_that_keep_up(struct planner *planner)
 {
-    planner->trial_rate = 0;
     planner->hosts[SOURCE_HOST].strikes = 0;
     if (are_members_done(planner))
         return; /* there is nobody left to keep up with */
@@ -168,7 +264,19 @@ static void acquit_leaves_that_keep_up(struct planner *planner)
     }
 }
 
-/* False if the blame falls on the source. */
+/*
+ * A pile also stays for good where a host once fell behind, and all links are full. Then neither
+ * end of that link has shown that it could go faster.
+ */
+static bool is_worth_a_trial(const struct planner *planner, const struct peer_view *host)
+{
+    host_id supplier = host->measure.main_supplier;
+
+    return supplier == SOURCE_HOST || host->narrow_periods > 0 ||
+           MAX(host->capacity, planner->hosts[supplier].capacity) > planner->trial_rate;
+}
+
+/* False if the blame falls on the source, or nothing is to be gained. */
 static bool demote(struct planner *planner, host_id suspect)
 {
     struct peer_view *host = &planner->hosts[suspect];
@@ -176,19 +284,31 @@ static bool demote(struct planner *planner, host_id suspect)
     /* Outside a trial the source is known to be capable of more, and gets one more chance. */
     uint32_t allowed = supplier == SOURCE_HOST && planner->trial_rate == 0 ? 2 : 1;
 
+    if (planner->trial_rate > 0 && !is_worth_a_trial(planner, host))
+        return false;
     if (suspect != SOURCE_HOST && host->measure.inflow > host->measure.outflow) {
-        if (planner->hosts[supplier].strikes++ < allowed)
+        if ((host->narrow_periods > 0 && !host->sends_poorly) ||
+            planner->hosts[supplier].strikes++ < allowed)
             planner_avoid(planner, suspect, supplier);
-        else
+        else if (planner->hosts[supplier].standing == STANDING_MEMBER)
             suspect = supplier;
     }
     planner->hosts[suspect].strikes = 0;
+    planner->hosts[suspect].on_trial = planner->trial_rate > 0;
     /* A poor sender keeps up as a leaf, which proves nothing, so it gets fewer second chances. */
     planner->hosts[suspect].demotions +=
-        planner->hosts[suspect].measure.outflow > planner->hosts[suspect].measure.inflow;
+        &planner->hosts[suspect] != host || host->measure.outflow > host->measure.inflow;
     if (suspect != SOURCE_HOST)
         planner_set_standing(planner, suspect, STANDING_SLOW);
     return suspect != SOURCE_HOST;
+}
+
+static bool has_lost_members(const struct planner *planner)
+{
+    for (uint32_t position = 1; position < planner->member_count; position++)
+        if (planner->hosts[planner->members[position]].standing != STANDING_MEMBER)
+            return true;
+    return false;
 }
 
 static void judge_period(struct planner *planner, micros now)
@@ -197,9 +317,16 @@ static void judge_period(struct planner *planner, micros now)
     host_id suspect = SOURCE_HOST;
 
     planner->proven_rate = MAX(planner->proven_rate, rate_of(fastest));
+    planner->best_period = MAX(planner->best_period, fastest->measure.blocks);
+    measure_backlogs(planner);
     consider_trial(planner, fastest, now);
-    sum_backlogs(planner);
+    sum_outflows(planner);
+    uint32_t good_members = capacity_judge(planner);
     uint32_t slow_leaves = review_leaves(planner, rate_of(fastest));
+    /* The piles on links say nothing about a plan that is about to be replaced. */
+    if (slow_disks_judge(planner) || has_lost_members(planner) ||
+        demote_narrow(planner, good_members, now))
+        return;
     for (uint32_t position = 1; position < planner->member_count; position++)
         if (pile_at(planner, planner->members[position]) > pile_at(planner, suspect))
             suspect = planner->members[position];
@@ -210,6 +337,7 @@ static void judge_period(struct planner *planner, micros now)
             return;
         planner->proven_rate = rate_of(fastest);
     }
+    end_trial(planner, rate_of(fastest));
     acquit_leaves_that_keep_up(planner);
 }
 
@@ -218,7 +346,7 @@ void bottleneck_judge(struct planner *planner, micros now)
     if (now - planner->period_start < REPORTS_PER_PERIOD * planner->config.report_interval)
         return;
     judge_period(planner, now);
-    bottleneck_restart(planner, now);
+    measure_restart(planner, now);
 }
 
 bool planner_found_slow(const struct planner *planner, host_id host)

@@ -87,7 +87,7 @@ micros engine_run(struct engine *engine, micros now);
 /* This host holds every block below the result. */
 uint64_t engine_low(const struct engine *engine);
 
-/* Fills in all but `received` and `damaged`. The times that it reports start again from zero. */
+/* The times that it reports start again from zero. */
 void engine_report(struct engine *engine, micros now, struct report *report);
 
 void engine_on_plan(struct engine *engine, const struct plan *plan);
@@ -101,11 +101,14 @@ void engine_on_settled(struct engine *engine, uint64_t floor);
 /* There is room for the blocks below `limit`. With `survey`, they may have old content. */
 void engine_on_room(struct engine *engine, uint64_t limit, bool survey);
 
+/* The time that whoever reads the stored blocks has spent on them so far. It needs no run. */
+void engine_on_reader_time(struct engine *engine, micros total);
+
 /* Of receiving. `host` is a supplier. */
 void engine_on_supplier_up(struct engine *engine, host_id host);
 void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_silent);
 void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerprint);
-void engine_on_answer(struct engine *engine, uint32_t slot);
+void engine_on_answer(struct engine *engine, uint32_t slot, size_t length);
 void engine_on_gone(struct engine *engine, uint32_t slot);
 void engine_on_stored(struct engine *engine, uint32_t slot, bool intact);
 
@@ -117,6 +120,6 @@ bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask);
 bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_t floor);
 
 void engine_on_receipt(struct engine *engine, host_id host, uint32_t count, micros ago);
-void engine_on_loaded(struct engine *engine, uint32_t slot, bool loaded);
+void engine_on_loaded(struct engine *engine, uint32_t slot, size_t length); /* 0 if it failed */
 void engine_on_sent(struct engine *engine, host_id host, uint32_t ticket);
 void engine_on_consumer_down(struct engine *engine, host_id host);

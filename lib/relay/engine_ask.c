@@ -295,8 +295,10 @@ void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerpr
     engine->disk_work--;
 }
 
-void engine_on_answer(struct engine *engine, uint32_t slot)
+void engine_on_answer(struct engine *engine, uint32_t slot, size_t length)
 {
+    engine->slots[slot].length = length;
+    engine->received += length;
     want_for(engine, engine->slots[slot].block)->state = WANT_ANSWERED;
     engine->answered++;
 }
@@ -328,6 +330,7 @@ void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
         supplier->breaks = intact ? 0 : supplier->breaks;
     }
     if (!intact) {
+        engine->damaged++;
         ask_again(engine, want);
         if (++want->damage % FAILURES_UNTIL_TROUBLE == 0)
             note_trouble(supplier, TROUBLE_DAMAGE);

@@ -1,19 +1,31 @@
 /* What the engine measures for the planner: where blocks pile up, and what they wait for. */
 #include "relay/engine_state.h"
 
+void engine_note_answer(struct engine *engine, struct consumer *consumer, size_t length)
+{
+    struct link_times *times = &consumer->times;
+
+    times->recent[times->answers++ % ANSWER_TIMES_KEPT] = (struct sent_answer){engine->now, length};
+    engine->sent += length;
+    engine->longest_sent = MAX(engine->longest_sent, length);
+}
+
 /*
  * Receipts travel in batches, so each gives the delay of one answer: the newest that it covers.
  * If that one has left the ring, the oldest there gives a delay that is long enough to tell.
+ * A short answer says little about its link, and is left out.
  */
-static void time_receipt(struct consumer *consumer, micros now)
+static void time_receipt(const struct engine *engine, struct consumer *consumer)
 {
     struct link_times *times = &consumer->times;
-    uint64_t answer = times->answers - MIN(consumer->unreceipted + 1, ANSWER_TIMES_KEPT);
+    uint64_t index = times->answers - MIN(consumer->unreceipted + 1, ANSWER_TIMES_KEPT);
+    struct sent_answer answer = times->recent[index % ANSWER_TIMES_KEPT];
 
-    times->delay_sum +=
-        MAX(now - times->receipt_ago - times->answered_at[answer % ANSWER_TIMES_KEPT], 1);
-    times->delay_count++;
     times->has_receipt = false;
+    if (2 * answer.length < engine->longest_sent)
+        return;
+    times->timed += answer.length;
+    times->delay += MAX(engine->now - times->receipt_ago - answer.at, 1);
 }
 
 void engine_count_time(struct engine *engine, micros now)
@@ -28,8 +40,14 @@ void engine_count_time(struct engine *engine, micros now)
 
         consumer->times.load_wait += consumer->times.waits_for_load ? passed : 0;
         if (consumer->times.has_receipt)
-            time_receipt(consumer, now);
+            time_receipt(engine, consumer);
     }
+}
+
+void engine_on_reader_time(struct engine *engine, micros total)
+{
+    engine->disk_busy += MAX(total - engine->reader_time, 0);
+    engine->reader_time = total;
 }
 
 static bool waits_for_load(const struct engine *engine, const struct consumer *consumer)
@@ -62,14 +80,15 @@ static struct backlog take_backlog(const struct engine *engine, struct consumer 
     struct link_times *times = &consumer->times;
     struct backlog backlog = {.consumer = consumer->host,
                               .blocks = consumer->unreceipted,
-                              .delay = times->delay_sum / MAX(times->delay_count, 1),
+                              .timed = times->timed,
+                              .delay = times->delay,
                               .load_wait = times->load_wait};
 
     for (size_t i = 0; i < consumer->asks.count; i++)
         backlog.blocks +=
             !consumer->asks.items[i].sending && holds(engine, consumer->asks.items[i].block);
-    times->delay_sum = times->load_wait = 0;
-    times->delay_count = 0;
+    times->delay = times->load_wait = 0;
+    times->timed = 0;
     return backlog;
 }
 
@@ -92,6 +111,10 @@ void engine_report(struct engine *engine, micros now, struct report *report)
 {
     engine_count_time(engine, now);
     report->at = now;
+    report->plan = engine->plan.number;
+    report->received = engine->received;
+    report->damaged = engine->damaged;
+    report->sent = engine->sent;
     report->low = engine->low;
     report->disk_busy = engine->disk_busy;
     report->disk_bound = engine->disk_bound;

@@ -124,7 +124,7 @@ static bool advance_ask(struct engine *engine, struct consumer *consumer, struct
     if (engine->slots[ask->slot].state == SLOT_FULL) {
         ask->sending = true;
         consumer->unreceipted++;
-        consumer->times.answered_at[consumer->times.answers++ % ANSWER_TIMES_KEPT] = engine->now;
+        engine_note_answer(engine, consumer, engine->slots[ask->slot].length);
         act(engine, (struct action){.kind = ACTION_ANSWER,
                                     .host = consumer->host,
                                     .block = ask->block,
@@ -227,9 +227,10 @@ void engine_on_receipt(struct engine *engine, host_id host, uint32_t count, micr
     consumer->times.receipt_ago = ago;
 }
 
-void engine_on_loaded(struct engine *engine, uint32_t slot, bool loaded)
+void engine_on_loaded(struct engine *engine, uint32_t slot, size_t length)
 {
-    engine->slots[slot].state = loaded ? SLOT_FULL : SLOT_FAILED;
+    engine->slots[slot].length = length;
+    engine->slots[slot].state = length > 0 ? SLOT_FULL : SLOT_FAILED;
     engine->loads--;
     unpin(engine, slot);
 }

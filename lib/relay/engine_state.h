@@ -24,6 +24,7 @@ struct slot {
     uint32_t pins; /* asks that it is answering, and its load */
     uint64_t block;
     uint64_t fingerprint;
+    size_t length; /* of the answer */
 };
 
 enum want_state {
@@ -73,14 +74,19 @@ struct open_ask {
     size_t claims_length;
 };
 
+struct sent_answer {
+    micros at;
+    size_t length;
+};
+
 /* What is measured of the link to a consumer, for the next report. */
 struct link_times {
     uint64_t answers;
-    micros answered_at[ANSWER_TIMES_KEPT]; /* a ring, by the count of answers */
-    bool has_receipt;                      /* one has come since the last run */
+    struct sent_answer recent[ANSWER_TIMES_KEPT]; /* a ring, by the count of answers */
+    bool has_receipt;                             /* one has come since the last run */
     micros receipt_ago;
-    micros delay_sum;
-    uint32_t delay_count;
+    uint64_t timed;
+    micros delay;
     bool waits_for_load;
     micros load_wait;
 };
@@ -130,6 +136,11 @@ struct engine {
     bool is_disk_bound;
     micros disk_busy;
     micros disk_bound;
+    micros reader_time;
+    uint64_t received;
+    uint64_t sent;
+    uint32_t damaged;
+    size_t longest_sent;
 };
 
 static inline void act(const struct engine *engine, struct action action)
@@ -174,3 +185,5 @@ bool engine_awaits_supplier(const struct engine *engine);
 /* A run begins by adding up the time since the last, and ends by noting what is waited for. */
 void engine_count_time(struct engine *engine, micros now);
 void engine_note_waits(struct engine *engine);
+
+void engine_note_answer(struct engine *engine, struct consumer *consumer, size_t length);

@@ -58,8 +58,10 @@ void put_duration(struct buffer *buffer, micros duration)
 void put_report(struct buffer *buffer, const struct report *report)
 {
     put_u64(buffer, (uint64_t)report->at);
+    put_u32(buffer, report->plan);
     put_u64(buffer, report->low);
     put_u64(buffer, report->received);
+    put_u64(buffer, report->sent);
     put_u32(buffer, report->damaged);
     put_duration(buffer, report->disk_busy);
     put_duration(buffer, report->disk_bound);
@@ -67,6 +69,7 @@ void put_report(struct buffer *buffer, const struct report *report)
     for (uint32_t i = 0; i < report->backlog_count; i++) {
         put_u32(buffer, report->backlogs[i].consumer);
         put_u32(buffer, report->backlogs[i].blocks);
+        put_u64(buffer, report->backlogs[i].timed);
         put_duration(buffer, report->backlogs[i].delay);
         put_duration(buffer, report->backlogs[i].load_wait);
     }
@@ -75,8 +78,10 @@ void put_report(struct buffer *buffer, const struct report *report)
 void get_report(struct reader *reader, host_id host_count, struct report *report)
 {
     report->at = (micros)(get_u64(reader) & INT64_MAX);
+    report->plan = get_u32(reader);
     report->low = get_u64(reader);
     report->received = get_u64(reader);
+    report->sent = get_u64(reader);
     report->damaged = get_u32(reader);
     report->disk_busy = get_u32(reader);
     report->disk_bound = get_u32(reader);
@@ -84,6 +89,7 @@ void get_report(struct reader *reader, host_id host_count, struct report *report
     for (uint32_t i = 0; i < report->backlog_count; i++) {
         report->backlogs[i].consumer = get_bounded(reader, 1, host_count - 1);
         report->backlogs[i].blocks = get_u32(reader);
+        report->backlogs[i].timed = get_u64(reader);
         report->backlogs[i].delay = get_u32(reader);
         report->backlogs[i].load_wait = get_u32(reader);
     }

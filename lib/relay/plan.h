@@ -44,14 +44,17 @@ struct plan {
 struct backlog {
     host_id consumer;
     uint32_t blocks;  /* asked for, there for the consumer, and not yet stored by it */
-    micros delay;     /* the mean from sending an answer until it was stored; 0 if unknown */
+    uint64_t timed;   /* bytes of those answers whose delays are known */
+    micros delay;     /* their sum, each from sending the answer until it was stored */
     micros load_wait; /* for which nothing was sent, because the supplier had to read it first */
 };
 
 struct report {
     micros at;         /* by the reporter's own clock */
+    uint32_t plan;     /* the number of the one that it follows */
     uint64_t low;      /* it holds every block below this */
     uint64_t received; /* bytes of answers so far */
+    uint64_t sent;     /* bytes of its own answers so far */
     uint32_t damaged;  /* answers that failed their check */
 
     /* Time since the last report. Having no room for the next block counts as both. */

@@ -3,11 +3,15 @@
 /* Troubles that are further apart than this are not one and the same. */
 #define TROUBLE_GAP (60 * SECOND)
 
+/* A host that reaches no supplier says so again in this time, since an attempt lasts 3.2 s. */
+#define TROUBLE_REPEATS_WITHIN (5 * SECOND)
+
 enum {
-    REPORTS_UNTIL_SILENT = 7,
-    DEMOTIONS_MAX = 3,
     SOURCE_FAILURES_MIN = 4,
-    LEAVES_PER_CHAIN_MEMBER = 4,
+
+    /* The gap is longer than a measuring period, which every plan begins anew. */
+    REPORTS_BETWEEN_PLANS = 5,
+    PLANS_IN_A_BURST = 10,
 };
 
 micros planner_report_interval(host_id host_count)
@@ -24,7 +28,8 @@ struct planner *planner_create(const struct planner_config *config, struct error
     planner->config = *config;
     planner->hosts = allocate(config->host_count, sizeof *planner->hosts, error);
     planner->members = allocate(config->host_count, sizeof *planner->members, error);
-    if (!planner->hosts || !planner->members) {
+    planner->queue = allocate(config->host_count, sizeof *planner->queue, error);
+    if (!planner->hosts || !planner->members || !planner->queue) {
         planner_destroy(planner);
         return NULL;
     }
@@ -39,6 +44,7 @@ void planner_destroy(struct planner *planner)
     free(planner->samples.items);
     free(planner->hosts);
     free(planner->members);
+    free(planner->queue);
     free(planner);
 }
 
@@ -46,15 +52,10 @@ void planner_set_standing(struct planner *planner, host_id id, enum standing sta
 {
     struct peer_view *host = &planner->hosts[id];
 
-    host->demotions += host->standing == STANDING_MEMBER;
+    /* Any disk pauses now and then, so that does not count against a host for good. */
+    host->demotions += host->standing == STANDING_MEMBER && standing != STANDING_STALLED;
     host->standing = standing;
     planner->stale = true;
-}
-
-static bool is_silent(const struct planner *planner, host_id host, micros now)
-{
-    return host != SOURCE_HOST && now - planner->hosts[host].heard_at >
-                                      REPORTS_UNTIL_SILENT * planner->config.report_interval;
 }
 
 bool planner_may_restore(const struct planner *planner, host_id id)
@@ -65,7 +66,7 @@ bool planner_may_restore(const struct planner *planner, host_id id)
            host->last.low + 2 * (uint64_t)planner->config.window >= planner->members_low;
 }
 
-static bool avoids(const struct peer_view *host, host_id supplier)
+bool planner_avoids(const struct peer_view *host, host_id supplier)
 {
     for (uint32_t i = 0; i < MIN(host->avoided_count, AVOIDED_MAX); i++)
         if (host->avoided[i] == supplier)
@@ -73,141 +74,36 @@ static bool avoids(const struct peer_view *host, host_id supplier)
     return false;
 }
 
-/* A stream's old blocks may be left only with other leaves. Going by `low` rules out a cycle. */
-static host_id last_resort(const struct planner *planner, host_id leaf)
-{
-    const struct peer_view *hosts = planner->hosts;
-    host_id best = leaf;
-
-    if (planner->config.fallback != FALLBACK_DISKS || hosts[leaf].walled)
-        return SOURCE_HOST;
-    for (host_id id = 1; id < planner->config.host_count; id++)
-        if (is_leaf(&hosts[id]) && !avoids(&hosts[leaf], id) &&
-            hosts[id].last.low > hosts[best].last.low)
-            best = id;
-    return best == leaf ? SOURCE_HOST : best;
-}
-
 /*
- * In a chain the last member has a whole uplink to spare. In the other schedules nobody has, so a
- * leaf's blocks are spread over several.
+ * A member that is behind holds the others until it has caught up. A leaf takes from them for the
+ * rest of the transfer: half of the source's uplink if hosts keep no copy to serve it from, and
+ * otherwise a share of some members'. Only a chain has one to spare, unless slow leaves use it.
  */
-static void choose_leaf_suppliers(const struct planner *planner, const struct peer_view *leaf,
-                                  uint32_t leaf_index, struct plan *plan)
+static bool is_cheaper_as_member(const struct planner *planner, const struct peer_view *host,
+                                 bool has_slow_leaves)
 {
-    bool chain = planner->config.schedule == SCHEDULE_CHAIN;
-    uint32_t others = planner->member_count - 1, wanted = chain ? 1 : LEAF_SUPPLIERS;
-    uint32_t skipped = chain ? leaf_index / LEAVES_PER_CHAIN_MEMBER : leaf_index * LEAF_SUPPLIERS;
-    /* Where the source serves everybody, a leaf is in nobody's way, and stays with it. */
-    bool stays = leaf->walled ||
-                 (planner->config.schedule == SCHEDULE_SEQUENTIAL &&
-                  planner->config.fallback == FALLBACK_SOURCE && leaf->standing != STANDING_DETOUR);
+    const struct planner_config *config = &planner->config;
+    uint64_t lag = planner->members_low - MIN(host->last.low, planner->members_low);
+    uint64_t left = planner->blocks - MIN(planner->members_low, planner->blocks);
 
-    for (uint32_t i = 0; !stays && i < others && plan->supplier_count < wanted; i++) {
-        uint32_t position = others - (skipped + i) % others;
-
-        if (!avoids(leaf, planner->members[position]))
-            plan->suppliers[plan->supplier_count++] =
-                (struct plan_supplier){position, planner->members[position]};
-    }
-    if (plan->supplier_count == 0)
-        plan->suppliers[plan->supplier_count++] =
-            (struct plan_supplier){0, last_resort(planner, (host_id)(leaf - planner->hosts))};
-}
-
-static void choose_member_suppliers(const struct planner *planner, const struct peer_view *member,
-                                    struct plan *plan)
-{
-    uint32_t positions[SCHEDULE_SUPPLIERS_MAX];
-
-    plan->supplier_count = (uint32_t)schedule_suppliers(schedule_get(plan->schedule), plan->members,
-                                                        plan->position, positions);
-    for (uint32_t i = 0; i < plan->supplier_count; i++)
-        plan->suppliers[i] = (struct plan_supplier){
-            positions[i], member->walled ? SOURCE_HOST : planner->members[positions[i]]};
-}
-
-/* The host on its machine that can supply it, or else itself. */
-static host_id find_neighbour(const struct planner *planner, host_id id)
-{
-    const host_id *neighbours = planner->config.neighbours;
-
-    for (host_id at = id; neighbours && neighbours[at] != at;) {
-        at = neighbours[at];
-
-        enum standing standing = planner->hosts[at].standing;
-        if (standing != STANDING_ABSENT && standing != STANDING_BEHIND &&
-            !avoids(&planner->hosts[id], at))
-            return at;
-    }
-    return id;
-}
-
-static bool leaves_pace(const struct planner *planner)
-{
-    return planner->config.fallback == FALLBACK_NONE ||
-           planner->member_count < (planner->config.fallback == FALLBACK_DISKS ? 3 : 2);
-}
-
-/* With `send` false it only counts each host's followers, which its plan must state. */
-static void draw_up(struct planner *planner, bool send)
-{
-    uint32_t position = 0, leaf_index = 0;
-
-    for (host_id id = 0; id < planner->config.host_count; id++) {
-        const struct peer_view *host = &planner->hosts[id];
-        struct plan plan = {.number = planner->plan_number,
-                            .schedule = planner->config.schedule,
-                            .members = planner->member_count,
-                            .window = planner->config.window,
-                            .followers = host->followers};
-
-        if (host->standing == STANDING_ABSENT)
-            continue;
-        plan.position = is_leaf(host) || host->lodger ? POSITION_LEAF : position++;
-        if (host->lodger)
-            plan.suppliers[plan.supplier_count++].host = find_neighbour(planner, id);
-        else if (is_leaf(host))
-            choose_leaf_suppliers(planner, host, leaf_index++, &plan);
-        else if (id != SOURCE_HOST)
-            choose_member_suppliers(planner, host, &plan);
-        plan.paces =
-            planner->config.paced && id != SOURCE_HOST && (!is_leaf(host) || leaves_pace(planner));
-        if (send)
-            planner->config.send_plan(planner->config.context, id, &plan);
-        else if (plan.paces)
-            planner->hosts[plan.suppliers[0].host].followers++;
-    }
-}
-
-static void replan(struct planner *planner, micros now)
-{
-    if (planner->plan_number++ == 0)
-        planner->started_at = now;
-    planner->stale = false;
-    planner->member_count = 0;
-    for (host_id id = 0; id < planner->config.host_count; id++) {
-        struct peer_view *host = &planner->hosts[id];
-
-        host->followers = 0;
-        host->lodger = host->standing == STANDING_MEMBER && find_neighbour(planner, id) != id;
-        if (host->standing == STANDING_MEMBER && !host->lodger)
-            planner->members[planner->member_count++] = id;
-    }
-    if (planner->config.paced)
-        draw_up(planner, false);
-    draw_up(planner, true);
-    bottleneck_restart(planner, now);
+    /* A member may have to ask the source, which has forgotten a stream's old blocks. */
+    if (host->demotions >= DEMOTIONS_MAX || config->fallback != FALLBACK_SOURCE)
+        return false;
+    if (config->paced)
+        return lag <= left;
+    return (config->schedule != SCHEDULE_CHAIN || has_slow_leaves) && lag <= left / LEAF_SUPPLIERS;
 }
 
 static void review_standings(struct planner *planner, micros now)
 {
-    uint32_t members = 0, silent = 0;
+    uint32_t members = 0, silent = 0, behind = 0, slow = 0;
 
     planner->members_low = 0;
     for (host_id id = 1; id < planner->config.host_count; id++) {
         const struct peer_view *host = &planner->hosts[id];
 
+        slow += host->standing == STANDING_SLOW;
+        behind += host->standing == STANDING_BEHIND;
         if (host->standing != STANDING_MEMBER)
             continue;
         if (members++ == 0 || host->last.low < planner->members_low)
@@ -215,26 +111,38 @@ static void review_standings(struct planner *planner, micros now)
         silent += is_silent(planner, id, now);
     }
     for (host_id id = 1; id < planner->config.host_count; id++) {
-        enum standing standing = planner->hosts[id].standing;
+        const struct peer_view *host = &planner->hosts[id];
+        bool answers = !is_silent(planner, id, now);
 
         /* When most fall silent at once, it is more likely the launcher that cannot hear. */
-        if (standing == STANDING_MEMBER && is_silent(planner, id, now) && 2 * silent <= members)
+        if (host->standing == STANDING_MEMBER && !answers && 2 * silent <= members)
             planner_set_standing(planner, id, STANDING_BEHIND);
-        else if (standing == STANDING_BEHIND && !is_silent(planner, id, now) &&
-                 planner_may_restore(planner, id))
+        else if (host->standing == STANDING_BEHIND && answers &&
+                 (planner_may_restore(planner, id) ||
+                  is_cheaper_as_member(planner, host, slow > 0)))
             planner_set_standing(planner, id, STANDING_MEMBER);
+        else if (host->standing == STANDING_BEHIND && behind > 1)
+            planner->stale |= host->in_queue != answers;
     }
 }
 
 void planner_run(struct planner *planner, micros now)
 {
+    micros gap = REPORTS_BETWEEN_PLANS * planner->config.report_interval;
+    bool may_plan = planner->plans_paid_until - now < PLANS_IN_A_BURST * gap;
+
     if (planner->plan_number > 0 && planner->config.fallback != FALLBACK_NONE) {
         review_standings(planner, now);
-        if (!planner->stale)
-            bottleneck_judge(planner, now);
+        bottleneck_judge(planner, now);
     }
-    if (planner->stale)
-        replan(planner, now);
+    if (!planner->stale || !may_plan)
+        return;
+    if (planner->plan_number == 0)
+        planner->started_at = planner->steady_since = now;
+    planner->stale = false;
+    planner->plans_paid_until = MAX(planner->plans_paid_until, now) + gap;
+    planner_draw(planner, now);
+    measure_restart(planner, now);
 }
 
 void planner_reshape(struct planner *planner, enum schedule_kind schedule, uint32_t window)
@@ -264,12 +172,31 @@ void planner_on_size(struct planner *planner, uint64_t blocks)
     planner->blocks = blocks;
 }
 
+/*
+ * A disk that only checks damaged blocks is no excuse. Nor is having all that a paced source has
+ * offered, while troubles go on: the source may be waiting to hear this host's floor.
+ */
+static bool needs_no_supplier(const struct planner *planner, const struct peer_view *host,
+                              const struct report *report, micros now)
+{
+    bool is_done = planner->blocks > 0 && report->low >= planner->blocks;
+    bool owes_floor = planner->config.paced && !is_done && host->troubled_at > 0 &&
+                      now - host->troubled_at < TROUBLE_REPEATS_WITHIN;
+
+    if (report->low >= planner->hosts[SOURCE_HOST].last.low)
+        return !owes_floor;
+    return 2 * report->disk_busy > planner->config.report_interval &&
+           report->damaged == host->damaged_before;
+}
+
 void planner_on_report(struct planner *planner, host_id id, const struct report *report, micros now)
 {
     struct peer_view *host = &planner->hosts[id];
 
-    bottleneck_measure(planner, id, report);
-    if (report->low > host->last.low || report->low >= planner->hosts[SOURCE_HOST].last.low)
+    measure_report(planner, id, report);
+    if (report->low > host->last.low)
+        host->damaged_before = report->damaged;
+    if (report->low > host->last.low || needs_no_supplier(planner, host, report, now))
         host->stuck_since = now;
     if (report->low > host->last.low && id != SOURCE_HOST)
         planner->source_failures = 0;
@@ -284,7 +211,7 @@ void planner_avoid(struct planner *planner, host_id id, host_id supplier)
     /* Once even the last resort has failed, everybody gets another chance. */
     if (supplier == SOURCE_HOST)
         host->avoided_count = 0;
-    else if (!avoids(host, supplier))
+    else if (!planner_avoids(host, supplier))
         host->avoided[host->avoided_count++ % AVOIDED_MAX] = supplier;
     planner->stale = true;
 }
@@ -310,10 +237,34 @@ bool planner_found_walled(const struct planner *planner, host_id host)
     return planner->hosts[host].walled;
 }
 
-static void give_up(struct planner *planner, host_id host)
+/* All are removed before the first callback, so a host that it adds in their place is kept. */
+static void give_up(struct planner *planner, host_id first, host_id end)
 {
-    planner_on_loss(planner, host);
-    planner->config.give_up(planner->config.context, host);
+    for (host_id id = first; id < end; id++) {
+        planner->hosts[id].given_up = planner->hosts[id].standing != STANDING_ABSENT;
+        planner_on_loss(planner, id);
+    }
+    for (host_id id = first; id < end; id++)
+        if (planner->hosts[id].given_up)
+            planner->config.give_up(planner->config.context, id);
+}
+
+void planner_separate(struct planner *planner, host_id consumer, host_id supplier)
+{
+    host_id *accuser = &planner->hosts[supplier].accuser;
+
+    if (is_leaf(&planner->hosts[consumer])) {
+        planner_avoid(planner, consumer, supplier);
+    } else if (supplier != SOURCE_HOST && *accuser && *accuser != consumer) {
+        /* Two hosts cannot use it, so the fault is the supplier's. */
+        planner_set_standing(planner, supplier, STANDING_DETOUR);
+        if (planner->hosts[*accuser].standing == STANDING_DETOUR)
+            planner_set_standing(planner, *accuser, STANDING_BEHIND);
+    } else {
+        *accuser = consumer;
+        planner_avoid(planner, consumer, supplier);
+        planner_set_standing(planner, consumer, STANDING_DETOUR);
+    }
 }
 
 /* Letting every host try in turn would take a time that grows with their number. */
@@ -341,22 +292,10 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
         host->stuck_since = now;
     host->troubled_at = now;
 
-    if (supplier_id == SOURCE_HOST && !is_leaf(host) && is_source_cut_off(planner, now)) {
-        for (id = 1; id < planner->config.host_count; id++)
-            if (planner->hosts[id].standing != STANDING_ABSENT)
-                give_up(planner, id);
-    } else if (now - host->stuck_since >= planner->config.timeout) {
-        give_up(planner, id);
-    } else if (is_leaf(host)) {
-        planner_avoid(planner, id, supplier_id);
-    } else if (supplier_id != SOURCE_HOST && supplier->accuser && supplier->accuser != id) {
-        /* Two hosts cannot use it, so the fault is the supplier's. */
-        planner_set_standing(planner, supplier_id, STANDING_DETOUR);
-        if (planner->hosts[supplier->accuser].standing == STANDING_DETOUR)
-            planner_set_standing(planner, supplier->accuser, STANDING_BEHIND);
-    } else {
-        supplier->accuser = id;
-        planner_avoid(planner, id, supplier_id);
-        planner_set_standing(planner, id, STANDING_DETOUR);
-    }
+    if (supplier_id == SOURCE_HOST && !is_leaf(host) && is_source_cut_off(planner, now))
+        give_up(planner, 1, planner->config.host_count);
+    else if (now - host->stuck_since >= planner->config.timeout)
+        give_up(planner, id, id + 1);
+    else
+        planner_separate(planner, id, supplier_id);
 }

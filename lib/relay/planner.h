@@ -1,7 +1,8 @@
 /*
  * Decides who supplies whom, with no sockets, files, threads or clock. Members of a plan keep the
- * host list's order. A host that is silent, slow, late or cut off from its supplier becomes a
- * leaf; one that has caught up becomes a member again. The work grows with hosts, not with blocks.
+ * host list's order. A host that is silent, slow, late, held by its disk or cut off from its
+ * supplier becomes a leaf; one that has caught up becomes a member again. The work grows with
+ * hosts, not with blocks.
  */
 #pragma once
 
@@ -31,9 +32,13 @@ struct planner_config {
      */
     const host_id *neighbours;
 
-    /* These must not call the planner. */
+    /* It must not call the planner. */
     void (*send_plan)(void *context, host_id host, const struct plan *plan);
-    /* The host found no working supplier for `timeout`, and has been removed. */
+
+    /*
+     * The host found no working supplier for `timeout`, and has been removed. This may call
+     * planner_on_join, planner_on_loss and the planner_found_ functions, but no other.
+     */
     void (*give_up)(void *context, host_id host);
     void *context;
 };
@@ -41,7 +46,10 @@ struct planner_config {
 struct planner *planner_create(const struct planner_config *config, struct error *error);
 void planner_destroy(struct planner *planner);
 
-/* Sends the plans that events have made necessary. Call it after them, and every interval. */
+/*
+ * Sends the plans that events have made necessary. Call it after them, and every interval. After a
+ * burst of ten plans it makes one in five intervals at most, whatever the events.
+ */
 void planner_run(struct planner *planner, micros now);
 
 /* For when the links have been measured. The window only grows. */

@@ -1,4 +1,8 @@
-/* Shared by the planner's parts: planner.c (plans) and bottleneck.c (finding slow hosts). */
+/*
+ * Shared by the planner's parts: planner.c (standings and events), planner_draw.c (who supplies
+ * whom), planner_measure.c (sums of reports), and those that judge the sums: bottleneck.c (where
+ * blocks pile up), capacity.c (what links could carry) and slow_disks.c.
+ */
 #pragma once
 
 #include "base/memory.h"
@@ -6,47 +10,80 @@
 
 enum {
     AVOIDED_MAX = 8,
+    DEMOTIONS_MAX = 3,
     LEAF_SUPPLIERS = 4,
+    REPORTS_PER_PERIOD = 3,
+    REPORTS_UNTIL_SILENT = 7,
 };
 
 enum standing {
     STANDING_ABSENT, /* not yet joined, or lost */
     STANDING_MEMBER,
-    STANDING_BEHIND, /* a leaf that was silent or late */
-    STANDING_SLOW,   /* a leaf that held the others up */
-    STANDING_DETOUR, /* a leaf that some supplier does not work for */
+    STANDING_BEHIND,  /* a leaf that was silent or late, and is not known to be slow */
+    STANDING_STALLED, /* a leaf whose disk held the others up */
+    STANDING_SLOW,    /* a leaf that held the others up */
+    STANDING_DETOUR,  /* a leaf that some supplier does not work for */
 };
 
 /* What the reports of one measuring period add up to. */
 struct measure {
     uint64_t bytes;
+    uint64_t sent;
     uint64_t blocks;
     micros span;
+    micros disk_busy;
+    micros disk_bound;
     uint32_t reports;
-    double inflow;  /* mean backlog towards this host */
-    double outflow; /* mean backlog from this host to choked members */
+    double intake; /* the capacity of its fastest link from a supplier; 0 if none was timed */
+    double output; /* likewise, to a consumer */
+    double consumers_intake; /* the highest among its consumers */
+    double inflow;           /* mean backlog towards this host */
+    double outflow;          /* mean backlog from this host to choked members */
+    double piles;            /* how many of its consumers have one, in the mean */
     host_id main_supplier;
     double main_inflow;
+    micros load_wait; /* for suppliers to read the blocks that this host has asked for */
+    host_id slowest_reader;
+    micros longest_load_wait; /* in one report, which is that supplier's */
 };
 
 struct peer_view {
     enum standing standing;
     uint32_t demotions;
+    bool given_up;
     micros heard_at;
     struct report last;
     uint32_t followers;
-    bool lodger; /* a member that stands outside the schedule, behind a host on its machine */
+    bool lodger;   /* a member that stands outside the schedule, behind a host on its machine */
+    bool in_queue; /* a leaf that is only behind, and answers; such leaves supply each other */
+    host_id ahead; /* the leaf before it in that queue, or 0 */
 
     host_id avoided[AVOIDED_MAX];
     uint32_t avoided_count;
     host_id accuser; /* the member that last had trouble with this host, or 0 */
     micros stuck_since;
+    uint32_t damaged_before; /* its count of damaged answers when it last advanced */
     micros troubled_at;
     bool walled; /* only the source supplies it */
 
     struct measure measure;
     uint32_t strikes; /* its consumers that were made leaves for being slow */
     uint32_t slow_periods;
+    bool on_trial;           /* it was made a leaf in the present trial */
+    double capacity;         /* the last that was measured, in bytes a microsecond */
+    bool sends_poorly;       /* its consumers get blocks much faster from others */
+    uint32_t narrow_periods; /* in a row, in which that held, or the capacity was far too low */
+
+    micros standstill; /* for which its disk has let no block through */
+    micros longest_standstill;
+    micros holding_for;     /* for which others have waited for its disk */
+    micros starved_for;     /* for which it has waited for a supplier's disk */
+    uint32_t disk_verdicts; /* plans that were made for either reason */
+};
+
+struct queued_leaf {
+    uint64_t low;
+    host_id id;
 };
 
 struct backlog_sample {
@@ -59,9 +96,11 @@ struct planner {
     struct peer_view *hosts;
     host_id *members; /* by position */
     uint32_t member_count;
-    uint64_t members_low; /* the least that a member holds */
+    struct queued_leaf *queue; /* room to sort them in */
+    uint64_t members_low;      /* the least that a member holds */
     uint32_t plan_number;
-    bool stale; /* the plan no longer fits the standings */
+    bool stale;              /* the plan no longer fits the standings */
+    micros plans_paid_until; /* each plan adds a gap to this, which bounds their rate */
     uint64_t blocks;
     uint32_t source_failures; /* members that could not use it, since any host last advanced */
     uint32_t walls;
@@ -70,9 +109,11 @@ struct planner {
     micros started_at;
     micros period_start;
     ARRAY(struct backlog_sample) samples;
-    double proven_rate; /* the best that any host has shown, in bytes a microsecond */
-    double trial_rate;  /* during a trial: what members have to beat */
+    double proven_rate;   /* the best that any host has shown, in bytes a microsecond */
+    uint64_t best_period; /* the most blocks that a host has stored in one */
+    double trial_rate;    /* during a trial: what members have to beat */
     bool tried;
+    micros steady_since; /* no member has been held by its disk since then */
 };
 
 static inline bool is_leaf(const struct peer_view *host)
@@ -80,16 +121,67 @@ static inline bool is_leaf(const struct peer_view *host)
     return host->standing > STANDING_MEMBER;
 }
 
+static inline bool is_silent(const struct planner *planner, host_id host, micros now)
+{
+    return host != SOURCE_HOST && now - planner->hosts[host].heard_at >
+                                      REPORTS_UNTIL_SILENT * planner->config.report_interval;
+}
+
+static inline bool is_measured(const struct peer_view *host)
+{
+    return host->standing != STANDING_ABSENT && host->measure.reports >= REPORTS_PER_PERIOD - 1;
+}
+
+/* In bytes a microsecond. */
+static inline double rate_of(const struct peer_view *host)
+{
+    return is_measured(host) ? (double)host->measure.bytes / (double)host->measure.span : 0;
+}
+
+static inline double sending_rate_of(const struct peer_view *host)
+{
+    return is_measured(host) ? (double)host->measure.sent / (double)host->measure.span : 0;
+}
+
+/* Whether the source has blocks that the host lacks. */
+static inline bool has_work(const struct planner *planner, const struct peer_view *host)
+{
+    return host->last.low < planner->hosts[SOURCE_HOST].last.low;
+}
+
+/* Whether its disk kept it from asking for a good part of the time. */
+static inline bool is_disk_bound(const struct peer_view *host)
+{
+    return is_measured(host) && 3 * host->measure.disk_bound > host->measure.span;
+}
+
+/* Numbers the members, and sends every host its part of a new plan. */
+void planner_draw(struct planner *planner, micros now);
+
 void planner_set_standing(struct planner *planner, host_id id, enum standing standing);
 
 /* As a leaf, the host is to be served by others than this supplier. */
 void planner_avoid(struct planner *planner, host_id id, host_id supplier);
 
+bool planner_avoids(const struct peer_view *host, host_id supplier);
+
+/* The supplier does not work for the consumer. One of the two becomes a leaf, unless it is one. */
+void planner_separate(struct planner *planner, host_id consumer, host_id supplier);
+
 /* Whether a leaf has got as far as the last member, and has not been a leaf too often. */
 bool planner_may_restore(const struct planner *planner, host_id id);
 
-void bottleneck_measure(struct planner *planner, host_id id, const struct report *report);
-void bottleneck_restart(struct planner *planner, micros now);
+void measure_report(struct planner *planner, host_id id, const struct report *report);
+void measure_restart(struct planner *planner, micros now);
 
-/* At the end of a measuring period, may make one member a leaf, or slow leaves members again. */
+/* Once, at the end of a period: adds the backlogs to the measures of both ends of their links. */
+void measure_backlogs(struct planner *planner);
+
+/* At the end of a measuring period, may make members leaves, or slow leaves members again. */
 void bottleneck_judge(struct planner *planner, micros now);
+
+/* A part of that: updates `narrow_periods`. Returns how many members are known not to be narrow. */
+uint32_t capacity_judge(struct planner *planner);
+
+/* Another part, once the backlogs are summed. True if it has taken a host off others' path. */
+bool slow_disks_judge(struct planner *planner);

@@ -1,6 +1,5 @@
 #include "relay/transfer.h"
 
-#include <string.h>
 #include <sys/mman.h>
 
 #include "base/text.h"
@@ -133,13 +132,13 @@ static void on_supplier_up(struct subscriber *self, host_id supplier)
     engine_on_supplier_up(stir(transfer), swapped(transfer, supplier));
 }
 
-static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause)
+static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause,
+                             bool fell_silent)
 {
     struct transfer *transfer = transfer_of(self);
 
     error_set(&transfer->link_failure, "%s", cause);
-    engine_on_supplier_down(stir(transfer), swapped(transfer, supplier),
-                            strcmp(cause, LINK_SILENT) == 0);
+    engine_on_supplier_down(stir(transfer), swapped(transfer, supplier), fell_silent);
 }
 
 static void on_received(struct subscriber *self, host_id supplier, uint32_t slot, size_t length)
@@ -147,10 +146,9 @@ static void on_received(struct subscriber *self, host_id supplier, uint32_t slot
     struct transfer *transfer = transfer_of(self);
 
     transfer->buffers_out--;
-    transfer->received += length;
     transfer->chores[slot].length = length;
     if (length > 0)
-        engine_on_answer(stir(transfer), slot);
+        engine_on_answer(stir(transfer), slot, length);
     else
         engine_on_gone(stir(transfer), slot);
 }
@@ -350,6 +348,11 @@ void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey)
     engine_on_room(stir(transfer), limit, survey);
 }
 
+void transfer_on_reader_time(struct transfer *transfer, micros total)
+{
+    engine_on_reader_time(transfer->engine, total);
+}
+
 uint64_t transfer_low(const struct transfer *transfer)
 {
     return engine_low(transfer->engine);
@@ -358,8 +361,6 @@ uint64_t transfer_low(const struct transfer *transfer)
 void transfer_report(const struct transfer *transfer, struct report *report)
 {
     engine_report(transfer->engine, clock_now(), report);
-    report->received = transfer->received;
-    report->damaged = transfer->damaged;
 }
 
 struct tally transfer_tally(const struct transfer *transfer)

@@ -49,6 +49,12 @@ void transfer_on_offer(struct transfer *transfer, uint64_t count);
 void transfer_on_settled(struct transfer *transfer, uint64_t floor);
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey);
 
+/*
+ * For a store that only passes blocks on to a reader, such as an unpacker: the time that this has
+ * spent on them so far. Reports count it as work of the disk.
+ */
+void transfer_on_reader_time(struct transfer *transfer, micros total);
+
 uint64_t transfer_low(const struct transfer *transfer);
 
 /* The times in a report are those since the call before. */

@@ -104,7 +104,6 @@ static void end_store(struct chore *chore)
         return;
     }
     count(chore);
-    transfer->damaged += chore->result == STORE_DAMAGED;
     engine_on_stored(stir(transfer), slot_of(chore), chore->result == STORE_DONE);
     transfer->config.advanced(transfer->config.context);
 }
@@ -131,7 +130,7 @@ static void end_load(struct chore *chore)
         return;
     }
     count(chore);
-    engine_on_loaded(stir(chore->transfer), slot_of(chore), chore->length > 0);
+    engine_on_loaded(stir(chore->transfer), slot_of(chore), chore->length);
 }
 
 static void submit(struct chore *chore, uint64_t block, void (*run)(struct task *, unsigned),

@@ -36,8 +36,6 @@ struct transfer {
     struct chore *chores; /* one a slot, then one a place in the window */
 
     struct tally tally;
-    uint64_t received;
-    uint32_t damaged;
     struct error link_failure;
 };
 

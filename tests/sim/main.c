@@ -9,9 +9,9 @@
 
 static void describe(const struct scenario *scenario)
 {
-    static const char *const faults[FAULT_KINDS] = {"crash",       "freeze", "slow",
-                                                    "slow uplink", "damage", "ruin",
-                                                    "bad disk",    "reset",  "partition"};
+    static const char *const faults[FAULT_KINDS] = {
+        "crash",    "freeze", "slow",      "slow uplink",  "damage",    "ruin",
+        "bad disk", "reset",  "partition", "garbled asks", "disk hang", "disk crawl"};
     static const char *const fallbacks[] = {"the source", "disks", "none"};
 
     printf("  %u hosts, %" PRIu64 " blocks, %s, window %u, %u slots, %s, fallback: %s\n",
@@ -20,8 +20,9 @@ static void describe(const struct scenario *scenario)
            fallbacks[scenario->fallback]);
     for (const struct fault *fault = scenario->faults;
          fault < scenario->faults + scenario->fault_count; fault++)
-        printf("  at %.3f s: %s of host %u (other %u, for %.3g s)\n", to_seconds(fault->at),
-               faults[fault->kind], fault->host, fault->other, to_seconds(fault->duration));
+        printf("  at %.3f s: %s of host %u (other %u, work %u, for %.3g s)\n",
+               to_seconds(fault->at), faults[fault->kind], fault->host, fault->other, fault->work,
+               to_seconds(fault->duration));
 }
 
 int main(int count, char **arguments)

@@ -14,11 +14,31 @@ static uint32_t lead_of(const struct scenario *scenario)
     return scenario->paced ? scenario->slots - scenario->window : 0;
 }
 
-static void soon(struct node *node, struct event event)
+static size_t length_of(const struct cargo *cargo)
 {
+    return cargo->same ? 1 : 1000;
+}
+
+static void after_work(struct node *node, enum disk_work work, struct event event)
+{
+    struct world *world = node->world;
+    micros wait = world_use_disk(world, node, work) - world->now;
+
     event.host = node->id;
-    world_schedule(node->world,
-                   world_later(node->world, node->world->scenario->work_time, &(micros){0}), event);
+    world_schedule(world, world_later(world, wait + world->scenario->work_time, &(micros){0}),
+                   event);
+}
+
+static void prepare(struct node *node)
+{
+    struct world *world = node->world;
+    micros time = world->scenario->prepare_time;
+
+    if (world->scenario->prepare_spread > 0)
+        time += (micros)roll(&world->dice, (uint64_t)world->scenario->prepare_spread);
+    node->preparing = true;
+    world_schedule(world, world_use_disk(world, node, WORK_PREPARE) + time,
+                   (struct event){EVENT_PREPARED, .host = node->id});
 }
 
 static struct link *find_link(const struct node *consumer, host_id supplier)
@@ -181,7 +201,7 @@ static void load(struct node *node, const struct action *action)
     slot->working = true;
     slot->cargo = (struct cargo){action->block, node->disk[action->block],
                                  .same = claim == node->disk[action->block]};
-    soon(node, (struct event){EVENT_LOADED, .action = *action});
+    after_work(node, WORK_READ_BACK, (struct event){EVENT_LOADED, .action = *action});
 }
 
 static void carry_out(void *context, const struct action *action)
@@ -198,7 +218,7 @@ static void carry_out(void *context, const struct action *action)
         close_consumer_end(node, find_link(node, action->host));
         break;
     case ACTION_SURVEY:
-        soon(node, (struct event){EVENT_SURVEYED, .action = *action});
+        after_work(node, WORK_SURVEY, (struct event){EVENT_SURVEYED, .action = *action});
         break;
     case ACTION_ASK:
         idle_slot(node, action->slot, false)->asked_on = find_link(node, action->host);
@@ -206,7 +226,8 @@ static void carry_out(void *context, const struct action *action)
         break;
     case ACTION_STORE:
         idle_slot(node, action->slot, false)->working = true;
-        soon(node, (struct event){EVENT_STORED, .action = *action});
+        after_work(node, world->scenario->hosts_keep ? WORK_WRITE : WORK_IN_MEMORY,
+                   (struct event){EVENT_STORED, .action = *action});
         break;
     case ACTION_RECEIPT:
     case ACTION_FLOOR:
@@ -271,8 +292,10 @@ static void handle_as_consumer(struct node *node, const struct event *event)
         slot->asked_on = NULL;
         slot->cargo = event->cargo;
         slot->cargo.damaged = roll(&node->world->dice, 10) < node->damage_in_ten;
-        node->received += event->cargo.gone || event->cargo.same ? 1 : 1000;
-        (event->cargo.gone ? engine_on_gone : engine_on_answer)(node->engine, event->action.ticket);
+        if (event->cargo.gone)
+            engine_on_gone(node->engine, event->action.ticket);
+        else
+            engine_on_answer(node->engine, event->action.ticket, length_of(&event->cargo));
     }
 }
 
@@ -293,6 +316,8 @@ static void handle_as_supplier(struct node *node, const struct event *event)
         return;
     if (event->kind == EVENT_CONSUMER_LOST)
         close_supplier_end(node, link);
+    else if (event->kind == EVENT_ASKED && node->world->nodes[link->consumer].garbles)
+        link_break(node->world, link, node->world->scenario->latency);
     else if (event->kind == EVENT_SENT)
         finish_sending(node, link);
     else if (event->kind == EVENT_RECEIPT)
@@ -314,7 +339,7 @@ static void handle_as_supplier(struct node *node, const struct event *event)
 static void send_report(struct node *node)
 {
     struct world *world = node->world;
-    struct report report = {.received = node->received};
+    struct report report;
 
     engine_report(node->engine, world->now, &report);
     world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
@@ -336,11 +361,13 @@ static void follow_payload(struct node *node)
         engine_on_offer(node->engine, is_stream(scenario) ? node->consumed : scenario->blocks);
         more = is_stream(scenario) &&
                node->consumed < MIN(scenario->blocks, world->released + lead_of(scenario));
-    } else {
+    } else if (node->prepared) {
         engine_on_room(node->engine, MIN(room, scenario->blocks), scenario->old_content);
     }
-    if (more && !node->consuming)
-        soon(node, (struct event){.kind = EVENT_CONSUMED});
+    if (more && !node->consuming) {
+        node->reading_since = world->now;
+        after_work(node, WORK_WRITE, (struct event){.kind = EVENT_CONSUMED});
+    }
     node->consuming |= more;
 }
 
@@ -376,8 +403,15 @@ void node_handle(struct node *node, const struct event *event)
         return; /* a heartbeat must not hide an event that failed to wake the engine */
     case EVENT_PLAN:
         engine_on_plan(node->engine, event->attachment);
+        if (!node->preparing)
+            prepare(node);
+        break;
+    case EVENT_PREPARED:
+        node->prepared = true;
         break;
     case EVENT_CONSUMED:
+        node->reader_time += world->now - node->reading_since;
+        engine_on_reader_time(node->engine, node->reader_time);
         node->consumed++;
         node->consuming = false;
         break;
@@ -393,7 +427,8 @@ void node_handle(struct node *node, const struct event *event)
                     event->action.block >= world->released,
                 "the source reads block %" PRIu64 " after releasing it", event->action.block);
         node->slots[event->action.slot].working = false;
-        engine_on_loaded(node->engine, event->action.slot, !node->bad_disk);
+        engine_on_loaded(node->engine, event->action.slot,
+                         node->bad_disk ? 0 : length_of(&node->slots[event->action.slot].cargo));
         break;
     default:
         (event->kind < EVENT_ASKED ? handle_as_consumer : handle_as_supplier)(node, event);

@@ -28,6 +28,9 @@ static struct fault random_fault(struct dice *dice, const struct scenario *scena
     fault.host = 1 + (host_id)roll(dice, scenario->hosts);
     /* Neighbours are the ones most likely to be talking. */
     fault.other = roll(dice, 2) ? fault.host - 1 : (host_id)roll(dice, scenario->hosts + 1);
+    fault.work = roll(dice, 2) ? WORK_ANY : 1U << roll(dice, 4);
+    if (fault.kind >= FAULT_DISK_HANG && roll(dice, 2))
+        fault.at = 0;
     /* Cut off from the source for good, a host can depend on luck in who else is left. */
     if (fault.kind == FAULT_PARTITION && fault.other == SOURCE_HOST)
         fault.duration %= 8 * SECOND;
@@ -53,6 +56,10 @@ struct scenario scenario_from_seed(uint64_t seed)
     scenario.jitter = (micros)roll(&dice, 5 * MILLISECOND);
     scenario.login_spread = (micros)roll(&dice, 2 * SECOND);
     scenario.old_content = scenario.hosts_keep && roll(&dice, 2);
+    if (roll(&dice, 4) == 0)
+        scenario.prepare_spread = (micros)roll(&dice, 6 * SECOND);
+    if (roll(&dice, 4) == 0)
+        scenario.disk_time = (micros)roll(&dice, 4 * (uint64_t)scenario.block_time);
     scenario.fault_count = roll(&dice, 6);
     for (size_t i = 0; i < scenario.fault_count; i++)
         scenario.faults[i] = random_fault(&dice, &scenario);

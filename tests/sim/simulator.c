@@ -5,6 +5,7 @@
 #include "tests/sim/world.h"
 
 #define TIMEOUT (60 * SECOND)
+#define DISK_PATIENCE (90 * SECOND)
 #define LOGIN_LULL (600 * MILLISECOND)
 
 /* Far beyond the slowest scenario: forty hosts in sequence, on slow links, with faults. */
@@ -81,6 +82,30 @@ bool world_is_partitioned(const struct world *world, host_id one, host_id other)
     return world->scenario->source_cut_off && other == SOURCE_HOST;
 }
 
+micros world_use_disk(struct world *world, struct node *node, enum disk_work work)
+{
+    const struct scenario *scenario = world->scenario;
+    micros time = node->id == SOURCE_HOST || work <= WORK_PREPARE ? 0 : scenario->disk_time;
+    micros resumes_at = 0;
+
+    for (size_t i = 0; i < scenario->fault_count; i++) {
+        const struct fault *fault = &scenario->faults[i];
+
+        if (fault->host != node->id || !(fault->work & work) || world->now < fault->at ||
+            world->now >= fault->at + fault->duration)
+            continue;
+        if (fault->kind == FAULT_DISK_HANG)
+            resumes_at = MAX(resumes_at, MIN(fault->at + fault->duration, FOR_EVER));
+        if (fault->kind == FAULT_DISK_CRAWL)
+            time = 10 * scenario->block_time;
+    }
+    if (resumes_at == FOR_EVER && node->hung_since == 0)
+        node->hung_since = world->now;
+    if (time > 0)
+        node->disk_free_at = MAX(node->disk_free_at, world->now) + time;
+    return MAX(resumes_at, time > 0 ? node->disk_free_at : world->now);
+}
+
 static void break_links(struct world *world, const struct fault *fault, micros delay)
 {
     for (host_id id = 1; id <= world->scenario->hosts; id++) {
@@ -103,11 +128,13 @@ static void destroy(struct world *world, host_id id)
 static void inject(struct world *world, const struct fault *fault)
 {
     struct node *node = &world->nodes[fault->host];
-    bool lasting = fault->kind == FAULT_FREEZE && fault->duration == FOR_EVER;
+    bool lasting = (fault->kind == FAULT_FREEZE || fault->kind == FAULT_DISK_HANG) &&
+                   fault->duration == FOR_EVER;
+    bool fatal = lasting || fault->kind == FAULT_CRASH || fault->kind == FAULT_RUIN ||
+                 fault->kind == FAULT_GARBLE;
 
-    node->doomed |= lasting || fault->kind == FAULT_CRASH || fault->kind == FAULT_RUIN;
-    world->copies_lost += lasting || fault->kind == FAULT_CRASH || fault->kind == FAULT_BAD_DISK ||
-                          fault->kind == FAULT_RUIN ||
+    node->doomed |= fatal;
+    world->copies_lost += fatal || fault->kind == FAULT_BAD_DISK ||
                           (fault->kind == FAULT_PARTITION && fault->duration == FOR_EVER);
     switch (fault->kind) {
     case FAULT_CRASH:
@@ -133,6 +160,12 @@ static void inject(struct world *world, const struct fault *fault)
     case FAULT_BAD_DISK:
         node->bad_disk = true;
         break;
+    case FAULT_GARBLE:
+        node->garbles = true;
+        break;
+    case FAULT_DISK_HANG:
+    case FAULT_DISK_CRAWL:
+        break; /* world_use_disk looks these up */
     default:
         break_links(world, fault,
                     fault->kind == FAULT_RESET ? world->scenario->latency : LINK_TIMEOUT);
@@ -147,6 +180,8 @@ static void send_plan(void *context, host_id id, const struct plan *plan)
     world->result->planner_events++;
     if (plan->number == 1)
         world->result->started_at = world->now;
+    REQUIRE(world, plan->number <= 11 + (world->now - world->result->started_at) / SECOND,
+            "plan %u comes too soon", plan->number);
     world_schedule(
         world, world_later(world, world->scenario->latency, &world->nodes[id].last_plan_at),
         (struct event){EVENT_PLAN, id, .attachment = world_copy(world, plan, sizeof *plan)});
@@ -177,6 +212,10 @@ static bool tick(struct world *world)
 
         if (!node->dead && world->now - node->heard_at > TIMEOUT) {
             REQUIRE(world, node->doomed, "healthy host %u falls silent", id);
+            destroy(world, id);
+            planner_on_loss(world->planner, id);
+        }
+        if (!node->dead && node->hung_since && world->now - node->hung_since > DISK_PATIENCE) {
             destroy(world, id);
             planner_on_loss(world->planner, id);
         }

@@ -13,7 +13,7 @@
 #define FOR_EVER (INT64_MAX / 2)
 
 enum {
-    FAULTS_MAX = 8
+    FAULTS_MAX = 16
 };
 
 enum fault_kind {
@@ -26,7 +26,20 @@ enum fault_kind {
     FAULT_BAD_DISK,    /* it cannot read blocks back */
     FAULT_RESET,       /* its links break, once */
     FAULT_PARTITION,   /* between it and `other`, for `duration` */
+    FAULT_GARBLE,      /* every ask that it sends costs it the link */
+    FAULT_DISK_HANG,   /* its disk does no `work` for `duration` */
+    FAULT_DISK_CRAWL,  /* for `duration`, that takes ten times as long as a block on a link */
     FAULT_KINDS,
+};
+
+/* Bits. Where hosts keep no copy, writing is what the unpacker or the command does. */
+enum disk_work {
+    WORK_IN_MEMORY = 0,
+    WORK_PREPARE = 1,
+    WORK_SURVEY = 2,
+    WORK_WRITE = 4,
+    WORK_READ_BACK = 8,
+    WORK_ANY = 15,
 };
 
 struct fault {
@@ -35,6 +48,7 @@ struct fault {
     micros duration;
     host_id host;
     host_id other;
+    unsigned work;
 };
 
 struct scenario {
@@ -49,6 +63,9 @@ struct scenario {
     enum fallback fallback;
     micros block_time;     /* on one link */
     micros work_time;      /* to load, survey or store a block */
+    micros disk_time;      /* for which each of those also has a host's one disk to itself */
+    micros prepare_time;   /* after a host's first plan, before it has any room */
+    micros prepare_spread; /* the most that a host takes longer */
     micros handshake_time; /* of a processor, for each link */
     micros latency;
     micros jitter; /* of every delay */

@@ -23,6 +23,7 @@ enum event_kind {
     EVENT_RUN,
     EVENT_HEARTBEAT,
     EVENT_PLAN,
+    EVENT_PREPARED,
     EVENT_CONSUMED,
     EVENT_SURVEYED,
     EVENT_STORED,
@@ -105,7 +106,6 @@ struct node {
     bool consuming;
     bool run_due;
     micros wake_at;
-    uint64_t received;
 
     bool joined;
     bool dead;
@@ -121,6 +121,14 @@ struct node {
     micros downlink_free_at;
     unsigned damage_in_ten;
     bool bad_disk;
+    bool garbles;
+
+    bool preparing;
+    bool prepared;
+    micros disk_free_at;
+    micros hung_since; /* the first work that its disk will never finish, or 0 */
+    micros reading_since;
+    micros reader_time; /* spent on the blocks that it has consumed */
 };
 
 struct world {
@@ -157,6 +165,9 @@ micros world_later(struct world *world, micros least, micros *last);
 
 bool world_is_partitioned(const struct world *world, host_id one, host_id other);
 void *world_copy(struct world *world, const void *data, size_t size);
+
+/* When the host's disk will have done a piece of work that is given to it now. */
+micros world_use_disk(struct world *world, struct node *node, enum disk_work work);
 
 void node_init(struct node *node, struct world *world, host_id id);
 void node_free(struct node *node);

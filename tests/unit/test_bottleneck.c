@@ -16,10 +16,12 @@ enum {
 static struct planner *planner;
 static uint64_t held[LAST + 1];
 static micros now;
+static uint32_t plan_number;
 static bool last_is_leaf;
 
 static void note_plan(void *context, host_id host, const struct plan *plan)
 {
+    plan_number = plan->number;
     if (host == LAST)
         last_is_leaf = plan->position == POSITION_LEAF;
 }
@@ -33,6 +35,7 @@ static void advance(int reports, uint64_t last_pace, uint32_t waiting)
             held[host] = MIN(held[host] + (host == LAST ? last_pace : FULL_PACE), BLOCKS);
 
             struct report report = {.at = now,
+                                    .plan = plan_number,
                                     .low = held[host],
                                     .received = held[host] * 128 * KIB,
                                     .backlog_count = host == LAST - 1 && held[LAST] < BLOCKS,

@@ -152,9 +152,9 @@ static void a_dead_link_between_live_hosts_blames_neither(void **state)
     FOR_EACH_SCHEDULE (schedule) {
         for (host_id host = 1; host <= HOSTS; host++) {
             host_id supplier = schedule_get(schedule)->supplier(HOSTS + 1, host, 0);
-            struct scenario scenario =
-                with_fault(scenario_plain(HOSTS, BLOCKS, schedule),
-                           (struct fault){FAULT_PARTITION, SECOND, FOR_EVER, host, supplier});
+            struct scenario scenario = with_fault(
+                scenario_plain(HOSTS, BLOCKS, schedule),
+                (struct fault){FAULT_PARTITION, SECOND, FOR_EVER, host, .other = supplier});
 
             run(&scenario);
             assert_true(result.fates[host].done_at > 0 && !result.fates[host].found_slow);
