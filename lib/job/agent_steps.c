@@ -201,6 +201,7 @@ void agent_advance(void *context)
         return;
     }
     agent->unread = status.unread;
+    transfer_on_reader_time(agent->transfer, status.reader_time);
     agent->stats.spent[STAGE_WRITE] = status.reader_time;
     if (state == SINK_SUCCEEDED)
         agent_send_outcome(agent, NULL);
