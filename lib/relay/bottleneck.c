@@ -311,6 +311,13 @@ static bool has_lost_members(const struct planner *planner)
     return false;
 }
 
+/* Where hosts keep no copy, those that rejoin catch up from the source, and share its uplink. */
+static bool is_regrouping(const struct planner *planner)
+{
+    return planner->config.paced && planner->members_low < planner->regroup_at &&
+           sending_rate_of(&planner->hosts[SOURCE_HOST]) > planner->proven_rate * CHOKED_SHARE;
+}
+
 static void judge_period(struct planner *planner, micros now)
 {
     const struct peer_view *fastest = fastest_member(planner);
@@ -323,8 +330,8 @@ static void judge_period(struct planner *planner, micros now)
     sum_outflows(planner);
     uint32_t good_members = capacity_judge(planner);
     uint32_t slow_leaves = review_leaves(planner, rate_of(fastest));
-    /* The piles on links say nothing about a plan that is about to be replaced. */
-    if (slow_disks_judge(planner) || has_lost_members(planner) ||
+    /* Piles on links say nothing while the plan is being replaced, or has yet to settle. */
+    if (slow_disks_judge(planner) || has_lost_members(planner) || is_regrouping(planner) ||
         demote_narrow(planner, good_members, now))
         return;
     for (uint32_t position = 1; position < planner->member_count; position++)

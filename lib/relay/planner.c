@@ -54,6 +54,9 @@ void planner_set_standing(struct planner *planner, host_id id, enum standing sta
 
     /* Any disk pauses now and then, so that does not count against a host for good. */
     host->demotions += host->standing == STANDING_MEMBER && standing != STANDING_STALLED;
+    host->rejoined = is_leaf(host) && standing == STANDING_MEMBER;
+    if (host->rejoined)
+        planner->regroup_at = MAX(planner->regroup_at, planner->members_low);
     host->standing = standing;
     planner->stale = true;
 }
@@ -189,10 +192,35 @@ static bool needs_no_supplier(const struct planner *planner, const struct peer_v
            report->damaged == host->damaged_before;
 }
 
+/*
+ * Links fall silent while the source's process is paused, and that is no fault of its consumers.
+ * Their complaints may come just before or just after the report that shows the pause.
+ */
+static void follow_source(struct planner *planner, const struct report *report, micros now)
+{
+    micros silence = REPORTS_UNTIL_SILENT * planner->config.report_interval;
+    micros last_at = planner->hosts[SOURCE_HOST].last.at;
+    bool was_paused = last_at > 0 && report->at - last_at > silence;
+
+    if (was_paused) {
+        planner->source_excused_until = now + silence;
+        planner->source_failures = 0;
+    }
+    for (host_id id = 1; id < planner->config.host_count; id++) {
+        struct peer_view *host = &planner->hosts[id];
+
+        if (was_paused && host->accuses_source && host->standing == STANDING_DETOUR)
+            planner_set_standing(planner, id, STANDING_MEMBER);
+        host->accuses_source = false;
+    }
+}
+
 void planner_on_report(struct planner *planner, host_id id, const struct report *report, micros now)
 {
     struct peer_view *host = &planner->hosts[id];
 
+    if (id == SOURCE_HOST)
+        follow_source(planner, report, now);
     measure_report(planner, id, report);
     if (report->low > host->last.low)
         host->damaged_before = report->damaged;
@@ -282,7 +310,8 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
     struct peer_view *host = &planner->hosts[id], *supplier = &planner->hosts[supplier_id];
 
     if (plan != planner->plan_number || host->standing == STANDING_ABSENT ||
-        supplier->standing == STANDING_ABSENT)
+        supplier->standing == STANDING_ABSENT ||
+        (supplier_id == SOURCE_HOST && now < planner->source_excused_until))
         return;
     if (!is_leaf(supplier) && is_silent(planner, supplier_id, now)) {
         planner_set_standing(planner, supplier_id, STANDING_BEHIND);
@@ -291,11 +320,15 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
     if (host->troubled_at == 0 || now - host->troubled_at > TROUBLE_GAP)
         host->stuck_since = now;
     host->troubled_at = now;
+    host->accuses_source |= supplier_id == SOURCE_HOST && !is_leaf(host);
 
     if (supplier_id == SOURCE_HOST && !is_leaf(host) && is_source_cut_off(planner, now))
         give_up(planner, 1, planner->config.host_count);
     else if (now - host->stuck_since >= planner->config.timeout)
         give_up(planner, id, id + 1);
+    else if (supplier_id == SOURCE_HOST && host->rejoined &&
+             planner->config.fallback == FALLBACK_DISKS)
+        planner_set_standing(planner, id, STANDING_BEHIND); /* the stream had already moved on */
     else
         planner_separate(planner, id, supplier_id);
 }

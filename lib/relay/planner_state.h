@@ -51,6 +51,7 @@ struct peer_view {
     enum standing standing;
     uint32_t demotions;
     bool given_up;
+    bool rejoined; /* it is a member that has been a leaf */
     micros heard_at;
     struct report last;
     uint32_t followers;
@@ -64,7 +65,8 @@ struct peer_view {
     micros stuck_since;
     uint32_t damaged_before; /* its count of damaged answers when it last advanced */
     micros troubled_at;
-    bool walled; /* only the source supplies it */
+    bool accuses_source; /* as a member, since the source last reported */
+    bool walled;         /* only the source supplies it */
 
     struct measure measure;
     uint32_t strikes; /* its consumers that were made leaves for being slow */
@@ -98,6 +100,7 @@ struct planner {
     uint32_t member_count;
     struct queued_leaf *queue; /* room to sort them in */
     uint64_t members_low;      /* the least that a member holds */
+    uint64_t regroup_at;       /* members that rejoined are level again at this block */
     uint32_t plan_number;
     bool stale;              /* the plan no longer fits the standings */
     micros plans_paid_until; /* each plan adds a gap to this, which bounds their rate */
@@ -105,6 +108,7 @@ struct planner {
     uint32_t source_failures; /* members that could not use it, since any host last advanced */
     uint32_t walls;
     micros source_failing_since;
+    micros source_excused_until; /* after a pause of its process */
 
     micros started_at;
     micros period_start;

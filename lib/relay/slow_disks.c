@@ -29,18 +29,23 @@ static double pace_of(const struct peer_view *host)
     return is_measured(host) ? (double)host->measure.blocks / (double)host->measure.span : 0;
 }
 
-/*
- * A host that took long to prepare gives the others as long again. Patience also doubles with
- * every second plan that `judged` has caused, so a disk that comes and goes causes few.
- */
-static micros patience_of(const struct planner *planner, const struct peer_view *waiting,
-                          const struct peer_view *judged)
+/* It doubles with every second plan that the host has caused, so one that comes and goes causes
+ * few. */
+static micros patience_with(const struct planner *planner, const struct peer_view *host)
 {
     /* A period can be a report short. */
     micros least = (PERIODS_OF_PATIENCE * REPORTS_PER_PERIOD - 1) * planner->config.report_interval;
-    micros doubled = least << MIN(judged->disk_verdicts / 2, PATIENCE_DOUBLINGS_MAX);
+    micros doubled = least << MIN(host->disk_verdicts / 2, PATIENCE_DOUBLINGS_MAX);
 
-    return MAX(MIN(MAX(doubled, waiting->longest_standstill), planner->config.timeout), least);
+    return MAX(MIN(doubled, planner->config.timeout), least);
+}
+
+/* A host that took long to prepare gives the others as long again. */
+static bool has_held_too_long(const struct planner *planner, const struct peer_view *host,
+                              const struct peer_view *waiting)
+{
+    return host->holding_for >= patience_with(planner, host) &&
+           host->holding_for >= MIN(waiting->longest_standstill, planner->config.timeout);
 }
 
 /* Of the hosts that could take more blocks than are there for them, the furthest. May be NULL. */
@@ -82,13 +87,13 @@ static bool remove_holders(struct planner *planner, const struct peer_view *wait
 
         host->holding_for =
             keeps_waiting(planner, host, waiting) ? host->holding_for + host->measure.span : 0;
-        found |= host->holding_for > 0 && (is_disk_bound(host) || host->measure.blocks == 0) &&
-                 host->holding_for >= patience_of(planner, waiting, host);
+        found |= waiting && has_held_too_long(planner, host, waiting) &&
+                 (is_disk_bound(host) || host->measure.blocks == 0);
     }
     for (host_id id = 1; found && id < planner->config.host_count; id++) {
         struct peer_view *host = &planner->hosts[id];
 
-        if (host->holding_for >= patience_of(planner, waiting, host)) {
+        if (has_held_too_long(planner, host, waiting)) {
             host->holding_for = 0;
             host->disk_verdicts++;
             planner_set_standing(planner, id, STANDING_STALLED);
@@ -110,7 +115,7 @@ static bool leave_slow_readers(struct planner *planner)
                        3 * host->measure.load_wait > 2 * host->measure.span;
 
         host->starved_for = starved ? host->starved_for + host->measure.span : 0;
-        if (host->starved_for < patience_of(planner, host, host))
+        if (host->starved_for < patience_with(planner, host))
             continue;
         host->starved_for = 0;
         host->disk_verdicts++;
