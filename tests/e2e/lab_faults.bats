@@ -120,6 +120,34 @@ others_hold() { for number in 1 2 3 5 6 7 8; do [[ -e $(srv "node$number")/$1 ]]
     done
 }
 
+@test "two slow hosts at the head of the list are named, and the others commit before them" {
+    random_file file $((SIZE / 2))
+    for node in node1 node2; do lab shape "$node" 10mbit; done
+    on_head push --json --schedule chain -w 'node[1-8]' file /srv/ >"$WORK/out" 3>&- &
+    job=$!
+    eventually test -e "$(srv node8)/file"
+    early=$(find "$(srv node1)" "$(srv node2)" -name file)
+    sleep 2
+    for node in node1 node2; do lab shape "$node" 200mbit; done
+    end_job 0
+    assert_equal "$early" ''
+    assert_equal "$(field '.hosts[] | select(.slow).host' | xargs)" 'node1 node2'
+    assert_on_nodes file {1..8}
+}
+
+@test "a host whose asks all arrive damaged fails alone, with that cause, and after few plans" {
+    random_file file $((SIZE / 4))
+    # A window's asks fill a large packet, and the handshake does not.
+    lab root node2 nft 'table ip asks { chain out { type filter hook postrouting priority 300;
+        tcp sport != 22 tcp dport != 22 meta length > 1000 @th,7200,8 set @th,7200,8 ^ 0xff; }; }'
+    run on_head push -v --timeout 2 --schedule chain --block-size 64K -w 'node[1-4]' file /srv/
+    lab mend node2
+    assert_failure 1
+    assert_line --regexp '^failed  node2 +cannot get blocks from .*was damaged$'
+    (($(grep -c 'plan [0-9]*: chain' <<<"$output") < 30))
+    assert_on_nodes file 1 3 4
+}
+
 @test "damaged packets are counted and never written, with or without encryption" {
     random_file file "$SIZE"
     lab corrupt node4

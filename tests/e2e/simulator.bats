@@ -36,4 +36,5 @@ planted() {
     planted engine_ask 's/if (!intact) {/if (false) {/' 'without block|does not hold'
     planted engine_ask 's/^    withdraw_asks(engine, host);//' 'deadlock'
     planted planner 's/plan != planner->plan_number ||/true ||/' 'deadlock'
+    planted planner 's/ || !may_plan//' 'too soon'
 }

@@ -197,6 +197,173 @@ static void a_thousand_ranks_survive_crashes(void **state)
     }
 }
 
+enum payload {
+    PAYLOAD_FILE,
+    PAYLOAD_STREAM,
+    PAYLOAD_ARCHIVE,
+    PAYLOADS,
+};
+
+/* Each payload in each schedule that relays. */
+enum {
+    SHAPES = PAYLOADS * (SCHEDULE_BINOMIAL + 1)
+};
+
+/* Six seconds of few blocks, for the tests that try many variants. */
+static struct scenario coarse(unsigned shape)
+{
+    enum payload payload = shape % PAYLOADS;
+    struct scenario scenario = scenario_plain(HOSTS, 600, shape / PAYLOADS);
+
+    scenario.block_time = 10 * MILLISECOND;
+    scenario.window = 16;
+    scenario.slots = 64;
+    scenario.paced = payload != PAYLOAD_FILE;
+    scenario.hosts_keep = payload != PAYLOAD_ARCHIVE;
+    scenario.fallback = payload == PAYLOAD_STREAM ? FALLBACK_DISKS : FALLBACK_SOURCE;
+    return scenario;
+}
+
+/* `hosts` has a digit for each. */
+static struct scenario with_faults(struct scenario scenario, const char *hosts, struct fault fault)
+{
+    for (; *hosts; hosts++) {
+        fault.host = (host_id)(*hosts - '0');
+        scenario = with_fault(scenario, fault);
+    }
+    return scenario;
+}
+
+static void assert_named_slow(const char *hosts)
+{
+    for (; *hosts; hosts++)
+        assert_true(result.fates[*hosts - '0'].found_slow);
+}
+
+static void hung_disks_hold_nobody_in_any_phase(void **state)
+{
+    const micros hang = 25 * SECOND;
+
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        for (unsigned work = WORK_PREPARE; work <= WORK_READ_BACK; work *= 2) {
+            struct scenario large = coarse(shape);
+            struct fault fault = {FAULT_DISK_HANG, .duration = hang, .work = work};
+
+            large.old_content = large.hosts_keep && (work & (WORK_SURVEY | WORK_READ_BACK));
+            struct scenario small = large;
+            small.blocks = 3;
+            small = with_faults(small, "2", fault);
+            large = with_faults(large, "125", fault);
+            assert_in_range(run(&small), 0, 5 * SECOND);
+            assert_in_range(run(&large), 0, hang - 5 * SECOND);
+        }
+    }
+}
+
+static void one_host_goes_on_while_all_others_wait_for_a_lock(void **state)
+{
+    for (unsigned shape = PAYLOAD_FILE; shape < SHAPES; shape += PAYLOADS) {
+        struct scenario scenario = with_faults(
+            coarse(shape), "1234678",
+            (struct fault){FAULT_DISK_HANG, .duration = 100 * SECOND, .work = WORK_PREPARE});
+
+        assert_in_range(run(&scenario), 0, 9 * SECOND);
+        /* They then need little more than the time of one copy, and none is slow. */
+        for (host_id host = 1; host <= HOSTS; host++) {
+            assert_in_range(result.fates[host].done_at, 1, 109 * SECOND);
+            assert_false(result.fates[host].found_slow);
+        }
+    }
+}
+
+static void crawling_disks_are_named_and_hold_nobody(void **state)
+{
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        for (int late = 0; late < 2; late++) {
+            const char *hosts = late ? "4" : "125";
+            struct scenario scenario = with_faults(
+                coarse(shape), hosts,
+                (struct fault){FAULT_DISK_CRAWL, 2 * SECOND * late, FOR_EVER, .work = WORK_ANY});
+
+            assert_in_range(run(&scenario), 0, 20 * SECOND); /* they take 60 */
+            assert_named_slow(hosts);
+        }
+    }
+}
+
+static void disks_that_are_all_slow_cause_no_plan(void **state)
+{
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        struct scenario preparing = coarse(shape), writing = preparing;
+
+        preparing.prepare_time = 20 * SECOND;
+        preparing.prepare_spread = 5 * SECOND;
+        run(&preparing);
+        assert_int_equal(result.plans, 1);
+
+        writing.blocks = 150;
+        writing.disk_time = 5 * writing.block_time;
+        run(&writing);
+        assert_int_equal(result.plans, 1);
+    }
+}
+
+static void hosts_that_get_ready_one_by_one_lose_little_to_the_plans(void **state)
+{
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        struct scenario scenario = coarse(shape);
+        micros clean_time = run(&scenario);
+        /* Hosts that keep no copy cannot help each other to catch up. */
+        micros allowed = scenario.hosts_keep ? clean_time * 5 / 4 : clean_time * 2;
+
+        scenario.prepare_spread = 12 * SECOND;
+        assert_in_range(run(&scenario), 0, scenario.prepare_spread + allowed);
+    }
+}
+
+static void several_slow_links_are_named_wherever_they_stand(void **state)
+{
+    static const char *const slow[] = {"12", "1234", "18", "136", "345"};
+
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        for (size_t i = 0; i < COUNT_OF(slow); i++) {
+            micros at = (micros)(i + shape) % 2 * 2 * SECOND;
+            struct scenario scenario =
+                with_faults(coarse(shape), slow[i], (struct fault){FAULT_SLOW, .at = at});
+
+            assert_in_range(run(&scenario), 0, 20 * SECOND); /* they take 60 */
+            assert_named_slow(slow[i]);
+        }
+    }
+}
+
+static void a_pause_of_the_source_costs_only_its_length(void **state)
+{
+    const micros pause = 4 * SECOND;
+
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        struct scenario clean = coarse(shape);
+        struct scenario paused =
+            with_fault(clean, (struct fault){FAULT_FREEZE, SECOND, pause, .host = SOURCE_HOST});
+        micros clean_time = run(&clean);
+
+        assert_in_range(run(&paused), 0, clean_time + pause + SECOND / 2);
+    }
+}
+
+static void garbled_asks_cost_their_host_and_a_plan_a_second(void **state)
+{
+    for (unsigned shape = 0; shape < SHAPES; shape++) {
+        struct scenario scenario =
+            with_faults(coarse(shape), "2", (struct fault){.kind = FAULT_GARBLE});
+
+        scenario.latency = 5 * MILLISECOND;
+        assert_in_range(run(&scenario), 0, 12 * SECOND);
+        assert_true(result.fates[2].given_up);
+        assert_in_range(result.plans, 2, 10 + 62); /* the timeout is 60 s */
+    }
+}
+
 static void auto_follows_the_size_the_hosts_and_the_link(void **state)
 {
     struct workload near = {.hosts = 16, .bytes = 1024 * MIB}, many = near, far = near;
@@ -241,6 +408,14 @@ int main(void)
         cmocka_unit_test(a_dead_link_between_live_hosts_blames_neither),
         cmocka_unit_test(a_host_that_gets_only_damage_is_given_up_alone),
         cmocka_unit_test(a_source_that_nobody_reaches_fails_all_without_trying_each),
+        cmocka_unit_test(hung_disks_hold_nobody_in_any_phase),
+        cmocka_unit_test(one_host_goes_on_while_all_others_wait_for_a_lock),
+        cmocka_unit_test(crawling_disks_are_named_and_hold_nobody),
+        cmocka_unit_test(disks_that_are_all_slow_cause_no_plan),
+        cmocka_unit_test(hosts_that_get_ready_one_by_one_lose_little_to_the_plans),
+        cmocka_unit_test(several_slow_links_are_named_wherever_they_stand),
+        cmocka_unit_test(a_pause_of_the_source_costs_only_its_length),
+        cmocka_unit_test(garbled_asks_cost_their_host_and_a_plan_a_second),
         cmocka_unit_test(a_thousand_ranks_survive_crashes),
     };
 
