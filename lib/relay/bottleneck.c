@@ -168,7 +168,7 @@ static double pile_at(const struct planner *planner, host_id id)
 
 static bool are_members_done(const struct planner *planner)
 {
-    return planner->blocks > 0 && planner->members_low >= planner->blocks;
+    return is_done(planner, planner->members_low);
 }
 
 /*
@@ -180,7 +180,7 @@ static bool lags_with_blocks_waiting(const struct planner *planner, const struct
     uint32_t half_window = planner->config.window / 2;
 
     return host->last.low + half_window < planner->members_low &&
-           (host->measure.inflow >= (double)half_window / LEAF_SUPPLIERS || is_disk_bound(host));
+           (host->measure.inflow >= (double)half_window / LEAF_SUPPLIERS || is_disk_busy(host));
 }
 
 /* Either it would hold the queue up, or the leaf before it is a poor sender. */
@@ -218,15 +218,18 @@ static uint32_t review_leaves(struct planner *planner, double members_rate)
         bool slow = is_leaf(host) && is_measured(host) && host->measure.bytes > 0 &&
                     lags_with_blocks_waiting(planner, host) &&
                     rate_of(host) < normal_rate * SLOW_SHARE && !waits_for_loads(host) &&
-                    (is_disk_bound(host) || !has_fair_share(planner, host));
+                    (is_disk_busy(host) || !has_fair_share(planner, host));
 
         host->slow_periods += slow;
-        if (slow && host->standing == STANDING_BEHIND && !is_disk_bound(host))
+        if (slow && host->standing == STANDING_BEHIND && !is_disk_busy(host) &&
+            !host->has_slow_disk) {
             leave_queue(planner, id);
-        else if (host->standing == STANDING_SLOW && is_disk_bound(host))
+        } else if (host->standing == STANDING_SLOW && is_disk_busy(host)) {
+            slow_disks_mark(host);
             host->standing = STANDING_STALLED; /* which changes no plan */
-        else if (host->standing == STANDING_SLOW && is_only_behind(planner, id))
+        } else if (host->standing == STANDING_SLOW && is_only_behind(planner, id)) {
             planner_set_standing(planner, id, STANDING_BEHIND);
+        }
         slow_leaves += host->standing == STANDING_SLOW && host->narrow_periods == 0;
     }
     return slow_leaves;

@@ -337,6 +337,7 @@ void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
         return;
     }
     want->state = WANT_HELD;
+    engine->stored++;
     engine->held_below = MAX(engine->held_below, block + 1);
     while (want_for(engine, engine->low)->state == WANT_HELD)
         *want_for(engine, engine->low++) = (struct want){0};

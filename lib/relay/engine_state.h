@@ -137,6 +137,7 @@ struct engine {
     micros disk_busy;
     micros disk_bound;
     micros reader_time;
+    uint64_t stored;
     uint64_t received;
     uint64_t sent;
     uint32_t damaged;

@@ -60,6 +60,7 @@ void put_report(struct buffer *buffer, const struct report *report)
     put_u64(buffer, (uint64_t)report->at);
     put_u32(buffer, report->plan);
     put_u64(buffer, report->low);
+    put_u64(buffer, report->stored);
     put_u64(buffer, report->received);
     put_u64(buffer, report->sent);
     put_u32(buffer, report->damaged);
@@ -80,6 +81,7 @@ void get_report(struct reader *reader, host_id host_count, struct report *report
     report->at = (micros)(get_u64(reader) & INT64_MAX);
     report->plan = get_u32(reader);
     report->low = get_u64(reader);
+    report->stored = get_u64(reader);
     report->received = get_u64(reader);
     report->sent = get_u64(reader);
     report->damaged = get_u32(reader);

@@ -53,6 +53,7 @@ struct report {
     micros at;         /* by the reporter's own clock */
     uint32_t plan;     /* the number of the one that it follows */
     uint64_t low;      /* it holds every block below this */
+    uint64_t stored;   /* blocks so far, in any order */
     uint64_t received; /* bytes of answers so far */
     uint64_t sent;     /* bytes of its own answers so far */
     uint32_t damaged;  /* answers that failed their check */

@@ -57,6 +57,7 @@ void planner_set_standing(struct planner *planner, host_id id, enum standing sta
     host->rejoined = is_leaf(host) && standing == STANDING_MEMBER;
     if (host->rejoined)
         planner->regroup_at = MAX(planner->regroup_at, planner->members_low);
+    host->holding_for = 0;
     host->standing = standing;
     planner->stale = true;
 }
@@ -65,7 +66,7 @@ bool planner_may_restore(const struct planner *planner, host_id id)
 {
     const struct peer_view *host = &planner->hosts[id];
 
-    return host->demotions < DEMOTIONS_MAX &&
+    return host->demotions < DEMOTIONS_MAX && !host->has_slow_disk &&
            host->last.low + 2 * (uint64_t)planner->config.window >= planner->members_low;
 }
 
@@ -90,7 +91,8 @@ static bool is_cheaper_as_member(const struct planner *planner, const struct pee
     uint64_t left = planner->blocks - MIN(planner->members_low, planner->blocks);
 
     /* A member may have to ask the source, which has forgotten a stream's old blocks. */
-    if (host->demotions >= DEMOTIONS_MAX || config->fallback != FALLBACK_SOURCE)
+    if (host->demotions >= DEMOTIONS_MAX || host->has_slow_disk ||
+        config->fallback != FALLBACK_SOURCE)
         return false;
     if (config->paced)
         return lag <= left;
@@ -182,9 +184,8 @@ void planner_on_size(struct planner *planner, uint64_t blocks)
 static bool needs_no_supplier(const struct planner *planner, const struct peer_view *host,
                               const struct report *report, micros now)
 {
-    bool is_done = planner->blocks > 0 && report->low >= planner->blocks;
-    bool owes_floor = planner->config.paced && !is_done && host->troubled_at > 0 &&
-                      now - host->troubled_at < TROUBLE_REPEATS_WITHIN;
+    bool owes_floor = planner->config.paced && !is_done(planner, report->low) &&
+                      host->troubled_at > 0 && now - host->troubled_at < TROUBLE_REPEATS_WITHIN;
 
     if (report->low >= planner->hosts[SOURCE_HOST].last.low)
         return !owes_floor;
@@ -245,8 +246,9 @@ void planner_avoid(struct planner *planner, host_id id, host_id supplier)
 }
 
 /*
- * One wall is best met with a detour, which costs the source nothing. More of them may be a
- * firewall on every host, and then trying supplier after supplier would take far too long.
+ * The first consumer that cannot connect is given other suppliers, which spares the source's
+ * uplink. If it happens again, every host may have a firewall. Trying supplier after supplier would
+ * then take far too long, so the source serves such consumers itself.
  */
 void planner_on_wall(struct planner *planner, host_id consumer, host_id supplier)
 {

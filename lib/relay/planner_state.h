@@ -27,60 +27,67 @@ enum standing {
 
 /* What the reports of one measuring period add up to. */
 struct measure {
-    uint64_t bytes;
+    uint64_t bytes; /* received */
     uint64_t sent;
-    uint64_t blocks;
+    uint64_t blocks; /* by which `low` has risen */
+    uint64_t stored;
     micros span;
     micros disk_busy;
     micros disk_bound;
     uint32_t reports;
-    double intake; /* the capacity of its fastest link from a supplier; 0 if none was timed */
-    double output; /* likewise, to a consumer */
-    double consumers_intake; /* the highest among its consumers */
-    double inflow;           /* mean backlog towards this host */
-    double outflow;          /* mean backlog from this host to choked members */
-    double piles;            /* how many of its consumers have one, in the mean */
-    host_id main_supplier;
+
+    double inflow;  /* mean backlog towards this host */
+    double outflow; /* mean backlog from this host to choked members */
+    double piles;   /* mean number of its consumers that have a notable backlog */
     double main_inflow;
-    micros load_wait; /* for suppliers to read the blocks that this host has asked for */
-    host_id slowest_reader;
-    micros longest_load_wait; /* in one report, which is that supplier's */
+    host_id main_supplier;
+
+    host_id slowest_reader; /* the supplier that reported the longest wait for a load */
+    micros longest_load_wait;
+    micros load_wait; /* summed over its suppliers */
+
+    /* Capacities in bytes a microsecond, or 0 if no answer was timed. */
+    double intake;           /* of its fastest link from a supplier */
+    double output;           /* of its fastest link to a consumer */
+    double consumers_intake; /* the highest `intake` among its consumers */
 };
 
 struct peer_view {
     enum standing standing;
     uint32_t demotions;
-    bool given_up;
-    bool rejoined; /* it is a member that has been a leaf */
     micros heard_at;
     struct report last;
     uint32_t followers;
-    bool lodger;   /* a member that stands outside the schedule, behind a host on its machine */
+    host_id ahead; /* the leaf before it in the queue, or 0 */
     bool in_queue; /* a leaf that is only behind, and answers; such leaves supply each other */
-    host_id ahead; /* the leaf before it in that queue, or 0 */
+    bool lodger;   /* a member that stands outside the schedule, behind a host on its machine */
+    bool rejoined; /* a member that has been a leaf */
+    bool given_up;
 
+    bool walled;         /* only the source supplies it */
+    bool accuses_source; /* as a member, since the source last reported */
     host_id avoided[AVOIDED_MAX];
     uint32_t avoided_count;
-    host_id accuser; /* the member that last had trouble with this host, or 0 */
-    micros stuck_since;
+    host_id accuser;         /* the member that last had trouble with this host, or 0 */
     uint32_t damaged_before; /* its count of damaged answers when it last advanced */
+    micros stuck_since;
     micros troubled_at;
-    bool accuses_source; /* as a member, since the source last reported */
-    bool walled;         /* only the source supplies it */
 
     struct measure measure;
-    uint32_t strikes; /* its consumers that were made leaves for being slow */
+    double capacity;         /* of its fastest link, when one was last timed */
+    uint32_t narrow_periods; /* in a row, in which that was far too low or it sent poorly */
+    uint32_t strikes;        /* its consumers that were made leaves for being slow */
     uint32_t slow_periods;
-    bool on_trial;           /* it was made a leaf in the present trial */
-    double capacity;         /* the last that was measured, in bytes a microsecond */
-    bool sends_poorly;       /* its consumers get blocks much faster from others */
-    uint32_t narrow_periods; /* in a row, in which that held, or the capacity was far too low */
+    bool sends_poorly; /* its consumers get blocks much faster from others */
+    bool on_trial;     /* it was made a leaf in the present trial */
 
-    micros standstill; /* for which its disk has let no block through */
+    micros standstill; /* how long its disk has let no block through */
     micros longest_standstill;
-    micros holding_for;     /* for which others have waited for its disk */
-    micros starved_for;     /* for which it has waited for a supplier's disk */
+    micros holding_for;     /* how long others have waited for its disk */
+    micros starved_for;     /* how long it has waited for a supplier's disk */
     uint32_t disk_verdicts; /* plans that were made for either reason */
+    bool has_slow_disk;     /* it was stalled, and has not recovered; so it cannot be a member */
+    double stalled_pace;    /* of its disk at that time */
 };
 
 struct queued_leaf {
@@ -114,7 +121,7 @@ struct planner {
     micros period_start;
     ARRAY(struct backlog_sample) samples;
     double proven_rate;   /* the best that any host has shown, in bytes a microsecond */
-    uint64_t best_period; /* the most blocks that a host has stored in one */
+    uint64_t best_period; /* the most blocks that a host has stored in one period */
     double trial_rate;    /* during a trial: what members have to beat */
     bool tried;
     micros steady_since; /* no member has been held by its disk since then */
@@ -153,6 +160,16 @@ static inline bool has_work(const struct planner *planner, const struct peer_vie
     return host->last.low < planner->hosts[SOURCE_HOST].last.low;
 }
 
+static inline bool is_done(const struct planner *planner, uint64_t low)
+{
+    return planner->blocks > 0 && low >= planner->blocks;
+}
+
+static inline bool is_disk_busy(const struct peer_view *host)
+{
+    return is_measured(host) && 3 * host->measure.disk_busy > 2 * host->measure.span;
+}
+
 /* Whether its disk kept it from asking for a good part of the time. */
 static inline bool is_disk_bound(const struct peer_view *host)
 {
@@ -189,3 +206,6 @@ uint32_t capacity_judge(struct planner *planner);
 
 /* Another part, once the backlogs are summed. True if it has taken a host off others' path. */
 bool slow_disks_judge(struct planner *planner);
+
+/* Notes that the host's disk is too slow at its present pace. */
+void slow_disks_mark(struct peer_view *host);

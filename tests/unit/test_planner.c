@@ -251,10 +251,12 @@ static void hung_disks_hold_nobody_in_any_phase(void **state)
 
             large.old_content = large.hosts_keep && (work & (WORK_SURVEY | WORK_READ_BACK));
             struct scenario small = large;
+            struct scenario last = with_faults(large, "8", fault);
             small.blocks = 3;
             small = with_faults(small, "2", fault);
             large = with_faults(large, "125", fault);
             assert_in_range(run(&small), 0, 5 * SECOND);
+            assert_in_range(run(&last), 0, 12 * SECOND);
             assert_in_range(run(&large), 0, hang - 5 * SECOND);
         }
     }
@@ -280,7 +282,7 @@ static void crawling_disks_are_named_and_hold_nobody(void **state)
 {
     for (unsigned shape = 0; shape < SHAPES; shape++) {
         for (int late = 0; late < 2; late++) {
-            const char *hosts = late ? "4" : "125";
+            const char *hosts = late ? "8" : "125";
             struct scenario scenario = with_faults(
                 coarse(shape), hosts,
                 (struct fault){FAULT_DISK_CRAWL, 2 * SECOND * late, FOR_EVER, .work = WORK_ANY});
