@@ -5,7 +5,6 @@
 #include "job/agent_state.h"
 #include "launch/bootstrap.h"
 #include "payload/shared_copy.h"
-#include "relay/transfer_ledger.h"
 
 #define FINDINGS_PER_MESSAGE (256 * KIB)
 

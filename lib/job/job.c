@@ -6,7 +6,6 @@
 
 #include "job/coordinator.h"
 #include "relay/engine.h"
-#include "relay/transfer_ledger.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
 #define LOGIN_LULL_IN_REPORTS 3

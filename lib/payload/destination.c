@@ -122,6 +122,23 @@ bool destination_visit_upwards(const char *path, ancestor_visitor *visit, void *
     return true;
 }
 
+static bool refresh_folder(void *context, const char *path, size_t height, struct error *error)
+{
+    struct statx ignored;
+
+    (void)read_fresh_status(AT_FDCWD, path, 0, &ignored); /* The next call says what is wrong. */
+    return true;
+}
+
+/* NFS remembers for up to a minute what a name led to, unless it hears that the folder has changed.
+ */
+static void refresh_path(const char *path)
+{
+    struct error unused;
+
+    (void)destination_visit_upwards(path, refresh_folder, NULL, &unused);
+}
+
 /* The domain of a push that replaces `path` as a whole. Cuts `path` down to its parent. */
 static bool domain_beside(char *path, uint32_t *domain, const char **name)
 {
@@ -276,6 +293,7 @@ static bool is_at_base(const struct destination *destination)
 {
     struct stat here, named;
 
+    refresh_path(destination->base_path);
     return stat(".", &here) == 0 && stat(destination->base_path, &named) == 0 &&
            here.st_ino == named.st_ino && here.st_dev == named.st_dev;
 }
@@ -327,6 +345,7 @@ static bool open_for_writing(struct destination *destination, const char *lone,
 static bool try_to_open(struct destination *destination, const char *path, const char *lone,
                         enum destination_use use, struct claimant *claimant, struct error *error)
 {
+    refresh_path(path);
     *destination->root_name = *destination->lone_name = '\0';
     destination->shown.length = 0;
     buffer_printf(&destination->shown, "%s", path);

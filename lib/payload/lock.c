@@ -72,21 +72,38 @@ bool lock_has_holder(int folder, uint32_t domain)
     return state == KERNEL_LOCK_HELD;
 }
 
-/* In a sticky folder O_CREAT is refused on another user's file, although a plain open is not. */
-static int open_lock_file(int folder, const char *name, bool *created)
+/*
+ * Gives -1 with EAGAIN if the lock has a holder. The file is not opened for writing until that is
+ * known, since NFS would then stop noticing what the holder writes. In a sticky folder O_CREAT is
+ * refused on another user's file, although a plain open is not.
+ */
+static int open_lock_file(int folder, uint32_t domain, bool *created)
 {
+    struct phrase name = file_name(domain);
     int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    int fd = openat(folder, name, flags | O_CREAT | O_EXCL, 0600);
+    int fd = openat(folder, name.text, flags | O_CREAT | O_EXCL, 0600);
+    struct lock_record abandoned, found;
 
     *created = fd >= 0;
     if (fd >= 0)
         (void)fchmod(fd, 0666); /* for other users; not every file system has modes */
     if (fd >= 0 || errno != EEXIST)
         return fd;
-    fd = openat(folder, name, flags);
-    if (fd < 0 && errno == EACCES && fchmodat(folder, name, 0666, AT_SYMLINK_NOFOLLOW) == 0)
-        fd = openat(folder, name, flags);
-    if (fd < 0 && errno == ENOENT)
+    /* A file that is closed to the user may be their own, which they can open up. */
+    if (!lock_record_read(folder, name.text, false, &abandoned) && errno == EACCES &&
+        fchmodat(folder, name.text, 0666, AT_SYMLINK_NOFOLLOW) < 0) {
+        errno = EACCES;
+        return -1;
+    }
+    /* The file may also have gone, and been made anew by the next holder. */
+    if (lock_has_holder(folder, domain) ||
+        (lock_record_read(folder, name.text, false, &found) &&
+         (found.job != abandoned.job || found.host != abandoned.host))) {
+        errno = EAGAIN;
+        return -1;
+    }
+    fd = openat(folder, name.text, flags);
+    if (fd < 0 && (errno == ENOENT || errno == ESTALE))
         errno = EAGAIN;
     return fd;
 }
@@ -119,14 +136,18 @@ static bool fail_as_taken(const struct lock *lock, struct error *error)
     return lock_fail_as_held(&holder, error);
 }
 
-/* A beat that cannot be written may cost the lock, which lock_check_kept then finds. */
+/*
+ * NFS writes whole pages, so a beat after the lock was lost would undo the new holder's signature.
+ * One that cannot be written may cost the lock, which lock_check_kept then finds.
+ */
 static void *beat(void *argument)
 {
     const struct lock *lock = argument;
     struct pollfd stop = {lock->stop_heart, POLLIN, 0};
 
     for (uint64_t count = 1; poll(&stop, 1, HEARTBEAT_INTERVAL / MILLISECOND) == 0; count++)
-        (void)lock_record_write_heartbeat(lock->fd, count);
+        if (is_ours(lock))
+            (void)lock_record_write_heartbeat(lock->fd, count);
     return NULL;
 }
 
@@ -169,12 +190,10 @@ static bool acquire(struct lock *lock, const struct lock_record *record, struct 
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     bool created;
 
-    lock->fd = open_lock_file(lock->folder, file_name(lock->domain).text, &created);
+    lock->fd = open_lock_file(lock->folder, lock->domain, &created);
     if (lock->fd < 0)
         return errno == EAGAIN ? fail_as_taken(lock, error)
                                : FAIL_ERRNO(error, "cannot write there");
-    if (!created && lock_has_holder(lock->folder, lock->domain))
-        return fail_as_taken(lock, error);
 
     bool locked = fcntl(lock->fd, F_OFD_SETLK, &whole) == 0;
     if ((!locked && (errno == EAGAIN || errno == EACCES)) || !is_current(lock) ||

@@ -118,6 +118,8 @@ bool lock_record_read(int folder, const char *name, bool with_scope, struct lock
     *record = (struct lock_record){.scope.whole = true};
     if (fd < 0)
         return false;
+    /* NFS keeps to its cache for as long as this host has the file open for writing. */
+    (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     if (read_at(fd, header, sizeof header, 0) > 0) {
         struct reader reader =
             reader_over((struct span){header + SIGNATURE_SIZE, HEADER_SIZE - SIGNATURE_SIZE});

@@ -103,27 +103,45 @@ static bool is_newer(const struct stat *left, const struct stat *right)
 }
 
 /*
- * Nearly always the new folder has a link to the extra already. A folder of links is exchanged for
- * the real one where that can be done, so that programs which work in it can go on. Two different
- * files of one name were both written around the moment of the switch, and the later one wins.
+ * The new folder has a copy of this one, made of links. That is exchanged for the real one where it
+ * can be, so that programs which work in it can go on. Then the two are merged.
+ */
+static bool keep_folder(const struct level *level, struct child *child, const struct stat *status,
+                        const char *target, const struct stat *there, struct error *error)
+{
+    struct dismantling *dismantling = level->dismantling;
+    bool opened = open_up_folder(AT_FDCWD, target, there);
+    struct error ignored; /* The merge does without. */
+
+    if (level->may_exchange) {
+        open_up_folder(child->folder, child->name, status);
+        (void)move(dismantling->placement, child, target, RENAME_EXCHANGE, &ignored);
+    }
+
+    bool ok =
+        empty_folder((struct level){dismantling, NO_ENTRY, .removing = true}, child, status, error);
+    if (opened && !restore_mode(AT_FDCWD, target, there) && ok)
+        return FAIL_ERRNO(error, "cannot restore the mode of %s", buffer_text(child->path));
+    return ok;
+}
+
+/*
+ * Nearly always the new folder has a link to the extra already. Two different files of one name
+ * were both written around the moment of the switch, and the later one wins.
  */
 static bool keep(const struct level *level, struct child *child, const struct stat *status,
                  const char *target, struct error *error)
 {
-    struct dismantling *dismantling = level->dismantling;
-    struct error ignored; /* The folders are merged in any case. */
+    struct placement *placement = level->dismantling->placement;
     struct stat there;
 
     if (lstat(target, &there) < 0 || S_ISDIR(status->st_mode) != S_ISDIR(there.st_mode))
-        return move(dismantling->placement, child, target, 0, error);
-    if (!S_ISDIR(status->st_mode))
-        return there.st_ino != status->st_ino && is_newer(status, &there)
-                   ? move(dismantling->placement, child, target, 0, error)
-                   : remove_file(dismantling, child);
-    if (level->may_exchange)
-        (void)move(dismantling->placement, child, target, RENAME_EXCHANGE, &ignored);
-    return empty_folder((struct level){dismantling, NO_ENTRY, .removing = true}, child, status,
-                        error);
+        return move(placement, child, target, 0, error);
+    if (S_ISDIR(status->st_mode))
+        return keep_folder(level, child, status, target, &there, error);
+    return there.st_ino != status->st_ino && is_newer(status, &there)
+               ? move(placement, child, target, 0, error)
+               : remove_file(level->dismantling, child);
 }
 
 static bool keep_extra(const struct level *level, struct child *child, const struct stat *status,

@@ -159,21 +159,11 @@ static bool look_at(struct placement *placement, uint32_t index, struct error *e
     return placement_blame(placement, index, error);
 }
 
-/* The folder above DEST may still remember the folder that --atomic has replaced, or none. */
-static bool refresh(void *context, const char *path, size_t height, struct error *error)
-{
-    struct statx ignored;
-
-    (void)read_fresh_status(AT_FDCWD, path, 0, &ignored); /* Opening DEST reports what is wrong. */
-    return true;
-}
-
 static bool open_shared(struct placement *placement, struct span preamble, struct error *error)
 {
     const struct sink_request *request = &placement->sink->setting.request;
 
-    return destination_visit_upwards(request->destination, refresh, NULL, error) &&
-           (request->manifest_length > 0
+    return (request->manifest_length > 0
                 ? placement_open(placement, preamble, USE_READ, error)
                 : destination_open(&placement->destination, request->destination, NULL, USE_READ,
                                    NULL, error)) &&

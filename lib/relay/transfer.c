@@ -372,3 +372,8 @@ struct effort transfer_effort(const struct transfer *transfer)
 {
     return pipeline_effort(&transfer->pipeline);
 }
+
+const struct ledger *transfer_ledger(const struct transfer *transfer)
+{
+    return &transfer->pipeline.ledger;
+}

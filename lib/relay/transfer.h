@@ -64,3 +64,6 @@ void transfer_report(const struct transfer *transfer, struct report *report);
 struct tally transfer_tally(const struct transfer *transfer);
 
 struct effort transfer_effort(const struct transfer *transfer);
+
+/* The checksums of what has passed through this host. Any thread may read them. */
+const struct ledger *transfer_ledger(const struct transfer *transfer);

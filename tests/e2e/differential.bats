@@ -11,7 +11,7 @@ contents() {
     find "$1" -name '.relaycp-*' -prune -o -type l -printf '%l <- %P\n'
 }
 
-# rsync does not undo hard links that only the old tree has, so those are left to its own comparison.
+# Hard links and attributes are left to rsync's own comparison.
 describe() {
     contents "$1" | sort
     find "$1" -printf '%P %y %m\n' | sort
@@ -43,6 +43,8 @@ killed_push() {
     eventually no_process_left
 }
 
+by_rsync() { rsync -aHSAXI --modify-window=-1 "${common[@]/--ignore/--exclude}" "${operands[0]}" "$1/${operands[1]}"; }
+
 run_case() {
     local host rsync_status=0
     RANDOM=$1
@@ -54,8 +56,8 @@ run_case() {
     for host in hosts/n1 hosts/n2 by-rsync; do cp -a old "$host/dest/new"; done
     become_user
     for host in by-rsync fresh; do
-        rsync -aHSAXI --modify-window=-1 "${common[@]/--ignore/--exclude}" "${operands[0]}" "$host/${operands[1]}" ||
-            rsync_status=$?
+        # rsync may stumble over what it is replacing, and then gets through at the second try.
+        by_rsync "$host" || by_rsync "$host" || rsync_status=$?
     done
 
     killed_push

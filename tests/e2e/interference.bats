@@ -104,7 +104,7 @@ end_stream() {
             for name in replaced logs/replaced; do echo precious >x && touch -d 2001-01-01 x && mv x "$name"; done
             rm removed logs/removed
         )
-        rm -rf expected && rsync -a --exclude '.relaycp-*' hosts/n1/dest/ expected
+        rm -rf expected && cp -a hosts/n1/dest expected && rm expected/.relaycp-*.lock
         rsync -aI --modify-window=-1 tree/ expected
         resume_job
         assert_success

@@ -71,7 +71,8 @@ killed_push() {
             become_user
             find hosts/n1/dest -depth -exec chmod "$closed" {} +
             read -ra words <<<"$options"
-            run -0 on 1 push "${words[@]}" --ignore /kept tree/ dest
+            run on 1 push "${words[@]}" --ignore /kept tree/ dest
+            assert_success
             refute_output --partial warning
             assert_equal "$(stat -c %a hosts/n1/dest/kept)" "$closed"
             chmod -R u+rwx hosts/n1/dest/kept

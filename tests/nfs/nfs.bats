@@ -28,13 +28,23 @@ setup_file() {
     mount -t tmpfs none "$EXPORT"
     mount -t nfsd nfsd /proc/fs/nfsd
     exportfs -i -o rw,fsid=0,no_root_squash,insecure "198.18.0.0/16:$EXPORT"
-    rpcbind 3>&-
-    rpc.mountd -N 2 -p 20048 3>&-
+    rpcbind -f >/dev/null 2>&1 3>&- &
+    echo $! >/tmp/daemons
+    eventually rpcinfo -p >/dev/null 2>&1
+    rpc.mountd -F -N 2 -p 20048 >/dev/null 2>&1 3>&- &
+    echo $! >>/tmp/daemons
     rpc.nfsd -G 10 -L 10 4
+    eventually showmount -e 127.0.0.1 >/dev/null 2>&1
     mount_client a 1
     mount_client b 2
     # The server takes no locks or new files until its grace period is over.
     touch /tmp/homes/a/ready
+}
+
+teardown_file() {
+    umount /tmp/homes/*
+    rpc.nfsd 0
+    xargs kill </tmp/daemons
 }
 
 setup() {
