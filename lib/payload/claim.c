@@ -87,8 +87,10 @@ static bool take(struct lock *lock, const char *path, uint32_t domain,
     *disjoint = false;
     if (!claim_check_free(path, domain, NULL, claimant, error))
         return false;
-    if (lock_take(lock, AT_FDCWD, path, domain, record, error))
+    if (lock_take(lock, AT_FDCWD, path, domain, record, error)) {
+        claimant->last_holder_may_live |= lock->last_holder_may_live;
         return true;
+    }
     if (error->code != EAGAIN)
         return false;
     snprintf(file, sizeof file, "%s/%s", path, hidden_name(domain, "", HIDDEN_LOCK).text);

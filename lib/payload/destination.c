@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "payload/file_system.h"
 #include "payload/folder.h"
 
 const char *destination_strip_home(const char *path)
@@ -44,6 +45,18 @@ static bool split_off_name(struct buffer *shown, char name[static NAME_MAX + 1],
     return true;
 }
 
+/* On a network file system the file stays, to tell the next push that its holder may yet wake. */
+static void remove_abandoned_lock(uint32_t domain, const struct claimant *claimant)
+{
+    struct error ignored; /* It has a holder, then. */
+    struct lock lock;
+
+    if (access(hidden_name(domain, "", HIDDEN_LOCK).text, F_OK) == 0 &&
+        file_system_at(".").is_local && !lock_has_holder(AT_FDCWD, domain) &&
+        claim_briefly(&lock, AT_FDCWD, ".", domain, claimant, &ignored))
+        lock_release(&lock);
+}
+
 /* With `name` among the names of the working folder, it also keeps out pushes of that folder. */
 static bool lock_name(struct destination *destination, const char *name, struct claimant *claimant,
                       struct error *error)
@@ -60,7 +73,9 @@ static bool lock_name(struct destination *destination, const char *name, struct 
         claim_domain(&destination->name_lock, ".", destination->domain, &scope, claimant, error) &&
         claim_check_free(".", folder_domain(base.st_ino, 0), &scope, claimant, error);
     free(scope.hashes.items);
-    if (!ok)
+    if (ok)
+        remove_abandoned_lock(folder_domain(base.st_ino, 0), claimant);
+    else
         lock_release(&destination->name_lock);
     return ok || destination_blame(destination, name, error);
 }

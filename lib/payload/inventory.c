@@ -22,13 +22,8 @@ struct listing {
 
 bool inventory_init(struct inventory *inventory, struct placement *placement, struct error *error)
 {
-    const struct destination *destination = &placement->destination;
-
-    *inventory =
-        (struct inventory){.placement = placement,
-                           .flags = allocate(manifest_count(&placement->manifest), 1, error),
-                           .leftovers_may_change = destination->folder_lock.last_holder_may_live ||
-                                                   destination->name_lock.last_holder_may_live};
+    *inventory = (struct inventory){
+        .placement = placement, .flags = allocate(manifest_count(&placement->manifest), 1, error)};
     return inventory->flags != NULL;
 }
 
@@ -67,7 +62,7 @@ static bool adopt(const struct listing *listing, struct child *child, enum hidde
                                           &placement->sink->claimant, &ignored);
     if (*is_busy)
         return true;
-    inventory->leftovers_may_change |= lock.last_holder_may_live;
+    placement->sink->claimant.last_holder_may_live |= lock.last_holder_may_live;
     if (kind != HIDDEN_LOCK) {
         struct phrase name = hidden_name_in(destination->folder_lock.domain, child->name);
 

@@ -18,9 +18,6 @@ struct inventory {
     ARRAY(struct inventory_leftover) leftovers;
     struct lookup leftover_index;
     bool is_busy[FOLDER_DOMAINS]; /* A job is at work in that domain of DEST. */
-
-    /* A job that only fell silent may still write into the partial copies that it has open. */
-    bool leftovers_may_change;
 };
 
 /* Call inventory_free even if this fails. */

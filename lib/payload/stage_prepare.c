@@ -36,7 +36,7 @@ static bool spare_source(struct placement *placement, uint32_t index, const stru
     return fits || placement_fail_as_source(placement, index, error);
 }
 
-/* The earlier job's writes, should any still come, then go to a file that has no name. */
+/* If the job that left a partial copy wakes, its writes then go to a file that has no name. */
 static bool replace_by_copy(struct placement *placement, uint32_t index, const char *path)
 {
     struct path storage;
@@ -55,16 +55,15 @@ static bool replace_by_copy(struct placement *placement, uint32_t index, const c
     return false;
 }
 
-static bool make_reusable(struct preparation *preparation, uint32_t index, const char *path,
+static bool make_reusable(struct placement *placement, uint32_t index, const char *path,
                           const struct entry *entry, const struct stat *found)
 {
-    struct placement *placement = preparation->placement;
     const mode_t needed = S_IRUSR | S_IWUSR;
 
     /* With a second name it is a live file, linked in by an --atomic job. */
     return entry_has_content(entry) && S_ISREG(found->st_mode) && found->st_nlink == 1 &&
            (chmod(path, needed) == 0 || (found->st_mode & needed) == needed) &&
-           (!preparation->inventory.leftovers_may_change ||
+           (!placement->sink->claimant.last_holder_may_live ||
             replace_by_copy(placement, index, path)) &&
            holes_are_blank(path, entry, &placement->sink->strides);
 }
@@ -87,7 +86,7 @@ static bool take_over_leftover(struct preparation *preparation, uint32_t index,
     /* In a shared folder, another user could have put it there to tamper with it later. */
     if (wanted && found->st_uid == process_user() &&
         (S_ISDIR(entry->mode) ? S_ISDIR(found->st_mode)
-                              : make_reusable(preparation, index, path, entry, found)))
+                              : make_reusable(placement, index, path, entry, found)))
         return true;
     found->st_mode = 0;
     return remove_path(AT_FDCWD, path, &placement->sink->strides, error) ||
