@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
 """Broadcasts a bytearray in place. The hosts need librelaycp.so.0.
 
+For example:
+
     relaycp run -w 'gpu[1-16]' --copy -- ./broadcast.py /data/model.bin
 """
+
 import ctypes
 import hashlib
 import pathlib
@@ -12,12 +15,12 @@ relaycp = ctypes.CDLL("librelaycp.so.0")
 relaycp.relaycp_error.restype = ctypes.c_char_p
 
 
-def check(status):
+def check(status: int) -> None:
     if status != 0:
         sys.exit(relaycp.relaycp_error().decode(errors="replace"))
 
 
-def broadcast(job, data):
+def broadcast(job: ctypes.c_void_p, data: bytearray) -> bytearray:
     view = (ctypes.c_char * len(data)).from_buffer(data)
     check(relaycp.relaycp_broadcast(job, 0, view, ctypes.c_size_t(len(data))))
     return data

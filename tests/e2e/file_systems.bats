@@ -135,7 +135,7 @@ make_many() {
     echo data >tree/file
     for name in trusted.lov trusted.lma trusted.mine user.mine; do setfattr -n "$name" -v source tree/file; done
     on 1 push tree .
-    attributes() { getfattr -d -m - hosts/n1/tree/file | grep = | xargs; }
+    attributes() { getfattr -d -m - hosts/n1/tree/file | grep '=' | xargs; }
     assert_equal "$(attributes)" 'trusted.mine=source user.mine=source'
     setfattr -n trusted.lov -v host hosts/n1/tree/file
     inode=$(stat -c %i hosts/n1/tree/file)
