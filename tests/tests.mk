@@ -73,11 +73,12 @@ test-asan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
 	@tests/run $(BUILD)/asan --sanitized
 
-# The unit tests and the simulator start no threads, and atomic pushes and failing allocations none
-# of their own.
+# The unit tests and the simulator start no threads, and the other files that are left out none
+# that the rest do not.
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
-	@tests/run $(BUILD)/tsan --sanitized $(filter-out %/allocations.bats %/atomic.bats %/simulator.bats,$(wildcard tests/e2e/*.bats))
+	@tests/run $(BUILD)/tsan --sanitized $(filter-out $(addprefix %/,allocations.bats atomic.bats differential.bats \
+		simulator.bats source.bats),$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:

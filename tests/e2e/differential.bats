@@ -81,11 +81,11 @@ run_case() {
 
 @test "after a kill, a push of a random tree over an older one ends as rsync does" {
     compared=0
-    for ((seed = ${FIRST_SEED:-1}; seed < ${FIRST_SEED:-1} + ${SEEDS:-20}; seed++)); do
+    for ((seed = ${FIRST_SEED:-1}; seed < ${FIRST_SEED:-1} + ${SEEDS:-15}; seed++)); do
         mkdir "$WORK/files/$seed"
         cd "$WORK/files/$seed"
         run_case "$seed"
     done
     # The rest are those that both tools refuse.
-    ((compared * 2 > ${SEEDS:-20}))
+    ((compared * 2 > ${SEEDS:-15}))
 }

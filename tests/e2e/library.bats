@@ -18,7 +18,7 @@ by_hand() {
 
 # Below the ports that the kernel gives out by itself.
 free_port() {
-    local port=$((20000 + RANDOM % 10000))
+    local port=$((24000 + RANDOM % 6000))
     while [[ -n $(ss -Htan "sport = :$port") ]]; do port=$((port + 1)); done
     echo "$port"
 }

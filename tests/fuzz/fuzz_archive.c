@@ -186,8 +186,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     make_input(reader_over((struct span){data, size}), &bytes);
 
     struct reader input = reader_over(buffer_span(&bytes));
-    struct unpack_target target = {folder,     &manifest, &(struct ignore){0},
-                                   &omissions, &warnings, &strides};
+    struct unpack_target target = {.folder = folder,
+                                   .manifest = &manifest,
+                                   .ignore = &(struct ignore){0},
+                                   .omissions = &omissions,
+                                   .warnings = &warnings,
+                                   .strides = &strides};
     if (unpack_archive(&target, supply, &input, &error))
         check_manifest(&manifest);
     empty_folder(&manifest);
