@@ -119,11 +119,34 @@ static bool carry_folder(struct carrying *carrying, struct child *child, const s
     return ok;
 }
 
+/* The index has no array behind it. A hash of the number and its low bits stand for the inode. */
+static bool note_carried(struct placement *placement, const struct stat *status,
+                         struct error *error)
+{
+    return was_carried(placement, status) ||
+           lookup_add(&placement->carried, stamp_of(status).inode,
+                      (uint32_t)(status->st_ino & INT32_MAX), error);
+}
+
+bool was_carried(const struct placement *placement, const struct stat *status)
+{
+    uint32_t low_bits;
+
+    for (struct probe probe = lookup_probe(&placement->carried, stamp_of(status).inode);
+         lookup_next(&probe, &low_bits);)
+        if (low_bits == (status->st_ino & INT32_MAX))
+            return true;
+    return false;
+}
+
 static bool carry(struct carrying *carrying, struct child *child, const struct stat *status,
                   bool stays, char *staged, struct error *error)
 {
     struct stat earlier;
 
+    if (carrying->is_last && !S_ISDIR(status->st_mode) &&
+        !note_carried(carrying->placement, status, error))
+        return false;
     if (carrying->is_last && lstat(staged, &earlier) == 0) {
         bool fits =
             S_ISDIR(status->st_mode) ? S_ISDIR(earlier.st_mode) : earlier.st_ino == status->st_ino;

@@ -12,3 +12,6 @@
  * catches up with what has happened since, and gives the extras' folders their metadata.
  */
 bool carry_extras(struct placement *placement, uint32_t index, bool is_last, struct error *error);
+
+/* Whether the last round of carry_extras has linked this file. */
+bool was_carried(const struct placement *placement, const struct stat *status);

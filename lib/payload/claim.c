@@ -120,21 +120,16 @@ bool claim_briefly(struct lock *lock, int parent, const char *path, uint32_t dom
 }
 
 bool claim_turn(struct lock *lock, const char *path, uint32_t domain, struct claimant *claimant,
-                struct error *error)
+                bool *own_job, struct error *error)
 {
     struct lock_record record = record_of(claimant, &no_names, false), holder;
-    struct claim_retry retry = {0};
     char file[PATH_MAX];
 
+    if (lock_take(lock, AT_FDCWD, path, domain, &record, error))
+        return true;
     snprintf(file, sizeof file, "%s/%s", path, hidden_name(domain, "", HIDDEN_LOCK).text);
-    while (!lock_take(lock, AT_FDCWD, path, domain, &record, error)) {
-        if (error->code == EAGAIN && lock_record_read(AT_FDCWD, file, false, &holder) &&
-            holder.job == claimant->job)
-            retry.deadline = 0;
-        if (!claim_retry(&retry, claimant, error))
-            return false;
-    }
-    return true;
+    *own_job = lock_record_read(AT_FDCWD, file, false, &holder) && holder.job == claimant->job;
+    return false;
 }
 
 struct neighbour_search {

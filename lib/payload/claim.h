@@ -45,11 +45,11 @@ bool claim_check_free(const char *path, uint32_t domain, const struct scope *sco
                       struct claimant *claimant, struct error *error);
 
 /*
- * Locks a domain for a job whose hosts take turns there. Unlike the others, it waits: for another
- * host of the job for as long as that takes, and for another job as long as the claimant may.
+ * Locks a domain for a job whose hosts take turns there. If another of them has it, the code is
+ * EAGAIN, and `*own_job` is set.
  */
 bool claim_turn(struct lock *lock, const char *path, uint32_t domain, struct claimant *claimant,
-                struct error *error);
+                bool *own_job, struct error *error);
 
 /* Locks a domain in order to remove its leftovers. Jobs that come meanwhile wait. */
 bool claim_briefly(struct lock *lock, int parent, const char *path, uint32_t domain,

@@ -10,6 +10,14 @@
 #include "payload/file_system.h"
 #include "payload/folder.h"
 
+/*
+ * A push of one name does not list its folder, which may be huge, but asks the first few domains.
+ * Should it miss a job beyond them, each still puts a whole file in place.
+ */
+enum {
+    FOLDER_DOMAINS_ASKED = 16
+};
+
 const char *destination_strip_home(const char *path)
 {
     if (strcmp(path, "~") == 0 || has_prefix(path, "~/"))
@@ -70,8 +78,9 @@ static bool lock_name(struct destination *destination, const char *name, struct 
 
     bool ok =
         scope_add(&scope, name, error) &&
-        claim_domain(&destination->name_lock, ".", destination->domain, &scope, claimant, error) &&
-        claim_check_free(".", folder_domain(base.st_ino, 0), &scope, claimant, error);
+        claim_domain(&destination->name_lock, ".", destination->domain, &scope, claimant, error);
+    for (uint32_t number = 0; ok && number < FOLDER_DOMAINS_ASKED; number++)
+        ok = claim_check_free(".", folder_domain(base.st_ino, number), &scope, claimant, error);
     free(scope.hashes.items);
     if (ok)
         remove_abandoned_lock(folder_domain(base.st_ino, 0), claimant);
@@ -299,6 +308,9 @@ static bool make_base(struct destination *destination, struct error *error)
         return FAIL_ERRNO(error, "%s", base);
     if (access(base, F_OK) == 0)
         return true;
+    /* The checks on the folders above DEST could not follow such a path before it is made. */
+    if (resolve(base, start) && (strstr(start, "/../") || has_suffix(start, "/..")))
+        return FAIL(error, "%s: has '..' after a folder that does not exist; leave both out", base);
     (void)destination_visit_upwards(base, count_if_absent, &absent, error);
     destination->made_folders = MAX(destination->made_folders, absent);
     return make_folders(base, error);

@@ -130,7 +130,8 @@ static bool visit_hidden(struct search *search, struct child *child, enum hidden
     else if (deleting)
         goes = leftover_remove(&placement->sweeper, child, kind, domain, &ignored);
     else
-        goes = !leftover_is_in_use(&placement->sweeper, child->folder, domain);
+        goes = !leftover_is_half_switched(child, kind) &&
+               !leftover_is_in_use(&placement->sweeper, child->folder, domain);
     search->kept += !goes;
     return true;
 }

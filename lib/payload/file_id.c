@@ -70,6 +70,18 @@ bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
     return ok;
 }
 
+struct file_id file_id_beside(const struct file_id *neighbour, const char *name,
+                              const struct stat *status)
+{
+    struct file_id id = *neighbour;
+
+    id.inode = status->st_ino;
+    id.changed = status->st_ctim;
+    id.kind = status->st_mode & S_IFMT;
+    id.name = lookup_hash(span_of(name), 0);
+    return id;
+}
+
 /* Hosts made from one disk image have the same inode numbers and times, but not the same files. */
 enum file_id_match file_id_compare(const struct file_id *left, const struct file_id *right)
 {

@@ -1,7 +1,7 @@
 /* What lets two hosts tell whether they are looking at one and the same file or folder. */
 #pragma once
 
-#include <time.h>
+#include <sys/stat.h>
 
 #include "base/wire.h"
 
@@ -18,6 +18,10 @@ struct file_id {
 
 /* Reports like a system call. A network file system is asked afresh. */
 bool file_id_read(int folder, const char *path, bool follow, struct file_id *id);
+
+/* The id of another file on the file system of `neighbour`, from what is already known of it. */
+struct file_id file_id_beside(const struct file_id *neighbour, const char *name,
+                              const struct stat *status);
 
 enum file_id_match {
     FILE_ID_OTHER,

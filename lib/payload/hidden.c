@@ -64,3 +64,12 @@ struct phrase hidden_name_in(uint32_t domain, const char *hidden)
              hidden + strlen(PREFIX) + 8);
     return name;
 }
+
+struct phrase hidden_twin(const char *hidden)
+{
+    struct phrase name;
+
+    snprintf(name.text, sizeof name.text, "%.*s.%s", (int)(strrchr(hidden, '.') - hidden), hidden,
+             has_suffix(hidden, ".part") ? "old" : "part");
+    return name;
+}

@@ -40,3 +40,6 @@ enum hidden_kind hidden_parse(const char *name, uint32_t *domain);
 
 /* The hidden name that stands for the same final name in another domain. Not for a lock. */
 struct phrase hidden_name_in(uint32_t domain, const char *hidden);
+
+/* The name of the old content for that of a partial copy, and the other way round. */
+struct phrase hidden_twin(const char *hidden);

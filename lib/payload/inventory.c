@@ -178,11 +178,26 @@ bool inventory_check_spelling(struct inventory *inventory, uint32_t index, struc
     return placement_blame(placement, index, error);
 }
 
+static struct inventory_leftover *find_leftover(const struct inventory *inventory, uint32_t folder,
+                                                const char *name)
+{
+    uint32_t position;
+
+    for (struct probe probe =
+             lookup_probe(&inventory->leftover_index, lookup_hash(span_of(name), folder));
+         lookup_next(&probe, &position);) {
+        struct inventory_leftover *leftover = &inventory->leftovers.items[position];
+
+        if (leftover->folder == folder && strcmp(leftover->name.text, name) == 0)
+            return leftover;
+    }
+    return NULL;
+}
+
 bool inventory_claim(struct inventory *inventory, uint32_t index)
 {
     const struct placement *placement = inventory->placement;
     struct entry entry = manifest_get(&placement->manifest, index);
-    uint32_t position;
 
     if (is_marked(placement, index, MARK_INSIDE))
         return inventory->flags[index] & STAGED_NAME_LISTED;
@@ -191,16 +206,28 @@ bool inventory_claim(struct inventory *inventory, uint32_t index)
     if (!(inventory->flags[entry.parent] & FOLDER_HAS_LEFTOVERS))
         return false;
 
-    struct phrase name = hidden_name(placement->destination.domain, entry.name, HIDDEN_PART);
-    for (struct probe probe = lookup_probe(&inventory->leftover_index,
-                                           lookup_hash(span_of(name.text), entry.parent));
-         lookup_next(&probe, &position);) {
-        struct inventory_leftover *leftover = &inventory->leftovers.items[position];
+    struct inventory_leftover *leftover =
+        find_leftover(inventory, entry.parent,
+                      hidden_name(placement->destination.domain, entry.name, HIDDEN_PART).text);
+    if (leftover)
+        leftover->claimed = true;
+    return leftover != NULL;
+}
 
-        if (leftover->folder == entry.parent && strcmp(leftover->name.text, name.text) == 0)
-            return leftover->claimed = true;
-    }
-    return false;
+/* See leftover_is_half_switched. What this job has claimed or put back no longer counts. */
+static bool is_half_switched(const struct inventory *inventory,
+                             const struct inventory_leftover *leftover)
+{
+    const struct inventory_leftover *twin =
+        find_leftover(inventory, leftover->folder, hidden_twin(leftover->name.text).text);
+    struct path folder;
+    char path[PATH_MAX];
+
+    if (!twin || twin->claimed)
+        return false;
+    snprintf(path, sizeof path, "%s/%s", final_path(inventory->placement, twin->folder, &folder),
+             twin->name.text);
+    return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 void inventory_sweep(struct inventory *inventory)
@@ -215,7 +242,7 @@ void inventory_sweep(struct inventory *inventory)
 
         snprintf(path, sizeof path, "%s/%s", final_path(placement, leftover->folder, &folder),
                  leftover->name.text);
-        if (!leftover->claimed)
+        if (!leftover->claimed && !is_half_switched(inventory, leftover))
             (void)remove_path(AT_FDCWD, path, &placement->sink->strides, &ignored);
     }
 }

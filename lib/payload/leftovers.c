@@ -78,6 +78,25 @@ static bool lock_domain(struct sweeper *sweeper, struct lock *lock, int folder, 
     return ok;
 }
 
+bool leftover_is_half_switched(const struct child *child, enum hidden_kind kind)
+{
+    struct stat status;
+
+    return kind != HIDDEN_LOCK &&
+           fstatat(child->folder, hidden_twin(child->name).text, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool remove_unless_half_switched(struct child *child, enum hidden_kind kind,
+                                        struct error *error)
+{
+    if (!leftover_is_half_switched(child, kind))
+        return remove_child(child, error);
+    error_set(error, "may hold your files from a switch that was cut off; repeat that push, which "
+                     "puts them back");
+    error->code = EAGAIN;
+    return false;
+}
+
 bool leftover_remove(struct sweeper *sweeper, struct child *child, enum hidden_kind kind,
                      uint32_t domain, struct error *error)
 {
@@ -88,7 +107,7 @@ bool leftover_remove(struct sweeper *sweeper, struct child *child, enum hidden_k
         error->code != EDQUOT)
         return false;
 
-    bool ok = kind == HIDDEN_LOCK || remove_child(child, error);
+    bool ok = kind == HIDDEN_LOCK || remove_unless_half_switched(child, kind, error);
     lock_release(&lock);
     return ok;
 }

@@ -17,6 +17,15 @@ struct sweeper {
 /* Whether a job is at work in the domain of a hidden name in this folder. Changes nothing. */
 bool leftover_is_in_use(struct sweeper *sweeper, int folder, uint32_t domain);
 
-/* Removes a hidden name under its domain's lock. The error's code is EAGAIN if it is in use. */
+/*
+ * Whether a partial copy and old content stand side by side, as after a switch that was cut off
+ * between its two renames. They may then hold the only names of the user's files.
+ */
+bool leftover_is_half_switched(const struct child *child, enum hidden_kind kind);
+
+/*
+ * Removes a hidden name under its domain's lock. The error's code is EAGAIN if it is in use, or
+ * half switched.
+ */
 bool leftover_remove(struct sweeper *sweeper, struct child *child, enum hidden_kind kind,
                      uint32_t domain, struct error *error);

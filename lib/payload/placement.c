@@ -30,18 +30,17 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
 void placement_unlock_mount(struct placement *placement, uint32_t index)
 {
     for (size_t i = 0; i < placement->mount_locks.count; i++)
-        if (placement->mount_locks.items[i]->entry == index)
-            lock_release(&placement->mount_locks.items[i]->lock);
+        if (placement->mount_locks.items[i].entry == index)
+            lock_release(&placement->mount_locks.items[i].lock);
 }
 
 void placement_free(struct placement *placement)
 {
-    for (size_t i = 0; i < placement->mount_locks.count; i++) {
-        lock_release(&placement->mount_locks.items[i]->lock);
-        free(placement->mount_locks.items[i]);
-    }
+    for (size_t i = 0; i < placement->mount_locks.count; i++)
+        lock_release(&placement->mount_locks.items[i].lock);
     free(placement->mount_locks.items);
     flusher_free(&placement->flusher);
+    lookup_free(&placement->carried);
     destination_close(&placement->destination);
     manifest_free(&placement->manifest);
     ignore_free(&placement->ignore);

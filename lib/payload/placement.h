@@ -36,10 +36,11 @@ enum mark {
     MARK_CARRIED = 1 << 14, /* Extras of the old folder have been linked into the staged one. */
 };
 
-/* The lock on a file system that is mounted inside DEST, and that other hosts may have there too.
- */
+/* See mount_locks.h. */
 struct mount_lock {
     uint32_t entry;
+    dev_t device;
+    ino_t inode;
     struct lock lock;
 };
 
@@ -54,7 +55,8 @@ struct placement {
     struct ignore spared;
     struct sweeper sweeper;
     struct flusher flusher;
-    ARRAY(struct mount_lock *) mount_locks;
+    struct lookup carried; /* the inode numbers of extras, as carry.c last linked them */
+    ARRAY(struct mount_lock) mount_locks;
 
     /* These have an item for each entry. */
     _Atomic uint16_t *marks;

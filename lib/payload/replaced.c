@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "payload/carry.h"
 #include "payload/extras.h"
+#include "payload/metadata.h"
 #include "payload/stage.h"
 
 enum {
@@ -95,11 +97,11 @@ static bool move(struct placement *placement, const struct child *child, const c
     return ok;
 }
 
-static bool is_newer(const struct stat *left, const struct stat *right)
+/* An overlay renumbers a file that is linked, and some FUSE file systems number each name. */
+static bool is_one_file(const struct stat *left, const struct stat *right, bool numbers_tell)
 {
-    return left->st_mtim.tv_sec != right->st_mtim.tv_sec
-               ? left->st_mtim.tv_sec > right->st_mtim.tv_sec
-               : left->st_mtim.tv_nsec > right->st_mtim.tv_nsec;
+    return left->st_ino == right->st_ino || (!numbers_tell && left->st_size == right->st_size &&
+                                             times_equal(left->st_mtim, right->st_mtim));
 }
 
 /*
@@ -126,8 +128,8 @@ static bool keep_folder(const struct level *level, struct child *child, const st
 }
 
 /*
- * Nearly always the new folder has a link to the extra already. Two different files of one name
- * were both written around the moment of the switch, and the later one wins.
+ * Nearly always the new folder has a link to the extra already. If the two differ, a program has
+ * replaced one around the moment of the switch, and the one that was carried is the stale one.
  */
 static bool keep(const struct level *level, struct child *child, const struct stat *status,
                  const char *target, struct error *error)
@@ -139,9 +141,16 @@ static bool keep(const struct level *level, struct child *child, const struct st
         return move(placement, child, target, 0, error);
     if (S_ISDIR(status->st_mode))
         return keep_folder(level, child, status, target, &there, error);
-    return there.st_ino != status->st_ino && is_newer(status, &there)
+
+    bool own_is_stale = was_carried(placement, status);
+    bool other_is_stale = was_carried(placement, &there);
+    if (is_one_file(status, &there, own_is_stale != other_is_stale) ||
+        (own_is_stale && !other_is_stale))
+        return remove_file(level->dismantling, child);
+    return other_is_stale && !own_is_stale
                ? move(placement, child, target, 0, error)
-               : remove_file(level->dismantling, child);
+               : FAIL(error, "%s was written both before and after the switch",
+                      buffer_text(child->path));
 }
 
 static bool keep_extra(const struct level *level, struct child *child, const struct stat *status,

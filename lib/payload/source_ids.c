@@ -1,6 +1,7 @@
 #include "payload/source_ids.h"
 
 #include <fcntl.h>
+#include <time.h>
 
 #include "payload/metadata.h"
 
@@ -8,20 +9,27 @@ enum {
     CLOCK_SKEW_MAX_SECONDS = 600 /* between the launcher and a file server */
 };
 
-bool source_ids_put(struct buffer *wire, const char *path, bool follow, uint32_t entry,
-                    struct error *error)
+bool source_ids_put_known(struct buffer *wire, const struct file_id *id, uint32_t entry,
+                          struct error *error)
 {
-    struct file_id id;
+    put_file_id(wire, id);
+    put_u32(wire, entry);
+    put_u64(wire, (uint64_t)time(NULL));
+    return !wire->failed || FAIL_MEMORY(error);
+}
 
-    for (bool following = false;; following = true) {
-        if (!file_id_read(AT_FDCWD, path, following, &id))
-            return FAIL_ERRNO(error, "cannot identify it");
-        put_file_id(wire, &id);
-        put_u32(wire, entry);
-        put_u64(wire, (uint64_t)time(NULL));
-        if (!follow || !S_ISLNK(id.kind))
-            return !wire->failed || FAIL_MEMORY(error);
-    }
+static bool put_path(struct buffer *wire, const char *path, bool follow, uint32_t entry,
+                     struct file_id *id, struct error *error)
+{
+    return (file_id_read(AT_FDCWD, path, follow, id) || FAIL_ERRNO(error, "cannot identify it")) &&
+           source_ids_put_known(wire, id, entry, error);
+}
+
+bool source_ids_put(struct buffer *wire, const char *path, bool follow, uint32_t entry,
+                    struct file_id *id, struct error *error)
+{
+    return put_path(wire, path, false, entry, id, error) &&
+           (!follow || !S_ISLNK(id->kind) || put_path(wire, path, true, entry, id, error));
 }
 
 static int compare_inodes(const void *left, const void *right)

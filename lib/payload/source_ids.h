@@ -2,8 +2,8 @@
  * Lets a host recognise the job's sources, so that it never changes them. A host sees them if it is
  * the launcher's machine, or shares a file system with it.
  *
- * The launcher lists the SOURCE arguments and, under -L, what links lead to. What lies inside those
- * need not be listed, because a host comes to it through them.
+ * The launcher lists the SOURCE arguments, every folder in them, since one may be mounted
+ * elsewhere, and under -L what links lead to. A host comes to any other file through its folder.
  */
 #pragma once
 
@@ -27,10 +27,14 @@ enum source_match {
     SOURCE_OTHER, /* It is another of the sources. */
 };
 
-/* On the launcher: appends what `path` names in its wire form, and also a link's target if asked.
+/*
+ * On the launcher: appends what `path` names in its wire form, and also a link's target if asked.
+ * `id` gets the last of them.
  */
 bool source_ids_put(struct buffer *wire, const char *path, bool follow, uint32_t entry,
-                    struct error *error);
+                    struct file_id *id, struct error *error);
+bool source_ids_put_known(struct buffer *wire, const struct file_id *id, uint32_t entry,
+                          struct error *error);
 
 bool source_ids_decode(struct source_ids *ids, struct span wire, struct error *error);
 

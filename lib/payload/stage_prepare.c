@@ -9,6 +9,7 @@
 #include "payload/extras.h"
 #include "payload/file_system.h"
 #include "payload/inventory.h"
+#include "payload/mount_locks.h"
 #include "payload/room.h"
 #include "payload/stage.h"
 
@@ -156,27 +157,6 @@ static bool use_device(struct preparation *preparation, uint32_t folder, const c
     return true;
 }
 
-/*
- * Hosts that each have a DEST of their own may still mount one file system inside it. They then
- * write it in turn, and all but the first find it up to date. Where no lock can be made, no host
- * can write either.
- */
-static bool lock_mount(struct placement *placement, uint32_t index, const char *path,
-                       const struct stat *old, struct error *error)
-{
-    struct mount_lock *mount = allocate(1, sizeof *mount, error);
-
-    if (!mount || !ARRAY_PUSH(&placement->mount_locks, mount, error)) {
-        free(mount);
-        return false;
-    }
-    mount->entry = index;
-    return claim_turn(&mount->lock, path, domain_of(old->st_ino, "/mount"),
-                      &placement->sink->claimant, error) ||
-           error->code == EACCES || error->code == EROFS ||
-           placement_blame(placement, index, error);
-}
-
 /* A folder that is to be replaced only has to be read. */
 static void open_up(struct placement *placement, uint32_t index, const char *path,
                     const struct stat *old, bool only_read)
@@ -201,11 +181,7 @@ static bool prepare_folder(struct preparation *preparation, uint32_t index,
     preparation->need_of[index] = preparation->need_of[entry->parent];
     if (is_old && !is_base)
         open_up(placement, index, path, old, staged);
-    if (!staged && !is_base &&
-        (!use_device(preparation, index, path, old->st_dev, error) ||
-         ((preparation->need_of[index] != preparation->need_of[entry->parent] ||
-           is_mount_point(AT_FDCWD, path)) &&
-          !lock_mount(placement, index, path, old, error))))
+    if (!staged && !is_base && !use_device(preparation, index, path, old->st_dev, error))
         return false;
     /* A lone file's domain has no other names, and its folder may be huge. */
     if (is_old && (placement->destination.folder_lock.held || index != ROOT_ENTRY) &&
@@ -359,9 +335,11 @@ bool stage_prepare(struct placement *placement, bool needs_room, struct error *e
 {
     struct preparation preparation = {.placement = placement};
     bool exchanges = placement->sink->setting.request.atomic && !placement->is_in_source;
+    bool writes_into_old_folders = !exchanges && placement->destination.folder_lock.held;
 
     preparation.need_of = allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error);
     bool ok = preparation.need_of && (!exchanges || prepare_exchange(placement, error)) &&
+              (!writes_into_old_folders || mount_locks_take(placement, error)) &&
               inventory_init(&preparation.inventory, placement, error) &&
               prepare_entries(&preparation, needs_room, error);
     inventory_free(&preparation.inventory);

@@ -35,6 +35,7 @@ struct walk {
     const char *source;          /* the argument that is being walked */
     bool source_found;           /* Its own entry has come, which is the first. */
     char *real_source;           /* its resolved path if it is a folder, or else NULL */
+    struct file_id last_id;      /* of the last thing that the file system was asked about */
     struct buffer closed_folder; /* the last one that may be listed but not entered */
     struct buffer parent_path;
     uint32_t parent;
@@ -136,19 +137,22 @@ static bool review_link(struct walk *walk, const char *path, const char *target,
     return true;
 }
 
+static struct stat status_of(struct archive_entry *found)
+{
+    return (struct stat){.st_mode = archive_entry_mode(found),
+                         .st_size = archive_entry_size(found),
+                         .st_dev = archive_entry_dev(found),
+                         .st_ino = (ino_t)archive_entry_ino64(found),
+                         .st_mtim = {archive_entry_mtime(found), archive_entry_mtime_nsec(found)},
+                         .st_ctim = {archive_entry_ctime(found), archive_entry_ctime_nsec(found)}};
+}
+
 static bool append_entry(struct walk *walk, const struct entry *entry, struct archive_entry *found,
                          struct error *error)
 {
-    struct stamp stamp = {0};
+    struct stat status = found ? status_of(found) : (struct stat){0};
 
-    if (found && S_ISREG(entry->mode))
-        stamp = stamp_of(&(struct stat){
-            .st_mode = entry->mode,
-            .st_size = archive_entry_size(found),
-            .st_ino = (ino_t)archive_entry_ino64(found),
-            .st_mtim = entry->modified,
-            .st_ctim = {archive_entry_ctime(found), archive_entry_ctime_nsec(found)}});
-    return ARRAY_PUSH(&walk->tree->stamps, stamp, error) &&
+    return ARRAY_PUSH(&walk->tree->stamps, stamp_of(&status), error) &&
            manifest_add(&walk->tree->manifest, entry, error);
 }
 
@@ -245,21 +249,18 @@ static bool add_root(struct walk *walk, struct archive_entry *found, struct erro
     return append_entry(walk, &entry, found, error);
 }
 
-/* `path` is in the manifest already. Of `link/`, the link is listed as well as its folder. */
-static bool identify(struct walk *walk, const char *on_disk, const char *path, bool follow,
+/* Of `link/`, the link is listed as well as its folder. */
+static bool identify(struct walk *walk, const char *on_disk, bool follow, uint32_t index,
                      struct error *error)
 {
     size_t length = strlen(on_disk);
-    char *copy = copy_string(path, error), *bare = copy ? copy_string(on_disk, error) : NULL;
+    char *bare = copy_string(on_disk, error);
 
     while (bare && length > 1 && bare[length - 1] == '/')
         bare[--length] = '\0';
-    bool ok = bare && source_ids_put(&walk->tree->source_ids, bare, follow,
-                                     walk->options->bytes_only
-                                         ? NO_ENTRY
-                                         : manifest_find_path(&walk->tree->manifest, copy),
-                                     error);
-    free(copy);
+    bool ok =
+        bare && source_ids_put(&walk->tree->source_ids, bare, follow,
+                               walk->options->bytes_only ? NO_ENTRY : index, &walk->last_id, error);
     free(bare);
     return ok;
 }
@@ -268,17 +269,25 @@ static bool take_found(struct walk *walk, struct archive_entry *found, struct er
 {
     const char *path = path_in_manifest(walk, found), *on_disk = archive_entry_pathname(found);
     bool is_argument = !walk->source_found, follow = walk->options->follow_links;
-    struct stat status;
+    struct manifest *manifest = &walk->tree->manifest;
+    struct stat status = status_of(found), link;
 
     walk->source_found = true;
-    if ((manifest_count(&walk->tree->manifest) == 0 &&
-         !add_root(walk, *path ? NULL : found, error)) ||
+    if ((manifest_count(manifest) == 0 && !add_root(walk, *path ? NULL : found, error)) ||
         (*path && !add_entry(walk, found, path, error)))
         return false;
+
+    uint32_t index = *path ? manifest_find(manifest, walk->parent, basename(path)) : ROOT_ENTRY;
     if (is_argument)
-        return identify(walk, walk->source, path, follow || walk->contents, error);
-    return !follow || lstat(on_disk, &status) < 0 || !S_ISLNK(status.st_mode) ||
-           identify(walk, on_disk, path, true, error);
+        return identify(walk, walk->source, follow || walk->contents, index, error);
+    if ((follow && lstat(on_disk, &link) == 0 && S_ISLNK(link.st_mode)) ||
+        (S_ISDIR(status.st_mode) && status.st_dev != walk->last_id.device))
+        return identify(walk, on_disk, follow, index, error);
+    if (!S_ISDIR(status.st_mode))
+        return true;
+
+    struct file_id id = file_id_beside(&walk->last_id, basename(path), &status);
+    return source_ids_put_known(&walk->tree->source_ids, &id, index, error);
 }
 
 /*
@@ -366,6 +375,20 @@ static bool add_origin(struct walk *walk, const char *source, struct buffer *sta
     return false;
 }
 
+/* A host removes such names as it finds them, whatever they hold. */
+static bool refuse_hidden_source(const char *source, struct error *error)
+{
+    char real[PATH_MAX], *rest = realpath(source, real);
+    uint32_t domain;
+
+    for (const char *name; (name = strsep(&rest, "/"));)
+        if (hidden_parse(name, &domain) != HIDDEN_NOT)
+            return FAIL(error,
+                        "%s: %s is a leftover of a push, which another may remove; rename it",
+                        source, name);
+    return true;
+}
+
 static bool walk_source(struct walk *walk, const char *source, struct error *error)
 {
     struct buffer start = {0};
@@ -375,6 +398,8 @@ static bool walk_source(struct walk *walk, const char *source, struct error *err
     if (fstatat(AT_FDCWD, source, &status, following) < 0 ||
         (S_ISREG(status.st_mode) && access(source, R_OK) < 0))
         return FAIL_ERRNO(error, "%s", source);
+    if (!refuse_hidden_source(source, error))
+        return false;
     walk->disk = archive_read_disk_new();
     if (!walk->disk)
         return FAIL_MEMORY(error);

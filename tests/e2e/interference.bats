@@ -128,6 +128,19 @@ end_stream() {
     assert_nothing_hidden
 }
 
+@test "a file that is replaced at the very moment of the switch wins, however old its time" {
+    mkdir -p tree hosts/n1/dest/logs
+    touch tree/file
+    for name in {,logs/}{before,after}; do echo stale >"hosts/n1/dest/$name"; done
+    start_paused n1 switch 1 push --atomic tree/ dest
+    for path in hosts/n1/dest/{,logs/}after "$(echo hosts/n1/.relaycp-*.part)"/{,logs/}before; do
+        echo fresh >new && touch -d 2001-01-01 new && mv new "$path"
+    done
+    resume_job
+    assert_success
+    assert_equal "$(cat hosts/n1/dest/{,logs/}{before,after} | xargs)" 'fresh fresh fresh fresh'
+}
+
 @test "an empty folder that was to make way for a file keeps what it gets meanwhile" {
     mkdir -p tree hosts/n1/dest/name
     touch tree/name
@@ -184,6 +197,9 @@ end_stream() {
             wrap_host n1 'strace -f -o /dev/null -e inject=renameat2:error=EINVAL -e inject=?rename,renameat:error=EIO:signal=KILL:when=2'
             run -1 on 1 push --agent ./agent --atomic "${words[@]}"
             [[ ! -e hosts/n1/tree ]]
+            on 1 push "$WORK/reports" .
+            run -0 on 1 clean .
+            assert_output --partial 'a switch that was cut off'
             on 1 push "$option" "${words[@]}"
             assert_equal "$(cd hosts/n1/tree && echo *)" 'mine new'
             assert_nothing_hidden

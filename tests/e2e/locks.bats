@@ -96,7 +96,7 @@ make_trees() {
 
 # A push in which n1 writes, and n2 comes while it does and finds that they share DEST.
 on_both_shared() {
-    rm -f "$WORK/paused"
+    rm -f "$WORK/paused" out
     cp --remove-destination "$BUILD/tests/faulty-relaycp" "$WORK/bin/relaycp"
     cat >agent <<END
 #!/bin/sh
@@ -108,7 +108,7 @@ exec relaycp "\$@"
 END
     chmod +x agent
     start_on 2 push -v --agent ./agent "$@"
-    eventually grep -q 'n2: shares DEST with n1' out
+    eventually grep -qs 'n2: shares DEST with n1' out
     resume_job
 }
 
@@ -191,4 +191,29 @@ mount_twice() {
     run -0 on 4 push --json --delete tree/ dest
     for host in n{1..4}; do assert_same_tree tree "hosts/$host/dest"; done
     assert_equal "$(field '[.hosts[].bytes_sent | select(. > 1048576)] | length')" 1
+}
+
+@test "one folder that is mounted twice, or mounts in another order, make no host wait for ever" {
+    require_root
+    mkdir -p tree/{a,b} x y hosts/n{1..3}/dest/{a,b}
+    touch tree/a/one tree/b/two
+    for pair in x:n1/dest/a y:n1/dest/b y:n2/dest/a x:n2/dest/b x:n3/dest/a x:n3/dest/b; do
+        mount --bind "${pair%:*}" "hosts/${pair#*:}"
+    done
+    on 3 push tree/ dest
+    assert_equal "$(find x y -type f | sort | xargs)" 'x/one x/two y/one y/two'
+}
+
+@test "a lone file finds a push of its name that works beside another" {
+    make_trees
+    mkdir other && touch other/file
+    start_paused n1 commit 1 push other/ dest
+    first=$job
+    PAUSE_AT=commit PAUSE_FILE=$WORK/second start_on 1 push a/ dest
+    eventually test -e "$WORK/second"
+    run -1 on 1 push b/both dest/
+    assert_output --partial "process $job"
+    rm "$WORK/second" "$WORK/paused"
+    wait "$first"
+    wait "$job"
 }

@@ -123,6 +123,19 @@ make_release() {
     assert_equal "$(ls -A hosts/n1/a)" mine
 }
 
+@test "a DEST inside the source is found by any route, and a leftover is no source" {
+    require_root
+    mkdir -p hosts/n1/{source/sub,volume,.relaycp-12345678-0123456789abcdef.old}
+    touch hosts/n1/source/sub/precious
+    mount --bind hosts/n1/source/sub hosts/n1/volume
+    for destination in volume volume/new absent/../source/sub; do
+        run -1 on 1 push --delete hosts/n1/source/ "$destination"
+        assert_equal "$(ls -A hosts/n1/source/sub)" precious
+    done
+    run -2 on 1 push --delete hosts/n1/.relaycp-*.old/ .
+    assert_output --partial 'is a leftover of a push'
+}
+
 @test "a source is recognised through another mount of its file system" {
     require_root
     mkdir -p export/dest/source hosts/n1

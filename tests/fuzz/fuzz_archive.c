@@ -186,9 +186,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     make_input(reader_over((struct span){data, size}), &bytes);
 
     struct reader input = reader_over(buffer_span(&bytes));
+    const struct ignore nothing = {0};
     struct unpack_target target = {.folder = folder,
                                    .manifest = &manifest,
-                                   .ignore = &(struct ignore){0},
+                                   .ignore = &nothing,
                                    .omissions = &omissions,
                                    .warnings = &warnings,
                                    .strides = &strides};
