@@ -187,7 +187,8 @@ bool metadata_apply(const char *path, const struct entry *entry, const char *sho
                     struct omissions *omissions, struct error *error)
 {
     const struct dressing dressing = {path, shown, omissions, error};
-    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, entry->modified};
+    /* Many FUSE file systems silently ignore a modification time that comes alone. */
+    const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, entry->modified};
     mode_t mode = entry->mode & ALLPERMS;
 
     if (entry->flags & ENTRY_IMPLIED)

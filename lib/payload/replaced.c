@@ -83,7 +83,7 @@ static bool move(struct placement *placement, const struct child *child, const c
     if (lstat(folder, &status) < 0)
         return FAIL_ERRNO(error, "cannot keep %s", buffer_text(child->path));
 
-    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, status.st_mtim};
+    const struct timespec times[2] = {status.st_atim, status.st_mtim};
     bool opened = S_ISDIR(status.st_mode) && open_up_folder(AT_FDCWD, folder, &status);
     bool ok = (flags ? renameat2(child->folder, child->name, AT_FDCWD, target, flags)
                      : renameat(child->folder, child->name, AT_FDCWD, target)) == 0 &&

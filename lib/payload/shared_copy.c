@@ -6,11 +6,6 @@
 
 #include "payload/file_system.h"
 
-/* Some file systems keep no finer times. */
-enum {
-    TIME_TOLERANCE_SECONDS = 2
-};
-
 /* A line of a receipt. */
 struct place_report {
     const char *path; /* from the manifest's root */
@@ -151,9 +146,7 @@ static bool look_at(struct placement *placement, uint32_t index, struct error *e
     if (!read_fresh_status(AT_FDCWD, final_path(placement, index, &path), 0, &seen))
         return placement_fail(placement, index, "cannot look at it", error);
     if ((seen.stx_mode & S_IFMT) == (entry.mode & S_IFMT) &&
-        (S_ISDIR(entry.mode) || (entry.flags & ENTRY_STREAM) ||
-         (seen.stx_size == entry.size &&
-          llabs(seen.stx_mtime.tv_sec - entry.modified.tv_sec) <= TIME_TOLERANCE_SECONDS)))
+        (S_ISDIR(entry.mode) || (entry.flags & ENTRY_STREAM) || seen.stx_size == entry.size))
         return true;
     error_set(error, "is not what was written");
     return placement_blame(placement, index, error);

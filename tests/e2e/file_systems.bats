@@ -91,7 +91,9 @@ make_many() {
     rm -r hosts/n1/*
     mkdir export
     bindfs export hosts/n1
+    touch -d 2020-01-01 tree/sub/*
     run -0 flushes tree fuse
+    assert_equal "$(stat -c %Y export/fuse/tree/sub/f00)" "$(stat -c %Y tree/sub/f00)"
     assert_equal "$(grep '^fsync f[0-9]' <<<"$output" | sort)" "$expected"
     wrap_host n1 'strace -f -o /dev/null -e inject=fsync:error=EIO'
     run -1 on 1 push --agent ./agent tree failing
