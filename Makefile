@@ -3,7 +3,7 @@
 # make install  under DESTDIR and PREFIX; see also uninstall, dist and deb
 # make demo     install missing build packages, build, and push a file to 8 local hosts
 # make test     the same for the tests; as root they include the lab
-# make test-all those, and the slow ones: a real NFS, and more random trees
+# make test-all those, and the slow ones, a real NFS, and more random trees
 # make bench    measure in the lab (root)
 # make lint     clang-format, clang-tidy, shellcheck, ruff, mypy, mandoc, and a build with -Werror
 # make fuzz     run every fuzzer for FUZZ_SECONDS

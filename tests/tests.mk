@@ -66,19 +66,20 @@ test:
 
 test-all: test
 	@tests/tools/packages install nfs
+	@tests/run $(BUILD) --slow
 	@tests/run $(BUILD) tests/nfs
 	@SEEDS=200 BATS_TEST_TIMEOUT=1200 tests/run $(BUILD) tests/e2e/differential.bats
 
 test-asan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
-	@tests/run $(BUILD)/asan --sanitized
+	@SEEDS=6 tests/run $(BUILD)/asan --sanitized
 
 # The unit tests and the simulator start no threads, and the other files that are left out none
 # that the rest do not.
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
 	@tests/run $(BUILD)/tsan --sanitized $(filter-out $(addprefix %/,allocations.bats atomic.bats differential.bats \
-		simulator.bats source.bats),$(wildcard tests/e2e/*.bats))
+		guards.bats interference.bats leftovers.bats simulator.bats source.bats),$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:

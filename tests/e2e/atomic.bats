@@ -100,6 +100,7 @@ read_forever() {
     done
 }
 
+# bats test_tags=large
 @test "killed at any moment, a final name holds the old content or the new, and the next run succeeds" {
     make_versions
     versions=(old new)

@@ -29,6 +29,7 @@ cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
     done
 }
 
+# bats test_tags=slow
 @test "a file above 4 GiB arrives" {
     random_file piece $((33 * MIB + 1))
     for _ in {1..125}; do cat piece; done >large

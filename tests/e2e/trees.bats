@@ -218,6 +218,7 @@ like_rsync() {
     done
 }
 
+# bats test_tags=large
 @test "a deep tree arrives, and a path past the limit is refused" {
     path=$(printf 'd/%.0s' {1..1849})ab
     mkdir -p "tree/${path%ab}"
