@@ -37,6 +37,8 @@ put_head_outside() {
     LAB_NODES=$((LAB_NODES - 1))
 }
 
+# On a busy machine the planner may take node1 for slow, and then feeds node2 from head too.
+# bats test_tags=alone
 @test "from behind a jump host the data enters once, and spreads inside" {
     cluster 5 $((24 * MIB))
     put_head_outside
