@@ -35,6 +35,14 @@ void flusher_free(struct flusher *flusher)
     free(flusher->file_systems.items);
 }
 
+bool flusher_all_are_local(const struct flusher *flusher)
+{
+    for (size_t i = 0; i < flusher->file_systems.count; i++)
+        if (!flusher->file_systems.items[i].is_local)
+            return false;
+    return true;
+}
+
 bool flusher_syncfs_suffices(const struct flusher *flusher)
 {
     for (size_t i = 0; i < flusher->file_systems.count; i++)

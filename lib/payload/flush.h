@@ -28,6 +28,8 @@ bool flusher_watch(struct flusher *flusher, const char *folder, dev_t device, ui
                    struct error *error);
 void flusher_free(struct flusher *flusher);
 
+bool flusher_all_are_local(const struct flusher *flusher);
+
 /* Whether flush_file_systems does all that is needed. */
 bool flusher_syncfs_suffices(const struct flusher *flusher);
 

@@ -11,6 +11,7 @@
 
 struct dressing {
     const char *path;
+    int fd; /* It is -1 unless the file is open. */
     const char *shown;
     struct omissions *omissions;
     struct error *error;
@@ -65,13 +66,16 @@ bool find_attribute(struct span attributes, const char *name, struct span *value
     return false;
 }
 
-/* Appends the settable attributes of `path` in the manifest's form, an unreadable one as empty. */
-static bool read_attributes(const char *path, struct buffer *attributes)
+/*
+ * Appends the settable attributes of `path` in the manifest's form, an unreadable one as empty.
+ * `fd` is as for metadata_apply.
+ */
+static bool read_attributes(const char *path, int fd, struct buffer *attributes)
 {
     char names[XATTR_LIST_MAX];
     uint8_t value[XATTR_SIZE_MAX];
     /* Most files have none, and asking for the length spares the kernel a large buffer. */
-    ssize_t length = llistxattr(path, NULL, 0);
+    ssize_t length = fd >= 0 ? flistxattr(fd, NULL, 0) : llistxattr(path, NULL, 0);
 
     if (length > 0)
         length = llistxattr(path, names, sizeof names);
@@ -118,12 +122,13 @@ bool metadata_matches(const char *path, const struct stat *status, const struct 
 
     if (entry->flags & ENTRY_IMPLIED)
         return true;
-    bool matches =
-        (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
-        has_time(status, entry->modified) && (status->st_uid == entry->uid || !is_root()) &&
-        (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
-        read_attributes(path, &present) && is_subset(buffer_span(&present), entry->attributes) &&
-        is_subset(entry->attributes, buffer_span(&present));
+    bool matches = (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
+                   has_time(status, entry->modified) &&
+                   (status->st_uid == entry->uid || !is_root()) &&
+                   (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
+                   read_attributes(path, -1, &present) &&
+                   is_subset(buffer_span(&present), entry->attributes) &&
+                   is_subset(entry->attributes, buffer_span(&present));
     buffer_free(&present);
     return matches;
 }
@@ -164,8 +169,8 @@ static bool apply_attributes(const struct dressing *dressing, const struct entry
 static bool remove_stale_attributes(const struct dressing *dressing, const struct entry *entry)
 {
     struct buffer present = {0};
-    bool ok =
-        read_attributes(dressing->path, &present) || tolerate(dressing, "extended attributes");
+    bool ok = read_attributes(dressing->path, dressing->fd, &present) ||
+              tolerate(dressing, "extended attributes");
 
     /* Changing attributes takes write permission, which the final mode may then remove. */
     if (ok && present.length + entry->attributes.length > 0 && !S_ISLNK(entry->mode))
@@ -182,28 +187,47 @@ static bool remove_stale_attributes(const struct dressing *dressing, const struc
     return ok;
 }
 
+static bool set_owner(const struct dressing *dressing, const struct entry *entry)
+{
+    uid_t uid = is_root() ? entry->uid : (uid_t)-1;
+
+    return (dressing->fd >= 0 ? fchown(dressing->fd, uid, entry->gid)
+                              : lchown(dressing->path, uid, entry->gid)) == 0;
+}
+
+static bool set_mode(const struct dressing *dressing, mode_t mode)
+{
+    return (dressing->fd >= 0 ? fchmod(dressing->fd, mode) : chmod(dressing->path, mode)) == 0;
+}
+
+static bool set_time(const struct dressing *dressing, struct timespec modified)
+{
+    /* Many FUSE file systems silently ignore a modification time that comes alone. */
+    const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, modified};
+
+    return (dressing->fd >= 0
+                ? futimens(dressing->fd, times)
+                : utimensat(AT_FDCWD, dressing->path, times, AT_SYMLINK_NOFOLLOW)) == 0;
+}
+
 /* The order matters: a new owner clears set-id bits and capabilities, and an ACL sets the mode. */
-bool metadata_apply(const char *path, const struct entry *entry, const char *shown,
+bool metadata_apply(const char *path, int fd, const struct entry *entry, const char *shown,
                     struct omissions *omissions, struct error *error)
 {
-    const struct dressing dressing = {path, shown, omissions, error};
-    /* Many FUSE file systems silently ignore a modification time that comes alone. */
-    const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, entry->modified};
+    const struct dressing dressing = {path, fd, shown, omissions, error};
     mode_t mode = entry->mode & ALLPERMS;
 
     if (entry->flags & ENTRY_IMPLIED)
         return true;
-    if (may_set_group(entry->gid) &&
-        lchown(path, is_root() ? entry->uid : (uid_t)-1, entry->gid) < 0) {
+    if (may_set_group(entry->gid) && !set_owner(&dressing, entry)) {
         if (!tolerate(&dressing, "the owner"))
             return false;
         mode &= ~(mode_t)(S_ISUID | S_ISGID);
     }
     return remove_stale_attributes(&dressing, entry) && apply_attributes(&dressing, entry, false) &&
            apply_attributes(&dressing, entry, true) &&
-           (S_ISLNK(entry->mode) || chmod(path, mode) == 0 || tolerate(&dressing, "the mode")) &&
-           (utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) == 0 ||
-            tolerate(&dressing, "the time"));
+           (S_ISLNK(entry->mode) || set_mode(&dressing, mode) || tolerate(&dressing, "the mode")) &&
+           (set_time(&dressing, entry->modified) || tolerate(&dressing, "the time"));
 }
 
 bool metadata_copy(const char *from, const char *to, mode_t mode, struct omissions *omissions,
@@ -211,10 +235,10 @@ bool metadata_copy(const char *from, const char *to, mode_t mode, struct omissio
 {
     struct buffer attributes = {0};
     struct stat status;
-    bool ok = (lstat(from, &status) == 0 && read_attributes(from, &attributes)) ||
+    bool ok = (lstat(from, &status) == 0 && read_attributes(from, -1, &attributes)) ||
               FAIL_ERRNO(error, "%s", from);
 
-    ok = ok && metadata_apply(to,
+    ok = ok && metadata_apply(to, -1,
                               &(struct entry){.mode = mode,
                                               .uid = status.st_uid,
                                               .gid = status.st_gid,

@@ -19,8 +19,11 @@ bool find_attribute(struct span attributes, const char *name, struct span *value
 /* Whether metadata_apply would change nothing. `status` is the path's. */
 bool metadata_matches(const char *path, const struct stat *status, const struct entry *entry);
 
-/* What the file system cannot hold is noted under the name `shown`, and is no failure. */
-bool metadata_apply(const char *path, const struct entry *entry, const char *shown,
+/*
+ * `fd` is -1, or a descriptor of the file at `path`, which spares each call the look-up. What the
+ * file system cannot hold is noted under the name `shown`, and is no failure.
+ */
+bool metadata_apply(const char *path, int fd, const struct entry *entry, const char *shown,
                     struct omissions *omissions, struct error *error);
 
 /* Gives the folder `to` this mode, and all other metadata of the folder `from`. */

@@ -29,8 +29,11 @@ bool stage_commit(struct placement *placement, struct error *error);
 /* Ends a job that will not commit. */
 void stage_abandon(struct placement *placement, bool keep_partial);
 
-/* Sets the metadata of a staged entry that has all its content, and stamps it. */
-bool stage_dress(struct placement *placement, uint32_t index, const struct entry *entry,
+/*
+ * Sets the metadata of a staged entry that has all its content, and stamps it. `fd` is -1, or the
+ * open file, which is quicker.
+ */
+bool stage_dress(struct placement *placement, uint32_t index, const struct entry *entry, int fd,
                  struct error *error);
 
 /*

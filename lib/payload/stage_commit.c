@@ -137,7 +137,7 @@ static bool dress_in_place(struct placement *placement, uint32_t index, const st
         return chmod(path, placement->old_modes[index]) == 0 ||
                placement_fail(placement, index, "cannot restore its mode", error);
     return metadata_matches(path, &status, entry) ||
-           metadata_apply(path, entry, path, &placement->sink->omissions, error);
+           metadata_apply(path, -1, entry, path, &placement->sink->omissions, error);
 }
 
 static bool tidy_entry(struct placement *placement, uint32_t index, bool *deleted,

@@ -8,18 +8,18 @@
 #include "payload/metadata.h"
 #include "payload/stage.h"
 
-static bool stamp_staged(struct placement *placement, uint32_t index, const char *path,
+static bool stamp_staged(struct placement *placement, uint32_t index, const char *path, int fd,
                          struct error *error)
 {
     struct stat status;
 
-    if (lstat(path, &status) < 0)
+    if ((fd >= 0 ? fstat(fd, &status) : lstat(path, &status)) < 0)
         return placement_fail(placement, index, "cannot look at it", error);
     placement->stamps[index] = stamp_of(&status);
     return true;
 }
 
-bool stage_dress(struct placement *placement, uint32_t index, const struct entry *entry,
+bool stage_dress(struct placement *placement, uint32_t index, const struct entry *entry, int fd,
                  struct error *error)
 {
     struct path storage, shown;
@@ -33,9 +33,9 @@ bool stage_dress(struct placement *placement, uint32_t index, const struct entry
     if (S_ISREG(entry->mode) && !(entry->mode & S_IRUSR) && !(entry->flags & ENTRY_IMPLIED) &&
         stage_flushes_each(placement) && !stage_flush_file(placement, index, path))
         return placement_fail(placement, index, "cannot flush it", error);
-    return metadata_apply(path, entry, final_path(placement, index, &shown),
+    return metadata_apply(path, fd, entry, final_path(placement, index, &shown),
                           &placement->sink->omissions, error) &&
-           (S_ISDIR(entry->mode) || stamp_staged(placement, index, path, error));
+           (S_ISDIR(entry->mode) || stamp_staged(placement, index, path, fd, error));
 }
 
 static bool cannot_hold(int code)
@@ -57,7 +57,7 @@ static bool make_special(struct placement *placement, uint32_t index, const stru
     if (result < 0)
         omissions_add(&placement->sink->omissions, final_path(placement, index, &storage),
                       kind_of_mode(entry->mode));
-    return result < 0 || stage_dress(placement, index, entry, error);
+    return result < 0 || stage_dress(placement, index, entry, -1, error);
 }
 
 static bool check_unchanged(struct placement *placement, uint32_t index, const char *path,
@@ -84,7 +84,7 @@ static bool copy_existing(struct placement *placement, uint32_t index, const str
     if (!check_unchanged(placement, owner, existing, &status, error))
         return false;
     mark(placement, index, placement->marks[owner] & MARK_SUSPECT);
-    return stage_dress(placement, index, entry, error);
+    return stage_dress(placement, index, entry, -1, error);
 }
 
 /* Makes the entry a second name of `existing`, or failing that a copy of it. */
@@ -97,7 +97,7 @@ static bool link_or_copy(struct placement *placement, uint32_t index, const stru
 
     if (linkat(AT_FDCWD, existing, AT_FDCWD, path, flags) == 0) {
         mark(placement, index, MARK_STAGED | MARK_DRESSED);
-        if (!stamp_staged(placement, index, path, error))
+        if (!stamp_staged(placement, index, path, -1, error))
             return false;
         placement->stamps[owner] = placement->stamps[index]; /* The link has changed its time. */
         return true;
@@ -161,7 +161,7 @@ static bool finish_entry(struct placement *placement, uint32_t index, const stru
     if (entry->same_as != NO_ENTRY)
         return make_hard_link(placement, index, entry, error);
     if (is_marked(placement, index, MARK_STAGED))
-        return stage_dress(placement, index, entry, error);
+        return stage_dress(placement, index, entry, -1, error);
     if (is_marked(placement, index, MARK_SAME_SIZE))
         return keep_old(placement, index, entry, error);
     return make_special(placement, index, entry, error);
@@ -173,7 +173,7 @@ static bool finish_folder(struct placement *placement, uint32_t index, const str
     if (!is_marked(placement, index, MARK_STAGED))
         return true;
     return is_marked(placement, index, MARK_OLD) ? carry_extras(placement, index, false, error)
-                                                 : stage_dress(placement, index, entry, error);
+                                                 : stage_dress(placement, index, entry, -1, error);
 }
 
 /* Folders come last, the deepest first, since filling one changes its time and needs its rights. */
@@ -224,7 +224,7 @@ bool stage_catch_up(struct placement *placement, struct error *error)
             is_marked(placement, index, MARK_OLD) &&
             !(carry_extras(placement, index, true, error) &&
               (entry.flags & ENTRY_IMPLIED ? dress_like_old(placement, index, error)
-                                           : stage_dress(placement, index, &entry, error))))
+                                           : stage_dress(placement, index, &entry, -1, error))))
             return false;
     }
     return true;

@@ -118,6 +118,18 @@ static bool close_written(struct tree_sink *self, struct open_file *file, struct
            placement_fail(&self->placement, file->entry, "cannot write it", error);
 }
 
+/*
+ * Closes a file that has all its content, and sets its metadata. A server may set the time anew
+ * when the file is closed, so only a local one gets its metadata through the descriptor.
+ */
+static bool finish_written(struct tree_sink *self, struct open_file *file,
+                           const struct entry *entry, struct error *error)
+{
+    return (flusher_all_are_local(&self->placement.flusher) || close_written(self, file, error)) &&
+           stage_dress(&self->placement, file->entry, entry, file->fd, error) &&
+           close_written(self, file, error);
+}
+
 /* If another file has taken the staged name, only reading it again can tell what it holds. */
 static bool note_staged_inode(struct tree_sink *self, uint32_t index, int fd)
 {
@@ -291,7 +303,7 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
     if (!is_small(self, place.entry, &entry))
         return true;
     mark(placement, place.entry, MARK_WHOLE);
-    return close_written(self, file, error) && stage_dress(placement, place.entry, &entry, error);
+    return finish_written(self, file, &entry, error);
 }
 
 struct cache_visit {
@@ -456,7 +468,7 @@ static bool complete_file(struct tree_sink *self, uint32_t index, const struct e
               check_rebuilt(self, index, error) &&
               (!(entry->flags & ENTRY_IMPLIED) || !is_marked(placement, index, MARK_OLD) ||
                keep_old_mode(placement, index, file.fd, error)) &&
-              close_written(self, &file, error) && stage_dress(placement, index, entry, error);
+              finish_written(self, &file, entry, error);
     close_fd(&file.fd);
     return ok;
 }
