@@ -27,9 +27,10 @@ set_shell() { sed "/^lab:/s|/bin/bash|$2|" "$(lab etc head)/passwd" >"$(lab etc 
 at_home() { lab run "$1" sh -c "cd && $2"; }
 cached() { find "$(home "$1")/.cache/relaycp" -type f; }
 
-# Only the last node can be reached from head, and only by ssh.
+# Only the last node can be reached from head, and only by ssh. That link sets a steady pace. If a
+# busy processor set it, a dip would make the planner try another host in the first one's place.
 put_head_outside() {
-    lab link head wan 198.19.0.1/24
+    lab link head wan 198.19.0.1/24 32mbit
     lab link "node$LAB_NODES" wan 198.19.0.2/24
     lab firewall "node$LAB_NODES"
     lab cut head
@@ -37,16 +38,14 @@ put_head_outside() {
     LAB_NODES=$((LAB_NODES - 1))
 }
 
-# On a busy machine the planner may take node1 for slow, and then feeds node2 from head too.
-# bats test_tags=alone
 @test "from behind a jump host the data enters once, and spreads inside" {
-    cluster 5 $((24 * MIB))
+    cluster 5 $((8 * MIB))
     put_head_outside
     on_head pipe -q -w 'node[1-4]' true </dev/null
     for schedule in chain tree binomial; do
         before=$(lab sent head wan)
         run -0 push --json --schedule "$schedule" --interface eth0
-        (($(lab sent head wan) - before < 24 * MIB * 115 / 100))
+        (($(lab sent head wan) - before < 8 * MIB * 115 / 100))
         assert_equal "$(field '[.hosts[].transport] | unique | join(" ")' | grep -o tunnel)" tunnel
         assert_on_nodes file 1 2 3 4
         rm "$(srv 'node1')/file" "$(srv node2)/file" "$(srv node3)/file" "$(srv node4)/file"
