@@ -90,6 +90,14 @@ start_fed() {
     exec 4>feed
 }
 
+# await_blocks HOST...: returns when a part of `copy` is on each, from a push or from a command.
+# That the launcher has taken its input proves nothing, since it does not wait for a slow login.
+await_blocks() {
+    local host
+    for host; do eventually has_blocks "hosts/$host" || return; done
+}
+has_blocks() { [[ -s $1/copy ]] || has_partial "$1"; }
+
 # wrap_host HOST COMMAND: writes `agent`, for --agent, which runs that host's under the command.
 wrap_host() {
     # shellcheck disable=SC2016

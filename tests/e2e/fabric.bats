@@ -21,6 +21,7 @@ load common
     random_file file $((64 * MIB))
     start_fed 4 push --transport fabric:tcp - copy
     head -c 32M file >&4
+    await_blocks n{1..4}
     kill -KILL "$(agent_of n2)"
     tail -c 32M file >&4
     exec 4>&-

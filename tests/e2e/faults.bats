@@ -30,6 +30,7 @@ old_file_on_n2() {
             read -ra words <<<"$job_kind"
             start_fed 6 "${words[0]}" --json --schedule "$schedule" --block-size 4K "${words[@]:1}"
             head -c 4M file >&4
+            await_blocks n{1..6}
             kill -KILL "$(agent_of n1)" "$(agent_of n2)"
             tail -c +$((4 * MIB + 1)) file | head -c 1M >&4
             kill -KILL "$(agent_of n4)"
@@ -47,6 +48,7 @@ old_file_on_n2() {
     random_file file $((16 * MIB))
     start_fed 4 push --json --block-size 4K --timeout 60 - copy
     head -c 4M file >&4
+    await_blocks n{1..4}
     stopped=$(agent_of n2)
     kill -STOP "$stopped"
     tail -c 12M file >&4
@@ -62,6 +64,7 @@ old_file_on_n2() {
     random_file file $((4 * MIB))
     start_fed 3 pipe --timeout 2 --failed-hosts retry --block-size 4K -- dd of=copy status=none
     head -c 3500K file >&4
+    await_blocks n{1..3}
     kill -STOP "$(agent_of n2)"
     tail -c +$((3500 * 1024 + 1)) file >&4
     exec 4>&-
@@ -75,9 +78,8 @@ old_file_on_n2() {
 
 @test "agents end by themselves when the launcher goes silent" {
     start_fed 2 push --timeout 1 - copy
-    eventually agent_of n2
     head -c 2M /dev/zero >&4
-    eventually has_partial hosts/n2
+    await_blocks n2
     agent=$(agent_of n2)
     kill -STOP "$job"
     eventually is_gone "$agent"
@@ -156,6 +158,7 @@ old_file_on_n2() {
     random_file file $((8 * MIB))
     start_fed 3 push --ports 23120-23123 --block-size 4K - copy
     head -c 4M file >&4
+    await_blocks n{1..3}
     ulimit -Sn 2048
     for port in {23120..23123}; do
         nc -z 127.0.0.1 "$port"

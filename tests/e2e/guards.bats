@@ -47,7 +47,7 @@ give_n3_wrong_bytes() {
     chmod +x agent
     start_fed 3 push --agent agent --block-size 64K - copy
     head -c 512K file >&4
-    eventually has_partial hosts/n2
+    await_blocks n2
     echo 'You have new mail.' >cue
     eventually eval '! agent_of n2'
     tail -c 512K file >&4
@@ -72,7 +72,7 @@ END
     chmod +x agent
     start_fed 3 push --agent agent --block-size 64K - copy
     head -c 512K file >&4
-    eventually has_partial hosts/n2
+    await_blocks n2
     kill -KILL "$(agent_of n2)"
     tail -c 512K file >&4
     exec 4>&-
