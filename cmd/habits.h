@@ -1,4 +1,5 @@
-/* Guards against what users of rsync and scp type from habit, and which means something else here.
+/*
+ * Guards against what users of rsync and scp type from habit, and which means something else here.
  */
 #pragma once
 

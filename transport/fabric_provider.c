@@ -302,7 +302,8 @@ bool provider_open(struct provider *provider, const struct transport_options *op
     struct setting settings[] = {
         /* As it loads, libinfinipath would take over the signals, and hang on them. */
         {.name = "IPATH_NO_BACKTRACE", .value = dynamic_is_loaded(LIBRARY) ? NULL : "1"},
-        /* The cache of verbs would open all registered memory to remote writes. cxi needs its own.
+        /*
+         * The cache of verbs would open all registered memory to remote writes. cxi needs its own.
          */
         {.name = "FI_MR_CACHE_MAX_COUNT", .value = perhaps_verbs ? "0" : NULL},
         /* ofi_rxm sizes its queues by this, and its default exceeds what some devices hold. */

@@ -198,7 +198,8 @@ bool claim_again(const struct lock *lock, struct claimant *claimant, struct erro
     return false;
 }
 
-/* The pauses are uneven, so that two jobs that have just made way for each other do not meet again.
+/*
+ * The pauses are uneven, so that two jobs that have just made way for each other do not meet again.
  */
 bool claim_retry(struct claim_retry *retry, struct claimant *claimant, const struct error *error)
 {

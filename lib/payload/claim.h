@@ -39,7 +39,8 @@ bool claim_folder(struct lock *lock, struct claimant *claimant, struct error *er
 /* Gives a lock from claim_folder the claimant's present scope, on the same condition. */
 bool claim_again(const struct lock *lock, struct claimant *claimant, struct error *error);
 
-/* Fails if the holder of a domain of the folder at `path` writes names in `scope`. Takes nothing.
+/*
+ * Fails if the holder of a domain of the folder at `path` writes names in `scope`. Takes nothing.
  */
 bool claim_check_free(const char *path, uint32_t domain, const struct scope *scope,
                       struct claimant *claimant, struct error *error);

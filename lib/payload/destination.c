@@ -154,7 +154,8 @@ static bool refresh_folder(void *context, const char *path, size_t height, struc
     return true;
 }
 
-/* NFS remembers for up to a minute what a name led to, unless it hears that the folder has changed.
+/*
+ * NFS remembers for up to a minute what a name led to, unless it hears that the folder has changed.
  */
 static void refresh_path(const char *path)
 {

@@ -24,7 +24,8 @@ struct inventory {
 bool inventory_init(struct inventory *inventory, struct placement *placement, struct error *error);
 void inventory_free(struct inventory *inventory);
 
-/* Lists an entry's old folder. Leftovers of jobs that ran beside others move to this job's domain.
+/*
+ * Lists an entry's old folder. Leftovers of jobs that ran beside others move to this job's domain.
  */
 bool inventory_list_old(struct inventory *inventory, uint32_t index, struct error *error);
 
@@ -37,7 +38,8 @@ bool inventory_restore(struct inventory *inventory, uint32_t index, struct error
 /* After that: fails if its final name was found, and its folder spells that name in another way. */
 bool inventory_check_spelling(struct inventory *inventory, uint32_t index, struct error *error);
 
-/* Whether anything may have the entry's staged name. If so, that is now the caller's to deal with.
+/*
+ * Whether anything may have the entry's staged name. If so, that is now the caller's to deal with.
  */
 bool inventory_claim(struct inventory *inventory, uint32_t index);
 

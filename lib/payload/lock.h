@@ -21,7 +21,8 @@ struct lock {
     uint32_t host;
     bool is_signed; /* False on a disk too full for the record. */
 
-    /* The last holder only fell silent. If it wakes, it may write on into files that it has open.
+    /*
+     * The last holder only fell silent. If it wakes, it may write on into files that it has open.
      */
     bool last_holder_may_live;
 

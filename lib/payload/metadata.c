@@ -108,7 +108,8 @@ static bool may_set_group(uint32_t gid)
     return is_root() || gid == getegid() || group_member(gid);
 }
 
-/* A file system that keeps only whole seconds, as Lustre does, shows that in the change time too.
+/*
+ * A file system that keeps only whole seconds, as Lustre does, shows that in the change time too.
  */
 static bool has_time(const struct stat *status, struct timespec modified)
 {

@@ -64,7 +64,8 @@ static bool try_all(struct placement *placement, bool *own_job, struct error *er
     return true;
 }
 
-/* None is held between tries, so hosts that come to their mounts in another order cannot deadlock.
+/*
+ * None is held between tries, so hosts that come to their mounts in another order cannot deadlock.
  */
 bool mount_locks_take(struct placement *placement, struct error *error)
 {

@@ -7,6 +7,7 @@
 
 #include "payload/placement.h"
 
-/* Waits for other hosts of the job for as long as they take, and for other jobs as long as it may.
+/*
+ * Waits for other hosts of the job for as long as they take, and for other jobs as long as it may.
  */
 bool mount_locks_take(struct placement *placement, struct error *error);

@@ -87,7 +87,8 @@ static bool fail_as_other(struct placement *placement, const char *path, struct 
     return destination_blame(&placement->destination, *path ? path : ".", error);
 }
 
-/* The writer has just changed it, so one with an older change time is another of the same number.
+/*
+ * The writer has just changed it, so one with an older change time is another of the same number.
  */
 static bool check_place(struct placement *placement, const struct place_report *report,
                         struct error *error)

@@ -22,8 +22,10 @@ bool stage_finish(struct placement *placement, struct error *error);
  */
 bool stage_catch_up(struct placement *placement, struct error *error);
 
-/* Checks that all is still as it was left, gives the staged entries their final names, tidies up,
- * flushes, and unlocks. */
+/*
+ * Checks that all is still as it was left, gives the staged entries their final names, tidies up,
+ * flushes, and unlocks.
+ */
 bool stage_commit(struct placement *placement, struct error *error);
 
 /* Ends a job that will not commit. */

@@ -44,7 +44,8 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
     return true;
 }
 
-/* An overlay cannot rename a folder of its lower layer. One that makes way for a file can just go.
+/*
+ * An overlay cannot rename a folder of its lower layer. One that makes way for a file can just go.
  */
 static bool remove_and_rename(struct placement *placement, uint32_t index, const char *staged,
                               const char *final, struct error *error)

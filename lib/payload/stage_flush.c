@@ -134,7 +134,8 @@ bool stage_flush_staged(struct placement *placement, struct error *error)
                                          : flush_all(placement, error);
 }
 
-/* The base holds the root's name if that is no entry of its own, and each new folder its child's.
+/*
+ * The base holds the root's name if that is no entry of its own, and each new folder its child's.
  */
 static bool flush_parents(struct placement *placement, struct error *error)
 {

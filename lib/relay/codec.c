@@ -104,7 +104,8 @@ static bool refresh_sealer(struct codec *codec, struct error *error)
 {
     if (codec->sealer.cipher && codec->sealed_bytes < BYTES_PER_SALT)
         return true;
-    /* The old key goes first, so that no failure below can leave it with a fresh count of nonces.
+    /*
+     * The old key goes first, so that no failure below can leave it with a fresh count of nonces.
      */
     cipher_destroy(codec->sealer.cipher);
     codec->sealer.cipher = NULL;

@@ -31,7 +31,8 @@ enum {
 static char folder_path[] = "/dev/shm/relaycp-fuzz-XXXXXX";
 static int folder = -1;
 
-/* A few bytes can ask for a dictionary of gigabytes, which must fail as it would on a small host.
+/*
+ * A few bytes can ask for a dictionary of gigabytes, which must fail as it would on a small host.
  */
 const char *__asan_default_options(void); /* NOLINT(bugprone-reserved-identifier,cert-dcl*) */
 const char *__asan_default_options(void)  /* NOLINT(bugprone-reserved-identifier,cert-dcl*) */

@@ -113,7 +113,8 @@ static void check_events(struct game *game)
     }
 }
 
-/* Completes the oldest receive of a packet with `bytes`, or else the oldest work of another kind.
+/*
+ * Completes the oldest receive of a packet with `bytes`, or else the oldest work of another kind.
  */
 static void complete(struct game *game, bool packet, struct span bytes)
 {

@@ -6,7 +6,8 @@
 
 #include "tests/library/scenario.h"
 
-/* To add a variable, setenv copies this list, so the address shows one that has been unset again.
+/*
+ * To add a variable, setenv copies this list, so the address shows one that has been unset again.
  */
 static char **first_environment;
 static struct rlimit first_memlock;
