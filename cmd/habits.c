@@ -63,12 +63,9 @@ static bool check_exclusion(struct options *options, struct host_search *search,
     char *copy = copy_string(value, error), *rest = copy;
     bool warned = false;
 
-    while (rest && *(rest += strspn(rest, EXPRESSION_SEPARATORS))) {
-        char *word = rest;
-
-        rest += expression_word_length(word);
-        if (*rest)
-            *rest++ = '\0';
+    if (!copy)
+        return false;
+    for (char *word; (word = expression_next_word(&rest));) {
         if (names_a_host(search, word))
             continue;
         spare(options, word);
@@ -81,7 +78,7 @@ static bool check_exclusion(struct options *options, struct host_search *search,
         warned = true;
     }
     free(copy);
-    return rest != NULL;
+    return true;
 }
 
 bool habits_check_exclusions(struct options *options, struct error *error)

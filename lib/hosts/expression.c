@@ -143,16 +143,27 @@ static bool expand_rest(struct expansion *expansion, const char *at, size_t leng
     return true;
 }
 
-size_t expression_word_length(const char *text)
+#define SEPARATORS ", \t\r\n"
+
+static size_t word_length(const char *text)
 {
     size_t length = 0;
 
     for (bool in_ranges = false; text[length]; length++) {
-        if (!in_ranges && strchr(EXPRESSION_SEPARATORS, text[length]))
+        if (!in_ranges && strchr(SEPARATORS, text[length]))
             break;
         in_ranges = text[length] != ']' && (in_ranges || opens_ranges(text + length));
     }
     return length;
+}
+
+char *expression_next_word(char **text)
+{
+    char *word = *text + strspn(*text, SEPARATORS), *end = word + word_length(word);
+
+    *text = *end ? end + 1 : end;
+    *end = '\0';
+    return *word ? word : NULL;
 }
 
 bool expression_expand(const char *expression, name_visitor *visit, void *context,
@@ -161,11 +172,11 @@ bool expression_expand(const char *expression, name_visitor *visit, void *contex
     struct expansion expansion = {expression, expression, visit, context, error, ""};
 
     for (;;) {
-        const char *word = expansion.end + strspn(expansion.end, EXPRESSION_SEPARATORS);
+        const char *word = expansion.end + strspn(expansion.end, SEPARATORS);
 
         if (!*word)
             return true;
-        expansion.end = word + expression_word_length(word);
+        expansion.end = word + word_length(word);
         if (!check_word(&expansion, word) || !expand_rest(&expansion, word, 0))
             return false;
     }

@@ -21,7 +21,5 @@ typedef bool name_visitor(void *context, const char *name, struct error *error);
 bool expression_expand(const char *expression, name_visitor *visit, void *context,
                        struct error *error);
 
-/* The length of the word at the start of `text`. */
-size_t expression_word_length(const char *text);
-
-#define EXPRESSION_SEPARATORS ", \t\r\n"
+/* Cuts the next word out of `*text`, which it changes and moves on. NULL when none is left. */
+char *expression_next_word(char **text);

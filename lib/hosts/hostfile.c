@@ -181,12 +181,7 @@ static bool read_words(struct parser *parser, char *text, struct line *line, str
 {
     struct group group = {.list = parser->list};
 
-    while (*(text += strspn(text, EXPRESSION_SEPARATORS))) {
-        char *word = text;
-
-        text += expression_word_length(word);
-        if (*text)
-            *text++ = '\0';
+    for (char *word; (word = expression_next_word(&text));) {
         line->at_further_word = group.expression && !strchr(word, '=');
         if (strchr(word, '=')) {
             if (!read_setting(&group, word, error))

@@ -76,13 +76,22 @@ bool claim_check_free(const char *path, uint32_t domain, const struct scope *sco
     return is_free;
 }
 
+/* Reports like lock_record_read. */
+static bool read_holder(const char *path, uint32_t domain, bool with_scope,
+                        struct lock_record *holder)
+{
+    char file[PATH_MAX];
+
+    snprintf(file, sizeof file, "%s/%s", path, hidden_name(domain, "", HIDDEN_LOCK).text);
+    return lock_record_read(AT_FDCWD, file, with_scope, holder);
+}
+
 /* Sets `*disjoint` if it fails only because a job that writes other names has the domain. */
 static bool take(struct lock *lock, const char *path, uint32_t domain,
                  const struct lock_record *record, struct claimant *claimant, bool *disjoint,
                  struct error *error)
 {
     struct lock_record holder;
-    char file[PATH_MAX];
 
     *disjoint = false;
     if (!claim_check_free(path, domain, NULL, claimant, error))
@@ -93,8 +102,7 @@ static bool take(struct lock *lock, const char *path, uint32_t domain,
     }
     if (error->code != EAGAIN)
         return false;
-    snprintf(file, sizeof file, "%s/%s", path, hidden_name(domain, "", HIDDEN_LOCK).text);
-    if (!lock_record_read(AT_FDCWD, file, true, &holder) && errno == ENOENT)
+    if (!read_holder(path, domain, true, &holder) && errno == ENOENT)
         holder.brief = true; /* It has just let go. */
     *disjoint = !holder.brief && holder.job != claimant->job &&
                 !scopes_overlap(&record->scope, &holder.scope);
@@ -123,12 +131,10 @@ bool claim_turn(struct lock *lock, const char *path, uint32_t domain, struct cla
                 bool *own_job, struct error *error)
 {
     struct lock_record record = record_of(claimant, &no_names, false), holder;
-    char file[PATH_MAX];
 
     if (lock_take(lock, AT_FDCWD, path, domain, &record, error))
         return true;
-    snprintf(file, sizeof file, "%s/%s", path, hidden_name(domain, "", HIDDEN_LOCK).text);
-    *own_job = lock_record_read(AT_FDCWD, file, false, &holder) && holder.job == claimant->job;
+    *own_job = read_holder(path, domain, false, &holder) && holder.job == claimant->job;
     return false;
 }
 

@@ -75,17 +75,25 @@ static bool adopt(const struct listing *listing, struct child *child, enum hidde
     return ok;
 }
 
+/* False if the source has no such name in this folder. */
+static bool note_listed(const struct listing *listing, const char *name, enum inventory_flag flag)
+{
+    uint32_t index = manifest_find(&listing->inventory->placement->manifest, listing->folder, name);
+
+    if (index != NO_ENTRY)
+        listing->inventory->flags[index] |= (uint8_t)flag;
+    return index != NO_ENTRY;
+}
+
 static bool visit_old(void *context, struct child *child, struct error *error)
 {
     const struct listing *listing = context;
     const struct placement *placement = listing->inventory->placement;
     const struct destination *destination = &placement->destination;
-    uint32_t domain, index = manifest_find(&placement->manifest, listing->folder, child->name);
+    uint32_t domain;
 
-    if (index != NO_ENTRY) {
-        listing->inventory->flags[index] |= NAME_LISTED;
+    if (note_listed(listing, child->name, NAME_LISTED))
         return true;
-    }
 
     enum hidden_kind kind = hidden_parse(child->name, &domain);
     if (kind != HIDDEN_NOT && is_own_domain(placement, domain))
@@ -109,16 +117,9 @@ bool inventory_list_old(struct inventory *inventory, uint32_t index, struct erro
     return true;
 }
 
-static bool visit_staged(void *context, struct child *child, struct error *error)
+static bool visit_staged(void *listing, struct child *child, struct error *error)
 {
-    const struct listing *listing = context;
-    uint32_t index =
-        manifest_find(&listing->inventory->placement->manifest, listing->folder, child->name);
-
-    if (index == NO_ENTRY)
-        return remove_child(child, error);
-    listing->inventory->flags[index] |= STAGED_NAME_LISTED;
-    return true;
+    return note_listed(listing, child->name, STAGED_NAME_LISTED) || remove_child(child, error);
 }
 
 bool inventory_list_staged(struct inventory *inventory, uint32_t index, struct error *error)
@@ -144,14 +145,9 @@ bool inventory_restore(struct inventory *inventory, uint32_t index, struct error
            placement_blame(placement, index, error);
 }
 
-static bool visit_again(void *context, struct child *child, struct error *error)
+static bool visit_again(void *listing, struct child *child, struct error *error)
 {
-    const struct listing *listing = context;
-    uint32_t index =
-        manifest_find(&listing->inventory->placement->manifest, listing->folder, child->name);
-
-    if (index != NO_ENTRY)
-        listing->inventory->flags[index] |= NAME_LISTED;
+    (void)note_listed(listing, child->name, NAME_LISTED);
     return true;
 }
 
@@ -173,8 +169,8 @@ bool inventory_check_spelling(struct inventory *inventory, uint32_t index, struc
         return placement_blame(placement, parent, error);
     if (inventory->flags[index] & NAME_LISTED)
         return true;
-    error_set(error, "DEST has this name in another spelling, and ignores the difference, as of "
-                     "letter case; rename or remove it there");
+    error_set(error, "DEST has this name in another spelling (other letter case, for one) and "
+                     "cannot tell the two apart; rename or remove it there");
     return placement_blame(placement, index, error);
 }
 

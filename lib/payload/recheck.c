@@ -47,8 +47,8 @@ static bool compare_piece(struct comparison *comparison, const struct piece *pie
     return true;
 }
 
-bool recheck_file(const struct recheck *recheck, uint32_t index, int fd, bool *same,
-                  struct error *error)
+bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
+                  struct recheck_result *result, struct error *error)
 {
     const struct layout *layout = recheck->layout;
     struct entry entry = manifest_get(recheck->manifest, index);
@@ -72,6 +72,13 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd, bool *s
          ok && i < layout->pieces.count && layout->pieces.items[i].entry == index; i++)
         ok = compare_piece(&comparison, &layout->pieces.items[i], error);
     free(comparison.scratch);
-    *same = comparison.same;
-    return ok;
+    if (!ok)
+        return false;
+
+    struct stamp before = stamp_of(&status);
+    if (fstat(fd, &status) < 0)
+        return FAIL_ERRNO(error, "cannot read it again");
+    result->stamp = stamp_of(&status);
+    result->same = comparison.same && stamp_compare(before, result->stamp) == STAMP_SAME;
+    return true;
 }

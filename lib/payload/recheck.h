@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "payload/layout.h"
+#include "payload/stamp.h"
 #include "relay/ledger.h"
 
 struct recheck {
@@ -15,9 +16,14 @@ struct recheck {
     bool skip_unknown;     /* An extent without a checksum is passed over, and is no failure. */
 };
 
+struct recheck_result {
+    bool same;          /* The file is as it was sent, and nothing touched it while it was read. */
+    struct stamp stamp; /* of the file, after it was read */
+};
+
 /*
- * Sets `*same` to whether the open file has the ledger's checksums in the extents of entry `index`,
- * and zeros in its holes. The error does not name the file.
+ * Compares the open file with the ledger's checksums in the extents of entry `index`, and with
+ * zeros in its holes. The error does not name the file.
  */
-bool recheck_file(const struct recheck *recheck, uint32_t index, int fd, bool *same,
-                  struct error *error);
+bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
+                  struct recheck_result *result, struct error *error);

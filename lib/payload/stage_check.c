@@ -17,21 +17,18 @@ static bool reread(struct placement *placement, uint32_t index, const struct ent
                                     .strides = &placement->sink->strides,
                                     .extent_limit = extent_limit};
     struct path path;
-    struct stat before, after;
-    bool same = false;
+    struct recheck_result result;
     int fd = open(current_path(placement, index, &path),
                   O_RDONLY | O_NONBLOCK | O_CLOEXEC | placement_no_follow(placement, index));
 
-    bool ok = ((fd >= 0 && fstat(fd, &before) == 0) || FAIL_ERRNO(error, "cannot read it again")) &&
-              recheck_file(&recheck, entry->same_as == NO_ENTRY ? index : entry->same_as, fd, &same,
-                           error) &&
-              (fstat(fd, &after) == 0 || FAIL_ERRNO(error, "cannot read it again"));
+    bool ok = (fd >= 0 || FAIL_ERRNO(error, "cannot read it again")) &&
+              recheck_file(&recheck, entry->same_as == NO_ENTRY ? index : entry->same_as, fd,
+                           &result, error);
     close_fd(&fd);
     if (!ok)
         return placement_blame(placement, index, error);
-    placement->stamps[index] = stamp_of(&after);
-    return (same && stamp_compare(stamp_of(&before), stamp_of(&after)) == STAMP_SAME) ||
-           placement_fail_as_changed(placement, index, error);
+    placement->stamps[index] = result.stamp;
+    return result.same || placement_fail_as_changed(placement, index, error);
 }
 
 /* An unpacked file has no checksums of its own, and --quick promises only its size and time. */

@@ -86,9 +86,17 @@ static bool exchange(struct placement *placement, uint32_t index, const char *st
     return replaced_rescue(placement, index, old, error);
 }
 
-static bool stop_at_name(void *name, struct child *child, struct error *error)
+struct name_search {
+    const char *name;
+    bool found;
+};
+
+static bool match_name(void *context, struct child *child, struct error *error)
 {
-    return strcmp(child->name, name) != 0 || (error->code = EEXIST, false);
+    struct name_search *search = context;
+
+    search->found = strcmp(child->name, search->name) == 0;
+    return !search->found;
 }
 
 /*
@@ -99,14 +107,16 @@ static bool check_name_is_free(struct placement *placement, uint32_t index, cons
                                struct error *error)
 {
     struct entry entry = manifest_get(&placement->manifest, index);
+    struct name_search search = {.name = entry.name};
     struct path parent;
     struct stat status;
 
     if (is_marked(placement, index, MARK_OLD) || index == ROOT_ENTRY ||
-        (entry.flags & ENTRY_LONE) || lstat(final, &status) < 0 ||
-        (!visit_folder(final_path(placement, entry.parent, &parent), ".", &placement->sink->strides,
-                       stop_at_name, (void *)entry.name, error) &&
-         error->code == EEXIST))
+        (entry.flags & ENTRY_LONE) || lstat(final, &status) < 0)
+        return true;
+    (void)visit_folder(final_path(placement, entry.parent, &parent), ".", &placement->sink->strides,
+                       match_name, &search, error);
+    if (search.found)
         return true;
     error_set(error, "%s", SAME_NAME_ADVICE);
     return placement_blame(placement, index, error);

@@ -38,11 +38,6 @@ bool stage_dress(struct placement *placement, uint32_t index, const struct entry
            (S_ISDIR(entry->mode) || stamp_staged(placement, index, path, fd, error));
 }
 
-static bool cannot_hold(int code)
-{
-    return code == EPERM || code == EOPNOTSUPP || code == ENOSYS;
-}
-
 static bool make_special(struct placement *placement, uint32_t index, const struct entry *entry,
                          struct error *error)
 {
@@ -51,7 +46,7 @@ static bool make_special(struct placement *placement, uint32_t index, const stru
     int result = S_ISLNK(entry->mode) ? symlink(entry->target, path)
                                       : mknod(path, (entry->mode & S_IFMT) | 0600, entry->size);
 
-    if (result < 0 && !cannot_hold(errno))
+    if (result < 0 && !is_omission(errno))
         return placement_fail(placement, index, "cannot create it", error);
     mark(placement, index, result < 0 ? MARK_OMITTED : MARK_STAGED);
     if (result < 0)

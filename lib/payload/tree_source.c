@@ -137,17 +137,15 @@ static bool reread(const struct tree *tree, struct recheck *recheck, uint32_t in
                    struct buffer *path, struct error *error)
 {
     int fd = open_source(tree, index, path);
-    struct stat before, after;
-    bool same = false;
+    struct recheck_result result;
 
     recheck->extent_limit = touched ? UINT64_MAX : 0;
-    bool ok = ((fd >= 0 && fstat(fd, &before) == 0) || fail_on_file(buffer_text(path), error)) &&
-              (recheck_file(recheck, index, fd, &same, error) ||
-               FAIL_WITHIN(error, "%s", buffer_text(path))) &&
-              (fstat(fd, &after) == 0 || fail_on_file(buffer_text(path), error));
+    bool ok = (fd >= 0 || fail_on_file(buffer_text(path), error)) &&
+              (recheck_file(recheck, index, fd, &result, error) ||
+               FAIL_WITHIN(error, "%s", buffer_text(path)));
     close_fd(&fd);
-    return ok && ((same && stamp_compare(stamp_of(&before), stamp_of(&after)) == STAMP_SAME) ||
-                  FAIL(error, "%s: changed while it was being sent", buffer_text(path)));
+    return ok &&
+           (result.same || FAIL(error, "%s: changed while it was being sent", buffer_text(path)));
 }
 
 static bool confirm_file(const struct tree *tree, struct recheck *recheck, uint32_t index,
