@@ -1,62 +1,12 @@
-/*
- * Writes a file tree. A file is staged only when an extent of it differs, and is then rebuilt from
- * the extents that arrive and those of the old file that were confirmed.
- */
+#include "payload/tree_sink.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/workers.h"
-#include "payload/content.h"
 #include "payload/page_cache.h"
 #include "payload/room.h"
-#include "payload/stage.h"
-
-enum file_use {
-    FILE_OLD,
-    FILE_STAGED,
-    FILE_WRITTEN,
-    FILE_USES,
-};
-
-struct open_file {
-    uint32_t entry;
-    int fd;
-};
-
-/* A worker's last files stay open. It holds the lock while it uses them. */
-struct worker_files {
-    pthread_mutex_t lock;
-    struct open_file files[FILE_USES];
-};
-
-enum {
-    PINNED_FILES_MAX = 64
-};
-
-struct tree_sink {
-    struct sink sink;
-    struct placement placement;
-    struct layout layout;
-    uint64_t cache_allowance;
-    struct worker_files workers[WORKERS_MAX];
-    pthread_mutex_t creations[8 * WORKERS_MAX]; /* by entry */
-    uint32_t *staged_inodes;                    /* by entry, as in a stamp; 0 until it is opened */
-    atomic_uint_least64_t resumed_end; /* one past the last extent found in a partial copy */
-    atomic_bool all_staged;            /* Every staged file has all its content. */
-
-    /*
-     * The kernel forgets a failed write along with the file's inode, so the first files stay open
-     * until they have been flushed.
-     */
-    int pinned[PINNED_FILES_MAX];
-    atomic_uint pinned_count; /* may pass the limit */
-
-    /* A bit for each extent of a file with old content: set if the staged file is its place. */
-    pthread_mutex_t lock;
-    struct buffer in_stage;
-};
 
 static struct tree_sink *tree_sink_of(struct store *store)
 {
@@ -77,7 +27,7 @@ static bool note_in_stage(struct tree_sink *self, uint32_t entry, uint64_t exten
     return ok;
 }
 
-static bool is_in_stage(struct tree_sink *self, uint32_t entry, uint64_t extent)
+bool tree_sink_is_in_stage(struct tree_sink *self, uint32_t entry, uint64_t extent)
 {
     if (!is_marked(&self->placement, entry, MARK_OLD))
         return true;
@@ -119,11 +69,11 @@ static bool close_written(struct tree_sink *self, struct open_file *file, struct
 }
 
 /*
- * Closes a file that has all its content, and sets its metadata. A server may set the time anew
- * when the file is closed, so only a local one gets its metadata through the descriptor.
+ * A server may set the time anew when the file is closed, so only a local one gets its metadata
+ * through the descriptor.
  */
-static bool finish_written(struct tree_sink *self, struct open_file *file,
-                           const struct entry *entry, struct error *error)
+bool tree_sink_finish_written(struct tree_sink *self, struct open_file *file,
+                              const struct entry *entry, struct error *error)
 {
     return (flusher_all_are_local(&self->placement.flusher) || close_written(self, file, error)) &&
            stage_dress(&self->placement, file->entry, entry, file->fd, error) &&
@@ -169,8 +119,8 @@ static bool is_small(const struct tree_sink *self, uint32_t index, const struct 
 }
 
 /* A staged file is created once. Making it again after someone removed it would leave gaps. */
-static bool open_written(struct tree_sink *self, struct open_file *file, uint32_t index,
-                         const struct entry *entry, struct error *error)
+bool tree_sink_open_written(struct tree_sink *self, struct open_file *file, uint32_t index,
+                            const struct entry *entry, struct error *error)
 {
     struct placement *placement = &self->placement;
     pthread_mutex_t *creation = &self->creations[index % COUNT_OF(self->creations)];
@@ -218,8 +168,9 @@ static bool read_extents(struct tree_sink *self, unsigned worker, struct block *
 
         if (extent->state != EXTENT_PRESENT)
             continue;
-        bool staged = self->all_staged ? is_marked(&self->placement, entry, MARK_STAGED)
-                                       : is_in_stage(self, entry, block->first_extent + i);
+        bool staged = self->all_staged
+                          ? is_marked(&self->placement, entry, MARK_STAGED)
+                          : tree_sink_is_in_stage(self, entry, block->first_extent + i);
         int fd = open_for_reading(self, worker, staged ? FILE_STAGED : FILE_OLD, entry);
         if (fd < 0 || read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
             return placement_fail(&self->placement, entry, "cannot read it back", error);
@@ -294,7 +245,7 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
     struct placement *placement = &self->placement;
     struct entry entry = manifest_get(&placement->manifest, place.entry);
 
-    if (!open_written(self, file, place.entry, &entry, error))
+    if (!tree_sink_open_written(self, file, place.entry, &entry, error))
         return false;
     if (!write_at(file->fd, extent->data, extent->length, place.offset) &&
         !(room_make(placement) && write_at(file->fd, extent->data, extent->length, place.offset)))
@@ -303,7 +254,7 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
     if (!is_small(self, place.entry, &entry))
         return true;
     mark(placement, place.entry, MARK_WHOLE);
-    return finish_written(self, file, &entry, error);
+    return tree_sink_finish_written(self, file, &entry, error);
 }
 
 struct cache_visit {
@@ -364,115 +315,6 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
            stage_prepare(placement, true, error);
 }
 
-/* Copies the runs of extents that were confirmed in the old file. */
-static bool fill_piece(struct tree_sink *self, const struct piece *piece, uint64_t size, int old,
-                       int staged)
-{
-    uint64_t length = MIN(piece->length, size - piece->offset), step = self->layout.block_size;
-
-    for (uint64_t start = 0, end; start < length; start = end + step) {
-        for (end = start; end < length; end += step)
-            if (is_in_stage(self, piece->entry, piece->first_extent + end / step))
-                break;
-        if (!copy_range(old, staged,
-                        (struct segment){piece->offset + start, MIN(end, length) - start},
-                        &self->sink.strides))
-            return false;
-    }
-    return true;
-}
-
-static bool fill_from_old(struct tree_sink *self, uint32_t index, const struct entry *entry,
-                          int staged, struct error *error)
-{
-    struct placement *placement = &self->placement;
-    const struct layout *layout = &self->layout;
-    struct path path;
-    struct stat status;
-    /* An old file that cannot be opened has confirmed nothing, and is not needed. */
-    int old = open(final_path(placement, index, &path), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    bool ok = true;
-
-    for (size_t i = layout_first_piece(layout, index);
-         ok && i < layout->pieces.count && layout->pieces.items[i].entry == index; i++)
-        ok = fill_piece(self, &layout->pieces.items[i], entry->size, old, staged) ||
-             placement_fail(placement, index, "cannot rebuild it", error);
-    if (ok && old >= 0)
-        ok = fstat(old, &status) == 0
-                 ? placement_check_unchanged(placement, index, &status, error)
-                 : placement_fail(placement, index, "cannot look at it", error);
-    close_fd(&old);
-    return ok;
-}
-
-/* A stream has no mode of its own, and keeps the old one as a shell's `>` would. */
-static bool keep_old_mode(struct placement *placement, uint32_t index, int staged,
-                          struct error *error)
-{
-    struct path path;
-    struct stat old, own;
-
-    if (lstat(final_path(placement, index, &path), &old) < 0)
-        return errno == ENOENT || placement_fail(placement, index, "cannot look at it", error);
-    if (fstat(staged, &own) == 0 && (own.st_mode & ALLPERMS) == (old.st_mode & ACCESSPERMS))
-        return true;
-    if (!(old.st_mode & S_IRUSR) && stage_flushes_each(placement) && fsync(staged) < 0)
-        return placement_fail(placement, index, "cannot flush it", error);
-    if (fchmod(staged, old.st_mode & ACCESSPERMS) == 0)
-        return true;
-    if (!is_omission(errno))
-        return placement_fail(placement, index, "cannot keep its mode", error);
-    omissions_add(&placement->sink->omissions, path.text, "the mode of the file that it replaces");
-    return true;
-}
-
-/*
- * This job's own writes hide whether anything else has written into a partial copy since its blocks
- * were compared. So what was taken from it is always read again.
- */
-static bool check_rebuilt(struct tree_sink *self, uint32_t index, struct error *error)
-{
-    struct placement *placement = &self->placement;
-
-    if (is_marked(placement, index, MARK_SUSPECT))
-        return stage_recheck(placement, index, UINT64_MAX, error);
-    return !is_marked(placement, index, MARK_PARTIAL) ||
-           stage_recheck(placement, index, self->resumed_end, error);
-}
-
-static bool is_unchanged(struct tree_sink *self, uint32_t index, const struct entry *entry)
-{
-    struct placement *placement = &self->placement;
-    struct path path;
-
-    return !is_marked(placement, index, MARK_STAGED) &&
-           is_marked(placement, index, MARK_SAME_SIZE) &&
-           (is_marked(placement, index, MARK_TRUSTED | MARK_SOURCE) ||
-            holes_are_blank(final_path(placement, index, &path), entry, &self->sink.strides));
-}
-
-static bool complete_file(struct tree_sink *self, uint32_t index, const struct entry *entry,
-                          struct error *error)
-{
-    struct placement *placement = &self->placement;
-    struct open_file file = {.fd = -1};
-
-    if (is_marked(placement, index, MARK_WHOLE) || is_unchanged(self, index, entry))
-        return true;
-
-    bool ok = open_written(self, &file, index, entry, error) &&
-              (!is_marked(placement, index, MARK_OLD) ||
-               fill_from_old(self, index, entry, file.fd, error)) &&
-              (ftruncate(file.fd, (off_t)entry->size) == 0 ||
-               placement_fail(placement, index, "cannot write it", error)) &&
-              check_rebuilt(self, index, error) &&
-              (!(entry->flags & ENTRY_IMPLIED) || !is_marked(placement, index, MARK_OLD) ||
-               keep_old_mode(placement, index, file.fd, error)) &&
-              finish_written(self, &file, entry, error);
-    close_fd(&file.fd);
-    return ok;
-}
-
 /* NFS cannot replace or remove a file that is open, and keeps it under a new name instead. */
 static void close_old_files(struct tree_sink *self)
 {
@@ -498,7 +340,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
         if (entry.flags & ENTRY_STREAM)
             entry.size = bytes;
-        if (entry_has_content(&entry) && !complete_file(self, index, &entry, error))
+        if (entry_has_content(&entry) && !tree_sink_complete_file(self, index, &entry, error))
             return false;
     }
     if (!stage_finish(&self->placement, error))
