@@ -43,7 +43,16 @@ killed_push() {
     eventually no_process_left
 }
 
-by_rsync() { rsync -aHSAXI --modify-window=-1 "${common[@]/--ignore/--exclude}" "${operands[0]}" "$1/${operands[1]}"; }
+# rsync_to HOME OPTION...: with incremental recursion, rsync can hang on a hard link that it cannot make.
+rsync_to() {
+    rsync -aHAX --no-inc-recursive --modify-window=-1 "${@:2}" "${common[@]/--ignore/--exclude}" \
+        "${operands[0]}" "$1/${operands[1]}"
+}
+
+by_rsync() { rsync_to "$1" --sparse --ignore-times; }
+
+# Even in rsync's own result, its dry run lists folders that an ignored file keeps from deletion.
+left_to_do() { rsync_to "$1" --dry-run --checksum --itemize-changes; }
 
 run_case() {
     local host rsync_status=0
@@ -72,8 +81,7 @@ run_case() {
     assert_success
     for host in n1:by-rsync n2:by-rsync n3:fresh; do
         diff <(describe "${host#*:}/dest/new") <(describe "hosts/${host%:*}/dest/new")
-        assert_equal "$(rsync -aHAXnci --modify-window=-1 "${common[@]/--ignore/--exclude}" "${operands[0]}" \
-            "hosts/${host%:*}/${operands[1]}" | grep -v 'cannot delete non-empty')" ''
+        assert_equal "$(left_to_do "hosts/${host%:*}")" "$(left_to_do "${host#*:}")"
     done
     assert_nothing_hidden
     ((++compared))
