@@ -42,10 +42,10 @@ WITH_FABRIC := $(call declares,rdma/fabric.h,fi_context2)
 LEFT_OUT := $(if $(WITH_VERBS),,verbs) $(if $(WITH_FABRIC),,fabric)
 RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC)
 
-LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c transport/*.c schedules/*.c))
+LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c lib/files/*/*.c lib/api/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
 LIB_OBJECTS += $(BUILD)/lib/launch/loader_image.o
-CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c))
+CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c cmd/*/*.c))
 
 .PHONY: all clean deb demo dist install static uninstall
 .DELETE_ON_ERROR:
@@ -58,7 +58,8 @@ $(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS)
 	@$(foreach name,$(LEFT_OUT),echo "Built without --transport $(name): its headers are missing.";)
 
 # Like the command, the libraries need only glibc and libcrypto. All else in them is hidden.
-API_OBJECTS := $(filter-out $(addprefix $(BUILD)/lib/,hosts/% job/% launch/% payload/%),$(LIB_OBJECTS))
+API_FOLDERS := lib/api lib/base lib/broadcast lib/links lib/relay schedules transport
+API_OBJECTS := $(filter $(API_FOLDERS:%=$(BUILD)/%/%),$(LIB_OBJECTS))
 BUNDLED := -Wl,-Bstatic -lzstd -lxxhash
 SONAME := librelaycp.so.0
 
@@ -73,7 +74,7 @@ $(BUILD)/librelaycp.so: $(API_OBJECTS) lib/relaycp.map
 	ln -sf $(SONAME) $@
 
 # The loader is sent to hosts, so it is small, and never carries a sanitizer's runtime.
-LOADER_SOURCES := cmd/loader/loader.c $(addprefix lib/base/,error.c io.c memory.c parse.c text.c wire.c) \
+LOADER_SOURCES := lib/launch/loader/loader.c $(addprefix lib/base/,error.c io.c memory.c parse.c text.c wire.c) \
 	transport/devices.c transport/interfaces.c
 $(BUILD)/loader: $(LOADER_SOURCES) $(wildcard lib/base/*.h lib/launch/*.h transport/*.h) | $(BUILD)/requirements-met
 	$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(filter-out -fsanitize% -flto%,$(CFLAGS)) -Os -s \

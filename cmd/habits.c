@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "cmd/terminal.h"
+#include "files/ignore.h"
 #include "hosts/expression.h"
-#include "payload/ignore.h"
 
 struct host_search {
     struct hostlist machines; /* the job's hosts, without their users and ports */

@@ -3,12 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/agent.h"
 #include "base/seal.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/suggest.h"
 #include "cmd/terminal.h"
-#include "job/agent.h"
 #include "relaycp.h"
 
 static const struct command *const commands[] = {&push_command,  &pipe_command, &verify_command,

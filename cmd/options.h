@@ -1,7 +1,7 @@
 /* The command line. One table drives both the parsing and the help. */
 #pragma once
 
-#include "cmd/traffic.h"
+#include "cmd/probe/traffic.h"
 #include "hosts/hostlist.h"
 #include "job/job.h"
 

@@ -6,7 +6,7 @@
 #include "base/signals.h"
 #include "cmd/command.h"
 #include "cmd/prepare.h"
-#include "cmd/probe_report.h"
+#include "cmd/probe/probe_report.h"
 #include "cmd/progress.h"
 #include "cmd/report.h"
 #include "cmd/stats_report.h"

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "api/verdict.h"
-#include "peers/peers.h"
+#include "links/links.h"
 
 enum {
     NOTE_HEAD_MAX = 1024,

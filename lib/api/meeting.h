@@ -7,7 +7,7 @@
 
 #include "api/rendezvous.h"
 #include "api/verdict.h"
-#include "peers/peers.h"
+#include "links/links.h"
 
 struct meeting;
 

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "peers/peers.h"
+#include "links/links.h"
 
 struct progress_config {
     struct loop *loop;

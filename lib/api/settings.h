@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "peers/network.h"
+#include "links/network.h"
 #include "relaycp.h"
 
 /* The strings are the caller's or the environment's, so they last only while the rank joins. */

@@ -6,9 +6,9 @@
 #pragma once
 
 #include "base/signals.h"
+#include "base/stall.h"
 #include "base/text.h"
-#include "job/control.h"
-#include "job/stall.h"
+#include "control/control.h"
 #include "job/supply.h"
 #include "relay/transfer.h"
 

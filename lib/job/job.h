@@ -1,10 +1,10 @@
 /* The launcher's side of a job: from what the user asked for to what became of each host. */
 #pragma once
 
+#include "control/stats.h"
 #include "job/findings.h"
-#include "job/stats.h"
 #include "launch/launcher.h"
-#include "peers/network.h"
+#include "links/network.h"
 #include "schedules/schedule.h"
 
 enum job_kind {

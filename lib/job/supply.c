@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "payload/metadata.h"
-#include "payload/sums.h"
+#include "files/metadata.h"
+#include "files/verify/sums.h"
 
 /* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
 #define CHECK_BLOCK_SIZE MIB

@@ -11,9 +11,9 @@
 #pragma once
 
 #include "base/loop.h"
-#include "payload/claim.h"
+#include "files/omissions.h"
+#include "files/write/claim.h"
 #include "payload/finding.h"
-#include "payload/omissions.h"
 #include "relay/ledger.h"
 
 /* The values are fixed: they travel to hosts. */

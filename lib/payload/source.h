@@ -3,7 +3,7 @@
 
 #include "base/hasher.h"
 #include "base/loop.h"
-#include "payload/tree.h"
+#include "files/tree.h"
 #include "relay/ledger.h"
 
 struct source_status {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "peers/handshake.h"
+#include "links/handshake.h"
 #include "schedules/schedule.h"
 
 #define SOURCE_HOST ((host_id)0)

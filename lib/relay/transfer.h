@@ -1,7 +1,7 @@
 /* Drives one engine: its actions become traffic on the peers' links and tasks for the workers. */
 #pragma once
 
-#include "peers/peers.h"
+#include "links/links.h"
 #include "relay/pipeline.h"
 
 struct transfer;

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "payload/stage.h"
+#include "files/write/stage.h"
 #include "tests/faults/wrap.h"
 
 static void pause_at(const char *moment)

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "payload/unpack.h"
+#include "archive/unpack.h"
 #include "tests/fuzz/fuzz.h"
 
 enum shape {

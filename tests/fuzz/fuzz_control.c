@@ -1,5 +1,5 @@
 /* A control message that is accepted encodes to one that is accepted and stays the same. */
-#include "job/control.h"
+#include "control/control.h"
 #include "job/findings.h"
 #include "tests/fuzz/fuzz.h"
 

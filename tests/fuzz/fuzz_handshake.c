@@ -1,5 +1,5 @@
 /* Without the job's key nothing is accepted. With it, only a call to this host in a known role. */
-#include "peers/handshake.h"
+#include "links/handshake.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* No path in a manifest that is accepted leaves the tree, and its blocks stay inside its files. */
-#include "payload/import.h"
-#include "payload/layout.h"
+#include "files/import.h"
+#include "files/layout.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_block(const struct manifest *manifest, const struct layout *layout,

@@ -1,5 +1,5 @@
 /* A checksum file that is accepted gives a well-formed list, and any text prints harmlessly. */
-#include "payload/sums.h"
+#include "files/verify/sums.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "job/channel.h"
+#include "control/channel.h"
 
 #define INTRUSION "something else wrote into the control channel"
 

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "job/control.h"
+#include "control/control.h"
 #include "tests/unit/support.h"
 
 static void a_decoded_message_keeps_nothing_of_its_memory(void **state)

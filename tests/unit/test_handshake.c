@@ -1,6 +1,6 @@
 #include "tests/unit/support.h"
 
-#include "peers/handshake.h"
+#include "links/handshake.h"
 
 static const struct key job_key = {{1}}, other_key = {{2}};
 

@@ -4,8 +4,8 @@
 #include <xxhash.h>
 
 #include "base/io.h"
-#include "payload/hidden.h"
-#include "payload/lock.h"
+#include "files/hidden.h"
+#include "files/write/lock.h"
 #include "tests/unit/support.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "tests/unit/support.h"
 
-#include "payload/import.h"
-#include "payload/layout.h"
+#include "files/import.h"
+#include "files/layout.h"
 
 static struct entry file(uint32_t parent, const char *name, uint64_t size)
 {

@@ -1,4 +1,4 @@
-#include "payload/page_cache.h"
+#include "files/page_cache.h"
 #include "tests/unit/support.h"
 
 enum {

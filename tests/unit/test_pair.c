@@ -7,7 +7,7 @@
 
 #include <poll.h>
 
-#include "peers/network.h"
+#include "links/network.h"
 
 #define MEMORY_SIZE (24 * MIB)
 #define SEND_MAX (8 * MIB) /* of Soft-RoCE, which libfabric does not split */

@@ -1,6 +1,6 @@
 #include "tests/unit/support.h"
 
-#include "payload/sums.h"
+#include "files/verify/sums.h"
 
 #define XXH "00112233445566778899aabbccddeeff"
 #define SHA XXH XXH

@@ -1,0 +1,280 @@
+/* Takes the agent's sink through its steps, and tells the launcher how they went. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "agent/agent_state.h"
+#include "files/write/shared_copy.h"
+#include "launch/bootstrap.h"
+
+#define FINDINGS_PER_MESSAGE (256 * KIB)
+
+void agent_leave(struct agent *agent, bool keep_partial)
+{
+    if (!agent->leaving)
+        agent->keep_partial = keep_partial;
+    agent->leaving = true;
+    if (agent->phase != PHASE_COMMITTING)
+        loop_quit(agent->loop);
+}
+
+static void send_findings(struct agent *agent)
+{
+    struct reader rest = reader_over(buffer_span(&agent->sink->findings));
+
+    while (rest.left > 0) {
+        struct span part = {rest.at, rest.left};
+
+        while (rest.left > 0 && part.length - rest.left < FINDINGS_PER_MESSAGE)
+            get_finding(&rest);
+        part.length -= rest.left;
+        control_send(&agent->channel, &(struct control){CONTROL_FINDINGS, .bulk = {0, part}});
+    }
+}
+
+/* While a step runs, the sink's results are not to be read. */
+void agent_send_outcome(struct agent *agent, const struct error *failure)
+{
+    struct outcome outcome = {
+        .error = failure ? failure->text : "", .landed_as = "", .exit_status = -1};
+    struct sink *sink = agent->sink;
+    struct report report;
+
+    if (agent->outcome_sent)
+        return;
+    agent->outcome_sent = true;
+    if (agent->transfer) {
+        transfer_report(agent->transfer, &report);
+        outcome.damaged = report.damaged;
+        outcome.new_bytes = transfer_tally(agent->transfer).new_bytes;
+        outcome.exit_status = sink->exit_status;
+        outcome.rank_statuses = buffer_span(&sink->rank_statuses);
+        outcome.switched = sink->switched;
+        outcome.stats = agent->stats;
+        stats_add_transfer(&outcome.stats, transfer_effort(agent->transfer), workers_suggested(),
+                           agent->planned_at
+                               ? (agent->finished_at ? agent->finished_at : clock_now()) -
+                                     agent->planned_at
+                               : 0);
+    }
+    if (!failure) {
+        if (omissions_describe(&sink->omissions, &sink->warnings))
+            put_u8(&sink->warnings, 0);
+        if (sink->findings.failed)
+            outcome.error = "out of memory";
+        outcome.warnings = buffer_span(&sink->warnings);
+        outcome.landed_as = sink->landed_as;
+        outcome.receipt = buffer_span(&sink->receipt);
+        send_findings(agent);
+    }
+    control_send(&agent->channel, &(struct control){CONTROL_OUTCOME, .outcome = outcome});
+}
+
+/* A partial copy is not left to fill a disk that has just failed. */
+void agent_fail(void *context, const struct error *cause)
+{
+    struct agent *agent = context;
+
+    agent_send_outcome(agent, cause);
+    agent_leave(agent, false);
+}
+
+/* A host that turns out to share DEST lists its mounts here, since the loop may not wait for a
+ * disk. */
+static bool prepare(struct agent *agent, struct span preamble, struct error *error)
+{
+    if (agent->sink->ops->prepare(agent->sink, preamble, error))
+        return true;
+    agent->mounts.length = 0;
+    if (error->code == EALREADY)
+        (void)shared_copy_list_mounts(agent->sink, &agent->mounts, error);
+    return false;
+}
+
+static void run_step(struct task *task, unsigned worker)
+{
+    struct agent *agent = CONTAINER_OF(task, struct agent, step);
+    struct sink *sink = agent->sink;
+    struct span preamble = {agent->preamble, agent->setup.preamble_length};
+    struct error *error = &agent->step_error;
+
+    if (agent->shares)
+        agent->step_succeeded =
+            shared_copy_check(sink, preamble, buffer_span(&agent->shared), error);
+    else if (agent->phase == PHASE_PREPARING)
+        agent->step_succeeded = prepare(agent, preamble, error);
+    else if (agent->phase == PHASE_FINISHING)
+        agent->step_succeeded = sink->ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
+    else if (agent->setup.request.kind == SINK_CLEAN)
+        agent->step_succeeded = agent_cache_clean(error);
+    else
+        agent->step_succeeded = !sink->ops->commit || sink->ops->commit(sink, error);
+}
+
+/* A fresh sink lets go of whatever locks the first one had got. */
+static void begin_sharing(struct agent *agent)
+{
+    host_id writer = agent->sink->claimant.rival;
+    struct error error;
+
+    if (!agent_open_sink(agent, &error)) {
+        agent_fail(agent, &error);
+        return;
+    }
+    agent->shares = true;
+    agent->phase = PHASE_STAGED;
+    control_send(
+        &agent->channel,
+        &(struct control){CONTROL_SHARING, .sharing = {writer, buffer_span(&agent->mounts)}});
+}
+
+/* A stream's reader works on while the sink finishes. That is writing, not flushing. */
+static void time_step(struct agent *agent)
+{
+    micros flush_began_at = agent->step_began_at;
+    struct sink_status status;
+    struct error error; /* the step, or a later status, reports it */
+
+    if (agent->phase == PHASE_FINISHING &&
+        agent->sink->ops->status(agent->sink, &status, &error) != SINK_FAILED) {
+        agent->stats.spent[STAGE_WRITE] = status.reader_time;
+        flush_began_at = agent->finished_at = MAX(flush_began_at, status.reader_ended_at);
+    }
+    if (agent->phase != PHASE_PREPARING)
+        agent->stats.spent[STAGE_FLUSH] += clock_now() - flush_began_at;
+}
+
+static void end_step(struct task *task)
+{
+    struct agent *agent = CONTAINER_OF(task, struct agent, step);
+    struct tally tally = transfer_tally(agent->transfer);
+
+    time_step(agent);
+    if (!agent->step_succeeded && agent->phase == PHASE_PREPARING &&
+        agent->step_error.code == EALREADY) {
+        begin_sharing(agent);
+        return;
+    }
+    agent->phase++;
+    if (!agent->step_succeeded) {
+        agent_fail(agent, &agent->step_error);
+        return;
+    }
+    if (agent->phase == PHASE_STAGED)
+        control_send(&agent->channel,
+                     &(struct control){CONTROL_STAGED,
+                                       .totals = {agent->end.blocks, tally.bytes, tally.digest}});
+    if (agent->phase == PHASE_COMMITTED && !agent->sink->ends_by_itself)
+        agent_send_outcome(agent, NULL);
+    if (agent->leaving)
+        loop_quit(agent->loop);
+    else
+        agent_advance(agent);
+}
+
+void agent_begin_step(struct agent *agent)
+{
+    agent->phase++;
+    agent->sink->ledger = transfer_ledger(agent->transfer);
+    agent->step_began_at = clock_now();
+    if (agent->phase == PHASE_FINISHING)
+        agent->finished_at = agent->step_began_at;
+    agent->step = (struct task){.run = run_step, .done = end_step};
+    workers_submit(agent->stepper, &agent->step);
+}
+
+void agent_advance(void *context)
+{
+    struct agent *agent = context;
+    struct sink_status status;
+    struct error error;
+
+    if (agent->phase == PHASE_PREAMBLE && transfer_low(agent->transfer) == agent->store.blocks)
+        agent_begin_step(agent);
+    if (agent->phase < PHASE_BLOCKS || agent->leaving ||
+        (agent->phase > PHASE_BLOCKS && !agent->sink->ends_by_itself))
+        return;
+
+    enum sink_state state = agent->sink->ops->status(agent->sink, &status, &error);
+    if (state == SINK_FAILED) {
+        agent_fail(agent, &error);
+        return;
+    }
+    agent->unread = status.unread;
+    transfer_on_reader_time(agent->transfer, status.reader_time);
+    agent->stats.spent[STAGE_WRITE] = status.reader_time;
+    if (state == SINK_SUCCEEDED)
+        agent_send_outcome(agent, NULL);
+    if (agent->phase > PHASE_BLOCKS)
+        return;
+    if (agent->end_known)
+        status.room = MIN(status.room, agent->end.blocks);
+    transfer_on_room(agent->transfer, agent->store.blocks + status.room, status.has_old_content);
+    if (agent->end_known &&
+        transfer_low(agent->transfer) == agent->store.blocks + agent->end.blocks)
+        agent_begin_step(agent);
+}
+
+/* Waiting for a command to read its input is no disk operation. */
+void agent_watch_disk(struct agent *agent)
+{
+    struct sink *sink = agent->sink;
+    uint64_t activity =
+        workers_completed(agent->workers) + workers_completed(agent->stepper) + sink->strides;
+    bool busy = workers_pending(agent->workers) > 0 || sink->disk_busy ||
+                (workers_pending(agent->stepper) > 0 && !sink->ends_by_itself);
+    struct error error;
+
+    if (!is_stalled(&agent->disk, busy, activity, agent->setup.report_interval,
+                    agent->setup.timeout))
+        return;
+    error_set(&error, "%s: the disk has made no progress for %s", agent->setup.request.destination,
+              format_duration(to_seconds(agent->disk.idle_for)).text);
+    agent_fail(agent, &error);
+    loop_quit(agent->loop);
+}
+
+static void send_output(void *context, int stream, struct span lines)
+{
+    struct agent *agent = context;
+
+    control_send(&agent->channel,
+                 &(struct control){CONTROL_OUTPUT, .bulk = {(uint32_t)stream, lines}});
+}
+
+/* The bootstrap, or an earlier sink, has left the working folder elsewhere. */
+static bool go_home(const struct sink_request *request, struct error *error)
+{
+    const char *home = getenv("HOME");
+
+    if (home && chdir(home) == 0)
+        return setenv("PWD", home, 1) == 0 || FAIL_MEMORY(error);
+    if (*request->destination && *request->destination != '/')
+        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
+    return chdir("/") == 0 || FAIL_ERRNO(error, "/");
+}
+
+bool agent_open_sink(struct agent *agent, struct error *error)
+{
+    const struct setup *setup = &agent->setup;
+    struct sink *sink =
+        !go_home(&setup->request, error)
+            ? NULL
+            : sink_create(&(struct sink_setting){setup->request, setup->self,
+                                                 setup->terms.block_size, setup->terms.window,
+                                                 agent->loop, &agent->news, send_output, agent},
+                          error);
+
+    if (!sink)
+        return false;
+    (void)sink_destroy(agent->sink, true); /* it has started no thread */
+    agent->sink = sink;
+    agent->store.inner = &sink->store;
+    return true;
+}
+
+void agent_take_over(struct agent *agent, host_id writer)
+{
+    agent->sink->claimant.overruled = writer;
+    agent->shares = false;
+    agent->phase = PHASE_PREAMBLE;
+}

@@ -1,0 +1,236 @@
+/*
+ * Unpacks the stream, on a thread of its own, into a hidden folder. Only an archive that was read
+ * to its end without error is then staged and committed, like any other tree.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "archive/unpack.h"
+#include "base/io.h"
+#include "base/workers.h"
+#include "files/content.h"
+#include "files/folder.h"
+#include "files/write/room.h"
+#include "files/write/stage.h"
+#include "payload/reorder.h"
+
+struct archive_sink {
+    struct sink sink;
+    struct placement placement;
+    struct reorder reorder;
+    int base;   /* where the hidden folder was made; --atomic may leave it */
+    int folder; /* the hidden folder */
+    pthread_t unpacker;
+    bool unpacking;
+    atomic_bool failed;
+    struct error failure;
+};
+
+static struct archive_sink *archive_sink_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct archive_sink, sink.store);
+}
+
+static bool write_block(struct store *store, unsigned worker, struct block *block,
+                        struct error *error)
+{
+    return reorder_put(&archive_sink_of(store)->reorder, block, error);
+}
+
+static bool supply(void *context, struct span *bytes, struct error *error)
+{
+    struct archive_sink *self = context;
+
+    self->sink.disk_busy = false;
+    enum reorder_result result = reorder_take(&self->reorder, bytes);
+    self->sink.disk_busy = true;
+    self->sink.strides++;
+    return result != REORDER_STOPPED || FAIL(error, "stopped");
+}
+
+static bool make_room(void *placement)
+{
+    return room_make(placement);
+}
+
+static void *unpack(void *argument)
+{
+    struct archive_sink *self = argument;
+
+    self->failed = !unpack_archive(&(struct unpack_target){.folder = self->folder,
+                                                           .manifest = &self->placement.manifest,
+                                                           .ignore = &self->placement.ignore,
+                                                           .omissions = &self->sink.omissions,
+                                                           .warnings = &self->sink.warnings,
+                                                           .strides = &self->sink.strides,
+                                                           .make_room = make_room,
+                                                           .context = &self->placement},
+                                   supply, self, &self->failure);
+    self->sink.disk_busy = false;
+    reorder_end_reading(&self->reorder);
+    return NULL;
+}
+
+static bool remove_folder(struct archive_sink *self, struct error *error)
+{
+    return self->base < 0 ||
+           remove_path(self->base, self->placement.unpack_folder.text, &self->sink.strides, error);
+}
+
+/*
+ * An archive resumes nothing, so the partial files of this DEST only take the room that it needs.
+ * Partial folders wait until the archive's names are known, since one may stand for a switch that
+ * was cut off half way.
+ */
+static bool remove_partial_file(void *context, struct child *child, struct error *error)
+{
+    const struct destination *destination = context;
+    uint32_t domain;
+
+    if (hidden_parse(child->name, &domain) == HIDDEN_PART && domain == destination->domain)
+        (void)unlinkat(child->folder, child->name, 0); /* It fails on a folder, as it should. */
+    return true;
+}
+
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct destination *destination = &self->placement.destination;
+    const struct sink_request *request = &sink->setting.request;
+
+    /* Which names the archive has is not known until it has been read. */
+    sink->claimant.scope.whole = request->atomic || request->delete_extra;
+    if (!placement_init(&self->placement, sink, error) ||
+        !source_ids_decode(&self->placement.sources, preamble, error) ||
+        !destination_open(destination, request->destination, NULL,
+                          request->atomic ? USE_SWAP : USE_WRITE, &sink->claimant, error))
+        return false;
+    self->placement.unpack_folder = hidden_name(destination->domain, "/archive", HIDDEN_PART);
+    self->base = open(".", O_PATH | O_CLOEXEC);
+    if (!remove_folder(self, error))
+        return destination_blame(destination, ".", error);
+    /* A drop box cannot be listed. */
+    (void)visit_folder(".", ".", &sink->strides, remove_partial_file, destination, error);
+    if (self->base < 0 || mkdir(self->placement.unpack_folder.text, S_IRWXU) < 0 ||
+        (self->folder = open(self->placement.unpack_folder.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) <
+            0) {
+        error_set_errno(error, "cannot write there");
+        return destination_blame(destination, ".", error);
+    }
+
+    struct stat base;
+    uint32_t number;
+    if (fstat(self->base, &base) < 0)
+        return FAIL_ERRNO(error, "%s", request->destination);
+    self->unpacking = flusher_watch(&self->placement.flusher, ".", base.st_dev, &number, error) &&
+                      thread_start(&self->unpacker, unpack, self, error);
+    return self->unpacking;
+}
+
+static bool stage_file(struct archive_sink *self, uint32_t index, struct error *error)
+{
+    struct placement *placement = &self->placement;
+    struct path storage;
+    const char *path = staged_path(placement, index, &storage);
+    char elsewhere[128];
+
+    mark(placement, index, MARK_STAGED | MARK_WHOLE);
+    self->sink.strides++;
+    /* A rename would replace the file that another entry has under a name taken for the same. */
+    if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
+        errno = EEXIST;
+        return placement_fail(placement, index, "cannot create it", error);
+    }
+    if (renameat(self->folder, unpacked_name(index).text, AT_FDCWD, path) == 0)
+        return true;
+    /* Another file system is mounted inside DEST. */
+    snprintf(elsewhere, sizeof elsewhere, "/proc/self/fd/%d/%s", self->folder,
+             unpacked_name(index).text);
+    return (errno == EXDEV && copy_file(elsewhere, path, &self->sink.strides)) ||
+           placement_fail(placement, index, "cannot create it", error);
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct placement *placement = &self->placement;
+
+    reorder_set_end(&self->reorder, blocks);
+    errno = pthread_join(self->unpacker, NULL);
+    self->unpacking = false;
+    if (errno != 0)
+        return FAIL_ERRNO(error, "cannot wait for the unpacking");
+    if (self->failed) {
+        *error = self->failure;
+        return false;
+    }
+    if (!placement_begin(placement, error) || !placement_set_scope(placement, error) ||
+        !destination_claim_again(&placement->destination, &sink->claimant, error) ||
+        !stage_prepare(placement, false, error))
+        return false;
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
+        if (S_ISREG(manifest_get(&placement->manifest, index).mode) &&
+            !stage_file(self, index, error))
+            return false;
+    return remove_folder(self, error) && stage_finish(placement, error);
+}
+
+static bool commit(struct sink *sink, struct error *error)
+{
+    return stage_commit(&archive_sink_of(&sink->store)->placement, error);
+}
+
+static enum sink_state get_status(struct sink *sink, struct sink_status *status,
+                                  struct error *error)
+{
+    struct archive_sink *self = archive_sink_of(&sink->store);
+
+    *status = reorder_status(&self->reorder);
+    if (!self->failed)
+        return SINK_WORKING;
+    *error = self->failure;
+    return SINK_FAILED;
+}
+
+static void interrupt(struct sink *sink)
+{
+    reorder_stop(&archive_sink_of(&sink->store)->reorder);
+}
+
+/* An archive is always sent whole, so nothing of it is worth keeping. */
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct error ignored; /* `relaycp clean` can try again */
+
+    interrupt(sink);
+    sink->stuck = self->unpacking && !thread_join(self->unpacker, SECOND);
+    if (sink->stuck)
+        return;
+    if (!self->placement.committed)
+        (void)remove_folder(self, &ignored);
+    stage_abandon(&self->placement, false);
+    placement_free(&self->placement);
+    reorder_free(&self->reorder);
+    close_fd(&self->folder);
+    close_fd(&self->base);
+}
+
+struct sink *archive_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct store_ops store_ops = {.write = write_block};
+    static const struct sink_ops ops = {prepare, finish,    commit, get_status,
+                                        NULL,    interrupt, destroy};
+    struct archive_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+
+    if (!self)
+        return NULL;
+    self->base = self->folder = -1;
+    if (reorder_init(&self->reorder, 2 * setting->window, setting->block_size, setting->news,
+                     error))
+        return &self->sink;
+    sink_destroy(&self->sink, false);
+    return NULL;
+}

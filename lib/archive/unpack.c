@@ -1,0 +1,234 @@
+#include "archive/unpack.h"
+
+#include <fcntl.h>
+#include <locale.h>
+
+#include "archive/archive_formats.h"
+#include "archive/decompress.h"
+#include "archive/unpack_members.h"
+#include "archive/zip_copy.h"
+#include "files/import.h"
+
+#define KNOWN_FORMATS "a tar, zip or cpio, plain or under " COMPRESSION_NAMES
+
+enum {
+    TAR_RECORD_SIZE = 512,
+    TAR_END_MARKER_SIZE = 2 * TAR_RECORD_SIZE,
+    TAR_PADDING_MAX = 20 * TAR_RECORD_SIZE, /* with the usual blocking factor */
+    COMPRESSION_LAYERS_MAX = 4,
+};
+
+struct unpacker {
+    struct unpack_target target;
+    mode_t new_folder_mode;
+    struct archive *archive;
+};
+
+/* The bytes of a tar or a cpio, on their way to libarchive. */
+struct feed {
+    struct lookahead *input;
+    struct span latest;
+    uint64_t passed_on; /* the offset at which `latest` ends */
+    uint64_t data_end;  /* of the last byte passed on that was not zero */
+    bool failed;
+    struct error error;
+};
+
+static bool next_input(struct feed *feed, struct error *error)
+{
+    if (!lookahead_read(feed->input, &feed->latest, error))
+        return false;
+
+    size_t length = feed->latest.length;
+    while (length > 0 && feed->latest.data[length - 1] == 0)
+        length--;
+    if (length > 0)
+        feed->data_end = feed->passed_on + length;
+    feed->passed_on += feed->latest.length;
+    return true;
+}
+
+static la_ssize_t feed_archive(struct archive *archive, void *context, const void **data)
+{
+    struct feed *feed = context;
+
+    feed->failed = feed->failed || !next_input(feed, &feed->error);
+    *data = feed->failed ? NULL : feed->latest.data;
+    return feed->failed ? -1 : (la_ssize_t)feed->latest.length;
+}
+
+/* Reads the rest of the input, and moves `*offset` past the zeros that it points to. */
+static bool read_to_end(struct unpacker *self, struct feed *feed, uint64_t *offset,
+                        struct error *error)
+{
+    do {
+        uint64_t start = feed->passed_on - feed->latest.length;
+
+        while (*offset >= start && *offset < feed->passed_on &&
+               feed->latest.data[*offset - start] == 0)
+            ++*offset;
+        ++*self->target.strides;
+        if (!next_input(feed, error))
+            return false;
+    } while (feed->latest.length > 0);
+    return true;
+}
+
+/*
+ * GNU tar needs no end marker, and ignores what follows one. But a tar that was cut between two
+ * entries has none either, and the hole in an unfinished download reads as one. So the marker must
+ * be there. Data may follow it, such as a signature or the index of pixz, if it comes right after
+ * the padding and does not itself end as a tar does.
+ */
+static bool check_end(struct unpacker *self, struct feed *feed, struct error *error)
+{
+    uint64_t marker_start = (uint64_t)archive_read_header_position(self->archive);
+    uint64_t marker_end = (uint64_t)archive_filter_bytes(self->archive, 0);
+    bool is_tar = is_format(self->archive, ARCHIVE_FORMAT_TAR);
+    uint64_t padding_end = marker_end;
+
+    if (!read_to_end(self, feed, &padding_end, error))
+        return false;
+    if (is_tar && marker_end - marker_start < TAR_RECORD_SIZE)
+        return FAIL(error, "the archive seems cut short: the tar has no end marker; if it was "
+                           "written without one, add 1024 zero bytes to the tar");
+    if (feed->data_end <= marker_end)
+        return true;
+    if (is_tar && marker_start == 0)
+        return FAIL(error,
+                    "this starts with zeros, as a disk image does, and is not " KNOWN_FORMATS);
+    if (!is_tar || marker_end - marker_start < TAR_END_MARKER_SIZE ||
+        padding_end - marker_end > TAR_PADDING_MAX ||
+        feed->passed_on - feed->data_end >= TAR_RECORD_SIZE)
+        return FAIL(error, "the archive goes on after its end marker: either several were joined, "
+                           "which must be unpacked one by one, or a part of it was wiped");
+    put_string(self->target.warnings, "other data follows the end of the tar, and was ignored");
+    return true;
+}
+
+static bool unpack_tar_or_cpio(struct unpacker *self, struct lookahead *input, struct error *error)
+{
+    static const struct signature continued_file = SIGNATURE_AT(156, "M\0");
+    struct feed feed = {.input = input};
+
+    if (has_signature(buffer_span(&input->start), continued_file))
+        return FAIL(error, "this is a later volume of a multi-volume tar");
+
+    bool ok = (!(archive_read_support_format_tar(self->archive) ||
+                 archive_read_support_format_cpio(self->archive) ||
+                 archive_read_open(self->archive, &feed, NULL, feed_archive, NULL)) ||
+               FAIL(error, "cannot read the archive: %s", archive_cause(self->archive))) &&
+              unpack_members(&self->target, self->archive, self->new_folder_mode, error);
+    /* libarchive cannot say why its input failed, and does not always notice that it did. */
+    if (feed.failed)
+        *error = feed.error;
+    return ok && !feed.failed && check_end(self, &feed, error);
+}
+
+/* Names in a zip's Unicode fields are readable only in a UTF-8 locale. */
+static bool unpack_zip_members(struct unpacker *self, struct error *error)
+{
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), previous = uselocale(utf8);
+    bool ok = unpack_members(&self->target, self->archive, self->new_folder_mode, error);
+
+    uselocale(previous);
+    if (utf8)
+        freelocale(utf8);
+    return ok;
+}
+
+static bool unpack_zip(struct unpacker *self, struct lookahead *input, struct error *error)
+{
+    struct zip_copy copy = {.folder = self->target.folder,
+                            .allowed_mode = self->new_folder_mode,
+                            .strides = self->target.strides};
+    enum zip_result result = zip_copy_open(&copy, input, self->archive, error);
+    bool ok = result == ZIP_EMPTY || (result == ZIP_OPENED && unpack_zip_members(self, error));
+
+    if (result == ZIP_ABSENT)
+        error_set(error, "this is not " KNOWN_FORMATS);
+    zip_copy_close(&copy);
+    return ok;
+}
+
+static bool unpack_stream(struct unpacker *self, byte_supplier *supply, void *context,
+                          unsigned layers, struct error *error);
+
+static bool unpack_compressed(struct unpacker *self, const struct compression *compression,
+                              struct lookahead *input, unsigned layers, struct error *error)
+{
+    if (layers == COMPRESSION_LAYERS_MAX)
+        return FAIL(error, "the archive is compressed more than the limit of %d times over",
+                    COMPRESSION_LAYERS_MAX);
+
+    struct decompressor *decompressor = decompressor_create(compression, input, error);
+    bool ok =
+        decompressor && unpack_stream(self, decompressor_read, decompressor, layers + 1, error);
+    decompressor_destroy(decompressor);
+    return ok;
+}
+
+/*
+ * A tar comes first, since it starts with a name, which may look like any signature. The zeros that
+ * start a disk image read as an empty tar, though. A zip comes last: anything may precede one.
+ */
+static bool unpack_by_format(struct unpacker *self, struct lookahead *input, unsigned layers,
+                             struct error *error)
+{
+    struct span start = buffer_span(&input->start);
+    const struct compression *compression = compression_of(start);
+    const char *foreign = foreign_format_of(start);
+    bool is_tar_or_cpio;
+
+    if (start.length == 0)
+        return FAIL(error, "the archive is empty");
+    if (!check_for_tar_or_cpio(start, &is_tar_or_cpio, error))
+        return false;
+    if (is_tar_or_cpio && (*start.data != 0 || !foreign))
+        return unpack_tar_or_cpio(self, input, error);
+    if (compression)
+        return unpack_compressed(self, compression, input, layers, error);
+    if (foreign && !starts_as_zip(start))
+        return FAIL(error, "this is %s; --extract takes " KNOWN_FORMATS, foreign);
+    return unpack_zip(self, input, error);
+}
+
+/* `layers` of compression have been taken off what `supply` gives. */
+static bool unpack_stream(struct unpacker *self, byte_supplier *supply, void *context,
+                          unsigned layers, struct error *error)
+{
+    struct lookahead input;
+    bool ok = lookahead_open(&input, supply, context, error) &&
+              unpack_by_format(self, &input, layers, error);
+
+    lookahead_close(&input);
+    return ok;
+}
+
+/*
+ * Making a folder shows what the umask or a default ACL leaves of a mode, and whether the
+ * set-group-id bit is inherited. umask() cannot be read without changing it for all threads.
+ */
+static bool learn_new_folder_mode(struct unpacker *self, struct error *error)
+{
+    struct stat status;
+
+    if (mkdirat(self->target.folder, "mode", ACCESSPERMS) < 0 ||
+        fstatat(self->target.folder, "mode", &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return FAIL_ERRNO(error, "cannot create a folder");
+    self->new_folder_mode = status.st_mode & ALLPERMS;
+    return true;
+}
+
+bool unpack_archive(const struct unpack_target *target, byte_supplier *supply, void *context,
+                    struct error *error)
+{
+    struct unpacker self = {.target = *target, .archive = archive_read_new()};
+    struct entry root = implied_folder(ROOT_ENTRY, "");
+    bool ok = (self.archive || FAIL_MEMORY(error)) && learn_new_folder_mode(&self, error) &&
+              manifest_add(target->manifest, &root, error) &&
+              unpack_stream(&self, supply, context, 0, error);
+
+    archive_read_free(self.archive);
+    return ok;
+}

@@ -1,0 +1,345 @@
+#include "archive/unpack_members.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/process.h"
+#include "files/import.h"
+#include "files/metadata.h"
+
+#define UNCHANGED_OWNER UINT32_MAX /* the -1 of chown */
+#define NO_GROUP 0U
+
+struct member_reader {
+    struct unpack_target target;
+    struct archive *archive;
+    mode_t new_folder_mode;
+    struct importer importer;
+    bool warned_of_absolute;
+
+    /*
+     * For each entry, a number that it shares with its hard links. Files need none, since their
+     * links are made in the folder. The array grows only as far as it is needed.
+     */
+    ARRAY(uint32_t) link_groups;
+    uint32_t link_group_count;
+};
+
+struct phrase unpacked_name(uint32_t index)
+{
+    struct phrase name;
+
+    snprintf(name.text, sizeof name.text, "%u", index);
+    return name;
+}
+
+static bool fail_archive(struct archive *archive, struct error *error)
+{
+    return FAIL(error, "cannot read the archive: %s", archive_cause(archive));
+}
+
+/* Writes `path` without empty and "." components. */
+static bool tidy_path(struct member_reader *self, const char *path, char tidy[static PATH_MAX],
+                      struct error *error)
+{
+    struct buffer writer = buffer_over(tidy, PATH_MAX);
+
+    if (*path == '/' && !self->warned_of_absolute)
+        put_string(self->target.warnings,
+                   "the archive has absolute paths; they were unpacked inside DEST");
+    self->warned_of_absolute |= *path == '/';
+    for (size_t length; *(path += strspn(path, "/")); path += length) {
+        length = strcspn(path, "/");
+        if (length == 2 && has_prefix(path, ".."))
+            return FAIL(error, "refused, because its path contains '..'");
+        if (length > 1 || *path != '.')
+            buffer_printf(&writer, "%s%.*s", writer.length ? "/" : "", (int)length, path);
+    }
+    buffer_text(&writer);
+    return !writer.failed ||
+           FAIL(error, "the path is longer than the limit of %d bytes", MANIFEST_PATH_MAX);
+}
+
+static bool is_ignored(const struct member_reader *self, char *path, bool is_folder)
+{
+    const struct ignore *ignore = self->target.ignore;
+    bool ignored = *path && ignore_matches(ignore, path, is_folder);
+
+    for (char *slash = path; !ignored && (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        ignored = ignore_matches(ignore, path, true);
+    }
+    return ignored;
+}
+
+/* Sets the entry's parent and name from `path`, which it cuts up, adding the parents it lacks. */
+static bool place_entry(struct member_reader *self, char *path, struct entry *entry,
+                        struct error *error)
+{
+    entry->parent = ROOT_ENTRY;
+    while (entry->name = strsep(&path, "/"), path) {
+        uint32_t folder = manifest_find(self->target.manifest, entry->parent, entry->name);
+
+        if (folder == NO_ENTRY) {
+            struct entry implied = implied_folder(entry->parent, entry->name);
+
+            folder = manifest_count(self->target.manifest);
+            if (!manifest_add(self->target.manifest, &implied, error))
+                return false;
+        }
+
+        uint32_t mode = manifest_get(self->target.manifest, folder).mode;
+        if (!S_ISDIR(mode))
+            return FAIL(error, "refused, because its path leads through %s, which is %s",
+                        entry->name, kind_of_mode(mode));
+        entry->parent = folder;
+    }
+    return true;
+}
+
+/* A later entry replaces an earlier one of the same name, as in tar. */
+static bool record_entry(struct member_reader *self, const struct entry *entry, uint32_t *index,
+                         struct error *error)
+{
+    *index = *entry->name ? manifest_find(self->target.manifest, entry->parent, entry->name)
+                          : ROOT_ENTRY;
+    if (*index == NO_ENTRY) {
+        *index = manifest_count(self->target.manifest);
+        return manifest_add(self->target.manifest, entry, error);
+    }
+    if (*index < self->link_groups.count)
+        self->link_groups.items[*index] = NO_GROUP;
+    if (unlinkat(self->target.folder, unpacked_name(*index).text, 0) < 0 && errno != ENOENT)
+        return FAIL_ERRNO(error, "cannot replace it");
+    return manifest_replace(self->target.manifest, *index, entry, error);
+}
+
+static bool copy_content(struct member_reader *self, int fd, la_int64_t size, struct error *error)
+{
+    const void *data;
+    size_t length;
+    la_int64_t offset, end = 0;
+    int result;
+
+    while ((result = archive_read_data_block(self->archive, &data, &length, &offset)) ==
+           ARCHIVE_OK) {
+        if (!write_at(fd, data, length, (uint64_t)offset) &&
+            !(self->target.make_room && self->target.make_room(self->target.context) &&
+              write_at(fd, data, length, (uint64_t)offset)))
+            return FAIL_ERRNO(error, "cannot write it");
+        end = offset + (la_int64_t)length;
+        ++*self->target.strides;
+    }
+    if (result != ARCHIVE_EOF)
+        return fail_archive(self->archive, error);
+    return end >= size || ftruncate(fd, size) == 0 || FAIL_ERRNO(error, "cannot write it");
+}
+
+static bool unpack_content(struct member_reader *self, uint32_t index, int flags, la_int64_t size,
+                           struct error *error)
+{
+    int fd =
+        openat(self->target.folder, unpacked_name(index).text, O_WRONLY | O_CLOEXEC | flags, 0600);
+
+    if (fd < 0)
+        return FAIL_ERRNO(error, "cannot create it");
+    if (copy_content(self, fd, size, error))
+        return close(fd) == 0 || FAIL_ERRNO(error, "cannot write it");
+    close(fd);
+    return false;
+}
+
+static bool find_linked(struct member_reader *self, const char *target, uint32_t *index,
+                        struct error *error)
+{
+    char path[PATH_MAX];
+
+    if (!tidy_path(self, target, path, error))
+        return false;
+    *index = manifest_find_path(self->target.manifest, path);
+    return (*index != NO_ENTRY && !S_ISDIR(manifest_get(self->target.manifest, *index).mode)) ||
+           FAIL(error, "is a hard link to %s, which is not among the files before it", target);
+}
+
+static bool join_link_group(struct member_reader *self, uint32_t index, uint32_t first,
+                            struct error *error)
+{
+    while (self->link_groups.count <= MAX(index, first))
+        if (!ARRAY_PUSH(&self->link_groups, NO_GROUP, error))
+            return false;
+    if (self->link_groups.items[first] == NO_GROUP)
+        self->link_groups.items[first] = ++self->link_group_count;
+    self->link_groups.items[index] = self->link_groups.items[first];
+    return true;
+}
+
+/* Makes the entry's strings point into `copies`, so that it can be put into the manifest again. */
+static bool detach_entry(struct entry *entry, struct buffer *copies, struct error *error)
+{
+    put_string(copies, entry->name);
+    put_string(copies, entry->target);
+    put_blob(copies, entry->attributes);
+    if (copies->failed)
+        return FAIL_MEMORY(error);
+
+    struct reader reader = reader_over(buffer_span(copies));
+    entry->name = get_string(&reader);
+    entry->target = get_string(&reader);
+    entry->attributes = get_blob(&reader);
+    return true;
+}
+
+/* Only now that no entry can be replaced any more is it known which of a group comes first. */
+static bool link_groups_in_manifest(struct member_reader *self, struct error *error)
+{
+    uint32_t *firsts = allocate((size_t)self->link_group_count + 1, sizeof *firsts, error);
+    bool ok = firsts != NULL;
+
+    for (uint32_t index = 0; ok && index < self->link_groups.count; index++) {
+        uint32_t group = self->link_groups.items[index];
+        struct entry entry = manifest_get(self->target.manifest, index);
+        struct buffer copies = {0};
+
+        if (group == NO_GROUP)
+            continue;
+        if (firsts[group] == ROOT_ENTRY) {
+            firsts[group] = index;
+            continue;
+        }
+        entry.same_as = firsts[group];
+        ok = detach_entry(&entry, &copies, error) &&
+             manifest_replace(self->target.manifest, index, &entry, error);
+        buffer_free(&copies);
+    }
+    free(firsts);
+    return ok;
+}
+
+/*
+ * A file's link is made now, so that it keeps this content if the first name is replaced later. Its
+ * entry is a copy of the first one's, which a tar does not repeat. In a cpio the last link brings
+ * the content.
+ */
+static bool unpack_hard_link(struct member_reader *self, struct archive_entry *header,
+                             const struct entry *place, struct error *error)
+{
+    struct buffer copies = {0};
+    uint32_t first, index;
+
+    if (!find_linked(self, archive_entry_hardlink(header), &first, error))
+        return false;
+    if (manifest_find(self->target.manifest, place->parent, place->name) == first)
+        return true;
+
+    struct entry entry = manifest_get(self->target.manifest, first);
+    entry.parent = place->parent;
+    entry.name = place->name;
+
+    bool ok = detach_entry(&entry, &copies, error) && record_entry(self, &entry, &index, error);
+    buffer_free(&copies);
+    if (!ok)
+        return false;
+    if (!S_ISREG(entry.mode))
+        return join_link_group(self, index, first, error);
+    if (linkat(self->target.folder, unpacked_name(first).text, self->target.folder,
+               unpacked_name(index).text, 0) < 0)
+        return FAIL_ERRNO(error, "cannot make the hard link");
+    return archive_entry_size(header) == 0 || unpack_content(self, index, 0, 0, error);
+}
+
+/*
+ * Only root gets the owners and the exact modes of a tar. For anybody else the umask applies, and
+ * a set-id bit would lend out their own rights. unzip gives no owners even to root; its modes were
+ * settled in the copy of the zip.
+ */
+static void apply_user_rules(const struct member_reader *self, struct entry *entry)
+{
+    bool is_zip = is_format(self->archive, ARCHIVE_FORMAT_ZIP);
+
+    if (process_user() == 0 && !is_zip)
+        return;
+    entry->uid = entry->gid = UNCHANGED_OWNER;
+    entry->mode &= S_IFMT | ACCESSPERMS;
+    /* An ACL overrides the umask, and its mask is in the mode. */
+    if (!is_zip && !find_attribute(entry->attributes, ACCESS_ACL, NULL))
+        entry->mode &= S_IFMT | self->new_folder_mode;
+    if (S_ISDIR(entry->mode))
+        entry->mode |= self->new_folder_mode & S_ISGID;
+}
+
+static bool unpack_entry(struct member_reader *self, struct archive_entry *header, const char *name,
+                         struct error *error)
+{
+    struct omissions *omissions = self->target.omissions;
+    char path[PATH_MAX];
+    struct entry entry;
+    uint32_t index;
+
+    if (!tidy_path(self, name, path, error))
+        return false;
+    if (is_ignored(self, path, archive_entry_filetype(header) == AE_IFDIR))
+        return true;
+    if (archive_entry_filetype(header) == AE_IFSOCK) {
+        omissions_add(omissions, name, kind_of_mode(S_IFSOCK));
+        return true;
+    }
+    if (archive_entry_is_encrypted(header))
+        return FAIL(error, "is encrypted, and --extract takes no password");
+    if (!import_entry(&self->importer, header, name, omissions, &entry, error) ||
+        !place_entry(self, path, &entry, error))
+        return false;
+    apply_user_rules(self, &entry);
+    /* Holes are kept by writing only what the archive has. */
+    entry.flags = 0;
+    entry.segments = (struct span){0};
+    if (archive_entry_hardlink(header))
+        return unpack_hard_link(self, header, &entry, error);
+    return record_entry(self, &entry, &index, error) &&
+           (!S_ISREG(entry.mode) ||
+            unpack_content(self, index, O_CREAT | O_EXCL, archive_entry_size(header), error));
+}
+
+/*
+ * A pax name that is not in the locale's encoding earns a warning, and arrives as its bytes. Of
+ * the warnings about a tar, only that one has the code EILSEQ.
+ */
+static bool is_harmless(const struct member_reader *self, int result)
+{
+    return result == ARCHIVE_OK ||
+           (result == ARCHIVE_WARN && is_format(self->archive, ARCHIVE_FORMAT_TAR) &&
+            archive_errno(self->archive) == EILSEQ);
+}
+
+static bool unpack_entries(struct member_reader *self, struct error *error)
+{
+    struct archive_entry *header;
+    int result;
+
+    while (is_harmless(self, result = archive_read_next_header(self->archive, &header))) {
+        const char *name = archive_entry_pathname(header);
+
+        ++*self->target.strides;
+        if (!name)
+            return FAIL(error, "cannot read a name in the archive: %s",
+                        archive_cause(self->archive));
+        if (!unpack_entry(self, header, name, error))
+            return FAIL_WITHIN(error, "%s", name);
+    }
+    return result == ARCHIVE_EOF || fail_archive(self->archive, error);
+}
+
+bool unpack_members(const struct unpack_target *target, struct archive *archive,
+                    mode_t new_folder_mode, struct error *error)
+{
+    struct member_reader self = {
+        .target = *target, .archive = archive, .new_folder_mode = new_folder_mode};
+    bool ok = unpack_entries(&self, error) && link_groups_in_manifest(&self, error);
+
+    importer_free(&self.importer);
+    free(self.link_groups.items);
+    return ok;
+}

@@ -1,0 +1,369 @@
+#include "archive/zip_copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "files/import.h"
+
+/* Holds the longest comment, or the longest name with the longest extra field. */
+#define CHUNK_SIZE (256 * KIB)
+
+/* The records and their fields, from section 4.3 of PKWARE's APPNOTE. Each field is an offset. */
+#define LOCAL_MAGIC "PK\3\4"
+#define CENTRAL_MAGIC "PK\1\2"
+#define END_MAGIC "PK\5\6"
+#define END64_MAGIC "PK\6\6"
+#define SPLIT_MAGIC "PK\7\10"
+
+enum {
+    MAGIC_SIZE = 4,
+
+    LOCAL_SYSTEM = 5,
+    LOCAL_HIGH_FLAGS = 7,
+    LOCAL_START_SIZE = 8,
+
+    CENTRAL_SYSTEM = 5,
+    CENTRAL_PACKED_SIZE = 20,
+    CENTRAL_UNPACKED_SIZE = 24,
+    CENTRAL_NAME_LENGTH = 28,
+    CENTRAL_EXTRA_LENGTH = 30,
+    CENTRAL_COMMENT_LENGTH = 32,
+    CENTRAL_DOS_ATTRIBUTES = 38,
+    CENTRAL_UNIX_MODE = 40,
+    CENTRAL_LOCAL_OFFSET = 42,
+    CENTRAL_SIZE = 46,
+
+    END_DISK = 4,
+    END_DIRECTORY_SIZE = 12,
+    END_DIRECTORY_OFFSET = 16,
+    END_COMMENT_LENGTH = 20,
+    END_SIZE = 22,
+
+    END64_DISK = 16,
+    END64_DIRECTORY_SIZE = 40,
+    END64_DIRECTORY_OFFSET = 48,
+    END64_SIZE = 56 + 20, /* with the locator that follows it */
+};
+
+enum {
+    SYSTEM_DOS = 0,
+    SYSTEM_UNIX = 3,
+    /* VMS, Unix, Atari, QDOS, Acorn, BeOS, Tandem and AtheOS, whose modes unzip believes. */
+    SYSTEMS_WITH_MODES = 1 << 2 | 1 << 3 | 1 << 5 | 1 << 12 | 1 << 13 | 1 << 16 | 1 << 17 | 1 << 30,
+    HIGH_FLAG_UTF8 = 0x08,
+    DOS_READ_ONLY = 0x01,
+    DOS_FOLDER = 0x10,
+    EXTRA_ZIP64 = 1,
+};
+
+/* What the end record says of the central directory. */
+struct directory {
+    uint64_t end; /* in the file */
+    uint64_t size;
+    uint64_t stated_offset;
+    bool is_split;
+    bool ends_the_file;
+};
+
+static uint64_t little_endian(const uint8_t *bytes, size_t length)
+{
+    uint64_t value = 0;
+
+    while (length > 0)
+        value = value << 8 | bytes[--length];
+    return value;
+}
+
+static bool is_magic(const uint8_t *bytes, const char *magic)
+{
+    return memcmp(bytes, magic, MAGIC_SIZE) == 0;
+}
+
+static bool fail_damaged(struct error *error)
+{
+    return FAIL(error, "the zip is damaged: its directory does not match its content");
+}
+
+static bool read_back(const struct zip_copy *copy, void *data, size_t length, uint64_t offset,
+                      struct error *error)
+{
+    if (offset > copy->end || length > copy->end - offset)
+        return fail_damaged(error);
+    errno = EIO; /* for a short read */
+    return read_at(copy->fd, data, length, offset) == (ssize_t)length ||
+           FAIL_ERRNO(error, "cannot read the zip back");
+}
+
+static bool write_out(const struct zip_copy *copy, const void *data, size_t length, uint64_t offset,
+                      struct error *error)
+{
+    return write_at(copy->fd, data, length, offset) ||
+           FAIL_ERRNO(error, "cannot keep a copy of the zip");
+}
+
+/* Carries the count of matched bytes from one piece of the input to the next. */
+static void look_for_first_entry(struct span bytes, size_t *matched)
+{
+    for (size_t i = 0; i < bytes.length && *matched < MAGIC_SIZE; i++) {
+        if (bytes.data[i] == (uint8_t)LOCAL_MAGIC[*matched])
+            ++*matched;
+        else
+            *matched = bytes.data[i] == (uint8_t)LOCAL_MAGIC[0];
+    }
+}
+
+/* Gives up, with `*is_plausible` false, once no entry has begun within the limit of a prefix. */
+static bool copy_input(struct zip_copy *copy, struct lookahead *input, bool *is_plausible,
+                       struct error *error)
+{
+    size_t matched = 0;
+
+    for (*is_plausible = true; *is_plausible; ++*copy->strides) {
+        struct span bytes;
+
+        if (!lookahead_read(input, &bytes, error) ||
+            !write_out(copy, bytes.data, bytes.length, copy->end, error))
+            return false;
+        if (bytes.length == 0)
+            break;
+        copy->end += bytes.length;
+        look_for_first_entry(bytes, &matched);
+        *is_plausible = matched == MAGIC_SIZE || copy->end < ZIP_PREFIX_MAX + MAGIC_SIZE;
+    }
+    return true;
+}
+
+/* `tail` is the end of the file, and has what may be an end record at `at`. */
+static struct directory read_end_record(const struct zip_copy *copy, struct span tail, size_t at)
+{
+    const uint8_t *record = tail.data + at;
+    struct directory directory = {
+        .end = copy->end - tail.length + at,
+        .size = little_endian(record + END_DIRECTORY_SIZE, 4),
+        .stated_offset = little_endian(record + END_DIRECTORY_OFFSET, 4),
+        .is_split = little_endian(record + END_DISK, 2) != 0,
+        .ends_the_file =
+            at + END_SIZE + little_endian(record + END_COMMENT_LENGTH, 2) == tail.length,
+    };
+
+    if (at >= END64_SIZE && is_magic(record - END64_SIZE, END64_MAGIC)) {
+        record -= END64_SIZE;
+        directory.end -= END64_SIZE;
+        directory.size = little_endian(record + END64_DIRECTORY_SIZE, 8);
+        directory.stated_offset = little_endian(record + END64_DIRECTORY_OFFSET, 8);
+        directory.is_split = little_endian(record + END64_DISK, 4) != 0;
+    }
+    return directory;
+}
+
+/*
+ * Finds the last end record that has a directory before it, and narrows the copy to that zip.
+ * One that has other data both before and after it is only a file inside something else.
+ */
+static bool find_directory(struct zip_copy *copy, struct directory *directory, bool *found,
+                           struct error *error)
+{
+    size_t chunk_size = (size_t)MIN(copy->end, CHUNK_SIZE);
+    struct span tail = {buffer_reserve(&copy->chunk, chunk_size), chunk_size};
+
+    *found = false;
+    if (!tail.data)
+        return FAIL_MEMORY(error);
+    if (!read_back(copy, copy->chunk.data, tail.length, copy->end - tail.length, error))
+        return false;
+    for (size_t end = tail.length; end >= END_SIZE; end--) {
+        uint8_t magic[MAGIC_SIZE];
+
+        if (!is_magic(tail.data + end - END_SIZE, END_MAGIC))
+            continue;
+        *directory = read_end_record(copy, tail, end - END_SIZE);
+        if (directory->is_split && directory->ends_the_file)
+            return *found = true;
+        if (directory->size > directory->end ||
+            directory->stated_offset > directory->end - directory->size)
+            continue;
+        if (!read_back(copy, magic, sizeof magic, directory->end - directory->size, error))
+            return false;
+        if (directory->end > 0 && !is_magic(magic, CENTRAL_MAGIC))
+            continue;
+        copy->start = directory->end - directory->size - directory->stated_offset;
+        copy->end -= tail.length - end;
+        *found = copy->start == 0 || directory->ends_the_file;
+        break;
+    }
+    return true;
+}
+
+/* The mode that unzip gives an entry. Without its option -K, that has no set-id or sticky bit. */
+static mode_t mode_of(const struct zip_copy *copy, const uint8_t *header, bool is_folder)
+{
+    unsigned system = header[CENTRAL_SYSTEM], attributes = header[CENTRAL_DOS_ATTRIBUTES];
+    mode_t stated = (mode_t)little_endian(header + CENTRAL_UNIX_MODE, 2);
+    mode_t implied = S_IRUSR | S_IRGRP | S_IROTH;
+
+    if (!(attributes & DOS_READ_ONLY))
+        implied |= S_IWUSR | S_IWGRP | S_IWOTH;
+    if (is_folder || (attributes & DOS_FOLDER))
+        implied |= S_IXUSR | S_IXGRP | S_IXOTH;
+
+    /* Some programs on Unix claim to be on DOS, and give a mode that fits the attributes. */
+    bool is_stated = system == SYSTEM_DOS
+                         ? (stated & S_IRWXU) == (implied & S_IRWXU)
+                         : system < 32 && (SYSTEMS_WITH_MODES >> system & 1) && stated != 0;
+    if (is_stated)
+        return (S_ISLNK(stated) ? S_IFLNK : S_IFREG) | (stated & ACCESSPERMS);
+    return S_IFREG | (implied & copy->allowed_mode);
+}
+
+/* An offset that outgrows its field is in an extra field, after any sizes that outgrew theirs. */
+static uint64_t local_offset_of(const uint8_t *header, struct span extra)
+{
+    uint64_t offset = little_endian(header + CENTRAL_LOCAL_OFFSET, 4);
+    size_t at = 8 * ((size_t)(little_endian(header + CENTRAL_PACKED_SIZE, 4) == UINT32_MAX) +
+                     (size_t)(little_endian(header + CENTRAL_UNPACKED_SIZE, 4) == UINT32_MAX));
+
+    for (struct reader reader = reader_over(extra); offset == UINT32_MAX && reader.left >= 4;) {
+        const uint8_t *label = get_span(&reader, 4).data;
+        struct span field = get_span(&reader, little_endian(label + 2, 2));
+
+        if (reader.failed)
+            break;
+        if (little_endian(label, 2) == EXTRA_ZIP64 && field.length >= at + 8)
+            return little_endian(field.data + at, 8);
+    }
+    return offset;
+}
+
+/* Makes libarchive leave the name's bytes alone, except for the backslashes of DOS. */
+static bool amend_local_header(const struct zip_copy *copy, uint64_t offset, bool is_from_dos,
+                               struct error *error)
+{
+    uint8_t header[LOCAL_START_SIZE];
+
+    if (offset > copy->end)
+        return fail_damaged(error);
+    if (!read_back(copy, header, sizeof header, copy->start + offset, error))
+        return false;
+    if (!is_magic(header, LOCAL_MAGIC))
+        return fail_damaged(error);
+    header[LOCAL_SYSTEM] = is_from_dos ? SYSTEM_DOS : SYSTEM_UNIX;
+    header[LOCAL_HIGH_FLAGS] &= (uint8_t)~HIGH_FLAG_UTF8;
+    return write_out(copy, header, sizeof header, copy->start + offset, error);
+}
+
+/* Gives the entry whose central header is at `*offset` a Unix mode, and steps to the next. */
+static bool amend_entry(struct zip_copy *copy, uint64_t *offset, struct error *error)
+{
+    uint8_t header[CENTRAL_SIZE], *name = copy->chunk.data;
+    uint64_t header_offset = *offset;
+
+    if (!read_back(copy, header, sizeof header, header_offset, error))
+        return false;
+    if (!is_magic(header, CENTRAL_MAGIC))
+        return fail_damaged(error);
+
+    size_t name_length = little_endian(header + CENTRAL_NAME_LENGTH, 2);
+    struct span extra = {name + name_length, little_endian(header + CENTRAL_EXTRA_LENGTH, 2)};
+    if (!read_back(copy, name, name_length + extra.length, header_offset + CENTRAL_SIZE, error))
+        return false;
+    *offset += CENTRAL_SIZE + name_length + extra.length +
+               little_endian(header + CENTRAL_COMMENT_LENGTH, 2);
+
+    bool is_from_dos = header[CENTRAL_SYSTEM] == SYSTEM_DOS;
+    uint8_t last = name_length > 0 ? name[name_length - 1] : 0;
+    bool is_folder = last == '/' || (last == '\\' && is_from_dos);
+    mode_t mode = mode_of(copy, header, is_folder);
+    header[CENTRAL_SYSTEM] = SYSTEM_UNIX;
+    header[CENTRAL_UNIX_MODE] = (uint8_t)mode;
+    header[CENTRAL_UNIX_MODE + 1] =
+        (uint8_t)((is_folder ? S_IFDIR | (mode & ACCESSPERMS) : mode) >> 8);
+    return write_out(copy, header, sizeof header, header_offset, error) &&
+           amend_local_header(copy, local_offset_of(header, extra), is_from_dos, error);
+}
+
+static la_ssize_t read_chunk(struct archive *archive, void *context, const void **data)
+{
+    struct zip_copy *copy = context;
+    size_t length = (size_t)MIN(CHUNK_SIZE, copy->end - copy->position);
+    ssize_t count = read_at(copy->fd, copy->chunk.data, length, copy->position);
+
+    if (count < 0)
+        archive_set_error(archive, errno, "%s", strerrordesc_np(errno));
+    else
+        copy->position += (uint64_t)count;
+    *data = copy->chunk.data;
+    return count;
+}
+
+static la_int64_t seek_in_zip(struct archive *archive, void *context, la_int64_t offset, int whence)
+{
+    struct zip_copy *copy = context;
+    uint64_t base = whence == SEEK_SET   ? copy->start
+                    : whence == SEEK_END ? copy->end
+                                         : copy->position;
+    uint64_t position = base + (uint64_t)offset;
+
+    if (position < copy->start || position > copy->end)
+        return ARCHIVE_FATAL;
+    copy->position = position;
+    return (la_int64_t)(position - copy->start);
+}
+
+static bool amend_and_open(struct zip_copy *copy, const struct directory *directory,
+                           struct archive *archive, struct error *error)
+{
+    for (uint64_t offset = directory->end - directory->size; offset < directory->end;
+         ++*copy->strides)
+        if (!amend_entry(copy, &offset, error))
+            return false;
+    copy->position = copy->start;
+    return !(archive_read_support_format_zip_seekable(archive) ||
+             archive_read_set_seek_callback(archive, seek_in_zip) ||
+             archive_read_open(archive, copy, NULL, read_chunk, NULL)) ||
+           FAIL(error, "cannot read the zip: %s", archive_cause(archive));
+}
+
+bool starts_as_zip(struct span start)
+{
+    return start.length >= MAGIC_SIZE && is_magic(start.data, LOCAL_MAGIC);
+}
+
+enum zip_result zip_copy_open(struct zip_copy *copy, struct lookahead *input,
+                              struct archive *archive, struct error *error)
+{
+    struct span start = buffer_span(&input->start);
+    bool has_no_prefix = starts_as_zip(start);
+    bool starts_as_split = start.length >= MAGIC_SIZE && is_magic(start.data, SPLIT_MAGIC);
+    struct directory directory;
+    bool found;
+
+    copy->fd = openat(copy->folder, "zip", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (!(copy->fd >= 0 || FAIL_ERRNO(error, "cannot keep a copy of the zip")) ||
+        !copy_input(copy, input, &found, error) ||
+        (found && !find_directory(copy, &directory, &found, error)))
+        return ZIP_FAILED;
+
+    if (found ? directory.is_split : starts_as_split)
+        error_set(error, "this is one part of a split zip; join the parts with zip -s 0");
+    else if (!found && !has_no_prefix)
+        return ZIP_ABSENT;
+    else if (!found)
+        error_set(error, "the zip is cut short, or damaged at its end: it has no directory");
+    else if (has_no_prefix && copy->start > 0)
+        error_set(error, "the zip is cut short, or several were joined: the directory at its end "
+                         "does not reach back to its start");
+    else if (directory.size == 0)
+        return ZIP_EMPTY;
+    else if (amend_and_open(copy, &directory, archive, error))
+        return ZIP_OPENED;
+    return ZIP_FAILED;
+}
+
+void zip_copy_close(struct zip_copy *copy)
+{
+    close_fd(&copy->fd);
+    buffer_free(&copy->chunk);
+}

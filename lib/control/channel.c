@@ -1,0 +1,223 @@
+#include "control/channel.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+
+#define READ_SIZE (64 * KIB)
+#define INTRUSION "something else wrote into the control channel"
+
+/* Thousands of idle channels must not each keep the buffer of their largest message. */
+#define BUFFER_KEPT_MAX (4 * KIB)
+
+static bool is_one_descriptor(const struct channel *channel)
+{
+    return channel->output_fd == channel->input.fd;
+}
+
+void channel_close(struct channel *channel)
+{
+    if (!channel_is_open(channel))
+        return;
+    timer_stop(&channel->flush);
+    watch_stop(&channel->output);
+    if (!is_one_descriptor(channel))
+        close(channel->output_fd);
+    watch_close(&channel->input);
+    buffer_free(&channel->incoming);
+    buffer_free(&channel->outgoing);
+    buffer_free(&channel->early);
+    exchange_destroy(channel->exchange);
+    cipher_destroy(channel->sealer);
+    cipher_destroy(channel->opener);
+}
+
+static void break_off(struct channel *channel, const char *cause)
+{
+    channel_close(channel);
+    channel->broken(channel, cause);
+}
+
+/* A failed write drops the output, and leaves it to the reading side to find the end. */
+static void write_some(struct channel *channel)
+{
+    struct buffer *outgoing = &channel->outgoing;
+    size_t left = outgoing->length - channel->sent;
+    ssize_t count = left > 0 ? write(channel->output_fd, outgoing->data + channel->sent, left) : 0;
+
+    if (count >= 0)
+        channel->sent += (size_t)count;
+    else if (errno != EAGAIN && errno != EINTR)
+        channel->sent = outgoing->length;
+    if (2 * channel->sent < outgoing->length)
+        return;
+    buffer_drop(outgoing, channel->sent);
+    channel->sent = 0;
+    if (outgoing->length == 0 && outgoing->capacity > BUFFER_KEPT_MAX)
+        buffer_free(outgoing);
+}
+
+static void flush(void *context)
+{
+    struct channel *channel = context;
+    struct error error;
+
+    if (channel->outgoing.failed || channel->early.failed) {
+        break_off(channel, "out of memory");
+        return;
+    }
+    write_some(channel);
+
+    bool waiting = channel->outgoing.length > 0;
+    if (is_one_descriptor(channel))
+        watch_change(&channel->input, waiting ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    else if (!waiting)
+        watch_stop(&channel->output);
+    else if (!channel->output.loop &&
+             !watch_start(&channel->output, channel->input.loop, channel->output_fd, EPOLLOUT,
+                          flush, channel, &error))
+        break_off(channel, error.text);
+}
+
+/* Each direction has a key of its own, salted with the sender's public one. */
+static bool take_key(struct channel *channel, struct span bytes, struct error *error)
+{
+    struct reader reader = reader_over(bytes);
+    struct key theirs, shared;
+
+    get_raw(&reader, theirs.bytes, KEY_SIZE);
+    if (!reader_finished(&reader) || key_equal(&theirs, &channel->public_key))
+        return FAIL(error, INTRUSION);
+    if (!exchange_conclude(channel->exchange, &theirs, &shared, error) ||
+        !(channel->opener = cipher_create(&shared, bytes, "relaycp channel", error)) ||
+        !(channel->sealer =
+              cipher_create(&shared, (struct span){channel->public_key.bytes, KEY_SIZE},
+                            "relaycp channel", error)))
+        return false;
+    if (channel->early.failed)
+        return FAIL_MEMORY(error);
+    exchange_destroy(channel->exchange);
+    channel->exchange = NULL;
+    for (struct reader early = reader_over(buffer_span(&channel->early)); early.left > 0;)
+        channel_send(channel, get_blob(&early));
+    buffer_free(&channel->early);
+    return true;
+}
+
+/* The message is opened where it lies. */
+static void take_message(struct channel *channel, struct span sealed)
+{
+    struct error error;
+
+    if (channel->exchange) {
+        if (!take_key(channel, sealed, &error))
+            break_off(channel, error.text);
+    } else if (cipher_open(channel->opener, channel->opened_count++, (struct span){0}, sealed,
+                           (uint8_t *)sealed.data)) {
+        channel->received(channel, (struct span){sealed.data, sealed.length - SEAL_TAG_SIZE});
+    } else {
+        break_off(channel, INTRUSION);
+    }
+}
+
+/* The buffer is taken out of the channel meanwhile, so that a callback may close that. */
+static void deliver(struct channel *channel)
+{
+    struct buffer incoming = channel->incoming;
+    struct reader rest = reader_over(buffer_span(&incoming));
+
+    channel->incoming = (struct buffer){0};
+    while (channel_is_open(channel) && rest.left >= sizeof(uint32_t)) {
+        struct reader ahead = rest;
+        uint32_t length = get_bounded(&ahead, 1, CHANNEL_MESSAGE_MAX);
+
+        if (ahead.failed)
+            break_off(channel, INTRUSION);
+        if (ahead.failed || ahead.left < length)
+            break;
+        take_message(channel, get_blob(&rest));
+    }
+    buffer_drop(&incoming, incoming.length - rest.left);
+    if (channel_is_open(channel) && (incoming.length > 0 || incoming.capacity <= BUFFER_KEPT_MAX))
+        channel->incoming = incoming;
+    else
+        buffer_free(&incoming);
+}
+
+static void receive(void *context)
+{
+    struct channel *channel = context;
+    uint8_t chunk[READ_SIZE];
+    ssize_t count = read(channel->input.fd, chunk, sizeof chunk);
+
+    if (channel->outgoing.length > 0)
+        timer_soon(&channel->flush);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (count <= 0) {
+        break_off(channel, count == 0 || errno == ECONNRESET ? NULL : strerrordesc_np(errno));
+        return;
+    }
+    put_raw(&channel->incoming, chunk, (size_t)count);
+    if (channel->incoming.failed)
+        break_off(channel, "out of memory");
+    else
+        deliver(channel);
+}
+
+static bool offer_key(struct channel *channel, struct error *error)
+{
+    if (!(channel->exchange = exchange_create(&channel->public_key, error)))
+        return false;
+    put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
+    return !channel->outgoing.failed || FAIL_MEMORY(error);
+}
+
+bool channel_open(struct channel *channel, struct loop *loop, int input, int output,
+                  struct error *error)
+{
+    timer_init(&channel->flush, loop, flush, channel);
+    channel->output_fd = output;
+    if (offer_key(channel, error) && set_nonblocking(input, error) &&
+        set_nonblocking(output, error) &&
+        watch_start(&channel->input, loop, input, EPOLLIN, receive, channel, error)) {
+        timer_soon(&channel->flush);
+        return true;
+    }
+    buffer_free(&channel->outgoing);
+    exchange_destroy(channel->exchange);
+    if (output != input)
+        close(output);
+    close(input);
+    return false;
+}
+
+void channel_send(struct channel *channel, struct span message)
+{
+    struct buffer *outgoing = &channel->outgoing;
+    struct error error;
+
+    if (!channel_is_open(channel))
+        return;
+    outgoing->failed |= message.length == 0;
+    if (channel->exchange) {
+        put_blob(&channel->early, message);
+    } else {
+        put_u32(outgoing, (uint32_t)(message.length + SEAL_TAG_SIZE));
+        if (!cipher_seal(channel->sealer, channel->sealed_count++, (struct span){0}, &message, 1,
+                         outgoing, &error))
+            outgoing->failed = true;
+    }
+    timer_soon(&channel->flush);
+}
+
+void channel_drain(struct channel *channel, micros patience)
+{
+    for (micros deadline = clock_now() + patience;
+         channel_is_open(channel) && channel->outgoing.length > 0 && clock_now() < deadline &&
+         poll(&(struct pollfd){channel->output_fd, POLLOUT, 0}, 1, 50) >= 0;)
+        write_some(channel);
+}

@@ -1,0 +1,191 @@
+/*
+ * Feeds the stream to a command. The command sees the end of its input only at the commit, and is
+ * killed first on any other ending. Once it stops reading, the rest is dropped, so that this host
+ * still relays.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/workers.h"
+#include "exec/commands.h"
+#include "payload/reorder.h"
+
+#define PIPE_SIZE MIB
+
+/* How long the input may stay open and quiet after the command has exited with status 0. */
+#define INPUT_END_PATIENCE (2 * SECOND)
+
+struct command_sink {
+    struct sink sink;
+    struct commands commands;
+    struct reorder reorder;
+    int input;
+    int leftover; /* from the commit on: a reading end, to see what the command left unread */
+    pthread_t feeder;
+    bool feeding;
+    atomic_bool dropped; /* some of the stream did not reach the command */
+    atomic_bool all_received;
+    atomic_bool input_ended;
+};
+
+static struct command_sink *command_sink_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct command_sink, sink.store);
+}
+
+static void *feed(void *argument)
+{
+    struct command_sink *self = argument;
+    struct span bytes;
+
+    while (reorder_take(&self->reorder, &bytes) == REORDER_DATA)
+        if (!self->dropped && !write_all(self->input, bytes.data, bytes.length))
+            self->dropped = true;
+    reorder_end_reading(&self->reorder);
+    return NULL;
+}
+
+static bool write_block(struct store *store, unsigned worker, struct block *block,
+                        struct error *error)
+{
+    return reorder_put(&command_sink_of(store)->reorder, block, error);
+}
+
+static void resume(struct sink *sink)
+{
+    commands_resume(&command_sink_of(&sink->store)->commands);
+}
+
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    return true;
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    struct command_sink *self = command_sink_of(&sink->store);
+
+    self->all_received = true;
+    reorder_set_end(&self->reorder, blocks);
+    errno = pthread_join(self->feeder, NULL);
+    self->feeding = false;
+    return errno == 0 || FAIL_ERRNO(error, "cannot wait for the command's input");
+}
+
+static bool commit(struct sink *sink, struct error *error)
+{
+    struct command_sink *self = command_sink_of(&sink->store);
+    bool ok = guarded_let_go(&self->commands.children->session, error);
+    char path[32];
+
+    /* If this fails, only a warning is lost. */
+    snprintf(path, sizeof path, "/proc/self/fd/%d", self->input);
+    self->leftover = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (ok)
+        close_fd(&self->input);
+    self->input_ended = ok;
+    return ok;
+}
+
+/*
+ * A command such as tar may exit just before its producer does. Waiting a moment lets the job tell
+ * whether that was all the input, and whether the producer succeeded.
+ */
+static bool awaits_end_of_input(const struct command_sink *self)
+{
+    return !self->dropped && !self->input_ended &&
+           (self->all_received ||
+            clock_now() - self->commands.children->exited_at < INPUT_END_PATIENCE);
+}
+
+static enum sink_state get_status(struct sink *sink, struct sink_status *status,
+                                  struct error *error)
+{
+    struct command_sink *self = command_sink_of(&sink->store);
+    int wait_status;
+
+    *status = reorder_status(&self->reorder);
+    if (!commands_ended(&self->commands, 0, &wait_status) ||
+        (wait_status == 0 && awaits_end_of_input(self)))
+        return SINK_WORKING;
+    sink->exit_status = shell_status(wait_status);
+    if (wait_status != 0) {
+        error_set(error, "%s %s", *self->commands.arguments,
+                  describe_wait_status(wait_status).text);
+        return SINK_FAILED;
+    }
+    if ((self->dropped || !self->input_ended || has_unread(self->leftover)) &&
+        sink->warnings.length == 0)
+        put_string(&sink->warnings, "the command exited with status 0 before the end of its input");
+    return SINK_SUCCEEDED;
+}
+
+static void interrupt(struct sink *sink)
+{
+    struct command_sink *self = command_sink_of(&sink->store);
+
+    commands_kill(&self->commands);
+    reorder_stop(&self->reorder);
+}
+
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    struct command_sink *self = command_sink_of(&sink->store);
+
+    interrupt(sink);
+    commands_free(&self->commands);
+    sink->stuck = self->feeding && !thread_join(self->feeder, SECOND);
+    if (sink->stuck)
+        return;
+    close_fd(&self->input);
+    close_fd(&self->leftover);
+    reorder_free(&self->reorder);
+}
+
+static bool start_command(struct command_sink *self, struct error *error)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_ERRNO(error, "cannot create a pipe");
+    self->input = ends[1];
+    (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE); /* only a gain */
+
+    bool ok =
+        commands_start(&self->commands, (struct spawn){.streams = {ends[0]}}, self->input, error);
+    close(ends[0]);
+    return ok;
+}
+
+static bool start(struct command_sink *self, struct error *error)
+{
+    const struct sink_setting *setting = &self->sink.setting;
+
+    self->feeding = reorder_init(&self->reorder, 2 * setting->window, setting->block_size,
+                                 setting->news, error) &&
+                    commands_init(&self->commands, setting, 1, error) &&
+                    start_command(self, error) && thread_start(&self->feeder, feed, self, error);
+    return self->feeding;
+}
+
+struct sink *command_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct store_ops store_ops = {.write = write_block};
+    static const struct sink_ops ops = {prepare, finish,    commit, get_status,
+                                        resume,  interrupt, destroy};
+    struct command_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+
+    if (!self)
+        return NULL;
+    self->sink.ends_by_itself = true;
+    self->input = self->leftover = -1;
+    if (!start(self, error)) {
+        sink_destroy(&self->sink, false);
+        return NULL;
+    }
+    resume(&self->sink);
+    return &self->sink;
+}

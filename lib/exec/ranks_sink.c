@@ -1,0 +1,167 @@
+/* Starts this host's ranks of a program. If that is the payload, it runs from memory. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/memory.h"
+#include "exec/commands.h"
+
+struct ranks_sink {
+    struct sink sink;
+    struct commands commands;
+    int image; /* of a program that is sent */
+    uint32_t first_rank;
+};
+
+static struct ranks_sink *ranks_sink_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct ranks_sink, sink.store);
+}
+
+static bool write_block(struct store *store, unsigned worker, struct block *block,
+                        struct error *error)
+{
+    struct ranks_sink *self = ranks_sink_of(store);
+    uint64_t offset = block->number * self->sink.setting.block_size;
+
+    for (uint32_t i = 0; i < block->count; offset += block->extents[i++].length)
+        if (!write_at(self->image, block->extents[i].data, block->extents[i].length, offset))
+            return FAIL_ERRNO(error, "cannot keep the program in memory");
+    return true;
+}
+
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    struct ranks_sink *self = ranks_sink_of(&sink->store);
+
+    if (sink->setting.request.program != PROGRAM_SENT)
+        return true;
+    self->image = memfd_create("relaycp-program", MFD_CLOEXEC);
+    return self->image >= 0 || FAIL_ERRNO(error, "cannot keep the program in memory");
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    return bytes == 0 || lseek(ranks_sink_of(&sink->store)->image, 0, SEEK_END) == (off_t)bytes ||
+           FAIL(error, "the blocks do not make up the program");
+}
+
+static bool start_rank(struct ranks_sink *self, struct span variables, int input,
+                       struct error *error)
+{
+    enum program_origin origin = self->sink.setting.request.program;
+    size_t local_rank = self->commands.count;
+    struct buffer own = {0};
+    char program[64] = "/proc/self/exe";
+
+    /* By this process's id, so that a script's interpreter can open it too. */
+    if (origin == PROGRAM_SENT)
+        snprintf(program, sizeof program, "/proc/%d/fd/%d", getpid(), self->image);
+    buffer_printf(&own, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c", self->first_rank + local_rank,
+                  0, local_rank, 0);
+    put_raw(&own, variables.data, variables.length);
+
+    const char **settings =
+        !own.failed || FAIL_MEMORY(error) ? list_strings(buffer_span(&own), error) : NULL;
+    bool ok = settings &&
+              commands_start(&self->commands,
+                             (struct spawn){.settings = settings,
+                                            .streams = {input},
+                                            .program = origin == PROGRAM_THERE ? NULL : program},
+                             -1, error);
+    free(settings);
+    buffer_free(&own);
+    return ok;
+}
+
+bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
+                      struct error *error)
+{
+    struct ranks_sink *self = ranks_sink_of(&sink->store);
+    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    bool ok = input >= 0 || FAIL_ERRNO(error, "/dev/null");
+
+    self->first_rank = first_rank;
+    while (ok && self->commands.count < sink->setting.request.ranks)
+        ok = start_rank(self, variables, input, error);
+    close_fd(&input);
+    commands_resume(&self->commands);
+    return ok;
+}
+
+/* A lone rank goes by the program's name, so that hosts which fared alike share a line. */
+static void describe_failure(const struct ranks_sink *self, size_t index, int wait_status,
+                             bool first, struct error *error)
+{
+    struct error failure;
+
+    if (self->commands.count == 1)
+        error_set(&failure, "%s %s", *self->commands.arguments,
+                  describe_wait_status(wait_status).text);
+    else
+        error_set(&failure, "rank %zu %s", self->first_rank + index,
+                  describe_wait_status(wait_status).text);
+    if (first)
+        *error = failure;
+    else
+        error_advise(error, "%s", failure.text);
+}
+
+static enum sink_state get_status(struct sink *sink, struct sink_status *status,
+                                  struct error *error)
+{
+    struct ranks_sink *self = ranks_sink_of(&sink->store);
+    size_t running = sink->setting.request.ranks;
+    int first_failure = 0;
+
+    *status = (struct sink_status){.room = UINT32_MAX};
+    sink->rank_statuses.length = 0;
+    for (size_t i = 0; i < self->commands.count; i++) {
+        int wait_status;
+        bool ended = commands_ended(&self->commands, i, &wait_status);
+
+        put_u16(&sink->rank_statuses, ended ? (uint16_t)(shell_status(wait_status) + 1) : 0);
+        running -= ended;
+        if (!ended || wait_status == 0)
+            continue;
+        describe_failure(self, i, wait_status, !first_failure, error);
+        first_failure = first_failure ? first_failure : shell_status(wait_status);
+    }
+    if (running > 0 && !(first_failure && sink->setting.request.fail_fast))
+        return SINK_WORKING;
+    sink->exit_status = first_failure;
+    return first_failure ? SINK_FAILED : SINK_SUCCEEDED;
+}
+
+static void resume(struct sink *sink)
+{
+    commands_resume(&ranks_sink_of(&sink->store)->commands);
+}
+
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    commands_free(&ranks_sink_of(&sink->store)->commands);
+    close_fd(&ranks_sink_of(&sink->store)->image);
+}
+
+struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct store_ops store_ops = {.write = write_block};
+    static const struct sink_ops ops = {.prepare = prepare,
+                                        .finish = finish,
+                                        .status = get_status,
+                                        .resume = resume,
+                                        .destroy = destroy};
+    struct ranks_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+
+    if (!self)
+        return NULL;
+    self->sink.ends_by_itself = true;
+    self->image = -1;
+    if (commands_init(&self->commands, &self->sink.setting, setting->request.ranks, error))
+        return &self->sink;
+    sink_destroy(&self->sink, false);
+    return NULL;
+}

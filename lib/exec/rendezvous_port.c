@@ -1,0 +1,39 @@
+#include "exec/rendezvous_port.h"
+
+#include "transport/devices.h"
+#include "transport/interfaces.h"
+
+static bool hold_port(struct venue *venue, union ip_endpoint endpoint, uint16_t *port,
+                      struct error *error)
+{
+    venue->holder = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    endpoint = (union ip_endpoint){.v6.sin6_family = endpoint.any.sa_family};
+    if (venue->holder < 0 || bind(venue->holder, &endpoint.any, endpoint_size(&endpoint)) < 0 ||
+        setsockopt(venue->holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        getsockname(venue->holder, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
+        return FAIL_ERRNO(error, "cannot find a free port");
+    *port = endpoint_port(&endpoint);
+    return true;
+}
+
+bool venue_reserve(struct venue *venue, const struct transport_options *options,
+                   struct error *error)
+{
+    struct transport_options on_ip = devices_set_aside(options);
+    struct buffer point = buffer_over(venue->point, sizeof venue->point);
+    uint16_t port = options->highest_port;
+    struct interfaces interfaces;
+
+    if (!interfaces_list(&on_ip, &interfaces, error) ||
+        (port == 0 && !hold_port(venue, interfaces.items[0].address, &port, error)))
+        return false;
+    for (size_t i = 0; i < interfaces.count; i++) {
+        endpoint_set_port(&interfaces.items[i].address, port);
+
+        struct pair_address address = endpoint_encode(&interfaces.items[i].address);
+        if (i > 0)
+            put_u8(&point, ',');
+        endpoint_describe(&address, &point);
+    }
+    return true;
+}

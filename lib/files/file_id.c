@@ -1,0 +1,128 @@
+#include "files/file_id.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "base/io.h"
+#include "base/lookup.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "files/file_system.h"
+#include "files/folder.h"
+
+static bool identify_kernel(uint64_t *kernel)
+{
+    static atomic_uint_least64_t known;
+    char boot_id[64];
+
+    if (known == 0) {
+        int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+        ssize_t length = fd < 0 ? -1 : read_at(fd, boot_id, sizeof boot_id, 0);
+
+        close_fd(&fd);
+        if (length < 0)
+            return false;
+        known = checksum_of(boot_id, (size_t)length).low;
+    }
+    *kernel = known;
+    return true;
+}
+
+/* The kernel knows the name also where the caller said "." or went through a link. */
+static bool hash_real_name(int fd, uint32_t *hash)
+{
+    char link[32], real[PATH_MAX];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t length = readlink(link, real, sizeof real - 1);
+    if (length < 0)
+        return false;
+    real[length] = '\0';
+    *hash = lookup_hash(span_of(basename(real)), 0);
+    return true;
+}
+
+bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
+{
+    int fd = openat(folder, path, O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
+    struct statx status;
+    bool ok = fd >= 0 && read_fresh_status(fd, "", AT_EMPTY_PATH, &status) &&
+              identify_kernel(&id->kernel) && hash_real_name(fd, &id->name);
+
+    if (ok) {
+        struct file_system file_system = file_system_of(fd);
+
+        id->device = makedev(status.stx_dev_major, status.stx_dev_minor);
+        id->inode = status.stx_ino;
+        id->changed = (struct timespec){status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec};
+        id->kind = status.stx_mode & S_IFMT;
+        id->capacity = file_system.capacity;
+        id->is_local = file_system.is_local;
+    }
+    close_fd(&fd);
+    return ok;
+}
+
+struct file_id file_id_beside(const struct file_id *neighbour, const char *name,
+                              const struct stat *status)
+{
+    struct file_id id = *neighbour;
+
+    id.inode = status->st_ino;
+    id.changed = status->st_ctim;
+    id.kind = status->st_mode & S_IFMT;
+    id.name = lookup_hash(span_of(name), 0);
+    return id;
+}
+
+/* Hosts made from one disk image have the same inode numbers and times, but not the same files. */
+enum file_id_match file_id_compare(const struct file_id *left, const struct file_id *right)
+{
+    if (left->inode != right->inode || left->kind != right->kind)
+        return FILE_ID_OTHER;
+    if (left->kernel == right->kernel && left->device == right->device)
+        return FILE_ID_SAME;
+    if (left->is_local && right->is_local)
+        return FILE_ID_OTHER;
+
+    /* The roots of most file systems have one inode number. A pool's capacity drifts a little. */
+    uint64_t larger = MAX(left->capacity, right->capacity);
+    return MIN(left->capacity, right->capacity) >= larger - larger / 8 ? FILE_ID_PERHAPS
+                                                                       : FILE_ID_OTHER;
+}
+
+void put_file_id(struct buffer *buffer, const struct file_id *id)
+{
+    put_u64(buffer, id->kernel);
+    put_u64(buffer, id->device);
+    put_u64(buffer, id->inode);
+    put_u64(buffer, (uint64_t)id->changed.tv_sec);
+    put_u32(buffer, (uint32_t)id->changed.tv_nsec);
+    put_u32(buffer, id->kind);
+    put_u32(buffer, id->name);
+    put_u64(buffer, id->capacity);
+    put_u8(buffer, id->is_local);
+}
+
+struct file_id get_file_id(struct reader *reader)
+{
+    struct file_id id;
+
+    id.kernel = get_u64(reader);
+    id.device = get_u64(reader);
+    id.inode = get_u64(reader);
+    id.changed.tv_sec = (time_t)get_u64(reader);
+    id.changed.tv_nsec = get_u32(reader);
+    id.kind = get_u32(reader);
+    id.name = get_u32(reader);
+    id.capacity = get_u64(reader);
+    id.is_local = get_u8(reader);
+    return id;
+}

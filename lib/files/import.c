@@ -1,0 +1,159 @@
+#include "files/import.h"
+
+#include <endian.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "files/metadata.h"
+
+/* Linux keeps an ACL as an extended attribute, with its entries ordered by tag and then by id. */
+static int compare_acl_entries(const void *left_entry, const void *right_entry)
+{
+    const struct posix_acl_xattr_entry *left = left_entry, *right = right_entry;
+    int order = compare_numbers(le16toh(left->e_tag), le16toh(right->e_tag));
+
+    return order ? order : compare_numbers(le32toh(left->e_id), le32toh(right->e_id));
+}
+
+static uint16_t linux_acl_tag(int tag)
+{
+    switch (tag) {
+    case ARCHIVE_ENTRY_ACL_USER_OBJ:
+        return ACL_USER_OBJ;
+    case ARCHIVE_ENTRY_ACL_USER:
+        return ACL_USER;
+    case ARCHIVE_ENTRY_ACL_GROUP_OBJ:
+        return ACL_GROUP_OBJ;
+    case ARCHIVE_ENTRY_ACL_GROUP:
+        return ACL_GROUP;
+    case ARCHIVE_ENTRY_ACL_MASK:
+        return ACL_MASK;
+    default:
+        return ACL_OTHER;
+    }
+}
+
+/* False if it names a user or group without giving the number. */
+static bool put_acl(struct buffer *attributes, struct archive_entry *source, int type,
+                    uint32_t *mode)
+{
+    const struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
+    struct buffer value = {0};
+    bool numbered = true;
+    int found_type, permissions, tag, id;
+    const char *name;
+
+    if (archive_entry_acl_reset(source, type) == 0)
+        return true;
+    put_raw(&value, &header, sizeof header);
+    while (archive_entry_acl_next(source, type, &found_type, &permissions, &tag, &id, &name) ==
+           ARCHIVE_OK) {
+        bool named = tag == ARCHIVE_ENTRY_ACL_USER || tag == ARCHIVE_ENTRY_ACL_GROUP;
+        struct posix_acl_xattr_entry entry = {htole16(linux_acl_tag(tag)),
+                                              htole16((uint16_t)permissions),
+                                              htole32(named ? (uint32_t)id : UINT32_MAX)};
+
+        numbered &= !named || id != -1;
+        put_raw(&value, &entry, sizeof entry);
+        /* libarchive puts the group's rights in the mode, where Linux shows the mask. */
+        if (tag == ARCHIVE_ENTRY_ACL_MASK && type == ARCHIVE_ENTRY_ACL_TYPE_ACCESS)
+            *mode = (*mode & ~(uint32_t)S_IRWXG) | (uint32_t)permissions << 3;
+    }
+    attributes->failed |= value.failed;
+    if (numbered && !value.failed) {
+        qsort(value.data + sizeof header,
+              (value.length - sizeof header) / sizeof(struct posix_acl_xattr_entry),
+              sizeof(struct posix_acl_xattr_entry), compare_acl_entries);
+        put_string(attributes, type == ARCHIVE_ENTRY_ACL_TYPE_ACCESS ? ACCESS_ACL : DEFAULT_ACL);
+        put_blob(attributes, buffer_span(&value));
+    }
+    buffer_free(&value);
+    return numbered;
+}
+
+static void import_attributes(struct buffer *attributes, struct archive_entry *source,
+                              const char *path, struct omissions *omissions, uint32_t *mode)
+{
+    uint32_t plain_mode = *mode;
+    const char *name;
+    const void *value;
+    size_t length;
+
+    archive_entry_xattr_reset(source);
+    while (archive_entry_xattr_next(source, &name, &value, &length) == ARCHIVE_OK) {
+        /* An archive may list one twice, in two vendors' forms. */
+        if (is_carried_attribute(name) && !find_attribute(buffer_span(attributes), name, NULL)) {
+            put_string(attributes, name);
+            put_blob(attributes, (struct span){value, length});
+        }
+    }
+    bool access = put_acl(attributes, source, ARCHIVE_ENTRY_ACL_TYPE_ACCESS, mode);
+    if (!access)
+        *mode = plain_mode;
+    if (!put_acl(attributes, source, ARCHIVE_ENTRY_ACL_TYPE_DEFAULT, mode) || !access)
+        omissions_add(omissions, path, "an ACL that gives names without numbers");
+}
+
+static bool import_segments(struct buffer *segments, struct archive_entry *source)
+{
+    la_int64_t offset, length;
+
+    if (archive_entry_sparse_reset(source) == 0)
+        return false;
+    while (archive_entry_sparse_next(source, &offset, &length) == ARCHIVE_OK)
+        if (length > 0)
+            put_segment(segments, (struct segment){(uint64_t)offset, (uint64_t)length});
+    return true;
+}
+
+bool import_entry(struct importer *importer, struct archive_entry *source, const char *path,
+                  struct omissions *omissions, struct entry *entry, struct error *error)
+{
+    const char *target = archive_entry_symlink(source);
+    uint32_t mode = archive_entry_mode(source) & (S_IFMT | ALLPERMS);
+
+    importer->attributes.length = importer->segments.length = 0;
+    import_attributes(&importer->attributes, source, path, omissions, &mode);
+    bool sparse = S_ISREG(mode) && import_segments(&importer->segments, source);
+    *entry = (struct entry){
+        .same_as = NO_ENTRY,
+        .mode = mode,
+        .uid = (uint32_t)archive_entry_uid(source),
+        .gid = (uint32_t)archive_entry_gid(source),
+        .flags = sparse ? ENTRY_SPARSE : 0,
+        .modified = {archive_entry_mtime(source), archive_entry_mtime_nsec(source)},
+        .target = S_ISLNK(mode) && target ? target : "",
+        .attributes = buffer_span(&importer->attributes),
+        .segments = buffer_span(&importer->segments),
+    };
+    if (S_ISREG(mode))
+        entry->size = (uint64_t)archive_entry_size(source);
+    else if (S_ISCHR(mode) || S_ISBLK(mode))
+        entry->size = archive_entry_rdev(source);
+    return !(importer->attributes.failed || importer->segments.failed) || FAIL_MEMORY(error);
+}
+
+void importer_free(struct importer *importer)
+{
+    buffer_free(&importer->attributes);
+    buffer_free(&importer->segments);
+}
+
+struct entry implied_folder(uint32_t parent, const char *name)
+{
+    return (struct entry){.parent = parent,
+                          .same_as = NO_ENTRY,
+                          .mode = S_IFDIR,
+                          .flags = ENTRY_IMPLIED,
+                          .name = name,
+                          .target = ""};
+}
+
+const char *archive_cause(struct archive *archive)
+{
+    const char *cause = archive_error_string(archive);
+
+    return cause ? cause : "damaged or cut short";
+}

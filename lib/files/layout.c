@@ -1,0 +1,134 @@
+#include "files/layout.h"
+
+#include <inttypes.h>
+
+#define STREAM_LENGTH ((uint64_t)1 << 62)
+
+/* The last block, while more may be packed into it. */
+struct packer {
+    uint64_t extents; /* in all blocks so far */
+    uint64_t room;
+    uint32_t count;
+};
+
+static bool add_piece(struct layout *layout, struct packer *packer, uint32_t entry,
+                      struct segment segment, struct error *error)
+{
+    uint64_t spanned = divide_up(segment.length, layout->block_size);
+
+    if (segment.length > packer->room || packer->count == BLOCK_EXTENTS_MAX) {
+        if (spanned > STREAM_LENGTH - layout->blocks)
+            return FAIL(error, "the files are too large");
+        layout->blocks += spanned;
+        packer->room = spanned * layout->block_size;
+        packer->count = 0;
+    }
+    struct piece piece = {segment.offset, segment.length, layout->blocks - spanned, packer->extents,
+                          entry};
+    packer->room -= segment.length;
+    packer->count++;
+    packer->extents += spanned;
+    return ARRAY_PUSH(&layout->pieces, piece, error);
+}
+
+bool layout_build(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
+                  struct error *error)
+{
+    struct packer packer = {0};
+
+    *layout = (struct layout){.block_size = block_size};
+    for (uint32_t index = 0; index < manifest_count(manifest); index++) {
+        struct entry entry = manifest_get(manifest, index);
+        struct segment segment;
+
+        if (entry.flags & ENTRY_STREAM)
+            entry.size = STREAM_LENGTH;
+        for (size_t at = 0; entry_has_content(&entry) && entry_next_segment(&entry, &at, &segment);)
+            if (!add_piece(layout, &packer, index, segment, error))
+                return false;
+    }
+    return true;
+}
+
+void layout_free(struct layout *layout)
+{
+    free(layout->pieces.items);
+    *layout = (struct layout){0};
+}
+
+static bool ends_before_block(const struct layout *layout, const struct piece *piece,
+                              uint64_t block)
+{
+    return piece->first_block + (piece->length - 1) / layout->block_size < block;
+}
+
+static bool is_before_entry(const struct layout *layout, const struct piece *piece, uint64_t entry)
+{
+    return piece->entry < entry;
+}
+
+static size_t search(const struct layout *layout, uint64_t key,
+                     bool (*before)(const struct layout *, const struct piece *, uint64_t))
+{
+    size_t low = 0, high = layout->pieces.count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (before(layout, &layout->pieces.items[middle], key))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+size_t layout_first_piece(const struct layout *layout, uint32_t entry)
+{
+    return search(layout, entry, is_before_entry);
+}
+
+size_t layout_piece_at(const struct layout *layout, uint64_t block)
+{
+    return search(layout, block, ends_before_block);
+}
+
+static void describe(const struct layout *layout, struct block *block, struct place *places)
+{
+    block->preamble = false;
+    block->count = 0;
+    for (size_t i = layout_piece_at(layout, block->number);
+         i < layout->pieces.count && layout->pieces.items[i].first_block <= block->number; i++) {
+        const struct piece *piece = &layout->pieces.items[i];
+        uint64_t passed = block->number - piece->first_block, done = passed * layout->block_size;
+
+        if (block->count == 0)
+            block->first_extent = piece->first_extent + passed;
+        places[block->count] = (struct place){piece->entry, piece->offset + done};
+        block->extents[block->count++] =
+            (struct extent){.length = (uint32_t)MIN(piece->length - done, layout->block_size)};
+    }
+}
+
+void layout_shape(const struct layout *layout, struct block *block)
+{
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    describe(layout, block, places);
+}
+
+bool layout_locate(const struct layout *layout, const struct block *block,
+                   struct place places[static BLOCK_EXTENTS_MAX], struct error *error)
+{
+    bool stream = layout->pieces.count == 1 && layout->pieces.items[0].length == STREAM_LENGTH;
+    struct block expected;
+
+    expected.number = block->number;
+    describe(layout, &expected, places);
+
+    bool fits = expected.count == block->count && expected.count > 0 &&
+                expected.first_extent == block->first_extent;
+    for (uint32_t i = 0; fits && !stream && i < block->count; i++)
+        fits = expected.extents[i].length == block->extents[i].length;
+    return fits || FAIL(error, "block %" PRIu64 " does not fit the list of files", block->number);
+}

@@ -1,0 +1,46 @@
+/*
+ * Which bytes of which files make up each block. Every host derives it from the manifest. A run of
+ * data that fills a block or more begins on a block boundary; smaller ones are packed together.
+ */
+#pragma once
+
+#include "files/manifest.h"
+#include "relay/store.h"
+
+/* One segment of one file. It is cut into an extent for each block that it lies in. */
+struct piece {
+    uint64_t offset;
+    uint64_t length;
+    uint64_t first_block;
+    uint64_t first_extent;
+    uint32_t entry;
+};
+
+struct layout {
+    uint32_t block_size;
+    uint64_t blocks; /* for a stream, more than it can ever have */
+    ARRAY(struct piece) pieces;
+};
+
+/* Where an extent lies. */
+struct place {
+    uint32_t entry;
+    uint64_t offset;
+};
+
+bool layout_build(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
+                  struct error *error);
+void layout_free(struct layout *layout);
+
+/* As the store operation. */
+void layout_shape(const struct layout *layout, struct block *block);
+
+/* Finds the places of a block's extents. False if the block does not fit the layout. */
+bool layout_locate(const struct layout *layout, const struct block *block,
+                   struct place places[static BLOCK_EXTENTS_MAX], struct error *error);
+
+/* The index of the entry's first piece, or of the next piece if it has none. */
+size_t layout_first_piece(const struct layout *layout, uint32_t entry);
+
+/* The index of the first piece that reaches into the block, or lies beyond. */
+size_t layout_piece_at(const struct layout *layout, uint64_t block);

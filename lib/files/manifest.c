@@ -1,0 +1,313 @@
+#include "files/manifest.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+enum {
+    SEGMENT_SIZE = 16,
+    NANOSECONDS_MAX = 999999999,
+};
+
+void manifest_free(struct manifest *manifest)
+{
+    buffer_free(&manifest->bytes);
+    free(manifest->entries.items);
+    lookup_free(&manifest->names);
+    *manifest = (struct manifest){0};
+}
+
+static void put_entry(struct buffer *buffer, const struct entry *entry)
+{
+    put_u32(buffer, entry->parent);
+    put_string(buffer, entry->name);
+    put_u32(buffer, entry->same_as);
+    put_u32(buffer, entry->mode);
+    put_u32(buffer, entry->uid);
+    put_u32(buffer, entry->gid);
+    put_u8(buffer, entry->flags);
+    put_u64(buffer, (uint64_t)entry->modified.tv_sec);
+    put_u32(buffer, (uint32_t)entry->modified.tv_nsec);
+    put_u64(buffer, entry->size);
+    put_string(buffer, entry->target);
+    put_blob(buffer, entry->attributes);
+    put_blob(buffer, entry->segments);
+}
+
+static void get_place(struct reader *reader, struct entry *entry)
+{
+    entry->parent = get_u32(reader);
+    entry->name = get_string(reader);
+}
+
+static struct entry get_entry(struct reader *reader)
+{
+    struct entry entry;
+
+    get_place(reader, &entry);
+    entry.same_as = get_u32(reader);
+    entry.mode = get_bounded(reader, 0, S_IFMT | ALLPERMS);
+    entry.uid = get_u32(reader);
+    entry.gid = get_u32(reader);
+    entry.flags = get_u8(reader);
+    entry.modified.tv_sec = (time_t)get_u64(reader);
+    entry.modified.tv_nsec = get_bounded(reader, 0, NANOSECONDS_MAX);
+    entry.size = get_u64(reader);
+    entry.target = get_string(reader);
+    entry.attributes = get_blob(reader);
+    entry.segments = get_blob(reader);
+    return entry;
+}
+
+static struct reader reader_at(const struct manifest *manifest, uint32_t index)
+{
+    size_t offset = manifest->entries.items[index].offset;
+
+    return reader_over(
+        (struct span){manifest->bytes.data + offset, manifest->bytes.length - offset});
+}
+
+struct entry manifest_get(const struct manifest *manifest, uint32_t index)
+{
+    struct reader reader = reader_at(manifest, index);
+
+    return get_entry(&reader);
+}
+
+uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const char *name)
+{
+    uint32_t index;
+
+    for (struct probe probe = lookup_probe(&manifest->names, lookup_hash(span_of(name), parent));
+         lookup_next(&probe, &index);) {
+        struct reader reader = reader_at(manifest, index);
+        struct entry entry;
+
+        get_place(&reader, &entry);
+        if (entry.parent == parent && strcmp(entry.name, name) == 0)
+            return index;
+    }
+    return NO_ENTRY;
+}
+
+uint32_t manifest_find_path(const struct manifest *manifest, char *path)
+{
+    uint32_t index = ROOT_ENTRY;
+
+    while (path && *path && index != NO_ENTRY)
+        index = manifest_find(manifest, index, strsep(&path, "/"));
+    return index;
+}
+
+void path_clear(struct path *path)
+{
+    path->text = path->storage + sizeof path->storage - 1;
+    *path->text = '\0';
+}
+
+void path_prepend(struct path *path, const char *component)
+{
+    size_t length = strlen(component);
+
+    if (*path->text)
+        *--path->text = '/';
+    path->text -= length;
+    memcpy(path->text, component, length); /* NOLINT(bugprone-not-null-terminated-result) */
+}
+
+const char *manifest_path(const struct manifest *manifest, uint32_t index, struct path *path)
+{
+    struct entry entry = {.parent = index};
+
+    path_clear(path);
+    while (entry.parent != ROOT_ENTRY) {
+        struct reader reader = reader_at(manifest, entry.parent);
+
+        get_place(&reader, &entry);
+        path_prepend(path, entry.name);
+    }
+    return *path->text ? path->text : ".";
+}
+
+void put_segment(struct buffer *buffer, struct segment segment)
+{
+    put_u64(buffer, segment.offset);
+    put_u64(buffer, segment.length);
+}
+
+struct segment get_segment(struct reader *reader)
+{
+    uint64_t offset = get_u64(reader);
+
+    return (struct segment){offset, get_u64(reader)};
+}
+
+bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segment *segment)
+{
+    size_t at = (*cursor)++ * SEGMENT_SIZE;
+
+    if (!(entry->flags & ENTRY_SPARSE)) {
+        *segment = (struct segment){0, entry->size};
+        return at == 0 && entry->size > 0;
+    }
+    if (at + SEGMENT_SIZE > entry->segments.length)
+        return false;
+
+    struct reader reader = reader_over((struct span){entry->segments.data + at, SEGMENT_SIZE});
+    *segment = get_segment(&reader);
+    return true;
+}
+
+uint64_t entry_data_size(const struct entry *entry)
+{
+    uint64_t total = 0;
+    struct segment segment;
+
+    for (size_t at = 0; entry_has_content(entry) && entry_next_segment(entry, &at, &segment);)
+        total += segment.length;
+    return total;
+}
+
+const char *kind_of_mode(uint32_t mode)
+{
+    switch (mode & S_IFMT) {
+    case S_IFREG:
+        return "a file";
+    case S_IFDIR:
+        return "a folder";
+    case S_IFLNK:
+        return "a symbolic link";
+    case S_IFIFO:
+        return "a FIFO";
+    case S_IFSOCK:
+        return "a socket";
+    default:
+        return "a device";
+    }
+}
+
+static bool is_well_formed(const struct entry *entry)
+{
+    struct reader attributes = reader_over(entry->attributes);
+    struct segment segment;
+    uint64_t end = 0;
+    uint32_t mode = entry->mode;
+
+    while (attributes.left > 0) {
+        get_string(&attributes);
+        get_blob(&attributes);
+    }
+    for (size_t at = 0; S_ISREG(mode) && entry_next_segment(entry, &at, &segment);) {
+        if (segment.offset < end || segment.offset >= entry->size || segment.length == 0 ||
+            segment.length > entry->size - segment.offset)
+            return false;
+        end = segment.offset + segment.length;
+    }
+    return !attributes.failed && entry->size <= INT64_MAX && !S_ISLNK(mode) == !*entry->target &&
+           (S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode) || S_ISCHR(mode) ||
+            S_ISBLK(mode));
+}
+
+static bool has_valid_references(const struct manifest *manifest, const struct entry *entry)
+{
+    uint32_t count = manifest_count(manifest);
+
+    if (count == 0)
+        return S_ISDIR(entry->mode) && entry->parent == ROOT_ENTRY && entry->same_as == NO_ENTRY;
+    if (entry->parent >= count || !S_ISDIR(manifest_get(manifest, entry->parent).mode))
+        return false;
+    if (entry->same_as == NO_ENTRY)
+        return true;
+    if (entry->same_as >= count || S_ISDIR(entry->mode))
+        return false;
+
+    struct entry first = manifest_get(manifest, entry->same_as);
+    return first.same_as == NO_ENTRY && (first.mode & S_IFMT) == (entry->mode & S_IFMT);
+}
+
+static bool check_name(const struct manifest *manifest, const struct entry *entry,
+                       size_t path_length, struct error *error)
+{
+    const char *name = entry->name;
+
+    if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+        return FAIL(error, "'%s' is not a file name", name);
+    if (strlen(name) > NAME_MAX)
+        return FAIL(error, "the name is longer than the limit of %d bytes", NAME_MAX);
+    if (path_length > MANIFEST_PATH_MAX)
+        return FAIL(error, "the path is longer than the limit of %d bytes", MANIFEST_PATH_MAX);
+    return manifest_find(manifest, entry->parent, name) == NO_ENTRY ||
+           FAIL(error, "'%s' is listed twice", name);
+}
+
+static bool index_entry(struct manifest *manifest, const struct entry *entry, size_t offset,
+                        struct error *error)
+{
+    uint32_t index = manifest_count(manifest);
+    size_t path_length = 0;
+
+    if (index == MANIFEST_ENTRIES_MAX)
+        return FAIL(error, "more than the limit of %d entries", MANIFEST_ENTRIES_MAX);
+    if (!is_well_formed(entry) || !has_valid_references(manifest, entry))
+        return FAIL(error, "a malformed entry");
+    if (index != ROOT_ENTRY) {
+        path_length = strlen(entry->name) + manifest->entries.items[entry->parent].path_length +
+                      (entry->parent != ROOT_ENTRY);
+        if (!check_name(manifest, entry, path_length, error))
+            return false;
+    }
+    return ARRAY_PUSH(&manifest->entries,
+                      ((struct manifest_slot){(uint32_t)offset, (uint16_t)path_length}), error) &&
+           (index == ROOT_ENTRY ||
+            lookup_add(&manifest->names, lookup_hash(span_of(entry->name), entry->parent), index,
+                       error));
+}
+
+static bool append(struct manifest *manifest, const struct entry *entry, struct error *error)
+{
+    put_entry(&manifest->bytes, entry);
+    if (manifest->bytes.failed)
+        return FAIL_MEMORY(error);
+    return manifest->bytes.length <= MANIFEST_SIZE_MAX ||
+           FAIL(error, "names and metadata take more than the limit of 4 GiB");
+}
+
+bool manifest_add(struct manifest *manifest, const struct entry *entry, struct error *error)
+{
+    size_t offset = manifest->bytes.length;
+
+    return append(manifest, entry, error) && index_entry(manifest, entry, offset, error);
+}
+
+bool manifest_replace(struct manifest *manifest, uint32_t index, const struct entry *entry,
+                      struct error *error)
+{
+    size_t offset = manifest->bytes.length;
+
+    if (S_ISDIR(manifest_get(manifest, index).mode) && !S_ISDIR(entry->mode))
+        return FAIL(error, "is both a folder and %s", kind_of_mode(entry->mode));
+    if (!is_well_formed(entry))
+        return FAIL(error, "a malformed entry");
+    if (!append(manifest, entry, error))
+        return false;
+    manifest->entries.items[index].offset = (uint32_t)offset;
+    return true;
+}
+
+bool manifest_decode(struct manifest *manifest, struct span bytes, struct error *error)
+{
+    struct reader reader = reader_over(bytes);
+
+    manifest->bytes = buffer_over((void *)bytes.data, bytes.length);
+    manifest->bytes.length = bytes.length;
+    do {
+        size_t offset = bytes.length - reader.left;
+        struct entry entry = get_entry(&reader);
+
+        if (reader.failed || offset > MANIFEST_SIZE_MAX)
+            return FAIL(error, "the list of files is malformed");
+        if (!index_entry(manifest, &entry, offset, error))
+            return FAIL_WITHIN(error, "the list of files");
+    } while (reader.left > 0);
+    return true;
+}

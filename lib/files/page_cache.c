@@ -1,0 +1,79 @@
+#include "files/page_cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum {
+    STEPS_UNTIL_WRITE_BACK = 2, /* hardly a block is still on its way */
+    STEPS_UNTIL_DROP = 16,      /* none is still wanted by a host that keeps up */
+    SHARE_OF_MEMORY = 8,
+};
+
+uint64_t page_cache_allowance(void)
+{
+    return (uint64_t)MAX(sysconf(_SC_PHYS_PAGES), 0) * (uint64_t)getpagesize() / SHARE_OF_MEMORY;
+}
+
+static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t end,
+                         uint64_t shortest_piece, enum cache_deed deed, cache_visitor *visit,
+                         void *context)
+{
+    uint64_t size = layout->block_size;
+
+    for (size_t i = layout_piece_at(layout, first);
+         i < layout->pieces.count && layout->pieces.items[i].first_block < end; i++) {
+        const struct piece *piece = &layout->pieces.items[i];
+        uint64_t from = (MAX(first, piece->first_block) - piece->first_block) * size;
+        uint64_t to = MIN(piece->length, (end - piece->first_block) * size);
+
+        if (from < to && piece->length >= shortest_piece &&
+            !visit(context, piece->entry, (struct segment){piece->offset + from, to - from}, deed))
+            return false;
+    }
+    return true;
+}
+
+bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allowance,
+                     bool will_flush, cache_visitor *visit, void *context)
+{
+    uint64_t step = divide_up(WRITE_BACK_STEP, layout->block_size);
+    uint64_t cached = allowance / layout->block_size;
+
+    if (block % step != 0 || block < STEPS_UNTIL_WRITE_BACK * step)
+        return true;
+
+    uint64_t first = block - STEPS_UNTIL_WRITE_BACK * step;
+    /* Small files that stay cached are left to the flush, which need not open each again. */
+    if (first < cached)
+        return !will_flush || visit_blocks(layout, first, first + step, WRITE_BACK_STEP,
+                                           CACHE_WRITE_BACK, visit, context);
+    if (!visit_blocks(layout, first, first + step, 0, CACHE_WRITE_BACK, visit, context))
+        return false;
+    if (block < cached + STEPS_UNTIL_DROP * step)
+        return true;
+    first = block - STEPS_UNTIL_DROP * step;
+    return visit_blocks(layout, first, first + step, 0, CACHE_DROP, visit, context);
+}
+
+/* A large page goes only as a whole, so the one across the end of the last step goes now. */
+void page_cache_drop(int fd, struct segment range)
+{
+    uint64_t overlap = MIN(range.offset, WRITE_BACK_STEP);
+
+    (void)posix_fadvise(fd, (off_t)(range.offset - overlap), (off_t)(range.length + overlap),
+                        POSIX_FADV_DONTNEED); /* only advice */
+}
+
+bool page_cache_do(int fd, struct segment range, enum cache_deed deed)
+{
+    unsigned flags = deed == CACHE_DROP ? SYNC_FILE_RANGE_WRITE_AND_WAIT : SYNC_FILE_RANGE_WRITE;
+
+    /* A sandbox may forbid the call. */
+    if (sync_file_range(fd, (off_t)range.offset, (off_t)range.length, flags) < 0 &&
+        errno != ENOSYS && errno != EPERM)
+        return false;
+    if (deed == CACHE_DROP)
+        page_cache_drop(fd, range);
+    return true;
+}

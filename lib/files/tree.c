@@ -1,0 +1,58 @@
+#include "files/tree.h"
+
+#include "files/import.h"
+#include "files/metadata.h"
+
+void tree_free(struct tree *tree)
+{
+    manifest_free(&tree->manifest);
+    for (size_t i = 0; i < tree->origins.count; i++)
+        free(tree->origins.items[i].prefix);
+    free(tree->origins.items);
+    free(tree->stamps.items);
+    buffer_free(&tree->source_ids);
+    free(tree->first_leaving_link);
+}
+
+const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
+{
+    size_t low = 0, high = tree->origins.count;
+    struct path relative;
+
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+
+        if (tree->origins.items[middle].first_entry <= index)
+            low = middle;
+        else
+            high = middle;
+    }
+    path->length = 0;
+    buffer_printf(path, "%s%s", tree->origins.items[low].prefix,
+                  manifest_path(&tree->manifest, index, &relative));
+    return buffer_text(path);
+}
+
+bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,
+                          struct error *error)
+{
+    struct entry entry = manifest_get(&tree->manifest, index);
+    struct buffer path = {0};
+
+    if (stamp_compare(tree->stamps.items[index], stamp_of(status)) != STAMP_CHANGED &&
+        time_fits(status->st_mtim, entry.modified))
+        return true;
+    error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
+    buffer_free(&path);
+    return false;
+}
+
+bool tree_of_stream(struct tree *tree, struct error *error)
+{
+    struct entry root = implied_folder(ROOT_ENTRY, ""), file = implied_folder(ROOT_ENTRY, "-");
+
+    file.mode = S_IFREG;
+    file.flags |= ENTRY_STREAM | ENTRY_LONE;
+    return manifest_add(&tree->manifest, &root, error) &&
+           manifest_add(&tree->manifest, &file, error);
+}

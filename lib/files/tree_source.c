@@ -1,0 +1,220 @@
+/* Reads the blocks of a file tree, and notices when a file is not what the manifest says. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/workers.h"
+#include "files/page_cache.h"
+#include "files/recheck.h"
+#include "payload/source.h"
+
+/* A worker's last file stays open, which keeps the kernel's read-ahead going. */
+struct open_file {
+    uint32_t entry;
+    int fd;
+    struct buffer path;
+};
+
+struct tree_source {
+    struct source source;
+    const struct tree *tree;
+    struct layout layout;
+    uint64_t cache_allowance;
+    struct open_file files[WORKERS_MAX];
+};
+
+static struct tree_source *tree_source_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct tree_source, source.store);
+}
+
+static void shape(struct store *store, struct block *block)
+{
+    layout_shape(&tree_source_of(store)->layout, block);
+}
+
+static bool fail_on_file(const char *path, struct error *error)
+{
+    if (!*path) /* as tree_source_path leaves it */
+        return FAIL_MEMORY(error);
+    if (errno == ENOENT)
+        return FAIL(error, "%s: vanished while it was being sent", path);
+    return FAIL_ERRNO(error, "cannot read %s", path);
+}
+
+/* Non-blocking, in case a FIFO has taken the file's place. */
+static int open_source(const struct tree *tree, uint32_t entry, struct buffer *path)
+{
+    return open(tree_source_path(tree, entry, path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+/* Nothing here was written by this job, so no failure is its concern. */
+static bool tend_cache(void *tree, uint32_t entry, struct segment range, enum cache_deed deed)
+{
+    struct buffer path = {0};
+    int fd = deed == CACHE_DROP ? open_source(tree, entry, &path) : -1;
+
+    if (fd >= 0)
+        page_cache_drop(fd, range);
+    close_fd(&fd);
+    buffer_free(&path);
+    return true;
+}
+
+static bool read_extent(const struct tree *tree, struct open_file *file, struct place place,
+                        uint8_t *data, size_t length, struct error *error)
+{
+    struct stat status;
+
+    if (file->fd < 0 || file->entry != place.entry) {
+        close_fd(&file->fd);
+        file->entry = place.entry;
+        file->fd = open_source(tree, place.entry, &file->path);
+    }
+
+    ssize_t count = file->fd < 0 ? -1 : read_at(file->fd, data, length, place.offset);
+    if (count < 0 || fstat(file->fd, &status) < 0)
+        return fail_on_file(buffer_text(&file->path), error);
+    if (!tree_check_unchanged(tree, place.entry, &status, error))
+        return false;
+    return (size_t)count == length ||
+           FAIL(error, "%s: is shorter than its stated size", buffer_text(&file->path));
+}
+
+static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+                       struct error *error)
+{
+    struct tree_source *self = tree_source_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    if (!layout_locate(&self->layout, block, places, error))
+        return false;
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        if (!read_extent(self->tree, &self->files[worker], places[i], scratch, extent->length,
+                         error))
+            return false;
+        extent->data = scratch;
+        scratch += extent->length;
+    }
+    return page_cache_tend(&self->layout, block->number, self->cache_allowance, false, tend_cache,
+                           (void *)self->tree);
+}
+
+static void explain_change(struct store *store, struct block *block, uint32_t extent,
+                           struct error *error)
+{
+    struct tree_source *self = tree_source_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct buffer path = {0};
+
+    if (layout_locate(&self->layout, block, places, error))
+        error_prefix(error, "%s", tree_source_path(self->tree, places[extent].entry, &path));
+    buffer_free(&path);
+}
+
+static bool get_status(struct source *source, struct source_status *status, struct error *error)
+{
+    const struct tree_source *self = tree_source_of(&source->store);
+
+    *status = (struct source_status){self->layout.blocks, self->tree->data_bytes, true};
+    return true;
+}
+
+static void release(struct source *source, uint64_t floor)
+{
+}
+
+/*
+ * Holes are looked at again in any case. A file system may report data that it has yet to write out
+ * as a hole, which some versions of ZFS do.
+ */
+static bool reread(const struct tree *tree, struct recheck *recheck, uint32_t index, bool touched,
+                   struct buffer *path, struct error *error)
+{
+    int fd = open_source(tree, index, path);
+    struct recheck_result result;
+
+    recheck->extent_limit = touched ? UINT64_MAX : 0;
+    bool ok = (fd >= 0 || fail_on_file(buffer_text(path), error)) &&
+              (recheck_file(recheck, index, fd, &result, error) ||
+               FAIL_WITHIN(error, "%s", buffer_text(path)));
+    close_fd(&fd);
+    return ok &&
+           (result.same || FAIL(error, "%s: changed while it was being sent", buffer_text(path)));
+}
+
+static bool confirm_file(const struct tree *tree, struct recheck *recheck, uint32_t index,
+                         bool *any_touched, struct buffer *path, struct error *error)
+{
+    struct entry entry = manifest_get(&tree->manifest, index);
+    struct stat status;
+
+    if (!S_ISREG(entry.mode))
+        return true;
+    if (stat(tree_source_path(tree, index, path), &status) < 0)
+        return fail_on_file(buffer_text(path), error);
+    if (!tree_check_unchanged(tree, index, &status, error))
+        return false;
+
+    bool touched = stamp_compare(tree->stamps.items[index], stamp_of(&status)) != STAMP_SAME;
+    *any_touched |= touched;
+    return !entry_has_content(&entry) || (!touched && !(entry.flags & ENTRY_SPARSE)) ||
+           reread(tree, recheck, index, touched, path, error);
+}
+
+/* Under --quick some extents were never read, so there is nothing to compare those with. */
+static bool confirm(struct source *source, const struct ledger *ledger, bool *touched,
+                    struct error *error)
+{
+    const struct tree_source *self = tree_source_of(&source->store);
+    struct recheck recheck = {.manifest = &self->tree->manifest,
+                              .layout = &self->layout,
+                              .ledger = ledger,
+                              .strides = &source->strides,
+                              .skip_unknown = true};
+    struct buffer path = {0};
+    bool ok = true;
+
+    for (uint32_t index = 0; ok && index < manifest_count(recheck.manifest);
+         index++, source->strides++)
+        ok = confirm_file(self->tree, &recheck, index, touched, &path, error);
+    buffer_free(&path);
+    return ok;
+}
+
+static void destroy(struct source *source)
+{
+    struct tree_source *self = tree_source_of(&source->store);
+
+    for (size_t i = 0; i < WORKERS_MAX; i++) {
+        close_fd(&self->files[i].fd);
+        buffer_free(&self->files[i].path);
+    }
+    layout_free(&self->layout);
+    free(self);
+}
+
+struct source *tree_source_create(const struct tree *tree, uint32_t block_size, struct error *error)
+{
+    static const struct store_ops store_ops = {
+        .shape = shape, .read = read_block, .explain_change = explain_change};
+    static const struct source_ops source_ops = {get_status, release, confirm, destroy};
+    struct tree_source *self = allocate(1, sizeof *self, error);
+
+    if (!self)
+        return NULL;
+    self->source = (struct source){.store.ops = &store_ops, .ops = &source_ops};
+    self->tree = tree;
+    self->cache_allowance = page_cache_allowance();
+    for (size_t i = 0; i < WORKERS_MAX; i++)
+        self->files[i].fd = -1;
+    if (layout_build(&self->layout, &tree->manifest, block_size, error))
+        return &self->source;
+    destroy(&self->source);
+    return NULL;
+}

@@ -1,0 +1,329 @@
+/* Compares a file tree with the source's checksums, and changes nothing. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/workers.h"
+#include "files/content.h"
+#include "files/layout.h"
+#include "files/verify/direct.h"
+#include "files/write/extras.h"
+
+/* Blocks arrive nearly in order, so a range's neighbour is among the last few. */
+enum {
+    NEIGHBOURS_SEARCHED = 128
+};
+
+struct difference {
+    uint32_t entry;
+    int failure; /* the errno of a read, or 0 */
+    struct segment range;
+};
+
+struct check_sink {
+    struct sink sink;
+    struct placement placement;
+    struct layout layout;
+    struct direct_reader readers[WORKERS_MAX];
+    uint32_t open_entries[WORKERS_MAX];
+
+    pthread_mutex_t lock;
+    ARRAY(struct difference) differences;
+};
+
+static struct check_sink *check_sink_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct check_sink, sink.store);
+}
+
+static bool note_difference(struct check_sink *self, struct difference found, struct error *error)
+{
+    bool joined = false;
+
+    pthread_mutex_lock(&self->lock);
+    for (size_t back = 1; !joined && back <= MIN(self->differences.count, NEIGHBOURS_SEARCHED);
+         back++) {
+        struct difference *earlier = &self->differences.items[self->differences.count - back];
+
+        joined = earlier->entry == found.entry && earlier->failure == found.failure &&
+                 earlier->range.offset + earlier->range.length == found.range.offset;
+        if (joined)
+            earlier->range.length += found.range.length;
+    }
+    bool ok = joined || ARRAY_PUSH(&self->differences, found, error);
+    pthread_mutex_unlock(&self->lock);
+    return ok;
+}
+
+static void shape(struct store *store, struct block *block)
+{
+    layout_shape(&check_sink_of(store)->layout, block);
+}
+
+/* Answers carry only checksums, and those come from the ledger. */
+static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+                       struct error *error)
+{
+    return true;
+}
+
+static void survey(struct store *store, unsigned worker, struct block *block, uint8_t *scratch)
+{
+    struct check_sink *self = check_sink_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct error ignored;
+
+    if (layout_locate(&self->layout, block, places, &ignored))
+        for (uint32_t i = 0; i < block->count; i++)
+            if (is_marked(&self->placement, places[i].entry, MARK_TRUSTED))
+                block->extents[i].state = EXTENT_TRUSTED;
+}
+
+static bool compare_extent(struct check_sink *self, unsigned worker, struct place place,
+                           const struct extent *extent, struct error *error)
+{
+    struct direct_reader *reader = &self->readers[worker];
+    struct difference difference = {place.entry, 0, {place.offset, extent->length}};
+    struct path path;
+    struct span bytes;
+
+    bool opened = (reader->open && self->open_entries[worker] == place.entry) ||
+                  direct_open(reader, final_path(&self->placement, place.entry, &path),
+                              placement_no_follow(&self->placement, place.entry));
+    self->open_entries[worker] = place.entry;
+    if (!opened || !direct_read(reader, place.offset, extent->length, &bytes))
+        difference.failure = errno;
+    else if (checksum_equal(checksum_of(bytes.data, bytes.length), extent->sum))
+        return true;
+    return note_difference(self, difference, error);
+}
+
+static bool write_block(struct store *store, unsigned worker, struct block *block,
+                        struct error *error)
+{
+    struct check_sink *self = check_sink_of(store);
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    if (!layout_locate(&self->layout, block, places, error))
+        return false;
+    for (uint32_t i = 0; i < block->count; i++)
+        if (block->extents[i].state != EXTENT_TRUSTED &&
+            is_marked(&self->placement, places[i].entry, MARK_OLD) &&
+            !compare_extent(self, worker, places[i], &block->extents[i], error))
+            return false;
+    return true;
+}
+
+static void report(struct check_sink *self, uint32_t index, struct finding finding)
+{
+    struct path path;
+
+    finding.path = final_path(&self->placement, index, &path);
+    put_finding(&self->sink.findings, &finding);
+}
+
+static bool check_holes(struct check_sink *self, uint32_t index, const struct entry *entry,
+                        struct error *error)
+{
+    struct path path;
+    struct difference difference = {.entry = index};
+    int fd = open(final_path(&self->placement, index, &path),
+                  O_RDONLY | O_CLOEXEC | placement_no_follow(&self->placement, index));
+    bool ok = true;
+
+    while (ok && difference.failure == 0) {
+        if (fd < 0 ||
+            !find_data_in_holes(fd, entry, difference.range.offset + difference.range.length,
+                                &difference.range, &self->sink.strides))
+            difference.failure = errno;
+        else if (difference.range.length == 0)
+            break;
+        ok = note_difference(self, difference, error);
+    }
+    close_fd(&fd);
+    return ok;
+}
+
+static bool is_linked_to_first(const struct placement *placement, uint32_t index,
+                               const struct entry *entry)
+{
+    return is_marked(placement, entry->same_as, MARK_OLD) &&
+           placement->stamps[entry->same_as].inode == placement->stamps[index].inode &&
+           placement->stamps[entry->same_as].outline == placement->stamps[index].outline;
+}
+
+/* What differs in an old entry of the right kind, apart from content. NULL if nothing does. */
+static const char *describe_change(const struct placement *placement, uint32_t index,
+                                   const struct entry *entry)
+{
+    if (S_ISREG(entry->mode))
+        return entry->same_as == NO_ENTRY || is_linked_to_first(placement, index, entry)
+                   ? NULL
+                   : "has lost its hard link";
+    if (is_marked(placement, index, MARK_SAME_SIZE))
+        return NULL;
+    return S_ISLNK(entry->mode) ? "points elsewhere" : "is another device";
+}
+
+static bool inspect(struct check_sink *self, uint32_t index, struct error *error)
+{
+    struct placement *placement = &self->placement;
+    struct entry entry = manifest_get(&placement->manifest, index);
+    struct stat old;
+    struct phrase detail;
+    const char *change;
+    bool has_extras = false;
+
+    if (!placement_inspect(placement, index, &entry, &old, error) ||
+        (self->sink.setting.request.dry_run &&
+         !check_replaceable(placement, index, &entry, &old, EXTRAS_REPORT, error)))
+        return false;
+    if (is_marked(placement, index, MARK_CLASH)) {
+        snprintf(detail.text, sizeof detail.text, "is %s, not %s", kind_of_mode(old.st_mode),
+                 kind_of_mode(entry.mode));
+        report(self, index, (struct finding){.kind = FINDING_WRONG_KIND, .detail = detail.text});
+    } else if (!is_marked(placement, index, MARK_OLD)) {
+        if (placement_owns_folder(placement, index))
+            report(self, index, (struct finding){.kind = FINDING_MISSING});
+    } else if (S_ISDIR(entry.mode)) {
+        return handle_extras(placement, index, EXTRAS_REPORT, &has_extras, error);
+    } else if ((change = describe_change(placement, index, &entry))) {
+        report(self, index, (struct finding){.kind = FINDING_CHANGED, .detail = change});
+    }
+    return true;
+}
+
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    struct check_sink *self = check_sink_of(&sink->store);
+    struct placement *placement = &self->placement;
+
+    if (!placement_init(placement, sink, error) ||
+        !placement_open(placement, preamble, sink->setting.request.dry_run ? USE_TRY : USE_READ,
+                        error))
+        return false;
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
+        if (!inspect(self, index, error))
+            return false;
+    return layout_build(&self->layout, &placement->manifest, sink->setting.block_size, error);
+}
+
+static int compare_differences(const void *left_item, const void *right_item)
+{
+    const struct difference *left = left_item, *right = right_item;
+    int order = compare_numbers(left->entry, right->entry);
+
+    return order ? order : compare_numbers(left->range.offset, right->range.offset);
+}
+
+static bool report_file(struct check_sink *self, const struct difference *differences, size_t count,
+                        struct error *error)
+{
+    struct buffer ranges = {0};
+    struct segment joined = differences[0].range;
+    struct finding finding = {.kind = FINDING_CHANGED};
+
+    for (size_t i = 0, written = 0; i < count; i++) {
+        struct segment next = differences[i].range;
+
+        if (differences[i].failure)
+            finding = (struct finding){.kind = FINDING_UNREADABLE,
+                                       .detail = strerrordesc_np(differences[i].failure)};
+        if (next.offset > joined.offset + joined.length && ++written < FINDING_RANGES_MAX) {
+            put_segment(&ranges, joined);
+            joined = next;
+        }
+        joined.length = MAX(joined.length, next.offset + next.length - joined.offset);
+    }
+    put_segment(&ranges, joined);
+    finding.ranges = buffer_span(&ranges);
+    report(self, differences[0].entry, finding);
+
+    bool ok = !ranges.failed || FAIL_MEMORY(error);
+    buffer_free(&ranges);
+    return ok;
+}
+
+/* What no block covers: the holes, and whatever lies past the shorter of the two ends. */
+static bool check_outline(struct check_sink *self, uint32_t index, const struct entry *entry,
+                          struct error *error)
+{
+    struct path path;
+    struct stat status;
+
+    if ((entry->flags & ENTRY_SPARSE) && !check_holes(self, index, entry, error))
+        return false;
+    if (is_marked(&self->placement, index, MARK_SAME_SIZE))
+        return true;
+    if (!placement_stat(&self->placement, index, final_path(&self->placement, index, &path),
+                        &status))
+        return note_difference(self, (struct difference){index, errno, {0, entry->size}}, error);
+
+    uint64_t shorter = MIN((uint64_t)status.st_size, entry->size);
+    uint64_t longer = MAX((uint64_t)status.st_size, entry->size);
+    return shorter == longer ||
+           note_difference(self, (struct difference){index, 0, {shorter, longer - shorter}}, error);
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    struct check_sink *self = check_sink_of(&sink->store);
+    const struct placement *placement = &self->placement;
+
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
+        struct entry entry = manifest_get(&placement->manifest, index);
+
+        if (entry.flags & ENTRY_STREAM)
+            entry.size = bytes;
+        if (entry_has_content(&entry) && is_marked(placement, index, MARK_OLD) &&
+            !is_marked(placement, index, MARK_TRUSTED) &&
+            !check_outline(self, index, &entry, error))
+            return false;
+    }
+
+    struct difference *all = self->differences.items;
+    if (self->differences.count > 0)
+        qsort(all, self->differences.count, sizeof *all, compare_differences);
+    for (size_t first = 0, end = 0; first < self->differences.count; first = end) {
+        while (end < self->differences.count && all[end].entry == all[first].entry)
+            end++;
+        if (!report_file(self, all + first, end - first, error))
+            return false;
+    }
+    return true;
+}
+
+static enum sink_state get_status(struct sink *sink, struct sink_status *status,
+                                  struct error *error)
+{
+    *status = (struct sink_status){.room = check_sink_of(&sink->store)->layout.blocks,
+                                   .has_old_content = sink->setting.request.quick};
+    return SINK_WORKING;
+}
+
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    struct check_sink *self = check_sink_of(&sink->store);
+
+    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
+        direct_free(&self->readers[worker]);
+    placement_free(&self->placement);
+    layout_free(&self->layout);
+    free(self->differences.items);
+}
+
+struct sink *check_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct store_ops store_ops = {shape, read_block, survey, write_block, NULL};
+    static const struct sink_ops ops = {
+        .prepare = prepare, .finish = finish, .status = get_status, .destroy = destroy};
+    struct check_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+
+    if (!self)
+        return NULL;
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    return &self->sink;
+}

@@ -1,0 +1,55 @@
+#include "files/verify/direct.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/memory.h"
+
+#define DIRECT_ALIGNMENT (4 * KIB)
+
+bool direct_open(struct direct_reader *reader, const char *path, int extra_flags)
+{
+    int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | extra_flags;
+
+    if (reader->open)
+        close(reader->fd);
+    reader->fd = open(path, flags | O_DIRECT);
+    if (reader->fd < 0 && errno == EINVAL)
+        reader->fd = open(path, flags);
+    reader->open = reader->fd >= 0;
+    return reader->open;
+}
+
+bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes)
+{
+    size_t skipped = offset % DIRECT_ALIGNMENT;
+    size_t whole = divide_up(skipped + length, DIRECT_ALIGNMENT) * DIRECT_ALIGNMENT;
+
+    if (whole > reader->capacity) {
+        free(reader->memory);
+        reader->memory = aligned_alloc(DIRECT_ALIGNMENT, whole);
+        reader->capacity = reader->memory ? whole : 0;
+        if (!reader->memory)
+            return false;
+    }
+
+    ssize_t count = read_at(reader->fd, reader->memory, whole, offset - skipped);
+    /* The device wants a coarser alignment, or the read went on from an odd end of file. */
+    if (count < 0 && errno == EINVAL && fcntl(reader->fd, F_SETFL, 0) == 0)
+        count = read_at(reader->fd, reader->memory, whole, offset - skipped);
+    if (count < 0)
+        return false;
+    *bytes = (struct span){reader->memory + skipped,
+                           MIN((size_t)count - MIN((size_t)count, skipped), length)};
+    return true;
+}
+
+void direct_free(struct direct_reader *reader)
+{
+    if (reader->open)
+        close(reader->fd);
+    free(reader->memory);
+    *reader = (struct direct_reader){0};
+}

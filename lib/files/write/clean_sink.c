@@ -1,0 +1,113 @@
+/* Removes the hidden names under DEST that no running job owns. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "files/write/destination.h"
+#include "files/write/leftovers.h"
+#include "payload/sink.h"
+
+struct clean_sink {
+    struct sink sink;
+    struct sweeper sweeper;
+    const char *only_for; /* if not NULL, only this name's leftovers, and nothing deeper */
+    uint32_t only_domain;
+};
+
+static bool remove_hidden(struct clean_sink *self, struct child *child, enum hidden_kind kind,
+                          uint32_t domain, struct error *error)
+{
+    if (leftover_remove(&self->sweeper, child, kind, domain, error))
+        return true;
+    if (error->code != EAGAIN)
+        return FAIL_WITHIN(error, "%s", buffer_text(child->path));
+    if (kind != HIDDEN_LOCK)
+        omissions_add(&self->sink.omissions, buffer_text(child->path), error->text);
+    return true;
+}
+
+static bool visit(void *context, struct child *child, struct error *error)
+{
+    struct clean_sink *self = context;
+    struct stat status;
+    uint32_t domain;
+    enum hidden_kind kind = hidden_parse(child->name, &domain);
+
+    if (self->only_for && (kind == HIDDEN_NOT || domain != self->only_domain))
+        return true;
+
+    bool ok = child_status(child, &status, error);
+    if (ok && kind != HIDDEN_NOT && status.st_mode)
+        ok = remove_hidden(self, child, kind, domain, error);
+    else if (ok && S_ISDIR(status.st_mode))
+        ok = visit_children(child, visit, self, error);
+    if (ok || (error->code != EACCES && error->code != EPERM))
+        return ok || error->code == ENOENT;
+    /* A folder that is closed to this user holds nothing of theirs. */
+    if (kind != HIDDEN_NOT)
+        omissions_add(&self->sink.omissions, buffer_text(child->path),
+                      strerrordesc_np(error->code));
+    return true;
+}
+
+/* The hidden names of a file, or of a folder that --atomic was to replace, lie beside it. */
+static bool clean_beside(struct clean_sink *self, char *path, struct error *error)
+{
+    struct stat parent;
+
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+
+    char *slash = strrchr(path, '/');
+    const char *folder = !slash ? "." : slash == path ? "/" : path;
+    self->only_for = slash ? slash + 1 : path;
+    if (slash)
+        *slash = '\0';
+    if (stat(folder, &parent) < 0)
+        return true;
+    self->only_domain = domain_of(parent.st_ino, self->only_for);
+
+    char real[PATH_MAX];
+    return !realpath(folder, real) ||
+           visit_folder(real, folder, &self->sink.strides, visit, self, error) ||
+           error->code == EACCES || error->code == ENOTDIR;
+}
+
+static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+{
+    return true;
+}
+
+static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
+{
+    struct clean_sink *self = CONTAINER_OF(sink, struct clean_sink, sink);
+    const char *given = sink->setting.request.destination, *path = destination_strip_home(given);
+    char real[PATH_MAX];
+    struct stat status;
+
+    if (!*given)
+        return true;
+    self->sweeper.claimant = &sink->claimant;
+    bool folder = realpath(path, real) && stat(real, &status) == 0 && S_ISDIR(status.st_mode);
+    if (folder && !visit_folder(real, path, &sink->strides, visit, self, error))
+        return false;
+
+    char *copy = copy_string(folder ? real : path, error);
+    bool ok = copy && clean_beside(self, copy, error);
+    free(copy);
+    return ok;
+}
+
+static void destroy(struct sink *sink, bool keep_partial)
+{
+    free(CONTAINER_OF(sink, struct clean_sink, sink)->sweeper.busy.items);
+}
+
+struct sink *clean_sink_create(const struct sink_setting *setting, struct error *error)
+{
+    static const struct sink_ops ops = {
+        .prepare = prepare, .finish = finish, .status = blockless_status, .destroy = destroy};
+
+    return sink_allocate(sizeof(struct clean_sink), &blockless_store_ops, &ops, setting, error);
+}

@@ -1,0 +1,82 @@
+#include "files/write/flush.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "files/file_system.h"
+
+bool flusher_watch(struct flusher *flusher, const char *folder, dev_t device, uint32_t *number,
+                   struct error *error)
+{
+    for (*number = 0; *number < flusher->file_systems.count; ++*number)
+        if (flusher->file_systems.items[*number].device == device)
+            return true;
+
+    /* A drop box cannot be opened, but a nameless file in it serves as well. */
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+    struct file_system kind = file_system_of(fd);
+    if (ARRAY_PUSH(&flusher->file_systems,
+                   ((struct flushed_file_system){device, fd, kind.is_local, kind.syncfs_suffices}),
+                   error))
+        return true;
+    close_fd(&fd);
+    return false;
+}
+
+void flusher_free(struct flusher *flusher)
+{
+    for (size_t i = 0; i < flusher->file_systems.count; i++)
+        close_fd(&flusher->file_systems.items[i].fd);
+    free(flusher->file_systems.items);
+}
+
+bool flusher_all_are_local(const struct flusher *flusher)
+{
+    for (size_t i = 0; i < flusher->file_systems.count; i++)
+        if (!flusher->file_systems.items[i].is_local)
+            return false;
+    return true;
+}
+
+bool flusher_syncfs_suffices(const struct flusher *flusher)
+{
+    for (size_t i = 0; i < flusher->file_systems.count; i++)
+        if (!flusher->file_systems.items[i].syncfs_suffices)
+            return false;
+    return true;
+}
+
+bool flush_file_systems(const struct flusher *flusher)
+{
+    for (size_t i = 0; i < flusher->file_systems.count; i++) {
+        const struct flushed_file_system *file_system = &flusher->file_systems.items[i];
+
+        if (file_system->is_local && syncfs(file_system->fd) < 0)
+            return false;
+    }
+    return true;
+}
+
+bool flush_file(const char *path, int flags)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | flags);
+    bool ok = fd >= 0 && fsync(fd) == 0;
+
+    close_fd(&fd);
+    return ok;
+}
+
+/*
+ * A file system that cannot flush a folder stores each change of one at once. A folder that its
+ * owner may not open goes with the whole file system.
+ */
+bool flush_folder(const struct flusher *flusher, const char *path)
+{
+    return flush_file(path, O_DIRECTORY) || errno == EINVAL ||
+           (errno == EACCES && flush_file_systems(flusher));
+}

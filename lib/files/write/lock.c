@@ -1,0 +1,262 @@
+#include "files/write/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "base/workers.h"
+#include "files/file_system.h"
+#include "files/hidden.h"
+
+#define HEARTBEAT_INTERVAL (250 * MILLISECOND)
+#define HEARTBEAT_POLL (50 * MILLISECOND)
+#define SILENCE_UNTIL_ABANDONED (4 * SECOND)
+
+static struct phrase file_name(uint32_t domain)
+{
+    return hidden_name(domain, "", HIDDEN_LOCK);
+}
+
+bool lock_fail_as_held(const struct lock_record *holder, struct error *error)
+{
+    error_set(error, "another push is writing there: %s",
+              *holder->name ? holder->name : "an unknown job");
+    error->code = EAGAIN;
+    return false;
+}
+
+enum kernel_lock {
+    KERNEL_LOCK_HELD,
+    KERNEL_LOCK_FREE,
+    KERNEL_LOCK_UNSURE, /* It is not held here, which says nothing of other hosts. */
+};
+
+static enum kernel_lock ask_kernel(int folder, const char *name)
+{
+    int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    enum kernel_lock state = KERNEL_LOCK_FREE;
+
+    if (fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) < 0)
+        state = KERNEL_LOCK_UNSURE;
+    else if (fd >= 0 && whole.l_type != F_UNLCK)
+        state = KERNEL_LOCK_HELD;
+    else if (fd >= 0)
+        state = file_system_of(fd).is_local ? KERNEL_LOCK_FREE : KERNEL_LOCK_UNSURE;
+    close_fd(&fd);
+    return state;
+}
+
+bool lock_has_holder(int folder, uint32_t domain)
+{
+    micros deadline = clock_now() + SILENCE_UNTIL_ABANDONED;
+    struct phrase name = file_name(domain);
+    struct lock_record first, later;
+    enum kernel_lock state;
+
+    if (!lock_record_read(folder, name.text, false, &first))
+        return false;
+    while ((state = ask_kernel(folder, name.text)) == KERNEL_LOCK_UNSURE &&
+           clock_now() < deadline) {
+        (void)usleep(HEARTBEAT_POLL); /* A shorter sleep only means another round. */
+        if (!lock_record_read(folder, name.text, false, &later))
+            return false;
+        if (later.heartbeat != first.heartbeat || later.job != first.job ||
+            later.host != first.host)
+            return true;
+    }
+    return state == KERNEL_LOCK_HELD;
+}
+
+/*
+ * Gives -1 with EAGAIN if the lock has a holder. The file is not opened for writing until that is
+ * known, since NFS would then stop noticing what the holder writes. In a sticky folder O_CREAT is
+ * refused on another user's file, although a plain open is not.
+ */
+static int open_lock_file(int folder, uint32_t domain, bool *created)
+{
+    struct phrase name = file_name(domain);
+    int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    int fd = openat(folder, name.text, flags | O_CREAT | O_EXCL, 0600);
+    struct lock_record abandoned, found;
+
+    *created = fd >= 0;
+    if (fd >= 0)
+        (void)fchmod(fd, 0666); /* for other users; not every file system has modes */
+    if (fd >= 0 || errno != EEXIST)
+        return fd;
+    /* A file that is closed to the user may be their own, which they can open up. */
+    if (!lock_record_read(folder, name.text, false, &abandoned) && errno == EACCES &&
+        fchmodat(folder, name.text, 0666, AT_SYMLINK_NOFOLLOW) < 0) {
+        errno = EACCES;
+        return -1;
+    }
+    /* The file may also have gone, and been made anew by the next holder. */
+    if (lock_has_holder(folder, domain) ||
+        (lock_record_read(folder, name.text, false, &found) &&
+         (found.job != abandoned.job || found.host != abandoned.host))) {
+        errno = EAGAIN;
+        return -1;
+    }
+    fd = openat(folder, name.text, flags);
+    if (fd < 0 && (errno == ENOENT || errno == ESTALE))
+        errno = EAGAIN;
+    return fd;
+}
+
+/* A file that its holder has just removed is no lock. */
+static bool is_current(const struct lock *lock)
+{
+    struct stat opened, named;
+
+    return fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) &&
+           fstatat(lock->folder, file_name(lock->domain).text, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           named.st_ino == opened.st_ino;
+}
+
+static bool is_ours(const struct lock *lock)
+{
+    struct lock_record record;
+
+    return is_current(lock) &&
+           (!lock->is_signed ||
+            (lock_record_read(lock->folder, file_name(lock->domain).text, false, &record) &&
+             record.job == lock->job && record.host == lock->host));
+}
+
+static bool fail_as_taken(const struct lock *lock, struct error *error)
+{
+    struct lock_record holder;
+
+    (void)lock_record_read(lock->folder, file_name(lock->domain).text, false, &holder);
+    return lock_fail_as_held(&holder, error);
+}
+
+/*
+ * NFS writes whole pages, so a beat after the lock was lost would undo the new holder's signature.
+ * One that cannot be written may cost the lock, which lock_check_kept then finds.
+ */
+static void *beat(void *argument)
+{
+    const struct lock *lock = argument;
+    struct pollfd stop = {lock->stop_heart, POLLIN, 0};
+
+    for (uint64_t count = 1; poll(&stop, 1, HEARTBEAT_INTERVAL / MILLISECOND) == 0; count++)
+        if (is_ours(lock))
+            (void)lock_record_write_heartbeat(lock->fd, count);
+    return NULL;
+}
+
+static bool start_heartbeat(struct lock *lock, struct error *error)
+{
+    lock->stop_heart = eventfd(0, EFD_CLOEXEC);
+    lock->beating = (lock->stop_heart >= 0 || FAIL_ERRNO(error, "cannot keep the lock")) &&
+                    thread_start(&lock->heart, beat, lock, error);
+    if (!lock->beating)
+        close_fd(&lock->stop_heart);
+    return lock->beating;
+}
+
+static void stop_heartbeat(struct lock *lock)
+{
+    /* Neither call can fail on a descriptor and a thread that are ours. */
+    (void)eventfd_write(lock->stop_heart, 1);
+    (void)pthread_join(lock->heart, NULL);
+    close_fd(&lock->stop_heart);
+    lock->beating = false;
+}
+
+/*
+ * A snapshot by hard links gives a lock's file another name, as somebody would who wants another
+ * file overwritten. So such a file is never written. It is removed, and the next try makes a new
+ * one.
+ */
+static bool remove_if_linked(const struct lock *lock)
+{
+    struct stat status;
+
+    if (fstat(lock->fd, &status) == 0 && status.st_nlink == 1)
+        return false;
+    (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* Or it stays in the way. */
+    return true;
+}
+
+static bool acquire(struct lock *lock, const struct lock_record *record, struct error *error)
+{
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    bool created;
+
+    lock->fd = open_lock_file(lock->folder, lock->domain, &created);
+    if (lock->fd < 0)
+        return errno == EAGAIN ? fail_as_taken(lock, error)
+                               : FAIL_ERRNO(error, "cannot write there");
+
+    bool locked = fcntl(lock->fd, F_OFD_SETLK, &whole) == 0;
+    if ((!locked && (errno == EAGAIN || errno == EACCES)) || !is_current(lock) ||
+        (!created && remove_if_linked(lock)))
+        return fail_as_taken(lock, error);
+    lock->is_signed = lock_record_write(lock->fd, record);
+    if (locked && file_system_of(lock->fd).is_local)
+        return true;
+
+    /* Several may have found it abandoned at once. The last to sign keeps it. */
+    lock->last_holder_may_live = !created;
+    if (!created && (usleep(HEARTBEAT_INTERVAL) < 0 || !is_ours(lock)))
+        return fail_as_taken(lock, error);
+    return start_heartbeat(lock, error);
+}
+
+bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
+               const struct lock_record *record, struct error *error)
+{
+    *lock = (struct lock){.folder = openat(parent, path, O_PATH | O_DIRECTORY | O_CLOEXEC),
+                          .fd = -1,
+                          .domain = domain,
+                          .job = record->job,
+                          .host = record->host};
+    lock->held =
+        lock->folder < 0 ? FAIL_ERRNO(error, "cannot open it") : acquire(lock, record, error);
+    if (!lock->held) {
+        close_fd(&lock->fd);
+        close_fd(&lock->folder);
+    }
+    return lock->held;
+}
+
+bool lock_amend(const struct lock *lock, const struct lock_record *record, struct error *error)
+{
+    return !lock->is_signed || lock_record_write(lock->fd, record) ||
+           FAIL_ERRNO(error, "cannot write there");
+}
+
+bool lock_check_kept(const struct lock *lock, struct error *error)
+{
+    return !lock->held || is_ours(lock) ||
+           FAIL(error, "the lock of this push was removed, or taken over by another");
+}
+
+/*
+ * With the kernel's lock alone, the file must go before the lock does, or the next holder would
+ * lose it. With a heartbeat others are patient, and it is closed first: NFS would keep an open file
+ * under a new name, and change the folder's time later.
+ */
+void lock_release(struct lock *lock)
+{
+    if (!lock->held)
+        return;
+
+    bool ours = is_ours(lock);
+    if (lock->beating) {
+        stop_heartbeat(lock);
+        close_fd(&lock->fd);
+    }
+    if (ours)
+        (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* The next job can. */
+    close_fd(&lock->fd);
+    close_fd(&lock->folder);
+    lock->held = false;
+}

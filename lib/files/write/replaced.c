@@ -1,0 +1,262 @@
+#include "files/write/replaced.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "files/metadata.h"
+#include "files/write/carry.h"
+#include "files/write/extras.h"
+#include "files/write/stage.h"
+
+enum {
+    LISTINGS_MAX = 4 /* of a folder that keeps getting new files */
+};
+
+struct dismantling {
+    struct placement *placement;
+    const char *new_top;
+    size_t path_length; /* of the replaced entry's path in the manifest */
+    bool stuck;         /* Something could not be removed. */
+    struct error why_stuck;
+};
+
+/* One folder of the walk. */
+struct level {
+    struct dismantling *dismantling;
+    uint32_t entry; /* that has taken the folder's place, or NO_ENTRY inside an extra */
+    bool deleting;
+    bool removing;
+    bool may_exchange;
+};
+
+static bool visit(void *context, struct child *child, struct error *error);
+
+static bool note_stuck(struct dismantling *dismantling, const struct child *child)
+{
+    if (!dismantling->stuck)
+        error_set_errno(&dismantling->why_stuck, "cannot remove %s",
+                        child->path->length ? buffer_text(child->path) : "it");
+    dismantling->stuck = true;
+    return true;
+}
+
+static bool remove_file(struct dismantling *dismantling, const struct child *child)
+{
+    return unlinkat(child->folder, child->name, 0) == 0 || errno == ENOENT ||
+           note_stuck(dismantling, child);
+}
+
+static bool empty_folder(struct level level, struct child *child, const struct stat *status,
+                         struct error *error)
+{
+    errno = EBUSY;
+    if (is_mount_point(child->folder, child->name))
+        return note_stuck(level.dismantling, child);
+    open_up_folder(child->folder, child->name, status);
+    for (int listing = 0; listing < LISTINGS_MAX; listing++) {
+        if (!visit_children(child, visit, &level, error))
+            return false;
+        if (!level.removing || unlinkat(child->folder, child->name, AT_REMOVEDIR) == 0)
+            return true;
+        if (errno != ENOTEMPTY || level.dismantling->stuck)
+            return note_stuck(level.dismantling, child);
+    }
+    return FAIL(error, "a program keeps making files in the old %s",
+                child->path->length ? buffer_text(child->path) : "folder");
+}
+
+/* Renames into a folder that has its final mode and time, and leaves it those. */
+static bool move(struct placement *placement, const struct child *child, const char *target,
+                 unsigned flags, struct error *error)
+{
+    char folder[PATH_MAX];
+    struct stat status;
+
+    snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(target, '/') - target), target);
+    if (!make_folders(folder, error))
+        return false;
+    if (lstat(folder, &status) < 0)
+        return FAIL_ERRNO(error, "cannot keep %s", buffer_text(child->path));
+
+    const struct timespec times[2] = {status.st_atim, status.st_mtim};
+    bool opened = S_ISDIR(status.st_mode) && open_up_folder(AT_FDCWD, folder, &status);
+    bool ok = (flags ? renameat2(child->folder, child->name, AT_FDCWD, target, flags)
+                     : renameat(child->folder, child->name, AT_FDCWD, target)) == 0 &&
+              (!stage_flushes_each(placement) || flush_folder(&placement->flusher, folder));
+    if (!ok)
+        error_set_errno(error, "cannot keep %s", buffer_text(child->path));
+    /* Both were set a moment ago, or could not be, which has earned its warning. */
+    if (opened)
+        (void)restore_mode(AT_FDCWD, folder, &status);
+    (void)utimensat(AT_FDCWD, folder, times, AT_SYMLINK_NOFOLLOW);
+    return ok;
+}
+
+/* An overlay renumbers a file that is linked, and some FUSE file systems number each name. */
+static bool is_one_file(const struct stat *left, const struct stat *right, bool numbers_tell)
+{
+    return left->st_ino == right->st_ino || (!numbers_tell && left->st_size == right->st_size &&
+                                             times_equal(left->st_mtim, right->st_mtim));
+}
+
+/*
+ * The new folder has a copy of this one, made of links. That is exchanged for the real one where it
+ * can be, so that programs which work in it can go on. Then the two are merged.
+ */
+static bool keep_folder(const struct level *level, struct child *child, const struct stat *status,
+                        const char *target, const struct stat *there, struct error *error)
+{
+    struct dismantling *dismantling = level->dismantling;
+    bool opened = open_up_folder(AT_FDCWD, target, there);
+    struct error ignored; /* The merge does without. */
+
+    if (level->may_exchange) {
+        open_up_folder(child->folder, child->name, status);
+        (void)move(dismantling->placement, child, target, RENAME_EXCHANGE, &ignored);
+    }
+
+    bool ok =
+        empty_folder((struct level){dismantling, NO_ENTRY, .removing = true}, child, status, error);
+    if (opened && !restore_mode(AT_FDCWD, target, there) && ok)
+        return FAIL_ERRNO(error, "cannot restore the mode of %s", buffer_text(child->path));
+    return ok;
+}
+
+/*
+ * Nearly always the new folder has a link to the extra already. If the two differ, a program has
+ * replaced one around the moment of the switch, and the one that was carried is the stale one.
+ */
+static bool keep(const struct level *level, struct child *child, const struct stat *status,
+                 const char *target, struct error *error)
+{
+    struct placement *placement = level->dismantling->placement;
+    struct stat there;
+
+    if (lstat(target, &there) < 0 || S_ISDIR(status->st_mode) != S_ISDIR(there.st_mode))
+        return move(placement, child, target, 0, error);
+    if (S_ISDIR(status->st_mode))
+        return keep_folder(level, child, status, target, &there, error);
+
+    bool own_is_stale = was_carried(placement, status);
+    bool other_is_stale = was_carried(placement, &there);
+    if (is_one_file(status, &there, own_is_stale != other_is_stale) ||
+        (own_is_stale && !other_is_stale))
+        return remove_file(level->dismantling, child);
+    return other_is_stale && !own_is_stale
+               ? move(placement, child, target, 0, error)
+               : FAIL(error, "%s was written both before and after the switch",
+                      buffer_text(child->path));
+}
+
+static bool keep_extra(const struct level *level, struct child *child, const struct stat *status,
+                       struct error *error)
+{
+    const struct dismantling *dismantling = level->dismantling;
+    const char *rest = buffer_text(child->path) + dismantling->path_length;
+    struct buffer target = {0};
+
+    buffer_printf(&target, "%s/%s", dismantling->new_top, rest + (*rest == '/'));
+    bool ok = target.failed ? FAIL_MEMORY(error)
+                            : keep(level, child, status, buffer_text(&target), error);
+    buffer_free(&target);
+    return ok;
+}
+
+/* `level` describes the child itself, should it be a folder. */
+static bool discard(struct level level, struct child *child, const struct stat *status,
+                    struct error *error)
+{
+    if (S_ISDIR(status->st_mode))
+        return empty_folder(level, child, status, error);
+    return !level.removing || remove_file(level.dismantling, child);
+}
+
+static bool visit(void *context, struct child *child, struct error *error)
+{
+    struct level level = *(const struct level *)context;
+    struct dismantling *dismantling = level.dismantling;
+    const struct placement *placement = dismantling->placement;
+    struct stat status;
+    uint32_t domain;
+
+    if (hidden_parse(child->name, &domain) != HIDDEN_NOT || is_open_remnant(child->name)) {
+        if (level.removing && !remove_child(child, error)) {
+            errno = error->code;
+            note_stuck(dismantling, child);
+        }
+        return true;
+    }
+    if (!child_status(child, &status, error))
+        return false;
+    if (status.st_mode == 0)
+        return true;
+    if (level.entry != NO_ENTRY)
+        level.entry = manifest_find(&placement->manifest, level.entry, child->name);
+    if (level.entry != NO_ENTRY)
+        level.deleting = placement_deletes_in(placement, level.entry);
+    else if (!level.deleting || is_spared(placement, child, &status))
+        return keep_extra(&level, child, &status, error);
+    return discard(level, child, &status, error);
+}
+
+/* The new name is no hidden one by its form, so neither a push nor `clean` removes it. */
+static bool set_aside(struct placement *placement, const char *old, struct error *error)
+{
+    char aside[PATH_MAX];
+    struct error where = {0};
+
+    snprintf(aside, sizeof aside, "%s.kept-%08" PRIx32, old,
+             (uint32_t)placement->sink->claimant.job);
+    error_set(&where, "has what is left of the old folder");
+    destination_blame(&placement->destination, rename(old, aside) == 0 ? aside : old, &where);
+    error_advise(error, "%s", where.text);
+    return false;
+}
+
+static bool dismantle(struct placement *placement, uint32_t index, const char *old, bool removing,
+                      struct error *error)
+{
+    struct path final, shown;
+    struct buffer path = {0};
+    struct child top = {AT_FDCWD, old, &path, &placement->sink->strides, 0};
+    struct stat status;
+
+    if (index != ROOT_ENTRY)
+        buffer_printf(&path, "%s", manifest_path(&placement->manifest, index, &shown));
+
+    struct dismantling dismantling = {.placement = placement,
+                                      .new_top = final_path(placement, index, &final),
+                                      .path_length = path.length};
+    struct level level = {&dismantling, index, placement_deletes_in(placement, index), removing,
+                          .may_exchange = !removing};
+    bool ok = (!path.failed || FAIL_MEMORY(error)) && child_status(&top, &status, error) &&
+              (status.st_mode == 0 || discard(level, &top, &status, error));
+    buffer_free(&path);
+    if (!ok) {
+        blame_root(placement, error);
+        return set_aside(placement, old, error);
+    }
+    if (removing && dismantling.stuck) {
+        blame_root(placement, &dismantling.why_stuck);
+        error_prefix(&dismantling.why_stuck, "the old content is left behind");
+        put_string(&placement->sink->warnings, dismantling.why_stuck.text);
+    }
+    return true;
+}
+
+bool replaced_rescue(struct placement *placement, uint32_t index, const char *old,
+                     struct error *error)
+{
+    return dismantle(placement, index, old, false, error);
+}
+
+bool replaced_remove(struct placement *placement, uint32_t index, const char *old,
+                     struct error *error)
+{
+    return dismantle(placement, index, old, true, error);
+}

@@ -1,0 +1,140 @@
+/* Notices when something else has changed a file that the result is made from. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "files/recheck.h"
+#include "files/write/extras.h"
+#include "files/write/stage.h"
+
+static bool reread(struct placement *placement, uint32_t index, const struct entry *entry,
+                   uint64_t extent_limit, struct error *error)
+{
+    const struct recheck recheck = {.manifest = &placement->manifest,
+                                    .layout = placement->layout,
+                                    .ledger = placement->sink->ledger,
+                                    .strides = &placement->sink->strides,
+                                    .extent_limit = extent_limit};
+    struct path path;
+    struct recheck_result result;
+    int fd = open(current_path(placement, index, &path),
+                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | placement_no_follow(placement, index));
+
+    bool ok = (fd >= 0 || FAIL_ERRNO(error, "cannot read it again")) &&
+              recheck_file(&recheck, entry->same_as == NO_ENTRY ? index : entry->same_as, fd,
+                           &result, error);
+    close_fd(&fd);
+    if (!ok)
+        return placement_blame(placement, index, error);
+    placement->stamps[index] = result.stamp;
+    return result.same || placement_fail_as_changed(placement, index, error);
+}
+
+/* An unpacked file has no checksums of its own, and --quick promises only its size and time. */
+bool stage_recheck(struct placement *placement, uint32_t index, uint64_t extent_limit,
+                   struct error *error)
+{
+    struct entry entry = manifest_get(&placement->manifest, index);
+    uint32_t first = entry.same_as == NO_ENTRY ? index : entry.same_as;
+    struct path storage;
+    struct stat status;
+
+    unmark(placement, index, MARK_SUSPECT);
+    /* A hard link is checked under its first name. */
+    if (first != index && placement->stamps[index].inode == placement->stamps[first].inode)
+        return true;
+    if (S_ISREG(entry.mode))
+        return !placement->layout || is_marked(placement, first, MARK_TRUSTED) ||
+               reread(placement, index, &entry, extent_limit, error);
+
+    const char *path = current_path(placement, index, &storage);
+    return (lstat(path, &status) == 0 && has_same_size(path, &status, &entry)) ||
+           placement_fail_as_changed(placement, index, error);
+}
+
+bool stage_check_suspects(struct placement *placement, struct error *error)
+{
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
+        if (is_marked(placement, index, MARK_SUSPECT) &&
+            !stage_recheck(placement, index, UINT64_MAX, error))
+            return false;
+    return true;
+}
+
+/* Whether the source's own modes keep the owner from reaching an entry. */
+static bool lies_in_closed_folder(const struct placement *placement, uint32_t index)
+{
+    while (index != ROOT_ENTRY) {
+        index = manifest_get(&placement->manifest, index).parent;
+
+        struct entry folder = manifest_get(&placement->manifest, index);
+        if (!(folder.flags & ENTRY_IMPLIED) && !(folder.mode & S_IXUSR))
+            return true;
+    }
+    return false;
+}
+
+/* Leaves `status->st_mode` 0 for an entry that cannot be looked at, and need not be. */
+static bool check_present(struct placement *placement, uint32_t index, const struct entry *entry,
+                          const char *path, struct stat *status, struct error *error)
+{
+    placement->sink->strides++;
+    status->st_mode = 0;
+    if (is_marked(placement, index, MARK_OMITTED))
+        return true;
+    if (placement_stat(placement, index, path, status))
+        return (status->st_mode & S_IFMT) == (entry->mode & S_IFMT) ||
+               placement_fail_as_changed(placement, index, error);
+    if (errno == ENOENT) {
+        error_set(error, "something else removed it during the push");
+        return placement_blame(placement, index, error);
+    }
+    return (errno == EACCES && lies_in_closed_folder(placement, index)) ||
+           placement_fail(placement, index, "cannot look at it", error);
+}
+
+/* A folder that was empty, and was to make way for a file, may have got files since. */
+static bool check_still_replaceable(struct placement *placement, uint32_t index,
+                                    const struct entry *entry, struct error *error)
+{
+    struct path path;
+    struct stat old;
+
+    return !is_marked(placement, index, MARK_CLASH) ||
+           lstat(final_path(placement, index, &path), &old) < 0 ||
+           check_replaceable(placement, index, entry, &old, EXTRAS_COUNT, error);
+}
+
+bool stage_check(struct placement *placement, struct error *error)
+{
+    struct path path;
+    struct stat status;
+
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
+        struct entry entry = manifest_get(&placement->manifest, index);
+
+        if (!check_present(placement, index, &entry, current_path(placement, index, &path), &status,
+                           error) ||
+            (status.st_mode && !S_ISDIR(entry.mode) &&
+             !placement_check_unchanged(placement, index, &status, error)) ||
+            !check_still_replaceable(placement, index, &entry, error))
+            return false;
+    }
+    return stage_check_suspects(placement, error);
+}
+
+bool stage_check_committed(struct placement *placement, struct error *error)
+{
+    struct path path;
+    struct stat status;
+
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
+        struct entry entry = manifest_get(&placement->manifest, index);
+
+        if (!check_present(placement, index, &entry, final_path(placement, index, &path), &status,
+                           error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,349 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/process.h"
+#include "files/content.h"
+#include "files/file_system.h"
+#include "files/write/extras.h"
+#include "files/write/inventory.h"
+#include "files/write/mount_locks.h"
+#include "files/write/room.h"
+#include "files/write/stage.h"
+
+/* The room that one file system must have, and an old folder on it. */
+struct need {
+    uint32_t folder;
+    uint64_t bytes;
+};
+
+struct preparation {
+    struct placement *placement;
+    struct inventory inventory;
+    ARRAY(struct need) needs; /* numbered as the flusher numbers the file systems */
+    uint32_t *need_of;        /* for each folder entry */
+};
+
+/* Pushed onto itself, a source is found unchanged. Anything else would write into it. */
+static bool spare_source(struct placement *placement, uint32_t index, const struct entry *entry,
+                         struct error *error)
+{
+    bool fits = S_ISDIR(entry->mode) ? is_marked(placement, index, MARK_OLD) &&
+                                           !is_marked(placement, index, MARK_INSIDE)
+                                     : is_marked(placement, index, MARK_SAME_SIZE);
+
+    return fits || placement_fail_as_source(placement, index, error);
+}
+
+/* If the job that left a partial copy wakes, its writes then go to a file that has no name. */
+static bool replace_by_copy(struct placement *placement, uint32_t index, const char *path)
+{
+    struct path storage;
+    const char *copy = hidden_path(placement, index, HIDDEN_OLD, &storage);
+    char beside[PATH_MAX];
+
+    if (is_marked(placement, index, MARK_INSIDE)) {
+        snprintf(beside, sizeof beside, "%.*s/%s", (int)(strrchr(path, '/') - path), path,
+                 hidden_name(placement->destination.domain, "", HIDDEN_OLD).text);
+        copy = beside;
+    }
+    (void)unlink(copy); /* copy_file fails if anything is still there. */
+    if (copy_file(path, copy, &placement->sink->strides) && rename(copy, path) == 0)
+        return true;
+    (void)unlink(copy);
+    return false;
+}
+
+static bool make_reusable(struct placement *placement, uint32_t index, const char *path,
+                          const struct entry *entry, const struct stat *found)
+{
+    const mode_t needed = S_IRUSR | S_IWUSR;
+
+    /* With a second name it is a live file, linked in by an --atomic job. */
+    return entry_has_content(entry) && S_ISREG(found->st_mode) && found->st_nlink == 1 &&
+           (chmod(path, needed) == 0 || (found->st_mode & needed) == needed) &&
+           (!placement->sink->claimant.last_holder_may_live ||
+            replace_by_copy(placement, index, path)) &&
+           holes_are_blank(path, entry, &placement->sink->strides);
+}
+
+/* Leaves `found->st_mode` 0 unless the staged name holds something worth keeping. */
+static bool take_over_leftover(struct preparation *preparation, uint32_t index,
+                               const struct entry *entry, bool wanted, struct stat *found,
+                               struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct path storage;
+
+    found->st_mode = 0;
+    if (!inventory_claim(&preparation->inventory, index))
+        return true;
+
+    const char *path = staged_path(placement, index, &storage);
+    if (lstat(path, found) < 0)
+        return errno == ENOENT || placement_fail(placement, index, "cannot stage it", error);
+    /* In a shared folder, another user could have put it there to tamper with it later. */
+    if (wanted && found->st_uid == process_user() &&
+        (S_ISDIR(entry->mode) ? S_ISDIR(found->st_mode)
+                              : make_reusable(placement, index, path, entry, found)))
+        return true;
+    found->st_mode = 0;
+    return remove_path(AT_FDCWD, path, &placement->sink->strides, error) ||
+           placement_blame(placement, index, error);
+}
+
+/*
+ * An overlay cannot rename a folder of its lower layer. Renaming the old folder onto one that is
+ * not empty shows that, and can do nothing else.
+ */
+static bool check_exchangeable(struct placement *placement, uint32_t index, const char *staged,
+                               struct error *error)
+{
+    struct path storage;
+    const char *final = final_path(placement, index, &storage);
+    char filler[PATH_MAX];
+
+    if (!file_system_at(final).is_overlay)
+        return true;
+    snprintf(filler, sizeof filler, "%s/%s", staged,
+             hidden_name(placement->destination.domain, "", HIDDEN_PART).text);
+    if (mkdir(filler, S_IRWXU) < 0)
+        return placement_fail(placement, index, "cannot stage it", error);
+
+    bool immovable = rename(final, staged) < 0 && errno == EXDEV;
+    if (rmdir(filler) < 0)
+        return placement_fail(placement, index, "cannot stage it", error);
+    if (!immovable)
+        return true;
+    error_set(error, "is a folder of the container's image, which --atomic cannot exchange; remove "
+                     "it first, or push without --atomic");
+    return placement_blame(placement, index, error);
+}
+
+static bool stage_folder(struct preparation *preparation, uint32_t index, const struct entry *entry,
+                         struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct path storage;
+    struct stat found;
+    const char *path = staged_path(placement, index, &storage);
+
+    if (!take_over_leftover(preparation, index, entry, true, &found, error))
+        return false;
+    mark(placement, index, MARK_STAGED);
+    if (found.st_mode) {
+        open_up_folder(AT_FDCWD, path, &found);
+        if (!inventory_list_staged(&preparation->inventory, index, error))
+            return false;
+    } else if (mkdir(path, entry->flags & ENTRY_IMPLIED ? ACCESSPERMS : S_IRWXU) < 0) {
+        return placement_fail(placement, index, "cannot create it", error);
+    }
+    return !is_marked(placement, index, MARK_OLD) || is_marked(placement, index, MARK_INSIDE) ||
+           check_exchangeable(placement, index, path, error);
+}
+
+static bool use_device(struct preparation *preparation, uint32_t folder, const char *path,
+                       dev_t device, struct error *error)
+{
+    uint32_t *need = &preparation->need_of[folder];
+
+    if (!flusher_watch(&preparation->placement->flusher, path, device, need, error))
+        return false;
+    while (preparation->needs.count <= *need)
+        if (!ARRAY_PUSH(&preparation->needs, ((struct need){folder, 0}), error))
+            return false;
+    return true;
+}
+
+/* A folder that is to be replaced only has to be read. */
+static void open_up(struct placement *placement, uint32_t index, const char *path,
+                    const struct stat *old, bool only_read)
+{
+    if ((only_read && (old->st_mode & (S_IRUSR | S_IXUSR)) == (S_IRUSR | S_IXUSR)) ||
+        !open_up_folder(AT_FDCWD, path, old))
+        return;
+    placement->old_modes[index] = old->st_mode & ALLPERMS;
+    mark(placement, index, MARK_OPENED_UP);
+}
+
+static bool prepare_folder(struct preparation *preparation, uint32_t index,
+                           const struct entry *entry, const struct stat *old, struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    bool is_base = index == ROOT_ENTRY && !*placement->destination.root_name;
+    bool is_old = is_marked(placement, index, MARK_OLD);
+    bool staged = !is_base && (placement->sink->setting.request.atomic || !is_old);
+    struct path storage;
+    const char *path = final_path(placement, index, &storage);
+
+    preparation->need_of[index] = preparation->need_of[entry->parent];
+    if (is_old && !is_base)
+        open_up(placement, index, path, old, staged);
+    if (!staged && !is_base && !use_device(preparation, index, path, old->st_dev, error))
+        return false;
+    /* A lone file's domain has no other names, and its folder may be huge. */
+    if (is_old && (placement->destination.folder_lock.held || index != ROOT_ENTRY) &&
+        !inventory_list_old(&preparation->inventory, index, error))
+        return false;
+    return !staged || stage_folder(preparation, index, entry, error);
+}
+
+/* What cannot be read can be neither compared nor copied, so it is sent anew. */
+static void distrust_unreadable(struct placement *placement, uint32_t index, const struct stat *old)
+{
+    struct path path;
+
+    if (is_marked(placement, index, MARK_SAME_SIZE) && S_ISREG(old->st_mode) &&
+        !(old->st_uid == process_user() && (old->st_mode & S_IRUSR)) &&
+        faccessat(AT_FDCWD, final_path(placement, index, &path), R_OK, AT_EACCESS) < 0)
+        unmark(placement, index, MARK_SAME_SIZE | MARK_TRUSTED);
+}
+
+/* A file of the same size may turn out unchanged, and then takes no room. */
+static bool prepare_other(struct preparation *preparation, uint32_t index,
+                          const struct entry *entry, const struct stat *old, bool needs_room,
+                          struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct stat found;
+
+    distrust_unreadable(placement, index, old);
+
+    uint64_t bytes =
+        needs_room && !is_marked(placement, index, MARK_SAME_SIZE) ? entry_data_size(entry) : 0;
+    if (!take_over_leftover(preparation, index, entry,
+                            needs_room && !is_marked(placement, index, MARK_TRUSTED | MARK_SOURCE),
+                            &found, error))
+        return false;
+    if (found.st_mode) {
+        mark(placement, index, MARK_STAGED | MARK_PARTIAL);
+        placement->has_old_content = true;
+        bytes -= MIN(bytes, (uint64_t)found.st_blocks * 512);
+    }
+    preparation->needs.items[preparation->need_of[entry->parent]].bytes += bytes;
+    return true;
+}
+
+/* Whether the path, relative to the base, is or lies in something that --atomic would exchange. */
+static bool is_exchanged(const struct placement *placement, char *path)
+{
+    const struct destination *destination = &placement->destination;
+    const char *top = strsep(&path, "/");
+
+    if (*destination->root_name || *destination->lone_name)
+        return strcmp(top, destination->root_name) == 0 || strcmp(top, destination->lone_name) == 0;
+    return manifest_find(&placement->manifest, ROOT_ENTRY, top) != NO_ENTRY;
+}
+
+static bool refuse_mount_points(const struct placement *placement, struct error *error)
+{
+    char base[PATH_MAX], path[PATH_MAX];
+    struct buffer mounts = {0};
+    bool ok = (getcwd(base, sizeof base) || FAIL_ERRNO(error, "cannot list the mount points")) &&
+              file_system_list_mounts(base, &mounts, error);
+
+    for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
+        const char *mount = get_string(&reader);
+
+        snprintf(path, sizeof path, "%s", mount);
+        if (is_exchanged(placement, path))
+            ok = FAIL(error,
+                      "%s/%s: is a mount point, which --atomic cannot exchange; push to a folder "
+                      "inside it",
+                      strcmp(base, "/") == 0 ? "" : base, mount);
+    }
+    buffer_free(&mounts);
+    return ok;
+}
+
+/* The mounts come first, because the parent of one is often not ours to write in. */
+static bool prepare_exchange(struct placement *placement, struct error *error)
+{
+    bool stepped = !placement_owns_folder(placement, ROOT_ENTRY) ||
+                   destination_step_up(&placement->destination, &placement->sink->claimant, error);
+    struct error mount_error;
+
+    if (refuse_mount_points(placement, &mount_error))
+        return stepped;
+    *error = mount_error;
+    return false;
+}
+
+static bool prepare_entry(struct preparation *preparation, uint32_t index, bool needs_room,
+                          struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct entry entry = manifest_get(&placement->manifest, index);
+    struct stat old = {0};
+
+    if (index != ROOT_ENTRY && is_marked(placement, entry.parent, MARK_STAGED))
+        mark(placement, index, MARK_INSIDE);
+    if (!inventory_restore(&preparation->inventory, index, error) ||
+        !placement_inspect(placement, index, &entry, &old, error) ||
+        !inventory_check_spelling(&preparation->inventory, index, error))
+        return false;
+    if (is_marked(placement, index, MARK_SOURCE)) {
+        if (!spare_source(placement, index, &entry, error))
+            return false;
+        if (!is_marked(placement, index, MARK_INSIDE))
+            return true;
+    }
+    return check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) &&
+           (S_ISDIR(entry.mode)
+                ? prepare_folder(preparation, index, &entry, &old, error)
+                : prepare_other(preparation, index, &entry, &old, needs_room, error));
+}
+
+/* Leftovers go before the room is measured, since they may be what takes it. */
+static void sweep(struct preparation *preparation)
+{
+    struct placement *placement = preparation->placement;
+    struct error ignored; /* `relaycp clean` can try again */
+    struct path old;
+
+    inventory_sweep(&preparation->inventory);
+    if (*placement->destination.root_name)
+        (void)remove_path(AT_FDCWD, hidden_path(placement, ROOT_ENTRY, HIDDEN_OLD, &old),
+                          &placement->sink->strides, &ignored);
+    else if (placement_owns_folder(placement, ROOT_ENTRY) && !placement->is_in_source)
+        destination_sweep_beside(&placement->destination, &placement->sink->claimant);
+}
+
+static bool prepare_entries(struct preparation *preparation, bool needs_room, struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct stat base;
+
+    if (stat(".", &base) < 0)
+        return placement_fail(placement, ROOT_ENTRY, "cannot look at it", error);
+    if (!use_device(preparation, ROOT_ENTRY, ".", base.st_dev, error))
+        return false;
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
+        if (!prepare_entry(preparation, index, needs_room, error))
+            return false;
+    sweep(preparation);
+    for (size_t i = 0; i < preparation->needs.count; i++)
+        if (!room_check(placement, preparation->needs.items[i].folder,
+                        preparation->needs.items[i].bytes, error))
+            return false;
+    return true;
+}
+
+bool stage_prepare(struct placement *placement, bool needs_room, struct error *error)
+{
+    struct preparation preparation = {.placement = placement};
+    bool exchanges = placement->sink->setting.request.atomic && !placement->is_in_source;
+    bool writes_into_old_folders = !exchanges && placement->destination.folder_lock.held;
+
+    preparation.need_of = allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error);
+    bool ok = preparation.need_of && (!exchanges || prepare_exchange(placement, error)) &&
+              (!writes_into_old_folders || mount_locks_take(placement, error)) &&
+              inventory_init(&preparation.inventory, placement, error) &&
+              prepare_entries(&preparation, needs_room, error);
+    inventory_free(&preparation.inventory);
+    free(preparation.needs.items);
+    free(preparation.need_of);
+    return ok;
+}

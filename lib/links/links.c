@@ -1,0 +1,373 @@
+#include <stdio.h>
+
+#include "links/links_state.h"
+
+enum {
+    TICKS_BETWEEN_PINGS = 16,
+    TICKS_PER_IDLE_STRIDE = 8,
+    STRANGERS_MAX = 256,
+    EVENTS_PER_TURN = 256,
+};
+
+struct peer *peer_for(struct peers *peers, host_id id, struct error *error)
+{
+    if (id >= peers->config.host_count) {
+        error_set(error, "there is no host number %u", id);
+        return NULL;
+    }
+    if (!peers->by_id[id] && (peers->by_id[id] = allocate(1, sizeof(struct peer), error))) {
+        peers->by_id[id]->id = id;
+        LIST_INSERT_HEAD(&peers->known, peers->by_id[id], entry);
+    }
+    return peers->by_id[id];
+}
+
+static bool is_stranger(const struct link *link)
+{
+    return link->accepted && link->state < LINK_CANDIDATE;
+}
+
+struct link *link_add(struct peers *peers, struct pair *pair, enum link_state state,
+                      struct error *error)
+{
+    struct link *link = allocate(1, sizeof *link, error);
+
+    if (!link) {
+        pair_close(pair);
+        return NULL;
+    }
+    link->pair = pair;
+    link->state = state;
+    link->accepted = link->connected = state == LINK_STRANGER;
+    link->session = (struct session){.job_key = &peers->config.key, .self = peers->config.self};
+    pair->owner = link;
+    TAILQ_INSERT_TAIL(&peers->links, link, entry);
+    peers->strangers += is_stranger(link);
+    return link;
+}
+
+static void leave_attempt(struct link *link)
+{
+    if (link->attempt)
+        LIST_REMOVE(link, rival);
+    link->attempt = NULL;
+}
+
+void link_close(struct peers *peers, struct link *link)
+{
+    if (link->state == LINK_UP) {
+        peers->by_id[link->session.peer]->links[link->session.role] = NULL;
+        throttle_forget(peers, link);
+    }
+    leave_attempt(link);
+    peers->strangers -= is_stranger(link);
+    TAILQ_REMOVE(&peers->links, link, entry);
+    pair_close(link->pair);
+    session_free(&link->session);
+    free(link);
+    timer_soon(&peers->turn);
+}
+
+void link_drop(struct peers *peers, struct link *link, const char *cause)
+{
+    host_id host = link->session.peer;
+    enum link_role role = link->session.role;
+    bool was_up = link->state == LINK_UP;
+    bool fell_silent = link->silent_ticks >= TICKS_UNTIL_SILENT;
+    struct error kept;
+
+    if (*link->last_break && !fell_silent)
+        error_set(&kept, "%s; the link before ended over there with: %s", cause, link->last_break);
+    else
+        error_set(&kept, "%s", cause);
+    if (was_up && role == ROLE_SUPPLIER)
+        snprintf(peers->by_id[host]->last_break, BREAK_TEXT_MAX, "%s", cause);
+    if (link->attempt)
+        attempt_note_failure(link, cause);
+    link_close(peers, link);
+    if (was_up)
+        announce_down(peers, host, role, kept.text, fell_silent);
+}
+
+void link_post_parts(struct peers *peers, struct link *link, const struct span *parts, size_t count)
+{
+    uint8_t storage[PAIR_MESSAGE_MAX];
+    struct buffer sealed = buffer_over(storage, sizeof storage);
+    struct error error;
+
+    if (session_seal(&link->session, parts, count, &sealed, &error))
+        pair_post(link->pair, buffer_span(&sealed));
+    else
+        loop_abort(peers->turn.loop, &error);
+    link->unpinged_ticks = 0;
+    timer_soon(&peers->turn);
+}
+
+void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body)
+{
+    const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, body};
+
+    link_post_parts(peers, link, parts, COUNT_OF(parts));
+}
+
+static void report_route(struct peers *peers, const struct link *link)
+{
+    char storage[200];
+    struct buffer route = buffer_over(storage, sizeof storage);
+    const struct transport *transport = link->pair->transport;
+
+    buffer_printf(&route, "%s ", transport->name);
+    if (link->accepted)
+        buffer_printf(&route, "(called back)");
+    else
+        transport->ops->describe(&link->address, &route);
+    if (link->trials_sent > 0)
+        buffer_printf(&route, ", the fastest in a trial");
+    peers->config.linked(
+        peers->config.context, link->session.peer,
+        &(struct route){transport->ops->kind,
+                        transport->ops->round_trip ? transport->ops->round_trip(link->pair) : 0,
+                        buffer_text(&route)});
+}
+
+void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
+{
+    enum link_role role = link->session.role;
+
+    if (peer->links[role])
+        link_drop(peers, peer->links[role], "replaced");
+    peers->strangers -= is_stranger(link);
+    link->state = LINK_UP;
+    pair_trust(link->pair);
+    peer->links[role] = link;
+    leave_attempt(link);
+    attempt_end(peer->attempts[role]);
+    if (role == ROLE_SUPPLIER)
+        return;
+    link_post(peers, link, NOTE_PING, (struct span){0});
+    if (peers->config.linked)
+        report_route(peers, link);
+    if (role == ROLE_CONSUMER)
+        announce_up(peers, peer->id);
+}
+
+static bool take_sealed(struct peers *peers, struct link *link, struct span sealed,
+                        struct error *error)
+{
+    uint8_t storage[PAIR_MESSAGE_MAX];
+    struct buffer plain = buffer_over(storage, sizeof storage);
+
+    if (!session_open(&link->session, sealed, &plain, error))
+        return false;
+
+    struct reader message = reader_over(buffer_span(&plain));
+    enum note_kind kind = get_u8(&message);
+    if (kind == NOTE_LAST_BREAK && link->session.role == ROLE_CONSUMER) {
+        snprintf(link->last_break, sizeof link->last_break, "%.*s", (int)message.left,
+                 (const char *)message.at);
+        return true;
+    }
+    if (link->state != LINK_UP && !dialling_take_note(peers, link, kind, error))
+        return false;
+    if (link->state != LINK_UP)
+        return true;
+    return (is_line(link->session.role)
+                ? line_take_note(peers, link, kind, &message)
+                : kind != NOTE_REQUEST || subscribers_take_request(peers, link, &message)) ||
+           FAIL(error, "a message was malformed");
+}
+
+/* The oldest makes room: a real peer proves itself within one round trip. */
+static void admit_stranger(struct peers *peers, struct pair *pair)
+{
+    struct error ignored;
+    struct link *oldest;
+
+    if (peers->strangers == STRANGERS_MAX) {
+        TAILQ_FOREACH (oldest, &peers->links, entry)
+            if (is_stranger(oldest))
+                break;
+        if (oldest)
+            link_close(peers, oldest);
+    }
+    link_add(peers, pair, LINK_STRANGER, &ignored);
+}
+
+static void take_completion(struct peers *peers, struct link *link, const struct pair_event *event)
+{
+    if (!is_line(link->session.role))
+        subscribers_take_completion(peers, link, event);
+    else if (!peers->config.lines->moved(peers->config.context, link->session.peer, event))
+        link_drop(peers, link, "data arrived damaged");
+}
+
+static void take_event(struct peers *peers, const struct pair_event *event)
+{
+    struct link *link = event->pair->owner;
+    struct error error;
+
+    switch (event->kind) {
+    case PAIR_CONNECTED:
+        link->connected = true;
+        break;
+    case PAIR_ACCEPTED:
+        admit_stranger(peers, event->pair);
+        break;
+    case PAIR_MESSAGE:
+        if (!(link->state < LINK_KEYED ? dialling_take_greeting
+                                       : take_sealed)(peers, link, event->message, &error))
+            link_drop(peers, link, error.text);
+        break;
+    case PAIR_SENT:
+    case PAIR_RECEIVED:
+        take_completion(peers, link, event);
+        break;
+    case PAIR_BROKEN:
+        link_drop(peers, link, event->cause);
+        break;
+    }
+}
+
+/* Stopping the timer needs a whole round with nothing to do: an event may give another work. */
+static void take_turn(void *context)
+{
+    struct peers *peers = context;
+    struct transport *const *transports = peers->config.network->transports;
+    struct pair_event event;
+    int events = 0;
+
+    if (peers->notices_due)
+        subscribers_give_notices(peers);
+    for (int kind = 0, idle = 0; idle < TRANSPORT_KINDS;) {
+        if (!transports[kind] || !transport_poll(transports[kind], &event)) {
+            kind = (kind + 1) % TRANSPORT_KINDS;
+            idle++;
+            continue;
+        }
+        idle = 0;
+        take_event(peers, &event);
+        if (++events == EVENTS_PER_TURN) {
+            timer_start(&peers->turn, 1);
+            return;
+        }
+    }
+    if (!peers->notices_due)
+        timer_stop(&peers->turn);
+}
+
+void peers_poll(struct peers *peers)
+{
+    take_turn(peers);
+}
+
+static void watch_link(struct peers *peers, struct link *link)
+{
+    const struct transport_ops *ops = link->pair->transport->ops;
+
+    if (link->state == LINK_UP && is_line(link->session.role))
+        return;
+
+    uint64_t activity = ops->activity ? ops->activity(link->pair) : link->activity + 1;
+    bool heard = link->state == LINK_UP && activity != link->activity;
+
+    link->activity = activity;
+    link->silent_ticks = heard ? 0 : link->silent_ticks + peers->stride;
+    if (link->silent_ticks >= TICKS_UNTIL_SILENT)
+        link_drop(peers, link, LINK_SILENT);
+    else if (link->state == LINK_UP && ops->activity &&
+             (link->unpinged_ticks += peers->stride) >= TICKS_BETWEEN_PINGS)
+        link_post(peers, link, NOTE_PING, (struct span){0});
+}
+
+static void set_stride(struct peers *peers, unsigned ticks)
+{
+    peers->stride = ticks;
+    timer_start(&peers->tick, ticks * TICK);
+}
+
+void quicken_ticks(struct peers *peers)
+{
+    if (peers->stride > 1)
+        set_stride(peers, 1);
+}
+
+static void tick(void *context)
+{
+    struct peers *peers = context;
+
+    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
+        next = TAILQ_NEXT(link, entry);
+        watch_link(peers, link);
+    }
+    for (struct attempt *attempt = LIST_FIRST(&peers->attempts), *next; attempt; attempt = next) {
+        next = LIST_NEXT(attempt, entry);
+        attempt_tick(attempt);
+    }
+    set_stride(peers, LIST_EMPTY(&peers->attempts) ? TICKS_PER_IDLE_STRIDE : 1);
+}
+
+struct peers *peers_create(struct loop *loop, const struct peers_config *config,
+                           struct error *error)
+{
+    struct peers *peers = allocate(1, sizeof *peers, error);
+
+    if (!peers || !(peers->by_id = allocate(config->host_count, sizeof(struct peer *), error))) {
+        free(peers);
+        return NULL;
+    }
+    peers->config = *config;
+    TAILQ_INIT(&peers->links);
+    timer_init(&peers->turn, loop, take_turn, peers);
+    timer_init(&peers->tick, loop, tick, peers);
+    throttle_init(peers, loop);
+    set_stride(peers, TICKS_PER_IDLE_STRIDE);
+
+    bool ok = true;
+    for (size_t kind = 0; ok && kind < TRANSPORT_KINDS; kind++)
+        ok = !config->network->transports[kind] ||
+             watch_start(&peers->watches[kind], loop, config->network->transports[kind]->descriptor,
+                         EPOLLIN, take_turn, peers, error);
+    if (ok)
+        return peers;
+    peers_destroy(peers);
+    return NULL;
+}
+
+void peers_destroy(struct peers *peers)
+{
+    if (!peers)
+        return;
+    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
+        next = TAILQ_NEXT(link, entry);
+        link_close(peers, link);
+    }
+    for (struct peer *peer = LIST_FIRST(&peers->known), *next; peer; peer = next) {
+        next = LIST_NEXT(peer, entry);
+        for (size_t role = 0; role < LINK_ROLES; role++)
+            attempt_end(peer->attempts[role]);
+        free(peer);
+    }
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
+        watch_stop(&peers->watches[kind]);
+    timer_stop(&peers->turn);
+    timer_stop(&peers->tick);
+    timer_stop(&peers->throttle.timer);
+    free(peers->throttle.held.items);
+    free(peers->by_id);
+    free(peers);
+}
+
+const struct network *peers_network(const struct peers *peers)
+{
+    return peers->config.network;
+}
+
+bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
+                         struct error *error)
+{
+    struct peer *peer = peer_for(peers, host, error);
+
+    if (peer)
+        peer->addresses = *addresses;
+    return peer != NULL;
+}

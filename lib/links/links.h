@@ -1,0 +1,125 @@
+/*
+ * Proven links to the job's other hosts, by id.
+ *
+ * A link joins a consumer, which asks, to a supplier, which answers with blocks. Two hosts that
+ * supply each other have two links, so an ask never queues behind a block. A link is made in
+ * whichever direction works, over the best path. One that stays silent, although both ends ping, is
+ * dropped.
+ *
+ * Transfers share the links, and every message and tag names its transfer.
+ *
+ * A line is a link for any other talk, in both directions. Two hosts have at most one, and it
+ * may be silent for as long as it likes.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "links/handshake.h"
+#include "links/network.h"
+
+enum {
+    PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - sizeof(uint32_t)
+};
+
+struct peers;
+
+/* Callbacks come from the loop, or from peers_poll. */
+struct line_events {
+    void (*up)(void *context, host_id host);
+    /* Also when an attempt failed. Buffers of sends, receives and writes on it are free again. */
+    void (*down)(void *context, host_id host, const char *cause);
+    /* False for a malformed message, which costs the line. */
+    bool (*heard)(void *context, host_id host, struct reader *message);
+    /* A PAIR_SENT or a PAIR_RECEIVED. False costs the line. */
+    bool (*moved)(void *context, host_id host, const struct pair_event *event);
+    /* Must get word to `host` to dial this one. If NULL, an attempt ends with its last address. */
+    void (*unreachable)(void *context, host_id host);
+};
+
+/* How a supplier was reached. */
+struct route {
+    enum transport_kind kind;
+    micros round_trip; /* 0 if unknown */
+    const char *text;  /* the transport's name, a space, and the rest */
+};
+
+struct peers_config {
+    host_id self;
+    host_id host_count;
+    struct key key;
+    const struct network *network; /* stays the caller's */
+    uint64_t send_limit;           /* these two as in network_options */
+    bool compare_paths;
+    bool tunnels; /* a tunnel leads from here to every host */
+
+    /* Must get word to `supplier`, by some other way, to call peers_call_back for this host. */
+    void (*request_call)(void *context, host_id supplier);
+    void (*linked)(void *context, host_id supplier, const struct route *route); /* may be NULL */
+    /* Neither this host nor a consumer that asked to be called can reach the other. May be NULL. */
+    void (*walled)(void *context, host_id consumer);
+    const struct line_events *lines; /* NULL to have none */
+    void *context;
+};
+
+/* What one transfer hears. Callbacks come from the loop, never from inside a peers_ call. */
+struct subscriber {
+    uint32_t transfer;
+    void (*supplier_up)(struct subscriber *self, host_id supplier);
+    /*
+     * Also when an attempt failed. Buffers of receives on the link are free again. It `fell_silent`
+     * if it was up, and nothing had arrived on it for too long.
+     */
+    void (*supplier_down)(struct subscriber *self, host_id supplier, const char *cause,
+                          bool fell_silent);
+    void (*received)(struct subscriber *self, host_id supplier, uint32_t ticket, size_t length);
+    /* False for a malformed message, which costs the link. */
+    bool (*asked)(struct subscriber *self, host_id consumer, struct reader *message);
+    void (*sent)(struct subscriber *self, host_id consumer, uint32_t ticket);
+    /* Buffers of sends on the link are free again. */
+    void (*consumer_down)(struct subscriber *self, host_id consumer);
+    LIST_ENTRY(subscriber) link;
+};
+
+struct peers *peers_create(struct loop *loop, const struct peers_config *config,
+                           struct error *error);
+void peers_destroy(struct peers *peers);
+
+void peers_subscribe(struct peers *peers, struct subscriber *subscriber);
+
+/* Unless the transfer is `idle`, its buffers may be on any link, so all but lines are closed. */
+void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber, bool idle);
+
+/* Does at once what the loop would do for the transports. */
+void peers_poll(struct peers *peers);
+
+const struct network *peers_network(const struct peers *peers);
+
+bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
+                         struct error *error);
+
+/* Leads to supplier_up or supplier_down. */
+void peers_connect(struct peers *peers, host_id supplier);
+
+/* Dials a consumer that could not get through. */
+void peers_call_back(struct peers *peers, host_id consumer);
+
+/* Ends the link, or the attempt, and with it all asks on it. `caller` hears nothing of this. */
+void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id supplier);
+
+/* These three need the link to be up. A `ticket` pairs a send with its receive. */
+void peers_ask(struct peers *peers, const struct subscriber *caller, host_id supplier,
+               struct span message);
+void peers_receive(struct peers *peers, const struct subscriber *caller, host_id supplier,
+                   uint32_t ticket, struct slice slice);
+void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
+                uint32_t ticket, struct slice slice);
+
+/* Leads to `up` or `down`, unless there is a line already. */
+void peers_open_line(struct peers *peers, host_id host);
+
+/* Ends the line, or the attempt, with no callback. Not to be called from one about that line. */
+void peers_close_line(struct peers *peers, host_id host);
+
+/* These need the line to be up. The pair is for sends, receives and writes, until the next poll. */
+void peers_say(struct peers *peers, host_id host, struct span head, struct span body);
+struct pair *peers_line(struct peers *peers, host_id host);

@@ -1,0 +1,205 @@
+#include "links/network.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/parse.h"
+#include "base/text.h"
+#include "transport/devices.h"
+#include "transport/interfaces.h"
+
+static const char *const names[TRANSPORT_KINDS] = {
+    [TRANSPORT_VERBS] = "verbs",
+    [TRANSPORT_FABRIC] = "fabric",
+    [TRANSPORT_TCP] = "tcp",
+    [TRANSPORT_TUNNEL] = "tunnel",
+};
+
+const char *network_transport_name(enum transport_kind kind)
+{
+    return names[kind];
+}
+
+bool network_has_transport(enum transport_kind kind)
+{
+    return kind == TRANSPORT_TUNNEL || transport_factory_for(kind);
+}
+
+bool network_parse_transport(const char *name, struct network_options *options, struct error *error)
+{
+    const char *provider = has_prefix(name, "fabric:") ? name + strlen("fabric:") : NULL;
+
+    options->forced = strcmp(name, "auto") != 0;
+    options->transport.provider = provider;
+    if (provider && (!*provider || strlen(provider) > PROVIDER_NAME_MAX))
+        return FAIL(error, "'%s' needs a provider's name after the colon, such as efa or tcp",
+                    name);
+    for (options->kind = 0; options->forced && options->kind < TRANSPORT_KINDS; options->kind++)
+        if (strcmp(provider ? "fabric" : name, names[options->kind]) == 0)
+            return true;
+    return !options->forced ||
+           FAIL(error, "'%s' is not auto, tcp, tunnel, verbs or fabric[:PROVIDER]", name);
+}
+
+bool network_parse_ports(const char *range, struct transport_options *options, struct error *error)
+{
+    const char *dash = strchr(range, '-');
+    char lowest[16];
+
+    snprintf(lowest, sizeof lowest, "%.*s", (int)strcspn(range, "-"), range);
+    return parse_port(lowest, &options->lowest_port, error) &&
+           parse_port(dash ? dash + 1 : lowest, &options->highest_port, error) &&
+           (options->lowest_port <= options->highest_port ||
+            FAIL(error, "the range runs backwards"));
+}
+
+void put_network_options(struct buffer *buffer, const struct network_options *options)
+{
+    put_u8(buffer, options->forced);
+    put_u32(buffer, options->kind);
+    put_string(buffer, options->transport.interface ? options->transport.interface : "");
+    put_u8(buffer, options->transport.local);
+    put_string(buffer, options->transport.provider ? options->transport.provider : "");
+    put_u64(buffer, options->transport.pool_min);
+    put_u16(buffer, options->transport.lowest_port);
+    put_u16(buffer, options->transport.highest_port);
+    put_u64(buffer, options->send_limit);
+    put_u8(buffer, options->compare_paths);
+}
+
+void get_network_options(struct reader *reader, struct network_options *options)
+{
+    options->forced = get_u8(reader);
+    options->kind = get_bounded(reader, 0, TRANSPORT_KINDS - 1);
+    options->transport.interface = get_string(reader);
+    options->transport.local = get_u8(reader);
+    options->transport.provider = get_string(reader);
+    options->transport.pool_min = get_u64(reader);
+    options->transport.lowest_port = get_u16(reader);
+    options->transport.highest_port = get_u16(reader);
+    options->send_limit = get_u64(reader);
+    options->compare_paths = get_u8(reader);
+}
+
+uint64_t network_link_rate(const struct network_options *options)
+{
+    struct transport_options on_ip = devices_set_aside(&options->transport);
+    struct interfaces found;
+    struct error unknown;
+
+    return interfaces_list(&on_ip, &found, &unknown)
+               ? (uint64_t)found.items[0].megabits * 1000 * 1000 / 8
+               : 0;
+}
+
+static bool open_transport(struct network *network, enum transport_kind kind,
+                           const struct transport_options *options, struct error *error)
+{
+    transport_factory *create = transport_factory_for(kind);
+
+    if (!create)
+        return FAIL(error, "this build of relaycp lacks it; build with the headers of %s",
+                    kind == TRANSPORT_VERBS ? "rdma-core" : "libfabric");
+    network->transports[kind] = create(options, error);
+    return network->transports[kind] != NULL;
+}
+
+static bool open_rdma(struct network *network, enum transport_kind kind,
+                      const struct transport_options *options, struct error *error)
+{
+    if (!open_transport(network, kind, options, error))
+        return FAIL_WITHIN(error, "%s", names[kind]);
+    error_set(&network->remark, "%s uses %s", network->transports[kind]->name,
+              network->transports[kind]->device);
+    return true;
+}
+
+/* No library is loaded on a host without a device, nor for a job that stays on loopback. */
+static void try_rdma(struct network *network, const struct transport_options *options)
+{
+    enum device_family family = devices_present();
+    struct transport_options on_device = *options;
+
+    if (family == DEVICES_NONE || (options->local && !is_given(options->interface)))
+        return;
+    on_device.provider = family == DEVICES_EFA ? "efa" : "cxi";
+    if (!open_rdma(network, family == DEVICES_VERBS ? TRANSPORT_VERBS : TRANSPORT_FABRIC,
+                   &on_device, &network->remark))
+        error_prefix(&network->remark, "passes over RDMA");
+}
+
+static bool open_transports(struct network *network, const struct network_options *options,
+                            const struct tunnel_carrier *carrier, struct error *error)
+{
+    struct transport_options on_ip = devices_set_aside(&options->transport);
+
+    if (options->forced && options->kind < TRANSPORT_TCP)
+        return open_rdma(network, options->kind, &options->transport, error);
+    if (options->forced && options->kind == TRANSPORT_TCP)
+        return open_transport(network, TRANSPORT_TCP, &on_ip, error);
+    if (carrier && !(network->transports[TRANSPORT_TUNNEL] = tunnel_create(carrier, error)))
+        return false;
+    if (options->forced)
+        return carrier || FAIL(error, "there is no control channel for a tunnel to run in");
+    /* TCP first, so that it gets a port if --ports has only one. */
+    if (!open_transport(network, TRANSPORT_TCP, &on_ip, error))
+        return false;
+    try_rdma(network, &options->transport);
+    return true;
+}
+
+bool network_open(struct network *network, const struct network_options *options,
+                  const struct tunnel_carrier *carrier, struct error *error)
+{
+    struct pair_addresses *all = &network->addresses;
+
+    if (!open_transports(network, options, carrier, error))
+        return false;
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
+        const struct transport *transport = network->transports[kind];
+
+        if (!transport)
+            continue;
+        for (size_t i = 0; i < transport->addresses.count && all->count < PAIR_ADDRESSES_MAX; i++)
+            all->items[all->count++] = transport->addresses.items[i];
+        network->pool_max = MAX(network->pool_max, transport->pool_max);
+        network->leaves_strays |= transport->ops->leaves_strays;
+    }
+    return true;
+}
+
+void network_close(struct network *network)
+{
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
+        transport_destroy(network->transports[kind]);
+    *network = (struct network){0};
+}
+
+bool network_register(const struct network *network, struct memory *memory, void *base,
+                      size_t length, enum region_access access, struct error *error)
+{
+    *memory = (struct memory){.base = base};
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
+        struct transport *transport = network->transports[kind];
+
+        if (transport && !(memory->regions[kind] = transport->ops->register_memory(
+                               transport, base, length, access, error)))
+            return false;
+    }
+    return true;
+}
+
+bool network_deregister(const struct network *network, struct memory *memory)
+{
+    bool released = true;
+
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
+        struct transport *transport = network->transports[kind];
+
+        if (memory->regions[kind])
+            released &= transport->ops->deregister_memory(transport, memory->regions[kind]);
+        memory->regions[kind] = NULL;
+    }
+    return released;
+}
