@@ -70,8 +70,9 @@ static json_t *describe_times(const struct host_stats *stats)
 {
     json_t *times = json_object();
 
-    for (enum stage stage = 0; stage < STAGES; stage++)
-        times = with_field(times, stage_name(stage), json_real(to_seconds(stats->spent[stage])));
+    for (enum activity activity = 0; activity < ACTIVITIES; activity++)
+        times = with_field(times, activity_name(activity),
+                           json_real(to_seconds(stats->spent[activity])));
     return times;
 }
 
@@ -79,7 +80,7 @@ static json_t *describe_limit(const struct job_request *request, const struct jo
 {
     struct limit limit = stats_find_limit(result->stats, result->host_count + 1);
 
-    return json_pack("{ss ss?}", "stage", stage_name(limit.stage), "host",
+    return json_pack("{ss ss?}", "stage", activity_name(limit.activity), "host",
                      limit.host == SOURCE_HOST ? NULL : request->hosts[limit.host - 1].label);
 }
 

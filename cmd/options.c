@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cmd/suggest.h"
 #include "payload/sink.h"
-#include "relay/terms.h"
+#include "relay/params.h"
 #include "transport/interfaces.h"
 
 #define DEFAULT_TIMEOUT (20 * SECOND)

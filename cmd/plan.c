@@ -1,6 +1,6 @@
 #include "cmd/command.h"
 #include "cmd/terminal.h"
-#include "relay/terms.h"
+#include "relay/params.h"
 
 /* For `auto`, which goes by bytes. */
 #define ASSUMED_BLOCK_SIZE (128 * KIB)
@@ -47,7 +47,7 @@ static int run(struct options *options, struct error *error)
     struct workload workload = {.hosts = MAX(timetable.members - 1, 1),
                                 .bytes = options->blocks * ASSUMED_BLOCK_SIZE};
     enum schedule_kind kind =
-        options->job.schedule_forced ? options->job.schedule : choose_schedule(&workload, 0);
+        options->job.schedule_forced ? options->job.schedule : params_choose_schedule(&workload, 0);
     bool ok = schedule_timetable(schedule_get(kind), &timetable, error) &&
               print_rounds(&timetable, error);
 

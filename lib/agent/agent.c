@@ -88,9 +88,9 @@ static bool join_network(struct agent *agent, struct error *error)
     if (!network_open(&agent->network, &setup->network, &(struct tunnel_carrier){carry, agent},
                       error))
         return false;
-    agent->peers =
-        peers_create(agent->loop,
-                     &(struct peers_config){.self = setup->self,
+    agent->links =
+        links_create(agent->loop,
+                     &(struct links_config){.self = setup->self,
                                             .host_count = setup->host_count,
                                             .key = setup->key,
                                             .network = &agent->network,
@@ -101,7 +101,7 @@ static bool join_network(struct agent *agent, struct error *error)
                                             .walled = report_wall,
                                             .context = agent},
                      error);
-    return agent->peers != NULL;
+    return agent->links != NULL;
 }
 
 static bool start_transfer(struct agent *agent, struct error *error)
@@ -112,17 +112,17 @@ static bool start_transfer(struct agent *agent, struct error *error)
         !(agent->workers = workers_create(agent->loop, workers_suggested(), error)) ||
         !(agent->stepper = workers_create(agent->loop, 1, error)))
         return false;
-    prefaced_store_init(&agent->store, &agent->sink->store, agent->preamble, setup->preamble_length,
-                        setup->terms.block_size);
+    preamble_io_init(&agent->io, &agent->sink->io, agent->preamble, setup->preamble_length,
+                     setup->params.block_size);
     agent->transfer = transfer_create(&(struct transfer_config){.id = JOB_TRANSFER,
                                                                 .self = setup->self,
                                                                 .key = setup->key,
-                                                                .terms = setup->terms,
+                                                                .params = setup->params,
                                                                 .lasting = NO_BLOCK,
                                                                 .loop = agent->loop,
-                                                                .peers = agent->peers,
+                                                                .links = agent->links,
                                                                 .workers = agent->workers,
-                                                                .store = &agent->store.store,
+                                                                .io = &agent->io.io,
                                                                 .failed = agent_fail,
                                                                 .advanced = agent_advance,
                                                                 .troubled = report_trouble,
@@ -147,16 +147,16 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     if (!agent_open_sink(agent, error) || !join_network(agent, error) ||
         !start_transfer(agent, error) ||
         (agent->setup.request.kind == SINK_RANKS &&
-         !venue_reserve(&agent->venue, &agent->setup.network.transport, error)))
+         !rendezvous_port_reserve(&agent->rendezvous_port, &agent->setup.network.transport, error)))
         return false;
 
     agent->phase = PHASE_PREAMBLE;
-    transfer_on_room(agent->transfer, agent->store.blocks, false);
-    control_send(
-        &agent->channel,
-        &(struct control){CONTROL_HELLO, .contact = {.addresses = agent->network.addresses,
-                                                     .remark = agent->network.remark.text,
-                                                     .meeting_point = agent->venue.point}});
+    transfer_on_room(agent->transfer, agent->io.blocks, false);
+    control_send(&agent->channel,
+                 &(struct control){CONTROL_HELLO,
+                                   .contact = {.addresses = agent->network.addresses,
+                                               .remark = agent->network.remark.text,
+                                               .meeting_point = agent->rendezvous_port.point}});
     timer_start(&agent->tick, agent->setup.report_interval);
     return true;
 }
@@ -171,7 +171,7 @@ static bool take_plan(struct agent *agent, const struct plan *plan, struct span 
         get_addresses(&reader, &addresses);
         if (reader.failed)
             return FAIL(error, "the launcher's plan is malformed");
-        if (!peers_set_addresses(agent->peers,
+        if (!links_set_addresses(agent->links,
                                  i < plan->supplier_count ? plan->suppliers[i].host : SOURCE_HOST,
                                  &addresses, error))
             return false;
@@ -205,10 +205,10 @@ static bool obey(struct agent *agent, const struct control *message, struct erro
         agent_begin_step(agent);
         return true;
     case CONTROL_CALL:
-        if (!peers_set_addresses(agent->peers, message->contact.host, &message->contact.addresses,
+        if (!links_set_addresses(agent->links, message->contact.host, &message->contact.addresses,
                                  error))
             return false;
-        peers_call_back(agent->peers, message->contact.host);
+        links_call_back(agent->links, message->contact.host);
         return true;
     case CONTROL_TAKE_OVER:
         if (!agent->shares || agent->phase != PHASE_STAGED)
@@ -326,17 +326,17 @@ static void shut_down(struct agent *agent)
         !workers_destroy(agent->workers, PARTING_PATIENCE))
         _exit(EXIT_FAILURE);
     transfer_destroy(agent->transfer);
-    peers_destroy(agent->peers);
+    links_destroy(agent->links);
     network_close(&agent->network);
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
-    close_fd(&agent->venue.holder);
+    close_fd(&agent->rendezvous_port.holder);
     free(agent->preamble);
     buffer_free(&agent->setup_bytes);
     buffer_free(&agent->mounts);
     buffer_free(&agent->shared);
     channel_close(&agent->channel);
-    bell_stop(&agent->news);
+    wakeup_stop(&agent->news);
     signals_stop(&agent->signals);
     loop_destroy(agent->loop);
 }
@@ -345,7 +345,7 @@ bool agent_run(const char *socket_path, struct error *error)
 {
     /* Until the launcher says otherwise. It may be busy logging in to thousands of others. */
     struct agent agent = {.setup = {.timeout = 120 * SECOND, .report_interval = SECOND},
-                          .venue.holder = -1};
+                          .rendezvous_port.holder = -1};
 
     agent.loop = loop_create(error);
     if (!agent.loop)
@@ -354,7 +354,7 @@ bool agent_run(const char *socket_path, struct error *error)
     timer_start(&agent.tick, agent.setup.report_interval);
 
     bool ok = signals_start(&agent.signals, agent.loop, 0, take_signal, &agent, error) &&
-              bell_start(&agent.news, agent.loop, agent_advance, &agent, error) &&
+              wakeup_start(&agent.news, agent.loop, agent_advance, &agent, error) &&
               open_channel(&agent, socket_path, error) && loop_run(agent.loop, error);
     shut_down(&agent);
     /* The launcher reads this from standard error. */

@@ -26,17 +26,17 @@ struct agent {
     struct error channel_failure; /* empty unless the channel broke on this side */
     struct signals signals;
     struct timer tick;
-    struct bell news;
+    struct wakeup news;
 
     struct buffer setup_bytes; /* what `setup` points into */
     struct setup setup;
     struct network network;
-    struct venue venue;
-    struct peers *peers;
+    struct rendezvous_port rendezvous_port;
+    struct links *links;
     struct workers *workers;
     struct sink *sink;
     uint8_t *preamble;
-    struct prefaced_store store;
+    struct preamble_io io;
     struct transfer *transfer;
 
     enum phase phase;

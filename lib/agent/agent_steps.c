@@ -136,11 +136,11 @@ static void time_step(struct agent *agent)
 
     if (agent->phase == PHASE_FINISHING &&
         agent->sink->ops->status(agent->sink, &status, &error) != SINK_FAILED) {
-        agent->stats.spent[STAGE_WRITE] = status.reader_time;
+        agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;
         flush_began_at = agent->finished_at = MAX(flush_began_at, status.reader_ended_at);
     }
     if (agent->phase != PHASE_PREPARING)
-        agent->stats.spent[STAGE_FLUSH] += clock_now() - flush_began_at;
+        agent->stats.spent[ACTIVITY_FLUSH] += clock_now() - flush_began_at;
 }
 
 static void end_step(struct task *task)
@@ -188,7 +188,7 @@ void agent_advance(void *context)
     struct sink_status status;
     struct error error;
 
-    if (agent->phase == PHASE_PREAMBLE && transfer_low(agent->transfer) == agent->store.blocks)
+    if (agent->phase == PHASE_PREAMBLE && transfer_low(agent->transfer) == agent->io.blocks)
         agent_begin_step(agent);
     if (agent->phase < PHASE_BLOCKS || agent->leaving ||
         (agent->phase > PHASE_BLOCKS && !agent->sink->ends_by_itself))
@@ -201,16 +201,15 @@ void agent_advance(void *context)
     }
     agent->unread = status.unread;
     transfer_on_reader_time(agent->transfer, status.reader_time);
-    agent->stats.spent[STAGE_WRITE] = status.reader_time;
+    agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;
     if (state == SINK_SUCCEEDED)
         agent_send_outcome(agent, NULL);
     if (agent->phase > PHASE_BLOCKS)
         return;
     if (agent->end_known)
         status.room = MIN(status.room, agent->end.blocks);
-    transfer_on_room(agent->transfer, agent->store.blocks + status.room, status.has_old_content);
-    if (agent->end_known &&
-        transfer_low(agent->transfer) == agent->store.blocks + agent->end.blocks)
+    transfer_on_room(agent->transfer, agent->io.blocks + status.room, status.has_old_content);
+    if (agent->end_known && transfer_low(agent->transfer) == agent->io.blocks + agent->end.blocks)
         agent_begin_step(agent);
 }
 
@@ -218,8 +217,8 @@ void agent_advance(void *context)
 void agent_watch_disk(struct agent *agent)
 {
     struct sink *sink = agent->sink;
-    uint64_t activity =
-        workers_completed(agent->workers) + workers_completed(agent->stepper) + sink->strides;
+    uint64_t activity = workers_completed(agent->workers) + workers_completed(agent->stepper) +
+                        sink->progress_count;
     bool busy = workers_pending(agent->workers) > 0 || sink->disk_busy ||
                 (workers_pending(agent->stepper) > 0 && !sink->ends_by_itself);
     struct error error;
@@ -260,7 +259,7 @@ bool agent_open_sink(struct agent *agent, struct error *error)
         !go_home(&setup->request, error)
             ? NULL
             : sink_create(&(struct sink_setting){setup->request, setup->self,
-                                                 setup->terms.block_size, setup->terms.window,
+                                                 setup->params.block_size, setup->params.window,
                                                  agent->loop, &agent->news, send_output, agent},
                           error);
 
@@ -268,7 +267,7 @@ bool agent_open_sink(struct agent *agent, struct error *error)
         return false;
     (void)sink_destroy(agent->sink, true); /* it has started no thread */
     agent->sink = sink;
-    agent->store.inner = &sink->store;
+    agent->io.inner = &sink->io;
     return true;
 }
 

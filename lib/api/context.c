@@ -94,7 +94,7 @@ bool context_introduce(relaycp_context *context, int rank)
 
     get_addresses(&card, &addresses);
     if ((reader_finished(&card) || FAIL(&error, "the addresses of rank %d are malformed", rank)) &&
-        peers_set_addresses(context->peers, (host_id)rank, &addresses, &error))
+        links_set_addresses(context->links, (host_id)rank, &addresses, &error))
         return true;
     loop_abort(context->loop, &error);
     return false;
@@ -211,7 +211,7 @@ static bool settle_in(relaycp_context *context, const struct settings *settings,
         return false;
     describe(context, settings);
     return progress_start(&context->progress,
-                          &(struct progress_config){context->loop, context->peers,
+                          &(struct progress_config){context->loop, context->links,
                                                     settings->busy_poll, on_abort, context},
                           error);
 }

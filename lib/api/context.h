@@ -19,7 +19,7 @@ struct relaycp_context {
     struct loop *loop;
     struct network network;
     struct meeting *meeting;
-    struct peers *peers;
+    struct links *links;
     struct progress progress;
     struct verdict failure; /* once set, it is the result of everything */
 

@@ -53,7 +53,7 @@ struct relaycp_group {
     uint64_t serial; /* 0 until the invitation */
     uint64_t list_sum;
     micros interval;
-    struct terms terms;
+    struct transfer_params params;
 
     struct transfer *transfer;
     bool retiring;

@@ -117,10 +117,10 @@ static bool take_invitation(relaycp_context *context, int sender, uint64_t seria
     bool is_broadcast = get_u8(note);
     uint64_t list_sum = get_u64(note);
     micros interval = get_bounded(note, 1, UINT32_MAX);
-    struct terms terms;
+    struct transfer_params params;
     struct error error;
 
-    get_terms(note, &terms);
+    params_get(note, &params);
     if (!reader_finished(note) || serial == 0)
         return false;
 
@@ -132,7 +132,7 @@ static bool take_invitation(relaycp_context *context, int sender, uint64_t seria
     group->serial = serial;
     group->list_sum = list_sum;
     group->interval = interval;
-    group->terms = terms;
+    group->params = params;
     if (group->opened)
         member_begin(group);
     return true;

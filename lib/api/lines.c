@@ -6,7 +6,7 @@
 
 #define RETRY_PAUSE (100 * MILLISECOND)
 
-_Static_assert(NOTE_BODY_MAX + 64 <= (int)PEERS_MESSAGE_MAX, "a note is one message");
+_Static_assert(NOTE_BODY_MAX + 64 <= (int)LINK_MESSAGE_MAX, "a note is one message");
 
 enum line_state {
     LINE_UNUSED,
@@ -70,12 +70,12 @@ static void close_ended(void *argument)
     relaycp_context *context = argument;
     struct lines *lines = context->lines;
 
-    peers_poll(context->peers); /* for last words */
+    links_poll(context->links); /* for last words */
     for (struct line *line; (line = STAILQ_FIRST(&lines->to_close));) {
         int rank = (int)(line - lines->by_rank);
 
         STAILQ_REMOVE_HEAD(&lines->to_close, link);
-        peers_close_line(context->peers, (host_id)rank);
+        links_close_line(context->links, (host_id)rank);
         lines->listener.closed(context, rank);
     }
     lines->listener.review(context);
@@ -127,7 +127,7 @@ struct buffer *note_begin(struct note *note, enum note_topic topic)
 static void dial(relaycp_context *context, int rank)
 {
     if (context_introduce(context, rank))
-        peers_open_line(context->peers, (host_id)rank);
+        links_open_line(context->links, (host_id)rank);
 }
 
 void line_open(relaycp_context *context, int rank)
@@ -156,7 +156,7 @@ void line_say(relaycp_context *context, int rank, const struct note *note)
     if (line->state == LINE_GONE)
         return;
     if (line->state == LINE_UP && rank != context->rank) {
-        peers_say(context->peers, (host_id)rank, buffer_span(&note->head), note->body);
+        links_say(context->links, (host_id)rank, buffer_span(&note->head), note->body);
         return;
     }
     put_u32(&line->unsent, (uint32_t)(note->head.length + note->body.length));
@@ -172,7 +172,7 @@ struct pair *line_pair(relaycp_context *context, int rank)
 {
     bool usable = line_to(context, rank)->state == LINE_UP && rank != context->rank;
 
-    return usable ? peers_line(context->peers, (host_id)rank) : NULL;
+    return usable ? links_line(context->links, (host_id)rank) : NULL;
 }
 
 /* An empty cause means that this rank leaves in good order. */
@@ -202,7 +202,7 @@ static bool hear(void *argument, host_id host, struct reader *note)
     if (topic != TOPIC_CALL_BACK)
         return context->lines->listener.heard(context, rank, topic, note);
     if (context_introduce(context, rank))
-        peers_call_back(context->peers, host);
+        links_call_back(context->links, host);
     return true;
 }
 
@@ -232,7 +232,7 @@ static void on_up(void *argument, host_id host)
         return;
     set_state(context, (int)host, LINE_UP);
     while (unsent.left > 0 && !line->unsent.failed)
-        peers_say(context->peers, host, get_blob(&unsent), (struct span){0});
+        links_say(context->links, host, get_blob(&unsent), (struct span){0});
     buffer_free(&line->unsent);
     if (context->lines->leaving)
         say_farewell(context, (int)host, "");
@@ -311,8 +311,8 @@ bool lines_create(relaycp_context *context, const struct lines_listener *listene
     timer_init(&lines->closing, context->loop, close_ended, context);
     timer_init(&lines->echo, context->loop, echo, context);
     timer_init(&lines->retry, context->loop, dial_again, context);
-    context->peers = peers_create(context->loop,
-                                  &(struct peers_config){.self = (host_id)context->rank,
+    context->links = links_create(context->loop,
+                                  &(struct links_config){.self = (host_id)context->rank,
                                                          .host_count = (host_id)context->size,
                                                          .key = context->key,
                                                          .network = &context->network,
@@ -322,10 +322,10 @@ bool lines_create(relaycp_context *context, const struct lines_listener *listene
                                                          .lines = &events,
                                                          .context = context},
                                   error);
-    if (context->peers)
+    if (context->links)
         meeting_follow(context->meeting,
                        &(struct meeting_events){on_call_wanted, on_gone, context});
-    return context->peers != NULL;
+    return context->links != NULL;
 }
 
 void lines_destroy(relaycp_context *context)
@@ -334,7 +334,7 @@ void lines_destroy(relaycp_context *context)
 
     if (!lines)
         return;
-    peers_destroy(context->peers);
+    links_destroy(context->links);
     timer_stop(&lines->closing);
     timer_stop(&lines->echo);
     timer_stop(&lines->retry);

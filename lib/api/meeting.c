@@ -16,7 +16,7 @@ enum {
     HOST_RANK = 0,
     EVERYBODY = -1, /* to whom there is a line: for any rank but 0, only rank 0 */
     PROTOCOL_VERSION = 1,
-    PAGE_SIZE_MAX = PEERS_MESSAGE_MAX - 64,
+    PAGE_SIZE_MAX = LINK_MESSAGE_MAX - 64,
 };
 
 enum meeting_note {
@@ -44,7 +44,7 @@ struct meeting {
     int size;
     micros timeout;
     struct network network;
-    struct peers *peers;
+    struct links *links;
     struct key job_key;
     struct guest *guests;
     int cards;
@@ -63,13 +63,13 @@ static void say(struct meeting *self, int to, enum meeting_note kind, const stru
 
     for (int rank = first; rank <= last; rank++)
         if (self->guests[rank].present)
-            peers_say(self->peers, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
+            links_say(self->links, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
                       buffer_span(body));
 }
 
 static void say_gone(struct meeting *self, int to, int rank, bool left, const char *cause)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX];
+    uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer body = buffer_over(storage, sizeof storage);
 
     put_u32(&body, (uint32_t)rank);
@@ -89,7 +89,7 @@ static void say_call(struct meeting *self, int to, int rank)
 
 static void refuse_all(struct meeting *self)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX];
+    uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer body = buffer_over(storage, sizeof storage);
 
     put_u32(&body, self->verdict.status);
@@ -101,7 +101,7 @@ static void refuse_all(struct meeting *self)
 
 static void send_page(struct meeting *self, int rank)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX];
+    uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer page = buffer_over(storage, sizeof storage);
     int *sent = &self->guests[rank].cards_sent;
 
@@ -332,27 +332,27 @@ static void give_up(void *context)
     refuse_all(self);
 }
 
-static bool open_peers(struct meeting *self, const struct key *key, struct error *error)
+static bool open_links(struct meeting *self, const struct key *key, struct error *error)
 {
     static const struct line_events events = {greet, lose, hear, refuse_data, NULL};
 
-    peers_destroy(self->peers);
-    self->peers = peers_create(self->loop,
-                               &(struct peers_config){.self = (host_id)self->rank,
+    links_destroy(self->links);
+    self->links = links_create(self->loop,
+                               &(struct links_config){.self = (host_id)self->rank,
                                                       .host_count = (host_id)self->size,
                                                       .key = *key,
                                                       .network = &self->network,
                                                       .lines = &events,
                                                       .context = self},
                                error);
-    return self->peers != NULL;
+    return self->links != NULL;
 }
 
 static bool run(struct meeting *self)
 {
     if (!loop_run(self->loop, &self->verdict.error))
         verdict_mark(&self->verdict, RELAYCP_FAILED);
-    peers_poll(self->peers);
+    links_poll(self->links);
     return self->verdict.status == RELAYCP_OK;
 }
 
@@ -367,7 +367,7 @@ static bool preside(struct meeting *self, const struct settings *settings, struc
     if (self->size == 1)
         return true;
     if (!rendezvous_offer(settings, &self->network, &rendezvous, error) ||
-        !open_peers(self, &rendezvous.key, error))
+        !open_links(self, &rendezvous.key, error))
         return verdict_mark(&self->verdict, RELAYCP_FAILED);
 
     bool ok = run(self);
@@ -377,7 +377,7 @@ static bool preside(struct meeting *self, const struct settings *settings, struc
 
 static bool arrive(struct meeting *self, struct span card)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX - 1];
+    uint8_t storage[LINK_MESSAGE_MAX - 1];
     struct buffer arrival = buffer_over(storage, sizeof storage);
 
     put_u32(&arrival, PROTOCOL_VERSION);
@@ -398,12 +398,12 @@ static bool knock(struct meeting *self, const struct settings *settings, struct 
     self->verdict = (struct verdict){0};
     self->turned_away = false;
     if (!rendezvous_find(settings, &rendezvous, error) ||
-        !open_peers(self, &rendezvous.key, error) ||
-        !peers_set_addresses(self->peers, HOST_RANK, &rendezvous.addresses, error)) {
+        !open_links(self, &rendezvous.key, error) ||
+        !links_set_addresses(self->links, HOST_RANK, &rendezvous.addresses, error)) {
         self->turned_away = error->code == EAGAIN;
         return verdict_mark(&self->verdict, RELAYCP_FAILED);
     }
-    peers_open_line(self->peers, HOST_RANK);
+    links_open_line(self->links, HOST_RANK);
     return run(self) && arrive(self, card);
 }
 
@@ -495,7 +495,7 @@ void meeting_destroy(struct meeting *meeting)
 {
     if (!meeting)
         return;
-    peers_destroy(meeting->peers);
+    links_destroy(meeting->links);
     network_close(&meeting->network);
     for (int rank = 0; rank < meeting->size; rank++)
         buffer_free(&meeting->guests[rank].card);

@@ -84,12 +84,12 @@ static bool start_transfer(relaycp_group *group, struct error *error)
         .id = transfer_id_of(group->serial),
         .self = swap_source((host_id)group->sender, (host_id)context->rank),
         .source = (host_id)group->sender,
-        .terms = group->terms,
+        .params = group->params,
         .ledger_wrap = CHECKSUMS_KEPT,
         .loop = context->loop,
-        .peers = context->peers,
+        .links = context->links,
         .workers = context->groups->workers,
-        .store = &group->parcels.store,
+        .io = &group->parcels.io,
         .failed = on_failed,
         .advanced = on_advanced,
         .troubled = on_troubled,
@@ -108,7 +108,7 @@ void member_begin(relaycp_group *group)
     struct verdict verdict = FAILED_VERDICT;
     struct note note;
 
-    group->parcels.block_size = group->terms.block_size;
+    group->parcels.block_size = group->params.block_size;
     group->heard_at = clock_now();
     if (group_has_failed(group) || !context_introduce(group->context, group->sender))
         return;
@@ -286,7 +286,7 @@ static void tick(void *context)
         time_out(group, now);
     if (group->transfer) {
         transfer_report(group->transfer, &report);
-        put_report(group_note_begin(&note, group, GROUP_REPORT), &report);
+        report_put(group_note_begin(&note, group, GROUP_REPORT), &report);
         say(group, &note);
     }
     if (group->roster)
@@ -308,7 +308,7 @@ static bool take_plan(relaycp_group *group, struct reader *note)
 {
     struct plan plan;
 
-    get_plan(note, (host_id)group->context->size, &plan);
+    plan_get(note, (host_id)group->context->size, &plan);
     if (!reader_finished(note))
         return false;
     for (uint32_t i = 0; i < plan.supplier_count; i++)
@@ -317,7 +317,7 @@ static bool take_plan(relaycp_group *group, struct reader *note)
             return true;
     log_line(RELAYCP_LOG_DEBUG, group->context->rank,
              "follows plan %" PRIu32 " of rank %d: %s, in blocks of %" PRIu32 " bytes", plan.number,
-             group->sender, schedule_get(plan.schedule)->name, group->terms.block_size);
+             group->sender, schedule_get(plan.schedule)->name, group->params.block_size);
     transfer_on_plan(group->transfer, &plan);
     return true;
 }

@@ -5,9 +5,9 @@
 #include "base/memory.h"
 
 /* The engine touches only blocks that have been given room and are not yet released. */
-static uint8_t *locate(struct store *store, uint64_t block, size_t *length)
+static uint8_t *locate(struct block_io *io, uint64_t block, size_t *length)
 {
-    struct parcels *parcels = CONTAINER_OF(store, struct parcels, store);
+    struct parcels *parcels = CONTAINER_OF(io, struct parcels, io);
     const struct parcel *parcel;
 
     pthread_mutex_lock(&parcels->lock);
@@ -20,27 +20,27 @@ static uint8_t *locate(struct store *store, uint64_t block, size_t *length)
     return parcel->data + offset;
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
     size_t length;
 
-    locate(store, block->number, &length);
+    locate(io, block->number, &length);
     block_shape_single(block, length);
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    block->extents[0].data = locate(store, block->number, &(size_t){0});
+    block->extents[0].data = locate(io, block->number, &(size_t){0});
     return true;
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
     const struct extent *extent = block->extents;
     size_t length;
-    uint8_t *place = locate(store, block->number, &length);
+    uint8_t *place = locate(io, block->number, &length);
 
     if (block->count != 1 || extent->state != EXTENT_PRESENT || extent->length != length)
         return FAIL(error, "a block does not fit its message");
@@ -48,7 +48,7 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
     return true;
 }
 
-static void explain_change(struct store *store, struct block *block, uint32_t extent,
+static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error)
 {
     error_set(error, "the buffer changed while it was being sent");
@@ -56,10 +56,10 @@ static void explain_change(struct store *store, struct block *block, uint32_t ex
 
 void parcels_init(struct parcels *parcels)
 {
-    static const struct store_ops ops = {
+    static const struct block_io_ops ops = {
         .shape = shape, .read = read_block, .write = write_block, .explain_change = explain_change};
 
-    *parcels = (struct parcels){.store.ops = &ops, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *parcels = (struct parcels){.io.ops = &ops, .lock = PTHREAD_MUTEX_INITIALIZER};
     STAILQ_INIT(&parcels->list);
 }
 

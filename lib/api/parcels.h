@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "relay/store.h"
+#include "relay/block_io.h"
 
 /* Each begins a new block. */
 struct parcel {
@@ -17,7 +17,7 @@ struct parcel {
 };
 
 struct parcels {
-    struct store store;
+    struct block_io io;
     pthread_mutex_t lock; /* between changes to the list and the workers */
     STAILQ_HEAD(, parcel) list;
     uint32_t block_size; /* must be set before the first is added */

@@ -117,7 +117,7 @@ void progress_glance(struct progress *progress)
 {
     if (!progress->config.busy_poll)
         return;
-    peers_poll(progress->config.peers);
+    links_poll(progress->config.links);
     if (++progress->spins % SPINS_PER_TURN > 0)
         return;
     progress->spun_at = clock_now();

@@ -10,7 +10,7 @@
 
 struct progress_config {
     struct loop *loop;
-    struct peers *peers;
+    struct links *links;
     bool busy_poll;
     void (*aborted)(void *context, const struct error *cause); /* by loop_abort */
     void *context;

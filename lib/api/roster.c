@@ -97,7 +97,7 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
     for (uint32_t i = 0; i < plan->supplier_count; i++)
         by_rank.suppliers[i].host = swap_source(
             (host_id)roster->group->sender, (host_id)rank_at(roster, (int)plan->suppliers[i].host));
-    put_plan(group_note_begin(&note, roster->group, GROUP_PLAN), &by_rank);
+    plan_put(group_note_begin(&note, roster->group, GROUP_PLAN), &by_rank);
     line_say(roster->group->context, rank_at(roster, (int)place), &note);
 }
 
@@ -127,16 +127,16 @@ static enum schedule_kind choose_terms(relaycp_group *group, uint32_t machines,
                                       .bytes =
                                           group->is_broadcast ? group->lone.size : SIZE_UNKNOWN,
                                       .link_rate = group->context->link_rate};
-    struct terms *terms = &group->terms;
+    struct transfer_params *params = &group->params;
 
     if (schedule == SCHEDULE_KINDS)
-        schedule = choose_schedule(&workload, (uint32_t)group->options.block_size);
-    terms->block_size = group->options.block_size ? (uint32_t)group->options.block_size
-                                                  : choose_block_size(&workload, schedule);
-    terms->encrypt = group->context->encrypt;
-    choose_buffers(&workload, terms);
-    terms->slots = WINDOWS_OF_SLOTS * terms->window;
-    *window = choose_window(&workload, schedule, terms);
+        schedule = params_choose_schedule(&workload, (uint32_t)group->options.block_size);
+    params->block_size = group->options.block_size ? (uint32_t)group->options.block_size
+                                                   : params_choose_block_size(&workload, schedule);
+    params->encrypt = group->context->encrypt;
+    params_choose_buffers(&workload, params);
+    params->slots = WINDOWS_OF_SLOTS * params->window;
+    *window = params_choose_window(&workload, schedule, params);
     return schedule;
 }
 
@@ -204,7 +204,7 @@ void roster_invite(struct roster *roster)
     put_u8(head, group->is_broadcast);
     put_u64(head, group->list_sum);
     put_u32(head, (uint32_t)group->interval);
-    put_terms(head, &group->terms);
+    params_put(head, &group->params);
     say_from(roster, 1, &note);
 }
 
@@ -213,7 +213,7 @@ static bool take_report(struct roster *roster, int place, struct reader *note)
     struct entry *entry = &roster->entries[place];
     struct report report;
 
-    get_report(note, (host_id)roster->group->context->size, &report);
+    report_get(note, (host_id)roster->group->context->size, &report);
     for (uint32_t i = 0; i < report.backlog_count; i++) {
         host_id rank = swap_source((host_id)roster->group->sender, report.backlogs[i].consumer);
         int consumer = roster->places[rank];

@@ -28,15 +28,15 @@ struct archive_sink {
     struct error failure;
 };
 
-static struct archive_sink *archive_sink_of(struct store *store)
+static struct archive_sink *archive_sink_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct archive_sink, sink.store);
+    return CONTAINER_OF(io, struct archive_sink, sink.io);
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    return reorder_put(&archive_sink_of(store)->reorder, block, error);
+    return reorder_put(&archive_sink_of(io)->reorder, block, error);
 }
 
 static bool supply(void *context, struct span *bytes, struct error *error)
@@ -46,7 +46,7 @@ static bool supply(void *context, struct span *bytes, struct error *error)
     self->sink.disk_busy = false;
     enum reorder_result result = reorder_take(&self->reorder, bytes);
     self->sink.disk_busy = true;
-    self->sink.strides++;
+    self->sink.progress_count++;
     return result != REORDER_STOPPED || FAIL(error, "stopped");
 }
 
@@ -59,15 +59,16 @@ static void *unpack(void *argument)
 {
     struct archive_sink *self = argument;
 
-    self->failed = !unpack_archive(&(struct unpack_target){.folder = self->folder,
-                                                           .manifest = &self->placement.manifest,
-                                                           .ignore = &self->placement.ignore,
-                                                           .omissions = &self->sink.omissions,
-                                                           .warnings = &self->sink.warnings,
-                                                           .strides = &self->sink.strides,
-                                                           .make_room = make_room,
-                                                           .context = &self->placement},
-                                   supply, self, &self->failure);
+    self->failed =
+        !unpack_archive(&(struct unpack_target){.folder = self->folder,
+                                                .manifest = &self->placement.manifest,
+                                                .ignore = &self->placement.ignore,
+                                                .omissions = &self->sink.omissions,
+                                                .warnings = &self->sink.warnings,
+                                                .progress_count = &self->sink.progress_count,
+                                                .make_room = make_room,
+                                                .context = &self->placement},
+                        supply, self, &self->failure);
     self->sink.disk_busy = false;
     reorder_end_reading(&self->reorder);
     return NULL;
@@ -75,8 +76,8 @@ static void *unpack(void *argument)
 
 static bool remove_folder(struct archive_sink *self, struct error *error)
 {
-    return self->base < 0 ||
-           remove_path(self->base, self->placement.unpack_folder.text, &self->sink.strides, error);
+    return self->base < 0 || remove_path(self->base, self->placement.unpack_folder.text,
+                                         &self->sink.progress_count, error);
 }
 
 /*
@@ -96,7 +97,7 @@ static bool remove_partial_file(void *context, struct child *child, struct error
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
 {
-    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct archive_sink *self = archive_sink_of(&sink->io);
     struct destination *destination = &self->placement.destination;
     const struct sink_request *request = &sink->setting.request;
 
@@ -112,7 +113,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     if (!remove_folder(self, error))
         return destination_blame(destination, ".", error);
     /* A drop box cannot be listed. */
-    (void)visit_folder(".", ".", &sink->strides, remove_partial_file, destination, error);
+    (void)visit_folder(".", ".", &sink->progress_count, remove_partial_file, destination, error);
     if (self->base < 0 || mkdir(self->placement.unpack_folder.text, S_IRWXU) < 0 ||
         (self->folder = open(self->placement.unpack_folder.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) <
             0) {
@@ -137,7 +138,7 @@ static bool stage_file(struct archive_sink *self, uint32_t index, struct error *
     char elsewhere[128];
 
     mark(placement, index, MARK_STAGED | MARK_WHOLE);
-    self->sink.strides++;
+    self->sink.progress_count++;
     /* A rename would replace the file that another entry has under a name taken for the same. */
     if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
         errno = EEXIST;
@@ -148,13 +149,13 @@ static bool stage_file(struct archive_sink *self, uint32_t index, struct error *
     /* Another file system is mounted inside DEST. */
     snprintf(elsewhere, sizeof elsewhere, "/proc/self/fd/%d/%s", self->folder,
              unpacked_name(index).text);
-    return (errno == EXDEV && copy_file(elsewhere, path, &self->sink.strides)) ||
+    return (errno == EXDEV && copy_file(elsewhere, path, &self->sink.progress_count)) ||
            placement_fail(placement, index, "cannot create it", error);
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct archive_sink *self = archive_sink_of(&sink->io);
     struct placement *placement = &self->placement;
 
     reorder_set_end(&self->reorder, blocks);
@@ -179,13 +180,13 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
 static bool commit(struct sink *sink, struct error *error)
 {
-    return stage_commit(&archive_sink_of(&sink->store)->placement, error);
+    return stage_commit(&archive_sink_of(&sink->io)->placement, error);
 }
 
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
-    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct archive_sink *self = archive_sink_of(&sink->io);
 
     *status = reorder_status(&self->reorder);
     if (!self->failed)
@@ -196,13 +197,13 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 
 static void interrupt(struct sink *sink)
 {
-    reorder_stop(&archive_sink_of(&sink->store)->reorder);
+    reorder_stop(&archive_sink_of(&sink->io)->reorder);
 }
 
 /* An archive is always sent whole, so nothing of it is worth keeping. */
 static void destroy(struct sink *sink, bool keep_partial)
 {
-    struct archive_sink *self = archive_sink_of(&sink->store);
+    struct archive_sink *self = archive_sink_of(&sink->io);
     struct error ignored; /* `relaycp clean` can try again */
 
     interrupt(sink);
@@ -220,10 +221,10 @@ static void destroy(struct sink *sink, bool keep_partial)
 
 struct sink *archive_sink_create(const struct sink_setting *setting, struct error *error)
 {
-    static const struct store_ops store_ops = {.write = write_block};
+    static const struct block_io_ops io_ops = {.write = write_block};
     static const struct sink_ops ops = {prepare, finish,    commit, get_status,
                                         NULL,    interrupt, destroy};
-    struct archive_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+    struct archive_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
 
     if (!self)
         return NULL;

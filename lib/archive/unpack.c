@@ -67,7 +67,7 @@ static bool read_to_end(struct unpacker *self, struct feed *feed, uint64_t *offs
         while (*offset >= start && *offset < feed->passed_on &&
                feed->latest.data[*offset - start] == 0)
             ++*offset;
-        ++*self->target.strides;
+        ++*self->target.progress_count;
         if (!next_input(feed, error))
             return false;
     } while (feed->latest.length > 0);
@@ -141,7 +141,7 @@ static bool unpack_zip(struct unpacker *self, struct lookahead *input, struct er
 {
     struct zip_copy copy = {.folder = self->target.folder,
                             .allowed_mode = self->new_folder_mode,
-                            .strides = self->target.strides};
+                            .progress_count = self->target.progress_count};
     enum zip_result result = zip_copy_open(&copy, input, self->archive, error);
     bool ok = result == ZIP_EMPTY || (result == ZIP_OPENED && unpack_zip_members(self, error));
 

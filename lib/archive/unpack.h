@@ -18,8 +18,8 @@ struct unpack_target {
     struct manifest *manifest; /* empty */
     const struct ignore *ignore;
     struct omissions *omissions;
-    struct buffer *warnings;        /* strings */
-    atomic_uint_least64_t *strides; /* grows while there is progress */
+    struct buffer *warnings;               /* strings */
+    atomic_uint_least64_t *progress_count; /* grows while there is progress */
 
     /* After a failed write: whether it has made room for another try. It may be NULL. */
     bool (*make_room)(void *context);

@@ -132,7 +132,7 @@ static bool copy_content(struct member_reader *self, int fd, la_int64_t size, st
               write_at(fd, data, length, (uint64_t)offset)))
             return FAIL_ERRNO(error, "cannot write it");
         end = offset + (la_int64_t)length;
-        ++*self->target.strides;
+        ++*self->target.progress_count;
     }
     if (result != ARCHIVE_EOF)
         return fail_archive(self->archive, error);
@@ -322,7 +322,7 @@ static bool unpack_entries(struct member_reader *self, struct error *error)
     while (is_harmless(self, result = archive_read_next_header(self->archive, &header))) {
         const char *name = archive_entry_pathname(header);
 
-        ++*self->target.strides;
+        ++*self->target.progress_count;
         if (!name)
             return FAIL(error, "cannot read a name in the archive: %s",
                         archive_cause(self->archive));

@@ -121,7 +121,7 @@ static bool copy_input(struct zip_copy *copy, struct lookahead *input, bool *is_
 {
     size_t matched = 0;
 
-    for (*is_plausible = true; *is_plausible; ++*copy->strides) {
+    for (*is_plausible = true; *is_plausible; ++*copy->progress_count) {
         struct span bytes;
 
         if (!lookahead_read(input, &bytes, error) ||
@@ -316,7 +316,7 @@ static bool amend_and_open(struct zip_copy *copy, const struct directory *direct
                            struct archive *archive, struct error *error)
 {
     for (uint64_t offset = directory->end - directory->size; offset < directory->end;
-         ++*copy->strides)
+         ++*copy->progress_count)
         if (!amend_entry(copy, &offset, error))
             return false;
     copy->position = copy->start;

@@ -20,7 +20,7 @@
 struct zip_copy {
     int folder;          /* in which the copy is made, under the name "zip" */
     mode_t allowed_mode; /* the permissions that the umask leaves */
-    atomic_uint_least64_t *strides;
+    atomic_uint_least64_t *progress_count;
 
     /* The rest starts as zeros. */
     int fd;

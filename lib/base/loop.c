@@ -234,35 +234,35 @@ void timer_stop(struct timer *timer)
     timer->armed = false;
 }
 
-static void bell_ready(void *context)
+static void wakeup_ready(void *context)
 {
-    struct bell *bell = context;
+    struct wakeup *wakeup = context;
 
-    bell->rung(bell->context);
+    wakeup->rung(wakeup->context);
 }
 
-bool bell_start(struct bell *bell, struct loop *loop, loop_callback *rung, void *context,
-                struct error *error)
+bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *rung, void *context,
+                  struct error *error)
 {
     int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot create an event descriptor");
-    bell->rung = rung;
-    bell->context = context;
+    wakeup->rung = rung;
+    wakeup->context = context;
     /* Every write is a new edge, so the counter never has to be read. */
-    if (watch_start(&bell->watch, loop, fd, EPOLLIN | EPOLLET, bell_ready, bell, error))
+    if (watch_start(&wakeup->watch, loop, fd, EPOLLIN | EPOLLET, wakeup_ready, wakeup, error))
         return true;
     close(fd);
     return false;
 }
 
-void bell_ring(struct bell *bell)
+void wakeup_signal(struct wakeup *wakeup)
 {
-    (void)eventfd_write(bell->watch.fd, 1); /* fails only after 2^64 rings */
+    (void)eventfd_write(wakeup->watch.fd, 1); /* fails only after 2^64 rings */
 }
 
-void bell_stop(struct bell *bell)
+void wakeup_stop(struct wakeup *wakeup)
 {
-    watch_close(&bell->watch);
+    watch_close(&wakeup->watch);
 }

@@ -1,5 +1,5 @@
 /*
- * The event loop: descriptors, timers and bells. All calls but bell_ring belong to the loop's
+ * The event loop: descriptors, timers and bells. All calls but wakeup_signal belong to the loop's
  * thread. Callers own the structures and must stop one before freeing it; stopping is allowed
  * from any callback, twice, and on a structure that is all zeros.
  */
@@ -33,7 +33,7 @@ struct timer {
 };
 
 /* Lets another thread wake the loop. Rings that come close together make one call. */
-struct bell {
+struct wakeup {
     struct watch watch;
     loop_callback *rung;
     void *context;
@@ -77,7 +77,7 @@ void timer_start(struct timer *timer, micros delay);
 void timer_soon(struct timer *timer);
 void timer_stop(struct timer *timer);
 
-bool bell_start(struct bell *bell, struct loop *loop, loop_callback *rung, void *context,
-                struct error *error);
-void bell_ring(struct bell *bell);
-void bell_stop(struct bell *bell);
+bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *rung, void *context,
+                  struct error *error);
+void wakeup_signal(struct wakeup *wakeup);
+void wakeup_stop(struct wakeup *wakeup);

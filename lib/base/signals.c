@@ -13,7 +13,7 @@ static struct {
     micros patience;
     atomic_uint pending; /* a bit each */
     pthread_mutex_t lock;
-    struct bell *bell; /* NULL after signals_stop */
+    struct wakeup *wakeup; /* NULL after signals_stop */
 } catcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 void signals_exit(int number)
@@ -33,8 +33,8 @@ static void *catch_signals(void *unused)
     for (int number; sigwait(&catcher.set, &number) == 0;) {
         catcher.pending |= 1U << number;
         pthread_mutex_lock(&catcher.lock);
-        if (catcher.bell)
-            bell_ring(catcher.bell);
+        if (catcher.wakeup)
+            wakeup_signal(catcher.wakeup);
         pthread_mutex_unlock(&catcher.lock);
         if (number != SIGCHLD && catcher.patience > 0) {
             (void)usleep((useconds_t)catcher.patience); /* no signal can cut it short */
@@ -74,11 +74,11 @@ bool signals_start(struct signals *signals, struct loop *loop, micros patience,
 
     signals->caught = caught;
     signals->context = context;
-    catcher.bell = &signals->bell;
+    catcher.wakeup = &signals->wakeup;
     catcher.patience = patience;
     if (!block_signals())
         return FAIL_ERRNO(error, "cannot catch signals");
-    if (!bell_start(&signals->bell, loop, deliver, signals, error) ||
+    if (!wakeup_start(&signals->wakeup, loop, deliver, signals, error) ||
         !thread_start(&thread, catch_signals, NULL, error))
         return false;
     errno = pthread_detach(thread);
@@ -88,7 +88,7 @@ bool signals_start(struct signals *signals, struct loop *loop, micros patience,
 void signals_stop(struct signals *signals)
 {
     pthread_mutex_lock(&catcher.lock);
-    catcher.bell = NULL;
+    catcher.wakeup = NULL;
     pthread_mutex_unlock(&catcher.lock);
-    bell_stop(&signals->bell);
+    wakeup_stop(&signals->wakeup);
 }

@@ -4,7 +4,7 @@
 #include "base/loop.h"
 
 struct signals {
-    struct bell bell;
+    struct wakeup wakeup;
     void (*caught)(void *context, int number);
     void *context;
 };

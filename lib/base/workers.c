@@ -20,7 +20,7 @@ struct workers {
     struct task_list finished;
     bool stopping;
 
-    struct bell bell;
+    struct wakeup wakeup;
     size_t pending;
     uint64_t completed;
     unsigned count;
@@ -82,7 +82,7 @@ static void *work(void *argument)
         if (first) {
             /* Unlocked, or the loop would wake only to wait for this thread. */
             pthread_mutex_unlock(&team->lock);
-            bell_ring(&team->bell);
+            wakeup_signal(&team->wakeup);
             pthread_mutex_lock(&team->lock);
         }
     }
@@ -118,7 +118,7 @@ struct workers *workers_create(struct loop *loop, unsigned count, struct error *
     STAILQ_INIT(&workers->waiting);
     STAILQ_INIT(&workers->finished);
 
-    bool ok = bell_start(&workers->bell, loop, collect, workers, error);
+    bool ok = wakeup_start(&workers->wakeup, loop, collect, workers, error);
     while (ok && workers->count < count) {
         struct worker *member = &workers->members[workers->count];
 
@@ -162,11 +162,11 @@ bool workers_destroy(struct workers *workers, micros patience)
 
     for (unsigned i = 0; i < workers->count; i++) {
         if (!thread_join(workers->members[i].thread, patience)) {
-            watch_stop(&workers->bell.watch);
+            watch_stop(&workers->wakeup.watch);
             return false;
         }
     }
-    bell_stop(&workers->bell);
+    wakeup_stop(&workers->wakeup);
     free(workers);
     return true;
 }

@@ -12,7 +12,7 @@ static void put_setup(struct buffer *buffer, const struct setup *setup)
     put_u32(buffer, (uint32_t)(setup->timeout / MILLISECOND));
     put_u32(buffer, (uint32_t)(setup->report_interval / MILLISECOND));
     put_network_options(buffer, &setup->network);
-    put_terms(buffer, &setup->terms);
+    params_put(buffer, &setup->params);
     put_u32(buffer, (uint32_t)setup->preamble_length);
     put_sink_request(buffer, &setup->request);
 }
@@ -25,7 +25,7 @@ static void get_setup(struct reader *reader, struct setup *setup)
     setup->timeout = get_bounded(reader, 1, DURATION_MAX_MS) * MILLISECOND;
     setup->report_interval = get_bounded(reader, 1, DURATION_MAX_MS) * MILLISECOND;
     get_network_options(reader, &setup->network);
-    get_terms(reader, &setup->terms);
+    params_get(reader, &setup->params);
     setup->preamble_length = get_u32(reader);
     get_sink_request(reader, &setup->request);
 }
@@ -41,8 +41,8 @@ static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
     put_u8(buffer, outcome->switched);
     put_u64(buffer, outcome->new_bytes);
     put_u32(buffer, outcome->damaged);
-    for (enum stage stage = 0; stage < STAGES; stage++)
-        put_u64(buffer, (uint64_t)outcome->stats.spent[stage]);
+    for (enum activity activity = 0; activity < ACTIVITIES; activity++)
+        put_u64(buffer, (uint64_t)outcome->stats.spent[activity]);
 }
 
 static void get_outcome(struct reader *reader, struct outcome *outcome)
@@ -56,8 +56,8 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->switched = get_u8(reader);
     outcome->new_bytes = get_u64(reader);
     outcome->damaged = get_u32(reader);
-    for (enum stage stage = 0; stage < STAGES; stage++)
-        outcome->stats.spent[stage] = (micros)(get_u64(reader) % (INT64_MAX / STAGES));
+    for (enum activity activity = 0; activity < ACTIVITIES; activity++)
+        outcome->stats.spent[activity] = (micros)(get_u64(reader) % (INT64_MAX / ACTIVITIES));
 }
 
 void put_control(struct buffer *buffer, const struct control *message)
@@ -68,7 +68,7 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_setup(buffer, &message->setup);
         break;
     case CONTROL_PLAN:
-        put_plan(buffer, &message->plan.plan);
+        plan_put(buffer, &message->plan.plan);
         put_blob(buffer, message->plan.addresses);
         break;
     case CONTROL_END:
@@ -96,7 +96,7 @@ void put_control(struct buffer *buffer, const struct control *message)
         put_u8(buffer, message->keep_partial);
         break;
     case CONTROL_REPORT:
-        put_report(buffer, &message->progress.report);
+        report_put(buffer, &message->progress.report);
         put_u64(buffer, message->progress.bytes);
         break;
     case CONTROL_TROUBLE:
@@ -148,7 +148,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         get_setup(&reader, &message->setup);
         break;
     case CONTROL_PLAN:
-        get_plan(&reader, host_count, &message->plan.plan);
+        plan_get(&reader, host_count, &message->plan.plan);
         message->plan.addresses = get_blob(&reader);
         break;
     case CONTROL_END:
@@ -177,7 +177,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         message->keep_partial = get_u8(&reader);
         break;
     case CONTROL_REPORT:
-        get_report(&reader, host_count, &message->progress.report);
+        report_get(&reader, host_count, &message->progress.report);
         message->progress.bytes = get_u64(&reader);
         break;
     case CONTROL_TROUBLE:

@@ -5,7 +5,7 @@
 #include "control/stats.h"
 #include "links/network.h"
 #include "payload/sink.h"
-#include "relay/terms.h"
+#include "relay/params.h"
 
 /* A job moves one payload. */
 enum {
@@ -49,7 +49,7 @@ struct setup {
     micros timeout;
     micros report_interval;
     struct network_options network;
-    struct terms terms;
+    struct transfer_params params;
     uint64_t preamble_length;
     struct sink_request request;
 };

@@ -5,52 +5,53 @@
 /* A stage that took this share of a transfer's time set its pace, and the other hosts waited. */
 #define BUSY_SHARE 0.6
 
-const char *stage_name(enum stage stage)
+const char *activity_name(enum activity activity)
 {
-    static const char *const names[STAGES] = {"login",    "read",  "network",
-                                              "checksum", "write", "flush"};
+    static const char *const names[ACTIVITIES] = {"login",    "read",  "network",
+                                                  "checksum", "write", "flush"};
 
-    return names[stage];
+    return names[activity];
 }
 
 static micros work_of(const struct host_stats *stats)
 {
-    return stats->spent[STAGE_READ] + stats->spent[STAGE_CHECKSUM] + stats->spent[STAGE_WRITE];
+    return stats->spent[ACTIVITY_READ] + stats->spent[ACTIVITY_CHECKSUM] +
+           stats->spent[ACTIVITY_WRITE];
 }
 
 void stats_add_transfer(struct host_stats *stats, struct effort effort, unsigned threads,
                         micros duration)
 {
-    stats->spent[STAGE_READ] += effort.reading / threads;
-    stats->spent[STAGE_CHECKSUM] += effort.checking / threads;
-    stats->spent[STAGE_WRITE] += effort.writing / threads;
-    stats->spent[STAGE_NETWORK] = MAX(duration - work_of(stats), 0);
+    stats->spent[ACTIVITY_READ] += effort.reading / threads;
+    stats->spent[ACTIVITY_CHECKSUM] += effort.checking / threads;
+    stats->spent[ACTIVITY_WRITE] += effort.writing / threads;
+    stats->spent[ACTIVITY_NETWORK] = MAX(duration - work_of(stats), 0);
 }
 
-static host_id slowest_at(const struct host_stats *stats, size_t count, enum stage stage)
+static host_id slowest_at(const struct host_stats *stats, size_t count, enum activity activity)
 {
     host_id slowest = SOURCE_HOST;
 
     for (host_id id = 1; id < count; id++)
-        slowest = stats[id].spent[stage] > stats[slowest].spent[stage] ? id : slowest;
+        slowest = stats[id].spent[activity] > stats[slowest].spent[activity] ? id : slowest;
     return slowest;
 }
 
 static struct limit find_transfer_limit(const struct host_stats *stats, size_t count,
                                         micros *duration)
 {
-    struct limit busiest = {STAGE_READ, SOURCE_HOST}, queue = {STAGE_NETWORK, SOURCE_HOST};
+    struct limit busiest = {ACTIVITY_READ, SOURCE_HOST}, queue = {ACTIVITY_NETWORK, SOURCE_HOST};
 
     *duration = 0;
     for (host_id id = 0; id < count; id++) {
         if (id != SOURCE_HOST)
-            *duration = MAX(*duration, work_of(&stats[id]) + stats[id].spent[STAGE_NETWORK]);
+            *duration = MAX(*duration, work_of(&stats[id]) + stats[id].spent[ACTIVITY_NETWORK]);
         busiest.host = work_of(&stats[id]) > work_of(&stats[busiest.host]) ? id : busiest.host;
         queue.host = stats[id].backlog > stats[queue.host].backlog ? id : queue.host;
     }
-    for (enum stage stage = STAGE_CHECKSUM; stage <= STAGE_WRITE; stage++)
-        if (stats[busiest.host].spent[stage] > stats[busiest.host].spent[busiest.stage])
-            busiest.stage = stage;
+    for (enum activity activity = ACTIVITY_CHECKSUM; activity <= ACTIVITY_WRITE; activity++)
+        if (stats[busiest.host].spent[activity] > stats[busiest.host].spent[busiest.activity])
+            busiest.activity = activity;
     return (double)work_of(&stats[busiest.host]) >= BUSY_SHARE * (double)*duration ? busiest
                                                                                    : queue;
 }
@@ -58,7 +59,7 @@ static struct limit find_transfer_limit(const struct host_stats *stats, size_t c
 /* Logins, the transfer and the flush follow each other, so the longest is the limit. */
 struct limit stats_find_limit(const struct host_stats *stats, size_t count)
 {
-    static const enum stage others[] = {STAGE_LOGIN, STAGE_FLUSH};
+    static const enum activity others[] = {ACTIVITY_LOGIN, ACTIVITY_FLUSH};
     micros longest;
     struct limit limit = find_transfer_limit(stats, count, &longest);
 

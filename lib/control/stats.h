@@ -5,28 +5,28 @@
 #include "relay/plan.h"
 
 /* The values are fixed: they order the times in an OUTCOME. */
-enum stage {
-    STAGE_LOGIN,
-    STAGE_READ,
-    STAGE_NETWORK,  /* what is left of the time in which blocks came */
-    STAGE_CHECKSUM, /* with sealing and compression */
-    STAGE_WRITE,
-    STAGE_FLUSH, /* with renaming and deleting */
-    STAGES,
+enum activity {
+    ACTIVITY_LOGIN,
+    ACTIVITY_READ,
+    ACTIVITY_NETWORK,  /* what is left of the time in which blocks came */
+    ACTIVITY_CHECKSUM, /* with sealing and compression */
+    ACTIVITY_WRITE,
+    ACTIVITY_FLUSH, /* with renaming and deleting */
+    ACTIVITIES,
 };
 
 /* Work that the threads of a host shared counts as its sum over their number. */
 struct host_stats {
-    micros spent[STAGES];
+    micros spent[ACTIVITIES];
     uint64_t backlog; /* blocks that waited for the host's link, summed over all reports */
 };
 
 struct limit {
-    enum stage stage;
+    enum activity activity;
     host_id host;
 };
 
-const char *stage_name(enum stage stage);
+const char *activity_name(enum activity activity);
 
 /* Adds a transfer's work, and makes the rest of `duration` the network's. */
 void stats_add_transfer(struct host_stats *stats, struct effort effort, unsigned threads,

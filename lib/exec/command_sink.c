@@ -31,9 +31,9 @@ struct command_sink {
     atomic_bool input_ended;
 };
 
-static struct command_sink *command_sink_of(struct store *store)
+static struct command_sink *command_sink_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct command_sink, sink.store);
+    return CONTAINER_OF(io, struct command_sink, sink.io);
 }
 
 static void *feed(void *argument)
@@ -48,15 +48,15 @@ static void *feed(void *argument)
     return NULL;
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    return reorder_put(&command_sink_of(store)->reorder, block, error);
+    return reorder_put(&command_sink_of(io)->reorder, block, error);
 }
 
 static void resume(struct sink *sink)
 {
-    commands_resume(&command_sink_of(&sink->store)->commands);
+    commands_resume(&command_sink_of(&sink->io)->commands);
 }
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
@@ -66,7 +66,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    struct command_sink *self = command_sink_of(&sink->store);
+    struct command_sink *self = command_sink_of(&sink->io);
 
     self->all_received = true;
     reorder_set_end(&self->reorder, blocks);
@@ -77,7 +77,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
 static bool commit(struct sink *sink, struct error *error)
 {
-    struct command_sink *self = command_sink_of(&sink->store);
+    struct command_sink *self = command_sink_of(&sink->io);
     bool ok = guarded_let_go(&self->commands.children->session, error);
     char path[32];
 
@@ -104,7 +104,7 @@ static bool awaits_end_of_input(const struct command_sink *self)
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
-    struct command_sink *self = command_sink_of(&sink->store);
+    struct command_sink *self = command_sink_of(&sink->io);
     int wait_status;
 
     *status = reorder_status(&self->reorder);
@@ -125,7 +125,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 
 static void interrupt(struct sink *sink)
 {
-    struct command_sink *self = command_sink_of(&sink->store);
+    struct command_sink *self = command_sink_of(&sink->io);
 
     commands_kill(&self->commands);
     reorder_stop(&self->reorder);
@@ -133,7 +133,7 @@ static void interrupt(struct sink *sink)
 
 static void destroy(struct sink *sink, bool keep_partial)
 {
-    struct command_sink *self = command_sink_of(&sink->store);
+    struct command_sink *self = command_sink_of(&sink->io);
 
     interrupt(sink);
     commands_free(&self->commands);
@@ -173,10 +173,10 @@ static bool start(struct command_sink *self, struct error *error)
 
 struct sink *command_sink_create(const struct sink_setting *setting, struct error *error)
 {
-    static const struct store_ops store_ops = {.write = write_block};
+    static const struct block_io_ops io_ops = {.write = write_block};
     static const struct sink_ops ops = {prepare, finish,    commit, get_status,
                                         resume,  interrupt, destroy};
-    struct command_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+    struct command_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
 
     if (!self)
         return NULL;

@@ -46,7 +46,7 @@ static void read_output(void *context)
         watch_stop(&output->watch);
         close_fd(&output->fd);
         pass_on(output, pending->length);
-        bell_ring(output->owner->setting->news);
+        wakeup_signal(output->owner->setting->news);
         return;
     }
 

@@ -15,15 +15,15 @@ struct ranks_sink {
     uint32_t first_rank;
 };
 
-static struct ranks_sink *ranks_sink_of(struct store *store)
+static struct ranks_sink *ranks_sink_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct ranks_sink, sink.store);
+    return CONTAINER_OF(io, struct ranks_sink, sink.io);
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    struct ranks_sink *self = ranks_sink_of(store);
+    struct ranks_sink *self = ranks_sink_of(io);
     uint64_t offset = block->number * self->sink.setting.block_size;
 
     for (uint32_t i = 0; i < block->count; offset += block->extents[i++].length)
@@ -34,7 +34,7 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
 {
-    struct ranks_sink *self = ranks_sink_of(&sink->store);
+    struct ranks_sink *self = ranks_sink_of(&sink->io);
 
     if (sink->setting.request.program != PROGRAM_SENT)
         return true;
@@ -44,7 +44,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    return bytes == 0 || lseek(ranks_sink_of(&sink->store)->image, 0, SEEK_END) == (off_t)bytes ||
+    return bytes == 0 || lseek(ranks_sink_of(&sink->io)->image, 0, SEEK_END) == (off_t)bytes ||
            FAIL(error, "the blocks do not make up the program");
 }
 
@@ -79,7 +79,7 @@ static bool start_rank(struct ranks_sink *self, struct span variables, int input
 bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
                       struct error *error)
 {
-    struct ranks_sink *self = ranks_sink_of(&sink->store);
+    struct ranks_sink *self = ranks_sink_of(&sink->io);
     int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     bool ok = input >= 0 || FAIL_ERRNO(error, "/dev/null");
 
@@ -112,7 +112,7 @@ static void describe_failure(const struct ranks_sink *self, size_t index, int wa
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
-    struct ranks_sink *self = ranks_sink_of(&sink->store);
+    struct ranks_sink *self = ranks_sink_of(&sink->io);
     size_t running = sink->setting.request.ranks;
     int first_failure = 0;
 
@@ -137,24 +137,24 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 
 static void resume(struct sink *sink)
 {
-    commands_resume(&ranks_sink_of(&sink->store)->commands);
+    commands_resume(&ranks_sink_of(&sink->io)->commands);
 }
 
 static void destroy(struct sink *sink, bool keep_partial)
 {
-    commands_free(&ranks_sink_of(&sink->store)->commands);
-    close_fd(&ranks_sink_of(&sink->store)->image);
+    commands_free(&ranks_sink_of(&sink->io)->commands);
+    close_fd(&ranks_sink_of(&sink->io)->image);
 }
 
 struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error)
 {
-    static const struct store_ops store_ops = {.write = write_block};
+    static const struct block_io_ops io_ops = {.write = write_block};
     static const struct sink_ops ops = {.prepare = prepare,
                                         .finish = finish,
                                         .status = get_status,
                                         .resume = resume,
                                         .destroy = destroy};
-    struct ranks_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+    struct ranks_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
 
     if (!self)
         return NULL;

@@ -3,29 +3,30 @@
 #include "transport/devices.h"
 #include "transport/interfaces.h"
 
-static bool hold_port(struct venue *venue, union ip_endpoint endpoint, uint16_t *port,
-                      struct error *error)
+static bool hold_port(struct rendezvous_port *rendezvous_port, union ip_endpoint endpoint,
+                      uint16_t *port, struct error *error)
 {
-    venue->holder = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    rendezvous_port->holder = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     endpoint = (union ip_endpoint){.v6.sin6_family = endpoint.any.sa_family};
-    if (venue->holder < 0 || bind(venue->holder, &endpoint.any, endpoint_size(&endpoint)) < 0 ||
-        setsockopt(venue->holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        getsockname(venue->holder, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
+    if (rendezvous_port->holder < 0 ||
+        bind(rendezvous_port->holder, &endpoint.any, endpoint_size(&endpoint)) < 0 ||
+        setsockopt(rendezvous_port->holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        getsockname(rendezvous_port->holder, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
         return FAIL_ERRNO(error, "cannot find a free port");
     *port = endpoint_port(&endpoint);
     return true;
 }
 
-bool venue_reserve(struct venue *venue, const struct transport_options *options,
-                   struct error *error)
+bool rendezvous_port_reserve(struct rendezvous_port *rendezvous_port,
+                             const struct transport_options *options, struct error *error)
 {
     struct transport_options on_ip = devices_set_aside(options);
-    struct buffer point = buffer_over(venue->point, sizeof venue->point);
+    struct buffer point = buffer_over(rendezvous_port->point, sizeof rendezvous_port->point);
     uint16_t port = options->highest_port;
     struct interfaces interfaces;
 
     if (!interfaces_list(&on_ip, &interfaces, error) ||
-        (port == 0 && !hold_port(venue, interfaces.items[0].address, &port, error)))
+        (port == 0 && !hold_port(rendezvous_port, interfaces.items[0].address, &port, error)))
         return false;
     for (size_t i = 0; i < interfaces.count; i++) {
         endpoint_set_port(&interfaces.items[i].address, port);

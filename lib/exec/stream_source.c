@@ -34,9 +34,9 @@ struct stream_source {
     struct error failure;
 };
 
-static struct stream_source *stream_of(struct store *store)
+static struct stream_source *stream_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct stream_source, source.store);
+    return CONTAINER_OF(io, struct stream_source, source.io);
 }
 
 static uint8_t *data_of(const struct stream_source *self, uint64_t block)
@@ -88,7 +88,7 @@ static void publish(struct stream_source *self, uint64_t block, size_t length)
     self->status.blocks++;
     self->status.bytes += length;
     pthread_mutex_unlock(&self->lock);
-    bell_ring(self->options.news);
+    wakeup_signal(self->options.news);
 }
 
 static bool read_all(struct stream_source *self, struct error *error)
@@ -125,27 +125,27 @@ static void *run(void *argument)
     self->status.complete = ok;
     self->failed = !ok;
     pthread_mutex_unlock(&self->lock);
-    bell_ring(self->options.news);
+    wakeup_signal(self->options.news);
     return NULL;
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
-    const struct stream_source *self = stream_of(store);
+    const struct stream_source *self = stream_of(io);
 
     block_shape_single(block, self->lengths[block->number % self->options.blocks_kept]);
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    block->extents[0].data = data_of(stream_of(store), block->number);
+    block->extents[0].data = data_of(stream_of(io), block->number);
     return true;
 }
 
 static bool get_status(struct source *source, struct source_status *status, struct error *error)
 {
-    struct stream_source *self = stream_of(&source->store);
+    struct stream_source *self = stream_of(&source->io);
 
     pthread_mutex_lock(&self->lock);
     *status = self->status;
@@ -158,7 +158,7 @@ static bool get_status(struct source *source, struct source_status *status, stru
 
 static void release(struct source *source, uint64_t floor)
 {
-    struct stream_source *self = stream_of(&source->store);
+    struct stream_source *self = stream_of(&source->io);
 
     pthread_mutex_lock(&self->lock);
     self->released = floor;
@@ -174,7 +174,7 @@ static bool confirm(struct source *source, const struct ledger *ledger, bool *to
 
 static void destroy(struct source *source)
 {
-    struct stream_source *self = stream_of(&source->store);
+    struct stream_source *self = stream_of(&source->io);
 
     pthread_mutex_lock(&self->lock);
     self->stopping = true;
@@ -243,13 +243,13 @@ static bool start(struct stream_source *self, struct error *error)
 
 struct source *stream_source_create(const struct stream_options *options, struct error *error)
 {
-    static const struct store_ops store_ops = {.shape = shape, .read = read_block};
+    static const struct block_io_ops io_ops = {.shape = shape, .read = read_block};
     static const struct source_ops source_ops = {get_status, release, confirm, destroy};
     struct stream_source *self = allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
-    self->source = (struct source){.store.ops = &store_ops, .ops = &source_ops};
+    self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops};
     self->options = *options;
     self->input = self->stop = -1;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

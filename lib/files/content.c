@@ -18,7 +18,7 @@ static ssize_t copy_through_memory(int from, int to, struct segment range)
     return count <= 0 || write_at(to, chunk, (size_t)count, range.offset) ? count : -1;
 }
 
-bool copy_range(int from, int to, struct segment range, atomic_uint_least64_t *strides)
+bool copy_range(int from, int to, struct segment range, atomic_uint_least64_t *progress_count)
 {
     while (range.length > 0) {
         off_t in = (off_t)range.offset, out = in;
@@ -33,12 +33,12 @@ bool copy_range(int from, int to, struct segment range, atomic_uint_least64_t *s
             return false;
         range.offset += (uint64_t)count;
         range.length -= (uint64_t)count;
-        ++*strides;
+        ++*progress_count;
     }
     return true;
 }
 
-static bool copy_data(int from, int to, atomic_uint_least64_t *strides)
+static bool copy_data(int from, int to, atomic_uint_least64_t *progress_count)
 {
     off_t size = lseek(from, 0, SEEK_END), end = 0;
 
@@ -46,29 +46,29 @@ static bool copy_data(int from, int to, atomic_uint_least64_t *strides)
         end = lseek(from, start, SEEK_HOLE);
         if (end < 0 ||
             !copy_range(from, to, (struct segment){(uint64_t)start, (uint64_t)(end - start)},
-                        strides))
+                        progress_count))
             return false;
     }
     return errno == ENXIO && size >= 0 && ftruncate(to, size) == 0;
 }
 
-bool copy_file(const char *from_path, const char *to_path, atomic_uint_least64_t *strides)
+bool copy_file(const char *from_path, const char *to_path, atomic_uint_least64_t *progress_count)
 {
     int from = open(from_path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     int to = from < 0 ? -1 : open(to_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (to >= 0 && !copy_data(from, to, strides))
+    if (to >= 0 && !copy_data(from, to, progress_count))
         close_fd(&to);
     close_fd(&from);
     return to >= 0 && close(to) == 0;
 }
 
 static bool scan_hole(int fd, uint64_t at, uint64_t end, struct segment *found,
-                      atomic_uint_least64_t *strides)
+                      atomic_uint_least64_t *progress_count)
 {
     uint8_t chunk[CHUNK];
 
-    for (ssize_t count; at < end; at += (uint64_t)count, ++*strides) {
+    for (ssize_t count; at < end; at += (uint64_t)count, ++*progress_count) {
         off_t data = lseek(fd, (off_t)at, SEEK_DATA);
 
         if (data < 0 || (uint64_t)data >= end)
@@ -86,7 +86,7 @@ static bool scan_hole(int fd, uint64_t at, uint64_t end, struct segment *found,
 }
 
 bool find_data_in_holes(int fd, const struct entry *entry, uint64_t start, struct segment *found,
-                        atomic_uint_least64_t *strides)
+                        atomic_uint_least64_t *progress_count)
 {
     struct segment data;
     size_t cursor = 0;
@@ -97,13 +97,14 @@ bool find_data_in_holes(int fd, const struct entry *entry, uint64_t start, struc
         more = entry_next_segment(entry, &cursor, &data);
         if (!more)
             data = (struct segment){entry->size, 0};
-        if (!scan_hole(fd, start, data.offset, found, strides))
+        if (!scan_hole(fd, start, data.offset, found, progress_count))
             return false;
     }
     return true;
 }
 
-bool holes_are_blank(const char *path, const struct entry *entry, atomic_uint_least64_t *strides)
+bool holes_are_blank(const char *path, const struct entry *entry,
+                     atomic_uint_least64_t *progress_count)
 {
     struct segment found;
 
@@ -111,7 +112,8 @@ bool holes_are_blank(const char *path, const struct entry *entry, atomic_uint_le
         return true;
 
     int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    bool blank = fd >= 0 && find_data_in_holes(fd, entry, 0, &found, strides) && found.length == 0;
+    bool blank =
+        fd >= 0 && find_data_in_holes(fd, entry, 0, &found, progress_count) && found.length == 0;
     close_fd(&fd);
     return blank;
 }

@@ -65,7 +65,8 @@ static bool visit_names(struct child *child, struct span names, child_visitor *v
     size_t length = path->length;
     bool ok = true;
 
-    for (struct reader reader = reader_over(names); ok && reader.left > 0; ++*child->strides) {
+    for (struct reader reader = reader_over(names); ok && reader.left > 0;
+         ++*child->progress_count) {
         child->name = get_string(&reader);
         buffer_printf(path, "%s%s", length && path->data[length - 1] != '/' ? "/" : "",
                       child->name);
@@ -77,7 +78,8 @@ static bool visit_names(struct child *child, struct span names, child_visitor *v
 
 bool visit_children(struct child *self, child_visitor *visit, void *context, struct error *error)
 {
-    struct child child = {.path = self->path, .strides = self->strides, .depth = self->depth + 1};
+    struct child child = {
+        .path = self->path, .progress_count = self->progress_count, .depth = self->depth + 1};
     struct buffer names = {0};
     struct stat parent;
 
@@ -99,14 +101,14 @@ bool visit_children(struct child *self, child_visitor *visit, void *context, str
     return ok;
 }
 
-bool visit_folder(const char *path, const char *shown, atomic_uint_least64_t *strides,
+bool visit_folder(const char *path, const char *shown, atomic_uint_least64_t *progress_count,
                   child_visitor *visit, void *context, struct error *error)
 {
     struct buffer prefix = {0};
 
     buffer_printf(&prefix, "%s", strcmp(shown, ".") == 0 ? "" : shown);
-    bool ok =
-        visit_children(&(struct child){AT_FDCWD, path, &prefix, strides, 0}, visit, context, error);
+    bool ok = visit_children(&(struct child){AT_FDCWD, path, &prefix, progress_count, 0}, visit,
+                             context, error);
     buffer_free(&prefix);
     return ok;
 }
@@ -186,12 +188,13 @@ bool remove_child(struct child *child, struct error *error)
             FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path)));
 }
 
-bool remove_path(int parent, const char *path, atomic_uint_least64_t *strides, struct error *error)
+bool remove_path(int parent, const char *path, atomic_uint_least64_t *progress_count,
+                 struct error *error)
 {
     struct buffer shown = {0};
 
     buffer_printf(&shown, "%s", path);
-    bool ok = remove_child(&(struct child){parent, path, &shown, strides, 0}, error);
+    bool ok = remove_child(&(struct child){parent, path, &shown, progress_count, 0}, error);
     buffer_free(&shown);
     return ok;
 }

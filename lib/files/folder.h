@@ -9,9 +9,9 @@
 struct child {
     int folder; /* a descriptor of its parent, which visit_children may replace with another */
     const char *name;
-    struct buffer *path;            /* the path that the walk began with, and the names since */
-    atomic_uint_least64_t *strides; /* grows with each child that the walk visits */
-    unsigned depth;                 /* below the start of the walk */
+    struct buffer *path; /* the path that the walk began with, and the names since */
+    atomic_uint_least64_t *progress_count; /* grows with each child that the walk visits */
+    unsigned depth;                        /* below the start of the walk */
 };
 
 typedef bool child_visitor(void *context, struct child *child, struct error *error);
@@ -23,7 +23,7 @@ typedef bool child_visitor(void *context, struct child *child, struct error *err
 bool visit_children(struct child *self, child_visitor *visit, void *context, struct error *error);
 
 /* The same for a folder at `path`, with the children's paths beginning at `shown`. */
-bool visit_folder(const char *path, const char *shown, atomic_uint_least64_t *strides,
+bool visit_folder(const char *path, const char *shown, atomic_uint_least64_t *progress_count,
                   child_visitor *visit, void *context, struct error *error);
 
 /* Gives the status of a child. If it has vanished, `st_mode` is 0. */
@@ -49,4 +49,5 @@ bool is_open_remnant(const char *name);
 
 /* Removes a file, or a folder with all in it, but crosses no mount point. Absence is success. */
 bool remove_child(struct child *child, struct error *error);
-bool remove_path(int parent, const char *path, atomic_uint_least64_t *strides, struct error *error);
+bool remove_path(int parent, const char *path, atomic_uint_least64_t *progress_count,
+                 struct error *error);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "files/manifest.h"
-#include "relay/store.h"
+#include "relay/block_io.h"
 
 /* One segment of one file. It is cut into an extent for each block that it lies in. */
 struct piece {

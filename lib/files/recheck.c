@@ -41,7 +41,7 @@ static bool compare_piece(struct comparison *comparison, const struct piece *pie
 
     for (uint64_t number = piece->first_extent, offset = piece->offset;
          comparison->same && offset < end && number < recheck->extent_limit;
-         number++, offset += recheck->layout->block_size, ++*recheck->strides)
+         number++, offset += recheck->layout->block_size, ++*recheck->progress_count)
         if (!compare_extent(comparison, number, offset, error))
             return false;
     return true;
@@ -55,8 +55,9 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
     struct segment data = {0};
     struct stat status;
 
-    if (fstat(fd, &status) < 0 || ((entry.flags & ENTRY_SPARSE) &&
-                                   !find_data_in_holes(fd, &entry, 0, &data, recheck->strides)))
+    if (fstat(fd, &status) < 0 ||
+        ((entry.flags & ENTRY_SPARSE) &&
+         !find_data_in_holes(fd, &entry, 0, &data, recheck->progress_count)))
         return FAIL_ERRNO(error, "cannot read it again");
 
     struct comparison comparison = {

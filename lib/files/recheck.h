@@ -11,7 +11,7 @@ struct recheck {
     const struct manifest *manifest;
     const struct layout *layout;
     const struct ledger *ledger;
-    atomic_uint_least64_t *strides;
+    atomic_uint_least64_t *progress_count;
     uint64_t extent_limit; /* Extents from this number on are not compared. */
     bool skip_unknown;     /* An extent without a checksum is passed over, and is no failure. */
 };

@@ -24,14 +24,14 @@ struct tree_source {
     struct open_file files[WORKERS_MAX];
 };
 
-static struct tree_source *tree_source_of(struct store *store)
+static struct tree_source *tree_source_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct tree_source, source.store);
+    return CONTAINER_OF(io, struct tree_source, source.io);
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
-    layout_shape(&tree_source_of(store)->layout, block);
+    layout_shape(&tree_source_of(io)->layout, block);
 }
 
 static bool fail_on_file(const char *path, struct error *error)
@@ -82,10 +82,10 @@ static bool read_extent(const struct tree *tree, struct open_file *file, struct 
            FAIL(error, "%s: is shorter than its stated size", buffer_text(&file->path));
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    struct tree_source *self = tree_source_of(store);
+    struct tree_source *self = tree_source_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
 
     if (!layout_locate(&self->layout, block, places, error))
@@ -105,10 +105,10 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
                            (void *)self->tree);
 }
 
-static void explain_change(struct store *store, struct block *block, uint32_t extent,
+static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error)
 {
-    struct tree_source *self = tree_source_of(store);
+    struct tree_source *self = tree_source_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
     struct buffer path = {0};
 
@@ -119,7 +119,7 @@ static void explain_change(struct store *store, struct block *block, uint32_t ex
 
 static bool get_status(struct source *source, struct source_status *status, struct error *error)
 {
-    const struct tree_source *self = tree_source_of(&source->store);
+    const struct tree_source *self = tree_source_of(&source->io);
 
     *status = (struct source_status){self->layout.blocks, self->tree->data_bytes, true};
     return true;
@@ -171,17 +171,17 @@ static bool confirm_file(const struct tree *tree, struct recheck *recheck, uint3
 static bool confirm(struct source *source, const struct ledger *ledger, bool *touched,
                     struct error *error)
 {
-    const struct tree_source *self = tree_source_of(&source->store);
+    const struct tree_source *self = tree_source_of(&source->io);
     struct recheck recheck = {.manifest = &self->tree->manifest,
                               .layout = &self->layout,
                               .ledger = ledger,
-                              .strides = &source->strides,
+                              .progress_count = &source->progress_count,
                               .skip_unknown = true};
     struct buffer path = {0};
     bool ok = true;
 
     for (uint32_t index = 0; ok && index < manifest_count(recheck.manifest);
-         index++, source->strides++)
+         index++, source->progress_count++)
         ok = confirm_file(self->tree, &recheck, index, touched, &path, error);
     buffer_free(&path);
     return ok;
@@ -189,7 +189,7 @@ static bool confirm(struct source *source, const struct ledger *ledger, bool *to
 
 static void destroy(struct source *source)
 {
-    struct tree_source *self = tree_source_of(&source->store);
+    struct tree_source *self = tree_source_of(&source->io);
 
     for (size_t i = 0; i < WORKERS_MAX; i++) {
         close_fd(&self->files[i].fd);
@@ -201,14 +201,14 @@ static void destroy(struct source *source)
 
 struct source *tree_source_create(const struct tree *tree, uint32_t block_size, struct error *error)
 {
-    static const struct store_ops store_ops = {
+    static const struct block_io_ops io_ops = {
         .shape = shape, .read = read_block, .explain_change = explain_change};
     static const struct source_ops source_ops = {get_status, release, confirm, destroy};
     struct tree_source *self = allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
-    self->source = (struct source){.store.ops = &store_ops, .ops = &source_ops};
+    self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops};
     self->tree = tree;
     self->cache_allowance = page_cache_allowance();
     for (size_t i = 0; i < WORKERS_MAX; i++)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "job/coordinator.h"
+#include "job/job_state.h"
 #include "relay/engine.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
@@ -21,7 +21,7 @@
 /* Measuring costs a MiB a path, and pays from this many bytes on a link. */
 #define WORTH_COMPARING_PATHS (16 * MIB)
 
-void job_detail(const struct coordinator *job, const char *format, ...)
+void job_detail(const struct job *job, const char *format, ...)
 {
     char text[2 * ERROR_TEXT_MAX];
     va_list arguments;
@@ -32,7 +32,7 @@ void job_detail(const struct coordinator *job, const char *format, ...)
     job->observer->detail(job->observer->context, text);
 }
 
-static void set_deadline(struct coordinator *job, micros patience)
+static void set_deadline(struct job *job, micros patience)
 {
     micros deadline = clock_now() + patience;
 
@@ -40,7 +40,7 @@ static void set_deadline(struct coordinator *job, micros patience)
         job->deadline = deadline;
 }
 
-void job_stop(struct coordinator *job, const char *reason, bool keep_partial)
+void job_stop(struct job *job, const char *reason, bool keep_partial)
 {
     job->stopping = true;
     job->supply.stopping = true;
@@ -60,7 +60,7 @@ void job_stop(struct coordinator *job, const char *reason, bool keep_partial)
 
 static void fail_source(void *context, const struct error *cause)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
 
     if (job->stopping)
         return;
@@ -71,7 +71,7 @@ static void fail_source(void *context, const struct error *cause)
 
 static void take_signal(void *context, int number)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
 
     if (number == SIGCHLD || job->result->signal)
         return;
@@ -82,7 +82,7 @@ static void take_signal(void *context, int number)
 
 static void follow_source(void *context)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
     struct source *source = job->supply.source;
     struct error error;
 
@@ -93,31 +93,31 @@ static void follow_source(void *context)
         return;
     }
     job->result->bytes = job->source.bytes;
-    transfer_on_offer(job->transfer, job->supply.store.blocks + job->source.blocks);
+    transfer_on_offer(job->transfer, job->supply.io.blocks + job->source.blocks);
     if (!job->source.complete)
         return;
-    planner_on_size(job->planner, job->supply.store.blocks + job->source.blocks);
+    planner_on_size(job->planner, job->supply.io.blocks + job->source.blocks);
     FOR_EACH_REMOTE (job, remote)
         remote_send_end(remote);
 }
 
 static void release_source(void *context, uint64_t floor)
 {
-    struct supply *supply = &((struct coordinator *)context)->supply;
+    struct supply *supply = &((struct job *)context)->supply;
 
-    supply->source->ops->release(supply->source, floor - MIN(floor, supply->store.blocks));
+    supply->source->ops->release(supply->source, floor - MIN(floor, supply->io.blocks));
 }
 
 static void hash_files(struct task *task, unsigned worker)
 {
-    struct coordinator *job = CONTAINER_OF(task, struct coordinator, hashing);
+    struct job *job = CONTAINER_OF(task, struct job, hashing);
 
     job->hashing_failed = !supply_compute_sums(&job->supply, &job->hashing_error);
 }
 
 static void end_hashing(struct task *task)
 {
-    struct coordinator *job = CONTAINER_OF(task, struct coordinator, hashing);
+    struct job *job = CONTAINER_OF(task, struct job, hashing);
 
     if (job->hashing_failed)
         fail_source(job, &job->hashing_error);
@@ -125,7 +125,7 @@ static void end_hashing(struct task *task)
 
 static void confirm_source(struct task *task, unsigned worker)
 {
-    struct coordinator *job = CONTAINER_OF(task, struct coordinator, confirming);
+    struct job *job = CONTAINER_OF(task, struct job, confirming);
 
     job->confirming_failed =
         !supply_confirm(&job->supply, transfer_ledger(job->transfer), &job->confirming_error);
@@ -133,7 +133,7 @@ static void confirm_source(struct task *task, unsigned worker)
 
 static void end_confirming(struct task *task)
 {
-    struct coordinator *job = CONTAINER_OF(task, struct coordinator, confirming);
+    struct job *job = CONTAINER_OF(task, struct job, confirming);
 
     if (job->confirming_failed)
         fail_source(job, &job->confirming_error);
@@ -142,7 +142,7 @@ static void end_confirming(struct task *task)
 }
 
 /* A stream that hosts do not keep cannot take a latecomer, nor one that too few have written. */
-static bool may_admit(const struct coordinator *job)
+static bool may_admit(const struct job *job)
 {
     if (job->connecting == 0)
         return true;
@@ -151,7 +151,7 @@ static bool may_admit(const struct coordinator *job)
            job->joined >= (job->supply.fallback == FALLBACK_DISKS ? 2 : 1);
 }
 
-static void admit_newcomers(struct coordinator *job)
+static void admit_newcomers(struct job *job)
 {
     if (job->admitted == job->joined || !may_admit(job))
         return;
@@ -167,7 +167,7 @@ static void admit_newcomers(struct coordinator *job)
  * Once any host has staged, all has been read, and the source is checked a last time. Hosts that
  * share a home must all be running before `clean` removes their agent.
  */
-static void pursue_commits(struct coordinator *job)
+static void pursue_commits(struct job *job)
 {
     struct error error;
 
@@ -178,7 +178,7 @@ static void pursue_commits(struct coordinator *job)
         if (job->supply.is_stream)
             job->confirmed = true;
         else
-            workers_submit(job->aside, &job->confirming);
+            workers_submit(job->background, &job->confirming);
     }
     if (!job->confirmed || (job->commits_together && job->staged + job->sharing < job->pending))
         return;
@@ -189,9 +189,9 @@ static void pursue_commits(struct coordinator *job)
 }
 
 /* Removing a large partial copy may take as long as anything else. */
-static void wind_down(struct coordinator *job)
+static void wind_down(struct job *job)
 {
-    bool printing = workers_pending(job->aside) > 0 && job_runs_commands(job->request->kind);
+    bool printing = workers_pending(job->background) > 0 && job_runs_commands(job->request->kind);
 
     if (job->pending == 0 && !job->parting) {
         job->parting = true;
@@ -211,7 +211,7 @@ static void wind_down(struct coordinator *job)
 
 static void review(void *context)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
 
     if (!job->stopping && job->pending > 0) {
         admit_newcomers(job);
@@ -225,7 +225,7 @@ static void review(void *context)
     wind_down(job);
 }
 
-static void show_progress(const struct coordinator *job)
+static void show_progress(const struct job *job)
 {
     struct job_progress progress = {.connecting = job->connecting,
                                     .started = job->admitted > 0,
@@ -248,11 +248,11 @@ static void show_progress(const struct coordinator *job)
 }
 
 /* A stream's producer may be as quiet as it likes, and the reader of commands' output as slow. */
-static void watch_disk(struct coordinator *job)
+static void watch_disk(struct job *job)
 {
-    bool busy =
-        !job->supply.is_stream && workers_pending(job->workers) + workers_pending(job->aside) > 0;
-    uint64_t activity = workers_completed(job->workers) + job->supply.source->strides;
+    bool busy = !job->supply.is_stream &&
+                workers_pending(job->workers) + workers_pending(job->background) > 0;
+    uint64_t activity = workers_completed(job->workers) + job->supply.source->progress_count;
     struct error error;
 
     if (!is_stalled(&job->disk, busy, activity, job->setup.report_interval, job->setup.timeout))
@@ -262,7 +262,7 @@ static void watch_disk(struct coordinator *job)
     fail_source(job, &error);
 }
 
-void job_take_report(struct coordinator *job, host_id id, const struct report *report)
+void job_take_report(struct job *job, host_id id, const struct report *report)
 {
     for (uint32_t i = 0; i < report->backlog_count; i++)
         job->result->stats[report->backlogs[i].consumer].backlog += report->backlogs[i].blocks;
@@ -271,7 +271,7 @@ void job_take_report(struct coordinator *job, host_id id, const struct report *r
 
 static void tick(void *context)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
     micros interval = job->setup.report_interval, real = clock_now();
     struct report report;
 
@@ -295,7 +295,7 @@ static void tick(void *context)
     review(job);
 }
 
-static bool seat_hosts(struct coordinator *job, struct error *error)
+static bool seat_hosts(struct job *job, struct error *error)
 {
     size_t count = job->request->host_count;
 
@@ -314,7 +314,7 @@ static bool seat_hosts(struct coordinator *job, struct error *error)
     return true;
 }
 
-static bool draft_setup(struct coordinator *job, struct error *error)
+static bool draft_setup(struct job *job, struct error *error)
 {
     const struct job_request *request = job->request;
     host_id host_count = (host_id)request->host_count + 1;
@@ -324,30 +324,30 @@ static bool draft_setup(struct coordinator *job, struct error *error)
         .timeout = request->launch.timeout,
         .report_interval = MIN(planner_report_interval(host_count), request->launch.timeout / 4),
         .network = request->network,
-        .terms = job->supply.terms,
-        .preamble_length = job->supply.store.length,
+        .params = job->supply.params,
+        .preamble_length = job->supply.io.length,
         .request = job->supply.sink,
     };
     job->setup.network.transport.local = request->launch.local_folder;
-    job->setup.network.transport.pool_min = transfer_pool_min(&job->supply.terms);
+    job->setup.network.transport.pool_min = transfer_pool_min(&job->supply.params);
     job->setup.network.compare_paths =
-        !job->supply.terms.sums_only && job->supply.schedule != SCHEDULE_SEQUENTIAL &&
+        !job->supply.params.sums_only && job->supply.schedule != SCHEDULE_SEQUENTIAL &&
         (job->supply.is_stream || job->supply.tree.data_bytes >= WORTH_COMPARING_PATHS);
     job->commits_together =
         request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
     job->result->schedule = job->supply.schedule;
-    job->result->block_size = job->supply.terms.block_size;
+    job->result->block_size = job->supply.params.block_size;
     return random_fill(job->setup.key.bytes, KEY_SIZE, error);
 }
 
-static bool start_sending(struct coordinator *job, struct error *error)
+static bool start_sending(struct job *job, struct error *error)
 {
     const struct setup *setup = &job->setup;
     struct supply *supply = &job->supply;
 
     if (!routes_open(job, error) ||
         !(job->workers = workers_create(job->loop, workers_suggested(), error)) ||
-        !(job->aside = workers_create(job->loop, 1, error)))
+        !(job->background = workers_create(job->loop, 1, error)))
         return false;
 
     job->transfer = transfer_create(
@@ -355,14 +355,14 @@ static bool start_sending(struct coordinator *job, struct error *error)
             .id = JOB_TRANSFER,
             .self = SOURCE_HOST,
             .key = setup->key,
-            .terms = setup->terms,
-            .lasting = supply->is_stream ? supply->store.blocks : NO_BLOCK,
+            .params = setup->params,
+            .lasting = supply->is_stream ? supply->io.blocks : NO_BLOCK,
             /* A source that forgets blocks has no use for their checksums either. */
-            .ledger_wrap = supply->is_stream ? 2 * (uint64_t)setup->terms.slots : 0,
+            .ledger_wrap = supply->is_stream ? 2 * (uint64_t)setup->params.slots : 0,
             .loop = job->loop,
-            .peers = job->peers,
+            .links = job->links,
             .workers = job->workers,
-            .store = &supply->store.store,
+            .io = &supply->io.io,
             .failed = fail_source,
             .released = release_source,
             .context = job},
@@ -373,8 +373,8 @@ static bool start_sending(struct coordinator *job, struct error *error)
         &(struct planner_config){
             .host_count = setup->host_count,
             .schedule = supply->schedule,
-            .window = choose_window(&supply->workload, supply->schedule, &setup->terms),
-            .paced = setup->terms.lead > 0,
+            .window = params_choose_window(&supply->workload, supply->schedule, &setup->params),
+            .paced = setup->params.lead > 0,
             .fallback = supply->fallback,
             .report_interval = setup->report_interval,
             .timeout = setup->timeout,
@@ -386,7 +386,7 @@ static bool start_sending(struct coordinator *job, struct error *error)
 }
 
 /* The walk comes before any thread, and signals are caught before any child. */
-static bool begin(struct coordinator *job, struct error *error)
+static bool begin(struct job *job, struct error *error)
 {
     const struct job_request *request = job->request;
     const struct launch_events events = {remote_on_login, remote_on_login_failure, job};
@@ -400,24 +400,24 @@ static bool begin(struct coordinator *job, struct error *error)
     timer_init(&job->tick, job->loop, tick, job);
     timer_init(&job->review, job->loop, review, job);
     if (!signals_start(&job->signals, job->loop, SIGNAL_DEADLINE, take_signal, job, error) ||
-        !bell_start(&job->news, job->loop, follow_source, job, error) ||
-        !(job->launcher = launcher_create(job->loop, request->hosts, request->host_count, &launch,
-                                          &events, error)) ||
+        !wakeup_start(&job->news, job->loop, follow_source, job, error) ||
+        !(job->logins = login_queue_create(job->loop, request->hosts, request->host_count, &launch,
+                                           &events, error)) ||
         !supply_open(&job->supply, &job->news, error) || !draft_setup(job, error) ||
         !start_sending(job, error))
         return false;
 
     job_detail(job, "%s, blocks of %s", schedule_get(job->supply.schedule)->name,
-               format_size(job->setup.terms.block_size).text);
+               format_size(job->setup.params.block_size).text);
     job->hashing = (struct task){.run = hash_files, .done = end_hashing};
-    workers_submit(job->aside, &job->hashing);
+    workers_submit(job->background, &job->hashing);
     job->now = job->ticked_at = job->pinged_at = clock_now();
     timer_start(&job->tick, job->setup.report_interval);
     follow_source(job);
     return true;
 }
 
-static void write_sums(struct coordinator *job)
+static void write_sums(struct job *job)
 {
     struct job_result *result = job->result;
 
@@ -433,25 +433,25 @@ static void write_sums(struct coordinator *job)
 }
 
 /* False if a thread is stuck, on a disk or a full pipe, and still uses the job. */
-static bool end(struct coordinator *job)
+static bool end(struct job *job)
 {
     job->supply.stopping = true;
     for (size_t id = 0; job->remotes && id <= job->request->host_count; id++)
         channel_close(&job->remotes[id].channel);
-    launcher_destroy(job->launcher);
+    login_queue_destroy(job->logins);
     if (!workers_destroy(job->workers, WORKER_PATIENCE) ||
-        !workers_destroy(job->aside, WORKER_PATIENCE))
+        !workers_destroy(job->background, WORKER_PATIENCE))
         return false;
     planner_destroy(job->planner);
     transfer_destroy(job->transfer);
-    peers_destroy(job->peers);
+    links_destroy(job->links);
     network_close(&job->network);
     /* Only now: a tunnel that closes looks for its host's channel. */
     for (size_t id = 0; job->remotes && id <= job->request->host_count; id++)
         remote_free(&job->remotes[id]);
     free(job->remotes);
     supply_close(&job->supply);
-    bell_stop(&job->news);
+    wakeup_stop(&job->news);
     signals_stop(&job->signals);
     loop_destroy(job->loop);
     return true;
@@ -460,13 +460,13 @@ static bool end(struct coordinator *job)
 bool job_run(const struct job_request *request, const struct job_observer *observer,
              struct job_result *result, struct error *error)
 {
-    struct coordinator *job = allocate(1, sizeof *job, error);
+    struct job *job = allocate(1, sizeof *job, error);
     struct error failure;
 
     *result = (struct job_result){0};
     if (!job)
         return false;
-    *job = (struct coordinator){
+    *job = (struct job){
         .request = request, .observer = observer, .result = result, .began_at = clock_now()};
 
     bool began = begin(job, error);
@@ -476,7 +476,7 @@ bool job_run(const struct job_request *request, const struct job_observer *obser
             remote_fail(remote, failure.text);
     }
     if (began) {
-        result->stats[SOURCE_HOST].spent[STAGE_READ] = job->supply.source->waited;
+        result->stats[SOURCE_HOST].spent[ACTIVITY_READ] = job->supply.source->waited;
         stats_add_transfer(&result->stats[SOURCE_HOST], transfer_effort(job->transfer),
                            workers_suggested(), 0);
         routes_warn(job);

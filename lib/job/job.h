@@ -3,7 +3,7 @@
 
 #include "control/stats.h"
 #include "job/findings.h"
-#include "launch/launcher.h"
+#include "launch/login_queue.h"
 #include "links/network.h"
 #include "schedules/schedule.h"
 

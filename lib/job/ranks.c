@@ -1,5 +1,5 @@
 /* What the launcher tells the ranks of a program, in their environment. */
-#include "job/coordinator.h"
+#include "job/job_state.h"
 
 /* A name alone unsets the variable. */
 static void put_variable(struct buffer *variables, const char *name, const char *value)
@@ -24,8 +24,7 @@ static void put_network(struct buffer *variables, const struct network_options *
     put_u8(variables, 0);
 }
 
-static void put_shared(struct buffer *variables, const struct coordinator *job,
-                       const struct key *secret)
+static void put_shared(struct buffer *variables, const struct job *job, const struct key *secret)
 {
     static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL"};
 
@@ -37,7 +36,7 @@ static void put_shared(struct buffer *variables, const struct coordinator *job,
             put_variable(variables, passed_on[i], getenv(passed_on[i]));
 }
 
-bool ranks_start(struct coordinator *job, struct error *error)
+bool ranks_start(struct job *job, struct error *error)
 {
     struct buffer variables = {0};
     uint32_t rank = 0;

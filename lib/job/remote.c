@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "job/coordinator.h"
+#include "job/job_state.h"
 
 static struct remote *remote_of(struct channel *channel)
 {
@@ -11,7 +11,7 @@ static struct remote *remote_of(struct channel *channel)
 
 void remote_set_phase(struct remote *remote, enum remote_phase phase)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     if (remote->result->status == HOST_PENDING) {
         job->connecting -= remote->phase < REMOTE_WORKING && phase >= REMOTE_WORKING;
@@ -25,7 +25,7 @@ void remote_set_phase(struct remote *remote, enum remote_phase phase)
 
 static void conclude(struct remote *remote, enum host_status status)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     job->connecting -= remote->phase < REMOTE_WORKING;
     job->staged -= remote->phase == REMOTE_STAGED;
@@ -39,7 +39,7 @@ static void conclude(struct remote *remote, enum host_status status)
 
 void remote_fail(struct remote *remote, const char *cause)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
     struct error reason;
 
     if (remote->result->status != HOST_PENDING)
@@ -77,14 +77,14 @@ void remote_dismiss(struct remote *remote, bool keep_partial)
         control_send(&remote->channel,
                      &(struct control){CONTROL_LEAVE, .keep_partial = keep_partial});
     else if (remote->phase == REMOTE_LOGGING_IN)
-        launcher_drop(remote->job->launcher, remote->id - 1);
+        login_queue_drop(remote->job->logins, remote->id - 1);
 }
 
 void remote_drop(struct remote *remote)
 {
     remote->job->open_channels -= channel_is_open(&remote->channel);
     channel_close(&remote->channel);
-    launcher_drop(remote->job->launcher, remote->id - 1);
+    login_queue_drop(remote->job->logins, remote->id - 1);
     routes_lose(remote);
     timer_soon(&remote->job->review);
 }
@@ -109,7 +109,7 @@ void remote_check_silence(struct remote *remote)
 
 void remote_give_up(void *context, host_id id)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
     struct remote *remote = &job->remotes[id];
 
     remote_dismiss(remote, true);
@@ -120,7 +120,7 @@ void remote_give_up(void *context, host_id id)
 
 void remote_send_plan(void *context, host_id id, const struct plan *plan)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
     struct buffer addresses = {0};
 
     if (id == SOURCE_HOST) {
@@ -175,9 +175,10 @@ void remote_commit(struct remote *remote)
 
 static void take_hello(struct remote *remote)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
-    micros took = job->result->stats[remote->id].spent[STAGE_LOGIN] = clock_now() - job->began_at;
+    micros took = job->result->stats[remote->id].spent[ACTIVITY_LOGIN] =
+        clock_now() - job->began_at;
     job_detail(job, "%s: ready after %s", host_label(job, remote->id),
                format_duration(to_seconds(took)).text);
     remote_set_phase(remote, REMOTE_WORKING);
@@ -193,7 +194,7 @@ static void take_hello(struct remote *remote)
 /* With --quick nobody has read every extent, and there is no digest to compare. */
 static bool take_staged(struct remote *remote, const struct totals *totals, struct error *error)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     if (!job->source.complete || totals->bytes != job->source.bytes ||
         (!job->request->quick &&
@@ -210,7 +211,7 @@ static bool take_staged(struct remote *remote, const struct totals *totals, stru
 
 static bool take_outcome(struct remote *remote, const struct outcome *outcome, struct error *error)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
     struct host_result *result = remote->result;
 
     if (result->status != HOST_PENDING)
@@ -219,8 +220,8 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
         return FAIL(error, "the agent reported success out of turn");
     result->new_bytes = outcome->new_bytes;
     result->damaged = outcome->damaged;
-    for (enum stage stage = STAGE_LOGIN + 1; stage < STAGES; stage++)
-        job->result->stats[remote->id].spent[stage] = outcome->stats.spent[stage];
+    for (enum activity activity = ACTIVITY_LOGIN + 1; activity < ACTIVITIES; activity++)
+        job->result->stats[remote->id].spent[activity] = outcome->stats.spent[activity];
     result->exit_status = outcome->exit_status;
     put_raw(&result->rank_statuses, outcome->rank_statuses.data, outcome->rank_statuses.length);
     result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
@@ -273,7 +274,7 @@ static bool take_output(struct remote *remote, uint32_t stream, struct span line
     remote->is_printing = true;
     remote->output_stream = (int)stream;
     remote->printing = (struct task){.run = print_output, .done = end_printing};
-    workers_submit(remote->job->aside, &remote->printing);
+    workers_submit(remote->job->background, &remote->printing);
     return true;
 }
 
@@ -298,7 +299,7 @@ static bool is_in_turn(const struct remote *remote, enum control_kind kind)
 
 static bool take_message(struct remote *remote, const struct control *message, struct error *error)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     switch (message->kind) {
     case CONTROL_HELLO:
@@ -360,12 +361,12 @@ static void lose(struct channel *channel, const char *cause)
     /* It fails once its login has said why. Meanwhile it must not count as ready to commit. */
     if (remote->phase == REMOTE_STAGED || remote->phase == REMOTE_SHARING)
         remote_set_phase(remote, REMOTE_WORKING);
-    launcher_explain_loss(remote->job->launcher, remote->id - 1);
+    login_queue_explain_loss(remote->job->logins, remote->id - 1);
 }
 
 void remote_on_login(void *context, size_t index, int channel)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
     struct remote *remote = &job->remotes[index + 1];
     struct control message = {CONTROL_SETUP, .setup = job->setup};
     struct error error;
@@ -384,7 +385,7 @@ void remote_on_login(void *context, size_t index, int channel)
 
 void remote_on_login_failure(void *context, size_t index, const struct error *cause)
 {
-    struct coordinator *job = context;
+    struct job *job = context;
 
     remote_fail(&job->remotes[index + 1], cause->text);
 }

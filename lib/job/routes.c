@@ -4,18 +4,18 @@
 #include <string.h>
 
 #include "hosts/fold.h"
-#include "job/coordinator.h"
+#include "job/job_state.h"
 
 static bool carry(void *context, host_id to, struct span packet)
 {
-    struct channel *channel = &((struct coordinator *)context)->remotes[to].channel;
+    struct channel *channel = &((struct job *)context)->remotes[to].channel;
 
     control_send(channel, &(struct control){CONTROL_TUNNEL, .bulk = {0, packet}});
     return channel_is_open(channel);
 }
 
 /* A launcher outside the cluster does not have the interface that the hosts are to use. */
-static bool open_network(struct coordinator *job, struct error *error)
+static bool open_network(struct job *job, struct error *error)
 {
     const struct tunnel_carrier carrier = {carry, job};
     struct network_options options = job->setup.network;
@@ -31,7 +31,7 @@ static bool open_network(struct coordinator *job, struct error *error)
     return network_open(&job->network, &options, &carrier, error);
 }
 
-bool routes_open(struct coordinator *job, struct error *error)
+bool routes_open(struct job *job, struct error *error)
 {
     const struct setup *setup = &job->setup;
 
@@ -42,19 +42,19 @@ bool routes_open(struct coordinator *job, struct error *error)
     put_addresses(&job->remotes[SOURCE_HOST].addresses, &job->network.addresses);
     if (job->remotes[SOURCE_HOST].addresses.failed)
         return FAIL_MEMORY(error);
-    job->peers = peers_create(job->loop,
-                              &(struct peers_config){.host_count = setup->host_count,
+    job->links = links_create(job->loop,
+                              &(struct links_config){.host_count = setup->host_count,
                                                      .key = setup->key,
                                                      .network = &job->network,
                                                      .send_limit = setup->network.send_limit,
                                                      .tunnels = true},
                               error);
-    return job->peers != NULL;
+    return job->links != NULL;
 }
 
 static bool pass_on_call(struct remote *remote, host_id supplier, struct error *error)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
     struct control call = {CONTROL_CALL, .contact = {.host = remote->id}};
     struct reader reader = reader_over(buffer_span(&remote->addresses));
 
@@ -63,15 +63,15 @@ static bool pass_on_call(struct remote *remote, host_id supplier, struct error *
         control_send(&job->remotes[supplier].channel, &call);
         return true;
     }
-    if (!peers_set_addresses(job->peers, remote->id, &call.contact.addresses, error))
+    if (!links_set_addresses(job->links, remote->id, &call.contact.addresses, error))
         return false;
-    peers_call_back(job->peers, remote->id);
+    links_call_back(job->links, remote->id);
     return true;
 }
 
 static void take_trouble(struct remote *remote, const struct control *message)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     remote->trouble.length = 0;
     buffer_printf(&remote->trouble, "cannot get blocks from %s: %.300s",
@@ -92,7 +92,7 @@ static void name_transport(struct remote *remote, const char *route)
  * Only the first links count, since data queues up on later ones: one from the launcher, which may
  * be far away, and one between hosts, which stands for all hops.
  */
-static void take_round_trip(struct coordinator *job, host_id supplier, micros round_trip)
+static void take_round_trip(struct job *job, host_id supplier, micros round_trip)
 {
     bool *measured = supplier == SOURCE_HOST ? &job->measured_entry : &job->measured_hop;
     struct supply *supply = &job->supply;
@@ -105,19 +105,19 @@ static void take_round_trip(struct coordinator *job, host_id supplier, micros ro
     if (supplier != SOURCE_HOST && round_trip > ROUND_TRIP_ASSUMED &&
         !job->request->schedule_forced && supply->schedule != SCHEDULE_SEQUENTIAL)
         job->result->schedule = supply->schedule =
-            choose_schedule(&workload, supply->terms.block_size);
+            params_choose_schedule(&workload, supply->params.block_size);
     job_detail(job, "a round trip %s takes %" PRId64 " microseconds",
                supplier == SOURCE_HOST ? "to the launcher" : "between hosts", round_trip);
-    planner_reshape(job->planner, supply->schedule,
-                    choose_window(&workload,
-                                  supplier == SOURCE_HOST ? SCHEDULE_CHAIN : supply->schedule,
-                                  &supply->terms));
+    planner_reshape(
+        job->planner, supply->schedule,
+        params_choose_window(&workload, supplier == SOURCE_HOST ? SCHEDULE_CHAIN : supply->schedule,
+                             &supply->params));
     timer_soon(&job->review);
 }
 
 static void take_route(struct remote *remote, const struct control *message)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     job_detail(job, "%s: reaches %s by %s", host_label(job, remote->id),
                host_label(job, message->link.supplier), message->link.text);
@@ -131,7 +131,7 @@ static void take_route(struct remote *remote, const struct control *message)
 
 bool routes_take(struct remote *remote, const struct control *message, struct error *error)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
     struct transport *tunnel = job->network.transports[TRANSPORT_TUNNEL];
 
     switch (message->kind) {
@@ -174,7 +174,7 @@ void routes_lose(struct remote *remote)
         tunnel_lose(tunnel, remote->id);
 }
 
-void routes_warn(const struct coordinator *job)
+void routes_warn(const struct job *job)
 {
     const char **labels = calloc(job->request->host_count, sizeof *labels);
     struct buffer text = {0};

@@ -5,7 +5,7 @@
  */
 #include <string.h>
 
-#include "job/coordinator.h"
+#include "job/job_state.h"
 
 /* A fault of the file system itself would otherwise be met by every host in turn. */
 enum {
@@ -14,7 +14,7 @@ enum {
 
 static void take_over(struct remote *remote, struct remote *writer)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     job_detail(job, "%s: writes in place of %s", host_label(job, remote->id),
                host_label(job, writer->id));
@@ -42,7 +42,7 @@ struct span sharing_commit_bytes(const struct remote *remote)
 
 static void follow_writer(struct remote *remote)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
     struct remote *writer = &job->remotes[remote->writer];
     struct error cause;
 
@@ -69,7 +69,7 @@ static void follow_writer(struct remote *remote)
 
 bool sharing_begin(struct remote *remote, host_id writer, struct span mounts, struct error *error)
 {
-    struct coordinator *job = remote->job;
+    struct job *job = remote->job;
 
     if (writer == remote->id || job->remotes[writer].phase == REMOTE_SHARING)
         return FAIL(error, "DEST overlaps that of %s", host_label(job, writer));

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "launch/launcher.h"
 #include "launch/loader.h"
+#include "launch/login_queue.h"
 #include "launch/ssh.h"
 
 /* What all logins of a job share. */

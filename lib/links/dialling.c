@@ -19,7 +19,7 @@ enum {
     /* A dial that has connected is probably just waiting for a busy host. */
     PATIENCE_WHEN_CONNECTED = 3,
 
-    FILLER_SIZE = PEERS_MESSAGE_MAX,
+    FILLER_SIZE = LINK_MESSAGE_MAX,
     FILLERS_PER_TRIAL = 128,
     FILLERS_IN_FLIGHT = 32,
 };
@@ -47,8 +47,8 @@ static void enter(struct attempt *attempt, struct link *link)
 
 static void dial(struct attempt *attempt, const struct pair_address *address, size_t rank)
 {
-    struct peers *peers = attempt->peers;
-    struct transport *transport = peers->config.network->transports[address->transport];
+    struct links *links = attempt->links;
+    struct transport *transport = links->config.network->transports[address->transport];
     uint8_t storage[HANDSHAKE_MESSAGE_MAX];
     struct buffer greeting = buffer_over(storage, sizeof storage);
     struct error error;
@@ -56,7 +56,7 @@ static void dial(struct attempt *attempt, const struct pair_address *address, si
     if (!transport)
         return;
     struct pair *pair = transport_connect(transport, address, &error);
-    struct link *link = pair ? link_add(peers, pair, LINK_DIALLING, &error) : NULL;
+    struct link *link = pair ? link_add(links, pair, LINK_DIALLING, &error) : NULL;
     if (!link) {
         record_failure(attempt, transport, address, error.text);
         return;
@@ -69,8 +69,8 @@ static void dial(struct attempt *attempt, const struct pair_address *address, si
     if (session_greet(&link->session, &greeting, &error))
         pair_post(pair, buffer_span(&greeting));
     else
-        link_drop(peers, link, error.text);
-    timer_soon(&peers->turn);
+        link_drop(links, link, error.text);
+    timer_soon(&links->turn);
 }
 
 static bool is_same_path(const struct pair_address *left, const struct pair_address *right)
@@ -108,7 +108,7 @@ static bool has_waited(const struct attempt *attempt, unsigned ticks, bool conne
 /* The consumer asks to be called. A supplier that cannot call either has the tunnel, or says so. */
 static void consider_help(struct attempt *attempt)
 {
-    const struct peers_config *config = &attempt->peers->config;
+    const struct links_config *config = &attempt->links->config;
     bool may_tunnel = config->tunnels && config->network->transports[TRANSPORT_TUNNEL];
     unsigned ticks = attempt->role != ROLE_SUPPLIER ? TICKS_UNTIL_CALL_BACK
                      : may_tunnel                   ? TICKS_UNTIL_TUNNEL
@@ -157,11 +157,11 @@ static bool is_better(const struct link *left, const struct link *right)
     return left->rank < right->rank;
 }
 
-static void keep_trial_going(struct peers *peers, struct link *link)
+static void keep_trial_going(struct links *links, struct link *link)
 {
     for (; link->trials_sent < MIN(link->trials_answered + FILLERS_IN_FLIGHT, FILLERS_PER_TRIAL);
          link->trials_sent++)
-        link_post(peers, link, NOTE_TRIAL, (struct span){0});
+        link_post(links, link, NOTE_TRIAL, (struct span){0});
 }
 
 /* Of a call that came in, one cannot know whether others follow. */
@@ -171,7 +171,7 @@ static bool needs_trial(const struct attempt *attempt, const struct link *best)
     const struct link *link;
     bool rivalled = false;
 
-    if (!attempt->peers->config.compare_paths || kind_of(best) != TRANSPORT_TCP ||
+    if (!attempt->links->config.compare_paths || kind_of(best) != TRANSPORT_TCP ||
         has_finished_trial(best))
         return false;
     for (size_t i = 0; best->accepted && i < addresses->count; i++)
@@ -197,12 +197,12 @@ static void choose(struct attempt *attempt)
             return;
     /* On paths so slow that the trial would never end, any will do. */
     if (!needs_trial(attempt, best) || attempt->ticks >= TICKS_UNTIL_SILENT / 2) {
-        link_adopt(attempt->peers, attempt->peer, best);
+        link_adopt(attempt->links, attempt->peer, best);
         return;
     }
     LIST_FOREACH (link, &attempt->rivals, rival)
         if (link->state == LINK_CANDIDATE && kind_of(link) == TRANSPORT_TCP)
-            keep_trial_going(attempt->peers, link);
+            keep_trial_going(attempt->links, link);
 }
 
 static void reconsider(void *context)
@@ -215,7 +215,7 @@ static void reconsider(void *context)
     choose(attempt);
 }
 
-void attempt_begin(struct peers *peers, struct peer *peer, enum link_role role)
+void attempt_begin(struct links *links, struct peer *peer, enum link_role role)
 {
     struct error error;
 
@@ -223,14 +223,14 @@ void attempt_begin(struct peers *peers, struct peer *peer, enum link_role role)
         return;
     struct attempt *attempt = peer->attempts[role] = allocate(1, sizeof *attempt, &error);
     if (!attempt) {
-        loop_abort(peers->turn.loop, &error);
+        loop_abort(links->turn.loop, &error);
         return;
     }
-    *attempt = (struct attempt){.peers = peers, .peer = peer, .role = role};
-    LIST_INSERT_HEAD(&peers->attempts, attempt, entry);
+    *attempt = (struct attempt){.links = links, .peer = peer, .role = role};
+    LIST_INSERT_HEAD(&links->attempts, attempt, entry);
     error_set(&attempt->cause, LINK_SILENT);
-    timer_init(&attempt->choice, peers->turn.loop, reconsider, attempt);
-    quicken_ticks(peers);
+    timer_init(&attempt->choice, links->turn.loop, reconsider, attempt);
+    quicken_ticks(links);
     timer_soon(&attempt->choice);
 }
 
@@ -240,7 +240,7 @@ void attempt_end(struct attempt *attempt)
         return;
     for (struct link *link = LIST_FIRST(&attempt->rivals), *next; link; link = next) {
         next = LIST_NEXT(link, rival);
-        link_close(attempt->peers, link);
+        link_close(attempt->links, link);
     }
     timer_stop(&attempt->choice);
     LIST_REMOVE(attempt, entry);
@@ -260,7 +260,7 @@ void attempt_tick(struct attempt *attempt)
     struct attempt failed = *attempt;
     attempt_end(attempt);
     if (failed.role != ROLE_SUPPLIER)
-        announce_down(failed.peers, failed.peer->id, failed.role, failed.cause.text, false);
+        announce_down(failed.links, failed.peer->id, failed.role, failed.cause.text, false);
 }
 
 void attempt_note_failure(struct link *link, const char *cause)
@@ -272,18 +272,18 @@ void attempt_note_failure(struct link *link, const char *cause)
     timer_soon(&link->attempt->choice);
 }
 
-static bool nominate(struct peers *peers, struct link *link, struct error *error)
+static bool nominate(struct links *links, struct link *link, struct error *error)
 {
-    struct peer *peer = peer_for(peers, link->session.peer, error);
+    struct peer *peer = peer_for(links, link->session.peer, error);
 
     if (!peer)
         return false;
     if (is_line(link->session.role))
-        peers_open_line(peers, peer->id);
+        links_open_line(links, peer->id);
     if (!peer->attempts[link->session.role])
         return FAIL(error, "the link is no longer wanted");
     if (link->accepted) {
-        peers->strangers--;
+        links->strangers--;
         enter(peer->attempts[link->session.role], link);
     }
     link->state = LINK_CANDIDATE;
@@ -296,17 +296,17 @@ static bool nominate(struct peers *peers, struct link *link, struct error *error
  * Only the supplier sees that a request is damaged, and it can then only drop the link. It says so
  * on the next one, before a request can end that too.
  */
-static void tell_last_break(struct peers *peers, struct link *link)
+static void tell_last_break(struct links *links, struct link *link)
 {
     host_id id = link->session.peer;
-    const struct peer *peer = id < peers->config.host_count ? peers->by_id[id] : NULL;
+    const struct peer *peer = id < links->config.host_count ? links->by_id[id] : NULL;
 
     if (link->session.role == ROLE_SUPPLIER && peer && *peer->last_break)
-        link_post(peers, link, NOTE_LAST_BREAK,
+        link_post(links, link, NOTE_LAST_BREAK,
                   (struct span){(const uint8_t *)peer->last_break, strlen(peer->last_break)});
 }
 
-bool dialling_take_greeting(struct peers *peers, struct link *link, struct span message,
+bool dialling_take_greeting(struct links *links, struct link *link, struct span message,
                             struct error *error)
 {
     uint8_t storage[HANDSHAKE_MESSAGE_MAX];
@@ -316,41 +316,41 @@ bool dialling_take_greeting(struct peers *peers, struct link *link, struct span 
                        : !session_conclude(&link->session, message, error))
         return false;
     if (is_line(link->session.role) &&
-        (!peers->config.lines ||
-         chooses(link->session.role) != (peers->config.self < link->session.peer)))
+        (!links->config.lines ||
+         chooses(link->session.role) != (links->config.self < link->session.peer)))
         return FAIL(error, "no such line is wanted");
     link->state = LINK_KEYED;
     if (link->accepted)
         pair_post(link->pair, buffer_span(&answer));
     else if (chooses(link->session.role))
-        return nominate(peers, link, error);
+        return nominate(links, link, error);
     else
-        link_post(peers, link, NOTE_PING, (struct span){0});
-    tell_last_break(peers, link);
+        link_post(links, link, NOTE_PING, (struct span){0});
+    tell_last_break(links, link);
     return true;
 }
 
-bool dialling_take_note(struct peers *peers, struct link *link, enum note_kind kind,
+bool dialling_take_note(struct links *links, struct link *link, enum note_kind kind,
                         struct error *error)
 {
     static const uint8_t filler[FILLER_SIZE];
 
     if (chooses(link->session.role) && link->state == LINK_KEYED)
-        return nominate(peers, link, error);
+        return nominate(links, link, error);
     if (chooses(link->session.role)) {
         link->trials_answered += link->trials_answered < link->trials_sent;
-        keep_trial_going(peers, link);
+        keep_trial_going(links, link);
         if (has_finished_trial(link) && !link->attempt->choice.armed)
             timer_start(&link->attempt->choice, TRIAL_TIE);
         return true;
     }
     if (kind == NOTE_TRIAL) {
-        link_post(peers, link, NOTE_FILLER, (struct span){filler, sizeof filler});
+        link_post(links, link, NOTE_FILLER, (struct span){filler, sizeof filler});
         return true;
     }
 
-    struct peer *peer = peer_for(peers, link->session.peer, error);
+    struct peer *peer = peer_for(links, link->session.peer, error);
     if (peer)
-        link_adopt(peers, peer, link);
+        link_adopt(links, peer, link);
     return peer != NULL;
 }

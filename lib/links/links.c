@@ -9,17 +9,17 @@ enum {
     EVENTS_PER_TURN = 256,
 };
 
-struct peer *peer_for(struct peers *peers, host_id id, struct error *error)
+struct peer *peer_for(struct links *links, host_id id, struct error *error)
 {
-    if (id >= peers->config.host_count) {
+    if (id >= links->config.host_count) {
         error_set(error, "there is no host number %u", id);
         return NULL;
     }
-    if (!peers->by_id[id] && (peers->by_id[id] = allocate(1, sizeof(struct peer), error))) {
-        peers->by_id[id]->id = id;
-        LIST_INSERT_HEAD(&peers->known, peers->by_id[id], entry);
+    if (!links->by_id[id] && (links->by_id[id] = allocate(1, sizeof(struct peer), error))) {
+        links->by_id[id]->id = id;
+        LIST_INSERT_HEAD(&links->known, links->by_id[id], entry);
     }
-    return peers->by_id[id];
+    return links->by_id[id];
 }
 
 static bool is_stranger(const struct link *link)
@@ -27,7 +27,7 @@ static bool is_stranger(const struct link *link)
     return link->accepted && link->state < LINK_CANDIDATE;
 }
 
-struct link *link_add(struct peers *peers, struct pair *pair, enum link_state state,
+struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
                       struct error *error)
 {
     struct link *link = allocate(1, sizeof *link, error);
@@ -39,10 +39,10 @@ struct link *link_add(struct peers *peers, struct pair *pair, enum link_state st
     link->pair = pair;
     link->state = state;
     link->accepted = link->connected = state == LINK_STRANGER;
-    link->session = (struct session){.job_key = &peers->config.key, .self = peers->config.self};
+    link->session = (struct session){.job_key = &links->config.key, .self = links->config.self};
     pair->owner = link;
-    TAILQ_INSERT_TAIL(&peers->links, link, entry);
-    peers->strangers += is_stranger(link);
+    TAILQ_INSERT_TAIL(&links->all, link, entry);
+    links->strangers += is_stranger(link);
     return link;
 }
 
@@ -53,22 +53,22 @@ static void leave_attempt(struct link *link)
     link->attempt = NULL;
 }
 
-void link_close(struct peers *peers, struct link *link)
+void link_close(struct links *links, struct link *link)
 {
     if (link->state == LINK_UP) {
-        peers->by_id[link->session.peer]->links[link->session.role] = NULL;
-        throttle_forget(peers, link);
+        links->by_id[link->session.peer]->links[link->session.role] = NULL;
+        throttle_forget(links, link);
     }
     leave_attempt(link);
-    peers->strangers -= is_stranger(link);
-    TAILQ_REMOVE(&peers->links, link, entry);
+    links->strangers -= is_stranger(link);
+    TAILQ_REMOVE(&links->all, link, entry);
     pair_close(link->pair);
     session_free(&link->session);
     free(link);
-    timer_soon(&peers->turn);
+    timer_soon(&links->turn);
 }
 
-void link_drop(struct peers *peers, struct link *link, const char *cause)
+void link_drop(struct links *links, struct link *link, const char *cause)
 {
     host_id host = link->session.peer;
     enum link_role role = link->session.role;
@@ -81,15 +81,15 @@ void link_drop(struct peers *peers, struct link *link, const char *cause)
     else
         error_set(&kept, "%s", cause);
     if (was_up && role == ROLE_SUPPLIER)
-        snprintf(peers->by_id[host]->last_break, BREAK_TEXT_MAX, "%s", cause);
+        snprintf(links->by_id[host]->last_break, BREAK_TEXT_MAX, "%s", cause);
     if (link->attempt)
         attempt_note_failure(link, cause);
-    link_close(peers, link);
+    link_close(links, link);
     if (was_up)
-        announce_down(peers, host, role, kept.text, fell_silent);
+        announce_down(links, host, role, kept.text, fell_silent);
 }
 
-void link_post_parts(struct peers *peers, struct link *link, const struct span *parts, size_t count)
+void link_post_parts(struct links *links, struct link *link, const struct span *parts, size_t count)
 {
     uint8_t storage[PAIR_MESSAGE_MAX];
     struct buffer sealed = buffer_over(storage, sizeof storage);
@@ -98,19 +98,19 @@ void link_post_parts(struct peers *peers, struct link *link, const struct span *
     if (session_seal(&link->session, parts, count, &sealed, &error))
         pair_post(link->pair, buffer_span(&sealed));
     else
-        loop_abort(peers->turn.loop, &error);
+        loop_abort(links->turn.loop, &error);
     link->unpinged_ticks = 0;
-    timer_soon(&peers->turn);
+    timer_soon(&links->turn);
 }
 
-void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body)
+void link_post(struct links *links, struct link *link, enum note_kind kind, struct span body)
 {
     const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, body};
 
-    link_post_parts(peers, link, parts, COUNT_OF(parts));
+    link_post_parts(links, link, parts, COUNT_OF(parts));
 }
 
-static void report_route(struct peers *peers, const struct link *link)
+static void report_route(struct links *links, const struct link *link)
 {
     char storage[200];
     struct buffer route = buffer_over(storage, sizeof storage);
@@ -123,20 +123,20 @@ static void report_route(struct peers *peers, const struct link *link)
         transport->ops->describe(&link->address, &route);
     if (link->trials_sent > 0)
         buffer_printf(&route, ", the fastest in a trial");
-    peers->config.linked(
-        peers->config.context, link->session.peer,
+    links->config.linked(
+        links->config.context, link->session.peer,
         &(struct route){transport->ops->kind,
                         transport->ops->round_trip ? transport->ops->round_trip(link->pair) : 0,
                         buffer_text(&route)});
 }
 
-void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
+void link_adopt(struct links *links, struct peer *peer, struct link *link)
 {
     enum link_role role = link->session.role;
 
     if (peer->links[role])
-        link_drop(peers, peer->links[role], "replaced");
-    peers->strangers -= is_stranger(link);
+        link_drop(links, peer->links[role], "replaced");
+    links->strangers -= is_stranger(link);
     link->state = LINK_UP;
     pair_trust(link->pair);
     peer->links[role] = link;
@@ -144,14 +144,14 @@ void link_adopt(struct peers *peers, struct peer *peer, struct link *link)
     attempt_end(peer->attempts[role]);
     if (role == ROLE_SUPPLIER)
         return;
-    link_post(peers, link, NOTE_PING, (struct span){0});
-    if (peers->config.linked)
-        report_route(peers, link);
+    link_post(links, link, NOTE_PING, (struct span){0});
+    if (links->config.linked)
+        report_route(links, link);
     if (role == ROLE_CONSUMER)
-        announce_up(peers, peer->id);
+        announce_up(links, peer->id);
 }
 
-static bool take_sealed(struct peers *peers, struct link *link, struct span sealed,
+static bool take_sealed(struct links *links, struct link *link, struct span sealed,
                         struct error *error)
 {
     uint8_t storage[PAIR_MESSAGE_MAX];
@@ -167,41 +167,41 @@ static bool take_sealed(struct peers *peers, struct link *link, struct span seal
                  (const char *)message.at);
         return true;
     }
-    if (link->state != LINK_UP && !dialling_take_note(peers, link, kind, error))
+    if (link->state != LINK_UP && !dialling_take_note(links, link, kind, error))
         return false;
     if (link->state != LINK_UP)
         return true;
     return (is_line(link->session.role)
-                ? line_take_note(peers, link, kind, &message)
-                : kind != NOTE_REQUEST || subscribers_take_request(peers, link, &message)) ||
+                ? line_take_note(links, link, kind, &message)
+                : kind != NOTE_REQUEST || subscribers_take_request(links, link, &message)) ||
            FAIL(error, "a message was malformed");
 }
 
 /* The oldest makes room: a real peer proves itself within one round trip. */
-static void admit_stranger(struct peers *peers, struct pair *pair)
+static void admit_stranger(struct links *links, struct pair *pair)
 {
     struct error ignored;
     struct link *oldest;
 
-    if (peers->strangers == STRANGERS_MAX) {
-        TAILQ_FOREACH (oldest, &peers->links, entry)
+    if (links->strangers == STRANGERS_MAX) {
+        TAILQ_FOREACH (oldest, &links->all, entry)
             if (is_stranger(oldest))
                 break;
         if (oldest)
-            link_close(peers, oldest);
+            link_close(links, oldest);
     }
-    link_add(peers, pair, LINK_STRANGER, &ignored);
+    link_add(links, pair, LINK_STRANGER, &ignored);
 }
 
-static void take_completion(struct peers *peers, struct link *link, const struct pair_event *event)
+static void take_completion(struct links *links, struct link *link, const struct pair_event *event)
 {
     if (!is_line(link->session.role))
-        subscribers_take_completion(peers, link, event);
-    else if (!peers->config.lines->moved(peers->config.context, link->session.peer, event))
-        link_drop(peers, link, "data arrived damaged");
+        subscribers_take_completion(links, link, event);
+    else if (!links->config.lines->moved(links->config.context, link->session.peer, event))
+        link_drop(links, link, "data arrived damaged");
 }
 
-static void take_event(struct peers *peers, const struct pair_event *event)
+static void take_event(struct links *links, const struct pair_event *event)
 {
     struct link *link = event->pair->owner;
     struct error error;
@@ -211,19 +211,19 @@ static void take_event(struct peers *peers, const struct pair_event *event)
         link->connected = true;
         break;
     case PAIR_ACCEPTED:
-        admit_stranger(peers, event->pair);
+        admit_stranger(links, event->pair);
         break;
     case PAIR_MESSAGE:
         if (!(link->state < LINK_KEYED ? dialling_take_greeting
-                                       : take_sealed)(peers, link, event->message, &error))
-            link_drop(peers, link, error.text);
+                                       : take_sealed)(links, link, event->message, &error))
+            link_drop(links, link, error.text);
         break;
     case PAIR_SENT:
     case PAIR_RECEIVED:
-        take_completion(peers, link, event);
+        take_completion(links, link, event);
         break;
     case PAIR_BROKEN:
-        link_drop(peers, link, event->cause);
+        link_drop(links, link, event->cause);
         break;
     }
 }
@@ -231,13 +231,13 @@ static void take_event(struct peers *peers, const struct pair_event *event)
 /* Stopping the timer needs a whole round with nothing to do: an event may give another work. */
 static void take_turn(void *context)
 {
-    struct peers *peers = context;
-    struct transport *const *transports = peers->config.network->transports;
+    struct links *links = context;
+    struct transport *const *transports = links->config.network->transports;
     struct pair_event event;
     int events = 0;
 
-    if (peers->notices_due)
-        subscribers_give_notices(peers);
+    if (links->notices_due)
+        subscribers_give_notices(links);
     for (int kind = 0, idle = 0; idle < TRANSPORT_KINDS;) {
         if (!transports[kind] || !transport_poll(transports[kind], &event)) {
             kind = (kind + 1) % TRANSPORT_KINDS;
@@ -245,22 +245,22 @@ static void take_turn(void *context)
             continue;
         }
         idle = 0;
-        take_event(peers, &event);
+        take_event(links, &event);
         if (++events == EVENTS_PER_TURN) {
-            timer_start(&peers->turn, 1);
+            timer_start(&links->turn, 1);
             return;
         }
     }
-    if (!peers->notices_due)
-        timer_stop(&peers->turn);
+    if (!links->notices_due)
+        timer_stop(&links->turn);
 }
 
-void peers_poll(struct peers *peers)
+void links_poll(struct links *links)
 {
-    take_turn(peers);
+    take_turn(links);
 }
 
-static void watch_link(struct peers *peers, struct link *link)
+static void watch_link(struct links *links, struct link *link)
 {
     const struct transport_ops *ops = link->pair->transport->ops;
 
@@ -271,101 +271,101 @@ static void watch_link(struct peers *peers, struct link *link)
     bool heard = link->state == LINK_UP && activity != link->activity;
 
     link->activity = activity;
-    link->silent_ticks = heard ? 0 : link->silent_ticks + peers->stride;
+    link->silent_ticks = heard ? 0 : link->silent_ticks + links->stride;
     if (link->silent_ticks >= TICKS_UNTIL_SILENT)
-        link_drop(peers, link, LINK_SILENT);
+        link_drop(links, link, LINK_SILENT);
     else if (link->state == LINK_UP && ops->activity &&
-             (link->unpinged_ticks += peers->stride) >= TICKS_BETWEEN_PINGS)
-        link_post(peers, link, NOTE_PING, (struct span){0});
+             (link->unpinged_ticks += links->stride) >= TICKS_BETWEEN_PINGS)
+        link_post(links, link, NOTE_PING, (struct span){0});
 }
 
-static void set_stride(struct peers *peers, unsigned ticks)
+static void set_stride(struct links *links, unsigned ticks)
 {
-    peers->stride = ticks;
-    timer_start(&peers->tick, ticks * TICK);
+    links->stride = ticks;
+    timer_start(&links->tick, ticks * TICK);
 }
 
-void quicken_ticks(struct peers *peers)
+void quicken_ticks(struct links *links)
 {
-    if (peers->stride > 1)
-        set_stride(peers, 1);
+    if (links->stride > 1)
+        set_stride(links, 1);
 }
 
 static void tick(void *context)
 {
-    struct peers *peers = context;
+    struct links *links = context;
 
-    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
+    for (struct link *link = TAILQ_FIRST(&links->all), *next; link; link = next) {
         next = TAILQ_NEXT(link, entry);
-        watch_link(peers, link);
+        watch_link(links, link);
     }
-    for (struct attempt *attempt = LIST_FIRST(&peers->attempts), *next; attempt; attempt = next) {
+    for (struct attempt *attempt = LIST_FIRST(&links->attempts), *next; attempt; attempt = next) {
         next = LIST_NEXT(attempt, entry);
         attempt_tick(attempt);
     }
-    set_stride(peers, LIST_EMPTY(&peers->attempts) ? TICKS_PER_IDLE_STRIDE : 1);
+    set_stride(links, LIST_EMPTY(&links->attempts) ? TICKS_PER_IDLE_STRIDE : 1);
 }
 
-struct peers *peers_create(struct loop *loop, const struct peers_config *config,
+struct links *links_create(struct loop *loop, const struct links_config *config,
                            struct error *error)
 {
-    struct peers *peers = allocate(1, sizeof *peers, error);
+    struct links *links = allocate(1, sizeof *links, error);
 
-    if (!peers || !(peers->by_id = allocate(config->host_count, sizeof(struct peer *), error))) {
-        free(peers);
+    if (!links || !(links->by_id = allocate(config->host_count, sizeof(struct peer *), error))) {
+        free(links);
         return NULL;
     }
-    peers->config = *config;
-    TAILQ_INIT(&peers->links);
-    timer_init(&peers->turn, loop, take_turn, peers);
-    timer_init(&peers->tick, loop, tick, peers);
-    throttle_init(peers, loop);
-    set_stride(peers, TICKS_PER_IDLE_STRIDE);
+    links->config = *config;
+    TAILQ_INIT(&links->all);
+    timer_init(&links->turn, loop, take_turn, links);
+    timer_init(&links->tick, loop, tick, links);
+    throttle_init(links, loop);
+    set_stride(links, TICKS_PER_IDLE_STRIDE);
 
     bool ok = true;
     for (size_t kind = 0; ok && kind < TRANSPORT_KINDS; kind++)
         ok = !config->network->transports[kind] ||
-             watch_start(&peers->watches[kind], loop, config->network->transports[kind]->descriptor,
-                         EPOLLIN, take_turn, peers, error);
+             watch_start(&links->watches[kind], loop, config->network->transports[kind]->descriptor,
+                         EPOLLIN, take_turn, links, error);
     if (ok)
-        return peers;
-    peers_destroy(peers);
+        return links;
+    links_destroy(links);
     return NULL;
 }
 
-void peers_destroy(struct peers *peers)
+void links_destroy(struct links *links)
 {
-    if (!peers)
+    if (!links)
         return;
-    for (struct link *link = TAILQ_FIRST(&peers->links), *next; link; link = next) {
+    for (struct link *link = TAILQ_FIRST(&links->all), *next; link; link = next) {
         next = TAILQ_NEXT(link, entry);
-        link_close(peers, link);
+        link_close(links, link);
     }
-    for (struct peer *peer = LIST_FIRST(&peers->known), *next; peer; peer = next) {
+    for (struct peer *peer = LIST_FIRST(&links->known), *next; peer; peer = next) {
         next = LIST_NEXT(peer, entry);
         for (size_t role = 0; role < LINK_ROLES; role++)
             attempt_end(peer->attempts[role]);
         free(peer);
     }
     for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
-        watch_stop(&peers->watches[kind]);
-    timer_stop(&peers->turn);
-    timer_stop(&peers->tick);
-    timer_stop(&peers->throttle.timer);
-    free(peers->throttle.held.items);
-    free(peers->by_id);
-    free(peers);
+        watch_stop(&links->watches[kind]);
+    timer_stop(&links->turn);
+    timer_stop(&links->tick);
+    timer_stop(&links->throttle.timer);
+    free(links->throttle.held.items);
+    free(links->by_id);
+    free(links);
 }
 
-const struct network *peers_network(const struct peers *peers)
+const struct network *links_network(const struct links *links)
 {
-    return peers->config.network;
+    return links->config.network;
 }
 
-bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
+bool links_set_addresses(struct links *links, host_id host, const struct pair_addresses *addresses,
                          struct error *error)
 {
-    struct peer *peer = peer_for(peers, host, error);
+    struct peer *peer = peer_for(links, host, error);
 
     if (peer)
         peer->addresses = *addresses;

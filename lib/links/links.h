@@ -18,12 +18,12 @@
 #include "links/network.h"
 
 enum {
-    PEERS_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - sizeof(uint32_t)
+    LINK_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - sizeof(uint32_t)
 };
 
-struct peers;
+struct links;
 
-/* Callbacks come from the loop, or from peers_poll. */
+/* Callbacks come from the loop, or from links_poll. */
 struct line_events {
     void (*up)(void *context, host_id host);
     /* Also when an attempt failed. Buffers of sends, receives and writes on it are free again. */
@@ -43,7 +43,7 @@ struct route {
     const char *text;  /* the transport's name, a space, and the rest */
 };
 
-struct peers_config {
+struct links_config {
     host_id self;
     host_id host_count;
     struct key key;
@@ -52,7 +52,7 @@ struct peers_config {
     bool compare_paths;
     bool tunnels; /* a tunnel leads from here to every host */
 
-    /* Must get word to `supplier`, by some other way, to call peers_call_back for this host. */
+    /* Must get word to `supplier`, by some other way, to call links_call_back for this host. */
     void (*request_call)(void *context, host_id supplier);
     void (*linked)(void *context, host_id supplier, const struct route *route); /* may be NULL */
     /* Neither this host nor a consumer that asked to be called can reach the other. May be NULL. */
@@ -80,46 +80,46 @@ struct subscriber {
     LIST_ENTRY(subscriber) link;
 };
 
-struct peers *peers_create(struct loop *loop, const struct peers_config *config,
+struct links *links_create(struct loop *loop, const struct links_config *config,
                            struct error *error);
-void peers_destroy(struct peers *peers);
+void links_destroy(struct links *links);
 
-void peers_subscribe(struct peers *peers, struct subscriber *subscriber);
+void links_subscribe(struct links *links, struct subscriber *subscriber);
 
 /* Unless the transfer is `idle`, its buffers may be on any link, so all but lines are closed. */
-void peers_unsubscribe(struct peers *peers, struct subscriber *subscriber, bool idle);
+void links_unsubscribe(struct links *links, struct subscriber *subscriber, bool idle);
 
 /* Does at once what the loop would do for the transports. */
-void peers_poll(struct peers *peers);
+void links_poll(struct links *links);
 
-const struct network *peers_network(const struct peers *peers);
+const struct network *links_network(const struct links *links);
 
-bool peers_set_addresses(struct peers *peers, host_id host, const struct pair_addresses *addresses,
+bool links_set_addresses(struct links *links, host_id host, const struct pair_addresses *addresses,
                          struct error *error);
 
 /* Leads to supplier_up or supplier_down. */
-void peers_connect(struct peers *peers, host_id supplier);
+void links_connect(struct links *links, host_id supplier);
 
 /* Dials a consumer that could not get through. */
-void peers_call_back(struct peers *peers, host_id consumer);
+void links_call_back(struct links *links, host_id consumer);
 
 /* Ends the link, or the attempt, and with it all asks on it. `caller` hears nothing of this. */
-void peers_hang_up(struct peers *peers, const struct subscriber *caller, host_id supplier);
+void links_hang_up(struct links *links, const struct subscriber *caller, host_id supplier);
 
 /* These three need the link to be up. A `ticket` pairs a send with its receive. */
-void peers_ask(struct peers *peers, const struct subscriber *caller, host_id supplier,
+void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
                struct span message);
-void peers_receive(struct peers *peers, const struct subscriber *caller, host_id supplier,
+void links_receive(struct links *links, const struct subscriber *caller, host_id supplier,
                    uint32_t ticket, struct slice slice);
-void peers_send(struct peers *peers, const struct subscriber *caller, host_id consumer,
+void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
                 uint32_t ticket, struct slice slice);
 
 /* Leads to `up` or `down`, unless there is a line already. */
-void peers_open_line(struct peers *peers, host_id host);
+void links_open_line(struct links *links, host_id host);
 
 /* Ends the line, or the attempt, with no callback. Not to be called from one about that line. */
-void peers_close_line(struct peers *peers, host_id host);
+void links_close_line(struct links *links, host_id host);
 
 /* These need the line to be up. The pair is for sends, receives and writes, until the next poll. */
-void peers_say(struct peers *peers, host_id host, struct span head, struct span body);
-struct pair *peers_line(struct peers *peers, host_id host);
+void links_say(struct links *links, host_id host, struct span head, struct span body);
+struct pair *links_line(struct links *links, host_id host);

@@ -57,7 +57,7 @@ struct link {
 
 /* The attempt to reach one host in one role. */
 struct attempt {
-    struct peers *peers;
+    struct links *links;
     struct peer *peer;
     enum link_role role;
     LIST_HEAD(, link) rivals;
@@ -93,15 +93,15 @@ struct throttle {
     struct timer timer;
 };
 
-struct peers {
-    struct peers_config config;
+struct links {
+    struct links_config config;
     struct watch watches[TRANSPORT_KINDS];
     struct timer turn;
     struct timer tick;
     unsigned stride; /* the ticks that the timer has been set for */
     struct peer **by_id;
     LIST_HEAD(, peer) known;
-    TAILQ_HEAD(, link) links; /* oldest first */
+    TAILQ_HEAD(, link) all; /* oldest first */
     LIST_HEAD(, attempt) attempts;
     LIST_HEAD(, subscriber) subscribers;
     struct throttle throttle;
@@ -119,52 +119,52 @@ static inline bool chooses(enum link_role role)
     return role == ROLE_CONSUMER || role == ROLE_LOWER;
 }
 
-struct peer *peer_for(struct peers *peers, host_id id, struct error *error);
+struct peer *peer_for(struct links *links, host_id id, struct error *error);
 
 /* Takes the pair over, also on failure. */
-struct link *link_add(struct peers *peers, struct pair *pair, enum link_state state,
+struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
                       struct error *error);
-void link_post(struct peers *peers, struct link *link, enum note_kind kind, struct span body);
-void link_post_parts(struct peers *peers, struct link *link, const struct span *parts,
+void link_post(struct links *links, struct link *link, enum note_kind kind, struct span body);
+void link_post_parts(struct links *links, struct link *link, const struct span *parts,
                      size_t count);
 
 /* Makes it the one link of its host and role, and ends the attempt. */
-void link_adopt(struct peers *peers, struct peer *peer, struct link *link);
-void link_close(struct peers *peers, struct link *link);
+void link_adopt(struct links *links, struct peer *peer, struct link *link);
+void link_close(struct links *links, struct link *link);
 
 /* Closes it, and tells whoever used it or waits for it. */
-void link_drop(struct peers *peers, struct link *link, const char *cause);
+void link_drop(struct links *links, struct link *link, const char *cause);
 
-void announce_up(struct peers *peers, host_id supplier);
-void announce_down(struct peers *peers, host_id host, enum link_role role, const char *cause,
+void announce_up(struct links *links, host_id supplier);
+void announce_down(struct links *links, host_id host, enum link_role role, const char *cause,
                    bool fell_silent);
 
 /* Tells of what happened during a subscriber's own call, when it could not be called back. */
-void subscribers_give_notices(struct peers *peers);
+void subscribers_give_notices(struct links *links);
 
 /* False if the request is malformed. */
-bool subscribers_take_request(struct peers *peers, const struct link *link, struct reader *message);
-void subscribers_take_completion(struct peers *peers, const struct link *link,
+bool subscribers_take_request(struct links *links, const struct link *link, struct reader *message);
+void subscribers_take_completion(struct links *links, const struct link *link,
                                  const struct pair_event *event);
 
-void attempt_begin(struct peers *peers, struct peer *peer, enum link_role role);
+void attempt_begin(struct links *links, struct peer *peer, enum link_role role);
 void attempt_end(struct attempt *attempt); /* may be NULL */
 void attempt_tick(struct attempt *attempt);
 void attempt_note_failure(struct link *link, const char *cause);
 
 /* Takes a message of the handshake, or the kind of a sealed one, on a link that is not up. */
-bool dialling_take_greeting(struct peers *peers, struct link *link, struct span message,
+bool dialling_take_greeting(struct links *links, struct link *link, struct span message,
                             struct error *error);
-bool dialling_take_note(struct peers *peers, struct link *link, enum note_kind kind,
+bool dialling_take_note(struct links *links, struct link *link, enum note_kind kind,
                         struct error *error);
 
 /* Takes a sealed message on a line that is up. */
-bool line_take_note(struct peers *peers, struct link *link, enum note_kind kind,
+bool line_take_note(struct links *links, struct link *link, enum note_kind kind,
                     struct reader *message);
 
 /* Ticks come one by one from now on, for as long as there are attempts. */
-void quicken_ticks(struct peers *peers);
+void quicken_ticks(struct links *links);
 
-void throttle_init(struct peers *peers, struct loop *loop);
-void throttle_send(struct peers *peers, struct held_send send);
-void throttle_forget(struct peers *peers, const struct link *link);
+void throttle_init(struct links *links, struct loop *loop);
+void throttle_send(struct links *links, struct held_send send);
+void throttle_forget(struct links *links, const struct link *link);

@@ -6,27 +6,27 @@
 /* Time that was lost, as to a late wake-up, is made up for only this far. */
 #define CATCH_UP_MAX (20 * MILLISECOND)
 
-static void send_now(struct peers *peers, const struct held_send *send)
+static void send_now(struct links *links, const struct held_send *send)
 {
     struct pair *pair = send->link->pair;
 
     pair_send(pair, send->tag, buffer_for(pair, send->slice), send->tag);
     send->link->unpinged_ticks = 0;
-    timer_soon(&peers->turn);
+    timer_soon(&links->turn);
 }
 
 static void release(void *context)
 {
-    struct peers *peers = context;
-    struct throttle *throttle = &peers->throttle;
+    struct links *links = context;
+    struct throttle *throttle = &links->throttle;
     struct held_send *held = throttle->held.items;
     micros now = clock_now();
     size_t sent = 0;
 
     for (; sent < throttle->held.count && throttle->free_at <= now; sent++) {
         throttle->free_at = MAX(throttle->free_at, now - CATCH_UP_MAX) +
-                            (micros)(held[sent].slice.length * SECOND / peers->config.send_limit);
-        send_now(peers, &held[sent]);
+                            (micros)(held[sent].slice.length * SECOND / links->config.send_limit);
+        send_now(links, &held[sent]);
     }
     throttle->held.count -= sent;
     if (throttle->held.count == 0)
@@ -35,26 +35,26 @@ static void release(void *context)
     timer_start(&throttle->timer, throttle->free_at - now);
 }
 
-void throttle_init(struct peers *peers, struct loop *loop)
+void throttle_init(struct links *links, struct loop *loop)
 {
-    timer_init(&peers->throttle.timer, loop, release, peers);
+    timer_init(&links->throttle.timer, loop, release, links);
 }
 
-void throttle_send(struct peers *peers, struct held_send send)
+void throttle_send(struct links *links, struct held_send send)
 {
     struct error error;
 
-    if (peers->config.send_limit == 0)
-        send_now(peers, &send);
-    else if (ARRAY_PUSH(&peers->throttle.held, send, &error))
-        release(peers);
+    if (links->config.send_limit == 0)
+        send_now(links, &send);
+    else if (ARRAY_PUSH(&links->throttle.held, send, &error))
+        release(links);
     else
-        loop_abort(peers->turn.loop, &error);
+        loop_abort(links->turn.loop, &error);
 }
 
-void throttle_forget(struct peers *peers, const struct link *link)
+void throttle_forget(struct links *links, const struct link *link)
 {
-    struct throttle *throttle = &peers->throttle;
+    struct throttle *throttle = &links->throttle;
     size_t kept = 0;
 
     for (size_t i = 0; i < throttle->held.count; i++)

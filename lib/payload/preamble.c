@@ -4,18 +4,18 @@
 
 #include "base/memory.h"
 
-static struct prefaced_store *prefaced_of(struct store *store)
+static struct preamble_io *prefaced_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct prefaced_store, store);
+    return CONTAINER_OF(io, struct preamble_io, io);
 }
 
-static size_t length_of(const struct prefaced_store *self, uint64_t number)
+static size_t length_of(const struct preamble_io *self, uint64_t number)
 {
     return MIN(self->length - number * self->block_size, self->block_size);
 }
 
 /* Renumbers a block for the inner store, if it is one of its own. */
-static bool descend(const struct prefaced_store *self, struct block *block)
+static bool descend(const struct preamble_io *self, struct block *block)
 {
     if (block->number < self->blocks)
         return false;
@@ -23,9 +23,9 @@ static bool descend(const struct prefaced_store *self, struct block *block)
     return true;
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
-    struct prefaced_store *self = prefaced_of(store);
+    struct preamble_io *self = prefaced_of(io);
 
     if (descend(self, block)) {
         self->inner->ops->shape(self->inner, block);
@@ -36,10 +36,10 @@ static void shape(struct store *store, struct block *block)
     }
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    struct prefaced_store *self = prefaced_of(store);
+    struct preamble_io *self = prefaced_of(io);
 
     if (!descend(self, block)) {
         block->extents[0].data = self->bytes + block->number * self->block_size;
@@ -50,20 +50,20 @@ static bool read_block(struct store *store, unsigned worker, struct block *block
     return ok;
 }
 
-static void survey(struct store *store, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
-    struct prefaced_store *self = prefaced_of(store);
+    struct preamble_io *self = prefaced_of(io);
 
-    if (self->inner->ops->survey && descend(self, block)) {
-        self->inner->ops->survey(self->inner, worker, block, scratch);
+    if (self->inner->ops->hash_old && descend(self, block)) {
+        self->inner->ops->hash_old(self->inner, worker, block, scratch);
         block->number += self->blocks;
     }
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    struct prefaced_store *self = prefaced_of(store);
+    struct preamble_io *self = prefaced_of(io);
     const struct extent *extent = &block->extents[0];
 
     if (descend(self, block)) {
@@ -78,10 +78,10 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
     return true;
 }
 
-static void explain_change(struct store *store, struct block *block, uint32_t extent,
+static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error)
 {
-    struct prefaced_store *self = prefaced_of(store);
+    struct preamble_io *self = prefaced_of(io);
 
     if (self->inner->ops->explain_change && descend(self, block)) {
         self->inner->ops->explain_change(self->inner, block, extent, error);
@@ -89,12 +89,12 @@ static void explain_change(struct store *store, struct block *block, uint32_t ex
     }
 }
 
-void prefaced_store_init(struct prefaced_store *prefaced, struct store *inner, uint8_t *bytes,
-                         size_t length, uint32_t block_size)
+void preamble_io_init(struct preamble_io *preamble, struct block_io *inner, uint8_t *bytes,
+                      size_t length, uint32_t block_size)
 {
-    *prefaced = (struct prefaced_store){
-        .store = {&prefaced->ops},
-        .ops = {shape, inner->ops->read ? read_block : NULL, survey, write_block, explain_change},
+    *preamble = (struct preamble_io){
+        .io = {&preamble->ops},
+        .ops = {shape, inner->ops->read ? read_block : NULL, hash_old, write_block, explain_change},
         .inner = inner,
         .bytes = bytes,
         .length = length,

@@ -4,17 +4,17 @@
  */
 #pragma once
 
-#include "relay/store.h"
+#include "relay/block_io.h"
 
-struct prefaced_store {
-    struct store store;
-    struct store_ops ops;
-    struct store *inner;
+struct preamble_io {
+    struct block_io io;
+    struct block_io_ops ops;
+    struct block_io *inner;
     uint8_t *bytes; /* the caller's: read at the source, and filled in elsewhere */
     size_t length;
     uint32_t block_size;
     uint64_t blocks; /* of the preamble */
 };
 
-void prefaced_store_init(struct prefaced_store *prefaced, struct store *inner, uint8_t *bytes,
-                         size_t length, uint32_t block_size);
+void preamble_io_init(struct preamble_io *preamble, struct block_io *inner, uint8_t *bytes,
+                      size_t length, uint32_t block_size);

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 
 bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
-                  struct bell *news, struct error *error)
+                  struct wakeup *news, struct error *error)
 {
     *reorder = (struct reorder){.lock = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER,
@@ -81,7 +81,7 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
         reorder->reader_time += clock_now() - reorder->taken_at;
         reorder->unread -= reorder->lengths[reorder->next % reorder->capacity];
         reorder->lengths[reorder->next++ % reorder->capacity] = 0;
-        bell_ring(reorder->news);
+        wakeup_signal(reorder->news);
     }
 
     const uint32_t *length = &reorder->lengths[reorder->next % reorder->capacity];
@@ -104,5 +104,5 @@ void reorder_end_reading(struct reorder *reorder)
     if (reorder->taken_at)
         reorder->reader_time += reorder->reader_ended_at - reorder->taken_at;
     pthread_mutex_unlock(&reorder->lock);
-    bell_ring(reorder->news);
+    wakeup_signal(reorder->news);
 }

@@ -8,7 +8,7 @@
 struct reorder {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct bell *news; /* rung when there is more room, and when the reader ends */
+    struct wakeup *news; /* rung when there is more room, and when the reader ends */
     uint8_t *ring;
     uint32_t *lengths; /* 0 where a block has yet to come */
     uint32_t capacity;
@@ -31,7 +31,7 @@ enum reorder_result {
 
 /* Call reorder_free even if this fails. */
 bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
-                  struct bell *news, struct error *error);
+                  struct wakeup *news, struct error *error);
 void reorder_free(struct reorder *reorder);
 
 /* Tells which blocks may be put, and how much waits to be taken. */

@@ -28,43 +28,43 @@ bool sink_destroy(struct sink *sink, bool keep_partial)
     return true;
 }
 
-void *sink_allocate(size_t size, const struct store_ops *store_ops, const struct sink_ops *ops,
+void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
                     const struct sink_setting *setting, struct error *error)
 {
     struct sink *sink = allocate(1, size, error);
 
     if (sink) {
-        sink->store.ops = store_ops;
+        sink->io.ops = io_ops;
         sink->ops = ops;
         sink->setting = *setting;
         sink->claimant = (struct claimant){.name = setting->request.holder,
                                            .job = setting->request.job,
                                            .host = setting->host,
                                            .wait = setting->request.wait,
-                                           .strides = &sink->strides};
+                                           .progress_count = &sink->progress_count};
         sink->exit_status = -1;
     }
     return sink;
 }
 
-static void shape_nothing(struct store *store, struct block *block)
+static void shape_nothing(struct block_io *io, struct block *block)
 {
     block_shape_single(block, 1);
 }
 
-static bool refuse_block(struct store *store, unsigned worker, struct block *block,
+static bool refuse_block(struct block_io *io, unsigned worker, struct block *block,
                          struct error *error)
 {
     return FAIL(error, "this job has no data");
 }
 
-static bool read_nothing(struct store *store, unsigned worker, struct block *block,
+static bool read_nothing(struct block_io *io, unsigned worker, struct block *block,
                          uint8_t *scratch, struct error *error)
 {
-    return refuse_block(store, worker, block, error);
+    return refuse_block(io, worker, block, error);
 }
 
-const struct store_ops blockless_store_ops = {
+const struct block_io_ops blockless_io_ops = {
     .shape = shape_nothing, .read = read_nothing, .write = refuse_block};
 
 enum sink_state blockless_status(struct sink *sink, struct sink_status *status, struct error *error)

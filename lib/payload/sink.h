@@ -66,7 +66,7 @@ struct sink_setting {
     uint32_t block_size;
     uint32_t window;
     struct loop *loop;
-    struct bell *news; /* rung when the status may have changed */
+    struct wakeup *news; /* rung when the status may have changed */
 
     /*
      * Gets whole lines, and then none until `resume`. `stream` is descriptor 1 or 2, plus twice the
@@ -109,17 +109,17 @@ struct sink_ops {
 };
 
 struct sink {
-    struct store store;
+    struct block_io io;
     const struct sink_ops *ops;
     struct sink_setting setting;
     struct claimant claimant;
     const struct ledger *ledger; /* The agent sets it before the first step. */
     struct span sharers_mounts;  /* And this before the commit: see shared_copy.h. */
 
-    bool ends_by_itself;           /* the outcome comes from `status`, not from `commit` */
-    atomic_uint_least64_t strides; /* grows while a long operation makes progress */
-    atomic_bool disk_busy;         /* a thread of its own is at work on the disk */
-    bool stuck;                    /* `destroy` could not stop such a thread */
+    bool ends_by_itself;                  /* the outcome comes from `status`, not from `commit` */
+    atomic_uint_least64_t progress_count; /* grows while a long operation makes progress */
+    atomic_bool disk_busy;                /* a thread of its own is at work on the disk */
+    bool stuck;                           /* `destroy` could not stop such a thread */
 
     /* To be read once the sink has an outcome. */
     struct omissions omissions;
@@ -154,10 +154,10 @@ struct sink *clean_sink_create(const struct sink_setting *setting, struct error 
 struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error);
 
 /* Allocates a structure of `size` bytes that begins with a sink. */
-void *sink_allocate(size_t size, const struct store_ops *store_ops, const struct sink_ops *ops,
+void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
                     const struct sink_setting *setting, struct error *error);
 
 /* Operations for a sink that takes no blocks but its preamble. */
-extern const struct store_ops blockless_store_ops;
+extern const struct block_io_ops blockless_io_ops;
 enum sink_state blockless_status(struct sink *sink, struct sink_status *status,
                                  struct error *error);

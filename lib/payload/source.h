@@ -33,10 +33,11 @@ struct source_ops {
 };
 
 struct source {
-    struct store store;
+    struct block_io io;
     const struct source_ops *ops;
-    atomic_uint_least64_t strides; /* grows while a long pass over the files makes progress */
-    _Atomic micros waited;         /* for a stream's producer */
+    atomic_uint_least64_t
+        progress_count;    /* grows while a long pass over the files makes progress */
+    _Atomic micros waited; /* for a stream's producer */
 };
 
 /* The tree must outlive the source. */
@@ -50,7 +51,7 @@ struct stream_options {
     uint32_t blocks_kept;
     bool eager;            /* give out a short block rather than wait for a quiet producer */
     struct hasher *hasher; /* if not NULL, gets every byte; the source's until it is complete */
-    struct bell *news;     /* rung when the status changes */
+    struct wakeup *news;   /* rung when the status changes */
 };
 
 /* The stream is complete only when its producer has exited with status 0. */

@@ -29,7 +29,7 @@ struct salted_cipher {
 struct codec {
     struct key job_key;
     uint32_t transfer;
-    struct terms terms;
+    struct transfer_params params;
 
     struct salted_cipher sealer;
     uint64_t nonce;
@@ -45,13 +45,13 @@ struct codec {
     struct buffer copy;
 };
 
-size_t packed_size_max(const struct terms *terms)
+size_t codec_packed_size_max(const struct transfer_params *params)
 {
-    return HEADER_SIZE + TABLE_SIZE_MAX + terms->block_size + SEAL_TAG_SIZE;
+    return HEADER_SIZE + TABLE_SIZE_MAX + params->block_size + SEAL_TAG_SIZE;
 }
 
-struct codec *codec_create(const struct key *job_key, uint32_t transfer, const struct terms *terms,
-                           struct error *error)
+struct codec *codec_create(const struct key *job_key, uint32_t transfer,
+                           const struct transfer_params *params, struct error *error)
 {
     struct codec *codec = allocate(1, sizeof *codec, error);
 
@@ -59,10 +59,10 @@ struct codec *codec_create(const struct key *job_key, uint32_t transfer, const s
         return NULL;
     codec->job_key = *job_key;
     codec->transfer = transfer;
-    codec->terms = *terms;
-    codec->opened = malloc(packed_size_max(terms));
-    codec->zipped = malloc(terms->block_size);
-    codec->scratch = malloc(terms->block_size);
+    codec->params = *params;
+    codec->opened = malloc(codec_packed_size_max(params));
+    codec->zipped = malloc(params->block_size);
+    codec->scratch = malloc(params->block_size);
     if (codec->opened && codec->zipped && codec->scratch)
         return codec;
     error_set(error, "out of memory");
@@ -138,7 +138,7 @@ static bool compress(struct codec *codec, struct span *parts, size_t *count)
     struct span whole = parts[0];
 
     if (*count > 1) {
-        struct buffer gathered = buffer_over(codec->opened, codec->terms.block_size);
+        struct buffer gathered = buffer_over(codec->opened, codec->params.block_size);
 
         for (size_t i = 0; i < *count; i++)
             put_raw(&gathered, parts[i].data, parts[i].length);
@@ -176,11 +176,11 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
     struct buffer table = buffer_over(table_storage, sizeof table_storage);
     struct span parts[1 + BLOCK_EXTENTS_MAX];
     size_t data_parts = list_data(block, parts + 1);
-    unsigned flags = block->preamble ? FLAG_PREAMBLE : codec->terms.encrypt ? 0 : FLAG_CLEAR;
+    unsigned flags = block->preamble ? FLAG_PREAMBLE : codec->params.encrypt ? 0 : FLAG_CLEAR;
 
     if (!refresh_sealer(codec, error))
         return false;
-    if (data_parts > 0 && (codec->terms.compress || block->preamble) &&
+    if (data_parts > 0 && (codec->params.compress || block->preamble) &&
         compress(codec, parts + 1, &data_parts))
         flags |= FLAG_COMPRESSED;
     put_table(&table, block, flags);
@@ -222,8 +222,8 @@ static bool unseal(struct codec *codec, uint64_t number, struct reader *packed, 
     struct span header = {packed->at, HEADER_SIZE};
     uint8_t salt[SALT_SIZE];
 
-    if (packed->left > packed_size_max(&codec->terms) || get_u32(packed) != codec->transfer ||
-        get_u64(packed) != number)
+    if (packed->left > codec_packed_size_max(&codec->params) ||
+        get_u32(packed) != codec->transfer || get_u64(packed) != number)
         return false;
     get_raw(packed, salt, SALT_SIZE);
     uint64_t nonce = get_u64(packed);
@@ -259,8 +259,8 @@ static bool decompress(struct codec *codec, struct reader *data)
     if (!codec->decompressor && !(codec->decompressor = ZSTD_createDCtx()))
         return false;
 
-    size_t length = ZSTD_decompressDCtx(codec->decompressor, codec->zipped, codec->terms.block_size,
-                                        data->at, data->left);
+    size_t length = ZSTD_decompressDCtx(codec->decompressor, codec->zipped,
+                                        codec->params.block_size, data->at, data->left);
     *data = reader_over((struct span){codec->zipped, length});
     return !ZSTD_isError(length);
 }
@@ -273,7 +273,7 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
     if (!unseal(codec, number, &outer, &opened))
         return false;
     struct reader inner = reader_over(opened);
-    unsigned flags = get_table(&inner, codec->terms.block_size, block);
+    unsigned flags = get_table(&inner, codec->params.block_size, block);
     struct reader *data = flags & FLAG_CLEAR ? &outer : &inner;
 
     block->number = number;
@@ -300,7 +300,7 @@ struct span codec_copy(struct codec *codec, struct span packed)
     return buffer_span(&codec->copy);
 }
 
-struct checksum block_digest(const struct block *block)
+struct checksum codec_block_digest(const struct block *block)
 {
     uint8_t storage[8 + BLOCK_EXTENTS_MAX * CHECKSUM_SIZE];
     struct buffer summary = buffer_over(storage, sizeof storage);
@@ -311,7 +311,7 @@ struct checksum block_digest(const struct block *block)
     return checksum_of(summary.data, summary.length);
 }
 
-void put_claims(struct buffer *buffer, const struct block *surveyed)
+void codec_put_old_sums(struct buffer *buffer, const struct block *surveyed)
 {
     uint32_t count = surveyed->count;
 
@@ -324,18 +324,18 @@ void put_claims(struct buffer *buffer, const struct block *surveyed)
     }
 }
 
-struct extent get_claim(struct reader *claims)
+struct extent codec_get_old_sum(struct reader *old_sums)
 {
-    struct extent claim = {.state = get_u8(claims)};
+    struct extent claim = {.state = get_u8(old_sums)};
 
     if (claim.state == EXTENT_SUMMED)
-        claim.sum = get_checksum(claims);
-    if (claims->failed || claim.state > EXTENT_SUMMED)
+        claim.sum = get_checksum(old_sums);
+    if (old_sums->failed || claim.state > EXTENT_SUMMED)
         claim.state = EXTENT_UNKNOWN;
     return claim;
 }
 
-uint64_t claims_fingerprint(struct span claims)
+uint64_t codec_fingerprint(struct span old_sums)
 {
-    return claims.length > 0 ? checksum_of(claims.data, claims.length).low | 1 : 0;
+    return old_sums.length > 0 ? checksum_of(old_sums.data, old_sums.length).low | 1 : 0;
 }

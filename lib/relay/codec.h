@@ -8,22 +8,22 @@
  */
 #pragma once
 
-#include "relay/store.h"
-#include "relay/terms.h"
+#include "relay/block_io.h"
+#include "relay/params.h"
 
 enum {
-    CLAIMS_SIZE_MAX = BLOCK_EXTENTS_MAX * (1 + CHECKSUM_SIZE)
+    OLD_SUMS_SIZE_MAX = BLOCK_EXTENTS_MAX * (1 + CHECKSUM_SIZE)
 };
 
 /* One thread's keys and working memory. */
 struct codec;
 
-struct codec *codec_create(const struct key *job_key, uint32_t transfer, const struct terms *terms,
-                           struct error *error);
+struct codec *codec_create(const struct key *job_key, uint32_t transfer,
+                           const struct transfer_params *params, struct error *error);
 void codec_destroy(struct codec *codec);
 
 /* The most that a packed block can take. */
-size_t packed_size_max(const struct terms *terms);
+size_t codec_packed_size_max(const struct transfer_params *params);
 
 /* A block's worth of room that neither packing nor unpacking touches. */
 uint8_t *codec_scratch(struct codec *codec);
@@ -41,12 +41,12 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
 struct span codec_copy(struct codec *codec, struct span packed);
 
 /* A block's term in the transfer's digest. */
-struct checksum block_digest(const struct block *block);
+struct checksum codec_block_digest(const struct block *block);
 
 /* A survey's result, as an ask carries it. Nothing is written if there is no old content. */
-void put_claims(struct buffer *buffer, const struct block *surveyed);
+void codec_put_old_sums(struct buffer *buffer, const struct block *surveyed);
 
 /* Reads the claim for the next extent. When they have run out, it is unknown. */
-struct extent get_claim(struct reader *claims);
+struct extent codec_get_old_sum(struct reader *old_sums);
 
-uint64_t claims_fingerprint(struct span claims);
+uint64_t codec_fingerprint(struct span old_sums);

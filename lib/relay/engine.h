@@ -27,7 +27,7 @@ struct ask {
     uint64_t low;         /* the asker needs nothing below this */
     uint32_t ticket;      /* the asker's slot */
     uint64_t fingerprint; /* of `claims`; 0 if there are none */
-    struct span claims;
+    struct span old_sums;
 };
 
 enum trouble {
@@ -37,18 +37,18 @@ enum trouble {
 };
 
 enum action_kind {
-    ACTION_CONNECT, /* to supplier `host`; then on_supplier_up or on_supplier_down */
-    ACTION_HANG_UP, /* on supplier `host`, freeing the slots of its asks; no event follows */
-    ACTION_SURVEY,  /* the old content of `block`; then on_surveyed */
-    ACTION_ASK,     /* `host` for `block` into `slot`, saying `low`; then on_answer or on_gone */
-    ACTION_STORE,   /* check and write `block` from `slot`; then on_stored */
-    ACTION_RECEIPT, /* tell `host` that `count` more of its answers are stored, the last `ago` */
-    ACTION_FLOOR,   /* tell `host` the floor `block`, under plan number `count` */
-    ACTION_TROUBLE, /* tell the planner of `trouble` with `host`, under plan number `count` */
-    ACTION_LOAD,    /* make the answer for `block` and `claims` in `slot`; then on_loaded */
-    ACTION_ANSWER,  /* send `slot` to `host` under `ticket`; then on_sent */
-    ACTION_GONE,    /* tell `host` that its ask `ticket` cannot be answered */
-    ACTION_RELEASE, /* the store may forget what is below `block` */
+    ACTION_CONNECT,  /* to supplier `host`; then on_supplier_up or on_supplier_down */
+    ACTION_HANG_UP,  /* on supplier `host`, freeing the slots of its asks; no event follows */
+    ACTION_HASH_OLD, /* the old content of `block`; then on_surveyed */
+    ACTION_ASK,      /* `host` for `block` into `slot`, saying `low`; then on_answer or on_gone */
+    ACTION_WRITE,    /* check and write `block` from `slot`; then on_written */
+    ACTION_RECEIPT,  /* tell `host` that `count` more of its answers are stored, the last `ago` */
+    ACTION_FLOOR,    /* tell `host` the floor `block`, under plan number `count` */
+    ACTION_TROUBLE,  /* tell the planner of `trouble` with `host`, under plan number `count` */
+    ACTION_LOAD,     /* make the answer for `block` and `claims` in `slot`; then on_loaded */
+    ACTION_ANSWER,   /* send `slot` to `host` under `ticket`; then on_sent */
+    ACTION_GONE,     /* tell `host` that its ask `ticket` cannot be answered */
+    ACTION_RELEASE,  /* the store may forget what is below `block` */
 };
 
 struct action {
@@ -61,7 +61,7 @@ struct action {
     uint32_t count;
     micros ago;
     enum trouble trouble;
-    struct span claims; /* valid during the call */
+    struct span old_sums; /* valid during the call */
 };
 
 struct engine_config {
@@ -107,10 +107,10 @@ void engine_on_reader_time(struct engine *engine, micros total);
 /* Of receiving. `host` is a supplier. */
 void engine_on_supplier_up(struct engine *engine, host_id host);
 void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_silent);
-void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerprint);
+void engine_on_old_hashed(struct engine *engine, uint64_t block, uint64_t fingerprint);
 void engine_on_answer(struct engine *engine, uint32_t slot, size_t length);
 void engine_on_gone(struct engine *engine, uint32_t slot);
-void engine_on_stored(struct engine *engine, uint32_t slot, bool intact);
+void engine_on_written(struct engine *engine, uint32_t slot, bool intact);
 
 /*
  * Of serving. `host` is a consumer. The first two are false if it breaks the rules or memory runs

@@ -118,10 +118,10 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
     struct want *want = want_for(engine, block);
 
     if (want->state == WANT_NEW) {
-        want->state = engine->survey ? WANT_SURVEYING : WANT_READY;
+        want->state = engine->survey ? WANT_HASHING_OLD : WANT_READY;
         engine->disk_work += engine->survey;
         if (engine->survey)
-            act(engine, (struct action){.kind = ACTION_SURVEY, .block = block});
+            act(engine, (struct action){.kind = ACTION_HASH_OLD, .block = block});
     }
     if (want->state != WANT_READY)
         return;
@@ -175,10 +175,10 @@ static void store_answers(struct engine *engine)
 
         if (want->state != WANT_ANSWERED)
             continue;
-        want->state = WANT_STORING;
+        want->state = WANT_WRITING;
         engine->answered--;
         engine->disk_work++;
-        act(engine, (struct action){.kind = ACTION_STORE, .block = block, .slot = want->slot});
+        act(engine, (struct action){.kind = ACTION_WRITE, .block = block, .slot = want->slot});
     }
 }
 
@@ -214,7 +214,7 @@ static void send_receipts(struct engine *engine, bool with_asks)
             act(engine, (struct action){.kind = ACTION_RECEIPT,
                                         .host = supplier->host,
                                         .count = supplier->receipts,
-                                        .ago = engine->now - supplier->stored_at});
+                                        .ago = engine->now - supplier->written_at});
         supplier->receipts = 0;
     }
 }
@@ -238,8 +238,8 @@ micros engine_ask(struct engine *engine, micros now)
     for (uint32_t i = 0; i < engine->supplier_count; i++) {
         struct supplier *supplier = &engine->suppliers[i];
 
-        if (supplier->stored_at == 0)
-            supplier->stored_at = now;
+        if (supplier->written_at == 0)
+            supplier->written_at = now;
         report_trouble(engine, supplier, now);
         if (supplier->rest_until > now && (next_run == 0 || supplier->rest_until < next_run))
             next_run = supplier->rest_until;
@@ -288,7 +288,7 @@ void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_sile
         engine->floor_told = NO_BLOCK;
 }
 
-void engine_on_surveyed(struct engine *engine, uint64_t block, uint64_t fingerprint)
+void engine_on_old_hashed(struct engine *engine, uint64_t block, uint64_t fingerprint)
 {
     want_for(engine, block)->state = WANT_READY;
     want_for(engine, block)->fingerprint = fingerprint;
@@ -316,7 +316,7 @@ void engine_on_gone(struct engine *engine, uint32_t slot)
             TROUBLE_GONE);
 }
 
-void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
+void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
 {
     uint64_t block = engine->slots[slot].block;
     struct want *want = want_for(engine, block);
@@ -326,7 +326,7 @@ void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
     engine->disk_work--;
     if (supplier) {
         supplier->receipts++;
-        supplier->stored_at = 0;
+        supplier->written_at = 0;
         supplier->breaks = intact ? 0 : supplier->breaks;
     }
     if (!intact) {
@@ -337,7 +337,7 @@ void engine_on_stored(struct engine *engine, uint32_t slot, bool intact)
         return;
     }
     want->state = WANT_HELD;
-    engine->stored++;
+    engine->written++;
     engine->held_below = MAX(engine->held_below, block + 1);
     while (want_for(engine, engine->low)->state == WANT_HELD)
         *want_for(engine, engine->low++) = (struct want){0};

@@ -112,7 +112,7 @@ void engine_report(struct engine *engine, micros now, struct report *report)
     engine_count_time(engine, now);
     report->at = now;
     report->plan = engine->plan.number;
-    report->stored = engine->stored;
+    report->written = engine->written;
     report->received = engine->received;
     report->damaged = engine->damaged;
     report->sent = engine->sent;

@@ -58,7 +58,7 @@ static void close_ask(struct engine *engine, struct consumer *consumer, size_t i
         unpin(engine, ask->slot);
         consumer->pins--;
     }
-    free(ask->claims);
+    free(ask->old_sums);
     memmove(ask, ask + 1, (--consumer->asks.count - index) * sizeof *ask);
 }
 
@@ -89,7 +89,7 @@ static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
     act(engine, (struct action){.kind = ACTION_LOAD,
                                 .block = ask->block,
                                 .slot = slot,
-                                .claims = {ask->claims, ask->claims_length}});
+                                .old_sums = {ask->old_sums, ask->claims_length}});
     return slot;
 }
 
@@ -179,21 +179,21 @@ void engine_serve(struct engine *engine)
 bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
 {
     struct consumer *consumer = admit_consumer(engine, host);
-    struct open_ask opened = {ask->block, ask->fingerprint,  ask->ticket, NO_SLOT, false,
-                              NULL,       ask->claims.length};
+    struct open_ask opened = {ask->block, ask->fingerprint,    ask->ticket, NO_SLOT, false,
+                              NULL,       ask->old_sums.length};
     struct error error;
 
     /* A new ask can overtake the news that an answer has left, hence more than one window. */
     if (!consumer || consumer->asks.count >= 2 * (size_t)ENGINE_WINDOW_MAX)
         return false;
-    if (ask->claims.length > 0) {
-        opened.claims = malloc(ask->claims.length);
-        if (!opened.claims)
+    if (ask->old_sums.length > 0) {
+        opened.old_sums = malloc(ask->old_sums.length);
+        if (!opened.old_sums)
             return false;
-        memcpy(opened.claims, ask->claims.data, ask->claims.length);
+        memcpy(opened.old_sums, ask->old_sums.data, ask->old_sums.length);
     }
     if (!ARRAY_PUSH(&consumer->asks, opened, &error)) {
-        free(opened.claims);
+        free(opened.old_sums);
         return false;
     }
 

@@ -29,11 +29,11 @@ struct slot {
 
 enum want_state {
     WANT_NEW,
-    WANT_SURVEYING,
+    WANT_HASHING_OLD,
     WANT_READY,
     WANT_ASKED,
     WANT_ANSWERED,
-    WANT_STORING,
+    WANT_WRITING,
     WANT_HELD,
 };
 
@@ -58,7 +58,7 @@ struct supplier {
     enum supplier_state state;
     uint32_t breaks;   /* since its last good answer */
     uint32_t receipts; /* not yet sent */
-    micros stored_at;  /* the newest of those; 0 until the next run tells the time */
+    micros written_at; /* the newest of those; 0 until the next run tells the time */
     bool troubled;     /* not yet reported */
     enum trouble trouble;
     micros rest_until;
@@ -70,7 +70,7 @@ struct open_ask {
     uint32_t ticket;
     uint32_t slot; /* the one that it pins, or NO_SLOT */
     bool sending;
-    uint8_t *claims;
+    uint8_t *old_sums;
     size_t claims_length;
 };
 
@@ -137,7 +137,7 @@ struct engine {
     micros disk_busy;
     micros disk_bound;
     micros reader_time;
-    uint64_t stored;
+    uint64_t written;
     uint64_t received;
     uint64_t sent;
     uint32_t damaged;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "relay/store.h"
+#include "relay/block_io.h"
 
 struct ledger {
     int fd;

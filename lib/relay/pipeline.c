@@ -9,9 +9,9 @@ bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_
 {
     pipeline->ledger.fd = -1;
     for (size_t i = 0; i < WORKERS_MAX; i++)
-        if (!(pipeline->codecs[i] = codec_create(job_key, transfer, &pipeline->terms, error)))
+        if (!(pipeline->codecs[i] = codec_create(job_key, transfer, &pipeline->params, error)))
             return false;
-    return !pipeline->store->ops->read || ledger_open(&pipeline->ledger, ledger_wrap, error);
+    return !pipeline->io->ops->read || ledger_open(&pipeline->ledger, ledger_wrap, error);
 }
 
 void pipeline_close(struct pipeline *pipeline)
@@ -42,8 +42,8 @@ static bool read_block(struct pipeline *pipeline, unsigned worker, struct block 
     micros began = clock_now();
 
     return charge(&pipeline->reading, began,
-                  pipeline->store->ops->read(pipeline->store, worker, block,
-                                             codec_scratch(pipeline->codecs[worker]), error));
+                  pipeline->io->ops->read(pipeline->io, worker, block,
+                                          codec_scratch(pipeline->codecs[worker]), error));
 }
 
 static bool write_block(struct pipeline *pipeline, unsigned worker, struct block *block,
@@ -52,28 +52,28 @@ static bool write_block(struct pipeline *pipeline, unsigned worker, struct block
     micros began = clock_now();
 
     /* A store that is given only checksums reads, to compare them. */
-    return charge(pipeline->terms.sums_only ? &pipeline->reading : &pipeline->writing, began,
-                  pipeline->store->ops->write(pipeline->store, worker, block, error));
+    return charge(pipeline->params.sums_only ? &pipeline->reading : &pipeline->writing, began,
+                  pipeline->io->ops->write(pipeline->io, worker, block, error));
 }
 
-void pipeline_survey(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                     struct buffer *claims)
+void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                       struct buffer *old_sums)
 {
-    struct store *store = pipeline->store;
+    struct block_io *io = pipeline->io;
     micros began = clock_now();
     struct block block;
 
     block.number = number;
-    store->ops->shape(store, &block);
-    store->ops->survey(store, worker, &block, codec_scratch(pipeline->codecs[worker]));
-    put_claims(claims, &block);
+    io->ops->shape(io, &block);
+    io->ops->hash_old(io, worker, &block, codec_scratch(pipeline->codecs[worker]));
+    codec_put_old_sums(old_sums, &block);
     charge(&pipeline->reading, began, true);
     charge(&pipeline->working, began, true);
 }
 
 static struct tally tally_of(const struct block *block)
 {
-    struct tally tally = {.digest = block_digest(block)};
+    struct tally tally = {.digest = codec_block_digest(block)};
 
     for (uint32_t i = 0; i < block->count; i++) {
         tally.bytes += block->extents[i].length;
@@ -87,22 +87,22 @@ static struct tally tally_of(const struct block *block)
 static bool sum_suffices(const struct pipeline *pipeline, const struct block *block,
                          const struct extent *extent, const struct extent *claim)
 {
-    return (pipeline->terms.sums_only && !block->preamble) ||
+    return (pipeline->params.sums_only && !block->preamble) ||
            (claim->state == EXTENT_SUMMED && checksum_equal(claim->sum, extent->sum));
 }
 
 /* Marks as present what has to be read, and notes which checksums the ledger lacked. */
 static bool choose_reads(const struct pipeline *pipeline, struct block *block,
-                         const struct extent *claims, bool *first_reading, struct error *error)
+                         const struct extent *old_sums, bool *first_reading, struct error *error)
 {
     for (uint32_t i = 0; i < block->count; i++) {
         struct extent *extent = &block->extents[i];
 
-        first_reading[i] = extent->state == EXTENT_UNKNOWN && claims[i].state != EXTENT_TRUSTED;
+        first_reading[i] = extent->state == EXTENT_UNKNOWN && old_sums[i].state != EXTENT_TRUSTED;
         if (first_reading[i] && !pipeline->is_source && !block->preamble)
             return FAIL(error, "this host has no checksum for block %" PRIu64, block->number);
-        if (first_reading[i] || (claims[i].state != EXTENT_TRUSTED &&
-                                 !sum_suffices(pipeline, block, extent, &claims[i])))
+        if (first_reading[i] || (old_sums[i].state != EXTENT_TRUSTED &&
+                                 !sum_suffices(pipeline, block, extent, &old_sums[i])))
             extent->state = EXTENT_PRESENT;
     }
     return true;
@@ -111,7 +111,7 @@ static bool choose_reads(const struct pipeline *pipeline, struct block *block,
 static bool sum_reads(const struct pipeline *pipeline, struct block *block,
                       const bool *first_reading, struct tally *tally, struct error *error)
 {
-    struct store *store = pipeline->store;
+    struct block_io *io = pipeline->io;
     bool learnt = false;
 
     for (uint32_t i = 0; i < block->count; i++) {
@@ -122,8 +122,8 @@ static bool sum_reads(const struct pipeline *pipeline, struct block *block,
         struct checksum sum = checksum_of(extent->data, extent->length);
         if (!first_reading[i] && !checksum_equal(sum, extent->sum)) {
             error_set(error, "changed while it was being read");
-            if (store->ops->explain_change)
-                store->ops->explain_change(store, block, i, error);
+            if (io->ops->explain_change)
+                io->ops->explain_change(io, block, i, error);
             return false;
         }
         extent->sum = sum;
@@ -138,28 +138,28 @@ static bool sum_reads(const struct pipeline *pipeline, struct block *block,
 bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, struct span claimed,
                    struct buffer *packed, struct tally *tally, struct error *error)
 {
-    struct store *store = pipeline->store;
+    struct block_io *io = pipeline->io;
     struct codec *codec = pipeline->codecs[worker];
     micros began = clock_now();
     struct reader reader = reader_over(claimed);
-    struct extent claims[BLOCK_EXTENTS_MAX] = {0};
+    struct extent old_sums[BLOCK_EXTENTS_MAX] = {0};
     bool first_reading[BLOCK_EXTENTS_MAX] = {0};
     struct block block;
 
     block.number = number;
-    store->ops->shape(store, &block);
+    io->ops->shape(io, &block);
     for (uint32_t i = 0; i < block.count; i++)
-        claims[i] = get_claim(&reader);
+        old_sums[i] = codec_get_old_sum(&reader);
     if ((!block.preamble && !ledger_read(&pipeline->ledger, &block, error)) ||
-        !choose_reads(pipeline, &block, claims, first_reading, error) ||
+        !choose_reads(pipeline, &block, old_sums, first_reading, error) ||
         !read_block(pipeline, worker, &block, error) ||
         !sum_reads(pipeline, &block, first_reading, tally, error))
         return false;
 
     for (uint32_t i = 0; i < block.count; i++) {
-        if (claims[i].state == EXTENT_TRUSTED)
+        if (old_sums[i].state == EXTENT_TRUSTED)
             block.extents[i].state = EXTENT_TRUSTED;
-        else if (sum_suffices(pipeline, &block, &block.extents[i], &claims[i]))
+        else if (sum_suffices(pipeline, &block, &block.extents[i], &old_sums[i]))
             block.extents[i].state = EXTENT_SUMMED;
     }
     return charge(&pipeline->working, began, codec_pack(codec, &block, packed, error));
@@ -173,7 +173,7 @@ static bool answers_claims(const struct pipeline *pipeline, const struct block *
 
     for (uint32_t i = 0; i < block->count; i++) {
         const struct extent *extent = &block->extents[i];
-        struct extent claim = get_claim(&reader);
+        struct extent claim = codec_get_old_sum(&reader);
 
         if ((extent->state == EXTENT_TRUSTED) != (claim.state == EXTENT_TRUSTED) ||
             (extent->state == EXTENT_SUMMED && !sum_suffices(pipeline, block, extent, &claim)))
@@ -182,8 +182,8 @@ static bool answers_claims(const struct pipeline *pipeline, const struct block *
     return true;
 }
 
-enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span claims, struct span packed, struct tally *tally,
+enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                                 struct span old_sums, struct span packed, struct tally *tally,
                                  struct error *error)
 {
     micros began = clock_now();
@@ -192,19 +192,19 @@ enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uin
     struct error ignored; /* without its record a block cannot be served, which is all */
 
     /* Decryption makes its own copy. Else what is checked might not be what is written. */
-    if (pipeline->slots_may_change && !pipeline->terms.encrypt)
+    if (pipeline->slots_may_change && !pipeline->params.encrypt)
         packed = codec_copy(codec, packed);
-    if (!codec_unpack(codec, number, packed, &block) || !answers_claims(pipeline, &block, claims))
-        return STORE_DAMAGED;
+    if (!codec_unpack(codec, number, packed, &block) || !answers_claims(pipeline, &block, old_sums))
+        return WRITE_DAMAGED;
     if (!write_block(pipeline, worker, &block, error))
-        return STORE_FAILED;
+        return WRITE_FAILED;
     if (block.preamble)
-        return STORE_DONE;
+        return WRITE_DONE;
 
     micros written_at = clock_now();
     if (pipeline->ledger.fd >= 0)
         charge(&pipeline->writing, written_at, ledger_write(&pipeline->ledger, &block, &ignored));
     *tally = tally_of(&block);
     charge(&pipeline->working, began, true);
-    return STORE_DONE;
+    return WRITE_DONE;
 }

@@ -13,8 +13,8 @@ struct effort {
 };
 
 struct pipeline {
-    struct store *store;
-    struct terms terms;
+    struct block_io *io;
+    struct transfer_params params;
     bool is_source;
     bool slots_may_change; /* while they are read: see leaves_strays in pair.h */
     struct ledger ledger;  /* not open if the store keeps nothing */
@@ -29,10 +29,10 @@ struct tally {
     uint64_t new_bytes; /* of those, how many were not there already */
 };
 
-enum store_result {
-    STORE_DONE,
-    STORE_DAMAGED, /* worth asking again */
-    STORE_FAILED,  /* with an error */
+enum write_result {
+    WRITE_DONE,
+    WRITE_DAMAGED, /* worth asking again */
+    WRITE_FAILED,  /* with an error */
 };
 
 /* The fields above `ledger` must be set. Call pipeline_close even if this fails. */
@@ -41,16 +41,17 @@ bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_
 void pipeline_close(struct pipeline *pipeline);
 
 /* Appends the claims for a block's old content. */
-void pipeline_survey(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                     struct buffer *claims);
+void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                       struct buffer *old_sums);
 
 /* Makes the answer to `claims`, reading only what differs or has no checksum yet. */
-bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, struct span claims,
-                   struct buffer *packed, struct tally *tally, struct error *error);
+bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                   struct span old_sums, struct buffer *packed, struct tally *tally,
+                   struct error *error);
 
 /* Checks an answer to `claims`, and writes it. */
-enum store_result pipeline_store(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span claims, struct span packed, struct tally *tally,
+enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                                 struct span old_sums, struct span packed, struct tally *tally,
                                  struct error *error);
 
 struct effort pipeline_effort(const struct pipeline *pipeline);

@@ -15,7 +15,7 @@ host_id plan_supplier_of(const struct plan *plan, uint64_t block)
     return SOURCE_HOST;
 }
 
-void put_plan(struct buffer *buffer, const struct plan *plan)
+void plan_put(struct buffer *buffer, const struct plan *plan)
 {
     put_u32(buffer, plan->number);
     put_u32(buffer, plan->schedule);
@@ -31,7 +31,7 @@ void put_plan(struct buffer *buffer, const struct plan *plan)
     }
 }
 
-void get_plan(struct reader *reader, host_id host_count, struct plan *plan)
+void plan_get(struct reader *reader, host_id host_count, struct plan *plan)
 {
     plan->number = get_bounded(reader, 1, UINT32_MAX);
     plan->schedule = get_bounded(reader, 0, SCHEDULE_KINDS - 1);
@@ -50,38 +50,38 @@ void get_plan(struct reader *reader, host_id host_count, struct plan *plan)
 }
 
 /* An hour is far longer than any time that the planner tells apart. */
-void put_duration(struct buffer *buffer, micros duration)
+void plan_put_duration(struct buffer *buffer, micros duration)
 {
     put_u32(buffer, (uint32_t)MIN(duration, 3600 * SECOND));
 }
 
-void put_report(struct buffer *buffer, const struct report *report)
+void report_put(struct buffer *buffer, const struct report *report)
 {
     put_u64(buffer, (uint64_t)report->at);
     put_u32(buffer, report->plan);
     put_u64(buffer, report->low);
-    put_u64(buffer, report->stored);
+    put_u64(buffer, report->written);
     put_u64(buffer, report->received);
     put_u64(buffer, report->sent);
     put_u32(buffer, report->damaged);
-    put_duration(buffer, report->disk_busy);
-    put_duration(buffer, report->disk_bound);
+    plan_put_duration(buffer, report->disk_busy);
+    plan_put_duration(buffer, report->disk_bound);
     put_u32(buffer, report->backlog_count);
     for (uint32_t i = 0; i < report->backlog_count; i++) {
         put_u32(buffer, report->backlogs[i].consumer);
         put_u32(buffer, report->backlogs[i].blocks);
         put_u64(buffer, report->backlogs[i].timed);
-        put_duration(buffer, report->backlogs[i].delay);
-        put_duration(buffer, report->backlogs[i].load_wait);
+        plan_put_duration(buffer, report->backlogs[i].delay);
+        plan_put_duration(buffer, report->backlogs[i].load_wait);
     }
 }
 
-void get_report(struct reader *reader, host_id host_count, struct report *report)
+void report_get(struct reader *reader, host_id host_count, struct report *report)
 {
     report->at = (micros)(get_u64(reader) & INT64_MAX);
     report->plan = get_u32(reader);
     report->low = get_u64(reader);
-    report->stored = get_u64(reader);
+    report->written = get_u64(reader);
     report->received = get_u64(reader);
     report->sent = get_u64(reader);
     report->damaged = get_u32(reader);

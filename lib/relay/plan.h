@@ -53,7 +53,7 @@ struct report {
     micros at;         /* by the reporter's own clock */
     uint32_t plan;     /* the number of the one that it follows */
     uint64_t low;      /* it holds every block below this */
-    uint64_t stored;   /* blocks so far, in any order */
+    uint64_t written;  /* blocks so far, in any order */
     uint64_t received; /* bytes of answers so far */
     uint64_t sent;     /* bytes of its own answers so far */
     uint32_t damaged;  /* answers that failed their check */
@@ -69,10 +69,10 @@ struct report {
 host_id plan_supplier_of(const struct plan *plan, uint64_t block);
 
 /* Read it with get_u32. */
-void put_duration(struct buffer *buffer, micros duration);
-void put_plan(struct buffer *buffer, const struct plan *plan);
-void put_report(struct buffer *buffer, const struct report *report);
+void plan_put_duration(struct buffer *buffer, micros duration);
+void plan_put(struct buffer *buffer, const struct plan *plan);
+void report_put(struct buffer *buffer, const struct report *report);
 
 /* These fail the reader on anything that does not fit a job of `host_count` hosts. */
-void get_plan(struct reader *reader, host_id host_count, struct plan *plan);
-void get_report(struct reader *reader, host_id host_count, struct report *report);
+void plan_get(struct reader *reader, host_id host_count, struct plan *plan);
+void report_get(struct reader *reader, host_id host_count, struct report *report);

@@ -12,7 +12,7 @@ void measure_report(struct planner *planner, host_id id, const struct report *re
     host->measure.bytes += report->received - host->last.received;
     host->measure.sent += report->sent - host->last.sent;
     host->measure.blocks += report->low - host->last.low;
-    host->measure.stored += report->stored - host->last.stored;
+    host->measure.written += report->written - host->last.written;
     host->measure.span += report->at - host->last.at;
     host->measure.disk_busy += report->disk_busy;
     host->measure.disk_bound += report->disk_bound;

@@ -30,7 +30,7 @@ struct measure {
     uint64_t bytes; /* received */
     uint64_t sent;
     uint64_t blocks; /* by which `low` has risen */
-    uint64_t stored;
+    uint64_t written;
     micros span;
     micros disk_busy;
     micros disk_bound;

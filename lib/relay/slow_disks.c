@@ -31,7 +31,7 @@ static double pace_of(const struct peer_view *host)
 /* The pace that it could keep if it never had to wait for a block. */
 static double disk_pace_of(const struct peer_view *host)
 {
-    return (double)MAX(host->measure.stored, 1) / (double)MAX(host->measure.disk_busy, 1);
+    return (double)MAX(host->measure.written, 1) / (double)MAX(host->measure.disk_busy, 1);
 }
 
 void slow_disks_mark(struct peer_view *host)

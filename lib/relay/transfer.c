@@ -32,7 +32,7 @@ static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, 
 
 static void send_request(struct transfer *transfer, const struct action *action)
 {
-    uint8_t storage[PEERS_MESSAGE_MAX];
+    uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer request = buffer_over(storage, sizeof storage);
 
     if (action->kind == ACTION_ASK) {
@@ -44,13 +44,13 @@ static void send_request(struct transfer *transfer, const struct action *action)
     } else if (action->kind == ACTION_RECEIPT) {
         put_u8(&request, REQUEST_RECEIPT);
         put_u32(&request, action->count);
-        put_duration(&request, action->ago);
+        plan_put_duration(&request, action->ago);
     } else {
         put_u8(&request, REQUEST_FLOOR);
         put_u32(&request, action->count);
         put_u64(&request, action->block);
     }
-    peers_ask(transfer->config.peers, &transfer->subscriber, swapped(transfer, action->host),
+    links_ask(transfer->config.links, &transfer->subscriber, swapped(transfer, action->host),
               buffer_span(&request));
 }
 
@@ -72,17 +72,17 @@ static void carry_out(void *context, const struct action *action)
 
     switch (action->kind) {
     case ACTION_CONNECT:
-        peers_connect(config->peers, peer);
+        links_connect(config->links, peer);
         break;
     case ACTION_HANG_UP:
-        peers_hang_up(config->peers, self, peer);
+        links_hang_up(config->links, self, peer);
         break;
-    case ACTION_SURVEY:
+    case ACTION_HASH_OLD:
         chore_survey(transfer, action->block);
         break;
     case ACTION_ASK:
         transfer->buffers_out++;
-        peers_receive(config->peers, self, peer, action->slot,
+        links_receive(config->links, self, peer, action->slot,
                       slot_buffer(transfer, action->slot, transfer->slot_size));
         send_request(transfer, action);
         break;
@@ -90,7 +90,7 @@ static void carry_out(void *context, const struct action *action)
     case ACTION_FLOOR:
         send_request(transfer, action);
         break;
-    case ACTION_STORE:
+    case ACTION_WRITE:
         chore_store(chore, action->block);
         break;
     case ACTION_TROUBLE:
@@ -98,13 +98,13 @@ static void carry_out(void *context, const struct action *action)
                          describe_trouble(transfer, action->trouble));
         break;
     case ACTION_LOAD:
-        chore_load(chore, action->block, action->claims);
+        chore_load(chore, action->block, action->old_sums);
         break;
     case ACTION_ANSWER:
     case ACTION_GONE:
         transfer->buffers_out++;
-        peers_send(
-            config->peers, self, peer, action->ticket,
+        links_send(
+            config->links, self, peer, action->ticket,
             slot_buffer(transfer, action->slot, action->kind == ACTION_GONE ? 0 : chore->length));
         break;
     case ACTION_RELEASE:
@@ -164,8 +164,8 @@ static bool on_request(struct subscriber *self, host_id peer, struct reader *req
         ask.block = get_u64(request);
         ask.low = get_u64(request);
         ask.ticket = get_u32(request);
-        ask.claims = get_blob(request);
-        ask.fingerprint = claims_fingerprint(ask.claims);
+        ask.old_sums = get_blob(request);
+        ask.fingerprint = codec_fingerprint(ask.old_sums);
         return reader_finished(request) && engine_on_ask(engine, consumer, &ask);
     case REQUEST_RECEIPT: {
         uint32_t count = get_u32(request);
@@ -204,43 +204,43 @@ static size_t chore_count(const struct transfer *transfer)
     return (size_t)transfer->slot_count + transfer->window;
 }
 
-static size_t slot_size_for(const struct terms *terms)
+static size_t slot_size_for(const struct transfer_params *params)
 {
-    return divide_up(packed_size_max(terms), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
+    return divide_up(codec_packed_size_max(params), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
 }
 
 /* For a pool that cannot be whole. */
-static uint32_t narrow_window(const struct terms *terms)
+static uint32_t narrow_window(const struct transfer_params *params)
 {
-    return terms->window - terms->window / 4;
+    return params->window - params->window / 4;
 }
 
-size_t transfer_pool_min(const struct terms *terms)
+size_t transfer_pool_min(const struct transfer_params *params)
 {
-    return (narrow_window(terms) + SERVING_SLOTS_MIN) * slot_size_for(terms);
+    return (narrow_window(params) + SERVING_SLOTS_MIN) * slot_size_for(params);
 }
 
 static bool make_pool(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
-    const struct network *network = peers_network(config->peers);
+    const struct network *network = links_network(config->links);
     /* A paced source has the lead's worth of memory in its store already. */
-    bool small = config->self == SOURCE_HOST && config->terms.lead > 0;
+    bool small = config->self == SOURCE_HOST && config->params.lead > 0;
 
-    transfer->slot_size = slot_size_for(&config->terms);
-    transfer->slot_count = small ? 2 * config->terms.window : config->terms.slots;
-    if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->terms)) {
+    transfer->slot_size = slot_size_for(&config->params);
+    transfer->slot_count = small ? 2 * config->params.window : config->params.slots;
+    if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->params)) {
         error_set(error, "too little memory can be locked for blocks of %s",
-                  format_size(config->terms.block_size).text);
+                  format_size(config->params.block_size).text);
         devices_advise_memlock(error);
         return false;
     }
     if (network->pool_max > 0)
         transfer->slot_count =
             (uint32_t)MIN(transfer->slot_count, network->pool_max / transfer->slot_size);
-    transfer->window = transfer->slot_count < 2 * config->terms.window
-                           ? narrow_window(&config->terms)
-                           : MIN(widest_window(&config->terms), transfer->slot_count / 2);
+    transfer->window = transfer->slot_count < 2 * config->params.window
+                           ? narrow_window(&config->params)
+                           : MIN(params_widest_window(&config->params), transfer->slot_count / 2);
     transfer->chores = allocate(chore_count(transfer), sizeof *transfer->chores, error);
     if (!transfer->chores)
         return false;
@@ -257,13 +257,13 @@ static bool make_engine(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
     /* Checksums go to the ledger, which has room for all. Data would not stay in the pool. */
-    uint64_t warm_up = config->self == SOURCE_HOST && config->terms.sums_only ? NO_BLOCK : 0;
+    uint64_t warm_up = config->self == SOURCE_HOST && config->params.sums_only ? NO_BLOCK : 0;
 
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
                                                              .window = transfer->window,
                                                              .slots = transfer->slot_count,
-                                                             .lead = config->terms.lead,
-                                                             .can_load = config->store->ops->read,
+                                                             .lead = config->params.lead,
+                                                             .can_load = config->io->ops->read,
                                                              .lasting = config->lasting,
                                                              .warm_up = warm_up,
                                                              .act = carry_out,
@@ -287,12 +287,12 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
                                                .sent = on_sent,
                                                .consumer_down = on_consumer_down};
     transfer->pipeline =
-        (struct pipeline){.store = config->store,
-                          .terms = config->terms,
+        (struct pipeline){.io = config->io,
+                          .params = config->params,
                           .is_source = config->self == SOURCE_HOST,
-                          .slots_may_change = peers_network(config->peers)->leaves_strays};
+                          .slots_may_change = links_network(config->links)->leaves_strays};
     timer_init(&transfer->run, config->loop, run_engine, transfer);
-    peers_subscribe(config->peers, &transfer->subscriber);
+    links_subscribe(config->links, &transfer->subscriber);
     if (pipeline_open(&transfer->pipeline, &config->key, config->id, config->ledger_wrap, error) &&
         make_pool(transfer, error) && make_engine(transfer, error))
         return transfer;
@@ -302,7 +302,7 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
 
 void transfer_retire(struct transfer *transfer, loop_callback *retired)
 {
-    peers_unsubscribe(transfer->config.peers, &transfer->subscriber, transfer->buffers_out == 0);
+    links_unsubscribe(transfer->config.links, &transfer->subscriber, transfer->buffers_out == 0);
     transfer->failed = true;
     transfer->retired = retired;
     timer_soon(&transfer->run);
@@ -313,14 +313,14 @@ void transfer_destroy(struct transfer *transfer)
     if (!transfer)
         return;
     if (!transfer->retired)
-        peers_unsubscribe(transfer->config.peers, &transfer->subscriber, false);
+        links_unsubscribe(transfer->config.links, &transfer->subscriber, false);
     timer_stop(&transfer->run);
     engine_destroy(transfer->engine);
-    if (network_deregister(peers_network(transfer->config.peers), &transfer->memory) &&
+    if (network_deregister(links_network(transfer->config.links), &transfer->memory) &&
         transfer->pool)
         munmap(transfer->pool, transfer->slot_count * transfer->slot_size);
     for (size_t i = 0; transfer->chores && i < chore_count(transfer); i++) {
-        buffer_free(&transfer->chores[i].claims);
+        buffer_free(&transfer->chores[i].old_sums);
         free(transfer->chores[i].error);
     }
     free(transfer->chores);

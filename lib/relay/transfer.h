@@ -11,13 +11,13 @@ struct transfer_config {
     host_id self;
     host_id source; /* among the peers; in the engine and in plans it swaps its id with host 0 */
     struct key key;
-    struct terms terms;
+    struct transfer_params params;
     uint64_t lasting;     /* as in engine_config */
     uint64_t ledger_wrap; /* as in struct ledger */
     struct loop *loop;
-    struct peers *peers;
+    struct links *links;
     struct workers *workers;
-    struct store *store;
+    struct block_io *io;
 
     /* All are called from the loop. Each side sets those that concern it. */
     void (*failed)(void *context, const struct error *cause);
@@ -28,7 +28,7 @@ struct transfer_config {
 };
 
 /* The least that the network must be able to register. */
-size_t transfer_pool_min(const struct terms *terms);
+size_t transfer_pool_min(const struct transfer_params *params);
 
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error);
 

@@ -10,9 +10,9 @@ struct chore {
     struct transfer *transfer;
     void (*end)(struct chore *chore);
     uint64_t block;
-    size_t length;        /* of the packed block in the slot */
-    struct buffer claims; /* that the slot answers, or that the survey found */
-    enum store_result result;
+    size_t length;          /* of the packed block in the slot */
+    struct buffer old_sums; /* that the slot answers, or that the survey found */
+    enum write_result result;
     struct tally tally;
     struct error *error; /* only while a failure waits to be reported */
 };
@@ -49,7 +49,7 @@ static inline struct engine *stir(struct transfer *transfer)
 /* These start a chore, whose end is an event for the engine, or fails the transfer. */
 void chore_survey(struct transfer *transfer, uint64_t block);
 void chore_store(struct chore *chore, uint64_t block);
-void chore_load(struct chore *chore, uint64_t block, struct span claims);
+void chore_load(struct chore *chore, uint64_t block, struct span old_sums);
 
 /* What the survey of `block` found. Empty if there was none. */
 struct span claims_for(const struct transfer *transfer, uint64_t block);

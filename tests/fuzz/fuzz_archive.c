@@ -179,7 +179,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct buffer bytes = buffer_over(storage, sizeof storage), warnings = {0};
     struct manifest manifest = {0};
     struct omissions omissions = {0};
-    atomic_uint_least64_t strides = 0;
+    atomic_uint_least64_t progress_count = 0;
     struct error error;
 
     if (folder < 0)
@@ -193,7 +193,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                    .ignore = &nothing,
                                    .omissions = &omissions,
                                    .warnings = &warnings,
-                                   .strides = &strides};
+                                   .progress_count = &progress_count};
     if (unpack_archive(&target, supply, &input, &error))
         check_manifest(&manifest);
     empty_folder(&manifest);

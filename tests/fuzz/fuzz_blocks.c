@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error error;
 
     if (!codec) {
-        codec = codec_create(&key, 1, &(struct terms){.block_size = BLOCK_SIZE_MIN}, &error);
+        codec =
+            codec_create(&key, 1, &(struct transfer_params){.block_size = BLOCK_SIZE_MIN}, &error);
         cipher = cipher_create(&key, (struct span){salt, sizeof salt}, "relaycp blocks", &error);
     }
     size_t clear = get_u8(&input);
@@ -36,8 +37,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         require(total <= BLOCK_SIZE_MIN);
     }
     require(!codec_unpack(codec, 0, (struct span){data, size}, &block));
-    for (struct reader claims = reader_over((struct span){data, size}); claims.left > 0;)
-        require(get_claim(&claims).state != EXTENT_PRESENT);
+    for (struct reader old_sums = reader_over((struct span){data, size}); old_sums.left > 0;)
+        require(codec_get_old_sum(&old_sums).state != EXTENT_PRESENT);
     buffer_free(&packed);
     return 0;
 }

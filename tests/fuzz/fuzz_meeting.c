@@ -16,7 +16,7 @@ enum {
     BREAK_LINE = 0x80,
 };
 
-static struct peers_config library;
+static struct links_config library;
 static struct reader input;
 static bool up[RANKS], quitting;
 
@@ -85,17 +85,17 @@ WRAP(bool, rendezvous_find, const struct settings *settings, struct rendezvous *
     return true;
 }
 
-WRAP(struct peers *, peers_create, struct loop *loop, const struct peers_config *config,
+WRAP(struct links *, links_create, struct loop *loop, const struct links_config *config,
      struct error *error)
 {
     library = *config;
     memset(up, 0, sizeof up);
-    return REAL(peers_create)(loop, config, error);
+    return REAL(links_create)(loop, config, error);
 }
 
-WRAP(void, peers_say, struct peers *peers, host_id host, struct span head, struct span body)
+WRAP(void, links_say, struct links *links, host_id host, struct span head, struct span body)
 {
-    require(host < RANKS && up[host] && head.length + body.length <= PEERS_MESSAGE_MAX);
+    require(host < RANKS && up[host] && head.length + body.length <= LINK_MESSAGE_MAX);
 }
 
 static void on_call_wanted(void *context, int rank)

@@ -8,7 +8,7 @@
  */
 #include "api/context.h"
 #include "base/workers.h"
-#include "relay/terms.h"
+#include "relay/params.h"
 #include "tests/faults/wrap.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/one_thread.h"
@@ -43,7 +43,7 @@ struct fake_line {
     size_t completion_count;
 };
 
-static struct peers_config library;
+static struct links_config library;
 static struct fake_line lines[RANKS];
 static unsigned pauses;
 
@@ -131,34 +131,34 @@ WRAP(uint64_t, network_link_rate, const struct network_options *options)
     return 0;
 }
 
-WRAP(struct peers *, peers_create, struct loop *loop, const struct peers_config *config,
+WRAP(struct links *, links_create, struct loop *loop, const struct links_config *config,
      struct error *error)
 {
     library = *config;
-    return REAL(peers_create)(loop, config, error);
+    return REAL(links_create)(loop, config, error);
 }
 
-WRAP(void, peers_say, struct peers *peers, host_id host, struct span head, struct span body)
+WRAP(void, links_say, struct links *links, host_id host, struct span head, struct span body)
 {
-    require(host < RANKS && lines[host].up && head.length + body.length <= PEERS_MESSAGE_MAX);
+    require(host < RANKS && lines[host].up && head.length + body.length <= LINK_MESSAGE_MAX);
 }
 
-WRAP(struct pair *, peers_line, struct peers *peers, host_id host)
+WRAP(struct pair *, links_line, struct links *links, host_id host)
 {
     require(host < RANKS && lines[host].up);
     return &lines[host].pair;
 }
 
-WRAP(void, peers_close_line, struct peers *peers, host_id host)
+WRAP(void, links_close_line, struct links *links, host_id host)
 {
     lines[host].up = false;
 }
 
 /* The largest blocks are allowed, but would take most of the fuzzer's time. */
-WRAP(void, get_terms, struct reader *reader, struct terms *terms)
+WRAP(void, params_get, struct reader *reader, struct transfer_params *params)
 {
-    REAL(get_terms)(reader, terms);
-    terms->block_size = BLOCK_SIZE_MIN;
+    REAL(params_get)(reader, params);
+    params->block_size = BLOCK_SIZE_MIN;
 }
 
 /* The progress thread, whose part the calls play themselves */

@@ -38,15 +38,15 @@ struct link_state {
 
 static const struct key key;
 static struct loop *loop;
-static struct peers *peers;
+static struct links *links;
 static struct codec *opener;
 static uint8_t disk[BLOCKS][EXTENTS][EXTENT_SIZE];
 
 static struct subscriber *source;
-static struct link_state links[HOSTS];
+static struct link_state fake_links[HOSTS];
 static uint64_t released;
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
     require(block->number >= released && block->number < BLOCKS);
     block->first_extent = block->number * EXTENTS;
@@ -56,7 +56,7 @@ static void shape(struct store *store, struct block *block)
         block->extents[i] = (struct extent){.length = EXTENT_SIZE};
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
     for (size_t i = 0; i < EXTENTS; i++)
@@ -88,18 +88,18 @@ static void check_answer(struct span packed)
             checksum_equal(block.extents[i].sum, checksum_of(disk[block.number][i], EXTENT_SIZE)));
 }
 
-WRAP(void, peers_subscribe, struct peers *all, struct subscriber *subscriber)
+WRAP(void, links_subscribe, struct links *all, struct subscriber *subscriber)
 {
     source = subscriber;
-    REAL(peers_subscribe)(all, subscriber);
+    REAL(links_subscribe)(all, subscriber);
 }
 
-WRAP(void, peers_send, struct peers *all, const struct subscriber *caller, host_id consumer,
+WRAP(void, links_send, struct links *all, const struct subscriber *caller, host_id consumer,
      uint32_t ticket, struct slice slice)
 {
-    require(consumer < HOSTS && links[consumer].up);
-    if (links[consumer].sends < SENDS_MAX)
-        links[consumer].tickets[links[consumer].sends++] = ticket;
+    require(consumer < HOSTS && fake_links[consumer].up);
+    if (fake_links[consumer].sends < SENDS_MAX)
+        fake_links[consumer].tickets[fake_links[consumer].sends++] = ticket;
     if (slice.length > 0)
         check_answer((struct span){slice.memory->base + slice.offset, slice.length});
 }
@@ -115,17 +115,17 @@ static void work(void)
 
 static void take_down(host_id consumer)
 {
-    if (links[consumer].up)
+    if (fake_links[consumer].up)
         source->consumer_down(source, consumer);
-    links[consumer].up = false;
-    links[consumer].sends = 0;
+    fake_links[consumer].up = false;
+    fake_links[consumer].sends = 0;
 }
 
 static void take_step(struct reader *input)
 {
     uint8_t choice = get_u8(input);
     host_id consumer = 1 + (host_id)choice / EVENTS % (HOSTS - 1);
-    struct link_state *link = &links[consumer];
+    struct link_state *link = &fake_links[consumer];
     struct reader request;
 
     switch (choice % EVENTS) {
@@ -153,34 +153,35 @@ static void set_up_once(void)
     struct error error;
 
     require((loop = loop_create(&error)));
-    peers = peers_create(loop, &(struct peers_config){.host_count = HOSTS, .network = &no_network},
+    links = links_create(loop, &(struct links_config){.host_count = HOSTS, .network = &no_network},
                          &error);
-    opener = codec_create(&key, TRANSFER, &(struct terms){.block_size = BLOCK_SIZE_MIN}, &error);
-    require(peers && opener);
+    opener = codec_create(&key, TRANSFER, &(struct transfer_params){.block_size = BLOCK_SIZE_MIN},
+                          &error);
+    require(links && opener);
     for (size_t i = 0; i < sizeof disk; i++)
         ((uint8_t *)disk)[i] = (uint8_t)(i % 251);
 }
 
 static struct transfer *start_source(uint8_t choice)
 {
-    static const struct store_ops ops = {.shape = shape, .read = read_block};
-    static struct store store = {&ops};
+    static const struct block_io_ops ops = {.shape = shape, .read = read_block};
+    static struct block_io io = {&ops};
     bool paced = choice & 1;
-    const struct terms terms = {.block_size = BLOCK_SIZE_MIN,
-                                .window = 2,
-                                .slots = 4,
-                                .lead = paced ? 2 : 0,
-                                .encrypt = choice & 2,
-                                .sums_only = !paced && (choice & 4)};
+    const struct transfer_params params = {.block_size = BLOCK_SIZE_MIN,
+                                           .window = 2,
+                                           .slots = 4,
+                                           .lead = paced ? 2 : 0,
+                                           .encrypt = choice & 2,
+                                           .sums_only = !paced && (choice & 4)};
     struct error error;
     struct transfer *transfer =
         transfer_create(&(struct transfer_config){.id = TRANSFER,
-                                                  .terms = terms,
+                                                  .params = params,
                                                   .lasting = paced ? 0 : NO_BLOCK,
                                                   .ledger_wrap = (uint64_t)BLOCKS * EXTENTS,
                                                   .loop = loop,
-                                                  .peers = peers,
-                                                  .store = &store,
+                                                  .links = links,
+                                                  .io = &io,
                                                   .failed = on_failure,
                                                   .released = on_release},
                         &error);
@@ -188,7 +189,7 @@ static struct transfer *start_source(uint8_t choice)
     require(transfer);
     transfer_on_plan(
         transfer,
-        &(struct plan){.number = 1, .members = HOSTS, .window = terms.window, .followers = paced});
+        &(struct plan){.number = 1, .members = HOSTS, .window = params.window, .followers = paced});
     transfer_on_offer(transfer, BLOCKS);
     return transfer;
 }

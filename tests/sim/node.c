@@ -194,10 +194,11 @@ static void load(struct node *node, const struct action *action)
     uint64_t claim = 0;
 
     REQUIRE(world,
-            node->stored[action->block] && (node->id == SOURCE_HOST || world->scenario->hosts_keep),
+            node->written[action->block] &&
+                (node->id == SOURCE_HOST || world->scenario->hosts_keep),
             "host %u loads block %" PRIu64 ", which it does not hold", node->id, action->block);
-    if (action->claims.length > 0)
-        memcpy(&claim, action->claims.data, sizeof claim);
+    if (action->old_sums.length > 0)
+        memcpy(&claim, action->old_sums.data, sizeof claim);
     slot->working = true;
     slot->cargo = (struct cargo){action->block, node->disk[action->block],
                                  .same = claim == node->disk[action->block]};
@@ -217,17 +218,17 @@ static void carry_out(void *context, const struct action *action)
         link_break(world, find_link(node, action->host), world->scenario->latency);
         close_consumer_end(node, find_link(node, action->host));
         break;
-    case ACTION_SURVEY:
-        after_work(node, WORK_SURVEY, (struct event){EVENT_SURVEYED, .action = *action});
+    case ACTION_HASH_OLD:
+        after_work(node, WORK_HASH_OLD, (struct event){EVENT_OLD_HASHED, .action = *action});
         break;
     case ACTION_ASK:
         idle_slot(node, action->slot, false)->asked_on = find_link(node, action->host);
         request(node, EVENT_ASKED, action);
         break;
-    case ACTION_STORE:
+    case ACTION_WRITE:
         idle_slot(node, action->slot, false)->working = true;
         after_work(node, world->scenario->hosts_keep ? WORK_WRITE : WORK_IN_MEMORY,
-                   (struct event){EVENT_STORED, .action = *action});
+                   (struct event){EVENT_WRITTEN, .action = *action});
         break;
     case ACTION_RECEIPT:
     case ACTION_FLOOR:
@@ -253,7 +254,7 @@ static void carry_out(void *context, const struct action *action)
     }
 }
 
-static void finish_storing(struct node *node, const struct action *action)
+static void finish_writing(struct node *node, const struct action *action)
 {
     struct world *world = node->world;
     const struct cargo *cargo = &node->slots[action->slot].cargo;
@@ -261,15 +262,15 @@ static void finish_storing(struct node *node, const struct action *action)
 
     node->slots[action->slot].working = false;
     if (!cargo->damaged) {
-        REQUIRE(world, !node->stored[block], "host %u stores block %" PRIu64 " twice", node->id,
+        REQUIRE(world, !node->written[block], "host %u stores block %" PRIu64 " twice", node->id,
                 block);
         if (!cargo->same)
             node->disk[block] = cargo->content;
         REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64,
                 node->id, block);
-        node->stored[block] = true;
+        node->written[block] = true;
     }
-    engine_on_stored(node->engine, action->slot, !cargo->damaged);
+    engine_on_written(node->engine, action->slot, !cargo->damaged);
 }
 
 static void handle_as_consumer(struct node *node, const struct event *event)
@@ -384,7 +385,7 @@ static void run(struct node *node)
     if (engine_low(node->engine) == world->scenario->blocks &&
         !world->result->fates[node->id].done_at) {
         for (uint64_t block = 0; block < world->scenario->blocks; block++)
-            REQUIRE(world, node->stored[block], "host %u is done without block %" PRIu64, node->id,
+            REQUIRE(world, node->written[block], "host %u is done without block %" PRIu64, node->id,
                     block);
         world->result->fates[node->id].done_at = world->now;
     }
@@ -415,11 +416,11 @@ void node_handle(struct node *node, const struct event *event)
         node->consumed++;
         node->consuming = false;
         break;
-    case EVENT_SURVEYED:
-        engine_on_surveyed(node->engine, event->action.block, node->disk[event->action.block]);
+    case EVENT_OLD_HASHED:
+        engine_on_old_hashed(node->engine, event->action.block, node->disk[event->action.block]);
         break;
-    case EVENT_STORED:
-        finish_storing(node, &event->action);
+    case EVENT_WRITTEN:
+        finish_writing(node, &event->action);
         break;
     case EVENT_LOADED:
         REQUIRE(world,
@@ -450,19 +451,19 @@ void node_init(struct node *node, struct world *world, host_id id)
                           .downlink_time = scenario->block_time};
     node->slots = allocate(scenario->slots, sizeof *node->slots, world->error);
     node->disk = allocate(scenario->blocks, sizeof *node->disk, world->error);
-    node->stored = allocate(scenario->blocks, sizeof *node->stored, world->error);
+    node->written = allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
         &(struct engine_config){id, scenario->window, scenario->slots, lead_of(scenario),
                                 source || scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
                                 source && scenario->seed % 2 ? NO_BLOCK : 0, carry_out, node},
         world->error);
-    REQUIRE(world, node->slots && node->disk && node->stored && node->engine, "out of memory");
+    REQUIRE(world, node->slots && node->disk && node->written && node->engine, "out of memory");
     for (uint64_t block = 0; block < scenario->blocks; block++) {
         const uint64_t contents[] = {0, block + 1, UINT64_MAX - block};
 
         node->disk[block] = contents[source ? 1 : age < 2 ? age : roll(&world->dice, 3)];
-        node->stored[block] = source;
+        node->written[block] = source;
     }
 }
 
@@ -476,5 +477,5 @@ void node_free(struct node *node)
     free(node->links.items);
     free(node->slots);
     free(node->disk);
-    free(node->stored);
+    free(node->written);
 }

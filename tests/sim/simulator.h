@@ -36,7 +36,7 @@ enum fault_kind {
 enum disk_work {
     WORK_IN_MEMORY = 0,
     WORK_PREPARE = 1,
-    WORK_SURVEY = 2,
+    WORK_HASH_OLD = 2,
     WORK_WRITE = 4,
     WORK_READ_BACK = 8,
     WORK_ANY = 15,

@@ -25,8 +25,8 @@ enum event_kind {
     EVENT_PLAN,
     EVENT_PREPARED,
     EVENT_CONSUMED,
-    EVENT_SURVEYED,
-    EVENT_STORED,
+    EVENT_OLD_HASHED,
+    EVENT_WRITTEN,
     EVENT_LOADED,
 
     /* At a link's consumer */
@@ -100,7 +100,7 @@ struct node {
     struct engine *engine;
     struct shadow_slot *slots;
     uint64_t *disk;
-    bool *stored;
+    bool *written;
     ARRAY(struct link *) links; /* on which it is the consumer */
     uint64_t consumed;          /* by a command, or at the source: produced */
     bool consuming;

@@ -23,7 +23,7 @@ struct seal_name {
 };
 
 static const struct key job_key = {{1}};
-static const struct terms terms = {.block_size = BLOCK_SIZE_MAX, .encrypt = true};
+static const struct transfer_params params = {.block_size = BLOCK_SIZE_MAX, .encrypt = true};
 static struct codec *sender, *receiver;
 static bool skipping_encryption, out_of_entropy;
 
@@ -102,8 +102,8 @@ static void pretend_to_send(uint64_t bytes)
 static int open_codecs(void **state)
 {
     out_of_entropy = false;
-    sender = codec_create(&job_key, 1, &terms, &failure);
-    receiver = codec_create(&job_key, 1, &terms, &failure);
+    sender = codec_create(&job_key, 1, &params, &failure);
+    receiver = codec_create(&job_key, 1, &params, &failure);
     return sender && receiver ? 0 : -1;
 }
 

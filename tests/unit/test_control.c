@@ -9,7 +9,7 @@ static void a_decoded_message_keeps_nothing_of_its_memory(void **state)
                                 .host_count = 2,
                                 .timeout = SECOND,
                                 .report_interval = SECOND,
-                                .terms = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2},
+                                .params = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2},
                                 .request = {.destination = "", .holder = ""}};
     struct buffer bytes = {0};
     struct control clean, dirty;
@@ -51,7 +51,7 @@ static void a_setup_comes_back_field_by_field(void **state)
                          .key.bytes = {1, 2, 3},
                          .timeout = 7 * SECOND,
                          .report_interval = 200 * MILLISECOND,
-                         .terms = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2},
+                         .params = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2},
                          .preamble_length = 500,
                          .request = {.kind = SINK_ARCHIVE,
                                      .destination = "dest",
@@ -82,7 +82,7 @@ static void a_setup_comes_back_field_by_field(void **state)
         assert_memory_equal(got.key.bytes, sent.key.bytes, KEY_SIZE);
         assert_int_equal(got.timeout, 7 * SECOND);
         assert_int_equal(got.report_interval, 200 * MILLISECOND);
-        assert_int_equal(got.terms.block_size, BLOCK_SIZE_MIN);
+        assert_int_equal(got.params.block_size, BLOCK_SIZE_MIN);
         assert_int_equal(got.preamble_length, 500);
         assert_int_equal(got.request.kind, SINK_ARCHIVE);
         assert_string_equal(got.request.destination, "dest");
@@ -109,7 +109,7 @@ static void an_outcome_comes_back_field_by_field(void **state)
                                  .switched = true,
                                  .new_bytes = 5000000000,
                                  .damaged = 6,
-                                 .stats.spent[STAGE_FLUSH] = 77};
+                                 .stats.spent[ACTIVITY_FLUSH] = 77};
     struct buffer bytes = {0};
     struct outcome got =
         round_trip(&(struct control){CONTROL_OUTCOME, .outcome = sent}, &bytes).outcome;
@@ -123,7 +123,7 @@ static void an_outcome_comes_back_field_by_field(void **state)
     assert_true(got.switched);
     assert_int_equal(got.new_bytes, 5000000000);
     assert_int_equal(got.damaged, 6);
-    assert_int_equal(got.stats.spent[STAGE_FLUSH], 77);
+    assert_int_equal(got.stats.spent[ACTIVITY_FLUSH], 77);
     buffer_free(&bytes);
 }
 

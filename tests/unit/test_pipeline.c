@@ -9,72 +9,72 @@ enum {
 };
 
 struct host {
-    struct store store;
+    struct block_io io;
     struct pipeline pipeline;
     uint8_t disk[EXTENTS][EXTENT_SIZE];
     unsigned extents_read;
     unsigned extents_written;
 };
 
-static struct host *host_of(struct store *store)
+static struct host *host_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct host, store);
+    return CONTAINER_OF(io, struct host, io);
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
     *block = (struct block){.number = block->number, .count = EXTENTS};
     for (size_t i = 0; i < EXTENTS; i++)
         block->extents[i].length = EXTENT_SIZE;
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
     for (size_t i = 0; i < EXTENTS; i++) {
-        block->extents[i].data = host_of(store)->disk[i];
-        host_of(store)->extents_read += block->extents[i].state == EXTENT_PRESENT;
+        block->extents[i].data = host_of(io)->disk[i];
+        host_of(io)->extents_read += block->extents[i].state == EXTENT_PRESENT;
     }
     return true;
 }
 
-static void survey(struct store *store, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
     for (size_t i = 0; i < EXTENTS; i++)
-        block->extents[i] = (struct extent){
-            EXTENT_SUMMED, EXTENT_SIZE, checksum_of(host_of(store)->disk[i], EXTENT_SIZE), NULL};
+        block->extents[i] = (struct extent){EXTENT_SUMMED, EXTENT_SIZE,
+                                            checksum_of(host_of(io)->disk[i], EXTENT_SIZE), NULL};
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
     for (size_t i = 0; i < EXTENTS; i++) {
         if (block->extents[i].state == EXTENT_PRESENT) {
-            memcpy(host_of(store)->disk[i], block->extents[i].data, EXTENT_SIZE);
-            host_of(store)->extents_written++;
+            memcpy(host_of(io)->disk[i], block->extents[i].data, EXTENT_SIZE);
+            host_of(io)->extents_written++;
         }
     }
     return true;
 }
 
 static struct host source, relay;
-static struct buffer packed, claims;
+static struct buffer packed, old_sums;
 static struct tally sent, received;
 
-static void open_host(struct host *host, struct terms terms, uint32_t transfer)
+static void open_host(struct host *host, struct transfer_params params, uint32_t transfer)
 {
-    static const struct store_ops ops = {shape, read_block, survey, write_block, NULL};
+    static const struct block_io_ops ops = {shape, read_block, hash_old, write_block, NULL};
 
-    terms.block_size = EXTENTS * EXTENT_SIZE;
-    *host = (struct host){.store = {&ops},
-                          .pipeline = {&host->store, terms, .is_source = host == &source}};
+    params.block_size = EXTENTS * EXTENT_SIZE;
+    *host =
+        (struct host){.io = {&ops}, .pipeline = {&host->io, params, .is_source = host == &source}};
     assert_ok(pipeline_open(&host->pipeline, &(struct key){{1}}, transfer, 0, &failure));
 }
 
-static void open_both(struct terms terms)
+static void open_both(struct transfer_params params)
 {
-    open_host(&source, terms, 1);
-    open_host(&relay, terms, 1);
+    open_host(&source, params, 1);
+    open_host(&relay, params, 1);
     for (size_t at = 0; at < sizeof source.disk; at += 8)
         memcpy((uint8_t *)source.disk + at, at % 16 ? "secrets " : (const void *)&at, 8);
 }
@@ -84,26 +84,26 @@ static void close_both(void)
     pipeline_close(&source.pipeline);
     pipeline_close(&relay.pipeline);
     buffer_free(&packed);
-    buffer_free(&claims);
+    buffer_free(&old_sums);
 }
 
 static bool load(struct host *host)
 {
     packed.length = 0;
-    buffer_reserve(&packed, packed_size_max(&host->pipeline.terms));
-    return pipeline_load(&host->pipeline, 0, 9, buffer_span(&claims), &packed, &sent, &failure);
+    buffer_reserve(&packed, codec_packed_size_max(&host->pipeline.params));
+    return pipeline_load(&host->pipeline, 0, 9, buffer_span(&old_sums), &packed, &sent, &failure);
 }
 
-static enum store_result store(uint64_t number, struct span bytes)
+static enum write_result io(uint64_t number, struct span bytes)
 {
-    return pipeline_store(&relay.pipeline, 0, number, buffer_span(&claims), bytes, &received,
+    return pipeline_write(&relay.pipeline, 0, number, buffer_span(&old_sums), bytes, &received,
                           &failure);
 }
 
 static void any_damage_or_cut_is_caught_in_every_mode(void **state)
 {
     for (int mode = 0; mode < 4; mode++) {
-        open_both((struct terms){.encrypt = mode & 1, .compress = mode & 2});
+        open_both((struct transfer_params){.encrypt = mode & 1, .compress = mode & 2});
         assert_ok(load(&source));
         assert_int_equal(packed.length < sizeof source.disk, (mode & 2) != 0);
         assert_int_equal(memmem(packed.data, packed.length, "secrets", 7) != NULL && mode != 2,
@@ -111,12 +111,12 @@ static void any_damage_or_cut_is_caught_in_every_mode(void **state)
         for (size_t at = 0; at < packed.length; at++) {
             packed.data[at] ^= 0x10;
             /* zstd's frame has bits that change nothing. */
-            if (store(9, buffer_span(&packed)) != STORE_DAMAGED)
+            if (io(9, buffer_span(&packed)) != WRITE_DAMAGED)
                 assert_true(mode == 2 && memcmp(relay.disk, source.disk, sizeof source.disk) == 0);
             packed.data[at] ^= 0x10;
-            assert_int_equal(store(9, (struct span){packed.data, at}), STORE_DAMAGED);
+            assert_int_equal(io(9, (struct span){packed.data, at}), WRITE_DAMAGED);
         }
-        assert_int_equal(store(9, buffer_span(&packed)), STORE_DONE);
+        assert_int_equal(io(9, buffer_span(&packed)), WRITE_DONE);
         assert_memory_equal(relay.disk, source.disk, sizeof source.disk);
         assert_true(checksum_equal(sent.digest, received.digest));
         close_both();
@@ -125,24 +125,24 @@ static void any_damage_or_cut_is_caught_in_every_mode(void **state)
 
 static void a_block_is_bound_to_its_number_and_its_transfer(void **state)
 {
-    open_both((struct terms){.encrypt = true});
+    open_both((struct transfer_params){.encrypt = true});
     assert_ok(load(&source));
-    assert_int_equal(store(8, buffer_span(&packed)), STORE_DAMAGED);
+    assert_int_equal(io(8, buffer_span(&packed)), WRITE_DAMAGED);
     pipeline_close(&relay.pipeline);
-    open_host(&relay, source.pipeline.terms, 2);
-    assert_int_equal(store(9, buffer_span(&packed)), STORE_DAMAGED);
+    open_host(&relay, source.pipeline.params, 2);
+    assert_int_equal(io(9, buffer_span(&packed)), WRITE_DAMAGED);
     close_both();
 }
 
 static void only_the_extents_that_differ_travel(void **state)
 {
-    open_both((struct terms){.encrypt = true});
+    open_both((struct transfer_params){.encrypt = true});
     memcpy(relay.disk, source.disk, sizeof source.disk);
     relay.disk[2][5] ^= 1;
-    pipeline_survey(&relay.pipeline, 0, 9, &claims);
+    pipeline_hash_old(&relay.pipeline, 0, 9, &old_sums);
     assert_ok(load(&source));
     assert_in_range(packed.length, EXTENT_SIZE, EXTENT_SIZE + 200);
-    assert_int_equal(store(9, buffer_span(&packed)), STORE_DONE);
+    assert_int_equal(io(9, buffer_span(&packed)), WRITE_DONE);
     assert_int_equal(relay.extents_written, 1);
     assert_int_equal(received.new_bytes, EXTENT_SIZE);
     assert_memory_equal(relay.disk, source.disk, sizeof source.disk);
@@ -152,17 +152,17 @@ static void only_the_extents_that_differ_travel(void **state)
     assert_int_equal(relay.extents_read, 1);
 
     /* To a host with no old content, the same answer is of no use. */
-    claims.length = 0;
-    assert_int_equal(store(9, buffer_span(&packed)), STORE_DAMAGED);
+    old_sums.length = 0;
+    assert_int_equal(io(9, buffer_span(&packed)), WRITE_DAMAGED);
     close_both();
 }
 
 static void what_is_read_back_must_match_the_first_reading(void **state)
 {
-    open_both((struct terms){.encrypt = true});
+    open_both((struct transfer_params){.encrypt = true});
     assert_fails_with(load(&relay), "no checksum");
     assert_ok(load(&source));
-    assert_int_equal(store(9, buffer_span(&packed)), STORE_DONE);
+    assert_int_equal(io(9, buffer_span(&packed)), WRITE_DONE);
     sent = (struct tally){0};
     assert_ok(load(&source));
     assert_int_equal(sent.bytes, 0);

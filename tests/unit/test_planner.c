@@ -1,7 +1,7 @@
 /* The planner's judgement, with real engines in simulated time. */
 #include "tests/unit/support.h"
 
-#include "relay/terms.h"
+#include "relay/params.h"
 #include "tests/sim/simulator.h"
 
 enum {
@@ -249,7 +249,7 @@ static void hung_disks_hold_nobody_in_any_phase(void **state)
             struct scenario large = coarse(shape);
             struct fault fault = {FAULT_DISK_HANG, .duration = hang, .work = work};
 
-            large.old_content = large.hosts_keep && (work & (WORK_SURVEY | WORK_READ_BACK));
+            large.old_content = large.hosts_keep && (work & (WORK_HASH_OLD | WORK_READ_BACK));
             struct scenario small = large;
             struct scenario last = with_faults(large, "8", fault);
             small.blocks = 3;
@@ -369,17 +369,17 @@ static void garbled_asks_cost_their_host_and_a_plan_a_second(void **state)
 static void auto_follows_the_size_the_hosts_and_the_link(void **state)
 {
     struct workload near = {.hosts = 16, .bytes = 1024 * MIB}, many = near, far = near;
-    struct terms terms = {.block_size = choose_block_size(&near, SCHEDULE_CHAIN)};
+    struct transfer_params params = {.block_size = params_choose_block_size(&near, SCHEDULE_CHAIN)};
 
     many.hosts = 4095;
     far.round_trip = 40 * MILLISECOND;
-    choose_buffers(&near, &terms);
-    assert_int_equal(choose_schedule(&near, 0), SCHEDULE_CHAIN);
-    assert_int_equal(choose_schedule(&many, 0), SCHEDULE_TREE);
-    assert_int_equal(choose_window(&near, SCHEDULE_CHAIN, &terms), terms.window);
-    assert_int_equal(choose_window(&far, SCHEDULE_CHAIN, &terms), terms.slots / 2);
+    params_choose_buffers(&near, &params);
+    assert_int_equal(params_choose_schedule(&near, 0), SCHEDULE_CHAIN);
+    assert_int_equal(params_choose_schedule(&many, 0), SCHEDULE_TREE);
+    assert_int_equal(params_choose_window(&near, SCHEDULE_CHAIN, &params), params.window);
+    assert_int_equal(params_choose_window(&far, SCHEDULE_CHAIN, &params), params.slots / 2);
     far.bytes = 16 * MIB;
-    assert_int_equal(choose_schedule(&far, terms.block_size), SCHEDULE_BINOMIAL);
+    assert_int_equal(params_choose_schedule(&far, params.block_size), SCHEDULE_BINOMIAL);
 }
 
 static void the_planner_hears_no_more_of_many_blocks_than_of_few(void **state)

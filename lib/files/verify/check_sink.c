@@ -34,9 +34,9 @@ struct check_sink {
     ARRAY(struct difference) differences;
 };
 
-static struct check_sink *check_sink_of(struct store *store)
+static struct check_sink *check_sink_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct check_sink, sink.store);
+    return CONTAINER_OF(io, struct check_sink, sink.io);
 }
 
 static bool note_difference(struct check_sink *self, struct difference found, struct error *error)
@@ -58,21 +58,21 @@ static bool note_difference(struct check_sink *self, struct difference found, st
     return ok;
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
-    layout_shape(&check_sink_of(store)->layout, block);
+    layout_shape(&check_sink_of(io)->layout, block);
 }
 
 /* Answers carry only checksums, and those come from the ledger. */
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
     return true;
 }
 
-static void survey(struct store *store, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
-    struct check_sink *self = check_sink_of(store);
+    struct check_sink *self = check_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
     struct error ignored;
 
@@ -101,10 +101,10 @@ static bool compare_extent(struct check_sink *self, unsigned worker, struct plac
     return note_difference(self, difference, error);
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    struct check_sink *self = check_sink_of(store);
+    struct check_sink *self = check_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
 
     if (!layout_locate(&self->layout, block, places, error))
@@ -137,7 +137,7 @@ static bool check_holes(struct check_sink *self, uint32_t index, const struct en
     while (ok && difference.failure == 0) {
         if (fd < 0 ||
             !find_data_in_holes(fd, entry, difference.range.offset + difference.range.length,
-                                &difference.range, &self->sink.strides))
+                                &difference.range, &self->sink.progress_count))
             difference.failure = errno;
         else if (difference.range.length == 0)
             break;
@@ -198,7 +198,7 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
 {
-    struct check_sink *self = check_sink_of(&sink->store);
+    struct check_sink *self = check_sink_of(&sink->io);
     struct placement *placement = &self->placement;
 
     if (!placement_init(placement, sink, error) ||
@@ -270,7 +270,7 @@ static bool check_outline(struct check_sink *self, uint32_t index, const struct 
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    struct check_sink *self = check_sink_of(&sink->store);
+    struct check_sink *self = check_sink_of(&sink->io);
     const struct placement *placement = &self->placement;
 
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
@@ -299,14 +299,14 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
-    *status = (struct sink_status){.room = check_sink_of(&sink->store)->layout.blocks,
+    *status = (struct sink_status){.room = check_sink_of(&sink->io)->layout.blocks,
                                    .has_old_content = sink->setting.request.quick};
     return SINK_WORKING;
 }
 
 static void destroy(struct sink *sink, bool keep_partial)
 {
-    struct check_sink *self = check_sink_of(&sink->store);
+    struct check_sink *self = check_sink_of(&sink->io);
 
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)
         direct_free(&self->readers[worker]);
@@ -317,10 +317,10 @@ static void destroy(struct sink *sink, bool keep_partial)
 
 struct sink *check_sink_create(const struct sink_setting *setting, struct error *error)
 {
-    static const struct store_ops store_ops = {shape, read_block, survey, write_block, NULL};
+    static const struct block_io_ops io_ops = {shape, read_block, hash_old, write_block, NULL};
     static const struct sink_ops ops = {
         .prepare = prepare, .finish = finish, .status = get_status, .destroy = destroy};
-    struct check_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+    struct check_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
 
     if (!self)
         return NULL;

@@ -210,14 +210,14 @@ bool sums_check_names(const struct tree *tree, enum hash_kind kind, struct error
 }
 
 static bool hash_file(const char *path, struct hasher *hasher, uint8_t *chunk,
-                      const atomic_bool *stop, atomic_uint_least64_t *strides, struct stat *status,
-                      struct error *error)
+                      const atomic_bool *stop, atomic_uint_least64_t *progress_count,
+                      struct stat *status, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ssize_t count = -1;
 
     for (uint64_t at = 0; fd >= 0 && !*stop && (count = read_at(fd, chunk, READ_SIZE, at)) > 0;
-         at += (uint64_t)count, ++*strides)
+         at += (uint64_t)count, ++*progress_count)
         hasher_add(hasher, chunk, (size_t)count);
     bool ok = (count == 0 && fstat(fd, status) == 0) || FAIL_ERRNO(error, "cannot read %s", path);
     close_fd(&fd);
@@ -225,7 +225,7 @@ static bool hash_file(const char *path, struct hasher *hasher, uint8_t *chunk,
 }
 
 bool sums_of_tree(const struct tree *tree, enum hash_kind kind, const atomic_bool *stop,
-                  atomic_uint_least64_t *strides, struct buffer *list, struct error *error)
+                  atomic_uint_least64_t *progress_count, struct buffer *list, struct error *error)
 {
     struct hasher *hasher = hasher_create(kind, error);
     uint8_t *chunk = hasher ? allocate(READ_SIZE, 1, error) : NULL;
@@ -240,12 +240,12 @@ bool sums_of_tree(const struct tree *tree, enum hash_kind kind, const atomic_boo
         if (!S_ISREG(manifest_get(&tree->manifest, index).mode))
             continue;
         sum.path = manifest_path(&tree->manifest, index, &path);
-        ok = hash_file(tree_source_path(tree, index, &source_path), hasher, chunk, stop, strides,
-                       &status, error) &&
+        ok = hash_file(tree_source_path(tree, index, &source_path), hasher, chunk, stop,
+                       progress_count, &status, error) &&
              tree_check_unchanged(tree, index, &status, error) &&
              hasher_finish(hasher, &sum.hash, error);
         put_sum(list, &sum);
-        ++*strides;
+        ++*progress_count;
     }
     buffer_free(&source_path);
     free(chunk);

@@ -31,7 +31,7 @@ bool sums_check_names(const struct tree *tree, enum hash_kind kind, struct error
 
 /* Hashes every file of the tree into `list`. Gives up when `*stop` becomes true. */
 bool sums_of_tree(const struct tree *tree, enum hash_kind kind, const atomic_bool *stop,
-                  atomic_uint_least64_t *strides, struct buffer *list, struct error *error);
+                  atomic_uint_least64_t *progress_count, struct buffer *list, struct error *error);
 
 /* Writes `list` as a checksum file. Unless `only_name` is "", it replaces the paths. */
 bool sums_write(const char *path, struct span list, const char *only_name, struct error *error);

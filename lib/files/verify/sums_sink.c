@@ -59,7 +59,7 @@ static bool read_through(struct sums_sink *self, const char *path, struct hasher
         if (!direct_read(&self->reader, at, READ_SIZE, &bytes))
             return false;
         hasher_add(hasher, bytes.data, bytes.length);
-        self->sink.strides++;
+        self->sink.progress_count++;
     }
     return true;
 }
@@ -202,7 +202,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 {
     struct sums_sink *self = sums_sink_of(sink);
 
-    for (struct reader list = reader_over(self->list); list.left > 0; sink->strides++) {
+    for (struct reader list = reader_over(self->list); list.left > 0; sink->progress_count++) {
         struct sum sum = get_sum(&list);
 
         if (list.failed || self->interrupted)
@@ -238,5 +238,5 @@ struct sink *sums_sink_create(const struct sink_setting *setting, struct error *
                                         .interrupt = interrupt,
                                         .destroy = destroy};
 
-    return sink_allocate(sizeof(struct sums_sink), &blockless_store_ops, &ops, setting, error);
+    return sink_allocate(sizeof(struct sums_sink), &blockless_io_ops, &ops, setting, error);
 }

@@ -59,8 +59,8 @@ static bool visit_staged(void *context, struct child *child, struct error *error
 static bool prune(struct carrying *carrying, const char *staged, const char *shown,
                   struct error *error)
 {
-    return visit_folder(staged, shown, &carrying->placement->sink->strides, visit_staged, carrying,
-                        error);
+    return visit_folder(staged, shown, &carrying->placement->sink->progress_count, visit_staged,
+                        carrying, error);
 }
 
 /* A folder that --delete removes is made only if something in it stays. */
@@ -111,7 +111,7 @@ static bool carry_folder(struct carrying *carrying, struct child *child, const s
         (!stays || make_folders(staged, error)) && visit_children(child, visit_old, &inner, error);
     if (ok && carrying->is_last)
         ok = inner.carried > 0 ? complete_folder(&inner, child, status, staged, error)
-                               : remove_path(AT_FDCWD, staged, child->strides, error) ||
+                               : remove_path(AT_FDCWD, staged, child->progress_count, error) ||
                                      error->code == ENAMETOOLONG;
     if (opened && !restore_mode(child->folder, child->name, status) && ok)
         return FAIL_ERRNO(error, "cannot restore the mode of %s", buffer_text(child->path));
@@ -151,7 +151,7 @@ static bool carry(struct carrying *carrying, struct child *child, const struct s
         bool fits =
             S_ISDIR(status->st_mode) ? S_ISDIR(earlier.st_mode) : earlier.st_ino == status->st_ino;
 
-        if (!fits && !remove_path(AT_FDCWD, staged, child->strides, error))
+        if (!fits && !remove_path(AT_FDCWD, staged, child->progress_count, error))
             return false;
         if (fits && !S_ISDIR(status->st_mode)) {
             carrying->carried++;
@@ -200,7 +200,7 @@ bool carry_extras(struct placement *placement, uint32_t index, bool is_last, str
                                 .staged = staged_path(placement, index, &staged),
                                 .path_length = index == ROOT_ENTRY ? 0 : strlen(shown)};
 
-    if (!visit_folder(carrying.old, shown, &placement->sink->strides, visit_old, &carrying,
+    if (!visit_folder(carrying.old, shown, &placement->sink->progress_count, visit_old, &carrying,
                       error) ||
         (is_last && is_marked(placement, index, MARK_CARRIED) &&
          !prune(&carrying, carrying.staged, shown, error)))

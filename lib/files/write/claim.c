@@ -170,7 +170,7 @@ static bool settle(const struct lock *lock, struct claimant *claimant, struct er
         return FAIL_ERRNO(error, "cannot look at it");
 
     struct neighbour_search search = {claimant, folder.st_ino, lock->domain, false};
-    return (visit_folder(".", ".", claimant->strides, check_neighbour, &search, error) ||
+    return (visit_folder(".", ".", claimant->progress_count, check_neighbour, &search, error) ||
             (!search.refused && error->code == EACCES)) &&
            lock_amend(lock, &record, error);
 }
@@ -218,7 +218,7 @@ bool claim_retry(struct claim_retry *retry, struct claimant *claimant, const str
             retry->deadline = now + MAX(claimant->wait, PATIENCE_MIN);
         if (now > retry->deadline)
             return false;
-        ++*claimant->strides;
+        ++*claimant->progress_count;
     }
     retry->pause = MIN(MAX(retry->pause * 3 / 2, PAUSE_MIN), PAUSE_MAX);
 

@@ -70,7 +70,7 @@ static bool clean_beside(struct clean_sink *self, char *path, struct error *erro
 
     char real[PATH_MAX];
     return !realpath(folder, real) ||
-           visit_folder(real, folder, &self->sink.strides, visit, self, error) ||
+           visit_folder(real, folder, &self->sink.progress_count, visit, self, error) ||
            error->code == EACCES || error->code == ENOTDIR;
 }
 
@@ -90,7 +90,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         return true;
     self->sweeper.claimant = &sink->claimant;
     bool folder = realpath(path, real) && stat(real, &status) == 0 && S_ISDIR(status.st_mode);
-    if (folder && !visit_folder(real, path, &sink->strides, visit, self, error))
+    if (folder && !visit_folder(real, path, &sink->progress_count, visit, self, error))
         return false;
 
     char *copy = copy_string(folder ? real : path, error);
@@ -109,5 +109,5 @@ struct sink *clean_sink_create(const struct sink_setting *setting, struct error 
     static const struct sink_ops ops = {
         .prepare = prepare, .finish = finish, .status = blockless_status, .destroy = destroy};
 
-    return sink_allocate(sizeof(struct clean_sink), &blockless_store_ops, &ops, setting, error);
+    return sink_allocate(sizeof(struct clean_sink), &blockless_io_ops, &ops, setting, error);
 }

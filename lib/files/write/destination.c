@@ -210,7 +210,7 @@ void destination_sweep_beside(const struct destination *destination,
             !claim_briefly(&lock, AT_FDCWD, "..", domain, claimant, &ignored))
             continue;
         if (kind != HIDDEN_LOCK)
-            (void)remove_path(AT_FDCWD, leftover, claimant->strides, &ignored);
+            (void)remove_path(AT_FDCWD, leftover, claimant->progress_count, &ignored);
         lock_release(&lock);
     }
 }

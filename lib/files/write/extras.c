@@ -170,7 +170,7 @@ static bool search_folder(struct search *search, const struct stat *old, struct 
     struct path storage, shown;
     struct buffer path = {0};
     struct child folder = {AT_FDCWD, final_path(placement, search->folder, &storage), &path,
-                           &placement->sink->strides, 0};
+                           &placement->sink->progress_count, 0};
 
     if (search->folder != ROOT_ENTRY)
         buffer_printf(&path, "%s", manifest_path(&placement->manifest, search->folder, &shown));

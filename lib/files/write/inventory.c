@@ -110,7 +110,7 @@ bool inventory_list_old(struct inventory *inventory, uint32_t index, struct erro
     struct placement *placement = inventory->placement;
     struct path path;
 
-    if (!visit_folder(final_path(placement, index, &path), ".", &placement->sink->strides,
+    if (!visit_folder(final_path(placement, index, &path), ".", &placement->sink->progress_count,
                       visit_old, &(struct listing){inventory, index}, error))
         return error->code == EACCES || placement_blame(placement, index, error);
     inventory->flags[index] |= FOLDER_LISTED;
@@ -127,7 +127,7 @@ bool inventory_list_staged(struct inventory *inventory, uint32_t index, struct e
     struct placement *placement = inventory->placement;
     struct path path;
 
-    return visit_folder(staged_path(placement, index, &path), ".", &placement->sink->strides,
+    return visit_folder(staged_path(placement, index, &path), ".", &placement->sink->progress_count,
                         visit_staged, &(struct listing){inventory, index}, error) ||
            placement_blame(placement, index, error);
 }
@@ -164,7 +164,7 @@ bool inventory_check_spelling(struct inventory *inventory, uint32_t index, struc
     if (index == ROOT_ENTRY || !is_marked(placement, index, MARK_OLD | MARK_CLASH) ||
         !(inventory->flags[parent] & FOLDER_LISTED) || (inventory->flags[index] & NAME_LISTED))
         return true;
-    if (!visit_folder(final_path(placement, parent, &path), ".", &placement->sink->strides,
+    if (!visit_folder(final_path(placement, parent, &path), ".", &placement->sink->progress_count,
                       visit_again, &(struct listing){inventory, parent}, error))
         return placement_blame(placement, parent, error);
     if (inventory->flags[index] & NAME_LISTED)
@@ -239,6 +239,6 @@ void inventory_sweep(struct inventory *inventory)
         snprintf(path, sizeof path, "%s/%s", final_path(placement, leftover->folder, &folder),
                  leftover->name.text);
         if (!leftover->claimed && !is_half_switched(inventory, leftover))
-            (void)remove_path(AT_FDCWD, path, &placement->sink->strides, &ignored);
+            (void)remove_path(AT_FDCWD, path, &placement->sink->progress_count, &ignored);
     }
 }

@@ -306,7 +306,7 @@ bool placement_inspect(struct placement *placement, uint32_t index, const struct
 {
     struct path storage;
 
-    placement->sink->strides++;
+    placement->sink->progress_count++;
     inherit_marks(placement, index, entry);
     if (index == ROOT_ENTRY ? placement->destination.absent
                             : !is_marked(placement, entry->parent, MARK_OLD))

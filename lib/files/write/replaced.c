@@ -223,7 +223,7 @@ static bool dismantle(struct placement *placement, uint32_t index, const char *o
 {
     struct path final, shown;
     struct buffer path = {0};
-    struct child top = {AT_FDCWD, old, &path, &placement->sink->strides, 0};
+    struct child top = {AT_FDCWD, old, &path, &placement->sink->progress_count, 0};
     struct stat status;
 
     if (index != ROOT_ENTRY)

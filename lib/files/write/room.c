@@ -28,18 +28,18 @@ static bool remove_leftover(void *context, struct child *child, struct error *er
 static bool remove_leftovers(struct placement *placement)
 {
     struct clearing clearing = {placement, {.claimant = &placement->sink->claimant}, false};
-    atomic_uint_least64_t *strides = &placement->sink->strides;
+    atomic_uint_least64_t *progress_count = &placement->sink->progress_count;
     struct error ignored; /* The caller has the lack of room to report. */
     struct path path;
 
     if (*placement->destination.root_name || !placement->marks)
-        (void)visit_folder(".", ".", strides, remove_leftover, &clearing, &ignored);
+        (void)visit_folder(".", ".", progress_count, remove_leftover, &clearing, &ignored);
     for (uint32_t index = 0; placement->marks && index < manifest_count(&placement->manifest);
          index++)
         if (is_marked(placement, index, MARK_OLD) && !is_marked(placement, index, MARK_SOURCE) &&
             S_ISDIR(manifest_get(&placement->manifest, index).mode))
-            (void)visit_folder(final_path(placement, index, &path), ".", strides, remove_leftover,
-                               &clearing, &ignored);
+            (void)visit_folder(final_path(placement, index, &path), ".", progress_count,
+                               remove_leftover, &clearing, &ignored);
     free(clearing.sweeper.busy.items);
     return clearing.removed;
 }

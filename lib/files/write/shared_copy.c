@@ -175,7 +175,7 @@ bool shared_copy_check(struct sink *sink, struct span preamble, struct span rece
     bool ok = placement_init(&placement, sink, error) && open_shared(&placement, preamble, error) &&
               check_places(&placement, receipt, error);
     for (uint32_t index = 0; ok && index < manifest_count(&placement.manifest);
-         index++, sink->strides++)
+         index++, sink->progress_count++)
         ok = look_at(&placement, index, error);
     placement_free(&placement);
     return ok || FAIL_WITHIN(error, "shares only part of DEST with another host");

@@ -14,7 +14,7 @@ static bool reread(struct placement *placement, uint32_t index, const struct ent
     const struct recheck recheck = {.manifest = &placement->manifest,
                                     .layout = placement->layout,
                                     .ledger = placement->sink->ledger,
-                                    .strides = &placement->sink->strides,
+                                    .progress_count = &placement->sink->progress_count,
                                     .extent_limit = extent_limit};
     struct path path;
     struct recheck_result result;
@@ -79,7 +79,7 @@ static bool lies_in_closed_folder(const struct placement *placement, uint32_t in
 static bool check_present(struct placement *placement, uint32_t index, const struct entry *entry,
                           const char *path, struct stat *status, struct error *error)
 {
-    placement->sink->strides++;
+    placement->sink->progress_count++;
     status->st_mode = 0;
     if (is_marked(placement, index, MARK_OMITTED))
         return true;

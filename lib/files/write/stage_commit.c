@@ -65,7 +65,7 @@ static bool exchange(struct placement *placement, uint32_t index, const char *st
     struct path storage;
     const char *old = hidden_path(placement, index, HIDDEN_OLD, &storage);
 
-    if (!remove_path(AT_FDCWD, old, &sink->strides, error))
+    if (!remove_path(AT_FDCWD, old, &sink->progress_count, error))
         return placement_blame(placement, index, error);
     if (renameat2(AT_FDCWD, staged, AT_FDCWD, final, RENAME_EXCHANGE) == 0) {
         struct error ignored; /* The first error is the one to report. */
@@ -114,8 +114,8 @@ static bool check_name_is_free(struct placement *placement, uint32_t index, cons
     if (is_marked(placement, index, MARK_OLD) || index == ROOT_ENTRY ||
         (entry.flags & ENTRY_LONE) || lstat(final, &status) < 0)
         return true;
-    (void)visit_folder(final_path(placement, entry.parent, &parent), ".", &placement->sink->strides,
-                       match_name, &search, error);
+    (void)visit_folder(final_path(placement, entry.parent, &parent), ".",
+                       &placement->sink->progress_count, match_name, &search, error);
     if (search.found)
         return true;
     error_set(error, "%s", SAME_NAME_ADVICE);
@@ -183,7 +183,7 @@ bool stage_commit(struct placement *placement, struct error *error)
     /* This lock lies in the folder that is about to go. The one beside it keeps others out. */
     if (*destination->root_name)
         lock_release(&destination->folder_lock);
-    for (uint32_t index = 0; index < count; index++, placement->sink->strides++) {
+    for (uint32_t index = 0; index < count; index++, placement->sink->progress_count++) {
         if (!is_staged_top(placement, index))
             continue;
         if (!switch_over(placement, index, error))
@@ -195,7 +195,7 @@ bool stage_commit(struct placement *placement, struct error *error)
     if (!destination_check_kept(destination, error) ||
         (replaced_folder && !stage_flush_committed(placement, error)))
         return false;
-    for (uint32_t index = count; index-- > 0; placement->sink->strides++)
+    for (uint32_t index = count; index-- > 0; placement->sink->progress_count++)
         if (!tidy_entry(placement, index, &deleted, error))
             return false;
     destination_unlock(destination, true);
@@ -220,7 +220,7 @@ void stage_abandon(struct placement *placement, bool keep_partial)
     for (uint32_t index = manifest_count(&placement->manifest); index-- > 0;) {
         if (!keep_partial && is_staged_top(placement, index))
             (void)remove_path(AT_FDCWD, staged_path(placement, index, &path),
-                              &placement->sink->strides, &ignored);
+                              &placement->sink->progress_count, &ignored);
         if (is_marked(placement, index, MARK_OPENED_UP) &&
             !(placement->sink->switched && is_marked(placement, index, MARK_STAGED)))
             (void)chmod(final_path(placement, index, &path), placement->old_modes[index]);

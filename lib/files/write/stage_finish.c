@@ -74,7 +74,8 @@ static bool copy_existing(struct placement *placement, uint32_t index, const str
     if (!S_ISREG(entry->mode))
         return make_special(placement, index, entry, error);
     mark(placement, index, MARK_STAGED);
-    if (!copy_file(existing, staged_path(placement, index, &path), &placement->sink->strides))
+    if (!copy_file(existing, staged_path(placement, index, &path),
+                   &placement->sink->progress_count))
         return placement_fail(placement, index, "cannot write it", error);
     if (!check_unchanged(placement, owner, existing, &status, error))
         return false;
@@ -176,7 +177,7 @@ bool stage_finish(struct placement *placement, struct error *error)
 {
     uint32_t count = manifest_count(&placement->manifest);
 
-    for (uint32_t index = 0; index < count; index++, placement->sink->strides++) {
+    for (uint32_t index = 0; index < count; index++, placement->sink->progress_count++) {
         struct entry entry = manifest_get(&placement->manifest, index);
 
         if (!S_ISDIR(entry.mode) && !finish_entry(placement, index, &entry, error))
@@ -184,7 +185,7 @@ bool stage_finish(struct placement *placement, struct error *error)
     }
     if (!stage_check_suspects(placement, error) || !stage_flush_files(placement, error))
         return false;
-    for (uint32_t index = count; index-- > 0; placement->sink->strides++) {
+    for (uint32_t index = count; index-- > 0; placement->sink->progress_count++) {
         struct entry entry = manifest_get(&placement->manifest, index);
 
         if (S_ISDIR(entry.mode) && !finish_folder(placement, index, &entry, error))

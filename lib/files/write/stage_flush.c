@@ -93,7 +93,7 @@ static void *flush_entries(void *argument)
     uint32_t count = manifest_count(&placement->manifest);
 
     for (uint32_t index; !flushing->failed && (index = flushing->next++) < count;
-         placement->sink->strides++)
+         placement->sink->progress_count++)
         if (!flush_entry(flushing, index) && !atomic_exchange(&flushing->failed, true))
             placement_fail(placement, index, "cannot flush it", flushing->error);
     return NULL;

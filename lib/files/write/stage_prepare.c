@@ -50,7 +50,7 @@ static bool replace_by_copy(struct placement *placement, uint32_t index, const c
         copy = beside;
     }
     (void)unlink(copy); /* copy_file fails if anything is still there. */
-    if (copy_file(path, copy, &placement->sink->strides) && rename(copy, path) == 0)
+    if (copy_file(path, copy, &placement->sink->progress_count) && rename(copy, path) == 0)
         return true;
     (void)unlink(copy);
     return false;
@@ -66,7 +66,7 @@ static bool make_reusable(struct placement *placement, uint32_t index, const cha
            (chmod(path, needed) == 0 || (found->st_mode & needed) == needed) &&
            (!placement->sink->claimant.last_holder_may_live ||
             replace_by_copy(placement, index, path)) &&
-           holes_are_blank(path, entry, &placement->sink->strides);
+           holes_are_blank(path, entry, &placement->sink->progress_count);
 }
 
 /* Leaves `found->st_mode` 0 unless the staged name holds something worth keeping. */
@@ -90,7 +90,7 @@ static bool take_over_leftover(struct preparation *preparation, uint32_t index,
                               : make_reusable(placement, index, path, entry, found)))
         return true;
     found->st_mode = 0;
-    return remove_path(AT_FDCWD, path, &placement->sink->strides, error) ||
+    return remove_path(AT_FDCWD, path, &placement->sink->progress_count, error) ||
            placement_blame(placement, index, error);
 }
 
@@ -306,7 +306,7 @@ static void sweep(struct preparation *preparation)
     inventory_sweep(&preparation->inventory);
     if (*placement->destination.root_name)
         (void)remove_path(AT_FDCWD, hidden_path(placement, ROOT_ENTRY, HIDDEN_OLD, &old),
-                          &placement->sink->strides, &ignored);
+                          &placement->sink->progress_count, &ignored);
     else if (placement_owns_folder(placement, ROOT_ENTRY) && !placement->is_in_source)
         destination_sweep_beside(&placement->destination, &placement->sink->claimant);
 }

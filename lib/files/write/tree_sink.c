@@ -8,9 +8,9 @@
 #include "files/page_cache.h"
 #include "files/write/room.h"
 
-static struct tree_sink *tree_sink_of(struct store *store)
+static struct tree_sink *tree_sink_of(struct block_io *io)
 {
-    return CONTAINER_OF(store, struct tree_sink, sink.store);
+    return CONTAINER_OF(io, struct tree_sink, sink.io);
 }
 
 static bool note_in_stage(struct tree_sink *self, uint32_t entry, uint64_t extent)
@@ -150,9 +150,9 @@ bool tree_sink_open_written(struct tree_sink *self, struct open_file *file, uint
                           exists ? "cannot open its partial copy" : "cannot create it", error);
 }
 
-static void shape(struct store *store, struct block *block)
+static void shape(struct block_io *io, struct block *block)
 {
-    layout_shape(&tree_sink_of(store)->layout, block);
+    layout_shape(&tree_sink_of(io)->layout, block);
 }
 
 static bool read_extents(struct tree_sink *self, unsigned worker, struct block *block,
@@ -180,10 +180,10 @@ static bool read_extents(struct tree_sink *self, unsigned worker, struct block *
     return true;
 }
 
-static bool read_block(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    struct tree_sink *self = tree_sink_of(store);
+    struct tree_sink *self = tree_sink_of(io);
 
     pthread_mutex_lock(&self->workers[worker].lock);
     bool ok = read_extents(self, worker, block, scratch, error);
@@ -199,8 +199,8 @@ static void note_resumed(struct tree_sink *self, uint64_t extent)
 }
 
 /* A partial copy comes before the old file, where it has data. What cannot be read is unknown. */
-static void survey_extent(struct tree_sink *self, unsigned worker, struct place place,
-                          uint64_t number, struct extent *extent, uint8_t *scratch)
+static void hash_old_extent(struct tree_sink *self, unsigned worker, struct place place,
+                            uint64_t number, struct extent *extent, uint8_t *scratch)
 {
     const struct placement *placement = &self->placement;
     int fd = -1;
@@ -227,16 +227,16 @@ static void survey_extent(struct tree_sink *self, unsigned worker, struct place 
     }
 }
 
-static void survey(struct store *store, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
-    struct tree_sink *self = tree_sink_of(store);
+    struct tree_sink *self = tree_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
     struct error ignored;
 
     if (layout_locate(&self->layout, block, places, &ignored))
         for (uint32_t i = 0; i < block->count; i++)
-            survey_extent(self, worker, places[i], block->first_extent + i, &block->extents[i],
-                          scratch);
+            hash_old_extent(self, worker, places[i], block->first_extent + i, &block->extents[i],
+                            scratch);
 }
 
 static bool write_extent(struct tree_sink *self, struct open_file *file, struct place place,
@@ -279,10 +279,10 @@ static bool tend_cache(void *context, uint32_t entry, struct segment range, enum
     return true;
 }
 
-static bool write_block(struct store *store, unsigned worker, struct block *block,
+static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    struct tree_sink *self = tree_sink_of(store);
+    struct tree_sink *self = tree_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
 
     if (!layout_locate(&self->layout, block, places, error))
@@ -303,7 +303,7 @@ static bool write_block(struct store *store, unsigned worker, struct block *bloc
 
 static bool prepare(struct sink *sink, struct span preamble, struct error *error)
 {
-    struct tree_sink *self = tree_sink_of(&sink->store);
+    struct tree_sink *self = tree_sink_of(&sink->io);
     struct placement *placement = &self->placement;
 
     placement->layout = &self->layout;
@@ -329,13 +329,13 @@ static void close_old_files(struct tree_sink *self)
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    struct tree_sink *self = tree_sink_of(&sink->store);
+    struct tree_sink *self = tree_sink_of(&sink->io);
     const struct manifest *manifest = &self->placement.manifest;
 
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)
         if (!close_written(self, &self->workers[worker].files[FILE_WRITTEN], error))
             return false;
-    for (uint32_t index = 0; index < manifest_count(manifest); index++, sink->strides++) {
+    for (uint32_t index = 0; index < manifest_count(manifest); index++, sink->progress_count++) {
         struct entry entry = manifest_get(manifest, index);
 
         if (entry.flags & ENTRY_STREAM)
@@ -352,13 +352,13 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
 static bool commit(struct sink *sink, struct error *error)
 {
-    return stage_commit(&tree_sink_of(&sink->store)->placement, error);
+    return stage_commit(&tree_sink_of(&sink->io)->placement, error);
 }
 
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
-    const struct tree_sink *self = tree_sink_of(&sink->store);
+    const struct tree_sink *self = tree_sink_of(&sink->io);
 
     *status = (struct sink_status){.room = self->layout.blocks,
                                    .has_old_content = self->placement.has_old_content};
@@ -367,7 +367,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 
 static void destroy(struct sink *sink, bool keep_partial)
 {
-    struct tree_sink *self = tree_sink_of(&sink->store);
+    struct tree_sink *self = tree_sink_of(&sink->io);
 
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)
         for (size_t use = 0; use < FILE_USES; use++)
@@ -382,13 +382,13 @@ static void destroy(struct sink *sink, bool keep_partial)
 
 struct sink *tree_sink_create(const struct sink_setting *setting, struct error *error)
 {
-    static const struct store_ops store_ops = {shape, read_block, survey, write_block, NULL};
+    static const struct block_io_ops io_ops = {shape, read_block, hash_old, write_block, NULL};
     static const struct sink_ops ops = {.prepare = prepare,
                                         .finish = finish,
                                         .commit = commit,
                                         .status = get_status,
                                         .destroy = destroy};
-    struct tree_sink *self = sink_allocate(sizeof *self, &store_ops, &ops, setting, error);
+    struct tree_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
 
     if (!self)
         return NULL;

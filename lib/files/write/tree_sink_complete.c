@@ -19,7 +19,7 @@ static bool fill_piece(struct tree_sink *self, const struct piece *piece, uint64
                 break;
         if (!copy_range(old, staged,
                         (struct segment){piece->offset + start, MIN(end, length) - start},
-                        &self->sink.strides))
+                        &self->sink.progress_count))
             return false;
     }
     return true;
@@ -91,7 +91,8 @@ static bool is_unchanged(struct tree_sink *self, uint32_t index, const struct en
     return !is_marked(placement, index, MARK_STAGED) &&
            is_marked(placement, index, MARK_SAME_SIZE) &&
            (is_marked(placement, index, MARK_TRUSTED | MARK_SOURCE) ||
-            holes_are_blank(final_path(placement, index, &path), entry, &self->sink.strides));
+            holes_are_blank(final_path(placement, index, &path), entry,
+                            &self->sink.progress_count));
 }
 
 bool tree_sink_complete_file(struct tree_sink *self, uint32_t index, const struct entry *entry,

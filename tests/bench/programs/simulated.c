@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "relay/terms.h"
+#include "relay/params.h"
 #include "tests/sim/simulator.h"
 
 /* What a core takes for a byte, at least for a block, and for a link. */
@@ -46,34 +46,34 @@ int main(int count, char **arguments)
     struct workload workload = {.hosts = (uint32_t)strtoul(arguments[1], NULL, 10) - 1,
                                 .bytes = strtoull(arguments[4], NULL, 10) * MIB,
                                 .link_rate = (uint64_t)rate};
-    enum schedule_kind schedule = choose_schedule(&workload, 0);
-    struct terms terms = {.block_size = count == 7
-                                            ? (uint32_t)(strtoul(arguments[6], NULL, 10) * KIB)
-                                            : choose_block_size(&workload, schedule)};
+    enum schedule_kind schedule = params_choose_schedule(&workload, 0);
+    struct transfer_params params = {
+        .block_size = count == 7 ? (uint32_t)(strtoul(arguments[6], NULL, 10) * KIB)
+                                 : params_choose_block_size(&workload, schedule)};
     struct error error;
 
     /* As in a job, the round trip is known only once the block size is fixed. */
     workload.round_trip = (micros)(2 * latency * SECOND);
     if (count == 5)
-        schedule = choose_schedule(&workload, terms.block_size);
+        schedule = params_choose_schedule(&workload, params.block_size);
     if (count == 7 && !schedule_parse(arguments[5], &schedule, &error))
         errx(EXIT_FAILURE, "%s", error.text);
-    choose_buffers(&workload, &terms);
+    params_choose_buffers(&workload, &params);
 
-    double stretch = MAX(MIN(100e-6 * rate / terms.block_size, 0.2 / latency), 1),
+    double stretch = MAX(MIN(100e-6 * rate / params.block_size, 0.2 / latency), 1),
            ticks = stretch * SECOND;
     struct scenario scenario = {
         .hosts = workload.hosts,
         .schedule = schedule,
-        .window = choose_window(&workload, schedule, &terms),
-        .slots = terms.slots,
+        .window = params_choose_window(&workload, schedule, &params),
+        .slots = params.slots,
         .hosts_keep = true,
         .fallback = FALLBACK_SOURCE,
-        .block_time = (micros)(MAX(terms.block_size / rate, BLOCK_TIME_MIN) * ticks + 0.5),
-        .work_time = (micros)(terms.block_size / CHECKING_RATE * ticks),
+        .block_time = (micros)(MAX(params.block_size / rate, BLOCK_TIME_MIN) * ticks + 0.5),
+        .work_time = (micros)(params.block_size / CHECKING_RATE * ticks),
         .handshake_time = (micros)(HANDSHAKE_TIME * ticks),
         .latency = (micros)(latency * ticks)};
-    uint64_t blocks = workload.bytes / terms.block_size,
+    uint64_t blocks = workload.bytes / params.block_size,
              most = MAX(HOPS_SIMULATED_MAX / workload.hosts, 4 * (uint64_t)scenario.window), events,
              fewer;
     double seconds = seconds_for(scenario, MIN(blocks, most), stretch, &events);
@@ -86,7 +86,7 @@ int main(int count, char **arguments)
                    (double)(most - half) * (double)(blocks - most);
     }
     printf("%.3f %s %u %u %.1f%s\n", seconds / ((double)workload.bytes / rate + latency),
-           schedule_get(schedule)->name, terms.block_size / 1024, scenario.window,
+           schedule_get(schedule)->name, params.block_size / 1024, scenario.window,
            (double)events / workload.hosts, blocks > most ? " extrapolated" : "");
     return EXIT_SUCCESS;
 }

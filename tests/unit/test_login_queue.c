@@ -11,7 +11,7 @@
 
 #include "base/io.h"
 #include "launch/bootstrap.h"
-#include "launch/launcher.h"
+#include "launch/login_queue.h"
 
 /* The script inherits this end of a socket, on which it and the test give each other cues. */
 #define CUE_FD 9
@@ -23,7 +23,7 @@ enum {
 };
 
 static struct loop *loop;
-static struct launcher *launcher;
+static struct login_queue *queue;
 static struct host host;
 static int cues, channel, failures;
 static struct error cause;
@@ -45,13 +45,13 @@ static void launch(const char *script)
     char command[512];
 
     snprintf(command, sizeof command, "sh -c 'read -r greeting; %s'", script);
-    launcher = launcher_create(loop, &host, 1,
+    queue = login_queue_create(loop, &host, 1,
                                &(struct launch_options){.way = LAUNCH_SSH,
                                                         .remote_shell = command,
                                                         .agent_path = "/bin/sh",
                                                         .timeout = PATIENCE_MS * MILLISECOND},
                                &events, &failure);
-    assert_ok(launcher);
+    assert_ok(queue);
 }
 
 static void turn(void)
@@ -106,7 +106,7 @@ static int tear_down(void **state)
     close(cues);
     close(CUE_FD);
     close_fd(&channel);
-    launcher_destroy(launcher);
+    login_queue_destroy(queue);
     loop_destroy(loop);
     host_free(&host);
     return 0;
@@ -125,7 +125,7 @@ static void the_loop_goes_on_while_a_lost_host_has_yet_to_exit(void **state)
 {
     launch(BECOME_READY CLOSE_AND_AWAIT_CUE "echo the cable is out >&2; exit 255");
     TURN_UNTIL(channel >= 0 && script_has_closed());
-    launcher_explain_loss(launcher, 0);
+    login_queue_explain_loss(queue, 0);
     give_cue();
     TURN_UNTIL(failures == 1);
     assert_string_equal(cause.text, "lost the connection: the cable is out");

@@ -36,35 +36,35 @@ struct block {
     struct extent extents[BLOCK_EXTENTS_MAX];
 };
 
-struct store;
+struct block_io;
 
-struct store_ops {
+struct block_io_ops {
     /*
      * Given `number`, sets `first_extent`, `preamble`, `count` and the extents' lengths, and leaves
      * them unknown. Needed with `read` or `survey`.
      */
-    void (*shape)(struct store *store, struct block *block);
+    void (*shape)(struct block_io *io, struct block *block);
 
     /*
      * Points `data` of the extents marked present at their bytes, which it may put in `scratch`,
      * a block's worth of room. NULL in a store that keeps nothing.
      */
-    bool (*read)(struct store *store, unsigned worker, struct block *block, uint8_t *scratch,
+    bool (*read)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                  struct error *error);
 
     /* Marks the extents that have old content as summed or trusted. May be NULL. */
-    void (*survey)(struct store *store, unsigned worker, struct block *block, uint8_t *scratch);
+    void (*hash_old)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch);
 
     /* Takes a checked block. Extents without data are as the survey found them. */
-    bool (*write)(struct store *store, unsigned worker, struct block *block, struct error *error);
+    bool (*write)(struct block_io *io, unsigned worker, struct block *block, struct error *error);
 
     /* Says which thing failed its checksum when it was read again. May be NULL. */
-    void (*explain_change)(struct store *store, struct block *block, uint32_t extent,
+    void (*explain_change)(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error);
 };
 
-struct store {
-    const struct store_ops *ops;
+struct block_io {
+    const struct block_io_ops *ops;
 };
 
 /* Gives a block one extent, as every block of a stream has. */

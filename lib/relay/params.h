@@ -12,7 +12,7 @@
 /* Shorter ones count as this, for the time that waking a thread takes. */
 #define ROUND_TRIP_ASSUMED ((micros)50)
 
-struct terms {
+struct transfer_params {
     uint32_t block_size;
     uint32_t window;
     uint32_t slots;
@@ -32,16 +32,16 @@ struct workload {
 };
 
 /* `block_size` is 0 if it is still to be chosen. */
-enum schedule_kind choose_schedule(const struct workload *workload, uint32_t block_size);
-uint32_t choose_block_size(const struct workload *workload, enum schedule_kind schedule);
+enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size);
+uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule);
 
 /* Sets the window, the slots and the lead to suit `block_size`. */
-void choose_buffers(const struct workload *workload, struct terms *terms);
+void params_choose_buffers(const struct workload *workload, struct transfer_params *params);
 
 /* A plan can widen the window, for links that hold more than it does. */
-uint32_t choose_window(const struct workload *workload, enum schedule_kind schedule,
-                       const struct terms *terms);
-uint32_t widest_window(const struct terms *terms);
+uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
+                              const struct transfer_params *params);
+uint32_t params_widest_window(const struct transfer_params *params);
 
-void put_terms(struct buffer *buffer, const struct terms *terms);
-void get_terms(struct reader *reader, struct terms *terms);
+void params_put(struct buffer *buffer, const struct transfer_params *params);
+void params_get(struct reader *reader, struct transfer_params *params);

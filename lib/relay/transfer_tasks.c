@@ -25,7 +25,7 @@ struct span claims_for(const struct transfer *transfer, uint64_t block)
 {
     const struct chore *survey = survey_of(transfer, block);
 
-    return survey->block == block ? buffer_span(&survey->claims) : (struct span){0};
+    return survey->block == block ? buffer_span(&survey->old_sums) : (struct span){0};
 }
 
 static void keep_error(struct chore *chore, const struct error *error)
@@ -66,45 +66,45 @@ static void end_chore(struct task *task)
         chore->end(chore);
 }
 
-static void run_survey(struct task *task, unsigned worker)
+static void run_hash_old(struct task *task, unsigned worker)
 {
     struct chore *chore = chore_of(task);
 
-    chore->claims.length = 0;
-    pipeline_survey(&chore->transfer->pipeline, worker, chore->block, &chore->claims);
+    chore->old_sums.length = 0;
+    pipeline_hash_old(&chore->transfer->pipeline, worker, chore->block, &chore->old_sums);
 }
 
-static void end_survey(struct chore *chore)
+static void end_hash_old(struct chore *chore)
 {
-    if (chore->claims.failed)
+    if (chore->old_sums.failed)
         fail(chore);
     else
-        engine_on_surveyed(stir(chore->transfer), chore->block,
-                           claims_fingerprint(buffer_span(&chore->claims)));
+        engine_on_old_hashed(stir(chore->transfer), chore->block,
+                             codec_fingerprint(buffer_span(&chore->old_sums)));
 }
 
-static void run_store(struct task *task, unsigned worker)
+static void run_write(struct task *task, unsigned worker)
 {
     struct chore *chore = chore_of(task);
     struct error error;
 
-    chore->result = pipeline_store(
+    chore->result = pipeline_write(
         &chore->transfer->pipeline, worker, chore->block, claims_for(chore->transfer, chore->block),
         (struct span){memory_of(chore), chore->length}, &chore->tally, &error);
-    if (chore->result == STORE_FAILED)
+    if (chore->result == WRITE_FAILED)
         keep_error(chore, &error);
 }
 
-static void end_store(struct chore *chore)
+static void end_write(struct chore *chore)
 {
     struct transfer *transfer = chore->transfer;
 
-    if (chore->result == STORE_FAILED) {
+    if (chore->result == WRITE_FAILED) {
         fail(chore);
         return;
     }
     count(chore);
-    engine_on_stored(stir(transfer), slot_of(chore), chore->result == STORE_DONE);
+    engine_on_written(stir(transfer), slot_of(chore), chore->result == WRITE_DONE);
     transfer->config.advanced(transfer->config.context);
 }
 
@@ -114,7 +114,7 @@ static void run_load(struct task *task, unsigned worker)
     struct pipeline *pipeline = &chore->transfer->pipeline;
     struct buffer packed = buffer_over(memory_of(chore), chore->transfer->slot_size);
     struct error error;
-    bool loaded = pipeline_load(pipeline, worker, chore->block, buffer_span(&chore->claims),
+    bool loaded = pipeline_load(pipeline, worker, chore->block, buffer_span(&chore->old_sums),
                                 &packed, &chore->tally, &error);
 
     chore->length = loaded ? packed.length : 0;
@@ -146,19 +146,19 @@ static void submit(struct chore *chore, uint64_t block, void (*run)(struct task 
 
 void chore_survey(struct transfer *transfer, uint64_t block)
 {
-    submit(survey_of(transfer, block), block, run_survey, end_survey);
+    submit(survey_of(transfer, block), block, run_hash_old, end_hash_old);
 }
 
 void chore_store(struct chore *chore, uint64_t block)
 {
-    submit(chore, block, run_store, end_store);
+    submit(chore, block, run_write, end_write);
 }
 
-void chore_load(struct chore *chore, uint64_t block, struct span claims)
+void chore_load(struct chore *chore, uint64_t block, struct span old_sums)
 {
     /* If this copy fails, the answer only carries more than it had to. */
-    buffer_free(&chore->claims);
-    if (claims.length > 0)
-        put_raw(&chore->claims, claims.data, claims.length);
+    buffer_free(&chore->old_sums);
+    if (old_sums.length > 0)
+        put_raw(&chore->old_sums, old_sums.data, old_sums.length);
     submit(chore, block, run_load, end_load);
 }

@@ -35,21 +35,21 @@ struct launch_events {
     void *context;
 };
 
-struct launcher;
+struct login_queue;
 
 /* Fails, before any host is contacted, if the options cannot work. */
-struct launcher *launcher_create(struct loop *loop, const struct host *hosts, size_t count,
-                                 const struct launch_options *options,
-                                 const struct launch_events *events, struct error *error);
+struct login_queue *login_queue_create(struct loop *loop, const struct host *hosts, size_t count,
+                                       const struct launch_options *options,
+                                       const struct launch_events *events, struct error *error);
 
 /* Ends the host's login by force, or cancels it. */
-void launcher_drop(struct launcher *launcher, size_t host);
+void login_queue_drop(struct login_queue *queue, size_t host);
 
 /*
  * Call it once, when the channel of a host that was ready has closed. Leads to `failed`, with what
  * the login's process has to say of it, within a second and unless the host is dropped.
  */
-void launcher_explain_loss(struct launcher *launcher, size_t host);
+void login_queue_explain_loss(struct login_queue *queue, size_t host);
 
 /* Gives the processes a moment to end, then kills them. None is left afterwards. */
-void launcher_destroy(struct launcher *launcher);
+void login_queue_destroy(struct login_queue *queue);

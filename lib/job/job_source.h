@@ -5,8 +5,8 @@
 #include "payload/preamble.h"
 #include "payload/sink.h"
 #include "payload/source.h"
+#include "relay/params.h"
 #include "relay/planner.h"
-#include "relay/terms.h"
 
 /* All zeros to begin with. */
 struct supply {
@@ -22,10 +22,10 @@ struct supply {
     bool is_stream;
 
     struct source *source;
-    struct prefaced_store store;
+    struct preamble_io io;
     struct sink_request sink;
     struct workload workload;
-    struct terms terms;
+    struct transfer_params params;
     enum schedule_kind schedule;
     enum fallback fallback;
 };
@@ -33,7 +33,7 @@ struct supply {
 /* Reads all that can be read before a host is contacted. `news` is rung as a stream arrives. */
 bool supply_survey(struct supply *supply, const struct job_request *request,
                    const struct job_observer *observer, struct error *error);
-bool supply_open(struct supply *supply, struct bell *news, struct error *error);
+bool supply_open(struct supply *supply, struct wakeup *news, struct error *error);
 void supply_close(struct supply *supply);
 
 /* On a worker, while the blocks are being sent: hashes the files for --write-sums. */

@@ -1,4 +1,4 @@
-#include "job/supply.h"
+#include "job/job_source.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -204,18 +204,19 @@ static void choose_terms(struct supply *supply)
     supply->fallback = !supply->is_stream ? FALLBACK_SOURCE
                        : hosts_keep       ? FALLBACK_DISKS
                                           : FALLBACK_NONE;
-    supply->schedule = is_tunnelled(request)      ? SCHEDULE_SEQUENTIAL
-                       : request->schedule_forced ? request->schedule
-                                                  : choose_schedule(workload, request->block_size);
-    supply->terms = (struct terms){.block_size = request->block_size,
-                                   .encrypt = !request->no_encrypt,
-                                   .compress = request->compress,
-                                   .sums_only = supply->sink.kind == SINK_CHECK};
+    supply->schedule = is_tunnelled(request) ? SCHEDULE_SEQUENTIAL
+                       : request->schedule_forced
+                           ? request->schedule
+                           : params_choose_schedule(workload, request->block_size);
+    supply->params = (struct transfer_params){.block_size = request->block_size,
+                                              .encrypt = !request->no_encrypt,
+                                              .compress = request->compress,
+                                              .sums_only = supply->sink.kind == SINK_CHECK};
     if (request->block_size == 0)
-        supply->terms.block_size = choose_block_size(workload, supply->schedule);
-    if (request->block_size == 0 && supply->terms.sums_only && workload->bytes >= 256 * MIB)
-        supply->terms.block_size = CHECK_BLOCK_SIZE;
-    choose_buffers(workload, &supply->terms);
+        supply->params.block_size = params_choose_block_size(workload, supply->schedule);
+    if (request->block_size == 0 && supply->params.sums_only && workload->bytes >= 256 * MIB)
+        supply->params.block_size = CHECK_BLOCK_SIZE;
+    params_choose_buffers(workload, &supply->params);
 }
 
 bool supply_survey(struct supply *supply, const struct job_request *request,
@@ -240,7 +241,7 @@ bool supply_survey(struct supply *supply, const struct job_request *request,
     return true;
 }
 
-static struct source *open_stream(struct supply *supply, struct bell *news, struct error *error)
+static struct source *open_stream(struct supply *supply, struct wakeup *news, struct error *error)
 {
     const struct job_request *request = supply->request;
 
@@ -251,25 +252,25 @@ static struct source *open_stream(struct supply *supply, struct bell *news, stru
                                                          .path = request->sources.count > 0
                                                                      ? request->sources.items[0]
                                                                      : "-",
-                                                         .block_size = supply->terms.block_size,
-                                                         .blocks_kept = supply->terms.lead,
+                                                         .block_size = supply->params.block_size,
+                                                         .blocks_kept = supply->params.lead,
                                                          .eager = supply->sink.kind == SINK_COMMAND,
                                                          .hasher = supply->stream_hasher,
                                                          .news = news},
                                 error);
 }
 
-bool supply_open(struct supply *supply, struct bell *news, struct error *error)
+bool supply_open(struct supply *supply, struct wakeup *news, struct error *error)
 {
     struct span preamble = supply->preamble;
 
     supply->source = supply->is_stream
                          ? open_stream(supply, news, error)
-                         : tree_source_create(&supply->tree, supply->terms.block_size, error);
+                         : tree_source_create(&supply->tree, supply->params.block_size, error);
     if (!supply->source)
         return false;
-    prefaced_store_init(&supply->store, &supply->source->store, (uint8_t *)preamble.data,
-                        preamble.length, supply->terms.block_size);
+    preamble_io_init(&supply->io, &supply->source->io, (uint8_t *)preamble.data, preamble.length,
+                     supply->params.block_size);
     return true;
 }
 
@@ -290,7 +291,7 @@ bool supply_compute_sums(struct supply *supply, struct error *error)
 
     return !path || supply->is_stream ||
            sums_of_tree(&supply->tree, sums_kind_for(path), &supply->stopping,
-                        &supply->source->strides, &supply->sums, error);
+                        &supply->source->progress_count, &supply->sums, error);
 }
 
 /*

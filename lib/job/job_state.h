@@ -9,7 +9,7 @@
 #include "base/stall.h"
 #include "base/text.h"
 #include "control/control.h"
-#include "job/supply.h"
+#include "job/job_source.h"
 #include "relay/transfer.h"
 
 enum remote_phase {
@@ -23,7 +23,7 @@ enum remote_phase {
 
 /* A host is at work until its result has a status. It relays for as long as its channel is open. */
 struct remote {
-    struct coordinator *job;
+    struct job *job;
     host_id id;
     enum remote_phase phase;
     struct host_result *result;
@@ -53,7 +53,7 @@ struct remote {
     struct buffer output;
 };
 
-struct coordinator {
+struct job {
     const struct job_request *request;
     const struct job_observer *observer;
     struct job_result *result;
@@ -63,14 +63,14 @@ struct coordinator {
 
     struct loop *loop;
     struct signals signals;
-    struct bell news;
+    struct wakeup news;
     struct timer tick;
     struct timer review;
-    struct launcher *launcher;
+    struct login_queue *logins;
     struct network network;
-    struct peers *peers;
+    struct links *links;
     struct workers *workers;
-    struct workers *aside; /* one thread: hashing files, confirming the source, printing */
+    struct workers *background; /* one thread: hashing files, confirming the source, printing */
     struct transfer *transfer;
     struct planner *planner;
     struct remote *remotes; /* by id; the source's has only addresses */
@@ -116,17 +116,17 @@ struct coordinator {
     for (struct remote * (remote) = (job)->remotes + 1; \
          (remote) <= (job)->remotes + (job)->request->host_count; (remote)++)
 
-static inline const char *host_label(const struct coordinator *job, host_id id)
+static inline const char *host_label(const struct job *job, host_id id)
 {
     return id == SOURCE_HOST ? "the launcher" : job->request->hosts[id - 1].label;
 }
 
-PRINTF_LIKE(2) void job_detail(const struct coordinator *job, const char *format, ...);
+PRINTF_LIKE(2) void job_detail(const struct job *job, const char *format, ...);
 
-void job_take_report(struct coordinator *job, host_id id, const struct report *report);
+void job_take_report(struct job *job, host_id id, const struct report *report);
 
 /* Ends the job for every host that has not been told to commit. */
-void job_stop(struct coordinator *job, const char *reason, bool keep_partial);
+void job_stop(struct job *job, const char *reason, bool keep_partial);
 
 /* The launcher's and the planner's callbacks. */
 void remote_on_login(void *context, size_t index, int channel);
@@ -160,14 +160,14 @@ void remote_drop(struct remote *remote);
 void remote_free(struct remote *remote);
 
 /* Opens the launcher's transports, and its peers. */
-bool routes_open(struct coordinator *job, struct error *error);
+bool routes_open(struct job *job, struct error *error);
 
 /* Takes a HELLO's addresses, and the messages about links. */
 bool routes_take(struct remote *remote, const struct control *message, struct error *error);
 void routes_lose(struct remote *remote);
 
 /* Warns if the launcher has had to supply hosts that could not reach each other. */
-void routes_warn(const struct coordinator *job);
+void routes_warn(const struct job *job);
 
 bool sharing_begin(struct remote *remote, host_id writer, struct span mounts, struct error *error);
 
@@ -178,4 +178,4 @@ struct span sharing_commit_bytes(const struct remote *remote);
 void sharing_follow(const struct remote *writer);
 
 /* Numbers the ranks of all hosts that are staged, and commits those. */
-bool ranks_start(struct coordinator *job, struct error *error);
+bool ranks_start(struct job *job, struct error *error);

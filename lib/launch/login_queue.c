@@ -1,5 +1,5 @@
 /* Paces the logins, retries those that a busy server turned away, and times out the rest. */
-#include "launch/launcher.h"
+#include "launch/login_queue.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -45,7 +45,7 @@ struct seat {
     micros not_before;
 };
 
-struct launcher {
+struct login_queue {
     struct login_context context;
     struct launch_events events;
     struct seat *seats;
@@ -57,89 +57,88 @@ struct launcher {
     struct timer tick;
 };
 
-static void set_progress(struct launcher *launcher, struct seat *seat, enum progress progress)
+static void set_progress(struct login_queue *queue, struct seat *seat, enum progress progress)
 {
-    launcher->under_way -= seat->counted;
+    queue->under_way -= seat->counted;
     seat->counted = progress == LOGIN_UNDER_WAY;
-    launcher->under_way += seat->counted;
+    queue->under_way += seat->counted;
     seat->progress = progress;
-    timer_soon(&launcher->next);
+    timer_soon(&queue->next);
 }
 
 static void login_ended(struct login_context *context, size_t index, int channel,
                         const struct error *cause)
 {
-    struct launcher *launcher = CONTAINER_OF(context, struct launcher, context);
-    struct seat *seat = &launcher->seats[index];
+    struct login_queue *queue = CONTAINER_OF(context, struct login_queue, context);
+    struct seat *seat = &queue->seats[index];
 
     if (cause && seat->attempts < ATTEMPTS_MAX && !seat->login.running_agent &&
         !seat->login.handed_over && ssh_was_turned_away(buffer_text(&seat->login.complaints))) {
-        launcher->pace = LOGINS_AT_ONCE_WHEN_BUSY;
-        launcher->first_waiting = MIN(launcher->first_waiting, index);
+        queue->pace = LOGINS_AT_ONCE_WHEN_BUSY;
+        queue->first_waiting = MIN(queue->first_waiting, index);
         seat->not_before = clock_now() + seat->attempts * TICK;
-        set_progress(launcher, seat, LOGIN_WAITING);
+        set_progress(queue, seat, LOGIN_WAITING);
         return;
     }
-    set_progress(launcher, seat, LOGIN_OVER);
+    set_progress(queue, seat, LOGIN_OVER);
     if (cause)
-        launcher->events.failed(launcher->events.context, index, cause);
+        queue->events.failed(queue->events.context, index, cause);
     else
-        launcher->events.ready(launcher->events.context, index, channel);
+        queue->events.ready(queue->events.context, index, channel);
 }
 
 static void start_logins(void *context)
 {
-    struct launcher *launcher = context;
+    struct login_queue *queue = context;
     micros now = clock_now();
     struct error error;
 
-    for (size_t i = launcher->first_waiting;
-         i < launcher->count && launcher->under_way < launcher->pace; i++) {
-        struct seat *seat = &launcher->seats[i];
+    for (size_t i = queue->first_waiting; i < queue->count && queue->under_way < queue->pace; i++) {
+        struct seat *seat = &queue->seats[i];
 
         if (seat->progress == LOGIN_WAITING && seat->not_before <= now) {
             seat->attempts++;
-            set_progress(launcher, seat, LOGIN_UNDER_WAY);
+            set_progress(queue, seat, LOGIN_UNDER_WAY);
             if (!login_start(&seat->login, &error))
-                login_ended(&launcher->context, i, -1, &error);
+                login_ended(&queue->context, i, -1, &error);
         }
-        if (i == launcher->first_waiting && seat->progress != LOGIN_WAITING)
-            launcher->first_waiting++;
+        if (i == queue->first_waiting && seat->progress != LOGIN_WAITING)
+            queue->first_waiting++;
     }
-    timer_stop(&launcher->next);
+    timer_stop(&queue->next);
 }
 
 static void tick(void *context)
 {
-    struct launcher *launcher = context;
+    struct login_queue *queue = context;
     micros now = clock_now();
     bool unfinished = false;
     struct error error;
 
-    for (size_t i = 0; i < launcher->count; i++) {
-        struct seat *seat = &launcher->seats[i];
+    for (size_t i = 0; i < queue->count; i++) {
+        struct seat *seat = &queue->seats[i];
         micros idle = now - seat->login.active_at;
 
         unfinished |= seat->progress != LOGIN_OVER;
         if (seat->progress != LOGIN_UNDER_WAY || seat->login.exit_check.armed)
             continue;
 
-        micros timeout = launcher->context.options.timeout;
-        if (launcher->context.may_prompt && !seat->login.logged_in)
+        micros timeout = queue->context.options.timeout;
+        if (queue->context.may_prompt && !seat->login.logged_in)
             timeout = MAX(timeout, PROMPT_PATIENCE);
         if (idle > timeout + TIMEOUT_MARGIN) {
             login_stop(&seat->login);
             error_set(&error, "the login got no further for %s (see --timeout)",
                       format_duration(to_seconds(timeout)).text);
-            login_ended(&launcher->context, i, -1, &error);
+            login_ended(&queue->context, i, -1, &error);
         } else if (idle > SLOW_LOGIN && seat->counted && !seat->login.logged_in) {
             seat->counted = false;
-            launcher->under_way--;
+            queue->under_way--;
         }
     }
     if (unfinished) {
-        timer_soon(&launcher->next);
-        timer_start(&launcher->tick, TICK);
+        timer_soon(&queue->next);
+        timer_start(&queue->tick, TICK);
     }
 }
 
@@ -206,72 +205,71 @@ static bool prepare_context(struct login_context *context, size_t hosts, struct 
            agent_image_load(&context->image, options->agent_path, error);
 }
 
-struct launcher *launcher_create(struct loop *loop, const struct host *hosts, size_t count,
-                                 const struct launch_options *options,
-                                 const struct launch_events *events, struct error *error)
+struct login_queue *login_queue_create(struct loop *loop, const struct host *hosts, size_t count,
+                                       const struct launch_options *options,
+                                       const struct launch_events *events, struct error *error)
 {
-    struct launcher *launcher = allocate(1, sizeof *launcher, error);
+    struct login_queue *queue = allocate(1, sizeof *queue, error);
 
-    if (!launcher)
+    if (!queue)
         return NULL;
-    launcher->context =
+    queue->context =
         (struct login_context){.loop = loop, .options = *options, .ended = login_ended};
-    launcher->events = *events;
-    launcher->pace = LOGINS_AT_ONCE;
-    timer_init(&launcher->next, loop, start_logins, launcher);
-    timer_init(&launcher->tick, loop, tick, launcher);
-    launcher->seats = allocate(count, sizeof *launcher->seats, error);
-    if (!launcher->seats || !choose_way(&launcher->context.options, hosts, count, error) ||
-        !make_room(&launcher->context.options, count, error) ||
-        !prepare_context(&launcher->context, count, error)) {
-        launcher_destroy(launcher);
+    queue->events = *events;
+    queue->pace = LOGINS_AT_ONCE;
+    timer_init(&queue->next, loop, start_logins, queue);
+    timer_init(&queue->tick, loop, tick, queue);
+    queue->seats = allocate(count, sizeof *queue->seats, error);
+    if (!queue->seats || !choose_way(&queue->context.options, hosts, count, error) ||
+        !make_room(&queue->context.options, count, error) ||
+        !prepare_context(&queue->context, count, error)) {
+        login_queue_destroy(queue);
         return NULL;
     }
-    for (; launcher->count < count; launcher->count++)
-        launcher->seats[launcher->count].login = (struct login){.context = &launcher->context,
-                                                                .host = &hosts[launcher->count],
-                                                                .index = launcher->count};
-    timer_soon(&launcher->tick);
-    return launcher;
+    for (; queue->count < count; queue->count++)
+        queue->seats[queue->count].login = (struct login){
+            .context = &queue->context, .host = &hosts[queue->count], .index = queue->count};
+    timer_soon(&queue->tick);
+    return queue;
 }
 
-void launcher_drop(struct launcher *launcher, size_t host)
+void login_queue_drop(struct login_queue *queue, size_t host)
 {
-    login_stop(&launcher->seats[host].login);
-    set_progress(launcher, &launcher->seats[host], LOGIN_OVER);
+    login_stop(&queue->seats[host].login);
+    set_progress(queue, &queue->seats[host], LOGIN_OVER);
 }
 
-void launcher_explain_loss(struct launcher *launcher, size_t host)
+void login_queue_explain_loss(struct login_queue *queue, size_t host)
 {
-    login_explain_end(&launcher->seats[host].login);
+    login_explain_end(&queue->seats[host].login);
 }
 
 /* The loop has ended, so this may sleep. */
-static void reap_all(struct launcher *launcher)
+static void reap_all(struct login_queue *queue)
 {
     micros deadline = clock_now() + EXIT_PATIENCE;
 
-    for (size_t i = 0; i < launcher->count; i++)
-        while (!login_reap(&launcher->seats[i].login) && clock_now() < deadline)
+    for (size_t i = 0; i < queue->count; i++)
+        while (!login_reap(&queue->seats[i].login) && clock_now() < deadline)
             (void)usleep(500);
 }
 
-void launcher_destroy(struct launcher *launcher)
+void login_queue_destroy(struct login_queue *queue)
 {
-    if (!launcher)
+    if (!queue)
         return;
-    reap_all(launcher);
-    for (size_t i = 0; i < launcher->count; i++)
-        login_free(&launcher->seats[i].login);
-    reap_all(launcher);
-    if (launcher->context.socket_folder)
-        (void)rmdir(launcher->context.socket_folder); /* nothing more could be done about it */
-    timer_stop(&launcher->next);
-    timer_stop(&launcher->tick);
-    remote_shell_free(&launcher->context.shell);
-    agent_image_free(&launcher->context.image);
-    free(launcher->context.socket_folder);
-    free(launcher->context.local_folder);
-    free(launcher->seats);
-    free(launcher);
+    reap_all(queue);
+    for (size_t i = 0; i < queue->count; i++)
+        login_free(&queue->seats[i].login);
+    reap_all(queue);
+    if (queue->context.socket_folder)
+        (void)rmdir(queue->context.socket_folder); /* nothing more could be done about it */
+    timer_stop(&queue->next);
+    timer_stop(&queue->tick);
+    remote_shell_free(&queue->context.shell);
+    agent_image_free(&queue->context.image);
+    free(queue->context.socket_folder);
+    free(queue->context.local_folder);
+    free(queue->seats);
+    free(queue);
 }

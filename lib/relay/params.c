@@ -1,5 +1,5 @@
 /* docs/performance.md states the cost model. Its unit is the second. */
-#include "relay/terms.h"
+#include "relay/params.h"
 
 #include "relay/engine.h"
 
@@ -67,18 +67,18 @@ static double turnaround(const struct workload *workload, enum schedule_kind sch
     return shape_of(workload, schedule).skew * hop_time(workload, block_size);
 }
 
-uint32_t widest_window(const struct terms *terms)
+uint32_t params_widest_window(const struct transfer_params *params)
 {
-    return terms->lead > 0 ? terms->window : MAX(terms->window, terms->slots / 2);
+    return params->lead > 0 ? params->window : MAX(params->window, params->slots / 2);
 }
 
-uint32_t choose_window(const struct workload *workload, enum schedule_kind schedule,
-                       const struct terms *terms)
+uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
+                              const struct transfer_params *params)
 {
     double in_flight =
-        rate_of(workload) * turnaround(workload, schedule, terms->block_size) / terms->block_size;
+        rate_of(workload) * turnaround(workload, schedule, params->block_size) / params->block_size;
 
-    return (uint32_t)MIN(MAX(1.5 * in_flight, terms->window), widest_window(terms));
+    return (uint32_t)MIN(MAX(1.5 * in_flight, params->window), params_widest_window(params));
 }
 
 static double cost(const struct workload *workload, enum schedule_kind schedule,
@@ -89,17 +89,18 @@ static double cost(const struct workload *workload, enum schedule_kind schedule,
     double last = MIN(block_size, bytes), rate = rate_of(workload);
     double fill = shape.hops * hop_time(workload, last) + shape.turns * last / rate;
     double each = MAX((block_size + BLOCK_OVERHEAD) / rate * shape.penalty, BLOCK_TIME_MIN);
-    struct terms terms = {.block_size = block_size};
+    struct transfer_params params = {.block_size = block_size};
 
-    choose_buffers(workload, &terms);
-    each = MAX(each, turnaround(workload, schedule, block_size) / widest_window(&terms));
+    params_choose_buffers(workload, &params);
+    each = MAX(each, turnaround(workload, schedule, block_size) / params_widest_window(&params));
     /* A paced source waits for the floor, which comes back only after the whole path. */
     if (workload->paced)
-        each = MAX(each, (fill + shape.hops * latency_of(workload)) / (terms.lead - terms.window));
+        each =
+            MAX(each, (fill + shape.hops * latency_of(workload)) / (params.lead - params.window));
     return shape.links * HANDSHAKE_TIME + bytes / block_size * each + fill;
 }
 
-uint32_t choose_block_size(const struct workload *workload, enum schedule_kind schedule)
+uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule)
 {
     uint32_t best = AUTO_BLOCK_MIN;
     uint64_t largest = AUTO_BLOCK_MAX;
@@ -112,44 +113,44 @@ uint32_t choose_block_size(const struct workload *workload, enum schedule_kind s
     return best;
 }
 
-enum schedule_kind choose_schedule(const struct workload *workload, uint32_t block_size)
+enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size)
 {
     enum schedule_kind best = SCHEDULE_CHAIN;
     double costs[SCHEDULE_KINDS];
 
     for (enum schedule_kind kind = SCHEDULE_CHAIN; kind <= SCHEDULE_BINOMIAL; kind++) {
-        costs[kind] =
-            cost(workload, kind, block_size ? block_size : choose_block_size(workload, kind));
+        costs[kind] = cost(workload, kind,
+                           block_size ? block_size : params_choose_block_size(workload, kind));
         best = costs[kind] < costs[best] ? kind : best;
     }
     return best;
 }
 
-void choose_buffers(const struct workload *workload, struct terms *terms)
+void params_choose_buffers(const struct workload *workload, struct transfer_params *params)
 {
-    terms->window = (uint32_t)MIN(MAX(WINDOW_BYTES / terms->block_size, WINDOW_MIN), WINDOW_MAX);
-    terms->slots = (uint32_t)MIN(MAX(POOL_BYTES / terms->block_size, SLOTS_MIN), SLOTS_MAX);
-    terms->lead = workload->paced ? terms->slots - terms->window : 0;
+    params->window = (uint32_t)MIN(MAX(WINDOW_BYTES / params->block_size, WINDOW_MIN), WINDOW_MAX);
+    params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN), SLOTS_MAX);
+    params->lead = workload->paced ? params->slots - params->window : 0;
 }
 
-void put_terms(struct buffer *buffer, const struct terms *terms)
+void params_put(struct buffer *buffer, const struct transfer_params *params)
 {
-    put_u32(buffer, terms->block_size);
-    put_u32(buffer, terms->window);
-    put_u32(buffer, terms->slots);
-    put_u32(buffer, terms->lead);
-    put_u8(buffer, terms->encrypt);
-    put_u8(buffer, terms->compress);
-    put_u8(buffer, terms->sums_only);
+    put_u32(buffer, params->block_size);
+    put_u32(buffer, params->window);
+    put_u32(buffer, params->slots);
+    put_u32(buffer, params->lead);
+    put_u8(buffer, params->encrypt);
+    put_u8(buffer, params->compress);
+    put_u8(buffer, params->sums_only);
 }
 
-void get_terms(struct reader *reader, struct terms *terms)
+void params_get(struct reader *reader, struct transfer_params *params)
 {
-    terms->block_size = get_bounded(reader, BLOCK_SIZE_MIN, BLOCK_SIZE_MAX);
-    terms->window = get_bounded(reader, 1, WINDOW_MAX);
-    terms->slots = get_bounded(reader, terms->window + 1, SLOTS_MAX);
-    terms->lead = get_bounded(reader, 0, terms->slots);
-    terms->encrypt = get_u8(reader);
-    terms->compress = get_u8(reader);
-    terms->sums_only = get_u8(reader);
+    params->block_size = get_bounded(reader, BLOCK_SIZE_MIN, BLOCK_SIZE_MAX);
+    params->window = get_bounded(reader, 1, WINDOW_MAX);
+    params->slots = get_bounded(reader, params->window + 1, SLOTS_MAX);
+    params->lead = get_bounded(reader, 0, params->slots);
+    params->encrypt = get_u8(reader);
+    params->compress = get_u8(reader);
+    params->sums_only = get_u8(reader);
 }
