@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/text.h"
 #include "cmd/terminal.h"
 #include "files/ignore.h"
 #include "hosts/expression.h"
@@ -52,7 +51,7 @@ static void spare(struct options *options, const char *pattern)
     struct error ignored;
 
     if (ignore_add(&trial, pattern, &ignored))
-        put_string(&options->spared, pattern);
+        wire_put_string(&options->spared, pattern);
     ignore_free(&trial);
 }
 
@@ -60,7 +59,7 @@ static void spare(struct options *options, const char *pattern)
 static bool check_exclusion(struct options *options, struct host_search *search, const char *value,
                             struct error *error)
 {
-    char *copy = copy_string(value, error), *rest = copy;
+    char *copy = memory_copy_string(value, error), *rest = copy;
     bool warned = false;
 
     if (!copy)
@@ -103,7 +102,7 @@ bool habits_check_destination(const struct options *options, struct error *error
         return true;
 
     struct host_search search = {0};
-    char *before = copy_string(destination, error);
+    char *before = memory_copy_string(destination, error);
     bool ok = before && list_machines(&options->hosts, &search.machines, error);
     if (ok) {
         before[colon - destination] = '\0';

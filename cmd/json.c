@@ -1,5 +1,7 @@
 #include "cmd/json.h"
 
+#include "base/text.h"
+
 static json_t *keep_if(bool ok, json_t *value)
 {
     if (ok)
@@ -22,7 +24,7 @@ json_t *json_text(struct span raw)
 {
     struct buffer text = {0};
 
-    put_utf8(&text, raw);
+    text_put_utf8(&text, raw);
     json_t *value = text.failed ? NULL : json_string(buffer_text(&text));
     buffer_free(&text);
     return value;
@@ -30,7 +32,7 @@ json_t *json_text(struct span raw)
 
 static int put_piece(const char *piece, size_t length, void *text)
 {
-    put_raw(text, piece, length);
+    buffer_append(text, piece, length);
     return 0;
 }
 
@@ -38,7 +40,7 @@ void put_json_line(struct buffer *text, json_t *value)
 {
     text->failed |=
         json_dump_callback(value, put_piece, text, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9)) != 0;
-    put_u8(text, '\n');
+    wire_put_u8(text, '\n');
     json_decref(value);
 }
 
@@ -58,7 +60,7 @@ static json_t *describe_ranks(size_t first_rank, const struct host_result *host)
     json_t *ranks = json_array();
 
     for (size_t rank = first_rank; statuses.left > 0; rank++) {
-        int status = get_u16(&statuses) - 1;
+        int status = wire_get_u16(&statuses) - 1;
 
         ranks = with_item(ranks, json_pack("{soso}", "rank", count_value(rank), "exit_status",
                                            status < 0 ? json_null() : json_integer(status)));
@@ -72,7 +74,7 @@ static json_t *describe_times(const struct host_stats *stats)
 
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
         times = with_field(times, activity_name(activity),
-                           json_real(to_seconds(stats->spent[activity])));
+                           json_real(clock_seconds(stats->spent[activity])));
     return times;
 }
 
@@ -114,7 +116,7 @@ static json_t *describe_host(const struct options *options, const struct job_res
                                 ? json_null()
                                 : json_boolean(host->switched == SWITCHED_YES));
     for (struct reader reader = reader_over(buffer_span(&host->warnings)); reader.left > 0;)
-        warnings = with_item(warnings, json_text(span_of(get_string(&reader))));
+        warnings = with_item(warnings, json_text(span_of(wire_get_string(&reader))));
     object = with_field(object, "warnings", warnings);
     if (options->stats)
         object = with_field(object, "stats", describe_times(&result->stats[index + 1]));
@@ -132,7 +134,7 @@ static json_t *describe_finding(const struct job_request *request, const struct 
     if (*finding.detail)
         object = with_field(object, "detail", json_text(span_of(finding.detail)));
     for (struct reader reader = reader_over(finding.ranges); reader.left > 0;) {
-        struct segment range = get_segment(&reader);
+        struct segment range = segment_get(&reader);
 
         ranges = with_item(ranges, json_pack("{soso}", "offset", count_value(range.offset),
                                              "length", count_value(range.length)));

@@ -8,7 +8,6 @@
 
 #include <jansson.h>
 
-#include "base/text.h"
 #include "cmd/options.h"
 
 json_t *describe_job(const struct options *options, const struct job_result *result,

@@ -5,7 +5,6 @@
 
 #include "agent/agent.h"
 #include "base/seal.h"
-#include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/suggest.h"
 #include "cmd/terminal.h"
@@ -126,9 +125,8 @@ static int dispatch(int count, char **arguments, struct error *error)
 int main(int count, char **arguments)
 {
     struct error error = {0};
-    int status = prepare_process(&error) && crypto_start_lean(&error)
-                     ? dispatch(count, arguments, &error)
-                     : EXIT_USAGE;
+    int status = prepare_process(&error) && seal_init(&error) ? dispatch(count, arguments, &error)
+                                                              : EXIT_USAGE;
 
     if (status == EXIT_USAGE && *error.text)
         say("%s", error.text);

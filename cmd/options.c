@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/parse.h"
-#include "base/text.h"
 #include "cmd/suggest.h"
 #include "payload/sink.h"
 #include "relay/params.h"
@@ -59,7 +58,7 @@ static bool add_ignored(struct options *options, const char *value, struct error
 static bool set_user(struct options *options, const char *value, struct error *error)
 {
     options->job.launch.user = value;
-    return check_user_name(value, error);
+    return host_check_user(value, error);
 }
 
 static bool set_control(struct options *options, const char *value, struct error *error)

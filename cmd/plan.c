@@ -26,13 +26,13 @@ static bool print_rounds(const struct timetable *timetable, struct error *error)
         const struct hop *hop = &timetable->hops[i];
 
         if (i > 0 && hop->round == round)
-            put_u8(&text, ' ');
+            wire_put_u8(&text, ' ');
         for (; round < hop->round; round++)
-            put_u8(&text, '\n');
+            wire_put_u8(&text, '\n');
         buffer_printf(&text, "%u>%u:%u", hop->sender, hop->receiver, hop->block);
     }
     if (timetable->hop_count > 0)
-        put_u8(&text, '\n');
+        wire_put_u8(&text, '\n');
     return print_result(&text, error);
 }
 

@@ -20,7 +20,7 @@ static bool add_default_hosts(struct options *options, struct buffer *warnings, 
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = getenv(variables[i]);
 
-        if (is_given(path))
+        if (text_is_given(path))
             return hostfile_read(path, &options->hosts, warnings, error) ||
                    FAIL_WITHIN(error, "%s", variables[i]);
     }
@@ -60,7 +60,7 @@ bool resolve_hosts(struct options *options, struct error *error)
                              : hostlist_add_expression(&options->hosts, source->text, error);
     }
     for (struct reader reader = reader_over(buffer_span(&warnings)); ok && reader.left > 0;)
-        say("warning: %s", get_string(&reader));
+        say("warning: %s", wire_get_string(&reader));
     buffer_free(&warnings);
     if (!ok)
         return false;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/text.h"
+#include "base/format.h"
 
 #define SMOOTHING_TIME (2 * SECOND)
 #define NAME_SHOWN_FOR (2 * SECOND)
@@ -32,7 +32,7 @@ static void update_meter(struct meter *meter, uint64_t done, micros now)
     micros elapsed = now - meter->at;
 
     if (meter->at > 0 && elapsed > 0 && done >= meter->done) {
-        double rate = (double)(done - meter->done) / to_seconds(elapsed);
+        double rate = (double)(done - meter->done) / clock_seconds(elapsed);
         double weight = meter->rate > 0 ? (double)elapsed / (double)(elapsed + SMOOTHING_TIME) : 1;
 
         meter->rate += weight * (rate - meter->rate);
@@ -116,9 +116,9 @@ static void put_bar(struct buffer *line, const struct job_progress *progress, si
 {
     double share = progress->total ? (double)progress->done / (double)progress->total : 1;
 
-    put_u8(line, '[');
+    wire_put_u8(line, '[');
     for (size_t i = 0; i < width; i++)
-        put_u8(line, (double)(i + 1) <= share * (double)width ? '#' : '.');
+        wire_put_u8(line, (double)(i + 1) <= share * (double)width ? '#' : '.');
     buffer_printf(line, "] ");
 }
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/format.h"
 #include "cmd/table.h"
 #include "cmd/terminal.h"
 
@@ -131,7 +131,7 @@ static void describe_finding(struct buffer *text, const struct finding *finding,
     if (*finding->detail)
         buffer_printf(text, " (%s)", finding->detail);
     for (size_t shown = 0; ranges.left > 0 && shown < RANGES_SHOWN; shown++) {
-        struct segment range = get_segment(&ranges);
+        struct segment range = segment_get(&ranges);
 
         buffer_printf(text, "%s%" PRIu64 "-%" PRIu64, shown ? ", " : " in bytes ", range.offset,
                       range.offset + MAX(range.length, 1) - 1);
@@ -187,7 +187,7 @@ void say_warnings(const struct job_result *result, const struct host *hosts)
     for (size_t i = 0; i < result->host_count; i++)
         for (struct reader warnings = reader_over(buffer_span(&result->hosts[i].warnings));
              warnings.left > 0;)
-            table_remark(&table, "warning", i, "%s", get_string(&warnings));
+            table_remark(&table, "warning", i, "%s", wire_get_string(&warnings));
     table_fold_remarks(&table);
     for (size_t i = 0; i < table.rows.count; i++)
         say("warning: %s: %s", table.rows.items[i].hosts, table.rows.items[i].text);

@@ -81,9 +81,9 @@ static bool write_failed_hosts(const struct options *options, const struct job_r
 
     for (size_t i = 0; i < result->host_count; i++)
         if (result->hosts[i].status != HOST_OK)
-            put_host_line(&text, &options->job.hosts[i]);
+            host_put_line(&text, &options->job.hosts[i]);
     bool ok = (!text.failed || FAIL_MEMORY(error)) &&
-              write_file(options->job.failed_hosts_path, buffer_span(&text), error);
+              io_write_file(options->job.failed_hosts_path, buffer_span(&text), error);
     buffer_free(&text);
     return ok;
 }

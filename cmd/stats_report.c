@@ -13,17 +13,17 @@ static void put_stage(struct buffer *text, const struct job_request *request,
     host_id slowest = 1;
 
     for (host_id id = 1; id <= result->host_count; id++) {
-        total += to_seconds(stats[id].spent[activity]);
+        total += clock_seconds(stats[id].spent[activity]);
         joined += stats[id].spent[ACTIVITY_LOGIN] > 0;
         slowest = stats[id].spent[activity] > stats[slowest].spent[activity] ? id : slowest;
     }
     buffer_printf(text, "%-8s", activity_name(activity));
     if (activity == ACTIVITY_READ || activity == ACTIVITY_CHECKSUM)
-        buffer_printf(text, " %7.2f", to_seconds(stats[SOURCE_HOST].spent[activity]));
+        buffer_printf(text, " %7.2f", clock_seconds(stats[SOURCE_HOST].spent[activity]));
     else
         buffer_printf(text, " %7s", "-");
     buffer_printf(text, " %7.2f %7.2f", total / MAX(joined, 1),
-                  to_seconds(stats[slowest].spent[activity]));
+                  clock_seconds(stats[slowest].spent[activity]));
     buffer_printf(text, stats[slowest].spent[activity] >= 5 * MILLISECOND ? "  %s\n" : "\n",
                   name_of(request, slowest));
 }

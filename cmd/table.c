@@ -42,7 +42,7 @@ void table_add_row(struct table *table, const char *word, const char *text)
     struct buffer hosts = {0};
     struct error ignored;
 
-    put_folded(&hosts, table->labels.items, table->labels.count);
+    fold_names(&hosts, table->labels.items, table->labels.count);
     table->labels.count = 0;
 
     struct table_row row = {word, take_text(&hosts), strdup(text)};
@@ -63,7 +63,7 @@ static char *gist_of(const char *text, const char *machine)
         bool named = at > text && at[-1] == ' ' && strncmp(at, machine, length) == 0 &&
                      (!at[length] || strchr(" :", at[length]));
 
-        put_raw(&gist, named ? "HOST" : at, named ? strlen("HOST") : 1);
+        buffer_append(&gist, named ? "HOST" : at, named ? strlen("HOST") : 1);
         at += named ? length : 1;
     }
     return take_text(&gist);
@@ -99,7 +99,7 @@ static int compare_remarks(const void *left_remark, const void *right_remark)
     const struct table_remark *left = left_remark, *right = right_remark;
     int order = compare_gists(left, right);
 
-    return order ? order : compare_numbers(left->host, right->host);
+    return order ? order : number_compare(left->host, right->host);
 }
 
 void table_fold_remarks(struct table *table)
@@ -155,9 +155,9 @@ static void put_broken(struct buffer *text, const char *row, size_t line_width)
             row += gap;
             length -= gap;
         }
-        put_raw(text, row, length);
+        buffer_append(text, row, length);
     }
-    put_u8(text, '\n');
+    wire_put_u8(text, '\n');
 }
 
 void put_table(struct buffer *text, const struct table *table, size_t line_width)
@@ -172,7 +172,7 @@ void put_table(struct buffer *text, const struct table *table, size_t line_width
     for (size_t i = 0; i < table->rows.count; i++) {
         row.length = 0;
         buffer_printf(&row, "%-*s%-*s  ", WORD_COLUMN, rows[i].word, (int)width, rows[i].hosts);
-        put_printable(&row, span_of(rows[i].text));
+        text_put_printable(&row, span_of(rows[i].text));
         put_broken(text, buffer_text(&row), line_width);
     }
     text->failed |= table->failed || row.failed;

@@ -40,7 +40,7 @@ static void write_status(const char *line)
 
     if (status_shown || *line)
         buffer_printf(&text, "\r%s" ERASE_BELOW "\r", *line ? line : " ");
-    (void)write_all(STDERR_FILENO, text.data, text.length); /* there is nowhere to report it */
+    (void)io_write_all(STDERR_FILENO, text.data, text.length); /* there is nowhere to report it */
     status_shown = *line;
     buffer_free(&text);
 }
@@ -55,7 +55,7 @@ static bool emit(int fd, struct buffer *text, struct error *error)
         write_status("");
     }
     bool ok = (!text->failed || FAIL_MEMORY(error)) &&
-              (write_all(fd, text->data, text->length) || errno == EPIPE || errno == EBADF ||
+              (io_write_all(fd, text->data, text->length) || errno == EPIPE || errno == EBADF ||
                FAIL_ERRNO(error, "cannot write to standard %s",
                           fd == STDOUT_FILENO ? "output" : "error"));
     if (terminal)
@@ -67,8 +67,8 @@ static bool emit(int fd, struct buffer *text, struct error *error)
 static void put_message(struct buffer *text, const char *raw)
 {
     buffer_printf(text, "relaycp: ");
-    put_printable(text, span_of(raw));
-    put_u8(text, '\n');
+    text_put_printable(text, span_of(raw));
+    wire_put_u8(text, '\n');
 }
 
 void say(const char *format, ...)
@@ -105,7 +105,7 @@ void try_saying(void)
             line_end ? (size_t)(line_end + 1 - unsaid.data) : MIN(unsaid.length, PIPE_BUF);
 
         write_status("");
-        (void)write_all(STDERR_FILENO, unsaid.data, length); /* there is nowhere to report it */
+        (void)io_write_all(STDERR_FILENO, unsaid.data, length); /* there is nowhere to report it */
         buffer_drop(&unsaid, length);
     }
     pthread_mutex_unlock(&screen);
@@ -141,16 +141,16 @@ bool print_labelled(int fd, const char *label, struct span lines, struct error *
     bool terminal = isatty(fd);
     struct buffer text = {0};
 
-    for (struct reader rest = reader_over(lines); rest.left > 0; get_u8(&rest)) {
+    for (struct reader rest = reader_over(lines); rest.left > 0; wire_get_u8(&rest)) {
         const uint8_t *end = memchr(rest.at, '\n', rest.left);
-        struct span line = get_span(&rest, end ? (size_t)(end - rest.at) : rest.left);
+        struct span line = wire_get_span(&rest, end ? (size_t)(end - rest.at) : rest.left);
 
         buffer_printf(&text, "%s: ", label);
         if (terminal)
-            put_printable(&text, line);
+            text_put_printable(&text, line);
         else
-            put_raw(&text, line.data, line.length);
-        put_u8(&text, '\n');
+            buffer_append(&text, line.data, line.length);
+        wire_put_u8(&text, '\n');
     }
     end_status_if_pipe(fd);
     return emit(fd, &text, error);

@@ -17,7 +17,7 @@ struct cube {
 
 static struct cube cube_for(uint32_t members, uint64_t last_block)
 {
-    uint32_t dimensions = floor_log2(members);
+    uint32_t dimensions = number_floor_log2(members);
 
     return (struct cube){dimensions, members - (1U << dimensions), last_block};
 }
@@ -85,7 +85,7 @@ static uint32_t supplier(uint32_t members, uint32_t position, uint64_t block)
 
 static uint32_t period(uint32_t members)
 {
-    return 2 * floor_log2(members);
+    return 2 * number_floor_log2(members);
 }
 
 static bool time_hops(struct timetable *timetable, struct error *error)

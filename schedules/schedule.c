@@ -44,9 +44,9 @@ size_t schedule_suppliers(const struct schedule *schedule, uint32_t members, uin
 static int compare_hops(const void *left_hop, const void *right_hop)
 {
     const struct hop *left = left_hop, *right = right_hop;
-    int order = compare_numbers(left->round, right->round);
+    int order = number_compare(left->round, right->round);
 
-    return order ? order : compare_numbers(left->sender, right->sender);
+    return order ? order : number_compare(left->sender, right->sender);
 }
 
 bool schedule_timetable(const struct schedule *schedule, struct timetable *timetable,
@@ -55,7 +55,7 @@ bool schedule_timetable(const struct schedule *schedule, struct timetable *timet
     size_t count = (size_t)(timetable->members - 1) * timetable->blocks;
 
     timetable->hop_count = count;
-    timetable->hops = allocate(count, sizeof *timetable->hops, error);
+    timetable->hops = memory_allocate(count, sizeof *timetable->hops, error);
     if (!timetable->hops)
         return false;
     for (size_t i = 0; i < count; i++) {

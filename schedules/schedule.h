@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/number.h"
 
 enum {
     SCHEDULE_MEMBERS_MAX = 65537,
@@ -66,8 +67,3 @@ size_t schedule_suppliers(const struct schedule *schedule, uint32_t members, uin
 /* Fills in `hops`, for the caller to free, ordered by round and then by sender. */
 bool schedule_timetable(const struct schedule *schedule, struct timetable *timetable,
                         struct error *error);
-
-static inline uint32_t floor_log2(uint32_t value)
-{
-    return 31 - (uint32_t)__builtin_clz(value);
-}

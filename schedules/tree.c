@@ -20,7 +20,7 @@ static uint32_t parent_node(uint32_t nodes, uint32_t node)
 {
     uint32_t lowest_bit = node & -node;
 
-    if (node == 1U << floor_log2(nodes))
+    if (node == 1U << number_floor_log2(nodes))
         return 0;
     if ((node & 2 * lowest_bit) || node + lowest_bit > nodes)
         return node - lowest_bit;
@@ -49,7 +49,7 @@ static uint32_t period(uint32_t members)
 
 static bool pair_siblings(uint32_t members, struct edge *edges, struct error *error)
 {
-    uint32_t *first_out = allocate(members, sizeof *first_out, error);
+    uint32_t *first_out = memory_allocate(members, sizeof *first_out, error);
 
     if (!first_out)
         return false;
@@ -104,13 +104,14 @@ static uint64_t first_round(uint32_t members, const struct edge *edges, uint32_t
 static bool time_hops(struct timetable *timetable, struct error *error)
 {
     uint32_t members = timetable->members, nodes = members - 1;
-    struct edge *edges = allocate(2 * (size_t)members, sizeof *edges, error);
+    struct edge *edges = memory_allocate(2 * (size_t)members, sizeof *edges, error);
 
     if (!edges || !pair_siblings(members, edges, error)) {
         free(edges);
         return false;
     }
-    spread_colours(edges, 2U << floor_log2(nodes)); /* so that the source begins with block 0 */
+    spread_colours(edges,
+                   2U << number_floor_log2(nodes)); /* so that the source begins with block 0 */
     for (uint32_t tree = 0; tree < 2; tree++)
         for (uint32_t node = 1; node <= nodes; node++)
             spread_colours(edges, 2 * position_of(nodes, tree, node) + tree);

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "base/format.h"
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -14,25 +15,25 @@
 
 enum device_family devices_present(void)
 {
-    if (any_path_matches("/sys/bus/pci/drivers/efa/*:*"))
+    if (io_any_path_matches("/sys/bus/pci/drivers/efa/*:*"))
         return DEVICES_EFA;
-    if (any_path_matches("/sys/class/cxi/*"))
+    if (io_any_path_matches("/sys/class/cxi/*"))
         return DEVICES_SLINGSHOT;
-    return any_path_matches("/sys/class/infiniband/*") ? DEVICES_VERBS : DEVICES_NONE;
+    return io_any_path_matches("/sys/class/infiniband/*") ? DEVICES_VERBS : DEVICES_NONE;
 }
 
 bool devices_include(const char *wanted)
 {
     char pattern[96];
 
-    if (!is_given(wanted) || strpbrk(wanted, "/*?[\\") || strchr(".:", *wanted))
+    if (!text_is_given(wanted) || strpbrk(wanted, "/*?[\\") || strchr(".:", *wanted))
         return false;
     snprintf(pattern, sizeof pattern, "/sys/class/infiniband/%.*s", (int)strcspn(wanted, ":"),
              wanted);
-    if (any_path_matches(pattern))
+    if (io_any_path_matches(pattern))
         return true;
     snprintf(pattern, sizeof pattern, "/sys/class/cxi/%s", wanted);
-    return any_path_matches(pattern);
+    return io_any_path_matches(pattern);
 }
 
 struct transport_options devices_set_aside(const struct transport_options *options)

@@ -68,9 +68,9 @@ static bool fabric_open(struct rdma_pair *pair, struct buffer *card, struct erro
 {
     const struct provider *provider = &fabric_of(pair->pair.transport)->provider;
 
-    put_string(card, provider->name);
-    put_u32(card, provider->info->addr_format);
-    put_blob(card, (struct span){provider->own_name, provider->name_length});
+    wire_put_string(card, provider->name);
+    wire_put_u32(card, provider->info->addr_format);
+    wire_put_blob(card, (struct span){provider->own_name, provider->name_length});
     return true;
 }
 
@@ -96,9 +96,9 @@ static bool find_address(struct fabric *fabric, struct span name, fi_addr_t *add
 static bool fabric_join(struct rdma_pair *pair, struct reader *card, struct error *error)
 {
     struct fabric *fabric = fabric_of(pair->pair.transport);
-    const char *provider = get_string(card);
-    uint32_t format = get_u32(card);
-    struct span name = get_blob(card);
+    const char *provider = wire_get_string(card);
+    uint32_t format = wire_get_u32(card);
+    struct span name = wire_get_blob(card);
 
     if (!reader_finished(card) || name.length == 0 || name.length >= FABRIC_NAME_MAX)
         return FAIL(error, "the other end is not relaycp over libfabric");
@@ -249,7 +249,7 @@ static bool register_region(struct provider *provider, struct fabric_region *sel
     size_t key_size = MAX(MIN(provider->info->domain_attr->mr_key_size, sizeof(uint64_t)), 1);
     uint64_t key; /* used unless the provider chooses; cut to a bit less than its key size */
 
-    if (!random_fill(&key, sizeof key, error) ||
+    if (!seal_random(&key, sizeof key, error) ||
         !provider_check(provider,
                         fi_mr_reg(provider->domain, self->region.base, self->region.length,
                                   FI_SEND | FI_RECV | FI_WRITE |
@@ -271,7 +271,7 @@ static bool register_region(struct provider *provider, struct fabric_region *sel
 static struct region *fabric_register(struct transport *transport, void *base, size_t length,
                                       enum region_access access, struct error *error)
 {
-    struct fabric_region *self = allocate(1, sizeof *self, error);
+    struct fabric_region *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
@@ -313,7 +313,7 @@ static void fabric_destroy(struct transport *transport)
         free_region(region);
     }
     provider_close(&fabric->provider);
-    close_fd(&fabric->alarm);
+    io_close(&fabric->alarm);
     free(fabric->known.items);
     free(fabric);
 }
@@ -355,7 +355,7 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     snprintf(fabric->name, sizeof fabric->name, "fabric:%s", provider->name);
     snprintf(transport->device, sizeof transport->device, "%s on %s, loaded in %.2f s",
              provider->info->fabric_attr->prov_name, provider->info->domain_attr->name,
-             to_seconds(fabric->active_at - began_at));
+             clock_seconds(fabric->active_at - began_at));
     return rdma_wake_on(&fabric->rdma, fabric->alarm, error) &&
            (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error)) &&
            (!provider_needs(provider, FI_MR_ALLOCATED) ||
@@ -364,7 +364,7 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
 
 struct transport *fabric_create(const struct transport_options *options, struct error *error)
 {
-    struct fabric *fabric = allocate(1, sizeof *fabric, error);
+    struct fabric *fabric = memory_allocate(1, sizeof *fabric, error);
 
     if (!fabric)
         return NULL;

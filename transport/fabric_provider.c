@@ -165,14 +165,14 @@ static size_t rank_of(const struct fi_info *offer, const char *wanted,
         if (has_domain(offer, interfaces->items[i].name))
             return RANK_UNMATCHED - 1;
     }
-    return !is_given(wanted) || by_device ? RANK_UNMATCHED : RANK_UNUSABLE;
+    return !text_is_given(wanted) || by_device ? RANK_UNMATCHED : RANK_UNUSABLE;
 }
 
 /* libfabric lists its best provider first. Among that one's offers, the best interface wins. */
 static bool choose(struct provider *provider, const struct transport_options *options,
                    struct error *error)
 {
-    const char *name = is_given(options->provider) ? options->provider : NULL;
+    const char *name = text_is_given(options->provider) ? options->provider : NULL;
     struct transport_options on_ip = devices_set_aside(options);
     struct interfaces interfaces;
     size_t best_rank = RANK_UNUSABLE;
@@ -213,7 +213,7 @@ static bool open_completions(struct provider *provider, struct error *error)
     struct fi_cq_attr attributes = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
 
     /* The descriptor of `net` is always readable. Traffic does not wake those of psm2 and psm3. */
-    if (strcmp(provider->name, "net") != 0 && !has_prefix(provider->name, "psm") &&
+    if (strcmp(provider->name, "net") != 0 && !text_has_prefix(provider->name, "psm") &&
         fi_cq_open(provider->domain, &attributes, &provider->completions, NULL) == 0) {
         if (fi_control(&provider->completions->fid, FI_GETWAIT, &provider->wait_fd) != 0)
             provider->wait_fd = -1;
@@ -276,7 +276,7 @@ static bool open_endpoint(struct provider *self, struct error *error)
 
 static bool names_provider(const struct transport_options *options, const char *name)
 {
-    return is_given(options->provider) && has_prefix(options->provider, name);
+    return text_is_given(options->provider) && text_has_prefix(options->provider, name);
 }
 
 /* A name such as ofi_rxm, or none, leaves the choice to libfabric. */
@@ -294,8 +294,8 @@ bool provider_open(struct provider *provider, const struct transport_options *op
                    struct error *error)
 {
     char lowest[8], highest[8];
-    bool on_verbs = is_given(options->provider) ? names_provider(options, "verbs")
-                                                : devices_present() == DEVICES_VERBS;
+    bool on_verbs = text_is_given(options->provider) ? names_provider(options, "verbs")
+                                                     : devices_present() == DEVICES_VERBS;
     bool perhaps_verbs = may_choose_verbs(options);
     bool needs_ports = options->lowest_port && !names_provider(options, "verbs") &&
                        !names_provider(options, "efa") && !names_provider(options, "cxi");

@@ -37,9 +37,9 @@ struct region *stream_region_add(struct stream_regions *regions, void *base, siz
 {
     uint64_t key = 0;
 
-    if (access == REGION_REMOTE_WRITE && !random_fill(&key, sizeof key, error))
+    if (access == REGION_REMOTE_WRITE && !seal_random(&key, sizeof key, error))
         return NULL;
-    struct stream_region *added = allocate(1, sizeof *added, error);
+    struct stream_region *added = memory_allocate(1, sizeof *added, error);
     if (!added)
         return NULL;
     added->region = (struct region){base, length, {key | (access == REGION_REMOTE_WRITE), 0}};
@@ -89,12 +89,12 @@ static void enqueue(struct framing *framing, struct frame_header header, const u
         return;
 
     struct buffer writer = buffer_over(frame->bytes, FRAME_HEADER_SIZE + copied);
-    put_u8(&writer, (uint8_t)header.kind);
-    put_u32(&writer, (uint32_t)header.length);
-    put_u64(&writer, header.tag);
-    put_u64(&writer, header.offset);
-    put_u32(&writer, lookup_hash(buffer_span(&writer), 0));
-    put_raw(&writer, payload, copied);
+    wire_put_u8(&writer, (uint8_t)header.kind);
+    wire_put_u32(&writer, (uint32_t)header.length);
+    wire_put_u64(&writer, header.tag);
+    wire_put_u64(&writer, header.offset);
+    wire_put_u32(&writer, lookup_hash(buffer_span(&writer), 0));
+    buffer_append(&writer, payload, copied);
     frame->parts[0] = (struct iovec){frame->bytes, writer.length};
     frame->parts[1] = (struct iovec){(void *)payload, header.length - copied};
     frame->cookie = cookie;
@@ -251,18 +251,18 @@ static void begin_payload(struct framing *framing, const struct frame_header *he
     framing->payload.missing = framing->payload.length = header->length;
     framing->payload.announce = tagged;
     framing->payload.tag = header->tag;
-    get_raw(input, place, advance_payload(framing, input->left));
+    wire_get_raw(input, place, advance_payload(framing, input->left));
 }
 
 static bool read_header(struct reader *input, struct frame_header *header)
 {
     uint32_t expected = lookup_hash((struct span){input->at, HEADER_CHECKED_SIZE}, 0);
 
-    header->kind = get_u8(input);
-    header->length = get_u32(input);
-    header->tag = get_u64(input);
-    header->offset = get_u64(input);
-    return get_u32(input) == expected && header->kind >= FRAME_MESSAGE &&
+    header->kind = wire_get_u8(input);
+    header->length = wire_get_u32(input);
+    header->tag = wire_get_u64(input);
+    header->offset = wire_get_u64(input);
+    return wire_get_u32(input) == expected && header->kind >= FRAME_MESSAGE &&
            header->kind <= FRAME_WRITE &&
            (header->kind != FRAME_MESSAGE || header->length <= PAIR_MESSAGE_MAX);
 }
@@ -290,7 +290,7 @@ static bool next_arrival(struct framing *framing, struct pair_event *event)
             framing->input_start = framing->input_end - input.left;
         } else if (header.length <= input.left) {
             *event = (struct pair_event){.kind = PAIR_MESSAGE,
-                                         .message = get_span(&input, header.length)};
+                                         .message = wire_get_span(&input, header.length)};
             framing->input_start = framing->input_end - input.left;
             return true;
         } else {

@@ -9,7 +9,6 @@
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/parse.h"
-#include "base/text.h"
 
 enum {
     NAME_LENGTH_MAX = 63 /* of an RDMA device */
@@ -57,8 +56,8 @@ struct pair_address endpoint_encode(const union ip_endpoint *endpoint)
     struct buffer writer = buffer_over(address.bytes, sizeof address.bytes);
     struct span bytes = address_bytes(endpoint);
 
-    put_u16(&writer, endpoint_port(endpoint));
-    put_raw(&writer, bytes.data, bytes.length);
+    wire_put_u16(&writer, endpoint_port(endpoint));
+    buffer_append(&writer, bytes.data, bytes.length);
     address.length = (uint8_t)writer.length;
     return address;
 }
@@ -66,15 +65,15 @@ struct pair_address endpoint_encode(const union ip_endpoint *endpoint)
 bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint)
 {
     struct reader reader = reader_over((struct span){address->bytes, address->length});
-    uint16_t port = get_u16(&reader);
+    uint16_t port = wire_get_u16(&reader);
 
     memset(endpoint, 0, sizeof *endpoint);
     if (reader.left == sizeof(struct in_addr)) {
         endpoint->v4.sin_family = AF_INET;
-        get_raw(&reader, &endpoint->v4.sin_addr, sizeof(struct in_addr));
+        wire_get_raw(&reader, &endpoint->v4.sin_addr, sizeof(struct in_addr));
     } else {
         endpoint->v6.sin6_family = AF_INET6;
-        get_raw(&reader, &endpoint->v6.sin6_addr, sizeof(struct in6_addr));
+        wire_get_raw(&reader, &endpoint->v6.sin6_addr, sizeof(struct in6_addr));
     }
     endpoint_set_port(endpoint, port);
     return reader_finished(&reader);
@@ -143,7 +142,7 @@ static bool is_physical(const char *name)
 
     for (size_t i = 0; !found && i < COUNT_OF(layers); i++) {
         snprintf(pattern, sizeof pattern, "/sys/class/net/%s/%sdevice", name, layers[i]);
-        found = any_path_matches(pattern);
+        found = io_any_path_matches(pattern);
     }
     return found;
 }
@@ -157,7 +156,7 @@ long interface_number(const char *name, const char *attribute, long absent)
     snprintf(path, sizeof path, "/sys/class/net/%s/%s", name, attribute);
 
     long number =
-        read_file(path, KIB, &text, &unknown) ? strtol(buffer_text(&text), NULL, 0) : absent;
+        io_read_file(path, KIB, &text, &unknown) ? strtol(buffer_text(&text), NULL, 0) : absent;
     buffer_free(&text);
     return number;
 }

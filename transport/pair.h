@@ -174,8 +174,8 @@ transport_factory verbs_create, fabric_create, tcp_create;
 /* NULL for a transport that this build lacks, and for the tunnel, which needs a carrier. */
 transport_factory *transport_factory_for(enum transport_kind kind);
 
-void put_addresses(struct buffer *buffer, const struct pair_addresses *addresses);
-void get_addresses(struct reader *reader, struct pair_addresses *addresses);
+void pair_addresses_put(struct buffer *buffer, const struct pair_addresses *addresses);
+void pair_addresses_get(struct reader *reader, struct pair_addresses *addresses);
 
 static inline bool transport_poll(struct transport *transport, struct pair_event *event)
 {

@@ -29,7 +29,7 @@ void rdma_fault(struct rdma_pair *self, const char *cause)
 /* Takes `side` over. A caller gets nothing on the device until it has sent a card. */
 static struct rdma_pair *adopt(struct rdma *rdma, struct pair *side, struct error *error)
 {
-    struct rdma_pair *self = allocate(1, rdma->backend->pair_size, error);
+    struct rdma_pair *self = memory_allocate(1, rdma->backend->pair_size, error);
 
     if (!self) {
         pair_close(side);
@@ -47,7 +47,7 @@ static bool open_end(struct rdma_pair *self, struct buffer *card, struct error *
 {
     if (!flow_make_packets(self, error))
         return false;
-    put_u64(card, self->inbox);
+    wire_put_u64(card, self->inbox);
     return rdma_of(self->pair.transport)->backend->open(self, card, error);
 }
 
@@ -79,7 +79,7 @@ static bool take_card(struct rdma_pair *self, struct span theirs, struct error *
 
     if (self->state != RDMA_AWAITING_CARD)
         return FAIL(error, "the other end is not relaycp");
-    self->their_inbox = get_u64(&reader);
+    self->their_inbox = wire_get_u64(&reader);
     if ((!self->dialled && !open_end(self, &card, error)) ||
         !rdma_of(self->pair.transport)->backend->join(self, &reader, error))
         return false;
@@ -228,7 +228,7 @@ bool rdma_open(struct rdma *rdma, struct error *error)
     rdma->transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
     if (rdma->transport.descriptor < 0)
         return FAIL_ERRNO(error, "cannot create an epoll descriptor");
-    if (!random_fill(&rdma->next_tag, sizeof rdma->next_tag, error))
+    if (!seal_random(&rdma->next_tag, sizeof rdma->next_tag, error))
         return false;
     rdma->next_tag >>= 64 - 47; /* starting below 2^47, tags stay within 48 bits */
     return true;
@@ -259,5 +259,5 @@ void rdma_close(struct rdma *rdma)
         release(self);
     }
     transport_destroy(rdma->side);
-    close_fd(&rdma->transport.descriptor);
+    io_close(&rdma->transport.descriptor);
 }

@@ -55,7 +55,7 @@ bool flow_make_packets(struct rdma_pair *self, struct error *error)
 {
     struct rdma *rdma = owner_of(self);
 
-    if (!(self->packet_memory = map_buffers(PACKET_MEMORY_SIZE, error)) ||
+    if (!(self->packet_memory = memory_map_buffers(PACKET_MEMORY_SIZE, error)) ||
         !(self->packet_region = rdma->transport.ops->register_memory(
               &rdma->transport, self->packet_memory, PACKET_MEMORY_SIZE, REGION_PRIVATE, error)))
         return false;
@@ -120,7 +120,7 @@ static void add_record(struct rdma_pair *self, const struct buffer *record)
         last = add_work(self, &self->queued, (struct work){.kind = WORK_RECORDS});
     if (!last)
         return;
-    put_raw(&last->records, record->data, record->length);
+    buffer_append(&last->records, record->data, record->length);
     if (last->records.failed)
         rdma_fault(self, "out of memory");
 }
@@ -131,12 +131,12 @@ static void add_advert_or_notice(struct rdma_pair *self, enum record_kind kind,
     uint8_t storage[1 + sizeof advert];
     struct buffer record = buffer_over(storage, sizeof storage);
 
-    put_u8(&record, (uint8_t)kind);
-    put_u64(&record, advert.tag);
-    put_u64(&record, advert.capacity);
+    wire_put_u8(&record, (uint8_t)kind);
+    wire_put_u64(&record, advert.tag);
+    wire_put_u64(&record, advert.capacity);
     if (kind == RECORD_ADVERT) {
-        put_u64(&record, advert.place.key);
-        put_u64(&record, advert.place.address);
+        wire_put_u64(&record, advert.place.key);
+        wire_put_u64(&record, advert.place.address);
     }
     add_record(self, &record);
 }
@@ -147,8 +147,8 @@ void rdma_post(struct pair *pair, struct span message)
     uint8_t storage[RECORDS_SIZE_MAX];
     struct buffer record = buffer_over(storage, sizeof storage);
 
-    put_u8(&record, RECORD_MESSAGE);
-    put_blob(&record, message);
+    wire_put_u8(&record, RECORD_MESSAGE);
+    wire_put_blob(&record, message);
     if (message.length > PAIR_MESSAGE_MAX)
         rdma_fault(self, "a message is too long to send");
     else
@@ -292,9 +292,9 @@ static bool send_packet(struct rdma_pair *self, struct work *records)
         return false;
 
     struct buffer contents = buffer_over(work_data(packet), PACKET_SIZE);
-    put_u8(&contents, (uint8_t)self->owed);
+    wire_put_u8(&contents, (uint8_t)self->owed);
     if (records)
-        put_raw(&contents, records->records.data, records->records.length);
+        buffer_append(&contents, records->records.data, records->records.length);
     packet->buffer.length = contents.length;
     packet->place.key = self->their_inbox + self->packets_sent % PACKETS_IN;
     if (!start(self, NULL, packet))
@@ -350,21 +350,21 @@ static bool take_notice(struct rdma_pair *self, struct advert notice)
 static bool take_record(struct rdma_pair *self, struct pair_event *event)
 {
     struct reader *packet = &self->reading;
-    enum record_kind kind = get_u8(packet);
+    enum record_kind kind = wire_get_u8(packet);
     struct advert advert = {0};
     struct error error;
     bool taken = false;
 
     if (kind == RECORD_MESSAGE) {
-        *event = (struct pair_event){.kind = PAIR_MESSAGE, .message = get_blob(packet)};
+        *event = (struct pair_event){.kind = PAIR_MESSAGE, .message = wire_get_blob(packet)};
         if (!packet->failed && event->message.length <= PAIR_MESSAGE_MAX)
             return true;
     }
-    advert.tag = get_u64(packet);
-    advert.capacity = get_u64(packet);
+    advert.tag = wire_get_u64(packet);
+    advert.capacity = wire_get_u64(packet);
     if (kind == RECORD_ADVERT) {
-        advert.place.key = get_u64(packet);
-        advert.place.address = get_u64(packet);
+        advert.place.key = wire_get_u64(packet);
+        advert.place.address = wire_get_u64(packet);
         taken = !packet->failed && self->adverts.count < PAIR_RECEIVES_MAX &&
                 ARRAY_PUSH(&self->adverts, advert, &error);
     } else if (kind == RECORD_NOTICE) {
@@ -389,7 +389,7 @@ static bool turn_packet(struct rdma_pair *self)
         return false;
     self->state = RDMA_OPEN;
     self->reading = reader_over((struct span){work_data(packet), packet->arrived});
-    self->credits += get_u8(&self->reading);
+    self->credits += wire_get_u8(&self->reading);
     if (self->reading.failed || self->credits > PACKETS_IN)
         rdma_fault(self, "a packet was damaged");
     return true;

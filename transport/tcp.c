@@ -106,7 +106,7 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
     if (fd < 0 ||
         (connect(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 && errno != EINPROGRESS)) {
         error_set_errno(error, "cannot connect");
-        close_fd(&fd);
+        io_close(&fd);
         return NULL;
     }
     return adopt(tcp_of(transport), fd, TCP_PAIR_CONNECTING, error);
@@ -332,7 +332,7 @@ static void tcp_destroy(struct transport *transport)
 
     for (size_t i = 0; i < tcp->listener_count; i++)
         close(tcp->listeners[i]);
-    close_fd(&transport->descriptor);
+    io_close(&transport->descriptor);
     free(tcp);
 }
 
@@ -366,7 +366,7 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
         bind(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 || listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
         !watch_edges(tcp, fd, EPOLLIN, NULL)) {
-        close_fd(&fd);
+        io_close(&fd);
         return false;
     }
     tcp->listeners[tcp->listener_count++] = fd;
@@ -398,7 +398,7 @@ static bool listen_everywhere(struct tcp *tcp, const struct transport_options *o
 
 struct transport *tcp_create(const struct transport_options *options, struct error *error)
 {
-    struct tcp *tcp = allocate(1, sizeof *tcp, error);
+    struct tcp *tcp = memory_allocate(1, sizeof *tcp, error);
 
     if (!tcp)
         return NULL;

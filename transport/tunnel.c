@@ -95,8 +95,8 @@ static struct buffer begin_packet(const struct tunnel_pair *self, enum packet_ki
 {
     struct buffer packet = buffer_over(storage, capacity);
 
-    put_u8(&packet, (uint8_t)kind);
-    put_u32(&packet, self->number);
+    wire_put_u8(&packet, (uint8_t)kind);
+    wire_put_u32(&packet, self->number);
     return packet;
 }
 
@@ -113,14 +113,14 @@ static void carry_signal(struct tunnel_pair *self, enum packet_kind kind, size_t
     uint8_t storage[PACKET_HEADER_SIZE + sizeof(uint32_t)];
     struct buffer packet = begin_packet(self, kind, storage, sizeof storage);
 
-    put_u32(&packet, (uint32_t)count);
+    wire_put_u32(&packet, (uint32_t)count);
     carry(self, &packet);
 }
 
 static struct tunnel_pair *add_pair(struct tunnel *tunnel, uint32_t end, uint32_t number,
                                     enum tunnel_state state, struct error *error)
 {
-    struct tunnel_pair *self = allocate(1, sizeof *self, error);
+    struct tunnel_pair *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
@@ -140,7 +140,7 @@ static struct pair *tunnel_connect(struct transport *transport, const struct pai
 {
     struct tunnel *tunnel = tunnel_of(transport);
     struct reader reader = reader_over((struct span){address->bytes, address->length});
-    uint32_t end = get_u32(&reader);
+    uint32_t end = wire_get_u32(&reader);
 
     if (!reader_finished(&reader)) {
         error_set(error, "not a tunnel's address");
@@ -185,7 +185,7 @@ static bool try_sending(struct tunnel_pair *self)
 
     struct buffer packet = begin_packet(self, TUNNEL_DATA, storage, sizeof storage);
     for (size_t i = 0; i < count; i++)
-        put_raw(&packet, vectors[i].iov_base, vectors[i].iov_len);
+        buffer_append(&packet, vectors[i].iov_base, vectors[i].iov_len);
     self->in_flight += packet.length - PACKET_HEADER_SIZE;
     framing_output_done(&self->framing, packet.length - PACKET_HEADER_SIZE);
     carry(self, &packet);
@@ -276,7 +276,7 @@ static void take_receipt(struct tunnel_pair *self, size_t count)
 static void take_data(struct tunnel_pair *self, struct span bytes)
 {
     if (self->arrived.length <= IN_FLIGHT_MAX)
-        put_raw(&self->arrived, bytes.data, bytes.length);
+        buffer_append(&self->arrived, bytes.data, bytes.length);
     else
         self->ending = "the other end sends out of turn";
     if (self->arrived.failed)
@@ -287,8 +287,8 @@ void tunnel_deliver(struct transport *transport, uint32_t from, struct span pack
 {
     struct tunnel *tunnel = tunnel_of(transport);
     struct reader reader = reader_over(packet);
-    enum packet_kind kind = get_u8(&reader);
-    uint32_t number = get_u32(&reader) ^ ACCEPTED_BIT;
+    enum packet_kind kind = wire_get_u8(&reader);
+    uint32_t number = wire_get_u32(&reader) ^ ACCEPTED_BIT;
     struct tunnel_pair *self;
     struct error unanswered; /* the dialer gives up by itself */
     size_t others = 0;
@@ -302,9 +302,9 @@ void tunnel_deliver(struct transport *transport, uint32_t from, struct span pack
     if (!self || self->number != number || self->ending)
         return;
     if (kind == TUNNEL_DATA)
-        take_data(self, get_span(&reader, reader.left));
+        take_data(self, wire_get_span(&reader, reader.left));
     else if (kind == TUNNEL_TAKEN)
-        take_receipt(self, get_u32(&reader));
+        take_receipt(self, wire_get_u32(&reader));
     else if (kind != TUNNEL_OPEN)
         self->ending = "closed by the other end";
     ring(self);
@@ -368,7 +368,7 @@ static void tunnel_destroy(struct transport *transport)
         next = LIST_NEXT(self, link);
         free_pair(self);
     }
-    close_fd(&transport->descriptor);
+    io_close(&transport->descriptor);
     free(tunnel);
 }
 
@@ -377,7 +377,7 @@ struct pair_address tunnel_address(uint32_t end)
     struct pair_address address = {.transport = TRANSPORT_TUNNEL, .length = sizeof end};
     struct buffer writer = buffer_over(address.bytes, sizeof address.bytes);
 
-    put_u32(&writer, end);
+    wire_put_u32(&writer, end);
     return address;
 }
 
@@ -398,7 +398,7 @@ struct transport *tunnel_create(const struct tunnel_carrier *carrier, struct err
         .receive = tunnel_receive,
         .write = tunnel_write,
     };
-    struct tunnel *tunnel = allocate(1, sizeof *tunnel, error);
+    struct tunnel *tunnel = memory_allocate(1, sizeof *tunnel, error);
 
     if (!tunnel)
         return NULL;

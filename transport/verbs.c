@@ -85,7 +85,7 @@ static bool verbs_open(struct rdma_pair *pair, struct buffer *card, struct error
     const struct verbs_port *port = &verbs->port;
 
     if (!make_queues(verbs, self, error) ||
-        !random_fill(&self->first_sequence, sizeof self->first_sequence, error) ||
+        !seal_random(&self->first_sequence, sizeof self->first_sequence, error) ||
         !modify(self,
                 (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
                                      .pkey_index = port->partition,
@@ -93,12 +93,12 @@ static bool verbs_open(struct rdma_pair *pair, struct buffer *card, struct error
                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, error))
         return false;
     self->first_sequence &= SEQUENCE_MASK;
-    put_u32(card, port->gid.gid_type);
-    put_raw(card, port->gid.gid.raw, sizeof port->gid.gid.raw);
-    put_u16(card, port->attributes.lid);
-    put_u32(card, port->attributes.active_mtu);
-    put_u32(card, self->queues->qp_num);
-    put_u32(card, self->first_sequence);
+    wire_put_u32(card, port->gid.gid_type);
+    buffer_append(card, port->gid.gid.raw, sizeof port->gid.gid.raw);
+    wire_put_u16(card, port->attributes.lid);
+    wire_put_u32(card, port->attributes.active_mtu);
+    wire_put_u32(card, self->queues->qp_num);
+    wire_put_u32(card, self->first_sequence);
     return true;
 }
 
@@ -119,13 +119,13 @@ static bool verbs_join(struct rdma_pair *pair, struct reader *card, struct error
                                         .rnr_retry = 0};
     union ibv_gid *gid = &receiving.ah_attr.grh.dgid;
 
-    uint32_t gid_type = get_u32(card);
-    get_raw(card, gid->raw, sizeof gid->raw);
-    receiving.ah_attr.dlid = get_u16(card);
-    receiving.path_mtu = get_bounded(card, IBV_MTU_256, IBV_MTU_4096);
+    uint32_t gid_type = wire_get_u32(card);
+    wire_get_raw(card, gid->raw, sizeof gid->raw);
+    receiving.ah_attr.dlid = wire_get_u16(card);
+    receiving.path_mtu = wire_get_bounded(card, IBV_MTU_256, IBV_MTU_4096);
     receiving.path_mtu = MIN(receiving.path_mtu, port->attributes.active_mtu);
-    receiving.dest_qp_num = get_bounded(card, 0, SEQUENCE_MASK);
-    receiving.rq_psn = get_bounded(card, 0, SEQUENCE_MASK);
+    receiving.dest_qp_num = wire_get_bounded(card, 0, SEQUENCE_MASK);
+    receiving.rq_psn = wire_get_bounded(card, 0, SEQUENCE_MASK);
     if (!reader_finished(card))
         return FAIL(error, "the other end is not relaycp over verbs");
     if (gid_type != port->gid.gid_type ||
@@ -256,7 +256,7 @@ static struct region *verbs_register(struct transport *transport, void *base, si
                                      enum region_access access, struct error *error)
 {
     struct verbs *verbs = verbs_of(transport);
-    struct verbs_region *self = allocate(1, sizeof *self, error);
+    struct verbs_region *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
@@ -330,13 +330,13 @@ static bool open_device(struct verbs *verbs, const struct transport_options *opt
     snprintf(verbs->rdma.transport.device, sizeof verbs->rdma.transport.device,
              "%s port %u, GID %u, MTU %u", port->context->device->name, port->number,
              port->gid.gid_index, 128U << port->attributes.active_mtu);
-    return set_nonblocking(verbs->channel->fd, error) &&
+    return io_set_nonblocking(verbs->channel->fd, error) &&
            rdma_wake_on(&verbs->rdma, verbs->channel->fd, error);
 }
 
 struct transport *verbs_create(const struct transport_options *options, struct error *error)
 {
-    struct verbs *verbs = allocate(1, sizeof *verbs, error);
+    struct verbs *verbs = memory_allocate(1, sizeof *verbs, error);
 
     if (!verbs)
         return NULL;

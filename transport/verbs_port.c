@@ -58,7 +58,7 @@ static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *g
     snprintf(parent, sizeof parent, "%.*s", (int)strcspn(interface->name, "."), interface->name);
     snprintf(path, sizeof path, "/sys/class/net/%s/device/infiniband/%s", parent,
              port->context->device->name);
-    return any_path_matches(path) &&
+    return io_any_path_matches(path) &&
            interface_number(parent, "dev_port", port->number - 1) + 1 == port->number;
 }
 
@@ -196,7 +196,7 @@ bool verbs_choose_port(const struct verbs_library *library, const struct transpo
 {
     struct search search = {.library = library, .by_device = devices_include(options->interface)};
 
-    search.wanted = is_given(options->interface) ? options->interface : NULL;
+    search.wanted = text_is_given(options->interface) ? options->interface : NULL;
     if (search.wanted && !search.by_device && !interfaces_list(options, &search.interfaces, error))
         return false;
     if (search.by_device)

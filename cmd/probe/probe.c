@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/text.h"
+#include "base/format.h"
 #include "cmd/command.h"
 #include "cmd/prepare.h"
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/json.h"
 #include "transport/interfaces.h"
@@ -17,7 +18,7 @@ static void tell(json_t *object)
 
     put_json_line(&line, object);
     if (!line.failed)
-        (void)write_all(STDOUT_FILENO, line.data, line.length);
+        (void)io_write_all(STDOUT_FILENO, line.data, line.length);
     buffer_free(&line);
 }
 
@@ -61,7 +62,8 @@ static json_t *list_rdma_ports(void)
         size_t length = strcspn(device, "/");
         struct buffer state = {0};
         struct error error;
-        bool active = read_file(path, MIB, &state, &error) && has_prefix(buffer_text(&state), "4:");
+        bool active =
+            io_read_file(path, MIB, &state, &error) && text_has_prefix(buffer_text(&state), "4:");
 
         list = with_item(
             list, json_pack("{so sI sb}", "device",
@@ -103,7 +105,7 @@ static bool take_part(const struct options *options, struct error *error)
     tell(json_pack("{si}", "rank", relaycp_rank(context)));
 
     size_t size = traffic_memory(&options->traffic, relaycp_rank(context), relaycp_size(context));
-    uint8_t *memory = allocate(size, 1, error);
+    uint8_t *memory = memory_allocate(size, 1, error);
     /* Touched now, so that page faults are not measured. */
     bool ok = memory && traffic_run(context, &options->traffic, memset(memory, 1, size),
                                     tell_measurement, error);

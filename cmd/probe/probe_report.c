@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/format.h"
 #include "cmd/report.h"
 
 /* A link is slow below this share of the usual rate. */
@@ -41,12 +42,12 @@ struct probe_report {
 
 struct probe_report *probe_create(const struct options *options, struct error *error)
 {
-    struct probe_report *probe = allocate(1, sizeof *probe, error);
+    struct probe_report *probe = memory_allocate(1, sizeof *probe, error);
     size_t count = options->hosts.hosts.count;
 
-    if (probe && (probe->hosts = allocate(count, sizeof *probe->hosts, error)) &&
-        (probe->successes = allocate(count, sizeof *probe->successes, error)) &&
-        (probe->hosts_by_rank = allocate(count, sizeof *probe->hosts_by_rank, error))) {
+    if (probe && (probe->hosts = memory_allocate(count, sizeof *probe->hosts, error)) &&
+        (probe->successes = memory_allocate(count, sizeof *probe->successes, error)) &&
+        (probe->hosts_by_rank = memory_allocate(count, sizeof *probe->hosts_by_rank, error))) {
         probe->options = options;
         probe->host_count = count;
         for (size_t i = 0; i < count; i++)
@@ -123,8 +124,8 @@ static int by_ends(const void *left_link, const void *right_link)
 {
     const struct link *left = left_link, *right = right_link;
 
-    return left->from == right->from ? compare_numbers(left->to, right->to)
-                                     : compare_numbers(left->from, right->from);
+    return left->from == right->from ? number_compare(left->to, right->to)
+                                     : number_compare(left->from, right->from);
 }
 
 static void count_link(struct probed_host *probed, struct link_count *tally,

@@ -88,7 +88,7 @@ static bool check_contents(const uint8_t *data, size_t size, int from, uint32_t 
 
 static int compare_times(const void *left, const void *right)
 {
-    return compare_numbers(*(const uint64_t *)left, *(const uint64_t *)right);
+    return number_compare(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
 static bool send_word(const struct round *round, int rank, enum purpose purpose,
@@ -144,7 +144,7 @@ static bool ping(const struct round *round, struct flow *inflow, int receiver, s
     }
     if (inflow) {
         qsort(trips, PINGS, sizeof *trips, compare_times);
-        inflow->latency = to_seconds(trips[PINGS / 2]) / 2;
+        inflow->latency = clock_seconds(trips[PINGS / 2]) / 2;
     }
     return true;
 }
@@ -213,7 +213,7 @@ static bool exchange(struct round *round, struct error *error)
 
 static double rate_of(const struct traffic *traffic, micros time)
 {
-    return (double)traffic->size * traffic->iterations / to_seconds(MAX(time, 1));
+    return (double)traffic->size * traffic->iterations / clock_seconds(MAX(time, 1));
 }
 
 /* A rank sends to one other at most, and that flow is the first. */
@@ -261,10 +261,10 @@ static bool play_rounds(struct round *round, void (*report)(const struct measure
     uint32_t last =
         traffic->pattern == PATTERN_MESH ? (uint32_t)relaycp_size(round->context) - 1 : 1;
 
-    if (!(round->flows = allocate(round->flow_count, sizeof *round->flows, error)) ||
-        !(round->requests = allocate(places, sizeof(relaycp_request *), error)) ||
-        !(round->iterations = allocate(places, sizeof *round->iterations, error)) ||
-        !(round->ended = allocate(places, sizeof *round->ended, error)) ||
+    if (!(round->flows = memory_allocate(round->flow_count, sizeof *round->flows, error)) ||
+        !(round->requests = memory_allocate(places, sizeof(relaycp_request *), error)) ||
+        !(round->iterations = memory_allocate(places, sizeof *round->iterations, error)) ||
+        !(round->ended = memory_allocate(places, sizeof *round->ended, error)) ||
         (traffic->rma && !check(relaycp_register(round->context, round->memory,
                                                  places * traffic->size, &round->region),
                                 error)))

@@ -108,7 +108,7 @@ static bool start_transfer(struct agent *agent, struct error *error)
 {
     const struct setup *setup = &agent->setup;
 
-    if (!(agent->preamble = allocate(setup->preamble_length, 1, error)) ||
+    if (!(agent->preamble = memory_allocate(setup->preamble_length, 1, error)) ||
         !(agent->workers = workers_create(agent->loop, workers_suggested(), error)) ||
         !(agent->stepper = workers_create(agent->loop, 1, error)))
         return false;
@@ -135,7 +135,7 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
 {
     struct control message;
 
-    put_raw(&agent->setup_bytes, bytes.data, bytes.length);
+    buffer_append(&agent->setup_bytes, bytes.data, bytes.length);
     if (agent->setup_bytes.failed)
         return FAIL_MEMORY(error);
     if (!control_decode(buffer_span(&agent->setup_bytes), 1, &message) ||
@@ -143,7 +143,7 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
         return FAIL(error, "the launcher's first message is malformed");
     agent->setup = message.setup;
     if (agent->setup.request.kind != SINK_CLEAN)
-        agent_cache_hold();
+        bootstrap_hold_agent();
     if (!agent_open_sink(agent, error) || !join_network(agent, error) ||
         !start_transfer(agent, error) ||
         (agent->setup.request.kind == SINK_RANKS &&
@@ -168,7 +168,7 @@ static bool take_plan(struct agent *agent, const struct plan *plan, struct span 
     struct pair_addresses addresses;
 
     for (uint32_t i = 0; i <= plan->supplier_count; i++) {
-        get_addresses(&reader, &addresses);
+        pair_addresses_get(&reader, &addresses);
         if (reader.failed)
             return FAIL(error, "the launcher's plan is malformed");
         if (!links_set_addresses(agent->links,
@@ -198,7 +198,7 @@ static bool obey(struct agent *agent, const struct control *message, struct erro
             !ranks_sink_start(agent->sink, message->start.first_rank, message->start.variables,
                               error))
             return false;
-        put_raw(&agent->shared, message->start.shared.data, message->start.shared.length);
+        buffer_append(&agent->shared, message->start.shared.data, message->start.shared.length);
         if (agent->shared.failed)
             return FAIL_MEMORY(error);
         agent->sink->sharers_mounts = buffer_span(&agent->shared);
@@ -294,7 +294,7 @@ static int connect_forwarded(const char *path, struct error *error)
         if (error->code == ENOENT)
             error_set(error, "sshd did not forward the control socket: see AllowTcpForwarding and "
                              "AllowStreamLocalForwarding there, or use --control stdio");
-        close_fd(&fd);
+        io_close(&fd);
     }
     (void)unlink(path); /* sshd never would */
     return fd;
@@ -305,7 +305,7 @@ static bool open_channel(struct agent *agent, const char *socket_path, struct er
     static const char ready[] = "\n" BOOT_READY "\n";
     int input = STDIN_FILENO, output = STDOUT_FILENO;
 
-    if (!write_all(STDOUT_FILENO, ready, strlen(ready)))
+    if (!io_write_all(STDOUT_FILENO, ready, strlen(ready)))
         return FAIL_ERRNO(error, "cannot reach the launcher");
     if (socket_path && (input = output = connect_forwarded(socket_path, error)) < 0)
         return false;
@@ -330,7 +330,7 @@ static void shut_down(struct agent *agent)
     network_close(&agent->network);
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
-    close_fd(&agent->rendezvous_port.holder);
+    io_close(&agent->rendezvous_port.holder);
     free(agent->preamble);
     buffer_free(&agent->setup_bytes);
     buffer_free(&agent->mounts);

@@ -25,7 +25,7 @@ static void send_findings(struct agent *agent)
         struct span part = {rest.at, rest.left};
 
         while (rest.left > 0 && part.length - rest.left < FINDINGS_PER_MESSAGE)
-            get_finding(&rest);
+            finding_get(&rest);
         part.length -= rest.left;
         control_send(&agent->channel, &(struct control){CONTROL_FINDINGS, .bulk = {0, part}});
     }
@@ -58,7 +58,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
     }
     if (!failure) {
         if (omissions_describe(&sink->omissions, &sink->warnings))
-            put_u8(&sink->warnings, 0);
+            wire_put_u8(&sink->warnings, 0);
         if (sink->findings.failed)
             outcome.error = "out of memory";
         outcome.warnings = buffer_span(&sink->warnings);
@@ -105,7 +105,7 @@ static void run_step(struct task *task, unsigned worker)
     else if (agent->phase == PHASE_FINISHING)
         agent->step_succeeded = sink->ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
     else if (agent->setup.request.kind == SINK_CLEAN)
-        agent->step_succeeded = agent_cache_clean(error);
+        agent->step_succeeded = bootstrap_clean_cache(error);
     else
         agent->step_succeeded = !sink->ops->commit || sink->ops->commit(sink, error);
 }
@@ -223,11 +223,11 @@ void agent_watch_disk(struct agent *agent)
                 (workers_pending(agent->stepper) > 0 && !sink->ends_by_itself);
     struct error error;
 
-    if (!is_stalled(&agent->disk, busy, activity, agent->setup.report_interval,
-                    agent->setup.timeout))
+    if (!stall_check(&agent->disk, busy, activity, agent->setup.report_interval,
+                     agent->setup.timeout))
         return;
     error_set(&error, "%s: the disk has made no progress for %s", agent->setup.request.destination,
-              format_duration(to_seconds(agent->disk.idle_for)).text);
+              format_duration(clock_seconds(agent->disk.idle_for)).text);
     agent_fail(agent, &error);
     loop_quit(agent->loop);
 }

@@ -73,10 +73,11 @@ static size_t pool_size(const struct bulk *bulk)
 
 bool bulk_create(relaycp_context *context, struct error *error)
 {
-    struct bulk *bulk = context->bulk = allocate(1, sizeof *bulk, error);
+    struct bulk *bulk = context->bulk = memory_allocate(1, sizeof *bulk, error);
     size_t *limit = &context->network.pool_max;
 
-    if (!bulk || !(bulk->partners = allocate((size_t)context->size, sizeof *bulk->partners, error)))
+    if (!bulk ||
+        !(bulk->partners = memory_allocate((size_t)context->size, sizeof *bulk->partners, error)))
         return false;
     bulk->buffers = BUFFERS_MAX;
     if (*limit > 0) {
@@ -88,7 +89,7 @@ bool bulk_create(relaycp_context *context, struct error *error)
         TAILQ_INIT(&bulk->partners[rank].fetching);
     for (size_t i = 0; i < BUFFERS_MAX; i++)
         bulk->sending_to[i] = NOBODY;
-    return (bulk->pool = map_buffers(pool_size(bulk), error)) &&
+    return (bulk->pool = memory_map_buffers(pool_size(bulk), error)) &&
            network_register(&context->network, &bulk->memory, bulk->pool, pool_size(bulk),
                             REGION_LOCAL, error);
 }
@@ -116,7 +117,7 @@ static struct cipher *cipher_of(relaycp_context *context, int sender)
     struct buffer salt = buffer_over(storage, sizeof storage);
     struct error error;
 
-    put_u32(&salt, (uint32_t)sender);
+    wire_put_u32(&salt, (uint32_t)sender);
     if (!*cipher &&
         !(*cipher = cipher_create(&context->key, buffer_span(&salt), "relaycp bulk", &error)))
         loop_abort(context->loop, &error);
@@ -127,17 +128,17 @@ static struct cipher *cipher_of(relaycp_context *context, int sender)
 static struct span label_piece(struct note *label, const relaycp_request *request, size_t offset,
                                const uint8_t *data, size_t length)
 {
-    put_u64(note_begin(label, TOPIC_BULK), request->serial);
-    put_u64(&label->head, offset);
+    wire_put_u64(note_begin(label, TOPIC_BULK), request->serial);
+    wire_put_u64(&label->head, offset);
     if (request->carriage != CARRIAGE_SEALED)
-        put_checksum(&label->head, checksum_of(data, length));
+        checksum_put(&label->head, checksum_of(data, length));
     return buffer_span(&label->head);
 }
 
 static struct buffer *begin_note(struct note *note, enum bulk_note kind, uint64_t serial)
 {
-    put_u8(note_begin(note, TOPIC_BULK), (uint8_t)kind);
-    put_u64(&note->head, serial);
+    wire_put_u8(note_begin(note, TOPIC_BULK), (uint8_t)kind);
+    wire_put_u64(&note->head, serial);
     return &note->head;
 }
 
@@ -181,9 +182,9 @@ static void send_piece(relaycp_context *context, const struct order *order, uint
     struct span data = {data_of(request, order->offset), order->length};
     struct span associated = label_piece(&label, request, order->offset, data.data, data.length);
     bool sealed = request->carriage == CARRIAGE_SEALED;
-    put_u64(&packed, ++bulk->last_nonce);
+    wire_put_u64(&packed, ++bulk->last_nonce);
     if (!sealed)
-        put_raw(&packed, data.data, data.length);
+        buffer_append(&packed, data.data, data.length);
     if (!cipher_seal(cipher, bulk->last_nonce, associated, &data, sealed ? 1 : 0, &packed,
                      &error)) {
         loop_abort(context->loop, &error);
@@ -214,8 +215,8 @@ static bool write_piece(relaycp_request *request, const struct order *order, str
     struct remote_place place;
     struct note note;
 
-    place.key = get_u64(rest);
-    place.address = get_u64(rest);
+    place.key = wire_get_u64(rest);
+    place.address = wire_get_u64(rest);
     if (!reader_finished(rest) || request->carriage != CARRIAGE_WRITABLE ||
         !pair->transport->ops->write)
         return false;
@@ -223,8 +224,8 @@ static bool write_piece(relaycp_request *request, const struct order *order, str
     pair->transport->ops->write(
         pair, buffer_for(pair, registered_part(request, order->offset, order->length)), place,
         COOKIE_OF_WRITE | order->serial);
-    put_u32(begin_note(&note, BULK_WRITTEN, order->serial), order->ticket);
-    put_checksum(&note.head, checksum_of(data_of(request, order->offset), order->length));
+    wire_put_u32(begin_note(&note, BULK_WRITTEN, order->serial), order->ticket);
+    checksum_put(&note.head, checksum_of(data_of(request, order->offset), order->length));
     line_say(request->context, order->rank, &note);
     return true;
 }
@@ -235,9 +236,9 @@ static bool take_fetch(relaycp_request *request, struct reader *note)
     struct order order = {.rank = request->message.rank, .serial = request->serial};
     struct error error;
 
-    order.ticket = get_u32(note);
-    order.offset = get_u64(note);
-    order.length = get_u32(note);
+    order.ticket = wire_get_u32(note);
+    order.offset = wire_get_u64(note);
+    order.length = wire_get_u32(note);
     if (note->failed || order.offset > request->message.length ||
         order.length > request->message.length - order.offset)
         return false;
@@ -278,15 +279,15 @@ static void ask_for(relaycp_context *context, const struct piece *piece, struct 
     uint32_t ticket = (uint32_t)(piece - context->bulk->pieces);
     struct note note;
 
-    put_u32(begin_note(&note, BULK_FETCH, request->serial), ticket);
-    put_u64(&note.head, piece->offset);
-    put_u32(&note.head, (uint32_t)piece->length);
+    wire_put_u32(begin_note(&note, BULK_FETCH, request->serial), ticket);
+    wire_put_u64(&note.head, piece->offset);
+    wire_put_u32(&note.head, (uint32_t)piece->length);
     if (request->carriage == CARRIAGE_WRITABLE) {
         struct pair_buffer place =
             buffer_for(pair, registered_part(request, piece->offset, piece->length));
 
-        put_u64(&note.head, place.region->remote.key);
-        put_u64(&note.head, place.region->remote.address + place.offset);
+        wire_put_u64(&note.head, place.region->remote.key);
+        wire_put_u64(&note.head, place.region->remote.address + place.offset);
     } else {
         pair_receive(pair, ticket,
                      buffer_for(pair, (struct slice){&context->bulk->memory, ticket * BUFFER_SIZE,
@@ -311,7 +312,7 @@ static void take_turn(relaycp_context *context, struct partner *partner, struct 
 
     TAILQ_REMOVE(&bulk->turns, partner, link);
     partner->in_turn = false;
-    if (!pair || partner->pieces >= divide_up(bulk->buffers, 2))
+    if (!pair || partner->pieces >= number_divide_up(bulk->buffers, 2))
         return;
     if (request->carriage == CARRIAGE_WRITABLE &&
         !(request->memory && !context->encrypt && pair->transport->ops->write))
@@ -396,23 +397,23 @@ static bool unpack(relaycp_context *context, const struct piece *piece, struct s
     struct cipher *cipher = cipher_of(context, request->message.rank);
     struct reader reader = reader_over(packed);
     uint8_t *data = data_of(request, piece->offset);
-    uint64_t nonce = get_u64(&reader);
+    uint64_t nonce = wire_get_u64(&reader);
     struct note label;
 
     if (!cipher || packed.length != piece->length + PIECE_OVERHEAD)
         return false;
     if (request->carriage != CARRIAGE_SEALED)
-        get_raw(&reader, data, piece->length);
+        wire_get_raw(&reader, data, piece->length);
     return cipher_open(cipher, nonce,
                        label_piece(&label, request, piece->offset, data, piece->length),
-                       get_span(&reader, reader.left), data);
+                       wire_get_span(&reader, reader.left), data);
 }
 
 static bool take_written(relaycp_context *context, int rank, uint64_t serial, struct reader *note)
 {
-    struct piece *piece = &context->bulk->pieces[get_bounded(note, 0, BUFFERS_MAX - 1)];
+    struct piece *piece = &context->bulk->pieces[wire_get_bounded(note, 0, BUFFERS_MAX - 1)];
     const relaycp_request *request = piece->request;
-    struct checksum sum = get_checksum(note);
+    struct checksum sum = checksum_get(note);
 
     if (!reader_finished(note) || !request || request->message.rank != rank ||
         request->serial != serial || request->carriage != CARRIAGE_WRITABLE)
@@ -426,8 +427,8 @@ static bool take_written(relaycp_context *context, int rank, uint64_t serial, st
 
 bool bulk_hear(relaycp_context *context, int rank, struct reader *note)
 {
-    enum bulk_note kind = get_u8(note);
-    uint64_t serial = get_u64(note);
+    enum bulk_note kind = wire_get_u8(note);
+    uint64_t serial = wire_get_u64(note);
 
     if (kind == BULK_WRITTEN)
         return take_written(context, rank, serial, note);

@@ -120,7 +120,7 @@ relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data,
     if (!context || (!data && size > 0) || size > PTRDIFF_MAX)
         return give_invalid("there is no context, or no buffer of %zu bytes", size);
     if (!context_check_rank(context, root, &verdict) ||
-        !(ranks = allocate((size_t)context->size, sizeof *ranks, &verdict.error)))
+        !(ranks = memory_allocate((size_t)context->size, sizeof *ranks, &verdict.error)))
         return verdict_give(&verdict);
     for (int i = 0; i < context->size; i++)
         ranks[i] = (root + i) % context->size;

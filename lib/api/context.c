@@ -11,8 +11,8 @@
 #include "api/log.h"
 #include "api/slots.h"
 #include "base/checksum.h"
+#include "base/format.h"
 #include "base/io.h"
-#include "base/text.h"
 
 /* RDMA is not used where less than this can be registered. */
 #define REGISTERED_MIN (3 * MIB)
@@ -27,7 +27,7 @@ void context_fail(relaycp_context *context, const struct verdict *cause)
 
 void context_time_out(relaycp_context *context, int rank, const char *deed, micros patience)
 {
-    struct phrase time = format_duration(to_seconds(patience));
+    struct phrase time = format_duration(clock_seconds(patience));
     struct verdict cause;
 
     if (context_has_failed(context))
@@ -63,12 +63,12 @@ static bool identify_machine(const struct settings *settings, uint64_t *machine,
 
     if (!settings->machine) {
         int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-        bool ok = (fd >= 0 && read_at(fd, boot, sizeof boot - 1, 0) > 0 &&
+        bool ok = (fd >= 0 && io_read_at(fd, boot, sizeof boot - 1, 0) > 0 &&
                    stat("/proc/self/ns/net", &network) == 0) ||
                   FAIL_ERRNO(error, "set RELAYCP_HOST to this host's name, since /proc does not "
                                     "tell which it is");
 
-        close_fd(&fd);
+        io_close(&fd);
         if (!ok)
             return false;
         snprintf(identity, sizeof identity, "%s%ju", boot, (uintmax_t)network.st_ino);
@@ -82,7 +82,7 @@ static struct reader read_card(const relaycp_context *context, int rank, uint64_
 {
     struct reader card = reader_over(meeting_card(context->meeting, rank));
 
-    *machine = get_u64(&card);
+    *machine = wire_get_u64(&card);
     return card;
 }
 
@@ -92,7 +92,7 @@ bool context_introduce(relaycp_context *context, int rank)
     struct pair_addresses addresses;
     struct error error;
 
-    get_addresses(&card, &addresses);
+    pair_addresses_get(&card, &addresses);
     if ((reader_finished(&card) || FAIL(&error, "the addresses of rank %d are malformed", rank)) &&
         links_set_addresses(context->links, (host_id)rank, &addresses, &error))
         return true;
@@ -109,14 +109,15 @@ static int compare_residents(const void *left, const void *right)
 {
     const struct resident *a = left, *b = right;
 
-    return a->machine == b->machine ? a->rank - b->rank : compare_numbers(a->machine, b->machine);
+    return a->machine == b->machine ? a->rank - b->rank : number_compare(a->machine, b->machine);
 }
 
 static bool find_machines(relaycp_context *context, struct error *error)
 {
-    struct resident *residents = allocate((size_t)context->size, sizeof *residents, error);
+    struct resident *residents = memory_allocate((size_t)context->size, sizeof *residents, error);
 
-    if (!residents || !(context->machines = allocate((size_t)context->size, sizeof(int), error))) {
+    if (!residents ||
+        !(context->machines = memory_allocate((size_t)context->size, sizeof(int), error))) {
         free(residents);
         return false;
     }
@@ -189,8 +190,8 @@ static bool meet(relaycp_context *context, struct settings *settings, struct ver
         !network_open(&context->network, &settings->network, NULL, error))
         return verdict_mark(verdict, RELAYCP_FAILED);
     context->link_rate = network_link_rate(&settings->network);
-    put_u64(&card, machine);
-    put_addresses(&card, &context->network.addresses);
+    wire_put_u64(&card, machine);
+    pair_addresses_put(&card, &context->network.addresses);
     if (card.failed)
         verdict_set(verdict, RELAYCP_FAILED, -1, "out of memory");
     else
@@ -243,7 +244,7 @@ relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **jo
         !settings_resolve(options ? options : &(relaycp_options){0}, &settings, &verdict.error))
         return give_invalid("%s", verdict.error.text);
 
-    relaycp_context *context = allocate(1, sizeof *context, &verdict.error);
+    relaycp_context *context = memory_allocate(1, sizeof *context, &verdict.error);
     if (!context)
         return verdict_give(&verdict);
     context->rank = settings.rank;

@@ -20,14 +20,14 @@ static int put(void *folder, const char *key, const void *value, size_t length)
     snprintf(path, sizeof path, "%s/%s", (const char *)folder, key);
     if (length == 0)
         return unlink(path) == 0 ? 0 : errno;
-    if (!make_folders(folder, &error))
+    if (!io_make_folders(folder, &error))
         return error.code;
 
     int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         return errno;
 
-    int code = write_all(fd, value, length) ? 0 : errno;
+    int code = io_write_all(fd, value, length) ? 0 : errno;
     if (close(fd) < 0 || (code == 0 && rename(draft, path) < 0))
         code = errno;
     if (code != 0)
@@ -42,11 +42,11 @@ static int get(void *folder, const char *key, void *value, size_t *length)
     int parent = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int fd = parent < 0 ? -1 : openat(parent, key, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct stat status;
-    ssize_t count = fd < 0 || fstat(fd, &status) < 0 ? -1 : read_at(fd, value, *length, 0);
+    ssize_t count = fd < 0 || fstat(fd, &status) < 0 ? -1 : io_read_at(fd, value, *length, 0);
     int code = count < 0 ? errno : status.st_uid != geteuid() ? EPERM : 0;
 
-    close_fd(&fd);
-    close_fd(&parent);
+    io_close(&fd);
+    io_close(&parent);
     *length = code == 0 ? (size_t)count : 0;
     return code == ESTALE ? ENOENT : code;
 }

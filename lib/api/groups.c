@@ -3,7 +3,7 @@
 
 #include "api/group_state.h"
 #include "base/checksum.h"
-#include "base/text.h"
+#include "base/format.h"
 #include "relay/planner.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
 
 bool groups_create(relaycp_context *context, struct error *error)
 {
-    if (!(context->groups = allocate(1, sizeof *context->groups, error)))
+    if (!(context->groups = memory_allocate(1, sizeof *context->groups, error)))
         return false;
     TAILQ_INIT(&context->groups->all);
     return true;
@@ -71,8 +71,8 @@ void groups_review(relaycp_context *context)
 
 struct buffer *group_note_begin(struct note *note, const relaycp_group *group, enum group_note kind)
 {
-    put_u8(note_begin(note, TOPIC_GROUP), (uint8_t)kind);
-    put_u64(&note->head, group->serial);
+    wire_put_u8(note_begin(note, TOPIC_GROUP), (uint8_t)kind);
+    wire_put_u64(&note->head, group->serial);
     return &note->head;
 }
 
@@ -84,8 +84,8 @@ uint64_t group_list_sum(const relaycp_group_options *options)
         uint8_t storage[2 * sizeof(uint32_t)];
         struct buffer place = buffer_over(storage, sizeof storage);
 
-        put_u32(&place, (uint32_t)i);
-        put_u32(&place, (uint32_t)options->ranks[i]);
+        wire_put_u32(&place, (uint32_t)i);
+        wire_put_u32(&place, (uint32_t)options->ranks[i]);
         sum += checksum_of(storage, sizeof storage).low;
     }
     return sum;
@@ -101,7 +101,7 @@ static relaycp_group *find_half(relaycp_context *context, int sender, uint32_t i
         if (group->sender == sender && group->id == id && group->is_broadcast == is_broadcast &&
             (opening ? !group->opened : group->serial == 0))
             return group;
-    if (!(group = allocate(1, sizeof *group, error)))
+    if (!(group = memory_allocate(1, sizeof *group, error)))
         return NULL;
     *group = (relaycp_group){
         .context = context, .sender = sender, .id = id, .is_broadcast = is_broadcast};
@@ -113,10 +113,10 @@ static relaycp_group *find_half(relaycp_context *context, int sender, uint32_t i
 static bool take_invitation(relaycp_context *context, int sender, uint64_t serial,
                             struct reader *note)
 {
-    uint32_t id = get_u32(note);
-    bool is_broadcast = get_u8(note);
-    uint64_t list_sum = get_u64(note);
-    micros interval = get_bounded(note, 1, UINT32_MAX);
+    uint32_t id = wire_get_u32(note);
+    bool is_broadcast = wire_get_u8(note);
+    uint64_t list_sum = wire_get_u64(note);
+    micros interval = wire_get_bounded(note, 1, UINT32_MAX);
     struct transfer_params params;
     struct error error;
 
@@ -141,8 +141,8 @@ static bool take_invitation(relaycp_context *context, int sender, uint64_t seria
 /* A note may be under way when its group ends here. */
 bool groups_hear(relaycp_context *context, int rank, struct reader *note)
 {
-    enum group_note kind = get_u8(note);
-    uint64_t serial = get_u64(note);
+    enum group_note kind = wire_get_u8(note);
+    uint64_t serial = wire_get_u64(note);
     relaycp_group *group;
 
     if (kind == GROUP_INVITATION)
@@ -242,7 +242,7 @@ static bool start_threads(relaycp_context *context, bool for_callbacks, struct e
 static relaycp_group *open_half(relaycp_context *context, const relaycp_group_options *options,
                                 const struct lone_message *lone, struct error *error)
 {
-    int *ranks = allocate((size_t)options->count, sizeof *ranks, error);
+    int *ranks = memory_allocate((size_t)options->count, sizeof *ranks, error);
     relaycp_group *group =
         ranks && start_threads(context, !lone, error)
             ? find_half(context, options->ranks[0], options->id, lone, true, error)

@@ -47,8 +47,8 @@ static void discard(relaycp_context *context, struct envelope *envelope)
     if (*owed >= CREDIT_STEP) {
         struct note note;
 
-        put_u8(note_begin(&note, TOPIC_CREDIT), (uint8_t)envelope->lane);
-        put_u32(&note.head, (uint32_t)*owed);
+        wire_put_u8(note_begin(&note, TOPIC_CREDIT), (uint8_t)envelope->lane);
+        wire_put_u32(&note.head, (uint32_t)*owed);
         line_say(context, envelope->rank, &note);
         *owed = 0;
     }
@@ -161,22 +161,22 @@ bool inbox_take_envelope(relaycp_context *context, int rank, struct reader *note
     struct envelope head = {.rank = rank};
     struct error error;
 
-    head.lane = get_u8(note);
-    head.carriage = get_u8(note);
-    head.tag = get_u64(note);
-    head.length = head.carriage == CARRIAGE_ENCLOSED ? note->left : get_u64(note);
-    head.serial = head.carriage == CARRIAGE_ENCLOSED ? 0 : get_u64(note);
+    head.lane = wire_get_u8(note);
+    head.carriage = wire_get_u8(note);
+    head.tag = wire_get_u64(note);
+    head.length = head.carriage == CARRIAGE_ENCLOSED ? note->left : wire_get_u64(note);
+    head.serial = head.carriage == CARRIAGE_ENCLOSED ? 0 : wire_get_u64(note);
     if (note->failed || head.lane >= LANES || head.carriage >= CARRIAGES ||
         head.length > PTRDIFF_MAX || (head.length == 0 && head.carriage != CARRIAGE_ENCLOSED))
         return false;
 
-    struct envelope *envelope = allocate(1, sizeof head + note->left, &error);
+    struct envelope *envelope = memory_allocate(1, sizeof head + note->left, &error);
     if (!envelope) {
         loop_abort(context->loop, &error);
         return true;
     }
     *envelope = head;
-    get_raw(note, envelope->data, note->left);
+    wire_get_raw(note, envelope->data, note->left);
     sort_in(context, envelope);
     return true;
 }

@@ -120,7 +120,7 @@ struct buffer *note_begin(struct note *note, enum note_topic topic)
 {
     note->head = buffer_over(note->storage, sizeof note->storage);
     note->body = (struct span){0};
-    put_u8(&note->head, (uint8_t)topic);
+    wire_put_u8(&note->head, (uint8_t)topic);
     return &note->head;
 }
 
@@ -159,9 +159,9 @@ void line_say(relaycp_context *context, int rank, const struct note *note)
         links_say(context->links, (host_id)rank, buffer_span(&note->head), note->body);
         return;
     }
-    put_u32(&line->unsent, (uint32_t)(note->head.length + note->body.length));
-    put_raw(&line->unsent, note->head.data, note->head.length);
-    put_raw(&line->unsent, note->body.data, note->body.length);
+    wire_put_u32(&line->unsent, (uint32_t)(note->head.length + note->body.length));
+    buffer_append(&line->unsent, note->head.data, note->head.length);
+    buffer_append(&line->unsent, note->body.data, note->body.length);
     if (line->unsent.failed)
         run_out_of_memory(context);
     if (rank == context->rank)
@@ -180,7 +180,7 @@ static void say_farewell(relaycp_context *context, int rank, const char *cause)
 {
     struct note note;
 
-    put_string(note_begin(&note, TOPIC_FAREWELL), cause);
+    wire_put_string(note_begin(&note, TOPIC_FAREWELL), cause);
     line_say(context, rank, &note);
 }
 
@@ -188,13 +188,13 @@ static void say_farewell(relaycp_context *context, int rank, const char *cause)
 static bool hear(void *argument, host_id host, struct reader *note)
 {
     relaycp_context *context = argument;
-    enum note_topic topic = get_u8(note);
+    enum note_topic topic = wire_get_u8(note);
     int rank = (int)host;
 
     if (line_to(context, rank)->state == LINE_GONE || context_has_failed(context))
         return false;
     if (topic == TOPIC_FAREWELL) {
-        const char *cause = get_string(note);
+        const char *cause = wire_get_string(note);
 
         note_departure(context, rank, !*cause, cause);
         return false;
@@ -215,7 +215,7 @@ static void echo(void *argument)
 
     line_to(context, context->rank)->unsent = (struct buffer){0};
     while (reader.left > 0 && !notes.failed) {
-        struct reader note = reader_over(get_blob(&reader));
+        struct reader note = reader_over(wire_get_blob(&reader));
 
         (void)hear(context, (host_id)context->rank, &note);
     }
@@ -232,7 +232,7 @@ static void on_up(void *argument, host_id host)
         return;
     set_state(context, (int)host, LINE_UP);
     while (unsent.left > 0 && !line->unsent.failed)
-        links_say(context->links, host, get_blob(&unsent), (struct span){0});
+        links_say(context->links, host, wire_get_blob(&unsent), (struct span){0});
     buffer_free(&line->unsent);
     if (context->lines->leaving)
         say_farewell(context, (int)host, "");
@@ -298,10 +298,10 @@ bool lines_create(relaycp_context *context, const struct lines_listener *listene
                   struct error *error)
 {
     static const struct line_events events = {on_up, on_down, hear, on_moved, ask_for_line};
-    struct lines *lines = context->lines = allocate(1, sizeof *lines, error);
+    struct lines *lines = context->lines = memory_allocate(1, sizeof *lines, error);
 
     if (!lines ||
-        !(lines->by_rank = allocate((size_t)context->size, sizeof *lines->by_rank, error)))
+        !(lines->by_rank = memory_allocate((size_t)context->size, sizeof *lines->by_rank, error)))
         return false;
     lines->listener = *listener;
     lines->by_rank[context->rank].state = LINE_UP;

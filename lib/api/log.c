@@ -28,7 +28,7 @@ bool log_read_environment(struct error *error)
 {
     const char *name = getenv("RELAYCP_LOG");
 
-    if (!is_given(name))
+    if (!text_is_given(name))
         name = level_names[RELAYCP_LOG_NONE];
     for (int level = 0; level < (int)COUNT_OF(level_names); level++)
         if (strcasecmp(name, level_names[level]) == 0)
@@ -45,7 +45,7 @@ static void print_record(const relaycp_log_record *record)
 
     if (gmtime_r(&(time_t){record->microseconds / SECOND}, &parts))
         strftime(time, sizeof time, "%FT%T", &parts);
-    put_printable(&text, span_of(record->text));
+    text_put_printable(&text, span_of(record->text));
     fprintf(stderr, "%s.%06" PRId64 "Z relaycp %s rank %d thread %d: %s\n", time,
             record->microseconds % SECOND, level_names[record->level], record->rank, record->thread,
             buffer_text(&text));

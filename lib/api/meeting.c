@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 #define RETRY_PAUSE (20 * MILLISECOND)
 
@@ -72,9 +72,9 @@ static void say_gone(struct meeting *self, int to, int rank, bool left, const ch
     uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer body = buffer_over(storage, sizeof storage);
 
-    put_u32(&body, (uint32_t)rank);
-    put_u8(&body, left);
-    put_string(&body, cause);
+    wire_put_u32(&body, (uint32_t)rank);
+    wire_put_u8(&body, left);
+    wire_put_string(&body, cause);
     say(self, to, MEETING_GONE, &body);
 }
 
@@ -83,7 +83,7 @@ static void say_call(struct meeting *self, int to, int rank)
     uint8_t storage[sizeof(uint32_t)];
     struct buffer body = buffer_over(storage, sizeof storage);
 
-    put_u32(&body, (uint32_t)rank);
+    wire_put_u32(&body, (uint32_t)rank);
     say(self, to, MEETING_CALL, &body);
 }
 
@@ -92,9 +92,9 @@ static void refuse_all(struct meeting *self)
     uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer body = buffer_over(storage, sizeof storage);
 
-    put_u32(&body, self->verdict.status);
-    put_u32(&body, (uint32_t)self->verdict.rank);
-    put_string(&body, self->verdict.error.text);
+    wire_put_u32(&body, self->verdict.status);
+    wire_put_u32(&body, (uint32_t)self->verdict.rank);
+    wire_put_string(&body, self->verdict.error.text);
     say(self, EVERYBODY, MEETING_REFUSAL, &body);
     loop_quit(self->loop);
 }
@@ -105,10 +105,10 @@ static void send_page(struct meeting *self, int rank)
     struct buffer page = buffer_over(storage, sizeof storage);
     int *sent = &self->guests[rank].cards_sent;
 
-    put_raw(&page, self->job_key.bytes, KEY_SIZE);
+    buffer_append(&page, self->job_key.bytes, KEY_SIZE);
     for (; *sent < self->size && page.length + self->guests[*sent].card.length < PAGE_SIZE_MAX;
          ++*sent)
-        put_blob(&page, buffer_span(&self->guests[*sent].card));
+        wire_put_blob(&page, buffer_span(&self->guests[*sent].card));
     say(self, rank, MEETING_PAGE, &page);
 }
 
@@ -125,7 +125,7 @@ static bool keep_card(struct meeting *self, int rank, struct span card)
 {
     if (card.length == 0 || card.length >= PAGE_SIZE_MAX - KEY_SIZE)
         return false;
-    put_raw(&self->guests[rank].card, card.data, card.length);
+    buffer_append(&self->guests[rank].card, card.data, card.length);
     if (self->guests[rank].card.failed) {
         verdict_set(&self->verdict, RELAYCP_FAILED, self->rank, "rank %d is out of memory",
                     self->rank);
@@ -139,7 +139,7 @@ static bool keep_card(struct meeting *self, int rank, struct span card)
 
 static bool take_arrival(struct meeting *self, int rank, struct reader *note)
 {
-    uint32_t version = get_u32(note), size = get_u32(note);
+    uint32_t version = wire_get_u32(note), size = wire_get_u32(note);
 
     /* A rank that comes twice has left this job, and will keep trying for the next. */
     if (self->guests[rank].card.length > 0)
@@ -154,7 +154,7 @@ static bool take_arrival(struct meeting *self, int rank, struct reader *note)
         refuse_all(self);
         return true;
     }
-    if (!keep_card(self, rank, get_blob(note)))
+    if (!keep_card(self, rank, wire_get_blob(note)))
         return false;
     say(self, rank, MEETING_WELCOME, &(struct buffer){0});
     if (self->cards == self->size)
@@ -165,9 +165,9 @@ static bool take_arrival(struct meeting *self, int rank, struct reader *note)
 
 static bool take_page(struct meeting *self, struct reader *page)
 {
-    get_raw(page, self->job_key.bytes, KEY_SIZE);
+    wire_get_raw(page, self->job_key.bytes, KEY_SIZE);
     while (page->left > 0)
-        if (self->cards == self->size || !keep_card(self, self->cards, get_blob(page)))
+        if (self->cards == self->size || !keep_card(self, self->cards, wire_get_blob(page)))
             return false;
     say(self, HOST_RANK, MEETING_MORE, &(struct buffer){0});
     self->over = self->cards == self->size;
@@ -205,9 +205,9 @@ static void note_gone(struct meeting *self, int rank, bool left, const char *cau
 
 static bool take_gone(struct meeting *self, struct reader *note)
 {
-    int rank = (int)get_bounded(note, 0, (uint32_t)self->size - 1);
-    bool left = get_u8(note);
-    const char *cause = get_string(note);
+    int rank = (int)wire_get_bounded(note, 0, (uint32_t)self->size - 1);
+    bool left = wire_get_u8(note);
+    const char *cause = wire_get_string(note);
 
     if (!reader_finished(note) || strlen(cause) >= ERROR_TEXT_MAX)
         return false;
@@ -218,7 +218,7 @@ static bool take_gone(struct meeting *self, struct reader *note)
 /* A call that is asked for too early is asked for again. */
 static bool take_call(struct meeting *self, int from, struct reader *note)
 {
-    int named = (int)get_bounded(note, 0, (uint32_t)self->size - 1);
+    int named = (int)wire_get_bounded(note, 0, (uint32_t)self->size - 1);
 
     if (!reader_finished(note))
         return false;
@@ -234,9 +234,9 @@ static bool take_call(struct meeting *self, int from, struct reader *note)
 
 static bool take_refusal(struct meeting *self, struct reader *note)
 {
-    relaycp_status status = get_bounded(note, RELAYCP_INVALID, RELAYCP_FAILED);
-    int rank = (int)get_u32(note); /* not bounded: the ranks may disagree on the size */
-    const char *cause = get_string(note);
+    relaycp_status status = wire_get_bounded(note, RELAYCP_INVALID, RELAYCP_FAILED);
+    int rank = (int)wire_get_u32(note); /* not bounded: the ranks may disagree on the size */
+    const char *cause = wire_get_string(note);
 
     if (!reader_finished(note))
         return false;
@@ -248,7 +248,7 @@ static bool take_refusal(struct meeting *self, struct reader *note)
 static bool hear(void *context, host_id host, struct reader *note)
 {
     struct meeting *self = context;
-    enum meeting_note kind = get_u8(note);
+    enum meeting_note kind = wire_get_u8(note);
     bool hosting = self->rank == HOST_RANK, admitted = hosting || self->welcomed;
 
     switch (kind) {
@@ -326,7 +326,7 @@ static void give_up(void *context)
     int missing = find_missing(self);
 
     verdict_set(&self->verdict, RELAYCP_TIMEOUT, missing, "rank %d has not joined after %s",
-                missing, format_duration(to_seconds(self->timeout)).text);
+                missing, format_duration(clock_seconds(self->timeout)).text);
     if (self->rank == HOST_RANK && self->size - self->cards > 1)
         error_advise(&self->verdict.error, "%d are missing", self->size - self->cards);
     refuse_all(self);
@@ -361,7 +361,7 @@ static bool preside(struct meeting *self, const struct settings *settings, struc
     struct error *error = &self->verdict.error;
     struct rendezvous rendezvous;
 
-    if (!random_fill(self->job_key.bytes, KEY_SIZE, error) ||
+    if (!seal_random(self->job_key.bytes, KEY_SIZE, error) ||
         !(keep_card(self, HOST_RANK, card) || FAIL_MEMORY(error)))
         return verdict_mark(&self->verdict, RELAYCP_FAILED);
     if (self->size == 1)
@@ -380,9 +380,9 @@ static bool arrive(struct meeting *self, struct span card)
     uint8_t storage[LINK_MESSAGE_MAX - 1];
     struct buffer arrival = buffer_over(storage, sizeof storage);
 
-    put_u32(&arrival, PROTOCOL_VERSION);
-    put_u32(&arrival, (uint32_t)self->size);
-    put_blob(&arrival, card);
+    wire_put_u32(&arrival, PROTOCOL_VERSION);
+    wire_put_u32(&arrival, (uint32_t)self->size);
+    wire_put_blob(&arrival, card);
     say(self, HOST_RANK, MEETING_ARRIVAL, &arrival);
     /* Rank 0 waits anew after each arrival, of which nobody else hears. */
     timer_start(&self->deadline, 2 * self->timeout + PATIENCE_WITH_HOST);
@@ -423,7 +423,7 @@ static bool attend(struct meeting *self, const struct settings *settings, struct
             self->verdict.status = RELAYCP_TIMEOUT;
             self->verdict.rank = HOST_RANK;
             error_prefix(&self->verdict.error, "rank 0 has not been reached after %s",
-                         format_duration(to_seconds(self->timeout)).text);
+                         format_duration(clock_seconds(self->timeout)).text);
             error_advise(&self->verdict.error, "check that it runs, with the same secret and size");
             return false;
         }
@@ -435,10 +435,10 @@ static bool attend(struct meeting *self, const struct settings *settings, struct
 struct meeting *meeting_hold(struct loop *loop, const struct settings *settings, struct span card,
                              struct verdict *verdict)
 {
-    struct meeting *self = allocate(1, sizeof *self, &verdict->error);
+    struct meeting *self = memory_allocate(1, sizeof *self, &verdict->error);
 
-    if (!self ||
-        !(self->guests = allocate((size_t)settings->size, sizeof *self->guests, &verdict->error))) {
+    if (!self || !(self->guests = memory_allocate((size_t)settings->size, sizeof *self->guests,
+                                                  &verdict->error))) {
         verdict_mark(verdict, RELAYCP_FAILED);
         free(self);
         return NULL;

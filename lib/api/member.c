@@ -29,7 +29,7 @@ void member_quit(relaycp_group *group, const struct verdict *cause)
         return;
     log_line(RELAYCP_LOG_WARN, group->context->rank, "drops out of a group: %s", cause->error.text);
     member_fail(group, cause);
-    put_string(group_note_begin(&note, group, GROUP_QUIT), cause->error.text);
+    wire_put_string(group_note_begin(&note, group, GROUP_QUIT), cause->error.text);
     if (group->roster)
         roster_dismiss(group->roster, cause->error.text);
     else
@@ -54,9 +54,9 @@ static void on_troubled(void *group, host_id supplier, uint32_t plan, const char
 {
     struct note note;
 
-    put_u32(group_note_begin(&note, group, GROUP_TROUBLE), supplier);
-    put_u32(&note.head, plan);
-    put_string(&note.head, cause);
+    wire_put_u32(group_note_begin(&note, group, GROUP_TROUBLE), supplier);
+    wire_put_u32(&note.head, plan);
+    wire_put_string(&note.head, cause);
     say(group, &note);
 }
 
@@ -98,7 +98,7 @@ static bool start_transfer(relaycp_group *group, struct error *error)
     uint8_t storage[sizeof group->serial];
     struct buffer salt = buffer_over(storage, sizeof storage);
 
-    put_u64(&salt, group->serial);
+    wire_put_u64(&salt, group->serial);
     return key_derive(&context->key, buffer_span(&salt), "relaycp group", &config.key, error) &&
            (group->transfer = transfer_create(&config, error));
 }
@@ -231,7 +231,7 @@ static void tell_holdings(relaycp_group *group)
         group->held++;
     if (group->held == before)
         return;
-    put_u64(group_note_begin(&note, group, GROUP_HELD), group->held);
+    wire_put_u64(group_note_begin(&note, group, GROUP_HELD), group->held);
     say(group, &note);
 }
 
@@ -345,9 +345,9 @@ static bool take_done(relaycp_group *group, uint64_t count)
 
 static bool take_pulse(relaycp_group *group, struct reader *note)
 {
-    uint64_t pulse = get_u64(note);
+    uint64_t pulse = wire_get_u64(note);
 
-    group->laggard = (int)get_bounded(note, 0, (uint32_t)group->context->size - 1);
+    group->laggard = (int)wire_get_bounded(note, 0, (uint32_t)group->context->size - 1);
     if (pulse != group->pulse)
         group->moved_at = clock_now();
     group->pulse = pulse;
@@ -357,9 +357,9 @@ static bool take_pulse(relaycp_group *group, struct reader *note)
 static bool take_dropout(relaycp_group *group, struct reader *note)
 {
     relaycp_context *context = group->context;
-    int rank = (int)get_bounded(note, 0, (uint32_t)context->size - 1);
-    bool dead = get_u8(note);
-    const char *cause = get_string(note);
+    int rank = (int)wire_get_bounded(note, 0, (uint32_t)context->size - 1);
+    bool dead = wire_get_u8(note);
+    const char *cause = wire_get_string(note);
     struct verdict verdict;
 
     if (!reader_finished(note))
@@ -394,7 +394,7 @@ bool member_hear(relaycp_group *group, enum group_note kind, struct reader *note
         return group->ended;
     }
 
-    uint64_t number = get_u64(note);
+    uint64_t number = wire_get_u64(note);
     if (!reader_finished(note))
         return false;
     if (kind == GROUP_MESSAGE)

@@ -21,9 +21,9 @@ static void dispatch(relaycp_request *request, struct correspondent *to)
 
     request->carriage = choose_carriage(request, to->spent[request->lane]);
     to->spent[request->lane] += ENVELOPE_COST;
-    put_u8(head, (uint8_t)request->lane);
-    put_u8(head, (uint8_t)request->carriage);
-    put_u64(head, message->tag);
+    wire_put_u8(head, (uint8_t)request->lane);
+    wire_put_u8(head, (uint8_t)request->carriage);
+    wire_put_u64(head, message->tag);
     if (request->carriage == CARRIAGE_ENCLOSED) {
         to->spent[request->lane] += message->length;
         note.body = (struct span){message->data, message->length};
@@ -32,8 +32,8 @@ static void dispatch(relaycp_request *request, struct correspondent *to)
         return;
     }
     request->serial = ++request->context->mail->last_serial;
-    put_u64(head, message->length);
-    put_u64(head, request->serial);
+    wire_put_u64(head, message->length);
+    wire_put_u64(head, request->serial);
     line_say(request->context, message->rank, &note);
     request_move(request, &to->offered);
 }
@@ -59,8 +59,8 @@ void outbox_post(relaycp_request *request)
 bool outbox_take_credit(relaycp_context *context, int rank, struct reader *note)
 {
     struct correspondent *to = &context->mail->by_rank[rank];
-    enum lane lane = get_u8(note);
-    size_t amount = get_u32(note);
+    enum lane lane = wire_get_u8(note);
+    size_t amount = wire_get_u32(note);
 
     if (!reader_finished(note) || lane >= LANES || amount > to->spent[lane])
         return false;

@@ -65,7 +65,7 @@ void parcels_init(struct parcels *parcels)
 
 bool parcels_add(struct parcels *parcels, const void *data, size_t size, struct error *error)
 {
-    struct parcel *parcel = allocate(1, sizeof *parcel, error);
+    struct parcel *parcel = memory_allocate(1, sizeof *parcel, error);
 
     if (!parcel)
         return false;
@@ -73,7 +73,7 @@ bool parcels_add(struct parcels *parcels, const void *data, size_t size, struct 
                               .size = size,
                               .data = (uint8_t *)data,
                               .first_block = parcels->blocks};
-    parcel->end_block = parcels->blocks += divide_up(size, parcels->block_size);
+    parcel->end_block = parcels->blocks += number_divide_up(size, parcels->block_size);
     pthread_mutex_lock(&parcels->lock);
     STAILQ_INSERT_TAIL(&parcels->list, parcel, link);
     pthread_mutex_unlock(&parcels->lock);

@@ -83,7 +83,7 @@ bool progress_start(struct progress *progress, const struct progress_config *con
     if (progress->nudge < 0)
         return FAIL_ERRNO(error, "cannot create an eventfd");
     progress->running = true;
-    if (thread_start(&progress->thread, keep_turning, progress, error))
+    if (workers_start_thread(&progress->thread, keep_turning, progress, error))
         return true;
     progress->running = false;
     close(progress->nudge);

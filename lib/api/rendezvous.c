@@ -29,7 +29,7 @@ static bool split_point(char *point, const char **host, uint16_t *port, struct e
 {
     char *colon = strrchr(point, ':');
 
-    if (!colon || colon == point || has_suffix(point, "]"))
+    if (!colon || colon == point || text_has_suffix(point, "]"))
         return FAIL(error, "the meeting point '%s' is not HOST:PORT", point);
     *colon = '\0';
     *host = point;
@@ -96,10 +96,10 @@ static bool offer_in_store(const struct settings *settings, struct network *netw
     struct buffer entry = buffer_over(storage, sizeof storage);
 
     if (!network_open(network, &options, NULL, error) ||
-        !random_fill(rendezvous->key.bytes, KEY_SIZE, error))
+        !seal_random(rendezvous->key.bytes, KEY_SIZE, error))
         return false;
-    put_raw(&entry, rendezvous->key.bytes, KEY_SIZE);
-    put_addresses(&entry, &network->addresses);
+    buffer_append(&entry, rendezvous->key.bytes, KEY_SIZE);
+    pair_addresses_put(&entry, &network->addresses);
 
     int code = settings->store.put(settings->store.user, STORE_KEY, entry.data, entry.length);
     return code == 0 || fail_store(error, "put", code);
@@ -152,8 +152,8 @@ static bool find_in_store(const struct settings *settings, struct rendezvous *re
 
     struct reader reader =
         reader_over((struct span){entry, code == 0 ? MIN(length, sizeof entry) : 0});
-    get_raw(&reader, rendezvous->key.bytes, KEY_SIZE);
-    get_addresses(&reader, &rendezvous->addresses);
+    wire_get_raw(&reader, rendezvous->key.bytes, KEY_SIZE);
+    pair_addresses_get(&reader, &rendezvous->addresses);
     if (reader_finished(&reader))
         return true;
     error_set(error, "it has not put " STORE_KEY " in the store");

@@ -9,9 +9,10 @@ const struct verdict too_small = {.status = RELAYCP_TOO_SMALL};
 
 bool mail_create(relaycp_context *context, struct error *error)
 {
-    struct mail *mail = context->mail = allocate(1, sizeof *mail, error);
+    struct mail *mail = context->mail = memory_allocate(1, sizeof *mail, error);
 
-    if (!mail || !(mail->by_rank = allocate((size_t)context->size, sizeof *mail->by_rank, error)))
+    if (!mail ||
+        !(mail->by_rank = memory_allocate((size_t)context->size, sizeof *mail->by_rank, error)))
         return false;
     for (size_t i = 0; i < MAIL_BUCKETS; i++) {
         TAILQ_INIT(&mail->buckets[i].envelopes);
@@ -132,7 +133,7 @@ int compare_ranks(const void *left, const void *right)
 static relaycp_request *make_request(relaycp_context *context, const struct errand *errand,
                                      struct error *error)
 {
-    relaycp_request *request = allocate(1, sizeof *request, error);
+    relaycp_request *request = memory_allocate(1, sizeof *request, error);
     int rank = errand->ranks && errand->count == 1 ? *errand->ranks : RELAYCP_ANY_RANK;
 
     if (!request)
@@ -147,7 +148,7 @@ static relaycp_request *make_request(relaycp_context *context, const struct erra
         .memory = errand->memory};
     if (!errand->ranks || errand->count == 1)
         return request;
-    if (!(request->sources = allocate((size_t)errand->count, sizeof(int), error))) {
+    if (!(request->sources = memory_allocate((size_t)errand->count, sizeof(int), error))) {
         free(request);
         return NULL;
     }

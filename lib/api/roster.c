@@ -1,7 +1,7 @@
 /* The sender's view of a group's members: who has joined, who holds what, and who supplies whom. */
 #include "api/group_state.h"
 #include "api/log.h"
-#include "base/text.h"
+#include "base/format.h"
 #include "relay/planner.h"
 
 /* Another message starts while less than this is under way, which bounds what receivers hold. */
@@ -61,9 +61,9 @@ static void drop(struct roster *roster, int place, const char *cause)
 
     if (roster->entries[place].dropped)
         return;
-    put_u32(group_note_begin(&note, roster->group, GROUP_DROPOUT), (uint32_t)rank);
-    put_u8(&note.head, line_is_dead(roster->group->context, rank));
-    put_string(&note.head, cause);
+    wire_put_u32(group_note_begin(&note, roster->group, GROUP_DROPOUT), (uint32_t)rank);
+    wire_put_u8(&note.head, line_is_dead(roster->group->context, rank));
+    wire_put_string(&note.head, cause);
     say_from(roster, 0, &note);
     roster->entries[place].dropped = true;
     roster->pulse++;
@@ -146,9 +146,10 @@ static bool prepare(struct roster *roster, enum schedule_kind schedule, struct e
     size_t count = (size_t)member_count(roster);
     uint32_t window;
 
-    if (!(roster->entries = allocate(count, sizeof *roster->entries, error)) ||
-        !(roster->neighbours = allocate(count, sizeof *roster->neighbours, error)) ||
-        !(roster->places = allocate((size_t)group->context->size, sizeof *roster->places, error)))
+    if (!(roster->entries = memory_allocate(count, sizeof *roster->entries, error)) ||
+        !(roster->neighbours = memory_allocate(count, sizeof *roster->neighbours, error)) ||
+        !(roster->places =
+              memory_allocate((size_t)group->context->size, sizeof *roster->places, error)))
         return false;
     schedule = choose_terms(group, find_neighbours(roster), schedule, &window);
     for (int rank = 0; rank < group->context->size; rank++)
@@ -172,7 +173,7 @@ static bool prepare(struct roster *roster, enum schedule_kind schedule, struct e
 
 struct roster *roster_create(relaycp_group *group, enum schedule_kind schedule, struct error *error)
 {
-    struct roster *roster = allocate(1, sizeof *roster, error);
+    struct roster *roster = memory_allocate(1, sizeof *roster, error);
 
     if (!roster)
         return NULL;
@@ -200,10 +201,10 @@ void roster_invite(struct roster *roster)
     struct note note;
     struct buffer *head = group_note_begin(&note, group, GROUP_INVITATION);
 
-    put_u32(head, group->id);
-    put_u8(head, group->is_broadcast);
-    put_u64(head, group->list_sum);
-    put_u32(head, (uint32_t)group->interval);
+    wire_put_u32(head, group->id);
+    wire_put_u8(head, group->is_broadcast);
+    wire_put_u64(head, group->list_sum);
+    wire_put_u32(head, (uint32_t)group->interval);
     params_put(head, &group->params);
     say_from(roster, 1, &note);
 }
@@ -234,9 +235,9 @@ static bool take_report(struct roster *roster, int place, struct reader *note)
 static bool take_trouble(struct roster *roster, int place, struct reader *note)
 {
     const relaycp_context *context = roster->group->context;
-    int supplier = (int)get_bounded(note, 0, (uint32_t)context->size - 1);
-    uint32_t plan = get_u32(note);
-    const char *cause = get_string(note);
+    int supplier = (int)wire_get_bounded(note, 0, (uint32_t)context->size - 1);
+    uint32_t plan = wire_get_u32(note);
+    const char *cause = wire_get_string(note);
 
     if (!reader_finished(note) || roster->places[supplier] == STRANGER)
         return false;
@@ -265,9 +266,9 @@ bool roster_hear(struct roster *roster, int rank, enum group_note kind, struct r
     if (kind == GROUP_JOIN)
         entry->joined = true;
     else if (kind == GROUP_HELD)
-        entry->held = get_u64(note);
+        entry->held = wire_get_u64(note);
     else if (kind == GROUP_QUIT)
-        drop_for(roster, place, get_string(note));
+        drop_for(roster, place, wire_get_string(note));
     return kind <= GROUP_QUIT && reader_finished(note);
 }
 
@@ -300,7 +301,7 @@ static void announce_messages(struct roster *roster)
          count++) {
         if (parcel->number == roster->announced) {
             roster->announced++;
-            put_u64(group_note_begin(&note, group, GROUP_MESSAGE), parcel->size);
+            wire_put_u64(group_note_begin(&note, group, GROUP_MESSAGE), parcel->size);
             say_from(roster, 1, &note);
             transfer_on_offer(group->transfer, parcel->end_block);
             planner_on_size(roster->planner, group->parcels.blocks);
@@ -321,7 +322,7 @@ static void announce_done(struct roster *roster)
     if (done <= roster->done)
         return;
     roster->done = done;
-    put_u64(group_note_begin(&note, roster->group, GROUP_DONE), done);
+    wire_put_u64(group_note_begin(&note, roster->group, GROUP_DONE), done);
     say_from(roster, 0, &note);
 }
 
@@ -376,11 +377,11 @@ void roster_tick(struct roster *roster)
         if (!entry->joined || entry->dropped || (entry->silence += group->interval) <= patience)
             continue;
         error_set(&cause, "rank %d is lost: it has been silent for %s", rank_at(roster, place),
-                  format_duration(to_seconds(patience)).text);
+                  format_duration(clock_seconds(patience)).text);
         line_cut(group->context, rank_at(roster, place), cause.text);
     }
-    put_u64(group_note_begin(&note, group, GROUP_PULSE), roster->pulse);
-    put_u32(&note.head, (uint32_t)rank_at(roster, find_laggard(roster)));
+    wire_put_u64(group_note_begin(&note, group, GROUP_PULSE), roster->pulse);
+    wire_put_u32(&note.head, (uint32_t)rank_at(roster, find_laggard(roster)));
     for (int place = 0; place < member_count(roster); place++)
         if (roster->entries[place].joined && !roster->entries[place].dropped)
             line_say(group->context, rank_at(roster, place), &note);

@@ -28,9 +28,9 @@ static const struct {
 /* NULL if neither has any text. */
 static const char *given_or(const char *given, const char *variable)
 {
-    const char *text = is_given(given) ? given : getenv(variable);
+    const char *text = text_is_given(given) ? given : getenv(variable);
 
-    return is_given(text) ? text : NULL;
+    return text_is_given(text) ? text : NULL;
 }
 
 /* Leaves `value` alone if the variable is not set. */
@@ -76,7 +76,7 @@ static bool read_torch_point(struct settings *settings, struct error *error)
 static bool choose_meeting(const relaycp_options *options, struct settings *settings,
                            struct error *error)
 {
-    bool folder_given = is_given(options->folder);
+    bool folder_given = text_is_given(options->folder);
     const char *point = folder_given ? NULL : given_or(options->meeting_point, "RELAYCP_MEET");
     const char *folder = point ? NULL : given_or(options->folder, "RELAYCP_FOLDER");
 
@@ -105,8 +105,8 @@ static bool choose_network(const relaycp_options *options, struct settings *sett
     const char *ports = given_or(options->ports, "RELAYCP_PORTS"), *point = settings->meeting_point;
 
     network->transport.interface = given_or(options->interface, "RELAYCP_INTERFACE");
-    network->transport.local =
-        has_prefix(point, "127.0.0.1:") || has_prefix(point, "localhost:") || settings->size == 1;
+    network->transport.local = text_has_prefix(point, "127.0.0.1:") ||
+                               text_has_prefix(point, "localhost:") || settings->size == 1;
     if (transport && !network_parse_transport(transport, network, error))
         return FAIL_WITHIN(error, "transport");
     if (ports && !network_parse_ports(ports, &network->transport, error))

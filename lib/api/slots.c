@@ -47,7 +47,7 @@ relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t s
     if (!context || !memory || size == 0 || !registered)
         return give_invalid("registering takes a context, some memory and a place for the region");
 
-    relaycp_region *region = *registered = allocate(1, sizeof *region, &verdict.error);
+    relaycp_region *region = *registered = memory_allocate(1, sizeof *region, &verdict.error);
     if (!region)
         return verdict_give(&verdict);
     *region = (relaycp_region){.context = context, .memory.base = memory, .size = size};
@@ -99,7 +99,7 @@ relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, r
         return give_invalid("there is no region, or no place for the slot");
     *slot = NULL;
     if (!context_check_rank(region->context, rank, &verdict) ||
-        !(*slot = allocate(1, sizeof **slot, &verdict.error)))
+        !(*slot = memory_allocate(1, sizeof **slot, &verdict.error)))
         return verdict_give(&verdict);
     **slot = (relaycp_slot){.region = region, .rank = rank, .number = number};
     progress_enter(&region->context->progress);

@@ -126,7 +126,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
     if (fstat(self->base, &base) < 0)
         return FAIL_ERRNO(error, "%s", request->destination);
     self->unpacking = flusher_watch(&self->placement.flusher, ".", base.st_dev, &number, error) &&
-                      thread_start(&self->unpacker, unpack, self, error);
+                      workers_start_thread(&self->unpacker, unpack, self, error);
     return self->unpacking;
 }
 
@@ -207,7 +207,7 @@ static void destroy(struct sink *sink, bool keep_partial)
     struct error ignored; /* `relaycp clean` can try again */
 
     interrupt(sink);
-    sink->stuck = self->unpacking && !thread_join(self->unpacker, SECOND);
+    sink->stuck = self->unpacking && !workers_join_thread(self->unpacker, SECOND);
     if (sink->stuck)
         return;
     if (!self->placement.committed)
@@ -215,8 +215,8 @@ static void destroy(struct sink *sink, bool keep_partial)
     stage_abandon(&self->placement, false);
     placement_free(&self->placement);
     reorder_free(&self->reorder);
-    close_fd(&self->folder);
-    close_fd(&self->base);
+    io_close(&self->folder);
+    io_close(&self->base);
 }
 
 struct sink *archive_sink_create(const struct sink_setting *setting, struct error *error)

@@ -8,8 +8,8 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "base/format.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 enum {
     GZIP_ONLY = 16 + MAX_WBITS
@@ -24,7 +24,7 @@ static size_t room_in(const struct buffer *output)
 
 static void count_progress(struct reader *input, size_t taken, struct buffer *output, size_t given)
 {
-    get_span(input, taken);
+    wire_get_span(input, taken);
     output->length += given;
 }
 

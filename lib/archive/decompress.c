@@ -67,7 +67,7 @@ static uint32_t get_little_u32(struct reader *reader)
 {
     uint32_t value = 0;
 
-    get_raw(reader, &value, sizeof value);
+    wire_get_raw(reader, &value, sizeof value);
     return le32toh(value);
 }
 
@@ -77,7 +77,7 @@ const struct compression *compression_of(struct span start)
     bool skipped = false;
 
     while ((get_little_u32(&reader) & ~(uint32_t)SKIPPABLE_VARIANTS) == SKIPPABLE_MAGIC) {
-        get_span(&reader, get_little_u32(&reader));
+        wire_get_span(&reader, get_little_u32(&reader));
         start = (struct span){reader.at, reader.failed ? 0 : reader.left};
         skipped = true;
     }
@@ -99,7 +99,7 @@ static bool may_start_frame(const struct compression *compression, uint8_t byte)
 static bool find_frame(struct decompressor *self, struct error *error)
 {
     while (self->unread.left > 0 && *self->unread.at == 0)
-        get_u8(&self->unread);
+        wire_get_u8(&self->unread);
     if (self->unread.left == 0)
         return true;
     if (self->in_trailer || !may_start_frame(self->compression, *self->unread.at)) {
@@ -214,7 +214,7 @@ static bool open_filter(struct decompressor *self, struct error *error)
 struct decompressor *decompressor_create(const struct compression *compression,
                                          struct lookahead *input, struct error *error)
 {
-    struct decompressor *self = allocate(1, sizeof *self, error);
+    struct decompressor *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;

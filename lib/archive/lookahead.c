@@ -20,7 +20,7 @@ bool lookahead_open(struct lookahead *stream, byte_supplier *supply, void *conte
 
         if (!read_from_supplier(stream, &bytes, error))
             return false;
-        put_raw(&stream->start, bytes.data, bytes.length);
+        buffer_append(&stream->start, bytes.data, bytes.length);
         if (stream->start.failed)
             return FAIL_MEMORY(error);
     }

@@ -102,7 +102,8 @@ static bool check_end(struct unpacker *self, struct feed *feed, struct error *er
         feed->passed_on - feed->data_end >= TAR_RECORD_SIZE)
         return FAIL(error, "the archive goes on after its end marker: either several were joined, "
                            "which must be unpacked one by one, or a part of it was wiped");
-    put_string(self->target.warnings, "other data follows the end of the tar, and was ignored");
+    wire_put_string(self->target.warnings,
+                    "other data follows the end of the tar, and was ignored");
     return true;
 }
 

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "archive/lookahead.h"
-#include "base/text.h"
+#include "base/format.h"
 #include "files/ignore.h"
 #include "files/manifest.h"
 #include "files/omissions.h"

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "files/import.h"
 #include "files/metadata.h"
 
@@ -49,12 +50,12 @@ static bool tidy_path(struct member_reader *self, const char *path, char tidy[st
     struct buffer writer = buffer_over(tidy, PATH_MAX);
 
     if (*path == '/' && !self->warned_of_absolute)
-        put_string(self->target.warnings,
-                   "the archive has absolute paths; they were unpacked inside DEST");
+        wire_put_string(self->target.warnings,
+                        "the archive has absolute paths; they were unpacked inside DEST");
     self->warned_of_absolute |= *path == '/';
     for (size_t length; *(path += strspn(path, "/")); path += length) {
         length = strcspn(path, "/");
-        if (length == 2 && has_prefix(path, ".."))
+        if (length == 2 && text_has_prefix(path, ".."))
             return FAIL(error, "refused, because its path contains '..'");
         if (length > 1 || *path != '.')
             buffer_printf(&writer, "%s%.*s", writer.length ? "/" : "", (int)length, path);
@@ -95,7 +96,7 @@ static bool place_entry(struct member_reader *self, char *path, struct entry *en
         uint32_t mode = manifest_get(self->target.manifest, folder).mode;
         if (!S_ISDIR(mode))
             return FAIL(error, "refused, because its path leads through %s, which is %s",
-                        entry->name, kind_of_mode(mode));
+                        entry->name, manifest_kind_name(mode));
         entry->parent = folder;
     }
     return true;
@@ -127,9 +128,9 @@ static bool copy_content(struct member_reader *self, int fd, la_int64_t size, st
 
     while ((result = archive_read_data_block(self->archive, &data, &length, &offset)) ==
            ARCHIVE_OK) {
-        if (!write_at(fd, data, length, (uint64_t)offset) &&
+        if (!io_write_at(fd, data, length, (uint64_t)offset) &&
             !(self->target.make_room && self->target.make_room(self->target.context) &&
-              write_at(fd, data, length, (uint64_t)offset)))
+              io_write_at(fd, data, length, (uint64_t)offset)))
             return FAIL_ERRNO(error, "cannot write it");
         end = offset + (la_int64_t)length;
         ++*self->target.progress_count;
@@ -180,23 +181,23 @@ static bool join_link_group(struct member_reader *self, uint32_t index, uint32_t
 /* Makes the entry's strings point into `copies`, so that it can be put into the manifest again. */
 static bool detach_entry(struct entry *entry, struct buffer *copies, struct error *error)
 {
-    put_string(copies, entry->name);
-    put_string(copies, entry->target);
-    put_blob(copies, entry->attributes);
+    wire_put_string(copies, entry->name);
+    wire_put_string(copies, entry->target);
+    wire_put_blob(copies, entry->attributes);
     if (copies->failed)
         return FAIL_MEMORY(error);
 
     struct reader reader = reader_over(buffer_span(copies));
-    entry->name = get_string(&reader);
-    entry->target = get_string(&reader);
-    entry->attributes = get_blob(&reader);
+    entry->name = wire_get_string(&reader);
+    entry->target = wire_get_string(&reader);
+    entry->attributes = wire_get_blob(&reader);
     return true;
 }
 
 /* Only now that no entry can be replaced any more is it known which of a group comes first. */
 static bool link_groups_in_manifest(struct member_reader *self, struct error *error)
 {
-    uint32_t *firsts = allocate((size_t)self->link_group_count + 1, sizeof *firsts, error);
+    uint32_t *firsts = memory_allocate((size_t)self->link_group_count + 1, sizeof *firsts, error);
     bool ok = firsts != NULL;
 
     for (uint32_t index = 0; ok && index < self->link_groups.count; index++) {
@@ -284,7 +285,7 @@ static bool unpack_entry(struct member_reader *self, struct archive_entry *heade
     if (is_ignored(self, path, archive_entry_filetype(header) == AE_IFDIR))
         return true;
     if (archive_entry_filetype(header) == AE_IFSOCK) {
-        omissions_add(omissions, name, kind_of_mode(S_IFSOCK));
+        omissions_add(omissions, name, manifest_kind_name(S_IFSOCK));
         return true;
     }
     if (archive_entry_is_encrypted(header))

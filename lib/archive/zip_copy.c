@@ -93,14 +93,14 @@ static bool read_back(const struct zip_copy *copy, void *data, size_t length, ui
     if (offset > copy->end || length > copy->end - offset)
         return fail_damaged(error);
     errno = EIO; /* for a short read */
-    return read_at(copy->fd, data, length, offset) == (ssize_t)length ||
+    return io_read_at(copy->fd, data, length, offset) == (ssize_t)length ||
            FAIL_ERRNO(error, "cannot read the zip back");
 }
 
 static bool write_out(const struct zip_copy *copy, const void *data, size_t length, uint64_t offset,
                       struct error *error)
 {
-    return write_at(copy->fd, data, length, offset) ||
+    return io_write_at(copy->fd, data, length, offset) ||
            FAIL_ERRNO(error, "cannot keep a copy of the zip");
 }
 
@@ -226,8 +226,8 @@ static uint64_t local_offset_of(const uint8_t *header, struct span extra)
                      (size_t)(little_endian(header + CENTRAL_UNPACKED_SIZE, 4) == UINT32_MAX));
 
     for (struct reader reader = reader_over(extra); offset == UINT32_MAX && reader.left >= 4;) {
-        const uint8_t *label = get_span(&reader, 4).data;
-        struct span field = get_span(&reader, little_endian(label + 2, 2));
+        const uint8_t *label = wire_get_span(&reader, 4).data;
+        struct span field = wire_get_span(&reader, little_endian(label + 2, 2));
 
         if (reader.failed)
             break;
@@ -288,7 +288,7 @@ static la_ssize_t read_chunk(struct archive *archive, void *context, const void 
 {
     struct zip_copy *copy = context;
     size_t length = (size_t)MIN(CHUNK_SIZE, copy->end - copy->position);
-    ssize_t count = read_at(copy->fd, copy->chunk.data, length, copy->position);
+    ssize_t count = io_read_at(copy->fd, copy->chunk.data, length, copy->position);
 
     if (count < 0)
         archive_set_error(archive, errno, "%s", strerrordesc_np(errno));
@@ -364,6 +364,6 @@ enum zip_result zip_copy_open(struct zip_copy *copy, struct lookahead *input,
 
 void zip_copy_close(struct zip_copy *copy)
 {
-    close_fd(&copy->fd);
+    io_close(&copy->fd);
     buffer_free(&copy->chunk);
 }

@@ -13,15 +13,15 @@ struct checksum checksum_of(const void *data, size_t length)
     return checksum_baseline(data, length);
 }
 
-void put_checksum(struct buffer *buffer, struct checksum sum)
+void checksum_put(struct buffer *buffer, struct checksum sum)
 {
-    put_u64(buffer, sum.high);
-    put_u64(buffer, sum.low);
+    wire_put_u64(buffer, sum.high);
+    wire_put_u64(buffer, sum.low);
 }
 
-struct checksum get_checksum(struct reader *reader)
+struct checksum checksum_get(struct reader *reader)
 {
-    uint64_t high = get_u64(reader);
+    uint64_t high = wire_get_u64(reader);
 
-    return (struct checksum){high, get_u64(reader)};
+    return (struct checksum){high, wire_get_u64(reader)};
 }

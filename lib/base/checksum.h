@@ -27,5 +27,5 @@ static inline struct checksum checksum_add(struct checksum left, struct checksum
     return (struct checksum){left.high + right.high + (low < left.low), low};
 }
 
-void put_checksum(struct buffer *buffer, struct checksum sum);
-struct checksum get_checksum(struct reader *reader);
+void checksum_put(struct buffer *buffer, struct checksum sum);
+struct checksum checksum_get(struct reader *reader);

@@ -17,7 +17,7 @@ static inline micros clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec / 1000;
 }
 
-static inline double to_seconds(micros duration)
+static inline double clock_seconds(micros duration)
 {
     return (double)duration / (double)SECOND;
 }

@@ -46,7 +46,7 @@ static bool restart(struct hasher *hasher)
 
 struct hasher *hasher_create(enum hash_kind kind, struct error *error)
 {
-    struct hasher *hasher = allocate(1, sizeof *hasher, error);
+    struct hasher *hasher = memory_allocate(1, sizeof *hasher, error);
 
     if (!hasher)
         return NULL;

@@ -12,10 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/memory.h"
-#include "base/text.h"
 
-ssize_t read_at(int fd, void *data, size_t length, uint64_t offset)
+ssize_t io_read_at(int fd, void *data, size_t length, uint64_t offset)
 {
     size_t done = 0;
 
@@ -32,7 +32,7 @@ ssize_t read_at(int fd, void *data, size_t length, uint64_t offset)
     return (ssize_t)done;
 }
 
-bool write_at(int fd, const void *data, size_t length, uint64_t offset)
+bool io_write_at(int fd, const void *data, size_t length, uint64_t offset)
 {
     for (size_t done = 0; done < length;) {
         ssize_t count = TEMP_FAILURE_RETRY(
@@ -45,7 +45,7 @@ bool write_at(int fd, const void *data, size_t length, uint64_t offset)
     return true;
 }
 
-bool write_all(int fd, const void *data, size_t length)
+bool io_write_all(int fd, const void *data, size_t length)
 {
     for (size_t done = 0; done < length;) {
         ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, length - done));
@@ -59,7 +59,7 @@ bool write_all(int fd, const void *data, size_t length)
     return true;
 }
 
-void close_fd(int *fd)
+void io_close(int *fd)
 {
     int saved = errno;
 
@@ -69,7 +69,7 @@ void close_fd(int *fd)
     errno = saved;
 }
 
-bool set_nonblocking(int fd, struct error *error)
+bool io_set_nonblocking(int fd, struct error *error)
 {
     int flags = fcntl(fd, F_GETFL);
 
@@ -77,7 +77,7 @@ bool set_nonblocking(int fd, struct error *error)
            FAIL_ERRNO(error, "cannot make a descriptor non-blocking");
 }
 
-const char *input_name(const char *path)
+const char *io_input_name(const char *path)
 {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
@@ -106,11 +106,11 @@ static bool read_to_end(int fd, const char *name, size_t limit, piece_visitor *v
     return FAIL(error, "%s: larger than the limit of %s", name, format_size(limit).text);
 }
 
-bool read_pieces(const char *path, size_t limit, piece_visitor *visit, void *context,
-                 struct error *error)
+bool io_read_pieces(const char *path, size_t limit, piece_visitor *visit, void *context,
+                    struct error *error)
 {
     if (strcmp(path, "-") == 0)
-        return read_to_end(STDIN_FILENO, input_name(path), limit, visit, context, error);
+        return read_to_end(STDIN_FILENO, io_input_name(path), limit, visit, context, error);
 
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
@@ -124,25 +124,25 @@ static bool append_piece(void *context, struct span piece, struct error *error)
 {
     struct buffer *contents = context;
 
-    put_raw(contents, piece.data, piece.length);
+    buffer_append(contents, piece.data, piece.length);
     return !contents->failed || FAIL_MEMORY(error);
 }
 
-bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error)
+bool io_read_file(const char *path, size_t limit, struct buffer *contents, struct error *error)
 {
-    return read_pieces(path, limit, append_piece, contents, error);
+    return io_read_pieces(path, limit, append_piece, contents, error);
 }
 
-bool write_file(const char *path, struct span contents, struct error *error)
+bool io_write_file(const char *path, struct span contents, struct error *error)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 
-    if (fd >= 0 && !write_all(fd, contents.data, contents.length))
-        close_fd(&fd);
+    if (fd >= 0 && !io_write_all(fd, contents.data, contents.length))
+        io_close(&fd);
     return (fd >= 0 && close(fd) == 0) || FAIL_ERRNO(error, "cannot write %s", path);
 }
 
-bool make_folders(const char *path, struct error *error)
+bool io_make_folders(const char *path, struct error *error)
 {
     char partial[PATH_MAX];
     size_t length = strlen(path);
@@ -161,7 +161,7 @@ bool make_folders(const char *path, struct error *error)
     return true;
 }
 
-int open_scratch_file(uint64_t size, struct error *error)
+int io_open_scratch_file(uint64_t size, struct error *error)
 {
     const char *const folders[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
     int fd;
@@ -170,7 +170,7 @@ int open_scratch_file(uint64_t size, struct error *error)
         fd = folders[i] ? open(folders[i], O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
         if (fd >= 0 && (fallocate(fd, 0, 0, (off_t)MAX(size, 1)) == 0 || errno == EOPNOTSUPP))
             return fd;
-        close_fd(&fd);
+        io_close(&fd);
     }
     fd = memfd_create("relaycp", MFD_CLOEXEC);
     if (fd < 0)
@@ -178,7 +178,7 @@ int open_scratch_file(uint64_t size, struct error *error)
     return fd;
 }
 
-bool any_path_matches(const char *pattern)
+bool io_any_path_matches(const char *pattern)
 {
     glob_t paths;
     bool found = glob(pattern, GLOB_NOSORT, NULL, &paths) == 0;
@@ -187,7 +187,7 @@ bool any_path_matches(const char *pattern)
     return found;
 }
 
-bool has_unread(int fd)
+bool io_has_unread(int fd)
 {
     int unread = 0;
 

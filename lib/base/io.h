@@ -7,22 +7,23 @@
 
 /*
  * These three extend the system calls, and report as they do: only the caller knows the file's
- * name. read_at stops short only at the end of the file. write_all waits even if `fd` does not.
+ * name. io_read_at stops short only at the end of the file. io_write_all waits even if `fd` does
+ * not.
  */
-ssize_t read_at(int fd, void *data, size_t length, uint64_t offset);
-bool write_at(int fd, const void *data, size_t length, uint64_t offset);
-bool write_all(int fd, const void *data, size_t length);
+ssize_t io_read_at(int fd, void *data, size_t length, uint64_t offset);
+bool io_write_at(int fd, const void *data, size_t length, uint64_t offset);
+bool io_write_all(int fd, const void *data, size_t length);
 
 /* Closes `*fd` unless it is -1, and sets it to -1. For descriptors with no data to lose. */
-void close_fd(int *fd);
+void io_close(int *fd);
 
-bool set_nonblocking(int fd, struct error *error);
+bool io_set_nonblocking(int fd, struct error *error);
 
 /* Whether bytes wait in a pipe. False for -1. */
-bool has_unread(int fd);
+bool io_has_unread(int fd);
 
 /* "standard input" for "-", and otherwise the path. */
-const char *input_name(const char *path);
+const char *io_input_name(const char *path);
 
 typedef bool piece_visitor(void *context, struct span piece, struct error *error);
 
@@ -30,19 +31,19 @@ typedef bool piece_visitor(void *context, struct span piece, struct error *error
  * Calls `visit` with the bytes of the file, or of standard input for "-", as they are read. Refuses
  * more than `limit`, at once if the size is known. Every error names the file.
  */
-bool read_pieces(const char *path, size_t limit, piece_visitor *visit, void *context,
-                 struct error *error);
+bool io_read_pieces(const char *path, size_t limit, piece_visitor *visit, void *context,
+                    struct error *error);
 
 /* The same, appending the bytes to `contents`. */
-bool read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
+bool io_read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
 
 /* Replaces the file at `path`, or writes into it if it is a device or a pipe. */
-bool write_file(const char *path, struct span contents, struct error *error);
+bool io_write_file(const char *path, struct span contents, struct error *error);
 
 /* Creates the folder and its missing parents. */
-bool make_folders(const char *path, struct error *error);
+bool io_make_folders(const char *path, struct error *error);
 
 /* Opens a nameless file in the first temporary folder with `size` bytes free, or in memory. */
-int open_scratch_file(uint64_t size, struct error *error);
+int io_open_scratch_file(uint64_t size, struct error *error);
 
-bool any_path_matches(const char *pattern);
+bool io_any_path_matches(const char *pattern);

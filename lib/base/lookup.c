@@ -24,7 +24,7 @@ bool lookup_add(struct lookup *lookup, uint32_t hash, uint32_t position, struct 
     if (2 * lookup->count >= lookup->capacity) {
         struct lookup larger = {.capacity = MAX(2 * lookup->capacity, 16)};
 
-        larger.cells = allocate(larger.capacity, sizeof *larger.cells, error);
+        larger.cells = memory_allocate(larger.capacity, sizeof *larger.cells, error);
         if (!larger.cells)
             return false;
         for (size_t i = 0; i < lookup->capacity; i++)

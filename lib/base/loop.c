@@ -24,7 +24,7 @@ struct loop {
 
 struct loop *loop_create(struct error *error)
 {
-    struct loop *loop = allocate(1, sizeof *loop, error);
+    struct loop *loop = memory_allocate(1, sizeof *loop, error);
 
     if (!loop)
         return NULL;

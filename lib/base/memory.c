@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-void *allocate(size_t count, size_t size, struct error *error)
+void *memory_allocate(size_t count, size_t size, struct error *error)
 {
     void *items = calloc(MAX(count, 1), size);
 
@@ -12,7 +12,7 @@ void *allocate(size_t count, size_t size, struct error *error)
     return items;
 }
 
-char *copy_string(const char *text, struct error *error)
+char *memory_copy_string(const char *text, struct error *error)
 {
     char *copy = strdup(text);
 
@@ -21,7 +21,7 @@ char *copy_string(const char *text, struct error *error)
     return copy;
 }
 
-void *map_buffers(size_t size, struct error *error)
+void *memory_map_buffers(size_t size, struct error *error)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -33,8 +33,8 @@ void *map_buffers(size_t size, struct error *error)
     return NULL;
 }
 
-bool array_make_room(void *items_address, size_t count, size_t *capacity, size_t size,
-                     struct error *error)
+bool memory_grow_array(void *items_address, size_t count, size_t *capacity, size_t size,
+                       struct error *error)
 {
     size_t larger = MAX(2 * count, 8);
     void *items;

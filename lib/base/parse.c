@@ -70,13 +70,14 @@ bool parse_rate(const char *text, uint64_t *bytes, struct error *error)
     char size[32], *unit;
     double value = strtod(text, &unit);
 
-    snprintf(size, sizeof size, "%.*s", (int)strlen(text) - (has_suffix(text, "/s") ? 2 : 0), text);
+    snprintf(size, sizeof size, "%.*s", (int)strlen(text) - (text_has_suffix(text, "/s") ? 2 : 0),
+             text);
     unit = size + strspn(size, "0123456789. ");
 
     const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
     if (prefix && value > 0 && value < 1e9 &&
         (strcasecmp(unit + 1, "bit") == 0 || strcmp(unit + 1, "bps") == 0 ||
-         (strcmp(unit + 1, "b") == 0 && has_suffix(text, "/s")))) {
+         (strcmp(unit + 1, "b") == 0 && text_has_suffix(text, "/s")))) {
         for (ptrdiff_t i = 0; i <= prefix - prefixes; i++)
             value *= 1000;
         *bytes = (uint64_t)(value / 8);

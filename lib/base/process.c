@@ -36,7 +36,7 @@ static bool is_overridden(const char *variable, const char *const *settings)
 static const char **build_environment(const char *const *settings, struct error *error)
 {
     size_t inherited = count_strings((const char *const *)environ), own = count_strings(settings);
-    const char **environment = allocate(inherited + own + 1, sizeof *environment, error);
+    const char **environment = memory_allocate(inherited + own + 1, sizeof *environment, error);
     size_t count = 0;
 
     if (!environment)
@@ -64,7 +64,7 @@ static _Noreturn void become_child(const struct spawn *spawn, const char **envir
     if (ok && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
         execvpe(spawn->program ? spawn->program : spawn->arguments[0],
                 (char *const *)spawn->arguments, (char *const *)environment);
-    (void)write_all(report, &(int){errno}, sizeof(int)); /* else the status has to tell */
+    (void)io_write_all(report, &(int){errno}, sizeof(int)); /* else the status has to tell */
     _exit(127);
 }
 
@@ -89,7 +89,7 @@ pid_t process_spawn(const struct spawn *spawn, struct error *error)
         return -1;
 
     pid_t child = pipe2(report, O_CLOEXEC) == 0 ? start_child(spawn, environment, report[1]) : -1;
-    close_fd(&report[1]);
+    io_close(&report[1]);
     if (child > 0 &&
         TEMP_FAILURE_RETRY(read(report[0], &failure, sizeof failure)) == sizeof failure) {
         (void)waitpid(child, NULL, 0);
@@ -98,7 +98,7 @@ pid_t process_spawn(const struct spawn *spawn, struct error *error)
     }
     if (child < 0)
         error_set_errno(error, "cannot run %s", spawn->arguments[0]);
-    close_fd(&report[0]);
+    io_close(&report[0]);
     free(environment);
     return child;
 }
@@ -112,7 +112,7 @@ uid_t process_user(void)
     return user;
 }
 
-struct phrase describe_wait_status(int status)
+struct phrase process_describe_status(int status)
 {
     struct phrase phrase;
 
@@ -124,31 +124,30 @@ struct phrase describe_wait_status(int status)
     return phrase;
 }
 
-int shell_status(int wait_status)
+int process_shell_status(int wait_status)
 {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-/* After the first line it lets go of its output. At the end it does what guarded_kill does. */
+/* After the first line it lets go of its output. At the end it does what guard_kill does. */
 static const char guard_script[] = "read -r _ && exec >&- && read -r _; kill -s KILL -- -$0; "
                                    "for pass in 1 2; do for file in /proc/[0-9]*/stat; do "
                                    "read -r line <$file || continue; set -- ${line##*) }; "
                                    "[ \"$4\" = $0 ] && kill -s KILL ${line%% *}; done; done";
 
-bool guarded_start(struct guarded_session *session, struct spawn spawn, int held,
-                   struct error *error)
+bool guard_start(struct guard *session, struct spawn spawn, int held, struct error *error)
 {
     char group[16];
     const char *const arguments[] = {"/bin/sh", "-c", guard_script, group, NULL};
     int line[2], nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 
     if (nowhere < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line) < 0) {
-        close_fd(&nowhere);
+        io_close(&nowhere);
         return FAIL_ERRNO(error, "cannot run %s", spawn.arguments[0]);
     }
     spawn.group = GROUP_SESSION;
     spawn.orphan_signal = SIGKILL;
-    *session = (struct guarded_session){process_spawn(&spawn, error), -1, line[1]};
+    *session = (struct guard){process_spawn(&spawn, error), -1, line[1]};
     snprintf(group, sizeof group, "%d", session->leader);
     if (session->leader > 0)
         session->guard =
@@ -163,18 +162,18 @@ bool guarded_start(struct guarded_session *session, struct spawn spawn, int held
     close(nowhere);
     if (session->guard > 0)
         return true;
-    guarded_end(session);
+    guard_end(session);
     return false;
 }
 
-bool guarded_let_go(struct guarded_session *session, struct error *error)
+bool guard_release(struct guard *session, struct error *error)
 {
     return send(session->line, "\n", 1, MSG_NOSIGNAL) == 1 || errno == EPIPE ||
            FAIL_ERRNO(error, "cannot end the command's input");
 }
 
 /* The leader stays a zombie, so that its id cannot pass to another session. */
-bool guarded_status(const struct guarded_session *session, bool wait, int *status)
+bool guard_status(const struct guard *session, bool wait, int *status)
 {
     siginfo_t info = {0};
 
@@ -202,7 +201,7 @@ static size_t kill_session_members(pid_t leader)
 }
 
 /* Some, such as those under `timeout`, have groups of their own, and may fork during a pass. */
-void guarded_kill(const struct guarded_session *session)
+void guard_kill(const struct guard *session)
 {
     if (session->leader <= 0)
         return;
@@ -211,11 +210,11 @@ void guarded_kill(const struct guarded_session *session)
         before = now;
 }
 
-void guarded_end(struct guarded_session *session)
+void guard_end(struct guard *session)
 {
     if (session->leader == 0)
         return;
-    guarded_kill(session);
+    guard_kill(session);
     if (session->guard > 0 && kill(session->guard, SIGKILL) == 0)
         (void)waitpid(session->guard, NULL, 0);
     close(session->line);

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/text.h"
+#include "base/format.h"
 
 enum process_group {
     GROUP_SHARED,  /* stays with the parent, and so may use the terminal */
@@ -26,16 +26,16 @@ pid_t process_spawn(const struct spawn *spawn, struct error *error);
 uid_t process_user(void);
 
 /* "exited with status 3", "was killed by signal 9 (Killed)" */
-struct phrase describe_wait_status(int status);
+struct phrase process_describe_status(int status);
 
 /* The status as a shell would give it: 128+N after signal N. */
-int shell_status(int wait_status);
+int process_shell_status(int wait_status);
 
 /*
  * A session that is killed as a whole when this process ends, even by SIGKILL. A small shell does
  * that when its line to this process closes.
  */
-struct guarded_session {
+struct guard {
     pid_t leader; /* 0 if there is none */
     pid_t guard;
     int line;
@@ -45,14 +45,13 @@ struct guarded_session {
  * Spawns the leader. The guard keeps `held` open, if it is not -1, so that a reader at its other
  * end is killed before it can see the end of its input.
  */
-bool guarded_start(struct guarded_session *session, struct spawn spawn, int held,
-                   struct error *error);
-bool guarded_let_go(struct guarded_session *session, struct error *error);
+bool guard_start(struct guard *session, struct spawn spawn, int held, struct error *error);
+bool guard_release(struct guard *session, struct error *error);
 
 /* Gives the leader's wait status. False if it still runs, which with `wait` means an error. */
-bool guarded_status(const struct guarded_session *session, bool wait, int *status);
+bool guard_status(const struct guard *session, bool wait, int *status);
 
-void guarded_kill(const struct guarded_session *session);
+void guard_kill(const struct guard *session);
 
 /* Kills and reaps what is left. */
-void guarded_end(struct guarded_session *session);
+void guard_end(struct guard *session);

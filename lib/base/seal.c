@@ -26,7 +26,7 @@ static bool fail_crypto(struct error *error, const char *what)
     return FAIL(error, "cannot %s: %s", what, reason);
 }
 
-bool crypto_start_lean(struct error *error)
+bool seal_init(struct error *error)
 {
     return OPENSSL_init_crypto(OPENSSL_INIT_NO_ADD_ALL_CIPHERS | OPENSSL_INIT_NO_ADD_ALL_DIGESTS |
                                    OPENSSL_INIT_NO_ATEXIT,
@@ -34,7 +34,7 @@ bool crypto_start_lean(struct error *error)
            fail_crypto(error, "start libcrypto");
 }
 
-bool random_fill(void *data, size_t length, struct error *error)
+bool seal_random(void *data, size_t length, struct error *error)
 {
     return getentropy(data, length) == 0 || FAIL_ERRNO(error, "cannot get random bytes");
 }
@@ -65,9 +65,9 @@ bool key_equal(const struct key *left, const struct key *right)
 
 struct exchange *exchange_create(struct key *public_key, struct error *error)
 {
-    struct exchange *exchange = allocate(1, sizeof *exchange, error);
+    struct exchange *exchange = memory_allocate(1, sizeof *exchange, error);
     struct key secret;
-    bool ok = exchange && random_fill(secret.bytes, KEY_SIZE, error);
+    bool ok = exchange && seal_random(secret.bytes, KEY_SIZE, error);
 
     if (ok) {
         exchange->own = EVP_PKEY_new_raw_private_key(EVP_PKEY_X25519, NULL, secret.bytes, KEY_SIZE);
@@ -107,7 +107,7 @@ void exchange_destroy(struct exchange *exchange)
 struct cipher *cipher_create(const struct key *parent, struct span salt, const char *purpose,
                              struct error *error)
 {
-    struct cipher *cipher = allocate(1, sizeof *cipher, error);
+    struct cipher *cipher = memory_allocate(1, sizeof *cipher, error);
     struct key key;
     bool ok = cipher && key_derive(parent, salt, purpose, &key, error);
 
@@ -145,8 +145,8 @@ static bool begin(struct cipher *cipher, bool sealing, uint64_t nonce, struct sp
     uint8_t vector[12];
     struct buffer writer = buffer_over(vector, sizeof vector);
 
-    put_u32(&writer, 0);
-    put_u64(&writer, nonce);
+    wire_put_u32(&writer, 0);
+    wire_put_u64(&writer, nonce);
     return EVP_CipherInit_ex(cipher->state, NULL, NULL, NULL, vector, sealing) == 1 &&
            update(cipher, NULL, associated);
 }

@@ -16,9 +16,9 @@ struct key {
 struct cipher;
 
 /* For a program that is libcrypto's only user: halves what its start costs. Call it first. */
-bool crypto_start_lean(struct error *error);
+bool seal_init(struct error *error);
 
-bool random_fill(void *data, size_t length, struct error *error);
+bool seal_random(void *data, size_t length, struct error *error);
 
 /* Derives a key that is independent of those for any other salt or purpose. */
 bool key_derive(const struct key *parent, struct span salt, const char *purpose,

@@ -79,7 +79,7 @@ bool signals_start(struct signals *signals, struct loop *loop, micros patience,
     if (!block_signals())
         return FAIL_ERRNO(error, "cannot catch signals");
     if (!wakeup_start(&signals->wakeup, loop, deliver, signals, error) ||
-        !thread_start(&thread, catch_signals, NULL, error))
+        !workers_start_thread(&thread, catch_signals, NULL, error))
         return false;
     errno = pthread_detach(thread);
     return errno == 0 || FAIL_ERRNO(error, "cannot catch signals");

@@ -17,8 +17,8 @@ struct stall_watch {
 };
 
 /* Call it every `interval`, with a count that grows with progress. */
-static inline bool is_stalled(struct stall_watch *watch, bool busy, uint64_t activity,
-                              micros interval, micros timeout)
+static inline bool stall_check(struct stall_watch *watch, bool busy, uint64_t activity,
+                               micros interval, micros timeout)
 {
     watch->idle_for = busy && activity == watch->activity ? watch->idle_for + interval : 0;
     watch->activity = activity;

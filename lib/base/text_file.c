@@ -4,6 +4,7 @@
 #include <iconv.h>
 #include <string.h>
 
+#include "base/format.h"
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -30,7 +31,7 @@ struct text_reader {
     struct buffer text; /* converted, and not yet a whole line */
 };
 
-bool visit_lines(char *text, line_visitor *visit, void *context, struct error *error)
+bool text_file_visit(char *text, line_visitor *visit, void *context, struct error *error)
 {
     while (text && *text) {
         char *line = strsep(&text, "\n");
@@ -38,7 +39,7 @@ bool visit_lines(char *text, line_visitor *visit, void *context, struct error *e
         for (size_t length = strlen(line); length > 0 && line[length - 1] == '\r';)
             line[--length] = '\0';
         /* Files that were joined with cat keep their marks. */
-        if (has_prefix(line, BYTE_ORDER_MARK))
+        if (text_has_prefix(line, BYTE_ORDER_MARK))
             line += strlen(BYTE_ORDER_MARK);
         if (!visit(context, line, error))
             return false;
@@ -51,7 +52,7 @@ static bool choose_encoding(struct text_reader *reader, struct error *error)
     const char *start = buffer_text(&reader->raw);
 
     reader->encoding = ENCODING_UTF8;
-    if (!has_prefix(start, "\xff\xfe") && !has_prefix(start, "\xfe\xff"))
+    if (!text_has_prefix(start, "\xff\xfe") && !text_has_prefix(start, "\xfe\xff"))
         return true;
     reader->converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)reader->converter == -1)
@@ -83,7 +84,7 @@ static bool convert_and_visit(struct text_reader *reader, struct error *error)
     size_t old_length = text->length;
 
     if (reader->encoding != ENCODING_UTF16) {
-        put_raw(text, reader->raw.data, reader->raw.length);
+        buffer_append(text, reader->raw.data, reader->raw.length);
         reader->raw.length = 0;
     } else if (!convert_from_utf16(reader, error)) {
         return false;
@@ -106,7 +107,7 @@ static bool convert_and_visit(struct text_reader *reader, struct error *error)
     size_t whole_length = (size_t)(last_break + 1 - (char *)text->data);
     uint8_t first_of_rest = text->data[whole_length];
     text->data[whole_length] = '\0';
-    bool ok = visit_lines((char *)text->data, reader->visit, reader->context, error);
+    bool ok = text_file_visit((char *)text->data, reader->visit, reader->context, error);
     text->data[whole_length] = first_of_rest;
     buffer_drop(text, whole_length);
     return ok;
@@ -116,7 +117,7 @@ static bool take_piece(void *context, struct span piece, struct error *error)
 {
     struct text_reader *reader = context;
 
-    put_raw(&reader->raw, piece.data, piece.length);
+    buffer_append(&reader->raw, piece.data, piece.length);
     if (reader->raw.failed)
         return FAIL_MEMORY(error);
     if (reader->encoding == ENCODING_UNKNOWN && reader->raw.length >= 2 &&
@@ -131,17 +132,17 @@ static bool visit_last_line(struct text_reader *reader, struct error *error)
         return FAIL(error, UTF16_PROBLEM);
     if (!convert_and_visit(reader, error))
         return false;
-    if (has_suffix(buffer_text(&reader->text), DOS_END_MARK))
+    if (text_has_suffix(buffer_text(&reader->text), DOS_END_MARK))
         reader->text.data[--reader->text.length] = '\0';
-    return visit_lines((char *)reader->text.data, reader->visit, reader->context, error);
+    return text_file_visit((char *)reader->text.data, reader->visit, reader->context, error);
 }
 
-bool read_lines(const char *path, size_t limit, line_visitor *visit, void *context,
-                struct error *error)
+bool text_file_read(const char *path, size_t limit, line_visitor *visit, void *context,
+                    struct error *error)
 {
     struct text_reader reader = {.visit = visit, .context = context};
-    bool ok = read_pieces(path, limit, take_piece, &reader, error) &&
-              (visit_last_line(&reader, error) || FAIL_WITHIN(error, "%s", input_name(path)));
+    bool ok = io_read_pieces(path, limit, take_piece, &reader, error) &&
+              (visit_last_line(&reader, error) || FAIL_WITHIN(error, "%s", io_input_name(path)));
 
     if (reader.encoding == ENCODING_UTF16)
         iconv_close(reader.converter);

@@ -14,8 +14,8 @@ typedef bool line_visitor(void *context, char *line, struct error *error);
  * that a wrong file is refused early. The lines are UTF-8: a byte-order mark announces UTF-16, zero
  * bytes are refused, and a final Ctrl-Z is dropped. Every error names the file.
  */
-bool read_lines(const char *path, size_t limit, line_visitor *visit, void *context,
-                struct error *error);
+bool text_file_read(const char *path, size_t limit, line_visitor *visit, void *context,
+                    struct error *error);
 
 /* The same for UTF-8 in memory, which it cuts up. */
-bool visit_lines(char *text, line_visitor *visit, void *context, struct error *error);
+bool text_file_visit(char *text, line_visitor *visit, void *context, struct error *error);

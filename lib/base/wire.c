@@ -73,7 +73,7 @@ const char *buffer_text(struct buffer *buffer)
     return (const char *)buffer->data;
 }
 
-void put_raw(struct buffer *buffer, const void *data, size_t length)
+void buffer_append(struct buffer *buffer, const void *data, size_t length)
 {
     uint8_t *room = buffer_reserve(buffer, length);
 
@@ -83,36 +83,36 @@ void put_raw(struct buffer *buffer, const void *data, size_t length)
     }
 }
 
-void put_u8(struct buffer *buffer, uint8_t value)
+void wire_put_u8(struct buffer *buffer, uint8_t value)
 {
-    put_raw(buffer, &value, sizeof value);
+    buffer_append(buffer, &value, sizeof value);
 }
 
-void put_u16(struct buffer *buffer, uint16_t value)
+void wire_put_u16(struct buffer *buffer, uint16_t value)
 {
-    put_raw(buffer, &(uint16_t){htobe16(value)}, sizeof value);
+    buffer_append(buffer, &(uint16_t){htobe16(value)}, sizeof value);
 }
 
-void put_u32(struct buffer *buffer, uint32_t value)
+void wire_put_u32(struct buffer *buffer, uint32_t value)
 {
-    put_raw(buffer, &(uint32_t){htobe32(value)}, sizeof value);
+    buffer_append(buffer, &(uint32_t){htobe32(value)}, sizeof value);
 }
 
-void put_u64(struct buffer *buffer, uint64_t value)
+void wire_put_u64(struct buffer *buffer, uint64_t value)
 {
-    put_raw(buffer, &(uint64_t){htobe64(value)}, sizeof value);
+    buffer_append(buffer, &(uint64_t){htobe64(value)}, sizeof value);
 }
 
-void put_string(struct buffer *buffer, const char *text)
+void wire_put_string(struct buffer *buffer, const char *text)
 {
-    put_raw(buffer, text, strlen(text) + 1);
+    buffer_append(buffer, text, strlen(text) + 1);
 }
 
-void put_blob(struct buffer *buffer, struct span blob)
+void wire_put_blob(struct buffer *buffer, struct span blob)
 {
     buffer->failed |= blob.length > UINT32_MAX;
-    put_u32(buffer, (uint32_t)blob.length);
-    put_raw(buffer, blob.data, blob.length);
+    wire_put_u32(buffer, (uint32_t)blob.length);
+    buffer_append(buffer, blob.data, blob.length);
 }
 
 struct reader reader_over(struct span bytes)
@@ -125,7 +125,7 @@ bool reader_finished(const struct reader *reader)
     return !reader->failed && reader->left == 0;
 }
 
-struct span get_span(struct reader *reader, size_t length)
+struct span wire_get_span(struct reader *reader, size_t length)
 {
     struct span span = {reader->at, length};
 
@@ -140,9 +140,9 @@ struct span get_span(struct reader *reader, size_t length)
     return span;
 }
 
-void get_raw(struct reader *reader, void *data, size_t length)
+void wire_get_raw(struct reader *reader, void *data, size_t length)
 {
-    struct span span = get_span(reader, length);
+    struct span span = wire_get_span(reader, length);
 
     if (span.data)
         memcpy(data, span.data, length);
@@ -150,54 +150,54 @@ void get_raw(struct reader *reader, void *data, size_t length)
         memset(data, 0, length);
 }
 
-uint8_t get_u8(struct reader *reader)
+uint8_t wire_get_u8(struct reader *reader)
 {
     uint8_t value;
 
-    get_raw(reader, &value, sizeof value);
+    wire_get_raw(reader, &value, sizeof value);
     return value;
 }
 
-uint16_t get_u16(struct reader *reader)
+uint16_t wire_get_u16(struct reader *reader)
 {
     uint16_t value;
 
-    get_raw(reader, &value, sizeof value);
+    wire_get_raw(reader, &value, sizeof value);
     return be16toh(value);
 }
 
-uint32_t get_u32(struct reader *reader)
+uint32_t wire_get_u32(struct reader *reader)
 {
     uint32_t value;
 
-    get_raw(reader, &value, sizeof value);
+    wire_get_raw(reader, &value, sizeof value);
     return be32toh(value);
 }
 
-uint64_t get_u64(struct reader *reader)
+uint64_t wire_get_u64(struct reader *reader)
 {
     uint64_t value;
 
-    get_raw(reader, &value, sizeof value);
+    wire_get_raw(reader, &value, sizeof value);
     return be64toh(value);
 }
 
-const char *get_string(struct reader *reader)
+const char *wire_get_string(struct reader *reader)
 {
     size_t length = reader->left > 0 ? strnlen((const char *)reader->at, reader->left) : 0;
-    struct span span = get_span(reader, length + 1);
+    struct span span = wire_get_span(reader, length + 1);
 
     return span.data ? (const char *)span.data : "";
 }
 
-struct span get_blob(struct reader *reader)
+struct span wire_get_blob(struct reader *reader)
 {
-    return get_span(reader, get_u32(reader));
+    return wire_get_span(reader, wire_get_u32(reader));
 }
 
-uint32_t get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest)
+uint32_t wire_get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest)
 {
-    uint32_t value = get_u32(reader);
+    uint32_t value = wire_get_u32(reader);
 
     if (value >= lowest && value <= highest)
         return value;
@@ -205,16 +205,27 @@ uint32_t get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest)
     return lowest;
 }
 
-const char **list_strings(struct span strings, struct error *error)
+const char **wire_list_strings(struct span strings, struct error *error)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < strings.length; i++)
         count += strings.data[i] == 0;
 
-    const char **list = allocate(count + 1, sizeof *list, error);
+    const char **list = memory_allocate(count + 1, sizeof *list, error);
     struct reader reader = reader_over(strings);
     for (size_t i = 0; list && i < count; i++)
-        list[i] = get_string(&reader);
+        list[i] = wire_get_string(&reader);
     return list;
+}
+
+struct span span_of(const char *text)
+{
+    return (struct span){(const uint8_t *)text, strlen(text)};
+}
+
+bool span_equal(struct span left, struct span right)
+{
+    return left.length == right.length &&
+           (left.length == 0 || memcmp(left.data, right.data, left.length) == 0);
 }

@@ -33,6 +33,9 @@ struct reader {
     bool failed;
 };
 
+struct span span_of(const char *text);
+bool span_equal(struct span left, struct span right);
+
 struct buffer buffer_over(void *storage, size_t capacity);
 void buffer_free(struct buffer *buffer);
 struct span buffer_span(const struct buffer *buffer);
@@ -49,13 +52,13 @@ PRINTF_LIKE(2) void buffer_printf(struct buffer *buffer, const char *format, ...
 /* The contents as a string, valid until the next change; "" after a failure. */
 const char *buffer_text(struct buffer *buffer);
 
-void put_raw(struct buffer *buffer, const void *data, size_t length);
-void put_u8(struct buffer *buffer, uint8_t value);
-void put_u16(struct buffer *buffer, uint16_t value);
-void put_u32(struct buffer *buffer, uint32_t value);
-void put_u64(struct buffer *buffer, uint64_t value);
-void put_string(struct buffer *buffer, const char *text);
-void put_blob(struct buffer *buffer, struct span blob);
+void buffer_append(struct buffer *buffer, const void *data, size_t length);
+void wire_put_u8(struct buffer *buffer, uint8_t value);
+void wire_put_u16(struct buffer *buffer, uint16_t value);
+void wire_put_u32(struct buffer *buffer, uint32_t value);
+void wire_put_u64(struct buffer *buffer, uint64_t value);
+void wire_put_string(struct buffer *buffer, const char *text);
+void wire_put_blob(struct buffer *buffer, struct span blob);
 
 struct reader reader_over(struct span bytes);
 
@@ -63,17 +66,17 @@ struct reader reader_over(struct span bytes);
 bool reader_finished(const struct reader *reader);
 
 /* Strings and spans point into the reader's bytes. */
-struct span get_span(struct reader *reader, size_t length);
-void get_raw(struct reader *reader, void *data, size_t length);
-uint8_t get_u8(struct reader *reader);
-uint16_t get_u16(struct reader *reader);
-uint32_t get_u32(struct reader *reader);
-uint64_t get_u64(struct reader *reader);
-const char *get_string(struct reader *reader);
-struct span get_blob(struct reader *reader);
+struct span wire_get_span(struct reader *reader, size_t length);
+void wire_get_raw(struct reader *reader, void *data, size_t length);
+uint8_t wire_get_u8(struct reader *reader);
+uint16_t wire_get_u16(struct reader *reader);
+uint32_t wire_get_u32(struct reader *reader);
+uint64_t wire_get_u64(struct reader *reader);
+const char *wire_get_string(struct reader *reader);
+struct span wire_get_blob(struct reader *reader);
 
 /* A 32-bit number that fails the reader unless it lies in [lowest, highest]. */
-uint32_t get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest);
+uint32_t wire_get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest);
 
 /* Lists a run of strings, with NULL after the last, for free(). They point into `strings`. */
-const char **list_strings(struct span strings, struct error *error);
+const char **wire_list_strings(struct span strings, struct error *error);

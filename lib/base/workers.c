@@ -27,7 +27,8 @@ struct workers {
     struct worker members[WORKERS_MAX];
 };
 
-bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *error)
+bool workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
+                          struct error *error)
 {
     sigset_t all, saved;
 
@@ -39,7 +40,7 @@ bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struc
     return code == 0 || FAIL_ERRNO(error, "cannot start a thread");
 }
 
-bool thread_join(pthread_t thread, micros patience)
+bool workers_join_thread(pthread_t thread, micros patience)
 {
     struct timespec deadline = {0};
 
@@ -109,7 +110,7 @@ static void collect(void *context)
 
 struct workers *workers_create(struct loop *loop, unsigned count, struct error *error)
 {
-    struct workers *workers = allocate(1, sizeof *workers, error);
+    struct workers *workers = memory_allocate(1, sizeof *workers, error);
 
     if (!workers)
         return NULL;
@@ -123,7 +124,7 @@ struct workers *workers_create(struct loop *loop, unsigned count, struct error *
         struct worker *member = &workers->members[workers->count];
 
         member->team = workers;
-        ok = thread_start(&member->thread, work, member, error);
+        ok = workers_start_thread(&member->thread, work, member, error);
         workers->count += ok;
     }
     if (ok)
@@ -161,7 +162,7 @@ bool workers_destroy(struct workers *workers, micros patience)
     pthread_cond_broadcast(&workers->wake);
 
     for (unsigned i = 0; i < workers->count; i++) {
-        if (!thread_join(workers->members[i].thread, patience)) {
+        if (!workers_join_thread(workers->members[i].thread, patience)) {
             watch_stop(&workers->wakeup.watch);
             return false;
         }

@@ -38,7 +38,8 @@ uint64_t workers_completed(const struct workers *workers);
 bool workers_destroy(struct workers *workers, micros patience);
 
 /* Starts a thread that takes no signals. */
-bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *error);
+bool workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
+                          struct error *error);
 
 /* False if the thread is still running after `patience`. */
-bool thread_join(pthread_t thread, micros patience);
+bool workers_join_thread(pthread_t thread, micros patience);

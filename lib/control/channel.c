@@ -88,7 +88,7 @@ static bool take_key(struct channel *channel, struct span bytes, struct error *e
     struct reader reader = reader_over(bytes);
     struct key theirs, shared;
 
-    get_raw(&reader, theirs.bytes, KEY_SIZE);
+    wire_get_raw(&reader, theirs.bytes, KEY_SIZE);
     if (!reader_finished(&reader) || key_equal(&theirs, &channel->public_key))
         return FAIL(error, INTRUSION);
     if (!exchange_conclude(channel->exchange, &theirs, &shared, error) ||
@@ -102,7 +102,7 @@ static bool take_key(struct channel *channel, struct span bytes, struct error *e
     exchange_destroy(channel->exchange);
     channel->exchange = NULL;
     for (struct reader early = reader_over(buffer_span(&channel->early)); early.left > 0;)
-        channel_send(channel, get_blob(&early));
+        channel_send(channel, wire_get_blob(&early));
     buffer_free(&channel->early);
     return true;
 }
@@ -132,13 +132,13 @@ static void deliver(struct channel *channel)
     channel->incoming = (struct buffer){0};
     while (channel_is_open(channel) && rest.left >= sizeof(uint32_t)) {
         struct reader ahead = rest;
-        uint32_t length = get_bounded(&ahead, 1, CHANNEL_MESSAGE_MAX);
+        uint32_t length = wire_get_bounded(&ahead, 1, CHANNEL_MESSAGE_MAX);
 
         if (ahead.failed)
             break_off(channel, INTRUSION);
         if (ahead.failed || ahead.left < length)
             break;
-        take_message(channel, get_blob(&rest));
+        take_message(channel, wire_get_blob(&rest));
     }
     buffer_drop(&incoming, incoming.length - rest.left);
     if (channel_is_open(channel) && (incoming.length > 0 || incoming.capacity <= BUFFER_KEPT_MAX))
@@ -161,7 +161,7 @@ static void receive(void *context)
         break_off(channel, count == 0 || errno == ECONNRESET ? NULL : strerrordesc_np(errno));
         return;
     }
-    put_raw(&channel->incoming, chunk, (size_t)count);
+    buffer_append(&channel->incoming, chunk, (size_t)count);
     if (channel->incoming.failed)
         break_off(channel, "out of memory");
     else
@@ -172,7 +172,7 @@ static bool offer_key(struct channel *channel, struct error *error)
 {
     if (!(channel->exchange = exchange_create(&channel->public_key, error)))
         return false;
-    put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
+    wire_put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
     return !channel->outgoing.failed || FAIL_MEMORY(error);
 }
 
@@ -181,8 +181,8 @@ bool channel_open(struct channel *channel, struct loop *loop, int input, int out
 {
     timer_init(&channel->flush, loop, flush, channel);
     channel->output_fd = output;
-    if (offer_key(channel, error) && set_nonblocking(input, error) &&
-        set_nonblocking(output, error) &&
+    if (offer_key(channel, error) && io_set_nonblocking(input, error) &&
+        io_set_nonblocking(output, error) &&
         watch_start(&channel->input, loop, input, EPOLLIN, receive, channel, error)) {
         timer_soon(&channel->flush);
         return true;
@@ -204,9 +204,9 @@ void channel_send(struct channel *channel, struct span message)
         return;
     outgoing->failed |= message.length == 0;
     if (channel->exchange) {
-        put_blob(&channel->early, message);
+        wire_put_blob(&channel->early, message);
     } else {
-        put_u32(outgoing, (uint32_t)(message.length + SEAL_TAG_SIZE));
+        wire_put_u32(outgoing, (uint32_t)(message.length + SEAL_TAG_SIZE));
         if (!cipher_seal(channel->sealer, channel->sealed_count++, (struct span){0}, &message, 1,
                          outgoing, &error))
             outgoing->failed = true;

@@ -121,7 +121,7 @@ struct control {
     };
 };
 
-void put_control(struct buffer *buffer, const struct control *message);
+void control_put(struct buffer *buffer, const struct control *message);
 void control_send(struct channel *channel, const struct control *message);
 
 /* False unless the bytes are one well-formed message whose host ids are below `host_count`. */

@@ -42,7 +42,7 @@ static void *feed(void *argument)
     struct span bytes;
 
     while (reorder_take(&self->reorder, &bytes) == REORDER_DATA)
-        if (!self->dropped && !write_all(self->input, bytes.data, bytes.length))
+        if (!self->dropped && !io_write_all(self->input, bytes.data, bytes.length))
             self->dropped = true;
     reorder_end_reading(&self->reorder);
     return NULL;
@@ -78,14 +78,14 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 static bool commit(struct sink *sink, struct error *error)
 {
     struct command_sink *self = command_sink_of(&sink->io);
-    bool ok = guarded_let_go(&self->commands.children->session, error);
+    bool ok = guard_release(&self->commands.children->session, error);
     char path[32];
 
     /* If this fails, only a warning is lost. */
     snprintf(path, sizeof path, "/proc/self/fd/%d", self->input);
     self->leftover = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (ok)
-        close_fd(&self->input);
+        io_close(&self->input);
     self->input_ended = ok;
     return ok;
 }
@@ -111,15 +111,16 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
     if (!commands_ended(&self->commands, 0, &wait_status) ||
         (wait_status == 0 && awaits_end_of_input(self)))
         return SINK_WORKING;
-    sink->exit_status = shell_status(wait_status);
+    sink->exit_status = process_shell_status(wait_status);
     if (wait_status != 0) {
         error_set(error, "%s %s", *self->commands.arguments,
-                  describe_wait_status(wait_status).text);
+                  process_describe_status(wait_status).text);
         return SINK_FAILED;
     }
-    if ((self->dropped || !self->input_ended || has_unread(self->leftover)) &&
+    if ((self->dropped || !self->input_ended || io_has_unread(self->leftover)) &&
         sink->warnings.length == 0)
-        put_string(&sink->warnings, "the command exited with status 0 before the end of its input");
+        wire_put_string(&sink->warnings,
+                        "the command exited with status 0 before the end of its input");
     return SINK_SUCCEEDED;
 }
 
@@ -137,11 +138,11 @@ static void destroy(struct sink *sink, bool keep_partial)
 
     interrupt(sink);
     commands_free(&self->commands);
-    sink->stuck = self->feeding && !thread_join(self->feeder, SECOND);
+    sink->stuck = self->feeding && !workers_join_thread(self->feeder, SECOND);
     if (sink->stuck)
         return;
-    close_fd(&self->input);
-    close_fd(&self->leftover);
+    io_close(&self->input);
+    io_close(&self->leftover);
     reorder_free(&self->reorder);
 }
 
@@ -167,7 +168,8 @@ static bool start(struct command_sink *self, struct error *error)
     self->feeding = reorder_init(&self->reorder, 2 * setting->window, setting->block_size,
                                  setting->news, error) &&
                     commands_init(&self->commands, setting, 1, error) &&
-                    start_command(self, error) && thread_start(&self->feeder, feed, self, error);
+                    start_command(self, error) &&
+                    workers_start_thread(&self->feeder, feed, self, error);
     return self->feeding;
 }
 

@@ -44,7 +44,7 @@ static void read_output(void *context)
         return;
     if (count <= 0) {
         watch_stop(&output->watch);
-        close_fd(&output->fd);
+        io_close(&output->fd);
         pass_on(output, pending->length);
         wakeup_signal(output->owner->setting->news);
         return;
@@ -80,8 +80,8 @@ bool commands_init(struct commands *commands, const struct sink_setting *setting
                    struct error *error)
 {
     commands->setting = setting;
-    return (commands->children = allocate(capacity, sizeof *commands->children, error)) &&
-           (commands->arguments = list_strings(setting->request.words, error)) &&
+    return (commands->children = memory_allocate(capacity, sizeof *commands->children, error)) &&
+           (commands->arguments = wire_list_strings(setting->request.words, error)) &&
            (*commands->arguments || FAIL(error, "the command is empty"));
 }
 
@@ -95,15 +95,15 @@ bool commands_start(struct commands *commands, struct spawn spawn, int held, str
         int ends[2] = {-1, -1};
 
         ok = ok && (pipe2(ends, O_CLOEXEC) == 0 || FAIL_ERRNO(error, "cannot create a pipe")) &&
-             set_nonblocking(ends[0], error);
+             io_set_nonblocking(ends[0], error);
         child->outputs[i] = (struct command_output){
             .owner = commands, .stream = (int)(2 * index + i + 1), .fd = ends[0]};
         spawn.streams[i + 1] = ends[1];
     }
     spawn.arguments = commands->arguments;
-    ok = ok && guarded_start(&child->session, spawn, held, error);
-    close_fd(&spawn.streams[1]);
-    close_fd(&spawn.streams[2]);
+    ok = ok && guard_start(&child->session, spawn, held, error);
+    io_close(&spawn.streams[1]);
+    io_close(&spawn.streams[2]);
     return ok;
 }
 
@@ -115,10 +115,10 @@ static bool end_lingering_output(struct commands *commands, struct command_proce
 
     if (lingered < LINGER_MAX)
         return false;
-    guarded_kill(&child->session);
+    guard_kill(&child->session);
     child->killed = true;
-    if (!was_killed || lingered <= 2 * LINGER_MAX || has_unread(child->outputs[0].fd) ||
-        has_unread(child->outputs[1].fd))
+    if (!was_killed || lingered <= 2 * LINGER_MAX || io_has_unread(child->outputs[0].fd) ||
+        io_has_unread(child->outputs[1].fd))
         return false;
     for (size_t i = 0; i < 2 && !commands->paused; i++)
         pass_on(&child->outputs[i], child->outputs[i].pending.length);
@@ -129,7 +129,7 @@ bool commands_ended(struct commands *commands, size_t index, int *wait_status)
 {
     struct command_process *child = &commands->children[index];
 
-    if (!guarded_status(&child->session, false, wait_status))
+    if (!guard_status(&child->session, false, wait_status))
         return false;
     if (child->exited_at == 0)
         child->exited_at = clock_now();
@@ -140,16 +140,16 @@ bool commands_ended(struct commands *commands, size_t index, int *wait_status)
 void commands_kill(struct commands *commands)
 {
     for (size_t i = 0; i < commands->count; i++)
-        guarded_kill(&commands->children[i].session);
+        guard_kill(&commands->children[i].session);
 }
 
 void commands_free(struct commands *commands)
 {
     for (size_t i = 0; i < commands->count; i++)
-        guarded_end(&commands->children[i].session);
+        guard_end(&commands->children[i].session);
     for (size_t i = 0; i < 2 * commands->count; i++) {
         watch_stop(&output_at(commands, i)->watch);
-        close_fd(&output_at(commands, i)->fd);
+        io_close(&output_at(commands, i)->fd);
         buffer_free(&output_at(commands, i)->pending);
     }
     free(commands->children);

@@ -13,7 +13,7 @@ struct command_output {
 };
 
 struct command_process {
-    struct guarded_session session;
+    struct guard session;
     struct command_output outputs[2];
     bool killed;
     micros exited_at;
@@ -33,7 +33,7 @@ struct commands {
 bool commands_init(struct commands *commands, const struct sink_setting *setting, size_t capacity,
                    struct error *error);
 
-/* Starts the next. It sets the arguments and outputs in `spawn`; `held` is for guarded_start. */
+/* Starts the next. It sets the arguments and outputs in `spawn`; `held` is for guard_start. */
 bool commands_start(struct commands *commands, struct spawn spawn, int held, struct error *error);
 
 /* Reads output: after the commands have been started, and after each batch. */

@@ -27,7 +27,7 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
     uint64_t offset = block->number * self->sink.setting.block_size;
 
     for (uint32_t i = 0; i < block->count; offset += block->extents[i++].length)
-        if (!write_at(self->image, block->extents[i].data, block->extents[i].length, offset))
+        if (!io_write_at(self->image, block->extents[i].data, block->extents[i].length, offset))
             return FAIL_ERRNO(error, "cannot keep the program in memory");
     return true;
 }
@@ -61,10 +61,10 @@ static bool start_rank(struct ranks_sink *self, struct span variables, int input
         snprintf(program, sizeof program, "/proc/%d/fd/%d", getpid(), self->image);
     buffer_printf(&own, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c", self->first_rank + local_rank,
                   0, local_rank, 0);
-    put_raw(&own, variables.data, variables.length);
+    buffer_append(&own, variables.data, variables.length);
 
     const char **settings =
-        !own.failed || FAIL_MEMORY(error) ? list_strings(buffer_span(&own), error) : NULL;
+        !own.failed || FAIL_MEMORY(error) ? wire_list_strings(buffer_span(&own), error) : NULL;
     bool ok = settings &&
               commands_start(&self->commands,
                              (struct spawn){.settings = settings,
@@ -86,7 +86,7 @@ bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variab
     self->first_rank = first_rank;
     while (ok && self->commands.count < sink->setting.request.ranks)
         ok = start_rank(self, variables, input, error);
-    close_fd(&input);
+    io_close(&input);
     commands_resume(&self->commands);
     return ok;
 }
@@ -99,10 +99,10 @@ static void describe_failure(const struct ranks_sink *self, size_t index, int wa
 
     if (self->commands.count == 1)
         error_set(&failure, "%s %s", *self->commands.arguments,
-                  describe_wait_status(wait_status).text);
+                  process_describe_status(wait_status).text);
     else
         error_set(&failure, "rank %zu %s", self->first_rank + index,
-                  describe_wait_status(wait_status).text);
+                  process_describe_status(wait_status).text);
     if (first)
         *error = failure;
     else
@@ -122,12 +122,13 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
         int wait_status;
         bool ended = commands_ended(&self->commands, i, &wait_status);
 
-        put_u16(&sink->rank_statuses, ended ? (uint16_t)(shell_status(wait_status) + 1) : 0);
+        wire_put_u16(&sink->rank_statuses,
+                     ended ? (uint16_t)(process_shell_status(wait_status) + 1) : 0);
         running -= ended;
         if (!ended || wait_status == 0)
             continue;
         describe_failure(self, i, wait_status, !first_failure, error);
-        first_failure = first_failure ? first_failure : shell_status(wait_status);
+        first_failure = first_failure ? first_failure : process_shell_status(wait_status);
     }
     if (running > 0 && !(first_failure && sink->setting.request.fail_fast))
         return SINK_WORKING;
@@ -143,7 +144,7 @@ static void resume(struct sink *sink)
 static void destroy(struct sink *sink, bool keep_partial)
 {
     commands_free(&ranks_sink_of(&sink->io)->commands);
-    close_fd(&ranks_sink_of(&sink->io)->image);
+    io_close(&ranks_sink_of(&sink->io)->image);
 }
 
 struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error)

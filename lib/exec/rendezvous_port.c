@@ -33,7 +33,7 @@ bool rendezvous_port_reserve(struct rendezvous_port *rendezvous_port,
 
         struct pair_address address = endpoint_encode(&interfaces.items[i].address);
         if (i > 0)
-            put_u8(&point, ',');
+            wire_put_u8(&point, ',');
         endpoint_describe(&address, &point);
     }
     return true;

@@ -17,7 +17,7 @@
 struct stream_source {
     struct source source;
     struct stream_options options;
-    struct guarded_session producer;
+    struct guard producer;
     int input;
     int stop; /* becomes readable to end the thread's wait for input */
     uint8_t *ring;
@@ -111,9 +111,10 @@ static bool read_all(struct stream_source *self, struct error *error)
     }
     if (!self->options.producer)
         return true;
-    if (!guarded_status(&self->producer, true, &status))
+    if (!guard_status(&self->producer, true, &status))
         return FAIL_ERRNO(error, "cannot learn how the --from command ended");
-    return status == 0 || FAIL(error, "the --from command %s", describe_wait_status(status).text);
+    return status == 0 ||
+           FAIL(error, "the --from command %s", process_describe_status(status).text);
 }
 
 static void *run(void *argument)
@@ -180,13 +181,14 @@ static void destroy(struct source *source)
     self->stopping = true;
     pthread_mutex_unlock(&self->lock);
     pthread_cond_signal(&self->room);
-    guarded_kill(&self->producer);
+    guard_kill(&self->producer);
     /* A thread that is stuck in a read keeps its memory. */
-    if (self->started && (eventfd_write(self->stop, 1) < 0 || !thread_join(self->thread, SECOND)))
+    if (self->started &&
+        (eventfd_write(self->stop, 1) < 0 || !workers_join_thread(self->thread, SECOND)))
         return;
-    guarded_end(&self->producer);
-    close_fd(&self->input);
-    close_fd(&self->stop);
+    guard_end(&self->producer);
+    io_close(&self->input);
+    io_close(&self->stop);
     free(self->ring);
     free(self->lengths);
     free(self);
@@ -200,9 +202,9 @@ static bool start_producer(struct stream_source *self, struct error *error)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_ERRNO(error, "cannot create a pipe");
     self->input = ends[0];
-    bool ok = guarded_start(&self->producer,
-                            (struct spawn){.arguments = arguments, .streams = {-1, ends[1], -1}},
-                            -1, error);
+    bool ok = guard_start(&self->producer,
+                          (struct spawn){.arguments = arguments, .streams = {-1, ends[1], -1}}, -1,
+                          error);
     close(ends[1]);
     return ok;
 }
@@ -229,15 +231,15 @@ static bool open_input(struct stream_source *self, struct error *error)
 
 static bool start(struct stream_source *self, struct error *error)
 {
-    self->ring = allocate(self->options.blocks_kept, self->options.block_size, error);
-    self->lengths = allocate(self->options.blocks_kept, sizeof *self->lengths, error);
+    self->ring = memory_allocate(self->options.blocks_kept, self->options.block_size, error);
+    self->lengths = memory_allocate(self->options.blocks_kept, sizeof *self->lengths, error);
     if (!self->ring || !self->lengths || !open_input(self, error))
         return false;
     (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE); /* only a gain, and only for a pipe */
     self->stop = eventfd(0, EFD_CLOEXEC);
     if (self->stop < 0)
         return FAIL_ERRNO(error, "cannot create an event descriptor");
-    self->started = thread_start(&self->thread, run, self, error);
+    self->started = workers_start_thread(&self->thread, run, self, error);
     return self->started;
 }
 
@@ -245,7 +247,7 @@ struct source *stream_source_create(const struct stream_options *options, struct
 {
     static const struct block_io_ops io_ops = {.shape = shape, .read = read_block};
     static const struct source_ops source_ops = {get_status, release, confirm, destroy};
-    struct stream_source *self = allocate(1, sizeof *self, error);
+    struct stream_source *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;

@@ -13,9 +13,9 @@
 static ssize_t copy_through_memory(int from, int to, struct segment range)
 {
     uint8_t chunk[CHUNK];
-    ssize_t count = read_at(from, chunk, MIN(range.length, sizeof chunk), range.offset);
+    ssize_t count = io_read_at(from, chunk, MIN(range.length, sizeof chunk), range.offset);
 
-    return count <= 0 || write_at(to, chunk, (size_t)count, range.offset) ? count : -1;
+    return count <= 0 || io_write_at(to, chunk, (size_t)count, range.offset) ? count : -1;
 }
 
 bool copy_range(int from, int to, struct segment range, atomic_uint_least64_t *progress_count)
@@ -58,8 +58,8 @@ bool copy_file(const char *from_path, const char *to_path, atomic_uint_least64_t
     int to = from < 0 ? -1 : open(to_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (to >= 0 && !copy_data(from, to, progress_count))
-        close_fd(&to);
-    close_fd(&from);
+        io_close(&to);
+    io_close(&from);
     return to >= 0 && close(to) == 0;
 }
 
@@ -74,7 +74,7 @@ static bool scan_hole(int fd, uint64_t at, uint64_t end, struct segment *found,
         if (data < 0 || (uint64_t)data >= end)
             return data >= 0 || errno == ENXIO;
         at = (uint64_t)data;
-        count = read_at(fd, chunk, MIN(end - at, sizeof chunk), at);
+        count = io_read_at(fd, chunk, MIN(end - at, sizeof chunk), at);
         if (count <= 0)
             return count == 0;
         if (chunk[0] != 0 || memcmp(chunk, chunk + 1, (size_t)count - 1) != 0) {
@@ -114,6 +114,6 @@ bool holes_are_blank(const char *path, const struct entry *entry,
     int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     bool blank =
         fd >= 0 && find_data_in_holes(fd, entry, 0, &found, progress_count) && found.length == 0;
-    close_fd(&fd);
+    io_close(&fd);
     return blank;
 }

@@ -13,7 +13,6 @@
 #include "base/io.h"
 #include "base/lookup.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "files/file_system.h"
 #include "files/folder.h"
 
@@ -24,9 +23,9 @@ static bool identify_kernel(uint64_t *kernel)
 
     if (known == 0) {
         int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-        ssize_t length = fd < 0 ? -1 : read_at(fd, boot_id, sizeof boot_id, 0);
+        ssize_t length = fd < 0 ? -1 : io_read_at(fd, boot_id, sizeof boot_id, 0);
 
-        close_fd(&fd);
+        io_close(&fd);
         if (length < 0)
             return false;
         known = checksum_of(boot_id, (size_t)length).low;
@@ -66,7 +65,7 @@ bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
         id->capacity = file_system.capacity;
         id->is_local = file_system.is_local;
     }
-    close_fd(&fd);
+    io_close(&fd);
     return ok;
 }
 
@@ -98,31 +97,31 @@ enum file_id_match file_id_compare(const struct file_id *left, const struct file
                                                                        : FILE_ID_OTHER;
 }
 
-void put_file_id(struct buffer *buffer, const struct file_id *id)
+void file_id_put(struct buffer *buffer, const struct file_id *id)
 {
-    put_u64(buffer, id->kernel);
-    put_u64(buffer, id->device);
-    put_u64(buffer, id->inode);
-    put_u64(buffer, (uint64_t)id->changed.tv_sec);
-    put_u32(buffer, (uint32_t)id->changed.tv_nsec);
-    put_u32(buffer, id->kind);
-    put_u32(buffer, id->name);
-    put_u64(buffer, id->capacity);
-    put_u8(buffer, id->is_local);
+    wire_put_u64(buffer, id->kernel);
+    wire_put_u64(buffer, id->device);
+    wire_put_u64(buffer, id->inode);
+    wire_put_u64(buffer, (uint64_t)id->changed.tv_sec);
+    wire_put_u32(buffer, (uint32_t)id->changed.tv_nsec);
+    wire_put_u32(buffer, id->kind);
+    wire_put_u32(buffer, id->name);
+    wire_put_u64(buffer, id->capacity);
+    wire_put_u8(buffer, id->is_local);
 }
 
-struct file_id get_file_id(struct reader *reader)
+struct file_id file_id_get(struct reader *reader)
 {
     struct file_id id;
 
-    id.kernel = get_u64(reader);
-    id.device = get_u64(reader);
-    id.inode = get_u64(reader);
-    id.changed.tv_sec = (time_t)get_u64(reader);
-    id.changed.tv_nsec = get_u32(reader);
-    id.kind = get_u32(reader);
-    id.name = get_u32(reader);
-    id.capacity = get_u64(reader);
-    id.is_local = get_u8(reader);
+    id.kernel = wire_get_u64(reader);
+    id.device = wire_get_u64(reader);
+    id.inode = wire_get_u64(reader);
+    id.changed.tv_sec = (time_t)wire_get_u64(reader);
+    id.changed.tv_nsec = wire_get_u32(reader);
+    id.kind = wire_get_u32(reader);
+    id.name = wire_get_u32(reader);
+    id.capacity = wire_get_u64(reader);
+    id.is_local = wire_get_u8(reader);
     return id;
 }

@@ -36,5 +36,5 @@ enum file_id_match {
 
 enum file_id_match file_id_compare(const struct file_id *left, const struct file_id *right);
 
-void put_file_id(struct buffer *buffer, const struct file_id *id);
-struct file_id get_file_id(struct reader *reader);
+void file_id_put(struct buffer *buffer, const struct file_id *id);
+struct file_id file_id_get(struct reader *reader);

@@ -83,7 +83,7 @@ bool file_system_list_mounts(const char *folder, struct buffer *mounts, struct e
     while (getmntent_r(table, &mount, line, sizeof line))
         if (strncmp(mount.mnt_dir, folder, length) == 0 && mount.mnt_dir[length] == '/' &&
             mount.mnt_dir[length + 1])
-            put_string(mounts, mount.mnt_dir + length + 1);
+            wire_put_string(mounts, mount.mnt_dir + length + 1);
     endmntent(table);
     return !mounts->failed || FAIL_MEMORY(error);
 }

@@ -23,12 +23,12 @@ static bool read_names(int fd, struct buffer *names)
     const struct dirent *found;
 
     if (!folder) {
-        close_fd(&copy);
+        io_close(&copy);
         return false;
     }
     while ((errno = 0, found = readdir(folder)))
         if (strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0)
-            put_string(names, found->d_name);
+            wire_put_string(names, found->d_name);
 
     int code = names->failed ? ENOMEM : errno;
     closedir(folder);
@@ -42,7 +42,7 @@ static bool close_parent(struct child *self, int own, struct stat *parent)
     if (self->depth < OPEN_DEPTH_MAX || fstatat(own, "..", parent, 0) < 0 ||
         fstat(self->folder, parent) < 0)
         return false;
-    close_fd(&self->folder);
+    io_close(&self->folder);
     return true;
 }
 
@@ -54,7 +54,7 @@ static bool reopen_parent(struct child *self, int own, const struct stat *parent
     self->folder = openat(own, "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (self->folder < 0 || fstat(self->folder, &found) < 0 || found.st_ino != parent->st_ino ||
         found.st_dev != parent->st_dev)
-        close_fd(&self->folder);
+        io_close(&self->folder);
     return self->folder >= 0;
 }
 
@@ -67,7 +67,7 @@ static bool visit_names(struct child *child, struct span names, child_visitor *v
 
     for (struct reader reader = reader_over(names); ok && reader.left > 0;
          ++*child->progress_count) {
-        child->name = get_string(&reader);
+        child->name = wire_get_string(&reader);
         buffer_printf(path, "%s%s", length && path->data[length - 1] != '/' ? "/" : "",
                       child->name);
         ok = path->failed ? FAIL_MEMORY(error) : visit(context, child, error);
@@ -97,7 +97,7 @@ bool visit_children(struct child *self, child_visitor *visit, void *context, str
     if (closed && !reopen_parent(self, child.folder, &parent) && ok)
         ok = FAIL(error, "%s: was moved while it was being listed", buffer_text(self->path));
     buffer_free(&names);
-    close_fd(&child.folder);
+    io_close(&child.folder);
     return ok;
 }
 
@@ -159,7 +159,7 @@ bool is_open_remnant(const char *name)
     } forms[] = {{".nfs", 24}, {".fuse_hidden", 16}};
 
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        if (!has_prefix(name, forms[i].prefix))
+        if (!text_has_prefix(name, forms[i].prefix))
             continue;
         const char *rest = name + strlen(forms[i].prefix);
         return strlen(rest) == forms[i].digits && !rest[strspn(rest, "0123456789abcdef")];

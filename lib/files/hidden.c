@@ -8,6 +8,7 @@
 
 #include "base/lookup.h"
 #include "base/process.h"
+#include "base/text.h"
 
 #define PREFIX ".relaycp-"
 #define HEX_DIGITS "0123456789abcdef"
@@ -42,7 +43,7 @@ struct phrase hidden_name(uint32_t domain, const char *final_name, enum hidden_k
 
 enum hidden_kind hidden_parse(const char *name, uint32_t *domain)
 {
-    if (!has_prefix(name, PREFIX) || strspn(name + strlen(PREFIX), HEX_DIGITS) != 8)
+    if (!text_has_prefix(name, PREFIX) || strspn(name + strlen(PREFIX), HEX_DIGITS) != 8)
         return HIDDEN_NOT;
     *domain = (uint32_t)strtoul(name + strlen(PREFIX), NULL, 16);
 
@@ -70,6 +71,6 @@ struct phrase hidden_twin(const char *hidden)
     struct phrase name;
 
     snprintf(name.text, sizeof name.text, "%.*s.%s", (int)(strrchr(hidden, '.') - hidden), hidden,
-             has_suffix(hidden, ".part") ? "old" : "part");
+             text_has_suffix(hidden, ".part") ? "old" : "part");
     return name;
 }

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "base/text.h"
+#include "base/format.h"
 
 enum hidden_kind {
     HIDDEN_NOT,

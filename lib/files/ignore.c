@@ -17,7 +17,7 @@ static size_t bracket_length(const char *at, const char *end)
     close += *close == '!' || *close == '^';
     close += *close == ']';
     for (; close < end && *close != ']'; close++)
-        if (has_prefix(close, "[:") && strstr(close, ":]"))
+        if (text_has_prefix(close, "[:") && strstr(close, ":]"))
             close = strstr(close, ":]") + 1;
     return close < end ? (size_t)(close + 1 - at) : 0;
 }
@@ -25,7 +25,7 @@ static size_t bracket_length(const char *at, const char *end)
 static void put_bracket(struct buffer *regex, const char *at, size_t length)
 {
     if (at[1] != '!' && at[1] != '^') {
-        put_raw(regex, at, length);
+        buffer_append(regex, at, length);
         return;
     }
     /* The slash joins the excluded characters, before a last '-' so as not to end a range. */
@@ -56,18 +56,18 @@ static void put_glob(struct buffer *regex, const char *at, const char *end)
 bool ignore_add(struct ignore *ignore, const char *pattern, struct error *error)
 {
     const char *start = pattern, *end = pattern + strlen(pattern);
-    struct ignore_rule rule = {allocate(1, sizeof(regex_t), error), false};
+    struct ignore_rule rule = {memory_allocate(1, sizeof(regex_t), error), false};
     struct buffer regex = {0};
 
     if (!rule.expression)
         return false;
     /* What is inside an ignored folder is never looked at, so three stars add nothing. */
-    if (has_suffix(pattern, "/***"))
+    if (text_has_suffix(pattern, "/***"))
         end -= 3;
     rule.folders_only = end > start + 1 && end[-1] == '/';
     end -= rule.folders_only;
     buffer_printf(&regex, *start == '/' ? "^" : "(^|/)");
-    if (has_prefix(start, "**/"))
+    if (text_has_prefix(start, "**/"))
         start += 2;
     put_glob(&regex, start + (*start == '/'), end);
     buffer_printf(&regex, "$");

@@ -5,16 +5,15 @@
 #include <linux/posix_acl_xattr.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "files/metadata.h"
 
 /* Linux keeps an ACL as an extended attribute, with its entries ordered by tag and then by id. */
 static int compare_acl_entries(const void *left_entry, const void *right_entry)
 {
     const struct posix_acl_xattr_entry *left = left_entry, *right = right_entry;
-    int order = compare_numbers(le16toh(left->e_tag), le16toh(right->e_tag));
+    int order = number_compare(le16toh(left->e_tag), le16toh(right->e_tag));
 
-    return order ? order : compare_numbers(le32toh(left->e_id), le32toh(right->e_id));
+    return order ? order : number_compare(le32toh(left->e_id), le32toh(right->e_id));
 }
 
 static uint16_t linux_acl_tag(int tag)
@@ -47,7 +46,7 @@ static bool put_acl(struct buffer *attributes, struct archive_entry *source, int
 
     if (archive_entry_acl_reset(source, type) == 0)
         return true;
-    put_raw(&value, &header, sizeof header);
+    buffer_append(&value, &header, sizeof header);
     while (archive_entry_acl_next(source, type, &found_type, &permissions, &tag, &id, &name) ==
            ARCHIVE_OK) {
         bool named = tag == ARCHIVE_ENTRY_ACL_USER || tag == ARCHIVE_ENTRY_ACL_GROUP;
@@ -56,7 +55,7 @@ static bool put_acl(struct buffer *attributes, struct archive_entry *source, int
                                               htole32(named ? (uint32_t)id : UINT32_MAX)};
 
         numbered &= !named || id != -1;
-        put_raw(&value, &entry, sizeof entry);
+        buffer_append(&value, &entry, sizeof entry);
         /* libarchive puts the group's rights in the mode, where Linux shows the mask. */
         if (tag == ARCHIVE_ENTRY_ACL_MASK && type == ARCHIVE_ENTRY_ACL_TYPE_ACCESS)
             *mode = (*mode & ~(uint32_t)S_IRWXG) | (uint32_t)permissions << 3;
@@ -66,8 +65,9 @@ static bool put_acl(struct buffer *attributes, struct archive_entry *source, int
         qsort(value.data + sizeof header,
               (value.length - sizeof header) / sizeof(struct posix_acl_xattr_entry),
               sizeof(struct posix_acl_xattr_entry), compare_acl_entries);
-        put_string(attributes, type == ARCHIVE_ENTRY_ACL_TYPE_ACCESS ? ACCESS_ACL : DEFAULT_ACL);
-        put_blob(attributes, buffer_span(&value));
+        wire_put_string(attributes,
+                        type == ARCHIVE_ENTRY_ACL_TYPE_ACCESS ? ACCESS_ACL : DEFAULT_ACL);
+        wire_put_blob(attributes, buffer_span(&value));
     }
     buffer_free(&value);
     return numbered;
@@ -85,8 +85,8 @@ static void import_attributes(struct buffer *attributes, struct archive_entry *s
     while (archive_entry_xattr_next(source, &name, &value, &length) == ARCHIVE_OK) {
         /* An archive may list one twice, in two vendors' forms. */
         if (is_carried_attribute(name) && !find_attribute(buffer_span(attributes), name, NULL)) {
-            put_string(attributes, name);
-            put_blob(attributes, (struct span){value, length});
+            wire_put_string(attributes, name);
+            wire_put_blob(attributes, (struct span){value, length});
         }
     }
     bool access = put_acl(attributes, source, ARCHIVE_ENTRY_ACL_TYPE_ACCESS, mode);
@@ -104,7 +104,7 @@ static bool import_segments(struct buffer *segments, struct archive_entry *sourc
         return false;
     while (archive_entry_sparse_next(source, &offset, &length) == ARCHIVE_OK)
         if (length > 0)
-            put_segment(segments, (struct segment){(uint64_t)offset, (uint64_t)length});
+            segment_put(segments, (struct segment){(uint64_t)offset, (uint64_t)length});
     return true;
 }
 

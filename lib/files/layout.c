@@ -14,7 +14,7 @@ struct packer {
 static bool add_piece(struct layout *layout, struct packer *packer, uint32_t entry,
                       struct segment segment, struct error *error)
 {
-    uint64_t spanned = divide_up(segment.length, layout->block_size);
+    uint64_t spanned = number_divide_up(segment.length, layout->block_size);
 
     if (segment.length > packer->room || packer->count == BLOCK_EXTENTS_MAX) {
         if (spanned > STREAM_LENGTH - layout->blocks)

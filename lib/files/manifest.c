@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/text.h"
-
 enum {
     SEGMENT_SIZE = 16,
     NANOSECONDS_MAX = 999999999,
@@ -19,25 +17,25 @@ void manifest_free(struct manifest *manifest)
 
 static void put_entry(struct buffer *buffer, const struct entry *entry)
 {
-    put_u32(buffer, entry->parent);
-    put_string(buffer, entry->name);
-    put_u32(buffer, entry->same_as);
-    put_u32(buffer, entry->mode);
-    put_u32(buffer, entry->uid);
-    put_u32(buffer, entry->gid);
-    put_u8(buffer, entry->flags);
-    put_u64(buffer, (uint64_t)entry->modified.tv_sec);
-    put_u32(buffer, (uint32_t)entry->modified.tv_nsec);
-    put_u64(buffer, entry->size);
-    put_string(buffer, entry->target);
-    put_blob(buffer, entry->attributes);
-    put_blob(buffer, entry->segments);
+    wire_put_u32(buffer, entry->parent);
+    wire_put_string(buffer, entry->name);
+    wire_put_u32(buffer, entry->same_as);
+    wire_put_u32(buffer, entry->mode);
+    wire_put_u32(buffer, entry->uid);
+    wire_put_u32(buffer, entry->gid);
+    wire_put_u8(buffer, entry->flags);
+    wire_put_u64(buffer, (uint64_t)entry->modified.tv_sec);
+    wire_put_u32(buffer, (uint32_t)entry->modified.tv_nsec);
+    wire_put_u64(buffer, entry->size);
+    wire_put_string(buffer, entry->target);
+    wire_put_blob(buffer, entry->attributes);
+    wire_put_blob(buffer, entry->segments);
 }
 
 static void get_place(struct reader *reader, struct entry *entry)
 {
-    entry->parent = get_u32(reader);
-    entry->name = get_string(reader);
+    entry->parent = wire_get_u32(reader);
+    entry->name = wire_get_string(reader);
 }
 
 static struct entry get_entry(struct reader *reader)
@@ -45,17 +43,17 @@ static struct entry get_entry(struct reader *reader)
     struct entry entry;
 
     get_place(reader, &entry);
-    entry.same_as = get_u32(reader);
-    entry.mode = get_bounded(reader, 0, S_IFMT | ALLPERMS);
-    entry.uid = get_u32(reader);
-    entry.gid = get_u32(reader);
-    entry.flags = get_u8(reader);
-    entry.modified.tv_sec = (time_t)get_u64(reader);
-    entry.modified.tv_nsec = get_bounded(reader, 0, NANOSECONDS_MAX);
-    entry.size = get_u64(reader);
-    entry.target = get_string(reader);
-    entry.attributes = get_blob(reader);
-    entry.segments = get_blob(reader);
+    entry.same_as = wire_get_u32(reader);
+    entry.mode = wire_get_bounded(reader, 0, S_IFMT | ALLPERMS);
+    entry.uid = wire_get_u32(reader);
+    entry.gid = wire_get_u32(reader);
+    entry.flags = wire_get_u8(reader);
+    entry.modified.tv_sec = (time_t)wire_get_u64(reader);
+    entry.modified.tv_nsec = wire_get_bounded(reader, 0, NANOSECONDS_MAX);
+    entry.size = wire_get_u64(reader);
+    entry.target = wire_get_string(reader);
+    entry.attributes = wire_get_blob(reader);
+    entry.segments = wire_get_blob(reader);
     return entry;
 }
 
@@ -129,17 +127,17 @@ const char *manifest_path(const struct manifest *manifest, uint32_t index, struc
     return *path->text ? path->text : ".";
 }
 
-void put_segment(struct buffer *buffer, struct segment segment)
+void segment_put(struct buffer *buffer, struct segment segment)
 {
-    put_u64(buffer, segment.offset);
-    put_u64(buffer, segment.length);
+    wire_put_u64(buffer, segment.offset);
+    wire_put_u64(buffer, segment.length);
 }
 
-struct segment get_segment(struct reader *reader)
+struct segment segment_get(struct reader *reader)
 {
-    uint64_t offset = get_u64(reader);
+    uint64_t offset = wire_get_u64(reader);
 
-    return (struct segment){offset, get_u64(reader)};
+    return (struct segment){offset, wire_get_u64(reader)};
 }
 
 bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segment *segment)
@@ -154,7 +152,7 @@ bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segmen
         return false;
 
     struct reader reader = reader_over((struct span){entry->segments.data + at, SEGMENT_SIZE});
-    *segment = get_segment(&reader);
+    *segment = segment_get(&reader);
     return true;
 }
 
@@ -168,7 +166,7 @@ uint64_t entry_data_size(const struct entry *entry)
     return total;
 }
 
-const char *kind_of_mode(uint32_t mode)
+const char *manifest_kind_name(uint32_t mode)
 {
     switch (mode & S_IFMT) {
     case S_IFREG:
@@ -194,8 +192,8 @@ static bool is_well_formed(const struct entry *entry)
     uint32_t mode = entry->mode;
 
     while (attributes.left > 0) {
-        get_string(&attributes);
-        get_blob(&attributes);
+        wire_get_string(&attributes);
+        wire_get_blob(&attributes);
     }
     for (size_t at = 0; S_ISREG(mode) && entry_next_segment(entry, &at, &segment);) {
         if (segment.offset < end || segment.offset >= entry->size || segment.length == 0 ||
@@ -285,7 +283,7 @@ bool manifest_replace(struct manifest *manifest, uint32_t index, const struct en
     size_t offset = manifest->bytes.length;
 
     if (S_ISDIR(manifest_get(manifest, index).mode) && !S_ISDIR(entry->mode))
-        return FAIL(error, "is both a folder and %s", kind_of_mode(entry->mode));
+        return FAIL(error, "is both a folder and %s", manifest_kind_name(entry->mode));
     if (!is_well_formed(entry))
         return FAIL(error, "a malformed entry");
     if (!append(manifest, entry, error))

@@ -99,8 +99,8 @@ const char *manifest_path(const struct manifest *manifest, uint32_t index, struc
 void path_clear(struct path *path);
 void path_prepend(struct path *path, const char *component);
 
-void put_segment(struct buffer *buffer, struct segment segment);
-struct segment get_segment(struct reader *reader);
+void segment_put(struct buffer *buffer, struct segment segment);
+struct segment segment_get(struct reader *reader);
 
 /* Whether the entry is a file whose bytes travel in blocks. */
 static inline bool entry_has_content(const struct entry *entry)
@@ -113,4 +113,4 @@ bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segmen
 uint64_t entry_data_size(const struct entry *entry);
 
 /* "a file", "a folder", ... */
-const char *kind_of_mode(uint32_t mode);
+const char *manifest_kind_name(uint32_t mode);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "base/text.h"
 
 struct dressing {
     const char *path;
@@ -41,22 +42,22 @@ static bool is_lustre_attribute(const char *name)
  */
 bool is_carried_attribute(const char *name)
 {
-    return has_prefix(name, "user.") ||
-           (has_prefix(name, "security.") && strcmp(name, "security.selinux") != 0) ||
-           (has_prefix(name, "trusted.") && !is_lustre_attribute(name));
+    return text_has_prefix(name, "user.") ||
+           (text_has_prefix(name, "security.") && strcmp(name, "security.selinux") != 0) ||
+           (text_has_prefix(name, "trusted.") && !is_lustre_attribute(name));
 }
 
 static bool is_settable(const char *name)
 {
     return strcmp(name, ACCESS_ACL) == 0 || strcmp(name, DEFAULT_ACL) == 0 ||
-           has_prefix(name, "user.") || (is_root() && is_carried_attribute(name));
+           text_has_prefix(name, "user.") || (is_root() && is_carried_attribute(name));
 }
 
 bool find_attribute(struct span attributes, const char *name, struct span *value)
 {
     for (struct reader reader = reader_over(attributes); reader.left > 0;) {
-        bool found = strcmp(get_string(&reader), name) == 0;
-        struct span blob = get_blob(&reader);
+        bool found = strcmp(wire_get_string(&reader), name) == 0;
+        struct span blob = wire_get_blob(&reader);
 
         if (found && value)
             *value = blob;
@@ -83,8 +84,8 @@ static bool read_attributes(const char *path, int fd, struct buffer *attributes)
         if (!is_settable(names + at))
             continue;
         ssize_t size = lgetxattr(path, names + at, value, sizeof value);
-        put_string(attributes, names + at);
-        put_blob(attributes, (struct span){value, (size_t)MAX(size, 0)});
+        wire_put_string(attributes, names + at);
+        wire_put_blob(attributes, (struct span){value, (size_t)MAX(size, 0)});
     }
     return (length >= 0 || errno == EOPNOTSUPP || errno == ENOSYS) && !attributes->failed;
 }
@@ -93,8 +94,8 @@ static bool read_attributes(const char *path, int fd, struct buffer *attributes)
 static bool is_subset(struct span some, struct span others)
 {
     for (struct reader reader = reader_over(some); reader.left > 0;) {
-        const char *name = get_string(&reader);
-        struct span value = get_blob(&reader), other;
+        const char *name = wire_get_string(&reader);
+        struct span value = wire_get_blob(&reader), other;
 
         if (is_settable(name) &&
             !(find_attribute(others, name, &other) && span_equal(value, other)))
@@ -149,10 +150,10 @@ static bool tolerate(const struct dressing *dressing, const char *what)
 static bool apply_attributes(const struct dressing *dressing, const struct entry *entry, bool acls)
 {
     for (struct reader reader = reader_over(entry->attributes); reader.left > 0;) {
-        const char *name = get_string(&reader);
-        struct span value = get_blob(&reader);
+        const char *name = wire_get_string(&reader);
+        struct span value = wire_get_blob(&reader);
 
-        if (has_prefix(name, "system.") != acls)
+        if (text_has_prefix(name, "system.") != acls)
             continue;
         errno = EPERM;
         if (is_settable(name) && lsetxattr(dressing->path, name, value.data, value.length, 0) == 0)
@@ -176,9 +177,9 @@ static bool remove_stale_attributes(const struct dressing *dressing, const struc
     if (ok && present.length + entry->attributes.length > 0 && !S_ISLNK(entry->mode))
         (void)chmod(dressing->path, (entry->mode & ACCESSPERMS) | S_IWUSR);
     for (struct reader reader = reader_over(buffer_span(&present)); ok && reader.left > 0;) {
-        const char *name = get_string(&reader);
+        const char *name = wire_get_string(&reader);
 
-        get_blob(&reader);
+        wire_get_blob(&reader);
         if (!find_attribute(entry->attributes, name, NULL) &&
             lremovexattr(dressing->path, name) < 0)
             ok = tolerate(dressing, name);

@@ -37,7 +37,7 @@ static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t e
 bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allowance,
                      bool will_flush, cache_visitor *visit, void *context)
 {
-    uint64_t step = divide_up(WRITE_BACK_STEP, layout->block_size);
+    uint64_t step = number_divide_up(WRITE_BACK_STEP, layout->block_size);
     uint64_t cached = allowance / layout->block_size;
 
     if (block % step != 0 || block < STEPS_UNTIL_WRITE_BACK * step)

@@ -25,7 +25,7 @@ static bool compare_extent(struct comparison *comparison, uint64_t number, uint6
         return comparison->recheck->skip_unknown ||
                FAIL(error, "cannot check it again: its checksums could not be kept (see TMPDIR)");
 
-    ssize_t count = read_at(comparison->fd, comparison->scratch, extent->length, offset);
+    ssize_t count = io_read_at(comparison->fd, comparison->scratch, extent->length, offset);
     if (count < 0)
         return FAIL_ERRNO(error, "cannot read it again");
     comparison->same = checksum_equal(checksum_of(comparison->scratch, (size_t)count), extent->sum);
@@ -64,7 +64,7 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
         .recheck = recheck,
         .fd = fd,
         .size = (uint64_t)status.st_size,
-        .scratch = allocate(layout->block_size, 1, error),
+        .scratch = memory_allocate(layout->block_size, 1, error),
         .same = data.length == 0 &&
                 ((entry.flags & ENTRY_STREAM) || (uint64_t)status.st_size == entry.size),
     };

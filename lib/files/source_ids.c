@@ -12,9 +12,9 @@ enum {
 bool source_ids_put_known(struct buffer *wire, const struct file_id *id, uint32_t entry,
                           struct error *error)
 {
-    put_file_id(wire, id);
-    put_u32(wire, entry);
-    put_u64(wire, (uint64_t)time(NULL));
+    file_id_put(wire, id);
+    wire_put_u32(wire, entry);
+    wire_put_u64(wire, (uint64_t)time(NULL));
     return !wire->failed || FAIL_MEMORY(error);
 }
 
@@ -34,17 +34,17 @@ bool source_ids_put(struct buffer *wire, const char *path, bool follow, uint32_t
 
 static int compare_inodes(const void *left, const void *right)
 {
-    return compare_numbers(((const struct source_id *)left)->file.inode,
-                           ((const struct source_id *)right)->file.inode);
+    return number_compare(((const struct source_id *)left)->file.inode,
+                          ((const struct source_id *)right)->file.inode);
 }
 
 bool source_ids_decode(struct source_ids *ids, struct span wire, struct error *error)
 {
     for (struct reader reader = reader_over(wire); reader.left > 0;) {
-        struct source_id id = {.file = get_file_id(&reader)};
+        struct source_id id = {.file = file_id_get(&reader)};
 
-        id.entry = get_u32(&reader);
-        id.listed_at = (time_t)(get_u64(&reader) & INT64_MAX);
+        id.entry = wire_get_u32(&reader);
+        id.listed_at = (time_t)(wire_get_u64(&reader) & INT64_MAX);
         if (reader.failed)
             return FAIL(error, "the list of sources is malformed");
         if (!ARRAY_PUSH(&ids->list, id, error))

@@ -57,7 +57,7 @@ static bool tend_cache(void *tree, uint32_t entry, struct segment range, enum ca
 
     if (fd >= 0)
         page_cache_drop(fd, range);
-    close_fd(&fd);
+    io_close(&fd);
     buffer_free(&path);
     return true;
 }
@@ -68,12 +68,12 @@ static bool read_extent(const struct tree *tree, struct open_file *file, struct 
     struct stat status;
 
     if (file->fd < 0 || file->entry != place.entry) {
-        close_fd(&file->fd);
+        io_close(&file->fd);
         file->entry = place.entry;
         file->fd = open_source(tree, place.entry, &file->path);
     }
 
-    ssize_t count = file->fd < 0 ? -1 : read_at(file->fd, data, length, place.offset);
+    ssize_t count = file->fd < 0 ? -1 : io_read_at(file->fd, data, length, place.offset);
     if (count < 0 || fstat(file->fd, &status) < 0)
         return fail_on_file(buffer_text(&file->path), error);
     if (!tree_check_unchanged(tree, place.entry, &status, error))
@@ -143,7 +143,7 @@ static bool reread(const struct tree *tree, struct recheck *recheck, uint32_t in
     bool ok = (fd >= 0 || fail_on_file(buffer_text(path), error)) &&
               (recheck_file(recheck, index, fd, &result, error) ||
                FAIL_WITHIN(error, "%s", buffer_text(path)));
-    close_fd(&fd);
+    io_close(&fd);
     return ok &&
            (result.same || FAIL(error, "%s: changed while it was being sent", buffer_text(path)));
 }
@@ -192,7 +192,7 @@ static void destroy(struct source *source)
     struct tree_source *self = tree_source_of(&source->io);
 
     for (size_t i = 0; i < WORKERS_MAX; i++) {
-        close_fd(&self->files[i].fd);
+        io_close(&self->files[i].fd);
         buffer_free(&self->files[i].path);
     }
     layout_free(&self->layout);
@@ -204,7 +204,7 @@ struct source *tree_source_create(const struct tree *tree, uint32_t block_size, 
     static const struct block_io_ops io_ops = {
         .shape = shape, .read = read_block, .explain_change = explain_change};
     static const struct source_ops source_ops = {get_status, release, confirm, destroy};
-    struct tree_source *self = allocate(1, sizeof *self, error);
+    struct tree_source *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;

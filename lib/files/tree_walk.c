@@ -62,7 +62,7 @@ static bool find_parent(struct walk *walk, struct span path, struct error *error
     walk->parent = manifest_find_path(&walk->tree->manifest, copy);
     free(copy);
     walk->parent_path.length = 0;
-    put_raw(&walk->parent_path, path.data, path.length);
+    buffer_append(&walk->parent_path, path.data, path.length);
     return !walk->parent_path.failed || FAIL_MEMORY(error);
 }
 
@@ -115,7 +115,7 @@ static bool link_leaves(const struct walk *walk, const char *path, const char *t
     for (; depth >= 0 && *target; target += strspn(target, "/")) {
         size_t length = strcspn(target, "/");
 
-        if (length == 2 && has_prefix(target, ".."))
+        if (length == 2 && text_has_prefix(target, ".."))
             depth--;
         else if (length != 1 || *target != '.')
             depth++;
@@ -133,7 +133,7 @@ static bool review_link(struct walk *walk, const char *path, const char *target,
     if (walk->options->follow_links)
         return FAIL(error, "cannot follow the link to %s: it leads nowhere, or in a loop", target);
     if (link_leaves(walk, path, target) && tree->leaving_links++ == 0)
-        return (tree->first_leaving_link = copy_string(path, error)) != NULL;
+        return (tree->first_leaving_link = memory_copy_string(path, error)) != NULL;
     return true;
 }
 
@@ -232,7 +232,7 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
         return false;
     }
     if (S_ISSOCK(kind))
-        omissions_add(&walk->tree->omissions, path, kind_of_mode(kind));
+        omissions_add(&walk->tree->omissions, path, manifest_kind_name(kind));
     (void)archive_read_disk_set_behavior(
         disk,
         ARCHIVE_READDISK_NO_FFLAGS | (may_have_holes(found) ? 0 : ARCHIVE_READDISK_NO_SPARSE));
@@ -254,7 +254,7 @@ static bool identify(struct walk *walk, const char *on_disk, bool follow, uint32
                      struct error *error)
 {
     size_t length = strlen(on_disk);
-    char *bare = copy_string(on_disk, error);
+    char *bare = memory_copy_string(on_disk, error);
 
     while (bare && length > 1 && bare[length - 1] == '/')
         bare[--length] = '\0';
@@ -361,10 +361,10 @@ static bool add_origin(struct walk *walk, const char *source, struct buffer *sta
 
     walk->contents = names_contents(source);
     if (walk->contents)
-        buffer_printf(start, "%s%s", source, has_suffix(source, "/") ? "" : "/");
+        buffer_printf(start, "%s%s", source, text_has_suffix(source, "/") ? "" : "/");
     else
-        put_raw(start, source, slash ? (size_t)(slash + 1 - source) : 0);
-    origin.prefix = copy_string(buffer_text(start), error);
+        buffer_append(start, source, slash ? (size_t)(slash + 1 - source) : 0);
+    origin.prefix = memory_copy_string(buffer_text(start), error);
     walk->prefix_length = start->length + (walk->contents ? strlen("./") : 0);
     /* libarchive drops a last slash, and would then not follow a link to the folder. */
     buffer_printf(start, "%s", walk->contents ? "." : source + start->length);

@@ -104,5 +104,5 @@ void survey_warn(const struct column_survey *survey, const char *name, struct bu
         "%s: every word was read as a host, such as '%s' after '%s' on line %zu; " COLUMNS_CURE
         "; otherwise put one host on each line",
         name, example->word.text, example->first.text, example->line_number);
-    put_u8(warnings, 0);
+    wire_put_u8(warnings, 0);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/text.h"
+#include "base/format.h"
 
 #define COLUMNS_CURE                                                                        \
     "if the file is a table, pass only its column of hosts, as in awk '{print $1}' FILE | " \

@@ -62,7 +62,7 @@ static int compare_splits(const void *left_split, const void *right_split)
 
     if (order == 0)
         order = left->digits - right->digits;
-    return order ? order : compare_numbers(left->number, right->number);
+    return order ? order : number_compare(left->number, right->number);
 }
 
 static bool continues_run(const struct split *first, const struct split *next, size_t distance)
@@ -95,7 +95,7 @@ static size_t put_splits(struct buffer *buffer, struct split *splits, size_t cou
             if (compare_patterns(&splits[first], &splits[end]) != 0)
                 break;
         if (words++ > 0)
-            put_u8(buffer, ',');
+            wire_put_u8(buffer, ',');
         if (end - first == 1) {
             buffer_printf(buffer, "%s", splits[first].name);
             continue;
@@ -107,7 +107,7 @@ static size_t put_splits(struct buffer *buffer, struct split *splits, size_t cou
     return words;
 }
 
-void put_folded(struct buffer *buffer, const char *const *names, size_t count)
+void fold_names(struct buffer *buffer, const char *const *names, size_t count)
 {
     struct split *splits = calloc(count + 1, sizeof *splits);
     struct buffer shortest = {0};
@@ -129,7 +129,7 @@ void put_folded(struct buffer *buffer, const char *const *names, size_t count)
             buffer_free(&attempt);
         }
     }
-    put_raw(buffer, shortest.data, shortest.length);
+    buffer_append(buffer, shortest.data, shortest.length);
     buffer_free(&shortest);
     free(splits);
 }

@@ -4,4 +4,4 @@
 #include "base/wire.h"
 
 /* Appends an expression for exactly these names, such as `gpu[001-016,018],login1`. */
-void put_folded(struct buffer *buffer, const char *const *names, size_t count);
+void fold_names(struct buffer *buffer, const char *const *names, size_t count);

@@ -6,7 +6,6 @@
 
 #include "base/memory.h"
 #include "base/parse.h"
-#include "base/text.h"
 #include "hosts/expression.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+"
@@ -24,7 +23,7 @@ static bool check_name(const char *kind, const char *name, const char *allowed, 
     return !offender || FAIL(error, "a %s name cannot hold '%c'", kind, offender);
 }
 
-bool check_user_name(const char *user, struct error *error)
+bool host_check_user(const char *user, struct error *error)
 {
     return check_name("user", user, NAME_CHARACTERS "@", error);
 }
@@ -54,11 +53,11 @@ static bool assemble(struct host *host, const char *user, const char *machine, u
     buffer_printf(&strings, bracketed ? "%s%s[%s]" : "%s%s%s", user, *user ? "@" : "", machine);
     if (port)
         buffer_printf(&strings, ":%u", port);
-    put_u8(&strings, 0);
+    wire_put_u8(&strings, 0);
     size_t user_at = strings.length;
-    put_string(&strings, user);
+    wire_put_string(&strings, user);
     size_t machine_at = strings.length;
-    put_string(&strings, machine);
+    wire_put_string(&strings, machine);
     if (strings.failed) {
         buffer_free(&strings);
         return FAIL_MEMORY(error);
@@ -100,7 +99,7 @@ bool host_parse(const char *text, struct host *host, struct error *error)
     char *at = strrchr(copy, '@'), *machine = at ? at + 1 : copy;
     if (at)
         *at = '\0';
-    if ((at && !check_user_name(copy, error)) || !split_port(&machine, &port, error) ||
+    if ((at && !host_check_user(copy, error)) || !split_port(&machine, &port, error) ||
         !check_machine(machine, error))
         return FAIL_WITHIN(error, "'%s'", text);
     return assemble(host, at ? copy : "", machine, port, error);
@@ -122,10 +121,10 @@ void host_free(struct host *host)
     *host = (struct host){0};
 }
 
-void put_host_line(struct buffer *buffer, const struct host *host)
+void host_put_line(struct buffer *buffer, const struct host *host)
 {
     buffer_printf(buffer, "%s%s%s", host->user, *host->user ? "@" : "", host->machine);
     if (host->port)
         buffer_printf(buffer, " port=%u", host->port);
-    put_u8(buffer, '\n');
+    wire_put_u8(buffer, '\n');
 }

@@ -19,7 +19,7 @@ void host_free(struct host *host);
 /* Gives the host another user or port. */
 bool host_amend(struct host *host, const char *user, uint16_t port, struct error *error);
 
-bool check_user_name(const char *user, struct error *error);
+bool host_check_user(const char *user, struct error *error);
 
 /* Appends the line that stands for this host in a host file. */
-void put_host_line(struct buffer *buffer, const struct host *host);
+void host_put_line(struct buffer *buffer, const struct host *host);

@@ -106,7 +106,7 @@ static bool read_setting(struct group *group, char *setting, struct error *error
         return parse_port(setting, &group->port, error);
     if (strcasecmp(name, "user") == 0 || strcasecmp(name, "username") == 0) {
         group->user = setting;
-        return check_user_name(setting, error);
+        return host_check_user(setting, error);
     }
     for (size_t i = 0; i < COUNT_OF(ignored); i++)
         if (strcasecmp(name, ignored[i]) == 0)
@@ -151,9 +151,9 @@ static bool is_heading(const char *word)
 {
     if (strcmp(word, "---") == 0)
         return true;
-    if (has_suffix(word, ":"))
-        return !has_suffix(word, "::");
-    return *word == '[' && isalpha((unsigned char)word[1]) && has_suffix(word, "]") &&
+    if (text_has_suffix(word, ":"))
+        return !text_has_suffix(word, "::");
+    return *word == '[' && isalpha((unsigned char)word[1]) && text_has_suffix(word, "]") &&
            strchr(word, ':') == strrchr(word, ':') && !strchr(word, '.');
 }
 
@@ -243,7 +243,7 @@ bool hostfile_parse(char *text, struct hostlist *list, struct error *error)
 {
     struct parser parser = {.list = list};
 
-    return visit_lines(text, take_line, &parser, error) && check_whole_file(&parser, error);
+    return text_file_visit(text, take_line, &parser, error) && check_whole_file(&parser, error);
 }
 
 bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warnings,
@@ -251,16 +251,16 @@ bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warni
 {
     struct parser parser = {.list = list};
 
-    if (!read_lines(path, HOSTFILE_SIZE_MAX, take_line, &parser, error))
+    if (!text_file_read(path, HOSTFILE_SIZE_MAX, take_line, &parser, error))
         return false;
     if (!check_whole_file(&parser, error))
-        return FAIL_WITHIN(error, "%s", input_name(path));
-    survey_warn(&parser.survey, input_name(path), warnings);
+        return FAIL_WITHIN(error, "%s", io_input_name(path));
+    survey_warn(&parser.survey, io_input_name(path), warnings);
     if (parser.number.line_number > 0 && parser.has_name)
         buffer_printf(warnings,
                       "%s: '%s' on line %zu was read as a host; if it is a count, write slots=%s "
                       "after its host%c",
-                      input_name(path), parser.number.word.text, parser.number.line_number,
+                      io_input_name(path), parser.number.word.text, parser.number.line_number,
                       parser.number.word.text, '\0');
     return !warnings->failed || FAIL_MEMORY(error);
 }

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "hosts/expression.h"
 
 static uint32_t hash_host(const struct host *host)

@@ -4,7 +4,7 @@
 
 static size_t set_size(const struct findings *findings)
 {
-    return divide_up(findings->host_count, 8);
+    return number_divide_up(findings->host_count, 8);
 }
 
 static struct reader reader_at(const struct findings *findings, size_t offset)
@@ -27,8 +27,8 @@ static bool find_or_add(struct findings *findings, struct span finding, size_t *
     }
     *offset = findings->records.length;
     for (size_t i = 0; i < set_size(findings); i++)
-        put_u8(&findings->records, 0);
-    put_raw(&findings->records, finding.data, finding.length);
+        wire_put_u8(&findings->records, 0);
+    buffer_append(&findings->records, finding.data, finding.length);
     if (findings->records.failed)
         return FAIL_MEMORY(error);
     return ARRAY_PUSH(&findings->offsets, *offset, error) &&
@@ -41,7 +41,7 @@ bool findings_add(struct findings *findings, size_t host, struct span list, stru
         struct span finding = {reader.at, reader.left};
         size_t offset;
 
-        get_finding(&reader);
+        finding_get(&reader);
         if (reader.failed)
             return FAIL(error, "the agent sent a malformed finding");
         finding.length -= reader.left;
@@ -63,7 +63,7 @@ struct finding findings_get(const struct findings *findings, size_t index)
 {
     struct reader reader = reader_at(findings, findings->offsets.items[index]);
 
-    return get_finding(&reader);
+    return finding_get(&reader);
 }
 
 bool findings_has(const struct findings *findings, size_t index, size_t host)
@@ -75,10 +75,10 @@ static int compare_paths(const void *left_offset, const void *right_offset, void
 {
     struct reader left = reader_at(findings, *(const size_t *)left_offset);
     struct reader right = reader_at(findings, *(const size_t *)right_offset);
-    int order = strcmp(get_finding(&left).path, get_finding(&right).path);
+    int order = strcmp(finding_get(&left).path, finding_get(&right).path);
 
     return order ? order
-                 : compare_numbers(*(const size_t *)left_offset, *(const size_t *)right_offset);
+                 : number_compare(*(const size_t *)left_offset, *(const size_t *)right_offset);
 }
 
 void findings_sort(struct findings *findings)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/format.h"
 #include "job/job_state.h"
 #include "relay/engine.h"
 
@@ -255,10 +256,10 @@ static void watch_disk(struct job *job)
     uint64_t activity = workers_completed(job->workers) + job->supply.source->progress_count;
     struct error error;
 
-    if (!is_stalled(&job->disk, busy, activity, job->setup.report_interval, job->setup.timeout))
+    if (!stall_check(&job->disk, busy, activity, job->setup.report_interval, job->setup.timeout))
         return;
     error_set(&error, "reading the source has made no progress for %s",
-              format_duration(to_seconds(job->disk.idle_for)).text);
+              format_duration(clock_seconds(job->disk.idle_for)).text);
     fail_source(job, &error);
 }
 
@@ -299,9 +300,9 @@ static bool seat_hosts(struct job *job, struct error *error)
 {
     size_t count = job->request->host_count;
 
-    job->remotes = allocate(count + 1, sizeof *job->remotes, error);
-    job->result->hosts = allocate(count, sizeof *job->result->hosts, error);
-    job->result->stats = allocate(count + 1, sizeof *job->result->stats, error);
+    job->remotes = memory_allocate(count + 1, sizeof *job->remotes, error);
+    job->result->hosts = memory_allocate(count, sizeof *job->result->hosts, error);
+    job->result->stats = memory_allocate(count + 1, sizeof *job->result->stats, error);
     if (!job->remotes || !job->result->hosts || !job->result->stats)
         return false;
     job->result->host_count = job->result->findings.host_count = job->connecting = job->pending =
@@ -337,7 +338,7 @@ static bool draft_setup(struct job *job, struct error *error)
         request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
     job->result->schedule = job->supply.schedule;
     job->result->block_size = job->supply.params.block_size;
-    return random_fill(job->setup.key.bytes, KEY_SIZE, error);
+    return seal_random(job->setup.key.bytes, KEY_SIZE, error);
 }
 
 static bool start_sending(struct job *job, struct error *error)
@@ -460,7 +461,7 @@ static bool end(struct job *job)
 bool job_run(const struct job_request *request, const struct job_observer *observer,
              struct job_result *result, struct error *error)
 {
-    struct job *job = allocate(1, sizeof *job, error);
+    struct job *job = memory_allocate(1, sizeof *job, error);
     struct error failure;
 
     *result = (struct job_result){0};
@@ -483,7 +484,7 @@ bool job_run(const struct job_request *request, const struct job_observer *obser
         write_sums(job);
     }
     findings_sort(&result->findings);
-    result->seconds = to_seconds(clock_now() - job->began_at);
+    result->seconds = clock_seconds(clock_now() - job->began_at);
     result->thread_stuck = !end(job);
     if (!result->thread_stuck)
         free(job);

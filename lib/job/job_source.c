@@ -18,7 +18,7 @@ static bool names_stream(const char *source, bool extract)
     struct stat status;
 
     return strcmp(source, "-") == 0 || strcmp(source, "/dev/stdin") == 0 ||
-           has_prefix(source, "/dev/fd/") || has_prefix(source, "/proc/self/fd/") ||
+           text_has_prefix(source, "/dev/fd/") || text_has_prefix(source, "/proc/self/fd/") ||
            (extract && stat(source, &status) == 0 && S_ISFIFO(status.st_mode));
 }
 
@@ -44,7 +44,7 @@ static bool describe_sink(struct supply *supply, struct error *error)
     struct utsname system;
 
     for (size_t i = 0; i < words.count; i++)
-        put_string(&supply->words, words.items[i]);
+        wire_put_string(&supply->words, words.items[i]);
     if (uname(&system) < 0)
         return FAIL_ERRNO(error, "cannot learn this host's name");
     if (getenv("USER"))
@@ -68,7 +68,7 @@ static bool describe_sink(struct supply *supply, struct error *error)
                                                                       : PROGRAM_THERE,
                               .fail_fast = request->fail_fast};
     return (!(supply->words.failed || supply->holder.failed) || FAIL_MEMORY(error)) &&
-           random_fill(&supply->sink.job, sizeof supply->sink.job, error);
+           seal_random(&supply->sink.job, sizeof supply->sink.job, error);
 }
 
 static void warn_about_tree(const struct tree *tree, const struct job_observer *observer)
@@ -100,7 +100,7 @@ static bool walk_plain_file(struct supply *supply, struct error *error)
     struct stat status;
 
     if (stat(*source, &status) == 0 && !S_ISREG(status.st_mode))
-        return FAIL(error, "%s: is %s, and %s", *source, kind_of_mode(status.st_mode),
+        return FAIL(error, "%s: is %s, and %s", *source, manifest_kind_name(status.st_mode),
                     supply->request->extract ? "--extract needs an archive"
                                              : "--copy needs a program");
     return tree_walk(&supply->tree, source, 1, &(struct walk_options){&nothing, true, true}, error);
@@ -153,7 +153,7 @@ static bool read_sources(struct supply *supply, struct error *error)
         return true;
     if (kind == SINK_ARCHIVE)
         return walk_plain_file(supply, error);
-    if (supply->is_stream && has_suffix(request->destination, "/"))
+    if (supply->is_stream && text_has_suffix(request->destination, "/"))
         return FAIL(error, "%s: is a folder, and a stream needs a file name", request->destination);
     if (supply->is_stream)
         return tree_of_stream(&supply->tree, error);
@@ -177,7 +177,7 @@ static bool draft_preamble(struct supply *supply, struct error *error)
         supply->preamble = ids;
     if (kind != SINK_TREE && kind != SINK_CHECK)
         return true;
-    put_raw(manifest, ids.data, ids.length);
+    buffer_append(manifest, ids.data, ids.length);
     supply->preamble = buffer_span(manifest);
     supply->sink.manifest_length = (uint32_t)(manifest->length - ids.length);
     if (manifest->failed)
@@ -320,7 +320,7 @@ bool supply_write_sums(struct supply *supply, const char *landed_as, struct erro
     if (supply->stream_hasher) {
         if (!hasher_finish(supply->stream_hasher, &sum.hash, error))
             return false;
-        put_sum(&supply->sums, &sum);
+        sum_put(&supply->sums, &sum);
     }
     return (!supply->sums.failed || FAIL_MEMORY(error)) &&
            sums_write(path, buffer_span(&supply->sums), landed_as, error);

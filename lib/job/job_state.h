@@ -7,7 +7,6 @@
 
 #include "base/signals.h"
 #include "base/stall.h"
-#include "base/text.h"
 #include "control/control.h"
 #include "job/job_source.h"
 #include "relay/transfer.h"

@@ -1,11 +1,12 @@
 /* What the launcher tells the ranks of a program, in their environment. */
+#include "base/format.h"
 #include "job/job_state.h"
 
 /* A name alone unsets the variable. */
 static void put_variable(struct buffer *variables, const char *name, const char *value)
 {
     buffer_printf(variables, value ? "%s=%s" : "%s", name, value);
-    put_u8(variables, 0);
+    wire_put_u8(variables, 0);
 }
 
 static void put_network(struct buffer *variables, const struct network_options *network)
@@ -16,12 +17,12 @@ static void put_network(struct buffer *variables, const struct network_options *
                   network->forced ? network_transport_name(network->kind) : "auto");
     if (transport->provider)
         buffer_printf(variables, ":%s", transport->provider);
-    put_u8(variables, 0);
+    wire_put_u8(variables, 0);
     put_variable(variables, "RELAYCP_INTERFACE", transport->interface);
     buffer_printf(variables, "RELAYCP_PORTS");
     if (transport->lowest_port > 0)
         buffer_printf(variables, "=%d-%d", transport->lowest_port, transport->highest_port - 1);
-    put_u8(variables, 0);
+    wire_put_u8(variables, 0);
 }
 
 static void put_shared(struct buffer *variables, const struct job *job, const struct key *secret)
@@ -42,7 +43,7 @@ bool ranks_start(struct job *job, struct error *error)
     uint32_t rank = 0;
     struct key secret;
 
-    if (!random_fill(secret.bytes, KEY_SIZE, error))
+    if (!seal_random(secret.bytes, KEY_SIZE, error))
         return false;
     put_shared(&variables, job, &secret);
     FOR_EACH_REMOTE (job, remote) {

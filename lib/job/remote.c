@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/format.h"
 #include "job/job_state.h"
 
 static struct remote *remote_of(struct channel *channel)
@@ -32,7 +33,7 @@ static void conclude(struct remote *remote, enum host_status status)
     job->sharing -= remote->phase == REMOTE_SHARING;
     job->pending--;
     remote->result->status = status;
-    remote->result->seconds = to_seconds(clock_now() - job->began_at);
+    remote->result->seconds = clock_seconds(clock_now() - job->began_at);
     remote->result->slow = planner_found_slow(job->planner, remote->id);
     timer_soon(&job->review);
 }
@@ -103,7 +104,8 @@ void remote_check_silence(struct remote *remote)
 
     if (!channel_is_open(&remote->channel) || remote->job->now - remote->heard_at <= timeout)
         return;
-    error_set(&cause, "silent for %s (see --timeout)", format_duration(to_seconds(timeout)).text);
+    error_set(&cause, "silent for %s (see --timeout)",
+              format_duration(clock_seconds(timeout)).text);
     cut_off(remote, cause.text);
 }
 
@@ -137,7 +139,7 @@ void remote_send_plan(void *context, host_id id, const struct plan *plan)
         const struct remote *supplier =
             &job->remotes[i < plan->supplier_count ? plan->suppliers[i].host : SOURCE_HOST];
 
-        put_raw(&addresses, supplier->addresses.data, supplier->addresses.length);
+        buffer_append(&addresses, supplier->addresses.data, supplier->addresses.length);
     }
     if (addresses.failed)
         loop_abort(job->loop, &(struct error){.text = "out of memory"});
@@ -180,7 +182,7 @@ static void take_hello(struct remote *remote)
     micros took = job->result->stats[remote->id].spent[ACTIVITY_LOGIN] =
         clock_now() - job->began_at;
     job_detail(job, "%s: ready after %s", host_label(job, remote->id),
-               format_duration(to_seconds(took)).text);
+               format_duration(clock_seconds(took)).text);
     remote_set_phase(remote, REMOTE_WORKING);
 
     job->joined++;
@@ -223,15 +225,16 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
     for (enum activity activity = ACTIVITY_LOGIN + 1; activity < ACTIVITIES; activity++)
         job->result->stats[remote->id].spent[activity] = outcome->stats.spent[activity];
     result->exit_status = outcome->exit_status;
-    put_raw(&result->rank_statuses, outcome->rank_statuses.data, outcome->rank_statuses.length);
+    buffer_append(&result->rank_statuses, outcome->rank_statuses.data,
+                  outcome->rank_statuses.length);
     result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
     if (*outcome->error) {
         remote_leave_plans(remote);
         remote_fail(remote, outcome->error);
         return true;
     }
-    put_raw(&result->warnings, outcome->warnings.data, outcome->warnings.length);
-    put_raw(&remote->receipt, outcome->receipt.data, outcome->receipt.length);
+    buffer_append(&result->warnings, outcome->warnings.data, outcome->warnings.length);
+    buffer_append(&remote->receipt, outcome->receipt.data, outcome->receipt.length);
     if (job->landed_known)
         job->landed_differently |= strcmp(job->landed_as, outcome->landed_as) != 0;
     else
@@ -268,7 +271,7 @@ static void end_printing(struct task *task)
 static bool take_output(struct remote *remote, uint32_t stream, struct span lines,
                         struct error *error)
 {
-    put_raw(&remote->output, lines.data, lines.length);
+    buffer_append(&remote->output, lines.data, lines.length);
     if (remote->output.failed)
         return FAIL_MEMORY(error);
     remote->is_printing = true;

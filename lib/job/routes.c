@@ -39,7 +39,7 @@ bool routes_open(struct job *job, struct error *error)
         return false;
     if (*job->network.remark.text)
         job_detail(job, "%s: %s", host_label(job, SOURCE_HOST), job->network.remark.text);
-    put_addresses(&job->remotes[SOURCE_HOST].addresses, &job->network.addresses);
+    pair_addresses_put(&job->remotes[SOURCE_HOST].addresses, &job->network.addresses);
     if (job->remotes[SOURCE_HOST].addresses.failed)
         return FAIL_MEMORY(error);
     job->links = links_create(job->loop,
@@ -58,7 +58,7 @@ static bool pass_on_call(struct remote *remote, host_id supplier, struct error *
     struct control call = {CONTROL_CALL, .contact = {.host = remote->id}};
     struct reader reader = reader_over(buffer_span(&remote->addresses));
 
-    get_addresses(&reader, &call.contact.addresses);
+    pair_addresses_get(&reader, &call.contact.addresses);
     if (supplier != SOURCE_HOST) {
         control_send(&job->remotes[supplier].channel, &call);
         return true;
@@ -143,7 +143,7 @@ bool routes_take(struct remote *remote, const struct control *message, struct er
                                                   : TRANSPORT_TUNNEL));
         if (*message->contact.remark)
             job_detail(job, "%s: %s", host_label(job, remote->id), message->contact.remark);
-        put_addresses(&remote->addresses, &message->contact.addresses);
+        pair_addresses_put(&remote->addresses, &message->contact.addresses);
         return !remote->addresses.failed || FAIL_MEMORY(error);
     case CONTROL_CALL_REQUEST:
         return pass_on_call(remote, message->link.supplier, error);
@@ -184,7 +184,7 @@ void routes_warn(const struct job *job)
         if (labels && planner_found_walled(job->planner, remote->id))
             labels[count++] = host_label(job, remote->id);
     if (count > 0) {
-        put_folded(&text, labels, count);
+        fold_names(&text, labels, count);
         buffer_printf(&text, ": no other host could be reached, so the launcher sent to each; open "
                              "some ports between the hosts, and name them with --ports");
         job->observer->warning(job->observer->context, buffer_text(&text));

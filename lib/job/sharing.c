@@ -31,7 +31,7 @@ static void add_mounts(struct buffer *all, struct span mounts)
 {
     if (mounts.length > 0 && all->length + mounts.length <= RECEIPT_SIZE_MAX &&
         !(all->length > 0 && memmem(all->data, all->length, mounts.data, mounts.length)))
-        put_raw(all, mounts.data, mounts.length);
+        buffer_append(all, mounts.data, mounts.length);
 }
 
 struct span sharing_commit_bytes(const struct remote *remote)
@@ -77,7 +77,7 @@ bool sharing_begin(struct remote *remote, host_id writer, struct span mounts, st
                host_label(job, writer));
     remote->writer = writer;
     remote->mounts.length = 0;
-    put_raw(&remote->mounts, mounts.data, mounts.length);
+    buffer_append(&remote->mounts, mounts.data, mounts.length);
     remote_set_phase(remote, REMOTE_SHARING);
     remote_leave_plans(remote);
     follow_writer(remote);

@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/hasher.h"
 #include "base/io.h"
 #include "base/memory.h"
@@ -77,7 +78,7 @@ bool agent_image_load(struct agent_image *image, const char *path, struct error 
 
     if (fd >= 0 && fstat(fd, &status) == 0)
         bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    close_fd(&fd);
+    io_close(&fd);
     if (bytes == MAP_FAILED)
         return FAIL_ERRNO(error, "cannot read the agent %s", path);
     image->bytes = (struct span){bytes, (size_t)status.st_size};
@@ -90,7 +91,7 @@ void agent_image_free(struct agent_image *image)
         munmap((void *)image->bytes.data, image->bytes.length);
 }
 
-void agent_explain_failed_start(const char *complaints, struct error *error)
+void bootstrap_explain_failure(const char *complaints, struct error *error)
 {
     /* An older sh takes a foreign program for a script. "not found" is said of a missing loader. */
     static const struct {
@@ -112,7 +113,7 @@ void agent_explain_failed_start(const char *complaints, struct error *error)
     error_advise(error, "name a build that suits it with --agent, such as that of 'make static'");
 }
 
-void agent_cache_hold(void)
+void bootstrap_hold_agent(void)
 {
     int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
 
@@ -122,8 +123,8 @@ void agent_cache_hold(void)
 }
 
 /*
- * Whether an agent holds the lock of agent_cache_hold. NFS turns that into a lock on a range, and
- * refuses an exclusive flock on a descriptor that is not open for writing, as that of a running
+ * Whether an agent holds the lock of bootstrap_hold_agent. NFS turns that into a lock on a range,
+ * and refuses an exclusive flock on a descriptor that is not open for writing, as that of a running
  * program cannot be. So both kinds are looked for. Where there are no locks, neither is found.
  */
 static bool is_held(int fd)
@@ -145,16 +146,16 @@ static bool is_spare(int folder, const char *name)
 {
     struct stat status;
 
-    if (has_prefix(name, UPLOAD_PREFIX))
+    if (text_has_prefix(name, UPLOAD_PREFIX))
         return fstatat(folder, name, &status, 0) == 0 &&
                time(NULL) - status.st_mtime > UPLOAD_STALE_SECONDS;
-    if (!has_prefix(name, AGENT_PREFIX) ||
+    if (!text_has_prefix(name, AGENT_PREFIX) ||
         strcspn(name, ".") != strlen(AGENT_PREFIX) + 2 * hash_length(HASH_SHA256))
         return false;
 
     int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     bool in_use = fd >= 0 && is_held(fd);
-    close_fd(&fd);
+    io_close(&fd);
     return !in_use;
 }
 
@@ -163,7 +164,7 @@ static bool clean_folder(const char *parent, const char *name, struct error *err
     char path[PATH_MAX];
     struct stat status;
 
-    if (!is_given(parent) || snprintf(path, sizeof path, "%s/%s", parent, name) >= PATH_MAX ||
+    if (!text_is_given(parent) || snprintf(path, sizeof path, "%s/%s", parent, name) >= PATH_MAX ||
         lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
         return true;
 
@@ -178,7 +179,7 @@ static bool clean_folder(const char *parent, const char *name, struct error *err
     return ok;
 }
 
-bool agent_cache_clean(struct error *error)
+bool bootstrap_clean_cache(struct error *error)
 {
     const char *const shared[] = {"/var/tmp", "/tmp", "/dev/shm", getenv("XDG_RUNTIME_DIR")};
     char name[32];

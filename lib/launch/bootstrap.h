@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "base/text.h"
+#include "base/format.h"
 
 #define BOOT_MARK "relaycp-boot:"
 #define BOOT_PROGRESS BOOT_MARK "progress"
@@ -32,10 +32,10 @@ bool agent_image_load(struct agent_image *image, const char *path, struct error 
 void agent_image_free(struct agent_image *image);
 
 /* Puts what the shell's or the loader's `complaints` mean, and the cure, around an error. */
-void agent_explain_failed_start(const char *complaints, struct error *error);
+void bootstrap_explain_failure(const char *complaints, struct error *error);
 
 /* Marks this process's own program as in use, for as long as it lives. */
-void agent_cache_hold(void);
+void bootstrap_hold_agent(void);
 
 /* Removes this user's cached agents, but for those in use. */
-bool agent_cache_clean(struct error *error);
+bool bootstrap_clean_cache(struct error *error);

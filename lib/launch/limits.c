@@ -14,7 +14,7 @@ enum {
     OWN_THREADS = 4, /* besides the workers */
 };
 
-bool make_room_for_files(size_t hosts, size_t files_per_host, struct error *error)
+bool limits_raise_files(size_t hosts, size_t files_per_host, struct error *error)
 {
     struct rlimit limit;
     size_t needed = hosts * files_per_host + OWN_FILES;
@@ -42,7 +42,7 @@ static size_t count_own_tasks(void)
     return count;
 }
 
-bool make_room_for_tasks(size_t hosts, size_t tasks_per_host, struct error *error)
+bool limits_raise_tasks(size_t hosts, size_t tasks_per_host, struct error *error)
 {
     struct rlimit limit;
     struct sysinfo machine;

@@ -6,5 +6,5 @@
 #include "base/error.h"
 
 /* Each raises the soft limit, or fails with the number needed. `tasks` counts threads too. */
-bool make_room_for_files(size_t hosts, size_t files_per_host, struct error *error);
-bool make_room_for_tasks(size_t hosts, size_t tasks_per_host, struct error *error);
+bool limits_raise_files(size_t hosts, size_t files_per_host, struct error *error);
+bool limits_raise_tasks(size_t hosts, size_t tasks_per_host, struct error *error);

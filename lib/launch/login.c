@@ -14,6 +14,7 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "base/seal.h"
+#include "base/text.h"
 #include "launch/slurm.h"
 
 #define KEPT_TEXT_MAX (4 * KIB)
@@ -29,7 +30,7 @@ static ssize_t read_tail(int fd, size_t limit, struct buffer *text)
     ssize_t count = read(fd, chunk, MIN(limit, sizeof chunk));
 
     for (ssize_t i = 0; i < count; i++)
-        put_u8(text, chunk[i] ? (uint8_t)chunk[i] : ' ');
+        wire_put_u8(text, chunk[i] ? (uint8_t)chunk[i] : ' ');
     if (text->length > 2 * KEPT_TEXT_MAX)
         buffer_drop(text, text->length - 2 * KEPT_TEXT_MAX);
     return count;
@@ -82,7 +83,7 @@ static void explain(struct login *login, struct error *cause)
                   way == LAUNCH_LOCAL   ? "the agent"
                   : way == LAUNCH_SLURM ? "srun"
                                         : login->context->shell.words.items[0],
-                  describe_wait_status(login->wait_status).text);
+                  process_describe_status(login->wait_status).text);
 }
 
 static struct sockaddr_un socket_address(const struct login *login)
@@ -147,7 +148,7 @@ static void check_exit(void *context)
     if (login->handed_over)
         error_prefix(&cause, "lost the connection");
     else if (login->running_agent && !login->agent_spoke)
-        agent_explain_failed_start(buffer_text(&login->complaints), &cause);
+        bootstrap_explain_failure(buffer_text(&login->complaints), &cause);
     fail(login, &cause);
 }
 
@@ -205,9 +206,9 @@ static void guide_loader(struct login *login, const char *line)
     const struct transport_options *listening = context->options.listening;
     const char *contact = strstr(line, LOADER_CONTACT);
 
-    if (has_suffix(line, BOOT_SEND_LOADER))
+    if (text_has_suffix(line, BOOT_SEND_LOADER))
         login->upload = (struct span){loader_image, loader_image_size};
-    if (has_suffix(line, LOADER_HELLO))
+    if (text_has_suffix(line, LOADER_HELLO))
         answer(login, "%zu %u %u %s\n", context->image.bytes.length, listening->lowest_port,
                listening->highest_port, listening->interface ? listening->interface : "");
     if (!contact)
@@ -227,16 +228,16 @@ static bool take_line(struct login *login, const char *line)
         login->logged_in = true;
         login->active_at = clock_now();
     }
-    if (has_suffix(line, BOOT_SEND))
+    if (text_has_suffix(line, BOOT_SEND))
         login->upload = login->context->image.bytes;
     if (login->context->loader_size > 0)
         guide_loader(login, line);
-    login->running_agent |= has_suffix(line, BOOT_RUN);
+    login->running_agent |= text_has_suffix(line, BOOT_RUN);
     if (login->running_agent)
         settle(login);
     if (!strstr(line, BOOT_READY_ANY))
         return true;
-    if (!has_suffix(line, BOOT_READY)) {
+    if (!text_has_suffix(line, BOOT_READY)) {
         error_set(&cause, "the --agent program is of another version of relaycp");
         fail(login, &cause);
         return false;
@@ -297,7 +298,7 @@ static bool listen_for_agent(struct login *login, struct error *error)
         error_set_errno(error, "cannot listen on %s", address.sun_path);
     else if (watch_start(&login->listener, login->context->loop, fd, 0, accept_agent, login, error))
         return true;
-    close_fd(&fd);
+    io_close(&fd);
     return false;
 }
 
@@ -312,15 +313,15 @@ static bool invoke_locally(struct login *login, struct invocation *invocation, s
 {
     const struct login_context *context = login->context;
 
-    put_string(&invocation->arguments, context->options.agent_path);
-    put_string(&invocation->arguments, "agent");
+    wire_put_string(&invocation->arguments, context->options.agent_path);
+    wire_put_string(&invocation->arguments, "agent");
     if (context->socket_folder)
-        put_string(&invocation->arguments, socket_address(login).sun_path);
+        wire_put_string(&invocation->arguments, socket_address(login).sun_path);
     buffer_printf(&invocation->settings, "HOME=%s/%s", context->local_folder, login->host->label);
-    put_u8(&invocation->settings, 0);
-    put_string(&invocation->settings, "XDG_CACHE_HOME=");
+    wire_put_u8(&invocation->settings, 0);
+    wire_put_string(&invocation->settings, "XDG_CACHE_HOME=");
     return invocation->settings.failed ||
-           make_folders(strchr(buffer_text(&invocation->settings), '=') + 1, error);
+           io_make_folders(strchr(buffer_text(&invocation->settings), '=') + 1, error);
 }
 
 static void greet_bootstrap(const struct login *login, struct invocation *invocation,
@@ -347,7 +348,7 @@ static bool invoke_ssh(struct login *login, struct invocation *invocation, struc
     uint8_t unique[16];
 
     if (context->socket_folder) {
-        if (!random_fill(unique, sizeof unique, error))
+        if (!seal_random(unique, sizeof unique, error))
             return false;
         snprintf(remote_socket, sizeof remote_socket, "/tmp/relaycp-%s.sock",
                  format_hex(unique, sizeof unique).text);
@@ -360,7 +361,7 @@ static bool invoke_ssh(struct login *login, struct invocation *invocation, struc
                                                 context->may_prompt, context->options.timeout});
     /* BatchMode does not reach a jump host's ssh, which fails too without terminal or askpass. */
     if (!context->may_prompt)
-        put_string(&invocation->settings, "SSH_ASKPASS_REQUIRE=never");
+        wire_put_string(&invocation->settings, "SSH_ASKPASS_REQUIRE=never");
     greet_bootstrap(login, invocation, remote_socket);
     return true;
 }
@@ -369,14 +370,15 @@ static bool start_process(struct login *login, const struct invocation *invocati
                           const int talk_ends[2], int complaint_end, struct error *error)
 {
     const struct login_context *context = login->context;
-    const char **arguments = list_strings(buffer_span(&invocation->arguments), error);
-    const char **settings = list_strings(buffer_span(&invocation->settings), error);
+    const char **arguments = wire_list_strings(buffer_span(&invocation->arguments), error);
+    const char **settings = wire_list_strings(buffer_span(&invocation->settings), error);
     pid_t process = -1;
 
     if (invocation->arguments.failed || invocation->settings.failed ||
         invocation->first_line.failed)
         error_set(error, "out of memory");
-    else if (!write_all(talk_ends[0], invocation->first_line.data, invocation->first_line.length))
+    else if (!io_write_all(talk_ends[0], invocation->first_line.data,
+                           invocation->first_line.length))
         error_set_errno(error, "cannot write to a socket");
     else if (arguments && settings)
         process = process_spawn(&(struct spawn){arguments,
@@ -395,7 +397,7 @@ static bool start_process(struct login *login, const struct invocation *invocati
 static bool watch_end(struct login *login, struct watch *watch, int *fd, loop_callback *ready,
                       struct error *error)
 {
-    if (!set_nonblocking(*fd, error) ||
+    if (!io_set_nonblocking(*fd, error) ||
         !watch_start(watch, login->context->loop, *fd, EPOLLIN, ready, login, error))
         return false;
     *fd = -1;
@@ -427,8 +429,8 @@ bool login_start(struct login *login, struct error *error)
               watch_end(login, &login->complaint, &complaint_ends[0], hear_complaints, error);
 
     for (size_t i = 0; i < 2; i++) {
-        close_fd(&talk_ends[i]);
-        close_fd(&complaint_ends[i]);
+        io_close(&talk_ends[i]);
+        io_close(&complaint_ends[i]);
     }
     buffer_free(&invocation.arguments);
     buffer_free(&invocation.settings);

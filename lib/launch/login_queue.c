@@ -129,7 +129,7 @@ static void tick(void *context)
         if (idle > timeout + TIMEOUT_MARGIN) {
             login_stop(&seat->login);
             error_set(&error, "the login got no further for %s (see --timeout)",
-                      format_duration(to_seconds(timeout)).text);
+                      format_duration(clock_seconds(timeout)).text);
             login_ended(&queue->context, i, -1, &error);
         } else if (idle > SLOW_LOGIN && seat->counted && !seat->login.logged_in) {
             seat->counted = false;
@@ -171,7 +171,7 @@ static bool make_room(const struct launch_options *options, size_t hosts, struct
                                                   : 1;
 
     /* The channel, standard error, and a link if the launcher has to supply the host. */
-    return make_room_for_files(hosts, 3, error) && make_room_for_tasks(hosts, tasks, error);
+    return limits_raise_files(hosts, 3, error) && limits_raise_tasks(hosts, tasks, error);
 }
 
 static bool prepare_context(struct login_context *context, size_t hosts, struct error *error)
@@ -189,11 +189,11 @@ static bool prepare_context(struct login_context *context, size_t hosts, struct 
 
         if (!mkdtemp(folder))
             return FAIL_ERRNO(error, "cannot create a folder in /tmp for --control forward");
-        if (!(context->socket_folder = copy_string(folder, error)))
+        if (!(context->socket_folder = memory_copy_string(folder, error)))
             return false;
     }
     if (options->local_folder)
-        return make_folders(options->local_folder, error) &&
+        return io_make_folders(options->local_folder, error) &&
                ((context->local_folder = realpath(options->local_folder, NULL)) ||
                 FAIL_ERRNO(error, "--local %s", options->local_folder));
     context->loader_size = hosts > 1 && options->listening ? loader_image_size : 0;
@@ -209,7 +209,7 @@ struct login_queue *login_queue_create(struct loop *loop, const struct host *hos
                                        const struct launch_options *options,
                                        const struct launch_events *events, struct error *error)
 {
-    struct login_queue *queue = allocate(1, sizeof *queue, error);
+    struct login_queue *queue = memory_allocate(1, sizeof *queue, error);
 
     if (!queue)
         return NULL;
@@ -219,7 +219,7 @@ struct login_queue *login_queue_create(struct loop *loop, const struct host *hos
     queue->pace = LOGINS_AT_ONCE;
     timer_init(&queue->next, loop, start_logins, queue);
     timer_init(&queue->tick, loop, tick, queue);
-    queue->seats = allocate(count, sizeof *queue->seats, error);
+    queue->seats = memory_allocate(count, sizeof *queue->seats, error);
     if (!queue->seats || !choose_way(&queue->context.options, hosts, count, error) ||
         !make_room(&queue->context.options, count, error) ||
         !prepare_context(&queue->context, count, error)) {

@@ -7,7 +7,7 @@
 
 bool slurm_in_job(void)
 {
-    return is_given(getenv("SLURM_JOB_ID")) && is_given(getenv("SLURM_JOB_NODELIST"));
+    return text_is_given(getenv("SLURM_JOB_ID")) && text_is_given(getenv("SLURM_JOB_NODELIST"));
 }
 
 bool slurm_add_nodes(struct hostlist *nodes, struct error *error)
@@ -46,13 +46,13 @@ void put_step(struct buffer *arguments, struct buffer *settings, const struct ho
         "SRUN_CPUS_PER_TASK", "SRUN_CONTAINER"};
 
     for (size_t i = 0; i < COUNT_OF(options); i++)
-        put_string(arguments, options[i]);
+        wire_put_string(arguments, options[i]);
     /* A step on a node that the job has lost would wait for ever. Under 2 s it may be refused. */
     buffer_printf(arguments, "--immediate=%" PRId64 "%c--nodelist=%s%c", MAX(timeout / SECOND, 2),
                   '\0', host->machine, '\0');
-    put_string(arguments, "/bin/sh");
-    put_string(arguments, "-c");
-    put_string(arguments, bootstrap_command);
+    wire_put_string(arguments, "/bin/sh");
+    wire_put_string(arguments, "-c");
+    wire_put_string(arguments, bootstrap_command);
     for (size_t i = 0; i < COUNT_OF(unwanted); i++)
-        put_string(settings, unwanted[i]);
+        wire_put_string(settings, unwanted[i]);
 }

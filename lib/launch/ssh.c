@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "launch/bootstrap.h"
 
 /* Spaces separate; quotes of either kind group; a doubled quote inside its own kind is literal. */
@@ -24,7 +25,7 @@ static bool cut_word(const char **at, char **out)
 
 bool remote_shell_parse(struct remote_shell *shell, const char *command, struct error *error)
 {
-    char *out = shell->storage = allocate(strlen(command) + 1, 1, error);
+    char *out = shell->storage = memory_allocate(strlen(command) + 1, 1, error);
 
     for (const char *at = command; out && *(at += strspn(at, " "));) {
         const char *word = out;
@@ -33,7 +34,7 @@ bool remote_shell_parse(struct remote_shell *shell, const char *command, struct 
             return FAIL(error, "--rsh: a quote is never closed in: %s", command);
         if (!ARRAY_PUSH(&shell->words, word, error))
             return false;
-        shell->is_ssh |= strcmp(word, "ssh") == 0 || has_suffix(word, "/ssh");
+        shell->is_ssh |= strcmp(word, "ssh") == 0 || text_has_suffix(word, "/ssh");
     }
     return out && (shell->words.count > 0 || FAIL(error, "--rsh: the command is empty"));
 }
@@ -53,17 +54,17 @@ static void put_ssh_options(struct buffer *arguments, const struct remote_shell 
                                          "-oPermitLocalCommand=no", "-oStdinNull=no"};
 
     for (size_t i = 0; i < COUNT_OF(always); i++)
-        put_string(arguments, always[i]);
-    put_string(arguments,
-               request->forwarding ? "-oClearAllForwardings=no" : "-oClearAllForwardings=yes");
+        wire_put_string(arguments, always[i]);
+    wire_put_string(arguments,
+                    request->forwarding ? "-oClearAllForwardings=no" : "-oClearAllForwardings=yes");
     /* Through a master connection the forwarding would outlive the job. */
     if (request->forwarding)
-        put_string(arguments, "-oControlPath=none");
+        wire_put_string(arguments, "-oControlPath=none");
     /* A wrapper such as sshpass is there to answer prompts. */
     if (!request->may_prompt && !strstr(shell->words.items[0], "sshpass"))
-        put_string(arguments, "-oBatchMode=yes");
+        wire_put_string(arguments, "-oBatchMode=yes");
     buffer_printf(arguments, "-oConnectTimeout=%" PRId64, MAX(request->timeout / SECOND, 1));
-    put_u8(arguments, 0);
+    wire_put_u8(arguments, 0);
 }
 
 void put_login_arguments(struct buffer *arguments, const struct remote_shell *shell,
@@ -73,24 +74,24 @@ void put_login_arguments(struct buffer *arguments, const struct remote_shell *sh
     const char *user = *host->user ? host->user : request->user;
 
     for (size_t i = 0; i < shell->words.count; i++)
-        put_string(arguments, shell->words.items[i]);
+        wire_put_string(arguments, shell->words.items[i]);
     if (shell->is_ssh)
         put_ssh_options(arguments, shell, request);
     if (request->forwarding) {
-        put_string(arguments, "-R");
-        put_string(arguments, request->forwarding);
+        wire_put_string(arguments, "-R");
+        wire_put_string(arguments, request->forwarding);
     }
     if (user) {
-        put_string(arguments, "-l");
-        put_string(arguments, user);
+        wire_put_string(arguments, "-l");
+        wire_put_string(arguments, user);
     }
     if (host->port) {
-        put_string(arguments, "-p");
+        wire_put_string(arguments, "-p");
         buffer_printf(arguments, "%u", host->port);
-        put_u8(arguments, 0);
+        wire_put_u8(arguments, 0);
     }
-    put_string(arguments, host->machine);
-    put_string(arguments, bootstrap_command);
+    wire_put_string(arguments, host->machine);
+    wire_put_string(arguments, bootstrap_command);
 }
 
 bool ssh_was_turned_away(const char *complaints)

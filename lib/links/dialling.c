@@ -221,7 +221,7 @@ void attempt_begin(struct links *links, struct peer *peer, enum link_role role)
 
     if (peer->attempts[role])
         return;
-    struct attempt *attempt = peer->attempts[role] = allocate(1, sizeof *attempt, &error);
+    struct attempt *attempt = peer->attempts[role] = memory_allocate(1, sizeof *attempt, &error);
     if (!attempt) {
         loop_abort(links->turn.loop, &error);
         return;

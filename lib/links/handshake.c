@@ -15,7 +15,7 @@ static bool put_proof(const struct session *session, size_t length, struct buffe
     if (!key_derive(session->job_key, transcript_so_far(session, length), "relaycp proof", &proof,
                     error))
         return false;
-    put_raw(message, proof.bytes, KEY_SIZE);
+    buffer_append(message, proof.bytes, KEY_SIZE);
     return true;
 }
 
@@ -27,8 +27,8 @@ static bool take_proven(struct session *session, size_t start, size_t length, st
     struct key given, expected;
     struct buffer writer = buffer_over(expected.bytes, KEY_SIZE);
 
-    get_raw(&reader, session->transcript + start, length);
-    get_raw(&reader, given.bytes, KEY_SIZE);
+    wire_get_raw(&reader, session->transcript + start, length);
+    wire_get_raw(&reader, given.bytes, KEY_SIZE);
     if (!reader_finished(&reader))
         return FAIL(error, "the other end is not relaycp");
     if (!put_proof(session, start + length, &writer, error))
@@ -53,12 +53,12 @@ bool session_greet(struct session *session, struct buffer *greeting, struct erro
 {
     struct buffer body = buffer_over(session->transcript, GREETING_BODY_SIZE);
 
-    put_u32(&body, session->self);
-    put_u32(&body, session->peer);
-    put_u32(&body, session->role);
-    if (!random_fill(body.data + body.length, CHALLENGE_SIZE, error))
+    wire_put_u32(&body, session->self);
+    wire_put_u32(&body, session->peer);
+    wire_put_u32(&body, session->role);
+    if (!seal_random(body.data + body.length, CHALLENGE_SIZE, error))
         return false;
-    put_raw(greeting, session->transcript, GREETING_BODY_SIZE);
+    buffer_append(greeting, session->transcript, GREETING_BODY_SIZE);
     return put_proof(session, GREETING_BODY_SIZE, greeting, error);
 }
 
@@ -71,15 +71,15 @@ bool session_answer(struct session *session, struct span greeting, struct buffer
         return false;
 
     struct reader body = reader_over(transcript_so_far(session, GREETING_BODY_SIZE));
-    session->peer = get_u32(&body);
-    if (get_u32(&body) != session->self)
+    session->peer = wire_get_u32(&body);
+    if (wire_get_u32(&body) != session->self)
         return FAIL(error, "the call was meant for another host");
-    session->role = opposite_role(get_bounded(&body, 0, LINK_ROLES - 1));
+    session->role = opposite_role(wire_get_bounded(&body, 0, LINK_ROLES - 1));
     if (body.failed)
         return FAIL(error, "the caller has an unknown role");
-    if (!random_fill(challenge, CHALLENGE_SIZE, error))
+    if (!seal_random(challenge, CHALLENGE_SIZE, error))
         return false;
-    put_raw(answer, challenge, CHALLENGE_SIZE);
+    buffer_append(answer, challenge, CHALLENGE_SIZE);
     return put_proof(session, sizeof session->transcript, answer, error) &&
            derive_ciphers(session, error);
 }

@@ -9,10 +9,8 @@
  */
 #pragma once
 
+#include "base/host_id.h"
 #include "base/seal.h"
-
-/* Host 0 is the launcher. Ids never change during a job. */
-typedef uint32_t host_id;
 
 /* What this end is to the other. The roles come in couples, whose first chooses among links. */
 enum link_role {

@@ -15,7 +15,7 @@ struct peer *peer_for(struct links *links, host_id id, struct error *error)
         error_set(error, "there is no host number %u", id);
         return NULL;
     }
-    if (!links->by_id[id] && (links->by_id[id] = allocate(1, sizeof(struct peer), error))) {
+    if (!links->by_id[id] && (links->by_id[id] = memory_allocate(1, sizeof(struct peer), error))) {
         links->by_id[id]->id = id;
         LIST_INSERT_HEAD(&links->known, links->by_id[id], entry);
     }
@@ -30,7 +30,7 @@ static bool is_stranger(const struct link *link)
 struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
                       struct error *error)
 {
-    struct link *link = allocate(1, sizeof *link, error);
+    struct link *link = memory_allocate(1, sizeof *link, error);
 
     if (!link) {
         pair_close(pair);
@@ -161,7 +161,7 @@ static bool take_sealed(struct links *links, struct link *link, struct span seal
         return false;
 
     struct reader message = reader_over(buffer_span(&plain));
-    enum note_kind kind = get_u8(&message);
+    enum note_kind kind = wire_get_u8(&message);
     if (kind == NOTE_LAST_BREAK && link->session.role == ROLE_CONSUMER) {
         snprintf(link->last_break, sizeof link->last_break, "%.*s", (int)message.left,
                  (const char *)message.at);
@@ -309,9 +309,10 @@ static void tick(void *context)
 struct links *links_create(struct loop *loop, const struct links_config *config,
                            struct error *error)
 {
-    struct links *links = allocate(1, sizeof *links, error);
+    struct links *links = memory_allocate(1, sizeof *links, error);
 
-    if (!links || !(links->by_id = allocate(config->host_count, sizeof(struct peer *), error))) {
+    if (!links ||
+        !(links->by_id = memory_allocate(config->host_count, sizeof(struct peer *), error))) {
         free(links);
         return NULL;
     }

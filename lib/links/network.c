@@ -28,7 +28,7 @@ bool network_has_transport(enum transport_kind kind)
 
 bool network_parse_transport(const char *name, struct network_options *options, struct error *error)
 {
-    const char *provider = has_prefix(name, "fabric:") ? name + strlen("fabric:") : NULL;
+    const char *provider = text_has_prefix(name, "fabric:") ? name + strlen("fabric:") : NULL;
 
     options->forced = strcmp(name, "auto") != 0;
     options->transport.provider = provider;
@@ -54,32 +54,32 @@ bool network_parse_ports(const char *range, struct transport_options *options, s
             FAIL(error, "the range runs backwards"));
 }
 
-void put_network_options(struct buffer *buffer, const struct network_options *options)
+void network_options_put(struct buffer *buffer, const struct network_options *options)
 {
-    put_u8(buffer, options->forced);
-    put_u32(buffer, options->kind);
-    put_string(buffer, options->transport.interface ? options->transport.interface : "");
-    put_u8(buffer, options->transport.local);
-    put_string(buffer, options->transport.provider ? options->transport.provider : "");
-    put_u64(buffer, options->transport.pool_min);
-    put_u16(buffer, options->transport.lowest_port);
-    put_u16(buffer, options->transport.highest_port);
-    put_u64(buffer, options->send_limit);
-    put_u8(buffer, options->compare_paths);
+    wire_put_u8(buffer, options->forced);
+    wire_put_u32(buffer, options->kind);
+    wire_put_string(buffer, options->transport.interface ? options->transport.interface : "");
+    wire_put_u8(buffer, options->transport.local);
+    wire_put_string(buffer, options->transport.provider ? options->transport.provider : "");
+    wire_put_u64(buffer, options->transport.pool_min);
+    wire_put_u16(buffer, options->transport.lowest_port);
+    wire_put_u16(buffer, options->transport.highest_port);
+    wire_put_u64(buffer, options->send_limit);
+    wire_put_u8(buffer, options->compare_paths);
 }
 
-void get_network_options(struct reader *reader, struct network_options *options)
+void network_options_get(struct reader *reader, struct network_options *options)
 {
-    options->forced = get_u8(reader);
-    options->kind = get_bounded(reader, 0, TRANSPORT_KINDS - 1);
-    options->transport.interface = get_string(reader);
-    options->transport.local = get_u8(reader);
-    options->transport.provider = get_string(reader);
-    options->transport.pool_min = get_u64(reader);
-    options->transport.lowest_port = get_u16(reader);
-    options->transport.highest_port = get_u16(reader);
-    options->send_limit = get_u64(reader);
-    options->compare_paths = get_u8(reader);
+    options->forced = wire_get_u8(reader);
+    options->kind = wire_get_bounded(reader, 0, TRANSPORT_KINDS - 1);
+    options->transport.interface = wire_get_string(reader);
+    options->transport.local = wire_get_u8(reader);
+    options->transport.provider = wire_get_string(reader);
+    options->transport.pool_min = wire_get_u64(reader);
+    options->transport.lowest_port = wire_get_u16(reader);
+    options->transport.highest_port = wire_get_u16(reader);
+    options->send_limit = wire_get_u64(reader);
+    options->compare_paths = wire_get_u8(reader);
 }
 
 uint64_t network_link_rate(const struct network_options *options)
@@ -121,7 +121,7 @@ static void try_rdma(struct network *network, const struct transport_options *op
     enum device_family family = devices_present();
     struct transport_options on_device = *options;
 
-    if (family == DEVICES_NONE || (options->local && !is_given(options->interface)))
+    if (family == DEVICES_NONE || (options->local && !text_is_given(options->interface)))
         return;
     on_device.provider = family == DEVICES_EFA ? "efa" : "cxi";
     if (!open_rdma(network, family == DEVICES_VERBS ? TRANSPORT_VERBS : TRANSPORT_FABRIC,

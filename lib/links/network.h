@@ -41,8 +41,8 @@ bool network_parse_transport(const char *name, struct network_options *options,
 /* Reads "LO-HI", or one port. */
 bool network_parse_ports(const char *range, struct transport_options *options, struct error *error);
 
-void put_network_options(struct buffer *buffer, const struct network_options *options);
-void get_network_options(struct reader *reader, struct network_options *options);
+void network_options_put(struct buffer *buffer, const struct network_options *options);
+void network_options_get(struct reader *reader, struct network_options *options);
 
 /* In bytes a second: what the most promising interface says of itself, or 0. */
 uint64_t network_link_rate(const struct network_options *options);

@@ -46,7 +46,7 @@ static struct subscriber *find_subscriber(struct links *links, uint64_t transfer
 /* A request may be under way when its transfer ends here. */
 bool subscribers_take_request(struct links *links, const struct link *link, struct reader *message)
 {
-    struct subscriber *subscriber = find_subscriber(links, get_u32(message));
+    struct subscriber *subscriber = find_subscriber(links, wire_get_u32(message));
 
     return link->session.role == ROLE_SUPPLIER &&
            (!subscriber || subscriber->asked(subscriber, link->session.peer, message));
@@ -135,8 +135,8 @@ void links_ask(struct links *links, const struct subscriber *caller, host_id sup
     struct buffer named = buffer_over(storage, sizeof storage);
     struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
 
-    put_u32(&named, caller->transfer);
-    put_raw(&named, message.data, message.length);
+    wire_put_u32(&named, caller->transfer);
+    buffer_append(&named, message.data, message.length);
     if (link)
         link_post(links, link, NOTE_REQUEST, buffer_span(&named));
 }

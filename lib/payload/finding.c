@@ -8,21 +8,21 @@ const char *finding_name(enum finding_kind kind)
     return names[kind];
 }
 
-void put_finding(struct buffer *buffer, const struct finding *finding)
+void finding_put(struct buffer *buffer, const struct finding *finding)
 {
-    put_u32(buffer, finding->kind);
-    put_string(buffer, finding->path);
-    put_string(buffer, finding->detail ? finding->detail : "");
-    put_blob(buffer, finding->ranges);
+    wire_put_u32(buffer, finding->kind);
+    wire_put_string(buffer, finding->path);
+    wire_put_string(buffer, finding->detail ? finding->detail : "");
+    wire_put_blob(buffer, finding->ranges);
 }
 
-struct finding get_finding(struct reader *reader)
+struct finding finding_get(struct reader *reader)
 {
     struct finding finding;
 
-    finding.kind = get_bounded(reader, 0, FINDING_KINDS - 1);
-    finding.path = get_string(reader);
-    finding.detail = get_string(reader);
-    finding.ranges = get_blob(reader);
+    finding.kind = wire_get_bounded(reader, 0, FINDING_KINDS - 1);
+    finding.path = wire_get_string(reader);
+    finding.detail = wire_get_string(reader);
+    finding.ranges = wire_get_blob(reader);
     return finding;
 }

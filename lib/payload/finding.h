@@ -27,5 +27,5 @@ struct finding {
 /* "missing", "changed", "wrong-kind", "extra", "unreadable" */
 const char *finding_name(enum finding_kind kind);
 
-void put_finding(struct buffer *buffer, const struct finding *finding);
-struct finding get_finding(struct reader *reader);
+void finding_put(struct buffer *buffer, const struct finding *finding);
+struct finding finding_get(struct reader *reader);

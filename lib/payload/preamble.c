@@ -99,6 +99,6 @@ void preamble_io_init(struct preamble_io *preamble, struct block_io *inner, uint
         .bytes = bytes,
         .length = length,
         .block_size = block_size,
-        .blocks = divide_up(length, block_size),
+        .blocks = number_divide_up(length, block_size),
     };
 }

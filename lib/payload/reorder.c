@@ -13,8 +13,8 @@ bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_siz
                                 .capacity = capacity,
                                 .block_size = block_size,
                                 .end = UINT64_MAX};
-    reorder->ring = allocate(capacity, block_size, error);
-    reorder->lengths = allocate(capacity, sizeof *reorder->lengths, error);
+    reorder->ring = memory_allocate(capacity, block_size, error);
+    reorder->lengths = memory_allocate(capacity, sizeof *reorder->lengths, error);
     return reorder->ring && reorder->lengths;
 }
 

@@ -31,7 +31,7 @@ bool sink_destroy(struct sink *sink, bool keep_partial)
 void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
                     const struct sink_setting *setting, struct error *error)
 {
-    struct sink *sink = allocate(1, size, error);
+    struct sink *sink = memory_allocate(1, size, error);
 
     if (sink) {
         sink->io.ops = io_ops;
@@ -73,42 +73,42 @@ enum sink_state blockless_status(struct sink *sink, struct sink_status *status, 
     return SINK_WORKING;
 }
 
-void put_sink_request(struct buffer *buffer, const struct sink_request *request)
+void sink_request_put(struct buffer *buffer, const struct sink_request *request)
 {
-    put_u32(buffer, request->kind);
-    put_string(buffer, request->destination);
-    put_string(buffer, request->holder);
-    put_u64(buffer, request->job);
-    put_blob(buffer, request->words);
-    put_blob(buffer, request->spared);
-    put_u32(buffer, request->manifest_length);
-    put_u32(buffer, (uint32_t)(request->wait / MILLISECOND));
-    put_u8(buffer, request->dry_run);
-    put_u8(buffer, request->atomic);
-    put_u8(buffer, request->delete_extra);
-    put_u8(buffer, request->quick);
-    put_u8(buffer, request->sync);
-    put_u32(buffer, request->ranks);
-    put_u32(buffer, request->program);
-    put_u8(buffer, request->fail_fast);
+    wire_put_u32(buffer, request->kind);
+    wire_put_string(buffer, request->destination);
+    wire_put_string(buffer, request->holder);
+    wire_put_u64(buffer, request->job);
+    wire_put_blob(buffer, request->words);
+    wire_put_blob(buffer, request->spared);
+    wire_put_u32(buffer, request->manifest_length);
+    wire_put_u32(buffer, (uint32_t)(request->wait / MILLISECOND));
+    wire_put_u8(buffer, request->dry_run);
+    wire_put_u8(buffer, request->atomic);
+    wire_put_u8(buffer, request->delete_extra);
+    wire_put_u8(buffer, request->quick);
+    wire_put_u8(buffer, request->sync);
+    wire_put_u32(buffer, request->ranks);
+    wire_put_u32(buffer, request->program);
+    wire_put_u8(buffer, request->fail_fast);
 }
 
-void get_sink_request(struct reader *reader, struct sink_request *request)
+void sink_request_get(struct reader *reader, struct sink_request *request)
 {
-    request->kind = get_bounded(reader, 0, SINK_KINDS - 1);
-    request->destination = get_string(reader);
-    request->holder = get_string(reader);
-    request->job = get_u64(reader);
-    request->words = get_blob(reader);
-    request->spared = get_blob(reader);
-    request->manifest_length = get_u32(reader);
-    request->wait = get_u32(reader) * MILLISECOND;
-    request->dry_run = get_u8(reader);
-    request->atomic = get_u8(reader);
-    request->delete_extra = get_u8(reader);
-    request->quick = get_u8(reader);
-    request->sync = get_u8(reader);
-    request->ranks = get_bounded(reader, 0, RANKS_PER_HOST_MAX);
-    request->program = get_bounded(reader, 0, PROGRAM_ORIGINS - 1);
-    request->fail_fast = get_u8(reader);
+    request->kind = wire_get_bounded(reader, 0, SINK_KINDS - 1);
+    request->destination = wire_get_string(reader);
+    request->holder = wire_get_string(reader);
+    request->job = wire_get_u64(reader);
+    request->words = wire_get_blob(reader);
+    request->spared = wire_get_blob(reader);
+    request->manifest_length = wire_get_u32(reader);
+    request->wait = wire_get_u32(reader) * MILLISECOND;
+    request->dry_run = wire_get_u8(reader);
+    request->atomic = wire_get_u8(reader);
+    request->delete_extra = wire_get_u8(reader);
+    request->quick = wire_get_u8(reader);
+    request->sync = wire_get_u8(reader);
+    request->ranks = wire_get_bounded(reader, 0, RANKS_PER_HOST_MAX);
+    request->program = wire_get_bounded(reader, 0, PROGRAM_ORIGINS - 1);
+    request->fail_fast = wire_get_u8(reader);
 }

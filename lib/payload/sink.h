@@ -141,8 +141,8 @@ bool sink_destroy(struct sink *sink, bool keep_partial);
 bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
                       struct error *error);
 
-void put_sink_request(struct buffer *buffer, const struct sink_request *request);
-void get_sink_request(struct reader *reader, struct sink_request *request);
+void sink_request_put(struct buffer *buffer, const struct sink_request *request);
+void sink_request_get(struct reader *reader, struct sink_request *request);
 
 /* For the kinds of sink. */
 struct sink *tree_sink_create(const struct sink_setting *setting, struct error *error);

@@ -53,7 +53,7 @@ size_t codec_packed_size_max(const struct transfer_params *params)
 struct codec *codec_create(const struct key *job_key, uint32_t transfer,
                            const struct transfer_params *params, struct error *error)
 {
-    struct codec *codec = allocate(1, sizeof *codec, error);
+    struct codec *codec = memory_allocate(1, sizeof *codec, error);
 
     if (!codec)
         return NULL;
@@ -110,7 +110,7 @@ static bool refresh_sealer(struct codec *codec, struct error *error)
     cipher_destroy(codec->sealer.cipher);
     codec->sealer.cipher = NULL;
     codec->nonce = codec->sealed_bytes = 0;
-    return random_fill(codec->sealer.salt, SALT_SIZE, error) &&
+    return seal_random(codec->sealer.salt, SALT_SIZE, error) &&
            derive_cipher(codec, &codec->sealer, error);
 }
 
@@ -141,7 +141,7 @@ static bool compress(struct codec *codec, struct span *parts, size_t *count)
         struct buffer gathered = buffer_over(codec->opened, codec->params.block_size);
 
         for (size_t i = 0; i < *count; i++)
-            put_raw(&gathered, parts[i].data, parts[i].length);
+            buffer_append(&gathered, parts[i].data, parts[i].length);
         whole = buffer_span(&gathered);
     }
     if (!codec->compressor && !(codec->compressor = ZSTD_createCCtx()))
@@ -158,14 +158,14 @@ static bool compress(struct codec *codec, struct span *parts, size_t *count)
 
 static void put_table(struct buffer *table, const struct block *block, unsigned flags)
 {
-    put_u8(table, (uint8_t)flags);
-    put_u64(table, block->first_extent);
-    put_u32(table, block->count);
+    wire_put_u8(table, (uint8_t)flags);
+    wire_put_u64(table, block->first_extent);
+    wire_put_u32(table, block->count);
     for (uint32_t i = 0; i < block->count; i++) {
-        put_u8(table, (uint8_t)block->extents[i].state);
-        put_u32(table, block->extents[i].length);
+        wire_put_u8(table, (uint8_t)block->extents[i].state);
+        wire_put_u32(table, block->extents[i].length);
         if (block->extents[i].state >= EXTENT_SUMMED)
-            put_checksum(table, block->extents[i].sum);
+            checksum_put(table, block->extents[i].sum);
     }
 }
 
@@ -189,17 +189,17 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
     size_t sealed_parts = flags & FLAG_CLEAR ? 1 : 1 + data_parts, sealed_length = SEAL_TAG_SIZE;
     for (size_t i = 0; i < sealed_parts; i++)
         sealed_length += parts[i].length;
-    put_u32(packed, codec->transfer);
-    put_u64(packed, block->number);
-    put_raw(packed, codec->sealer.salt, SALT_SIZE);
-    put_u64(packed, codec->nonce);
-    put_u32(packed, (uint32_t)sealed_length);
+    wire_put_u32(packed, codec->transfer);
+    wire_put_u64(packed, block->number);
+    buffer_append(packed, codec->sealer.salt, SALT_SIZE);
+    wire_put_u64(packed, codec->nonce);
+    wire_put_u32(packed, (uint32_t)sealed_length);
     codec->sealed_bytes += sealed_length;
     if (!cipher_seal(codec->sealer.cipher, codec->nonce++, buffer_span(packed), parts, sealed_parts,
                      packed, error))
         return false;
     for (size_t i = sealed_parts; i < 1 + data_parts; i++)
-        put_raw(packed, parts[i].data, parts[i].length);
+        buffer_append(packed, parts[i].data, parts[i].length);
     return !packed->failed || FAIL(error, "a block does not fit its buffer");
 }
 
@@ -223,11 +223,11 @@ static bool unseal(struct codec *codec, uint64_t number, struct reader *packed, 
     uint8_t salt[SALT_SIZE];
 
     if (packed->left > codec_packed_size_max(&codec->params) ||
-        get_u32(packed) != codec->transfer || get_u64(packed) != number)
+        wire_get_u32(packed) != codec->transfer || wire_get_u64(packed) != number)
         return false;
-    get_raw(packed, salt, SALT_SIZE);
-    uint64_t nonce = get_u64(packed);
-    struct span sealed = get_blob(packed);
+    wire_get_raw(packed, salt, SALT_SIZE);
+    uint64_t nonce = wire_get_u64(packed);
+    struct span sealed = wire_get_blob(packed);
     struct cipher *opener = packed->failed ? NULL : opener_for(codec, salt);
 
     *opened = (struct span){codec->opened, sealed.length - SEAL_TAG_SIZE};
@@ -236,20 +236,20 @@ static bool unseal(struct codec *codec, uint64_t number, struct reader *packed, 
 
 static unsigned get_table(struct reader *table, uint32_t block_size, struct block *block)
 {
-    unsigned flags = get_u8(table);
+    unsigned flags = wire_get_u8(table);
 
     block->preamble = flags & FLAG_PREAMBLE;
-    block->first_extent = get_u64(table);
-    block->count = get_bounded(table, 1, BLOCK_EXTENTS_MAX);
+    block->first_extent = wire_get_u64(table);
+    block->count = wire_get_bounded(table, 1, BLOCK_EXTENTS_MAX);
     for (uint32_t i = 0, room = block_size; i < block->count && !table->failed; i++) {
         struct extent *extent = &block->extents[i];
 
-        *extent = (struct extent){.state = get_u8(table)};
-        extent->length = get_bounded(table, 1, room);
+        *extent = (struct extent){.state = wire_get_u8(table)};
+        extent->length = wire_get_bounded(table, 1, room);
         room -= extent->length;
         table->failed |= extent->state == EXTENT_UNKNOWN || extent->state > EXTENT_PRESENT;
         if (extent->state >= EXTENT_SUMMED)
-            extent->sum = get_checksum(table);
+            extent->sum = checksum_get(table);
     }
     return flags;
 }
@@ -284,7 +284,7 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
 
         if (extent->state != EXTENT_PRESENT)
             continue;
-        extent->data = get_span(data, extent->length).data;
+        extent->data = wire_get_span(data, extent->length).data;
         if (!extent->data ||
             !checksum_equal(checksum_of(extent->data, extent->length), extent->sum))
             return false;
@@ -296,7 +296,7 @@ struct span codec_copy(struct codec *codec, struct span packed)
 {
     codec->copy.length = 0;
     codec->copy.failed = false; /* a copy that fails is empty, and so counts as damaged */
-    put_raw(&codec->copy, packed.data, packed.length);
+    buffer_append(&codec->copy, packed.data, packed.length);
     return buffer_span(&codec->copy);
 }
 
@@ -305,9 +305,9 @@ struct checksum codec_block_digest(const struct block *block)
     uint8_t storage[8 + BLOCK_EXTENTS_MAX * CHECKSUM_SIZE];
     struct buffer summary = buffer_over(storage, sizeof storage);
 
-    put_u64(&summary, block->number);
+    wire_put_u64(&summary, block->number);
     for (uint32_t i = 0; i < block->count; i++)
-        put_checksum(&summary, block->extents[i].sum);
+        checksum_put(&summary, block->extents[i].sum);
     return checksum_of(summary.data, summary.length);
 }
 
@@ -318,18 +318,18 @@ void codec_put_old_sums(struct buffer *buffer, const struct block *surveyed)
     while (count > 0 && surveyed->extents[count - 1].state == EXTENT_UNKNOWN)
         count--;
     for (uint32_t i = 0; i < count; i++) {
-        put_u8(buffer, (uint8_t)surveyed->extents[i].state);
+        wire_put_u8(buffer, (uint8_t)surveyed->extents[i].state);
         if (surveyed->extents[i].state == EXTENT_SUMMED)
-            put_checksum(buffer, surveyed->extents[i].sum);
+            checksum_put(buffer, surveyed->extents[i].sum);
     }
 }
 
 struct extent codec_get_old_sum(struct reader *old_sums)
 {
-    struct extent claim = {.state = get_u8(old_sums)};
+    struct extent claim = {.state = wire_get_u8(old_sums)};
 
     if (claim.state == EXTENT_SUMMED)
-        claim.sum = get_checksum(old_sums);
+        claim.sum = checksum_get(old_sums);
     if (old_sums->failed || claim.state > EXTENT_SUMMED)
         claim.state = EXTENT_UNKNOWN;
     return claim;

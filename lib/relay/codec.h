@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/seal.h"
 #include "relay/block_io.h"
 #include "relay/params.h"
 

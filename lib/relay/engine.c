@@ -2,15 +2,15 @@
 
 struct engine *engine_create(const struct engine_config *config, struct error *error)
 {
-    struct engine *engine = allocate(1, sizeof *engine, error);
+    struct engine *engine = memory_allocate(1, sizeof *engine, error);
 
     if (!engine)
         return NULL;
     engine->config = *config;
     engine->floor_told = NO_BLOCK;
-    engine->slots = allocate(config->slots, sizeof *engine->slots, error);
-    engine->want_count = 1U << floor_log2(2 * config->window - 1);
-    engine->wants = allocate(engine->want_count, sizeof *engine->wants, error);
+    engine->slots = memory_allocate(config->slots, sizeof *engine->slots, error);
+    engine->want_count = 1U << number_floor_log2(2 * config->window - 1);
+    engine->wants = memory_allocate(engine->want_count, sizeof *engine->wants, error);
     if (engine->slots && engine->wants)
         return engine;
     engine_destroy(engine);

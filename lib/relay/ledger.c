@@ -19,14 +19,14 @@ bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error)
 {
     ledger->wrap = wrap;
     if (wrap == 0)
-        return (ledger->fd = open_scratch_file(INITIAL_SIZE, error)) >= 0;
+        return (ledger->fd = io_open_scratch_file(INITIAL_SIZE, error)) >= 0;
     return (ledger->fd = memfd_create("relaycp-ledger", MFD_CLOEXEC)) >= 0 ||
            FAIL_ERRNO(error, "cannot get memory for checksums");
 }
 
 void ledger_close(struct ledger *ledger)
 {
-    close_fd(&ledger->fd);
+    io_close(&ledger->fd);
 }
 
 static uint64_t offset_of(const struct ledger *ledger, const struct block *block)
@@ -47,8 +47,8 @@ bool ledger_write(const struct ledger *ledger, const struct block *block, struct
             (struct record){extent->state >= EXTENT_SUMMED ? block->first_extent + i + 1 : 0,
                             extent->length, extent->sum};
     }
-    return write_at(ledger->fd, records, block->count * sizeof *records,
-                    offset_of(ledger, block)) ||
+    return io_write_at(ledger->fd, records, block->count * sizeof *records,
+                       offset_of(ledger, block)) ||
            FAIL_ERRNO(error, "cannot keep checksums in a temporary file (see TMPDIR)");
 }
 
@@ -56,7 +56,7 @@ bool ledger_read(const struct ledger *ledger, struct block *block, struct error 
 {
     struct record records[BLOCK_EXTENTS_MAX];
     ssize_t length =
-        read_at(ledger->fd, records, block->count * sizeof *records, offset_of(ledger, block));
+        io_read_at(ledger->fd, records, block->count * sizeof *records, offset_of(ledger, block));
 
     if (length < 0)
         return FAIL_ERRNO(error, "cannot read checksums from a temporary file");

@@ -39,13 +39,13 @@ static double rate_of(const struct workload *workload)
 
 static double latency_of(const struct workload *workload)
 {
-    return to_seconds(MAX(workload->round_trip, ROUND_TRIP_ASSUMED)) / 2;
+    return clock_seconds(MAX(workload->round_trip, ROUND_TRIP_ASSUMED)) / 2;
 }
 
 /* The figures are fitted to the simulator, but the penalties to real links. */
 static struct shape shape_of(const struct workload *workload, enum schedule_kind schedule)
 {
-    double depth = floor_log2(workload->hosts) + 1;
+    double depth = number_floor_log2(workload->hosts) + 1;
 
     if (schedule == SCHEDULE_TREE)
         return (struct shape){
@@ -135,22 +135,22 @@ void params_choose_buffers(const struct workload *workload, struct transfer_para
 
 void params_put(struct buffer *buffer, const struct transfer_params *params)
 {
-    put_u32(buffer, params->block_size);
-    put_u32(buffer, params->window);
-    put_u32(buffer, params->slots);
-    put_u32(buffer, params->lead);
-    put_u8(buffer, params->encrypt);
-    put_u8(buffer, params->compress);
-    put_u8(buffer, params->sums_only);
+    wire_put_u32(buffer, params->block_size);
+    wire_put_u32(buffer, params->window);
+    wire_put_u32(buffer, params->slots);
+    wire_put_u32(buffer, params->lead);
+    wire_put_u8(buffer, params->encrypt);
+    wire_put_u8(buffer, params->compress);
+    wire_put_u8(buffer, params->sums_only);
 }
 
 void params_get(struct reader *reader, struct transfer_params *params)
 {
-    params->block_size = get_bounded(reader, BLOCK_SIZE_MIN, BLOCK_SIZE_MAX);
-    params->window = get_bounded(reader, 1, WINDOW_MAX);
-    params->slots = get_bounded(reader, params->window + 1, SLOTS_MAX);
-    params->lead = get_bounded(reader, 0, params->slots);
-    params->encrypt = get_u8(reader);
-    params->compress = get_u8(reader);
-    params->sums_only = get_u8(reader);
+    params->block_size = wire_get_bounded(reader, BLOCK_SIZE_MIN, BLOCK_SIZE_MAX);
+    params->window = wire_get_bounded(reader, 1, WINDOW_MAX);
+    params->slots = wire_get_bounded(reader, params->window + 1, SLOTS_MAX);
+    params->lead = wire_get_bounded(reader, 0, params->slots);
+    params->encrypt = wire_get_u8(reader);
+    params->compress = wire_get_u8(reader);
+    params->sums_only = wire_get_u8(reader);
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/clock.h"
-#include "links/handshake.h"
+#include "base/host_id.h"
+#include "base/wire.h"
 #include "schedules/schedule.h"
 
 #define SOURCE_HOST ((host_id)0)
@@ -68,7 +69,7 @@ struct report {
 
 host_id plan_supplier_of(const struct plan *plan, uint64_t block);
 
-/* Read it with get_u32. */
+/* Read it with wire_get_u32. */
 void plan_put_duration(struct buffer *buffer, micros duration);
 void plan_put(struct buffer *buffer, const struct plan *plan);
 void report_put(struct buffer *buffer, const struct report *report);

@@ -21,14 +21,14 @@ micros planner_report_interval(host_id host_count)
 
 struct planner *planner_create(const struct planner_config *config, struct error *error)
 {
-    struct planner *planner = allocate(1, sizeof *planner, error);
+    struct planner *planner = memory_allocate(1, sizeof *planner, error);
 
     if (!planner)
         return NULL;
     planner->config = *config;
-    planner->hosts = allocate(config->host_count, sizeof *planner->hosts, error);
-    planner->members = allocate(config->host_count, sizeof *planner->members, error);
-    planner->queue = allocate(config->host_count, sizeof *planner->queue, error);
+    planner->hosts = memory_allocate(config->host_count, sizeof *planner->hosts, error);
+    planner->members = memory_allocate(config->host_count, sizeof *planner->members, error);
+    planner->queue = memory_allocate(config->host_count, sizeof *planner->queue, error);
     if (!planner->hosts || !planner->members || !planner->queue) {
         planner_destroy(planner);
         return NULL;

@@ -32,8 +32,8 @@ static int compare_queued(const void *left, const void *right)
 {
     const struct queued_leaf *one = left, *other = right;
 
-    return one->low != other->low ? compare_numbers(other->low, one->low)
-                                  : compare_numbers(one->id, other->id);
+    return one->low != other->low ? number_compare(other->low, one->low)
+                                  : number_compare(one->id, other->id);
 }
 
 /*

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "base/text.h"
+#include "base/format.h"
 #include "relay/transfer_state.h"
 #include "transport/devices.h"
 
@@ -36,19 +36,19 @@ static void send_request(struct transfer *transfer, const struct action *action)
     struct buffer request = buffer_over(storage, sizeof storage);
 
     if (action->kind == ACTION_ASK) {
-        put_u8(&request, REQUEST_ASK);
-        put_u64(&request, action->block);
-        put_u64(&request, action->low);
-        put_u32(&request, action->slot);
-        put_blob(&request, claims_for(transfer, action->block));
+        wire_put_u8(&request, REQUEST_ASK);
+        wire_put_u64(&request, action->block);
+        wire_put_u64(&request, action->low);
+        wire_put_u32(&request, action->slot);
+        wire_put_blob(&request, claims_for(transfer, action->block));
     } else if (action->kind == ACTION_RECEIPT) {
-        put_u8(&request, REQUEST_RECEIPT);
-        put_u32(&request, action->count);
+        wire_put_u8(&request, REQUEST_RECEIPT);
+        wire_put_u32(&request, action->count);
         plan_put_duration(&request, action->ago);
     } else {
-        put_u8(&request, REQUEST_FLOOR);
-        put_u32(&request, action->count);
-        put_u64(&request, action->block);
+        wire_put_u8(&request, REQUEST_FLOOR);
+        wire_put_u32(&request, action->count);
+        wire_put_u64(&request, action->block);
     }
     links_ask(transfer->config.links, &transfer->subscriber, swapped(transfer, action->host),
               buffer_span(&request));
@@ -159,23 +159,23 @@ static bool on_request(struct subscriber *self, host_id peer, struct reader *req
     struct engine *engine = stir(transfer_of(self));
     struct ask ask;
 
-    switch (get_u8(request)) {
+    switch (wire_get_u8(request)) {
     case REQUEST_ASK:
-        ask.block = get_u64(request);
-        ask.low = get_u64(request);
-        ask.ticket = get_u32(request);
-        ask.old_sums = get_blob(request);
+        ask.block = wire_get_u64(request);
+        ask.low = wire_get_u64(request);
+        ask.ticket = wire_get_u32(request);
+        ask.old_sums = wire_get_blob(request);
         ask.fingerprint = codec_fingerprint(ask.old_sums);
         return reader_finished(request) && engine_on_ask(engine, consumer, &ask);
     case REQUEST_RECEIPT: {
-        uint32_t count = get_u32(request);
+        uint32_t count = wire_get_u32(request);
 
-        engine_on_receipt(engine, consumer, count, get_u32(request));
+        engine_on_receipt(engine, consumer, count, wire_get_u32(request));
         return reader_finished(request);
     }
     case REQUEST_FLOOR: {
-        uint32_t plan = get_u32(request);
-        uint64_t floor = get_u64(request);
+        uint32_t plan = wire_get_u32(request);
+        uint64_t floor = wire_get_u64(request);
 
         return reader_finished(request) && engine_on_floor(engine, consumer, plan, floor);
     }
@@ -206,7 +206,7 @@ static size_t chore_count(const struct transfer *transfer)
 
 static size_t slot_size_for(const struct transfer_params *params)
 {
-    return divide_up(codec_packed_size_max(params), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
+    return number_divide_up(codec_packed_size_max(params), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
 }
 
 /* For a pool that cannot be whole. */
@@ -241,14 +241,14 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     transfer->window = transfer->slot_count < 2 * config->params.window
                            ? narrow_window(&config->params)
                            : MIN(params_widest_window(&config->params), transfer->slot_count / 2);
-    transfer->chores = allocate(chore_count(transfer), sizeof *transfer->chores, error);
+    transfer->chores = memory_allocate(chore_count(transfer), sizeof *transfer->chores, error);
     if (!transfer->chores)
         return false;
     for (size_t i = 0; i < chore_count(transfer); i++)
         transfer->chores[i] = (struct chore){.transfer = transfer, .block = NO_BLOCK};
 
     size_t size = transfer->slot_count * transfer->slot_size;
-    transfer->pool = map_buffers(size, error);
+    transfer->pool = memory_map_buffers(size, error);
     return transfer->pool &&
            network_register(network, &transfer->memory, transfer->pool, size, REGION_LOCAL, error);
 }
@@ -274,7 +274,7 @@ static bool make_engine(struct transfer *transfer, struct error *error)
 
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error)
 {
-    struct transfer *transfer = allocate(1, sizeof *transfer, error);
+    struct transfer *transfer = memory_allocate(1, sizeof *transfer, error);
 
     if (!transfer)
         return NULL;

@@ -159,6 +159,6 @@ void chore_load(struct chore *chore, uint64_t block, struct span old_sums)
     /* If this copy fails, the answer only carries more than it had to. */
     buffer_free(&chore->old_sums);
     if (old_sums.length > 0)
-        put_raw(&chore->old_sums, old_sums.data, old_sums.length);
+        buffer_append(&chore->old_sums, old_sums.data, old_sums.length);
     submit(chore, block, run_load, end_load);
 }

@@ -22,7 +22,8 @@
 
 enum {
     /*
-     * Enough to see past this file, and past helpers such as put_u32, put_raw and buffer_reserve.
+     * Enough to see past this file, and past helpers such as wire_put_u32, buffer_append and
+     * buffer_reserve.
      */
     FRAMES_PER_PLACE = 6,
     PLACES_MAX = 4096,

@@ -57,7 +57,7 @@ static struct phrase get_name(struct reader *input)
 {
     static const char *const parts[] = {"a", "b", "c/", "a/", "/", "./", "../", "\\"};
     struct phrase name;
-    unsigned choice = get_u8(input);
+    unsigned choice = wire_get_u8(input);
 
     snprintf(name.text, sizeof name.text, "%s%s", choice & 64 ? parts[choice / 8 % 8] : "",
              parts[choice % 8]);
@@ -69,12 +69,12 @@ static void write_member(struct archive *writer, struct reader *input)
 {
     static const mode_t types[] = {AE_IFREG, AE_IFDIR, AE_IFLNK, AE_IFIFO};
     struct archive_entry *member = archive_entry_new();
-    unsigned choice = get_u8(input);
+    unsigned choice = wire_get_u8(input);
     mode_t type = types[choice % COUNT_OF(types)];
 
     require(member);
     archive_entry_set_pathname(member, get_name(input).text);
-    archive_entry_set_mode(member, type | (get_u16(input) & ALLPERMS));
+    archive_entry_set_mode(member, type | (wire_get_u16(input) & ALLPERMS));
     archive_entry_set_size(member, type == AE_IFREG ? 4 : 0);
     if (choice & 4)
         archive_entry_set_hardlink(member, get_name(input).text);
@@ -88,7 +88,7 @@ static void write_member(struct archive *writer, struct reader *input)
 static void make_archive(enum shape shape, struct reader *input, struct buffer *bytes)
 {
     struct archive *writer = archive_write_new();
-    unsigned choice = get_u8(input);
+    unsigned choice = wire_get_u8(input);
 
     require(writer && archive_write_set_bytes_per_block(writer, 0) == ARCHIVE_OK);
     require((shape == SHAPE_ZIP ? archive_write_set_format_zip(writer)
@@ -102,9 +102,9 @@ static void make_archive(enum shape shape, struct reader *input, struct buffer *
         write_member(writer, input);
     require(archive_write_free(writer) == ARCHIVE_OK);
     while (input->left >= 3) {
-        size_t at = get_u16(input) % bytes->length;
+        size_t at = wire_get_u16(input) % bytes->length;
 
-        bytes->data[at] = get_u8(input);
+        bytes->data[at] = wire_get_u8(input);
     }
 }
 
@@ -121,25 +121,25 @@ static void make_input(struct reader input, struct buffer *bytes)
         SIGNATURE("P*M\x18"),
         SIGNATURE("070701"),
     };
-    enum shape shape = get_u8(&input) % SHAPES;
+    enum shape shape = wire_get_u8(&input) % SHAPES;
 
     if (shape == SHAPE_TAR || shape == SHAPE_ZIP) {
         make_archive(shape, &input, bytes);
         return;
     }
     if (shape == SHAPE_SIGNATURE) {
-        struct signature signature = signatures[get_u8(&input) % COUNT_OF(signatures)];
+        struct signature signature = signatures[wire_get_u8(&input) % COUNT_OF(signatures)];
 
-        put_raw(bytes, signature.bytes, signature.length);
+        buffer_append(bytes, signature.bytes, signature.length);
     }
-    put_raw(bytes, input.at, input.left);
+    buffer_append(bytes, input.at, input.left);
 }
 
 static bool supply(void *context, struct span *bytes, struct error *error)
 {
     struct reader *input = context;
 
-    *bytes = get_span(input, MIN(input->left, 700));
+    *bytes = wire_get_span(input, MIN(input->left, 700));
     return true;
 }
 

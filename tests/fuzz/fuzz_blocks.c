@@ -18,16 +18,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             codec_create(&key, 1, &(struct transfer_params){.block_size = BLOCK_SIZE_MIN}, &error);
         cipher = cipher_create(&key, (struct span){salt, sizeof salt}, "relaycp blocks", &error);
     }
-    size_t clear = get_u8(&input);
-    struct span table = get_span(&input, input.left - MIN(clear, input.left));
+    size_t clear = wire_get_u8(&input);
+    struct span table = wire_get_span(&input, input.left - MIN(clear, input.left));
     buffer_reserve(&packed, size + 128);
-    put_u32(&packed, 1);
-    put_u64(&packed, 0);
-    put_raw(&packed, salt, sizeof salt);
-    put_u64(&packed, 0);
-    put_u32(&packed, (uint32_t)table.length + SEAL_TAG_SIZE);
+    wire_put_u32(&packed, 1);
+    wire_put_u64(&packed, 0);
+    buffer_append(&packed, salt, sizeof salt);
+    wire_put_u64(&packed, 0);
+    wire_put_u32(&packed, (uint32_t)table.length + SEAL_TAG_SIZE);
     require(cipher_seal(cipher, 0, buffer_span(&packed), &table, 1, &packed, &error));
-    put_raw(&packed, input.at, input.left);
+    buffer_append(&packed, input.at, input.left);
 
     if (codec_unpack(codec, 0, buffer_span(&packed), &block)) {
         uint64_t total = 0;

@@ -32,9 +32,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!control_decode((struct span){data, size}, HOSTS, &message))
         return 0;
     use(&message);
-    put_control(&once, &message);
+    control_put(&once, &message);
     require(once.length == size && control_decode(buffer_span(&once), HOSTS, &message));
-    put_control(&twice, &message);
+    control_put(&twice, &message);
     require(span_equal(buffer_span(&once), buffer_span(&twice)));
     buffer_free(&once);
     buffer_free(&twice);

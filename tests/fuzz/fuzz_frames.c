@@ -17,8 +17,8 @@ static void mend_headers(uint8_t *stream, size_t size)
         struct buffer check = buffer_over(stream + at + FRAME_HEADER_SIZE - 4, 4);
         struct reader length = reader_over((struct span){stream + at + 1, 4});
 
-        put_u32(&check, lookup_hash((struct span){stream + at, FRAME_HEADER_SIZE - 4}, 0));
-        at += (size_t)FRAME_HEADER_SIZE + get_u32(&length);
+        wire_put_u32(&check, lookup_hash((struct span){stream + at, FRAME_HEADER_SIZE - 4}, 0));
+        at += (size_t)FRAME_HEADER_SIZE + wire_get_u32(&length);
     }
 }
 
@@ -35,7 +35,7 @@ static void feed(struct framing *framing, struct reader stream, size_t step)
             size_t length = MIN(MIN(vectors[i].iov_len, stream.left), step - given);
 
             if (length > 0)
-                get_raw(&stream, vectors[i].iov_base, length);
+                wire_get_raw(&stream, vectors[i].iov_base, length);
             given += length;
         }
         require(given > 0);

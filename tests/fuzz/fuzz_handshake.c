@@ -30,16 +30,16 @@ static void try_with_key(struct reader input)
     struct buffer greeting = {0}, answer = {0}, plain = {0};
     struct error error;
 
-    dialer.self = get_u32(&input);
-    dialer.peer = get_u32(&input);
-    dialer.role = get_u32(&input);
+    dialer.self = wire_get_u32(&input);
+    dialer.peer = wire_get_u32(&input);
+    dialer.role = wire_get_u32(&input);
     require(session_greet(&dialer, &greeting, &error));
 
     bool answered = session_answer(&acceptor, buffer_span(&greeting), &answer, &error);
     require(answered == (dialer.peer == ACCEPTOR && dialer.role < LINK_ROLES));
     if (answered) {
         require(acceptor.peer == dialer.self && acceptor.role == opposite_role(dialer.role));
-        require(!session_open(&acceptor, get_span(&input, input.left), &plain, &error));
+        require(!session_open(&acceptor, wire_get_span(&input, input.left), &plain, &error));
     }
     session_free(&acceptor);
     buffer_free(&greeting);

@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
         require(*host->machine != '-' && *host->user != '-' &&
                 !strpbrk(host->label, " \t\n;&|$`'\"\\/<>(){}*?!~#="));
-        put_host_line(&line, host);
+        host_put_line(&line, host);
         require(hostfile_parse((char *)buffer_text(&line), &again, &error) &&
                 again.hosts.count == 1 && strcmp(again.hosts.items[0].label, host->label) == 0);
         hostlist_free(&again);

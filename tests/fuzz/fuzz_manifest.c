@@ -1,4 +1,5 @@
 /* No path in a manifest that is accepted leaves the tree, and its blocks stay inside its files. */
+#include "base/text.h"
 #include "files/import.h"
 #include "files/layout.h"
 #include "tests/fuzz/fuzz.h"
@@ -31,13 +32,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     /* Most inputs get a root for free. */
     if (size % 8 != 0)
         require(manifest_add(&start, &root, &error));
-    put_raw(&start.bytes, data, size);
+    buffer_append(&start.bytes, data, size);
     if (manifest_decode(&manifest, buffer_span(&start.bytes), &error) &&
         layout_build(&layout, &manifest, 4096, &error)) {
         for (uint32_t index = 1; index < manifest_count(&manifest); index++) {
             const char *path = manifest_path(&manifest, index, &storage);
 
-            require(*path != '/' && !has_prefix(path, "../") && !strstr(path, "/../") &&
+            require(*path != '/' && !text_has_prefix(path, "../") && !strstr(path, "/../") &&
                     S_ISDIR(manifest_get(&manifest, manifest_get(&manifest, index).parent).mode));
         }
         for (uint64_t number = 0; number < MIN(layout.blocks, 8); number++) {

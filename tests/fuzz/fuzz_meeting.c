@@ -29,7 +29,7 @@ static void take_down(host_id rank)
 /* A line that is down comes up first, which is a step of its own. */
 static void take_step(void)
 {
-    uint8_t choice = get_u8(&input);
+    uint8_t choice = wire_get_u8(&input);
     host_id rank = library.self == 0 ? 1 + choice % (RANKS - 1) : 0;
 
     if (choice & BREAK_LINE) {
@@ -38,7 +38,7 @@ static void take_step(void)
         up[rank] = true;
         library.lines->up(library.context, rank);
     } else {
-        struct reader note = reader_over(get_span(&input, get_u8(&input)));
+        struct reader note = reader_over(wire_get_span(&input, wire_get_u8(&input)));
 
         if (!library.lines->heard(library.context, rank, &note))
             take_down(rank);
@@ -118,7 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     quitting = false;
 
     const struct settings settings = {
-        .rank = get_u8(&input) & 1, .size = RANKS, .timeout = 60 * SECOND};
+        .rank = wire_get_u8(&input) & 1, .size = RANKS, .timeout = 60 * SECOND};
     struct meeting *meeting = meeting_hold(loop, &settings, span_of("card"), &verdict);
     if (!meeting) {
         require(verdict.status > RELAYCP_PARTIAL);

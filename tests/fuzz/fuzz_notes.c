@@ -163,7 +163,7 @@ WRAP(void, params_get, struct reader *reader, struct transfer_params *params)
 
 /* The progress thread, whose part the calls play themselves */
 
-WRAP(bool, thread_start, pthread_t *thread, void *(*run)(void *), void *argument,
+WRAP(bool, workers_start_thread, pthread_t *thread, void *(*run)(void *), void *argument,
      struct error *error)
 {
     return true;
@@ -255,7 +255,7 @@ static void take_event(enum event event, host_id rank, struct reader *input)
                                   &line->completions[--line->completion_count]))
             take_down(rank);
     } else {
-        struct reader note = reader_over(get_span(input, get_u8(input)));
+        struct reader note = reader_over(wire_get_span(input, wire_get_u8(input)));
 
         if (line->up && !library.lines->heard(library.context, rank, &note))
             take_down(rank);
@@ -278,7 +278,7 @@ static void work_and_exit(void)
 
 static void take_step(struct reader *input)
 {
-    uint8_t choice = get_u8(input);
+    uint8_t choice = wire_get_u8(input);
     enum event event = choice % EVENTS;
     host_id rank = choice / EVENTS % 2 ? 2 : 0;
     bool is_call = event >= EVENT_SEND && event <= EVENT_OPEN_AS_SENDER;
@@ -323,7 +323,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct reader input = reader_over((struct span){data, size});
     relaycp_message message;
 
-    join(get_u8(&input) & 1);
+    join(wire_get_u8(&input) & 1);
     while (input.left > 0)
         take_step(&input);
     enter();

@@ -53,7 +53,7 @@ static void close_line(struct pair *line)
 static struct region *add_region(struct transport *transport, void *base, size_t length,
                                  enum region_access access, struct error *error)
 {
-    struct region *region = allocate(1, sizeof *region, error);
+    struct region *region = memory_allocate(1, sizeof *region, error);
 
     if (region)
         *region = (struct region){.base = base, .length = length};
@@ -162,7 +162,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static uint8_t memory[RECEIVE_SIZE];
     struct reader input = reader_over((struct span){data, size});
     const struct rdma_backend backend = {.pair_size = sizeof(struct rdma_pair),
-                                         .matches_tags = get_u8(&input) % 2,
+                                         .matches_tags = wire_get_u8(&input) % 2,
                                          .open = open_end,
                                          .join = join_end,
                                          .start = start_work,
@@ -180,10 +180,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_events(&game);
     require(game.pair);
     while (input.left > 0) {
-        enum move move = get_u8(&input) % MOVES;
-        size_t length = get_u8(&input);
+        enum move move = wire_get_u8(&input) % MOVES;
+        size_t length = wire_get_u8(&input);
 
-        play(&game, move, get_span(&input, MIN(length, input.left)));
+        play(&game, move, wire_get_span(&input, MIN(length, input.left)));
         check_events(&game);
     }
     rdma_hang_up(&game.pair->pair);

@@ -80,8 +80,8 @@ static void check_answer(struct span packed)
     struct reader header = reader_over(packed);
     struct block block;
 
-    get_u32(&header);
-    require(codec_unpack(opener, get_u64(&header), packed, &block) && block.number < BLOCKS);
+    wire_get_u32(&header);
+    require(codec_unpack(opener, wire_get_u64(&header), packed, &block) && block.number < BLOCKS);
     for (size_t i = 0; i < EXTENTS; i++)
         require(
             block.extents[i].state == EXTENT_TRUSTED ||
@@ -123,14 +123,14 @@ static void take_down(host_id consumer)
 
 static void take_step(struct reader *input)
 {
-    uint8_t choice = get_u8(input);
+    uint8_t choice = wire_get_u8(input);
     host_id consumer = 1 + (host_id)choice / EVENTS % (HOSTS - 1);
     struct link_state *link = &fake_links[consumer];
     struct reader request;
 
     switch (choice % EVENTS) {
     case EVENT_REQUEST:
-        request = reader_over(get_span(input, get_u8(input)));
+        request = reader_over(wire_get_span(input, wire_get_u8(input)));
         link->up = true;
         if (!source->asked(source, consumer, &request))
             take_down(consumer);
@@ -203,7 +203,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         set_up_once();
     released = 0;
 
-    struct transfer *transfer = start_source(get_u8(&input));
+    struct transfer *transfer = start_source(wire_get_u8(&input));
     while (input.left > 0)
         take_step(&input);
     work();

@@ -1,4 +1,5 @@
 /* A checksum file that is accepted gives a well-formed list, and any text prints harmlessly. */
+#include "base/text.h"
 #include "files/verify/sums.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -10,8 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (sums_parse(text, &list, &error))
         for (struct reader reader = reader_over(buffer_span(&list)); reader.left > 0;)
-            require(*get_sum(&reader).path && !reader.failed);
-    put_printable(&printable, (struct span){data, size});
+            require(*sum_get(&reader).path && !reader.failed);
+    text_put_printable(&printable, (struct span){data, size});
     for (size_t i = 0; i < printable.length; i++)
         require(printable.data[i] >= ' ' || printable.data[i] == '\t');
     buffer_free(&printable);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/parse.h"
-#include "base/text.h"
 #include "tests/sim/simulator.h"
 
 static void describe(const struct scenario *scenario)
@@ -21,8 +20,8 @@ static void describe(const struct scenario *scenario)
     for (const struct fault *fault = scenario->faults;
          fault < scenario->faults + scenario->fault_count; fault++)
         printf("  at %.3f s: %s of host %u (other %u, work %u, for %.3g s)\n",
-               to_seconds(fault->at), faults[fault->kind], fault->host, fault->other, fault->work,
-               to_seconds(fault->duration));
+               clock_seconds(fault->at), faults[fault->kind], fault->host, fault->other,
+               fault->work, clock_seconds(fault->duration));
 }
 
 int main(int count, char **arguments)

@@ -449,9 +449,9 @@ void node_init(struct node *node, struct world *world, host_id id)
                           .id = id,
                           .uplink_time = scenario->block_time,
                           .downlink_time = scenario->block_time};
-    node->slots = allocate(scenario->slots, sizeof *node->slots, world->error);
-    node->disk = allocate(scenario->blocks, sizeof *node->disk, world->error);
-    node->written = allocate(scenario->blocks, sizeof *node->written, world->error);
+    node->slots = memory_allocate(scenario->slots, sizeof *node->slots, world->error);
+    node->disk = memory_allocate(scenario->blocks, sizeof *node->disk, world->error);
+    node->written = memory_allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
         &(struct engine_config){id, scenario->window, scenario->slots, lead_of(scenario),
                                 source || scenario->hosts_keep,

@@ -293,8 +293,8 @@ static void populate(struct world *world)
     const struct scenario *scenario = world->scenario;
     host_id count = scenario->hosts + 1;
 
-    world->nodes = allocate(count, sizeof *world->nodes, world->error);
-    world->result->fates = allocate(count, sizeof *world->result->fates, world->error);
+    world->nodes = memory_allocate(count, sizeof *world->nodes, world->error);
+    world->result->fates = memory_allocate(count, sizeof *world->result->fates, world->error);
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
                                  scenario->fallback, planner_report_interval(count), TIMEOUT, NULL,
@@ -318,7 +318,7 @@ static void populate(struct world *world)
 static bool reach_verdict(struct world *world)
 {
     if (setjmp(world->verdict))
-        return FAIL_WITHIN(world->error, "at %.3f s", to_seconds(world->now));
+        return FAIL_WITHIN(world->error, "at %.3f s", clock_seconds(world->now));
     populate(world);
     run_world(world);
     for (host_id id = 1; id <= world->scenario->hosts; id++)

@@ -11,7 +11,6 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "base/text.h"
 #include "tests/unit/dice.h"
 
 /* For every call in a test that takes one. */

@@ -3,8 +3,10 @@
 #include <errno.h>
 
 #include "base/checksum_kernel.h"
+#include "base/format.h"
 #include "base/parse.h"
 #include "base/seal.h"
+#include "base/text.h"
 
 static void a_long_error_keeps_its_context_and_its_cause(void **state)
 {
@@ -14,8 +16,8 @@ static void a_long_error_keeps_its_context_and_its_cause(void **state)
     errno = ENOSPC;
     error_set_errno(&failure, "%s", path);
     error_prefix(&failure, "node1");
-    assert_true(has_prefix(failure.text, "node1: xxx"));
-    assert_true(has_suffix(failure.text, "xxx: No space left on device"));
+    assert_true(text_has_prefix(failure.text, "node1: xxx"));
+    assert_true(text_has_suffix(failure.text, "xxx: No space left on device"));
     assert_int_equal(failure.code, ENOSPC);
 }
 
@@ -23,18 +25,19 @@ static void wire_values_are_big_endian_and_come_back(void **state)
 {
     struct buffer buffer = {0};
 
-    put_u16(&buffer, 0x0102);
-    put_u64(&buffer, 0x030405060708090a);
-    put_string(&buffer, "a");
-    put_blob(&buffer, span_of("bc"));
+    wire_put_u16(&buffer, 0x0102);
+    wire_put_u64(&buffer, 0x030405060708090a);
+    wire_put_string(&buffer, "a");
+    wire_put_blob(&buffer, span_of("bc"));
     assert_int_equal(buffer.length, 18);
     assert_memory_equal(buffer.data, "\1\2\3\4\5\6\7\10\11\12a\0\0\0\0\2bc", 18);
 
     for (size_t length = 0; length <= buffer.length; length++) {
         struct reader reader = reader_over((struct span){buffer.data, length});
-        bool same = get_u16(&reader) == 0x0102 && get_u64(&reader) == 0x030405060708090a &&
-                    strcmp(get_string(&reader), "a") == 0 &&
-                    span_equal(get_blob(&reader), span_of("bc"));
+        bool same = wire_get_u16(&reader) == 0x0102 &&
+                    wire_get_u64(&reader) == 0x030405060708090a &&
+                    strcmp(wire_get_string(&reader), "a") == 0 &&
+                    span_equal(wire_get_blob(&reader), span_of("bc"));
 
         assert_int_equal(same, length == buffer.length);
         assert_int_equal(reader_finished(&reader), length == buffer.length);
@@ -47,9 +50,9 @@ static void a_fixed_buffer_fails_instead_of_overflowing(void **state)
     uint8_t storage[5];
     struct buffer buffer = buffer_over(storage, sizeof storage);
 
-    put_u32(&buffer, 1);
-    put_u16(&buffer, 2);
-    put_u8(&buffer, 3);
+    wire_put_u32(&buffer, 1);
+    wire_put_u16(&buffer, 2);
+    wire_put_u8(&buffer, 3);
     assert_true(buffer.failed);
     assert_int_equal(buffer.length, 4);
 }
@@ -115,7 +118,7 @@ static void foreign_text_cannot_steer_a_terminal(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer text = {0};
 
-        put_printable(&text, span_of(cases[i][0]));
+        text_put_printable(&text, span_of(cases[i][0]));
         assert_string_equal(buffer_text(&text), cases[i][1]);
         buffer_free(&text);
     }

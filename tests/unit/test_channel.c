@@ -22,7 +22,7 @@ static struct end agent, launcher;
 
 static void note_message(struct channel *channel, struct span message)
 {
-    put_raw(&CONTAINER_OF(channel, struct end, channel)->heard, message.data, message.length);
+    buffer_append(&CONTAINER_OF(channel, struct end, channel)->heard, message.data, message.length);
 }
 
 static void note_break(struct channel *channel, const char *cause)
@@ -75,7 +75,7 @@ static struct span take_output(struct end *end)
 static void give_input(struct end *end, struct span bytes)
 {
     if (!end->broken)
-        assert_true(write_all(end->wire, bytes.data, bytes.length));
+        assert_true(io_write_all(end->wire, bytes.data, bytes.length));
     assert_ok(loop_turn(loop, false, &failure));
 }
 

@@ -54,10 +54,10 @@ static struct seal_name name_of(struct span packed)
     struct reader header = reader_over(packed);
     struct seal_name name;
 
-    get_u32(&header);
-    get_u64(&header);
-    get_raw(&header, name.salt, SALT_SIZE);
-    name.nonce = get_u64(&header);
+    wire_get_u32(&header);
+    wire_get_u64(&header);
+    wire_get_raw(&header, name.salt, SALT_SIZE);
+    name.nonce = wire_get_u64(&header);
     assert_false(header.failed);
     return name;
 }

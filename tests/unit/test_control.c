@@ -14,7 +14,7 @@ static void a_decoded_message_keeps_nothing_of_its_memory(void **state)
     struct buffer bytes = {0};
     struct control clean, dirty;
 
-    put_control(&bytes, &(struct control){CONTROL_SETUP, .setup = setup});
+    control_put(&bytes, &(struct control){CONTROL_SETUP, .setup = setup});
     memset(&clean, 0, sizeof clean);
     memset(&dirty, 1, sizeof dirty);
     assert_true(control_decode(buffer_span(&bytes), 1, &clean));
@@ -30,10 +30,10 @@ static struct control round_trip(const struct control *message, struct buffer *b
     struct control decoded;
 
     bytes->length = 0;
-    put_control(bytes, message);
+    control_put(bytes, message);
     assert_true(control_decode(buffer_span(bytes), 9, &decoded));
     assert_int_equal(decoded.kind, message->kind);
-    put_control(&again, &decoded);
+    control_put(&again, &decoded);
     assert_true(span_equal(buffer_span(bytes), buffer_span(&again)));
     buffer_free(&again);
     return decoded;

@@ -171,7 +171,7 @@ static void a_written_host_line_reads_back(void **state)
 
     assert_ok(hostlist_add_expression(&list, "a:22,u@b,[::1]:8,::2,07,4:22", &failure));
     for (size_t i = 0; i < list.hosts.count; i++)
-        put_host_line(&text, &list.hosts.items[i]);
+        host_put_line(&text, &list.hosts.items[i]);
     assert_ok(parse_file(buffer_text(&text), &again));
     expect_labels(&again, "a:22 u@b [::1]:8 ::2 07 4:22");
     hostlist_free(&list);
@@ -184,7 +184,7 @@ static void fold(const struct hostlist *list, struct buffer *text)
 
     for (size_t i = 0; i < list->hosts.count; i++)
         names[i] = list->hosts.items[i].label;
-    put_folded(text, names, list->hosts.count);
+    fold_names(text, names, list->hosts.count);
 }
 
 static void names_fold_into_short_expressions(void **state)

@@ -53,7 +53,7 @@ static void a_lock_of_version_1_claims_every_name_and_is_taken_over(void **state
     struct lock lock;
 
     assert_ok(
-        write_file(LOCK_NAME, span_of("00000000000000ff 00000002 head, process 7\n"), &failure));
+        io_write_file(LOCK_NAME, span_of("00000000000000ff 00000002 head, process 7\n"), &failure));
     assert_true(lock_record_read(AT_FDCWD, LOCK_NAME, true, &record));
     assert_int_equal(record.job, 255);
     assert_int_equal(record.host, 2);

@@ -74,7 +74,7 @@ static void give_cue(void)
     for (int i = 0; i < 3; i++)
         turn();
     assert_int_equal(failures, 0);
-    assert_true(write_all(cues, "\n", 1));
+    assert_true(io_write_all(cues, "\n", 1));
 }
 
 static int move_above_cue_fd(int fd)
@@ -105,7 +105,7 @@ static int tear_down(void **state)
 {
     close(cues);
     close(CUE_FD);
-    close_fd(&channel);
+    io_close(&channel);
     login_queue_destroy(queue);
     loop_destroy(loop);
     host_free(&host);
@@ -152,7 +152,7 @@ static void a_login_that_is_turned_away_is_tried_again(void **state)
     launch("echo >&9; read -r cue <&9; [ $cue = busy ] || { " BECOME_READY "exit; }; "
            "echo kex_exchange_identification: Connection closed >&2; exit 255");
     TURN_UNTIL(script_has_closed());
-    assert_true(write_all(cues, "busy\nfree\n", 10));
+    assert_true(io_write_all(cues, "busy\nfree\n", 10));
     TURN_UNTIL(channel >= 0 || failures > 0);
     assert_int_equal(failures, 0);
     assert_true(script_has_closed());

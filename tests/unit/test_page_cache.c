@@ -31,7 +31,7 @@ static void tend_all(struct layout *layout, bool will_flush)
                               .entry = entry};
 
         assert_ok(ARRAY_PUSH(&layout->pieces, piece, &failure));
-        layout->blocks += divide_up(piece.length, BLOCK_SIZE);
+        layout->blocks += number_divide_up(piece.length, BLOCK_SIZE);
     }
     for (uint64_t block = 0; block < layout->blocks; block++)
         assert_true(page_cache_tend(layout, block, ALLOWANCE, will_flush, count, layout));

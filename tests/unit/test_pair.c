@@ -44,7 +44,7 @@ static bool drain(struct end *end)
 
         assert_true(end->count < EVENTS_MAX);
         if (event->kind == PAIR_MESSAGE)
-            put_blob(&end->heard, event->message);
+            wire_put_blob(&end->heard, event->message);
         if (event->kind == PAIR_BROKEN)
             assert_true(strlen(event->cause) > 0);
     }
@@ -185,7 +185,7 @@ static void messages_of_any_size_keep_their_order_both_ways(void **state)
         struct span message = {ends[i % 2]->memory + i, length};
 
         pair_post(ends[i % 2]->pair, message);
-        put_blob(&sent[i % 2], message);
+        wire_put_blob(&sent[i % 2], message);
         ends[i % 2]->memory[i] ^= 0xff; /* the transport has its own copy */
     }
     for (size_t i = 0; i < 1000; i++)

@@ -74,7 +74,7 @@ static void the_slowest_host_stays_long_enough_to_be_read(void **state)
         struct buffer line = {0};
 
         put_progress(&line, &meter, &progress, names[i], SECOND + (micros)i * SECOND / 2, 79);
-        assert_true(has_suffix(buffer_text(&line), i < 4 ? "slowest a" : "slowest b"));
+        assert_true(text_has_suffix(buffer_text(&line), i < 4 ? "slowest a" : "slowest b"));
         buffer_free(&line);
     }
 }

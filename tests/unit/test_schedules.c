@@ -4,7 +4,7 @@
 
 static uint64_t ceil_log2(uint32_t value)
 {
-    return value < 2 ? 0 : floor_log2(value - 1) + 1;
+    return value < 2 ? 0 : number_floor_log2(value - 1) + 1;
 }
 
 static void check_rounds(enum schedule_kind kind, const struct timetable *table, uint64_t rounds)

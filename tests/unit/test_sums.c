@@ -1,5 +1,6 @@
 #include "tests/unit/support.h"
 
+#include "base/format.h"
 #include "files/verify/sums.h"
 
 #define XXH "00112233445566778899aabbccddeeff"
@@ -40,7 +41,7 @@ static void every_form_of_both_tools_is_read(void **state)
 
         assert_ok(parse(cases[i].text, &list));
         struct reader reader = reader_over(buffer_span(&list));
-        struct sum sum = get_sum(&reader);
+        struct sum sum = sum_get(&reader);
         assert_true(reader_finished(&reader));
         assert_int_equal(sum.kind, cases[i].kind);
         assert_string_equal(sum.path, cases[i].path);
@@ -72,7 +73,7 @@ static void a_tag_names_the_hash_and_otherwise_the_length_suggests_it(void **sta
 
         assert_ok(parse(cases[i].text, &list));
         struct reader reader = reader_over(buffer_span(&list));
-        struct sum sum = get_sum(&reader);
+        struct sum sum = sum_get(&reader);
         assert_true(reader_finished(&reader));
         assert_int_equal(sum.kind, cases[i].kind);
         assert_int_equal(sum.is_guessed, cases[i].is_guessed);

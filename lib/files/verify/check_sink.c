@@ -122,7 +122,7 @@ static void report(struct check_sink *self, uint32_t index, struct finding findi
     struct path path;
 
     finding.path = final_path(&self->placement, index, &path);
-    put_finding(&self->sink.findings, &finding);
+    finding_put(&self->sink.findings, &finding);
 }
 
 static bool check_holes(struct check_sink *self, uint32_t index, const struct entry *entry,
@@ -143,7 +143,7 @@ static bool check_holes(struct check_sink *self, uint32_t index, const struct en
             break;
         ok = note_difference(self, difference, error);
     }
-    close_fd(&fd);
+    io_close(&fd);
     return ok;
 }
 
@@ -182,8 +182,8 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
          !check_replaceable(placement, index, &entry, &old, EXTRAS_REPORT, error)))
         return false;
     if (is_marked(placement, index, MARK_CLASH)) {
-        snprintf(detail.text, sizeof detail.text, "is %s, not %s", kind_of_mode(old.st_mode),
-                 kind_of_mode(entry.mode));
+        snprintf(detail.text, sizeof detail.text, "is %s, not %s", manifest_kind_name(old.st_mode),
+                 manifest_kind_name(entry.mode));
         report(self, index, (struct finding){.kind = FINDING_WRONG_KIND, .detail = detail.text});
     } else if (!is_marked(placement, index, MARK_OLD)) {
         if (placement_owns_folder(placement, index))
@@ -214,9 +214,9 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
 static int compare_differences(const void *left_item, const void *right_item)
 {
     const struct difference *left = left_item, *right = right_item;
-    int order = compare_numbers(left->entry, right->entry);
+    int order = number_compare(left->entry, right->entry);
 
-    return order ? order : compare_numbers(left->range.offset, right->range.offset);
+    return order ? order : number_compare(left->range.offset, right->range.offset);
 }
 
 static bool report_file(struct check_sink *self, const struct difference *differences, size_t count,
@@ -233,12 +233,12 @@ static bool report_file(struct check_sink *self, const struct difference *differ
             finding = (struct finding){.kind = FINDING_UNREADABLE,
                                        .detail = strerrordesc_np(differences[i].failure)};
         if (next.offset > joined.offset + joined.length && ++written < FINDING_RANGES_MAX) {
-            put_segment(&ranges, joined);
+            segment_put(&ranges, joined);
             joined = next;
         }
         joined.length = MAX(joined.length, next.offset + next.length - joined.offset);
     }
-    put_segment(&ranges, joined);
+    segment_put(&ranges, joined);
     finding.ranges = buffer_span(&ranges);
     report(self, differences[0].entry, finding);
 

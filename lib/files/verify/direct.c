@@ -25,7 +25,7 @@ bool direct_open(struct direct_reader *reader, const char *path, int extra_flags
 bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes)
 {
     size_t skipped = offset % DIRECT_ALIGNMENT;
-    size_t whole = divide_up(skipped + length, DIRECT_ALIGNMENT) * DIRECT_ALIGNMENT;
+    size_t whole = number_divide_up(skipped + length, DIRECT_ALIGNMENT) * DIRECT_ALIGNMENT;
 
     if (whole > reader->capacity) {
         free(reader->memory);
@@ -35,10 +35,10 @@ bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, s
             return false;
     }
 
-    ssize_t count = read_at(reader->fd, reader->memory, whole, offset - skipped);
+    ssize_t count = io_read_at(reader->fd, reader->memory, whole, offset - skipped);
     /* The device wants a coarser alignment, or the read went on from an odd end of file. */
     if (count < 0 && errno == EINVAL && fcntl(reader->fd, F_SETFL, 0) == 0)
-        count = read_at(reader->fd, reader->memory, whole, offset - skipped);
+        count = io_read_at(reader->fd, reader->memory, whole, offset - skipped);
     if (count < 0)
         return false;
     *bytes = (struct span){reader->memory + skipped,

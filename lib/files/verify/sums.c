@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/text_file.h"
@@ -20,22 +21,22 @@ struct parser {
     size_t line_number;
 };
 
-void put_sum(struct buffer *list, const struct sum *sum)
+void sum_put(struct buffer *list, const struct sum *sum)
 {
-    put_u32(list, sum->kind);
-    put_u8(list, sum->is_guessed);
-    put_raw(list, sum->hash.bytes, hash_length(sum->kind));
-    put_string(list, sum->path);
+    wire_put_u32(list, sum->kind);
+    wire_put_u8(list, sum->is_guessed);
+    buffer_append(list, sum->hash.bytes, hash_length(sum->kind));
+    wire_put_string(list, sum->path);
 }
 
-struct sum get_sum(struct reader *list)
+struct sum sum_get(struct reader *list)
 {
-    struct sum sum = {.kind = get_bounded(list, 0, HASH_KINDS - 1)};
+    struct sum sum = {.kind = wire_get_bounded(list, 0, HASH_KINDS - 1)};
 
-    sum.is_guessed = get_u8(list) != 0;
+    sum.is_guessed = wire_get_u8(list) != 0;
     sum.hash.length = hash_length(sum.kind);
-    get_raw(list, sum.hash.bytes, sum.hash.length);
-    sum.path = get_string(list);
+    wire_get_raw(list, sum.hash.bytes, sum.hash.length);
+    sum.path = wire_get_string(list);
     return sum;
 }
 
@@ -150,12 +151,12 @@ static bool parse_line(char *line, struct buffer *list, struct error *error)
                  : parse_plain(line, &sum, &name, error)) ||
         (escaped && !unescape(name, error)))
         return false;
-    while (has_prefix(name, "./"))
+    while (text_has_prefix(name, "./"))
         name += 1 + strspn(name + 1, "/");
     if (!*name || strlen(name) >= PATH_MAX)
         return FAIL(error, "the name is %s", *name ? "too long" : "missing");
     sum.path = name;
-    put_sum(list, &sum);
+    sum_put(list, &sum);
     return !list->failed || FAIL_MEMORY(error);
 }
 
@@ -172,14 +173,14 @@ static bool take_line(void *context, char *line, struct error *error)
 
 bool sums_parse(char *text, struct buffer *list, struct error *error)
 {
-    return visit_lines(text, take_line, &(struct parser){.list = list}, error) &&
+    return text_file_visit(text, take_line, &(struct parser){.list = list}, error) &&
            (list->length > 0 || FAIL(error, "lists no file"));
 }
 
 bool sums_read(const char *path, struct buffer *list, struct error *error)
 {
-    return read_lines(path, SUMS_FILE_MAX, take_line, &(struct parser){.list = list}, error) &&
-           (list->length > 0 || FAIL(error, "%s: lists no file", input_name(path)));
+    return text_file_read(path, SUMS_FILE_MAX, take_line, &(struct parser){.list = list}, error) &&
+           (list->length > 0 || FAIL(error, "%s: lists no file", io_input_name(path)));
 }
 
 enum hash_kind sums_kind_for(const char *path)
@@ -216,11 +217,11 @@ static bool hash_file(const char *path, struct hasher *hasher, uint8_t *chunk,
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ssize_t count = -1;
 
-    for (uint64_t at = 0; fd >= 0 && !*stop && (count = read_at(fd, chunk, READ_SIZE, at)) > 0;
+    for (uint64_t at = 0; fd >= 0 && !*stop && (count = io_read_at(fd, chunk, READ_SIZE, at)) > 0;
          at += (uint64_t)count, ++*progress_count)
         hasher_add(hasher, chunk, (size_t)count);
     bool ok = (count == 0 && fstat(fd, status) == 0) || FAIL_ERRNO(error, "cannot read %s", path);
-    close_fd(&fd);
+    io_close(&fd);
     return ok;
 }
 
@@ -228,7 +229,7 @@ bool sums_of_tree(const struct tree *tree, enum hash_kind kind, const atomic_boo
                   atomic_uint_least64_t *progress_count, struct buffer *list, struct error *error)
 {
     struct hasher *hasher = hasher_create(kind, error);
-    uint8_t *chunk = hasher ? allocate(READ_SIZE, 1, error) : NULL;
+    uint8_t *chunk = hasher ? memory_allocate(READ_SIZE, 1, error) : NULL;
     struct buffer source_path = {0};
     struct path path;
     struct stat status;
@@ -244,7 +245,7 @@ bool sums_of_tree(const struct tree *tree, enum hash_kind kind, const atomic_boo
                        progress_count, &status, error) &&
              tree_check_unchanged(tree, index, &status, error) &&
              hasher_finish(hasher, &sum.hash, error);
-        put_sum(list, &sum);
+        sum_put(list, &sum);
         ++*progress_count;
     }
     buffer_free(&source_path);
@@ -264,9 +265,9 @@ static void put_line(struct buffer *text, const struct sum *sum)
         if (escaped && strchr("\\\r\n", *at))
             buffer_printf(text, "\\%c", *at == '\n' ? 'n' : *at == '\r' ? 'r' : '\\');
         else
-            put_u8(text, (uint8_t)*at);
+            wire_put_u8(text, (uint8_t)*at);
     }
-    put_u8(text, '\n');
+    wire_put_u8(text, '\n');
 }
 
 bool sums_write(const char *path, struct span list, const char *only_name, struct error *error)
@@ -275,14 +276,15 @@ bool sums_write(const char *path, struct span list, const char *only_name, struc
     bool ok = true;
 
     for (struct reader reader = reader_over(list); ok && reader.left > 0;) {
-        struct sum sum = get_sum(&reader);
+        struct sum sum = sum_get(&reader);
 
         if (*only_name)
             sum.path = only_name;
         ok = check_name(sum.path, sum.kind, error);
         put_line(&text, &sum);
     }
-    ok = ok && (!text.failed || FAIL_MEMORY(error)) && write_file(path, buffer_span(&text), error);
+    ok = ok && (!text.failed || FAIL_MEMORY(error)) &&
+         io_write_file(path, buffer_span(&text), error);
     buffer_free(&text);
     return ok;
 }

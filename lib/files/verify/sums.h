@@ -14,10 +14,10 @@ struct sum {
     const char *path;
 };
 
-void put_sum(struct buffer *list, const struct sum *sum);
-struct sum get_sum(struct reader *list);
+void sum_put(struct buffer *list, const struct sum *sum);
+struct sum sum_get(struct reader *list);
 
-/* Appends a file's lines to `list`, by put_sum. A bad line is named by its number. */
+/* Appends a file's lines to `list`, by sum_put. A bad line is named by its number. */
 bool sums_read(const char *path, struct buffer *list, struct error *error);
 
 /* The same for text in memory, which it cuts up. */

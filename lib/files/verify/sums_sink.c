@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "files/verify/direct.h"
@@ -127,7 +128,7 @@ static void warn_of_other_hash(struct sums_sink *self, enum hash_kind kind)
                       "hash with %zu digits, such as %s",
                       hash_name(kind), may_be_md5 ? " or MD5" : "", 2 * hash_length(kind),
                       look_alikes[kind]);
-    put_u8(warnings, 0);
+    wire_put_u8(warnings, 0);
 }
 
 static bool exists_in_lower_case(const char *path)
@@ -145,7 +146,7 @@ static bool is_utf8(const char *path)
 {
     struct buffer text = {0};
 
-    put_utf8(&text, span_of(path));
+    text_put_utf8(&text, span_of(path));
     bool unchanged = text.failed || text.length == strlen(path);
     buffer_free(&text);
     return unchanged;
@@ -154,7 +155,7 @@ static bool is_utf8(const char *path)
 /* A name may really be spelt so, which is why it is not mended. NULL if nothing looks odd. */
 static const char *explain_missing(const char *path)
 {
-    if (has_suffix(path, " ") || has_suffix(path, "\t"))
+    if (text_has_suffix(path, " ") || text_has_suffix(path, "\t"))
         return "the line ends in a blank, which counts as part of the name";
     if (*path == ' ' || *path == '\t')
         return "an extra blank after the checksum counts as part of the name";
@@ -177,7 +178,7 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
 
     if (failure == 0 && !S_ISREG(status.st_mode)) {
         snprintf(detail.text, sizeof detail.text, "is %s, not a file",
-                 kind_of_mode(status.st_mode));
+                 manifest_kind_name(status.st_mode));
         finding.kind = FINDING_WRONG_KIND;
         finding.detail = detail.text;
     } else if (failure == 0) {
@@ -194,7 +195,7 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
     }
     if (finding.kind == FINDING_MISSING && !self->destination.absent)
         finding.detail = explain_missing(sum->path);
-    put_finding(&self->sink.findings, &finding);
+    finding_put(&self->sink.findings, &finding);
     return true;
 }
 
@@ -203,7 +204,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     struct sums_sink *self = sums_sink_of(sink);
 
     for (struct reader list = reader_over(self->list); list.left > 0; sink->progress_count++) {
-        struct sum sum = get_sum(&list);
+        struct sum sum = sum_get(&list);
 
         if (list.failed || self->interrupted)
             return FAIL(error, list.failed ? "the list of checksums is malformed" : "stopped");

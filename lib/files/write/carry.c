@@ -72,7 +72,7 @@ static bool link_extra(const struct child *child, char *staged, struct error *er
         return true;
     if (errno == ENOENT) {
         *slash = '\0';
-        bool made = make_folders(staged, error);
+        bool made = io_make_folders(staged, error);
         *slash = '/';
         if (!made)
             return false;
@@ -107,8 +107,8 @@ static bool carry_folder(struct carrying *carrying, struct child *child, const s
     inner.folder = NO_ENTRY;
     inner.deleting = !stays;
     inner.carried = stays;
-    bool ok =
-        (!stays || make_folders(staged, error)) && visit_children(child, visit_old, &inner, error);
+    bool ok = (!stays || io_make_folders(staged, error)) &&
+              visit_children(child, visit_old, &inner, error);
     if (ok && carrying->is_last)
         ok = inner.carried > 0 ? complete_folder(&inner, child, status, staged, error)
                                : remove_path(AT_FDCWD, staged, child->progress_count, error) ||

@@ -72,7 +72,7 @@ bool claim_check_free(const char *path, uint32_t domain, const struct scope *sco
     int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     bool is_free = folder < 0 || check_holder(folder, domain, scope, true, claimant, error);
 
-    close_fd(&folder);
+    io_close(&folder);
     return is_free;
 }
 

@@ -93,7 +93,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     if (folder && !visit_folder(real, path, &sink->progress_count, visit, self, error))
         return false;
 
-    char *copy = copy_string(folder ? real : path, error);
+    char *copy = memory_copy_string(folder ? real : path, error);
     bool ok = copy && clean_beside(self, copy, error);
     free(copy);
     return ok;

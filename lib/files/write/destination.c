@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "files/file_system.h"
 #include "files/folder.h"
 
@@ -20,7 +21,7 @@ enum {
 
 const char *destination_strip_home(const char *path)
 {
-    if (strcmp(path, "~") == 0 || has_prefix(path, "~/"))
+    if (strcmp(path, "~") == 0 || text_has_prefix(path, "~/"))
         path += 1 + strspn(path + 1, "/");
     return *path ? path : ".";
 }
@@ -31,7 +32,7 @@ bool destination_blame(struct destination *destination, const char *path, struct
 
     if (strcmp(path, ".") == 0 || strcmp(base, ".") == 0)
         return FAIL_WITHIN(error, "%s", strcmp(path, ".") == 0 ? base : path);
-    return FAIL_WITHIN(error, "%s%s%s", base, has_suffix(base, "/") ? "" : "/", path);
+    return FAIL_WITHIN(error, "%s%s%s", base, text_has_suffix(base, "/") ? "" : "/", path);
 }
 
 /* Moves the last component of `shown` to `name`. */
@@ -237,7 +238,7 @@ bool restore_interrupted_switch(const char *folder, const char *name, uint32_t d
               renameat(fd, hidden_name(domain, name, HIDDEN_OLD).text, fd, name) == 0 ||
               FAIL_ERRNO(error, "cannot put back what an interrupted push moved aside");
 
-    close_fd(&fd);
+    io_close(&fd);
     return ok;
 }
 
@@ -256,7 +257,7 @@ static bool restore_destination(void *claimant, const char *path, size_t height,
     const char *folder = *parent ? parent : "/";
     int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     bool interrupted = fd >= 0 && is_interrupted_switch(fd, name, domain);
-    close_fd(&fd);
+    io_close(&fd);
     if (!interrupted)
         return true;
 
@@ -274,7 +275,7 @@ static bool choose_base(struct destination *destination, const char *path, const
 
     if (!exists && errno != ENOENT && (errno != ENOTDIR || use != USE_READ))
         return FAIL_ERRNO(error, "%s", path);
-    if (lone && !folder && !has_suffix(path, "/")) {
+    if (lone && !folder && !text_has_suffix(path, "/")) {
         if (exists && (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)))
             return FAIL(error, "%s: is a device, which a push would replace; see relaycp pipe",
                         path);
@@ -283,7 +284,7 @@ static bool choose_base(struct destination *destination, const char *path, const
     if (lone && strcmp(lone, "-") == 0)
         return FAIL(error, "%s: is a folder, and a stream needs a file name", path);
     if (exists && !folder && use != USE_READ)
-        return FAIL(error, "%s: is %s, not a folder", path, kind_of_mode(status.st_mode));
+        return FAIL(error, "%s: is %s, not a folder", path, manifest_kind_name(status.st_mode));
     if (!exists && use == USE_SWAP)
         return split_off_name(&destination->shown, destination->root_name, error);
     return true;
@@ -310,11 +311,11 @@ static bool make_base(struct destination *destination, struct error *error)
     if (access(base, F_OK) == 0)
         return true;
     /* The checks on the folders above DEST could not follow such a path before it is made. */
-    if (resolve(base, start) && (strstr(start, "/../") || has_suffix(start, "/..")))
+    if (resolve(base, start) && (strstr(start, "/../") || text_has_suffix(start, "/..")))
         return FAIL(error, "%s: has '..' after a folder that does not exist; leave both out", base);
     (void)destination_visit_upwards(base, count_if_absent, &absent, error);
     destination->made_folders = MAX(destination->made_folders, absent);
-    return make_folders(base, error);
+    return io_make_folders(base, error);
 }
 
 static bool is_at_base(const struct destination *destination)
@@ -405,7 +406,7 @@ bool destination_open(struct destination *destination, const char *path, const c
         ok = (fchdir(start) == 0 || FAIL_ERRNO(error, "cannot return to the home folder")) &&
              use >= USE_WRITE && claim_retry(&retry, claimant, error);
     }
-    close_fd(&start);
+    io_close(&start);
     return ok;
 }
 
@@ -462,7 +463,7 @@ void destination_unlock(struct destination *destination, bool with_old_mode)
         return;
     if (with_old_mode) /* It worked before. */
         (void)fchmod(destination->opened_up, destination->opened_up_mode & ALLPERMS);
-    close_fd(&destination->opened_up);
+    io_close(&destination->opened_up);
     destination->opened_up_mode = 0;
 }
 

@@ -112,7 +112,7 @@ static bool drop(struct search *search, struct child *child, const struct stat *
         return true;
     search->found = true;
     if (search->action == EXTRAS_REPORT)
-        put_finding(&search->placement->sink->findings,
+        finding_put(&search->placement->sink->findings,
                     &(struct finding){.kind = FINDING_EXTRA, .path = buffer_text(child->path)});
     return search->action != EXTRAS_DELETE || remove_extra(search, child, status, error);
 }
@@ -203,16 +203,17 @@ bool check_replaceable(struct placement *placement, uint32_t index, const struct
         return true;
     if (S_ISDIR(entry->mode) && (entry->flags & ENTRY_IMPLIED))
         error_set(error, "is %s, and the archive has paths that lead through it",
-                  kind_of_mode(old->st_mode));
+                  manifest_kind_name(old->st_mode));
     else if (is_mount_point(AT_FDCWD, final_path(placement, index, &path)))
-        error_set(error, "is a mount point, where the source has %s", kind_of_mode(entry->mode));
+        error_set(error, "is a mount point, where the source has %s",
+                  manifest_kind_name(entry->mode));
     else if (S_ISDIR(old->st_mode) && !search_folder(&search, old, error))
         return false;
     else if (search.kept == 0)
         return true;
     else
         error_set(error, "is a folder that is not empty, where the source has %s; %s",
-                  kind_of_mode(entry->mode),
+                  manifest_kind_name(entry->mode),
                   placement->sink->setting.request.delete_extra
                       ? "it holds something that --delete must spare"
                       : "--delete replaces it");

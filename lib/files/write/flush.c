@@ -24,14 +24,14 @@ bool flusher_watch(struct flusher *flusher, const char *folder, dev_t device, ui
                    ((struct flushed_file_system){device, fd, kind.is_local, kind.syncfs_suffices}),
                    error))
         return true;
-    close_fd(&fd);
+    io_close(&fd);
     return false;
 }
 
 void flusher_free(struct flusher *flusher)
 {
     for (size_t i = 0; i < flusher->file_systems.count; i++)
-        close_fd(&flusher->file_systems.items[i].fd);
+        io_close(&flusher->file_systems.items[i].fd);
     free(flusher->file_systems.items);
 }
 
@@ -67,7 +67,7 @@ bool flush_file(const char *path, int flags)
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | flags);
     bool ok = fd >= 0 && fsync(fd) == 0;
 
-    close_fd(&fd);
+    io_close(&fd);
     return ok;
 }
 

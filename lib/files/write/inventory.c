@@ -23,7 +23,8 @@ struct listing {
 bool inventory_init(struct inventory *inventory, struct placement *placement, struct error *error)
 {
     *inventory = (struct inventory){
-        .placement = placement, .flags = allocate(manifest_count(&placement->manifest), 1, error)};
+        .placement = placement,
+        .flags = memory_allocate(manifest_count(&placement->manifest), 1, error)};
     return inventory->flags != NULL;
 }
 

@@ -18,8 +18,8 @@ static int find_lock_folder(int start, uint32_t domain)
 
         if (parent >= 0 && (fstat(folder, &here) < 0 || fstat(parent, &above) < 0 ||
                             (above.st_ino == here.st_ino && above.st_dev == here.st_dev)))
-            close_fd(&parent);
-        close_fd(&folder);
+            io_close(&parent);
+        io_close(&folder);
         folder = parent;
     }
     return folder;
@@ -47,7 +47,7 @@ bool leftover_is_in_use(struct sweeper *sweeper, int folder, uint32_t domain)
 
     int lock_folder = find_lock_folder(folder, domain);
     bool in_use = lock_folder >= 0 && lock_has_holder(lock_folder, domain);
-    close_fd(&lock_folder);
+    io_close(&lock_folder);
     if (in_use)
         note_busy(sweeper, domain);
     return in_use;
@@ -74,7 +74,7 @@ static bool lock_domain(struct sweeper *sweeper, struct lock *lock, int folder, 
         if (!ok && error->code == EAGAIN)
             note_busy(sweeper, domain);
     }
-    close_fd(&found);
+    io_close(&found);
     return ok;
 }
 

@@ -47,7 +47,7 @@ static enum kernel_lock ask_kernel(int folder, const char *name)
         state = KERNEL_LOCK_HELD;
     else if (fd >= 0)
         state = file_system_of(fd).is_local ? KERNEL_LOCK_FREE : KERNEL_LOCK_UNSURE;
-    close_fd(&fd);
+    io_close(&fd);
     return state;
 }
 
@@ -155,9 +155,9 @@ static bool start_heartbeat(struct lock *lock, struct error *error)
 {
     lock->stop_heart = eventfd(0, EFD_CLOEXEC);
     lock->beating = (lock->stop_heart >= 0 || FAIL_ERRNO(error, "cannot keep the lock")) &&
-                    thread_start(&lock->heart, beat, lock, error);
+                    workers_start_thread(&lock->heart, beat, lock, error);
     if (!lock->beating)
-        close_fd(&lock->stop_heart);
+        io_close(&lock->stop_heart);
     return lock->beating;
 }
 
@@ -166,7 +166,7 @@ static void stop_heartbeat(struct lock *lock)
     /* Neither call can fail on a descriptor and a thread that are ours. */
     (void)eventfd_write(lock->stop_heart, 1);
     (void)pthread_join(lock->heart, NULL);
-    close_fd(&lock->stop_heart);
+    io_close(&lock->stop_heart);
     lock->beating = false;
 }
 
@@ -221,8 +221,8 @@ bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
     lock->held =
         lock->folder < 0 ? FAIL_ERRNO(error, "cannot open it") : acquire(lock, record, error);
     if (!lock->held) {
-        close_fd(&lock->fd);
-        close_fd(&lock->folder);
+        io_close(&lock->fd);
+        io_close(&lock->folder);
     }
     return lock->held;
 }
@@ -252,11 +252,11 @@ void lock_release(struct lock *lock)
     bool ours = is_ours(lock);
     if (lock->beating) {
         stop_heartbeat(lock);
-        close_fd(&lock->fd);
+        io_close(&lock->fd);
     }
     if (ours)
         (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* The next job can. */
-    close_fd(&lock->fd);
-    close_fd(&lock->folder);
+    io_close(&lock->fd);
+    io_close(&lock->folder);
     lock->held = false;
 }

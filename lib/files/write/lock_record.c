@@ -24,7 +24,7 @@ bool scope_add(struct scope *scope, const char *name, struct error *error)
 
 static int compare_hashes(const void *left, const void *right)
 {
-    return compare_numbers(*(const uint64_t *)left, *(const uint64_t *)right);
+    return number_compare(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
 void scope_sort(struct scope *scope)
@@ -38,7 +38,7 @@ bool scopes_overlap(const struct scope *left, const struct scope *right)
     if (left->whole || right->whole)
         return true;
     for (size_t i = 0, j = 0; i < left->hashes.count && j < right->hashes.count;) {
-        int order = compare_numbers(left->hashes.items[i], right->hashes.items[j]);
+        int order = number_compare(left->hashes.items[i], right->hashes.items[j]);
 
         if (order == 0)
             return true;
@@ -51,7 +51,7 @@ bool scopes_overlap(const struct scope *left, const struct scope *right)
 /* NFS sends what has been written whenever a descriptor of the file is closed. */
 static bool publish(int fd, const struct buffer *bytes, uint64_t offset)
 {
-    if (bytes->failed || !write_at(fd, bytes->data, bytes->length, offset))
+    if (bytes->failed || !io_write_at(fd, bytes->data, bytes->length, offset))
         return false;
 
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -67,12 +67,12 @@ bool lock_record_write(int fd, const struct lock_record *record)
 
     snprintf(signature, sizeof signature, "%016" PRIx64 " %08" PRIx32 " %.200s\n", record->job,
              record->host, record->name);
-    put_raw(&bytes, signature, sizeof signature);
-    put_u64(&bytes, record->heartbeat);
-    put_u32(&bytes, (record->brief ? FLAG_BRIEF : 0) | (scope->whole ? 0 : FLAG_NAMES_ONLY));
-    put_u32(&bytes, (uint32_t)count);
+    buffer_append(&bytes, signature, sizeof signature);
+    wire_put_u64(&bytes, record->heartbeat);
+    wire_put_u32(&bytes, (record->brief ? FLAG_BRIEF : 0) | (scope->whole ? 0 : FLAG_NAMES_ONLY));
+    wire_put_u32(&bytes, (uint32_t)count);
     for (size_t i = 0; i < count; i++)
-        put_u64(&bytes, scope->hashes.items[i]);
+        wire_put_u64(&bytes, scope->hashes.items[i]);
 
     bool ok = publish(fd, &bytes, 0);
     buffer_free(&bytes);
@@ -84,7 +84,7 @@ bool lock_record_write_heartbeat(int fd, uint64_t heartbeat)
     uint8_t storage[sizeof heartbeat];
     struct buffer bytes = buffer_over(storage, sizeof storage);
 
-    put_u64(&bytes, heartbeat);
+    wire_put_u64(&bytes, heartbeat);
     return publish(fd, &bytes, SIGNATURE_SIZE);
 }
 
@@ -100,13 +100,13 @@ static bool read_hashes(int fd, uint32_t count, struct scope *scope)
 {
     size_t size = count * sizeof(uint64_t);
     struct error ignored; /* The caller then takes the scope for the whole folder. */
-    uint64_t *hashes = scope->hashes.items = allocate(count, sizeof *hashes, &ignored);
+    uint64_t *hashes = scope->hashes.items = memory_allocate(count, sizeof *hashes, &ignored);
 
-    if (!hashes || read_at(fd, hashes, size, HEADER_SIZE) != (ssize_t)size)
+    if (!hashes || io_read_at(fd, hashes, size, HEADER_SIZE) != (ssize_t)size)
         return false;
     for (struct reader reader = reader_over((struct span){(uint8_t *)hashes, size});
          reader.left > 0;)
-        hashes[scope->hashes.count++] = get_u64(&reader);
+        hashes[scope->hashes.count++] = wire_get_u64(&reader);
     return true;
 }
 
@@ -120,19 +120,20 @@ bool lock_record_read(int folder, const char *name, bool with_scope, struct lock
         return false;
     /* NFS keeps to its cache for as long as this host has the file open for writing. */
     (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    if (read_at(fd, header, sizeof header, 0) > 0) {
+    if (io_read_at(fd, header, sizeof header, 0) > 0) {
         struct reader reader =
             reader_over((struct span){header + SIGNATURE_SIZE, HEADER_SIZE - SIGNATURE_SIZE});
 
         header[SIGNATURE_SIZE - 1] = '\0';
         parse_signature((char *)header, record);
-        record->heartbeat = get_u64(&reader);
+        record->heartbeat = wire_get_u64(&reader);
 
-        uint32_t flags = get_u32(&reader), count = get_bounded(&reader, 0, SCOPE_NAMES_MAX);
+        uint32_t flags = wire_get_u32(&reader),
+                 count = wire_get_bounded(&reader, 0, SCOPE_NAMES_MAX);
         record->brief = flags & FLAG_BRIEF;
         record->scope.whole = !with_scope || !(flags & FLAG_NAMES_ONLY) || reader.failed ||
                               !read_hashes(fd, count, &record->scope);
     }
-    close_fd(&fd);
+    io_close(&fd);
     return true;
 }

@@ -42,7 +42,7 @@ static bool list_mounts(struct placement *placement, struct error *error)
               file_system_list_mounts(base, &mounts, error);
 
     for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;)
-        ok = list_mount(placement, get_string(&reader), error);
+        ok = list_mount(placement, wire_get_string(&reader), error);
     buffer_free(&mounts);
     return ok;
 }

@@ -11,7 +11,7 @@
 static bool compile_patterns(struct ignore *patterns, struct span strings, struct error *error)
 {
     for (struct reader words = reader_over(strings); words.left > 0;)
-        if (!ignore_add(patterns, get_string(&words), error))
+        if (!ignore_add(patterns, wire_get_string(&words), error))
             return false;
     return true;
 }
@@ -105,8 +105,8 @@ bool placement_open(struct placement *placement, struct span preamble, enum dest
     struct reader reader = reader_over(preamble);
     const char *lone = NULL;
 
-    if (!manifest_decode(manifest, get_span(&reader, request->manifest_length), error) ||
-        !source_ids_decode(&placement->sources, get_span(&reader, reader.left), error))
+    if (!manifest_decode(manifest, wire_get_span(&reader, request->manifest_length), error) ||
+        !source_ids_decode(&placement->sources, wire_get_span(&reader, reader.left), error))
         return false;
     if (manifest_count(manifest) == 2 && (manifest_get(manifest, 1).flags & ENTRY_LONE))
         lone = manifest_get(manifest, 1).name;
@@ -133,9 +133,9 @@ bool placement_begin(struct placement *placement, struct error *error)
 {
     uint32_t count = manifest_count(&placement->manifest);
 
-    return (placement->stamps = allocate(count, sizeof *placement->stamps, error)) &&
-           (placement->old_modes = allocate(count, sizeof *placement->old_modes, error)) &&
-           (placement->marks = allocate(count, sizeof *placement->marks, error));
+    return (placement->stamps = memory_allocate(count, sizeof *placement->stamps, error)) &&
+           (placement->old_modes = memory_allocate(count, sizeof *placement->old_modes, error)) &&
+           (placement->marks = memory_allocate(count, sizeof *placement->marks, error));
 }
 
 bool placement_deletes_in(const struct placement *placement, uint32_t index)

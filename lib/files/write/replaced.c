@@ -78,7 +78,7 @@ static bool move(struct placement *placement, const struct child *child, const c
     struct stat status;
 
     snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(target, '/') - target), target);
-    if (!make_folders(folder, error))
+    if (!io_make_folders(folder, error))
         return false;
     if (lstat(folder, &status) < 0)
         return FAIL_ERRNO(error, "cannot keep %s", buffer_text(child->path));
@@ -244,7 +244,7 @@ static bool dismantle(struct placement *placement, uint32_t index, const char *o
     if (removing && dismantling.stuck) {
         blame_root(placement, &dismantling.why_stuck);
         error_prefix(&dismantling.why_stuck, "the old content is left behind");
-        put_string(&placement->sink->warnings, dismantling.why_stuck.text);
+        wire_put_string(&placement->sink->warnings, dismantling.why_stuck.text);
     }
     return true;
 }

@@ -46,9 +46,9 @@ static bool describe_place(const struct placement *placement, const char *path,
     if (index != NO_ENTRY &&
         !file_id_read(AT_FDCWD, final_path(placement, index, &final), false, &id))
         return false;
-    put_string(receipt, path);
-    put_u8(receipt, index != NO_ENTRY);
-    put_file_id(receipt, &id);
+    wire_put_string(receipt, path);
+    wire_put_u8(receipt, index != NO_ENTRY);
+    file_id_put(receipt, &id);
     return !receipt->failed;
 }
 
@@ -59,14 +59,14 @@ void shared_copy_describe(struct placement *placement)
     struct error ignored;
     struct path root;
 
-    put_string(&places, "");
-    put_raw(&places, sink->sharers_mounts.data, sink->sharers_mounts.length);
+    wire_put_string(&places, "");
+    buffer_append(&places, sink->sharers_mounts.data, sink->sharers_mounts.length);
 
     bool ok =
         list_mounts(final_path(placement, ROOT_ENTRY, &root), &places, &ignored) && !places.failed;
     for (struct reader reader = reader_over(buffer_span(&places)); ok && reader.left > 0;)
-        ok = describe_place(placement, get_string(&reader), &sink->receipt) && !reader.failed &&
-             sink->receipt.length <= RECEIPT_SIZE_MAX;
+        ok = describe_place(placement, wire_get_string(&reader), &sink->receipt) &&
+             !reader.failed && sink->receipt.length <= RECEIPT_SIZE_MAX;
     if (!ok)
         buffer_free(&sink->receipt);
     buffer_free(&places);
@@ -74,10 +74,10 @@ void shared_copy_describe(struct placement *placement)
 
 static struct place_report get_place_report(struct reader *reader)
 {
-    struct place_report report = {.path = get_string(reader)};
+    struct place_report report = {.path = wire_get_string(reader)};
 
-    report.is_written = get_u8(reader);
-    report.id = get_file_id(reader);
+    report.is_written = wire_get_u8(reader);
+    report.id = file_id_get(reader);
     return report;
 }
 
@@ -120,7 +120,7 @@ static bool check_places(struct placement *placement, struct span receipt, struc
     bool ok = list_mounts(".", &mounts, error);
 
     for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
-        const char *mount = get_string(&reader);
+        const char *mount = wire_get_string(&reader);
 
         ok = (has_manifest && find_entry(placement, mount) == NO_ENTRY) ||
              is_reported(receipt, mount) || fail_as_other(placement, mount, error);

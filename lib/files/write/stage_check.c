@@ -24,7 +24,7 @@ static bool reread(struct placement *placement, uint32_t index, const struct ent
     bool ok = (fd >= 0 || FAIL_ERRNO(error, "cannot read it again")) &&
               recheck_file(&recheck, entry->same_as == NO_ENTRY ? index : entry->same_as, fd,
                            &result, error);
-    close_fd(&fd);
+    io_close(&fd);
     if (!ok)
         return placement_blame(placement, index, error);
     placement->stamps[index] = result.stamp;

@@ -38,8 +38,9 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
         return false;
     }
     if (sink->setting.request.atomic && !placement->switched_in_two_steps)
-        put_string(&sink->warnings, "the file system cannot exchange two names, so the switch took "
-                                    "two renames, and the name was briefly absent");
+        wire_put_string(&sink->warnings,
+                        "the file system cannot exchange two names, so the switch took "
+                        "two renames, and the name was briefly absent");
     placement->switched_in_two_steps = true;
     return true;
 }

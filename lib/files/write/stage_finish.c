@@ -51,7 +51,7 @@ static bool make_special(struct placement *placement, uint32_t index, const stru
     mark(placement, index, result < 0 ? MARK_OMITTED : MARK_STAGED);
     if (result < 0)
         omissions_add(&placement->sink->omissions, final_path(placement, index, &storage),
-                      kind_of_mode(entry->mode));
+                      manifest_kind_name(entry->mode));
     return result < 0 || stage_dress(placement, index, entry, -1, error);
 }
 

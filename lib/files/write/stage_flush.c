@@ -107,7 +107,7 @@ static bool flush_each(struct placement *placement, enum flush_pass pass, struct
     size_t started = 0;
 
     while (has_many_entries(placement) && started < COUNT_OF(threads) &&
-           thread_start(&threads[started], flush_entries, &flushing, &ignored))
+           workers_start_thread(&threads[started], flush_entries, &flushing, &ignored))
         started++;
     flush_entries(&flushing);
     while (started > 0)

@@ -245,7 +245,7 @@ static bool refuse_mount_points(const struct placement *placement, struct error 
               file_system_list_mounts(base, &mounts, error);
 
     for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
-        const char *mount = get_string(&reader);
+        const char *mount = wire_get_string(&reader);
 
         snprintf(path, sizeof path, "%s", mount);
         if (is_exchanged(placement, path))
@@ -337,7 +337,8 @@ bool stage_prepare(struct placement *placement, bool needs_room, struct error *e
     bool exchanges = placement->sink->setting.request.atomic && !placement->is_in_source;
     bool writes_into_old_folders = !exchanges && placement->destination.folder_lock.held;
 
-    preparation.need_of = allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error);
+    preparation.need_of =
+        memory_allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error);
     bool ok = preparation.need_of && (!exchanges || prepare_exchange(placement, error)) &&
               (!writes_into_old_folders || mount_locks_take(placement, error)) &&
               inventory_init(&preparation.inventory, placement, error) &&

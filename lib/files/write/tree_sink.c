@@ -19,7 +19,7 @@ static bool note_in_stage(struct tree_sink *self, uint32_t entry, uint64_t exten
         return true;
     pthread_mutex_lock(&self->lock);
     while (self->in_stage.length <= extent / 8 && !self->in_stage.failed)
-        put_u64(&self->in_stage, 0);
+        wire_put_u64(&self->in_stage, 0);
     bool ok = !self->in_stage.failed;
     if (ok)
         self->in_stage.data[extent / 8] |= (uint8_t)(1U << extent % 8);
@@ -49,7 +49,7 @@ static int open_for_reading(struct tree_sink *self, unsigned worker, enum file_u
 
     if (file->fd >= 0 && file->entry == entry)
         return file->fd;
-    close_fd(&file->fd);
+    io_close(&file->fd);
     file->entry = entry;
     if (use == FILE_STAGED)
         file->fd = open(staged_path(placement, entry, &path), flags);
@@ -107,7 +107,7 @@ static void pin(struct tree_sink *self, int fd)
 static void unpin_all(struct tree_sink *self)
 {
     for (size_t i = 0; i < PINNED_FILES_MAX; i++)
-        close_fd(&self->pinned[i]);
+        io_close(&self->pinned[i]);
 }
 
 /* Such a file arrives as one extent, and is finished at once to leave little for the end. */
@@ -141,7 +141,7 @@ bool tree_sink_open_written(struct tree_sink *self, struct open_file *file, uint
                     plain ? DEFFILEMODE : S_IRUSR | S_IWUSR);
     mark(placement, index, MARK_STAGED); /* not before: tend_cache opens what is marked */
     if (file->fd >= 0 && !is_small(self, index, entry) && !note_staged_inode(self, index, file->fd))
-        close_fd(&file->fd);
+        io_close(&file->fd);
     pthread_mutex_unlock(creation);
     if (file->fd >= 0 && !exists)
         pin(self, file->fd);
@@ -172,7 +172,7 @@ static bool read_extents(struct tree_sink *self, unsigned worker, struct block *
                           ? is_marked(&self->placement, entry, MARK_STAGED)
                           : tree_sink_is_in_stage(self, entry, block->first_extent + i);
         int fd = open_for_reading(self, worker, staged ? FILE_STAGED : FILE_OLD, entry);
-        if (fd < 0 || read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
+        if (fd < 0 || io_read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
             return placement_fail(&self->placement, entry, "cannot read it back", error);
         extent->data = scratch;
         scratch += extent->length;
@@ -220,7 +220,7 @@ static void hash_old_extent(struct tree_sink *self, unsigned worker, struct plac
     if (fd < 0 && is_marked(placement, place.entry, MARK_OLD))
         fd = open_for_reading(self, worker, FILE_OLD, place.entry);
 
-    ssize_t count = fd < 0 ? -1 : read_at(fd, scratch, extent->length, place.offset);
+    ssize_t count = fd < 0 ? -1 : io_read_at(fd, scratch, extent->length, place.offset);
     if (count > 0) {
         extent->state = EXTENT_SUMMED;
         extent->sum = checksum_of(scratch, (size_t)count);
@@ -247,8 +247,9 @@ static bool write_extent(struct tree_sink *self, struct open_file *file, struct 
 
     if (!tree_sink_open_written(self, file, place.entry, &entry, error))
         return false;
-    if (!write_at(file->fd, extent->data, extent->length, place.offset) &&
-        !(room_make(placement) && write_at(file->fd, extent->data, extent->length, place.offset)))
+    if (!io_write_at(file->fd, extent->data, extent->length, place.offset) &&
+        !(room_make(placement) &&
+          io_write_at(file->fd, extent->data, extent->length, place.offset)))
         return placement_fail(placement, place.entry, "cannot write it", error);
 
     if (!is_small(self, place.entry, &entry))
@@ -311,7 +312,7 @@ static bool prepare(struct sink *sink, struct span preamble, struct error *error
            placement_open(placement, preamble, USE_WRITE, error) &&
            layout_build(&self->layout, &placement->manifest, sink->setting.block_size, error) &&
            (self->staged_inodes =
-                allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error)) &&
+                memory_allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error)) &&
            stage_prepare(placement, true, error);
 }
 
@@ -322,7 +323,7 @@ static void close_old_files(struct tree_sink *self)
     for (struct worker_files *worker = self->workers; worker < self->workers + WORKERS_MAX;
          worker++) {
         pthread_mutex_lock(&worker->lock);
-        close_fd(&worker->files[FILE_OLD].fd);
+        io_close(&worker->files[FILE_OLD].fd);
         pthread_mutex_unlock(&worker->lock);
     }
 }
@@ -371,7 +372,7 @@ static void destroy(struct sink *sink, bool keep_partial)
 
     for (size_t worker = 0; worker < WORKERS_MAX; worker++)
         for (size_t use = 0; use < FILE_USES; use++)
-            close_fd(&self->workers[worker].files[use].fd);
+            io_close(&self->workers[worker].files[use].fd);
     unpin_all(self);
     stage_abandon(&self->placement, keep_partial);
     placement_free(&self->placement);

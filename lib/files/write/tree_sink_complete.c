@@ -44,7 +44,7 @@ static bool fill_from_old(struct tree_sink *self, uint32_t index, const struct e
         ok = fstat(old, &status) == 0
                  ? placement_check_unchanged(placement, index, &status, error)
                  : placement_fail(placement, index, "cannot look at it", error);
-    close_fd(&old);
+    io_close(&old);
     return ok;
 }
 
@@ -113,6 +113,6 @@ bool tree_sink_complete_file(struct tree_sink *self, uint32_t index, const struc
               (!(entry->flags & ENTRY_IMPLIED) || !is_marked(placement, index, MARK_OLD) ||
                keep_old_mode(placement, index, file.fd, error)) &&
               tree_sink_finish_written(self, &file, entry, error);
-    close_fd(&file.fd);
+    io_close(&file.fd);
     return ok;
 }

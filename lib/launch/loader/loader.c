@@ -76,7 +76,7 @@ static int listen_at(union ip_endpoint endpoint, const struct transport_options 
             printf(" %s %u", host, endpoint_port(&endpoint)) > 0)
             return fd;
     }
-    close_fd(&fd);
+    io_close(&fd);
     return -1;
 }
 
@@ -119,7 +119,7 @@ static int dial(const char *host, const char *port, const char *token)
     if (fd >= 0 && (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) < 0 ||
                     connect(fd, address->ai_addr, address->ai_addrlen) < 0 ||
                     send(fd, token, TOKEN_LENGTH, MSG_NOSIGNAL) != TOKEN_LENGTH))
-        close_fd(&fd);
+        io_close(&fd);
     freeaddrinfo(address);
     return fd;
 }
@@ -131,7 +131,7 @@ static bool change_source(struct loader *self)
 
     if (*source == STDIN_FILENO)
         return false;
-    close_fd(source);
+    io_close(source);
     for (const char *host; *source < 0 && self->their_token && (host = strtok(NULL, " "));)
         *source = dial(host, strtok(NULL, " "), self->their_token);
     self->received = 0;
@@ -153,7 +153,7 @@ static bool receive(struct loader *self)
     self->received_at = clock_now();
     self->held = MAX(self->held, self->received);
     if (self->received == self->size)
-        close_fd(&self->ends[SOURCE].fd);
+        io_close(&self->ends[SOURCE].fd);
     return self->received / PROGRESS_STEP == before / PROGRESS_STEP || tell(BOOT_PROGRESS);
 }
 
@@ -172,11 +172,11 @@ static void admit(struct loader *self, int listener)
     int caller = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
 
     if (caller >= 0 && !self->next_proven)
-        close_fd(&self->ends[NEXT].fd);
+        io_close(&self->ends[NEXT].fd);
     if (self->ends[NEXT].fd < 0)
         self->ends[NEXT].fd = caller;
     else
-        close_fd(&caller);
+        io_close(&caller);
 }
 
 static void serve(struct loader *self)
@@ -193,7 +193,7 @@ static void serve(struct loader *self)
     self->next_proven = count >= 0;
     self->sent = count < 0 ? 0 : self->sent + (size_t)count;
     if (count < 0)
-        close_fd(next);
+        io_close(next);
 }
 
 static bool relay(struct loader *self, bool next_expected)
@@ -231,7 +231,7 @@ int main(void)
         return EXIT_FAILURE;
     self.their_token = strtok(NULL, " ");
     return change_source(&self) && relay(&self, *self.contact == '1') &&
-                   write_all(AGENT_FILE, self.agent, self.size)
+                   io_write_all(AGENT_FILE, self.agent, self.size)
                ? EXIT_SUCCESS
                : EXIT_FAILURE;
 }

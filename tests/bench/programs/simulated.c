@@ -34,7 +34,7 @@ static double seconds_for(struct scenario scenario, uint64_t blocks, double stre
         last = MAX(last, result.fates[id].done_at);
     free(result.fates);
     *events = result.planner_events;
-    return to_seconds(last - result.started_at) / stretch;
+    return clock_seconds(last - result.started_at) / stretch;
 }
 
 int main(int count, char **arguments)
