@@ -1,8 +1,8 @@
 /* Calls that all ranks make together. */
 #include <string.h>
 
-#include "api/group.h"
-#include "api/mail.h"
+#include "api/group/group.h"
+#include "api/message/mail.h"
 
 /* A run of `count` ranks' parts from that of `first` on, going round past the last rank. */
 struct share {
@@ -20,14 +20,14 @@ struct round {
     relaycp_request *requests[4];
     size_t lengths[4];
     size_t request_count;
-    struct verdict verdict; /* the first failure */
+    struct api_error failure; /* the first failure */
 };
 
 static void keep_failure(struct round *round, relaycp_status status)
 {
-    if (status == RELAYCP_OK || round->verdict.status != RELAYCP_OK)
+    if (status == RELAYCP_OK || round->failure.status != RELAYCP_OK)
         return;
-    verdict_set(&round->verdict, status, relaycp_error_rank(), "%s", relaycp_error());
+    api_error_set(&round->failure, status, relaycp_error_rank(), "%s", relaycp_error());
 }
 
 static void start_run(struct round *round, bool sends, struct share share, uint32_t half)
@@ -64,11 +64,12 @@ static void finish_round(struct round *round)
             continue;
 
         relaycp_status status = relaycp_wait(&round->requests[i], 0, &message);
-        if (round->verdict.status == RELAYCP_OK &&
+        if (round->failure.status == RELAYCP_OK &&
             (status == RELAYCP_OK || status == RELAYCP_TOO_SMALL) &&
             message.length != round->lengths[i])
-            verdict_set(&round->verdict, RELAYCP_INVALID, message.rank,
-                        "rank %d is in another collective call, or has another size", message.rank);
+            api_error_set(&round->failure, RELAYCP_INVALID, message.rank,
+                          "rank %d is in another collective call, or has another size",
+                          message.rank);
         keep_failure(round, status);
     }
     round->request_count = 0;
@@ -83,7 +84,7 @@ static relaycp_status gather(relaycp_context *context, uint8_t *all, size_t part
                           .part_size = part_size};
     int self = context->rank, size = context->size;
 
-    for (int held = 1; held < size && round.verdict.status == RELAYCP_OK;
+    for (int held = 1; held < size && round.failure.status == RELAYCP_OK;
          held *= 2, round.number++) {
         int ahead = (self + held) % size, behind = (self + size - held) % size,
             count = MIN(held, size - held);
@@ -92,20 +93,20 @@ static relaycp_status gather(relaycp_context *context, uint8_t *all, size_t part
         start_share(&round, true, (struct share){behind, self, count});
         finish_round(&round);
     }
-    return verdict_give(&round.verdict);
+    return api_error_report(&round.failure);
 }
 
 relaycp_status relaycp_barrier(relaycp_context *context)
 {
-    return context ? gather(context, NULL, 0) : give_invalid("there is no context");
+    return context ? gather(context, NULL, 0) : api_error_invalid("there is no context");
 }
 
 relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, size_t size, void *all)
 {
     if (!context || (size > 0 && (!mine || !all)))
-        return give_invalid("there is no context, or no buffer");
+        return api_error_invalid("there is no context, or no buffer");
     if (size > PTRDIFF_MAX / (size_t)context->size)
-        return give_invalid("no buffer holds %d parts of %zu bytes", context->size, size);
+        return api_error_invalid("no buffer holds %d parts of %zu bytes", context->size, size);
     if (size > 0)
         memmove((uint8_t *)all + (size_t)context->rank * size, mine, size);
     return gather(context, all, size);
@@ -113,15 +114,15 @@ relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, siz
 
 relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size)
 {
-    struct verdict verdict = FAILED_VERDICT;
+    struct api_error failure = API_ERROR_FAILED;
     relaycp_group *group;
     int *ranks;
 
     if (!context || (!data && size > 0) || size > PTRDIFF_MAX)
-        return give_invalid("there is no context, or no buffer of %zu bytes", size);
-    if (!context_check_rank(context, root, &verdict) ||
-        !(ranks = memory_allocate((size_t)context->size, sizeof *ranks, &verdict.error)))
-        return verdict_give(&verdict);
+        return api_error_invalid("there is no context, or no buffer of %zu bytes", size);
+    if (!context_check_rank(context, root, &failure) ||
+        !(ranks = memory_allocate((size_t)context->size, sizeof *ranks, &failure.error)))
+        return api_error_report(&failure);
     for (int i = 0; i < context->size; i++)
         ranks[i] = (root + i) % context->size;
 

@@ -7,7 +7,7 @@
  */
 #include <unistd.h>
 
-#include "api/meeting.h"
+#include "api/join/rendezvous.h"
 #include "tests/faults/wrap.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -38,9 +38,9 @@ static void take_step(void)
         up[rank] = true;
         library.lines->up(library.context, rank);
     } else {
-        struct reader note = reader_over(wire_get_span(&input, wire_get_u8(&input)));
+        struct reader packet = reader_over(wire_get_span(&input, wire_get_u8(&input)));
 
-        if (!library.lines->heard(library.context, rank, &note))
+        if (!library.lines->heard(library.context, rank, &packet))
             take_down(rank);
     }
 }
@@ -71,17 +71,17 @@ WRAP(bool, network_open, struct network *network, const struct network_options *
     return true;
 }
 
-WRAP(bool, rendezvous_offer, const struct settings *settings, struct network *network,
-     struct rendezvous *rendezvous, struct error *error)
+WRAP(bool, meeting_point_open, const struct settings *settings, struct network *network,
+     struct meeting_point *point, struct error *error)
 {
-    *rendezvous = (struct rendezvous){0};
+    *point = (struct meeting_point){0};
     return true;
 }
 
-WRAP(bool, rendezvous_find, const struct settings *settings, struct rendezvous *rendezvous,
+WRAP(bool, meeting_point_find, const struct settings *settings, struct meeting_point *point,
      struct error *error)
 {
-    *rendezvous = (struct rendezvous){0};
+    *point = (struct meeting_point){0};
     return true;
 }
 
@@ -111,24 +111,24 @@ static void on_gone(void *context, int rank, bool left, const char *cause)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct loop *loop;
-    struct verdict verdict = {0};
+    struct api_error failure = {0};
 
-    require(loop || (loop = loop_create(&verdict.error)));
+    require(loop || (loop = loop_create(&failure.error)));
     input = reader_over((struct span){data, size});
     quitting = false;
 
     const struct settings settings = {
         .rank = wire_get_u8(&input) & 1, .size = RANKS, .timeout = 60 * SECOND};
-    struct meeting *meeting = meeting_hold(loop, &settings, span_of("card"), &verdict);
-    if (!meeting) {
-        require(verdict.status > RELAYCP_PARTIAL);
+    struct rendezvous *rendezvous = rendezvous_run(loop, &settings, span_of("card"), &failure);
+    if (!rendezvous) {
+        require(failure.status > RELAYCP_PARTIAL);
         return 0;
     }
     for (int rank = 0; rank < RANKS; rank++)
-        require(meeting_card(meeting, rank).length > 0);
-    meeting_follow(meeting, &(struct meeting_events){on_call_wanted, on_gone, NULL});
+        require(rendezvous_record(rendezvous, rank).length > 0);
+    rendezvous_subscribe(rendezvous, &(struct rendezvous_events){on_call_wanted, on_gone, NULL});
     while (input.left > 0)
         take_step();
-    meeting_destroy(meeting);
+    rendezvous_destroy(rendezvous);
     return 0;
 }

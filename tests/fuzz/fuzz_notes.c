@@ -6,7 +6,7 @@
  * The input is a byte that turns encryption on or off, and then steps. A step is a byte that names
  * an event and a rank, and for a note its length and its bytes.
  */
-#include "api/context.h"
+#include "api/core/context.h"
 #include "base/workers.h"
 #include "relay/params.h"
 #include "tests/faults/wrap.h"
@@ -16,7 +16,7 @@
 enum {
     SELF = 1,
     RANKS = 3,
-    MESSAGE_SIZE = NOTE_BODY_MAX + 1,
+    MESSAGE_SIZE = PACKET_BODY_MAX + 1,
     CALLS_MAX = 16,
     COMPLETIONS_MAX = 256,
     PAUSES_MAX = 1000,
@@ -57,13 +57,13 @@ static uint8_t memory[MESSAGE_SIZE];
 
 /* The meeting, at which all ranks turn out to be on one machine and to have no addresses */
 
-WRAP(struct meeting *, meeting_hold, struct loop *loop, const struct settings *settings,
-     struct span card, struct verdict *verdict)
+WRAP(struct rendezvous *, rendezvous_run, struct loop *loop, const struct settings *settings,
+     struct span card, struct api_error *failure)
 {
-    return (struct meeting *)lines;
+    return (struct rendezvous *)lines;
 }
 
-WRAP(struct span, meeting_card, const struct meeting *meeting, int rank)
+WRAP(struct span, rendezvous_record, const struct rendezvous *rendezvous, int rank)
 {
     static const uint8_t card[sizeof(uint64_t) + sizeof(uint32_t)];
 
@@ -71,20 +71,21 @@ WRAP(struct span, meeting_card, const struct meeting *meeting, int rank)
     return (struct span){card, sizeof card};
 }
 
-WRAP(struct key, meeting_job_key, const struct meeting *meeting)
+WRAP(struct key, rendezvous_job_key, const struct rendezvous *rendezvous)
 {
     return (struct key){{1}};
 }
 
-WRAP(void, meeting_follow, struct meeting *meeting, const struct meeting_events *events)
+WRAP(void, rendezvous_subscribe, struct rendezvous *rendezvous,
+     const struct rendezvous_events *events)
 {
 }
 
-WRAP(void, meeting_say_farewell, struct meeting *meeting, const char *cause)
+WRAP(void, rendezvous_leave, struct rendezvous *rendezvous, const char *cause)
 {
 }
 
-WRAP(void, meeting_destroy, struct meeting *meeting)
+WRAP(void, rendezvous_destroy, struct rendezvous *rendezvous)
 {
 }
 
@@ -174,12 +175,12 @@ WRAP(int, pthread_join, pthread_t thread, void **result)
     return 0;
 }
 
-WRAP(void, progress_pause, struct progress *progress, micros deadline)
+WRAP(void, progress_wait, struct progress *progress, micros deadline)
 {
     require(++pauses < PAUSES_MAX);
     run_tasks();
-    progress_exit(progress);
-    progress_enter(progress);
+    progress_unlock(progress);
+    progress_lock(progress);
 }
 
 /* The program */
@@ -255,25 +256,25 @@ static void take_event(enum event event, host_id rank, struct reader *input)
                                   &line->completions[--line->completion_count]))
             take_down(rank);
     } else {
-        struct reader note = reader_over(wire_get_span(input, wire_get_u8(input)));
+        struct reader packet = reader_over(wire_get_span(input, wire_get_u8(input)));
 
-        if (line->up && !library.lines->heard(library.context, rank, &note))
+        if (line->up && !library.lines->heard(library.context, rank, &packet))
             take_down(rank);
     }
 }
 
 static void enter(void)
 {
-    progress_enter(&context->progress);
+    progress_lock(&context->progress);
 }
 
 static void work_and_exit(void)
 {
     do {
-        progress_exit(&context->progress);
+        progress_unlock(&context->progress);
         enter();
     } while (run_tasks());
-    progress_exit(&context->progress);
+    progress_unlock(&context->progress);
 }
 
 static void take_step(struct reader *input)

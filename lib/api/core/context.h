@@ -1,0 +1,51 @@
+/*
+ * The context: the state that messages and groups share, and its failure. Once the rank has joined,
+ * whatever changes in a context is guarded by progress_lock.
+ */
+#pragma once
+
+#include "api/core/peers.h"
+
+struct relaycp_context {
+    int rank;
+    int size;
+    int local_rank;
+    int *machines;      /* For each rank, the lowest rank on the same machine. */
+    micros timeout;     /* How long a wait may make no progress. */
+    uint64_t link_rate; /* The speed of the network in bytes a second, or 0 if unknown. */
+    bool encrypt;
+    char description[400];
+    struct key key; /* The job's key, which is the same in all ranks. */
+
+    struct loop *loop;
+    struct network network;
+    struct rendezvous *rendezvous;
+    struct peers *peers;
+    struct links *links; /* The links that `peers` owns, which also carry the groups' blocks. */
+    struct progress progress;
+    struct api_error failure; /* Once this is set, it is the result of every operation. */
+
+    /* The state of the layers above, which lifecycle.c creates and frees. */
+    struct mail *mail;
+    struct bulk *bulk;
+    struct groups *groups;
+    LIST_HEAD(, relaycp_region) regions;
+    uint32_t collective_calls; /* The number of collective calls so far, which names the next. */
+};
+
+static inline bool context_has_failed(const relaycp_context *context)
+{
+    return context->failure.status != RELAYCP_OK;
+}
+
+/*
+ * Fails the context for good, and tells the other ranks. Pending operations end in the loop's next
+ * turn. Only the first cause is kept.
+ */
+void context_fail(relaycp_context *context, const struct api_error *cause);
+
+/* Fails the context with "rank RANK has not ACTION in TIMEOUT". `rank` may be RELAYCP_ANY_RANK. */
+void context_time_out(relaycp_context *context, int rank, const char *action, micros timeout);
+
+/* Fails with RELAYCP_INVALID unless the job has such a rank. */
+bool context_check_rank(const relaycp_context *context, int rank, struct api_error *failure);

@@ -1,0 +1,441 @@
+#include "api/core/peers.h"
+
+#include "api/join/address_record.h"
+#include "api/support/log.h"
+#include "base/memory.h"
+
+#define RETRY_PAUSE (100 * MILLISECOND)
+
+_Static_assert(PACKET_BODY_MAX + 64 <= (int)LINK_MESSAGE_MAX, "a packet is one link message");
+
+enum peer_state {
+    PEER_UNUSED,
+    PEER_OPENING,
+    PEER_UP,
+    PEER_GONE,
+    PEER_STATES,
+};
+
+struct peer {
+    enum peer_state state;
+    bool dead;
+    micros opened_at;
+    struct buffer unsent; /* Packets, as blobs, that wait for the link or for the loopback timer. */
+    struct api_error
+        *loss; /* Why the rank is gone. It stays NULL if peers_abandon ends the link. */
+    STAILQ_ENTRY(peer) link;
+};
+
+struct peers {
+    struct peers_config config;
+    struct links *links;
+    int counts[PEER_STATES]; /* The number of other ranks in each state. */
+    STAILQ_HEAD(, peer) to_close;
+    int first_dead; /* The rank that died first, or -1. */
+    int last_gone;
+    bool leaving;
+    const struct api_error *failure; /* What peers_abandon was given, or NULL. */
+    struct timer closing;
+    struct timer loopback;
+    struct timer retry;
+    struct peer by_rank[];
+};
+
+static void set_state(struct peers *peers, int rank, enum peer_state state)
+{
+    peers->counts[peers->by_rank[rank].state]--;
+    peers->counts[state]++;
+    peers->by_rank[rank].state = state;
+    progress_notify(peers->config.progress);
+}
+
+static bool has_link(const struct peers *peers, int rank)
+{
+    return peers->by_rank[rank].state == PEER_UP && rank != peers->config.rank;
+}
+
+static void abort_for_memory(struct peers *peers)
+{
+    loop_abort(peers->config.loop, &(struct error){.text = "out of memory"});
+}
+
+/* Ranks that are gone */
+
+/* The link is closed from a timer, because it must not be closed inside one of its callbacks. */
+static void mark_gone(struct peers *peers, int rank)
+{
+    set_state(peers, rank, PEER_GONE);
+    buffer_free(&peers->by_rank[rank].unsent);
+    STAILQ_INSERT_TAIL(&peers->to_close, &peers->by_rank[rank], link);
+    timer_soon(&peers->closing);
+}
+
+static void close_gone_links(void *context)
+{
+    struct peers *peers = context;
+
+    links_poll(peers->links); /* This lets a farewell go out before its link closes. */
+    for (struct peer *peer; (peer = STAILQ_FIRST(&peers->to_close));) {
+        int rank = (int)(peer - peers->by_rank);
+
+        STAILQ_REMOVE_HEAD(&peers->to_close, link);
+        links_close_line(peers->links, (host_id)rank);
+        peers->config.listener->closed(peers->config.context, rank);
+    }
+    peers->config.listener->losses(peers->config.context);
+}
+
+static void record_loss(struct peers *peers, int rank, bool dead, const char *text)
+{
+    struct peer *peer = &peers->by_rank[rank];
+
+    if (peer->state == PEER_GONE || rank == peers->config.rank)
+        return;
+    if (!(peer->loss = malloc(sizeof *peer->loss))) {
+        abort_for_memory(peers);
+        return;
+    }
+    api_error_set(peer->loss, RELAYCP_LOST, rank, "%s", text);
+    log_line(dead ? RELAYCP_LOG_WARN : RELAYCP_LOG_DEBUG, peers->config.rank, "%s", text);
+    peer->dead = dead;
+    peers->last_gone = rank;
+    if (dead && peers->first_dead < 0)
+        peers->first_dead = rank;
+    mark_gone(peers, rank);
+}
+
+static void record_departure(struct peers *peers, int rank, bool left, const char *cause)
+{
+    struct error loss;
+
+    if (left)
+        error_set(&loss, "rank %d has left", rank);
+    else
+        error_set(&loss, "rank %d is lost: %s", rank, cause);
+    record_loss(peers, rank, !left, loss.text);
+}
+
+void peers_declare_dead(struct peers *peers, int rank, const char *cause)
+{
+    record_loss(peers, rank, true, cause);
+}
+
+bool peers_is_dead(const struct peers *peers, int rank)
+{
+    return peers->by_rank[rank].dead;
+}
+
+const struct api_error *peers_loss(const struct peers *peers, int rank)
+{
+    return peers->failure ? peers->failure : peers->by_rank[rank].loss;
+}
+
+const struct api_error *peers_first_death(const struct peers *peers)
+{
+    return peers->first_dead < 0 ? NULL : peers_loss(peers, peers->first_dead);
+}
+
+const struct api_error *peers_last_loss(const struct peers *peers)
+{
+    int others = peers->config.size - 1;
+
+    return others > 0 && peers->counts[PEER_GONE] == others ? peers_loss(peers, peers->last_gone)
+                                                            : NULL;
+}
+
+/* Connecting and sending */
+
+bool peers_introduce(struct peers *peers, int rank)
+{
+    struct pair_addresses addresses;
+    struct error error;
+
+    if (address_record_get(peers->config.rendezvous, rank, &addresses, &error) &&
+        links_set_addresses(peers->links, (host_id)rank, &addresses, &error))
+        return true;
+    loop_abort(peers->config.loop, &error);
+    return false;
+}
+
+static void dial(struct peers *peers, int rank)
+{
+    if (peers_introduce(peers, rank))
+        links_open_line(peers->links, (host_id)rank);
+}
+
+static void dial_again(void *context)
+{
+    struct peers *peers = context;
+
+    for (int rank = 0; rank < peers->config.size; rank++)
+        if (peers->by_rank[rank].state == PEER_OPENING)
+            dial(peers, rank);
+}
+
+void peers_connect(struct peers *peers, int rank)
+{
+    if (peers->by_rank[rank].state != PEER_UNUSED)
+        return;
+    set_state(peers, rank, PEER_OPENING);
+    peers->by_rank[rank].opened_at = clock_now();
+    dial(peers, rank);
+}
+
+void peers_connect_all(struct peers *peers)
+{
+    for (int rank = 0; rank < peers->config.size; rank++)
+        peers_connect(peers, rank);
+    /* The wait needs no deadline, since on_down gives up on each rank after the timeout. */
+    while (peers->counts[PEER_OPENING] > 0)
+        progress_wait(peers->config.progress, clock_now() + peers->config.timeout);
+}
+
+struct buffer *packet_begin(struct packet *packet, enum packet_topic topic)
+{
+    packet->head = buffer_over(packet->storage, sizeof packet->storage);
+    packet->body = (struct span){0};
+    wire_put_u8(&packet->head, (uint8_t)topic);
+    return &packet->head;
+}
+
+void peers_send(struct peers *peers, int rank, const struct packet *packet)
+{
+    struct peer *peer = &peers->by_rank[rank];
+
+    peers_connect(peers, rank);
+    if (peer->state == PEER_GONE)
+        return;
+    if (has_link(peers, rank)) {
+        links_say(peers->links, (host_id)rank, buffer_span(&packet->head), packet->body);
+        return;
+    }
+    wire_put_u32(&peer->unsent, (uint32_t)(packet->head.length + packet->body.length));
+    buffer_append(&peer->unsent, packet->head.data, packet->head.length);
+    buffer_append(&peer->unsent, packet->body.data, packet->body.length);
+    if (peer->unsent.failed)
+        abort_for_memory(peers);
+    if (rank == peers->config.rank)
+        timer_soon(&peers->loopback);
+}
+
+struct pair *peers_pair(struct peers *peers, int rank)
+{
+    return has_link(peers, rank) ? links_line(peers->links, (host_id)rank) : NULL;
+}
+
+/* Leaving */
+
+/* An empty cause means that this rank leaves in good order. */
+static void send_farewell(struct peers *peers, int rank, const char *cause)
+{
+    struct packet packet;
+
+    wire_put_string(packet_begin(&packet, TOPIC_FAREWELL), cause);
+    peers_send(peers, rank, &packet);
+}
+
+void peers_leave(struct peers *peers)
+{
+    micros deadline = clock_now() + peers->config.timeout;
+
+    peers->leaving = true;
+    for (int rank = 0; rank < peers->config.size; rank++) {
+        const struct peer *peer = &peers->by_rank[rank];
+
+        if (has_link(peers, rank))
+            send_farewell(peers, rank, "");
+        else if (peer->state == PEER_OPENING && peer->unsent.length == 0)
+            set_state(peers, rank, PEER_UNUSED);
+    }
+    while (peers->counts[PEER_OPENING] + peers->counts[PEER_UP] > 0 && clock_now() < deadline)
+        progress_wait(peers->config.progress, deadline);
+}
+
+void peers_abandon(struct peers *peers, const struct api_error *failure)
+{
+    const char *cause = peers->leaving ? NULL : failure->error.text;
+
+    peers->failure = failure;
+    rendezvous_leave(peers->config.rendezvous, cause);
+    for (int rank = 0; rank < peers->config.size; rank++) {
+        if (cause && has_link(peers, rank))
+            send_farewell(peers, rank, cause);
+        if (rank != peers->config.rank && peers->by_rank[rank].state != PEER_GONE)
+            mark_gone(peers, rank);
+    }
+    timer_soon(&peers->closing);
+}
+
+/* Events from the links and from the rendezvous */
+
+static bool on_packet(void *context, host_id host, struct reader *packet)
+{
+    struct peers *peers = context;
+    enum packet_topic topic = wire_get_u8(packet);
+    int rank = (int)host;
+
+    if (peers->by_rank[rank].state == PEER_GONE || peers->failure)
+        return false;
+    if (topic == TOPIC_FAREWELL) {
+        const char *cause = wire_get_string(packet);
+
+        record_departure(peers, rank, !*cause, cause);
+        return false; /* Dropping the link tells the sender that all its packets have been read. */
+    }
+    if (topic != TOPIC_CALL_BACK)
+        return peers->config.listener->packet(peers->config.context, rank, topic, packet);
+    if (peers_introduce(peers, rank))
+        links_call_back(peers->links, host);
+    return true;
+}
+
+/* Delivers the packets that this rank has sent to itself. */
+static void deliver_loopback(void *context)
+{
+    struct peers *peers = context;
+    struct peer *self = &peers->by_rank[peers->config.rank];
+    struct buffer packets = self->unsent;
+    struct reader reader = reader_over(buffer_span(&packets));
+
+    self->unsent = (struct buffer){0};
+    while (reader.left > 0 && !packets.failed) {
+        struct reader packet = reader_over(wire_get_blob(&reader));
+
+        (void)on_packet(peers, (host_id)peers->config.rank, &packet);
+    }
+    buffer_free(&packets);
+}
+
+static void on_up(void *context, host_id host)
+{
+    struct peers *peers = context;
+    struct peer *peer = &peers->by_rank[host];
+    struct reader unsent = reader_over(buffer_span(&peer->unsent));
+
+    if (peer->state == PEER_GONE)
+        return;
+    set_state(peers, (int)host, PEER_UP);
+    while (unsent.left > 0 && !peer->unsent.failed)
+        links_say(peers->links, host, wire_get_blob(&unsent), (struct span){0});
+    buffer_free(&peer->unsent);
+    if (peers->leaving)
+        send_farewell(peers, (int)host, "");
+}
+
+static void on_down(void *context, host_id host, const char *cause)
+{
+    struct peers *peers = context;
+    const struct peer *peer = &peers->by_rank[host];
+
+    /* While this rank leaves, a link that drops is the answer to its farewell, and no death. */
+    if (peer->state == PEER_UP)
+        record_departure(peers, (int)host, peers->leaving, cause);
+    else if (peer->state == PEER_OPENING && clock_now() - peer->opened_at >= peers->config.timeout)
+        record_departure(peers, (int)host, false, cause);
+    else if (!peers->retry.armed)
+        timer_start(&peers->retry, RETRY_PAUSE);
+}
+
+static bool on_pair_event(void *context, host_id host, const struct pair_event *event)
+{
+    struct peers *peers = context;
+
+    return peers->by_rank[host].state == PEER_UP &&
+           peers->config.listener->pair_event(peers->config.context, (int)host, event);
+}
+
+static void on_unreachable(void *context, host_id host)
+{
+    const struct peers *peers = context;
+
+    rendezvous_request_call(peers->config.rendezvous, (int)host);
+}
+
+static void ask_for_link(void *peers, host_id supplier)
+{
+    struct packet packet;
+
+    packet_begin(&packet, TOPIC_CALL_BACK);
+    peers_send(peers, (int)supplier, &packet);
+}
+
+static void log_route(void *context, host_id host, const struct route *route)
+{
+    const struct peers *peers = context;
+
+    log_line(RELAYCP_LOG_INFO, peers->config.rank, "reaches rank %u by %s", host, route->text);
+}
+
+static void on_call_wanted(void *peers, int rank)
+{
+    peers_connect(peers, rank);
+}
+
+/* A duplex link that is up will bring the same news, but only after the rank's last packets. */
+static void on_gone(void *context, int rank, bool left, const char *cause)
+{
+    struct peers *peers = context;
+
+    if (peers->by_rank[rank].state != PEER_UP)
+        record_departure(peers, rank, left, cause);
+}
+
+/* Creating and destroying */
+
+struct peers *peers_create(const struct peers_config *config, struct error *error)
+{
+    static const struct line_events events = {on_up, on_down, on_packet, on_pair_event,
+                                              on_unreachable};
+    struct peers *peers =
+        memory_allocate(1, sizeof *peers + (size_t)config->size * sizeof(struct peer), error);
+
+    if (!peers)
+        return NULL;
+    peers->config = *config;
+    peers->by_rank[config->rank].state = PEER_UP;
+    peers->counts[PEER_UNUSED] = config->size - 1;
+    peers->first_dead = -1;
+    STAILQ_INIT(&peers->to_close);
+    timer_init(&peers->closing, config->loop, close_gone_links, peers);
+    timer_init(&peers->loopback, config->loop, deliver_loopback, peers);
+    timer_init(&peers->retry, config->loop, dial_again, peers);
+    peers->links =
+        links_create(config->loop,
+                     &(struct links_config){.self = (host_id)config->rank,
+                                            .host_count = (host_id)config->size,
+                                            .key = rendezvous_job_key(config->rendezvous),
+                                            .network = config->network,
+                                            .compare_paths = true,
+                                            .request_call = ask_for_link,
+                                            .linked = log_route,
+                                            .lines = &events,
+                                            .context = peers},
+                     error);
+    if (!peers->links) {
+        free(peers);
+        return NULL;
+    }
+    rendezvous_subscribe(config->rendezvous,
+                         &(struct rendezvous_events){on_call_wanted, on_gone, peers});
+    return peers;
+}
+
+void peers_destroy(struct peers *peers)
+{
+    if (!peers)
+        return;
+    links_destroy(peers->links);
+    timer_stop(&peers->closing);
+    timer_stop(&peers->loopback);
+    timer_stop(&peers->retry);
+    for (int rank = 0; rank < peers->config.size; rank++) {
+        buffer_free(&peers->by_rank[rank].unsent);
+        free(peers->by_rank[rank].loss);
+    }
+    free(peers);
+}
+
+struct links *peers_links(const struct peers *peers)
+{
+    return peers->links;
+}

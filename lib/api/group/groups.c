@@ -1,0 +1,348 @@
+/* Opening and closing groups, and matching each with its invitation. */
+#include <string.h>
+
+#include "api/group/group_state.h"
+#include "base/checksum.h"
+#include "base/format.h"
+#include "relay/planner.h"
+
+enum {
+    INTERVALS_PER_TIMEOUT = 16
+};
+
+bool groups_create(relaycp_context *context, struct error *error)
+{
+    if (!(context->groups = memory_allocate(1, sizeof *context->groups, error)))
+        return false;
+    TAILQ_INIT(&context->groups->all);
+    return true;
+}
+
+static void destroy(relaycp_group *group)
+{
+    TAILQ_REMOVE(&group->context->groups->all, group, link);
+    timer_stop(&group->turn);
+    timer_stop(&group->tick);
+    roster_destroy(group->roster);
+    free((int *)group->options.ranks);
+    free(group);
+}
+
+void groups_destroy(relaycp_context *context)
+{
+    struct groups *groups = context->groups;
+
+    if (!groups)
+        return;
+    for (relaycp_group *group = TAILQ_FIRST(&groups->all), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
+        destroy(group);
+    }
+    (void)workers_destroy(groups->workers, context->timeout); /* they are idle */
+    (void)workers_destroy(groups->callbacks, context->timeout);
+    free(groups);
+}
+
+bool groups_have_finished(const relaycp_context *context)
+{
+    const relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->opened && !member_has_finished(group))
+            return false;
+    return true;
+}
+
+void groups_abandon(relaycp_context *context, const struct api_error *cause)
+{
+    relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        member_fail(group, cause);
+}
+
+void groups_review(relaycp_context *context)
+{
+    relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        timer_soon(&group->turn);
+}
+
+struct buffer *group_packet_begin(struct packet *packet, const relaycp_group *group,
+                                  enum group_packet kind)
+{
+    wire_put_u8(packet_begin(packet, TOPIC_GROUP), (uint8_t)kind);
+    wire_put_u64(&packet->head, group->serial);
+    return &packet->head;
+}
+
+uint64_t group_list_sum(const relaycp_group_options *options)
+{
+    uint64_t sum = 0;
+
+    for (int i = 0; i < options->count; i++) {
+        uint8_t storage[2 * sizeof(uint32_t)];
+        struct buffer place = buffer_over(storage, sizeof storage);
+
+        wire_put_u32(&place, (uint32_t)i);
+        wire_put_u32(&place, (uint32_t)options->ranks[i]);
+        sum += checksum_of(storage, sizeof storage).low;
+    }
+    return sum;
+}
+
+/* The oldest of that name that lacks only an opening, or only an invitation; else a new one. */
+static relaycp_group *find_half(relaycp_context *context, int sender, uint32_t id,
+                                bool is_broadcast, bool opening, struct error *error)
+{
+    relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->sender == sender && group->id == id && group->is_broadcast == is_broadcast &&
+            (opening ? !group->opened : group->serial == 0))
+            return group;
+    if (!(group = memory_allocate(1, sizeof *group, error)))
+        return NULL;
+    *group = (relaycp_group){
+        .context = context, .sender = sender, .id = id, .is_broadcast = is_broadcast};
+    member_init(group);
+    TAILQ_INSERT_TAIL(&context->groups->all, group, link);
+    return group;
+}
+
+static bool take_invitation(relaycp_context *context, int sender, uint64_t serial,
+                            struct reader *packet)
+{
+    uint32_t id = wire_get_u32(packet);
+    bool is_broadcast = wire_get_u8(packet);
+    uint64_t list_sum = wire_get_u64(packet);
+    micros interval = wire_get_bounded(packet, 1, UINT32_MAX);
+    struct transfer_params params;
+    struct error error;
+
+    params_get(packet, &params);
+    if (!reader_finished(packet) || serial == 0)
+        return false;
+
+    relaycp_group *group = find_half(context, sender, id, is_broadcast, false, &error);
+    if (!group) {
+        loop_abort(context->loop, &error);
+        return true;
+    }
+    group->serial = serial;
+    group->list_sum = list_sum;
+    group->interval = interval;
+    group->params = params;
+    if (group->opened)
+        member_begin(group);
+    return true;
+}
+
+/* A note may be under way when its group ends here. */
+bool groups_hear(relaycp_context *context, int rank, struct reader *packet)
+{
+    enum group_packet kind = wire_get_u8(packet);
+    uint64_t serial = wire_get_u64(packet);
+    relaycp_group *group;
+
+    if (kind == GROUP_INVITATION)
+        return take_invitation(context, rank, serial, packet);
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->serial == serial)
+            break;
+    if (!group || group_is_over(group))
+        return true;
+    if (kind >= GROUP_JOIN)
+        return group->roster && roster_hear(group->roster, rank, kind, packet);
+    return rank == group->sender && member_hear(group, kind, packet);
+}
+
+static bool check_list(const relaycp_context *context, const relaycp_group_options *options,
+                       struct api_error *failure)
+{
+    bool listed[RELAYCP_RANKS_MAX] = {0};
+
+    for (int i = 0; options->ranks && i < options->count; i++) {
+        int rank = options->ranks[i];
+
+        if (!context_check_rank(context, rank, failure))
+            return false;
+        if (listed[rank])
+            return api_error_set(failure, RELAYCP_INVALID, -1, "rank %d is in the group twice",
+                                 rank);
+        listed[rank] = true;
+    }
+    return listed[context->rank] ||
+           api_error_set(failure, RELAYCP_INVALID, -1, "this rank, %d, is not in the group",
+                         context->rank);
+}
+
+/* `schedule` is SCHEDULE_KINDS if it is to be chosen. */
+static bool check_options(const relaycp_context *context, const relaycp_group_options *options,
+                          bool is_broadcast, enum schedule_kind *schedule,
+                          struct api_error *failure)
+{
+    size_t block_size = options->block_size;
+
+    *schedule = SCHEDULE_KINDS;
+    if (!check_list(context, options, failure))
+        return false;
+    if (options->schedule && strcmp(options->schedule, "auto") != 0 &&
+        !schedule_parse(options->schedule, schedule, &failure->error))
+        return api_error_mark(failure, RELAYCP_INVALID);
+    if (block_size != 0 && (block_size < BLOCK_SIZE_MIN || block_size > BLOCK_SIZE_MAX))
+        return api_error_set(
+            failure, RELAYCP_INVALID, -1, "a block has from %s to %s, not %zu bytes",
+            format_size(BLOCK_SIZE_MIN).text, format_size(BLOCK_SIZE_MAX).text, block_size);
+    return is_broadcast || options->incoming || options->ranks[0] == context->rank ||
+           api_error_set(failure, RELAYCP_INVALID, -1, "a receiver needs the callback `incoming`");
+}
+
+static bool is_taken(const relaycp_context *context, uint64_t serial)
+{
+    const relaycp_group *group;
+
+    TAILQ_FOREACH (group, &context->groups->all, link)
+        if (group->serial != 0 && transfer_id_of(group->serial) == transfer_id_of(serial))
+            return true;
+    return false;
+}
+
+static void lead(relaycp_group *group, enum schedule_kind schedule)
+{
+    relaycp_context *context = group->context;
+    struct api_error failure = API_ERROR_FAILED;
+    uint64_t serial;
+
+    do
+        serial = ++context->groups->opened * RELAYCP_RANKS_MAX + (uint64_t)context->rank;
+    while (is_taken(context, serial));
+    group->serial = serial;
+    group->list_sum = group_list_sum(&group->options);
+    if (!(group->roster = roster_create(group, schedule, &failure.error))) {
+        loop_abort(context->loop, &failure.error);
+        group->failure = failure;
+        return;
+    }
+    roster_invite(group->roster);
+    member_begin(group);
+    if (group->is_broadcast &&
+        !parcels_add(&group->parcels, group->lone.data, group->lone.size, &failure.error))
+        member_quit(group, &failure);
+}
+
+static bool start_threads(relaycp_context *context, bool for_callbacks, struct error *error)
+{
+    struct groups *groups = context->groups;
+
+    return (groups->workers ||
+            (groups->workers = workers_create(context->loop, workers_suggested(), error))) &&
+           (groups->callbacks || !for_callbacks ||
+            (groups->callbacks = workers_create(context->loop, 1, error)));
+}
+
+static relaycp_group *open_half(relaycp_context *context, const relaycp_group_options *options,
+                                const struct lone_message *lone, struct error *error)
+{
+    int *ranks = memory_allocate((size_t)options->count, sizeof *ranks, error);
+    relaycp_group *group =
+        ranks && start_threads(context, !lone, error)
+            ? find_half(context, options->ranks[0], options->id, lone, true, error)
+            : NULL;
+
+    if (!group) {
+        free(ranks);
+        return NULL;
+    }
+    group->opened = true;
+    group->options = *options;
+    group->options.ranks = memcpy(ranks, options->ranks, (size_t)options->count * sizeof *ranks);
+    group->lone = lone ? *lone : (struct lone_message){0};
+    group->moved_at = clock_now();
+    if (group->serial == 0)
+        group->interval = MIN(planner_report_interval((host_id)options->count),
+                              context->timeout / INTERVALS_PER_TIMEOUT + 1);
+    timer_start(&group->tick, group->interval);
+    timer_soon(&group->turn);
+    return group;
+}
+
+static void set_going(relaycp_group *group, enum schedule_kind schedule)
+{
+    if (group->sender == group->context->rank)
+        lead(group, schedule);
+    else if (group->serial != 0)
+        member_begin(group);
+    else
+        peers_connect(group->context->peers, group->sender);
+}
+
+relaycp_status group_open(relaycp_context *context, const relaycp_group_options *options,
+                          const struct lone_message *lone, relaycp_group **opened)
+{
+    struct api_error failure = API_ERROR_FAILED;
+    enum schedule_kind schedule;
+
+    if (!context || !options || !opened)
+        return api_error_invalid(
+            "opening a group takes a context, options and a place for the group");
+    *opened = NULL;
+    if (!check_options(context, options, lone, &schedule, &failure))
+        return api_error_report(&failure);
+    progress_lock(&context->progress);
+    if (context_has_failed(context))
+        failure = context->failure;
+    else if ((*opened = open_half(context, options, lone, &failure.error)))
+        set_going(*opened, schedule);
+    progress_unlock(&context->progress);
+    return *opened ? RELAYCP_OK : api_error_report(&failure);
+}
+
+relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
+                                  relaycp_group **group)
+{
+    return group_open(context, options, NULL, group);
+}
+
+relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size_t offset,
+                                  size_t length)
+{
+    struct api_error failure = {0};
+
+    if (!group || group->sender != group->context->rank)
+        return api_error_invalid("only the first rank of a group can send in it");
+    if ((!buffer && length > 0) || offset > PTRDIFF_MAX || length > PTRDIFF_MAX - offset)
+        return api_error_invalid("there is no buffer with %zu bytes at offset %zu", length, offset);
+    progress_lock(&group->context->progress);
+    if (group_has_failed(group))
+        failure = group->failure;
+    else if (group->closing)
+        api_error_set(&failure, RELAYCP_INVALID, -1, "the group is being closed");
+    else if (!parcels_add(&group->parcels, buffer ? (const uint8_t *)buffer + offset : NULL, length,
+                          &failure.error))
+        api_error_mark(&failure, RELAYCP_FAILED);
+    timer_soon(&group->turn);
+    progress_unlock(&group->context->progress);
+    return api_error_report(&failure);
+}
+
+/* The group's own tick sees to the timeout. */
+relaycp_status relaycp_group_close(relaycp_group *group)
+{
+    if (!group)
+        return RELAYCP_OK;
+
+    relaycp_context *context = group->context;
+    progress_lock(&context->progress);
+    group->closing = true;
+    timer_soon(&group->turn);
+    while (!member_has_finished(group))
+        progress_wait(&context->progress, clock_now() + context->timeout);
+
+    relaycp_status status =
+        api_error_report(group_has_failed(group) ? &group->failure : &group->dropout);
+    destroy(group);
+    progress_unlock(&context->progress);
+    return status;
+}

@@ -1,0 +1,18 @@
+/*
+ * The record that each rank hands in at the rendezvous, and that all ranks get: a number that
+ * identifies the rank's machine, and the addresses at which the rank listens.
+ */
+#pragma once
+
+#include "api/join/rendezvous.h"
+
+/* Appends this rank's record to `record`. `network` must be open. */
+bool address_record_put(struct buffer *record, const struct settings *settings,
+                        const struct network *network, struct error *error);
+
+bool address_record_get(const struct rendezvous *rendezvous, int rank,
+                        struct pair_addresses *addresses, struct error *error);
+
+/* Returns, for free(), an array that gives for each rank the lowest rank on the same machine. */
+int *address_record_map_machines(const struct rendezvous *rendezvous, int size,
+                                 struct error *error);

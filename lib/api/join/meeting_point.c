@@ -1,0 +1,173 @@
+#include "api/join/meeting_point.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/parse.h"
+#include "base/text.h"
+#include "transport/interfaces.h"
+
+#define STORE_KEY "relaycp-meeting"
+
+enum {
+    ENTRY_SIZE_MAX = 2048
+};
+
+/* With a store and a secret, a rank needs both. */
+static bool mix_in_secret(const struct settings *settings, struct key *key, struct error *error)
+{
+    struct key before = *key;
+
+    return !settings->secret ||
+           key_derive(&before, span_of(settings->secret), "relaycp meeting", key, error);
+}
+
+/* Cuts "HOST:PORT" or "[HOST]:PORT" in two. */
+static bool split_point(char *point, const char **host, uint16_t *port, struct error *error)
+{
+    char *colon = strrchr(point, ':');
+
+    if (!colon || colon == point || text_has_suffix(point, "]"))
+        return FAIL(error, "the meeting point '%s' is not HOST:PORT", point);
+    *colon = '\0';
+    *host = point;
+    if (*point == '[' && colon[-1] == ']') {
+        colon[-1] = '\0';
+        ++*host;
+    }
+    return parse_port(colon + 1, port, error) || FAIL_WITHIN(error, "the meeting point");
+}
+
+static bool add_addresses(const char *host, uint16_t port, struct pair_addresses *addresses,
+                          struct error *error)
+{
+    struct addrinfo *found;
+    int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+
+    /* Where a name is made for the job, it may come later than the ranks. */
+    if (code != 0) {
+        error_set(error, "cannot resolve %s: %s", host, gai_strerror(code));
+        error->code = EAGAIN;
+        return false;
+    }
+    for (const struct addrinfo *one = found; one && addresses->count < PAIR_ADDRESSES_MAX;
+         one = one->ai_next) {
+        union ip_endpoint endpoint = {0};
+
+        memcpy(&endpoint, one->ai_addr, MIN(one->ai_addrlen, sizeof endpoint));
+        endpoint_set_port(&endpoint, port);
+        addresses->items[addresses->count] = endpoint_encode(&endpoint);
+        addresses->items[addresses->count].path = (uint8_t)addresses->count;
+        addresses->count++;
+    }
+    freeaddrinfo(found);
+    return true;
+}
+
+/* Without `addresses` it only finds the port. */
+static bool read_point(const struct settings *settings, uint16_t *port,
+                       struct pair_addresses *addresses, struct error *error)
+{
+    char list[sizeof settings->meeting_point], *rest = list;
+    const char *host;
+
+    memcpy(list, settings->meeting_point, sizeof list);
+    for (char *point; (point = strsep(&rest, ","));)
+        if (!split_point(point, &host, port, error) ||
+            (addresses && !add_addresses(host, *port, addresses, error)))
+            return false;
+    return true;
+}
+
+static bool fail_store(struct error *error, const char *what, int code)
+{
+    errno = code;
+    return FAIL_ERRNO(error, "cannot %s " STORE_KEY " in the store", what);
+}
+
+static bool offer_in_store(const struct settings *settings, struct network *network,
+                           struct meeting_point *point, struct error *error)
+{
+    struct network_options options = {
+        .forced = true, .kind = TRANSPORT_TCP, .transport = settings->network.transport};
+    uint8_t storage[ENTRY_SIZE_MAX];
+    struct buffer entry = buffer_over(storage, sizeof storage);
+
+    if (!network_open(network, &options, NULL, error) ||
+        !seal_random(point->key.bytes, KEY_SIZE, error))
+        return false;
+    buffer_append(&entry, point->key.bytes, KEY_SIZE);
+    pair_addresses_put(&entry, &network->addresses);
+
+    int code = settings->store.put(settings->store.user, STORE_KEY, entry.data, entry.length);
+    return code == 0 || fail_store(error, "put", code);
+}
+
+/* The others may know this host by an address that it does not see, or by one on loopback. */
+static bool offer_at_point(const struct settings *settings, struct network *network,
+                           struct error *error)
+{
+    bool local = settings->network.transport.local;
+    struct network_options options = {
+        .forced = true, .kind = TRANSPORT_TCP, .transport = {.local = local, .wildcard = !local}};
+
+    if (!read_point(settings, &options.transport.lowest_port, NULL, error))
+        return false;
+    options.transport.highest_port = options.transport.lowest_port;
+    if (network_open(network, &options, NULL, error))
+        return true;
+    if (error->code == 0)
+        return FAIL_WITHIN(error, "cannot listen at the meeting point %s", settings->meeting_point);
+    errno = error->code;
+    return FAIL_ERRNO(error, "cannot listen at the meeting point %s", settings->meeting_point);
+}
+
+bool meeting_point_open(const struct settings *settings, struct network *network,
+                        struct meeting_point *point, struct error *error)
+{
+    *point = (struct meeting_point){0};
+    return (settings->store.put ? offer_in_store(settings, network, point, error)
+                                : offer_at_point(settings, network, error)) &&
+           mix_in_secret(settings, &point->key, error);
+}
+
+/* An entry that stays only makes a later job's ranks try once in vain. */
+void meeting_point_withdraw(const struct settings *settings)
+{
+    if (settings->store.put)
+        (void)settings->store.put(settings->store.user, STORE_KEY, "", 0);
+}
+
+static bool find_in_store(const struct settings *settings, struct meeting_point *point,
+                          struct error *error)
+{
+    uint8_t entry[ENTRY_SIZE_MAX];
+    size_t length = sizeof entry;
+    int code = settings->store.get(settings->store.user, STORE_KEY, entry, &length);
+
+    if (code != 0 && code != ENOENT)
+        return fail_store(error, "get", code);
+
+    struct reader reader =
+        reader_over((struct span){entry, code == 0 ? MIN(length, sizeof entry) : 0});
+    wire_get_raw(&reader, point->key.bytes, KEY_SIZE);
+    pair_addresses_get(&reader, &point->addresses);
+    if (reader_finished(&reader))
+        return true;
+    error_set(error, "it has not put " STORE_KEY " in the store");
+    error->code = EAGAIN;
+    return false;
+}
+
+bool meeting_point_find(const struct settings *settings, struct meeting_point *point,
+                        struct error *error)
+{
+    uint16_t port;
+
+    *point = (struct meeting_point){0};
+    return (settings->store.get ? find_in_store(settings, point, error)
+                                : read_point(settings, &port, &point->addresses, error)) &&
+           mix_in_secret(settings, &point->key, error);
+}

@@ -1,0 +1,145 @@
+#include "api/join/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/parse.h"
+#include "base/text.h"
+#include "transport/interfaces.h"
+
+#define DEFAULT_TIMEOUT (60 * SECOND)
+
+enum {
+    SECRET_LENGTH_MIN = 16
+};
+
+/* The innermost first: srun may start mpirun or torchrun, whose ranks inherit its variables. */
+static const struct {
+    const char *rank, *size, *local_rank;
+} launchers[] = {
+    {"RELAYCP_RANK", "RELAYCP_SIZE", "RELAYCP_LOCAL_RANK"},
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
+};
+
+/* NULL if neither has any text. */
+static const char *given_or(const char *given, const char *variable)
+{
+    const char *text = text_is_given(given) ? given : getenv(variable);
+
+    return text_is_given(text) ? text : NULL;
+}
+
+/* Leaves `value` alone if the variable is not set. */
+static bool read_number(const char *variable, int highest, int *value, struct error *error)
+{
+    const char *text = given_or(NULL, variable);
+    uint64_t number;
+
+    if (text && !parse_number(text, (uint64_t)highest, &number, error))
+        return FAIL_WITHIN(error, "%s", variable);
+    if (text)
+        *value = (int)number;
+    return true;
+}
+
+static bool read_place(struct settings *settings, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(launchers); i++)
+        if (given_or(NULL, launchers[i].rank) && given_or(NULL, launchers[i].size))
+            return read_number(launchers[i].rank, RELAYCP_RANKS_MAX, &settings->rank, error) &&
+                   read_number(launchers[i].size, RELAYCP_RANKS_MAX, &settings->size, error) &&
+                   read_number(launchers[i].local_rank, RELAYCP_RANKS_MAX, &settings->local_rank,
+                               error);
+    return FAIL(error, "this process has no rank; start it with relaycp run, srun, mpirun or "
+                       "torchrun, or set RELAYCP_RANK and RELAYCP_SIZE");
+}
+
+/* torchrun's own store has MASTER_PORT. */
+static bool read_torch_point(struct settings *settings, struct error *error)
+{
+    const char *host = given_or(NULL, "MASTER_ADDR");
+    int port = 0;
+
+    if (!read_number("MASTER_PORT", UINT16_MAX - 1, &port, error))
+        return false;
+    if (!host || port == 0)
+        return FAIL(error, "there is no meeting point; set RELAYCP_MEET to rank 0's HOST:PORT, or "
+                           "RELAYCP_FOLDER to a folder that all ranks see");
+    snprintf(settings->meeting_point, sizeof settings->meeting_point, "%s:%d", host, port + 1);
+    return true;
+}
+
+static bool choose_meeting(const relaycp_options *options, struct settings *settings,
+                           struct error *error)
+{
+    bool folder_given = text_is_given(options->folder);
+    const char *point = folder_given ? NULL : given_or(options->meeting_point, "RELAYCP_MEET");
+    const char *folder = point ? NULL : given_or(options->folder, "RELAYCP_FOLDER");
+
+    settings->secret = given_or(options->secret, "RELAYCP_SECRET");
+    if (settings->secret && strlen(settings->secret) < SECRET_LENGTH_MIN)
+        return FAIL(error, "the job's secret has fewer than %d characters", SECRET_LENGTH_MIN);
+    if (options->store || folder) {
+        settings->store = options->store ? *options->store : folder_store(folder);
+        return (settings->store.put && settings->store.get) ||
+               FAIL(error, "a store needs both put and get");
+    }
+    if (point && snprintf(settings->meeting_point, sizeof settings->meeting_point, "%s", point) >=
+                     (int)sizeof settings->meeting_point)
+        return FAIL(error, "the meeting point is too long");
+    return settings->size == 1 ||
+           ((point || read_torch_point(settings, error)) &&
+            (settings->secret || FAIL(error, "the job has no secret; give all ranks the same "
+                                             "RELAYCP_SECRET, such as $(openssl rand -hex 16)")));
+}
+
+static bool choose_network(const relaycp_options *options, struct settings *settings,
+                           struct error *error)
+{
+    struct network_options *network = &settings->network;
+    const char *transport = given_or(options->transport, "RELAYCP_TRANSPORT");
+    const char *ports = given_or(options->ports, "RELAYCP_PORTS"), *point = settings->meeting_point;
+
+    network->transport.interface = given_or(options->interface, "RELAYCP_INTERFACE");
+    network->transport.local = text_has_prefix(point, "127.0.0.1:") ||
+                               text_has_prefix(point, "localhost:") || settings->size == 1;
+    if (transport && !network_parse_transport(transport, network, error))
+        return FAIL_WITHIN(error, "transport");
+    if (ports && !network_parse_ports(ports, &network->transport, error))
+        return FAIL_WITHIN(error, "ports");
+    return !network->transport.interface ||
+           interfaces_check_wanted(network->transport.interface, error);
+}
+
+bool settings_resolve(const relaycp_options *options, struct settings *settings,
+                      struct error *error)
+{
+    const char *timeout = given_or(NULL, "RELAYCP_TIMEOUT");
+    int busy_poll = 0;
+
+    *settings = (struct settings){
+        .rank = options->rank,
+        .size = options->size,
+        .local_rank = -1,
+        .machine = given_or(NULL, "RELAYCP_HOST"),
+        .timeout = options->timeout_ms > 0 ? options->timeout_ms * MILLISECOND : DEFAULT_TIMEOUT,
+        .encrypt = !options->no_encrypt};
+    if (options->timeout_ms < 0)
+        return FAIL(error, "the timeout is negative");
+    if (options->timeout_ms == 0 && timeout && !parse_timeout(timeout, &settings->timeout, error))
+        return FAIL_WITHIN(error, "RELAYCP_TIMEOUT");
+    if (!read_number("RELAYCP_BUSY_POLL", 1, &busy_poll, error) ||
+        (options->size == 0 && !read_place(settings, error)))
+        return false;
+    settings->busy_poll = options->busy_poll || busy_poll;
+    if (settings->size < 1 || settings->size > RELAYCP_RANKS_MAX)
+        return FAIL(error, "a job has from 1 to %d ranks, not %d", RELAYCP_RANKS_MAX,
+                    settings->size);
+    if (settings->rank < 0 || settings->rank >= settings->size)
+        return FAIL(error, "there is no rank %d among %d", settings->rank, settings->size);
+    return choose_meeting(options, settings, error) && choose_network(options, settings, error);
+}

@@ -1,0 +1,181 @@
+/* Joining and leaving: builds a context from its parts, routes packets to them, and frees it. */
+#include <limits.h>
+#include <unistd.h>
+
+#include "api/group/group.h"
+#include "api/join/address_record.h"
+#include "api/message/bulk.h"
+#include "api/message/regions.h"
+#include "api/support/log.h"
+
+/* RDMA is not used where less than this can be registered. */
+#define REGISTERED_MIN (3 * MIB)
+
+static bool on_packet(relaycp_context *context, int rank, enum packet_topic topic,
+                      struct reader *packet)
+{
+    switch (topic) {
+    case TOPIC_ENVELOPE:
+        return inbox_take_envelope(context, rank, packet);
+    case TOPIC_CREDIT:
+        return outbox_take_credit(context, rank, packet);
+    case TOPIC_BULK:
+        return bulk_hear(context, rank, packet);
+    case TOPIC_GROUP:
+        return groups_hear(context, rank, packet);
+    default:
+        return false;
+    }
+}
+
+static void on_losses(relaycp_context *context)
+{
+    inbox_review(context);
+    requests_review(context);
+    groups_review(context);
+}
+
+static void on_abort(void *context, const struct error *cause)
+{
+    context_fail(context, &(struct api_error){RELAYCP_FAILED, -1, *cause});
+}
+
+/* Opens the network, and exchanges address records with all other ranks. */
+static bool meet_ranks(relaycp_context *context, struct settings *settings,
+                       struct api_error *failure)
+{
+    struct error *error = &failure->error;
+    struct buffer record = {0};
+
+    settings->network.transport.pool_min = REGISTERED_MIN;
+    context->link_rate = network_link_rate(&settings->network);
+    if ((context->loop = loop_create(error)) &&
+        network_open(&context->network, &settings->network, NULL, error) &&
+        address_record_put(&record, settings, &context->network, error))
+        context->rendezvous =
+            rendezvous_run(context->loop, settings, buffer_span(&record), failure);
+    buffer_free(&record);
+    return context->rendezvous != NULL;
+}
+
+static int count_lower_ranks_here(const relaycp_context *context)
+{
+    int count = 0;
+
+    for (int rank = 0; rank < context->rank; rank++)
+        count += context->machines[rank] == context->machines[context->rank];
+    return count;
+}
+
+static void describe(relaycp_context *context, const struct settings *settings)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    struct buffer text = buffer_over(context->description, sizeof context->description);
+    const char *separator = ", over";
+
+    (void)gethostname(host, sizeof host - 1); /* The description can do without it. */
+    buffer_printf(&text, "rank %d of %d, local rank %d on %.200s", context->rank, context->size,
+                  context->local_rank, settings->machine ? settings->machine : host);
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
+        if (context->network.transports[kind]) {
+            buffer_printf(&text, "%s %s", separator, context->network.transports[kind]->name);
+            separator = " or";
+        }
+    }
+    log_line(RELAYCP_LOG_INFO, context->rank, "has joined as %s", context->description);
+    if (context->network.remark.text[0])
+        log_line(RELAYCP_LOG_INFO, context->rank, "%s", context->network.remark.text);
+}
+
+static bool start_parts(relaycp_context *context, const struct settings *settings,
+                        struct error *error)
+{
+    static const struct peers_listener listener = {on_packet, bulk_moved, bulk_forget, on_losses};
+
+    context->key = rendezvous_job_key(context->rendezvous);
+    context->machines = address_record_map_machines(context->rendezvous, context->size, error);
+    if (!context->machines || !mail_create(context, error) || !bulk_create(context, error) ||
+        !groups_create(context, error))
+        return false;
+    context->peers = peers_create(&(struct peers_config){.rank = context->rank,
+                                                         .size = context->size,
+                                                         .timeout = context->timeout,
+                                                         .loop = context->loop,
+                                                         .progress = &context->progress,
+                                                         .network = &context->network,
+                                                         .rendezvous = context->rendezvous,
+                                                         .listener = &listener,
+                                                         .context = context},
+                                  error);
+    if (!context->peers)
+        return false;
+    context->links = peers_links(context->peers);
+    context->local_rank =
+        settings->local_rank >= 0 ? settings->local_rank : count_lower_ranks_here(context);
+    describe(context, settings);
+    return progress_start(&context->progress,
+                          &(struct progress_config){context->loop, context->links,
+                                                    settings->busy_poll, on_abort, context},
+                          error);
+}
+
+static void destroy(relaycp_context *context)
+{
+    progress_stop(&context->progress);
+    groups_destroy(context);
+    peers_destroy(context->peers);
+    mail_destroy(context);
+    bulk_destroy(context);
+    regions_destroy(context);
+    rendezvous_destroy(context->rendezvous);
+    network_close(&context->network);
+    loop_destroy(context->loop);
+    free(context->machines);
+    free(context);
+}
+
+relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **joined)
+{
+    struct api_error failure = API_ERROR_FAILED;
+    struct settings settings;
+
+    if (!joined)
+        return api_error_invalid("there is no place for the context");
+    *joined = NULL;
+    if (!log_read_environment(&failure.error) ||
+        !settings_resolve(options ? options : &(relaycp_options){0}, &settings, &failure.error))
+        return api_error_invalid("%s", failure.error.text);
+
+    relaycp_context *context = memory_allocate(1, sizeof *context, &failure.error);
+    if (!context)
+        return api_error_report(&failure);
+    context->rank = settings.rank;
+    context->size = settings.size;
+    context->timeout = settings.timeout;
+    context->encrypt = settings.encrypt;
+    if (!meet_ranks(context, &settings, &failure) ||
+        !start_parts(context, &settings, &failure.error)) {
+        destroy(context);
+        return api_error_report(&failure);
+    }
+    *joined = context;
+    return RELAYCP_OK;
+}
+
+void relaycp_leave(relaycp_context *context)
+{
+    struct api_error departure;
+
+    if (!context)
+        return;
+    api_error_set(&departure, RELAYCP_LOST, context->rank, "this rank has left");
+    progress_lock(&context->progress);
+    groups_abandon(context, context_has_failed(context) ? &context->failure : &departure);
+    if (!context_has_failed(context))
+        peers_leave(context->peers);
+    context_fail(context, &departure);
+    while (!groups_have_finished(context))
+        progress_wait(&context->progress, clock_now() + context->timeout);
+    progress_unlock(&context->progress);
+    destroy(context);
+}
