@@ -44,7 +44,8 @@ RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC
 
 LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c lib/files/*/*.c lib/api/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
-LIB_OBJECTS += $(BUILD)/lib/launch/loader_image.o
+EMBEDDED_OBJECTS := $(patsubst %,$(BUILD)/lib/%.o,base/guard_script launch/bootstrap_command launch/loader_image)
+LIB_OBJECTS += $(EMBEDDED_OBJECTS)
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c cmd/*/*.c))
 
 .PHONY: all clean deb demo dist install static uninstall
@@ -81,11 +82,24 @@ $(BUILD)/loader: $(LOADER_SOURCES) $(wildcard lib/base/*.h lib/launch/*.h transp
 		-fno-asynchronous-unwind-tables $(LDFLAGS) -Wl,--gc-sections,-z,noseparate-code,-z,now \
 		-o $@ $(LOADER_SOURCES)
 
-$(BUILD)/lib/launch/loader_image.o: $(BUILD)/loader
+# Joins a shell script into one line, without its comments. A line gets a semicolon unless it ends
+# in a word that needs more to follow. The bootstrap is also quoted for the user's login shell.
+LINE_FORMAT := %s
+$(BUILD)/lib/launch/bootstrap.line: LINE_FORMAT := exec sh -c '%s'
+$(BUILD)/%.line: %.sh | $(BUILD)/requirements-met
 	@mkdir -p $(@D)
-	od -An -v -tu1 $< | sed -e 's/[0-9][0-9]*/&,/g' -e '1i const uint8_t loader_image[] = {' \
-		-e '$$a }; const size_t loader_image_size = sizeof loader_image;' | \
-		$(CC) $(OWN_CPPFLAGS) $(CFLAGS) -fPIC -include launch/loader.h -c -o $@ -x c -
+	printf "$(LINE_FORMAT)" "$$(sed -E -e 's/^ +//' -e '/^(#|$$)/d' \
+		-e '/(^| )(\{|&&|\|\|?|then|else|do)$$/!s/$$/;/' $< | paste -sd ' ')" >$@
+
+# NAME.o holds one file as the string `const char NAME[]`, and its length as `NAME_size`.
+$(BUILD)/lib/base/guard_script.o: $(BUILD)/lib/base/guard.line
+$(BUILD)/lib/launch/bootstrap_command.o: $(BUILD)/lib/launch/bootstrap.line
+$(BUILD)/lib/launch/loader_image.o: $(BUILD)/loader
+$(EMBEDDED_OBJECTS):
+	@mkdir -p $(@D)
+	od -An -v -tx1 $^ | sed -e 's/ /\\x/g' -e 's/.*/"&"/' -e '1i const char NAME[] =' \
+		-e '$$a ; const size_t SIZE = sizeof NAME - 1;' | $(CC) $(CFLAGS) -fPIC -include stddef.h \
+		-DNAME=$(basename $(@F)) -DSIZE=$(basename $(@F))_size -c -o $@ -x c -
 
 # It cannot load libraries, so it has no RDMA. The linker warns of name lookups and dlopen in
 # libcrypto, which relaycp never reaches.

@@ -10,7 +10,7 @@ BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c)
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
 PYTHON_FILES := tests/tools/random-tree tests/tools/symbols $(wildcard docs/examples/*.py)
-SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba* tests/nfs/*.ba*)
+SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard lib/*/*.sh tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba* tests/nfs/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 

@@ -129,16 +129,13 @@ int process_shell_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-/* After the first line it lets go of its output. At the end it does what guard_kill does. */
-static const char guard_script[] = "read -r _ && exec >&- && read -r _; kill -s KILL -- -$0; "
-                                   "for pass in 1 2; do for file in /proc/[0-9]*/stat; do "
-                                   "read -r line <$file || continue; set -- ${line##*) }; "
-                                   "[ \"$4\" = $0 ] && kill -s KILL ${line%% *}; done; done";
+/* The build makes this string from guard.sh. */
+extern const char guard_script[];
 
 bool guard_start(struct guard *session, struct spawn spawn, int held, struct error *error)
 {
     char group[16];
-    const char *const arguments[] = {"/bin/sh", "-c", guard_script, group, NULL};
+    const char *const arguments[] = {"/bin/sh", "-c", guard_script, "guard", group, NULL};
     int line[2], nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 
     if (nowhere < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line) < 0) {

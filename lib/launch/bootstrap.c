@@ -17,44 +17,10 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-#define AGENT_PREFIX "relaycp-"
-#define UPLOAD_PREFIX "upload."
-
 /* An upload that has not been touched for this long has lost its job. */
 enum {
     UPLOAD_STALE_SECONDS = 60
 };
-
-/*
- * Any login shell passes this on unchanged, since it is one line with no inner single quote,
- * exclamation mark or backslash. It works inside the folder, so that nobody can swap that after
- * the check. `ln` lets hosts that share a home race without replacing a running program, and
- * `dd` is the one tool that never reads past its count. What arrives must have the right SHA-256.
- * Later only damage is to be feared, and the CRC in the name shows that in a fifth of the time.
- */
-const char bootstrap_command[] =
-    "exec sh -c '"
-    "read -r h n l s || exit 1; t=; echo; echo " BOOT_PROGRESS "; "
-    "name() { c=$(cksum <$1); a=" AGENT_PREFIX "$h.${c% *}; }; "
-    "good() { [ -f $1 ] && [ -O $1 ] && [ -x $1 ] && [ \"$(stat -c %a $1)\" = 700 ] && "
-    "name $1 && [ $1 = $a ]; }; "
-    "right() { [ \"$(sha256sum <$f)\" = \"$h  -\" ]; }; "
-    "part() { c=$((k < 131072 ? k : 131072)); k=$((k - c)); "
-    "dd bs=$c count=1 iflag=fullblock >>$f; echo " BOOT_PROGRESS "; }; "
-    "relay() { echo " BOOT_SEND_LOADER "; dd bs=$l count=1 iflag=fullblock >$f.l && "
-    "chmod 700 $f.l && ./$f.l 3>$f && right; }; "
-    "upload() { echo " BOOT_SEND "; true >$f; k=$n; while [ $k -gt 0 ]; do part; done; right; }; "
-    "fetch() { chmod 700 $f && [ -x $f ] && { { [ $l -gt 0 ] && relay; } || upload; } && "
-    "name $f && b=$a && { ln $f $b || good $b || { a=$b; mv -f $f $b; }; }; }; "
-    "try() { t=\"$t $1\"; [ -d \"$1\" ] || mkdir -p -m 700 \"$1\"; [ -L \"$1\" ] && return 1; "
-    "cd \"$1\" && [ -O . ] || return; case $(stat -c %a .) in *700) ;; *) return 1;; esac; "
-    "for b in " AGENT_PREFIX "$h.*; do good $b && return; done; "
-    "f=$(mktemp " UPLOAD_PREFIX "XXXXXX) || return; fetch; r=$?; rm -f $f $f.l; return $r; }; "
-    "if { try \"${XDG_CACHE_HOME:-$HOME/.cache}/relaycp\" || { u=relaycp-$(id -u); "
-    "try /var/tmp/$u || try /tmp/$u || try /dev/shm/$u || "
-    "{ [ -n \"$XDG_RUNTIME_DIR\" ] && try \"$XDG_RUNTIME_DIR/$u\"; }; }; } 2>/dev/null; "
-    "then echo " BOOT_RUN "; exec ./$a agent $s; fi; rm -f $s; "
-    "echo \"no private folder can hold and run the agent; tried$t\" >&2; exit 1'";
 
 static bool hash_image(struct agent_image *image, struct error *error)
 {

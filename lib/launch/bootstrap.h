@@ -21,6 +21,11 @@
 #define BOOT_READY_ANY BOOT_MARK "ready:"
 #define BOOT_READY BOOT_READY_ANY "3"
 
+/* In a cache folder, the names of agents and of unfinished uploads begin with these. */
+#define AGENT_PREFIX "relaycp-"
+#define UPLOAD_PREFIX "upload."
+
+/* The build makes this command for the user's login shell from bootstrap.sh. */
 extern const char bootstrap_command[];
 
 struct agent_image {

@@ -24,5 +24,5 @@ enum {
 };
 
 /* The program, which the build embeds. */
-extern const uint8_t loader_image[];
+extern const char loader_image[];
 extern const size_t loader_image_size;

@@ -207,7 +207,7 @@ static void guide_loader(struct login *login, const char *line)
     const char *contact = strstr(line, LOADER_CONTACT);
 
     if (text_has_suffix(line, BOOT_SEND_LOADER))
-        login->upload = (struct span){loader_image, loader_image_size};
+        login->upload = (struct span){(const uint8_t *)loader_image, loader_image_size};
     if (text_has_suffix(line, LOADER_HELLO))
         answer(login, "%zu %u %u %s\n", context->image.bytes.length, listening->lowest_port,
                listening->highest_port, listening->interface ? listening->interface : "");

@@ -25,6 +25,19 @@ static void the_remote_command_is_safe_in_every_login_shell(void **state)
     assert_string_equal(script + strcspn(script, "'!\\\n"), "'");
 }
 
+static void the_bootstrap_spells_its_lines_and_files_as_the_launcher_does(void **state)
+{
+    static const char *const expected[] = {"echo " BOOT_PROGRESS ";",
+                                           "echo " BOOT_SEND ";",
+                                           "echo " BOOT_SEND_LOADER ";",
+                                           "echo " BOOT_RUN ";",
+                                           "echo \"" AGENT_PREFIX "$agent_hash.",
+                                           "mktemp " UPLOAD_PREFIX "X"};
+
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_non_null(strstr(bootstrap_command, expected[i]));
+}
+
 static void the_reason_is_picked_from_what_ssh_says(void **state)
 {
     static const char *const cases[][2] = {
@@ -55,6 +68,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_remote_shell_is_cut_as_rsync_cuts_it),
         cmocka_unit_test(the_remote_command_is_safe_in_every_login_shell),
+        cmocka_unit_test(the_bootstrap_spells_its_lines_and_files_as_the_launcher_does),
         cmocka_unit_test(the_reason_is_picked_from_what_ssh_says),
     };
 
