@@ -1,104 +1,100 @@
-/* Calls that all ranks make together. */
+/*
+ * The calls that all ranks make together. A barrier and an allgather are rounds of messages, and a
+ * broadcast is a group with one message.
+ */
 #include <string.h>
 
 #include "api/group/group.h"
-#include "api/message/mail.h"
+#include "api/message/messages.h"
 
-/* A run of `count` ranks' parts from that of `first` on, going round past the last rank. */
-struct share {
-    int rank; /* to send it to, or receive it from */
-    int first;
-    int count;
-};
-
-struct round {
+/* One call's allgather. In each round there is a send and a receive, each of one or two messages.
+ */
+struct gather {
     relaycp_context *context;
     uint32_t call;
-    uint32_t number;
+    uint32_t round;
     uint8_t *all;
     size_t part_size;
     relaycp_request *requests[4];
     size_t lengths[4];
     size_t request_count;
-    struct api_error failure; /* the first failure */
+    struct api_error failure; /* The first failure of the call. */
 };
 
-static void keep_failure(struct round *round, relaycp_status status)
+static void keep_failure(struct gather *gather, relaycp_status status)
 {
-    if (status == RELAYCP_OK || round->failure.status != RELAYCP_OK)
-        return;
-    api_error_set(&round->failure, status, relaycp_error_rank(), "%s", relaycp_error());
+    if (status != RELAYCP_OK && gather->failure.status == RELAYCP_OK)
+        api_error_set(&gather->failure, status, relaycp_error_rank(), "%s", relaycp_error());
 }
 
-static void start_run(struct round *round, bool sends, struct share share, uint32_t half)
+/*
+ * Starts to send to `rank`, or to receive from it, the parts of `count` consecutive ranks from
+ * `first` on. If they wrap around from the last rank to rank 0, they take two messages.
+ */
+static void start_parts(struct gather *gather, bool sends, int rank, int first, int count)
 {
-    size_t length = round->lengths[round->request_count] = (size_t)share.count * round->part_size;
-    const struct errand errand = {.sends = sends,
-                                  .lane = LANE_COLLECTIVE,
-                                  .ranks = &share.rank,
-                                  .count = 1,
-                                  .tag = relaycp_tag(round->call, 2 * round->number + half),
-                                  .buffer = round->all,
-                                  .offset = (size_t)share.first * round->part_size,
-                                  .length = length};
+    for (uint32_t half = 0; count > 0; half++, first = 0) {
+        int parts = MIN(count, gather->context->size - first);
+        size_t index = gather->request_count++;
+        const struct request_args args = {.sends = sends,
+                                          .space = TAG_SPACE_COLLECTIVE,
+                                          .ranks = &rank,
+                                          .count = 1,
+                                          .tag =
+                                              relaycp_tag(gather->call, 2 * gather->round + half),
+                                          .buffer = gather->all,
+                                          .offset = (size_t)first * gather->part_size,
+                                          .length = (size_t)parts * gather->part_size};
 
-    keep_failure(round,
-                 request_start(round->context, &errand, &round->requests[round->request_count++]));
+        gather->lengths[index] = args.length;
+        keep_failure(gather, messages_start(gather->context, &args, &gather->requests[index]));
+        count -= parts;
+    }
 }
 
-static void start_share(struct round *round, bool sends, struct share share)
+static void finish_round(struct gather *gather)
 {
-    int before_end = MIN(share.count, round->context->size - share.first);
-
-    start_run(round, sends, (struct share){share.rank, share.first, before_end}, 0);
-    if (before_end < share.count)
-        start_run(round, sends, (struct share){share.rank, 0, share.count - before_end}, 1);
-}
-
-static void finish_round(struct round *round)
-{
-    for (size_t i = 0; i < round->request_count; i++) {
+    for (size_t i = 0; i < gather->request_count; i++) {
         relaycp_message message;
 
-        if (!round->requests[i])
+        if (!gather->requests[i])
             continue;
 
-        relaycp_status status = relaycp_wait(&round->requests[i], 0, &message);
-        if (round->failure.status == RELAYCP_OK &&
+        relaycp_status status = relaycp_wait(&gather->requests[i], 0, &message);
+        if (gather->failure.status == RELAYCP_OK &&
             (status == RELAYCP_OK || status == RELAYCP_TOO_SMALL) &&
-            message.length != round->lengths[i])
-            api_error_set(&round->failure, RELAYCP_INVALID, message.rank,
+            message.length != gather->lengths[i])
+            api_error_set(&gather->failure, RELAYCP_INVALID, message.rank,
                           "rank %d is in another collective call, or has another size",
                           message.rank);
-        keep_failure(round, status);
+        keep_failure(gather, status);
     }
-    round->request_count = 0;
+    gather->request_count = 0;
+    gather->round++;
 }
 
-/* Bruck's algorithm: what each rank holds doubles in every round. */
-static relaycp_status gather(relaycp_context *context, uint8_t *all, size_t part_size)
+/* This is Bruck's algorithm: the number of parts that each rank holds doubles in every round. */
+static relaycp_status gather_all(relaycp_context *context, uint8_t *all, size_t part_size)
 {
-    struct round round = {.context = context,
-                          .call = context->collective_calls++,
-                          .all = all,
-                          .part_size = part_size};
+    struct gather gather = {.context = context,
+                            .call = context->collective_calls++,
+                            .all = all,
+                            .part_size = part_size};
     int self = context->rank, size = context->size;
 
-    for (int held = 1; held < size && round.failure.status == RELAYCP_OK;
-         held *= 2, round.number++) {
-        int ahead = (self + held) % size, behind = (self + size - held) % size,
-            count = MIN(held, size - held);
+    for (int held = 1; held < size && gather.failure.status == RELAYCP_OK; held *= 2) {
+        int ahead = (self + held) % size, behind = (self + size - held) % size;
 
-        start_share(&round, false, (struct share){ahead, ahead, count});
-        start_share(&round, true, (struct share){behind, self, count});
-        finish_round(&round);
+        start_parts(&gather, false, ahead, ahead, MIN(held, size - held));
+        start_parts(&gather, true, behind, self, MIN(held, size - held));
+        finish_round(&gather);
     }
-    return api_error_report(&round.failure);
+    return api_error_report(&gather.failure);
 }
 
 relaycp_status relaycp_barrier(relaycp_context *context)
 {
-    return context ? gather(context, NULL, 0) : api_error_invalid("there is no context");
+    return context ? gather_all(context, NULL, 0) : api_error_invalid("there is no context");
 }
 
 relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, size_t size, void *all)
@@ -109,7 +105,7 @@ relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, siz
         return api_error_invalid("no buffer holds %d parts of %zu bytes", context->size, size);
     if (size > 0)
         memmove((uint8_t *)all + (size_t)context->rank * size, mine, size);
-    return gather(context, all, size);
+    return gather_all(context, all, size);
 }
 
 relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size)

@@ -5,6 +5,8 @@
 #include "api/group/group.h"
 #include "api/join/address_record.h"
 #include "api/message/bulk.h"
+#include "api/message/inbox.h"
+#include "api/message/outbox.h"
 #include "api/message/regions.h"
 #include "api/support/log.h"
 
@@ -16,11 +18,11 @@ static bool on_packet(relaycp_context *context, int rank, enum packet_topic topi
 {
     switch (topic) {
     case TOPIC_ENVELOPE:
-        return inbox_take_envelope(context, rank, packet);
+        return inbox_on_envelope(context->inbox, rank, packet);
     case TOPIC_CREDIT:
-        return outbox_take_credit(context, rank, packet);
+        return outbox_on_credit(context->outbox, rank, packet);
     case TOPIC_BULK:
-        return bulk_hear(context, rank, packet);
+        return bulk_on_packet(context->bulk, rank, packet);
     case TOPIC_GROUP:
         return groups_hear(context, rank, packet);
     default:
@@ -30,8 +32,8 @@ static bool on_packet(relaycp_context *context, int rank, enum packet_topic topi
 
 static void on_losses(relaycp_context *context)
 {
-    inbox_review(context);
-    requests_review(context);
+    inbox_on_losses(context->inbox);
+    request_end_all_hopeless(context);
     groups_review(context);
 }
 
@@ -90,13 +92,18 @@ static void describe(relaycp_context *context, const struct settings *settings)
 static bool start_parts(relaycp_context *context, const struct settings *settings,
                         struct error *error)
 {
-    static const struct peers_listener listener = {on_packet, bulk_moved, bulk_forget, on_losses};
+    static const struct peers_listener listener = {on_packet, bulk_on_pair_event, bulk_on_closed,
+                                                   on_losses};
 
     context->key = rendezvous_job_key(context->rendezvous);
     context->machines = address_record_map_machines(context->rendezvous, context->size, error);
-    if (!context->machines || !mail_create(context, error) || !bulk_create(context, error) ||
-        !groups_create(context, error))
+    if (!context->machines || !(context->outbox = outbox_create(context->size, error)) ||
+        !(context->inbox = inbox_create(context, error)) ||
+        !(context->bulk = bulk_create(context, error)) || !groups_create(context, error))
         return false;
+    /* What is left of a limit on registered memory is for the pools of groups. */
+    if (context->network.pool_max > 0)
+        context->network.pool_max -= bulk_pool_size(context->bulk);
     context->peers = peers_create(&(struct peers_config){.rank = context->rank,
                                                          .size = context->size,
                                                          .timeout = context->timeout,
@@ -124,8 +131,10 @@ static void destroy(relaycp_context *context)
     progress_stop(&context->progress);
     groups_destroy(context);
     peers_destroy(context->peers);
-    mail_destroy(context);
-    bulk_destroy(context);
+    request_destroy_all(context);
+    free(context->outbox);
+    inbox_destroy(context->inbox);
+    bulk_destroy(context->bulk);
     regions_destroy(context);
     rendezvous_destroy(context->rendezvous);
     network_close(&context->network);

@@ -26,9 +26,11 @@ struct relaycp_context {
     struct api_error failure; /* Once this is set, it is the result of every operation. */
 
     /* The state of the layers above, which lifecycle.c creates and frees. */
-    struct mail *mail;
+    struct outbox *outbox;
+    struct inbox *inbox;
     struct bulk *bulk;
     struct groups *groups;
+    LIST_HEAD(, relaycp_request) requests; /* Every request that the caller has not collected. */
     LIST_HEAD(, relaycp_region) regions;
     uint32_t collective_calls; /* The number of collective calls so far, which names the next. */
 };

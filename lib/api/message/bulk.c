@@ -3,41 +3,45 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "api/message/outbox.h"
 #include "base/checksum.h"
 
 #define PIECE_SIZE (128 * KIB)
 #define WRITTEN_PIECE_SIZE MIB
 
-/* A nonce, the data, and a seal. */
+/* In a buffer, a piece has a nonce before its data, and a seal's tag after it. */
 #define PIECE_OVERHEAD (sizeof(uint64_t) + SEAL_TAG_SIZE)
 #define BUFFER_SIZE (PIECE_SIZE + 64)
 
-/* In a cookie, beside the serial. Any other cookie is a buffer's number. */
+/* A remote write's cookie is this bit and the offer's serial. A send's is its buffer's number. */
 #define COOKIE_OF_WRITE (UINT64_C(1) << 63)
 
 enum {
-    BUFFERS_MAX = 32,  /* in each direction */
-    SHARE_OF_POOL = 5, /* a fifth, where registered memory is limited */
-    DAMAGE_MAX = 3,
+    BUFFERS_MAX = 32,  /* The most buffers for each direction. */
+    SHARE_OF_POOL = 5, /* Where registered memory is limited, the buffers take a fifth of it. */
+    TRIES_MAX = 3,     /* A piece that arrives damaged this often breaks the link. */
     NOBODY = -1,
 };
 
-enum bulk_note {
-    BULK_FETCH = 1, /* serial, ticket, offset, length, and perhaps a place to write to */
-    BULK_WRITTEN,   /* serial, ticket, checksum */
-    BULK_TAKEN,     /* serial */
+/* A packet's second byte, which the offer's serial follows. The values are part of the wire format.
+ */
+enum bulk_packet {
+    BULK_FETCH = 1, /* Asks for a piece: ticket, offset, length, and perhaps where to write it. */
+    BULK_WRITTEN,   /* Says that a piece has been written into place: ticket, checksum. */
+    BULK_RELEASE,   /* Says that the receiver needs nothing more of the offer. */
 };
 
-/* Its number is its ticket, and that of its buffer. */
+/* A piece that this rank has asked for. Its index is its ticket, and its receive buffer's number.
+ */
 struct piece {
-    relaycp_request *request; /* NULL while free */
+    relaycp_request *request; /* The receive, or NULL while the piece is free. */
     size_t offset;
     size_t length;
-    unsigned damage;
+    unsigned failures;
 };
 
 /* A piece that another rank has asked for. */
-struct order {
+struct fetch {
     int rank;
     uint64_t serial;
     uint32_t ticket;
@@ -45,97 +49,98 @@ struct order {
     size_t length;
 };
 
-/* A rank that this one fetches from. */
-struct partner {
-    struct cipher *cipher; /* of what it sends */
-    struct request_queue fetching;
-    unsigned pieces;
-    bool in_turn;
-    TAILQ_ENTRY(partner) link;
+/* A rank, as the sender of messages. */
+struct sender {
+    struct cipher *cipher;         /* Seals what the rank sends. It is made on first use. */
+    struct request_queue fetching; /* The receives that have more to ask of the rank. */
+    unsigned pieces;               /* The number of pieces that are on their way from the rank. */
+    bool queued;                   /* The rank is in the `ready` queue. */
+    TAILQ_ENTRY(sender) link;
 };
 
 struct bulk {
-    uint32_t buffers; /* for receiving; as many for sending follow */
+    relaycp_context *context;
+    uint32_t buffers; /* The pool has this many receive buffers, and then as many send buffers. */
     uint8_t *pool;
     struct memory memory;
-    struct partner *partners;
-    TAILQ_HEAD(, partner) turns;
+    TAILQ_HEAD(, sender) ready; /* The senders that may have more to fetch, the next one first. */
     struct piece pieces[BUFFERS_MAX];
-    int sending_to[BUFFERS_MAX];
-    ARRAY(struct order) orders; /* that wait for a buffer, oldest first */
+    int sending_to[BUFFERS_MAX]; /* For each send buffer, the rank that it goes to, or NOBODY. */
+    ARRAY(struct fetch) fetches; /* The fetches that wait for a send buffer, oldest first. */
     uint64_t last_nonce;
+    struct sender senders[];
 };
 
-static size_t pool_size(const struct bulk *bulk)
+size_t bulk_pool_size(const struct bulk *bulk)
 {
     return 2 * BUFFER_SIZE * bulk->buffers;
 }
 
-bool bulk_create(relaycp_context *context, struct error *error)
+struct bulk *bulk_create(relaycp_context *context, struct error *error)
 {
-    struct bulk *bulk = context->bulk = memory_allocate(1, sizeof *bulk, error);
-    size_t *limit = &context->network.pool_max;
-
-    if (!bulk ||
-        !(bulk->partners = memory_allocate((size_t)context->size, sizeof *bulk->partners, error)))
-        return false;
-    bulk->buffers = BUFFERS_MAX;
-    if (*limit > 0) {
-        bulk->buffers = (uint32_t)MIN(*limit / SHARE_OF_POOL / 2 / BUFFER_SIZE, BUFFERS_MAX);
-        *limit -= pool_size(bulk);
-    }
-    TAILQ_INIT(&bulk->turns);
-    for (int rank = 0; rank < context->size; rank++)
-        TAILQ_INIT(&bulk->partners[rank].fetching);
-    for (size_t i = 0; i < BUFFERS_MAX; i++)
-        bulk->sending_to[i] = NOBODY;
-    return (bulk->pool = memory_map_buffers(pool_size(bulk), error)) &&
-           network_register(&context->network, &bulk->memory, bulk->pool, pool_size(bulk),
-                            REGION_LOCAL, error);
-}
-
-void bulk_destroy(relaycp_context *context)
-{
-    struct bulk *bulk = context->bulk;
+    struct bulk *bulk =
+        memory_allocate(1, sizeof *bulk + (size_t)context->size * sizeof(struct sender), error);
+    size_t limit = context->network.pool_max > 0 ? context->network.pool_max : SIZE_MAX;
 
     if (!bulk)
+        return NULL;
+    bulk->context = context;
+    bulk->buffers = (uint32_t)MIN(limit / SHARE_OF_POOL / 2 / BUFFER_SIZE, BUFFERS_MAX);
+    TAILQ_INIT(&bulk->ready);
+    for (int rank = 0; rank < context->size; rank++)
+        TAILQ_INIT(&bulk->senders[rank].fetching);
+    for (size_t i = 0; i < BUFFERS_MAX; i++)
+        bulk->sending_to[i] = NOBODY;
+    if ((bulk->pool = memory_map_buffers(bulk_pool_size(bulk), error)) &&
+        network_register(&context->network, &bulk->memory, bulk->pool, bulk_pool_size(bulk),
+                         REGION_LOCAL, error))
+        return bulk;
+    bulk_destroy(bulk);
+    return NULL;
+}
+
+void bulk_destroy(struct bulk *bulk)
+{
+    if (!bulk)
         return;
-    if (network_deregister(&context->network, &bulk->memory) && bulk->pool)
-        munmap(bulk->pool, pool_size(bulk));
-    for (int rank = 0; bulk->partners && rank < context->size; rank++)
-        cipher_destroy(bulk->partners[rank].cipher);
-    free(bulk->orders.items);
-    free(bulk->partners);
+    if (network_deregister(&bulk->context->network, &bulk->memory) && bulk->pool)
+        munmap(bulk->pool, bulk_pool_size(bulk));
+    for (int rank = 0; rank < bulk->context->size; rank++)
+        cipher_destroy(bulk->senders[rank].cipher);
+    free(bulk->fetches.items);
     free(bulk);
 }
 
-/* NULL if the context is about to fail. */
-static struct cipher *cipher_of(relaycp_context *context, int sender)
+/* Each sender has a key of its own, so that nonces never repeat. Failure aborts the loop. */
+static struct cipher *cipher_of(struct bulk *bulk, int sender)
 {
-    struct cipher **cipher = &context->bulk->partners[sender].cipher;
+    struct cipher **cipher = &bulk->senders[sender].cipher;
     uint8_t storage[sizeof(uint32_t)];
     struct buffer salt = buffer_over(storage, sizeof storage);
     struct error error;
 
     wire_put_u32(&salt, (uint32_t)sender);
     if (!*cipher &&
-        !(*cipher = cipher_create(&context->key, buffer_span(&salt), "relaycp bulk", &error)))
-        loop_abort(context->loop, &error);
+        !(*cipher = cipher_create(&bulk->context->key, buffer_span(&salt), "relaycp bulk", &error)))
+        loop_abort(bulk->context->loop, &error);
     return *cipher;
 }
 
-/* What a piece's seal covers besides any encrypted data. */
+/*
+ * Returns the associated data of a piece's seal, written into `label`. It ties the piece to its
+ * place in its message, and for data that is not encrypted it has the checksum.
+ */
 static struct span label_piece(struct packet *label, const relaycp_request *request, size_t offset,
                                const uint8_t *data, size_t length)
 {
     wire_put_u64(packet_begin(label, TOPIC_BULK), request->serial);
     wire_put_u64(&label->head, offset);
-    if (request->carriage != CARRIAGE_SEALED)
+    if (request->mode != SEND_SEALED)
         checksum_put(&label->head, checksum_of(data, length));
     return buffer_span(&label->head);
 }
 
-static struct buffer *begin_note(struct packet *packet, enum bulk_note kind, uint64_t serial)
+static struct buffer *begin_packet(struct packet *packet, enum bulk_packet kind, uint64_t serial)
 {
     wire_put_u8(packet_begin(packet, TOPIC_BULK), (uint8_t)kind);
     wire_put_u64(&packet->head, serial);
@@ -153,24 +158,15 @@ static struct slice registered_part(const relaycp_request *request, size_t offse
                           (size_t)(data_of(request, offset) - request->memory->base), length};
 }
 
-static relaycp_request *find_offered(relaycp_context *context, int rank, uint64_t serial)
-{
-    relaycp_request *request;
-
-    TAILQ_FOREACH (request, &context->mail->by_rank[rank].offered, in_queue)
-        if (request->serial == serial)
-            break;
-    return request;
-}
-
 /* The sending end */
 
-static void send_piece(relaycp_context *context, const struct order *order, uint32_t number)
+/* Sends a piece from send buffer `number`, which stays free if the send or the link has ended. */
+static void send_piece(struct bulk *bulk, const struct fetch *fetch, uint32_t number)
 {
-    struct bulk *bulk = context->bulk;
-    const relaycp_request *request = find_offered(context, order->rank, order->serial);
-    struct pair *pair = peers_pair(context->peers, order->rank);
-    struct cipher *cipher = cipher_of(context, context->rank);
+    const relaycp_request *request =
+        outbox_find_offer(bulk->context->outbox, fetch->rank, fetch->serial);
+    struct pair *pair = peers_pair(bulk->context->peers, fetch->rank);
+    struct cipher *cipher = cipher_of(bulk, bulk->context->rank);
     size_t at = (bulk->buffers + number) * BUFFER_SIZE;
     struct buffer packed = buffer_over(bulk->pool + at, BUFFER_SIZE);
     struct packet label;
@@ -179,222 +175,225 @@ static void send_piece(relaycp_context *context, const struct order *order, uint
     if (!request || !pair || !cipher)
         return;
 
-    struct span data = {data_of(request, order->offset), order->length};
-    struct span associated = label_piece(&label, request, order->offset, data.data, data.length);
-    bool sealed = request->carriage == CARRIAGE_SEALED;
+    struct span data = {data_of(request, fetch->offset), fetch->length};
+    struct span associated = label_piece(&label, request, fetch->offset, data.data, data.length);
+    bool sealed = request->mode == SEND_SEALED;
     wire_put_u64(&packed, ++bulk->last_nonce);
     if (!sealed)
         buffer_append(&packed, data.data, data.length);
     if (!cipher_seal(cipher, bulk->last_nonce, associated, &data, sealed ? 1 : 0, &packed,
                      &error)) {
-        loop_abort(context->loop, &error);
+        loop_abort(bulk->context->loop, &error);
         return;
     }
-    bulk->sending_to[number] = order->rank;
-    pair_send(pair, order->ticket,
+    bulk->sending_to[number] = fetch->rank;
+    pair_send(pair, fetch->ticket,
               buffer_for(pair, (struct slice){&bulk->memory, at, packed.length}), number);
 }
 
-static void serve_orders(relaycp_context *context)
+static void serve_fetches(struct bulk *bulk)
 {
-    struct bulk *bulk = context->bulk;
     size_t served = 0;
 
     for (uint32_t number = 0; number < bulk->buffers; number++)
-        while (bulk->sending_to[number] == NOBODY && served < bulk->orders.count)
-            send_piece(context, &bulk->orders.items[served++], number);
-    bulk->orders.count -= served;
+        while (bulk->sending_to[number] == NOBODY && served < bulk->fetches.count)
+            send_piece(bulk, &bulk->fetches.items[served++], number);
+    bulk->fetches.count -= served;
     if (served > 0)
-        memmove(bulk->orders.items, bulk->orders.items + served,
-                bulk->orders.count * sizeof(struct order));
+        memmove(bulk->fetches.items, bulk->fetches.items + served,
+                bulk->fetches.count * sizeof(struct fetch));
 }
 
-static bool write_piece(relaycp_request *request, const struct order *order, struct reader *rest)
+static bool write_piece(struct bulk *bulk, relaycp_request *request, const struct fetch *fetch,
+                        struct reader *rest)
 {
-    struct pair *pair = peers_pair(request->context->peers, order->rank);
+    struct pair *pair = peers_pair(bulk->context->peers, fetch->rank);
     struct remote_place place;
     struct packet packet;
 
     place.key = wire_get_u64(rest);
     place.address = wire_get_u64(rest);
-    if (!reader_finished(rest) || request->carriage != CARRIAGE_WRITABLE ||
+    if (!reader_finished(rest) || request->mode != SEND_REMOTE_WRITE ||
         !pair->transport->ops->write)
         return false;
-    request->writes_out++;
+    request->pending_writes++;
     pair->transport->ops->write(
-        pair, buffer_for(pair, registered_part(request, order->offset, order->length)), place,
-        COOKIE_OF_WRITE | order->serial);
-    wire_put_u32(begin_note(&packet, BULK_WRITTEN, order->serial), order->ticket);
-    checksum_put(&packet.head, checksum_of(data_of(request, order->offset), order->length));
-    peers_send(request->context->peers, order->rank, &packet);
+        pair, buffer_for(pair, registered_part(request, fetch->offset, fetch->length)), place,
+        COOKIE_OF_WRITE | fetch->serial);
+    wire_put_u32(begin_packet(&packet, BULK_WRITTEN, fetch->serial), fetch->ticket);
+    checksum_put(&packet.head, checksum_of(data_of(request, fetch->offset), fetch->length));
+    peers_send(bulk->context->peers, fetch->rank, &packet);
     return true;
 }
 
-static bool take_fetch(relaycp_request *request, struct reader *packet)
+static bool on_fetch(struct bulk *bulk, relaycp_request *request, struct reader *packet)
 {
-    relaycp_context *context = request->context;
-    struct order order = {.rank = request->message.rank, .serial = request->serial};
+    struct fetch fetch = {.rank = request->message.rank, .serial = request->serial};
     struct error error;
 
-    order.ticket = wire_get_u32(packet);
-    order.offset = wire_get_u64(packet);
-    order.length = wire_get_u32(packet);
-    if (packet->failed || order.offset > request->message.length ||
-        order.length > request->message.length - order.offset)
+    fetch.ticket = wire_get_u32(packet);
+    fetch.offset = wire_get_u64(packet);
+    fetch.length = wire_get_u32(packet);
+    if (packet->failed || fetch.offset > request->message.length ||
+        fetch.length > request->message.length - fetch.offset)
         return false;
     if (packet->left > 0)
-        return write_piece(request, &order, packet);
-    if (order.length > PIECE_SIZE)
+        return write_piece(bulk, request, &fetch, packet);
+    if (fetch.length > PIECE_SIZE)
         return false;
-    if (!ARRAY_PUSH(&context->bulk->orders, order, &error))
-        loop_abort(context->loop, &error);
-    serve_orders(context);
+    if (!ARRAY_PUSH(&bulk->fetches, fetch, &error))
+        loop_abort(bulk->context->loop, &error);
+    serve_fetches(bulk);
     return true;
 }
 
-static void end_if_free(relaycp_request *request)
+static void end_send_if_done(relaycp_request *request)
 {
-    if (request->taken && request->writes_out == 0)
+    if (request->released && request->pending_writes == 0)
         request_end(request, NULL);
 }
 
-static void take_sent(relaycp_context *context, int rank, uint64_t cookie)
+static void on_sent(struct bulk *bulk, int rank, uint64_t cookie)
 {
     if (cookie & COOKIE_OF_WRITE) {
-        relaycp_request *request = find_offered(context, rank, cookie & ~COOKIE_OF_WRITE);
+        relaycp_request *request =
+            outbox_find_offer(bulk->context->outbox, rank, cookie & ~COOKIE_OF_WRITE);
 
-        request->writes_out--;
-        end_if_free(request);
+        request->pending_writes--;
+        end_send_if_done(request);
     } else {
-        context->bulk->sending_to[cookie] = NOBODY;
-        serve_orders(context);
+        bulk->sending_to[cookie] = NOBODY;
+        serve_fetches(bulk);
     }
 }
 
 /* The receiving end */
 
-static void ask_for(relaycp_context *context, const struct piece *piece, struct pair *pair)
+static void ask_for_piece(struct bulk *bulk, const struct piece *piece, struct pair *pair)
 {
     const relaycp_request *request = piece->request;
-    uint32_t ticket = (uint32_t)(piece - context->bulk->pieces);
+    uint32_t ticket = (uint32_t)(piece - bulk->pieces);
     struct packet packet;
 
-    wire_put_u32(begin_note(&packet, BULK_FETCH, request->serial), ticket);
+    wire_put_u32(begin_packet(&packet, BULK_FETCH, request->serial), ticket);
     wire_put_u64(&packet.head, piece->offset);
     wire_put_u32(&packet.head, (uint32_t)piece->length);
-    if (request->carriage == CARRIAGE_WRITABLE) {
+    if (request->mode == SEND_REMOTE_WRITE) {
         struct pair_buffer place =
             buffer_for(pair, registered_part(request, piece->offset, piece->length));
 
         wire_put_u64(&packet.head, place.region->remote.key);
         wire_put_u64(&packet.head, place.region->remote.address + place.offset);
     } else {
-        pair_receive(pair, ticket,
-                     buffer_for(pair, (struct slice){&context->bulk->memory, ticket * BUFFER_SIZE,
-                                                     BUFFER_SIZE}));
+        pair_receive(
+            pair, ticket,
+            buffer_for(pair, (struct slice){&bulk->memory, ticket * BUFFER_SIZE, BUFFER_SIZE}));
     }
-    peers_send(context->peers, request->message.rank, &packet);
+    peers_send(bulk->context->peers, request->message.rank, &packet);
 }
 
-static void queue_up(struct bulk *bulk, struct partner *partner)
+static void enqueue_sender(struct bulk *bulk, struct sender *sender)
 {
-    if (!partner->in_turn)
-        TAILQ_INSERT_TAIL(&bulk->turns, partner, link);
-    partner->in_turn = true;
+    if (!sender->queued)
+        TAILQ_INSERT_TAIL(&bulk->ready, sender, link);
+    sender->queued = true;
 }
 
-/* Ranks take turns, and so do the messages of one. One that has stopped leaves room for others. */
-static void take_turn(relaycp_context *context, struct partner *partner, struct piece *piece)
+/*
+ * Uses the free `piece` for the next part of one of the sender's messages, if it may have one.
+ * Senders are served in rotation, and so are the messages of one sender. No sender gets more than
+ * half of the pieces, so that one that has stopped leaves room for the others.
+ */
+static void ask_next_piece(struct bulk *bulk, struct sender *sender, struct piece *piece)
 {
-    struct bulk *bulk = context->bulk;
-    relaycp_request *request = TAILQ_FIRST(&partner->fetching);
-    struct pair *pair = request ? peers_pair(context->peers, request->message.rank) : NULL;
+    relaycp_request *request = TAILQ_FIRST(&sender->fetching);
+    struct pair *pair = request ? peers_pair(bulk->context->peers, request->message.rank) : NULL;
 
-    TAILQ_REMOVE(&bulk->turns, partner, link);
-    partner->in_turn = false;
-    if (!pair || partner->pieces >= number_divide_up(bulk->buffers, 2))
+    TAILQ_REMOVE(&bulk->ready, sender, link);
+    sender->queued = false;
+    if (!pair || sender->pieces >= number_divide_up(bulk->buffers, 2))
         return;
-    if (request->carriage == CARRIAGE_WRITABLE &&
-        !(request->memory && !context->encrypt && pair->transport->ops->write))
-        request->carriage = CARRIAGE_CLEAR;
+    /* The sender only proposes a remote write. This end, and the transport, must allow it too. */
+    if (request->mode == SEND_REMOTE_WRITE &&
+        !(request->memory && !bulk->context->encrypt && pair->transport->ops->write))
+        request->mode = SEND_CLEAR;
 
-    size_t most = request->carriage == CARRIAGE_WRITABLE ? WRITTEN_PIECE_SIZE : PIECE_SIZE;
+    size_t most = request->mode == SEND_REMOTE_WRITE ? WRITTEN_PIECE_SIZE : PIECE_SIZE;
     *piece = (struct piece){request, request->asked,
                             MIN(request->message.length - request->asked, most), 0};
     request->asked += piece->length;
-    partner->pieces++;
-    ask_for(context, piece, pair);
-    request_move(request, request->asked < request->message.length ? &partner->fetching : NULL);
-    queue_up(bulk, partner);
+    sender->pieces++;
+    ask_for_piece(bulk, piece, pair);
+    request_move(request, request->asked < request->message.length ? &sender->fetching : NULL);
+    enqueue_sender(bulk, sender);
 }
 
-static void ask_for_more(relaycp_context *context)
+static void ask_for_more(struct bulk *bulk)
 {
-    struct bulk *bulk = context->bulk;
-
     for (struct piece *piece = bulk->pieces; piece < bulk->pieces + bulk->buffers; piece++)
-        while (!piece->request && !TAILQ_EMPTY(&bulk->turns))
-            take_turn(context, TAILQ_FIRST(&bulk->turns), piece);
+        while (!piece->request && !TAILQ_EMPTY(&bulk->ready))
+            ask_next_piece(bulk, TAILQ_FIRST(&bulk->ready), piece);
 }
 
-void bulk_release(relaycp_context *context, int rank, uint64_t serial)
+void bulk_release(struct bulk *bulk, int rank, uint64_t serial)
 {
     struct packet packet;
 
-    begin_note(&packet, BULK_TAKEN, serial);
-    peers_send(context->peers, rank, &packet);
+    begin_packet(&packet, BULK_RELEASE, serial);
+    peers_send(bulk->context->peers, rank, &packet);
 }
 
-void bulk_fetch(relaycp_request *request, const struct envelope *offer)
+void bulk_fetch(struct bulk *bulk, relaycp_request *request, uint64_t serial, enum send_mode mode)
 {
-    relaycp_context *context = request->context;
-    struct partner *partner = &context->bulk->partners[offer->rank];
+    int rank = request->message.rank;
+    struct sender *sender = &bulk->senders[rank];
 
-    if (offer->rank == context->rank) {
-        relaycp_request *send = find_offered(context, offer->rank, offer->serial);
+    /* A message that this rank has sent to itself is simply copied. */
+    if (rank == bulk->context->rank) {
+        relaycp_request *send = outbox_find_offer(bulk->context->outbox, rank, serial);
 
-        memmove(request->message.data, send->message.data, offer->length);
+        memmove(request->message.data, send->message.data, request->message.length);
         request_end(send, NULL);
         request_end(request, NULL);
         return;
     }
     request->state = REQUEST_FETCHING;
-    request->serial = offer->serial;
-    request->carriage = offer->carriage;
-    request->moved_at = clock_now();
-    request_move(request, &partner->fetching);
-    queue_up(context->bulk, partner);
-    ask_for_more(context);
+    request->serial = serial;
+    request->mode = mode;
+    request->progress_at = clock_now();
+    request_move(request, &sender->fetching);
+    enqueue_sender(bulk, sender);
+    ask_for_more(bulk);
 }
 
-/* False if it keeps arriving damaged. */
-static bool conclude(relaycp_context *context, struct piece *piece, bool intact)
+/* Counts a piece that has arrived, or asks for it again. Returns false if it is always damaged. */
+static bool on_piece(struct bulk *bulk, struct piece *piece, bool intact)
 {
     relaycp_request *request = piece->request;
     int rank = request->message.rank;
 
     if (!intact) {
-        ask_for(context, piece, peers_pair(context->peers, rank));
-        return ++piece->damage < DAMAGE_MAX;
+        ask_for_piece(bulk, piece, peers_pair(bulk->context->peers, rank));
+        return ++piece->failures < TRIES_MAX;
     }
     piece->request = NULL;
-    context->bulk->partners[rank].pieces--;
-    request->moved_at = clock_now();
+    bulk->senders[rank].pieces--;
+    request->progress_at = clock_now();
     request->arrived += piece->length;
     if (request->arrived == request->message.length) {
-        bulk_release(context, rank, request->serial);
+        bulk_release(bulk, rank, request->serial);
         request_end(request, NULL);
     }
-    queue_up(context->bulk, &context->bulk->partners[rank]);
-    ask_for_more(context);
+    enqueue_sender(bulk, &bulk->senders[rank]);
+    ask_for_more(bulk);
     return true;
 }
 
-/* Clear data is checked where the caller gets it. */
-static bool unpack(relaycp_context *context, const struct piece *piece, struct span packed)
+/* Puts a piece into the caller's buffer and checks it there. Returns false if it is damaged. */
+static bool open_piece(struct bulk *bulk, const struct piece *piece, struct span packed)
 {
     const relaycp_request *request = piece->request;
-    struct cipher *cipher = cipher_of(context, request->message.rank);
+    struct cipher *cipher = cipher_of(bulk, request->message.rank);
     struct reader reader = reader_over(packed);
     uint8_t *data = data_of(request, piece->offset);
     uint64_t nonce = wire_get_u64(&reader);
@@ -402,61 +401,63 @@ static bool unpack(relaycp_context *context, const struct piece *piece, struct s
 
     if (!cipher || packed.length != piece->length + PIECE_OVERHEAD)
         return false;
-    if (request->carriage != CARRIAGE_SEALED)
+    if (request->mode != SEND_SEALED)
         wire_get_raw(&reader, data, piece->length);
     return cipher_open(cipher, nonce,
                        label_piece(&label, request, piece->offset, data, piece->length),
                        wire_get_span(&reader, reader.left), data);
 }
 
-static bool take_written(relaycp_context *context, int rank, uint64_t serial, struct reader *packet)
+static bool on_written(struct bulk *bulk, int rank, uint64_t serial, struct reader *packet)
 {
-    struct piece *piece = &context->bulk->pieces[wire_get_bounded(packet, 0, BUFFERS_MAX - 1)];
+    struct piece *piece = &bulk->pieces[wire_get_bounded(packet, 0, BUFFERS_MAX - 1)];
     const relaycp_request *request = piece->request;
     struct checksum sum = checksum_get(packet);
 
     if (!reader_finished(packet) || !request || request->message.rank != rank ||
-        request->serial != serial || request->carriage != CARRIAGE_WRITABLE)
+        request->serial != serial || request->mode != SEND_REMOTE_WRITE)
         return false;
 
     struct checksum landed = checksum_of(data_of(request, piece->offset), piece->length);
-    return conclude(context, piece, checksum_equal(sum, landed));
+    return on_piece(bulk, piece, checksum_equal(sum, landed));
 }
 
 /* Both ends */
 
-bool bulk_hear(relaycp_context *context, int rank, struct reader *packet)
+bool bulk_on_packet(struct bulk *bulk, int rank, struct reader *packet)
 {
-    enum bulk_note kind = wire_get_u8(packet);
+    enum bulk_packet kind = wire_get_u8(packet);
     uint64_t serial = wire_get_u64(packet);
 
     if (kind == BULK_WRITTEN)
-        return take_written(context, rank, serial, packet);
+        return on_written(bulk, rank, serial, packet);
 
-    relaycp_request *request = find_offered(context, rank, serial);
-    context->mail->by_rank[rank].took_at = clock_now();
+    relaycp_request *request = outbox_find_offer(bulk->context->outbox, rank, serial);
+    outbox_record_progress(bulk->context->outbox, rank);
     if (request && kind == BULK_FETCH)
-        return take_fetch(request, packet);
-    if (!request || kind != BULK_TAKEN)
+        return on_fetch(bulk, request, packet);
+    if (!request || kind != BULK_RELEASE)
         return false;
-    request->taken = true;
-    end_if_free(request);
+    request->released = true;
+    end_send_if_done(request);
     return true;
 }
 
-bool bulk_moved(relaycp_context *context, int rank, const struct pair_event *event)
+bool bulk_on_pair_event(relaycp_context *context, int rank, const struct pair_event *event)
 {
+    struct bulk *bulk = context->bulk;
+
     if (event->kind == PAIR_SENT) {
-        take_sent(context, rank, event->cookie);
+        on_sent(bulk, rank, event->cookie);
         return true;
     }
 
-    struct piece *piece = &context->bulk->pieces[event->cookie];
-    struct span packed = {context->bulk->pool + event->cookie * BUFFER_SIZE, event->length};
-    return conclude(context, piece, unpack(context, piece, packed));
+    struct piece *piece = &bulk->pieces[event->cookie];
+    struct span packed = {bulk->pool + event->cookie * BUFFER_SIZE, event->length};
+    return on_piece(bulk, piece, open_piece(bulk, piece, packed));
 }
 
-void bulk_forget(relaycp_context *context, int rank)
+void bulk_on_closed(relaycp_context *context, int rank)
 {
     struct bulk *bulk = context->bulk;
 
@@ -466,6 +467,6 @@ void bulk_forget(relaycp_context *context, int rank)
         if (bulk->sending_to[i] == rank)
             bulk->sending_to[i] = NOBODY;
     }
-    serve_orders(context);
-    ask_for_more(context);
+    serve_fetches(bulk);
+    ask_for_more(bulk);
 }

@@ -1,7 +1,8 @@
 #include "api/message/regions.h"
 
-#include "api/message/mail.h"
+#include "api/message/messages.h"
 
+/* A binding of a region to a rank and a number. */
 struct relaycp_slot {
     relaycp_region *region;
     int rank;
@@ -13,16 +14,16 @@ struct relaycp_region {
     relaycp_context *context;
     struct memory memory;
     size_t size;
-    SLIST_HEAD(, relaycp_slot) slots;
+    SLIST_HEAD(, relaycp_slot) bindings;
     LIST_ENTRY(relaycp_region) link;
 };
 
-/* False if the memory must stay mapped. */
+/* Frees the region and its bindings. Returns false if the memory must stay mapped. */
 static bool region_destroy(relaycp_region *region)
 {
     bool released = network_deregister(&region->context->network, &region->memory);
 
-    for (relaycp_slot *slot = SLIST_FIRST(&region->slots), *next; slot; slot = next) {
+    for (relaycp_slot *slot = SLIST_FIRST(&region->bindings), *next; slot; slot = next) {
         next = SLIST_NEXT(slot, link);
         free(slot);
     }
@@ -54,7 +55,7 @@ relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t s
     *region = (relaycp_region){.context = context, .memory.base = memory, .size = size};
     progress_lock(&context->progress);
     LIST_INSERT_HEAD(&context->regions, region, link);
-    /* Sealed data cannot be written into place, so then no device needs to know the memory. */
+    /* Encrypted data is never written into place, so then no device needs to know the memory. */
     if (!context->encrypt && !network_register(&context->network, &region->memory, memory, size,
                                                REGION_REMOTE_WRITE, &failure.error)) {
         (void)region_destroy(region);
@@ -68,7 +69,7 @@ static bool is_in_use(const relaycp_region *region)
 {
     const relaycp_request *request;
 
-    LIST_FOREACH (request, &region->context->mail->requests, in_context)
+    LIST_FOREACH (request, &region->context->requests, in_context)
         if (request->memory == &region->memory && request->state != REQUEST_ENDED)
             return true;
     return false;
@@ -104,7 +105,7 @@ relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, r
         return api_error_report(&failure);
     **slot = (relaycp_slot){.region = region, .rank = rank, .number = number};
     progress_lock(&region->context->progress);
-    SLIST_INSERT_HEAD(&region->slots, *slot, link);
+    SLIST_INSERT_HEAD(&region->bindings, *slot, link);
     peers_connect(region->context->peers, rank);
     progress_unlock(&region->context->progress);
     return RELAYCP_OK;
@@ -120,10 +121,11 @@ static relaycp_status start(relaycp_slot *slot, bool sends, size_t offset, size_
     if (offset > region->size || length > region->size - offset)
         return api_error_invalid("%zu bytes at offset %zu do not fit a region of %zu", length,
                                  offset, region->size);
-    return request_start(region->context,
-                         &(struct errand){sends, LANE_SLOT, &slot->rank, 1, slot->number,
-                                          region->memory.base, offset, length, &region->memory},
-                         request);
+    return messages_start(region->context,
+                          &(struct request_args){sends, TAG_SPACE_BINDING, &slot->rank, 1,
+                                                 slot->number, region->memory.base, offset, length,
+                                                 &region->memory},
+                          request);
 }
 
 relaycp_status relaycp_slot_send(relaycp_slot *slot, size_t offset, size_t length,
