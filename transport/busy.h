@@ -5,16 +5,16 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-/* Part of a pair. All zeros is at rest. */
+/* A pair's place in the list. All zeros is a pair that is not listed. */
 struct busy_mark {
     bool listed;
     TAILQ_ENTRY(busy_mark) link;
 };
 
-/* Needs TAILQ_INIT. */
+/* The list needs TAILQ_INIT. */
 TAILQ_HEAD(busy_list, busy_mark);
 
-/* One that is listed already keeps its place. */
+/* A pair that is listed already keeps its place. */
 static inline void busy_add(struct busy_list *list, struct busy_mark *mark)
 {
     if (!mark->listed)

@@ -20,51 +20,63 @@ enum frame_kind {
 struct frame_header {
     enum frame_kind kind;
     size_t length;
-    uint64_t tag; /* of a write: the region's key */
+    uint64_t tag; /* The receive's tag, or in a write the region's key. */
     uint64_t offset;
 };
 
 struct outgoing_frame {
     STAILQ_ENTRY(outgoing_frame) link;
-    struct iovec parts[2]; /* `bytes`, and the caller's buffer if there is one */
+    struct iovec parts[2]; /* The frame's own `bytes`, and then the caller's buffer, if any. */
     uint64_t cookie;
-    bool announce;
+    bool has_event; /* It is a send or a write, which ends in PAIR_SENT. */
     uint8_t bytes[];
 };
 
-struct region *stream_region_add(struct stream_regions *regions, void *base, size_t length,
-                                 enum region_access access, struct error *error)
+struct framed_region {
+    struct region region;
+    LIST_ENTRY(framed_region) link;
+};
+
+static struct framed_transport *transport_of(const struct transport *transport)
+{
+    return CONTAINER_OF(transport, struct framed_transport, transport);
+}
+
+struct region *framing_register(struct transport *transport, void *base, size_t length,
+                                enum region_access access, struct error *error)
 {
     uint64_t key = 0;
 
     if (access == REGION_REMOTE_WRITE && !seal_random(&key, sizeof key, error))
         return NULL;
-    struct stream_region *added = memory_allocate(1, sizeof *added, error);
+    struct framed_region *added = memory_allocate(1, sizeof *added, error);
     if (!added)
         return NULL;
+    /* A key of 0 marks a region that takes no remote writes, so a random one is made odd. */
     added->region = (struct region){base, length, {key | (access == REGION_REMOTE_WRITE), 0}};
-    LIST_INSERT_HEAD(regions, added, link);
+    LIST_INSERT_HEAD(&transport_of(transport)->regions, added, link);
     return &added->region;
 }
 
-bool stream_region_remove(struct transport *transport, struct region *region)
+bool framing_deregister(struct transport *transport, struct region *region)
 {
-    struct stream_region *removed = CONTAINER_OF(region, struct stream_region, region);
+    struct framed_region *removed = CONTAINER_OF(region, struct framed_region, region);
 
     LIST_REMOVE(removed, link);
     free(removed);
     return true;
 }
 
-void framing_init(struct framing *framing, const struct stream_regions *regions)
+void framing_init(struct framing *framing, struct framed_transport *transport)
 {
-    framing->regions = regions;
+    framing->pair.transport = &transport->transport;
     STAILQ_INIT(&framing->unsent);
     STAILQ_INIT(&framing->sent);
 }
 
 void framing_free(struct framing *framing)
 {
+    busy_remove(&transport_of(framing->pair.transport)->busy, &framing->busy);
     STAILQ_CONCAT(&framing->sent, &framing->unsent);
     for (struct outgoing_frame *frame; (frame = STAILQ_FIRST(&framing->sent));) {
         STAILQ_REMOVE_HEAD(&framing->sent, link);
@@ -73,9 +85,37 @@ void framing_free(struct framing *framing)
     free(framing->receives.items);
 }
 
-static void enqueue(struct framing *framing, struct frame_header header, const uint8_t *payload,
+struct framing *framing_wake(struct pair *pair)
+{
+    struct framing *framing = CONTAINER_OF(pair, struct framing, pair);
+
+    busy_add(&transport_of(pair->transport)->busy, &framing->busy);
+    return framing;
+}
+
+bool framing_poll(struct framed_transport *transport,
+                  bool (*step)(struct framing *framing, struct pair_event *event),
+                  struct pair_event *event)
+{
+    for (struct busy_mark *mark; (mark = TAILQ_FIRST(&transport->busy));) {
+        struct framing *framing = CONTAINER_OF(mark, struct framing, busy);
+
+        busy_remove(&transport->busy, mark);
+        if (step(framing, event)) {
+            /* The pair may have more events, but the others get their turn first. */
+            busy_add(&transport->busy, mark);
+            event->pair = &framing->pair;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A message is copied into its frame. Any other payload stays in the caller's buffer. */
+static void enqueue(struct pair *pair, struct frame_header header, const uint8_t *payload,
                     uint64_t cookie)
 {
+    struct framing *framing = framing_wake(pair);
     size_t copied = header.kind == FRAME_MESSAGE ? header.length : 0;
     struct outgoing_frame *frame = NULL;
 
@@ -98,36 +138,37 @@ static void enqueue(struct framing *framing, struct frame_header header, const u
     frame->parts[0] = (struct iovec){frame->bytes, writer.length};
     frame->parts[1] = (struct iovec){(void *)payload, header.length - copied};
     frame->cookie = cookie;
-    frame->announce = header.kind != FRAME_MESSAGE;
+    frame->has_event = header.kind != FRAME_MESSAGE;
     STAILQ_INSERT_TAIL(&framing->unsent, frame, link);
     framing->unsent_count++;
 }
 
-void framing_trust(struct framing *framing)
+void framing_trust(struct pair *pair)
 {
-    framing->trusted = true;
+    framing_wake(pair)->trusted = true;
 }
 
-void framing_post(struct framing *framing, struct span message)
+void framing_post(struct pair *pair, struct span message)
 {
-    enqueue(framing, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, 0);
+    enqueue(pair, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, 0);
 }
 
-void framing_send(struct framing *framing, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
+void framing_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
 {
-    enqueue(framing, (struct frame_header){FRAME_TAGGED, buffer.length, tag, 0},
+    enqueue(pair, (struct frame_header){FRAME_TAGGED, buffer.length, tag, 0},
             buffer.region->base + buffer.offset, cookie);
 }
 
-void framing_write(struct framing *framing, struct pair_buffer buffer, struct remote_place place,
+void framing_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
                    uint64_t cookie)
 {
-    enqueue(framing, (struct frame_header){FRAME_WRITE, buffer.length, place.key, place.address},
+    enqueue(pair, (struct frame_header){FRAME_WRITE, buffer.length, place.key, place.address},
             buffer.region->base + buffer.offset, cookie);
 }
 
-void framing_receive(struct framing *framing, uint64_t tag, struct pair_buffer buffer)
+void framing_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
 {
+    struct framing *framing = framing_wake(pair);
     struct posted_receive receive = {tag, buffer.region->base + buffer.offset, buffer.length};
     struct error error;
 
@@ -169,7 +210,7 @@ void framing_output_done(struct framing *framing, size_t bytes)
         framing->sent_of_first -= length;
         STAILQ_REMOVE_HEAD(&framing->unsent, link);
         framing->unsent_count--;
-        if (frame->announce)
+        if (frame->has_event)
             STAILQ_INSERT_TAIL(&framing->sent, frame, link);
         else
             free(frame);
@@ -184,7 +225,10 @@ void framing_input(struct framing *framing, struct iovec vectors[static 2])
     framing->input_start = 0;
     framing->input_end = kept;
     vectors[0] = (struct iovec){framing->payload.next, framing->payload.missing};
-    /* A payload is mostly followed by another, which is best not copied through `input`. */
+    /*
+     * One payload is mostly followed by another. Reading only the next header keeps that one from
+     * being copied through `input`.
+     */
     vectors[1] =
         (struct iovec){framing->input + kept,
                        framing->payload.missing ? FRAME_HEADER_SIZE : FRAMING_INPUT_SIZE - kept};
@@ -207,7 +251,8 @@ void framing_input_done(struct framing *framing, size_t bytes)
     framing->input_end += bytes - advance_payload(framing, bytes);
 }
 
-static uint8_t *claim_receive(struct framing *framing, const struct frame_header *header)
+/* Uses up the receive that the frame names. Returns NULL if there is none, or it is too small. */
+static uint8_t *take_receive(struct framing *framing, const struct frame_header *header)
 {
     for (size_t i = 0; i < framing->receives.count; i++) {
         struct posted_receive receive = framing->receives.items[i];
@@ -222,12 +267,12 @@ static uint8_t *claim_receive(struct framing *framing, const struct frame_header
 
 static uint8_t *find_written_place(const struct framing *framing, const struct frame_header *header)
 {
-    const struct stream_region *entry;
+    const struct framed_region *entry;
 
-    /* A region's key travels in clear in every write, so to know it proves nothing. */
+    /* A region's key travels in clear in every write, so knowing it proves nothing. */
     if (!framing->trusted)
         return NULL;
-    LIST_FOREACH (entry, framing->regions, link) {
+    LIST_FOREACH (entry, &transport_of(framing->pair.transport)->regions, link) {
         const struct region *region = &entry->region;
 
         if (region->remote.key && region->remote.key == header->tag &&
@@ -241,7 +286,7 @@ static void begin_payload(struct framing *framing, const struct frame_header *he
                           struct reader *input)
 {
     bool tagged = header->kind == FRAME_TAGGED;
-    uint8_t *place = tagged ? claim_receive(framing, header) : find_written_place(framing, header);
+    uint8_t *place = tagged ? take_receive(framing, header) : find_written_place(framing, header);
 
     if (!place) {
         framing->fault = "data arrived that was not asked for";
@@ -249,7 +294,7 @@ static void begin_payload(struct framing *framing, const struct frame_header *he
     }
     framing->payload.next = place;
     framing->payload.missing = framing->payload.length = header->length;
-    framing->payload.announce = tagged;
+    framing->payload.has_event = tagged;
     framing->payload.tag = header->tag;
     wire_get_raw(input, place, advance_payload(framing, input->left));
 }
@@ -274,8 +319,8 @@ static bool next_arrival(struct framing *framing, struct pair_event *event)
                                                         framing->input_end - framing->input_start});
         struct frame_header header;
 
-        if (framing->payload.announce) {
-            framing->payload.announce = false;
+        if (framing->payload.has_event) {
+            framing->payload.has_event = false;
             *event = (struct pair_event){.kind = PAIR_RECEIVED,
                                          .cookie = framing->payload.tag,
                                          .length = framing->payload.length};

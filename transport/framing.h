@@ -1,16 +1,17 @@
 /*
- * A pair's messages, sends and writes as frames in one byte stream, for transports that have only
- * a stream. It does no I/O: the transport asks where bytes should go or come from, and says how
- * many did. Payloads move straight between the stream and the caller's buffers.
+ * What the transports that have only a byte stream share: TCP and the tunnel. A pair's messages,
+ * sends and writes travel as frames. A frame is a header (kind, length, tag, offset, and a checksum
+ * of those) followed by `length` bytes.
  *
- * A frame is a header (kind, length, tag, offset, and a checksum of those) and `length` bytes.
+ * This module does no I/O. The transport asks where bytes should go or come from, and says how many
+ * did. Payloads move straight between the byte stream and the caller's buffers.
  */
 #pragma once
 
-#include <sys/queue.h>
 #include <sys/uio.h>
 
 #include "base/memory.h"
+#include "transport/busy.h"
 #include "transport/pair.h"
 
 enum {
@@ -18,12 +19,12 @@ enum {
     FRAMING_INPUT_SIZE = FRAME_HEADER_SIZE + PAIR_MESSAGE_MAX,
 };
 
-struct stream_region {
-    struct region region;
-    LIST_ENTRY(stream_region) link;
+/* The first member of a transport's own structure. `busy` needs TAILQ_INIT. */
+struct framed_transport {
+    struct transport transport;
+    struct busy_list busy;
+    LIST_HEAD(, framed_region) regions;
 };
-
-LIST_HEAD(stream_regions, stream_region);
 
 struct posted_receive {
     uint64_t tag;
@@ -31,48 +32,46 @@ struct posted_receive {
     size_t capacity;
 };
 
+/* The first member of a transport's own structure for a pair. */
 struct framing {
-    const struct stream_regions *regions;
-    const char *fault; /* why the stream is no longer usable, or NULL */
-    bool trusted;      /* the other end may write into `regions` */
+    struct pair pair;
+    struct busy_mark busy;
+    const char *fault; /* Why the byte stream is no longer usable, or NULL. */
+    bool trusted;      /* The other end may write into the transport's regions. */
 
     STAILQ_HEAD(, outgoing_frame) unsent;
-    STAILQ_HEAD(, outgoing_frame) sent; /* sends and writes whose event is due */
-    size_t sent_of_first;
+    STAILQ_HEAD(, outgoing_frame) sent; /* Sends and writes whose PAIR_SENT is due. */
+    size_t sent_of_first;               /* The bytes of the first unsent frame that have left. */
     size_t unsent_count;
 
     ARRAY(struct posted_receive) receives;
+    /* The tagged send or the write that is arriving. */
     struct {
         uint8_t *next;
         size_t missing;
-        bool announce; /* a tagged send, as opposed to a write */
+        bool has_event; /* It is a tagged send, so its end is reported. */
         uint64_t tag;
         size_t length;
     } payload;
     uint64_t bytes_in;
     size_t input_start;
     size_t input_end;
-    uint8_t input[FRAMING_INPUT_SIZE];
+    uint8_t input[FRAMING_INPUT_SIZE]; /* Bytes that have arrived and are not parsed yet. */
 };
 
-struct region *stream_region_add(struct stream_regions *regions, void *base, size_t length,
-                                 enum region_access access, struct error *error);
-bool stream_region_remove(struct transport *transport, struct region *region);
-
 /* `framing` must be all zeros. */
-void framing_init(struct framing *framing, const struct stream_regions *regions);
+void framing_init(struct framing *framing, struct framed_transport *transport);
 void framing_free(struct framing *framing);
 
-/* As the pair operations of the same names. */
-void framing_trust(struct framing *framing);
-void framing_post(struct framing *framing, struct span message);
-void framing_send(struct framing *framing, uint64_t tag, struct pair_buffer buffer,
-                  uint64_t cookie);
-void framing_receive(struct framing *framing, uint64_t tag, struct pair_buffer buffer);
-void framing_write(struct framing *framing, struct pair_buffer buffer, struct remote_place place,
-                   uint64_t cookie);
+/* Makes the next framing_poll look at the pair, and returns its framing. */
+struct framing *framing_wake(struct pair *pair);
 
-/* Names up to `limit` bytes to send, in up to `capacity` vectors. Returns how many vectors. */
+/* Calls `step` for the woken pairs in turn until one gives an event. Returns false if none does. */
+bool framing_poll(struct framed_transport *transport,
+                  bool (*step)(struct framing *framing, struct pair_event *event),
+                  struct pair_event *event);
+
+/* Fills up to `capacity` vectors with up to `limit` bytes to send. Returns how many it filled. */
 size_t framing_output(const struct framing *framing, struct iovec *vectors, size_t capacity,
                       size_t limit);
 void framing_output_done(struct framing *framing, size_t bytes);
@@ -81,5 +80,24 @@ void framing_output_done(struct framing *framing, size_t bytes);
 void framing_input(struct framing *framing, struct iovec vectors[static 2]);
 void framing_input_done(struct framing *framing, size_t bytes);
 
-/* Gives the next PAIR_SENT, PAIR_MESSAGE or PAIR_RECEIVED, but for its `pair`. May set `fault`. */
+/*
+ * Gives the next PAIR_SENT, PAIR_MESSAGE or PAIR_RECEIVED, with its `pair` left NULL. Bad input
+ * sets `fault`.
+ */
 bool framing_next(struct framing *framing, struct pair_event *event);
+
+/* The rest are members of struct transport_ops, where their contracts are. */
+struct region *framing_register(struct transport *transport, void *base, size_t length,
+                                enum region_access access, struct error *error);
+bool framing_deregister(struct transport *transport, struct region *region);
+void framing_trust(struct pair *pair);
+void framing_post(struct pair *pair, struct span message);
+void framing_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie);
+void framing_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer);
+void framing_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
+                   uint64_t cookie);
+
+#define FRAMING_SHARED_OPS                                                        \
+    .register_memory = framing_register, .deregister_memory = framing_deregister, \
+    .trust = framing_trust, .post = framing_post, .send = framing_send,           \
+    .receive = framing_receive, .write = framing_write

@@ -1,4 +1,4 @@
-/* Pairs over TCP: one connection each, behind one edge-triggered epoll descriptor. */
+/* The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/tcp.h>
@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "transport/busy.h"
 #include "transport/framing.h"
 #include "transport/interfaces.h"
 
@@ -25,38 +24,31 @@ enum tcp_state {
 };
 
 struct tcp_pair {
-    struct pair pair;
+    struct framing framing;
     int fd;
     enum tcp_state state;
     bool readable;
     bool writable;
-    bool ending; /* the kernel has reported a hang-up, which only a read makes precise */
-    struct busy_mark busy;
-    struct framing framing;
+    bool ending; /* The kernel has reported a hang-up or an error, whose cause a read will give. */
 };
 
 struct tcp {
-    struct transport transport;
+    struct framed_transport framed;
     int listeners[INTERFACES_MAX];
     size_t listener_count;
-    bool callers_waiting;
-    bool gathered; /* since a poll last found nothing */
-    struct busy_list busy;
-    struct stream_regions regions;
+    bool may_accept; /* A listener may have connections waiting. */
+    /* The epoll has been read to its end since tcp_poll last returned false. */
+    bool epoll_drained;
 };
 
 static struct tcp *tcp_of(struct transport *transport)
 {
-    return CONTAINER_OF(transport, struct tcp, transport);
+    return CONTAINER_OF(transport, struct tcp, framed.transport);
 }
 
-/* Every operation on a pair gives it something to do. */
-static struct tcp_pair *wake(struct pair *pair)
+static struct tcp_pair *pair_of(const struct pair *pair)
 {
-    struct tcp_pair *self = CONTAINER_OF(pair, struct tcp_pair, pair);
-
-    busy_add(&tcp_of(pair->transport)->busy, &self->busy);
-    return self;
+    return CONTAINER_OF(pair, struct tcp_pair, framing.pair);
 }
 
 static bool set_option(int fd, int level, int name, int value)
@@ -64,15 +56,16 @@ static bool set_option(int fd, int level, int name, int value)
     return setsockopt(fd, level, name, &value, sizeof value) == 0;
 }
 
+/* `pair` is NULL for a listener. */
 static bool watch_edges(struct tcp *tcp, int fd, uint32_t events, struct tcp_pair *pair)
 {
     struct epoll_event event = {.events = events | EPOLLET, .data.ptr = pair};
 
-    return epoll_ctl(tcp->transport.descriptor, EPOLL_CTL_ADD, fd, &event) == 0;
+    return epoll_ctl(tcp->framed.transport.descriptor, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 /* Takes `fd` over. Closing resets the connection, so that no stale block is still sent. */
-static struct pair *adopt(struct tcp *tcp, int fd, enum tcp_state state, struct error *error)
+static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, struct error *error)
 {
     const struct linger reset = {.l_onoff = 1};
     struct tcp_pair *self = calloc(1, sizeof *self);
@@ -86,11 +79,10 @@ static struct pair *adopt(struct tcp *tcp, int fd, enum tcp_state state, struct 
         close(fd);
         return NULL;
     }
-    self->pair.transport = &tcp->transport;
     self->fd = fd;
     self->state = state;
-    framing_init(&self->framing, &tcp->regions);
-    return &self->pair;
+    framing_init(&self->framing, &tcp->framed);
+    return &self->framing.pair;
 }
 
 static struct pair *tcp_connect(struct transport *transport, const struct pair_address *address,
@@ -109,14 +101,13 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
         io_close(&fd);
         return NULL;
     }
-    return adopt(tcp_of(transport), fd, TCP_PAIR_CONNECTING, error);
+    return add_pair(tcp_of(transport), fd, TCP_PAIR_CONNECTING, error);
 }
 
 static void tcp_close(struct pair *pair)
 {
-    struct tcp_pair *self = CONTAINER_OF(pair, struct tcp_pair, pair);
+    struct tcp_pair *self = pair_of(pair);
 
-    busy_remove(&tcp_of(pair->transport)->busy, &self->busy);
     /* A child between fork and exec could keep the descriptor, and its events, alive. */
     (void)epoll_ctl(pair->transport->descriptor, EPOLL_CTL_DEL, self->fd, NULL);
     close(self->fd);
@@ -124,7 +115,8 @@ static void tcp_close(struct pair *pair)
     free(self);
 }
 
-static void note_failure(struct tcp_pair *self, bool *ready)
+/* After a failed send or read, clears `ready` unless the call was only interrupted. */
+static void handle_io_error(struct tcp_pair *self, bool *ready)
 {
     *ready = errno == EINTR;
     if (errno != EAGAIN && errno != EINTR)
@@ -140,6 +132,7 @@ static size_t total_length(const struct iovec *vectors, size_t count)
     return total;
 }
 
+/* Returns true if it made a system call, whatever came of it. */
 static bool try_sending(struct tcp_pair *self)
 {
     struct iovec vectors[VECTORS_PER_SEND];
@@ -152,12 +145,13 @@ static bool try_sending(struct tcp_pair *self)
 
     ssize_t sent = sendmsg(self->fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
-        note_failure(self, &self->writable);
+        handle_io_error(self, &self->writable);
     else
         framing_output_done(&self->framing, (size_t)sent);
     return true;
 }
 
+/* Returns true if it made a system call, whatever came of it. */
 static bool try_receiving(struct tcp_pair *self)
 {
     struct iovec vectors[2];
@@ -168,11 +162,12 @@ static bool try_receiving(struct tcp_pair *self)
 
     ssize_t received = readv(self->fd, vectors, 2);
     if (received < 0) {
-        note_failure(self, &self->readable);
+        handle_io_error(self, &self->readable);
     } else if (received == 0) {
         self->framing.fault = "closed by the other end";
     } else {
         framing_input_done(&self->framing, (size_t)received);
+        /* A short read has emptied the socket, which saves the read that would say so. */
         self->readable = self->ending || (size_t)received == total_length(vectors, 2);
     }
     return true;
@@ -191,18 +186,20 @@ static bool finish_connecting(struct tcp_pair *self)
 }
 
 /* Moves bytes until there is an event, or nothing more can move. */
-static bool step(struct tcp_pair *self, struct pair_event *event)
+static bool step(struct framing *framing, struct pair_event *event)
 {
+    struct tcp_pair *self = pair_of(&framing->pair);
+
     if (self->state == TCP_PAIR_CONNECTING && self->writable && finish_connecting(self)) {
         *event = (struct pair_event){.kind = PAIR_CONNECTED};
         return true;
     }
     while (self->state == TCP_PAIR_OPEN) {
-        if (framing_next(&self->framing, event))
+        if (framing_next(framing, event))
             return true;
-        if (self->framing.fault) {
+        if (framing->fault) {
             self->state = TCP_PAIR_REPORTED_BROKEN;
-            *event = (struct pair_event){.kind = PAIR_BROKEN, .cause = self->framing.fault};
+            *event = (struct pair_event){.kind = PAIR_BROKEN, .cause = framing->fault};
             return true;
         }
         if (!try_sending(self) && !try_receiving(self))
@@ -211,7 +208,7 @@ static bool step(struct tcp_pair *self, struct pair_event *event)
     return false;
 }
 
-/* Out of descriptors, a caller stays in the backlog until the next one rings. */
+/* When descriptors run out, a connection stays in the backlog until the next one arrives. */
 static struct pair *accept_one(struct tcp *tcp)
 {
     struct error ignored;
@@ -221,34 +218,35 @@ static struct pair *accept_one(struct tcp *tcp)
 
         while ((fd = accept4(tcp->listeners[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0 ||
                errno == ECONNABORTED) {
-            struct pair *pair = fd < 0 ? NULL : adopt(tcp, fd, TCP_PAIR_OPEN, &ignored);
+            struct pair *pair = fd < 0 ? NULL : add_pair(tcp, fd, TCP_PAIR_OPEN, &ignored);
 
             if (pair)
                 return pair;
         }
     }
-    tcp->callers_waiting = false;
+    tcp->may_accept = false;
     return NULL;
 }
 
-static bool gather_readiness(struct tcp *tcp)
+/* Wakes the pairs whose sockets have become ready. Returns false if the epoll had no events. */
+static bool read_epoll(struct tcp *tcp)
 {
     struct epoll_event events[EVENTS_PER_POLL];
-    int count = epoll_wait(tcp->transport.descriptor, events, EVENTS_PER_POLL, 0);
+    int count = epoll_wait(tcp->framed.transport.descriptor, events, EVENTS_PER_POLL, 0);
 
     for (int i = 0; i < count; i++) {
         struct tcp_pair *self = events[i].data.ptr;
 
         if (!self) {
-            tcp->callers_waiting = true;
+            tcp->may_accept = true;
             continue;
         }
         self->ending |= (events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
         self->readable |= self->ending || (events[i].events & EPOLLIN);
         self->writable |= self->ending || (events[i].events & EPOLLOUT);
-        wake(&self->pair);
+        framing_wake(&self->framing.pair);
     }
-    tcp->gathered = count < EVENTS_PER_POLL;
+    tcp->epoll_drained = count < EVENTS_PER_POLL;
     return count > 0;
 }
 
@@ -257,73 +255,32 @@ static bool tcp_poll(struct transport *transport, struct pair_event *event)
     struct tcp *tcp = tcp_of(transport);
 
     do {
-        for (struct busy_mark *mark; (mark = TAILQ_FIRST(&tcp->busy));) {
-            struct tcp_pair *self = CONTAINER_OF(mark, struct tcp_pair, busy);
-
-            busy_remove(&tcp->busy, mark);
-            if (step(self, event)) {
-                event->pair = &wake(&self->pair)->pair;
-                return true;
-            }
-        }
-        /* One caller a round, so that a flood of them cannot starve the open pairs. */
-        struct pair *accepted = tcp->callers_waiting ? accept_one(tcp) : NULL;
+        if (framing_poll(&tcp->framed, step, event))
+            return true;
+        /* Only one connection is accepted a round, so that a flood cannot starve the open pairs. */
+        struct pair *accepted = tcp->may_accept ? accept_one(tcp) : NULL;
         if (accepted) {
-            gather_readiness(tcp);
+            read_epoll(tcp);
             *event = (struct pair_event){.kind = PAIR_ACCEPTED, .pair = accepted};
             return true;
         }
-    } while (!tcp->gathered && gather_readiness(tcp));
-    tcp->gathered = false;
+    } while (!tcp->epoll_drained && read_epoll(tcp));
+    tcp->epoll_drained = false;
     return false;
-}
-
-static void tcp_trust(struct pair *pair)
-{
-    framing_trust(&wake(pair)->framing);
-}
-
-static void tcp_post(struct pair *pair, struct span message)
-{
-    framing_post(&wake(pair)->framing, message);
-}
-
-static void tcp_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
-{
-    framing_send(&wake(pair)->framing, tag, buffer, cookie);
-}
-
-static void tcp_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
-{
-    framing_receive(&wake(pair)->framing, tag, buffer);
-}
-
-static void tcp_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
-                      uint64_t cookie)
-{
-    framing_write(&wake(pair)->framing, buffer, place, cookie);
 }
 
 static uint64_t tcp_activity(const struct pair *pair)
 {
-    return CONTAINER_OF(pair, struct tcp_pair, pair)->framing.bytes_in;
+    return pair_of(pair)->framing.bytes_in;
 }
 
 static uint32_t tcp_round_trip(const struct pair *pair)
 {
     struct tcp_info info = {0};
 
-    return getsockopt(CONTAINER_OF(pair, struct tcp_pair, pair)->fd, IPPROTO_TCP, TCP_INFO, &info,
-                      &(socklen_t){sizeof info}) == 0 &&
-                   info.tcpi_min_rtt < UINT32_MAX
-               ? info.tcpi_min_rtt
-               : 0;
-}
-
-static struct region *tcp_register(struct transport *transport, void *base, size_t length,
-                                   enum region_access access, struct error *error)
-{
-    return stream_region_add(&tcp_of(transport)->regions, base, length, access, error);
+    if (getsockopt(pair_of(pair)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) < 0)
+        return 0;
+    return info.tcpi_min_rtt < UINT32_MAX ? info.tcpi_min_rtt : 0;
 }
 
 static void tcp_destroy(struct transport *transport)
@@ -337,28 +294,16 @@ static void tcp_destroy(struct transport *transport)
 }
 
 static const struct transport_ops tcp_ops = {
-    .kind = TRANSPORT_TCP,
-    .destroy = tcp_destroy,
-    .poll = tcp_poll,
-    .register_memory = tcp_register,
-    .deregister_memory = stream_region_remove,
-    .describe = endpoint_describe,
-    .connect = tcp_connect,
-    .close = tcp_close,
-    .trust = tcp_trust,
-    .post = tcp_post,
-    .send = tcp_send,
-    .receive = tcp_receive,
-    .write = tcp_write,
-    .round_trip = tcp_round_trip,
-    .activity = tcp_activity,
+    FRAMING_SHARED_OPS, .kind = TRANSPORT_TCP,         .destroy = tcp_destroy,
+    .poll = tcp_poll,   .describe = endpoint_describe, .connect = tcp_connect,
+    .close = tcp_close, .round_trip = tcp_round_trip,  .activity = tcp_activity,
 };
 
 static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16_t port)
 {
     union ip_endpoint endpoint = interface->address;
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    struct pair_addresses *addresses = &tcp->transport.addresses;
+    struct pair_addresses *addresses = &tcp->framed.transport.addresses;
 
     endpoint_set_port(&endpoint, port);
     if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, port != 0) ||
@@ -375,6 +320,7 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
     return true;
 }
 
+/* Listens on the first free port of each address. It is enough if one address works. */
 static bool listen_everywhere(struct tcp *tcp, const struct transport_options *options,
                               struct error *error)
 {
@@ -402,14 +348,14 @@ struct transport *tcp_create(const struct transport_options *options, struct err
 
     if (!tcp)
         return NULL;
-    TAILQ_INIT(&tcp->busy);
-    tcp->transport.ops = &tcp_ops;
-    tcp->transport.name = "tcp";
-    tcp->transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
-    if (tcp->transport.descriptor < 0)
+    TAILQ_INIT(&tcp->framed.busy);
+    tcp->framed.transport.ops = &tcp_ops;
+    tcp->framed.transport.name = "tcp";
+    tcp->framed.transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
+    if (tcp->framed.transport.descriptor < 0)
         error_set_errno(error, "cannot create an epoll descriptor");
     else if (listen_everywhere(tcp, options, error))
-        return &tcp->transport;
-    tcp_destroy(&tcp->transport);
+        return &tcp->framed.transport;
+    tcp_destroy(&tcp->framed.transport);
     return NULL;
 }

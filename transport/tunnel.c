@@ -1,4 +1,7 @@
-/* A packet is its kind, the pair's number, and for TUNNEL_DATA a piece of the framed stream. */
+/*
+ * A packet holds its kind and the pair's number. In TUNNEL_DATA a piece of the pair's frames
+ * follows, and in the other kinds a 32-bit count.
+ */
 #include "transport/tunnel.h"
 
 #include <string.h>
@@ -7,7 +10,6 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "transport/busy.h"
 #include "transport/framing.h"
 
 #define PIECE_SIZE (32 * KIB)
@@ -15,7 +17,7 @@
 #define IN_FLIGHT_MAX (4 * MIB)
 #define QUEUEING_GOAL (250 * MILLISECOND)
 
-/* Set in the number of a pair that the packet's sender accepted. */
+/* This bit is set in a pair's number if the packet's sender accepted the pair. */
 #define ACCEPTED_BIT (UINT32_C(1) << 31)
 
 enum {
@@ -27,67 +29,60 @@ enum {
 enum packet_kind {
     TUNNEL_OPEN = 1,
     TUNNEL_DATA,
-    TUNNEL_TAKEN, /* how many more bytes have arrived */
+    TUNNEL_ACK, /* The count says how many more bytes have arrived. */
     TUNNEL_CLOSE,
 };
 
 enum tunnel_state {
-    TUNNEL_DIALLED,
-    TUNNEL_ACCEPTED,
+    TUNNEL_DIALLED,  /* PAIR_CONNECTED is due. */
+    TUNNEL_ACCEPTED, /* PAIR_ACCEPTED is due. */
     TUNNEL_RUNNING,
     TUNNEL_REPORTED_BROKEN,
 };
 
 struct tunnel_pair {
-    struct pair pair;
+    struct framing framing;
     uint32_t end;
-    uint32_t number; /* as this side sends it */
+    uint32_t number; /* The pair's number, as this side sends it. */
     enum tunnel_state state;
-    const char *ending; /* why nothing will follow `arrived` */
-    struct busy_mark busy;
+    const char *ending; /* Why no more bytes will arrive, or NULL while they may. */
     LIST_ENTRY(tunnel_pair) link;
 
     struct buffer arrived;
-    size_t consumed; /* of `arrived` */
+    size_t consumed; /* The bytes of `arrived` that the framing has taken. */
 
-    size_t in_flight;
-    size_t allowance; /* for `in_flight` */
-    size_t taken_in_period;
+    size_t in_flight; /* The bytes that were sent and are not yet acknowledged. */
+    size_t window;    /* Sending pauses when this many bytes are in flight. */
+    size_t acked_in_period;
     micros period_start;
-    struct framing framing;
 };
 
 struct tunnel {
-    struct transport transport;
+    struct framed_transport framed;
     struct tunnel_carrier carrier;
-    uint32_t dialled;
+    uint32_t next_number;
     LIST_HEAD(, tunnel_pair) pairs;
-    struct busy_list busy;
-    struct stream_regions regions;
-    bool rung;
+    bool signalled; /* The transport's descriptor is readable. */
 };
 
 static struct tunnel *tunnel_of(struct transport *transport)
 {
-    return CONTAINER_OF(transport, struct tunnel, transport);
+    return CONTAINER_OF(transport, struct tunnel, framed.transport);
 }
 
-static struct tunnel_pair *wake(struct pair *pair)
+static struct tunnel_pair *pair_of(const struct pair *pair)
 {
-    struct tunnel_pair *self = CONTAINER_OF(pair, struct tunnel_pair, pair);
-
-    busy_add(&tunnel_of(pair->transport)->busy, &self->busy);
-    return self;
+    return CONTAINER_OF(pair, struct tunnel_pair, framing.pair);
 }
 
-/* For news from outside, of which the caller of transport_poll knows nothing. */
-static void ring(struct tunnel_pair *self)
+/* Also makes the descriptor readable, since nothing else would lead to the next poll. */
+static void wake_from_outside(struct tunnel_pair *self)
 {
-    struct tunnel *tunnel = tunnel_of(self->pair.transport);
+    struct tunnel *tunnel = tunnel_of(self->framing.pair.transport);
 
-    wake(&self->pair);
-    if (!tunnel->rung)
-        tunnel->rung = eventfd_write(tunnel->transport.descriptor, 1) == 0;
+    framing_wake(&self->framing.pair);
+    if (!tunnel->signalled)
+        tunnel->signalled = eventfd_write(tunnel->framed.transport.descriptor, 1) == 0;
 }
 
 static struct buffer begin_packet(const struct tunnel_pair *self, enum packet_kind kind,
@@ -102,13 +97,13 @@ static struct buffer begin_packet(const struct tunnel_pair *self, enum packet_ki
 
 static void carry(struct tunnel_pair *self, const struct buffer *packet)
 {
-    const struct tunnel_carrier *carrier = &tunnel_of(self->pair.transport)->carrier;
+    const struct tunnel_carrier *carrier = &tunnel_of(self->framing.pair.transport)->carrier;
 
     if (!carrier->carry(carrier->context, self->end, buffer_span(packet)))
         self->ending = "no channel leads there";
 }
 
-static void carry_signal(struct tunnel_pair *self, enum packet_kind kind, size_t count)
+static void carry_control(struct tunnel_pair *self, enum packet_kind kind, size_t count)
 {
     uint8_t storage[PACKET_HEADER_SIZE + sizeof(uint32_t)];
     struct buffer packet = begin_packet(self, kind, storage, sizeof storage);
@@ -124,15 +119,15 @@ static struct tunnel_pair *add_pair(struct tunnel *tunnel, uint32_t end, uint32_
 
     if (!self)
         return NULL;
-    self->pair.transport = &tunnel->transport;
     self->end = end;
     self->number = number;
     self->state = state;
-    self->allowance = IN_FLIGHT_MIN;
+    self->window = IN_FLIGHT_MIN;
     self->period_start = clock_now();
-    framing_init(&self->framing, &tunnel->regions);
+    framing_init(&self->framing, &tunnel->framed);
     LIST_INSERT_HEAD(&tunnel->pairs, self, link);
-    return wake(&self->pair);
+    framing_wake(&self->framing.pair);
+    return self;
 }
 
 static struct pair *tunnel_connect(struct transport *transport, const struct pair_address *address,
@@ -148,16 +143,15 @@ static struct pair *tunnel_connect(struct transport *transport, const struct pai
     }
 
     struct tunnel_pair *self =
-        add_pair(tunnel, end, tunnel->dialled++ & ~ACCEPTED_BIT, TUNNEL_DIALLED, error);
+        add_pair(tunnel, end, tunnel->next_number++ & ~ACCEPTED_BIT, TUNNEL_DIALLED, error);
     if (!self)
         return NULL;
-    carry_signal(self, TUNNEL_OPEN, 0);
-    return &self->pair;
+    carry_control(self, TUNNEL_OPEN, 0);
+    return &self->framing.pair;
 }
 
 static void free_pair(struct tunnel_pair *self)
 {
-    busy_remove(&tunnel_of(self->pair.transport)->busy, &self->busy);
     LIST_REMOVE(self, link);
     buffer_free(&self->arrived);
     framing_free(&self->framing);
@@ -166,17 +160,15 @@ static void free_pair(struct tunnel_pair *self)
 
 static void tunnel_close(struct pair *pair)
 {
-    struct tunnel_pair *self = wake(pair);
-
-    carry_signal(self, TUNNEL_CLOSE, 0);
-    free_pair(self);
+    carry_control(pair_of(pair), TUNNEL_CLOSE, 0);
+    free_pair(pair_of(pair));
 }
 
 static bool try_sending(struct tunnel_pair *self)
 {
     struct iovec vectors[VECTORS_PER_PIECE];
     uint8_t storage[PACKET_HEADER_SIZE + PIECE_SIZE];
-    size_t count = self->ending || self->in_flight >= self->allowance
+    size_t count = self->ending || self->in_flight >= self->window
                        ? 0
                        : framing_output(&self->framing, vectors, COUNT_OF(vectors), PIECE_SIZE);
 
@@ -209,14 +201,16 @@ static bool try_receiving(struct tunnel_pair *self)
     }
     framing_input_done(&self->framing, self->consumed - before);
     if (self->consumed == self->arrived.length) {
-        carry_signal(self, TUNNEL_TAKEN, self->consumed);
+        carry_control(self, TUNNEL_ACK, self->consumed);
         self->consumed = self->arrived.length = 0;
     }
     return true;
 }
 
-static bool step(struct tunnel_pair *self, struct pair_event *event)
+static bool step(struct framing *framing, struct pair_event *event)
 {
+    struct tunnel_pair *self = pair_of(&framing->pair);
+
     if (self->state < TUNNEL_RUNNING) {
         bool accepted = self->state == TUNNEL_ACCEPTED;
 
@@ -226,15 +220,15 @@ static bool step(struct tunnel_pair *self, struct pair_event *event)
             return true;
     }
     while (self->state == TUNNEL_RUNNING) {
-        if (framing_next(&self->framing, event))
+        if (framing_next(framing, event))
             return true;
-        if (!self->framing.fault && (try_receiving(self) || try_sending(self)))
+        if (!framing->fault && (try_receiving(self) || try_sending(self)))
             continue;
-        if (!self->framing.fault && !self->ending)
+        if (!framing->fault && !self->ending)
             break;
         self->state = TUNNEL_REPORTED_BROKEN;
-        *event = (struct pair_event){
-            .kind = PAIR_BROKEN, .cause = self->framing.fault ? self->framing.fault : self->ending};
+        *event = (struct pair_event){.kind = PAIR_BROKEN,
+                                     .cause = framing->fault ? framing->fault : self->ending};
         return true;
     }
     return false;
@@ -244,33 +238,27 @@ static bool tunnel_poll(struct transport *transport, struct pair_event *event)
 {
     struct tunnel *tunnel = tunnel_of(transport);
 
-    if (tunnel->rung)
-        tunnel->rung = eventfd_read(transport->descriptor, &(eventfd_t){0}) < 0;
-    for (struct busy_mark *mark; (mark = TAILQ_FIRST(&tunnel->busy));) {
-        struct tunnel_pair *self = CONTAINER_OF(mark, struct tunnel_pair, busy);
-
-        busy_remove(&tunnel->busy, mark);
-        if (step(self, event)) {
-            event->pair = &wake(&self->pair)->pair;
-            return true;
-        }
-    }
-    return false;
+    if (tunnel->signalled)
+        tunnel->signalled = eventfd_read(transport->descriptor, &(eventfd_t){0}) < 0;
+    return framing_poll(&tunnel->framed, step, event);
 }
 
-/* The allowance is what arrived in the last period. It grows at once, and shrinks at the end. */
-static void take_receipt(struct tunnel_pair *self, size_t count)
+/*
+ * The window is what was acknowledged in the last period, so that the bytes in flight take about
+ * one period to drain. It grows at once, and shrinks only when a period ends.
+ */
+static void take_ack(struct tunnel_pair *self, size_t count)
 {
     micros now = clock_now();
 
     if (now - self->period_start >= QUEUEING_GOAL) {
-        self->allowance = MAX(self->taken_in_period, IN_FLIGHT_MIN);
-        self->taken_in_period = 0;
+        self->window = MAX(self->acked_in_period, IN_FLIGHT_MIN);
+        self->acked_in_period = 0;
         self->period_start = now;
     }
     self->in_flight -= MIN(count, self->in_flight);
-    self->taken_in_period = MIN(self->taken_in_period + count, IN_FLIGHT_MAX);
-    self->allowance = MAX(self->allowance, self->taken_in_period);
+    self->acked_in_period = MIN(self->acked_in_period + count, IN_FLIGHT_MAX);
+    self->window = MAX(self->window, self->acked_in_period);
 }
 
 static void take_data(struct tunnel_pair *self, struct span bytes)
@@ -290,24 +278,24 @@ void tunnel_deliver(struct transport *transport, uint32_t from, struct span pack
     enum packet_kind kind = wire_get_u8(&reader);
     uint32_t number = wire_get_u32(&reader) ^ ACCEPTED_BIT;
     struct tunnel_pair *self;
-    struct error unanswered; /* the dialer gives up by itself */
+    struct error ignored; /* If memory runs out, the dialer gets no answer and gives up. */
     size_t others = 0;
 
-    /* Stopping at another pair refuses an end that has too many. */
+    /* If the end has too many pairs, the search stops at a wrong one and the packet is dropped. */
     LIST_FOREACH (self, &tunnel->pairs, link)
         if (self->end == from && (self->number == number || ++others == PAIRS_PER_END_MAX))
             break;
     if (!self && kind == TUNNEL_OPEN && !reader.failed)
-        self = add_pair(tunnel, from, number, TUNNEL_ACCEPTED, &unanswered);
+        self = add_pair(tunnel, from, number, TUNNEL_ACCEPTED, &ignored);
     if (!self || self->number != number || self->ending)
         return;
     if (kind == TUNNEL_DATA)
         take_data(self, wire_get_span(&reader, reader.left));
-    else if (kind == TUNNEL_TAKEN)
-        take_receipt(self, wire_get_u32(&reader));
+    else if (kind == TUNNEL_ACK)
+        take_ack(self, wire_get_u32(&reader));
     else if (kind != TUNNEL_OPEN)
         self->ending = "closed by the other end";
-    ring(self);
+    wake_from_outside(self);
 }
 
 void tunnel_lose(struct transport *transport, uint32_t end)
@@ -317,41 +305,9 @@ void tunnel_lose(struct transport *transport, uint32_t end)
     LIST_FOREACH (self, &tunnel_of(transport)->pairs, link) {
         if (self->end == end) {
             self->ending = "its channel has closed";
-            ring(self);
+            wake_from_outside(self);
         }
     }
-}
-
-static void tunnel_trust(struct pair *pair)
-{
-    framing_trust(&wake(pair)->framing);
-}
-
-static void tunnel_post(struct pair *pair, struct span message)
-{
-    framing_post(&wake(pair)->framing, message);
-}
-
-static void tunnel_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
-{
-    framing_send(&wake(pair)->framing, tag, buffer, cookie);
-}
-
-static void tunnel_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
-{
-    framing_receive(&wake(pair)->framing, tag, buffer);
-}
-
-static void tunnel_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
-                         uint64_t cookie)
-{
-    framing_write(&wake(pair)->framing, buffer, place, cookie);
-}
-
-static struct region *tunnel_register(struct transport *transport, void *base, size_t length,
-                                      enum region_access access, struct error *error)
-{
-    return stream_region_add(&tunnel_of(transport)->regions, base, length, access, error);
 }
 
 static void tunnel_describe(const struct pair_address *address, struct buffer *text)
@@ -363,7 +319,7 @@ static void tunnel_destroy(struct transport *transport)
 {
     struct tunnel *tunnel = tunnel_of(transport);
 
-    /* Callers that nobody has been told of. */
+    /* Only accepted pairs that no poll has reported can be left. */
     for (struct tunnel_pair *self = LIST_FIRST(&tunnel->pairs), *next; self; self = next) {
         next = LIST_NEXT(self, link);
         free_pair(self);
@@ -384,31 +340,21 @@ struct pair_address tunnel_address(uint32_t end)
 struct transport *tunnel_create(const struct tunnel_carrier *carrier, struct error *error)
 {
     static const struct transport_ops ops = {
-        .kind = TRANSPORT_TUNNEL,
-        .destroy = tunnel_destroy,
-        .poll = tunnel_poll,
-        .register_memory = tunnel_register,
-        .deregister_memory = stream_region_remove,
-        .describe = tunnel_describe,
-        .connect = tunnel_connect,
+        FRAMING_SHARED_OPS,    .kind = TRANSPORT_TUNNEL,    .destroy = tunnel_destroy,
+        .poll = tunnel_poll,   .describe = tunnel_describe, .connect = tunnel_connect,
         .close = tunnel_close,
-        .trust = tunnel_trust,
-        .post = tunnel_post,
-        .send = tunnel_send,
-        .receive = tunnel_receive,
-        .write = tunnel_write,
     };
     struct tunnel *tunnel = memory_allocate(1, sizeof *tunnel, error);
 
     if (!tunnel)
         return NULL;
-    TAILQ_INIT(&tunnel->busy);
+    TAILQ_INIT(&tunnel->framed.busy);
     tunnel->carrier = *carrier;
-    tunnel->transport.ops = &ops;
-    tunnel->transport.name = "tunnel";
-    tunnel->transport.descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (tunnel->transport.descriptor >= 0)
-        return &tunnel->transport;
+    tunnel->framed.transport.ops = &ops;
+    tunnel->framed.transport.name = "tunnel";
+    tunnel->framed.transport.descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (tunnel->framed.transport.descriptor >= 0)
+        return &tunnel->framed.transport;
     error_set_errno(error, "cannot create an event descriptor");
     free(tunnel);
     return NULL;

@@ -1,19 +1,23 @@
 /*
- * Pairs inside somebody else's channel. The owner carries packets between tunnels, reliably and in
- * order. A pair keeps about a quarter of a second of its bytes in that channel, so that the
- * owner's own messages overtake the rest.
+ * A transport whose pairs run inside its owner's own channels, such as the control channels. The
+ * owner numbers the ends, and carries packets between their tunnels reliably and in order. A pair
+ * keeps only about a quarter of a second of its bytes in a channel, so that the owner's own
+ * messages are not held up for longer.
  */
 #pragma once
 
 #include "transport/pair.h"
 
 struct tunnel_carrier {
-    /* Copies the packet. False if nothing leads to that end. It must not call this tunnel. */
+    /*
+     * Sends a copy of the packet, or returns false if no channel leads to that end. It must not
+     * call this tunnel.
+     */
     bool (*carry)(void *context, uint32_t to, struct span packet);
     void *context;
 };
 
-/* It lists no addresses, since only the owner knows which ends can be reached. */
+/* The transport lists no addresses, since only the owner knows which ends can be reached. */
 struct transport *tunnel_create(const struct tunnel_carrier *carrier, struct error *error);
 struct pair_address tunnel_address(uint32_t end);
 

@@ -49,23 +49,25 @@ static void feed(struct framing *framing, struct reader stream, size_t step)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct stream_regions regions = {0};
+    struct framed_transport framed = {0};
+    struct transport *transport = &framed.transport;
     struct framing framing = {0};
     struct region *posted[RECEIVES];
     struct error error;
     uint8_t *stream = malloc(size + 1);
 
-    framing_init(&framing, &regions);
+    TAILQ_INIT(&framed.busy);
+    framing_init(&framing, &framed);
     if (size % 2)
-        framing_trust(&framing);
+        framing_trust(&framing.pair);
     /* Separate allocations, so that the sanitizer sees any overrun. */
     for (uint64_t tag = 0; tag < RECEIVES; tag++) {
         posted[tag] =
-            stream_region_add(&regions, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
-        framing_receive(&framing, tag, (struct pair_buffer){posted[tag], 0, RECEIVE_SIZE});
+            framing_register(transport, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
+        framing_receive(&framing.pair, tag, (struct pair_buffer){posted[tag], 0, RECEIVE_SIZE});
     }
     struct region *exposed =
-        stream_region_add(&regions, calloc(1, RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
+        framing_register(transport, calloc(1, RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
     exposed->remote.key = EXPOSED_KEY;
     memcpy(stream, data, size);
     mend_headers(stream, size);
@@ -73,10 +75,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     require(framing.trusted ||
             memcmp(exposed->base, (uint8_t[RECEIVE_SIZE]){0}, RECEIVE_SIZE) == 0);
     free(exposed->base);
-    stream_region_remove(NULL, exposed);
+    framing_deregister(transport, exposed);
     for (size_t i = 0; i < RECEIVES; i++) {
         free(posted[i]->base);
-        stream_region_remove(NULL, posted[i]);
+        framing_deregister(transport, posted[i]);
     }
     framing_free(&framing);
     free(stream);
