@@ -1,6 +1,7 @@
 /*
- * Pairs over libfabric. All share one reliable datagram endpoint, and tags keep them apart. Work
- * that has begun to move cannot be called back, so a closed pair may leave strays.
+ * The fabric transport, on libfabric. All pairs share one reliable datagram endpoint, and tags keep
+ * them apart. Work that has begun to move cannot be cancelled, so bytes may still land in the
+ * buffers of a closed pair. Such work is called a stray.
  */
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
@@ -16,7 +17,10 @@
 #include "transport/fabric_provider.h"
 #include "transport/rdma.h"
 
-/* With nothing to sleep on, it looks again after an eighth of the time that it has been idle. */
+/*
+ * With no descriptor to sleep on, it polls again after an eighth of the time that it has been idle,
+ * within these bounds.
+ */
 #define NAP_MIN ((micros)20)
 #define NAP_MAX (5 * MILLISECOND)
 
@@ -37,6 +41,7 @@ struct fabric_region {
     SLIST_ENTRY(fabric_region) link;
 };
 
+/* An endpoint that has been inserted into the provider's address vector. */
 struct known_name {
     uint8_t name[FABRIC_NAME_MAX];
     fi_addr_t address;
@@ -47,11 +52,13 @@ struct fabric {
     struct provider provider;
     char name[sizeof "fabric:" + PROVIDER_NAME_MAX];
     ARRAY(struct known_name) known;
-    SLIST_HEAD(, fabric_region) abandoned; /* deregistered while strays used them */
-    int alarm;
-    bool alarm_set;
+    /* Regions that were deregistered while strays still used them. */
+    SLIST_HEAD(, fabric_region) abandoned;
+    int nap_timer;
+    bool nap_timer_set;
+    /* The provider refused to sleep last time, and nothing has completed since. */
     bool refused_sleep;
-    micros active_at;
+    micros active_at; /* When work was last started or completed. */
 };
 
 struct fabric_pair {
@@ -64,13 +71,13 @@ static struct fabric *fabric_of(const struct transport *transport)
     return CONTAINER_OF(transport, struct fabric, rdma.transport);
 }
 
-static bool fabric_open(struct rdma_pair *pair, struct buffer *card, struct error *error)
+static bool fabric_open(struct rdma_pair *pair, struct buffer *hello, struct error *error)
 {
     const struct provider *provider = &fabric_of(pair->pair.transport)->provider;
 
-    wire_put_string(card, provider->name);
-    wire_put_u32(card, provider->info->addr_format);
-    wire_put_blob(card, (struct span){provider->own_name, provider->name_length});
+    wire_put_string(hello, provider->name);
+    wire_put_u32(hello, provider->info->addr_format);
+    wire_put_blob(hello, (struct span){provider->own_name, provider->name_length});
     return true;
 }
 
@@ -93,14 +100,14 @@ static bool find_address(struct fabric *fabric, struct span name, fi_addr_t *add
     return ARRAY_PUSH(&fabric->known, added, error);
 }
 
-static bool fabric_join(struct rdma_pair *pair, struct reader *card, struct error *error)
+static bool fabric_connect(struct rdma_pair *pair, struct reader *hello, struct error *error)
 {
     struct fabric *fabric = fabric_of(pair->pair.transport);
-    const char *provider = wire_get_string(card);
-    uint32_t format = wire_get_u32(card);
-    struct span name = wire_get_blob(card);
+    const char *provider = wire_get_string(hello);
+    uint32_t format = wire_get_u32(hello);
+    struct span name = wire_get_blob(hello);
 
-    if (!reader_finished(card) || name.length == 0 || name.length >= FABRIC_NAME_MAX)
+    if (!reader_finished(hello) || name.length == 0 || name.length >= FABRIC_NAME_MAX)
         return FAIL(error, "the other end is not relaycp over libfabric");
     if (strcmp(provider, fabric->provider.name) != 0 ||
         format != fabric->provider.info->addr_format)
@@ -159,6 +166,7 @@ static bool fabric_close(struct rdma_pair *pair)
     return false;
 }
 
+/* Returns true if some pair was not broken already. */
 static bool break_all_pairs(struct fabric *fabric, ssize_t result)
 {
     struct rdma_pair *pair;
@@ -207,16 +215,17 @@ static bool fabric_progress(struct rdma *rdma)
     return true;
 }
 
-/* Setting a timer also makes its descriptor unreadable again. 0 stops it. */
-static void set_alarm(struct fabric *fabric, micros delay)
+/* A delay of 0 stops the timer. Any setting also makes its descriptor unreadable again. */
+static void set_nap_timer(struct fabric *fabric, micros delay)
 {
-    if (delay > 0 || fabric->alarm_set)
-        (void)timerfd_settime(fabric->alarm, 0, /* fails only for bad arguments */
+    /* The call fails only for bad arguments. */
+    if (delay > 0 || fabric->nap_timer_set)
+        (void)timerfd_settime(fabric->nap_timer, 0,
                               &(struct itimerspec){.it_value.tv_nsec = delay * 1000}, NULL);
-    fabric->alarm_set = delay > 0;
+    fabric->nap_timer_set = delay > 0;
 }
 
-static bool fabric_rest(struct rdma *rdma)
+static bool fabric_prepare_sleep(struct rdma *rdma)
 {
     struct fabric *fabric = fabric_of(&rdma->transport);
     struct provider *provider = &fabric->provider;
@@ -230,9 +239,9 @@ static bool fabric_rest(struct rdma *rdma)
     fabric->refused_sleep = provider->wait_fd >= 0 && !may_sleep && !fabric->refused_sleep;
     if (fabric->refused_sleep)
         return false;
-    set_alarm(fabric, may_sleep && !rdma->stalled
-                          ? 0
-                          : MIN(NAP_MIN + (clock_now() - fabric->active_at) / 8, NAP_MAX));
+    set_nap_timer(fabric, may_sleep && !rdma->stalled
+                              ? 0
+                              : MIN(NAP_MIN + (clock_now() - fabric->active_at) / 8, NAP_MAX));
     return true;
 }
 
@@ -247,7 +256,11 @@ static bool register_region(struct provider *provider, struct fabric_region *sel
                             enum region_access access, struct error *error)
 {
     size_t key_size = MAX(MIN(provider->info->domain_attr->mr_key_size, sizeof(uint64_t)), 1);
-    uint64_t key; /* used unless the provider chooses; cut to a bit less than its key size */
+    /*
+     * The key is used unless the provider chooses its own. It is cut to one bit less than the key
+     * size.
+     */
+    uint64_t key;
 
     if (!seal_random(&key, sizeof key, error) ||
         !provider_check(provider,
@@ -313,7 +326,7 @@ static void fabric_destroy(struct transport *transport)
         free_region(region);
     }
     provider_close(&fabric->provider);
-    io_close(&fabric->alarm);
+    io_close(&fabric->nap_timer);
     free(fabric->known.items);
     free(fabric);
 }
@@ -331,11 +344,11 @@ static const struct rdma_backend fabric_backend = {
     .pair_size = sizeof(struct fabric_pair),
     .matches_tags = true,
     .open = fabric_open,
-    .join = fabric_join,
+    .connect = fabric_connect,
     .start = fabric_start,
     .close = fabric_close,
     .progress = fabric_progress,
-    .rest = fabric_rest,
+    .prepare_sleep = fabric_prepare_sleep,
 };
 
 static bool open_provider(struct fabric *fabric, const struct transport_options *options,
@@ -345,8 +358,8 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     struct transport *transport = &fabric->rdma.transport;
     micros began_at = clock_now();
 
-    fabric->alarm = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (fabric->alarm < 0)
+    fabric->nap_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (fabric->nap_timer < 0)
         return FAIL_ERRNO(error, "cannot create a timer");
     if (!provider_open(provider, options, error))
         return false;
@@ -356,7 +369,7 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     snprintf(transport->device, sizeof transport->device, "%s on %s, loaded in %.2f s",
              provider->info->fabric_attr->prov_name, provider->info->domain_attr->name,
              clock_seconds(fabric->active_at - began_at));
-    return rdma_wake_on(&fabric->rdma, fabric->alarm, error) &&
+    return rdma_wake_on(&fabric->rdma, fabric->nap_timer, error) &&
            (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error)) &&
            (!provider_needs(provider, FI_MR_ALLOCATED) ||
             devices_limit_pool(transport, options, LOCKED_BY_PROVIDER, error));
@@ -373,7 +386,7 @@ struct transport *fabric_create(const struct transport_options *options, struct 
     transport->ops = &fabric_ops;
     transport->name = fabric->name;
     fabric->rdma.backend = &fabric_backend;
-    fabric->alarm = -1;
+    fabric->nap_timer = -1;
     if (rdma_open(&fabric->rdma, error) && open_provider(fabric, options, error) &&
         rdma_listen(&fabric->rdma, options, error))
         return transport;

@@ -17,9 +17,12 @@
 #define API_VERSION_MIN FI_VERSION(1, 9)
 #define API_VERSION_MAX FI_VERSION(1, 18)
 
-/* Lower is better. */
-#define RANK_UNMATCHED ((size_t)INTERFACES_MAX)
-#define RANK_UNUSABLE SIZE_MAX
+/*
+ * The offer with the lowest cost wins. One that has the address of an interface costs the index of
+ * that interface.
+ */
+#define COST_UNMATCHED ((size_t)INTERFACES_MAX)
+#define COST_UNUSABLE SIZE_MAX
 
 /*
  * A variable that libfabric reads while it starts, and takes in no other way. The user's own
@@ -28,26 +31,26 @@
  */
 struct setting {
     const char *name;
-    const char *value; /* NULL for none */
-    bool made;
+    const char *value; /* NULL leaves the variable alone. */
+    bool was_set;
 };
 
-static bool make_settings(struct setting *settings, size_t count, struct error *error)
+static bool apply_settings(struct setting *settings, size_t count, struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        settings[i].made = settings[i].value && !getenv(settings[i].name);
-        if (settings[i].made && setenv(settings[i].name, settings[i].value, 1) < 0)
+        settings[i].was_set = settings[i].value && !getenv(settings[i].name);
+        if (settings[i].was_set && setenv(settings[i].name, settings[i].value, 1) < 0)
             return FAIL_MEMORY(error);
     }
     return true;
 }
 
-/* The user's commands must not inherit them. */
+/* The user's commands must not inherit the variables. */
 static void undo_settings(const struct setting *settings, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (settings[i].made)
-            (void)unsetenv(settings[i].name); /* fails only for a malformed name */
+        if (settings[i].was_set)
+            (void)unsetenv(settings[i].name); /* It fails only for a malformed name. */
 }
 
 static bool load(struct provider *provider, struct error *error)
@@ -74,7 +77,7 @@ bool provider_check(const struct provider *provider, ssize_t result, const char 
     return false;
 }
 
-/* Lists what every provider offers, or with `name` what one does. NULL if there is nothing. */
+/* Lists the offers of the provider `name`, or of all if that is NULL. Returns NULL for none. */
 static struct fi_info *list_offers(const struct provider *provider, const char *name)
 {
     /* A newer library's structures are larger than the header's, so it must make them. */
@@ -152,20 +155,20 @@ static bool has_domain(const struct fi_info *offer, const char *wanted)
            (domain[length] == '\0' || domain[length] == '-');
 }
 
-static size_t rank_of(const struct fi_info *offer, const char *wanted,
+static size_t cost_of(const struct fi_info *offer, const char *wanted,
                       const struct interfaces *interfaces)
 {
     bool by_device = devices_include(wanted);
 
     if (by_device && !has_domain(offer, wanted))
-        return RANK_UNUSABLE;
+        return COST_UNUSABLE;
     for (size_t i = 0; i < interfaces->count; i++) {
         if (has_address(offer, &interfaces->items[i]))
             return i;
         if (has_domain(offer, interfaces->items[i].name))
-            return RANK_UNMATCHED - 1;
+            return COST_UNMATCHED - 1;
     }
-    return !text_is_given(wanted) || by_device ? RANK_UNMATCHED : RANK_UNUSABLE;
+    return !text_is_given(wanted) || by_device ? COST_UNMATCHED : COST_UNUSABLE;
 }
 
 /* libfabric lists its best provider first. Among that one's offers, the best interface wins. */
@@ -175,7 +178,7 @@ static bool choose(struct provider *provider, const struct transport_options *op
     const char *name = text_is_given(options->provider) ? options->provider : NULL;
     struct transport_options on_ip = devices_set_aside(options);
     struct interfaces interfaces;
-    size_t best_rank = RANK_UNUSABLE;
+    size_t best_cost = COST_UNUSABLE;
 
     if (!interfaces_list(&on_ip, &interfaces, error))
         return false;
@@ -188,12 +191,12 @@ static bool choose(struct provider *provider, const struct transport_options *op
         return false;
     }
     for (struct fi_info *offer = offers; offer; offer = offer->next) {
-        size_t rank = rank_of(offer, options->interface, &interfaces);
+        size_t cost = cost_of(offer, options->interface, &interfaces);
 
-        if (rank < best_rank &&
+        if (cost < best_cost &&
             (!best || strcmp(best->fabric_attr->prov_name, offer->fabric_attr->prov_name) == 0)) {
             best = offer;
-            best_rank = rank;
+            best_cost = cost;
         }
     }
     if (best) {
@@ -225,7 +228,10 @@ static bool open_completions(struct provider *provider, struct error *error)
                           "open a completion queue", error);
 }
 
-/* efa aborts on an error that belongs to no work, unless it has this queue. Others refuse one. */
+/*
+ * Without this queue, efa aborts on an error that belongs to no work. Other providers refuse to
+ * bind one, which does no harm.
+ */
 static bool offer_error_queue(struct provider *self, struct error *error)
 {
     if (!provider_check(self,
@@ -247,7 +253,7 @@ static bool open_endpoint(struct provider *self, struct error *error)
 {
     struct fi_info *info = self->info;
 
-    /* Only writes wait for delivery, and they say so one by one. */
+    /* Only writes wait for delivery, and each asks for that itself. */
     info->tx_attr->op_flags = 0;
     self->name_length = sizeof self->own_name;
     return provider_check(self, self->library.fabric(info->fabric_attr, &self->fabric, NULL),
@@ -303,12 +309,13 @@ bool provider_open(struct provider *provider, const struct transport_options *op
         /* As it loads, libinfinipath would take over the signals, and hang on them. */
         {.name = "IPATH_NO_BACKTRACE", .value = dynamic_is_loaded(LIBRARY) ? NULL : "1"},
         /*
-         * The cache of verbs would open all registered memory to remote writes. cxi needs its own.
+         * The verbs provider's cache would open all registered memory to remote writes. The cxi
+         * provider needs its cache.
          */
         {.name = "FI_MR_CACHE_MAX_COUNT", .value = perhaps_verbs ? "0" : NULL},
         /* ofi_rxm sizes its queues by this, and its default exceeds what some devices hold. */
         {.name = "FI_UNIVERSE_SIZE", .value = perhaps_verbs ? "64" : NULL},
-        /* It locks 2,048 buffers of this size. What is larger goes by RDMA, with no copy. */
+        /* ofi_rxm locks 2,048 buffers of this size. What is larger goes by RDMA, with no copy. */
         {.name = "FI_OFI_RXM_BUFFER_SIZE", .value = on_verbs ? "512" : NULL},
         {.name = "FI_OFI_RXM_SAR_LIMIT", .value = on_verbs ? "512" : NULL},
         {.name = "FI_TCP_PORT_LOW_RANGE", .value = needs_ports ? lowest : NULL},
@@ -319,7 +326,7 @@ bool provider_open(struct provider *provider, const struct transport_options *op
     snprintf(highest, sizeof highest, "%u", options->highest_port);
     provider->wait_fd = -1;
 
-    bool ok = make_settings(settings, COUNT_OF(settings), error) && load(provider, error) &&
+    bool ok = apply_settings(settings, COUNT_OF(settings), error) && load(provider, error) &&
               choose(provider, options, error) &&
               (open_endpoint(provider, error) || FAIL_WITHIN(error, "%s", provider->name));
     undo_settings(settings, COUNT_OF(settings));

@@ -1,4 +1,4 @@
-/* libfabric, loaded at run time, and one reliable datagram endpoint on the chosen provider. */
+/* Loads libfabric at run time, chooses a provider, and opens one reliable datagram endpoint. */
 #pragma once
 
 #include <rdma/fabric.h>
@@ -11,8 +11,9 @@ enum {
     FABRIC_NAME_MAX = 256
 };
 
-/* All zeros to begin with. Everything else in libfabric's headers is inline. */
+/* It must be all zeros before provider_open. */
 struct provider {
+    /* The functions that are looked up in the library. All others in its headers are inline. */
     struct {
         __typeof__(fi_getinfo) *getinfo;
         __typeof__(fi_version) *version;
@@ -21,7 +22,8 @@ struct provider {
         __typeof__(fi_fabric) *fabric;
         const char *(*strerror)(int code);
     } library;
-    char name[PROVIDER_NAME_MAX + 1]; /* without the layers on top, such as ofi_rxm */
+    /* The core provider's name, without layers such as ofi_rxm. */
+    char name[PROVIDER_NAME_MAX + 1];
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
@@ -29,7 +31,7 @@ struct provider {
     struct fid_cq *completions;
     struct fid_eq *errors;
     struct fid_ep *endpoint;
-    int wait_fd; /* -1 if the provider has none */
+    int wait_fd; /* The descriptor that completions wake, or -1 if there is none. */
     uint8_t own_name[FABRIC_NAME_MAX];
     size_t name_length;
 };
@@ -42,13 +44,14 @@ bool provider_open(struct provider *provider, const struct transport_options *op
 void provider_close_endpoint(struct provider *provider);
 void provider_close(struct provider *provider);
 
-/* Errors that belong to no work. They show as the silence of some pair. */
+/* Drops the errors that belong to no work. They show as the silence of some pair. */
 void provider_discard_errors(const struct provider *provider);
 
-/* True if `result` is 0. Else it records that it cannot do `what`. */
+/* Returns true if `result` is 0. Otherwise it fails with "cannot `what`" and the reason. */
 bool provider_check(const struct provider *provider, ssize_t result, const char *what,
                     struct error *error);
 
+/* `memory_mode` is one of the FI_MR_ flags. */
 static inline bool provider_needs(const struct provider *provider, int memory_mode)
 {
     return provider->info->domain_attr->mr_mode & memory_mode;

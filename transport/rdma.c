@@ -1,4 +1,3 @@
-/* The life of an RDMA pair: the side line, the cards, polling and closing. */
 #include "transport/rdma.h"
 
 #include <sys/epoll.h>
@@ -11,23 +10,8 @@ enum {
     SIDE_ADDRESSES_MAX = 4
 };
 
-struct rdma_pair *rdma_wake(struct pair *pair)
-{
-    struct rdma_pair *self = CONTAINER_OF(pair, struct rdma_pair, pair);
-
-    busy_add(&rdma_of(pair->transport)->busy, &self->busy);
-    return self;
-}
-
-void rdma_fault(struct rdma_pair *self, const char *cause)
-{
-    if (!*self->fault.text)
-        error_set(&self->fault, "%s", cause);
-    rdma_wake(&self->pair);
-}
-
-/* Takes `side` over. A caller gets nothing on the device until it has sent a card. */
-static struct rdma_pair *adopt(struct rdma *rdma, struct pair *side, struct error *error)
+/* Takes `side` over. An accepted pair gets nothing on the device until its hello has come. */
+static struct rdma_pair *add_pair(struct rdma *rdma, struct pair *side, struct error *error)
 {
     struct rdma_pair *self = memory_allocate(1, rdma->backend->pair_size, error);
 
@@ -38,93 +22,93 @@ static struct rdma_pair *adopt(struct rdma *rdma, struct pair *side, struct erro
     self->pair.transport = &rdma->transport;
     self->side = side;
     side->owner = self;
-    flow_init(self);
+    rdma_flow_init(self);
     LIST_INSERT_HEAD(&rdma->pairs, self, link);
     return self;
 }
 
-static bool open_end(struct rdma_pair *self, struct buffer *card, struct error *error)
+static bool open_end(struct rdma_pair *self, struct buffer *hello, struct error *error)
 {
-    if (!flow_make_packets(self, error))
+    if (!rdma_flow_make_packets(self, error))
         return false;
-    wire_put_u64(card, self->inbox);
-    return rdma_of(self->pair.transport)->backend->open(self, card, error);
+    wire_put_u64(hello, self->first_tag);
+    return rdma_of(self->pair.transport)->backend->open(self, hello, error);
 }
 
-struct pair *rdma_dial(struct transport *transport, const struct pair_address *address,
-                       struct error *error)
+struct pair *rdma_connect_pair(struct transport *transport, const struct pair_address *address,
+                               struct error *error)
 {
     struct rdma *rdma = rdma_of(transport);
     struct pair *side = transport_connect(rdma->side, address, error);
-    struct rdma_pair *self = side ? adopt(rdma, side, error) : NULL;
-    uint8_t storage[CARD_SIZE_MAX];
-    struct buffer card = buffer_over(storage, sizeof storage);
+    struct rdma_pair *self = side ? add_pair(rdma, side, error) : NULL;
+    uint8_t storage[HELLO_SIZE_MAX];
+    struct buffer hello = buffer_over(storage, sizeof storage);
 
     if (!self)
         return NULL;
     self->dialled = true;
-    if (!open_end(self, &card, error)) {
-        rdma_hang_up(&self->pair);
+    if (!open_end(self, &hello, error)) {
+        rdma_close_pair(&self->pair);
         return NULL;
     }
-    pair_post(side, buffer_span(&card));
+    pair_post(side, buffer_span(&hello));
     return &rdma_wake(&self->pair)->pair;
 }
 
-static bool take_card(struct rdma_pair *self, struct span theirs, struct error *error)
+static bool take_hello(struct rdma_pair *self, struct span theirs, struct error *error)
 {
     struct reader reader = reader_over(theirs);
-    uint8_t storage[CARD_SIZE_MAX];
-    struct buffer card = buffer_over(storage, sizeof storage);
+    uint8_t storage[HELLO_SIZE_MAX];
+    struct buffer hello = buffer_over(storage, sizeof storage);
 
-    if (self->state != RDMA_AWAITING_CARD)
+    if (self->state != RDMA_AWAITING_HELLO)
         return FAIL(error, "the other end is not relaycp");
-    self->their_inbox = wire_get_u64(&reader);
-    if ((!self->dialled && !open_end(self, &card, error)) ||
-        !rdma_of(self->pair.transport)->backend->join(self, &reader, error))
+    self->their_first_tag = wire_get_u64(&reader);
+    if ((!self->dialled && !open_end(self, &hello, error)) ||
+        !rdma_of(self->pair.transport)->backend->connect(self, &reader, error))
         return false;
-    self->state = self->dialled ? RDMA_OPEN : RDMA_JOINED;
+    self->state = self->dialled ? RDMA_OPEN : RDMA_AWAITING_PACKET;
     self->connected_due = self->dialled;
     if (!self->dialled) {
-        /* Only a backend that keeps early packets for later may put a receive off. */
-        (void)flow_post_receives(self);
-        pair_post(self->side, buffer_span(&card));
+        /* A backend may put a receive off only if it keeps early packets for later. */
+        (void)rdma_flow_post_receives(self);
+        pair_post(self->side, buffer_span(&hello));
     }
     return true;
 }
 
-/* Returns the pair if it is a new one. */
+/* Returns the new pair if the event was PAIR_ACCEPTED, and otherwise NULL. */
 static struct rdma_pair *take_side_event(struct rdma *rdma, const struct pair_event *event)
 {
     struct rdma_pair *self = event->pair->owner;
     struct error error;
 
     if (event->kind == PAIR_ACCEPTED)
-        return adopt(rdma, event->pair, &error);
+        return add_pair(rdma, event->pair, &error);
     if (event->kind == PAIR_BROKEN)
         rdma_fault(self, event->cause);
-    else if (event->kind == PAIR_MESSAGE && !take_card(self, event->message, &error))
+    else if (event->kind == PAIR_MESSAGE && !take_hello(self, event->message, &error))
         rdma_fault(self, error.text);
     rdma_wake(&self->pair);
     return NULL;
 }
 
-static void release(struct rdma_pair *self)
+static void free_pair(struct rdma_pair *self)
 {
     busy_remove(&rdma_of(self->pair.transport)->busy, &self->busy);
     LIST_REMOVE(self, link);
-    flow_free(self);
+    rdma_flow_free(self);
     free(self);
 }
 
-void rdma_hang_up(struct pair *pair)
+void rdma_close_pair(struct pair *pair)
 {
     struct rdma_pair *self = rdma_wake(pair);
 
     pair_close(self->side);
     self->state = RDMA_CLOSED;
     if (rdma_of(pair->transport)->backend->close(self) || TAILQ_EMPTY(&self->started))
-        release(self);
+        free_pair(self);
 }
 
 static bool step(struct rdma_pair *self, struct pair_event *event)
@@ -136,7 +120,7 @@ static bool step(struct rdma_pair *self, struct pair_event *event)
         *event = (struct pair_event){.kind = PAIR_CONNECTED};
         return true;
     }
-    if (flow_next(self, event))
+    if (rdma_flow_next(self, event))
         return true;
     if (!*self->fault.text)
         return false;
@@ -159,7 +143,7 @@ static bool step_busy_pairs(struct rdma *rdma, struct pair_event *event)
             return true;
         }
         if (closed && TAILQ_EMPTY(&self->started))
-            release(self);
+            free_pair(self);
     }
     return false;
 }
@@ -191,7 +175,7 @@ bool rdma_poll(struct transport *transport, struct pair_event *event)
                 event->pair = &accepted->pair;
                 return true;
             }
-        } else if (rdma->backend->rest(rdma)) {
+        } else if (rdma->backend->prepare_sleep(rdma)) {
             return false;
         }
     }
@@ -230,11 +214,13 @@ bool rdma_open(struct rdma *rdma, struct error *error)
         return FAIL_ERRNO(error, "cannot create an epoll descriptor");
     if (!seal_random(&rdma->next_tag, sizeof rdma->next_tag, error))
         return false;
-    rdma->next_tag >>= 64 - 47; /* starting below 2^47, tags stay within 48 bits */
+    rdma->next_tag >>= 64 - 47; /* Tags start below 2^47, so that they stay within 48 bits. */
     return true;
 }
 
-/* Whichever address the side line takes, the traffic takes the one device. */
+/*
+ * All addresses get path 0: whichever the side connection takes, the traffic takes the one device.
+ */
 bool rdma_listen(struct rdma *rdma, const struct transport_options *options, struct error *error)
 {
     struct pair_addresses *addresses = &rdma->transport.addresses;
@@ -256,7 +242,7 @@ void rdma_close(struct rdma *rdma)
 {
     for (struct rdma_pair *self = LIST_FIRST(&rdma->pairs), *next; self; self = next) {
         next = LIST_NEXT(self, link);
-        release(self);
+        free_pair(self);
     }
     transport_destroy(rdma->side);
     io_close(&rdma->transport.descriptor);

@@ -1,7 +1,7 @@
-/* The traffic of an RDMA pair. A packet is a byte of returned credits, and then whole records. */
-#include <sys/mman.h>
+/* A packet is one byte, which counts the credits that it gives back, and then whole records. */
+#include "transport/rdma_flow.h"
 
-#include "transport/rdma.h"
+#include <sys/mman.h>
 
 #define PACKET_MEMORY_SIZE ((size_t)(PACKETS_IN + PACKETS_OUT) * PACKET_SIZE)
 
@@ -14,12 +14,22 @@ enum {
 enum record_kind {
     RECORD_MESSAGE = 1,
     RECORD_ADVERT,
-    RECORD_NOTICE, /* the write before it has filled a receive */
+    RECORD_NOTICE, /* The write before this record has filled a receive. */
 };
 
-static struct rdma *owner_of(const struct rdma_pair *self)
+struct rdma_pair *rdma_wake(struct pair *pair)
 {
-    return rdma_of(self->pair.transport);
+    struct rdma_pair *self = CONTAINER_OF(pair, struct rdma_pair, pair);
+
+    busy_add(&rdma_of(pair->transport)->busy, &self->busy);
+    return self;
+}
+
+void rdma_fault(struct rdma_pair *self, const char *cause)
+{
+    if (!*self->fault.text)
+        error_set(&self->fault, "%s", cause);
+    rdma_wake(&self->pair);
 }
 
 static bool is_packet(const struct work *work)
@@ -35,7 +45,7 @@ static void free_work(struct work *work)
     free(work);
 }
 
-void flow_init(struct rdma_pair *self)
+void rdma_flow_init(struct rdma_pair *self)
 {
     TAILQ_INIT(&self->unposted);
     TAILQ_INIT(&self->queued);
@@ -51,21 +61,21 @@ static void await_packet(struct rdma_pair *self, struct work *packet)
     TAILQ_INSERT_TAIL(&self->unposted, packet, link);
 }
 
-bool flow_make_packets(struct rdma_pair *self, struct error *error)
+bool rdma_flow_make_packets(struct rdma_pair *self, struct error *error)
 {
-    struct rdma *rdma = owner_of(self);
+    struct rdma *rdma = rdma_of(self->pair.transport);
 
     if (!(self->packet_memory = memory_map_buffers(PACKET_MEMORY_SIZE, error)) ||
         !(self->packet_region = rdma->transport.ops->register_memory(
               &rdma->transport, self->packet_memory, PACKET_MEMORY_SIZE, REGION_PRIVATE, error)))
         return false;
-    self->inbox = rdma->next_tag;
+    self->first_tag = rdma->next_tag;
     rdma->next_tag += PACKETS_IN;
     for (size_t i = 0; i < PACKETS_IN + PACKETS_OUT; i++) {
         struct work packet = {.kind = i < PACKETS_IN ? WORK_PACKET_IN : WORK_PACKET_OUT,
                               .pair = self,
                               .buffer = {self->packet_region, i * PACKET_SIZE, PACKET_SIZE},
-                              .place.key = self->inbox + i};
+                              .place.key = self->first_tag + i};
 
         if (i < PACKETS_IN) {
             self->incoming[i] = packet;
@@ -77,7 +87,7 @@ bool flow_make_packets(struct rdma_pair *self, struct error *error)
     return true;
 }
 
-void flow_free(struct rdma_pair *self)
+void rdma_flow_free(struct rdma_pair *self)
 {
     struct transport *transport = self->pair.transport;
 
@@ -95,6 +105,7 @@ void flow_free(struct rdma_pair *self)
         munmap(self->packet_memory, PACKET_MEMORY_SIZE);
 }
 
+/* Appends a copy of `model` to `list`. If it cannot, it breaks the pair and returns NULL. */
 static struct work *add_work(struct rdma_pair *self, struct works *list, struct work model)
 {
     bool full = list == &self->queued && self->queued_count == QUEUED_MAX;
@@ -158,8 +169,9 @@ void rdma_post(struct pair *pair, struct span message)
 void rdma_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
 {
     struct rdma_pair *self = rdma_wake(pair);
-    struct rdma *rdma = owner_of(self);
-    struct work receive = {.kind = WORK_RECEIVE, .buffer = buffer, .cookie = tag, .announce = true};
+    struct rdma *rdma = rdma_of(self->pair.transport);
+    struct work receive = {
+        .kind = WORK_RECEIVE, .buffer = buffer, .cookie = tag, .has_event = true};
 
     if (rdma->backend->matches_tags) {
         receive.place.key = rdma->next_tag++;
@@ -184,16 +196,16 @@ void rdma_write(struct pair *pair, struct pair_buffer buffer, struct remote_plac
     size_t left = buffer.length;
 
     do {
-        piece.buffer.length = MIN(left, owner_of(self)->piece_max);
+        piece.buffer.length = MIN(left, rdma_of(self->pair.transport)->piece_max);
         left -= piece.buffer.length;
-        piece.announce = left == 0;
+        piece.has_event = left == 0;
         add_work(self, buffer.length > 0 ? &self->queued : &self->done, piece);
         piece.buffer.offset += piece.buffer.length;
         piece.place.address += piece.buffer.length;
     } while (left > 0);
 }
 
-static bool claim_advert(struct rdma_pair *self, uint64_t tag, struct advert *advert)
+static bool take_advert(struct rdma_pair *self, uint64_t tag, struct advert *advert)
 {
     for (size_t i = 0; i < self->adverts.count; i++) {
         *advert = self->adverts.items[i];
@@ -208,12 +220,12 @@ static bool claim_advert(struct rdma_pair *self, uint64_t tag, struct advert *ad
 void rdma_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
 {
     struct rdma_pair *self = rdma_wake(pair);
-    struct rdma *rdma = owner_of(self);
+    struct rdma *rdma = rdma_of(self->pair.transport);
     struct advert advert;
 
     if (rdma->backend->matches_tags && buffer.length > rdma->piece_max) {
         rdma_fault(self, "the provider cannot send a block this large; lower --block-size");
-    } else if (!claim_advert(self, tag, &advert) || buffer.length > advert.capacity) {
+    } else if (!take_advert(self, tag, &advert) || buffer.length > advert.capacity) {
         rdma_fault(self, "the other end has not asked for this data");
     } else if (rdma->backend->matches_tags) {
         add_work(self, &self->queued,
@@ -221,7 +233,7 @@ void rdma_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint6
                                .buffer = buffer,
                                .place = advert.place,
                                .cookie = cookie,
-                               .announce = true});
+                               .has_event = true});
     } else {
         rdma_write(pair, buffer, advert.place, cookie);
         add_advert_or_notice(self, RECORD_NOTICE,
@@ -229,10 +241,10 @@ void rdma_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint6
     }
 }
 
-/* Moves the work from `list`, which may be NULL, to the device. */
+/* Moves the work from `list`, which may be NULL, to the device. Returns false if it stays. */
 static bool start(struct rdma_pair *self, struct works *list, struct work *work)
 {
-    struct rdma *rdma = owner_of(self);
+    struct rdma *rdma = rdma_of(self->pair.transport);
     struct error error;
 
     if (!work_is_receive(work) && self->sends_started == SENDS_STARTED_MAX)
@@ -266,13 +278,13 @@ void work_complete(struct work *work, size_t arrived, const char *failure)
     work->pending = failure != NULL;
     if (failure)
         rdma_fault(self, failure);
-    if (work->announce && !failure)
+    if (work->has_event && !failure)
         TAILQ_INSERT_TAIL(&self->done, work, link);
     else
         free_work(work);
 }
 
-bool flow_post_receives(struct rdma_pair *self)
+bool rdma_flow_post_receives(struct rdma_pair *self)
 {
     for (struct work *work; (work = TAILQ_FIRST(&self->unposted));)
         if (!start(self, &self->unposted, work))
@@ -281,27 +293,27 @@ bool flow_post_receives(struct rdma_pair *self)
 }
 
 /*
- * Sends `records`, or if that is NULL only credits. The last credit is kept for a packet that
- * returns some, so the ends never both run dry.
+ * Sends `records`, or only credits if that is NULL. The last credit is kept for a packet that gives
+ * some back, so that the two ends never both run out.
  */
 static bool send_packet(struct rdma_pair *self, struct work *records)
 {
     struct work *packet = &self->outgoing[self->packets_sent % PACKETS_OUT];
 
-    if (packet->pending || self->credits < (self->owed > 0 ? 1 : 2))
+    if (packet->pending || self->credits < (self->credits_owed > 0 ? 1 : 2))
         return false;
 
     struct buffer contents = buffer_over(work_data(packet), PACKET_SIZE);
-    wire_put_u8(&contents, (uint8_t)self->owed);
+    wire_put_u8(&contents, (uint8_t)self->credits_owed);
     if (records)
         buffer_append(&contents, records->records.data, records->records.length);
     packet->buffer.length = contents.length;
-    packet->place.key = self->their_inbox + self->packets_sent % PACKETS_IN;
+    packet->place.key = self->their_first_tag + self->packets_sent % PACKETS_IN;
     if (!start(self, NULL, packet))
         return false;
     self->packets_sent++;
     self->credits--;
-    self->owed = 0;
+    self->credits_owed = 0;
     if (records) {
         TAILQ_REMOVE(&self->queued, records, link);
         self->queued_count--;
@@ -310,24 +322,28 @@ static bool send_packet(struct rdma_pair *self, struct work *records)
     return true;
 }
 
-/* Where nothing keeps the order, whatever follows a write waits until that has landed. */
-static bool send_next(struct rdma_pair *self)
+/*
+ * On a device that keeps no order, whatever follows a write waits until that has landed. So does
+ * the last piece of a write, whose completion stands for the whole.
+ */
+static bool start_next(struct rdma_pair *self)
 {
     struct work *work = TAILQ_FIRST(&self->queued);
 
-    if (!work || (owner_of(self)->backend->matches_tags && self->writes_started > 0 &&
-                  (work->kind != WORK_WRITE || work->announce)))
+    if (!work || (rdma_of(self->pair.transport)->backend->matches_tags &&
+                  self->writes_started > 0 && (work->kind != WORK_WRITE || work->has_event)))
         return false;
     return work->kind == WORK_RECORDS ? send_packet(self, work) : start(self, &self->queued, work);
 }
 
-static void send_all(struct rdma_pair *self)
+static void start_all(struct rdma_pair *self)
 {
-    if (!self->packet_region || !flow_post_receives(self) || self->state != RDMA_OPEN)
+    if (!self->packet_region || !rdma_flow_post_receives(self) || self->state != RDMA_OPEN)
         return;
-    while (send_next(self))
+    while (start_next(self))
         continue;
-    if (self->owed >= PACKETS_IN / 2 || (self->dialled && self->packets_sent == 0))
+    /* A dialer sends its first packet even if that is empty, because the acceptor waits for it. */
+    if (self->credits_owed >= PACKETS_IN / 2 || (self->dialled && self->packets_sent == 0))
         send_packet(self, NULL);
 }
 
@@ -346,7 +362,7 @@ static bool take_notice(struct rdma_pair *self, struct advert notice)
     return false;
 }
 
-/* True for a message, which it puts in `event`. */
+/* Reads one record. Returns true if it is a message, which it puts in `event`. */
 static bool take_record(struct rdma_pair *self, struct pair_event *event)
 {
     struct reader *packet = &self->reading;
@@ -376,16 +392,16 @@ static bool take_record(struct rdma_pair *self, struct pair_event *event)
 }
 
 /* Gives the finished packet back to the device, and opens the next if it has come. */
-static bool turn_packet(struct rdma_pair *self)
+static bool next_packet(struct rdma_pair *self)
 {
     if (self->reading.at) {
         await_packet(self, &self->incoming[self->packets_read++ % PACKETS_IN]);
         self->reading = (struct reader){0};
-        self->owed++;
+        self->credits_owed++;
     }
 
     struct work *packet = &self->incoming[self->packets_read % PACKETS_IN];
-    if (self->state == RDMA_AWAITING_CARD || packet->pending)
+    if (self->state == RDMA_AWAITING_HELLO || packet->pending)
         return false;
     self->state = RDMA_OPEN;
     self->reading = reader_over((struct span){work_data(packet), packet->arrived});
@@ -395,7 +411,7 @@ static bool turn_packet(struct rdma_pair *self)
     return true;
 }
 
-static bool announce(struct rdma_pair *self, struct pair_event *event)
+static bool next_completion(struct rdma_pair *self, struct pair_event *event)
 {
     struct work *work = TAILQ_FIRST(&self->done);
 
@@ -410,16 +426,16 @@ static bool announce(struct rdma_pair *self, struct pair_event *event)
     return true;
 }
 
-bool flow_next(struct rdma_pair *self, struct pair_event *event)
+bool rdma_flow_next(struct rdma_pair *self, struct pair_event *event)
 {
     while (!*self->fault.text) {
-        if (announce(self, event))
+        if (next_completion(self, event))
             return true;
         if (self->reading.left > 0) {
             if (take_record(self, event))
                 return true;
-        } else if (!turn_packet(self)) {
-            send_all(self);
+        } else if (!next_packet(self)) {
+            start_all(self);
             break;
         }
     }

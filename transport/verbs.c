@@ -1,4 +1,7 @@
-/* Pairs over rdma-core: each is a reliable connected queue pair, with its own completion queue. */
+/*
+ * The verbs transport, on rdma-core. Each pair is a reliable connected queue pair with its own
+ * completion queue.
+ */
 #include <errno.h>
 #include <stdio.h>
 
@@ -10,8 +13,8 @@
 
 enum {
     COMPLETIONS_PER_POLL = 32,
-    SEQUENCE_MASK = 0xffffff, /* queue pair and packet sequence numbers have 24 bits */
-    ACK_TIMEOUT = 17,         /* 4.096 µs times 2^17 is 0.54 s */
+    SEQUENCE_MASK = 0xffffff, /* Queue pair numbers and packet sequence numbers have 24 bits. */
+    ACK_TIMEOUT = 17,         /* This means 4.096 µs times 2^17, or 0.54 s. */
     RETRIES = 7,
     HOP_LIMIT = 64,
 };
@@ -29,7 +32,7 @@ struct verbs_pair {
     struct ibv_cq *completions;
     struct ibv_qp *queues;
     uint32_t first_sequence;
-    bool armed;
+    bool armed; /* The next completion will signal the completion channel. */
 };
 
 struct verbs_region {
@@ -78,7 +81,7 @@ static bool make_queues(struct verbs *verbs, struct verbs_pair *self, struct err
 }
 
 /* The queue pair allows no remote access until it is trusted. */
-static bool verbs_open(struct rdma_pair *pair, struct buffer *card, struct error *error)
+static bool verbs_open(struct rdma_pair *pair, struct buffer *hello, struct error *error)
 {
     struct verbs *verbs = verbs_of(pair->pair.transport);
     struct verbs_pair *self = pair_of(pair);
@@ -93,16 +96,16 @@ static bool verbs_open(struct rdma_pair *pair, struct buffer *card, struct error
                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, error))
         return false;
     self->first_sequence &= SEQUENCE_MASK;
-    wire_put_u32(card, port->gid.gid_type);
-    buffer_append(card, port->gid.gid.raw, sizeof port->gid.gid.raw);
-    wire_put_u16(card, port->attributes.lid);
-    wire_put_u32(card, port->attributes.active_mtu);
-    wire_put_u32(card, self->queues->qp_num);
-    wire_put_u32(card, self->first_sequence);
+    wire_put_u32(hello, port->gid.gid_type);
+    buffer_append(hello, port->gid.gid.raw, sizeof port->gid.gid.raw);
+    wire_put_u16(hello, port->attributes.lid);
+    wire_put_u32(hello, port->attributes.active_mtu);
+    wire_put_u32(hello, self->queues->qp_num);
+    wire_put_u32(hello, self->first_sequence);
     return true;
 }
 
-static bool verbs_join(struct rdma_pair *pair, struct reader *card, struct error *error)
+static bool verbs_connect(struct rdma_pair *pair, struct reader *hello, struct error *error)
 {
     const struct verbs_port *port = &verbs_of(pair->pair.transport)->port;
     struct ibv_qp_attr receiving = {
@@ -111,7 +114,7 @@ static bool verbs_join(struct rdma_pair *pair, struct reader *card, struct error
                                  (port->attributes.flags & IBV_QPF_GRH_REQUIRED),
                     .grh = {.sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = HOP_LIMIT},
                     .port_num = port->number}};
-    /* With no retry for a missing receive, a fault in the credits could not hide. */
+    /* A missing receive is not retried, so that a bug in the credits cannot hide. */
     const struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
                                         .sq_psn = pair_of(pair)->first_sequence,
                                         .timeout = ACK_TIMEOUT,
@@ -119,14 +122,14 @@ static bool verbs_join(struct rdma_pair *pair, struct reader *card, struct error
                                         .rnr_retry = 0};
     union ibv_gid *gid = &receiving.ah_attr.grh.dgid;
 
-    uint32_t gid_type = wire_get_u32(card);
-    wire_get_raw(card, gid->raw, sizeof gid->raw);
-    receiving.ah_attr.dlid = wire_get_u16(card);
-    receiving.path_mtu = wire_get_bounded(card, IBV_MTU_256, IBV_MTU_4096);
+    uint32_t gid_type = wire_get_u32(hello);
+    wire_get_raw(hello, gid->raw, sizeof gid->raw);
+    receiving.ah_attr.dlid = wire_get_u16(hello);
+    receiving.path_mtu = wire_get_bounded(hello, IBV_MTU_256, IBV_MTU_4096);
     receiving.path_mtu = MIN(receiving.path_mtu, port->attributes.active_mtu);
-    receiving.dest_qp_num = wire_get_bounded(card, 0, SEQUENCE_MASK);
-    receiving.rq_psn = wire_get_bounded(card, 0, SEQUENCE_MASK);
-    if (!reader_finished(card))
+    receiving.dest_qp_num = wire_get_bounded(hello, 0, SEQUENCE_MASK);
+    receiving.rq_psn = wire_get_bounded(hello, 0, SEQUENCE_MASK);
+    if (!reader_finished(hello))
         return FAIL(error, "the other end is not relaycp over verbs");
     if (gid_type != port->gid.gid_type ||
         IN6_IS_ADDR_V4MAPPED(gid->raw) != IN6_IS_ADDR_V4MAPPED(port->gid.gid.raw))
@@ -180,7 +183,7 @@ static enum start_result verbs_start(struct work *work, struct error *error)
     return START_FAILED;
 }
 
-/* These fail only while something else still uses the object, which this order rules out. */
+/* Destroying fails only while something still uses the object, which this order rules out. */
 static bool verbs_close(struct rdma_pair *pair)
 {
     const struct verbs_library *library = &verbs_of(pair->pair.transport)->library;
@@ -228,7 +231,7 @@ static bool verbs_progress(struct rdma *rdma)
 }
 
 /* Arming signals only later completions, so a queue must be polled once more after it. */
-static bool verbs_rest(struct rdma *rdma)
+static bool verbs_prepare_sleep(struct rdma *rdma)
 {
     struct verbs *verbs = verbs_of(&rdma->transport);
     struct ibv_cq *signalled;
@@ -308,11 +311,11 @@ static const struct transport_ops verbs_ops = {
 static const struct rdma_backend verbs_backend = {
     .pair_size = sizeof(struct verbs_pair),
     .open = verbs_open,
-    .join = verbs_join,
+    .connect = verbs_connect,
     .start = verbs_start,
     .close = verbs_close,
     .progress = verbs_progress,
-    .rest = verbs_rest,
+    .prepare_sleep = verbs_prepare_sleep,
 };
 
 static bool open_device(struct verbs *verbs, const struct transport_options *options,

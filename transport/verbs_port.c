@@ -12,11 +12,11 @@
 
 struct search {
     const struct verbs_library *library;
-    const char *wanted;           /* --interface, or NULL */
-    bool by_device;               /* it names one */
-    struct interfaces interfaces; /* else what it names */
+    const char *wanted;           /* The value of --interface, or NULL. */
+    bool by_device;               /* --interface names an RDMA device. */
+    struct interfaces interfaces; /* The IP interfaces that --interface names, if any. */
     struct verbs_port best;
-    struct error refusal; /* why the last port was passed over */
+    struct error refusal; /* Why the last port was passed over. */
 };
 
 bool verbs_load(struct verbs_library *library, struct error *error)
@@ -30,7 +30,10 @@ bool verbs_load(struct verbs_library *library, struct error *error)
     return false;
 }
 
-/* In no unit. Widths and speeds are single bits, and each speed is about twice the one before. */
+/*
+ * The result serves only to compare ports. Widths and speeds are single bits, and each speed is
+ * about twice the one before.
+ */
 static unsigned speed_of(const struct verbs_port *port)
 {
     static const unsigned lanes[] = {[1] = 1, [2] = 4, [4] = 8, [8] = 12, [16] = 2};
@@ -62,7 +65,7 @@ static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *g
            interface_number(parent, "dev_port", port->number - 1) + 1 == port->number;
 }
 
-/* That of the InfiniBand interface that was named, or else the port's first. */
+/* Returns the partition of the InfiniBand interface that was named, or else the port's first. */
 static uint16_t choose_partition(const struct search *search, const struct verbs_port *port)
 {
     for (size_t i = 0; i < search->interfaces.count; i++) {
@@ -77,7 +80,10 @@ static uint16_t choose_partition(const struct search *search, const struct verbs
     return 0;
 }
 
-/* 0 for one that will not do. Only RoCE v2 crosses routers, and IPv4 is what most sites route. */
+/*
+ * Higher is better, and 0 is unusable. Only RoCE v2 crosses routers, and IPv4 is what most sites
+ * route.
+ */
 static unsigned rate_gid(const struct search *search, const struct verbs_port *port,
                          const struct ibv_gid_entry *gid)
 {
@@ -90,7 +96,8 @@ static unsigned rate_gid(const struct search *search, const struct verbs_port *p
     return IN6_IS_ADDR_V4MAPPED(gid->gid.raw) ? 3 : IN6_IS_ADDR_LINKLOCAL(gid->gid.raw) ? 1 : 2;
 }
 
-static unsigned choose_gid(const struct search *search, struct verbs_port *port)
+/* Sets the GID of the port. Returns false if it has no usable one. */
+static bool choose_gid(const struct search *search, struct verbs_port *port)
 {
     bool roce = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
     unsigned best = 0;
@@ -105,7 +112,7 @@ static unsigned choose_gid(const struct search *search, struct verbs_port *port)
             port->gid = gid;
         }
     }
-    return best;
+    return best > 0;
 }
 
 static bool is_named(const struct search *search, const char *device, unsigned port)
@@ -130,7 +137,7 @@ static bool is_usable(struct search *search, struct verbs_port *port)
                     port->attributes.state == IBV_PORT_DOWN
                         ? "down; check its cable, and that its interface is up"
                         : "not active; check that a subnet manager runs");
-    if (choose_gid(search, port) > 0) {
+    if (choose_gid(search, port)) {
         port->partition = choose_partition(search, port);
         return true;
     }
@@ -186,9 +193,10 @@ static void search_device(struct search *search, struct ibv_device *device)
             search->best = port;
     }
 
-    struct ibv_context *loser = search->best.context == context ? earlier : context;
-    if (loser)
-        (void)library->ibv_close_device(loser);
+    /* Only the device with the best port so far stays open. */
+    struct ibv_context *unused = search->best.context == context ? earlier : context;
+    if (unused)
+        (void)library->ibv_close_device(unused);
 }
 
 bool verbs_choose_port(const struct verbs_library *library, const struct transport_options *options,

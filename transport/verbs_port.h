@@ -1,4 +1,4 @@
-/* libibverbs, loaded at run time, and the choice of a device, a port and a GID. */
+/* Loads libibverbs at run time, and chooses a device, a port and a GID. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -29,7 +29,7 @@ struct verbs_port {
     uint8_t number;
     struct ibv_port_attr attributes;
     struct ibv_gid_entry gid;
-    uint16_t partition; /* an index into the port's table of keys */
+    uint16_t partition; /* An index into the port's table of partition keys. */
 };
 
 bool verbs_load(struct verbs_library *library, struct error *error);

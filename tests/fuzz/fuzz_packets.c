@@ -1,5 +1,5 @@
 /*
- * Whatever cards and packets a caller sends over RDMA, a pair reports each posted receive at most
+ * Whatever hellos and packets a caller sends over RDMA, a pair reports each posted receive at most
  * once and within its size, and nothing after it has broken. The input plays the device.
  */
 #include "tests/fuzz/fuzz.h"
@@ -11,7 +11,7 @@ enum {
 };
 
 enum move {
-    MOVE_CARD,
+    MOVE_HELLO,
     MOVE_PACKET,
     MOVE_COMPLETE,
     MOVE_RECEIVE,
@@ -23,31 +23,31 @@ enum move {
 struct game {
     struct rdma rdma;
     struct transport side;
-    struct pair line;
-    struct pair_event line_event; /* due unless its `pair` is NULL */
+    struct pair side_pair;
+    struct pair_event side_event; /* It is due unless its `pair` is NULL. */
     struct rdma_pair *pair;
     struct region region;
     bool posted[RECEIVES];
     bool broken;
 };
 
-static bool poll_line(struct transport *side, struct pair_event *event)
+static bool poll_side(struct transport *side, struct pair_event *event)
 {
     struct game *game = CONTAINER_OF(side, struct game, side);
 
-    *event = game->line_event;
-    game->line_event.pair = NULL;
+    *event = game->side_event;
+    game->side_event.pair = NULL;
     return event->pair != NULL;
 }
 
-static void post_on_line(struct pair *line, struct span card)
+static void post_on_side(struct pair *side_pair, struct span hello)
 {
-    require(card.length <= CARD_SIZE_MAX);
+    require(hello.length <= HELLO_SIZE_MAX);
 }
 
-static void close_line(struct pair *line)
+static void close_side(struct pair *side_pair)
 {
-    line->owner = NULL;
+    side_pair->owner = NULL;
 }
 
 static struct region *add_region(struct transport *transport, void *base, size_t length,
@@ -66,14 +66,14 @@ static bool remove_region(struct transport *transport, struct region *region)
     return true;
 }
 
-static bool open_end(struct rdma_pair *pair, struct buffer *card, struct error *error)
+static bool open_end(struct rdma_pair *pair, struct buffer *hello, struct error *error)
 {
     return true;
 }
 
-static bool join_end(struct rdma_pair *pair, struct reader *card, struct error *error)
+static bool connect_end(struct rdma_pair *pair, struct reader *hello, struct error *error)
 {
-    return reader_finished(card) || FAIL(error, "the card is malformed");
+    return reader_finished(hello) || FAIL(error, "the hello is malformed");
 }
 
 static enum start_result start_work(struct work *work, struct error *error)
@@ -92,7 +92,7 @@ static bool make_no_progress(struct rdma *rdma)
     return false;
 }
 
-static bool rest_at_once(struct rdma *rdma)
+static bool sleep_at_once(struct rdma *rdma)
 {
     return true;
 }
@@ -138,9 +138,9 @@ static void play(struct game *game, enum move move, struct span bytes)
     struct pair_buffer buffer = {&game->region, 0, RECEIVE_SIZE};
     uint64_t tag = bytes.length % RECEIVES;
 
-    if (move == MOVE_CARD) {
-        game->line_event =
-            (struct pair_event){.kind = PAIR_MESSAGE, .pair = &game->line, .message = bytes};
+    if (move == MOVE_HELLO) {
+        game->side_event =
+            (struct pair_event){.kind = PAIR_MESSAGE, .pair = &game->side_pair, .message = bytes};
     } else if (move == MOVE_PACKET || move == MOVE_COMPLETE) {
         complete(game, move == MOVE_PACKET, bytes);
     } else if (move == MOVE_RECEIVE && !game->posted[tag]) {
@@ -155,8 +155,8 @@ static void play(struct game *game, enum move move, struct span bytes)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct transport_ops line_ops = {
-        .poll = poll_line, .post = post_on_line, .close = close_line};
+    static const struct transport_ops side_ops = {
+        .poll = poll_side, .post = post_on_side, .close = close_side};
     static const struct transport_ops ops = {.register_memory = add_region,
                                              .deregister_memory = remove_region};
     static uint8_t memory[RECEIVE_SIZE];
@@ -164,16 +164,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct rdma_backend backend = {.pair_size = sizeof(struct rdma_pair),
                                          .matches_tags = wire_get_u8(&input) % 2,
                                          .open = open_end,
-                                         .join = join_end,
+                                         .connect = connect_end,
                                          .start = start_work,
                                          .close = close_end,
                                          .progress = make_no_progress,
-                                         .rest = rest_at_once};
+                                         .prepare_sleep = sleep_at_once};
     struct game game = {
         .rdma = {.transport.ops = &ops, .backend = &backend, .side = &game.side, .piece_max = MIB},
-        .side.ops = &line_ops,
-        .line.transport = &game.side,
-        .line_event = {.kind = PAIR_ACCEPTED, .pair = &game.line},
+        .side.ops = &side_ops,
+        .side_pair.transport = &game.side,
+        .side_event = {.kind = PAIR_ACCEPTED, .pair = &game.side_pair},
         .region = {.base = memory, .length = sizeof memory}};
 
     TAILQ_INIT(&game.rdma.busy);
@@ -186,7 +186,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         play(&game, move, wire_get_span(&input, MIN(length, input.left)));
         check_events(&game);
     }
-    rdma_hang_up(&game.pair->pair);
+    rdma_close_pair(&game.pair->pair);
     require(LIST_EMPTY(&game.rdma.pairs) && TAILQ_EMPTY(&game.rdma.busy));
     return 0;
 }
