@@ -1,9 +1,10 @@
 /*
- * The binomial pipeline of Ganesan and Seshadri, with RDMC's twins for other sizes than 2^d.
+ * The binomial pipeline of Ganesan and Seshadri, with RDMC's twins for sizes other than 2^d.
  *
- * The first 2^d positions are the corners of a cube, and trade along one dimension a round. Each
- * further position shares a corner. Of such twins, one catches what the cube sends while the
- * other throws, and they swap parts after every round whose dimension is set in the corner.
+ * The first 2^d positions are the corners of a cube, and exchange blocks along one dimension a
+ * round. Each further position shares a corner with one of those, as its twin. One twin receives
+ * from the cube while the other sends to it, and they swap parts after every round whose dimension
+ * is set in the corner's number.
  */
 #include "schedules/schedule.h"
 
@@ -11,7 +12,7 @@
 
 struct cube {
     uint32_t dimensions;
-    uint32_t shared_corners; /* corners 1 to this have twins */
+    uint32_t shared_corners; /* The corners from 1 to this number have twins. */
     uint64_t last_block;
 };
 
@@ -32,48 +33,50 @@ static uint32_t dimension_bit(const struct cube *cube, uint64_t round)
     return 1U << (round % cube->dimensions);
 }
 
-/* Whether the corner sends that block in that round. The source is corner 0. */
-static bool throws(const struct cube *cube, uint32_t corner, uint64_t round, uint64_t block)
+/* Says whether the corner sends that block in that round. The source is corner 0. */
+static bool sends(const struct cube *cube, uint32_t corner, uint64_t round, uint64_t block)
 {
-    uint64_t thrown = round;
+    uint64_t sent = round;
 
     if (corner > 0) {
-        while (!(corner & dimension_bit(cube, thrown)))
-            thrown++;
-        if (thrown < cube->dimensions)
+        while (!(corner & dimension_bit(cube, sent)))
+            sent++;
+        if (sent < cube->dimensions)
             return false;
-        thrown -= cube->dimensions;
+        sent -= cube->dimensions;
     }
-    return thrown == block || (block == cube->last_block && thrown > block);
+    return sent == block || (block == cube->last_block && sent > block);
 }
 
-/* The position that catches, or else throws, for the corner in that round. */
-static uint32_t twin_on_duty(const struct cube *cube, uint32_t corner, uint64_t round, bool catcher)
+/* Returns the position that receives for the corner in that round, or else the one that sends. */
+static uint32_t active_twin(const struct cube *cube, uint32_t corner, uint64_t round,
+                            bool receiving)
 {
     if (corner == 0 || corner > cube->shared_corners)
         return corner;
 
     uint64_t swaps = (uint64_t)__builtin_popcount(corner) * (round / cube->dimensions) +
                      (uint64_t)__builtin_popcount(corner & (dimension_bit(cube, round) - 1));
-    return (swaps % 2 == 0) == catcher ? corner : corner + twin_offset(cube);
+    return (swaps % 2 == 0) == receiving ? corner : corner + twin_offset(cube);
 }
 
+/* Returns the hop by which `block` reaches `position`. */
 static struct hop arrival(const struct cube *cube, uint32_t position, uint64_t block)
 {
     uint32_t corner = position > twin_offset(cube) ? position - twin_offset(cube) : position;
     uint64_t round = block;
 
-    while (!throws(cube, corner ^ dimension_bit(cube, round), round, block))
+    while (!sends(cube, corner ^ dimension_bit(cube, round), round, block))
         round++;
 
-    uint32_t catcher = twin_on_duty(cube, corner, round, true);
-    if (catcher == position)
+    uint32_t receiver = active_twin(cube, corner, round, true);
+    if (receiver == position)
         return (struct hop){round,
-                            twin_on_duty(cube, corner ^ dimension_bit(cube, round), round, false),
+                            active_twin(cube, corner ^ dimension_bit(cube, round), round, false),
                             position, (uint32_t)block};
-    /* Its twin has caught the block, and hands it over later. */
+    /* Its twin has received the block, and hands it over later. */
     round = block + cube->dimensions + (block != cube->last_block);
-    return (struct hop){round, catcher, position, (uint32_t)block};
+    return (struct hop){round, receiver, position, (uint32_t)block};
 }
 
 static uint32_t supplier(uint32_t members, uint32_t position, uint64_t block)

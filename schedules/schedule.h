@@ -15,7 +15,7 @@
 
 enum {
     SCHEDULE_MEMBERS_MAX = 65537,
-    SCHEDULE_SUPPLIERS_MAX = 34, /* a position's suppliers: below 2 * ceil(log2 members) */
+    SCHEDULE_SUPPLIERS_MAX = 34, /* A position has fewer than 2 * ceil(log2 members) suppliers. */
 };
 
 /* The values are fixed: they travel in plans. */
@@ -27,6 +27,7 @@ enum schedule_kind {
     SCHEDULE_KINDS,
 };
 
+/* One block going from one position to another. */
 struct hop {
     uint64_t round;
     uint32_t sender;
@@ -34,24 +35,25 @@ struct hop {
     uint32_t block;
 };
 
+/* Every hop of a whole broadcast. The caller sets `members`, `blocks` and `open_ended`. */
 struct timetable {
     uint32_t members;
     uint32_t blocks;
     bool open_ended;
-    struct hop *hops; /* one for each receiver and block */
+    struct hop *hops; /* There is one hop for each receiver and block. */
     size_t hop_count;
 };
 
 struct schedule {
     const char *name;
 
-    /* Which position supplies `block` to `position`, which is not 0. */
+    /* Returns the position that supplies `block` to `position`, which is not 0. */
     uint32_t (*supplier)(uint32_t members, uint32_t position, uint64_t block);
 
-    /* After how many blocks the suppliers repeat. */
+    /* Returns the number of blocks after which the suppliers repeat. */
     uint32_t (*period)(uint32_t members);
 
-    /* Completes the hops, of which `receiver` and `block` are filled in. */
+    /* Sets `round` and `sender` in each hop, whose `receiver` and `block` are set already. */
     bool (*time_hops)(struct timetable *timetable, struct error *error);
 };
 
@@ -64,6 +66,6 @@ bool schedule_parse(const char *name, enum schedule_kind *kind, struct error *er
 size_t schedule_suppliers(const struct schedule *schedule, uint32_t members, uint32_t position,
                           uint32_t suppliers[static SCHEDULE_SUPPLIERS_MAX]);
 
-/* Fills in `hops`, for the caller to free, ordered by round and then by sender. */
+/* Fills in `hops`, ordered by round and then by sender. The caller frees it, also on failure. */
 bool schedule_timetable(const struct schedule *schedule, struct timetable *timetable,
                         struct error *error);

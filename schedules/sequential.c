@@ -1,4 +1,4 @@
-/* Every position gets every block from the source: what a loop over scp does. */
+/* Every position gets every block from the source, as in a loop over scp. */
 #include "schedules/schedule.h"
 
 static uint32_t supplier(uint32_t members, uint32_t position, uint64_t block)

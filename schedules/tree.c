@@ -1,7 +1,7 @@
 /*
  * The double binary tree of Sanders, Speck and Träff. Even blocks go down one tree and odd blocks
- * down the other. The trees have one shape, on nodes 1 to m with the odd ones as leaves; the second
- * is shifted by one position, so that nobody has children in both.
+ * down the other. The trees have one shape, on nodes 1 to m, in which the odd nodes have no
+ * children. The second is shifted by one position, so that nobody has children in both.
  */
 #include "schedules/schedule.h"
 
@@ -11,11 +11,12 @@
 
 /* Edge 2 * position + tree leads into that position in that tree. */
 struct edge {
-    uint32_t sibling; /* the other edge with the same sender */
-    uint32_t colour;  /* the parity of the rounds in which it is used */
+    uint32_t sibling; /* The other edge with the same sender, or NO_EDGE. */
+    uint32_t colour;  /* The parity of the rounds in which the edge is used. */
     bool coloured;
 };
 
+/* Nodes are numbered in order, so the lowest set bit gives the height. Node 0 is the source. */
 static uint32_t parent_node(uint32_t nodes, uint32_t node)
 {
     uint32_t lowest_bit = node & -node;
@@ -66,7 +67,10 @@ static bool pair_siblings(uint32_t members, struct edge *edges, struct error *er
     return true;
 }
 
-/* Edges that share a sender or a receiver must differ. They form paths and even cycles. */
+/*
+ * Edges that share a sender or a receiver must differ in colour. Such edges form paths and even
+ * cycles, so it is enough to alternate along them in both directions from `start`.
+ */
 static void spread_colours(struct edge *edges, uint32_t start)
 {
     if (edges[start].coloured)
@@ -87,7 +91,10 @@ static void spread_colours(struct edge *edges, uint32_t start)
     }
 }
 
-/* Each hop from the source takes one round, or two if it has the colour of the hop before. */
+/*
+ * Returns the round in which the first block of `tree` reaches `position`. Each hop from the source
+ * takes one round, or two if it has the colour of the hop before.
+ */
 static uint64_t first_round(uint32_t members, const struct edge *edges, uint32_t position,
                             uint32_t tree)
 {
@@ -110,8 +117,8 @@ static bool time_hops(struct timetable *timetable, struct error *error)
         free(edges);
         return false;
     }
-    spread_colours(edges,
-                   2U << number_floor_log2(nodes)); /* so that the source begins with block 0 */
+    /* The edge into the first tree's root gets colour 0, so that the source begins with block 0. */
+    spread_colours(edges, 2U << number_floor_log2(nodes));
     for (uint32_t tree = 0; tree < 2; tree++)
         for (uint32_t node = 1; node <= nodes; node++)
             spread_colours(edges, 2 * position_of(nodes, tree, node) + tree);

@@ -1,7 +1,7 @@
 /* The only file that knows which transports the build has. */
 #include "transport/pair.h"
 
-transport_factory *transport_factory_for(enum transport_kind kind)
+transport_factory *builtin_factory_for(enum transport_kind kind)
 {
     static transport_factory *const factories[TRANSPORT_KINDS] = {
 #ifdef WITH_VERBS

@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* For the queues and packets of about 12 pairs. */
+/* This much locked memory holds the queues and packets of about 12 pairs. */
 #define LOCKED_FOR_PAIRS (1536 * KIB)
 
 enum device_family devices_present(void)
@@ -70,8 +70,8 @@ static void raise_memlock_limit(void)
         limit.rlim_cur == limit.rlim_max)
         return;
     limit.rlim_cur = limit.rlim_max;
-    (void)setrlimit(RLIMIT_MEMLOCK,
-                    &limit); /* if this fails, the pool is fitted to the old limit */
+    /* If this fails, the pool is fitted to the old limit. */
+    (void)setrlimit(RLIMIT_MEMLOCK, &limit);
 }
 
 void devices_advise_memlock(struct error *error)

@@ -11,11 +11,11 @@
 #include "base/parse.h"
 
 enum {
-    NAME_LENGTH_MAX = 63 /* of an RDMA device */
+    NAME_LENGTH_MAX = 63 /* The longest name is that of an RDMA device. */
 };
 
 struct subnet {
-    union ip_endpoint base; /* AF_UNSPEC if an interface was named instead */
+    union ip_endpoint base; /* Its family is AF_UNSPEC if an interface was named instead. */
     uint64_t prefix_bits;
 };
 
@@ -133,6 +133,7 @@ static bool subnet_holds(const struct subnet *subnet, const union ip_endpoint *e
     return true;
 }
 
+/* Looks for a device through up to three layers of bonds, bridges and VLANs. */
 static bool is_physical(const char *name)
 {
     static const char *const layers[] = {"", "lower_*/", "lower_*/lower_*/",

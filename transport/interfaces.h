@@ -19,14 +19,14 @@ union ip_endpoint {
 struct interface {
     char name[IF_NAMESIZE];
     union ip_endpoint address;
-    long megabits; /* the link's speed, or 0 if the driver does not say */
-    bool physical; /* a device, or a bond, bridge or VLAN on one */
-    uint8_t path;  /* as in pair_address */
+    long megabits; /* The interface's speed, or 0 if the driver does not say. */
+    bool physical; /* It is a device, or a bond, bridge or VLAN on one. */
+    uint8_t path;  /* Addresses on the same interface have the same path. */
 };
 
 struct interfaces {
     size_t count;
-    struct interface items[INTERFACES_MAX]; /* the most promising first */
+    struct interface items[INTERFACES_MAX]; /* The most promising come first. */
 };
 
 /*
@@ -36,10 +36,10 @@ struct interfaces {
 bool interfaces_list(const struct transport_options *options, struct interfaces *found,
                      struct error *error);
 
-/* Checks the spelling only. */
+/* Checks only the spelling of a value of `--interface`, not that this host has it. */
 bool interfaces_check_wanted(const char *wanted, struct error *error);
 
-/* Reads one of an interface's files in /sys/class/net, such as "speed". */
+/* Reads a number, such as "speed", from /sys/class/net. Returns `absent` if it cannot. */
 long interface_number(const char *name, const char *attribute, long absent);
 
 socklen_t endpoint_size(const union ip_endpoint *endpoint);
@@ -47,6 +47,7 @@ void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port);
 uint16_t endpoint_port(const union ip_endpoint *endpoint);
 bool endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right);
 
+/* A TCP address is the port followed by the 4 or 16 bytes of the IP address. */
 struct pair_address endpoint_encode(const union ip_endpoint *endpoint);
 bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint);
 void endpoint_describe(const struct pair_address *address, struct buffer *text);

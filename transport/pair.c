@@ -1,3 +1,4 @@
+/* The wire encoding of addresses. The rest of pair.h is implemented by each transport. */
 #include "transport/pair.h"
 
 void pair_addresses_put(struct buffer *buffer, const struct pair_addresses *addresses)

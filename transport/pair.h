@@ -20,11 +20,11 @@ enum {
     PAIR_ADDRESS_MAX = 64,
     PAIR_ADDRESSES_MAX = 20,
     PAIR_MESSAGE_MAX = 8192,
-    PAIR_RECEIVES_MAX = 4096, /* posted on one pair */
+    PAIR_RECEIVES_MAX = 4096, /* The most that may be posted on one pair. */
     PROVIDER_NAME_MAX = 24,
 };
 
-/* The better come first. The values are fixed: they travel in addresses. */
+/* The better transports come first. The values are fixed, because they travel in addresses. */
 enum transport_kind {
     TRANSPORT_VERBS,
     TRANSPORT_FABRIC,
@@ -36,29 +36,29 @@ enum transport_kind {
 /* Only the transport that made an address can read its bytes. */
 struct pair_address {
     enum transport_kind transport;
-    uint8_t path; /* counts from 0; addresses with the same one lead over the same cable */
+    uint8_t path; /* It counts from 0. Addresses with the same path lead over the same cable. */
     uint8_t length;
     uint8_t bytes[PAIR_ADDRESS_MAX];
 };
 
 struct pair_addresses {
     size_t count;
-    struct pair_address items[PAIR_ADDRESSES_MAX]; /* the most promising first */
+    struct pair_address items[PAIR_ADDRESSES_MAX]; /* The most promising come first. */
 };
 
 struct transport_options {
-    const char *interface; /* a name, a CIDR or an RDMA device; NULL or "" to choose */
-    const char *provider;  /* of libfabric; likewise */
-    bool local;            /* all ends are on this machine, so the choice is loopback */
-    bool wildcard; /* listen on every address, present or not; `addresses` are then of no use */
-    uint16_t lowest_port; /* 0 for any */
+    const char *interface; /* An interface, a CIDR or an RDMA device. NULL or "" means any. */
+    const char *provider;  /* A provider of libfabric. NULL or "" means any. */
+    bool local;            /* All ends are on this machine, so the default is loopback. */
+    bool wildcard; /* Listen on every address, present or not. The `addresses` are then useless. */
+    uint16_t lowest_port; /* The first port to try, or 0 for any. */
     uint16_t highest_port;
-    size_t pool_min; /* fail unless this much can be registered */
+    size_t pool_min; /* Creation fails unless this many bytes can be registered. */
 };
 
 enum region_access {
-    REGION_PRIVATE, /* for a transport's own use */
-    REGION_LOCAL,   /* for sends, receives and the source of writes */
+    REGION_PRIVATE, /* For a transport's own use. */
+    REGION_LOCAL,   /* For sends, receives and the source of writes. */
     REGION_REMOTE_WRITE,
 };
 
@@ -68,25 +68,25 @@ struct remote_place {
     uint64_t address;
 };
 
-/* Registered memory. A transport extends these three structures with its own state. */
+/* Registered memory. A transport extends a region, a transport and a pair with its own state. */
 struct region {
     uint8_t *base;
     size_t length;
-    struct remote_place remote; /* with REGION_REMOTE_WRITE: what the writer must know */
+    struct remote_place remote; /* What a writer must know, with REGION_REMOTE_WRITE. */
 };
 
 struct transport {
     const struct transport_ops *ops;
-    const char *name; /* as --transport spells it */
-    int descriptor; /* once transport_poll has returned false, readable when there is more to do */
+    const char *name; /* The name as --transport spells it. */
+    int descriptor; /* Once transport_poll has returned false, it is readable when there is work. */
     struct pair_addresses addresses;
-    char device[128]; /* what it has chosen, for people; may be empty */
-    size_t pool_max;  /* the most that can be registered, or 0 for no limit */
+    char device[128]; /* The chosen device, described for people. It may be empty. */
+    size_t pool_max;  /* The most bytes that can be registered, or 0 for no limit. */
 };
 
 struct pair {
     struct transport *transport;
-    void *owner; /* for the caller */
+    void *owner; /* The caller may keep anything here. */
 };
 
 /* Part of a region. It belongs to the transport until its event comes or its pair is closed. */
@@ -97,12 +97,12 @@ struct pair_buffer {
 };
 
 enum pair_event_kind {
-    PAIR_CONNECTED, /* transport_connect succeeded */
-    PAIR_ACCEPTED,  /* somebody connected; the pair is the caller's to close */
-    PAIR_MESSAGE,   /* `message` is valid until the next poll or the pair's close */
-    PAIR_SENT,      /* a send or write, named by `cookie`, has let go of its buffer */
-    PAIR_RECEIVED,  /* `length` bytes are in the receive whose tag is `cookie` */
-    PAIR_BROKEN,    /* the last event of a pair, which still has to be closed */
+    PAIR_CONNECTED, /* The pair from transport_connect has reached the other end. */
+    PAIR_ACCEPTED,  /* Somebody connected. The new pair is the caller's to close. */
+    PAIR_MESSAGE,   /* The `message` is valid until the next poll or the pair's close. */
+    PAIR_SENT,      /* The send or write named by `cookie` has let go of its buffer. */
+    PAIR_RECEIVED,  /* The receive whose tag is `cookie` holds `length` bytes. */
+    PAIR_BROKEN,    /* The last event of a pair, which still has to be closed. */
 };
 
 struct pair_event {
@@ -111,7 +111,8 @@ struct pair_event {
     uint64_t cookie;
     size_t length;
     struct span message;
-    const char *cause; /* of PAIR_BROKEN; valid like `message` */
+    /* Why the pair broke. It is valid until the next poll or the pair's close. */
+    const char *cause;
 };
 
 struct transport_ops {
@@ -128,12 +129,12 @@ struct transport_ops {
 
     struct region *(*register_memory)(struct transport *transport, void *base, size_t length,
                                       enum region_access access, struct error *error);
-    /* False if the memory must stay mapped, because a closed pair may still use it. */
+    /* Returns false if the memory must stay mapped, because a closed pair may still use it. */
     bool (*deregister_memory)(struct transport *transport, struct region *region);
 
     void (*describe)(const struct pair_address *address, struct buffer *text);
 
-    /* The pair can be used at once. NULL only if the attempt could not begin. */
+    /* The pair can be used at once. Returns NULL only if the attempt could not begin. */
     struct pair *(*connect)(struct transport *transport, const struct pair_address *address,
                             struct error *error);
 
@@ -141,8 +142,8 @@ struct transport_ops {
     void (*close)(struct pair *pair);
 
     /*
-     * Lets a connected pair's other end make remote writes. Until then, one breaks the pair. NULL
-     * only where a write cannot be traced to a pair, so that memory keys alone protect regions.
+     * Lets a connected pair's other end make remote writes. Until then, one breaks the pair. It is
+     * NULL only where a write cannot be traced to a pair, so that keys alone protect regions.
      */
     void (*trust)(struct pair *pair);
 
@@ -152,16 +153,16 @@ struct transport_ops {
     void (*send)(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie);
     void (*receive)(struct pair *pair, uint64_t tag, struct pair_buffer buffer);
 
-    /* NULL where not offered. The bytes are in place before any later message is delivered. */
+    /* The bytes are in place before any later message is delivered. It is NULL if not offered. */
     void (*write)(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
                   uint64_t cookie);
 
-    /* The shortest that the connection has seen, in microseconds, or 0. May be NULL. */
+    /* Returns the shortest round trip so far in microseconds, or 0 if unknown. It may be NULL. */
     uint32_t (*round_trip)(const struct pair *pair);
 
     /*
-     * A count that grows while bytes arrive, also in the middle of a long receive. NULL where
-     * silence means nothing, because somebody else watches the connection.
+     * Returns a count that grows while bytes arrive, also in the middle of a long receive. It is
+     * NULL where silence means nothing, because somebody else watches the connection.
      */
     uint64_t (*activity)(const struct pair *pair);
 };
@@ -171,8 +172,8 @@ typedef struct transport *transport_factory(const struct transport_options *opti
 
 transport_factory verbs_create, fabric_create, tcp_create;
 
-/* NULL for a transport that this build lacks, and for the tunnel, which needs a carrier. */
-transport_factory *transport_factory_for(enum transport_kind kind);
+/* Returns NULL for a transport that this build lacks, and for the tunnel: see tunnel_create. */
+transport_factory *builtin_factory_for(enum transport_kind kind);
 
 void pair_addresses_put(struct buffer *buffer, const struct pair_addresses *addresses);
 void pair_addresses_get(struct reader *reader, struct pair_addresses *addresses);

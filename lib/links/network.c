@@ -23,7 +23,7 @@ const char *network_transport_name(enum transport_kind kind)
 
 bool network_has_transport(enum transport_kind kind)
 {
-    return kind == TRANSPORT_TUNNEL || transport_factory_for(kind);
+    return kind == TRANSPORT_TUNNEL || builtin_factory_for(kind);
 }
 
 bool network_parse_transport(const char *name, struct network_options *options, struct error *error)
@@ -96,7 +96,7 @@ uint64_t network_link_rate(const struct network_options *options)
 static bool open_transport(struct network *network, enum transport_kind kind,
                            const struct transport_options *options, struct error *error)
 {
-    transport_factory *create = transport_factory_for(kind);
+    transport_factory *create = builtin_factory_for(kind);
 
     if (!create)
         return FAIL(error, "this build of relaycp lacks it; build with the headers of %s",
