@@ -39,16 +39,16 @@ typedef struct relaycp_slot relaycp_slot;
 
 typedef enum relaycp_status {
     RELAYCP_OK = 0,
-    RELAYCP_PENDING = 1,   /* not yet; from calls that do not wait */
-    RELAYCP_PARTIAL = 2,   /* a broadcast is complete here, but some rank has dropped out of it */
-    RELAYCP_INVALID = 3,   /* a wrong argument or setting, or ranks that disagree */
-    RELAYCP_TOO_SMALL = 4, /* the memory cannot hold the message */
-    RELAYCP_LOST = 5,      /* a rank has died, left or been cut off */
-    RELAYCP_TIMEOUT = 6,   /* the context has failed, and can only be left */
-    RELAYCP_FAILED = 7,    /* memory, the network or the store */
+    RELAYCP_PENDING = 1,   /* A call that does not wait has no result yet. */
+    RELAYCP_PARTIAL = 2,   /* A broadcast is complete here, but some rank has dropped out. */
+    RELAYCP_INVALID = 3,   /* An argument or a setting is wrong, or the ranks disagree. */
+    RELAYCP_TOO_SMALL = 4, /* The memory cannot hold the message. */
+    RELAYCP_LOST = 5,      /* A rank has died, left or been cut off. */
+    RELAYCP_TIMEOUT = 6,   /* A wait has timed out. The context can now only be left. */
+    RELAYCP_FAILED = 7,    /* Memory has run out, or the network or the store has failed. */
 } relaycp_status;
 
-/* The cause of this thread's last result above RELAYCP_PENDING, and the rank behind it or -1. */
+/* These give the cause of this thread's last result above RELAYCP_PENDING, and its rank or -1. */
 const char *relaycp_error(void);
 int relaycp_error_rank(void);
 
@@ -56,28 +56,31 @@ const char *relaycp_version(void);
 
 /* Contexts */
 
-/* Where ranks find each other. Each call returns 0, or an errno value. */
+/* A key-value store through which ranks find each other. Each call returns 0, or an errno value. */
 typedef struct relaycp_store {
     int (*put)(void *user, const char *key, const void *value, size_t length);
-    /* `*length` is the room, and then the length. It must not wait: a missing key is ENOENT. */
+    /*
+     * `*length` is the size of `value` on entry, and the value's length on return. It must not
+     * wait: a missing key is ENOENT.
+     */
     int (*get)(void *user, const char *key, void *value, size_t *length);
     void *user;
 } relaycp_store;
 
 /* Whatever is zero, NULL or "" comes from the environment, or has a default. */
 typedef struct relaycp_options {
-    int rank; /* counts only if `size` is set */
+    int rank; /* This is used only if `size` is set. */
     int size;
-    const char *meeting_point;  /* "HOST:PORT", where rank 0 listens */
-    const char *secret;         /* the same in all ranks, of 16 characters or more */
-    const relaycp_store *store; /* in place of those two; whoever can read it can join */
-    const char *folder;         /* likewise: a store in a folder that all ranks see */
-    const char *transport;      /* these three as in relaycp(1) */
-    const char *interface;
-    const char *ports;
-    int timeout_ms; /* how long a wait may make no progress; 60 s */
-    int busy_poll;  /* waits spin instead of sleeping */
-    int no_encrypt; /* what this rank sends in bulk is checked, but readable on the path */
+    const char *meeting_point;  /* The "HOST:PORT" where rank 0 listens. */
+    const char *secret;         /* At least 16 characters, the same in all ranks. */
+    const relaycp_store *store; /* Replaces `meeting_point` and `secret`. Its readers can join. */
+    const char *folder;         /* A folder that all ranks see, to be used as the store. */
+    const char *transport;      /* A value of --transport in relaycp(1). */
+    const char *interface;      /* A value of --interface in relaycp(1). */
+    const char *ports;          /* A value of --ports in relaycp(1). */
+    int timeout_ms;             /* How long a wait may make no progress. The default is 60 s. */
+    int busy_poll;              /* Waits spin instead of sleeping. */
+    int no_encrypt; /* Bulk data from this rank is checked, but readable on the network. */
     void *reserved[8];
 } relaycp_options;
 
@@ -85,18 +88,18 @@ typedef struct relaycp_options {
 relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **joined);
 
 /*
- * Sees completed sends delivered, fails what is pending, and frees the context with all its
- * handles. A process that ends without it counts as dead. `context` may be NULL.
+ * Waits until completed sends have been delivered, fails what is pending, and frees the context
+ * with all its handles. A process that ends without it counts as dead. `context` may be NULL.
  */
 void relaycp_leave(relaycp_context *context);
 
 int relaycp_rank(const relaycp_context *context);
 int relaycp_size(const relaycp_context *context);
 
-/* This rank's number among those on its host, from 0. */
+/* Returns this rank's number among those on its host, from 0. */
 int relaycp_local_rank(const relaycp_context *context);
 
-/* One line for people, which lasts as long as the context. */
+/* Returns one line for people, which lasts as long as the context. */
 const char *relaycp_describe(const relaycp_context *context);
 
 /* Connects to every rank now. Otherwise two ranks connect when they first talk. */
@@ -121,18 +124,20 @@ relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, siz
  * close a group or to leave.
  */
 typedef struct relaycp_group_options {
-    const int *ranks; /* the sender first; the same list in every member */
+    const int *ranks; /* The sender comes first. Every member gives the same list. */
     int count;
-    uint32_t id;       /* groups of one sender and id are matched in the order of their opening */
-    size_t block_size; /* from 4 KiB to 16 MiB, or 0 to choose; only the sender's is used */
-    const char *schedule; /* "chain", "tree", "binomial", "sequential" or NULL; likewise */
+    uint32_t id;       /* Groups of one sender and id are matched in the order of opening. */
+    size_t block_size; /* From 4 KiB to 16 MiB, or 0 to choose. Only the sender's is used. */
+    /* "chain", "tree", "binomial", "sequential", or NULL to choose. Only the sender's is used. */
+    const char *schedule;
 
-    /* In a receiver: returns room for the next message. NULL takes this rank out of the group. */
+    /* A receiver returns room for the next message here. NULL takes this rank out of the group. */
     void *(*incoming)(void *user, size_t size);
 
     /*
-     * Once for each message, in order: `data` is the caller's again. After RELAYCP_OK and
-     * RELAYCP_PARTIAL it is whole in every remaining member. relaycp_error has any cause.
+     * This is called once for each message, in order: `data` is the caller's again. After
+     * RELAYCP_OK and RELAYCP_PARTIAL it is whole in every remaining member. relaycp_error has any
+     * cause.
      */
     void (*complete)(void *user, void *data, size_t size, relaycp_status status);
     void *user;
@@ -143,7 +148,7 @@ typedef struct relaycp_group_options {
 relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
                                   relaycp_group **group);
 
-/* In the sender. The bytes must stay as they are until `complete`. */
+/* Only the sender calls it. The bytes must stay as they are until `complete`. */
 relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size_t offset,
                                   size_t length);
 
@@ -153,12 +158,14 @@ relaycp_status relaycp_group_close(relaycp_group *group);
 /* Messages between ranks. Those of one sender and tag are received in the order of sending. */
 
 typedef struct relaycp_message {
-    int rank; /* the other end */
+    int rank; /* The rank at the other end. */
     uint64_t tag;
-    size_t length; /* also after RELAYCP_TOO_SMALL, when the message stays to be received */
+    size_t
+        length; /* It is also set after RELAYCP_TOO_SMALL, which leaves the message unreceived. */
     void *data;
 } relaycp_message;
 
+/* These put a tag together from two halves, and take it apart again. */
 uint64_t relaycp_tag(uint32_t operation, uint32_t stage);
 uint32_t relaycp_tag_operation(uint64_t tag);
 uint32_t relaycp_tag_stage(uint64_t tag);
@@ -189,16 +196,17 @@ relaycp_status relaycp_test(relaycp_request **request, relaycp_message *message)
 relaycp_status relaycp_wait(relaycp_request **request, int timeout_ms, relaycp_message *message);
 
 /*
- * Write the indexes of the requests that have ended, all of one context, and return how many.
- * relaycp_test then gives each result. NULL requests are passed over.
+ * These write the indexes of the requests that have ended, all of one context, and return how many.
+ * relaycp_test then gives each result. NULL requests are skipped.
  */
 size_t relaycp_test_some(relaycp_request *const *requests, size_t count, size_t *indexes);
 size_t relaycp_wait_some(relaycp_request *const *requests, size_t count, int timeout_ms,
                          size_t *indexes);
 
 /*
- * Registered memory. A slot binds a region to a rank and a number, as that rank binds one of its
- * own to this one. With `no_encrypt`, a slot's large messages are remote writes, with no copy.
+ * Registered memory. A slot binds a region to another rank and a number, and that rank binds a
+ * region of its own to this rank and the same number. With `no_encrypt`, a slot's large messages
+ * are remote writes, with no copy.
  */
 relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t size,
                                 relaycp_region **registered);
@@ -208,14 +216,15 @@ relaycp_status relaycp_slot_send(relaycp_slot *slot, size_t offset, size_t lengt
 relaycp_status relaycp_slot_receive(relaycp_slot *slot, size_t offset, size_t length,
                                     relaycp_request **request);
 
-/* Also frees its slots. After any other result than RELAYCP_OK, the memory must stay mapped. */
+/* Frees the region and its slots. After any other result than RELAYCP_OK, the memory must stay
+ * mapped. */
 relaycp_status relaycp_deregister(relaycp_region *region);
 
 /* The log, which all contexts share. */
 
 typedef enum relaycp_log_level {
     RELAYCP_LOG_NONE = 0,
-    RELAYCP_LOG_PRINT = 1, /* only the program's own lines */
+    RELAYCP_LOG_PRINT = 1, /* Only the program's own lines are logged. */
     RELAYCP_LOG_WARN = 2,
     RELAYCP_LOG_INFO = 3,
     RELAYCP_LOG_DEBUG = 4,
@@ -224,13 +233,13 @@ typedef enum relaycp_log_level {
 
 typedef struct relaycp_log_record {
     relaycp_log_level level;
-    int rank; /* or -1 */
-    int thread;
-    int64_t microseconds; /* since 1970 */
+    int rank;             /* The rank that logs, or -1. */
+    int thread;           /* The kernel's id of the thread. */
+    int64_t microseconds; /* The time since the start of 1970. */
     const char *text;
 } relaycp_log_record;
 
-/* Called from any thread, one call at a time. It must not call the library. */
+/* A sink is called from any thread, one call at a time. It must not call the library. */
 typedef void relaycp_log_sink(void *user, const relaycp_log_record *record);
 
 /* Overrides RELAYCP_LOG. The default is none. */

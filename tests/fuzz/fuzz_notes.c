@@ -1,10 +1,10 @@
 /*
  * Whatever the other ranks say, the library stays within its caller's buffers, ends every request
  * and group, and never calls a group's message complete, since no block arrives here. The fuzzer
- * is the program of rank 1, and stands in for its lines to ranks 0 and 2.
+ * is the program of rank 1, and stands in for its duplex links to ranks 0 and 2.
  *
  * The input is a byte that turns encryption on or off, and then steps. A step is a byte that names
- * an event and a rank, and for a note its length and its bytes.
+ * an event and a rank, and for a packet its length and its bytes.
  */
 #include "api/core/context.h"
 #include "base/workers.h"
@@ -23,20 +23,20 @@ enum {
 };
 
 enum event {
-    EVENT_NOTE,
+    EVENT_PACKET,
     EVENT_COMPLETION,
     EVENT_TIME,
-    EVENT_LINE_DOWN,
+    EVENT_LINK_DOWN,
     EVENT_SEND,
     EVENT_RECEIVE,
     EVENT_SLOT_SEND,
     EVENT_SLOT_RECEIVE,
     EVENT_OPEN_AS_MEMBER,
     EVENT_OPEN_AS_SENDER,
-    EVENTS = 16, /* the rest are notes too */
+    EVENTS = 16, /* The values without a name are packets too. */
 };
 
-struct fake_line {
+struct fake_link {
     struct pair pair;
     bool up;
     struct pair_event completions[COMPLETIONS_MAX];
@@ -44,7 +44,7 @@ struct fake_line {
 };
 
 static struct links_config library;
-static struct fake_line lines[RANKS];
+static struct fake_link duplex_links[RANKS];
 static unsigned pauses;
 
 /* The program's side. */
@@ -52,23 +52,23 @@ static relaycp_context *context;
 static relaycp_region *region;
 static relaycp_request *requests[CALLS_MAX];
 static size_t calls;
-static int messages_open; /* in groups: given to the library, and not yet back */
+static int messages_open; /* The group messages that the library has not given back. */
 static uint8_t memory[MESSAGE_SIZE];
 
-/* The meeting, at which all ranks turn out to be on one machine and to have no addresses */
+/* The rendezvous, at which all ranks turn out to be on one machine and to have no addresses */
 
 WRAP(struct rendezvous *, rendezvous_run, struct loop *loop, const struct settings *settings,
-     struct span card, struct api_error *failure)
+     struct span record, struct api_error *failure)
 {
-    return (struct rendezvous *)lines;
+    return (struct rendezvous *)duplex_links;
 }
 
 WRAP(struct span, rendezvous_record, const struct rendezvous *rendezvous, int rank)
 {
-    static const uint8_t card[sizeof(uint64_t) + sizeof(uint32_t)];
+    static const uint8_t record[sizeof(uint64_t) + sizeof(uint32_t)];
 
     require(rank >= 0 && rank < RANKS);
-    return (struct span){card, sizeof card};
+    return (struct span){record, sizeof record};
 }
 
 WRAP(struct key, rendezvous_job_key, const struct rendezvous *rendezvous)
@@ -89,17 +89,17 @@ WRAP(void, rendezvous_destroy, struct rendezvous *rendezvous)
 {
 }
 
-/* The lines */
+/* The duplex links */
 
 static void expect_completion(struct pair *pair, struct pair_buffer buffer,
                               enum pair_event_kind kind, uint64_t cookie)
 {
-    struct fake_line *line = CONTAINER_OF(pair, struct fake_line, pair);
+    struct fake_link *link = CONTAINER_OF(pair, struct fake_line, pair);
 
     require(buffer.offset <= buffer.region->length &&
             buffer.length <= buffer.region->length - buffer.offset);
-    if (line->completion_count < COMPLETIONS_MAX)
-        line->completions[line->completion_count++] =
+    if (link->completion_count < COMPLETIONS_MAX)
+        link->completions[link->completion_count++] =
             (struct pair_event){.kind = kind, .pair = pair, .cookie = cookie};
 }
 
@@ -141,18 +141,18 @@ WRAP(struct links *, links_create, struct loop *loop, const struct links_config 
 
 WRAP(void, links_say, struct links *links, host_id host, struct span head, struct span body)
 {
-    require(host < RANKS && lines[host].up && head.length + body.length <= LINK_MESSAGE_MAX);
+    require(host < RANKS && duplex_links[host].up && head.length + body.length <= LINK_MESSAGE_MAX);
 }
 
 WRAP(struct pair *, links_line, struct links *links, host_id host)
 {
-    require(host < RANKS && lines[host].up);
-    return &lines[host].pair;
+    require(host < RANKS && duplex_links[host].up);
+    return &duplex_links[host].pair;
 }
 
 WRAP(void, links_close_line, struct links *links, host_id host)
 {
-    lines[host].up = false;
+    duplex_links[host].up = false;
 }
 
 /* The largest blocks are allowed, but would take most of the fuzzer's time. */
@@ -236,29 +236,29 @@ static void make_call(enum event event, int rank, relaycp_request **request)
 
 static void take_down(host_id rank)
 {
-    if (!lines[rank].up)
+    if (!duplex_links[rank].up)
         return;
-    lines[rank].up = false;
-    library.lines->down(library.context, rank, "the line broke");
+    duplex_links[rank].up = false;
+    library.lines->down(library.context, rank, "the link broke");
 }
 
 static void take_event(enum event event, host_id rank, struct reader *input)
 {
-    struct fake_line *line = &lines[rank];
+    struct fake_link *link = &duplex_links[rank];
 
     if (event == EVENT_TIME) {
         pass_time(SECOND / 2);
-    } else if (event == EVENT_LINE_DOWN) {
+    } else if (event == EVENT_LINK_DOWN) {
         take_down(rank);
     } else if (event == EVENT_COMPLETION) {
-        if (line->up && line->completion_count > 0 &&
+        if (link->up && link->completion_count > 0 &&
             !library.lines->moved(library.context, rank,
-                                  &line->completions[--line->completion_count]))
+                                  &link->completions[--link->completion_count]))
             take_down(rank);
     } else {
         struct reader packet = reader_over(wire_get_span(input, wire_get_u8(input)));
 
-        if (line->up && !library.lines->heard(library.context, rank, &packet))
+        if (link->up && !library.lines->heard(library.context, rank, &packet))
             take_down(rank);
     }
 }
@@ -311,9 +311,9 @@ static void join(bool encrypt)
     memset(memory, 0, sizeof memory);
     enter();
     for (host_id rank = 0; rank < RANKS; rank += 2) {
-        lines[rank].pair.transport = &transport;
-        lines[rank].completion_count = 0;
-        lines[rank].up = true;
+        duplex_links[rank].pair.transport = &transport;
+        duplex_links[rank].completion_count = 0;
+        duplex_links[rank].up = true;
         library.lines->up(library.context, rank);
     }
     work_and_exit();

@@ -40,7 +40,7 @@ static int before(void)
     return (rank + size - 1) % size;
 }
 
-/* Once rank 0 has left, only a line tells that another rank has. */
+/* Once rank 0 has left, only a duplex link tells that another rank has. */
 static void connect_all(void)
 {
     succeeds(relaycp_connect_all(job));

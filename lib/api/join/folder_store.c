@@ -1,3 +1,4 @@
+/* The store for `relaycp_options.folder`: a file for each key, in a folder that all ranks see. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -9,13 +10,14 @@
 #include "api/join/settings.h"
 #include "base/io.h"
 
-/* An empty value takes the file away. */
+/* Replaces the file by a rename, so that no reader sees half of it. An empty value removes it. */
 static int put(void *folder, const char *key, const void *value, size_t length)
 {
-    char path[PATH_MAX], draft[PATH_MAX];
+    char path[PATH_MAX], temporary[PATH_MAX];
     struct error error;
 
-    if (snprintf(draft, sizeof draft, "%s/%s.XXXXXX", (const char *)folder, key) >= PATH_MAX)
+    if (snprintf(temporary, sizeof temporary, "%s/%s.XXXXXX", (const char *)folder, key) >=
+        PATH_MAX)
         return ENAMETOOLONG;
     snprintf(path, sizeof path, "%s/%s", (const char *)folder, key);
     if (length == 0)
@@ -23,19 +25,19 @@ static int put(void *folder, const char *key, const void *value, size_t length)
     if (!io_make_folders(folder, &error))
         return error.code;
 
-    int fd = mkostemp(draft, O_CLOEXEC);
+    int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
         return errno;
 
     int code = io_write_all(fd, value, length) ? 0 : errno;
-    if (close(fd) < 0 || (code == 0 && rename(draft, path) < 0))
+    if (close(fd) < 0 || (code == 0 && rename(temporary, path) < 0))
         code = errno;
     if (code != 0)
-        (void)unlink(draft);
+        (void)unlink(temporary);
     return code;
 }
 
-/* Another user's file could lead this rank into that user's job. */
+/* It refuses another user's file, which could lead this rank into that user's job. */
 static int get(void *folder, const char *key, void *value, size_t *length)
 {
     /* Opening the folder makes an NFS client look again for a name that was absent. */

@@ -15,7 +15,7 @@ enum {
     ENTRY_SIZE_MAX = 2048
 };
 
-/* With a store and a secret, a rank needs both. */
+/* The key comes from the store and the secret together, so a rank needs each that the job has. */
 static bool mix_in_secret(const struct settings *settings, struct key *key, struct error *error)
 {
     struct key before = *key;
@@ -24,8 +24,8 @@ static bool mix_in_secret(const struct settings *settings, struct key *key, stru
            key_derive(&before, span_of(settings->secret), "relaycp meeting", key, error);
 }
 
-/* Cuts "HOST:PORT" or "[HOST]:PORT" in two. */
-static bool split_point(char *point, const char **host, uint16_t *port, struct error *error)
+/* Splits "HOST:PORT" or "[HOST]:PORT" in place. */
+static bool split_address(char *point, const char **host, uint16_t *port, struct error *error)
 {
     char *colon = strrchr(point, ':');
 
@@ -40,18 +40,17 @@ static bool split_point(char *point, const char **host, uint16_t *port, struct e
     return parse_port(colon + 1, port, error) || FAIL_WITHIN(error, "the meeting point");
 }
 
-static bool add_addresses(const char *host, uint16_t port, struct pair_addresses *addresses,
+static bool add_addresses(const char *host, uint16_t port, struct meeting_point *point,
                           struct error *error)
 {
+    struct pair_addresses *addresses = &point->addresses;
     struct addrinfo *found;
     int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
 
-    /* Where a name is made for the job, it may come later than the ranks. */
-    if (code != 0) {
-        error_set(error, "cannot resolve %s: %s", host, gai_strerror(code));
-        error->code = EAGAIN;
-        return false;
-    }
+    /* A name that is made for the job may appear only after the ranks have started. */
+    point->try_again = code != 0;
+    if (code != 0)
+        return FAIL(error, "cannot resolve %s: %s", host, gai_strerror(code));
     for (const struct addrinfo *one = found; one && addresses->count < PAIR_ADDRESSES_MAX;
          one = one->ai_next) {
         union ip_endpoint endpoint = {0};
@@ -66,17 +65,18 @@ static bool add_addresses(const char *host, uint16_t port, struct pair_addresses
     return true;
 }
 
-/* Without `addresses` it only finds the port. */
-static bool read_point(const struct settings *settings, uint16_t *port,
-                       struct pair_addresses *addresses, struct error *error)
+/* Gives the port of the last HOST:PORT in the settings. With a `point`, it resolves all into that.
+ */
+static bool parse_addresses(const struct settings *settings, uint16_t *port,
+                            struct meeting_point *point, struct error *error)
 {
     char list[sizeof settings->meeting_point], *rest = list;
     const char *host;
 
     memcpy(list, settings->meeting_point, sizeof list);
-    for (char *point; (point = strsep(&rest, ","));)
-        if (!split_point(point, &host, port, error) ||
-            (addresses && !add_addresses(host, *port, addresses, error)))
+    for (char *address; (address = strsep(&rest, ","));)
+        if (!split_address(address, &host, port, error) ||
+            (point && !add_addresses(host, *port, point, error)))
             return false;
     return true;
 }
@@ -87,8 +87,8 @@ static bool fail_store(struct error *error, const char *what, int code)
     return FAIL_ERRNO(error, "cannot %s " STORE_KEY " in the store", what);
 }
 
-static bool offer_in_store(const struct settings *settings, struct network *network,
-                           struct meeting_point *point, struct error *error)
+static bool open_in_store(const struct settings *settings, struct network *network,
+                          struct meeting_point *point, struct error *error)
 {
     struct network_options options = {
         .forced = true, .kind = TRANSPORT_TCP, .transport = settings->network.transport};
@@ -105,15 +105,15 @@ static bool offer_in_store(const struct settings *settings, struct network *netw
     return code == 0 || fail_store(error, "put", code);
 }
 
-/* The others may know this host by an address that it does not see, or by one on loopback. */
-static bool offer_at_point(const struct settings *settings, struct network *network,
-                           struct error *error)
+/* It listens on all addresses, since the name that others use may resolve differently here. */
+static bool open_at_address(const struct settings *settings, struct network *network,
+                            struct error *error)
 {
     bool local = settings->network.transport.local;
     struct network_options options = {
         .forced = true, .kind = TRANSPORT_TCP, .transport = {.local = local, .wildcard = !local}};
 
-    if (!read_point(settings, &options.transport.lowest_port, NULL, error))
+    if (!parse_addresses(settings, &options.transport.lowest_port, NULL, error))
         return false;
     options.transport.highest_port = options.transport.lowest_port;
     if (network_open(network, &options, NULL, error))
@@ -128,12 +128,12 @@ bool meeting_point_open(const struct settings *settings, struct network *network
                         struct meeting_point *point, struct error *error)
 {
     *point = (struct meeting_point){0};
-    return (settings->store.put ? offer_in_store(settings, network, point, error)
-                                : offer_at_point(settings, network, error)) &&
+    return (settings->store.put ? open_in_store(settings, network, point, error)
+                                : open_at_address(settings, network, error)) &&
            mix_in_secret(settings, &point->key, error);
 }
 
-/* An entry that stays only makes a later job's ranks try once in vain. */
+/* A failure is harmless: a later job's ranks retry until their rank 0 has replaced the entry. */
 void meeting_point_withdraw(const struct settings *settings)
 {
     if (settings->store.put)
@@ -147,18 +147,17 @@ static bool find_in_store(const struct settings *settings, struct meeting_point 
     size_t length = sizeof entry;
     int code = settings->store.get(settings->store.user, STORE_KEY, entry, &length);
 
-    if (code != 0 && code != ENOENT)
+    if (code != 0 && code != ENOENT) {
+        point->try_again = code == EAGAIN;
         return fail_store(error, "get", code);
+    }
 
     struct reader reader =
         reader_over((struct span){entry, code == 0 ? MIN(length, sizeof entry) : 0});
     wire_get_raw(&reader, point->key.bytes, KEY_SIZE);
     pair_addresses_get(&reader, &point->addresses);
-    if (reader_finished(&reader))
-        return true;
-    error_set(error, "it has not put " STORE_KEY " in the store");
-    error->code = EAGAIN;
-    return false;
+    point->try_again = !reader_finished(&reader);
+    return !point->try_again || FAIL(error, "it has not put " STORE_KEY " in the store");
 }
 
 bool meeting_point_find(const struct settings *settings, struct meeting_point *point,
@@ -168,6 +167,6 @@ bool meeting_point_find(const struct settings *settings, struct meeting_point *p
 
     *point = (struct meeting_point){0};
     return (settings->store.get ? find_in_store(settings, point, error)
-                                : read_point(settings, &port, &point->addresses, error)) &&
+                                : parse_addresses(settings, &port, point, error)) &&
            mix_in_secret(settings, &point->key, error);
 }

@@ -1,4 +1,7 @@
-/* Where rank 0 listens for the others, and with what key: from a meeting point, or from a store. */
+/*
+ * The meeting point: where rank 0 listens for the other ranks, and the key that lets them in. The
+ * user gives either its address and a secret, or a store in which rank 0 publishes both.
+ */
 #pragma once
 
 #include "api/join/settings.h"
@@ -6,16 +9,17 @@
 
 struct meeting_point {
     struct key key;
-    struct pair_addresses addresses;
+    struct pair_addresses addresses; /* Only meeting_point_find fills these in. */
+    bool try_again;                  /* meeting_point_find has failed, but may succeed later. */
 };
 
-/* In rank 0: opens `network` to listen there, and tells the store. */
+/* For rank 0: opens `network` to listen at the meeting point, and publishes it in any store. */
 bool meeting_point_open(const struct settings *settings, struct network *network,
                         struct meeting_point *point, struct error *error);
 
-/* In rank 0, once all have come. */
+/* For rank 0: takes the meeting point out of the store, if there is one. */
 void meeting_point_withdraw(const struct settings *settings);
 
-/* In the others. An error's code is EAGAIN if it is worth trying again. */
+/* For the other ranks: looks the meeting point up once, without waiting for it to appear. */
 bool meeting_point_find(const struct settings *settings, struct meeting_point *point,
                         struct error *error);

@@ -1,6 +1,5 @@
 #include "api/join/rendezvous.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,33 +8,34 @@
 
 #define RETRY_PAUSE (20 * MILLISECOND)
 
-/* So that rank 0, which knows who is missing, is the first to give up. */
-#define PATIENCE_WITH_HOST SECOND
+/* The others wait this much longer, so that rank 0, which knows who is missing, gives up first. */
+#define ROOT_HEAD_START SECOND
 
 enum {
-    HOST_RANK = 0,
-    EVERYBODY = -1, /* to whom there is a line: for any rank but 0, only rank 0 */
+    ROOT = 0,       /* The rank that all others connect to. */
+    EVERYBODY = -1, /* All connected ranks. For any rank but the root, that is only the root. */
     PROTOCOL_VERSION = 1,
     PAGE_SIZE_MAX = LINK_MESSAGE_MAX - 64,
 };
 
-enum meeting_note {
-    MEETING_ARRIVAL = 1, /* version, size, card */
-    MEETING_PAGE,        /* key, and the next cards */
-    MEETING_MORE,        /* asks for another page, or says that all have come */
-    MEETING_CALL,        /* to rank 0: who is to dial; from it: who wants to be dialled */
-    MEETING_GONE,        /* rank, whether it left, cause */
-    MEETING_REFUSAL,     /* status, rank, cause */
-    MEETING_WELCOME,     /* answers an arrival */
+/* A packet's first byte. The values are part of the wire format. */
+enum rendezvous_packet {
+    RENDEZVOUS_ARRIVAL = 1, /* To the root: the protocol version, the job's size, and a record. */
+    RENDEZVOUS_PAGE,        /* From the root: the job's key, and as many more records as fit. */
+    RENDEZVOUS_PAGE_READ,   /* To the root: a page has arrived, and any next one is wanted. */
+    RENDEZVOUS_CALL,    /* A rank. To the root, who is to dial; from it, who is to be dialled. */
+    RENDEZVOUS_GONE,    /* A rank, whether it left in good order, and the cause if not. */
+    RENDEZVOUS_FAILURE, /* From the root: joining has failed, with a status, rank and cause. */
+    RENDEZVOUS_WELCOME, /* From the root: the arrival has been accepted. */
 };
 
-struct guest {
-    struct buffer card;
-    bool present; /* there is a line to it */
+struct rank_state {
+    struct buffer record;
+    bool connected; /* A duplex link to the rank is up. */
     bool gone;
-    bool left;
-    bool served; /* it has all cards */
-    int cards_sent;
+    bool left;        /* The rank is gone, and went in good order. */
+    bool served;      /* The root knows that the rank has all records. */
+    int records_sent; /* The number of records that the root has sent to the rank. */
 };
 
 struct rendezvous {
@@ -46,28 +46,31 @@ struct rendezvous {
     struct network network;
     struct links *links;
     struct key job_key;
-    struct guest *guests;
-    int cards;
-    int served;
-    bool welcomed;
-    bool over;
-    bool turned_away; /* before rank 0 had answered; `verdict` says how */
+    int record_count;
+    int served;     /* In the root, the number of other ranks that have all records. */
+    bool welcomed;  /* The root has accepted this rank's arrival. */
+    bool complete;  /* This rank has all records. In the root, every rank has them. */
+    bool try_again; /* `failure` came before the root had answered, so it may not be ready yet. */
     struct api_error failure;
     struct timer deadline;
     struct rendezvous_events events;
+    struct rank_state by_rank[];
 };
 
-static void say(struct rendezvous *self, int to, enum meeting_note kind, const struct buffer *body)
+/* Sending packets */
+
+static void send_packet(struct rendezvous *self, int to, enum rendezvous_packet kind,
+                        const struct buffer *body)
 {
     int first = to == EVERYBODY ? 0 : to, last = to == EVERYBODY ? self->size - 1 : to;
 
     for (int rank = first; rank <= last; rank++)
-        if (self->guests[rank].present)
+        if (self->by_rank[rank].connected)
             links_say(self->links, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
                       buffer_span(body));
 }
 
-static void say_gone(struct rendezvous *self, int to, int rank, bool left, const char *cause)
+static void send_gone(struct rendezvous *self, int to, int rank, bool left, const char *cause)
 {
     uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer body = buffer_over(storage, sizeof storage);
@@ -75,19 +78,20 @@ static void say_gone(struct rendezvous *self, int to, int rank, bool left, const
     wire_put_u32(&body, (uint32_t)rank);
     wire_put_u8(&body, left);
     wire_put_string(&body, cause);
-    say(self, to, MEETING_GONE, &body);
+    send_packet(self, to, RENDEZVOUS_GONE, &body);
 }
 
-static void say_call(struct rendezvous *self, int to, int rank)
+static void send_call(struct rendezvous *self, int to, int rank)
 {
     uint8_t storage[sizeof(uint32_t)];
     struct buffer body = buffer_over(storage, sizeof storage);
 
     wire_put_u32(&body, (uint32_t)rank);
-    say(self, to, MEETING_CALL, &body);
+    send_packet(self, to, RENDEZVOUS_CALL, &body);
 }
 
-static void refuse_all(struct rendezvous *self)
+/* Ends the rendezvous with `self->failure`, and tells the connected ranks. */
+static void announce_failure(struct rendezvous *self)
 {
     uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer body = buffer_over(storage, sizeof storage);
@@ -95,7 +99,7 @@ static void refuse_all(struct rendezvous *self)
     wire_put_u32(&body, self->failure.status);
     wire_put_u32(&body, (uint32_t)self->failure.rank);
     wire_put_string(&body, self->failure.error.text);
-    say(self, EVERYBODY, MEETING_REFUSAL, &body);
+    send_packet(self, EVERYBODY, RENDEZVOUS_FAILURE, &body);
     loop_quit(self->loop);
 }
 
@@ -103,46 +107,40 @@ static void send_page(struct rendezvous *self, int rank)
 {
     uint8_t storage[LINK_MESSAGE_MAX];
     struct buffer page = buffer_over(storage, sizeof storage);
-    int *sent = &self->guests[rank].cards_sent;
+    int *sent = &self->by_rank[rank].records_sent;
 
     buffer_append(&page, self->job_key.bytes, KEY_SIZE);
-    for (; *sent < self->size && page.length + self->guests[*sent].card.length < PAGE_SIZE_MAX;
+    for (; *sent < self->size && page.length + self->by_rank[*sent].record.length < PAGE_SIZE_MAX;
          ++*sent)
-        wire_put_blob(&page, buffer_span(&self->guests[*sent].card));
-    say(self, rank, MEETING_PAGE, &page);
+        wire_put_blob(&page, buffer_span(&self->by_rank[*sent].record));
+    send_packet(self, rank, RENDEZVOUS_PAGE, &page);
 }
 
-static void count_served(struct rendezvous *self, int rank)
-{
-    self->guests[rank].served = true;
-    self->over = ++self->served == self->size - 1;
-    if (self->over)
-        loop_quit(self->loop);
-}
+/* Handling packets. A handler that returns false breaks the link. */
 
-/* False if the card is malformed. If there is no memory for it, the meeting fails. */
-static bool keep_card(struct rendezvous *self, int rank, struct span card)
+/* Returns false if the record is malformed, or if memory runs out, which fails the rendezvous. */
+static bool add_record(struct rendezvous *self, int rank, struct span record)
 {
-    if (card.length == 0 || card.length >= PAGE_SIZE_MAX - KEY_SIZE)
+    if (record.length == 0 || record.length >= PAGE_SIZE_MAX - KEY_SIZE)
         return false;
-    buffer_append(&self->guests[rank].card, card.data, card.length);
-    if (self->guests[rank].card.failed) {
+    buffer_append(&self->by_rank[rank].record, record.data, record.length);
+    if (self->by_rank[rank].record.failed) {
         api_error_set(&self->failure, RELAYCP_FAILED, self->rank, "rank %d is out of memory",
                       self->rank);
-        refuse_all(self);
+        announce_failure(self);
         return false;
     }
-    self->cards++;
+    self->record_count++;
     timer_start(&self->deadline, self->timeout);
     return true;
 }
 
-static bool take_arrival(struct rendezvous *self, int rank, struct reader *packet)
+static bool on_arrival(struct rendezvous *self, int rank, struct reader *packet)
 {
     uint32_t version = wire_get_u32(packet), size = wire_get_u32(packet);
 
-    /* A rank that comes twice has left this job, and will keep trying for the next. */
-    if (self->guests[rank].card.length > 0)
+    /* A rank that arrives again has left this job and wants the next. Once dropped, it retries. */
+    if (self->by_rank[rank].record.length > 0)
         return false;
     if (version != PROTOCOL_VERSION || size != (uint32_t)self->size) {
         if (version != PROTOCOL_VERSION)
@@ -151,59 +149,65 @@ static bool take_arrival(struct rendezvous *self, int rank, struct reader *packe
         else
             api_error_set(&self->failure, RELAYCP_INVALID, rank,
                           "rank %d counts %u ranks, and rank 0 counts %d", rank, size, self->size);
-        refuse_all(self);
+        announce_failure(self);
         return true;
     }
-    if (!keep_card(self, rank, wire_get_blob(packet)))
+    if (!add_record(self, rank, wire_get_blob(packet)))
         return false;
-    say(self, rank, MEETING_WELCOME, &(struct buffer){0});
-    if (self->cards == self->size)
-        for (int guest = 1; guest < self->size; guest++)
-            send_page(self, guest);
+    send_packet(self, rank, RENDEZVOUS_WELCOME, &(struct buffer){0});
+    if (self->record_count == self->size)
+        for (int other = 1; other < self->size; other++)
+            send_page(self, other);
     return true;
 }
 
-static bool take_page(struct rendezvous *self, struct reader *page)
+static bool on_page(struct rendezvous *self, struct reader *page)
 {
     wire_get_raw(page, self->job_key.bytes, KEY_SIZE);
     while (page->left > 0)
-        if (self->cards == self->size || !keep_card(self, self->cards, wire_get_blob(page)))
+        if (self->record_count == self->size ||
+            !add_record(self, self->record_count, wire_get_blob(page)))
             return false;
-    say(self, HOST_RANK, MEETING_MORE, &(struct buffer){0});
-    self->over = self->cards == self->size;
-    if (self->over)
+    send_packet(self, ROOT, RENDEZVOUS_PAGE_READ, &(struct buffer){0});
+    self->complete = self->record_count == self->size;
+    if (self->complete)
         loop_quit(self->loop);
     return !page->failed;
 }
 
-static bool take_more(struct rendezvous *self, int rank)
+static bool on_page_read(struct rendezvous *self, int rank)
 {
-    int sent = self->guests[rank].cards_sent;
+    int sent = self->by_rank[rank].records_sent;
 
-    if (sent == 0 || self->guests[rank].served)
+    if (sent == 0 || self->by_rank[rank].served)
         return false;
     timer_start(&self->deadline, self->timeout);
-    if (sent < self->size)
+    if (sent < self->size) {
         send_page(self, rank);
-    else
-        count_served(self, rank);
+        return true;
+    }
+    self->by_rank[rank].served = true;
+    self->complete = ++self->served == self->size - 1;
+    if (self->complete)
+        loop_quit(self->loop);
     return true;
 }
 
-static void note_gone(struct rendezvous *self, int rank, bool left, const char *cause)
+static void mark_gone(struct rendezvous *self, int rank, bool left, const char *cause)
 {
-    if (self->guests[rank].gone || rank == self->rank)
+    if (self->by_rank[rank].gone || rank == self->rank)
         return;
-    self->guests[rank].gone = true;
-    self->guests[rank].left = left;
-    /* All must hear of a death. A departure is told only to a rank that asks for a call. */
-    if (self->rank == HOST_RANK && !left)
-        say_gone(self, EVERYBODY, rank, left, cause);
+    self->by_rank[rank].gone = true;
+    self->by_rank[rank].left = left;
+    /* All ranks must hear of a death. That a rank has left matters only to one that calls for it.
+     */
+    if (self->rank == ROOT && !left)
+        send_gone(self, EVERYBODY, rank, left, cause);
     if (self->events.gone)
         self->events.gone(self->events.context, rank, left, cause);
 }
 
-static bool take_gone(struct rendezvous *self, struct reader *packet)
+static bool on_gone(struct rendezvous *self, struct reader *packet)
 {
     int rank = (int)wire_get_bounded(packet, 0, (uint32_t)self->size - 1);
     bool left = wire_get_u8(packet);
@@ -211,31 +215,31 @@ static bool take_gone(struct rendezvous *self, struct reader *packet)
 
     if (!reader_finished(packet) || strlen(cause) >= ERROR_TEXT_MAX)
         return false;
-    note_gone(self, rank, left, cause);
+    mark_gone(self, rank, left, cause);
     return true;
 }
 
-/* A call that is asked for too early is asked for again. */
-static bool take_call(struct rendezvous *self, int from, struct reader *packet)
+/* A request that comes before rendezvous_subscribe is dropped, since its sender will repeat it. */
+static bool on_call(struct rendezvous *self, int from, struct reader *packet)
 {
     int named = (int)wire_get_bounded(packet, 0, (uint32_t)self->size - 1);
 
     if (!reader_finished(packet))
         return false;
-    if (self->rank == HOST_RANK && named != HOST_RANK) {
-        if (self->guests[named].left)
-            say_gone(self, from, named, true, "");
-        say_call(self, named, from);
+    if (self->rank == ROOT && named != ROOT) {
+        if (self->by_rank[named].left)
+            send_gone(self, from, named, true, "");
+        send_call(self, named, from);
     } else if (self->events.call_wanted) {
-        self->events.call_wanted(self->events.context, self->rank == HOST_RANK ? from : named);
+        self->events.call_wanted(self->events.context, self->rank == ROOT ? from : named);
     }
     return true;
 }
 
-static bool take_refusal(struct rendezvous *self, struct reader *packet)
+static bool on_failure(struct rendezvous *self, struct reader *packet)
 {
     relaycp_status status = wire_get_bounded(packet, RELAYCP_INVALID, RELAYCP_FAILED);
-    int rank = (int)wire_get_u32(packet); /* not bounded: the ranks may disagree on the size */
+    int rank = (int)wire_get_u32(packet); /* It has no bound, as the sizes may differ. */
     const char *cause = wire_get_string(packet);
 
     if (!reader_finished(packet))
@@ -245,26 +249,26 @@ static bool take_refusal(struct rendezvous *self, struct reader *packet)
     return true;
 }
 
-static bool hear(void *context, host_id host, struct reader *packet)
+static bool on_packet(void *context, host_id host, struct reader *packet)
 {
     struct rendezvous *self = context;
-    enum meeting_note kind = wire_get_u8(packet);
-    bool hosting = self->rank == HOST_RANK, admitted = hosting || self->welcomed;
+    enum rendezvous_packet kind = wire_get_u8(packet);
+    bool is_root = self->rank == ROOT, admitted = is_root || self->welcomed;
 
     switch (kind) {
-    case MEETING_ARRIVAL:
-        return hosting && take_arrival(self, (int)host, packet);
-    case MEETING_PAGE:
-        return !hosting && take_page(self, packet);
-    case MEETING_MORE:
-        return hosting && take_more(self, (int)host);
-    case MEETING_CALL:
-        return admitted && take_call(self, (int)host, packet);
-    case MEETING_GONE:
-        return admitted && take_gone(self, packet);
-    case MEETING_REFUSAL:
-        return !hosting && take_refusal(self, packet);
-    case MEETING_WELCOME:
+    case RENDEZVOUS_ARRIVAL:
+        return is_root && on_arrival(self, (int)host, packet);
+    case RENDEZVOUS_PAGE:
+        return !is_root && on_page(self, packet);
+    case RENDEZVOUS_PAGE_READ:
+        return is_root && on_page_read(self, (int)host);
+    case RENDEZVOUS_CALL:
+        return admitted && on_call(self, (int)host, packet);
+    case RENDEZVOUS_GONE:
+        return admitted && on_gone(self, packet);
+    case RENDEZVOUS_FAILURE:
+        return !is_root && on_failure(self, packet);
+    case RENDEZVOUS_WELCOME:
         self->welcomed = true;
         return !admitted;
     default:
@@ -272,69 +276,75 @@ static bool hear(void *context, host_id host, struct reader *packet)
     }
 }
 
-static void greet(void *context, host_id host)
+/* Events from the links, and the deadline */
+
+static void on_up(void *context, host_id host)
 {
     struct rendezvous *self = context;
 
-    self->guests[host].present = true;
-    if (self->rank != HOST_RANK)
-        loop_quit(self->loop);
+    self->by_rank[host].connected = true;
+    if (self->rank != ROOT)
+        loop_quit(self->loop); /* try_to_join goes on from here. */
 }
 
-static void lose(void *context, host_id host, const char *cause)
+static void on_down(void *context, host_id host, const char *cause)
 {
     struct rendezvous *self = context;
-    struct guest *guest = &self->guests[host];
-    bool was_present = guest->present;
+    struct rank_state *other = &self->by_rank[host];
+    bool was_connected = other->connected;
 
-    guest->present = false;
-    if (self->over || guest->served) {
-        if (was_present)
-            note_gone(self, (int)host, false, cause);
-    } else if (self->failure.status == RELAYCP_OK && (was_present || self->rank != HOST_RANK)) {
-        self->turned_away = self->rank != HOST_RANK && !self->welcomed;
+    other->connected = false;
+    if (self->complete || other->served) {
+        if (was_connected)
+            mark_gone(self, (int)host, false, cause);
+    } else if (self->failure.status == RELAYCP_OK && (was_connected || self->rank != ROOT)) {
+        self->try_again = self->rank != ROOT && !self->welcomed;
         api_error_set(&self->failure, RELAYCP_LOST, (int)host, "%s", cause);
-        if (!self->turned_away)
+        if (!self->try_again)
             error_prefix(&self->failure.error, "rank %u was lost while the ranks were joining",
                          host);
-        refuse_all(self);
+        announce_failure(self);
     }
 }
 
-static bool refuse_data(void *context, host_id host, const struct pair_event *event)
+/* The rendezvous sends nothing but packets, so any other event is a fault of the other end. */
+static bool on_pair_event(void *context, host_id host, const struct pair_event *event)
 {
     return false;
 }
 
-/* Rank 0 waits for cards, and then for the others to have them all. They wait for rank 0. */
+/* Returns the rank to blame for a timeout. The root waits for records, and then for their readers.
+ */
 static int find_missing(const struct rendezvous *self)
 {
-    if (self->rank != HOST_RANK)
-        return HOST_RANK;
+    if (self->rank != ROOT)
+        return ROOT;
     for (int rank = 1; rank < self->size - 1; rank++) {
-        const struct guest *guest = &self->guests[rank];
+        const struct rank_state *other = &self->by_rank[rank];
 
-        if (self->cards < self->size ? guest->card.length == 0 : !guest->served)
+        if (self->record_count < self->size ? other->record.length == 0 : !other->served)
             return rank;
     }
     return self->size - 1;
 }
 
-static void give_up(void *context)
+static void on_deadline(void *context)
 {
     struct rendezvous *self = context;
     int missing = find_missing(self);
 
     api_error_set(&self->failure, RELAYCP_TIMEOUT, missing, "rank %d has not joined after %s",
                   missing, format_duration(clock_seconds(self->timeout)).text);
-    if (self->rank == HOST_RANK && self->size - self->cards > 1)
-        error_advise(&self->failure.error, "%d are missing", self->size - self->cards);
-    refuse_all(self);
+    if (self->rank == ROOT && self->size - self->record_count > 1)
+        error_advise(&self->failure.error, "%d are missing", self->size - self->record_count);
+    announce_failure(self);
 }
+
+/* Running the rendezvous */
 
 static bool open_links(struct rendezvous *self, const struct key *key, struct error *error)
 {
-    static const struct line_events events = {greet, lose, hear, refuse_data, NULL};
+    static const struct line_events events = {on_up, on_down, on_packet, on_pair_event, NULL};
 
     links_destroy(self->links);
     self->links = links_create(self->loop,
@@ -348,21 +358,22 @@ static bool open_links(struct rendezvous *self, const struct key *key, struct er
     return self->links != NULL;
 }
 
-static bool run(struct rendezvous *self)
+static bool run_loop(struct rendezvous *self)
 {
     if (!loop_run(self->loop, &self->failure.error))
         api_error_mark(&self->failure, RELAYCP_FAILED);
-    links_poll(self->links);
+    links_poll(self->links); /* This sends what the last callbacks have queued. */
     return self->failure.status == RELAYCP_OK;
 }
 
-static bool preside(struct rendezvous *self, const struct settings *settings, struct span card)
+static bool run_as_root(struct rendezvous *self, const struct settings *settings,
+                        struct span record)
 {
     struct error *error = &self->failure.error;
     struct meeting_point point;
 
     if (!seal_random(self->job_key.bytes, KEY_SIZE, error) ||
-        !(keep_card(self, HOST_RANK, card) || FAIL_MEMORY(error)))
+        !(add_record(self, ROOT, record) || FAIL_MEMORY(error)))
         return api_error_mark(&self->failure, RELAYCP_FAILED);
     if (self->size == 1)
         return true;
@@ -370,43 +381,45 @@ static bool preside(struct rendezvous *self, const struct settings *settings, st
         !open_links(self, &point.key, error))
         return api_error_mark(&self->failure, RELAYCP_FAILED);
 
-    bool ok = run(self);
+    bool ok = run_loop(self);
     meeting_point_withdraw(settings);
     return ok;
 }
 
-static bool arrive(struct rendezvous *self, struct span card)
+static bool send_arrival(struct rendezvous *self, struct span record)
 {
     uint8_t storage[LINK_MESSAGE_MAX - 1];
     struct buffer arrival = buffer_over(storage, sizeof storage);
 
     wire_put_u32(&arrival, PROTOCOL_VERSION);
     wire_put_u32(&arrival, (uint32_t)self->size);
-    wire_put_blob(&arrival, card);
-    say(self, HOST_RANK, MEETING_ARRIVAL, &arrival);
-    /* Rank 0 waits anew after each arrival, of which nobody else hears. */
-    timer_start(&self->deadline, 2 * self->timeout + PATIENCE_WITH_HOST);
-    return run(self);
+    wire_put_blob(&arrival, record);
+    send_packet(self, ROOT, RENDEZVOUS_ARRIVAL, &arrival);
+    /* The root restarts its timeout at each arrival, which this rank does not see, so allow two. */
+    timer_start(&self->deadline, 2 * self->timeout + ROOT_HEAD_START);
+    return run_loop(self);
 }
 
-/* Sets `turned_away` if it is worth another try. */
-static bool knock(struct rendezvous *self, const struct settings *settings, struct span card)
+/* Connects to the root once. After a failure, `try_again` tells whether to repeat that. */
+static bool try_to_join(struct rendezvous *self, const struct settings *settings,
+                        struct span record)
 {
     struct error *error = &self->failure.error;
     struct meeting_point point;
 
     self->failure = (struct api_error){0};
-    self->turned_away = false;
+    self->try_again = false;
     if (!meeting_point_find(settings, &point, error) || !open_links(self, &point.key, error) ||
-        !links_set_addresses(self->links, HOST_RANK, &point.addresses, error)) {
-        self->turned_away = error->code == EAGAIN;
+        !links_set_addresses(self->links, ROOT, &point.addresses, error)) {
+        self->try_again = point.try_again;
         return api_error_mark(&self->failure, RELAYCP_FAILED);
     }
-    links_open_line(self->links, HOST_RANK);
-    return run(self) && arrive(self, card);
+    links_open_line(self->links, ROOT);
+    return run_loop(self) && send_arrival(self, record);
 }
 
-static bool attend(struct rendezvous *self, const struct settings *settings, struct span card)
+static bool run_as_other(struct rendezvous *self, const struct settings *settings,
+                         struct span record)
 {
     const struct network_options dialling_only = {
         .forced = true, .kind = TRANSPORT_TCP, .transport.local = true};
@@ -415,12 +428,12 @@ static bool attend(struct rendezvous *self, const struct settings *settings, str
         return api_error_mark(&self->failure, RELAYCP_FAILED);
 
     micros end = clock_now() + self->timeout;
-    while (!knock(self, settings, card)) {
-        if (!self->turned_away)
+    while (!try_to_join(self, settings, record)) {
+        if (!self->try_again)
             return false;
         if (clock_now() >= end) {
             self->failure.status = RELAYCP_TIMEOUT;
-            self->failure.rank = HOST_RANK;
+            self->failure.rank = ROOT;
             error_prefix(&self->failure.error, "rank 0 has not been reached after %s",
                          format_duration(clock_seconds(self->timeout)).text);
             error_advise(&self->failure.error, "check that it runs, with the same secret and size");
@@ -432,24 +445,23 @@ static bool attend(struct rendezvous *self, const struct settings *settings, str
 }
 
 struct rendezvous *rendezvous_run(struct loop *loop, const struct settings *settings,
-                                  struct span card, struct api_error *failure)
+                                  struct span record, struct api_error *failure)
 {
-    struct rendezvous *self = memory_allocate(1, sizeof *self, &failure->error);
+    struct rendezvous *self = memory_allocate(
+        1, sizeof *self + (size_t)settings->size * sizeof(struct rank_state), &failure->error);
 
-    if (!self || !(self->guests = memory_allocate((size_t)settings->size, sizeof *self->guests,
-                                                  &failure->error))) {
+    if (!self) {
         api_error_mark(failure, RELAYCP_FAILED);
-        free(self);
         return NULL;
     }
     self->loop = loop;
     self->rank = settings->rank;
     self->size = settings->size;
     self->timeout = settings->timeout;
-    timer_init(&self->deadline, loop, give_up, self);
+    timer_init(&self->deadline, loop, on_deadline, self);
 
-    bool ok =
-        self->rank == HOST_RANK ? preside(self, settings, card) : attend(self, settings, card);
+    bool ok = self->rank == ROOT ? run_as_root(self, settings, record)
+                                 : run_as_other(self, settings, record);
     timer_stop(&self->deadline);
     if (ok)
         return self;
@@ -462,8 +474,8 @@ void rendezvous_subscribe(struct rendezvous *rendezvous, const struct rendezvous
 {
     rendezvous->events = *events;
     for (int rank = 0; rank < rendezvous->size; rank++)
-        if (rendezvous->guests[rank].gone)
-            events->gone(events->context, rank, rendezvous->guests[rank].left,
+        if (rendezvous->by_rank[rank].gone)
+            events->gone(events->context, rank, rendezvous->by_rank[rank].left,
                          "it ended at the start");
 }
 
@@ -474,20 +486,20 @@ struct key rendezvous_job_key(const struct rendezvous *rendezvous)
 
 struct span rendezvous_record(const struct rendezvous *rendezvous, int rank)
 {
-    return buffer_span(&rendezvous->guests[rank].card);
+    return buffer_span(&rendezvous->by_rank[rank].record);
 }
 
 void rendezvous_request_call(struct rendezvous *rendezvous, int rank)
 {
-    if (rendezvous->rank == HOST_RANK)
-        say_call(rendezvous, rank, HOST_RANK);
+    if (rendezvous->rank == ROOT)
+        send_call(rendezvous, rank, ROOT);
     else
-        say_call(rendezvous, HOST_RANK, rank);
+        send_call(rendezvous, ROOT, rank);
 }
 
 void rendezvous_leave(struct rendezvous *rendezvous, const char *cause)
 {
-    say_gone(rendezvous, EVERYBODY, rendezvous->rank, !cause, cause ? cause : "");
+    send_gone(rendezvous, EVERYBODY, rendezvous->rank, !cause, cause ? cause : "");
 }
 
 void rendezvous_destroy(struct rendezvous *rendezvous)
@@ -497,7 +509,6 @@ void rendezvous_destroy(struct rendezvous *rendezvous)
     links_destroy(rendezvous->links);
     network_close(&rendezvous->network);
     for (int rank = 0; rank < rendezvous->size; rank++)
-        buffer_free(&rendezvous->guests[rank].card);
-    free(rendezvous->guests);
+        buffer_free(&rendezvous->by_rank[rank].record);
     free(rendezvous);
 }

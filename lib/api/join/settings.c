@@ -14,10 +14,14 @@ enum {
     SECRET_LENGTH_MIN = 16
 };
 
-/* The innermost first: srun may start mpirun or torchrun, whose ranks inherit its variables. */
+/*
+ * The variables that relaycp run, torchrun, mpirun and srun set. The first set that is present
+ * wins, and srun's is last because it may start mpirun or torchrun, whose ranks inherit its
+ * variables.
+ */
 static const struct {
     const char *rank, *size, *local_rank;
-} launchers[] = {
+} rank_variables[] = {
     {"RELAYCP_RANK", "RELAYCP_SIZE", "RELAYCP_LOCAL_RANK"},
     {"RANK", "WORLD_SIZE", "LOCAL_RANK"},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
@@ -25,7 +29,7 @@ static const struct {
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
 };
 
-/* NULL if neither has any text. */
+/* Returns `given`, or else the value of `variable`. Returns NULL if both are missing or empty. */
 static const char *given_or(const char *given, const char *variable)
 {
     const char *text = text_is_given(given) ? given : getenv(variable);
@@ -46,20 +50,20 @@ static bool read_number(const char *variable, int highest, int *value, struct er
     return true;
 }
 
-static bool read_place(struct settings *settings, struct error *error)
+static bool read_rank(struct settings *settings, struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(launchers); i++)
-        if (given_or(NULL, launchers[i].rank) && given_or(NULL, launchers[i].size))
-            return read_number(launchers[i].rank, RELAYCP_RANKS_MAX, &settings->rank, error) &&
-                   read_number(launchers[i].size, RELAYCP_RANKS_MAX, &settings->size, error) &&
-                   read_number(launchers[i].local_rank, RELAYCP_RANKS_MAX, &settings->local_rank,
-                               error);
+    for (size_t i = 0; i < COUNT_OF(rank_variables); i++)
+        if (given_or(NULL, rank_variables[i].rank) && given_or(NULL, rank_variables[i].size))
+            return read_number(rank_variables[i].rank, RELAYCP_RANKS_MAX, &settings->rank, error) &&
+                   read_number(rank_variables[i].size, RELAYCP_RANKS_MAX, &settings->size, error) &&
+                   read_number(rank_variables[i].local_rank, RELAYCP_RANKS_MAX,
+                               &settings->local_rank, error);
     return FAIL(error, "this process has no rank; start it with relaycp run, srun, mpirun or "
                        "torchrun, or set RELAYCP_RANK and RELAYCP_SIZE");
 }
 
-/* torchrun's own store has MASTER_PORT. */
-static bool read_torch_point(struct settings *settings, struct error *error)
+/* torchrun's own store listens on MASTER_PORT, so the ranks meet on the port after it. */
+static bool read_torch_meeting_point(struct settings *settings, struct error *error)
 {
     const char *host = given_or(NULL, "MASTER_ADDR");
     int port = 0;
@@ -73,8 +77,8 @@ static bool read_torch_point(struct settings *settings, struct error *error)
     return true;
 }
 
-static bool choose_meeting(const relaycp_options *options, struct settings *settings,
-                           struct error *error)
+static bool choose_rendezvous(const relaycp_options *options, struct settings *settings,
+                              struct error *error)
 {
     bool folder_given = text_is_given(options->folder);
     const char *point = folder_given ? NULL : given_or(options->meeting_point, "RELAYCP_MEET");
@@ -92,7 +96,7 @@ static bool choose_meeting(const relaycp_options *options, struct settings *sett
                      (int)sizeof settings->meeting_point)
         return FAIL(error, "the meeting point is too long");
     return settings->size == 1 ||
-           ((point || read_torch_point(settings, error)) &&
+           ((point || read_torch_meeting_point(settings, error)) &&
             (settings->secret || FAIL(error, "the job has no secret; give all ranks the same "
                                              "RELAYCP_SECRET, such as $(openssl rand -hex 16)")));
 }
@@ -133,7 +137,7 @@ bool settings_resolve(const relaycp_options *options, struct settings *settings,
     if (options->timeout_ms == 0 && timeout && !parse_timeout(timeout, &settings->timeout, error))
         return FAIL_WITHIN(error, "RELAYCP_TIMEOUT");
     if (!read_number("RELAYCP_BUSY_POLL", 1, &busy_poll, error) ||
-        (options->size == 0 && !read_place(settings, error)))
+        (options->size == 0 && !read_rank(settings, error)))
         return false;
     settings->busy_poll = options->busy_poll || busy_poll;
     if (settings->size < 1 || settings->size > RELAYCP_RANKS_MAX)
@@ -141,5 +145,5 @@ bool settings_resolve(const relaycp_options *options, struct settings *settings,
                     settings->size);
     if (settings->rank < 0 || settings->rank >= settings->size)
         return FAIL(error, "there is no rank %d among %d", settings->rank, settings->size);
-    return choose_meeting(options, settings, error) && choose_network(options, settings, error);
+    return choose_rendezvous(options, settings, error) && choose_network(options, settings, error);
 }

@@ -1,4 +1,4 @@
-/* What a rank is told: the caller's options, completed from the environment. */
+/* A rank's settings: the caller's options, completed from the environment and checked. */
 #pragma once
 
 #include "base/clock.h"
@@ -9,11 +9,11 @@
 struct settings {
     int rank;
     int size;
-    int local_rank;           /* -1 if the launcher has not said */
-    const char *machine;      /* what the launcher calls this host, or NULL */
-    const char *secret;       /* may be NULL with a store */
-    char meeting_point[1024]; /* "HOST:PORT", perhaps several with commas; empty with a store */
-    relaycp_store store;      /* all zeros without one */
+    int local_rank;           /* The local rank from the environment, or -1 if that has none. */
+    const char *machine;      /* This host's name from RELAYCP_HOST, or NULL. */
+    const char *secret;       /* It may be NULL with a store, or in a job of one rank. */
+    char meeting_point[1024]; /* One or more "HOST:PORT", with commas. It is empty with a store. */
+    relaycp_store store;      /* All zeros if there is no store. */
     struct network_options network;
     micros timeout;
     bool busy_poll;
@@ -23,5 +23,6 @@ struct settings {
 bool settings_resolve(const relaycp_options *options, struct settings *settings,
                       struct error *error);
 
-/* A file for each key, which only this user can read. */
+/* Returns a store that keeps each key in a file which only this user can read. It borrows `folder`.
+ */
 relaycp_store folder_store(const char *folder);

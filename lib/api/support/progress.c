@@ -8,12 +8,14 @@
 #include "base/memory.h"
 #include "base/workers.h"
 
-/* For this long after a caller has spun, the thread stays out of its way. */
-#define NAP MILLISECOND
+/* The thread leaves the lock alone for this long after a busy-polling caller has turned the loop.
+ */
+#define SPIN_BACKOFF MILLISECOND
 #define SLEEP_MAX (60 * SECOND)
 
 enum {
-    SPINS_PER_TURN = 16
+    SPINS_PER_TURN =
+        16 /* A busy poll turns the whole loop only this seldom, since that is slower. */
 };
 
 static struct timespec to_timespec(micros time)
@@ -21,7 +23,7 @@ static struct timespec to_timespec(micros time)
     return (struct timespec){time / SECOND, time % SECOND * 1000};
 }
 
-static void turn(struct progress *progress, bool timers_only)
+static void turn_loop(struct progress *progress, bool timers_only)
 {
     struct error error;
 
@@ -29,26 +31,26 @@ static void turn(struct progress *progress, bool timers_only)
         progress->config.aborted(progress->config.context, &error);
 }
 
-/* Whatever goes wrong here only makes for an early turn. */
+/* Sleeps until `time` or an event. Errors are ignored, since they only end the sleep early. */
 static void sleep_until(struct progress *progress, micros time)
 {
-    struct pollfd sources[] = {{progress->nudge, POLLIN, 0},
+    struct pollfd sources[] = {{progress->wake_fd, POLLIN, 0},
                                {loop_descriptor(progress->config.loop), POLLIN, 0}};
     struct timespec span = to_timespec(MIN(MAX(time - clock_now(), 0), SLEEP_MAX));
 
     if (ppoll(sources, COUNT_OF(sources), &span, NULL) > 0 && sources[0].revents)
-        (void)eventfd_read(progress->nudge, &(eventfd_t){0});
-    while (clock_now() - progress->spun_at < NAP)
-        (void)usleep(NAP);
+        (void)eventfd_read(progress->wake_fd, &(eventfd_t){0});
+    while (clock_now() - progress->spun_at < SPIN_BACKOFF)
+        (void)usleep(SPIN_BACKOFF);
 }
 
-static void *keep_turning(void *argument)
+static void *run_thread(void *argument)
 {
     struct progress *progress = argument;
 
     progress_lock(progress);
     while (progress->running) {
-        turn(progress, false);
+        turn_loop(progress, false);
 
         micros time = progress->wakes_at = loop_next_due(progress->config.loop);
         pthread_mutex_unlock(&progress->lock);
@@ -59,18 +61,18 @@ static void *keep_turning(void *argument)
     return NULL;
 }
 
-static void nudge(struct progress *progress)
+static void wake_thread(struct progress *progress)
 {
     progress->wakes_at = INT64_MIN;
-    (void)eventfd_write(progress->nudge, 1); /* fails only if it is readable already */
+    (void)eventfd_write(progress->wake_fd, 1); /* It fails only if it is readable already. */
 }
 
-/* Does what the caller has made due, and wakes the thread if it would sleep past the rest. */
-static void hand_over(struct progress *progress)
+/* Runs the timers that are due, and wakes the thread if it would oversleep the next one. */
+static void run_due_timers(struct progress *progress)
 {
-    turn(progress, true);
+    turn_loop(progress, true);
     if (loop_next_due(progress->config.loop) < progress->wakes_at)
-        nudge(progress);
+        wake_thread(progress);
 }
 
 bool progress_start(struct progress *progress, const struct progress_config *config,
@@ -79,14 +81,14 @@ bool progress_start(struct progress *progress, const struct progress_config *con
     *progress = (struct progress){.config = *config,
                                   .lock = PTHREAD_MUTEX_INITIALIZER,
                                   .changed = PTHREAD_COND_INITIALIZER,
-                                  .nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    if (progress->nudge < 0)
+                                  .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    if (progress->wake_fd < 0)
         return FAIL_ERRNO(error, "cannot create an eventfd");
     progress->running = true;
-    if (workers_start_thread(&progress->thread, keep_turning, progress, error))
+    if (workers_start_thread(&progress->thread, run_thread, progress, error))
         return true;
     progress->running = false;
-    close(progress->nudge);
+    close(progress->wake_fd);
     return false;
 }
 
@@ -96,10 +98,10 @@ void progress_stop(struct progress *progress)
         return;
     progress_lock(progress);
     progress->running = false;
-    nudge(progress);
+    wake_thread(progress);
     pthread_mutex_unlock(&progress->lock);
     pthread_join(progress->thread, NULL);
-    close(progress->nudge);
+    close(progress->wake_fd);
 }
 
 void progress_lock(struct progress *progress)
@@ -109,7 +111,7 @@ void progress_lock(struct progress *progress)
 
 void progress_unlock(struct progress *progress)
 {
-    hand_over(progress);
+    run_due_timers(progress);
     pthread_mutex_unlock(&progress->lock);
 }
 
@@ -121,7 +123,7 @@ void progress_poll(struct progress *progress)
     if (++progress->spins % SPINS_PER_TURN > 0)
         return;
     progress->spun_at = clock_now();
-    turn(progress, false);
+    turn_loop(progress, false);
     progress_unlock(progress);
     sched_yield();
     progress_lock(progress);
@@ -132,7 +134,7 @@ void progress_wait(struct progress *progress, micros deadline)
     uint64_t changes = progress->changes;
     struct timespec until = to_timespec(deadline);
 
-    hand_over(progress);
+    run_due_timers(progress);
     if (progress->changes != changes)
         return;
     if (progress->config.busy_poll)

@@ -1,6 +1,7 @@
 /*
- * Keeps a context's loop turning. A thread does it in the background, and callers do their own
- * part while they hold the lock, which saves a send the trip through that thread.
+ * Keeps a context's loop turning, and holds the one lock that guards the context. A background
+ * thread turns the loop. A caller also runs the timers that it has made due before it unlocks,
+ * which spares a send the switch to that thread. With busy polling, waiting callers turn the loop.
  */
 #pragma once
 
@@ -12,7 +13,7 @@ struct progress_config {
     struct loop *loop;
     struct links *links;
     bool busy_poll;
-    void (*aborted)(void *context, const struct error *cause); /* by loop_abort */
+    void (*aborted)(void *context, const struct error *cause); /* Called after a loop_abort. */
     void *context;
 };
 
@@ -20,28 +21,34 @@ struct progress {
     struct progress_config config;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    uint64_t changes;
+    uint64_t changes; /* The number of calls of progress_notify so far. */
     pthread_t thread;
-    int nudge; /* an eventfd; not a bell, whose ring a caller's turn could take */
+    /* This eventfd wakes the thread. A wakeup would not do: a caller's turn could consume it. */
+    int wake_fd;
     bool running;
-    micros wakes_at; /* when the thread will, if nothing happens */
-    unsigned spins;
-    _Atomic micros spun_at;
+    micros wakes_at;        /* When the thread will wake if nothing happens. */
+    unsigned spins;         /* The number of busy polls so far. */
+    _Atomic micros spun_at; /* When a busy-polling caller last turned the loop. */
 };
 
+/* Starts the background thread. */
 bool progress_start(struct progress *progress, const struct progress_config *config,
                     struct error *error);
 
-/* Without the lock. Does nothing unless progress_start has succeeded. */
+/* Joins the thread, if it was started. The caller must not hold the lock. */
 void progress_stop(struct progress *progress);
 
-/* Everything that the loop touches is used between these two. */
+/* Whatever the loop touches may be used only between these calls. Unlocking runs due timers. */
 void progress_lock(struct progress *progress);
 void progress_unlock(struct progress *progress);
 
-/* Lets others in until progress_notify, or `deadline`, or for no reason. */
+/* Releases the lock until progress_notify or `deadline`. It may return sooner, so call it in a
+ * loop. */
 void progress_wait(struct progress *progress, micros deadline);
+
+/* Wakes all callers of progress_wait. The caller holds the lock. */
 void progress_notify(struct progress *progress);
 
-/* For calls that do not wait: a busy-polling caller has a look at the network. */
+/* With busy polling, polls the network once; it may release the lock meanwhile. Else does nothing.
+ */
 void progress_poll(struct progress *progress);

@@ -1,9 +1,9 @@
 /*
- * Whatever is said while the ranks join, a rank gets either a cause, or a card for every rank, and
- * later hears only of ranks that exist. The fuzzer stands in for the lines and the loop.
+ * Whatever is said while the ranks join, a rank gets either a cause, or a record for every rank,
+ * and later hears only of ranks that exist. The fuzzer stands in for the links and the loop.
  *
  * The input is a byte that picks rank 0 or rank 1, and then steps. A step is a byte that names the
- * other end and may break its line, and otherwise a note's length and its bytes.
+ * other end and may break its link, and otherwise a packet's length and its bytes.
  */
 #include <unistd.h>
 
@@ -13,7 +13,7 @@
 
 enum {
     RANKS = 3,
-    BREAK_LINE = 0x80,
+    BREAK_LINK = 0x80,
 };
 
 static struct links_config library;
@@ -23,16 +23,16 @@ static bool up[RANKS], quitting;
 static void take_down(host_id rank)
 {
     up[rank] = false;
-    library.lines->down(library.context, rank, "the line broke");
+    library.lines->down(library.context, rank, "the link broke");
 }
 
-/* A line that is down comes up first, which is a step of its own. */
+/* A link that is down comes up first, which is a step of its own. */
 static void take_step(void)
 {
     uint8_t choice = wire_get_u8(&input);
     host_id rank = library.self == 0 ? 1 + choice % (RANKS - 1) : 0;
 
-    if (choice & BREAK_LINE) {
+    if (choice & BREAK_LINK) {
         take_down(rank);
     } else if (!up[rank]) {
         up[rank] = true;
@@ -119,7 +119,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     const struct settings settings = {
         .rank = wire_get_u8(&input) & 1, .size = RANKS, .timeout = 60 * SECOND};
-    struct rendezvous *rendezvous = rendezvous_run(loop, &settings, span_of("card"), &failure);
+    struct rendezvous *rendezvous = rendezvous_run(loop, &settings, span_of("record"), &failure);
     if (!rendezvous) {
         require(failure.status > RELAYCP_PARTIAL);
         return 0;
