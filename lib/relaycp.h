@@ -160,8 +160,7 @@ relaycp_status relaycp_group_close(relaycp_group *group);
 typedef struct relaycp_message {
     int rank; /* The rank at the other end. */
     uint64_t tag;
-    size_t
-        length; /* It is also set after RELAYCP_TOO_SMALL, which leaves the message unreceived. */
+    size_t length; /* It is also set by RELAYCP_TOO_SMALL, which leaves the message waiting. */
     void *data;
 } relaycp_message;
 
@@ -216,8 +215,7 @@ relaycp_status relaycp_slot_send(relaycp_slot *slot, size_t offset, size_t lengt
 relaycp_status relaycp_slot_receive(relaycp_slot *slot, size_t offset, size_t length,
                                     relaycp_request **request);
 
-/* Frees the region and its slots. After any other result than RELAYCP_OK, the memory must stay
- * mapped. */
+/* Frees the region and its slots. Unless the result is RELAYCP_OK, the memory must stay mapped. */
 relaycp_status relaycp_deregister(relaycp_region *region);
 
 /* The log, which all contexts share. */

@@ -7,8 +7,7 @@
 #include "api/group/group.h"
 #include "api/message/messages.h"
 
-/* One call's allgather. In each round there is a send and a receive, each of one or two messages.
- */
+/* An allgather under way. A round has a send and a receive, each of one or two messages. */
 struct gather {
     relaycp_context *context;
     uint32_t call;

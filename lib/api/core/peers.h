@@ -104,8 +104,7 @@ const struct api_error *peers_first_death(const struct peers *peers);
 /* Returns the latest loss once all other ranks are gone, and NULL before. */
 const struct api_error *peers_last_loss(const struct peers *peers);
 
-/* Tells the connected ranks that this one leaves, and waits until they have read all its packets.
- */
+/* Tells the connected ranks that this one leaves, and waits until they have read its packets. */
 void peers_leave(struct peers *peers);
 
 /*

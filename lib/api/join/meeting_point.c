@@ -65,8 +65,7 @@ static bool add_addresses(const char *host, uint16_t port, struct meeting_point 
     return true;
 }
 
-/* Gives the port of the last HOST:PORT in the settings. With a `point`, it resolves all into that.
- */
+/* Gives the port of the last HOST:PORT. Unless `point` is NULL, it also resolves them all. */
 static bool parse_addresses(const struct settings *settings, uint16_t *port,
                             struct meeting_point *point, struct error *error)
 {
@@ -105,7 +104,10 @@ static bool open_in_store(const struct settings *settings, struct network *netwo
     return code == 0 || fail_store(error, "put", code);
 }
 
-/* It listens on all addresses, since the name that others use may resolve differently here. */
+/*
+ * Unless the job is local, rank 0 listens on all its addresses: the others may know it by an
+ * address that it does not have itself, or by a name that resolves to loopback here.
+ */
 static bool open_at_address(const struct settings *settings, struct network *network,
                             struct error *error)
 {

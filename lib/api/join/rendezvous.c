@@ -199,8 +199,7 @@ static void mark_gone(struct rendezvous *self, int rank, bool left, const char *
         return;
     self->by_rank[rank].gone = true;
     self->by_rank[rank].left = left;
-    /* All ranks must hear of a death. That a rank has left matters only to one that calls for it.
-     */
+    /* All ranks must hear of a death. If a rank has left, on_call tells those that want it. */
     if (self->rank == ROOT && !left)
         send_gone(self, EVERYBODY, rank, left, cause);
     if (self->events.gone)
@@ -313,8 +312,7 @@ static bool on_pair_event(void *context, host_id host, const struct pair_event *
     return false;
 }
 
-/* Returns the rank to blame for a timeout. The root waits for records, and then for their readers.
- */
+/* Returns the first rank that this one still waits for. */
 static int find_missing(const struct rendezvous *self)
 {
     if (self->rank != ROOT)

@@ -23,6 +23,5 @@ struct settings {
 bool settings_resolve(const relaycp_options *options, struct settings *settings,
                       struct error *error);
 
-/* Returns a store that keeps each key in a file which only this user can read. It borrows `folder`.
- */
+/* Returns a store with a file for each key, which only this user can read. It borrows `folder`. */
 relaycp_store folder_store(const char *folder);

@@ -23,16 +23,14 @@ enum {
     NOBODY = -1,
 };
 
-/* A packet's second byte, which the offer's serial follows. The values are part of the wire format.
- */
+/* A packet's second byte, before the offer's serial. The values are part of the wire format. */
 enum bulk_packet {
     BULK_FETCH = 1, /* Asks for a piece: ticket, offset, length, and perhaps where to write it. */
     BULK_WRITTEN,   /* Says that a piece has been written into place: ticket, checksum. */
     BULK_RELEASE,   /* Says that the receiver needs nothing more of the offer. */
 };
 
-/* A piece that this rank has asked for. Its index is its ticket, and its receive buffer's number.
- */
+/* A piece that this rank has asked for. Its index is its ticket and its buffer's number. */
 struct piece {
     relaycp_request *request; /* The receive, or NULL while the piece is free. */
     size_t offset;

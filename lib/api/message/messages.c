@@ -92,6 +92,7 @@ static relaycp_status collect(relaycp_request **handle, relaycp_message *message
     } else if (request->failure) {
         status = api_error_report(request->failure);
     }
+    /* Allocated data passes to the caller only with a message that is whole. */
     if (message) {
         *message = request->message;
         if (request->owns_data && request->failure)

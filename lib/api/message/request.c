@@ -32,12 +32,12 @@ relaycp_request *request_create(relaycp_context *context, const struct request_a
 {
     bool from_set = args->ranks && args->count > 1;
     size_t source_count = from_set ? (size_t)args->count : 0;
+    size_t size = sizeof(relaycp_request) + source_count * sizeof(int);
     relaycp_request *request;
 
     if (!check_args(context, args, failure))
         return NULL;
-    if (!(request =
-              memory_allocate(1, sizeof *request + source_count * sizeof(int), &failure->error))) {
+    if (!(request = memory_allocate(1, size, &failure->error))) {
         api_error_mark(failure, RELAYCP_FAILED);
         return NULL;
     }
@@ -110,6 +110,7 @@ const struct api_error *request_obstacle(const relaycp_request *request)
         return peers_first_death(context->peers);
     if (request->message.rank != RELAYCP_ANY_RANK)
         return peers_loss(context->peers, request->message.rank);
+    /* A receive from several ranks is hopeless only once they are all gone. */
     if (request->source_count == 0)
         return peers_last_loss(context->peers);
     for (size_t i = 0; i < request->source_count; i++)

@@ -25,8 +25,7 @@ bool api_error_set(struct api_error *failure, relaycp_status status, int rank, c
 /* Gives `status`, and no rank, to the error that is in `failure->error`. Returns false. */
 bool api_error_mark(struct api_error *failure, relaycp_status status);
 
-/* Returns the status of `failure`. Unless that is RELAYCP_OK, it becomes the thread's last error.
- */
+/* Makes `failure` the thread's last error, unless it is a success, and returns its status. */
 relaycp_status api_error_report(const struct api_error *failure);
 
 /* Makes the text the thread's last error, and returns RELAYCP_INVALID. */

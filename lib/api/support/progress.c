@@ -8,14 +8,12 @@
 #include "base/memory.h"
 #include "base/workers.h"
 
-/* The thread leaves the lock alone for this long after a busy-polling caller has turned the loop.
- */
+/* The thread leaves the lock alone for this long after a busy poll has turned the loop. */
 #define SPIN_BACKOFF MILLISECOND
 #define SLEEP_MAX (60 * SECOND)
 
 enum {
-    SPINS_PER_TURN =
-        16 /* A busy poll turns the whole loop only this seldom, since that is slower. */
+    SPINS_PER_TURN = 16 /* Only one busy poll in this many turns the whole loop. */
 };
 
 static struct timespec to_timespec(micros time)

@@ -42,13 +42,11 @@ void progress_stop(struct progress *progress);
 void progress_lock(struct progress *progress);
 void progress_unlock(struct progress *progress);
 
-/* Releases the lock until progress_notify or `deadline`. It may return sooner, so call it in a
- * loop. */
+/* Releases the lock until progress_notify or `deadline`. It may also return for no reason. */
 void progress_wait(struct progress *progress, micros deadline);
 
 /* Wakes all callers of progress_wait. The caller holds the lock. */
 void progress_notify(struct progress *progress);
 
-/* With busy polling, polls the network once; it may release the lock meanwhile. Else does nothing.
- */
+/* Polls the network once if busy polling is on. It may release the lock meanwhile. */
 void progress_poll(struct progress *progress);
