@@ -94,7 +94,7 @@ WRAP(void, rendezvous_destroy, struct rendezvous *rendezvous)
 static void expect_completion(struct pair *pair, struct pair_buffer buffer,
                               enum pair_event_kind kind, uint64_t cookie)
 {
-    struct fake_link *link = CONTAINER_OF(pair, struct fake_line, pair);
+    struct fake_link *link = CONTAINER_OF(pair, struct fake_link, pair);
 
     require(buffer.offset <= buffer.region->length &&
             buffer.length <= buffer.region->length - buffer.offset);
