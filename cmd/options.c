@@ -74,10 +74,10 @@ static bool set_launcher(struct options *options, const char *value, struct erro
 {
     static const char *const names[] = {
         [LAUNCH_AUTO] = "auto", [LAUNCH_SSH] = "ssh", [LAUNCH_SLURM] = "slurm"};
-    enum launch_way *way = &options->job.launch.way;
+    enum launch_method *method = &options->job.launch.method;
 
-    for (*way = LAUNCH_AUTO; *way < COUNT_OF(names); ++*way)
-        if (strcmp(value, names[*way]) == 0)
+    for (*method = LAUNCH_AUTO; *method < COUNT_OF(names); ++*method)
+        if (strcmp(value, names[*method]) == 0)
             return true;
     return FAIL(error, "'%s' is not auto, ssh or slurm", value);
 }

@@ -15,7 +15,7 @@ static bool add_default_hosts(struct options *options, struct buffer *warnings, 
 {
     static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
 
-    if (slurm_in_job() || options->job.launch.way == LAUNCH_SLURM)
+    if (slurm_in_job() || options->job.launch.method == LAUNCH_SLURM)
         return slurm_add_nodes(&options->hosts, error);
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = getenv(variables[i]);

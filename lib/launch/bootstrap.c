@@ -57,11 +57,14 @@ void agent_image_free(struct agent_image *image)
         munmap((void *)image->bytes.data, image->bytes.length);
 }
 
-void bootstrap_explain_failure(const char *complaints, struct error *error)
+void bootstrap_explain_failure(const char *error_text, struct error *error)
 {
-    /* An older sh takes a foreign program for a script. "not found" is said of a missing loader. */
+    /*
+     * An older sh takes a foreign program for a script, and finds a syntax error in it. A shell
+     * says "not found" if the program's dynamic linker is missing.
+     */
     static const struct {
-        const char *sign;
+        const char *symptom;
         const char *meaning;
     } known[] = {
         {"GLIBC_", "the host's libc is older than the agent needs"},
@@ -73,7 +76,7 @@ void bootstrap_explain_failure(const char *complaints, struct error *error)
     };
     size_t i = 0;
 
-    while (!strstr(complaints, known[i].sign))
+    while (!strstr(error_text, known[i].symptom))
         i++;
     error_prefix(error, "%s", known[i].meaning);
     error_advise(error, "name a build that suits it with --agent, such as that of 'make static'");
@@ -89,9 +92,10 @@ void bootstrap_hold_agent(void)
 }
 
 /*
- * Whether an agent holds the lock of bootstrap_hold_agent. NFS turns that into a lock on a range,
- * and refuses an exclusive flock on a descriptor that is not open for writing, as that of a running
- * program cannot be. So both kinds are looked for. Where there are no locks, neither is found.
+ * Returns whether an agent holds the lock of bootstrap_hold_agent. NFS turns that flock into a
+ * range lock. It also refuses an exclusive flock on a descriptor that is not open for writing, and
+ * a running program cannot be opened so. Therefore this tests for both kinds of lock. On a file
+ * system without locks it finds neither.
  */
 static bool is_held(int fd)
 {
@@ -103,12 +107,12 @@ static bool is_held(int fd)
      * what it is, makes every client hand that back and tell the server of them.
      */
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
-        (void)fchmod(fd, status.st_mode & ALLPERMS); /* the locks are worth a look anyway */
+        (void)fchmod(fd, status.st_mode & ALLPERMS); /* If this fails, the locks may still show. */
     return (fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK) ||
            (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK);
 }
 
-static bool is_spare(int folder, const char *name)
+static bool is_unused(int folder, const char *name)
 {
     struct stat status;
 
@@ -125,6 +129,7 @@ static bool is_spare(int folder, const char *name)
     return !in_use;
 }
 
+/* A folder that is missing, or is not this user's own, is passed over. */
 static bool clean_folder(const char *parent, const char *name, struct error *error)
 {
     char path[PATH_MAX];
@@ -137,11 +142,12 @@ static bool clean_folder(const char *parent, const char *name, struct error *err
     DIR *folder = opendir(path);
     bool ok = folder || errno == ENOENT || FAIL_ERRNO(error, "cannot list %s", path);
     for (const struct dirent *found; folder && ok && (found = readdir(folder));)
-        if (is_spare(dirfd(folder), found->d_name) && unlinkat(dirfd(folder), found->d_name, 0) < 0)
+        if (is_unused(dirfd(folder), found->d_name) &&
+            unlinkat(dirfd(folder), found->d_name, 0) < 0)
             ok = errno == ENOENT || FAIL_ERRNO(error, "cannot remove %s/%s", path, found->d_name);
     if (folder)
         closedir(folder);
-    (void)rmdir(path); /* only if nothing else is in it */
+    (void)rmdir(path); /* This fails, as it should, if anything is left. */
     return ok;
 }
 

@@ -11,7 +11,7 @@
 
 enum {
     OWN_FILES = 64,
-    OWN_THREADS = 4, /* besides the workers */
+    OWN_THREADS = 4, /* The launcher's threads, not counting its workers. */
 };
 
 bool limits_raise_files(size_t hosts, size_t files_per_host, struct error *error)
@@ -50,7 +50,10 @@ bool limits_raise_tasks(size_t hosts, size_t tasks_per_host, struct error *error
 
     if (getrlimit(RLIMIT_NPROC, &limit) < 0 || sysinfo(&machine) < 0)
         return FAIL_ERRNO(error, "cannot read the limit on processes");
-    /* The limit does not bind root. Counting is slow, and needless if everybody's would fit. */
+    /*
+     * The limit does not bind root. Counting this user's tasks is slow, and is needless if the
+     * tasks of the whole machine would fit.
+     */
     if (getuid() == 0 || needed + machine.procs <= limit.rlim_cur)
         return true;
     needed += count_own_tasks();

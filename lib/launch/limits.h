@@ -5,6 +5,6 @@
 
 #include "base/error.h"
 
-/* Each raises the soft limit, or fails with the number needed. `tasks` counts threads too. */
+/* Each raises the soft limit, or fails with the number that is needed. Tasks include threads. */
 bool limits_raise_files(size_t hosts, size_t files_per_host, struct error *error);
 bool limits_raise_tasks(size_t hosts, size_t tasks_per_host, struct error *error);

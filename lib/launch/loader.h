@@ -1,28 +1,32 @@
 /*
- * What the launcher and a loader say to each other, a line at a time.
+ * The lines that the launcher and a loader (loader/loader.c) exchange.
  *
- * A host without an agent is sent the loader, a program of a few KiB. The loaders form a chain in
- * the order of their coming, along which the agent flows. They check nothing: the bootstrap does.
+ * A host without an agent is sent the loader, a small program. The loaders form a chain in the
+ * order in which they log in, and the agent flows along it, so that the launcher sends it only
+ * once. A loader that cannot get the agent from the one before it says BOOT_SEND, as the bootstrap
+ * would. Loaders do not check the bytes, because the bootstrap does.
  */
 #pragma once
 
 #include "launch/bootstrap.h"
 
-/* Answered with the agent's size, the lowest and highest port, and any --interface. */
+/*
+ * The launcher answers this with the agent's size, the lowest and highest port, and any
+ * --interface.
+ */
 #define LOADER_HELLO BOOT_MARK "loader"
 
 /*
- * Followed by its contact: a token, and addresses and ports. Answered with a 1 if another loader
- * may still come, else a 0, and with the contact of the one before, if there is one.
+ * The loader's contact follows these words: a token, and then pairs of an address and a port. The
+ * launcher answers 1 if another loader may still come, else 0, and then gives the contact of the
+ * previous loader, if there is one.
  */
 #define LOADER_CONTACT BOOT_MARK "contact "
-
-/* If it cannot get the agent there, it says BOOT_SEND as the bootstrap would. */
 
 enum {
     LOADER_LINE_MAX = 1024
 };
 
-/* The program, which the build embeds. */
+/* The build embeds the loader's program here. */
 extern const char loader_image[];
 extern const size_t loader_image_size;

@@ -23,7 +23,10 @@
 #define EXIT_PATIENCE SECOND
 #define EXIT_CHECK_INTERVAL (5 * MILLISECOND)
 
-/* Appends up to `limit` bytes that can be read now, and keeps only the end. Returns as read(). */
+/*
+ * Appends up to `limit` bytes that can be read now, and drops the oldest text if there is too much.
+ * A zero byte becomes a space. Returns what read() does.
+ */
 static ssize_t read_tail(int fd, size_t limit, struct buffer *text)
 {
     char chunk[KEPT_TEXT_MAX];
@@ -36,7 +39,7 @@ static ssize_t read_tail(int fd, size_t limit, struct buffer *text)
     return count;
 }
 
-/* No further than the end of a line: after the agent's, the bytes are the channel's. */
+/* Never reads past a line's end, since the control channel begins after the agent's first line. */
 static ssize_t read_line_part(int fd, struct buffer *line)
 {
     char ahead[KEPT_TEXT_MAX];
@@ -51,12 +54,12 @@ static bool is_end(ssize_t count)
     return count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
 }
 
-static void hear_complaints(void *context)
+static void read_error_text(void *context)
 {
     struct login *login = context;
 
-    if (is_end(read_tail(login->complaint.fd, SIZE_MAX, &login->complaints)))
-        watch_close(&login->complaint);
+    if (is_end(read_tail(login->error_pipe.fd, SIZE_MAX, &login->error_text)))
+        watch_close(&login->error_pipe);
 }
 
 bool login_reap(struct login *login)
@@ -66,23 +69,23 @@ bool login_reap(struct login *login)
     return login->process == 0;
 }
 
-/* Says why the process has ended, as far as is known now. */
+/* Sets `cause` to why the process has ended, as far as that is known now. */
 static void explain(struct login *login, struct error *cause)
 {
     bool ended = login_reap(login);
-    enum launch_way way = login->context->options.way;
+    enum launch_method method = login->context->options.method;
 
-    for (int i = 0; i < 16 && login->complaint.loop; i++)
-        hear_complaints(login);
-    if (ssh_explain(buffer_text(&login->complaints), cause))
+    for (int i = 0; i < 16 && login->error_pipe.loop; i++)
+        read_error_text(login);
+    if (ssh_explain(buffer_text(&login->error_text), cause))
         return;
-    if (!ended || (way != LAUNCH_LOCAL && login->agent_spoke))
+    if (!ended || (method != LAUNCH_LOCAL && login->agent_ready))
         error_set(cause, "the agent ended without a word");
     else
         error_set(cause, "%s %s",
-                  way == LAUNCH_LOCAL   ? "the agent"
-                  : way == LAUNCH_SLURM ? "srun"
-                                        : login->context->shell.words.items[0],
+                  method == LAUNCH_LOCAL   ? "the agent"
+                  : method == LAUNCH_SLURM ? "srun"
+                                           : login->context->shell.words.items[0],
                   process_describe_status(login->wait_status).text);
 }
 
@@ -98,39 +101,41 @@ static struct sockaddr_un socket_address(const struct login *login)
 static void close_listener(struct login *login)
 {
     if (login->listener.loop)
-        (void)unlink(socket_address(login).sun_path); /* a local agent has done so */
+        (void)unlink(socket_address(login).sun_path); /* A local agent has removed it already. */
     watch_close(&login->listener);
 }
 
-static void settle(struct login *login)
+/* Records that the login has joined the chain of loaders, or never will. */
+static void mark_decided(struct login *login)
 {
-    login->context->unsettled -= !login->settled;
-    login->settled = true;
+    login->context->undecided -= !login->decided;
+    login->decided = true;
 }
 
 void login_stop(struct login *login)
 {
-    /* The group holds a ProxyCommand too. srun's child must live, to cancel the step. */
+    /* Killing the group ends a ProxyCommand too. But srun's child must live, to cancel the step. */
     if (login->process > 0 &&
-        (login->context->options.way == LAUNCH_SLURM || kill(-login->process, SIGKILL) < 0))
+        (login->context->options.method == LAUNCH_SLURM || kill(-login->process, SIGKILL) < 0))
         (void)kill(login->process, SIGKILL);
     timer_stop(&login->exit_check);
-    watch_close(&login->talk);
-    watch_close(&login->complaint);
+    watch_close(&login->stdio);
+    watch_close(&login->error_pipe);
     close_listener(login);
 }
 
 void login_free(struct login *login)
 {
     login_stop(login);
-    buffer_free(&login->heard);
-    buffer_free(&login->complaints);
+    buffer_free(&login->line);
+    buffer_free(&login->error_text);
 }
 
 static void fail(struct login *login, const struct error *cause)
 {
-    if (!ssh_was_turned_away(buffer_text(&login->complaints)))
-        settle(login);
+    /* A login that a busy server refused is tried again, and may then need a loader. */
+    if (!ssh_server_was_busy(buffer_text(&login->error_text)))
+        mark_decided(login);
     login_stop(login);
     login->context->ended(login->context, login->index, -1, cause);
 }
@@ -147,27 +152,27 @@ static void check_exit(void *context)
     explain(login, &cause);
     if (login->handed_over)
         error_prefix(&cause, "lost the connection");
-    else if (login->running_agent && !login->agent_spoke)
-        bootstrap_explain_failure(buffer_text(&login->complaints), &cause);
+    else if (login->agent_started && !login->agent_ready)
+        bootstrap_explain_failure(buffer_text(&login->error_text), &cause);
     fail(login, &cause);
 }
 
 void login_explain_end(struct login *login)
 {
-    watch_close(&login->talk);
+    watch_close(&login->stdio);
     close_listener(login);
     login->exit_deadline = clock_now() + EXIT_PATIENCE;
     timer_init(&login->exit_check, login->context->loop, check_exit, login);
     timer_soon(&login->exit_check);
 }
 
-/* Banners and warnings from the login would be mistaken for the cause of a later end. */
+/* The error text so far is dropped, or a banner would be mistaken for the cause of a later end. */
 static void hand_over(struct login *login, int channel)
 {
-    if (login->complaint.loop)
-        hear_complaints(login);
-    buffer_free(&login->complaints);
-    buffer_free(&login->heard);
+    if (login->error_pipe.loop)
+        read_error_text(login);
+    buffer_free(&login->error_text);
+    buffer_free(&login->line);
     login->handed_over = true;
     login->context->ended(login->context, login->index, channel, NULL);
 }
@@ -184,12 +189,12 @@ static void accept_agent(void *context)
         return;
     }
     close_listener(login);
-    watch_close(&login->talk);
+    watch_close(&login->stdio);
     hand_over(login, channel);
 }
 
-/* The loader waits for it, so the socket has room. If not, reading will tell why. */
-PRINTF_LIKE(2) static void answer(const struct login *login, const char *format, ...)
+/* The loader is waiting for the line, so the socket has room. A failure shows at the next read. */
+PRINTF_LIKE(2) static void send_line(const struct login *login, const char *format, ...)
 {
     char line[LOADER_LINE_MAX];
     va_list arguments;
@@ -197,10 +202,10 @@ PRINTF_LIKE(2) static void answer(const struct login *login, const char *format,
     va_start(arguments, format);
     size_t length = (size_t)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    (void)send(login->talk.fd, line, MIN(length, sizeof line), MSG_NOSIGNAL);
+    (void)send(login->stdio.fd, line, MIN(length, sizeof line), MSG_NOSIGNAL);
 }
 
-static void guide_loader(struct login *login, const char *line)
+static void answer_loader(struct login *login, const char *line)
 {
     struct login_context *context = login->context;
     const struct transport_options *listening = context->options.listening;
@@ -209,17 +214,17 @@ static void guide_loader(struct login *login, const char *line)
     if (text_has_suffix(line, BOOT_SEND_LOADER))
         login->upload = (struct span){(const uint8_t *)loader_image, loader_image_size};
     if (text_has_suffix(line, LOADER_HELLO))
-        answer(login, "%zu %u %u %s\n", context->image.bytes.length, listening->lowest_port,
-               listening->highest_port, listening->interface ? listening->interface : "");
+        send_line(login, "%zu %u %u %s\n", context->image.bytes.length, listening->lowest_port,
+                  listening->highest_port, listening->interface ? listening->interface : "");
     if (!contact)
         return;
-    settle(login);
-    answer(login, "%d %s\n", context->unsettled > 0, context->last_contact);
+    mark_decided(login);
+    send_line(login, "%d %s\n", context->undecided > 0, context->last_contact);
     snprintf(context->last_contact, sizeof context->last_contact, "%s",
              contact + strlen(LOADER_CONTACT));
 }
 
-/* False once the login has ended, either way. */
+/* Acts on a line of output. Returns false if the login has now ended, in success or failure. */
 static bool take_line(struct login *login, const char *line)
 {
     struct error cause;
@@ -231,10 +236,10 @@ static bool take_line(struct login *login, const char *line)
     if (text_has_suffix(line, BOOT_SEND))
         login->upload = login->context->image.bytes;
     if (login->context->loader_size > 0)
-        guide_loader(login, line);
-    login->running_agent |= text_has_suffix(line, BOOT_RUN);
-    if (login->running_agent)
-        settle(login);
+        answer_loader(login, line);
+    login->agent_started |= text_has_suffix(line, BOOT_RUN);
+    if (login->agent_started)
+        mark_decided(login);
     if (!strstr(line, BOOT_READY_ANY))
         return true;
     if (!text_has_suffix(line, BOOT_READY)) {
@@ -242,43 +247,43 @@ static bool take_line(struct login *login, const char *line)
         fail(login, &cause);
         return false;
     }
-    login->agent_spoke = true;
+    login->agent_ready = true;
     if (login->listener.loop) {
         watch_change(&login->listener, EPOLLIN);
         return true;
     }
-    watch_stop(&login->talk);
-    hand_over(login, login->talk.fd);
+    watch_stop(&login->stdio);
+    hand_over(login, login->stdio.fd);
     return false;
 }
 
 static void send_upload(struct login *login)
 {
-    ssize_t sent = send(login->talk.fd, login->upload.data, login->upload.length, MSG_NOSIGNAL);
+    ssize_t sent = send(login->stdio.fd, login->upload.data, login->upload.length, MSG_NOSIGNAL);
 
     if (sent > 0) {
         login->upload.data += sent;
         login->upload.length -= (size_t)sent;
     } else if (is_end(sent)) {
-        login->upload.length = 0; /* reading will tell why */
+        login->upload.length = 0; /* The next read will find the cause. */
     }
 }
 
-static void talk(void *context)
+static void serve_stdio(void *context)
 {
     struct login *login = context;
-    bool ended = is_end(read_line_part(login->talk.fd, &login->heard));
-    char *end = strchr(buffer_text(&login->heard), '\n');
+    bool ended = is_end(read_line_part(login->stdio.fd, &login->line));
+    char *end = strchr(buffer_text(&login->line), '\n');
 
-    if (login->heard.failed) {
+    if (login->line.failed) {
         fail(login, &(struct error){.text = "out of memory"});
         return;
     }
     if (end) {
         *end = '\0';
-        if (!take_line(login, (const char *)login->heard.data))
+        if (!take_line(login, (const char *)login->line.data))
             return;
-        login->heard.length = 0;
+        login->line.length = 0;
     }
     if (ended) {
         login_explain_end(login);
@@ -286,7 +291,7 @@ static void talk(void *context)
     }
     if (login->upload.length > 0)
         send_upload(login);
-    watch_change(&login->talk, login->upload.length > 0 ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    watch_change(&login->stdio, login->upload.length > 0 ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
 static bool listen_for_agent(struct login *login, struct error *error)
@@ -302,11 +307,11 @@ static bool listen_for_agent(struct login *login, struct error *error)
     return false;
 }
 
-/* The three are strings each, but for `first_line`. */
+/* How to run the process of a login. The buffers hold strings for struct spawn. */
 struct invocation {
     struct buffer arguments;
     struct buffer settings;
-    struct buffer first_line;
+    char remote_socket[128]; /* The host's end of --control forward, or "". */
 };
 
 static bool invoke_locally(struct login *login, struct invocation *invocation, struct error *error)
@@ -324,76 +329,76 @@ static bool invoke_locally(struct login *login, struct invocation *invocation, s
            io_make_folders(strchr(buffer_text(&invocation->settings), '=') + 1, error);
 }
 
-static void greet_bootstrap(const struct login *login, struct invocation *invocation,
-                            const char *remote_socket)
-{
-    const struct agent_image *image = &login->context->image;
-
-    buffer_printf(&invocation->first_line, "%s %zu %zu %s\n", image->hash.text, image->bytes.length,
-                  login->context->loader_size, remote_socket);
-}
-
-static bool invoke_srun(struct login *login, struct invocation *invocation, struct error *error)
-{
-    put_step(&invocation->arguments, &invocation->settings, login->host,
-             login->context->options.timeout);
-    greet_bootstrap(login, invocation, "");
-    return true;
-}
-
 static bool invoke_ssh(struct login *login, struct invocation *invocation, struct error *error)
 {
     const struct login_context *context = login->context;
-    char remote_socket[128] = "", forwarding[256];
+    char forwarding[256];
     uint8_t unique[16];
 
     if (context->socket_folder) {
         if (!seal_random(unique, sizeof unique, error))
             return false;
-        snprintf(remote_socket, sizeof remote_socket, "/tmp/relaycp-%s.sock",
-                 format_hex(unique, sizeof unique).text);
-        snprintf(forwarding, sizeof forwarding, "%s:%s", remote_socket,
+        snprintf(invocation->remote_socket, sizeof invocation->remote_socket,
+                 "/tmp/relaycp-%s.sock", format_hex(unique, sizeof unique).text);
+        snprintf(forwarding, sizeof forwarding, "%s:%s", invocation->remote_socket,
                  socket_address(login).sun_path);
     }
-    put_login_arguments(&invocation->arguments, &context->shell,
-                        &(struct login_request){login->host, context->options.user,
-                                                context->socket_folder ? forwarding : NULL,
-                                                context->may_prompt, context->options.timeout});
-    /* BatchMode does not reach a jump host's ssh, which fails too without terminal or askpass. */
+    ssh_put_arguments(&invocation->arguments, &context->shell,
+                      &(struct ssh_request){login->host, context->options.user,
+                                            context->socket_folder ? forwarding : NULL,
+                                            context->may_prompt, context->options.timeout});
+    /*
+     * BatchMode does not reach the ssh to a jump host. With no terminal and no askpass, that one
+     * fails at a prompt too.
+     */
     if (!context->may_prompt)
         wire_put_string(&invocation->settings, "SSH_ASKPASS_REQUIRE=never");
-    greet_bootstrap(login, invocation, remote_socket);
     return true;
 }
 
+static bool invoke(struct login *login, struct invocation *invocation, struct error *error)
+{
+    const struct launch_options *options = &login->context->options;
+
+    if (options->method == LAUNCH_LOCAL)
+        return invoke_locally(login, invocation, error);
+    if (options->method == LAUNCH_SSH)
+        return invoke_ssh(login, invocation, error);
+    slurm_put_step(&invocation->arguments, &invocation->settings, login->host, options->timeout);
+    return true;
+}
+
+/* The bootstrap's line waits in the socket from the start. A local agent runs without one. */
 static bool start_process(struct login *login, const struct invocation *invocation,
-                          const int talk_ends[2], int complaint_end, struct error *error)
+                          const int stdio_ends[2], int error_end, struct error *error)
 {
     const struct login_context *context = login->context;
     const char **arguments = wire_list_strings(buffer_span(&invocation->arguments), error);
     const char **settings = wire_list_strings(buffer_span(&invocation->settings), error);
     pid_t process = -1;
 
-    if (invocation->arguments.failed || invocation->settings.failed ||
-        invocation->first_line.failed)
+    if (invocation->arguments.failed || invocation->settings.failed)
         error_set(error, "out of memory");
-    else if (!io_write_all(talk_ends[0], invocation->first_line.data,
-                           invocation->first_line.length))
+    else if (context->options.method != LAUNCH_LOCAL &&
+             dprintf(stdio_ends[0], "%s %zu %zu %s\n", context->image.hash.text,
+                     context->image.bytes.length, context->loader_size,
+                     invocation->remote_socket) < 0)
         error_set_errno(error, "cannot write to a socket");
     else if (arguments && settings)
-        process = process_spawn(&(struct spawn){arguments,
-                                                settings,
-                                                {talk_ends[1], talk_ends[1], complaint_end},
-                                                context->may_prompt ? GROUP_SHARED : GROUP_SESSION,
-                                                SIGTERM,
-                                                NULL},
-                                error);
+        process = process_spawn(
+            &(struct spawn){.arguments = arguments,
+                            .settings = settings,
+                            .streams = {stdio_ends[1], stdio_ends[1], error_end},
+                            .group = context->may_prompt ? GROUP_SHARED : GROUP_SESSION,
+                            .orphan_signal = SIGTERM},
+            error);
     free(arguments);
     free(settings);
     login->process = MAX(process, 0);
     return process > 0;
 }
 
+/* On success the watch owns the descriptor, and `*fd` becomes -1. */
 static bool watch_end(struct login *login, struct watch *watch, int *fd, loop_callback *ready,
                       struct error *error)
 {
@@ -406,35 +411,32 @@ static bool watch_end(struct login *login, struct watch *watch, int *fd, loop_ca
 
 bool login_start(struct login *login, struct error *error)
 {
-    static bool (*const invoke[])(struct login *, struct invocation *, struct error *) = {
-        [LAUNCH_SSH] = invoke_ssh, [LAUNCH_SLURM] = invoke_srun, [LAUNCH_LOCAL] = invoke_locally};
     const struct login_context *context = login->context;
     struct invocation invocation = {0};
-    int talk_ends[2] = {-1, -1}, complaint_ends[2] = {-1, -1};
+    int stdio_ends[2] = {-1, -1}, error_ends[2] = {-1, -1};
 
-    /* The process of an attempt that was turned away has been killed, but may be stuck. */
+    /* The process of an earlier, refused attempt has been killed, but it may be stuck. */
     if (!login_reap(login)) {
         explain(login, error);
         return false;
     }
-    login->heard.length = login->complaints.length = 0;
+    login->line.length = login->error_text.length = 0;
     login->active_at = clock_now();
-    bool ok = ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, talk_ends) == 0 &&
-                pipe2(complaint_ends, O_CLOEXEC) == 0) ||
+    bool ok = ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stdio_ends) == 0 &&
+                pipe2(error_ends, O_CLOEXEC) == 0) ||
                FAIL_ERRNO(error, "cannot create a socket")) &&
               (!context->socket_folder || listen_for_agent(login, error)) &&
-              invoke[context->options.way](login, &invocation, error) &&
-              start_process(login, &invocation, talk_ends, complaint_ends[1], error) &&
-              watch_end(login, &login->talk, &talk_ends[0], talk, error) &&
-              watch_end(login, &login->complaint, &complaint_ends[0], hear_complaints, error);
+              invoke(login, &invocation, error) &&
+              start_process(login, &invocation, stdio_ends, error_ends[1], error) &&
+              watch_end(login, &login->stdio, &stdio_ends[0], serve_stdio, error) &&
+              watch_end(login, &login->error_pipe, &error_ends[0], read_error_text, error);
 
     for (size_t i = 0; i < 2; i++) {
-        io_close(&talk_ends[i]);
-        io_close(&complaint_ends[i]);
+        io_close(&stdio_ends[i]);
+        io_close(&error_ends[i]);
     }
     buffer_free(&invocation.arguments);
     buffer_free(&invocation.settings);
-    buffer_free(&invocation.first_line);
     if (!ok)
         login_stop(login);
     return ok;

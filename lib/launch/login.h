@@ -1,4 +1,7 @@
-/* One process that starts one agent, and the talk with it until the agent is ready. */
+/*
+ * One login: the ssh, srun or local process that starts one agent, and the exchange of lines with
+ * the bootstrap (bootstrap.h) until that agent is ready. Only login_queue.c uses it.
+ */
 #pragma once
 
 #include <limits.h>
@@ -8,21 +11,21 @@
 #include "launch/login_queue.h"
 #include "launch/ssh.h"
 
-/* What all logins of a job share. */
+/* All logins of a job share this. */
 struct login_context {
     struct loop *loop;
     struct launch_options options;
     struct remote_shell shell;
     struct agent_image image;
     char agent_path[PATH_MAX];
-    char *local_folder;  /* absolute */
-    char *socket_folder; /* with CONTROL_FORWARD */
-    bool may_prompt;
-    size_t loader_size;                     /* 0 if each host gets the agent from here */
-    size_t unsettled;                       /* logins that may yet come to need a loader */
-    char last_contact[LOADER_LINE_MAX - 8]; /* of the last loader in the chain */
+    char *local_folder;  /* The absolute path of --local's folder, or NULL. */
+    char *socket_folder; /* Where the sockets of --control forward are, or NULL. */
+    bool may_prompt;     /* Whether ssh may ask for a password at the terminal. */
+    size_t loader_size;  /* 0 if every host gets the agent straight from the launcher. */
+    size_t undecided;    /* The number of logins that may yet join the chain of loaders. */
+    char last_contact[LOADER_LINE_MAX - 8]; /* How to reach the last loader in the chain. */
 
-    /* `channel` is -1 if there is a `cause`. */
+    /* Gets either the control channel, which the callee then owns, or -1 and a `cause`. */
     void (*ended)(struct login_context *context, size_t index, int channel,
                   const struct error *cause);
 };
@@ -31,37 +34,41 @@ struct login {
     struct login_context *context;
     const struct host *host;
     size_t index;
-    pid_t process; /* 0 once it has been reaped */
+    pid_t process; /* 0 once the process has been reaped. */
     int wait_status;
-    struct watch talk;       /* its standard input and output */
-    struct watch complaint;  /* its standard error */
-    struct watch listener;   /* with CONTROL_FORWARD */
-    struct timer exit_check; /* armed while an end waits to be explained */
+    struct watch stdio;      /* A socket to the process's standard input and output. */
+    struct watch error_pipe; /* The process's standard error. */
+    struct watch listener;   /* Where the agent connects under --control forward. */
+    struct timer exit_check; /* Armed while the login waits to learn why it has ended. */
     micros exit_deadline;
-    struct buffer heard;
-    struct buffer complaints; /* the last few */
-    struct span upload;       /* what is left to send */
-    micros active_at;
-    bool logged_in;
-    bool settled;
-    bool running_agent; /* the bootstrap has handed over */
-    bool agent_spoke;
-    bool handed_over; /* the channel is the caller's */
+    struct buffer line;       /* The line of output that is being read. */
+    struct buffer error_text; /* The last few KiB of standard error. */
+    struct span upload;       /* What is left to send of the agent or the loader. */
+    micros active_at;         /* When the login began, or the bootstrap last reported. */
+    bool logged_in;           /* The bootstrap has begun to run. */
+    bool decided;             /* The login no longer counts in `context->undecided`. */
+    bool agent_started;       /* The bootstrap has said BOOT_RUN. */
+    bool agent_ready;         /* The agent has said BOOT_READY. */
+    bool handed_over;         /* The control channel belongs to the caller. */
 };
 
-/* Set `context`, `host` and `index` first. Leads to one `ended`, unless it fails or is stopped. */
+/*
+ * Starts the process. Set `context`, `host` and `index` first. Unless this fails or the login is
+ * stopped, `ended` is called once. A login that has ended with a cause may be started again.
+ */
 bool login_start(struct login *login, struct error *error);
 
-/* Kills the process, and closes all. */
+/* Kills the process, and closes every descriptor that has not been handed over. */
 void login_stop(struct login *login);
 
-/* Reaps the process if it has ended. False if it still runs. */
+/* Reaps the process if it has ended. Returns false if it still runs. */
 bool login_reap(struct login *login);
 
 /*
- * Call it when the process's output has ended, or later its channel. Leads to an `ended` with the
- * cause, unless it is stopped. The process first gets some time to complain and to exit.
+ * Call this when the process's output has ended, or later its control channel. The process gets a
+ * second to give its reason and to exit. Then `ended` gets the cause, unless the login is stopped.
  */
 void login_explain_end(struct login *login);
 
+/* Stops the login, and frees its buffers. */
 void login_free(struct login *login);

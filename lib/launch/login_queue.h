@@ -1,4 +1,8 @@
-/* Starts an agent on every host, and hands over a byte stream to each. */
+/*
+ * Starts an agent on every host, and hands over a byte stream to each for its control channel. The
+ * queue limits how many logins are under way at once, retries those that a busy server refused, and
+ * ends those that make no progress.
+ */
 #pragma once
 
 #include "base/loop.h"
@@ -6,50 +10,53 @@
 #include "transport/pair.h"
 
 enum control_form {
-    CONTROL_STDIO,
-    CONTROL_FORWARD,
+    CONTROL_STDIO,   /* The control channel is the login's standard input and output. */
+    CONTROL_FORWARD, /* The control channel is a Unix socket that ssh -R forwards. */
 };
 
-enum launch_way {
+enum launch_method {
     LAUNCH_AUTO,
     LAUNCH_SSH,
     LAUNCH_SLURM,
-    LAUNCH_LOCAL, /* follows from `local_folder` */
+    LAUNCH_LOCAL, /* The queue chooses this if `local_folder` is set. */
 };
 
 struct launch_options {
-    enum launch_way way;
-    const char *remote_shell; /* NULL for ssh */
-    const char *user;
-    const char *agent_path;   /* NULL for this program */
-    const char *local_folder; /* if not NULL, the agents run on this machine */
+    enum launch_method method;
+    const char *remote_shell; /* The command of --rsh, or NULL for ssh. */
+    const char *user;         /* The user for hosts that name none, or NULL. */
+    const char *agent_path;   /* The program to run as the agent, or NULL for this one. */
+    const char *local_folder; /* Unless this is NULL, the agents run on this machine. */
     enum control_form control;
     micros timeout;
-    const struct transport_options *listening; /* where hosts may listen; NULL if nowhere */
+    const struct transport_options *listening; /* Where loaders may listen, or NULL if nowhere. */
 };
 
-/* Hosts are known by their index. Each gets one of these calls, from the loop, unless dropped. */
+/* `host` is an index into the list. Each host that is not dropped gets one call, from the loop. */
 struct launch_events {
-    void (*ready)(void *context, size_t host, int channel); /* the callee owns `channel` */
+    void (*ready)(void *context, size_t host, int channel); /* The callee owns `channel`. */
     void (*failed)(void *context, size_t host, const struct error *cause);
     void *context;
 };
 
 struct login_queue;
 
-/* Fails, before any host is contacted, if the options cannot work. */
+/*
+ * Logins begin when the loop runs. This fails, before any host is contacted, if the options cannot
+ * work. `hosts` must outlive the queue.
+ */
 struct login_queue *login_queue_create(struct loop *loop, const struct host *hosts, size_t count,
                                        const struct launch_options *options,
                                        const struct launch_events *events, struct error *error);
 
-/* Ends the host's login by force, or cancels it. */
+/* Kills the host's login, or cancels it if it has not begun. No event follows. */
 void login_queue_drop(struct login_queue *queue, size_t host);
 
 /*
- * Call it once, when the channel of a host that was ready has closed. Leads to `failed`, with what
- * the login's process has to say of it, within a second and unless the host is dropped.
+ * Call this once, when the channel of a host that was ready has closed. Within a second `failed` is
+ * called with the reason that the login's process gives, unless the host is dropped.
  */
 void login_queue_explain_loss(struct login_queue *queue, size_t host);
 
-/* Gives the processes a moment to end, then kills them. None is left afterwards. */
+/* Gives the processes a moment to end, and then kills them. Accepts NULL. */
 void login_queue_destroy(struct login_queue *queue);

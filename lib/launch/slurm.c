@@ -30,15 +30,18 @@ bool slurm_check_hosts(const struct host *hosts, size_t count, struct error *err
     return ok;
 }
 
-void put_step(struct buffer *arguments, struct buffer *settings, const struct host *host,
-              micros timeout)
+void slurm_put_step(struct buffer *arguments, struct buffer *settings, const struct host *host,
+                    micros timeout)
 {
-    /* Both counts are needed, since an inherited one would win. Only -u passes bytes unchanged. */
+    /*
+     * Both --nodes and --ntasks are needed, since an inherited count would win otherwise. Only with
+     * --unbuffered does srun pass bytes on unchanged.
+     */
     static const char *const options[] = {"srun",         "--overlap",  "--nodes=1",
                                           "--ntasks=1",   "--no-kill",  "--unbuffered",
                                           "--export=ALL", "--mpi=none", "--cpu-bind=none",
                                           "--chdir=/",    "--quiet",    "--job-name=relaycp"};
-    /* srun takes these as options. They describe the user's own steps, and would spoil this one. */
+    /* srun reads these as options. They describe the user's own steps, and would spoil this one. */
     static const char *const unwanted[] = {
         "SLURM_LABELIO",      "SLURM_STDINMODE", "SLURM_STDOUTMODE",      "SLURM_STDERRMODE",
         "SLURM_BCAST",        "SLURM_SEND_LIBS", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU",
@@ -47,7 +50,10 @@ void put_step(struct buffer *arguments, struct buffer *settings, const struct ho
 
     for (size_t i = 0; i < COUNT_OF(options); i++)
         wire_put_string(arguments, options[i]);
-    /* A step on a node that the job has lost would wait for ever. Under 2 s it may be refused. */
+    /*
+     * Without --immediate, a step on a node that the job has lost would wait for ever. With less
+     * than 2 s, even a good step may be refused.
+     */
     buffer_printf(arguments, "--immediate=%" PRId64 "%c--nodelist=%s%c", MAX(timeout / SECOND, 2),
                   '\0', host->machine, '\0');
     wire_put_string(arguments, "/bin/sh");

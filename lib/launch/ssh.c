@@ -6,7 +6,10 @@
 #include "base/text.h"
 #include "launch/bootstrap.h"
 
-/* Spaces separate; quotes of either kind group; a doubled quote inside its own kind is literal. */
+/*
+ * Copies one word, and advances both pointers. Spaces separate words, and quotes of either kind
+ * group them. A doubled quote inside its own kind is literal. Returns false if a quote stays open.
+ */
 static bool cut_word(const char **at, char **out)
 {
     char quote = '\0';
@@ -47,7 +50,7 @@ void remote_shell_free(struct remote_shell *shell)
 
 /* ssh keeps the first value that it gets, so the user's own options in -e win over these. */
 static void put_ssh_options(struct buffer *arguments, const struct remote_shell *shell,
-                            const struct login_request *request)
+                            const struct ssh_request *request)
 {
     /* Each undoes a setting that is common in ~/.ssh/config and would break the channel. */
     static const char *const always[] = {"-T", "-x", "-oRemoteCommand=none",
@@ -67,8 +70,8 @@ static void put_ssh_options(struct buffer *arguments, const struct remote_shell 
     wire_put_u8(arguments, 0);
 }
 
-void put_login_arguments(struct buffer *arguments, const struct remote_shell *shell,
-                         const struct login_request *request)
+void ssh_put_arguments(struct buffer *arguments, const struct remote_shell *shell,
+                       const struct ssh_request *request)
 {
     const struct host *host = request->host;
     const char *user = *host->user ? host->user : request->user;
@@ -94,11 +97,11 @@ void put_login_arguments(struct buffer *arguments, const struct remote_shell *sh
     wire_put_string(arguments, bootstrap_command);
 }
 
-bool ssh_was_turned_away(const char *complaints)
+bool ssh_server_was_busy(const char *error_text)
 {
-    return strstr(complaints, "_exchange_identification") && !strstr(complaints, "open failed") &&
-           !strstr(complaints, "Permission denied") && !strstr(complaints, "verification failed") &&
-           !strstr(complaints, "ssh: ");
+    return strstr(error_text, "_exchange_identification") && !strstr(error_text, "open failed") &&
+           !strstr(error_text, "Permission denied") && !strstr(error_text, "verification failed") &&
+           !strstr(error_text, "ssh: ");
 }
 
 static struct span line_around(const char *text, const char *at)
@@ -108,12 +111,12 @@ static struct span line_around(const char *text, const char *at)
     return (struct span){(const uint8_t *)at, strcspn(at, "\r\n")};
 }
 
-bool ssh_explain(const char *complaints, struct error *error)
+bool ssh_explain(const char *error_text, struct error *error)
 {
-    /* In the order of how much they say. Behind a jump host, the last line says the least. */
+    /* The most telling come first. Behind a jump host, ssh's last line says the least. */
     static const struct {
-        const char *sign;
-        const char *cure;
+        const char *symptom;
+        const char *advice;
     } known[] = {
         {"has changed and you have requested strict",
          "if the change is expected, run ssh-keygen -R on it"},
@@ -123,21 +126,21 @@ bool ssh_explain(const char *complaints, struct error *error)
         {"open failed", NULL},
         {"ssh: ", NULL},
     };
-    const char *end = complaints + strlen(complaints), *at = NULL, *cure = NULL;
+    const char *end = error_text + strlen(error_text), *at = NULL, *advice = NULL;
 
     for (size_t i = 0; !at && i < COUNT_OF(known); i++)
-        if ((at = strstr(complaints, known[i].sign)))
-            cure = known[i].cure;
-    while (!at && end > complaints)
+        if ((at = strstr(error_text, known[i].symptom)))
+            advice = known[i].advice;
+    while (!at && end > error_text)
         if (!strchr("\r\n ", *--end))
             at = end;
     if (!at)
         return false;
 
-    struct span line = line_around(complaints, at);
-    error_set(error, "%.*s", (int)line.length - (cure && line.data[line.length - 1] == '.'),
+    struct span line = line_around(error_text, at);
+    error_set(error, "%.*s", (int)line.length - (advice && line.data[line.length - 1] == '.'),
               line.data);
-    if (cure)
-        error_advise(error, "%s", cure);
+    if (advice)
+        error_advise(error, "%s", advice);
     return true;
 }

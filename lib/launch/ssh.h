@@ -1,34 +1,40 @@
-/* The command line of a login, and what its failures mean. */
+/* Logins by ssh or another remote shell: their command line, and what their failures mean. */
 #pragma once
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "hosts/host.h"
 
-/* `-e COMMAND`, cut into words as rsync does it. */
+/* The command of --rsh, cut into words as rsync does it. */
 struct remote_shell {
     char *storage;
     ARRAY(const char *) words;
-    bool is_ssh; /* else it gets no options but -l, and -p and -R where those are asked for */
+    bool is_ssh; /* Any other program gets only -l, and -p and -R where those are asked for. */
 };
 
-struct login_request {
+struct ssh_request {
     const struct host *host;
-    const char *user;       /* for a host that names none; may be NULL */
-    const char *forwarding; /* the argument of -R, or NULL */
+    const char *user;       /* The user for a host that names none, or NULL. */
+    const char *forwarding; /* The argument of -R, or NULL. */
     bool may_prompt;
     micros timeout;
 };
 
+/* `shell` must be all zeros, and must be freed even after a failure. */
 bool remote_shell_parse(struct remote_shell *shell, const char *command, struct error *error);
 void remote_shell_free(struct remote_shell *shell);
 
-/* Appends the arguments of a login, as strings. */
-void put_login_arguments(struct buffer *arguments, const struct remote_shell *shell,
-                         const struct login_request *request);
+/* Appends the whole command line of a login, with the bootstrap, as strings. */
+void ssh_put_arguments(struct buffer *arguments, const struct remote_shell *shell,
+                       const struct ssh_request *request);
 
-/* Whether ssh's complaints say that a server turned it away for being busy. */
-bool ssh_was_turned_away(const char *complaints);
+/*
+ * Returns whether ssh's standard error shows a server that refused it for having too many logins.
+ */
+bool ssh_server_was_busy(const char *error_text);
 
-/* Records the line of `complaints` that gives the reason, with a cure if one is known. */
-bool ssh_explain(const char *complaints, struct error *error);
+/*
+ * Sets `error` to the line of ssh's standard error that gives the reason, with advice if any is
+ * known. Returns false if the text is blank.
+ */
+bool ssh_explain(const char *error_text, struct error *error);

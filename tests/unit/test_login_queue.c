@@ -28,12 +28,12 @@ static struct host host;
 static int cues, channel, failures;
 static struct error cause;
 
-static void note_ready(void *context, size_t index, int given)
+static void record_ready(void *context, size_t index, int given)
 {
     channel = given;
 }
 
-static void note_failure(void *context, size_t index, const struct error *given)
+static void record_failure(void *context, size_t index, const struct error *given)
 {
     failures++;
     cause = *given;
@@ -41,12 +41,12 @@ static void note_failure(void *context, size_t index, const struct error *given)
 
 static void launch(const char *script)
 {
-    static const struct launch_events events = {.ready = note_ready, .failed = note_failure};
+    static const struct launch_events events = {.ready = record_ready, .failed = record_failure};
     char command[512];
 
     snprintf(command, sizeof command, "sh -c 'read -r greeting; %s'", script);
     queue = login_queue_create(loop, &host, 1,
-                               &(struct launch_options){.way = LAUNCH_SSH,
+                               &(struct launch_options){.method = LAUNCH_SSH,
                                                         .remote_shell = command,
                                                         .agent_path = "/bin/sh",
                                                         .timeout = PATIENCE_MS * MILLISECOND},
@@ -147,7 +147,7 @@ static void a_process_that_never_exits_is_not_waited_for_for_ever(void **state)
     assert_string_equal(cause.text, "the agent ended without a word");
 }
 
-static void a_login_that_is_turned_away_is_tried_again(void **state)
+static void a_login_that_a_busy_server_refuses_is_tried_again(void **state)
 {
     launch("echo >&9; read -r cue <&9; [ $cue = busy ] || { " BECOME_READY "exit; }; "
            "echo kex_exchange_identification: Connection closed >&2; exit 255");
@@ -166,8 +166,8 @@ int main(void)
         TEST(the_loop_goes_on_while_a_lost_host_has_yet_to_exit),
         TEST(a_login_that_says_nothing_is_explained_by_its_status),
         TEST(a_process_that_never_exits_is_not_waited_for_for_ever),
-        TEST(a_login_that_is_turned_away_is_tried_again),
+        TEST(a_login_that_a_busy_server_refuses_is_tried_again),
     };
 
-    return cmocka_run_group_tests_name("launcher", tests, NULL, NULL);
+    return cmocka_run_group_tests_name("login_queue", tests, NULL, NULL);
 }

@@ -56,11 +56,11 @@ static void the_reason_is_picked_from_what_ssh_says(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(ssh_explain(cases[i][0], &failure));
         assert_string_equal(failure.text, cases[i][1]);
-        assert_false(ssh_was_turned_away(cases[i][0]));
+        assert_false(ssh_server_was_busy(cases[i][0]));
     }
     assert_false(ssh_explain(" \n", &failure));
     assert_true(
-        ssh_was_turned_away("kex_exchange_identification: read: Connection reset by peer\n"));
+        ssh_server_was_busy("kex_exchange_identification: read: Connection reset by peer\n"));
 }
 
 int main(void)

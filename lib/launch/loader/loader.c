@@ -1,4 +1,8 @@
-/* Gets the agent from the host before, serves it to the next, and writes it to descriptor 3. */
+/*
+ * The loader, a program of its own that the bootstrap runs (see launch/loader.h). It gets the agent
+ * from its supplier, which is the previous loader or else the launcher. It serves the agent to its
+ * consumer, the next loader, and writes it to descriptor 3.
+ */
 #include "launch/loader.h"
 
 #include <netdb.h>
@@ -13,9 +17,13 @@
 #include "transport/interfaces.h"
 
 #define DIAL_PATIENCE (400 * MILLISECOND)
-#define SOURCE_PATIENCE (5 * SECOND) /* the host before may first have to give up its own */
-#define LINGER SECOND                /* for a next host that has yet to come, or has stopped */
 #define PROGRESS_STEP (128 * KIB)
+
+/* This is long because a supplier may first have to give up on its own supplier. */
+#define SUPPLIER_PATIENCE (5 * SECOND)
+
+/* A loader that has the whole agent waits this long for a consumer to come or to read on. */
+#define LINGER SECOND
 
 enum {
     AGENT_FILE = 3,
@@ -23,29 +31,29 @@ enum {
     LISTENERS_MAX = 4,
 };
 
-/* Places among the descriptors. poll passes over those that are -1. */
+/* These are indexes into `fds`. poll ignores a descriptor that is -1. */
 enum {
-    SOURCE,
-    NEXT,
+    SUPPLIER,
+    CONSUMER,
     FIRST_LISTENER,
 };
 
 struct loader {
-    struct pollfd ends[FIRST_LISTENER + LISTENERS_MAX];
-    struct phrase token;
+    struct pollfd fds[FIRST_LISTENER + LISTENERS_MAX];
+    struct phrase token; /* The secret that a consumer must send first. */
     uint8_t *agent;
     size_t size;
-    size_t held;
-    size_t received; /* from the present source, which starts again at the beginning */
-    size_t sent;
-    bool next_proven;
-    char contact[LOADER_LINE_MAX]; /* of the host before */
-    const char *their_token;
+    size_t held;     /* The number of bytes of the agent that are here. */
+    size_t received; /* The bytes from the present supplier. Each one starts at byte 0. */
+    size_t sent;     /* The bytes sent to the present consumer. */
+    bool consumer_proven;
+    char contact[LOADER_LINE_MAX]; /* The answer to LOADER_CONTACT, which strtok cuts up. */
+    const char *supplier_token;    /* NULL in the first loader of the chain. */
     micros received_at;
 };
 
-/* Byte by byte, since what follows the line is not this program's. */
-static bool hear(char line[static LOADER_LINE_MAX])
+/* Reads byte by byte, since the bytes after the line may be meant for another program. */
+static bool read_line(char line[static LOADER_LINE_MAX])
 {
     for (char *at = line; at < line + LOADER_LINE_MAX && read(STDIN_FILENO, at, 1) == 1; at++) {
         if (*at == '\n') {
@@ -56,11 +64,12 @@ static bool hear(char line[static LOADER_LINE_MAX])
     return false;
 }
 
-static bool tell(const char *line)
+static bool send_line(const char *line)
 {
     return puts(line) >= 0 && fflush(stdout) == 0;
 }
 
+/* Returns a listening socket, or -1. It prints the address and port as part of the contact. */
 static int listen_at(union ip_endpoint endpoint, const struct transport_options *options)
 {
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
@@ -80,8 +89,8 @@ static int listen_at(union ip_endpoint endpoint, const struct transport_options 
     return -1;
 }
 
-/* With nowhere to listen it is still of use: the next host then asks the launcher. */
-static bool introduce(struct loader *self)
+/* It is no failure if there is nowhere to listen, since the consumer then asks the launcher. */
+static bool exchange_contacts(struct loader *self)
 {
     char line[LOADER_LINE_MAX], *rest = line;
     struct transport_options options = {0};
@@ -89,7 +98,7 @@ static bool introduce(struct loader *self)
     struct interfaces found;
     struct error ignored;
 
-    if (!tell(LOADER_HELLO) || !hear(line) || getentropy(secret, sizeof secret) < 0)
+    if (!send_line(LOADER_HELLO) || !read_line(line) || getentropy(secret, sizeof secret) < 0)
         return false;
     self->size = strtoul(rest, &rest, 10);
     options.lowest_port = (uint16_t)strtoul(rest, &rest, 10);
@@ -102,8 +111,8 @@ static bool introduce(struct loader *self)
     self->token = format_hex(secret, sizeof secret);
     printf(LOADER_CONTACT "%s", self->token.text);
     for (size_t i = 0; i < MIN(found.count, LISTENERS_MAX); i++)
-        self->ends[FIRST_LISTENER + i].fd = listen_at(found.items[i].address, &options);
-    return tell("") && hear(self->contact) && (self->agent = malloc(self->size));
+        self->fds[FIRST_LISTENER + i].fd = listen_at(found.items[i].address, &options);
+    return send_line("") && read_line(self->contact) && (self->agent = malloc(self->size));
 }
 
 static int dial(const char *host, const char *port, const char *token)
@@ -124,99 +133,103 @@ static int dial(const char *host, const char *port, const char *token)
     return fd;
 }
 
-/* The next address of the host before, and after the last the launcher. */
-static bool change_source(struct loader *self)
+/* Tries the previous loader's next address, and the launcher when none is left. */
+static bool change_supplier(struct loader *self)
 {
-    int *source = &self->ends[SOURCE].fd;
+    int *supplier = &self->fds[SUPPLIER].fd;
 
-    if (*source == STDIN_FILENO)
+    if (*supplier == STDIN_FILENO)
         return false;
-    io_close(source);
-    for (const char *host; *source < 0 && self->their_token && (host = strtok(NULL, " "));)
-        *source = dial(host, strtok(NULL, " "), self->their_token);
+    io_close(supplier);
+    for (const char *host; *supplier < 0 && self->supplier_token && (host = strtok(NULL, " "));)
+        *supplier = dial(host, strtok(NULL, " "), self->supplier_token);
     self->received = 0;
     self->received_at = clock_now();
-    if (*source >= 0)
+    if (*supplier >= 0)
         return true;
-    *source = STDIN_FILENO;
-    return tell(BOOT_SEND);
+    *supplier = STDIN_FILENO;
+    return send_line(BOOT_SEND);
 }
 
 static bool receive(struct loader *self)
 {
     size_t before = self->received;
-    ssize_t count = read(self->ends[SOURCE].fd, self->agent + before, self->size - before);
+    ssize_t count = read(self->fds[SUPPLIER].fd, self->agent + before, self->size - before);
 
     if (count <= 0)
-        return change_source(self);
+        return change_supplier(self);
     self->received += (size_t)count;
     self->received_at = clock_now();
     self->held = MAX(self->held, self->received);
     if (self->received == self->size)
-        io_close(&self->ends[SOURCE].fd);
-    return self->received / PROGRESS_STEP == before / PROGRESS_STEP || tell(BOOT_PROGRESS);
+        io_close(&self->fds[SUPPLIER].fd);
+    return self->received / PROGRESS_STEP == before / PROGRESS_STEP || send_line(BOOT_PROGRESS);
 }
 
-/* The launcher must not take the silence of the host before for that of this one. */
-static bool bear_silence(struct loader *self)
+/*
+ * Gives up on a silent supplier. Until then it reports progress, or the launcher would blame this
+ * host for the silence.
+ */
+static bool check_supplier(struct loader *self)
 {
-    if (self->ends[SOURCE].fd <= STDIN_FILENO)
+    if (self->fds[SUPPLIER].fd <= STDIN_FILENO)
         return true;
-    return clock_now() - self->received_at > SOURCE_PATIENCE ? change_source(self)
-                                                             : tell(BOOT_PROGRESS);
+    return clock_now() - self->received_at > SUPPLIER_PATIENCE ? change_supplier(self)
+                                                               : send_line(BOOT_PROGRESS);
 }
 
-/* A caller that has not proved itself gives way to the next. */
-static void admit(struct loader *self, int listener)
+/* A new connection replaces one that has not sent the token yet. */
+static void accept_consumer(struct loader *self, int listener)
 {
     int caller = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
 
-    if (caller >= 0 && !self->next_proven)
-        io_close(&self->ends[NEXT].fd);
-    if (self->ends[NEXT].fd < 0)
-        self->ends[NEXT].fd = caller;
+    if (caller >= 0 && !self->consumer_proven)
+        io_close(&self->fds[CONSUMER].fd);
+    if (self->fds[CONSUMER].fd < 0)
+        self->fds[CONSUMER].fd = caller;
     else
         io_close(&caller);
 }
 
+/* Checks the consumer's token, or sends it more. After an error, another consumer may connect. */
 static void serve(struct loader *self)
 {
-    int *next = &self->ends[NEXT].fd;
+    int *consumer = &self->fds[CONSUMER].fd;
     char token[TOKEN_LENGTH];
     ssize_t count = -1;
 
-    if (self->next_proven && self->ends[NEXT].revents == POLLOUT)
-        count = send(*next, self->agent + self->sent, self->held - self->sent, MSG_NOSIGNAL);
-    else if (!self->next_proven && recv(*next, token, sizeof token, 0) == sizeof token &&
+    if (self->consumer_proven && self->fds[CONSUMER].revents == POLLOUT)
+        count = send(*consumer, self->agent + self->sent, self->held - self->sent, MSG_NOSIGNAL);
+    else if (!self->consumer_proven && recv(*consumer, token, sizeof token, 0) == sizeof token &&
              memcmp(token, self->token.text, sizeof token) == 0)
         count = 0;
-    self->next_proven = count >= 0;
+    self->consumer_proven = count >= 0;
     self->sent = count < 0 ? 0 : self->sent + (size_t)count;
     if (count < 0)
-        io_close(next);
+        io_close(consumer);
 }
 
-static bool relay(struct loader *self, bool next_expected)
+static bool relay(struct loader *self, bool consumer_expected)
 {
     for (micros busy_at = clock_now(); self->sent < self->size;) {
-        bool receiving = self->ends[SOURCE].fd >= 0;
+        bool receiving = self->fds[SUPPLIER].fd >= 0;
 
-        if (!receiving && (!next_expected || clock_now() - busy_at >= LINGER))
+        if (!receiving && (!consumer_expected || clock_now() - busy_at >= LINGER))
             break;
-        self->ends[NEXT].events = (short)(!self->next_proven        ? POLLIN
-                                          : self->sent < self->held ? POLLOUT
-                                                                    : 0);
-        if (poll(self->ends, COUNT_OF(self->ends), LINGER / MILLISECOND / 10) < 0)
+        self->fds[CONSUMER].events = (short)(!self->consumer_proven    ? POLLIN
+                                             : self->sent < self->held ? POLLOUT
+                                                                       : 0);
+        if (poll(self->fds, COUNT_OF(self->fds), LINGER / MILLISECOND / 10) < 0)
             return false;
-        if (receiving || (self->next_proven && self->ends[NEXT].revents))
+        if (receiving || (self->consumer_proven && self->fds[CONSUMER].revents))
             busy_at = clock_now();
-        if (!(self->ends[SOURCE].revents ? receive(self) : bear_silence(self)))
+        if (!(self->fds[SUPPLIER].revents ? receive(self) : check_supplier(self)))
             return false;
-        if (self->ends[NEXT].revents)
+        if (self->fds[CONSUMER].revents)
             serve(self);
-        for (size_t i = FIRST_LISTENER; i < COUNT_OF(self->ends); i++)
-            if (self->ends[i].revents)
-                admit(self, self->ends[i].fd);
+        for (size_t i = FIRST_LISTENER; i < COUNT_OF(self->fds); i++)
+            if (self->fds[i].revents)
+                accept_consumer(self, self->fds[i].fd);
     }
     return true;
 }
@@ -225,12 +238,12 @@ int main(void)
 {
     static struct loader self;
 
-    for (size_t i = 0; i < COUNT_OF(self.ends); i++)
-        self.ends[i] = (struct pollfd){.fd = -1, .events = POLLIN};
-    if (!introduce(&self) || !strtok(self.contact, " "))
+    for (size_t i = 0; i < COUNT_OF(self.fds); i++)
+        self.fds[i] = (struct pollfd){.fd = -1, .events = POLLIN};
+    if (!exchange_contacts(&self) || !strtok(self.contact, " "))
         return EXIT_FAILURE;
-    self.their_token = strtok(NULL, " ");
-    return change_source(&self) && relay(&self, *self.contact == '1') &&
+    self.supplier_token = strtok(NULL, " ");
+    return change_supplier(&self) && relay(&self, *self.contact == '1') &&
                    io_write_all(AGENT_FILE, self.agent, self.size)
                ? EXIT_SUCCESS
                : EXIT_FAILURE;
