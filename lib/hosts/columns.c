@@ -23,7 +23,7 @@ static bool is_numbered(const char *word)
     return strpbrk(word, DIGITS) != NULL;
 }
 
-/* Steps over digits and ranges. */
+/* Returns the first character that is neither a digit nor part of a [range]. */
 static const char *skip_numbers(const char *at)
 {
     for (bool in_ranges = false; *at && (in_ranges || strchr(DIGITS "[", *at)); at++)
@@ -48,7 +48,7 @@ static bool differ_only_in_numbers(const char *left, const char *right)
     }
 }
 
-enum line_look look_of_word(const char *first, const char *word, bool is_repeat)
+enum line_look columns_judge_word(const char *first, const char *word, bool is_repeat)
 {
     first = without_user(first);
     word = without_user(word);
@@ -59,49 +59,50 @@ enum line_look look_of_word(const char *first, const char *word, bool is_repeat)
     return is_repeat || (is_numbered(first) && !is_numbered(word)) ? LOOK_ATTRIBUTES : LOOK_UNCLEAR;
 }
 
-void survey_add_line(struct column_survey *survey, enum line_look look, size_t line_number,
-                     const char *first, const char *word)
+void columns_add_line(struct columns *columns, enum line_look look, size_t line_number,
+                      const char *first, const char *word)
 {
-    struct example *example = &survey->examples[look];
+    struct line_example *example = &columns->examples[look];
 
-    if (survey->lines[look]++ > 0)
+    if (columns->lines[look]++ > 0)
         return;
     example->line_number = line_number;
     snprintf(example->first.text, sizeof example->first.text, "%s", first);
     snprintf(example->word.text, sizeof example->word.text, "%s", word);
 }
 
-static size_t lines_with_further_words(const struct column_survey *survey)
+static size_t lines_with_further_words(const struct columns *columns)
 {
-    return survey->lines[LOOK_UNCLEAR] + survey->lines[LOOK_ATTRIBUTES] + survey->lines[LOOK_HOSTS];
+    return columns->lines[LOOK_UNCLEAR] + columns->lines[LOOK_ATTRIBUTES] +
+           columns->lines[LOOK_HOSTS];
 }
 
-bool survey_check(const struct column_survey *survey, struct error *error)
+bool columns_check(const struct columns *columns, struct error *error)
 {
-    const struct example *example = &survey->examples[LOOK_ATTRIBUTES];
+    const struct line_example *example = &columns->examples[LOOK_ATTRIBUTES];
 
-    return lines_with_further_words(survey) < 2 ||
-           survey->lines[LOOK_ATTRIBUTES] <= survey->lines[LOOK_HOSTS] ||
+    return lines_with_further_words(columns) < 2 ||
+           columns->lines[LOOK_ATTRIBUTES] <= columns->lines[LOOK_HOSTS] ||
            FAIL(error,
-                "line %zu: '%s' seems to describe '%s', and not to be another host; " COLUMNS_CURE
+                "line %zu: '%s' seems to describe '%s', and not to be another host; " COLUMNS_ADVICE
                 "; if all its words are hosts, put one on each line",
                 example->line_number, example->word.text, example->first.text);
 }
 
-void survey_warn(const struct column_survey *survey, const char *name, struct buffer *warnings)
+void columns_warn(const struct columns *columns, const char *name, struct buffer *warnings)
 {
-    const struct example *example = &survey->examples[LOOK_ATTRIBUTES];
-    size_t lines = survey->lines[LOOK_ONE_HOST] + lines_with_further_words(survey);
+    const struct line_example *example = &columns->examples[LOOK_ATTRIBUTES];
+    size_t lines = columns->lines[LOOK_ONE_HOST] + lines_with_further_words(columns);
 
     /* A single line of names is the usual way to write a list. */
-    if (survey->lines[LOOK_ATTRIBUTES] == 0) {
-        if (survey->lines[LOOK_UNCLEAR] == 0 || lines == 1)
+    if (columns->lines[LOOK_ATTRIBUTES] == 0) {
+        if (columns->lines[LOOK_UNCLEAR] == 0 || lines == 1)
             return;
-        example = &survey->examples[LOOK_UNCLEAR];
+        example = &columns->examples[LOOK_UNCLEAR];
     }
     buffer_printf(
         warnings,
-        "%s: every word was read as a host, such as '%s' after '%s' on line %zu; " COLUMNS_CURE
+        "%s: every word was read as a host, such as '%s' after '%s' on line %zu; " COLUMNS_ADVICE
         "; otherwise put one host on each line",
         name, example->word.text, example->first.text, example->line_number);
     wire_put_u8(warnings, 0);

@@ -10,12 +10,12 @@ struct range {
     uint64_t first;
     uint64_t last;
     uint64_t step;
-    int width;
+    int width; /* Numbers are padded with zeros to this many digits. */
 };
 
 struct expansion {
     const char *expression;
-    const char *end; /* of the current word */
+    const char *end; /* The end of the word that is being expanded. */
     name_visitor *visit;
     void *context;
     struct error *error;
@@ -87,6 +87,7 @@ static bool read_range(const struct expansion *expansion, const char **at, struc
     return true;
 }
 
+/* Checks a word's syntax, and counts its names without making them. */
 static bool check_word(const struct expansion *expansion, const char *word)
 {
     uint64_t names = 1;
@@ -116,7 +117,10 @@ static bool check_word(const struct expansion *expansion, const char *word)
     return true;
 }
 
-/* Every level of recursion lengthens the name, which bounds the depth. */
+/*
+ * Visits the names that begin with the first `length` bytes of `name` and go on as the text at `at`
+ * says. Every level of recursion lengthens the name, which bounds the depth.
+ */
 static bool expand_rest(struct expansion *expansion, const char *at, size_t length)
 {
     for (; length <= HOST_NAME_LENGTH_MAX && at < expansion->end && !opens_ranges(at); at++)

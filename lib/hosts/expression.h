@@ -21,5 +21,7 @@ typedef bool name_visitor(void *context, const char *name, struct error *error);
 bool expression_expand(const char *expression, name_visitor *visit, void *context,
                        struct error *error);
 
-/* Cuts the next word out of `*text`, which it changes and moves on. NULL when none is left. */
+/*
+ * Ends the next word of `*text` with a zero byte, advances `*text`, and returns the word or NULL.
+ */
 char *expression_next_word(char **text);

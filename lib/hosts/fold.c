@@ -9,6 +9,10 @@
 #include "hosts/expression.h"
 
 enum {
+    /*
+     * Only one number of a name is folded. Of the last four, the one that gives the fewest words
+     * wins.
+     */
     FIELDS_TRIED = 4
 };
 
@@ -25,7 +29,7 @@ static const char *suffix_of(const struct split *split)
     return split->name + split->start + split->digits;
 }
 
-/* `field` counts numbers from the right. */
+/* Splits the name at its number `field`, counted from the right and from 0. */
 static struct split split_name(const char *name, int field)
 {
     struct split whole = {.name = name, .start = (int)strlen(name)};
@@ -44,6 +48,7 @@ static struct split split_name(const char *name, int field)
     return whole;
 }
 
+/* Compares what stands around the numbers. Names that are equal in this can share brackets. */
 static int compare_patterns(const struct split *left, const struct split *right)
 {
     int order = memcmp(left->name, right->name, (size_t)MIN(left->start, right->start));
@@ -84,7 +89,7 @@ static void put_ranges(struct buffer *buffer, const struct split *splits, size_t
     }
 }
 
-/* Returns the number of words. */
+/* Sorts the splits, appends them as an expression, and returns its number of words. */
 static size_t put_splits(struct buffer *buffer, struct split *splits, size_t count)
 {
     size_t words = 0;

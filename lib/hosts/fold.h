@@ -1,4 +1,4 @@
-/* The reverse of expansion: many names as one short expression. */
+/* Writes many host names as one short expression. This is the reverse of expression.h. */
 #pragma once
 
 #include "base/wire.h"

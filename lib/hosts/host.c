@@ -44,8 +44,8 @@ static bool check_machine(char *machine, struct error *error)
     return !zone || check_name("zone", zone + 1, NAME_CHARACTERS, error);
 }
 
-static bool assemble(struct host *host, const char *user, const char *machine, uint16_t port,
-                     struct error *error)
+bool host_init(struct host *host, const char *user, const char *machine, uint16_t port,
+               struct error *error)
 {
     struct buffer strings = {0};
     bool bracketed = port && strchr(machine, ':');
@@ -102,17 +102,7 @@ bool host_parse(const char *text, struct host *host, struct error *error)
     if ((at && !host_check_user(copy, error)) || !split_port(&machine, &port, error) ||
         !check_machine(machine, error))
         return FAIL_WITHIN(error, "'%s'", text);
-    return assemble(host, at ? copy : "", machine, port, error);
-}
-
-bool host_amend(struct host *host, const char *user, uint16_t port, struct error *error)
-{
-    struct host old = *host;
-
-    if (!assemble(host, user, old.machine, port, error))
-        return false;
-    host_free(&old);
-    return true;
+    return host_init(host, at ? copy : "", machine, port, error);
 }
 
 void host_free(struct host *host)

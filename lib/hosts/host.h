@@ -5,20 +5,22 @@
 
 #include "base/wire.h"
 
-/* The strings share one allocation, which `label` heads. */
+/* The three strings share one allocation, which begins with `label`. */
 struct host {
-    char *label;         /* the whole, for people */
-    const char *user;    /* "" if not given */
-    const char *machine; /* without brackets; never an option or shell syntax */
-    uint16_t port;       /* 0 if not given */
+    char *label;         /* The whole text, as it is shown to people. */
+    const char *user;    /* The user, or "" if none was given. */
+    const char *machine; /* Has no brackets, and cannot be taken for an option or shell syntax. */
+    uint16_t port;       /* The port, or 0 if none was given. */
 };
 
+/* Each fills `host` for host_free, or leaves it alone on failure. Only host_parse checks the text.
+ */
 bool host_parse(const char *text, struct host *host, struct error *error);
+bool host_init(struct host *host, const char *user, const char *machine, uint16_t port,
+               struct error *error);
 void host_free(struct host *host);
 
-/* Gives the host another user or port. */
-bool host_amend(struct host *host, const char *user, uint16_t port, struct error *error);
-
+/* Fails if the name could be taken for an option or shell syntax. */
 bool host_check_user(const char *user, struct error *error);
 
 /* Appends the line that stands for this host in a host file. */

@@ -13,7 +13,7 @@
 
 #define HOSTFILE_SIZE_MAX (256 * MIB)
 
-/* MPICH writes a slot count where others write a port. Up to here, NAME:N could be either. */
+/* In NAME:N, MPICH means a slot count and others a port. An N up to this could be either. */
 enum {
     PLAUSIBLE_SLOTS_MAX = 1024
 };
@@ -21,27 +21,29 @@ enum {
 struct parser {
     struct hostlist *list;
     size_t line_number;
-    struct column_survey survey;
+    struct columns columns;
 
     /*
-     * Hosts may have numbers for names. Beside other hosts, a number is a count if it shares its
-     * line or comes twice, and may be either if it does not.
+     * A host's name may be a number. But in a file that also has other names, a number is a count
+     * if it shares its line or comes twice. If it does neither it may be either, and draws a
+     * warning.
      */
-    struct example number; /* the first that starts a line, if `line_number` is not 0 */
-    bool has_name;
-    bool has_count;
+    /* The first word that is a number. `line_number` is 0 if none is. */
+    struct line_example number;
+    bool has_name;  /* Some word is not a number. */
+    bool has_count; /* Some number shares its line, or comes twice. */
 };
 
 /* What has been read of one line. */
 struct line {
-    const char *first;    /* of its words of hosts, or NULL */
-    bool first_is_new;    /* it added to the list */
-    bool at_further_word; /* the word in hand follows a host, and is no setting */
+    const char *first;    /* The first host expression, or NULL. */
+    bool first_is_new;    /* Whether `first` added a host to the list. */
+    bool at_further_word; /* The present word follows a host, and is not a setting. */
     enum line_look look;
-    const char *telling_word; /* that gave it its look */
+    const char *deciding_word; /* The word that gave the line its look. */
 };
 
-/* A word of hosts, with the NAME=VALUE words that follow it. */
+/* A host expression, with the NAME=VALUE settings that follow it. */
 struct group {
     struct hostlist *list;
     const char *expression;
@@ -52,21 +54,25 @@ struct group {
 static bool add_name(void *context, const char *name, struct error *error)
 {
     const struct group *group = context;
-    struct host host;
+    struct host host, amended;
 
     if (!host_parse(name, &host, error))
         return false;
-    if (host.port && host.port <= PLAUSIBLE_SLOTS_MAX && !*host.user && *name != '[')
+
+    bool ambiguous = host.port && host.port <= PLAUSIBLE_SLOTS_MAX && !*host.user && *name != '[';
+    if (ambiguous)
         error_set(error,
                   "'%s' may give a port or a slot count; write '%s port=%u' or '%s slots=%u'", name,
                   host.machine, host.port, host.machine, host.port);
-    else if (host_amend(&host, group->user ? group->user : host.user,
-                        group->port ? group->port : host.port, error))
-        return hostlist_add(group->list, host, error);
+    bool ok = !ambiguous &&
+              host_init(&amended, group->user ? group->user : host.user, host.machine,
+                        group->port ? group->port : host.port, error) &&
+              hostlist_add(group->list, amended, error);
     host_free(&host);
-    return false;
+    return ok;
 }
 
+/* Adds the group's hosts to the list, if it has any yet, and updates the line's look. */
 static bool add_group(struct group *group, struct line *line, struct error *error)
 {
     size_t old_count = group->list->hosts.count;
@@ -78,23 +84,23 @@ static bool add_group(struct group *group, struct line *line, struct error *erro
 
     bool is_new = group->list->hosts.count > old_count;
     if (!line->first) {
-        line->first = line->telling_word = group->expression;
+        line->first = line->deciding_word = group->expression;
         line->first_is_new = is_new;
         return true;
     }
 
     enum line_look look =
-        look_of_word(line->first, group->expression, line->first_is_new && !is_new);
+        columns_judge_word(line->first, group->expression, line->first_is_new && !is_new);
     if (look > line->look) {
         line->look = look;
-        line->telling_word = group->expression;
+        line->deciding_word = group->expression;
     }
     return true;
 }
 
 static bool read_setting(struct group *group, char *setting, struct error *error)
 {
-    /* These describe a host's size, and so cannot change who is dialled. */
+    /* These describe a host's size. Ignoring them cannot change which host is reached. */
     static const char *const ignored[] = {"slots", "max_slots", "max-slots", "slots_max", "count",
                                           "cpu",   "cpus",      "ncpus",     "np",        "ppn",
                                           "gpus",  "ngpus",     "ifhn",      "binding"};
@@ -111,7 +117,8 @@ static bool read_setting(struct group *group, char *setting, struct error *error
     for (size_t i = 0; i < COUNT_OF(ignored); i++)
         if (strcasecmp(name, ignored[i]) == 0)
             return true;
-    return FAIL(error, "'%s=' is not known; a host may have port=, user= and slots=; " COLUMNS_CURE,
+    return FAIL(error,
+                "'%s=' is not known; a host may have port=, user= and slots=; " COLUMNS_ADVICE,
                 name);
 }
 
@@ -136,7 +143,7 @@ static bool is_number(const char *word)
     return !word[strspn(word, "0123456789")];
 }
 
-/* Bare numbers after a host were meant as part of it, and would be dialled as addresses. */
+/* A bare number after a host was meant as part of that host. ssh would take it for an address. */
 static bool check_next_host(const char *word, struct error *error)
 {
     if (is_number(word))
@@ -146,7 +153,7 @@ static bool check_next_host(const char *word, struct error *error)
     return true;
 }
 
-/* `[name]`, `[name:vars]`, `name:` or `---`, none of which could be a host. */
+/* Recognises `[name]`, `[name:vars]`, `name:` and `---`, none of which could be a host. */
 static bool is_heading(const char *word)
 {
     if (strcmp(word, "---") == 0)
@@ -167,7 +174,7 @@ static bool check_first_host(const char *word, struct error *error)
                 word);
 }
 
-static void note_numbers(struct parser *parser, const char *word)
+static void record_numbers(struct parser *parser, const char *word)
 {
     if (!is_number(word)) {
         parser->has_name = true;
@@ -191,7 +198,7 @@ static bool read_words(struct parser *parser, char *text, struct line *line, str
         if (!(group.expression ? check_next_host(word, error) : check_first_host(word, error)) ||
             !add_group(&group, line, error))
             return false;
-        note_numbers(parser, word);
+        record_numbers(parser, word);
         group = (struct group){.list = parser->list, .expression = word};
     }
     line->at_further_word = line->first != NULL;
@@ -207,14 +214,15 @@ static bool read_line(struct parser *parser, char *text, struct error *error)
     remove_blanks_around_equals(text);
     if (!read_words(parser, text, &line, error)) {
         if (line.at_further_word)
-            error_advise(error, "%s", COLUMNS_CURE);
+            error_advise(error, "%s", COLUMNS_ADVICE);
         return FAIL_WITHIN(error, "line %zu", parser->line_number);
     }
     if (!line.first)
         return true;
     parser->has_count |=
         is_number(line.first) && (line.look != LOOK_ONE_HOST || !line.first_is_new);
-    survey_add_line(&parser->survey, line.look, parser->line_number, line.first, line.telling_word);
+    columns_add_line(&parser->columns, line.look, parser->line_number, line.first,
+                     line.deciding_word);
     return true;
 }
 
@@ -229,14 +237,14 @@ static bool take_line(void *context, char *text, struct error *error)
 
 static bool check_whole_file(const struct parser *parser, struct error *error)
 {
-    const struct example *number = &parser->number;
+    const struct line_example *number = &parser->number;
 
     if (parser->has_count && parser->has_name)
         return FAIL(error,
                     "line %zu: '%s' seems to be a count, and not a host; pass only the column of "
                     "hosts, or write [%s] for a host of that name",
                     number->line_number, number->word.text, number->word.text);
-    return survey_check(&parser->survey, error);
+    return columns_check(&parser->columns, error);
 }
 
 bool hostfile_parse(char *text, struct hostlist *list, struct error *error)
@@ -255,7 +263,7 @@ bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warni
         return false;
     if (!check_whole_file(&parser, error))
         return FAIL_WITHIN(error, "%s", io_input_name(path));
-    survey_warn(&parser.survey, io_input_name(path), warnings);
+    columns_warn(&parser.columns, io_input_name(path), warnings);
     if (parser.number.line_number > 0 && parser.has_name)
         buffer_printf(warnings,
                       "%s: '%s' on line %zu was read as a host; if it is a count, write slots=%s "

@@ -14,9 +14,11 @@ struct hostlist {
 void hostlist_free(struct hostlist *list);
 bool hostlist_has(const struct hostlist *list, const struct host *host);
 
-/* Takes `host` over, also when it is a repeat or the call fails. Refuses to pass HOSTS_MAX. */
+/* Takes `host` over, even if it is a repeat or the call fails. Fails beyond HOSTS_MAX hosts. */
 bool hostlist_add(struct hostlist *list, struct host host, struct error *error);
+
+/* Adds the hosts of an expression (expression.h). After a failure, some may have been added. */
 bool hostlist_add_expression(struct hostlist *list, const char *expression, struct error *error);
 
-/* Removes the hosts in `unwanted`, where a name without a user or port stands for any. */
+/* Removes the hosts in `unwanted`. An entry there that has no user or no port matches any. */
 bool hostlist_exclude(struct hostlist *list, const struct hostlist *unwanted, struct error *error);
