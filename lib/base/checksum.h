@@ -1,4 +1,4 @@
-/* XXH3-128, with the best vector instructions that this processor has. */
+/* The checksum of blocks: XXH3-128, with the best vector instructions that this processor has. */
 #pragma once
 
 #include "base/wire.h"
@@ -19,7 +19,7 @@ static inline bool checksum_equal(struct checksum left, struct checksum right)
     return left.high == right.high && left.low == right.low;
 }
 
-/* The sum modulo 2^128. */
+/* Adds modulo 2^128, so that checksums can be combined in any order. */
 static inline struct checksum checksum_add(struct checksum left, struct checksum right)
 {
     uint64_t low = left.low + right.low;

@@ -1,4 +1,4 @@
-/* checksum_kernel.c is compiled once for each of these, with the matching instruction set. */
+/* The variants of checksum_of. The build compiles checksum_kernel.c once for each of them. */
 #pragma once
 
 #include "base/checksum.h"

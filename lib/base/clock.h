@@ -13,7 +13,7 @@ static inline micros clock_now(void)
 {
     struct timespec now = {0};
 
-    (void)clock_gettime(CLOCK_MONOTONIC, &now); /* cannot fail for this clock */
+    (void)clock_gettime(CLOCK_MONOTONIC, &now); /* This cannot fail for this clock. */
     return now.tv_sec * SECOND + now.tv_nsec / 1000;
 }
 

@@ -7,11 +7,12 @@
 
 struct dynamic_symbol {
     const char *name;
-    void *pointer; /* the address of a function pointer */
+    void *pointer; /* The address of the function pointer to fill in. */
 };
 
-/* Whether anything in this process has loaded the library yet. */
+/* Returns whether anything in this process has loaded the library yet. */
 bool dynamic_is_loaded(const char *library);
 
+/* Loads the library and fills in every symbol. Fails if the library or a symbol is missing. */
 bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, size_t count,
                   struct error *error);

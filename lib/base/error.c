@@ -7,9 +7,11 @@
 #include <string.h>
 
 enum {
+    /* A message may name two paths. It is formatted whole, so that only its middle is lost. */
     PART_MAX = 2 * PATH_MAX + ERROR_TEXT_MAX
 };
 
+/* Either string may be `error->text` itself. */
 static void join(struct error *error, const char *first, const char *separator, const char *second)
 {
     char whole[PART_MAX + ERROR_TEXT_MAX + 2];

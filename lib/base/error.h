@@ -14,13 +14,14 @@ enum {
 };
 
 struct error {
-    int code;                  /* the errno behind it, or 0 */
-    char text[ERROR_TEXT_MAX]; /* one line; if too long it loses its middle, never the cause */
+    int code;                  /* The errno behind the error, or 0. */
+    char text[ERROR_TEXT_MAX]; /* One line. If it is too long, it loses its middle. */
 };
 
+/* Records a new error, in place of any earlier one. */
 PRINTF_LIKE(2) void error_set(struct error *error, const char *format, ...);
 
-/* Like error_set, followed by ": " and the description of errno. */
+/* Records a new error, followed by ": " and the description of errno. */
 PRINTF_LIKE(2) void error_set_errno(struct error *error, const char *format, ...);
 
 /* Puts context and ": " in front of a recorded error. */
@@ -29,7 +30,7 @@ PRINTF_LIKE(2) void error_prefix(struct error *error, const char *format, ...);
 /* Puts "; " and advice after a recorded error. */
 PRINTF_LIKE(2) void error_advise(struct error *error, const char *format, ...);
 
-/* Each records as above and is false: `return FAIL(error, "no hosts")`. */
+/* Each of these records an error and is false, as in `return FAIL(error, "no hosts")`. */
 #define FAIL(error, ...) (error_set(error, __VA_ARGS__), false)
 #define FAIL_ERRNO(error, ...) (error_set_errno(error, __VA_ARGS__), false)
 #define FAIL_WITHIN(error, ...) (error_prefix(error, __VA_ARGS__), false)

@@ -11,7 +11,7 @@
 static const struct {
     const char *name;
     size_t length;
-    const EVP_MD *(*algorithm)(void); /* NULL for the one that is not libcrypto's */
+    const EVP_MD *(*algorithm)(void); /* NULL for XXH128, which is not libcrypto's. */
 } hashes[HASH_KINDS] = {
     [HASH_XXH128] = {"XXH128", 16, NULL},        [HASH_SHA256] = {"SHA-256", 32, EVP_sha256},
     [HASH_MD5] = {"MD5", 16, EVP_md5},           [HASH_SHA1] = {"SHA-1", 20, EVP_sha1},
@@ -21,8 +21,8 @@ static const struct {
 
 struct hasher {
     enum hash_kind kind;
-    XXH3_state_t *xxh128; /* one of these two */
-    EVP_MD_CTX *digest;
+    XXH3_state_t *xxh128; /* NULL unless the kind is HASH_XXH128. */
+    EVP_MD_CTX *digest;   /* NULL if the kind is HASH_XXH128. */
     bool failed;
 };
 

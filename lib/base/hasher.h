@@ -24,12 +24,14 @@ struct hasher;
 
 size_t hash_length(enum hash_kind kind);
 
-/* "XXH128", "SHA-256", ... */
+/* Returns a name such as "XXH128" or "SHA-256". */
 const char *hash_name(enum hash_kind kind);
 
 /* Fails with the code ENOTSUP if libcrypto withholds the hash, as it does MD5 in FIPS mode. */
 struct hasher *hasher_create(enum hash_kind kind, struct error *error);
 void hasher_destroy(struct hasher *hasher);
+
+/* A failure here is reported by hasher_finish. */
 void hasher_add(struct hasher *hasher, const void *data, size_t length);
 
 /* Gives the hash of all that was added, and starts afresh. */

@@ -1,3 +1,4 @@
+/* The type that names a host in every layer. */
 #pragma once
 
 #include <stdint.h>

@@ -91,7 +91,7 @@ static bool read_to_end(int fd, const char *name, size_t limit, piece_visitor *v
     if (fstat(fd, &status) < 0)
         return FAIL_ERRNO(error, "%s", name);
 
-    /* A small size proves nothing: every file in sysfs claims to fill a page. */
+    /* A size up to 1 MiB is not trusted, because every file in sysfs claims to fill a page. */
     bool fits = !S_ISREG(status.st_mode) || (uint64_t)status.st_size <= MAX(limit, MIB);
     for (uint64_t total = 0; fits;) {
         ssize_t count = TEMP_FAILURE_RETRY(read(fd, piece, sizeof piece));

@@ -1,8 +1,6 @@
 /*
- * A hash index over an array that the caller keeps. It maps a hash to the positions added under
- * it, and the caller compares the real keys:
- *
- *     for (struct probe p = lookup_probe(&index, hash); lookup_next(&p, &position);)
+ * A hash index over an array that the caller keeps. It maps a hash to the positions that were added
+ * under it, and the caller compares the real keys.
  */
 #pragma once
 
@@ -10,16 +8,17 @@
 
 struct lookup_cell {
     uint32_t hash;
-    uint32_t position_plus_one;
+    uint32_t position_plus_one; /* 0 in an empty cell. */
 };
 
 /* All zeros is an empty index. */
 struct lookup {
     struct lookup_cell *cells;
-    size_t capacity;
+    size_t capacity; /* 0 or a power of two. At most half the cells are in use. */
     size_t count;
 };
 
+/* The state of a search for one hash. Adding to the index makes it invalid. */
 struct probe {
     const struct lookup *lookup;
     uint32_t hash;
@@ -28,6 +27,8 @@ struct probe {
 
 uint32_t lookup_hash(struct span key, uint64_t seed);
 bool lookup_add(struct lookup *lookup, uint32_t hash, uint32_t position, struct error *error);
+void lookup_free(struct lookup *lookup);
+
+/* Begins a search. Each call of lookup_next then gives a position, until it returns false. */
 struct probe lookup_probe(const struct lookup *lookup, uint32_t hash);
 bool lookup_next(struct probe *probe, uint32_t *position);
-void lookup_free(struct lookup *lookup);

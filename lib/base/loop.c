@@ -9,14 +9,14 @@
 enum {
     EVENTS_PER_BATCH = 256,
     BATCHES_PER_TURN = 32,
-    TIMERS_PER_TURN = 4096, /* a timer that keeps re-arming must not starve descriptors */
+    TIMERS_PER_TURN = 4096, /* A timer that keeps re-arming must not starve descriptors. */
 };
 
 struct loop {
     int epoll;
     struct epoll_event events[EVENTS_PER_BATCH];
     int event_count;
-    TAILQ_HEAD(timer_list, timer) timers; /* by `due`, which is 0 for timer_soon */
+    TAILQ_HEAD(timer_list, timer) timers; /* Sorted by `due`, which is 0 for timer_soon. */
     bool quitting;
     bool aborted;
     struct error cause;
@@ -75,7 +75,9 @@ static int milliseconds_to_sleep(const struct loop *loop)
     return left <= 0 ? 0 : (int)MIN(left / MILLISECOND + 1, INT32_MAX);
 }
 
-/* Returns whether more may be waiting. */
+/*
+ * Returns whether more events may be waiting. With `to_the_end`, loop_quit does not cut it short.
+ */
 static bool dispatch_events(struct loop *loop, int milliseconds, bool to_the_end)
 {
     loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_BATCH, milliseconds);
@@ -112,7 +114,10 @@ bool loop_run(struct loop *loop, struct error *error)
     while (!loop->quitting) {
         bool more = dispatch_events(loop, milliseconds_to_sleep(loop), false);
 
-        /* A timer must not take for silent somebody who has only not been read yet. */
+        /*
+         * All waiting events come before the timers, or a timeout would blame a host whose message
+         * has arrived and is only unread.
+         */
         for (int batch = 1; more && batch < BATCHES_PER_TURN && !loop->quitting; batch++)
             more = dispatch_events(loop, 0, false);
         dispatch_timers(loop);
@@ -126,13 +131,13 @@ bool loop_run(struct loop *loop, struct error *error)
 bool loop_turn(struct loop *loop, bool timers_only, struct error *error)
 {
     if (!timers_only)
-        dispatch_events(loop, 0, true); /* a bell that is passed over does not ring again */
+        dispatch_events(loop, 0, true); /* A wakeup that is skipped is not reported again. */
     dispatch_timers(loop);
 
     bool aborted = loop->aborted;
     if (aborted)
         *error = loop->cause;
-    loop->aborted = loop->quitting = false; /* the caller still has to wind things up */
+    loop->aborted = loop->quitting = false; /* The caller needs more turns to shut down. */
     return !aborted;
 }
 
@@ -180,6 +185,7 @@ void watch_stop(struct watch *watch)
         return;
     if (!control(loop, EPOLL_CTL_DEL, watch))
         abort_with_errno(loop, "cannot stop watching a descriptor");
+    /* The batch that is being dispatched may still hold an event for this watch. */
     for (int i = 0; i < loop->event_count; i++)
         if (loop->events[i].data.ptr == watch)
             loop->events[i].data.ptr = NULL;
@@ -234,24 +240,15 @@ void timer_stop(struct timer *timer)
     timer->armed = false;
 }
 
-static void wakeup_ready(void *context)
-{
-    struct wakeup *wakeup = context;
-
-    wakeup->rung(wakeup->context);
-}
-
-bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *rung, void *context,
+bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *woken, void *context,
                   struct error *error)
 {
     int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot create an event descriptor");
-    wakeup->rung = rung;
-    wakeup->context = context;
     /* Every write is a new edge, so the counter never has to be read. */
-    if (watch_start(&wakeup->watch, loop, fd, EPOLLIN | EPOLLET, wakeup_ready, wakeup, error))
+    if (watch_start(&wakeup->watch, loop, fd, EPOLLIN | EPOLLET, woken, context, error))
         return true;
     close(fd);
     return false;
@@ -259,7 +256,7 @@ bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *rung,
 
 void wakeup_signal(struct wakeup *wakeup)
 {
-    (void)eventfd_write(wakeup->watch.fd, 1); /* fails only after 2^64 rings */
+    (void)eventfd_write(wakeup->watch.fd, 1); /* This fails only after 2^64 signals. */
 }
 
 void wakeup_stop(struct wakeup *wakeup)

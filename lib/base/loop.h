@@ -1,7 +1,9 @@
 /*
- * The event loop: descriptors, timers and bells. All calls but wakeup_signal belong to the loop's
- * thread. Callers own the structures and must stop one before freeing it; stopping is allowed
- * from any callback, twice, and on a structure that is all zeros.
+ * The event loop, with watches on descriptors, timers and wakeups. Every call but wakeup_signal
+ * belongs to the loop's thread.
+ *
+ * Callers own the structures, and must stop one before they free it. It is safe to stop one from
+ * any callback, to stop it twice, and to stop one that is all zeros.
  */
 #pragma once
 
@@ -16,7 +18,7 @@ struct loop;
 typedef void loop_callback(void *context);
 
 struct watch {
-    struct loop *loop; /* NULL while stopped */
+    struct loop *loop; /* NULL while the watch is stopped. */
     int fd;
     uint32_t events;
     loop_callback *ready;
@@ -32,25 +34,23 @@ struct timer {
     TAILQ_ENTRY(timer) link;
 };
 
-/* Lets another thread wake the loop. Rings that come close together make one call. */
+/* Lets another thread wake the loop. Signals that come close together lead to one call. */
 struct wakeup {
     struct watch watch;
-    loop_callback *rung;
-    void *context;
 };
 
 struct loop *loop_create(struct error *error);
 void loop_destroy(struct loop *loop);
 
-/* Dispatches until loop_quit or loop_abort. False, with the cause, after the latter. */
+/* Calls callbacks until loop_quit or loop_abort. After loop_abort it fails, with that cause. */
 bool loop_run(struct loop *loop, struct error *error);
 void loop_quit(struct loop *loop);
 
 /*
- * In place of loop_run, for a loop that several threads drive under a lock. loop_turn dispatches
- * what is ready, or with `timers_only` what needs no system call to find; it fails as loop_run
- * does. There is more to do when the descriptor is readable, or at the time that loop_next_due
- * gives.
+ * These replace loop_run where several threads drive a loop under a lock. loop_turn dispatches what
+ * is ready and never waits. With `timers_only` it makes no system call to look for events. It fails
+ * as loop_run does. Another turn is needed when loop_descriptor is readable, or at the time that
+ * loop_next_due gives.
  */
 bool loop_turn(struct loop *loop, bool timers_only, struct error *error);
 int loop_descriptor(const struct loop *loop);
@@ -77,7 +77,7 @@ void timer_start(struct timer *timer, micros delay);
 void timer_soon(struct timer *timer);
 void timer_stop(struct timer *timer);
 
-bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *rung, void *context,
+bool wakeup_start(struct wakeup *wakeup, struct loop *loop, loop_callback *woken, void *context,
                   struct error *error);
 void wakeup_signal(struct wakeup *wakeup);
 void wakeup_stop(struct wakeup *wakeup);

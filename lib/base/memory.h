@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <sys/param.h> /* MIN, MAX */
+#include <sys/param.h> /* It defines MIN and MAX. */
 
 #include "base/error.h"
 #include "base/number.h"
@@ -39,5 +39,6 @@ void *memory_map_buffers(size_t size, struct error *error);
                        sizeof *(array)->items /* NOLINT(bugprone-sizeof-expression) */, error) && \
      ((array)->items[(array)->count++] = (item), true))
 
+/* Makes room for one more item. Only ARRAY_PUSH calls it. */
 bool memory_grow_array(void *items_address, size_t count, size_t *capacity, size_t size,
                        struct error *error);

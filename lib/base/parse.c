@@ -85,7 +85,7 @@ bool parse_rate(const char *text, uint64_t *bytes, struct error *error)
     }
     if (!parse_size(size, bytes, error))
         return FAIL(error, "'%s' is not a rate such as 50M (bytes a second) or 400mbit", text);
-    /* rsync counts such a number in KiB, and scp in kbit. */
+    /* A small bare number is refused, because rsync would mean KiB by it, and scp kbit. */
     return *unit || *bytes == 0 || *bytes >= 1000000 ||
            FAIL(error, "'%s' needs a unit, such as %sK or %smbit", text, size, size);
 }

@@ -11,7 +11,7 @@ bool parse_number(const char *text, uint64_t highest, uint64_t *value, struct er
 
 bool parse_port(const char *text, uint16_t *port, struct error *error);
 
-/* Reads seconds, such as "20" or "2.5s", from one to a day's. */
+/* Reads seconds, such as "20" or "2.5s", from one second to a day. */
 bool parse_timeout(const char *text, micros *timeout, struct error *error);
 
 /* Reads "65536", "64k", "64KiB", "1.5M" and the like. Units are powers of 1024. */

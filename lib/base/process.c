@@ -50,7 +50,10 @@ static const char **build_environment(const char *const *settings, struct error 
     return environment;
 }
 
-/* Runs in the parent's memory, so it changes nothing there. Its errno goes to `report`. */
+/*
+ * This runs in the parent's memory, so it must change nothing. On failure it sends errno to
+ * `report`.
+ */
 static _Noreturn void become_child(const struct spawn *spawn, const char **environment,
                                    pid_t parent, int report)
 {
@@ -64,7 +67,7 @@ static _Noreturn void become_child(const struct spawn *spawn, const char **envir
     if (ok && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
         execvpe(spawn->program ? spawn->program : spawn->arguments[0],
                 (char *const *)spawn->arguments, (char *const *)environment);
-    (void)io_write_all(report, &(int){errno}, sizeof(int)); /* else the status has to tell */
+    (void)io_write_all(report, &(int){errno}, sizeof(int)); /* If this fails, the status tells. */
     _exit(127);
 }
 
@@ -132,56 +135,52 @@ int process_shell_status(int wait_status)
 /* The build makes this string from guard.sh. */
 extern const char guard_script[];
 
-bool guard_start(struct guard *session, struct spawn spawn, int held, struct error *error)
+bool guard_start(struct guard *guard, struct spawn spawn, int held, struct error *error)
 {
     char group[16];
     const char *const arguments[] = {"/bin/sh", "-c", guard_script, "guard", group, NULL};
-    int line[2], nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    int ends[2], nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 
-    if (nowhere < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line) < 0) {
+    if (nowhere < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
         io_close(&nowhere);
         return FAIL_ERRNO(error, "cannot run %s", spawn.arguments[0]);
     }
     spawn.group = GROUP_SESSION;
     spawn.orphan_signal = SIGKILL;
-    *session = (struct guard){process_spawn(&spawn, error), -1, line[1]};
-    snprintf(group, sizeof group, "%d", session->leader);
-    if (session->leader > 0)
-        session->guard =
-            process_spawn(&(struct spawn){arguments,
-                                          NULL,
-                                          {line[0], held < 0 ? nowhere : held, nowhere},
-                                          GROUP_SESSION,
-                                          0,
-                                          NULL},
-                          error);
-    close(line[0]);
+    *guard = (struct guard){process_spawn(&spawn, error), -1, ends[1]};
+    snprintf(group, sizeof group, "%d", guard->leader);
+    const struct spawn shell = {.arguments = arguments,
+                                .streams = {ends[0], held < 0 ? nowhere : held, nowhere},
+                                .group = GROUP_SESSION};
+    if (guard->leader > 0)
+        guard->shell = process_spawn(&shell, error);
+    close(ends[0]);
     close(nowhere);
-    if (session->guard > 0)
+    if (guard->shell > 0)
         return true;
-    guard_end(session);
+    guard_end(guard);
     return false;
 }
 
-bool guard_release(struct guard *session, struct error *error)
+bool guard_release(struct guard *guard, struct error *error)
 {
-    return send(session->line, "\n", 1, MSG_NOSIGNAL) == 1 || errno == EPIPE ||
+    return send(guard->socket, "\n", 1, MSG_NOSIGNAL) == 1 || errno == EPIPE ||
            FAIL_ERRNO(error, "cannot end the command's input");
 }
 
 /* The leader stays a zombie, so that its id cannot pass to another session. */
-bool guard_status(const struct guard *session, bool wait, int *status)
+bool guard_status(const struct guard *guard, bool wait, int *status)
 {
     siginfo_t info = {0};
 
-    if (waitid(P_PID, (id_t)session->leader, &info, WEXITED | WNOWAIT | (wait ? 0 : WNOHANG)) < 0 ||
+    if (waitid(P_PID, (id_t)guard->leader, &info, WEXITED | WNOWAIT | (wait ? 0 : WNOHANG)) < 0 ||
         info.si_pid == 0)
         return false;
     *status = info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : info.si_status;
     return true;
 }
 
-/* Returns how many there were, the dead included. */
+/* Returns how many processes were signalled, zombies included. */
 static size_t kill_session_members(pid_t leader)
 {
     DIR *processes = opendir("/proc");
@@ -197,26 +196,29 @@ static size_t kill_session_members(pid_t leader)
     return count;
 }
 
-/* Some, such as those under `timeout`, have groups of their own, and may fork during a pass. */
-void guard_kill(const struct guard *session)
+/*
+ * Killing the leader's group is not enough. Some processes, such as those under `timeout`, have
+ * groups of their own, and may fork during a pass over /proc.
+ */
+void guard_kill(const struct guard *guard)
 {
-    if (session->leader <= 0)
+    if (guard->leader <= 0)
         return;
-    (void)kill(-session->leader, SIGKILL); /* it may be gone already */
-    for (size_t before = 0, now; (now = kill_session_members(session->leader)) > before;)
+    (void)kill(-guard->leader, SIGKILL); /* The group may be gone already. */
+    for (size_t before = 0, now; (now = kill_session_members(guard->leader)) > before;)
         before = now;
 }
 
-void guard_end(struct guard *session)
+void guard_end(struct guard *guard)
 {
-    if (session->leader == 0)
+    if (guard->leader == 0)
         return;
-    guard_kill(session);
-    if (session->guard > 0 && kill(session->guard, SIGKILL) == 0)
-        (void)waitpid(session->guard, NULL, 0);
-    close(session->line);
-    /* One that is stuck in the kernel is left for init. */
-    if (session->leader > 0)
-        (void)waitpid(session->leader, NULL, WNOHANG);
-    session->leader = 0;
+    guard_kill(guard);
+    if (guard->shell > 0 && kill(guard->shell, SIGKILL) == 0)
+        (void)waitpid(guard->shell, NULL, 0);
+    close(guard->socket);
+    /* A leader that is stuck in the kernel is left for init. */
+    if (guard->leader > 0)
+        (void)waitpid(guard->leader, NULL, WNOHANG);
+    guard->leader = 0;
 }

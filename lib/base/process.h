@@ -6,52 +6,54 @@
 #include "base/format.h"
 
 enum process_group {
-    GROUP_SHARED,  /* stays with the parent, and so may use the terminal */
-    GROUP_SESSION, /* leads a session with no terminal */
+    GROUP_SHARED,  /* The child stays in the parent's group, and may use the terminal. */
+    GROUP_SESSION, /* The child leads a new session, which has no terminal. */
 };
 
 struct spawn {
-    const char *const *arguments; /* the first is looked up in PATH */
-    const char *const *settings;  /* NAME=VALUE sets and NAME unsets a variable; may be NULL */
-    int streams[3];               /* standard input, output and error; -1 keeps the parent's */
+    const char *const *arguments; /* They end with NULL. The first is looked up in PATH. */
+    const char *const *settings;  /* NAME=VALUE sets a variable, and NAME unsets it. May be NULL. */
+    int streams[3];               /* Standard input, output and error. -1 keeps the parent's. */
     enum process_group group;
-    int orphan_signal;   /* what the child gets when the calling thread ends */
-    const char *program; /* the file to run, if not the first argument */
+    int orphan_signal;   /* What the child gets when the calling thread ends, or 0. */
+    const char *program; /* The file to run, or NULL for the first argument. */
 };
 
-/* Returns the child's id, or -1. It starts with default signal handling. */
+/* Returns the child's id, or -1 if the program cannot be run. The child has no signal blocked. */
 pid_t process_spawn(const struct spawn *spawn, struct error *error);
 
-/* The effective user id, without a system call each time. */
+/* Returns the effective user id, without a system call each time. */
 uid_t process_user(void);
 
-/* "exited with status 3", "was killed by signal 9 (Killed)" */
+/* Gives "exited with status 3" or "was killed by signal 9 (Killed)". */
 struct phrase process_describe_status(int status);
 
-/* The status as a shell would give it: 128+N after signal N. */
+/* Returns the status as a shell would give it, which is 128+N after signal N. */
 int process_shell_status(int wait_status);
 
 /*
- * A session that is killed as a whole when this process ends, even by SIGKILL. A small shell does
- * that when its line to this process closes.
+ * A child and its whole session, which are killed when this process ends, even by SIGKILL. A second
+ * child, the guard (guard.sh), does that when its socket to this process closes.
  */
 struct guard {
-    pid_t leader; /* 0 if there is none */
-    pid_t guard;
-    int line;
+    pid_t leader; /* The session's first process, or 0 if none was started. */
+    pid_t shell;  /* The process that runs guard.sh. */
+    int socket;
 };
 
 /*
- * Spawns the leader. The guard keeps `held` open, if it is not -1, so that a reader at its other
- * end is killed before it can see the end of its input.
+ * Spawns the leader and its guard. Unless `held` is -1, the guard keeps that descriptor open until
+ * guard_release. If it is the writing end of the leader's input, the leader is then killed before
+ * it can take this process's death for the end of its input.
  */
-bool guard_start(struct guard *session, struct spawn spawn, int held, struct error *error);
-bool guard_release(struct guard *session, struct error *error);
+bool guard_start(struct guard *guard, struct spawn spawn, int held, struct error *error);
+bool guard_release(struct guard *guard, struct error *error);
 
-/* Gives the leader's wait status. False if it still runs, which with `wait` means an error. */
-bool guard_status(const struct guard *session, bool wait, int *status);
+/* Gives the leader's wait status. Returns false if it still runs or, with `wait`, on an error. */
+bool guard_status(const struct guard *guard, bool wait, int *status);
 
-void guard_kill(const struct guard *session);
+/* Sends SIGKILL to every process of the session. */
+void guard_kill(const struct guard *guard);
 
-/* Kills and reaps what is left. */
-void guard_end(struct guard *session);
+/* Kills and reaps what is left. It may be called twice, and on a guard that is all zeros. */
+void guard_end(struct guard *guard);

@@ -1,4 +1,7 @@
-/* Keys, X25519, HKDF-SHA-256 and AES-256-GCM, over libcrypto. */
+/*
+ * The cryptography, over libcrypto: X25519, HKDF-SHA-256 and AES-256-GCM. To seal is to encrypt and
+ * authenticate.
+ */
 #pragma once
 
 #include "base/wire.h"
@@ -15,9 +18,13 @@ struct key {
 /* A key ready for use, by one thread at a time. */
 struct cipher;
 
-/* For a program that is libcrypto's only user: halves what its start costs. Call it first. */
+/*
+ * Halves the time that libcrypto takes to start. Only a program that is libcrypto's sole user may
+ * call it, and must do so first.
+ */
 bool seal_init(struct error *error);
 
+/* Fills `data` with at most 256 random bytes from the kernel. */
 bool seal_random(void *data, size_t length, struct error *error);
 
 /* Derives a key that is independent of those for any other salt or purpose. */
@@ -35,7 +42,7 @@ bool exchange_conclude(const struct exchange *exchange, const struct key *their_
                        struct key *shared, struct error *error);
 void exchange_destroy(struct exchange *exchange);
 
-/* A cipher under the key that key_derive gives for the same arguments. */
+/* Creates a cipher with the key that key_derive gives for the same arguments. */
 struct cipher *cipher_create(const struct key *parent, struct span salt, const char *purpose,
                              struct error *error);
 void cipher_destroy(struct cipher *cipher);
@@ -48,6 +55,6 @@ bool cipher_seal(struct cipher *cipher, uint64_t nonce, struct span associated,
                  const struct span *parts, size_t part_count, struct buffer *sealed,
                  struct error *error);
 
-/* Writes `sealed.length - SEAL_TAG_SIZE` bytes to `plain`. False if they are not authentic. */
+/* Writes `sealed.length - SEAL_TAG_SIZE` bytes to `plain`. Fails if they are not authentic. */
 bool cipher_open(struct cipher *cipher, uint64_t nonce, struct span associated, struct span sealed,
                  uint8_t *plain);

@@ -11,9 +11,9 @@
 static struct {
     sigset_t set;
     micros patience;
-    atomic_uint pending; /* a bit each */
+    atomic_uint pending; /* Bit N is set while signal N awaits delivery. */
     pthread_mutex_t lock;
-    struct wakeup *wakeup; /* NULL after signals_stop */
+    struct wakeup *wakeup; /* NULL after signals_stop. `lock` guards it. */
 } catcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 void signals_exit(int number)
@@ -37,7 +37,7 @@ static void *catch_signals(void *unused)
             wakeup_signal(catcher.wakeup);
         pthread_mutex_unlock(&catcher.lock);
         if (number != SIGCHLD && catcher.patience > 0) {
-            (void)usleep((useconds_t)catcher.patience); /* no signal can cut it short */
+            (void)usleep((useconds_t)catcher.patience); /* No signal can cut this short. */
             signals_exit(number);
         }
     }

@@ -1,4 +1,4 @@
-/* The signals that end a job. */
+/* Catches the signals that end a job, and SIGCHLD, and delivers them through the event loop. */
 #pragma once
 
 #include "base/loop.h"
@@ -10,9 +10,9 @@ struct signals {
 };
 
 /*
- * Delivers INT, TERM, HUP and CHLD through the loop. Call it once, before any thread exists. Unless
- * `patience` is 0, signals_exit ends the process that long after one of the first three, whatever
- * it is doing then, and also after signals_stop.
+ * Calls `caught` from the loop for SIGINT, SIGTERM, SIGHUP and SIGCHLD. Call it once, before any
+ * thread exists. Unless `patience` is 0, any of them but SIGCHLD also ends the process that much
+ * later by signals_exit, whatever it is doing then, and even after signals_stop.
  */
 bool signals_start(struct signals *signals, struct loop *loop, micros patience,
                    void (*caught)(void *context, int number), void *context, struct error *error);

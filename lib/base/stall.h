@@ -10,17 +10,24 @@ enum {
     DISK_PATIENCE = 30
 };
 
-/* All zeros to begin with. It counts ticks, which a pause of this process does not add to. */
+/*
+ * It starts as all zeros. It counts calls and reads no clock, so a pause of this process adds
+ * nothing.
+ */
 struct stall_watch {
-    uint64_t activity;
+    uint64_t progress_count;
     micros idle_for;
 };
 
-/* Call it every `interval`, with a count that grows with progress. */
-static inline bool stall_check(struct stall_watch *watch, bool busy, uint64_t activity,
+/*
+ * Call this every `interval`, with a count that grows whenever the disk gets work done. Returns
+ * true once the disk has been busy without progress for DISK_PATIENCE timeouts.
+ */
+static inline bool stall_check(struct stall_watch *watch, bool busy, uint64_t progress_count,
                                micros interval, micros timeout)
 {
-    watch->idle_for = busy && activity == watch->activity ? watch->idle_for + interval : 0;
-    watch->activity = activity;
+    watch->idle_for =
+        busy && progress_count == watch->progress_count ? watch->idle_for + interval : 0;
+    watch->progress_count = progress_count;
     return watch->idle_for >= DISK_PATIENCE * timeout;
 }

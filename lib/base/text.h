@@ -4,18 +4,18 @@
 #include "base/wire.h"
 
 /*
- * Appends `text` as valid UTF-8 that a terminal only displays: control characters but tab,
- * direction overrides and stray bytes become \n, \r or \xNN.
+ * Appends `text` as valid UTF-8 that a terminal only displays. Invalid bytes, direction overrides
+ * and all control characters except tab become \n, \r or \xNN.
  */
 void text_put_printable(struct buffer *buffer, struct span text);
 
-/* Appends `text` as valid UTF-8, with only the stray bytes as \xNN. */
+/* Appends `text` as valid UTF-8, in which only the invalid bytes become \xNN. */
 void text_put_utf8(struct buffer *buffer, struct span text);
 
 bool text_has_prefix(const char *text, const char *prefix);
 bool text_has_suffix(const char *text, const char *suffix);
 
-/* For settings, in which NULL and "" both mean none. */
+/* Returns false for NULL and "", which both mean that a setting is absent. */
 static inline bool text_is_given(const char *text)
 {
     return text && *text;

@@ -10,10 +10,10 @@
 #include "base/text.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define DOS_END_MARK "\x1a" /* as `copy a+b` appends */
+#define DOS_END_MARK "\x1a" /* Windows' `copy a+b` appends this Ctrl-Z. */
 #define UTF16_PROBLEM "cannot read this UTF-16 text; save it as UTF-8"
 
-/* Holds the most hosts that a job can have, with the longest names. */
+/* One line can hold the most hosts that a job can have, with the longest names. */
 #define LINE_LENGTH_MAX (32 * MIB)
 
 enum encoding {
@@ -26,9 +26,9 @@ struct text_reader {
     line_visitor *visit;
     void *context;
     enum encoding encoding;
-    iconv_t converter;  /* for UTF-16 */
-    struct buffer raw;  /* read, and not yet converted */
-    struct buffer text; /* converted, and not yet a whole line */
+    iconv_t converter;  /* Open only for ENCODING_UTF16. */
+    struct buffer raw;  /* Bytes that are read and not yet converted. */
+    struct buffer text; /* UTF-8 that is not yet a whole line. */
 };
 
 bool text_file_visit(char *text, line_visitor *visit, void *context, struct error *error)

@@ -1,12 +1,12 @@
-/* Text files as people save them. */
+/* Reads text files line by line, however an editor on Linux or Windows has saved them. */
 #pragma once
 
 #include "base/wire.h"
 
-/* Comes with text that is pasted from a web page, and looks like a blank. */
+/* This character comes with text that is pasted from a web page, and looks like a blank. */
 #define NO_BREAK_SPACE "\xc2\xa0"
 
-/* Gets a line without a byte-order mark, LF or CRLF, and may cut it up. */
+/* A visitor gets a line without its byte-order mark, LF or CRLF, and may change it. */
 typedef bool line_visitor(void *context, char *line, struct error *error);
 
 /*
@@ -17,5 +17,5 @@ typedef bool line_visitor(void *context, char *line, struct error *error);
 bool text_file_read(const char *path, size_t limit, line_visitor *visit, void *context,
                     struct error *error);
 
-/* The same for UTF-8 in memory, which it cuts up. */
+/* Calls `visit` with each line of UTF-8 text in memory, which it changes. */
 bool text_file_visit(char *text, line_visitor *visit, void *context, struct error *error);

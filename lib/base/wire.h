@@ -1,6 +1,7 @@
 /*
- * Writing and reading the wire encoding: big-endian integers, strings that end in a zero byte,
- * and blobs that start with a 32-bit length.
+ * Byte buffers, and the wire encoding: big-endian integers, strings that end in a zero byte, and
+ * blobs that start with a 32-bit length. Where a comment says that a buffer or span holds
+ * "strings", it means such strings, one after another.
  *
  * Failure is sticky on both sides. After a put or get fails, later ones do nothing and give zeros
  * or empty strings, so a caller checks `failed` once, at the end.
@@ -23,7 +24,7 @@ struct buffer {
     uint8_t *data;
     size_t length;
     size_t capacity;
-    bool fixed; /* the caller's storage: it fails instead of growing */
+    bool fixed; /* The storage is the caller's, so the buffer fails instead of growing. */
     bool failed;
 };
 
@@ -36,6 +37,7 @@ struct reader {
 struct span span_of(const char *text);
 bool span_equal(struct span left, struct span right);
 
+/* Returns an empty buffer that writes into `storage`, and never grows. */
 struct buffer buffer_over(void *storage, size_t capacity);
 void buffer_free(struct buffer *buffer);
 struct span buffer_span(const struct buffer *buffer);
@@ -49,7 +51,7 @@ void buffer_drop(struct buffer *buffer, size_t length);
 /* Appends text. A zero byte follows it that `length` does not count. */
 PRINTF_LIKE(2) void buffer_printf(struct buffer *buffer, const char *format, ...);
 
-/* The contents as a string, valid until the next change; "" after a failure. */
+/* Returns the contents as a string, which is valid until the next change, or "" after a failure. */
 const char *buffer_text(struct buffer *buffer);
 
 void buffer_append(struct buffer *buffer, const void *data, size_t length);
@@ -62,7 +64,7 @@ void wire_put_blob(struct buffer *buffer, struct span blob);
 
 struct reader reader_over(struct span bytes);
 
-/* True if everything was read and nothing failed. */
+/* Returns whether everything was read and nothing failed. */
 bool reader_finished(const struct reader *reader);
 
 /* Strings and spans point into the reader's bytes. */
@@ -75,8 +77,10 @@ uint64_t wire_get_u64(struct reader *reader);
 const char *wire_get_string(struct reader *reader);
 struct span wire_get_blob(struct reader *reader);
 
-/* A 32-bit number that fails the reader unless it lies in [lowest, highest]. */
+/*
+ * Reads a 32-bit number. If it is outside [lowest, highest], the reader fails and it is `lowest`.
+ */
 uint32_t wire_get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest);
 
-/* Lists a run of strings, with NULL after the last, for free(). They point into `strings`. */
+/* Returns an array for free(), of pointers to each string in `strings` and then NULL. */
 const char **wire_list_strings(struct span strings, struct error *error);

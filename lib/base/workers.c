@@ -9,22 +9,22 @@
 STAILQ_HEAD(task_list, task);
 
 struct worker {
-    struct workers *team;
+    struct workers *workers;
     pthread_t thread;
 };
 
 struct workers {
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* It guards `waiting`, `finished` and `stopping`. */
     pthread_cond_t wake;
     struct task_list waiting;
     struct task_list finished;
     bool stopping;
 
     struct wakeup wakeup;
-    size_t pending;
+    size_t pending; /* Only the loop's thread uses the counts. */
     uint64_t completed;
     unsigned count;
-    struct worker members[WORKERS_MAX];
+    struct worker threads[WORKERS_MAX];
 };
 
 bool workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
@@ -56,38 +56,38 @@ unsigned workers_suggested(void)
     cpu_set_t cores;
 
     if (sched_getaffinity(0, sizeof cores, &cores) < 0)
-        return WORKERS_MAX; /* more cores than the set can name */
+        return WORKERS_MAX; /* There are more cores than the set can name. */
     return (unsigned)MIN(MAX(CPU_COUNT(&cores) - 1, 2), WORKERS_MAX);
 }
 
 static void *work(void *argument)
 {
     struct worker *self = argument;
-    struct workers *team = self->team;
+    struct workers *workers = self->workers;
 
-    pthread_mutex_lock(&team->lock);
-    while (!team->stopping) {
-        struct task *task = STAILQ_FIRST(&team->waiting);
+    pthread_mutex_lock(&workers->lock);
+    while (!workers->stopping) {
+        struct task *task = STAILQ_FIRST(&workers->waiting);
 
         if (!task) {
-            pthread_cond_wait(&team->wake, &team->lock);
+            pthread_cond_wait(&workers->wake, &workers->lock);
             continue;
         }
-        STAILQ_REMOVE_HEAD(&team->waiting, link);
-        pthread_mutex_unlock(&team->lock);
-        task->run(task, (unsigned)(self - team->members));
+        STAILQ_REMOVE_HEAD(&workers->waiting, link);
+        pthread_mutex_unlock(&workers->lock);
+        task->run(task, (unsigned)(self - workers->threads));
 
-        pthread_mutex_lock(&team->lock);
-        bool first = STAILQ_EMPTY(&team->finished);
-        STAILQ_INSERT_TAIL(&team->finished, task, link);
+        pthread_mutex_lock(&workers->lock);
+        bool first = STAILQ_EMPTY(&workers->finished);
+        STAILQ_INSERT_TAIL(&workers->finished, task, link);
         if (first) {
-            /* Unlocked, or the loop would wake only to wait for this thread. */
-            pthread_mutex_unlock(&team->lock);
-            wakeup_signal(&team->wakeup);
-            pthread_mutex_lock(&team->lock);
+            /* The lock is released first, or the loop would wake only to wait for it. */
+            pthread_mutex_unlock(&workers->lock);
+            wakeup_signal(&workers->wakeup);
+            pthread_mutex_lock(&workers->lock);
         }
     }
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_unlock(&workers->lock);
     return NULL;
 }
 
@@ -121,10 +121,10 @@ struct workers *workers_create(struct loop *loop, unsigned count, struct error *
 
     bool ok = wakeup_start(&workers->wakeup, loop, collect, workers, error);
     while (ok && workers->count < count) {
-        struct worker *member = &workers->members[workers->count];
+        struct worker *worker = &workers->threads[workers->count];
 
-        member->team = workers;
-        ok = workers_start_thread(&member->thread, work, member, error);
+        worker->workers = workers;
+        ok = workers_start_thread(&worker->thread, work, worker, error);
         workers->count += ok;
     }
     if (ok)
@@ -162,7 +162,7 @@ bool workers_destroy(struct workers *workers, micros patience)
     pthread_cond_broadcast(&workers->wake);
 
     for (unsigned i = 0; i < workers->count; i++) {
-        if (!workers_join_thread(workers->members[i].thread, patience)) {
+        if (!workers_join_thread(workers->threads[i].thread, patience)) {
             watch_stop(&workers->wakeup.watch);
             return false;
         }
