@@ -7,7 +7,7 @@
 #include "hosts/expression.h"
 
 struct host_search {
-    struct hostlist machines; /* the job's hosts, without their users and ports */
+    struct hostlist machines; /* The job's hosts, without their users and ports. */
     bool found;
 };
 
@@ -44,7 +44,10 @@ static bool names_a_host(struct host_search *search, const char *expression)
     return expression_expand(expression, look_up, search, &ignored) && search->found;
 }
 
-/* A range such as [9-10] is no valid pattern, so rsync would not have spared anything by it. */
+/*
+ * Keeps --delete away from what the pattern matches. A word that is no valid pattern, such as
+ * n[9-10], is passed over, since rsync would not have spared anything by it either.
+ */
 static void spare(struct options *options, const char *pattern)
 {
     struct ignore trial = {0};
@@ -55,7 +58,9 @@ static void spare(struct options *options, const char *pattern)
     ignore_free(&trial);
 }
 
-/* The whole value is a pattern too, since a file's name may hold blanks and commas. */
+/*
+ * The whole value is spared as well as its words, since a file's name may hold blanks and commas.
+ */
 static bool check_exclusion(struct options *options, struct host_search *search, const char *value,
                             struct error *error)
 {
@@ -71,7 +76,8 @@ static bool check_exclusion(struct options *options, struct host_search *search,
         if (!warned && strcmp(word, value) != 0)
             spare(options, value);
         if (!warned)
-            say("warning: --exclude leaves out hosts, and '%s' is none of them%s; to leave out "
+            terminal_say(
+                "warning: --exclude leaves out hosts, and '%s' is none of them%s; to leave out "
                 "files, use --ignore",
                 word, options->job.delete_extra ? ", so --delete spares what it matches" : "");
         warned = true;
@@ -92,7 +98,7 @@ bool habits_check_exclusions(struct options *options, struct error *error)
     return ok && (!options->spared.failed || FAIL_MEMORY(error));
 }
 
-/* A colon is common in names, such as those with a time of day, so it alone is no reason. */
+/* A colon alone proves nothing, since it is common in names that hold a time of day. */
 bool habits_check_destination(const struct options *options, struct error *error)
 {
     const char *destination = options->job.destination;

@@ -1,13 +1,12 @@
-/*
- * Guards against what users of rsync and scp type from habit, and which means something else here.
- */
+/* Catches what users of rsync and scp type from habit, and which means something else here. */
 #pragma once
 
 #include "cmd/options.h"
 
 /*
- * rsync's --exclude takes files, and ours takes hosts. So this warns of each word that names no
- * host, and keeps --delete from removing what it would match. Call it before hosts are excluded.
+ * rsync's --exclude takes files, and relaycp's takes hosts. This warns of a word that names no
+ * host, and keeps --delete from removing what the word would match as a pattern. Call it before any
+ * host is excluded.
  */
 bool habits_check_exclusions(struct options *options, struct error *error);
 

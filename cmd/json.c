@@ -36,7 +36,7 @@ static int put_piece(const char *piece, size_t length, void *text)
     return 0;
 }
 
-void put_json_line(struct buffer *text, json_t *value)
+void json_put_line(struct buffer *text, json_t *value)
 {
     text->failed |=
         json_dump_callback(value, put_piece, text, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9)) != 0;
@@ -146,8 +146,8 @@ static json_t *describe_finding(const struct job_request *request, const struct 
     return with_field(object, "hosts", hosts);
 }
 
-json_t *describe_job(const struct options *options, const struct job_result *result,
-                     int exit_status)
+json_t *json_describe_job(const struct options *options, const struct job_result *result,
+                          int exit_status)
 {
     json_t *job = json_pack("{sb}", "ok", exit_status == 0);
     json_t *hosts = json_array(), *findings = json_array();

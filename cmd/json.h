@@ -10,14 +10,14 @@
 
 #include "cmd/options.h"
 
-json_t *describe_job(const struct options *options, const struct job_result *result,
-                     int exit_status);
+json_t *json_describe_job(const struct options *options, const struct job_result *result,
+                          int exit_status);
 
 json_t *with_field(json_t *object, const char *key, json_t *value);
 json_t *with_item(json_t *array, json_t *value);
 
-/* Stray bytes become \xNN. */
+/* Returns a string in which bytes that are not valid UTF-8 become \xNN. */
 json_t *json_text(struct span raw);
 
-/* If `value` is NULL, `text` fails. */
-void put_json_line(struct buffer *text, json_t *value);
+/* Appends `value` as one line. If `value` is NULL, `text` fails. */
+void json_put_line(struct buffer *text, json_t *value);

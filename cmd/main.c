@@ -1,3 +1,4 @@
+/* Finds the subcommand, and prints the help and the version. */
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -15,9 +16,9 @@ static const struct command *const commands[] = {&push_command,  &pipe_command, 
                                                  &hosts_command, &plan_command};
 
 /*
- * A closed standard descriptor would be given to the next file that is opened. So it gets
- * /dev/null, opened for the wrong direction so that using it still fails. Two signals are blocked,
- * so that a failed write is an error like any other.
+ * If a standard descriptor is closed, the next file to be opened would take its number. So it gets
+ * /dev/null, opened for the wrong direction so that using it still fails. SIGPIPE and SIGXFSZ are
+ * blocked, so that a failed write is an error like any other.
  */
 static bool prepare_process(struct error *error)
 {
@@ -47,7 +48,7 @@ static bool print_overview(struct error *error)
     buffer_printf(
         &text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"
                "Exit status: 0 all verified, 1 a host failed, 2 usage or source, 3 differences.\n");
-    return print_result(&text, error);
+    return terminal_print(&text, error);
 }
 
 static bool print_version(struct error *error)
@@ -59,7 +60,7 @@ static bool print_version(struct error *error)
         if (network_has_transport(kind))
             buffer_printf(&text, " %s", network_transport_name(kind));
     buffer_printf(&text, "\n");
-    return print_result(&text, error);
+    return terminal_print(&text, error);
 }
 
 static bool print_help(const struct command *command, struct error *error)
@@ -68,8 +69,8 @@ static bool print_help(const struct command *command, struct error *error)
 
     buffer_printf(&text, "Example: %s\nUsage:   relaycp %s [OPTION...] %s\n\n", command->example,
                   command->name, command->operands);
-    put_options_help(&text, command->bit);
-    return print_result(&text, error);
+    options_put_help(&text, command->bit);
+    return terminal_print(&text, error);
 }
 
 static int run_subcommand(const struct command *command, int count, char **arguments,
@@ -87,16 +88,16 @@ static int run_subcommand(const struct command *command, int count, char **argum
     return status;
 }
 
-static void refuse_subcommand(const char *word, struct error *error)
+static int refuse_subcommand(const char *word, struct error *error)
 {
     struct suggestion suggestion = {.typed = span_of(word)};
 
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         suggestion_consider(&suggestion, commands[i]->name);
     if (suggestion.best)
-        error_set(error, "'%s' is not a subcommand; did you mean %s?", word, suggestion.best);
-    else
-        error_set(error, "'%s' is not a subcommand; see relaycp --help", word);
+        return FAIL_USAGE(error, "'%s' is not a subcommand; did you mean %s?", word,
+                          suggestion.best);
+    return FAIL_USAGE(error, "'%s' is not a subcommand; see relaycp --help", word);
 }
 
 static int dispatch(int count, char **arguments, struct error *error)
@@ -106,7 +107,7 @@ static int dispatch(int count, char **arguments, struct error *error)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i]->name) == 0)
             return run_subcommand(commands[i], count - 1, arguments + 1, error);
-    /* The launcher starts these two on the hosts. */
+    /* The launcher starts `agent` and `probe-host` on the hosts. The help does not list them. */
     if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
         return exit_status_from(agent_run(arguments[2], error));
     if (strcmp(word, "probe-host") == 0)
@@ -116,10 +117,8 @@ static int dispatch(int count, char **arguments, struct error *error)
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
         return exit_status_from(print_overview(error));
     if (count > 1)
-        refuse_subcommand(word, error);
-    else
-        error_set(error, "a subcommand is needed, such as push; see relaycp --help");
-    return EXIT_USAGE;
+        return refuse_subcommand(word, error);
+    return FAIL_USAGE(error, "a subcommand is needed, such as push; see relaycp --help");
 }
 
 int main(int count, char **arguments)
@@ -129,6 +128,6 @@ int main(int count, char **arguments)
                                                               : EXIT_USAGE;
 
     if (status == EXIT_USAGE && *error.text)
-        say("%s", error.text);
+        terminal_say("%s", error.text);
     return status;
 }

@@ -13,7 +13,7 @@
 #define SEND_LIMIT_MIN (32 * KIB)
 
 enum {
-    FIRST_LONG_CODE = 256,
+    FIRST_LONG_CODE = 256, /* getopt returns this plus the row's index for a long option. */
     HELP_COLUMN = 26,
 
     FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
@@ -24,14 +24,14 @@ enum {
 
 typedef bool value_parser(struct options *options, const char *value, struct error *error);
 
-/* Without a parser, `field` is the offset of a bool or, if it takes a value, of a string. */
-struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered as a row reads */
+/* One row of the table of options. Its fields are in the order in which a row reads best. */
+struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     const char *name;
-    char letter;
-    const char *value;
+    char letter;       /* The short form, or 0. */
+    const char *value; /* What the help calls the value, or NULL if the option takes none. */
     unsigned commands;
     value_parser *parse;
-    size_t field;
+    size_t field; /* Without `parse`, the offset in struct options of a bool or a string to set. */
     const char *help;
 };
 
@@ -70,7 +70,7 @@ static bool set_control(struct options *options, const char *value, struct error
            FAIL(error, "'%s' is not stdio or forward", value);
 }
 
-static bool set_launcher(struct options *options, const char *value, struct error *error)
+static bool set_launch_method(struct options *options, const char *value, struct error *error)
 {
     static const char *const names[] = {
         [LAUNCH_AUTO] = "auto", [LAUNCH_SSH] = "ssh", [LAUNCH_SLURM] = "slurm"};
@@ -194,6 +194,7 @@ static bool set_window(struct options *options, const char *value, struct error 
     return parse_count(value, TRAFFIC_WINDOW_MAX, &options->traffic.window, error);
 }
 
+/* A row either has its value parsed BY a function, or stored as it is INTO a field. */
 #define BY(parser) parser, 0
 #define INTO(member) NULL, offsetof(struct options, member)
 
@@ -204,7 +205,7 @@ static const struct option_spec specs[] = {
     {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), "leave these hosts out"},
     {"user", 'l', "NAME", FOR_JOBS, BY(set_user), "log in as NAME"},
     {"rsh", 'e', "COMMAND", FOR_JOBS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh"},
-    {"launcher", 0, "NAME", FOR_JOBS, BY(set_launcher), "auto, ssh or slurm"},
+    {"launcher", 0, "NAME", FOR_JOBS, BY(set_launch_method), "auto, ssh or slurm"},
     {"control", 0, "FORM", FOR_JOBS, BY(set_control), "control channel: stdio, or forward (ssh -R)"},
     {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), "run this build of relaycp on the hosts"},
     {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
@@ -250,7 +251,7 @@ static const struct option_spec specs[] = {
 };
 /* clang-format on */
 
-void put_options_help(struct buffer *text, enum command_bit command)
+void options_put_help(struct buffer *text, enum command_bit command)
 {
     for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
         size_t start = text->length;
@@ -294,8 +295,8 @@ static bool apply(struct options *options, const struct option_spec *spec, const
 }
 
 /*
- * Whether the long option that getopt has just taken was typed in full. An abbreviation that works
- * today would break a script once another option begins the same.
+ * Returns whether the long option that getopt has just taken was typed in full. An abbreviation
+ * that works today would break a script once another option begins with the same letters.
  */
 static bool is_spelt_out(const struct option_spec *spec, char **arguments)
 {

@@ -5,6 +5,7 @@
 #include "hosts/hostlist.h"
 #include "job/job.h"
 
+/* An option's row in the table has the bits of the subcommands that accept it. */
 enum command_bit {
     FOR_PUSH = 1 << 0,
     FOR_PIPE = 1 << 1,
@@ -16,38 +17,41 @@ enum command_bit {
     FOR_PROBE = 1 << 7,
 };
 
+/* One -w or -H. */
 struct host_source {
     bool is_file;
     const char *text;
 };
 
-/* All zeros to begin with. Strings point into the arguments. */
+/* It starts as all zeros. Its strings point into the program's arguments. */
 struct options {
     struct job_request job;
     struct strings operands;
     ARRAY(struct host_source) host_sources;
-    ARRAY(const char *) exclusions;
-    ARRAY(const char *) ignored;
-    struct buffer spared; /* what `job.spared` points into */
-    struct hostlist hosts;
+    ARRAY(const char *) exclusions; /* The values of -x. */
+    ARRAY(const char *) ignored;    /* The values of --ignore. */
+    struct buffer spared;           /* The storage of `job.spared`. */
+    struct hostlist hosts;          /* Empty until prepare_hosts fills it. */
     bool json;
     bool stats;
     bool quiet;
     bool verbose;
     bool help;
 
-    uint64_t ranks; /* of `plan` */
+    /* Only `plan` has the options of this group. */
+    uint64_t ranks;
     uint64_t blocks;
     bool blocks_given;
     bool open_ended;
 
-    bool copy;              /* of `run` */
-    struct traffic traffic; /* of `probe` */
+    bool copy;              /* The --copy of `run`. */
+    struct traffic traffic; /* The options of `probe`. */
 };
 
-/* `arguments[0]` is the subcommand's name. */
+/* `arguments[0]` is the subcommand's name. Free `options` even after a failure. */
 bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,
                    struct error *error);
 void options_free(struct options *options);
 
-void put_options_help(struct buffer *text, enum command_bit command);
+/* Appends a line for each option of the subcommand. */
+void options_put_help(struct buffer *text, enum command_bit command);

@@ -1,13 +1,12 @@
+/* `relaycp pipe` feeds one stream to a command on every host. */
 #include "cmd/command.h"
 
 static int run(struct options *options, struct error *error)
 {
-    if (options->operands.count == 0 || !*options->operands.items[0]) {
-        error_set(error, "a COMMAND is needed, after --");
-        return EXIT_USAGE;
-    }
+    if (options->operands.count == 0 || !*options->operands.items[0])
+        return FAIL_USAGE(error, "a COMMAND is needed, after --");
     options->job.command = options->operands;
-    return run_job(options, JOB_PIPE);
+    return command_run_job(options, JOB_PIPE);
 }
 
 const struct command pipe_command = {

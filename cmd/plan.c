@@ -1,8 +1,9 @@
+/* `relaycp plan` prints a schedule's transfers, round by round. It contacts no host. */
 #include "cmd/command.h"
 #include "cmd/terminal.h"
 #include "relay/params.h"
 
-/* For `auto`, which goes by bytes. */
+/* `--schedule auto` chooses by the number of bytes, so the blocks need a size. */
 #define ASSUMED_BLOCK_SIZE (128 * KIB)
 
 enum {
@@ -33,7 +34,7 @@ static bool print_rounds(const struct timetable *timetable, struct error *error)
     }
     if (timetable->hop_count > 0)
         wire_put_u8(&text, '\n');
-    return print_result(&text, error);
+    return terminal_print(&text, error);
 }
 
 static int run(struct options *options, struct error *error)

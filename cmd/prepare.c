@@ -48,7 +48,7 @@ static bool exclude_hosts(struct options *options, struct error *error)
     return ok && (options->hosts.hosts.count > 0 || FAIL(error, "no hosts are left after -x"));
 }
 
-bool resolve_hosts(struct options *options, struct error *error)
+bool prepare_hosts(struct options *options, struct error *error)
 {
     struct buffer warnings = {0};
     bool ok = options->host_sources.count > 0 || add_default_hosts(options, &warnings, error);
@@ -60,7 +60,7 @@ bool resolve_hosts(struct options *options, struct error *error)
                              : hostlist_add_expression(&options->hosts, source->text, error);
     }
     for (struct reader reader = reader_over(buffer_span(&warnings)); ok && reader.left > 0;)
-        say("warning: %s", wire_get_string(&reader));
+        terminal_say("warning: %s", wire_get_string(&reader));
     buffer_free(&warnings);
     if (!ok)
         return false;
@@ -69,7 +69,7 @@ bool resolve_hosts(struct options *options, struct error *error)
     return options->exclusions.count == 0 || exclude_hosts(options, error);
 }
 
-bool take_sources_and_destination(struct options *options, struct error *error)
+bool prepare_paths(struct options *options, struct error *error)
 {
     struct job_request *job = &options->job;
     struct strings operands = options->operands;
@@ -102,7 +102,7 @@ static bool check_standard_input(const struct options *options, struct error *er
            FAIL(error, "standard input can be only one thing: the host list or the source");
 }
 
-/* For a file that is written after the transfer. The check neither creates nor empties it. */
+/* Checks a file that is to be written after the job, without creating or emptying it. */
 static bool check_writable(const char *path, struct error *error)
 {
     struct buffer folder = {0};
@@ -145,7 +145,7 @@ bool prepare_job(struct options *options, struct error *error)
 
     if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
         !check_writable(job->failed_hosts_path, error) ||
-        (options->hosts.hosts.count == 0 && !resolve_hosts(options, error)) ||
+        (options->hosts.hosts.count == 0 && !prepare_hosts(options, error)) ||
         !habits_check_destination(options, error))
         return false;
     job->hosts = options->hosts.hosts.items;

@@ -13,7 +13,7 @@ enum {
     PART_SIZE = 400,
 };
 
-/* In the order in which they stand. */
+/* The parts of the line, from left to right. */
 enum part {
     PART_SHARE,
     PART_AMOUNT,
@@ -27,7 +27,7 @@ enum part {
 };
 
 /* When the slowest host changes to one that is further back, the rate starts afresh. */
-static void update_meter(struct meter *meter, uint64_t done, micros now)
+static void update_meter(struct progress_meter *meter, uint64_t done, micros now)
 {
     micros elapsed = now - meter->at;
 
@@ -43,8 +43,8 @@ static void update_meter(struct meter *meter, uint64_t done, micros now)
     meter->done = done;
 }
 
-/* Among level hosts the slowest is whichever reported first, and changes too fast to be read. */
-static void update_slowest(struct meter *meter, const char *slowest, micros now)
+/* Among hosts that are level, the slowest changes too often to be read. So a name stays a while. */
+static void update_slowest(struct progress_meter *meter, const char *slowest, micros now)
 {
     if (meter->slowest &&
         (slowest == meter->slowest || now - meter->slowest_since < NAME_SHOWN_FOR))
@@ -58,14 +58,14 @@ static bool is_moving(const struct job_progress *progress)
     return !progress->total_known || progress->done < progress->total;
 }
 
-/* False if the hosts that have everything only wait for another's login. */
+/* Returns false also when the working hosts have everything, and only wait for another's login. */
 static bool is_transferring(const struct job_progress *progress)
 {
     return progress->started && progress->working > 0 &&
            (is_moving(progress) || progress->connecting == 0);
 }
 
-static void describe_transfer(struct buffer parts[static PARTS], const struct meter *meter,
+static void describe_transfer(struct buffer parts[static PARTS], const struct progress_meter *meter,
                               const struct job_progress *progress)
 {
     bool moving = is_moving(progress);
@@ -85,7 +85,7 @@ static void describe_transfer(struct buffer parts[static PARTS], const struct me
             format_duration(MAX((double)(progress->total - progress->done) / meter->rate, 1)).text);
 }
 
-static void describe(struct buffer parts[static PARTS], const struct meter *meter,
+static void describe(struct buffer parts[static PARTS], const struct progress_meter *meter,
                      const struct job_progress *progress)
 {
     size_t hosts =
@@ -122,12 +122,13 @@ static void put_bar(struct buffer *line, const struct job_progress *progress, si
     buffer_printf(line, "] ");
 }
 
-void put_progress(struct buffer *line, struct meter *meter, const struct job_progress *progress,
-                  const char *slowest, micros now, size_t width)
+void progress_put_line(struct buffer *line, struct progress_meter *meter,
+                       const struct job_progress *progress, const char *slowest, micros now,
+                       size_t width)
 {
-    static const enum part by_use[PARTS] = {PART_SHARE,     PART_FAILED,    PART_CONNECTING,
-                                            PART_RATE,      PART_TIME_LEFT, PART_SLOWEST,
-                                            PART_SUCCEEDED, PART_AMOUNT};
+    static const enum part by_importance[PARTS] = {PART_SHARE,     PART_FAILED,    PART_CONNECTING,
+                                                   PART_RATE,      PART_TIME_LEFT, PART_SLOWEST,
+                                                   PART_SUCCEEDED, PART_AMOUNT};
     char storage[PARTS][PART_SIZE];
     struct buffer parts[PARTS];
     /* The bar's width depends on the window alone, so that it does not jump about. */
@@ -145,7 +146,7 @@ void put_progress(struct buffer *line, struct meter *meter, const struct job_pro
         used = bar + strlen("[] ");
     }
     for (size_t i = 0; i < PARTS; i++) {
-        struct buffer *part = &parts[by_use[i]];
+        struct buffer *part = &parts[by_importance[i]];
         size_t needed = part->length + (i > 0 ? 2 : 0);
 
         if (used + needed > width)

@@ -1,3 +1,4 @@
+/* `relaycp push` copies files, folders or a stream to every host. */
 #include "cmd/command.h"
 #include "cmd/prepare.h"
 
@@ -17,13 +18,13 @@ static int run(struct options *options, struct error *error)
 {
     struct job_request *job = &options->job;
 
-    if (!take_sources_and_destination(options, error) || !check_combination(job, error))
+    if (!prepare_paths(options, error) || !check_combination(job, error))
         return EXIT_USAGE;
     if (job->dry_run) {
         job->atomic = false;
         job->sums_to_write = NULL;
     }
-    return run_job(options, JOB_PUSH);
+    return command_run_job(options, JOB_PUSH);
 }
 
 const struct command push_command = {

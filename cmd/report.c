@@ -37,13 +37,15 @@ static void describe_success(struct buffer *text, const struct job_request *requ
                       format_rate((double)result->bytes / seconds).text);
 }
 
-static bool fared_alike(const struct host_result *left, const struct host_result *right)
+static bool same_outcome(const struct host_result *left, const struct host_result *right)
 {
     return left->status == right->status && left->slow == right->slow &&
            strcmp(left->transport, right->transport) == 0;
 }
 
-/* One line for the host at `first` and all after it that fared alike, which it marks as `shown`. */
+/*
+ * Adds one row for host `first` and all later ones with the same outcome, and marks them `shown`.
+ */
 static void add_success(struct table *table, const struct job_request *request,
                         const struct job_result *result, size_t first, bool *shown)
 {
@@ -53,7 +55,7 @@ static void add_success(struct table *table, const struct job_request *request,
     double seconds = 0;
 
     for (size_t i = first; i < result->host_count; i++) {
-        if (!fared_alike(model, &result->hosts[i]))
+        if (!same_outcome(model, &result->hosts[i]))
             continue;
         shown[i] = true;
         table_add_host(table, i);
@@ -71,6 +73,7 @@ static void add_success(struct table *table, const struct job_request *request,
     buffer_free(&text);
 }
 
+/* Slow hosts come after the others. */
 static void add_successes(struct table *table, const struct job_request *request,
                           const struct job_result *result)
 {
@@ -84,7 +87,7 @@ static void add_successes(struct table *table, const struct job_request *request
     free(shown);
 }
 
-static void add_sharers(struct table *table, const struct job_result *result)
+static void add_shared_destinations(struct table *table, const struct job_result *result)
 {
     for (size_t i = 0; i < result->host_count; i++)
         if (result->hosts[i].status == HOST_OK && result->hosts[i].written_by)
@@ -160,8 +163,52 @@ static void add_findings(struct table *table, const struct job_request *request,
     buffer_free(&text);
 }
 
-void put_summary(struct buffer *text, const struct options *options,
-                 const struct job_result *result, struct buffer *successes)
+static const char *name_of(const struct job_request *request, host_id id)
+{
+    return id == SOURCE_HOST ? "the launcher" : request->hosts[id - 1].label;
+}
+
+static void put_activity(struct buffer *text, const struct job_request *request,
+                         const struct job_result *result, enum activity activity)
+{
+    const struct host_stats *stats = result->stats;
+    double total = 0, joined = 0;
+    host_id slowest = 1;
+
+    for (host_id id = 1; id <= result->host_count; id++) {
+        total += clock_seconds(stats[id].spent[activity]);
+        joined += stats[id].spent[ACTIVITY_LOGIN] > 0;
+        slowest = stats[id].spent[activity] > stats[slowest].spent[activity] ? id : slowest;
+    }
+    buffer_printf(text, "%-8s", activity_name(activity));
+    if (activity == ACTIVITY_READ || activity == ACTIVITY_CHECKSUM)
+        buffer_printf(text, " %7.2f", clock_seconds(stats[SOURCE_HOST].spent[activity]));
+    else
+        buffer_printf(text, " %7s", "-");
+    buffer_printf(text, " %7.2f %7.2f", total / MAX(joined, 1),
+                  clock_seconds(stats[slowest].spent[activity]));
+    buffer_printf(text, stats[slowest].spent[activity] >= 5 * MILLISECOND ? "  %s\n" : "\n",
+                  name_of(request, slowest));
+}
+
+/* Appends the table of --stats. */
+static void put_stats(struct buffer *text, const struct job_request *request,
+                      const struct job_result *result)
+{
+    struct limit limit = stats_find_limit(result->stats, result->host_count + 1);
+
+    buffer_printf(text, "\nseconds launcher    mean slowest\n");
+    for (enum activity activity = 0; activity < ACTIVITIES; activity++)
+        put_activity(text, request, result, activity);
+    buffer_printf(text, "limit: %s %s %s\n", activity_name(limit.activity),
+                  limit.activity != ACTIVITY_NETWORK ? "on"
+                  : limit.host == SOURCE_HOST        ? "from"
+                                                     : "into",
+                  name_of(request, limit.host));
+}
+
+void report_put_summary(struct buffer *text, const struct options *options,
+                        const struct job_result *result, struct buffer *successes)
 {
     struct table table = {.hosts = options->job.hosts};
 
@@ -172,15 +219,17 @@ void put_summary(struct buffer *text, const struct options *options,
         table_fold_remarks(&table);
     } else if (!options->quiet) {
         add_successes(&table, &options->job, result);
-        add_sharers(&table, result);
+        add_shared_destinations(&table, result);
     }
     add_findings(&table, &options->job, &result->findings);
     add_problems(&table, &options->job, result);
-    put_table(text, &table, result_width());
+    table_put(text, &table, terminal_output_width());
     table_free(&table);
+    if (options->stats && result->host_count > 0)
+        put_stats(text, &options->job, result);
 }
 
-void say_warnings(const struct job_result *result, const struct host *hosts)
+void report_warnings(const struct job_result *result, const struct host *hosts)
 {
     struct table table = {.hosts = hosts};
 
@@ -190,6 +239,6 @@ void say_warnings(const struct job_result *result, const struct host *hosts)
             table_remark(&table, "warning", i, "%s", wire_get_string(&warnings));
     table_fold_remarks(&table);
     for (size_t i = 0; i < table.rows.count; i++)
-        say("warning: %s: %s", table.rows.items[i].hosts, table.rows.items[i].text);
+        terminal_say("warning: %s: %s", table.rows.items[i].hosts, table.rows.items[i].text);
     table_free(&table);
 }

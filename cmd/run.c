@@ -1,3 +1,6 @@
+/*
+ * `relaycp run` starts the ranks of a program on the hosts, and with --copy first sends it there.
+ */
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,7 +14,7 @@ static bool is_program(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
-/* In PATH as the shell would, and failing that in the working folder. */
+/* Looks in PATH as the shell would, and failing that in the working folder. */
 static bool find_program(const char *name, struct buffer *path, struct error *error)
 {
     const char *folders = strchr(name, '/') ? NULL : getenv("PATH");
@@ -33,15 +36,15 @@ static int run(struct options *options, struct error *error)
     struct buffer path = {0};
     int status = EXIT_USAGE;
 
-    if (options->operands.count == 0 || !*options->operands.items[0]) {
-        error_set(error, "a PROGRAM is needed, after --");
-    } else if (!options->copy || find_program(options->operands.items[0], &path, error)) {
+    if (options->operands.count == 0 || !*options->operands.items[0])
+        return FAIL_USAGE(error, "a PROGRAM is needed, after --");
+    if (!options->copy || find_program(options->operands.items[0], &path, error)) {
         const char *program = buffer_text(&path);
 
         options->job.command = options->operands;
         options->job.sources = (struct strings){&program, options->copy ? 1 : 0};
         options->job.ranks_per_host = MAX(options->job.ranks_per_host, 1);
-        status = run_job(options, JOB_RUN);
+        status = command_run_job(options, JOB_RUN);
     }
     buffer_free(&path);
     return status;

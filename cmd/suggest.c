@@ -9,7 +9,7 @@ enum {
     WORD_MAX = 32
 };
 
-/* The fewest letters to add, remove, change or swap with their neighbour. */
+/* Returns the fewest letters to add, remove, change or swap with a neighbour. */
 static size_t distance_between(struct span typed, const char *known, size_t length)
 {
     size_t edits[WORD_MAX + 1][WORD_MAX + 1];

@@ -10,15 +10,15 @@
 
 enum {
     WORD_COLUMN = 8,
-    HOST_COLUMN_MAX = 32, /* a longer list of hosts does not widen the column */
+    HOST_COLUMN_MAX = 32, /* A longer list of hosts does not widen the column. */
 };
 
-/* Those with the same word and gist share a row. */
+/* Remarks with the same word and the same generic text share a row. */
 struct table_remark {
     const char *word;
     size_t host;
     char *text;
-    char *gist; /* the text without the host's own name */
+    char *generic; /* The text, with "HOST" in place of the host's own name. */
 };
 
 /* Returns the text for free(), or NULL if the buffer has failed. */
@@ -54,19 +54,19 @@ void table_add_row(struct table *table, const char *word, const char *text)
 }
 
 /* ssh's messages name the host, which would give each its own row. */
-static char *gist_of(const char *text, const char *machine)
+static char *without_host_name(const char *text, const char *machine)
 {
     size_t length = strlen(machine);
-    struct buffer gist = {0};
+    struct buffer generic = {0};
 
     for (const char *at = text; *at;) {
         bool named = at > text && at[-1] == ' ' && strncmp(at, machine, length) == 0 &&
                      (!at[length] || strchr(" :", at[length]));
 
-        buffer_append(&gist, named ? "HOST" : at, named ? strlen("HOST") : 1);
+        buffer_append(&generic, named ? "HOST" : at, named ? strlen("HOST") : 1);
         at += named ? length : 1;
     }
-    return take_text(&gist);
+    return take_text(&generic);
 }
 
 void table_remark(struct table *table, const char *word, size_t host, const char *format, ...)
@@ -79,25 +79,26 @@ void table_remark(struct table *table, const char *word, size_t host, const char
     if (vasprintf(&remark.text, format, arguments) < 0)
         remark.text = NULL;
     va_end(arguments);
-    if (remark.text && (remark.gist = gist_of(remark.text, table->hosts[host].machine)) &&
+    if (remark.text &&
+        (remark.generic = without_host_name(remark.text, table->hosts[host].machine)) &&
         ARRAY_PUSH(&table->remarks, remark, &ignored))
         return;
     table->failed = true;
     free(remark.text);
-    free(remark.gist);
+    free(remark.generic);
 }
 
-static int compare_gists(const struct table_remark *left, const struct table_remark *right)
+static int compare_generic(const struct table_remark *left, const struct table_remark *right)
 {
     int order = strcmp(left->word, right->word);
 
-    return order ? order : strcmp(left->gist, right->gist);
+    return order ? order : strcmp(left->generic, right->generic);
 }
 
 static int compare_remarks(const void *left_remark, const void *right_remark)
 {
     const struct table_remark *left = left_remark, *right = right_remark;
-    int order = compare_gists(left, right);
+    int order = compare_generic(left, right);
 
     return order ? order : number_compare(left->host, right->host);
 }
@@ -112,22 +113,22 @@ void table_fold_remarks(struct table *table)
     for (size_t first = 0, end = 0; first < count; first = end) {
         bool verbatim = true;
 
-        for (; end < count && compare_gists(&remarks[first], &remarks[end]) == 0; end++) {
+        for (; end < count && compare_generic(&remarks[first], &remarks[end]) == 0; end++) {
             verbatim &= strcmp(remarks[first].text, remarks[end].text) == 0;
             if (end == first || remarks[end].host != remarks[end - 1].host)
                 table_add_host(table, remarks[end].host);
         }
         table_add_row(table, remarks[first].word,
-                      verbatim ? remarks[first].text : remarks[first].gist);
+                      verbatim ? remarks[first].text : remarks[first].generic);
     }
     for (size_t i = 0; i < count; i++) {
         free(remarks[i].text);
-        free(remarks[i].gist);
+        free(remarks[i].generic);
     }
     table->remarks.count = 0;
 }
 
-/* Up to the next place for a line break. A number stays with its unit. */
+/* Returns the length up to the next place for a line break. A number stays with its unit. */
 static size_t piece_length(const char *text)
 {
     size_t length = strspn(text, " ");
@@ -140,10 +141,10 @@ static size_t piece_length(const char *text)
 }
 
 /*
- * Goes on under the hosts. Bytes count as columns, which at worst breaks a line early. A piece that
- * fits no line, such as a long path, is left whole.
+ * Further lines begin in the hosts' column. Bytes count as columns, which at worst breaks a line
+ * early. A piece that fits on no line, such as a long path, is left whole.
  */
-static void put_broken(struct buffer *text, const char *row, size_t line_width)
+static void put_wrapped(struct buffer *text, const char *row, size_t line_width)
 {
     for (size_t used = 0, length; *row; row += length, used += length) {
         length = piece_length(row);
@@ -160,7 +161,7 @@ static void put_broken(struct buffer *text, const char *row, size_t line_width)
     wire_put_u8(text, '\n');
 }
 
-void put_table(struct buffer *text, const struct table *table, size_t line_width)
+void table_put(struct buffer *text, const struct table *table, size_t line_width)
 {
     const struct table_row *rows = table->rows.items;
     struct buffer row = {0};
@@ -173,7 +174,7 @@ void put_table(struct buffer *text, const struct table *table, size_t line_width
         row.length = 0;
         buffer_printf(&row, "%-*s%-*s  ", WORD_COLUMN, rows[i].word, (int)width, rows[i].hosts);
         text_put_printable(&row, span_of(rows[i].text));
-        put_broken(text, buffer_text(&row), line_width);
+        put_wrapped(text, buffer_text(&row), line_width);
     }
     text->failed |= table->failed || row.failed;
     buffer_free(&row);

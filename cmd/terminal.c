@@ -16,18 +16,21 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-#define UNSAID_MAX MIB
+#define QUEUED_MAX MIB
 #define ASSUMED_COLUMNS 80
 
 #define ERASE_BELOW "\033[J"
 
-/* Held while writing to a terminal. Other files have no status line, and may block for long. */
-static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER;
+/*
+ * The lock is held while writing to a terminal. Other files have no status line to protect, and a
+ * write to them may block for long.
+ */
+static pthread_mutex_t screen_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
-static bool status_ended;
+static bool status_ended; /* No status line is to be shown any more. */
 
-/* Messages that wait for standard error. Only the main thread has any. */
-static struct buffer unsaid;
+/* These messages wait for standard error. Only the main thread touches them. */
+static struct buffer queued;
 
 /*
  * The cursor rests at the start of the line, and all below is erased too, since a narrowed window
@@ -40,18 +43,18 @@ static void write_status(const char *line)
 
     if (status_shown || *line)
         buffer_printf(&text, "\r%s" ERASE_BELOW "\r", *line ? line : " ");
-    (void)io_write_all(STDERR_FILENO, text.data, text.length); /* there is nowhere to report it */
+    (void)io_write_all(STDERR_FILENO, text.data, text.length); /* A failure has nowhere to go. */
     status_shown = *line;
     buffer_free(&text);
 }
 
-/* Frees `text`. */
+/* Writes `text` and frees it. A descriptor that is closed, or has no reader, is no failure. */
 static bool emit(int fd, struct buffer *text, struct error *error)
 {
     bool terminal = isatty(fd);
 
     if (terminal) {
-        pthread_mutex_lock(&screen);
+        pthread_mutex_lock(&screen_lock);
         write_status("");
     }
     bool ok = (!text->failed || FAIL_MEMORY(error)) &&
@@ -59,7 +62,7 @@ static bool emit(int fd, struct buffer *text, struct error *error)
                FAIL_ERRNO(error, "cannot write to standard %s",
                           fd == STDOUT_FILENO ? "output" : "error"));
     if (terminal)
-        pthread_mutex_unlock(&screen);
+        pthread_mutex_unlock(&screen_lock);
     buffer_free(text);
     return ok;
 }
@@ -71,7 +74,7 @@ static void put_message(struct buffer *text, const char *raw)
     wire_put_u8(text, '\n');
 }
 
-void say(const char *format, ...)
+void terminal_say(const char *format, ...)
 {
     char raw[4 * ERROR_TEXT_MAX];
     va_list arguments;
@@ -79,15 +82,15 @@ void say(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
-    put_message(&unsaid, raw);
-    finish_saying();
+    put_message(&queued, raw);
+    terminal_flush();
 }
 
-void finish_saying(void)
+void terminal_flush(void)
 {
-    struct error ignored; /* there is nowhere to report it */
+    struct error ignored; /* A failure has nowhere to go. */
 
-    (void)emit(STDERR_FILENO, &unsaid, &ignored);
+    (void)emit(STDERR_FILENO, &queued, &ignored);
 }
 
 static bool can_write_now(void)
@@ -95,30 +98,30 @@ static bool can_write_now(void)
     return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
 }
 
-void try_saying(void)
+void terminal_try_flush(void)
 {
-    if (unsaid.length == 0 || pthread_mutex_trylock(&screen) != 0)
+    if (queued.length == 0 || pthread_mutex_trylock(&screen_lock) != 0)
         return;
-    while (unsaid.length > 0 && can_write_now()) {
-        const uint8_t *line_end = memchr(unsaid.data, '\n', MIN(unsaid.length, PIPE_BUF));
+    while (queued.length > 0 && can_write_now()) {
+        const uint8_t *line_end = memchr(queued.data, '\n', MIN(queued.length, PIPE_BUF));
         size_t length =
-            line_end ? (size_t)(line_end + 1 - unsaid.data) : MIN(unsaid.length, PIPE_BUF);
+            line_end ? (size_t)(line_end + 1 - queued.data) : MIN(queued.length, PIPE_BUF);
 
         write_status("");
-        (void)io_write_all(STDERR_FILENO, unsaid.data, length); /* there is nowhere to report it */
-        buffer_drop(&unsaid, length);
+        (void)io_write_all(STDERR_FILENO, queued.data, length); /* A failure has nowhere to go. */
+        buffer_drop(&queued, length);
     }
-    pthread_mutex_unlock(&screen);
+    pthread_mutex_unlock(&screen_lock);
 }
 
-void say_when_possible(const char *text)
+void terminal_say_later(const char *text)
 {
-    if (unsaid.length < UNSAID_MAX)
-        put_message(&unsaid, text);
-    try_saying();
+    if (queued.length < QUEUED_MAX)
+        put_message(&queued, text);
+    terminal_try_flush();
 }
 
-bool print_result(struct buffer *text, struct error *error)
+bool terminal_print(struct buffer *text, struct error *error)
 {
     return emit(STDOUT_FILENO, text, error);
 }
@@ -130,13 +133,13 @@ static void end_status_if_pipe(int fd)
 
     if (fstat(fd, &file) != 0 || !S_ISFIFO(file.st_mode) || !isatty(STDERR_FILENO))
         return;
-    pthread_mutex_lock(&screen);
+    pthread_mutex_lock(&screen_lock);
     write_status("");
     status_ended = true;
-    pthread_mutex_unlock(&screen);
+    pthread_mutex_unlock(&screen_lock);
 }
 
-bool print_labelled(int fd, const char *label, struct span lines, struct error *error)
+bool terminal_print_labelled(int fd, const char *label, struct span lines, struct error *error)
 {
     bool terminal = isatty(fd);
     struct buffer text = {0};
@@ -156,7 +159,7 @@ bool print_labelled(int fd, const char *label, struct span lines, struct error *
     return emit(fd, &text, error);
 }
 
-/* 0 if `fd` is no terminal, or one that does not know its size. */
+/* Returns 0 if `fd` is no terminal, or one that does not know its size. */
 static size_t columns_of(int fd)
 {
     struct winsize size;
@@ -164,14 +167,14 @@ static size_t columns_of(int fd)
     return ioctl(fd, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
 }
 
-size_t result_width(void)
+size_t terminal_output_width(void)
 {
     size_t columns = columns_of(STDOUT_FILENO);
 
     return columns > 0 ? columns : SIZE_MAX;
 }
 
-size_t status_width(void)
+size_t terminal_status_width(void)
 {
     const char *kind = getenv("TERM");
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
@@ -184,11 +187,11 @@ size_t status_width(void)
     return (columns > 0 ? columns : ASSUMED_COLUMNS) - 1;
 }
 
-void show_status(const char *line)
+void terminal_show_status(const char *line)
 {
-    if (pthread_mutex_trylock(&screen) != 0)
+    if (pthread_mutex_trylock(&screen_lock) != 0)
         return;
     if (!status_ended && can_write_now())
         write_status(line);
-    pthread_mutex_unlock(&screen);
+    pthread_mutex_unlock(&screen_lock);
 }

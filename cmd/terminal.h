@@ -1,34 +1,39 @@
 /*
- * All output goes through here, so that the status line gives way to it and no foreign text
- * reaches a terminal as an escape.
+ * Standard output and error, and the status line at the bottom of a terminal. All output for the
+ * user goes through here, so that the status line is erased first, and so that no text from a host
+ * reaches a terminal as an escape sequence. Only terminal_print_labelled may be called from a
+ * thread other than the main one.
  */
 #pragma once
 
 #include "base/wire.h"
 
 /* Prints "relaycp: " and one line on standard error. The arguments may hold any bytes. */
-PRINTF_LIKE(1) void say(const char *format, ...);
+PRINTF_LIKE(1) void terminal_say(const char *format, ...);
 
-/* The same for the event loop, which a stopped terminal or a full pipe must not hold up. */
-void say_when_possible(const char *text);
+/*
+ * Queues a message like terminal_say's, and never blocks. This is for the event loop, which a
+ * stopped terminal or a full pipe must not hold up. Beyond 1 MiB, messages are dropped.
+ */
+void terminal_say_later(const char *text);
 
-/* Prints as many of the lines that wait as it can without blocking. */
-void try_saying(void);
+/* Prints as many of the queued messages as it can without blocking. */
+void terminal_try_flush(void);
 
-/* Removes the status line and prints the lines that wait. */
-void finish_saying(void);
+/* Removes the status line, and prints all queued messages. */
+void terminal_flush(void);
 
 /* Writes printable text to standard output, and frees it. It is no failure if nobody reads it. */
-bool print_result(struct buffer *text, struct error *error);
+bool terminal_print(struct buffer *text, struct error *error);
 
-/* Prints each of a command's lines after "LABEL: ". Any thread may call it, and it may block. */
-bool print_labelled(int fd, const char *label, struct span lines, struct error *error);
+/* Prints each of a command's lines after "LABEL: ". It may block. */
+bool terminal_print_labelled(int fd, const char *label, struct span lines, struct error *error);
 
-/* The columns of the window that shows standard output, or SIZE_MAX if there is none. */
-size_t result_width(void);
+/* Returns the columns of the window that shows standard output, or SIZE_MAX if there is none. */
+size_t terminal_output_width(void);
 
-/* The columns that a status line may use, or 0 if standard error is no place for one. */
-size_t status_width(void);
+/* Returns the columns that a status line may use, or 0 if standard error cannot show one. */
+size_t terminal_status_width(void);
 
 /* Replaces the status line, unless that would block. */
-void show_status(const char *line);
+void terminal_show_status(const char *line);

@@ -1,3 +1,8 @@
+/*
+ * `relaycp probe` checks the hosts, and measures the network between them. It is a `run` whose
+ * program is relaycp itself: probe_host.c runs on each host and measures with traffic.c, and
+ * probe_report.c collects the results on the launcher.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -10,10 +15,11 @@
 enum {
     DEFAULT_ITERATIONS = 16,
     DEFAULT_WINDOW = 4,
-    MESH_HOSTS_MAX = 32, /* above this the default is a ring: a mesh takes a round for each host */
+    MESH_HOSTS_MAX = 32, /* A mesh takes a round for each host, so more hosts default to a ring. */
 };
 
-static bool settle_traffic(struct options *options, struct error *error)
+/* Checks the options, and fills in the defaults. */
+static bool complete_traffic(struct options *options, struct error *error)
 {
     const uint64_t memory_max = 4096 * (uint64_t)MIB;
     struct traffic *traffic = &options->traffic;
@@ -22,7 +28,7 @@ static bool settle_traffic(struct options *options, struct error *error)
         return FAIL(error, "probe takes no operands; name the hosts with -w or -H");
     if (traffic->rma && traffic->pattern == PATTERN_BROADCAST)
         return FAIL(error, "a broadcast makes no remote writes, so it cannot use --method rma");
-    if (!resolve_hosts(options, error))
+    if (!prepare_hosts(options, error))
         return false;
 
     size_t hosts = options->hosts.hosts.count;
@@ -42,7 +48,7 @@ static int run(struct options *options, struct error *error)
     const struct traffic *traffic = &options->traffic;
     char size[32], iterations[32], window[32];
 
-    if (!settle_traffic(options, error))
+    if (!complete_traffic(options, error))
         return EXIT_USAGE;
     snprintf(size, sizeof size, "--size=%" PRIu64, traffic->size);
     snprintf(iterations, sizeof iterations, "--iterations=%u", traffic->iterations);
@@ -55,7 +61,7 @@ static int run(struct options *options, struct error *error)
     options->job.command =
         (struct strings){words, COUNT_OF(words) - (options->job.no_encrypt ? 0 : 1)};
     options->job.ranks_per_host = 1;
-    return run_job(options, JOB_PROBE);
+    return command_run_job(options, JOB_PROBE);
 }
 
 const struct command probe_command = {

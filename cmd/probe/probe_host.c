@@ -1,4 +1,4 @@
-/* A host's part of a probe. It tells the launcher what it finds, in one JSON object a line. */
+/* A host's part of a probe. It prints what it finds for the launcher, one JSON object a line. */
 #include <arpa/inet.h>
 #include <glob.h>
 #include <string.h>
@@ -11,12 +11,12 @@
 #include "cmd/json.h"
 #include "transport/interfaces.h"
 
-/* If this fails the launcher has gone, or will miss the line. */
-static void tell(json_t *object)
+/* A failure is ignored: either the launcher has gone, or it will find the line missing. */
+static void print_line(json_t *object)
 {
     struct buffer line = {0};
 
-    put_json_line(&line, object);
+    json_put_line(&line, object);
     if (!line.failed)
         (void)io_write_all(STDOUT_FILENO, line.data, line.length);
     buffer_free(&line);
@@ -48,7 +48,7 @@ static json_t *list_interfaces(void)
     return list;
 }
 
-/* From paths like /sys/class/infiniband/mlx5_0/ports/1/state, which hold "4: ACTIVE". */
+/* Reads files such as /sys/class/infiniband/mlx5_0/ports/1/state, which hold "4: ACTIVE". */
 static json_t *list_rdma_ports(void)
 {
     const size_t prefix = strlen("/sys/class/infiniband/");
@@ -76,7 +76,7 @@ static json_t *list_rdma_ports(void)
     return list;
 }
 
-/* The hard limit, up to which relaycp raises the soft one. */
+/* Returns the hard limit, since relaycp raises the soft one up to that. */
 static json_t *find_memlock(void)
 {
     struct rlimit limit;
@@ -86,29 +86,29 @@ static json_t *find_memlock(void)
     return json_integer((json_int_t)limit.rlim_max);
 }
 
-static void tell_measurement(const struct measurement *measurement)
+static void print_measurement(const struct measurement *measurement)
 {
-    tell(json_pack("{si sf sf}", "from", measurement->from, "bytes_per_second",
-                   measurement->bytes_per_second, "latency", measurement->latency));
+    print_line(json_pack("{si sf sf}", "from", measurement->from, "bytes_per_second",
+                         measurement->bytes_per_second, "latency", measurement->latency));
 }
 
-static bool take_part(const struct options *options, struct error *error)
+static bool run_rank(const struct options *options, struct error *error)
 {
     const relaycp_options settings = {.no_encrypt =
                                           options->job.no_encrypt || options->traffic.rma};
     relaycp_context *context;
 
-    tell(json_pack("{s{so so so}}", "facts", "interfaces", list_interfaces(), "rdma_ports",
-                   list_rdma_ports(), "memlock", find_memlock()));
+    print_line(json_pack("{s{so so so}}", "facts", "interfaces", list_interfaces(), "rdma_ports",
+                         list_rdma_ports(), "memlock", find_memlock()));
     if (relaycp_join(&settings, &context) != RELAYCP_OK)
         return FAIL(error, "%s", relaycp_error());
-    tell(json_pack("{si}", "rank", relaycp_rank(context)));
+    print_line(json_pack("{si}", "rank", relaycp_rank(context)));
 
     size_t size = traffic_memory(&options->traffic, relaycp_rank(context), relaycp_size(context));
     uint8_t *memory = memory_allocate(size, 1, error);
-    /* Touched now, so that page faults are not measured. */
+    /* The memory is touched now, so that page faults are not measured. */
     bool ok = memory && traffic_run(context, &options->traffic, memset(memory, 1, size),
-                                    tell_measurement, error);
+                                    print_measurement, error);
     relaycp_leave(context);
     free(memory);
     return ok;
@@ -118,10 +118,10 @@ int probe_host(int count, char **arguments, struct error *error)
 {
     struct options options = {0};
     bool ok =
-        options_parse(&options, FOR_PROBE, count, arguments, error) && take_part(&options, error);
+        options_parse(&options, FOR_PROBE, count, arguments, error) && run_rank(&options, error);
 
     if (!ok)
-        tell(json_pack("{so}", "error", json_text(span_of(error->text))));
+        print_line(json_pack("{so}", "error", json_text(span_of(error->text))));
     options_free(&options);
     return ok ? EXIT_SUCCESS : EXIT_HOST_FAILED;
 }

@@ -20,8 +20,8 @@ enum purpose {
 struct flow {
     int rank;
     bool sends;
-    relaycp_slot *slot;
-    uint32_t started;
+    relaycp_slot *binding; /* NULL unless the method is rma. */
+    uint32_t started;      /* The number of messages begun so far. */
     micros ended_at;
     double latency;
 };
@@ -38,9 +38,9 @@ struct round {
     size_t flow_count;
     uint8_t *memory;
     relaycp_region *region;
-    relaycp_request **requests; /* these three by place */
-    uint32_t *iterations;
-    size_t *ended;
+    relaycp_request **requests; /* For each place, the request under way. */
+    uint32_t *iterations;       /* For each place, the number of its message. */
+    size_t *ended;              /* Room for the places that relaycp_wait_some gives. */
 };
 
 const char *pattern_name(enum pattern pattern)
@@ -55,7 +55,7 @@ static bool check(relaycp_status status, struct error *error)
     return status == RELAYCP_OK || FAIL(error, "%s", relaycp_error());
 }
 
-/* The content of a message, which differs by sender, iteration and offset. */
+/* Returns 8 bytes of a message. They differ by sender, iteration and offset. */
 static uint64_t word_for(int from, uint32_t iteration, size_t offset)
 {
     return (relaycp_tag((uint32_t)from + 1, iteration) ^ offset << 12) *
@@ -83,8 +83,6 @@ static bool check_contents(const uint8_t *data, size_t size, int from, uint32_t 
             memcmp(data + at, &(uint64_t){word_for(from, iteration, at)}, size - at) == 0) ||
            FAIL(error, "a message from rank %d is wrong near byte %zu", from, at);
 }
-
-/* Latency: a receiver pings, and its sender answers. */
 
 static int compare_times(const void *left, const void *right)
 {
@@ -119,7 +117,7 @@ static bool expect_word(const struct round *round, int rank, enum purpose purpos
  */
 static bool ping(const struct round *round, struct flow *inflow, int receiver, struct error *error)
 {
-    relaycp_request *requests[2] = {NULL, NULL}; /* by purpose */
+    relaycp_request *requests[2] = {NULL, NULL}; /* The index is a purpose. */
     size_t left[2] = {receiver == NOBODY ? 0 : PINGS, inflow ? PINGS : 0}, ended[2];
     micros trips[PINGS], began = 0;
 
@@ -149,6 +147,7 @@ static bool ping(const struct round *round, struct flow *inflow, int receiver, s
     return true;
 }
 
+/* To measure latency, the receiver of a flow pings, and its sender answers. */
 static bool measure_latencies(struct round *round, struct error *error)
 {
     int receiver = round->flows[0].sends ? round->flows[0].rank : NOBODY;
@@ -161,8 +160,7 @@ static bool measure_latencies(struct round *round, struct error *error)
     return true;
 }
 
-/* Bandwidth */
-
+/* Starts the next message of the place's flow, if any is left. */
 static bool start_message(struct round *round, size_t place, struct error *error)
 {
     struct flow *flow = &round->flows[place % round->flow_count];
@@ -174,14 +172,14 @@ static bool start_message(struct round *round, size_t place, struct error *error
         return true;
     round->iterations[place] = flow->started++;
     if (!flow->sends)
-        return check(flow->slot ? relaycp_slot_receive(flow->slot, offset, size, request)
-                                : relaycp_receive(round->context, flow->rank, tag, round->memory,
-                                                  offset, size, request),
+        return check(flow->binding ? relaycp_slot_receive(flow->binding, offset, size, request)
+                                   : relaycp_receive(round->context, flow->rank, tag, round->memory,
+                                                     offset, size, request),
                      error);
     fill(round->memory + offset, size, relaycp_rank(round->context), round->iterations[place]);
-    return check(flow->slot ? relaycp_slot_send(flow->slot, offset, size, request)
-                            : relaycp_send(round->context, flow->rank, tag, round->memory, offset,
-                                           size, request),
+    return check(flow->binding ? relaycp_slot_send(flow->binding, offset, size, request)
+                               : relaycp_send(round->context, flow->rank, tag, round->memory,
+                                              offset, size, request),
                  error);
 }
 
@@ -216,8 +214,8 @@ static double rate_of(const struct traffic *traffic, micros time)
     return (double)traffic->size * traffic->iterations / clock_seconds(MAX(time, 1));
 }
 
-/* A rank sends to one other at most, and that flow is the first. */
-static void lay_flows(struct round *round)
+/* A rank sends to one other at most, and that flow comes first. */
+static void set_up_flows(struct round *round)
 {
     int rank = relaycp_rank(round->context), size = relaycp_size(round->context),
         step = (int)round->number;
@@ -231,13 +229,13 @@ static void lay_flows(struct round *round)
         round->flows[i] = (struct flow){.rank = rank == 0 ? i + 1 : 0, .sends = rank != 0};
 }
 
-static bool play_round(struct round *round, void (*report)(const struct measurement *),
-                       struct error *error)
+static bool run_round(struct round *round, void (*report)(const struct measurement *),
+                      struct error *error)
 {
-    lay_flows(round);
+    set_up_flows(round);
     for (struct flow *flow = round->flows; round->region && flow < round->flows + round->flow_count;
          flow++)
-        if (!check(relaycp_bind(round->region, flow->rank, round->number, &flow->slot), error))
+        if (!check(relaycp_bind(round->region, flow->rank, round->number, &flow->binding), error))
             return false;
     if (!check(relaycp_barrier(round->context), error) || !measure_latencies(round, error) ||
         !check(relaycp_barrier(round->context), error))
@@ -253,8 +251,8 @@ static bool play_round(struct round *round, void (*report)(const struct measurem
     return true;
 }
 
-static bool play_rounds(struct round *round, void (*report)(const struct measurement *),
-                        struct error *error)
+static bool run_rounds(struct round *round, void (*report)(const struct measurement *),
+                       struct error *error)
 {
     const struct traffic *traffic = round->traffic;
     size_t places = round->flow_count * traffic->window;
@@ -270,7 +268,7 @@ static bool play_rounds(struct round *round, void (*report)(const struct measure
                                 error)))
         return false;
     for (round->number = 1; round->number <= last; round->number++)
-        if (!play_round(round, report, error))
+        if (!run_round(round, report, error))
             return false;
     return check(relaycp_barrier(round->context), error);
 }
@@ -321,7 +319,7 @@ bool traffic_run(relaycp_context *context, const struct traffic *traffic, uint8_
                               count_flows(traffic, relaycp_rank(context), relaycp_size(context))};
     bool ok =
         relaycp_size(context) == 1 ||
-        (traffic->pattern == PATTERN_BROADCAST ? broadcast : play_rounds)(&round, report, error);
+        (traffic->pattern == PATTERN_BROADCAST ? broadcast : run_rounds)(&round, report, error);
 
     free(round.flows);
     free(round.requests);

@@ -1,4 +1,6 @@
-/* The traffic of a probe. It uses only the library's public calls. */
+/*
+ * The messages with which the ranks of a probe measure. They use only the library's public calls.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +21,7 @@ enum pattern {
     PATTERNS,
 };
 
-/* Zero stands for a default until the probe begins. */
+/* A field that is 0 gets its default when the probe begins. */
 struct traffic {
     enum pattern pattern;
     bool rma;
@@ -28,18 +30,21 @@ struct traffic {
     uint32_t window;
 };
 
-/* What has come to this rank from another. */
+/* What this rank has measured of the messages from another. */
 struct measurement {
     int from;
     double bytes_per_second;
-    double latency; /* in seconds: half a round trip of 8 bytes; 0 in a broadcast */
+    double latency; /* Half a round trip of 8 bytes, in seconds. It is 0 in a broadcast. */
 };
 
 const char *pattern_name(enum pattern pattern);
 
-/* The bytes that a rank needs. Rank 0 needs the most. */
+/* Returns the bytes of memory that a rank needs. Rank 0 needs the most. */
 size_t traffic_memory(const struct traffic *traffic, int rank, int size);
 
-/* Every rank calls it, and keeps `memory` until it has left. Fails also if a byte arrives wrong. */
+/*
+ * Every rank calls this, and keeps `memory` until relaycp_leave. It calls `report` for each rank
+ * that has sent to this one. It also fails if a byte arrives wrong.
+ */
 bool traffic_run(relaycp_context *context, const struct traffic *traffic, uint8_t *memory,
                  void (*report)(const struct measurement *measurement), struct error *error);

@@ -6,10 +6,10 @@
 static const char *line_after_one_second(struct buffer *line, struct job_progress progress,
                                          size_t width)
 {
-    struct meter meter = {.at = SECOND};
+    struct progress_meter meter = {.at = SECOND};
 
     line->length = 0;
-    put_progress(line, &meter, &progress, "node7", 2 * SECOND, width);
+    progress_put_line(line, &meter, &progress, "node7", 2 * SECOND, width);
     return buffer_text(line);
 }
 
@@ -68,12 +68,12 @@ static void the_slowest_host_stays_long_enough_to_be_read(void **state)
 {
     static const char *const names[] = {"a", "b", "c", "a", "b", "c"};
     struct job_progress progress = {.working = 3, .started = true};
-    struct meter meter = {0};
+    struct progress_meter meter = {0};
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct buffer line = {0};
 
-        put_progress(&line, &meter, &progress, names[i], SECOND + (micros)i * SECOND / 2, 79);
+        progress_put_line(&line, &meter, &progress, names[i], SECOND + (micros)i * SECOND / 2, 79);
         assert_true(text_has_suffix(buffer_text(&line), i < 4 ? "slowest a" : "slowest b"));
         buffer_free(&line);
     }

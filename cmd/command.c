@@ -1,4 +1,7 @@
-/* What all jobs have in common: progress, output, the report, the exit status. */
+/*
+ * Runs the job of any subcommand: shows its progress and output, prints its report, and chooses the
+ * exit status.
+ */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -9,13 +12,13 @@
 #include "cmd/probe/probe_report.h"
 #include "cmd/progress.h"
 #include "cmd/report.h"
-#include "cmd/stats_report.h"
 #include "cmd/terminal.h"
 
+/* The context of the job's observer. */
 struct display {
     const struct options *options;
-    struct meter meter;
-    struct probe_report *probe; /* NULL in any other job */
+    struct progress_meter meter;
+    struct probe_report *probe_report; /* NULL unless the job is a probe. */
     bool output_failed;
     struct error output_error;
 };
@@ -26,24 +29,24 @@ static void show_progress(void *context, const struct job_progress *progress)
     const struct job_request *job = &display->options->job;
     bool ranks_run = job_starts_ranks(job->kind) && progress->started &&
                      progress->connecting == 0 && progress->done == progress->total;
-    size_t width = display->options->quiet ? 0 : status_width();
+    size_t width = display->options->quiet ? 0 : terminal_status_width();
     struct buffer line = {0};
 
-    try_saying();
+    terminal_try_flush();
     if (width == 0)
         return;
     if (!ranks_run)
-        put_progress(&line, &display->meter, progress, job->hosts[progress->slowest].label,
-                     clock_now(), width);
+        progress_put_line(&line, &display->meter, progress, job->hosts[progress->slowest].label,
+                          clock_now(), width);
     else if (job->kind == JOB_PROBE)
         buffer_printf(&line, "%.*s", (int)width, "measuring the links");
-    show_status(buffer_text(&line));
+    terminal_show_status(buffer_text(&line));
     buffer_free(&line);
 }
 
 static void show_warning(void *context, const char *text)
 {
-    say("warning: %s", text);
+    terminal_say("warning: %s", text);
 }
 
 static void show_detail(void *context, const char *text)
@@ -51,7 +54,7 @@ static void show_detail(void *context, const char *text)
     const struct display *display = context;
 
     if (display->options->verbose)
-        say_when_possible(text);
+        terminal_say_later(text);
 }
 
 /* Under --json, standard output holds nothing but the object. */
@@ -64,14 +67,14 @@ static void show_output(void *context, size_t host, int stream, struct span line
     size_t rank = host * job->ranks_per_host + (size_t)(stream - 1) / 2;
     char label[1024];
 
-    if (display->probe && fd == STDOUT_FILENO) {
-        probe_take(display->probe, host, lines);
+    if (display->probe_report && fd == STDOUT_FILENO) {
+        probe_take(display->probe_report, host, lines);
         return;
     }
     snprintf(label, sizeof label, job->ranks_per_host > 1 ? "%s/%zu" : "%s", job->hosts[host].label,
              rank);
-    display->output_failed |= !print_labelled(display->options->json ? STDERR_FILENO : fd, label,
-                                              lines, &display->output_error);
+    display->output_failed |= !terminal_print_labelled(display->options->json ? STDERR_FILENO : fd,
+                                                       label, lines, &display->output_error);
 }
 
 static bool write_failed_hosts(const struct options *options, const struct job_result *result,
@@ -105,42 +108,41 @@ static int exit_status_of(const struct job_result *result)
     return status;
 }
 
-static void note_failure(struct job_result *result, const struct error *cause)
+/* Records a failure on the launcher's side. The first cause wins. */
+static void record_failure(struct job_result *result, const struct error *cause)
 {
     if (!result->source_failed)
         result->source_error = *cause;
     result->source_failed = true;
 }
 
-static int report(const struct options *options, const struct probe_report *probe,
-                  const struct job_result *result)
+static int print_report(const struct options *options, const struct probe_report *probe_report,
+                        const struct job_result *result)
 {
     int status = exit_status_of(result);
     struct buffer text = {0};
     struct error error;
 
-    say_warnings(result, options->job.hosts);
+    report_warnings(result, options->job.hosts);
     if (result->source_failed)
-        say("%s", result->source_error.text);
+        terminal_say("%s", result->source_error.text);
     if (options->json) {
-        json_t *job = describe_job(options, result, status);
+        json_t *job = json_describe_job(options, result, status);
 
-        put_json_line(&text, probe ? probe_describe(probe, job) : job);
-    } else if (probe) {
-        probe_put_summary(&text, probe, result);
+        json_put_line(&text, probe_report ? probe_describe(probe_report, job) : job);
+    } else if (probe_report) {
+        probe_put_summary(&text, probe_report, result);
     } else {
-        put_summary(&text, options, result, NULL);
-        if (options->stats && result->host_count > 0)
-            put_stats(&text, &options->job, result);
+        report_put_summary(&text, options, result, NULL);
     }
-    if (!print_result(&text, &error)) {
-        say("%s", error.text);
+    if (!terminal_print(&text, &error)) {
+        terminal_say("%s", error.text);
         status = status ? status : EXIT_USAGE;
     }
     return status;
 }
 
-int run_job(struct options *options, enum job_kind kind)
+int command_run_job(struct options *options, enum job_kind kind)
 {
     struct display display = {.options = options};
     const struct job_observer observer = {show_progress, show_warning, show_detail, show_output,
@@ -150,26 +152,29 @@ int run_job(struct options *options, enum job_kind kind)
 
     options->job.kind = kind;
     if (!prepare_job(options, &failure) ||
-        (kind == JOB_PROBE && !(display.probe = probe_create(options, &failure))) ||
+        (kind == JOB_PROBE && !(display.probe_report = probe_create(options, &failure))) ||
         !job_run(&options->job, &observer, &result, &failure)) {
         job_result_free(&result);
         result = (struct job_result){0};
-        note_failure(&result, &failure);
+        record_failure(&result, &failure);
     } else if (options->job.failed_hosts_path && !write_failed_hosts(options, &result, &failure)) {
-        note_failure(&result, &failure);
+        record_failure(&result, &failure);
     }
     if (!result.thread_stuck && display.output_failed)
-        note_failure(&result, &display.output_error);
-    if (display.probe && !result.thread_stuck && !probe_judge(display.probe, &result))
-        note_failure(&result, &(struct error){.text = "what the hosts measured could not be read"});
-    finish_saying();
+        record_failure(&result, &display.output_error);
+    if (display.probe_report && !result.thread_stuck &&
+        !probe_evaluate(display.probe_report, &result))
+        record_failure(&result,
+                       &(struct error){.text = "what the hosts measured could not be read"});
+    terminal_flush();
 
-    int status = report(options, result.thread_stuck ? NULL : display.probe, &result);
+    int status = print_report(options, result.thread_stuck ? NULL : display.probe_report, &result);
     if (result.signal)
         signals_exit(result.signal);
+    /* The stuck thread may still use the options, so nothing may be freed. */
     if (result.thread_stuck)
         _exit(status);
-    probe_destroy(display.probe);
+    probe_destroy(display.probe_report);
     job_result_free(&result);
     return status;
 }
