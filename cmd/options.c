@@ -323,16 +323,14 @@ static bool fail_on_option(enum command_bit command, int code, char **arguments,
 
     if (spec)
         return FAIL(error, "--%s %s", spec->name, code == ':' ? "needs a value" : "takes no value");
-    if (optopt)
-        return FAIL(error, "-%c is not an option of %s; see relaycp %s --help", optopt, *arguments,
-                    *arguments);
-
-    const char *nearest = nearest_option(command, arguments[optind - 1]);
+    const char letter[] = {'-', (char)optopt, '\0'},
+               *word = optopt ? letter : arguments[optind - 1];
+    const char *nearest = optopt ? NULL : nearest_option(command, word);
     if (nearest)
-        return FAIL(error, "%s is not an option of %s; did you mean --%s?", arguments[optind - 1],
-                    *arguments, nearest);
-    return FAIL(error, "%s is not an option of %s; see relaycp %s --help", arguments[optind - 1],
-                *arguments, *arguments);
+        return FAIL(error, "%s is not an option of %s; did you mean --%s?", word, *arguments,
+                    nearest);
+    return FAIL(error, "%s is not an option of %s; see relaycp %s --help", word, *arguments,
+                *arguments);
 }
 
 bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,

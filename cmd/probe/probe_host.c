@@ -33,17 +33,15 @@ static json_t *list_interfaces(void)
     for (size_t i = 0; i < found.count; i++) {
         const struct interface *interface = &found.items[i];
         const union ip_endpoint *at = &interface->address;
+        const void *bytes =
+            at->any.sa_family == AF_INET ? (const void *)&at->v4.sin_addr : &at->v6.sin6_addr;
+        json_t *speed = interface->megabits > 0 ? json_integer(interface->megabits) : json_null();
         char address[INET6_ADDRSTRLEN];
 
         list = with_item(
-            list,
-            json_pack("{so ss so}", "name", json_text(span_of(interface->name)), "address",
-                      inet_ntop(at->any.sa_family,
-                                at->any.sa_family == AF_INET ? (const void *)&at->v4.sin_addr
-                                                             : &at->v6.sin6_addr,
-                                address, sizeof address),
-                      "megabits",
-                      interface->megabits > 0 ? json_integer(interface->megabits) : json_null()));
+            list, json_pack("{so ss so}", "name", json_text(span_of(interface->name)), "address",
+                            inet_ntop(at->any.sa_family, bytes, address, sizeof address),
+                            "megabits", speed));
     }
     return list;
 }

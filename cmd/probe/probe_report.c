@@ -24,7 +24,8 @@ struct link_count {
 struct probed_host {
     json_t *fields; /* All that it has printed except measurements, merged into one object. */
     struct link_count in, out;
-    double rate; /* The rate of its best link, which no slow host holds back. */
+    double rate;      /* The rate of its best link, which no slow host holds back. */
+    double slow_rate; /* The rate of the best of its slow links. */
     bool slow;
 };
 
@@ -105,21 +106,18 @@ void probe_take(struct probe_report *report, size_t host, struct span lines)
     }
 }
 
-static int compare_reals(double left, double right)
+static int by_rate(const void *left_link, const void *right_link)
 {
-    return (left > right) - (left < right);
+    const struct probed_link *left = left_link, *right = right_link;
+
+    return (left->rate > right->rate) - (left->rate < right->rate);
 }
 
-static int by_rate(const void *left, const void *right)
+static int by_latency(const void *left_link, const void *right_link)
 {
-    return compare_reals(((const struct probed_link *)left)->rate,
-                         ((const struct probed_link *)right)->rate);
-}
+    const struct probed_link *left = left_link, *right = right_link;
 
-static int by_latency(const void *left, const void *right)
-{
-    return compare_reals(((const struct probed_link *)left)->latency,
-                         ((const struct probed_link *)right)->latency);
+    return (left->latency > right->latency) - (left->latency < right->latency);
 }
 
 static int by_ends(const void *left_link, const void *right_link)
@@ -136,6 +134,8 @@ static void count_link(struct probed_host *probed, struct link_count *tally,
     tally->links++;
     tally->slow += link->slow;
     probed->rate = MAX(probed->rate, link->rate);
+    if (link->slow)
+        probed->slow_rate = MAX(probed->slow_rate, link->rate);
 }
 
 /*
@@ -265,25 +265,12 @@ static void put_grid(struct buffer *text, const struct probe_report *report)
                   "\n    ██ from 85%% of the usual rate, ▓▓ from 50%%, ▒▒ from 20%%, ░░ less\n");
 }
 
-static double best_slow_rate(const struct probe_report *report, size_t host)
-{
-    double best = 0;
-
-    for (size_t i = 0; i < report->links.count; i++) {
-        const struct probed_link *link = &report->links.items[i];
-
-        if (link->slow && (link->from == host || link->to == host))
-            best = MAX(best, link->rate);
-    }
-    return best;
-}
-
 static void put_slow(struct buffer *text, const struct probe_report *report)
 {
     for (size_t host = 0; host < report->host_count; host++)
         if (report->hosts[host].slow)
             buffer_printf(text, "slow    %s  %s\n", label_of(report, host),
-                          format_rate(best_slow_rate(report, host)).text);
+                          format_rate(report->hosts[host].slow_rate).text);
     for (size_t i = 0; i < report->links.count; i++) {
         const struct probed_link *link = &report->links.items[i];
 

@@ -33,6 +33,7 @@ struct flow {
 struct round {
     relaycp_context *context;
     const struct traffic *traffic;
+    void (*report)(const struct measurement *measurement);
     uint32_t number;
     struct flow *flows;
     size_t flow_count;
@@ -229,8 +230,7 @@ static void set_up_flows(struct round *round)
         round->flows[i] = (struct flow){.rank = rank == 0 ? i + 1 : 0, .sends = rank != 0};
 }
 
-static bool run_round(struct round *round, void (*report)(const struct measurement *),
-                      struct error *error)
+static bool run_round(struct round *round, struct error *error)
 {
     set_up_flows(round);
     for (struct flow *flow = round->flows; round->region && flow < round->flows + round->flow_count;
@@ -246,13 +246,12 @@ static bool run_round(struct round *round, void (*report)(const struct measureme
         return false;
     for (const struct flow *flow = round->flows; flow < round->flows + round->flow_count; flow++)
         if (!flow->sends)
-            report(&(struct measurement){
+            round->report(&(struct measurement){
                 flow->rank, rate_of(round->traffic, flow->ended_at - began), flow->latency});
     return true;
 }
 
-static bool run_rounds(struct round *round, void (*report)(const struct measurement *),
-                       struct error *error)
+static bool run_rounds(struct round *round, struct error *error)
 {
     const struct traffic *traffic = round->traffic;
     size_t places = round->flow_count * traffic->window;
@@ -268,13 +267,12 @@ static bool run_rounds(struct round *round, void (*report)(const struct measurem
                                 error)))
         return false;
     for (round->number = 1; round->number <= last; round->number++)
-        if (!run_round(round, report, error))
+        if (!run_round(round, error))
             return false;
     return check(relaycp_barrier(round->context), error);
 }
 
-static bool broadcast(struct round *round, void (*report)(const struct measurement *),
-                      struct error *error)
+static bool broadcast(struct round *round, struct error *error)
 {
     const struct traffic *traffic = round->traffic;
     bool is_root = relaycp_rank(round->context) == 0;
@@ -291,7 +289,7 @@ static bool broadcast(struct round *round, void (*report)(const struct measureme
             return false;
     }
     if (!is_root)
-        report(&(struct measurement){0, rate_of(traffic, clock_now() - began), 0});
+        round->report(&(struct measurement){0, rate_of(traffic, clock_now() - began), 0});
     return true;
 }
 
@@ -314,12 +312,12 @@ bool traffic_run(relaycp_context *context, const struct traffic *traffic, uint8_
 {
     struct round round = {.context = context,
                           .traffic = traffic,
+                          .report = report,
                           .memory = memory,
                           .flow_count =
                               count_flows(traffic, relaycp_rank(context), relaycp_size(context))};
-    bool ok =
-        relaycp_size(context) == 1 ||
-        (traffic->pattern == PATTERN_BROADCAST ? broadcast : run_rounds)(&round, report, error);
+    bool ok = relaycp_size(context) == 1 ||
+              (traffic->pattern == PATTERN_BROADCAST ? broadcast : run_rounds)(&round, error);
 
     free(round.flows);
     free(round.requests);

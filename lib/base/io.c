@@ -5,7 +5,6 @@
 #include <glob.h>
 #include <limits.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -113,10 +112,9 @@ bool io_read_pieces(const char *path, size_t limit, piece_visitor *visit, void *
         return read_to_end(STDIN_FILENO, io_input_name(path), limit, visit, context, error);
 
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return FAIL_ERRNO(error, "%s", path);
-    bool ok = read_to_end(fd, path, limit, visit, context, error);
-    close(fd);
+    bool ok = fd >= 0 ? read_to_end(fd, path, limit, visit, context, error)
+                      : FAIL_ERRNO(error, "%s", path);
+    io_close(&fd);
     return ok;
 }
 

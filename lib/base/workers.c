@@ -8,23 +8,19 @@
 
 STAILQ_HEAD(task_list, task);
 
-struct worker {
-    struct workers *workers;
-    pthread_t thread;
-};
-
 struct workers {
-    pthread_mutex_t lock; /* It guards `waiting`, `finished` and `stopping`. */
+    pthread_mutex_t lock; /* It guards the fields from `waiting` to `numbered`. */
     pthread_cond_t wake;
     struct task_list waiting;
     struct task_list finished;
     bool stopping;
+    unsigned numbered; /* The number of threads that have taken a number. */
 
     struct wakeup wakeup;
     size_t pending; /* Only the loop's thread uses the counts. */
     uint64_t completed;
     unsigned count;
-    struct worker threads[WORKERS_MAX];
+    pthread_t threads[WORKERS_MAX];
 };
 
 bool workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
@@ -62,10 +58,10 @@ unsigned workers_suggested(void)
 
 static void *work(void *argument)
 {
-    struct worker *self = argument;
-    struct workers *workers = self->workers;
+    struct workers *workers = argument;
 
     pthread_mutex_lock(&workers->lock);
+    unsigned number = workers->numbered++;
     while (!workers->stopping) {
         struct task *task = STAILQ_FIRST(&workers->waiting);
 
@@ -75,7 +71,7 @@ static void *work(void *argument)
         }
         STAILQ_REMOVE_HEAD(&workers->waiting, link);
         pthread_mutex_unlock(&workers->lock);
-        task->run(task, (unsigned)(self - workers->threads));
+        task->run(task, number);
 
         pthread_mutex_lock(&workers->lock);
         bool first = STAILQ_EMPTY(&workers->finished);
@@ -121,10 +117,7 @@ struct workers *workers_create(struct loop *loop, unsigned count, struct error *
 
     bool ok = wakeup_start(&workers->wakeup, loop, collect, workers, error);
     while (ok && workers->count < count) {
-        struct worker *worker = &workers->threads[workers->count];
-
-        worker->workers = workers;
-        ok = workers_start_thread(&worker->thread, work, worker, error);
+        ok = workers_start_thread(&workers->threads[workers->count], work, workers, error);
         workers->count += ok;
     }
     if (ok)
@@ -162,7 +155,7 @@ bool workers_destroy(struct workers *workers, micros patience)
     pthread_cond_broadcast(&workers->wake);
 
     for (unsigned i = 0; i < workers->count; i++) {
-        if (!workers_join_thread(workers->threads[i].thread, patience)) {
+        if (!workers_join_thread(workers->threads[i], patience)) {
             watch_stop(&workers->wakeup.watch);
             return false;
         }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -193,18 +192,8 @@ static void accept_agent(void *context)
     hand_over(login, channel);
 }
 
-/* The loader is waiting for the line, so the socket has room. A failure shows at the next read. */
-PRINTF_LIKE(2) static void send_line(const struct login *login, const char *format, ...)
-{
-    char line[LOADER_LINE_MAX];
-    va_list arguments;
-
-    va_start(arguments, format);
-    size_t length = (size_t)vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    (void)send(login->stdio.fd, line, MIN(length, sizeof line), MSG_NOSIGNAL);
-}
-
+/* The loader is waiting for each answer, so the socket has room. A failure shows at the next read.
+ */
 static void answer_loader(struct login *login, const char *line)
 {
     struct login_context *context = login->context;
@@ -214,12 +203,13 @@ static void answer_loader(struct login *login, const char *line)
     if (text_has_suffix(line, BOOT_SEND_LOADER))
         login->upload = (struct span){(const uint8_t *)loader_image, loader_image_size};
     if (text_has_suffix(line, LOADER_HELLO))
-        send_line(login, "%zu %u %u %s\n", context->image.bytes.length, listening->lowest_port,
-                  listening->highest_port, listening->interface ? listening->interface : "");
+        (void)dprintf(login->stdio.fd, "%zu %u %u %s\n", context->image.bytes.length,
+                      listening->lowest_port, listening->highest_port,
+                      listening->interface ? listening->interface : "");
     if (!contact)
         return;
     mark_decided(login);
-    send_line(login, "%d %s\n", context->undecided > 0, context->last_contact);
+    (void)dprintf(login->stdio.fd, "%d %s\n", context->undecided > 0, context->last_contact);
     snprintf(context->last_contact, sizeof context->last_contact, "%s",
              contact + strlen(LOADER_CONTACT));
 }

@@ -1,6 +1,5 @@
 #include "launch/login_queue.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "base/io.h"

@@ -43,7 +43,7 @@ struct login_queue;
 
 /*
  * Logins begin when the loop runs. This fails, before any host is contacted, if the options cannot
- * work. `hosts` must outlive the queue.
+ * work. `hosts` must outlive the queue, and the caller must have blocked SIGPIPE.
  */
 struct login_queue *login_queue_create(struct loop *loop, const struct host *hosts, size_t count,
                                        const struct launch_options *options,
