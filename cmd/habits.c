@@ -58,9 +58,7 @@ static void spare(struct options *options, const char *pattern)
     ignore_free(&trial);
 }
 
-/*
- * The whole value is spared as well as its words, since a file's name may hold blanks and commas.
- */
+/* The whole value is spared too, since a file's name may hold blanks and commas. */
 static bool check_exclusion(struct options *options, struct host_search *search, const char *value,
                             struct error *error)
 {

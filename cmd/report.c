@@ -43,9 +43,7 @@ static bool same_outcome(const struct host_result *left, const struct host_resul
            strcmp(left->transport, right->transport) == 0;
 }
 
-/*
- * Adds one row for host `first` and all later ones with the same outcome, and marks them `shown`.
- */
+/* Adds a row for host `first` and the later ones with its outcome, and marks them `shown`. */
 static void add_success(struct table *table, const struct job_request *request,
                         const struct job_result *result, size_t first, bool *shown)
 {

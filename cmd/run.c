@@ -1,6 +1,4 @@
-/*
- * `relaycp run` starts the ranks of a program on the hosts, and with --copy first sends it there.
- */
+/* `relaycp run` starts the ranks of a program on the hosts. --copy first sends it there. */
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>

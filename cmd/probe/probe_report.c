@@ -138,9 +138,7 @@ static void count_link(struct probed_host *probed, struct link_count *tally,
         probed->slow_rate = MAX(probed->slow_rate, link->rate);
 }
 
-/*
- * The usual rate is the upper quartile, since among few hosts a slow one is on most of the links.
- */
+/* The usual rate is the upper quartile, since among few hosts a slow one has most links. */
 static void evaluate_links(struct probe_report *report)
 {
     struct probed_link *links = report->links.items;

@@ -1,6 +1,4 @@
-/*
- * The messages with which the ranks of a probe measure. They use only the library's public calls.
- */
+/* The measurements between the ranks of a probe. They use only the library's public calls. */
 #pragma once
 
 #include <stdbool.h>

@@ -75,9 +75,7 @@ static int milliseconds_to_sleep(const struct loop *loop)
     return left <= 0 ? 0 : (int)MIN(left / MILLISECOND + 1, INT32_MAX);
 }
 
-/*
- * Returns whether more events may be waiting. With `to_the_end`, loop_quit does not cut it short.
- */
+/* Returns whether more events may be waiting. With `to_the_end`, it ignores loop_quit. */
 static bool dispatch_events(struct loop *loop, int milliseconds, bool to_the_end)
 {
     loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_BATCH, milliseconds);

@@ -77,9 +77,7 @@ uint64_t wire_get_u64(struct reader *reader);
 const char *wire_get_string(struct reader *reader);
 struct span wire_get_blob(struct reader *reader);
 
-/*
- * Reads a 32-bit number. If it is outside [lowest, highest], the reader fails and it is `lowest`.
- */
+/* Reads a 32-bit number. Outside [lowest, highest], it fails the reader and returns `lowest`. */
 uint32_t wire_get_bounded(struct reader *reader, uint32_t lowest, uint32_t highest);
 
 /* Returns an array for free(), of pointers to each string in `strings` and then NULL. */

@@ -21,7 +21,5 @@ typedef bool name_visitor(void *context, const char *name, struct error *error);
 bool expression_expand(const char *expression, name_visitor *visit, void *context,
                        struct error *error);
 
-/*
- * Ends the next word of `*text` with a zero byte, advances `*text`, and returns the word or NULL.
- */
+/* Cuts off and returns the next word of `*text`, and advances that. Returns NULL at the end. */
 char *expression_next_word(char **text);

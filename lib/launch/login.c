@@ -192,8 +192,7 @@ static void accept_agent(void *context)
     hand_over(login, channel);
 }
 
-/* The loader is waiting for each answer, so the socket has room. A failure shows at the next read.
- */
+/* The loader waits for each answer, so the socket has room. A failure shows at the next read. */
 static void answer_loader(struct login *login, const char *line)
 {
     struct login_context *context = login->context;

@@ -28,9 +28,7 @@ void remote_shell_free(struct remote_shell *shell);
 void ssh_put_arguments(struct buffer *arguments, const struct remote_shell *shell,
                        const struct ssh_request *request);
 
-/*
- * Returns whether ssh's standard error shows a server that refused it for having too many logins.
- */
+/* Returns whether ssh's standard error says that a server had too many logins to take this. */
 bool ssh_server_was_busy(const char *error_text);
 
 /*

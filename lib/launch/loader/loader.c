@@ -44,7 +44,7 @@ struct loader {
     uint8_t *agent;
     size_t size;
     size_t held;     /* The number of bytes of the agent that are here. */
-    size_t received; /* The bytes from the present supplier. Each one starts at byte 0. */
+    size_t received; /* The bytes from the present supplier, which began again at byte 0. */
     size_t sent;     /* The bytes sent to the present consumer. */
     bool consumer_proven;
     char contact[LOADER_LINE_MAX]; /* The answer to LOADER_CONTACT, which strtok cuts up. */
