@@ -10,7 +10,7 @@ static json_t *keep_if(bool ok, json_t *value)
     return NULL;
 }
 
-json_t *with_field(json_t *object, const char *key, json_t *value)
+json_t *json_with_field(json_t *object, const char *key, json_t *value)
 {
     return keep_if(json_object_set_new(object, key, value) == 0, object);
 }
@@ -73,8 +73,8 @@ static json_t *describe_times(const struct host_stats *stats)
     json_t *times = json_object();
 
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
-        times = with_field(times, activity_name(activity),
-                           json_real(clock_seconds(stats->spent[activity])));
+        times = json_with_field(times, activity_name(activity),
+                                json_real(clock_seconds(stats->spent[activity])));
     return times;
 }
 
@@ -93,33 +93,35 @@ static json_t *describe_host(const struct options *options, const struct job_res
     const struct host_result *host = &result->hosts[index];
     json_t *object = json_object(), *warnings = json_array();
 
-    object = with_field(object, "host", json_string(request->hosts[index].label));
-    object = with_field(object, "status", json_string(status_name(host->status)));
-    object = with_field(object, "transport", json_text(span_of(host->transport)));
+    object = json_with_field(object, "host", json_string(request->hosts[index].label));
+    object = json_with_field(object, "status", json_string(status_name(host->status)));
+    object = json_with_field(object, "transport", json_text(span_of(host->transport)));
     if (host->status != HOST_OK)
-        object = with_field(object, "error",
+        object =
+            json_with_field(object, "error",
                             json_text(host->status == HOST_DIFFERS ? span_of("the copy differs")
                                                                    : buffer_span(&host->error)));
-    object = with_field(object, "seconds", json_real(host->seconds));
-    object = with_field(object, "bytes_sent", count_value(host->new_bytes));
-    object = with_field(object, "damaged_blocks", count_value(host->damaged));
+    object = json_with_field(object, "seconds", json_real(host->seconds));
+    object = json_with_field(object, "bytes_sent", count_value(host->new_bytes));
+    object = json_with_field(object, "damaged_blocks", count_value(host->damaged));
     if (host->written_by)
-        object = with_field(object, "written_by", json_string(host->written_by));
-    object = with_field(object, "slow", json_boolean(host->slow));
+        object = json_with_field(object, "written_by", json_string(host->written_by));
+    object = json_with_field(object, "slow", json_boolean(host->slow));
     if (host->exit_status >= 0)
-        object = with_field(object, "exit_status", json_integer(host->exit_status));
+        object = json_with_field(object, "exit_status", json_integer(host->exit_status));
     if (request->kind == JOB_RUN)
-        object = with_field(object, "ranks", describe_ranks(index * request->ranks_per_host, host));
+        object =
+            json_with_field(object, "ranks", describe_ranks(index * request->ranks_per_host, host));
     if (request->atomic)
-        object = with_field(object, "switched",
-                            host->switched == SWITCHED_UNKNOWN
-                                ? json_null()
-                                : json_boolean(host->switched == SWITCHED_YES));
+        object = json_with_field(object, "switched",
+                                 host->switched == SWITCHED_UNKNOWN
+                                     ? json_null()
+                                     : json_boolean(host->switched == SWITCHED_YES));
     for (struct reader reader = reader_over(buffer_span(&host->warnings)); reader.left > 0;)
         warnings = with_item(warnings, json_text(span_of(wire_get_string(&reader))));
-    object = with_field(object, "warnings", warnings);
+    object = json_with_field(object, "warnings", warnings);
     if (options->stats)
-        object = with_field(object, "stats", describe_times(&result->stats[index + 1]));
+        object = json_with_field(object, "stats", describe_times(&result->stats[index + 1]));
     return object;
 }
 
@@ -129,21 +131,21 @@ static json_t *describe_finding(const struct job_request *request, const struct 
     struct finding finding = findings_get(findings, index);
     json_t *object = json_object(), *ranges = json_array(), *hosts = json_array();
 
-    object = with_field(object, "path", json_text(span_of(finding.path)));
-    object = with_field(object, "kind", json_string(finding_name(finding.kind)));
+    object = json_with_field(object, "path", json_text(span_of(finding.path)));
+    object = json_with_field(object, "kind", json_string(finding_name(finding.kind)));
     if (*finding.detail)
-        object = with_field(object, "detail", json_text(span_of(finding.detail)));
+        object = json_with_field(object, "detail", json_text(span_of(finding.detail)));
     for (struct reader reader = reader_over(finding.ranges); reader.left > 0;) {
         struct segment range = segment_get(&reader);
 
         ranges = with_item(ranges, json_pack("{soso}", "offset", count_value(range.offset),
                                              "length", count_value(range.length)));
     }
-    object = with_field(object, "ranges", ranges);
+    object = json_with_field(object, "ranges", ranges);
     for (size_t host = 0; host < findings->host_count; host++)
         if (findings_has(findings, index, host))
             hosts = with_item(hosts, json_string(request->hosts[host].label));
-    return with_field(object, "hosts", hosts);
+    return json_with_field(object, "hosts", hosts);
 }
 
 json_t *json_describe_job(const struct options *options, const struct job_result *result,
@@ -153,22 +155,22 @@ json_t *json_describe_job(const struct options *options, const struct job_result
     json_t *hosts = json_array(), *findings = json_array();
 
     if (result->source_failed)
-        job = with_field(job, "error", json_text(span_of(result->source_error.text)));
-    job = with_field(job, "bytes", count_value(result->bytes));
-    job = with_field(job, "seconds", json_real(result->seconds));
-    job =
-        with_field(job, "schedule",
-                   json_string(result->block_size ? schedule_get(result->schedule)->name : "none"));
-    job = with_field(job, "block_size", count_value(result->block_size));
+        job = json_with_field(job, "error", json_text(span_of(result->source_error.text)));
+    job = json_with_field(job, "bytes", count_value(result->bytes));
+    job = json_with_field(job, "seconds", json_real(result->seconds));
+    job = json_with_field(
+        job, "schedule",
+        json_string(result->block_size ? schedule_get(result->schedule)->name : "none"));
+    job = json_with_field(job, "block_size", count_value(result->block_size));
     for (size_t i = 0; i < result->host_count; i++)
         hosts = with_item(hosts, describe_host(options, result, i));
-    job = with_field(job, "hosts", hosts);
+    job = json_with_field(job, "hosts", hosts);
     for (size_t i = 0; i < findings_count(&result->findings); i++)
         findings = with_item(findings, describe_finding(&options->job, &result->findings, i));
-    job = with_field(job, "findings", findings);
+    job = json_with_field(job, "findings", findings);
     if (options->stats && result->host_count > 0) {
-        job = with_field(job, "stats", describe_times(&result->stats[SOURCE_HOST]));
-        job = with_field(job, "limit", describe_limit(&options->job, result));
+        job = json_with_field(job, "stats", describe_times(&result->stats[SOURCE_HOST]));
+        job = json_with_field(job, "limit", describe_limit(&options->job, result));
     }
     return job;
 }
