@@ -1,6 +1,7 @@
 #include "cmd/json.h"
 
 #include "base/text.h"
+#include "files/manifest.h"
 
 static json_t *keep_if(bool ok, json_t *value)
 {
@@ -56,14 +57,14 @@ static const char *status_name(enum host_status status)
 
 static json_t *describe_ranks(size_t first_rank, const struct host_result *host)
 {
-    struct reader statuses = reader_over(buffer_span(&host->rank_statuses));
     json_t *ranks = json_array();
 
-    for (size_t rank = first_rank; statuses.left > 0; rank++) {
-        int status = wire_get_u16(&statuses) - 1;
+    for (size_t i = 0; i < host->rank_statuses.count; i++) {
+        int status = host->rank_statuses.items[i];
 
-        ranks = with_item(ranks, json_pack("{soso}", "rank", count_value(rank), "exit_status",
-                                           status < 0 ? json_null() : json_integer(status)));
+        ranks =
+            with_item(ranks, json_pack("{soso}", "rank", count_value(first_rank + i), "exit_status",
+                                       status < 0 ? json_null() : json_integer(status)));
     }
     return ranks;
 }
@@ -83,7 +84,7 @@ static json_t *describe_limit(const struct job_request *request, const struct jo
     struct limit limit = stats_find_limit(result->stats, result->host_count + 1);
 
     return json_pack("{ss ss?}", "stage", activity_name(limit.activity), "host",
-                     limit.host == SOURCE_HOST ? NULL : request->hosts[limit.host - 1].label);
+                     limit.host == LAUNCHER_HOST ? NULL : request->hosts[limit.host - 1].label);
 }
 
 static json_t *describe_host(const struct options *options, const struct job_result *result,
@@ -169,7 +170,7 @@ json_t *json_describe_job(const struct options *options, const struct job_result
         findings = with_item(findings, describe_finding(&options->job, &result->findings, i));
     job = json_with_field(job, "findings", findings);
     if (options->stats && result->host_count > 0) {
-        job = json_with_field(job, "stats", describe_times(&result->stats[SOURCE_HOST]));
+        job = json_with_field(job, "stats", describe_times(&result->stats[LAUNCHER_HOST]));
         job = json_with_field(job, "limit", describe_limit(&options->job, result));
     }
     return job;

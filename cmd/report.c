@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "cmd/table.h"
 #include "cmd/terminal.h"
+#include "files/manifest.h"
 
 enum {
     RANGES_SHOWN = 8
@@ -163,7 +164,7 @@ static void add_findings(struct table *table, const struct job_request *request,
 
 static const char *name_of(const struct job_request *request, host_id id)
 {
-    return id == SOURCE_HOST ? "the launcher" : request->hosts[id - 1].label;
+    return id == LAUNCHER_HOST ? "the launcher" : request->hosts[id - 1].label;
 }
 
 static void put_activity(struct buffer *text, const struct job_request *request,
@@ -180,7 +181,7 @@ static void put_activity(struct buffer *text, const struct job_request *request,
     }
     buffer_printf(text, "%-8s", activity_name(activity));
     if (activity == ACTIVITY_READ || activity == ACTIVITY_CHECKSUM)
-        buffer_printf(text, " %7.2f", clock_seconds(stats[SOURCE_HOST].spent[activity]));
+        buffer_printf(text, " %7.2f", clock_seconds(stats[LAUNCHER_HOST].spent[activity]));
     else
         buffer_printf(text, " %7s", "-");
     buffer_printf(text, " %7.2f %7.2f", total / MAX(joined, 1),
@@ -200,7 +201,7 @@ static void put_stats(struct buffer *text, const struct job_request *request,
         put_activity(text, request, result, activity);
     buffer_printf(text, "limit: %s %s %s\n", activity_name(limit.activity),
                   limit.activity != ACTIVITY_NETWORK ? "on"
-                  : limit.host == SOURCE_HOST        ? "from"
+                  : limit.host == LAUNCHER_HOST      ? "from"
                                                      : "into",
                   name_of(request, limit.host));
 }

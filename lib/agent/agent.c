@@ -12,81 +12,61 @@
 #include "agent/agent_state.h"
 #include "base/io.h"
 #include "launch/bootstrap.h"
-#include "relay/engine.h"
 
-#define PARTING_PATIENCE SECOND
+#define LEAVING_PATIENCE SECOND
+#define MALFORMED "the launcher sent a malformed message"
+#define OUT_OF_TURN "the launcher sent a message out of turn"
 
 static void tick(void *context)
 {
     struct agent *agent = context;
-    struct control message = {.kind = CONTROL_REPORT};
 
     timer_start(&agent->tick, agent->setup.report_interval);
     agent->unheard_for += agent->setup.report_interval;
     if (agent->unheard_for > agent->setup.timeout) {
-        if (agent->phase != PHASE_COMMITTING)
+        if (agent->phase != AGENT_COMMITTING)
             agent_send_outcome(
                 agent, &(struct error){.text = "heard nothing from the launcher (see --timeout)"});
         agent_leave(agent, true);
     }
-    if (agent->phase == PHASE_NEW)
+    if (agent->phase == AGENT_NEW)
         return;
-    transfer_report(agent->transfer, &message.progress.report);
-    /* Hosts behind a slow reader have received as much as it has, but have also read it. */
-    message.progress.bytes = transfer_tally(agent->transfer).bytes;
-    message.progress.bytes -= MIN(agent->unread, message.progress.bytes);
-    control_send(&agent->channel, &message);
+    /* Hosts behind a slow reader have received as much as it has, but they have also read it. */
+    participant_report(&agent->participant, agent->unread);
     agent_watch_disk(agent);
     agent_advance(agent);
 }
 
-static void request_call(void *context, host_id supplier)
+static void send_to_coordinator(void *context, struct span message)
 {
     struct agent *agent = context;
 
-    control_send(&agent->channel,
-                 &(struct control){CONTROL_CALL_REQUEST, .link = {supplier, .text = ""}});
+    control_send(&agent->channel, &(struct control){CONTROL_BROADCAST, .bulk = {0, message}});
 }
 
-static void report_route(void *context, host_id supplier, const struct route *route)
+static void note_plan(void *context, const struct plan *plan)
 {
     struct agent *agent = context;
 
-    control_send(&agent->channel,
-                 &(struct control){CONTROL_ROUTE, .link = {supplier, .transport = route->kind,
-                                                           route->text, route->round_trip}});
+    if (agent->planned_at == 0)
+        agent->planned_at = clock_now();
 }
 
-static void report_wall(void *context, host_id consumer)
+static bool send_through_tunnel(void *context, host_id to, struct span packet)
 {
     struct agent *agent = context;
 
-    control_send(&agent->channel, &(struct control){CONTROL_WALL, .host = consumer});
-}
-
-static void report_trouble(void *context, host_id supplier, uint32_t plan, const char *cause)
-{
-    struct agent *agent = context;
-
-    control_send(&agent->channel,
-                 &(struct control){CONTROL_TROUBLE, .link = {supplier, plan, .text = cause}});
-}
-
-static bool carry(void *context, host_id to, struct span packet)
-{
-    struct agent *agent = context;
-
-    if (to == SOURCE_HOST)
+    if (to == LAUNCHER_HOST)
         control_send(&agent->channel, &(struct control){CONTROL_TUNNEL, .bulk = {0, packet}});
-    return to == SOURCE_HOST;
+    return to == LAUNCHER_HOST;
 }
 
 static bool join_network(struct agent *agent, struct error *error)
 {
     const struct setup *setup = &agent->setup;
 
-    if (!network_open(&agent->network, &setup->network, &(struct tunnel_carrier){carry, agent},
-                      error))
+    if (!network_open(&agent->network, &setup->network,
+                      &(struct tunnel_carrier){send_through_tunnel, agent}, error))
         return false;
     agent->links =
         links_create(agent->loop,
@@ -95,11 +75,7 @@ static bool join_network(struct agent *agent, struct error *error)
                                             .key = setup->key,
                                             .network = &agent->network,
                                             .send_limit = setup->network.send_limit,
-                                            .compare_paths = setup->network.compare_paths,
-                                            .request_call = request_call,
-                                            .linked = report_route,
-                                            .walled = report_wall,
-                                            .context = agent},
+                                            .compare_paths = setup->network.compare_paths},
                      error);
     return agent->links != NULL;
 }
@@ -108,152 +84,150 @@ static bool start_transfer(struct agent *agent, struct error *error)
 {
     const struct setup *setup = &agent->setup;
 
-    if (!(agent->preamble = memory_allocate(setup->preamble_length, 1, error)) ||
-        !(agent->workers = workers_create(agent->loop, workers_suggested(), error)) ||
-        !(agent->stepper = workers_create(agent->loop, 1, error)))
-        return false;
     preamble_io_init(&agent->io, &agent->sink->io, agent->preamble, setup->preamble_length,
                      setup->params.block_size);
-    agent->transfer = transfer_create(&(struct transfer_config){.id = JOB_TRANSFER,
-                                                                .self = setup->self,
-                                                                .key = setup->key,
-                                                                .params = setup->params,
-                                                                .lasting = NO_BLOCK,
-                                                                .loop = agent->loop,
-                                                                .links = agent->links,
-                                                                .workers = agent->workers,
-                                                                .io = &agent->io.io,
-                                                                .failed = agent_fail,
-                                                                .advanced = agent_advance,
-                                                                .troubled = report_trouble,
-                                                                .context = agent},
-                                      error);
-    return agent->transfer != NULL;
+    agent->participant = (struct participant){
+        .host_count = setup->host_count, .send = send_to_coordinator, .planned = note_plan};
+    return (agent->workers = workers_create(agent->loop, workers_suggested(), error)) &&
+           (agent->stepper = workers_create(agent->loop, 1, error)) &&
+           participant_start(&agent->participant,
+                             (struct transfer_config){.id = JOB_TRANSFER,
+                                                      .self = setup->self,
+                                                      .source = LAUNCHER_HOST,
+                                                      .key = setup->key,
+                                                      .params = setup->params,
+                                                      .lasting = NO_BLOCK,
+                                                      .loop = agent->loop,
+                                                      .links = agent->links,
+                                                      .workers = agent->workers,
+                                                      .io = &agent->io.io,
+                                                      .failed = agent_fail,
+                                                      .advanced = agent_advance,
+                                                      .context = agent},
+                             error);
+}
+
+/* The bootstrap has left the working folder elsewhere. Commands and a relative DEST start here. */
+static bool go_home(const char *destination, struct error *error)
+{
+    const char *home = getenv("HOME");
+
+    if (home && chdir(home) == 0)
+        return setenv("PWD", home, 1) == 0 || FAIL_MEMORY(error);
+    if (*destination && *destination != '/')
+        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
+    return chdir("/") == 0 || FAIL_ERRNO(error, "/");
+}
+
+/* Decodes a message from a copy of its bytes, so that what it points to lasts. */
+static bool keep_message(struct span bytes, struct buffer *copy, struct control *message,
+                         struct error *error)
+{
+    buffer_append(copy, bytes.data, bytes.length);
+    if (copy->failed)
+        return FAIL_MEMORY(error);
+    return control_decode(buffer_span(copy), 1, message) || FAIL(error, MALFORMED);
 }
 
 static bool set_up(struct agent *agent, struct span bytes, struct error *error)
 {
+    const struct setup *setup = &agent->setup;
     struct control message;
 
-    buffer_append(&agent->setup_bytes, bytes.data, bytes.length);
-    if (agent->setup_bytes.failed)
-        return FAIL_MEMORY(error);
-    if (!control_decode(buffer_span(&agent->setup_bytes), 1, &message) ||
-        message.kind != CONTROL_SETUP)
-        return FAIL(error, "the launcher's first message is malformed");
+    if (!keep_message(bytes, &agent->setup_bytes, &message, error))
+        return false;
+    if (message.kind != CONTROL_SETUP)
+        return FAIL(error, OUT_OF_TURN);
     agent->setup = message.setup;
-    if (agent->setup.request.kind != SINK_CLEAN)
+    if (!setup->cleans_cache)
         bootstrap_hold_agent();
-    if (!agent_open_sink(agent, error) || !join_network(agent, error) ||
+    if (!go_home(setup->request.destination, error) ||
+        !(agent->preamble = memory_allocate(setup->preamble_length, 1, error)) ||
+        !agent_open_sink(agent, setup->request.kind, 0, error) || !join_network(agent, error) ||
         !start_transfer(agent, error) ||
-        (agent->setup.request.kind == SINK_RANKS &&
-         !rendezvous_port_reserve(&agent->rendezvous_port, &agent->setup.network.transport, error)))
+        (setup->request.ranks > 0 &&
+         !rendezvous_port_reserve(&agent->rendezvous, &setup->network.transport, error)))
         return false;
 
-    agent->phase = PHASE_PREAMBLE;
-    transfer_on_room(agent->transfer, agent->io.blocks, false);
+    agent->phase = AGENT_PREAMBLE;
+    transfer_on_room(agent->participant.transfer, agent->io.blocks, false);
     control_send(&agent->channel,
                  &(struct control){CONTROL_HELLO,
-                                   .contact = {.addresses = agent->network.addresses,
-                                               .remark = agent->network.remark.text,
-                                               .meeting_point = agent->rendezvous_port.point}});
-    timer_start(&agent->tick, agent->setup.report_interval);
+                                   .hello = {agent->network.addresses, network_machine(),
+                                             agent->network.remark.text, agent->rendezvous.point}});
+    timer_start(&agent->tick, setup->report_interval);
     return true;
 }
 
-static bool take_plan(struct agent *agent, const struct plan *plan, struct span address_list,
-                      struct error *error)
+static bool begin_commit(struct agent *agent, struct span bytes, struct error *error)
 {
-    struct reader reader = reader_over(address_list);
-    struct pair_addresses addresses;
+    struct sink *sink = agent->sink;
+    struct control message;
 
-    for (uint32_t i = 0; i <= plan->supplier_count; i++) {
-        pair_addresses_get(&reader, &addresses);
-        if (reader.failed)
-            return FAIL(error, "the launcher's plan is malformed");
-        if (!links_set_addresses(agent->links,
-                                 i < plan->supplier_count ? plan->suppliers[i].host : SOURCE_HOST,
-                                 &addresses, error))
-            return false;
-    }
-    agent->planned_at = agent->planned_at ? agent->planned_at : clock_now();
-    transfer_on_plan(agent->transfer, plan);
+    if (!keep_message(bytes, &agent->order_bytes, &message, error))
+        return false;
+    sink->order = message.order;
+    if (sink->ops->start && !sink->ops->start(sink, error))
+        return false;
+    agent_begin_step(agent);
     return true;
 }
 
-static bool obey(struct agent *agent, const struct control *message, struct error *error)
+static bool obey(struct agent *agent, struct span bytes, struct error *error)
 {
-    switch (message->kind) {
-    case CONTROL_PLAN:
-        return take_plan(agent, &message->plan.plan, message->plan.addresses, error);
+    struct transport *tunnel = agent->network.transports[TRANSPORT_TUNNEL];
+    struct control message;
+
+    if (!control_decode(bytes, agent->setup.host_count, &message))
+        return FAIL(error, MALFORMED);
+    switch (message.kind) {
+    case CONTROL_BROADCAST:
+        return participant_receive(&agent->participant, message.bulk.bytes, error);
     case CONTROL_END:
         if (!agent->end_known)
-            agent->end = message->totals;
+            agent->end = message.totals;
         agent->end_known = true;
         return true;
     case CONTROL_COMMIT:
-        if (agent->phase != PHASE_STAGED)
+        if (agent->phase != AGENT_STAGED)
             break;
-        if (agent->setup.request.kind == SINK_RANKS &&
-            !ranks_sink_start(agent->sink, message->start.first_rank, message->start.variables,
-                              error))
-            return false;
-        buffer_append(&agent->shared, message->start.shared.data, message->start.shared.length);
-        if (agent->shared.failed)
-            return FAIL_MEMORY(error);
-        agent->sink->sharers_mounts = buffer_span(&agent->shared);
-        agent_begin_step(agent);
-        return true;
-    case CONTROL_CALL:
-        if (!links_set_addresses(agent->links, message->contact.host, &message->contact.addresses,
-                                 error))
-            return false;
-        links_call_back(agent->links, message->contact.host);
-        return true;
+        return begin_commit(agent, bytes, error);
     case CONTROL_TAKE_OVER:
-        if (!agent->shares || agent->phase != PHASE_STAGED)
+        if (agent->phase != AGENT_STAGED || !agent->is_sharing)
             break;
-        agent_take_over(agent, message->host);
-        return true;
+        agent->is_sharing = false;
+        agent->phase = AGENT_PREAMBLE;
+        return agent_open_sink(agent, agent->setup.request.kind, message.host, error);
     case CONTROL_TUNNEL:
-        if (!agent->network.transports[TRANSPORT_TUNNEL])
+        if (!tunnel)
             break;
-        tunnel_deliver(agent->network.transports[TRANSPORT_TUNNEL], SOURCE_HOST,
-                       message->bulk.bytes);
+        tunnel_deliver(tunnel, LAUNCHER_HOST, message.bulk.bytes);
         return true;
     case CONTROL_OUTPUT_TAKEN:
-        if (!agent->sink->ops->resume)
+        if (!agent->sink->ops->resume_output)
             break;
-        agent->sink->ops->resume(agent->sink);
+        agent->sink->ops->resume_output(agent->sink);
         return true;
     case CONTROL_LEAVE:
-        agent_leave(agent, message->keep_partial);
+        agent_leave(agent, message.keep_partial);
         return true;
     case CONTROL_PING:
         return true;
     default:
         break;
     }
-    return FAIL(error, "the launcher sent a message out of turn");
+    return FAIL(error, OUT_OF_TURN);
 }
 
 static void receive(struct channel *channel, struct span bytes)
 {
     struct agent *agent = CONTAINER_OF(channel, struct agent, channel);
-    struct control message;
     struct error error;
-    bool ok;
 
     agent->unheard_for = 0;
     if (agent->leaving)
         return;
-    if (agent->phase == PHASE_NEW)
-        ok = set_up(agent, bytes, &error);
-    else if (control_decode(bytes, agent->setup.host_count, &message))
-        ok = obey(agent, &message, &error);
-    else
-        ok = FAIL(&error, "the launcher sent a malformed message");
-    if (ok)
+    if (agent->phase == AGENT_NEW ? set_up(agent, bytes, &error) : obey(agent, bytes, &error))
         agent_advance(agent);
     else
         agent_fail(agent, &error);
@@ -278,7 +252,7 @@ static void take_signal(void *context, int number)
         return;
     }
     error_set(&error, "the agent was ended by signal %d (%s)", number, strsignal(number));
-    if (agent->phase != PHASE_COMMITTING)
+    if (agent->phase != AGENT_COMMITTING)
         agent_send_outcome(agent, &error);
     agent_leave(agent, true);
 }
@@ -296,7 +270,7 @@ static int connect_forwarded(const char *path, struct error *error)
                              "AllowStreamLocalForwarding there, or use --control stdio");
         io_close(&fd);
     }
-    (void)unlink(path); /* sshd never would */
+    (void)unlink(path); /* sshd never removes the socket. */
     return fd;
 }
 
@@ -316,36 +290,33 @@ static bool open_channel(struct agent *agent, const char *socket_path, struct er
 /* The channel closes last: that is how the launcher knows that all is tidied up. */
 static void shut_down(struct agent *agent)
 {
-    channel_drain(&agent->channel, PARTING_PATIENCE);
-    if (agent->sink)
-        agent->sink->claimant.cancelled = true;
-    if (agent->sink && agent->sink->ops->interrupt)
-        agent->sink->ops->interrupt(agent->sink);
+    channel_drain(&agent->channel, LEAVING_PATIENCE);
+    sink_cancel(agent->sink);
     /* Threads that are stuck on a disk still use the rest, so it all goes with the process. */
-    if (!workers_destroy(agent->stepper, PARTING_PATIENCE) ||
-        !workers_destroy(agent->workers, PARTING_PATIENCE))
+    if (!workers_destroy(agent->stepper, LEAVING_PATIENCE) ||
+        !workers_destroy(agent->workers, LEAVING_PATIENCE))
         _exit(EXIT_FAILURE);
-    transfer_destroy(agent->transfer);
+    transfer_destroy(agent->participant.transfer);
     links_destroy(agent->links);
     network_close(&agent->network);
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
-    io_close(&agent->rendezvous_port.holder);
+    io_close(&agent->rendezvous.holder);
     free(agent->preamble);
     buffer_free(&agent->setup_bytes);
-    buffer_free(&agent->mounts);
-    buffer_free(&agent->shared);
+    buffer_free(&agent->order_bytes);
     channel_close(&agent->channel);
-    wakeup_stop(&agent->news);
+    wakeup_stop(&agent->sink_changed);
     signals_stop(&agent->signals);
     loop_destroy(agent->loop);
 }
 
 bool agent_run(const char *socket_path, struct error *error)
 {
-    /* Until the launcher says otherwise. It may be busy logging in to thousands of others. */
+    /* This timeout holds until the setup comes. The launcher may be busy with thousands of logins.
+     */
     struct agent agent = {.setup = {.timeout = 120 * SECOND, .report_interval = SECOND},
-                          .rendezvous_port.holder = -1};
+                          .rendezvous.holder = -1};
 
     agent.loop = loop_create(error);
     if (!agent.loop)
@@ -354,7 +325,7 @@ bool agent_run(const char *socket_path, struct error *error)
     timer_start(&agent.tick, agent.setup.report_interval);
 
     bool ok = signals_start(&agent.signals, agent.loop, 0, take_signal, &agent, error) &&
-              wakeup_start(&agent.news, agent.loop, agent_advance, &agent, error) &&
+              wakeup_start(&agent.sink_changed, agent.loop, agent_advance, &agent, error) &&
               open_channel(&agent, socket_path, error) && loop_run(agent.loop, error);
     shut_down(&agent);
     /* The launcher reads this from standard error. */

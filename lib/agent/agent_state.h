@@ -1,82 +1,88 @@
-/* Shared by agent.c (the launcher's orders) and agent_steps.c (the sink's course). */
+/*
+ * The agent's state. It is shared by agent.c, which takes the launcher's orders, and by
+ * agent_steps.c below it, which takes the sink through its steps.
+ */
 #pragma once
 
 #include "base/signals.h"
 #include "base/stall.h"
+#include "broadcast/participant.h"
 #include "control/control.h"
 #include "exec/rendezvous_port.h"
 #include "payload/preamble.h"
-#include "relay/transfer.h"
 
-/* In those that end in -ING a step runs on a thread, and leads to the next phase. */
-enum phase {
-    PHASE_NEW,
-    PHASE_PREAMBLE,
-    PHASE_PREPARING,
-    PHASE_BLOCKS,
-    PHASE_FINISHING,
-    PHASE_STAGED,
-    PHASE_COMMITTING,
-    PHASE_COMMITTED,
+/* In the phases that end in -ING, one of the sink's steps runs, and leads to the next phase. */
+enum agent_phase {
+    AGENT_NEW,
+    AGENT_PREAMBLE,
+    AGENT_PREPARING,
+    AGENT_BLOCKS,
+    AGENT_FINISHING,
+    AGENT_STAGED, /* A host whose DEST another host writes comes here straight from preparing. */
+    AGENT_COMMITTING,
+    AGENT_COMMITTED,
 };
 
 struct agent {
     struct loop *loop;
     struct channel channel;
-    struct error channel_failure; /* empty unless the channel broke on this side */
+    struct error channel_failure; /* It is empty unless the channel broke on this side. */
     struct signals signals;
     struct timer tick;
-    struct wakeup news;
+    struct wakeup sink_changed;
 
-    struct buffer setup_bytes; /* what `setup` points into */
+    struct buffer setup_bytes; /* The message that `setup` points into. */
     struct setup setup;
+    struct buffer order_bytes; /* The message that the sink's order points into. */
     struct network network;
-    struct rendezvous_port rendezvous_port;
+    struct rendezvous_port rendezvous;
     struct links *links;
     struct workers *workers;
     struct sink *sink;
     uint8_t *preamble;
     struct preamble_io io;
-    struct transfer *transfer;
+    struct participant participant;
 
-    enum phase phase;
-    bool shares;          /* another host of the job writes DEST, so this one counts as staged */
-    struct buffer mounts; /* below DEST, if it shares that */
-    struct buffer shared; /* what came with the order to commit */
+    enum agent_phase phase;
+    bool is_sharing; /* Another host of the job writes this host's DEST. */
     bool end_known;
     struct totals end;
-    uint64_t unread;
-    micros planned_at;  /* first */
-    micros finished_at; /* with the blocks */
+    uint64_t unread;    /* As the sink's status last said. */
+    micros planned_at;  /* When the first plan came, or 0. */
+    micros finished_at; /* When the last block had been written or read, or 0. */
     micros step_began_at;
     struct host_stats stats;
     bool outcome_sent;
     bool leaving;
     bool keep_partial;
 
-    struct workers *stepper; /* one thread for the sink's steps, so that relaying goes on */
+    struct workers *stepper; /* One thread for the sink's steps, so that relaying goes on. */
     struct task step;
     bool step_succeeded;
     struct error step_error;
 
-    micros unheard_for; /* in ticks' time, which a pause of this process is not */
+    micros unheard_for; /* It is counted in ticks, so that a pause of this process adds nothing. */
     struct stall_watch disk;
 };
 
-/* Makes the sink, in place of one that has not been prepared. */
-bool agent_open_sink(struct agent *agent, struct error *error);
+/* Makes a sink, in place of one that has written nothing. See sink_config for `failed_writer`. */
+bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_writer,
+                     struct error *error);
 
-/* Has a host that shares DEST write it after all. */
-void agent_take_over(struct agent *agent, host_id writer);
+/* Enters the next phase, which must be one in which a step runs. */
 void agent_begin_step(struct agent *agent);
 
 /* Call it whenever anything has happened that may let the job go on. */
 void agent_advance(void *context);
+
+/* Call it at every tick. It fails the job on this host if the disk has hung. */
 void agent_watch_disk(struct agent *agent);
 
 /* `failure` is NULL for success. Only the first call counts. */
 void agent_send_outcome(struct agent *agent, const struct error *failure);
+
+/* Sends the failure, removes the partial copy, and leaves. */
 void agent_fail(void *context, const struct error *cause);
 
-/* A switch that has begun is carried through first. */
+/* Ends the loop, but only after a commit that has begun. */
 void agent_leave(struct agent *agent, bool keep_partial);

@@ -1,9 +1,7 @@
 /* Takes the agent's sink through its steps, and tells the launcher how they went. */
-#include <errno.h>
 #include <unistd.h>
 
 #include "agent/agent_state.h"
-#include "files/write/shared_copy.h"
 #include "launch/bootstrap.h"
 
 #define FINDINGS_PER_MESSAGE (256 * KIB)
@@ -13,7 +11,7 @@ void agent_leave(struct agent *agent, bool keep_partial)
     if (!agent->leaving)
         agent->keep_partial = keep_partial;
     agent->leaving = true;
-    if (agent->phase != PHASE_COMMITTING)
+    if (agent->phase != AGENT_COMMITTING)
         loop_quit(agent->loop);
 }
 
@@ -31,7 +29,7 @@ static void send_findings(struct agent *agent)
     }
 }
 
-/* While a step runs, the sink's results are not to be read. */
+/* A failure may come while a step runs, so the sink's buffers are then left alone. */
 void agent_send_outcome(struct agent *agent, const struct error *failure)
 {
     struct outcome outcome = {
@@ -42,19 +40,19 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
     if (agent->outcome_sent)
         return;
     agent->outcome_sent = true;
-    if (agent->transfer) {
-        transfer_report(agent->transfer, &report);
+    if (agent->participant.transfer) {
+        transfer_report(agent->participant.transfer, &report);
         outcome.damaged = report.damaged;
-        outcome.new_bytes = transfer_tally(agent->transfer).new_bytes;
+        outcome.new_bytes = transfer_tally(agent->participant.transfer).new_bytes;
         outcome.exit_status = sink->exit_status;
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
         outcome.stats = agent->stats;
-        stats_add_transfer(&outcome.stats, transfer_effort(agent->transfer), workers_suggested(),
-                           agent->planned_at
-                               ? (agent->finished_at ? agent->finished_at : clock_now()) -
-                                     agent->planned_at
-                               : 0);
+        stats_add_transfer(
+            &outcome.stats, transfer_effort(agent->participant.transfer), workers_suggested(),
+            agent->planned_at
+                ? (agent->finished_at ? agent->finished_at : clock_now()) - agent->planned_at
+                : 0);
     }
     if (!failure) {
         if (omissions_describe(&sink->omissions, &sink->warnings))
@@ -78,79 +76,61 @@ void agent_fail(void *context, const struct error *cause)
     agent_leave(agent, false);
 }
 
-/* A host that turns out to share DEST lists its mounts here, since the loop may not wait for a
- * disk. */
-static bool prepare(struct agent *agent, struct span preamble, struct error *error)
-{
-    if (agent->sink->ops->prepare(agent->sink, preamble, error))
-        return true;
-    agent->mounts.length = 0;
-    if (error->code == EALREADY)
-        (void)shared_copy_list_mounts(agent->sink, &agent->mounts, error);
-    return false;
-}
-
 static void run_step(struct task *task, unsigned worker)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
     struct sink *sink = agent->sink;
-    struct span preamble = {agent->preamble, agent->setup.preamble_length};
+    const struct sink_ops *ops = sink->ops;
     struct error *error = &agent->step_error;
 
-    if (agent->shares)
+    if (agent->phase == AGENT_PREPARING)
+        agent->step_succeeded = !ops->prepare || ops->prepare(sink, error);
+    else if (agent->phase == AGENT_FINISHING)
         agent->step_succeeded =
-            shared_copy_check(sink, preamble, buffer_span(&agent->shared), error);
-    else if (agent->phase == PHASE_PREPARING)
-        agent->step_succeeded = prepare(agent, preamble, error);
-    else if (agent->phase == PHASE_FINISHING)
-        agent->step_succeeded = sink->ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
-    else if (agent->setup.request.kind == SINK_CLEAN)
-        agent->step_succeeded = bootstrap_clean_cache(error);
+            !ops->finish || ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
     else
-        agent->step_succeeded = !sink->ops->commit || sink->ops->commit(sink, error);
+        agent->step_succeeded = (!ops->commit || ops->commit(sink, error)) &&
+                                (!agent->setup.cleans_cache || bootstrap_clean_cache(error));
 }
 
-/* A fresh sink lets go of whatever locks the first one had got. */
+/* Replacing the sink lets go of whatever locks it had got. */
 static void begin_sharing(struct agent *agent)
 {
-    host_id writer = agent->sink->claimant.rival;
+    const struct sink *sink = agent->sink;
     struct error error;
 
-    if (!agent_open_sink(agent, &error)) {
-        agent_fail(agent, &error);
-        return;
-    }
-    agent->shares = true;
-    agent->phase = PHASE_STAGED;
     control_send(
         &agent->channel,
-        &(struct control){CONTROL_SHARING, .sharing = {writer, buffer_span(&agent->mounts)}});
+        &(struct control){CONTROL_SHARING, .sharing = {sink->writer, buffer_span(&sink->mounts)}});
+    agent->is_sharing = true;
+    agent->phase = AGENT_STAGED;
+    if (!agent_open_sink(agent, SINK_SHARED, 0, &error))
+        agent_fail(agent, &error);
 }
 
-/* A stream's reader works on while the sink finishes. That is writing, not flushing. */
+/* A stream's reader works on while the sink finishes, which counts as writing, not as flushing. */
 static void time_step(struct agent *agent)
 {
     micros flush_began_at = agent->step_began_at;
     struct sink_status status;
     struct error error; /* the step, or a later status, reports it */
 
-    if (agent->phase == PHASE_FINISHING &&
-        agent->sink->ops->status(agent->sink, &status, &error) != SINK_FAILED) {
+    if (agent->phase == AGENT_FINISHING &&
+        sink_get_status(agent->sink, &status, &error) != SINK_FAILED) {
         agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;
         flush_began_at = agent->finished_at = MAX(flush_began_at, status.reader_ended_at);
     }
-    if (agent->phase != PHASE_PREPARING)
+    if (agent->phase != AGENT_PREPARING)
         agent->stats.spent[ACTIVITY_FLUSH] += clock_now() - flush_began_at;
 }
 
 static void end_step(struct task *task)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
-    struct tally tally = transfer_tally(agent->transfer);
+    struct tally tally = transfer_tally(agent->participant.transfer);
 
     time_step(agent);
-    if (!agent->step_succeeded && agent->phase == PHASE_PREPARING &&
-        agent->step_error.code == EALREADY) {
+    if (!agent->step_succeeded && agent->phase == AGENT_PREPARING && agent->sink->writer) {
         begin_sharing(agent);
         return;
     }
@@ -159,11 +139,11 @@ static void end_step(struct task *task)
         agent_fail(agent, &agent->step_error);
         return;
     }
-    if (agent->phase == PHASE_STAGED)
+    if (agent->phase == AGENT_STAGED)
         control_send(&agent->channel,
                      &(struct control){CONTROL_STAGED,
                                        .totals = {agent->end.blocks, tally.bytes, tally.digest}});
-    if (agent->phase == PHASE_COMMITTED && !agent->sink->ends_by_itself)
+    if (agent->phase == AGENT_COMMITTED && !agent->sink->ends_by_itself)
         agent_send_outcome(agent, NULL);
     if (agent->leaving)
         loop_quit(agent->loop);
@@ -174,9 +154,9 @@ static void end_step(struct task *task)
 void agent_begin_step(struct agent *agent)
 {
     agent->phase++;
-    agent->sink->ledger = transfer_ledger(agent->transfer);
+    agent->sink->ledger = transfer_ledger(agent->participant.transfer);
     agent->step_began_at = clock_now();
-    if (agent->phase == PHASE_FINISHING)
+    if (agent->phase == AGENT_FINISHING)
         agent->finished_at = agent->step_began_at;
     agent->step = (struct task){.run = run_step, .done = end_step};
     workers_submit(agent->stepper, &agent->step);
@@ -188,28 +168,31 @@ void agent_advance(void *context)
     struct sink_status status;
     struct error error;
 
-    if (agent->phase == PHASE_PREAMBLE && transfer_low(agent->transfer) == agent->io.blocks)
+    if (agent->phase == AGENT_PREAMBLE &&
+        transfer_low(agent->participant.transfer) == agent->io.blocks)
         agent_begin_step(agent);
-    if (agent->phase < PHASE_BLOCKS || agent->leaving ||
-        (agent->phase > PHASE_BLOCKS && !agent->sink->ends_by_itself))
+    if (agent->phase < AGENT_BLOCKS || agent->leaving ||
+        (agent->phase > AGENT_BLOCKS && !agent->sink->ends_by_itself))
         return;
 
-    enum sink_state state = agent->sink->ops->status(agent->sink, &status, &error);
+    enum sink_state state = sink_get_status(agent->sink, &status, &error);
     if (state == SINK_FAILED) {
         agent_fail(agent, &error);
         return;
     }
     agent->unread = status.unread;
-    transfer_on_reader_time(agent->transfer, status.reader_time);
+    transfer_on_reader_time(agent->participant.transfer, status.reader_time);
     agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;
     if (state == SINK_SUCCEEDED)
         agent_send_outcome(agent, NULL);
-    if (agent->phase > PHASE_BLOCKS)
+    if (agent->phase > AGENT_BLOCKS)
         return;
     if (agent->end_known)
         status.room = MIN(status.room, agent->end.blocks);
-    transfer_on_room(agent->transfer, agent->io.blocks + status.room, status.has_old_content);
-    if (agent->end_known && transfer_low(agent->transfer) == agent->io.blocks + agent->end.blocks)
+    transfer_on_room(agent->participant.transfer, agent->io.blocks + status.room,
+                     status.has_old_content);
+    if (agent->end_known &&
+        transfer_low(agent->participant.transfer) == agent->io.blocks + agent->end.blocks)
         agent_begin_step(agent);
 }
 
@@ -240,40 +223,38 @@ static void send_output(void *context, int stream, struct span lines)
                  &(struct control){CONTROL_OUTPUT, .bulk = {(uint32_t)stream, lines}});
 }
 
-/* The bootstrap, or an earlier sink, has left the working folder elsewhere. */
-static bool go_home(const struct sink_request *request, struct error *error)
+bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_writer,
+                     struct error *error)
 {
-    const char *home = getenv("HOME");
-
-    if (home && chdir(home) == 0)
-        return setenv("PWD", home, 1) == 0 || FAIL_MEMORY(error);
-    if (*request->destination && *request->destination != '/')
-        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
-    return chdir("/") == 0 || FAIL_ERRNO(error, "/");
-}
-
-bool agent_open_sink(struct agent *agent, struct error *error)
-{
+    static sink_constructor *const constructors[SINK_KINDS] = {
+        [SINK_TREE] = tree_sink_create,       [SINK_CHECK] = check_sink_create,
+        [SINK_SUMS] = sums_sink_create,       [SINK_ARCHIVE] = archive_sink_create,
+        [SINK_COMMAND] = command_sink_create, [SINK_CLEAN] = clean_sink_create,
+        [SINK_RANKS] = ranks_sink_create,     [SINK_SHARED] = shared_sink_create,
+    };
     const struct setup *setup = &agent->setup;
-    struct sink *sink =
-        !go_home(&setup->request, error)
-            ? NULL
-            : sink_create(&(struct sink_setting){setup->request, setup->self,
-                                                 setup->params.block_size, setup->params.window,
-                                                 agent->loop, &agent->news, send_output, agent},
-                          error);
+    /* A sink that has been prepared may have left the working folder elsewhere. */
+    if (agent->sink && chdir(getenv("PWD") ? getenv("PWD") : "/") < 0 &&
+        *setup->request.destination != '/')
+        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
+
+    struct sink *sink = constructors[kind](
+        &(struct sink_config){.request = setup->request,
+                              .preamble = {agent->preamble, setup->preamble_length},
+                              .host = setup->self,
+                              .failed_writer = failed_writer,
+                              .block_size = setup->params.block_size,
+                              .window = setup->params.window,
+                              .loop = agent->loop,
+                              .changed = &agent->sink_changed,
+                              .output = send_output,
+                              .context = agent},
+        error);
 
     if (!sink)
         return false;
-    (void)sink_destroy(agent->sink, true); /* it has started no thread */
+    (void)sink_destroy(agent->sink, true); /* It has started no thread, so it cannot be stuck. */
     agent->sink = sink;
     agent->io.inner = &sink->io;
     return true;
-}
-
-void agent_take_over(struct agent *agent, host_id writer)
-{
-    agent->sink->claimant.overruled = writer;
-    agent->shares = false;
-    agent->phase = PHASE_PREAMBLE;
 }

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "api/group/group.h"
+#include "api/group/groups.h"
 #include "api/message/messages.h"
 
 /* An allgather under way. A round has a send and a receive, each of one or two messages. */
@@ -124,7 +124,7 @@ relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data,
     const relaycp_group_options options = {
         .id = context->collective_calls++, .ranks = ranks, .count = context->size};
     relaycp_status status =
-        group_open(context, &options, &(struct lone_message){data, size}, &group);
+        groups_open(context, &options, &(struct broadcast_buffer){data, size}, &group);
     free(ranks);
     return status == RELAYCP_OK ? relaycp_group_close(group) : status;
 }

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "api/group/group.h"
+#include "api/group/groups.h"
 #include "api/join/address_record.h"
 #include "api/message/bulk.h"
 #include "api/message/inbox.h"
@@ -24,7 +24,7 @@ static bool on_packet(relaycp_context *context, int rank, enum packet_topic topi
     case TOPIC_BULK:
         return bulk_on_packet(context->bulk, rank, packet);
     case TOPIC_GROUP:
-        return groups_hear(context, rank, packet);
+        return groups_receive(context, rank, packet);
     default:
         return false;
     }

@@ -13,6 +13,7 @@
 #include "files/content.h"
 #include "files/folder.h"
 #include "files/write/room.h"
+#include "files/write/shared_copy.h"
 #include "files/write/stage.h"
 #include "payload/reorder.h"
 
@@ -95,19 +96,20 @@ static bool remove_partial_file(void *context, struct child *child, struct error
     return true;
 }
 
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+static bool prepare(struct sink *sink, struct error *error)
 {
     struct archive_sink *self = archive_sink_of(&sink->io);
     struct destination *destination = &self->placement.destination;
-    const struct sink_request *request = &sink->setting.request;
+    const struct sink_request *request = &sink->config.request;
 
-    /* Which names the archive has is not known until it has been read. */
-    sink->claimant.scope.whole = request->atomic || request->delete_extra;
-    if (!placement_init(&self->placement, sink, error) ||
-        !source_ids_decode(&self->placement.sources, preamble, error) ||
-        !destination_open(destination, request->destination, NULL,
-                          request->atomic ? USE_SWAP : USE_WRITE, &sink->claimant, error))
+    if (!placement_init(&self->placement, sink, error))
         return false;
+    /* Which names the archive has is not known until it has been read. */
+    self->placement.claimant.scope.whole = request->atomic || request->delete_extra;
+    if (!source_ids_decode(&self->placement.sources, sink->config.preamble, error) ||
+        !destination_open(destination, request->destination, NULL,
+                          request->atomic ? USE_SWAP : USE_WRITE, &self->placement.claimant, error))
+        return shared_copy_detect(&self->placement, error);
     self->placement.unpack_folder = hidden_name(destination->domain, "/archive", HIDDEN_PART);
     self->base = open(".", O_PATH | O_CLOEXEC);
     if (!remove_folder(self, error))
@@ -168,7 +170,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         return false;
     }
     if (!placement_begin(placement, error) || !placement_set_scope(placement, error) ||
-        !destination_claim_again(&placement->destination, &sink->claimant, error) ||
+        !destination_claim_again(&placement->destination, &placement->claimant, error) ||
         !stage_prepare(placement, false, error))
         return false;
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
@@ -219,17 +221,21 @@ static void destroy(struct sink *sink, bool keep_partial)
     io_close(&self->base);
 }
 
-struct sink *archive_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *archive_sink_create(const struct sink_config *config, struct error *error)
 {
     static const struct block_io_ops io_ops = {.write = write_block};
-    static const struct sink_ops ops = {prepare, finish,    commit, get_status,
-                                        NULL,    interrupt, destroy};
-    struct archive_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
+    static const struct sink_ops ops = {.prepare = prepare,
+                                        .finish = finish,
+                                        .commit = commit,
+                                        .status = get_status,
+                                        .interrupt = interrupt,
+                                        .destroy = destroy};
+    struct archive_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, config, error);
 
     if (!self)
         return NULL;
     self->base = self->folder = -1;
-    if (reorder_init(&self->reorder, 2 * setting->window, setting->block_size, setting->news,
+    if (reorder_init(&self->reorder, 2 * config->window, config->block_size, config->changed,
                      error))
         return &self->sink;
     sink_destroy(&self->sink, false);

@@ -11,7 +11,7 @@
 #include "base/format.h"
 #include "files/ignore.h"
 #include "files/manifest.h"
-#include "files/omissions.h"
+#include "payload/omissions.h"
 
 struct unpack_target {
     int folder;                /* empty; it may be left with other names than the numbers */

@@ -9,3 +9,5 @@
  * rank.
  */
 typedef uint32_t host_id;
+
+#define LAUNCHER_HOST ((host_id)0)

@@ -15,6 +15,7 @@ static void put_setup(struct buffer *buffer, const struct setup *setup)
     params_put(buffer, &setup->params);
     wire_put_u32(buffer, (uint32_t)setup->preamble_length);
     sink_request_put(buffer, &setup->request);
+    wire_put_u8(buffer, setup->cleans_cache);
 }
 
 static void get_setup(struct reader *reader, struct setup *setup)
@@ -28,6 +29,7 @@ static void get_setup(struct reader *reader, struct setup *setup)
     params_get(reader, &setup->params);
     setup->preamble_length = wire_get_u32(reader);
     sink_request_get(reader, &setup->request);
+    setup->cleans_cache = wire_get_u8(reader);
 }
 
 static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
@@ -67,10 +69,6 @@ void control_put(struct buffer *buffer, const struct control *message)
     case CONTROL_SETUP:
         put_setup(buffer, &message->setup);
         break;
-    case CONTROL_PLAN:
-        plan_put(buffer, &message->plan.plan);
-        wire_put_blob(buffer, message->plan.addresses);
-        break;
     case CONTROL_END:
     case CONTROL_STAGED:
         wire_put_u64(buffer, message->totals.blocks);
@@ -78,40 +76,25 @@ void control_put(struct buffer *buffer, const struct control *message)
         checksum_put(buffer, message->totals.digest);
         break;
     case CONTROL_HELLO:
-    case CONTROL_CALL:
-        wire_put_u32(buffer, message->contact.host);
-        pair_addresses_put(buffer, &message->contact.addresses);
-        wire_put_string(buffer, message->contact.remark ? message->contact.remark : "");
-        wire_put_string(buffer,
-                        message->contact.meeting_point ? message->contact.meeting_point : "");
+        pair_addresses_put(buffer, &message->hello.addresses);
+        wire_put_u64(buffer, message->hello.machine);
+        wire_put_string(buffer, message->hello.remark);
+        wire_put_string(buffer, message->hello.rendezvous);
         break;
     case CONTROL_SHARING:
         wire_put_u32(buffer, message->sharing.writer);
         wire_put_blob(buffer, message->sharing.mounts);
         break;
-    case CONTROL_WALL:
     case CONTROL_TAKE_OVER:
         wire_put_u32(buffer, message->host);
         break;
     case CONTROL_LEAVE:
         wire_put_u8(buffer, message->keep_partial);
         break;
-    case CONTROL_REPORT:
-        report_put(buffer, &message->progress.report);
-        wire_put_u64(buffer, message->progress.bytes);
-        break;
-    case CONTROL_TROUBLE:
-    case CONTROL_CALL_REQUEST:
-    case CONTROL_ROUTE:
-        wire_put_u32(buffer, message->link.supplier);
-        wire_put_u32(buffer, message->link.plan);
-        wire_put_u32(buffer, message->link.transport);
-        wire_put_string(buffer, message->link.text);
-        wire_put_u32(buffer, (uint32_t)message->link.round_trip);
-        break;
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:
     case CONTROL_TUNNEL:
+    case CONTROL_BROADCAST:
         wire_put_u32(buffer, message->bulk.stream);
         wire_put_blob(buffer, message->bulk.bytes);
         break;
@@ -119,9 +102,9 @@ void control_put(struct buffer *buffer, const struct control *message)
         put_outcome(buffer, &message->outcome);
         break;
     case CONTROL_COMMIT:
-        wire_put_u32(buffer, message->start.first_rank);
-        wire_put_blob(buffer, message->start.variables);
-        wire_put_blob(buffer, message->start.shared);
+        wire_put_u32(buffer, message->order.first_rank);
+        wire_put_blob(buffer, message->order.variables);
+        wire_put_blob(buffer, message->order.shared);
         break;
     case CONTROL_PING:
     case CONTROL_OUTPUT_TAKEN:
@@ -142,15 +125,11 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
 {
     struct reader reader = reader_over(bytes);
 
-    memset(message, 0, sizeof *message); /* for the fields that do not travel */
+    memset(message, 0, sizeof *message); /* Some fields do not travel. */
     message->kind = wire_get_u8(&reader);
     switch (message->kind) {
     case CONTROL_SETUP:
         get_setup(&reader, &message->setup);
-        break;
-    case CONTROL_PLAN:
-        plan_get(&reader, host_count, &message->plan.plan);
-        message->plan.addresses = wire_get_blob(&reader);
         break;
     case CONTROL_END:
     case CONTROL_STAGED:
@@ -160,39 +139,25 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         reader.failed |= message->totals.blocks > INT64_MAX || message->totals.bytes > INT64_MAX;
         break;
     case CONTROL_HELLO:
-    case CONTROL_CALL:
-        message->contact.host = wire_get_bounded(&reader, 0, host_count - 1);
-        pair_addresses_get(&reader, &message->contact.addresses);
-        message->contact.remark = wire_get_string(&reader);
-        message->contact.meeting_point = wire_get_string(&reader);
+        pair_addresses_get(&reader, &message->hello.addresses);
+        message->hello.machine = wire_get_u64(&reader);
+        message->hello.remark = wire_get_string(&reader);
+        message->hello.rendezvous = wire_get_string(&reader);
         break;
     case CONTROL_SHARING:
         message->sharing.writer = wire_get_bounded(&reader, 1, host_count - 1);
         message->sharing.mounts = wire_get_blob(&reader);
         break;
-    case CONTROL_WALL:
     case CONTROL_TAKE_OVER:
         message->host = wire_get_bounded(&reader, 1, host_count - 1);
         break;
     case CONTROL_LEAVE:
         message->keep_partial = wire_get_u8(&reader);
         break;
-    case CONTROL_REPORT:
-        report_get(&reader, host_count, &message->progress.report);
-        message->progress.bytes = wire_get_u64(&reader);
-        break;
-    case CONTROL_TROUBLE:
-    case CONTROL_CALL_REQUEST:
-    case CONTROL_ROUTE:
-        message->link.supplier = wire_get_bounded(&reader, 0, host_count - 1);
-        message->link.plan = wire_get_u32(&reader);
-        message->link.transport = wire_get_bounded(&reader, 0, TRANSPORT_KINDS - 1);
-        message->link.text = wire_get_string(&reader);
-        message->link.round_trip = wire_get_u32(&reader);
-        break;
     case CONTROL_OUTPUT:
     case CONTROL_FINDINGS:
     case CONTROL_TUNNEL:
+    case CONTROL_BROADCAST:
         message->bulk.stream =
             wire_get_bounded(&reader, message->kind == CONTROL_OUTPUT, 2 * RANKS_PER_HOST_MAX);
         message->bulk.bytes = wire_get_blob(&reader);
@@ -201,9 +166,9 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         get_outcome(&reader, &message->outcome);
         break;
     case CONTROL_COMMIT:
-        message->start.first_rank = wire_get_u32(&reader);
-        message->start.variables = wire_get_blob(&reader);
-        message->start.shared = wire_get_blob(&reader);
+        message->order.first_rank = wire_get_u32(&reader);
+        message->order.variables = wire_get_blob(&reader);
+        message->order.shared = wire_get_blob(&reader);
         break;
     case CONTROL_PING:
     case CONTROL_OUTPUT_TAKEN:

@@ -7,44 +7,39 @@
 #include "payload/sink.h"
 #include "relay/params.h"
 
-/* A job moves one payload. */
+/* The id of a job's transfer, of which it has only one. */
 enum {
     JOB_TRANSFER = 1
 };
 
-/* The values are fixed. */
+/* The values travel. */
 enum control_kind {
-    /* To an agent */
+    /* These go to an agent. */
     CONTROL_SETUP = 1,
-    CONTROL_PLAN,
     CONTROL_END,
     CONTROL_COMMIT,
-    CONTROL_CALL,
     CONTROL_PING,
     CONTROL_OUTPUT_TAKEN,
     CONTROL_LEAVE,
     CONTROL_TAKE_OVER,
 
-    /* To the launcher */
+    /* These go to the launcher. */
     CONTROL_HELLO = 32,
-    CONTROL_REPORT,
-    CONTROL_TROUBLE,
-    CONTROL_CALL_REQUEST,
-    CONTROL_ROUTE,
     CONTROL_STAGED,
     CONTROL_OUTPUT,
     CONTROL_FINDINGS,
     CONTROL_OUTCOME,
-    CONTROL_WALL,
     CONTROL_SHARING,
 
-    /* Either way */
+    /* These go either way. */
     CONTROL_TUNNEL = 64,
+    CONTROL_BROADCAST, /* It carries one of the messages in broadcast/message.h. */
 };
 
+/* The first message to an agent. */
 struct setup {
     host_id self;
-    host_id host_count;
+    host_id host_count; /* It counts the launcher too. */
     struct key key;
     micros timeout;
     micros report_interval;
@@ -52,72 +47,57 @@ struct setup {
     struct transfer_params params;
     uint64_t preamble_length;
     struct sink_request request;
+    bool cleans_cache; /* The commit also removes the cached agents, this one included. */
 };
 
-/* The size of the payload, in an END; and what a host has of it, in a STAGED. */
+/* The agent's answer to the setup. */
+struct hello {
+    struct pair_addresses addresses;
+    uint64_t machine;       /* The result of network_machine. */
+    const char *remark;     /* What -v should say of the host's network, or "". */
+    const char *rendezvous; /* Where rank 0 could listen, or "". */
+};
+
+/* An END gives the size of the payload, and a STAGED what the host has of it. */
 struct totals {
-    uint64_t blocks; /* without the preamble's */
+    uint64_t blocks; /* The preamble's are not counted. */
     uint64_t bytes;
     struct checksum digest;
 };
 
+/* How the job ended on a host. Struct sink describes the fields that it has too. */
 struct outcome {
-    const char *error;    /* "" for success */
-    struct span warnings; /* strings */
+    const char *error; /* It is "" for success. */
+    struct span warnings;
     const char *landed_as;
-    struct span receipt;       /* as in shared_copy.h */
-    int32_t exit_status;       /* of a command, or -1 */
-    struct span rank_statuses; /* as in struct sink */
+    struct span receipt;
+    int32_t exit_status;
+    struct span rank_statuses;
     bool switched;
     uint64_t new_bytes;
     uint32_t damaged;
-    struct host_stats stats; /* only the times travel */
+    struct host_stats stats; /* Only the times travel. */
 };
 
-/* A decoded message. Strings and spans point into the bytes that it came from. */
+/* In a decoded message, strings and spans point into the bytes that it came from. */
 struct control {
     enum control_kind kind;
     union {
         struct setup setup;
-        struct {
-            struct plan plan;
-            struct span addresses; /* for each supplier in turn, and then for the source */
-        } plan;
+        struct hello hello;
         struct totals totals;
-        struct {
-            host_id host; /* in a HELLO, unused */
-            struct pair_addresses addresses;
-            const char *remark;        /* for -v; NULL is sent as "" */
-            const char *meeting_point; /* in a HELLO: where rank 0 could listen; likewise */
-        } contact;                     /* HELLO, CALL */
-        struct {
-            uint32_t first_rank;   /* only for a job that starts ranks */
-            struct span variables; /* strings, for those ranks */
-            struct span
-                shared; /* The writer of a DEST gets the others' mounts, and they its receipt. */
-        } start;        /* COMMIT */
+        struct commit_order order;
+        struct outcome outcome;
         struct {
             host_id writer;
-            struct span mounts; /* strings */
+            struct span mounts;
         } sharing;
-        bool keep_partial; /* LEAVE */
-        host_id host;      /* WALL: a consumer out of reach; TAKE_OVER: the writer */
+        bool keep_partial; /* In a LEAVE. */
+        host_id host;      /* In a TAKE_OVER: the writer that has failed. */
         struct {
-            struct report report;
-            uint64_t bytes;
-        } progress; /* REPORT */
-        struct {
-            host_id supplier;
-            uint32_t plan;
-            enum transport_kind transport;
-            const char *text;
-            micros round_trip;
-        } link; /* TROUBLE, CALL_REQUEST, ROUTE */
-        struct {
-            uint32_t stream; /* of an OUTPUT: as in struct sink_setting */
+            uint32_t stream; /* In an OUTPUT: the number that the sink gave. */
             struct span bytes;
-        } bulk; /* OUTPUT, FINDINGS, TUNNEL */
-        struct outcome outcome;
+        } bulk; /* In an OUTPUT, a FINDINGS, a TUNNEL or a BROADCAST. */
     };
 };
 

@@ -30,7 +30,7 @@ void stats_add_transfer(struct host_stats *stats, struct effort effort, unsigned
 
 static host_id slowest_at(const struct host_stats *stats, size_t count, enum activity activity)
 {
-    host_id slowest = SOURCE_HOST;
+    host_id slowest = LAUNCHER_HOST;
 
     for (host_id id = 1; id < count; id++)
         slowest = stats[id].spent[activity] > stats[slowest].spent[activity] ? id : slowest;
@@ -40,11 +40,12 @@ static host_id slowest_at(const struct host_stats *stats, size_t count, enum act
 static struct limit find_transfer_limit(const struct host_stats *stats, size_t count,
                                         micros *duration)
 {
-    struct limit busiest = {ACTIVITY_READ, SOURCE_HOST}, queue = {ACTIVITY_NETWORK, SOURCE_HOST};
+    struct limit busiest = {ACTIVITY_READ, LAUNCHER_HOST},
+                 queue = {ACTIVITY_NETWORK, LAUNCHER_HOST};
 
     *duration = 0;
     for (host_id id = 0; id < count; id++) {
-        if (id != SOURCE_HOST)
+        if (id != LAUNCHER_HOST)
             *duration = MAX(*duration, work_of(&stats[id]) + stats[id].spent[ACTIVITY_NETWORK]);
         busiest.host = work_of(&stats[id]) > work_of(&stats[busiest.host]) ? id : busiest.host;
         queue.host = stats[id].backlog > stats[queue.host].backlog ? id : queue.host;

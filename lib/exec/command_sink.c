@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/memory.h"
 #include "base/workers.h"
 #include "exec/commands.h"
 #include "payload/reorder.h"
@@ -57,11 +58,6 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
 static void resume(struct sink *sink)
 {
     commands_resume(&command_sink_of(&sink->io)->commands);
-}
-
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
-{
-    return true;
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
@@ -163,22 +159,26 @@ static bool start_command(struct command_sink *self, struct error *error)
 
 static bool start(struct command_sink *self, struct error *error)
 {
-    const struct sink_setting *setting = &self->sink.setting;
+    const struct sink_config *config = &self->sink.config;
 
-    self->feeding = reorder_init(&self->reorder, 2 * setting->window, setting->block_size,
-                                 setting->news, error) &&
-                    commands_init(&self->commands, setting, 1, error) &&
+    self->feeding = reorder_init(&self->reorder, 2 * config->window, config->block_size,
+                                 config->changed, error) &&
+                    commands_init(&self->commands, config, 1, error) &&
                     start_command(self, error) &&
                     workers_start_thread(&self->feeder, feed, self, error);
     return self->feeding;
 }
 
-struct sink *command_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *command_sink_create(const struct sink_config *config, struct error *error)
 {
     static const struct block_io_ops io_ops = {.write = write_block};
-    static const struct sink_ops ops = {prepare, finish,    commit, get_status,
-                                        resume,  interrupt, destroy};
-    struct command_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
+    static const struct sink_ops ops = {.finish = finish,
+                                        .commit = commit,
+                                        .status = get_status,
+                                        .resume_output = resume,
+                                        .interrupt = interrupt,
+                                        .destroy = destroy};
+    struct command_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, config, error);
 
     if (!self)
         return NULL;

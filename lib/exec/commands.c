@@ -28,8 +28,8 @@ static void pass_on(struct command_output *output, size_t length)
     commands->paused = true;
     for (size_t i = 0; i < 2 * commands->count; i++)
         watch_stop(&output_at(commands, i)->watch);
-    commands->setting->output(commands->setting->context, output->stream,
-                              (struct span){output->pending.data, length});
+    commands->config->output(commands->config->context, output->stream,
+                             (struct span){output->pending.data, length});
     buffer_drop(&output->pending, length);
 }
 
@@ -46,7 +46,7 @@ static void read_output(void *context)
         watch_stop(&output->watch);
         io_close(&output->fd);
         pass_on(output, pending->length);
-        wakeup_signal(output->owner->setting->news);
+        wakeup_signal(output->owner->config->changed);
         return;
     }
 
@@ -61,7 +61,7 @@ static void read_output(void *context)
 /* A different one is first each time, so that a talkative command cannot starve the others. */
 void commands_resume(struct commands *commands)
 {
-    struct loop *loop = commands->setting->loop;
+    struct loop *loop = commands->config->loop;
     struct error error;
 
     commands->paused = false;
@@ -76,12 +76,12 @@ void commands_resume(struct commands *commands)
     }
 }
 
-bool commands_init(struct commands *commands, const struct sink_setting *setting, size_t capacity,
+bool commands_init(struct commands *commands, const struct sink_config *config, size_t capacity,
                    struct error *error)
 {
-    commands->setting = setting;
+    commands->config = config;
     return (commands->children = memory_allocate(capacity, sizeof *commands->children, error)) &&
-           (commands->arguments = wire_list_strings(setting->request.words, error)) &&
+           (commands->arguments = wire_list_strings(config->request.words, error)) &&
            (*commands->arguments || FAIL(error, "the command is empty"));
 }
 

@@ -6,7 +6,7 @@
 
 struct command_output {
     struct commands *owner;
-    int stream; /* as in struct sink_setting */
+    int stream; /* as in struct sink_config */
     int fd;     /* -1 after its end */
     struct watch watch;
     struct buffer pending; /* an unfinished line */
@@ -21,7 +21,7 @@ struct command_process {
 
 /* All zeros may be killed and freed. */
 struct commands {
-    const struct sink_setting *setting;
+    const struct sink_config *config;
     const char **arguments;
     struct command_process *children;
     size_t count; /* that have been started, or tried */
@@ -30,7 +30,7 @@ struct commands {
 };
 
 /* Each of up to `capacity` commands gets the request's words. */
-bool commands_init(struct commands *commands, const struct sink_setting *setting, size_t capacity,
+bool commands_init(struct commands *commands, const struct sink_config *config, size_t capacity,
                    struct error *error);
 
 /* Starts the next. It sets the arguments and outputs in `spawn`; `held` is for guard_start. */

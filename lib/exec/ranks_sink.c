@@ -12,7 +12,6 @@ struct ranks_sink {
     struct sink sink;
     struct commands commands;
     int image; /* of a program that is sent */
-    uint32_t first_rank;
 };
 
 static struct ranks_sink *ranks_sink_of(struct block_io *io)
@@ -24,7 +23,7 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
                         struct error *error)
 {
     struct ranks_sink *self = ranks_sink_of(io);
-    uint64_t offset = block->number * self->sink.setting.block_size;
+    uint64_t offset = block->number * self->sink.config.block_size;
 
     for (uint32_t i = 0; i < block->count; offset += block->extents[i++].length)
         if (!io_write_at(self->image, block->extents[i].data, block->extents[i].length, offset))
@@ -32,11 +31,11 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
     return true;
 }
 
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+static bool prepare(struct sink *sink, struct error *error)
 {
     struct ranks_sink *self = ranks_sink_of(&sink->io);
 
-    if (sink->setting.request.program != PROGRAM_SENT)
+    if (sink->config.request.program != PROGRAM_SENT)
         return true;
     self->image = memfd_create("relaycp-program", MFD_CLOEXEC);
     return self->image >= 0 || FAIL_ERRNO(error, "cannot keep the program in memory");
@@ -48,44 +47,43 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
            FAIL(error, "the blocks do not make up the program");
 }
 
-static bool start_rank(struct ranks_sink *self, struct span variables, int input,
-                       struct error *error)
+static bool start_rank(struct ranks_sink *self, int input, struct error *error)
 {
-    enum program_origin origin = self->sink.setting.request.program;
+    enum program_origin origin = self->sink.config.request.program;
     size_t local_rank = self->commands.count;
+    struct span variables = self->sink.order.variables;
     struct buffer own = {0};
     char program[64] = "/proc/self/exe";
 
     /* By this process's id, so that a script's interpreter can open it too. */
     if (origin == PROGRAM_SENT)
         snprintf(program, sizeof program, "/proc/%d/fd/%d", getpid(), self->image);
-    buffer_printf(&own, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c", self->first_rank + local_rank,
-                  0, local_rank, 0);
+    buffer_printf(&own, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c",
+                  self->sink.order.first_rank + local_rank, 0, local_rank, 0);
     buffer_append(&own, variables.data, variables.length);
 
     const char **settings =
         !own.failed || FAIL_MEMORY(error) ? wire_list_strings(buffer_span(&own), error) : NULL;
-    bool ok = settings &&
-              commands_start(&self->commands,
-                             (struct spawn){.settings = settings,
-                                            .streams = {input},
-                                            .program = origin == PROGRAM_THERE ? NULL : program},
-                             -1, error);
+    bool ok =
+        settings &&
+        commands_start(&self->commands,
+                       (struct spawn){.settings = settings,
+                                      .streams = {input},
+                                      .program = origin == PROGRAM_INSTALLED ? NULL : program},
+                       -1, error);
     free(settings);
     buffer_free(&own);
     return ok;
 }
 
-bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
-                      struct error *error)
+static bool start(struct sink *sink, struct error *error)
 {
     struct ranks_sink *self = ranks_sink_of(&sink->io);
     int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     bool ok = input >= 0 || FAIL_ERRNO(error, "/dev/null");
 
-    self->first_rank = first_rank;
-    while (ok && self->commands.count < sink->setting.request.ranks)
-        ok = start_rank(self, variables, input, error);
+    while (ok && self->commands.count < sink->config.request.ranks)
+        ok = start_rank(self, input, error);
     io_close(&input);
     commands_resume(&self->commands);
     return ok;
@@ -101,7 +99,7 @@ static void describe_failure(const struct ranks_sink *self, size_t index, int wa
         error_set(&failure, "%s %s", *self->commands.arguments,
                   process_describe_status(wait_status).text);
     else
-        error_set(&failure, "rank %zu %s", self->first_rank + index,
+        error_set(&failure, "rank %zu %s", self->sink.order.first_rank + index,
                   process_describe_status(wait_status).text);
     if (first)
         *error = failure;
@@ -113,7 +111,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
     struct ranks_sink *self = ranks_sink_of(&sink->io);
-    size_t running = sink->setting.request.ranks;
+    size_t running = sink->config.request.ranks;
     int first_failure = 0;
 
     *status = (struct sink_status){.room = UINT32_MAX};
@@ -130,7 +128,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
         describe_failure(self, i, wait_status, !first_failure, error);
         first_failure = first_failure ? first_failure : process_shell_status(wait_status);
     }
-    if (running > 0 && !(first_failure && sink->setting.request.fail_fast))
+    if (running > 0 && !(first_failure && sink->config.request.fail_fast))
         return SINK_WORKING;
     sink->exit_status = first_failure;
     return first_failure ? SINK_FAILED : SINK_SUCCEEDED;
@@ -147,21 +145,22 @@ static void destroy(struct sink *sink, bool keep_partial)
     io_close(&ranks_sink_of(&sink->io)->image);
 }
 
-struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *ranks_sink_create(const struct sink_config *config, struct error *error)
 {
     static const struct block_io_ops io_ops = {.write = write_block};
     static const struct sink_ops ops = {.prepare = prepare,
                                         .finish = finish,
+                                        .start = start,
                                         .status = get_status,
-                                        .resume = resume,
+                                        .resume_output = resume,
                                         .destroy = destroy};
-    struct ranks_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
+    struct ranks_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, config, error);
 
     if (!self)
         return NULL;
     self->sink.ends_by_itself = true;
     self->image = -1;
-    if (commands_init(&self->commands, &self->sink.setting, setting->request.ranks, error))
+    if (commands_init(&self->commands, &self->sink.config, config->request.ranks, error))
         return &self->sink;
     sink_destroy(&self->sink, false);
     return NULL;

@@ -1,4 +1,5 @@
-/* Reads a stream, on a thread of its own, into a ring of blocks that are kept until released. */
+#include "exec/stream_source.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -9,7 +10,7 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "base/workers.h"
-#include "payload/source.h"
+#include "files/sums.h"
 
 #define PIPE_SIZE MIB
 #define EAGER_WAIT (20 * MILLISECOND)
@@ -18,13 +19,15 @@ struct stream_source {
     struct source source;
     struct stream_options options;
     struct guard producer;
+    struct hasher *hasher; /* It gets every byte, if sums are wanted. */
     int input;
-    int stop; /* becomes readable to end the thread's wait for input */
+    int stop; /* An eventfd, which ends the thread's wait for input. */
     uint8_t *ring;
     uint32_t *lengths;
     pthread_t thread;
     bool started;
 
+    /* The lock guards the fields below it. */
     pthread_mutex_t lock;
     pthread_cond_t room;
     uint64_t released;
@@ -41,13 +44,13 @@ static struct stream_source *stream_of(struct block_io *io)
 
 static uint8_t *data_of(const struct stream_source *self, uint64_t block)
 {
-    return self->ring + block % self->options.blocks_kept * self->options.block_size;
+    return self->ring + block % self->source.config.blocks_kept * self->source.config.block_size;
 }
 
 static bool await_room(struct stream_source *self, uint64_t block)
 {
     pthread_mutex_lock(&self->lock);
-    while (!self->stopping && block >= self->released + self->options.blocks_kept)
+    while (!self->stopping && block >= self->released + self->source.config.blocks_kept)
         pthread_cond_wait(&self->room, &self->lock);
     bool stopping = self->stopping;
     pthread_mutex_unlock(&self->lock);
@@ -57,7 +60,7 @@ static bool await_room(struct stream_source *self, uint64_t block)
 static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length, bool *ended,
                        struct error *error)
 {
-    for (micros deadline = 0; *length < self->options.block_size && !*ended;) {
+    for (micros deadline = 0; *length < self->source.config.block_size && !*ended;) {
         struct pollfd waits[] = {{self->input, POLLIN, 0}, {self->stop, POLLIN, 0}};
         int wait = deadline ? (int)MAX((deadline - clock_now()) / MILLISECOND, 0) : -1;
         int ready = poll(waits, 2, wait);
@@ -68,7 +71,8 @@ static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length
             return FAIL(error, "stopped");
 
         ssize_t count =
-            ready < 0 ? -1 : read(self->input, data + *length, self->options.block_size - *length);
+            ready < 0 ? -1
+                      : read(self->input, data + *length, self->source.config.block_size - *length);
         if (count < 0 && errno != EINTR && errno != EAGAIN)
             return FAIL_ERRNO(error, "cannot read the input");
         *ended = count == 0;
@@ -81,14 +85,14 @@ static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length
 
 static void publish(struct stream_source *self, uint64_t block, size_t length)
 {
-    if (self->options.hasher)
-        hasher_add(self->options.hasher, data_of(self, block), length);
-    self->lengths[block % self->options.blocks_kept] = (uint32_t)length;
+    if (self->hasher)
+        hasher_add(self->hasher, data_of(self, block), length);
+    self->lengths[block % self->source.config.blocks_kept] = (uint32_t)length;
     pthread_mutex_lock(&self->lock);
     self->status.blocks++;
     self->status.bytes += length;
     pthread_mutex_unlock(&self->lock);
-    wakeup_signal(self->options.news);
+    wakeup_signal(self->source.config.changed);
 }
 
 static bool read_all(struct stream_source *self, struct error *error)
@@ -117,16 +121,26 @@ static bool read_all(struct stream_source *self, struct error *error)
            FAIL(error, "the --from command %s", process_describe_status(status).text);
 }
 
+static bool record_sum(struct stream_source *self, struct error *error)
+{
+    struct sum sum = {.kind = self->source.config.sums_kind, .path = "-"};
+
+    if (!hasher_finish(self->hasher, &sum.hash, error))
+        return false;
+    sum_put(&self->source.sums, &sum);
+    return !self->source.sums.failed || FAIL_MEMORY(error);
+}
+
 static void *run(void *argument)
 {
     struct stream_source *self = argument;
-    bool ok = read_all(self, &self->failure);
+    bool ok = read_all(self, &self->failure) && (!self->hasher || record_sum(self, &self->failure));
 
     pthread_mutex_lock(&self->lock);
     self->status.complete = ok;
     self->failed = !ok;
     pthread_mutex_unlock(&self->lock);
-    wakeup_signal(self->options.news);
+    wakeup_signal(self->source.config.changed);
     return NULL;
 }
 
@@ -134,7 +148,7 @@ static void shape(struct block_io *io, struct block *block)
 {
     const struct stream_source *self = stream_of(io);
 
-    block_shape_single(block, self->lengths[block->number % self->options.blocks_kept]);
+    block_shape_single(block, self->lengths[block->number % self->source.config.blocks_kept]);
 }
 
 static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
@@ -167,12 +181,6 @@ static void release(struct source *source, uint64_t floor)
     pthread_cond_signal(&self->room);
 }
 
-static bool confirm(struct source *source, const struct ledger *ledger, bool *touched,
-                    struct error *error)
-{
-    return true;
-}
-
 static void destroy(struct source *source)
 {
     struct stream_source *self = stream_of(&source->io);
@@ -189,6 +197,8 @@ static void destroy(struct source *source)
     guard_end(&self->producer);
     io_close(&self->input);
     io_close(&self->stop);
+    hasher_destroy(self->hasher);
+    buffer_free(&source->sums);
     free(self->ring);
     free(self->lengths);
     free(self);
@@ -229,13 +239,19 @@ static bool open_input(struct stream_source *self, struct error *error)
     return !S_ISDIR(status.st_mode) || FAIL(error, "%s is a folder", path);
 }
 
-static bool start(struct stream_source *self, struct error *error)
+static bool open_stream(struct source *source, struct error *error)
 {
-    self->ring = memory_allocate(self->options.blocks_kept, self->options.block_size, error);
-    self->lengths = memory_allocate(self->options.blocks_kept, sizeof *self->lengths, error);
+    struct stream_source *self = stream_of(&source->io);
+    const struct source_config *config = &source->config;
+
+    if (config->wants_sums && !(self->hasher = hasher_create(config->sums_kind, error)))
+        return false;
+    self->ring = memory_allocate(config->blocks_kept, config->block_size, error);
+    self->lengths = memory_allocate(config->blocks_kept, sizeof *self->lengths, error);
     if (!self->ring || !self->lengths || !open_input(self, error))
         return false;
-    (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE); /* only a gain, and only for a pipe */
+    /* A larger pipe is faster, but any will do, and the input need not be one. */
+    (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE);
     self->stop = eventfd(0, EFD_CLOEXEC);
     if (self->stop < 0)
         return FAIL_ERRNO(error, "cannot create an event descriptor");
@@ -246,18 +262,16 @@ static bool start(struct stream_source *self, struct error *error)
 struct source *stream_source_create(const struct stream_options *options, struct error *error)
 {
     static const struct block_io_ops io_ops = {.shape = shape, .read = read_block};
-    static const struct source_ops source_ops = {get_status, release, confirm, destroy};
+    static const struct source_ops source_ops = {
+        .open = open_stream, .status = get_status, .release = release, .destroy = destroy};
     struct stream_source *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
-    self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops};
+    self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops, .size = SIZE_UNKNOWN};
     self->options = *options;
     self->input = self->stop = -1;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->room = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    if (start(self, error))
-        return &self->source;
-    destroy(&self->source);
-    return NULL;
+    return &self->source;
 }

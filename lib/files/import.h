@@ -5,7 +5,7 @@
 #include <archive_entry.h>
 
 #include "files/manifest.h"
-#include "files/omissions.h"
+#include "payload/omissions.h"
 
 /* Holds what an imported entry points to. All zeros to begin with. */
 struct importer {

@@ -141,7 +141,8 @@ static bool tolerate(const struct dressing *dressing, const char *what)
     int code = errno;
 
     error_set_errno(dressing->error, "cannot set %s", what);
-    if (!is_omission(code) && code != EACCES && code != EINVAL && code != E2BIG && code != ERANGE)
+    if (!omissions_cover(code) && code != EACCES && code != EINVAL && code != E2BIG &&
+        code != ERANGE)
         return FAIL_WITHIN(dressing->error, "%s", dressing->shown);
     omissions_add(dressing->omissions, dressing->shown, dressing->error->text);
     return true;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "files/manifest.h"
-#include "files/omissions.h"
+#include "payload/omissions.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"

@@ -3,8 +3,8 @@
 
 #include "files/ignore.h"
 #include "files/manifest.h"
-#include "files/omissions.h"
 #include "files/stamp.h"
+#include "payload/omissions.h"
 
 struct walk_options {
     const struct ignore *ignore;

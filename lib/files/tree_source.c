@@ -1,4 +1,5 @@
-/* Reads the blocks of a file tree, and notices when a file is not what the manifest says. */
+#include "files/tree_source.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,7 +8,7 @@
 #include "base/workers.h"
 #include "files/page_cache.h"
 #include "files/recheck.h"
-#include "payload/source.h"
+#include "files/sums.h"
 
 /* A worker's last file stays open, which keeps the kernel's read-ahead going. */
 struct open_file {
@@ -125,8 +126,12 @@ static bool get_status(struct source *source, struct source_status *status, stru
     return true;
 }
 
-static void release(struct source *source, uint64_t floor)
+static bool hash(struct source *source, struct error *error)
 {
+    source->sums.length = 0;
+    return !source->config.wants_sums ||
+           sums_of_tree(tree_source_of(&source->io)->tree, source->config.sums_kind,
+                        &source->cancelled, &source->progress_count, &source->sums, error);
 }
 
 /*
@@ -168,8 +173,8 @@ static bool confirm_file(const struct tree *tree, struct recheck *recheck, uint3
 }
 
 /* Under --quick some extents were never read, so there is nothing to compare those with. */
-static bool confirm(struct source *source, const struct ledger *ledger, bool *touched,
-                    struct error *error)
+static bool confirm_files(struct source *source, const struct ledger *ledger, bool *touched,
+                          struct error *error)
 {
     const struct tree_source *self = tree_source_of(&source->io);
     struct recheck recheck = {.manifest = &self->tree->manifest,
@@ -187,6 +192,28 @@ static bool confirm(struct source *source, const struct ledger *ledger, bool *to
     return ok;
 }
 
+/*
+ * A file that was touched may have been rewritten after it was hashed, and before it was sent. So
+ * the hashing is repeated, and the files are confirmed once more after that.
+ */
+static bool confirm(struct source *source, const struct ledger *ledger, struct error *error)
+{
+    bool touched = false;
+
+    if (!confirm_files(source, ledger, &touched, error))
+        return false;
+    return !touched || !source->config.wants_sums ||
+           (hash(source, error) && confirm_files(source, ledger, &touched, error));
+}
+
+static bool open_tree(struct source *source, struct error *error)
+{
+    struct tree_source *self = tree_source_of(&source->io);
+
+    self->cache_allowance = page_cache_allowance();
+    return layout_build(&self->layout, &self->tree->manifest, source->config.block_size, error);
+}
+
 static void destroy(struct source *source)
 {
     struct tree_source *self = tree_source_of(&source->io);
@@ -196,25 +223,26 @@ static void destroy(struct source *source)
         buffer_free(&self->files[i].path);
     }
     layout_free(&self->layout);
+    buffer_free(&source->sums);
     free(self);
 }
 
-struct source *tree_source_create(const struct tree *tree, uint32_t block_size, struct error *error)
+struct source *tree_source_create(const struct tree *tree, struct error *error)
 {
     static const struct block_io_ops io_ops = {
         .shape = shape, .read = read_block, .explain_change = explain_change};
-    static const struct source_ops source_ops = {get_status, release, confirm, destroy};
+    static const struct source_ops source_ops = {.open = open_tree,
+                                                 .status = get_status,
+                                                 .hash = hash,
+                                                 .confirm = confirm,
+                                                 .destroy = destroy};
     struct tree_source *self = memory_allocate(1, sizeof *self, error);
 
     if (!self)
         return NULL;
-    self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops};
+    self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops, .size = tree->data_bytes};
     self->tree = tree;
-    self->cache_allowance = page_cache_allowance();
     for (size_t i = 0; i < WORKERS_MAX; i++)
         self->files[i].fd = -1;
-    if (layout_build(&self->layout, &tree->manifest, block_size, error))
-        return &self->source;
-    destroy(&self->source);
-    return NULL;
+    return &self->source;
 }

@@ -1,6 +1,8 @@
 /* The findings of all hosts, each kept once, with the set of hosts that have it. */
 #pragma once
 
+#include "base/lookup.h"
+#include "base/memory.h"
 #include "payload/finding.h"
 
 /* Set `host_count`; the rest is zeros to begin with. */

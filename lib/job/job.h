@@ -84,7 +84,7 @@ struct job_observer {
     void (*warning)(void *context, const char *text);
     void (*detail)(void *context, const char *text);
 
-    /* As in struct sink_setting, on a thread of its own, where the call may block. */
+    /* As in struct sink_config, on a thread of its own, where the call may block. */
     void (*output)(void *context, size_t host, int stream, struct span lines);
     void *context;
 };
@@ -111,8 +111,8 @@ struct host_result {
     double seconds;
     uint64_t new_bytes;
     uint32_t damaged;
-    int exit_status;             /* of its command, or -1 */
-    struct buffer rank_statuses; /* as in struct sink */
+    int exit_status;          /* of its command, or -1 */
+    ARRAY(int) rank_statuses; /* Each rank's exit status, or -1 if it had not ended. */
     enum switch_state switched;
     bool slow;
 };

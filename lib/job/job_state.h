@@ -1,51 +1,70 @@
 /*
- * The launcher's state during a job, shared by job.c (its course), remote.c (one host's),
- * routes.c (how hosts reach each other) and sharing.c (hosts with one DEST).
- * Host ids are the request's indexes plus one.
+ * The launcher's state during a job. The files of this folder share it, and each calls only those
+ * below it in this list:
+ *
+ *   job.c            sets everything up, runs the loop, and gathers the result
+ *   course.c         takes the job through its phases
+ *   inbox.c          takes what happens on each host's control channel
+ *   sharing.c        follows hosts that share one DEST
+ *   ranks.c          starts the ranks of a program
+ *   remote.c         keeps one host's phase and result, and sends it orders
+ *   job_payload.c    turns the request into a source and a request for the sinks
+ *
+ * A host's id is its index in the request plus one.
  */
 #pragma once
 
 #include "base/signals.h"
 #include "base/stall.h"
+#include "broadcast/coordinator.h"
+#include "broadcast/participant.h"
 #include "control/control.h"
-#include "job/job_source.h"
-#include "relay/transfer.h"
+#include "job/job_payload.h"
+#include "payload/preamble.h"
+
+/* A job's phase only moves forward. It can skip to JOB_STOPPING from any before that. */
+enum job_phase {
+    JOB_HASHING,    /* Blocks are being sent, while a worker hashes the source for --write-sums. */
+    JOB_SENDING,    /* Blocks are being sent, and no host has staged them all. */
+    JOB_CONFIRMING, /* All has been read, and a worker checks that the source is still the same. */
+    JOB_COMMITTING, /* Hosts are told to commit as they stage, or together once all have. */
+    JOB_STOPPING,   /* The job has been cut short. Only commits that had begun go on. */
+    JOB_LEAVING,    /* Every host has its result, and the agents are tidying up. */
+};
 
 enum remote_phase {
     REMOTE_LOGGING_IN,
     REMOTE_SETTING_UP,
     REMOTE_WORKING,
-    REMOTE_SHARING, /* waits for the host that writes its DEST */
+    REMOTE_SHARING, /* It waits for the host that writes its DEST. */
     REMOTE_STAGED,
     REMOTE_COMMITTING,
+    REMOTE_PHASES,
 };
 
-/* A host is at work until its result has a status. It relays for as long as its channel is open. */
+/*
+ * The launcher's view of one host. A host is *pending* until its result has a status. One that has
+ * succeeded goes on relaying for as long as its channel is open.
+ */
 struct remote {
     struct job *job;
     host_id id;
     enum remote_phase phase;
     struct host_result *result;
     struct channel channel;
-    struct buffer addresses; /* in their wire form */
-    struct buffer meeting_point;
-    micros heard_at;
+    struct buffer rendezvous; /* Where rank 0 could listen on this host. */
     bool dismissed;
-    bool is_newcomer; /* it has joined, and the planner has yet to hear of it */
     bool has_findings;
-    uint64_t bytes;
-    struct buffer trouble; /* the last that it reported */
-    bool routed;
-    enum transport_kind transport; /* the worst that it has been supplied over */
 
-    host_id writer; /* of its DEST, while it is sharing */
-    host_id heir;   /* the sharer that writes in its place */
-    bool has_sharers;
-    struct buffer mounts;         /* below its DEST, once it has been found to share that */
-    struct buffer sharers_mounts; /* those of the hosts that it writes for */
-    struct buffer receipt;        /* of what it has written */
-    unsigned takeovers;           /* writers that failed before it */
+    /* These are for hosts that share DEST. */
+    host_id writer;              /* The host that writes this one's DEST. */
+    host_id successor;           /* The host that writes in this one's place, since it failed. */
+    unsigned takeovers;          /* How many writers failed before this one took over. */
+    struct buffer mounts;        /* This host's mount points below DEST. */
+    struct buffer sharer_mounts; /* The mount points of the hosts that this one writes for. */
+    struct buffer receipt;       /* It identifies what this host has written. */
 
+    /* One batch of a command's output is printed at a time. */
     struct task printing;
     bool is_printing;
     int output_stream;
@@ -56,125 +75,153 @@ struct job {
     const struct job_request *request;
     const struct job_observer *observer;
     struct job_result *result;
-    struct supply supply;
-    struct source_status source;
+    struct job_payload payload;
     struct setup setup;
 
     struct loop *loop;
     struct signals signals;
-    struct wakeup news;
+    struct wakeup source_changed;
     struct timer tick;
-    struct timer review;
+    struct timer review; /* Start it after anything that may let the job go on. */
     struct login_queue *logins;
     struct network network;
     struct links *links;
     struct workers *workers;
-    struct workers *background; /* one thread: hashing files, confirming the source, printing */
-    struct transfer *transfer;
-    struct planner *planner;
-    struct remote *remotes; /* by id; the source's has only addresses */
+    struct workers *background; /* One thread, for the source's long tasks and for printing. */
+    struct preamble_io io;
+    struct coordinator *coordinator;
+    struct participant participant;
+    struct remote *remotes; /* By id. The first is not used. */
+
+    enum job_phase phase;
+    size_t pending[REMOTE_PHASES]; /* The number of pending hosts in each phase; see remote.c. */
+    const struct remote *culprit;  /* The first host whose failure must stop the others, or NULL. */
+    struct source_status source;
+    struct task source_task; /* It runs in JOB_HASHING and JOB_CONFIRMING. */
+    bool source_task_failed;
+    struct error source_task_error;
 
     micros began_at;
-    micros now; /* stands still while this process is paused, so that no host is blamed for it */
-    micros ticked_at;
     micros pinged_at;
-    micros joined_at;
-    micros planned_at;
+    micros deadline; /* When agents that have not left are cut off, or 0. */
     struct stall_watch disk;
-    micros deadline; /* for the agents' leaving, once the job is over */
 
-    size_t connecting; /* these count hosts */
-    size_t joined;
-    size_t admitted; /* of those that have joined, to the plans */
-    size_t pending;
-    size_t staged;
-    size_t sharing;
-    size_t open_channels;
-
-    bool measured_entry; /* these two are round trips */
-    bool measured_hop;
-    bool commits_together;
-    bool confirmed; /* the source was still itself after all had been read */
-    bool stopping;
-    bool discarding; /* hosts were told to remove their partial copies */
-    bool parting;    /* every host has its result */
-
-    struct task hashing;
-    bool hashing_failed;
-    struct error hashing_error;
-    struct task confirming;
-    bool confirming_failed;
-    struct error confirming_error;
-
-    char landed_as[NAME_MAX + 1]; /* what the first host to succeed called a lone file */
-    bool landed_known;
-    bool landed_differently;
+    bool any_succeeded;
+    char landed_as[NAME_MAX + 1]; /* What the first host to succeed called a lone file. */
+    bool landed_differently;      /* Another host gave that file another name. */
 };
 
 #define FOR_EACH_REMOTE(job, remote)                    \
     for (struct remote * (remote) = (job)->remotes + 1; \
          (remote) <= (job)->remotes + (job)->request->host_count; (remote)++)
 
-static inline const char *host_label(const struct job *job, host_id id)
+/* The number of hosts that have no result yet. */
+static inline size_t job_count_pending(const struct job *job)
 {
-    return id == SOURCE_HOST ? "the launcher" : job->request->hosts[id - 1].label;
+    size_t count = 0;
+
+    for (size_t phase = 0; phase < REMOTE_PHASES; phase++)
+        count += job->pending[phase];
+    return count;
 }
 
-PRINTF_LIKE(2) void job_detail(const struct job *job, const char *format, ...);
-
-void job_take_report(struct job *job, host_id id, const struct report *report);
-
-/* Ends the job for every host that has not been told to commit. */
-void job_stop(struct job *job, const char *reason, bool keep_partial);
-
-/* The launcher's and the planner's callbacks. */
-void remote_on_login(void *context, size_t index, int channel);
-void remote_on_login_failure(void *context, size_t index, const struct error *cause);
-void remote_send_plan(void *context, host_id id, const struct plan *plan);
-void remote_give_up(void *context, host_id id);
-
-void remote_set_phase(struct remote *remote, enum remote_phase phase);
-void remote_leave_plans(struct remote *remote);
-void remote_send_end(struct remote *remote);
-
-void remote_check_silence(struct remote *remote);
-
-static inline bool remote_is_staged(const struct remote *remote)
+static inline bool job_is_tunnelled(const struct job_request *request)
 {
-    return remote->phase == REMOTE_STAGED && remote->result->status == HOST_PENDING;
+    return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
 }
 
-/* These do nothing unless it is staged. The second is the commit of a job that starts ranks. */
-void remote_commit(struct remote *remote);
-void remote_start(struct remote *remote, uint32_t first_rank, struct span variables);
+/* SCHEDULE_KINDS if it is to be chosen. Tunnels lead only to the launcher, so nobody can relay. */
+static inline enum schedule_kind job_schedule(const struct job_request *request)
+{
+    return job_is_tunnelled(request)  ? SCHEDULE_SEQUENTIAL
+           : request->schedule_forced ? request->schedule
+                                      : SCHEDULE_KINDS;
+}
 
-/* Records a failure, unless the host has a result already. */
-void remote_fail(struct remote *remote, const char *cause);
+/*
+ * Whether hosts on one machine are to supply each other. With --local they stand for separate
+ * machines. A limit on sending holds for each agent, so one that served two would pass on half.
+ */
+static inline bool job_groups_machines(const struct job_request *request)
+{
+    return !request->launch.local_folder && request->network.send_limit == 0 &&
+           job_schedule(request) != SCHEDULE_SEQUENTIAL;
+}
 
-/* Tells the agent to tidy up and go. */
-void remote_dismiss(struct remote *remote, bool keep_partial);
+/* Hosts that share a home must all be running before `clean` removes their agent. */
+static inline bool job_commits_together(const struct job_request *request)
+{
+    return request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
+}
 
-/* Cuts the host off without a word. */
-void remote_drop(struct remote *remote);
-void remote_free(struct remote *remote);
+/* course.c */
 
-/* Opens the launcher's transports, and its peers. */
-bool routes_open(struct job *job, struct error *error);
+/* Starts the timers and the first phase. Call it once everything else is set up. */
+void course_begin(struct job *job);
 
-/* Takes a HELLO's addresses, and the messages about links. */
-bool routes_take(struct remote *remote, const struct control *message, struct error *error);
-void routes_lose(struct remote *remote);
+/* These are callbacks whose context is the job. */
+void course_follow_source(void *context);
+void course_fail_source(void *context, const struct error *cause);
+void course_take_signal(void *context, int number);
 
-/* Warns if the launcher has had to supply hosts that could not reach each other. */
-void routes_warn(const struct job *job);
+/* inbox.c. These are callbacks whose context is the job. */
 
+void inbox_take_login(void *context, size_t index, int channel);
+void inbox_take_login_failure(void *context, size_t index, const struct error *cause);
+void inbox_take_silence(void *context, host_id id);
+void inbox_take_give_up(void *context, host_id id, const char *trouble);
+
+/* sharing.c */
+
+/* The host has found that `writer` holds the lock on its DEST. */
 bool sharing_begin(struct remote *remote, host_id writer, struct span mounts, struct error *error);
 
-/* What goes with a host's order to commit: see `shared` in struct control. */
-struct span sharing_commit_bytes(const struct remote *remote);
+/* The host that now writes this host's DEST, which is itself unless it is sharing. */
+struct remote *sharing_writer(struct remote *remote);
 
-/* Call it when a host has got its result. */
-void sharing_follow(const struct remote *writer);
+/* Moves on the sharing hosts whose writer has got its result. */
+void sharing_review(struct job *job);
 
-/* Numbers the ranks of all hosts that are staged, and commits those. */
+/* ranks.c */
+
+/* Numbers the ranks of all staged hosts, and orders those hosts to start them. */
 bool ranks_start(struct job *job, struct error *error);
+
+/* remote.c */
+
+static inline const char *remote_label(const struct remote *remote)
+{
+    return remote->job->request->hosts[remote->id - 1].label;
+}
+
+static inline bool remote_is_pending(const struct remote *remote, enum remote_phase phase)
+{
+    return remote->phase == phase && remote->result->status == HOST_PENDING;
+}
+
+/* Adds a line about this host to what -v prints. */
+PRINTF_LIKE(2) void remote_log(const struct remote *remote, const char *format, ...);
+
+void remote_set_phase(struct remote *remote, enum remote_phase phase);
+
+/* Gives a pending host its result. */
+void remote_conclude(struct remote *remote, enum host_status status);
+
+/* Takes the host out of the plans, and records the failure unless the host has a result. */
+void remote_fail(struct remote *remote, const char *cause);
+
+/* Tells a working host the payload's size, if that is known. */
+void remote_send_end(struct remote *remote);
+
+/* Orders a staged host to commit. It fills in the order's `shared`. */
+void remote_commit(struct remote *remote, struct commit_order order);
+
+/* Tells the agent to tidy up and go, or cancels its login. */
+void remote_dismiss(struct remote *remote, bool keep_partial);
+
+/* Closes the channel and ends the login, without a word to the agent. */
+void remote_drop(struct remote *remote);
+
+/* Ends the links that ran through the host's channel, which has closed. */
+void remote_close_tunnels(const struct remote *remote);
+void remote_free(struct remote *remote);

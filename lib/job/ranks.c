@@ -1,8 +1,8 @@
-/* What the launcher tells the ranks of a program, in their environment. */
+/* Starts the ranks of a program, and tells them about the job in their environment. */
 #include "base/format.h"
 #include "job/job_state.h"
 
-/* A name alone unsets the variable. */
+/* A NULL value gives the name alone, which unsets the variable. */
 static void put_variable(struct buffer *variables, const char *name, const char *value)
 {
     buffer_printf(variables, value ? "%s=%s" : "%s", name, value);
@@ -29,7 +29,8 @@ static void put_shared(struct buffer *variables, const struct job *job, const st
 {
     static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL"};
 
-    buffer_printf(variables, "RELAYCP_SIZE=%zu%c", job->staged * job->request->ranks_per_host, 0);
+    buffer_printf(variables, "RELAYCP_SIZE=%zu%c",
+                  job->pending[REMOTE_STAGED] * job->request->ranks_per_host, 0);
     put_variable(variables, "RELAYCP_SECRET", format_hex(secret->bytes, KEY_SIZE).text);
     put_network(variables, &job->request->network);
     for (size_t i = 0; i < COUNT_OF(passed_on); i++)
@@ -47,15 +48,16 @@ bool ranks_start(struct job *job, struct error *error)
         return false;
     put_shared(&variables, job, &secret);
     FOR_EACH_REMOTE (job, remote) {
-        if (!remote_is_staged(remote))
+        if (!remote_is_pending(remote, REMOTE_STAGED))
             continue;
         if (rank == 0)
-            put_variable(&variables, "RELAYCP_MEET", buffer_text(&remote->meeting_point));
+            put_variable(&variables, "RELAYCP_MEET", buffer_text(&remote->rendezvous));
 
         size_t shared_length = variables.length;
-        put_variable(&variables, "RELAYCP_HOST", host_label(job, remote->id));
+        put_variable(&variables, "RELAYCP_HOST", remote_label(remote));
         if (!variables.failed)
-            remote_start(remote, rank, buffer_span(&variables));
+            remote_commit(remote,
+                          (struct commit_order){.first_rank = rank, buffer_span(&variables)});
         variables.length = shared_length;
         rank += job->request->ranks_per_host;
     }

@@ -114,6 +114,7 @@ static void consider_help(struct attempt *attempt)
                      : may_tunnel                   ? TICKS_UNTIL_TUNNEL
                                                     : TICKS_UNTIL_WALLED;
     bool connected = false, proven = false;
+    struct subscriber *subscriber;
     const struct link *link;
 
     LIST_FOREACH (link, &attempt->rivals, rival) {
@@ -133,13 +134,15 @@ static void consider_help(struct attempt *attempt)
     if (is_line(attempt->role)) {
         config->lines->unreachable(config->context, attempt->peer->id);
     } else if (attempt->role == ROLE_CONSUMER) {
-        config->request_call(config->context, attempt->peer->id);
+        LIST_FOREACH (subscriber, &attempt->links->subscribers, link)
+            subscriber->needs_call(subscriber, attempt->peer->id);
     } else if (may_tunnel) {
         struct pair_address address = tunnel_address(attempt->peer->id);
 
         dial(attempt, &address, PAIR_ADDRESSES_MAX);
-    } else if (config->walled && !connected) {
-        config->walled(config->context, attempt->peer->id);
+    } else if (!connected) {
+        LIST_FOREACH (subscriber, &attempt->links->subscribers, link)
+            subscriber->unreachable(subscriber, attempt->peer->id);
     }
 }
 

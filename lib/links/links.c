@@ -110,24 +110,27 @@ void link_post(struct links *links, struct link *link, enum note_kind kind, stru
     link_post_parts(links, link, parts, COUNT_OF(parts));
 }
 
-static void report_route(struct links *links, const struct link *link)
+struct route link_route(const struct link *link, struct buffer *text)
 {
-    char storage[200];
-    struct buffer route = buffer_over(storage, sizeof storage);
     const struct transport *transport = link->pair->transport;
 
-    buffer_printf(&route, "%s ", transport->name);
     if (link->accepted)
-        buffer_printf(&route, "(called back)");
+        buffer_printf(text, "(called back)");
     else
-        transport->ops->describe(&link->address, &route);
+        transport->ops->describe(&link->address, text);
     if (link->trials_sent > 0)
-        buffer_printf(&route, ", the fastest in a trial");
-    links->config.linked(
-        links->config.context, link->session.peer,
-        &(struct route){transport->ops->kind,
-                        transport->ops->round_trip ? transport->ops->round_trip(link->pair) : 0,
-                        buffer_text(&route)});
+        buffer_printf(text, ", the fastest in a trial");
+    return (struct route){transport->ops->kind, transport->name, buffer_text(text),
+                          link->round_trip};
+}
+
+static void report_route(struct links *links, const struct link *link)
+{
+    char storage[ROUTE_TEXT_MAX];
+    struct buffer text = buffer_over(storage, sizeof storage);
+    struct route route = link_route(link, &text);
+
+    links->config.linked(links->config.context, link->session.peer, &route);
 }
 
 void link_adopt(struct links *links, struct peer *peer, struct link *link)
@@ -145,10 +148,12 @@ void link_adopt(struct links *links, struct peer *peer, struct link *link)
     if (role == ROLE_SUPPLIER)
         return;
     link_post(links, link, NOTE_PING, (struct span){0});
+    if (link->pair->transport->ops->round_trip)
+        link->round_trip = link->pair->transport->ops->round_trip(link->pair);
     if (links->config.linked)
         report_route(links, link);
     if (role == ROLE_CONSUMER)
-        announce_up(links, peer->id);
+        announce_up(links, link);
 }
 
 static bool take_sealed(struct links *links, struct link *link, struct span sealed,

@@ -36,11 +36,12 @@ struct line_events {
     void (*unreachable)(void *context, host_id host);
 };
 
-/* How a supplier was reached. */
+/* How another host was reached. The strings last only during the callback. */
 struct route {
     enum transport_kind kind;
-    micros round_trip; /* 0 if unknown */
-    const char *text;  /* the transport's name, a space, and the rest */
+    const char *transport; /* The transport's name, with its provider if it has one. */
+    const char *details;   /* The address and how it was chosen, for people. */
+    micros round_trip;     /* As measured when the link was made, or 0. */
 };
 
 struct links_config {
@@ -52,11 +53,8 @@ struct links_config {
     bool compare_paths;
     bool tunnels; /* a tunnel leads from here to every host */
 
-    /* Must get word to `supplier`, by some other way, to call links_call_back for this host. */
-    void (*request_call)(void *context, host_id supplier);
-    void (*linked)(void *context, host_id supplier, const struct route *route); /* may be NULL */
-    /* Neither this host nor a consumer that asked to be called can reach the other. May be NULL. */
-    void (*walled)(void *context, host_id consumer);
+    /* Hears of each link that this end has chosen. May be NULL. */
+    void (*linked)(void *context, host_id host, const struct route *route);
     const struct line_events *lines; /* NULL to have none */
     void *context;
 };
@@ -64,7 +62,11 @@ struct links_config {
 /* What one transfer hears. Callbacks come from the loop, never from inside a peers_ call. */
 struct subscriber {
     uint32_t transfer;
-    void (*supplier_up)(struct subscriber *self, host_id supplier);
+    void (*supplier_up)(struct subscriber *self, host_id supplier, const struct route *route);
+    /* Dialling has failed. The supplier must be told, by another way, to call links_call_back. */
+    void (*needs_call)(struct subscriber *self, host_id supplier);
+    /* A consumer that asked to be called cannot be reached either. */
+    void (*unreachable)(struct subscriber *self, host_id consumer);
     /*
      * Also when an attempt failed. Buffers of receives on the link are free again. It `fell_silent`
      * if it was up, and nothing had arrived on it for too long.

@@ -16,6 +16,7 @@
 enum {
     TICKS_UNTIL_SILENT = 64,
     BREAK_TEXT_MAX = 80,
+    ROUTE_TEXT_MAX = 200,
 };
 
 /* The first byte of a sealed message. */
@@ -44,6 +45,7 @@ struct link {
     struct session session;
     struct pair_address address; /* if dialled */
     size_t rank;                 /* of that among the peer's */
+    micros round_trip; /* Measured when it was chosen, since data queues up on it later. */
     unsigned trials_sent;
     unsigned trials_answered;
     uint64_t activity;
@@ -135,7 +137,10 @@ void link_close(struct links *links, struct link *link);
 /* Closes it, and tells whoever used it or waits for it. */
 void link_drop(struct links *links, struct link *link, const char *cause);
 
-void announce_up(struct links *links, host_id supplier);
+/* The route's details are written to `text`. */
+struct route link_route(const struct link *link, struct buffer *text);
+
+void announce_up(struct links *links, const struct link *link);
 void announce_down(struct links *links, host_id host, enum link_role role, const char *cause,
                    bool fell_silent);
 

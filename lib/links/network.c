@@ -1,8 +1,12 @@
 #include "links/network.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "base/checksum.h"
+#include "base/io.h"
 #include "base/memory.h"
 #include "base/parse.h"
 #include "base/text.h"
@@ -91,6 +95,21 @@ uint64_t network_link_rate(const struct network_options *options)
     return interfaces_list(&on_ip, &found, &unknown)
                ? (uint64_t)found.items[0].megabits * 1000 * 1000 / 8
                : 0;
+}
+
+uint64_t network_machine(void)
+{
+    char boot[64] = "", identity[128];
+    struct stat network;
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    bool known = fd >= 0 && io_read_at(fd, boot, sizeof boot - 1, 0) > 0 &&
+                 stat("/proc/self/ns/net", &network) == 0;
+
+    io_close(&fd);
+    if (!known)
+        return 0;
+    snprintf(identity, sizeof identity, "%s%ju", boot, (uintmax_t)network.st_ino);
+    return checksum_of(identity, strlen(identity)).low;
 }
 
 static bool open_transport(struct network *network, enum transport_kind kind,

@@ -47,6 +47,12 @@ void network_options_get(struct reader *reader, struct network_options *options)
 /* In bytes a second: what the most promising interface says of itself, or 0. */
 uint64_t network_link_rate(const struct network_options *options);
 
+/*
+ * A number that processes have in common if they share a kernel and its network, so that traffic
+ * between them crosses no link. It is 0, with errno set, if /proc does not tell.
+ */
+uint64_t network_machine(void);
+
 /* Without a `carrier` there is no tunnel. Call network_close even if this fails. */
 bool network_open(struct network *network, const struct network_options *options,
                   const struct tunnel_carrier *carrier, struct error *error);

@@ -25,12 +25,15 @@ void announce_down(struct links *links, host_id host, enum link_role role, const
         tell_of_end(links, host, role, cause, fell_silent, NULL);
 }
 
-void announce_up(struct links *links, host_id supplier)
+void announce_up(struct links *links, const struct link *link)
 {
+    char storage[ROUTE_TEXT_MAX];
+    struct buffer text = buffer_over(storage, sizeof storage);
+    struct route route = link_route(link, &text);
     struct subscriber *subscriber;
 
     LIST_FOREACH (subscriber, &links->subscribers, link)
-        subscriber->supplier_up(subscriber, supplier);
+        subscriber->supplier_up(subscriber, link->session.peer, &route);
 }
 
 static struct subscriber *find_subscriber(struct links *links, uint64_t transfer)
@@ -61,7 +64,7 @@ void subscribers_give_notices(struct links *links)
         if (peer->hung_up)
             tell_of_end(links, peer->id, ROLE_CONSUMER, "hung up", false, peer->hung_up_by);
         if (peer->wanted_again && peer->links[ROLE_CONSUMER])
-            announce_up(links, peer->id);
+            announce_up(links, peer->links[ROLE_CONSUMER]);
         peer->hung_up = peer->wanted_again = false;
     }
 }

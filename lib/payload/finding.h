@@ -1,7 +1,7 @@
 /* One way in which a host's copy differs from the source. */
 #pragma once
 
-#include "files/manifest.h"
+#include "base/wire.h"
 
 /* The values are fixed: they travel to the launcher. */
 enum finding_kind {

@@ -1,51 +1,6 @@
 #include "payload/sink.h"
 
-struct sink *sink_create(const struct sink_setting *setting, struct error *error)
-{
-    static struct sink *(*const makers[SINK_KINDS])(const struct sink_setting *, struct error *) = {
-        [SINK_TREE] = tree_sink_create,       [SINK_CHECK] = check_sink_create,
-        [SINK_SUMS] = sums_sink_create,       [SINK_ARCHIVE] = archive_sink_create,
-        [SINK_COMMAND] = command_sink_create, [SINK_CLEAN] = clean_sink_create,
-        [SINK_RANKS] = ranks_sink_create,
-    };
-
-    return makers[setting->request.kind](setting, error);
-}
-
-bool sink_destroy(struct sink *sink, bool keep_partial)
-{
-    if (!sink)
-        return true;
-    sink->ops->destroy(sink, keep_partial);
-    if (sink->stuck)
-        return false;
-    free(sink->claimant.scope.hashes.items);
-    buffer_free(&sink->warnings);
-    buffer_free(&sink->findings);
-    buffer_free(&sink->receipt);
-    buffer_free(&sink->rank_statuses);
-    free(sink);
-    return true;
-}
-
-void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
-                    const struct sink_setting *setting, struct error *error)
-{
-    struct sink *sink = memory_allocate(1, size, error);
-
-    if (sink) {
-        sink->io.ops = io_ops;
-        sink->ops = ops;
-        sink->setting = *setting;
-        sink->claimant = (struct claimant){.name = setting->request.holder,
-                                           .job = setting->request.job,
-                                           .host = setting->host,
-                                           .wait = setting->request.wait,
-                                           .progress_count = &sink->progress_count};
-        sink->exit_status = -1;
-    }
-    return sink;
-}
+#include "base/memory.h"
 
 static void shape_nothing(struct block_io *io, struct block *block)
 {
@@ -64,13 +19,53 @@ static bool read_nothing(struct block_io *io, unsigned worker, struct block *blo
     return refuse_block(io, worker, block, error);
 }
 
-const struct block_io_ops blockless_io_ops = {
-    .shape = shape_nothing, .read = read_nothing, .write = refuse_block};
+void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
+                    const struct sink_config *config, struct error *error)
+{
+    /* Having `read` lets the host serve the preamble to others at any time. */
+    static const struct block_io_ops no_blocks = {
+        .shape = shape_nothing, .read = read_nothing, .write = refuse_block};
+    struct sink *sink = memory_allocate(1, size, error);
 
-enum sink_state blockless_status(struct sink *sink, struct sink_status *status, struct error *error)
+    if (sink) {
+        sink->io.ops = io_ops ? io_ops : &no_blocks;
+        sink->ops = ops;
+        sink->config = *config;
+        sink->exit_status = -1;
+    }
+    return sink;
+}
+
+enum sink_state sink_get_status(struct sink *sink, struct sink_status *status, struct error *error)
 {
     *status = (struct sink_status){0};
-    return SINK_WORKING;
+    return sink->ops->status ? sink->ops->status(sink, status, error) : SINK_WORKING;
+}
+
+void sink_cancel(struct sink *sink)
+{
+    if (!sink)
+        return;
+    sink->cancelled = true;
+    if (sink->ops->interrupt)
+        sink->ops->interrupt(sink);
+}
+
+bool sink_destroy(struct sink *sink, bool keep_partial)
+{
+    if (!sink)
+        return true;
+    if (sink->ops->destroy)
+        sink->ops->destroy(sink, keep_partial);
+    if (sink->stuck)
+        return false;
+    buffer_free(&sink->mounts);
+    buffer_free(&sink->warnings);
+    buffer_free(&sink->findings);
+    buffer_free(&sink->receipt);
+    buffer_free(&sink->rank_statuses);
+    free(sink);
+    return true;
 }
 
 void sink_request_put(struct buffer *buffer, const struct sink_request *request)

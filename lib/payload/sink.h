@@ -1,163 +1,188 @@
 /*
- * What a host does with a job's blocks. A sink goes through
+ * A sink is what a host does with a job's blocks: it writes files, compares them, unpacks an
+ * archive or feeds a command. The agent takes every sink through the same three steps, which run
+ * on a worker, one at a time:
  *
- *   prepare   with the preamble; then blocks are written to its store, in any order
- *   finish    all has arrived: make it whole and durable, but change no final name
- *   commit    the launcher has checked the digest: switch over
+ *   prepare   The preamble has arrived. Afterwards, blocks are written to `io` in any order.
+ *   finish    All blocks have arrived. Make the copy whole and durable, but change no final name.
+ *   commit    The launcher has checked the digest. Switch over.
  *
- * These three run on a worker, one at a time. The rest belongs to the loop. A sink may change the
- * process's working folder.
+ * To add a kind of sink, write its constructor, and list that here and in agent/agent_steps.c.
  */
 #pragma once
 
+#include <limits.h>
+
+#include "base/host_id.h"
 #include "base/loop.h"
-#include "files/omissions.h"
-#include "files/write/claim.h"
 #include "payload/finding.h"
+#include "payload/omissions.h"
 #include "relay/ledger.h"
 
-/* The values are fixed: they travel to hosts. */
+/* The values travel to hosts. */
 enum sink_kind {
-    SINK_TREE,    /* write files */
-    SINK_CHECK,   /* compare files */
-    SINK_SUMS,    /* compare files with a list of hashes */
-    SINK_ARCHIVE, /* unpack */
-    SINK_COMMAND, /* feed a command */
-    SINK_CLEAN,   /* remove leftovers */
-    SINK_RANKS,   /* start a program's ranks */
+    SINK_TREE,    /* Writes files. */
+    SINK_CHECK,   /* Compares files with the source's. */
+    SINK_SUMS,    /* Compares files with a list of hashes. */
+    SINK_ARCHIVE, /* Unpacks an archive. */
+    SINK_COMMAND, /* Feeds a command. */
+    SINK_CLEAN,   /* Removes what earlier jobs left. */
+    SINK_RANKS,   /* Starts the ranks of a program. */
+    SINK_SHARED,  /* Checks that this host sees what another has written to a shared DEST. */
     SINK_KINDS,
 };
 
 enum {
     RANKS_PER_HOST_MAX = 256,
-    RECEIPT_SIZE_MAX = 1024 * 1024, /* See shared_copy.h. */
+    RECEIPT_SIZE_MAX = 1024 * 1024,
 };
 
-/* The values are fixed. */
+/* Where the program that ranks run comes from. The values travel to hosts. */
 enum program_origin {
-    PROGRAM_THERE,
-    PROGRAM_SENT, /* it is the payload */
+    PROGRAM_INSTALLED,
+    PROGRAM_SENT,
     PROGRAM_AGENT,
     PROGRAM_ORIGINS,
 };
 
+/* What the launcher asks of every host. The flags are the options of the same names. */
 struct sink_request {
     enum sink_kind kind;
     const char *destination;
-    const char *holder;       /* who runs the job, for whoever finds DEST locked */
-    uint64_t job;             /* as in struct claimant */
-    struct span words;        /* strings: the command, or patterns to ignore */
-    struct span spared;       /* strings: patterns for what is not to be deleted */
+    const char *holder;       /* Who runs the job, as told to anybody who finds DEST locked. */
+    uint64_t job;             /* A random number by which the job's hosts know its locks. */
+    struct span words;        /* Strings: the command to run, or the patterns to ignore. */
+    struct span spared;       /* Strings: the patterns for what is not to be deleted. */
     uint32_t manifest_length; /* In the preamble, the sources' ids follow the manifest. */
-    micros wait;              /* for another push to end */
+    micros wait;              /* How long to wait for another push to end. */
     bool dry_run;
     bool atomic;
     bool delete_extra;
     bool quick;
     bool sync;
-    uint32_t ranks; /* on each host; these three are for SINK_RANKS */
-    enum program_origin program;
     bool fail_fast;
+    uint32_t ranks; /* The number of ranks to start on each host, or 0. */
+    enum program_origin program;
 };
 
-struct sink_setting {
-    struct sink_request request; /* what it points to outlives the sink */
-    uint32_t host;
+/* What this points to must outlive the sink. */
+struct sink_config {
+    struct sink_request request;
+    struct span preamble; /* Its bytes are there from `prepare` on. */
+    host_id host;
+    host_id failed_writer; /* A host whose locks on a shared DEST no longer count, or 0. */
     uint32_t block_size;
     uint32_t window;
     struct loop *loop;
-    struct wakeup *news; /* rung when the status may have changed */
+    struct wakeup *changed; /* The sink signals this when its status may have changed. */
 
     /*
-     * Gets whole lines, and then none until `resume`. `stream` is descriptor 1 or 2, plus twice the
-     * command's number.
+     * Takes whole lines of a command's output, and is not called again until `resume_output`.
+     * `stream` is the descriptor, 1 or 2, plus twice the command's number.
      */
     void (*output)(void *context, int stream, struct span lines);
     void *context;
 };
 
+/* What the launcher sends with its order to commit. */
+struct commit_order {
+    uint32_t first_rank;   /* The number of this host's first rank. */
+    struct span variables; /* Strings: the ranks' environment, as in struct spawn. */
+
+    /* The writer of a shared DEST gets the other hosts' mount points, and they get its receipt. */
+    struct span shared;
+};
+
 enum sink_state {
     SINK_WORKING,
-    SINK_SUCCEEDED, /* by itself, as a command does */
+    SINK_SUCCEEDED, /* Only a sink that ends by itself says so. */
     SINK_FAILED,
 };
 
 struct sink_status {
-    uint64_t room; /* blocks below this may be written */
+    uint64_t room; /* The blocks below this may be written. */
     bool has_old_content;
-    uint64_t unread;        /* bytes that were written, and still wait for their reader */
-    micros reader_time;     /* that it has spent on those before */
-    micros reader_ended_at; /* or 0 */
+
+    /* A sink may only pass the blocks on to a reader, such as a command or an unpacker. */
+    uint64_t unread;        /* The bytes that wait for the reader. */
+    micros reader_time;     /* The time that the reader has been busy so far. */
+    micros reader_ended_at; /* When the reader was done, or 0. */
 };
 
 struct sink;
 
+/* Any of these may be NULL. All but the three steps are called on the loop. */
 struct sink_ops {
-    bool (*prepare)(struct sink *sink, struct span preamble, struct error *error);
+    bool (*prepare)(struct sink *sink, struct error *error);
     bool (*finish)(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error);
-    bool (*commit)(struct sink *sink, struct error *error); /* may be NULL */
+    bool (*commit)(struct sink *sink, struct error *error);
 
-    /* After `prepare`. SINK_FAILED comes with an error. */
+    /* Comes just before `commit`, for work that needs the loop. */
+    bool (*start)(struct sink *sink, struct error *error);
+
+    /* Comes after `prepare`, with `status` all zeros. SINK_FAILED needs an error. */
     enum sink_state (*status)(struct sink *sink, struct sink_status *status, struct error *error);
-    void (*resume)(struct sink *sink); /* NULL without output */
+    void (*resume_output)(struct sink *sink);
 
-    /* Makes operations that wait on something return. May be NULL. */
+    /* Makes operations that wait for something return. */
     void (*interrupt)(struct sink *sink);
 
-    /* When no operation runs. Unless `keep_partial`, uncommitted data is removed. */
+    /* No operation is running. Unless `keep_partial`, data that was not committed is removed. */
     void (*destroy)(struct sink *sink, bool keep_partial);
 };
 
 struct sink {
     struct block_io io;
     const struct sink_ops *ops;
-    struct sink_setting setting;
-    struct claimant claimant;
-    const struct ledger *ledger; /* The agent sets it before the first step. */
-    struct span sharers_mounts;  /* And this before the commit: see shared_copy.h. */
+    struct sink_config config;
+    bool ends_by_itself; /* Its outcome comes from `status`, and not from `commit`. */
 
-    bool ends_by_itself;                  /* the outcome comes from `status`, not from `commit` */
-    atomic_uint_least64_t progress_count; /* grows while a long operation makes progress */
-    atomic_bool disk_busy;                /* a thread of its own is at work on the disk */
-    bool stuck;                           /* `destroy` could not stop such a thread */
+    /* The agent sets these. */
+    const struct ledger *ledger; /* The checksums of the blocks, there from `prepare` on. */
+    struct commit_order order;   /* It is there from `start` on. */
+    atomic_bool cancelled;       /* The agent is leaving, so nothing should wait any longer. */
 
-    /* To be read once the sink has an outcome. */
+    /* The agent watches these, to tell a dead disk from a busy one. */
+    atomic_uint_least64_t progress_count; /* It grows while a long operation makes progress. */
+    atomic_bool disk_busy;                /* A thread of the sink's own is using the disk. */
+    bool stuck;                           /* `destroy` could not stop such a thread. */
+
+    /* A `prepare` that fails because another host of the job writes DEST sets these. */
+    host_id writer;
+    struct buffer mounts; /* Strings: this host's mount points below DEST. */
+
+    /* These make up the outcome. The agent does not read the buffers while a step runs. */
     struct omissions omissions;
-    struct buffer warnings; /* strings */
-    struct buffer findings;
-    struct buffer receipt;        /* for hosts that share DEST */
-    char landed_as[NAME_MAX + 1]; /* the name that a lone file got, if not its own */
-    int exit_status;              /* of a command, or -1 */
-    struct buffer rank_statuses;  /* 16 bits each: the exit status plus one, or 0 */
-    atomic_bool switched;         /* some final name has changed */
+    struct buffer warnings;       /* Strings. */
+    struct buffer findings;       /* As finding_put writes them. */
+    struct buffer receipt;        /* It identifies what was written, for hosts that share DEST. */
+    char landed_as[NAME_MAX + 1]; /* The name that a lone file got, if that is not its own. */
+    int exit_status;              /* The command's exit status, or -1. */
+    struct buffer rank_statuses;  /* 16 bits for each rank: its exit status plus one, or 0. */
+    atomic_bool switched;         /* Some final name has changed. */
 };
 
-struct sink *sink_create(const struct sink_setting *setting, struct error *error);
+typedef struct sink *sink_constructor(const struct sink_config *config, struct error *error);
 
-/* False if a thread of the sink is stuck, and still uses the setting. */
+sink_constructor tree_sink_create, clean_sink_create, shared_sink_create; /* files/write */
+sink_constructor check_sink_create, sums_sink_create;                     /* files/verify */
+sink_constructor archive_sink_create;                                     /* archive */
+sink_constructor command_sink_create, ranks_sink_create;                  /* exec */
+
+/*
+ * For a constructor: allocates a structure of `size` bytes that begins with a sink. `io_ops` is
+ * NULL for a sink that takes no blocks but the preamble.
+ */
+void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
+                    const struct sink_config *config, struct error *error);
+
+enum sink_state sink_get_status(struct sink *sink, struct sink_status *status, struct error *error);
+
+/* Makes a step that waits return, so that its thread can be joined. Accepts NULL. */
+void sink_cancel(struct sink *sink);
+
+/* False if a thread of the sink is stuck, and still uses the config. Accepts NULL. */
 bool sink_destroy(struct sink *sink, bool keep_partial);
-
-/* On the loop, before the commit of a SINK_RANKS. `variables` are strings, as in struct spawn. */
-bool ranks_sink_start(struct sink *sink, uint32_t first_rank, struct span variables,
-                      struct error *error);
 
 void sink_request_put(struct buffer *buffer, const struct sink_request *request);
 void sink_request_get(struct reader *reader, struct sink_request *request);
-
-/* For the kinds of sink. */
-struct sink *tree_sink_create(const struct sink_setting *setting, struct error *error);
-struct sink *check_sink_create(const struct sink_setting *setting, struct error *error);
-struct sink *sums_sink_create(const struct sink_setting *setting, struct error *error);
-struct sink *archive_sink_create(const struct sink_setting *setting, struct error *error);
-struct sink *command_sink_create(const struct sink_setting *setting, struct error *error);
-struct sink *clean_sink_create(const struct sink_setting *setting, struct error *error);
-struct sink *ranks_sink_create(const struct sink_setting *setting, struct error *error);
-
-/* Allocates a structure of `size` bytes that begins with a sink. */
-void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct sink_ops *ops,
-                    const struct sink_setting *setting, struct error *error);
-
-/* Operations for a sink that takes no blocks but its preamble. */
-extern const struct block_io_ops blockless_io_ops;
-enum sink_state blockless_status(struct sink *sink, struct sink_status *status,
-                                 struct error *error);

@@ -1,62 +1,81 @@
-/* Where a job's bytes come from: a store to read blocks from, and word of how many there are. */
+/*
+ * A source is where a job's bytes come from. It gives out blocks through `io`, says how many there
+ * are, and in the end confirms that it still holds what was sent.
+ *
+ * To add a kind of source, write its constructor, and choose it in job/job_payload.c.
+ */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "base/hasher.h"
 #include "base/loop.h"
-#include "files/tree.h"
 #include "relay/ledger.h"
+#include "relay/params.h"
+
+/* What is settled only once the source's size is known. */
+struct source_config {
+    uint32_t block_size;
+    uint32_t blocks_kept;   /* How many blocks a source that forgets must hold at a time. */
+    struct wakeup *changed; /* The source signals this when its status has changed. */
+    bool wants_sums;        /* The source is to fill in its `sums`. */
+    enum hash_kind sums_kind;
+};
 
 struct source_status {
-    uint64_t blocks; /* that can be read so far */
+    uint64_t blocks; /* The blocks below this can be read. */
     uint64_t bytes;
-    bool complete; /* no more will come */
+    bool complete; /* No more blocks will come. */
 };
 
 struct source;
 
-/* All but `confirm` belong to the loop. */
+/* All but `hash` and `confirm` are called on the loop. */
 struct source_ops {
+    /* Comes first, once `config` is set. A constructor reads nothing. */
+    bool (*open)(struct source *source, struct error *error);
+
     /* False if the source has failed. */
     bool (*status)(struct source *source, struct source_status *status, struct error *error);
 
-    /* The blocks below `floor` will not be read again. */
+    /* The blocks below `floor` will not be read again. Only a source that forgets has this. */
     void (*release)(struct source *source, uint64_t floor);
 
     /*
-     * After all has been read, on a worker: checks that the source is still what was sent, whose
-     * checksums the ledger has. Sets `*touched` if only a second reading could show that.
+     * Fills in `sums`, on a worker, while the blocks are being sent. It is NULL in a source that
+     * has them by the time that it is complete.
      */
-    bool (*confirm)(struct source *source, const struct ledger *ledger, bool *touched,
-                    struct error *error);
+    bool (*hash)(struct source *source, struct error *error);
 
+    /*
+     * Checks, on a worker, that the source is still what was sent, whose checksums the ledger has.
+     * It comes after `hash`, once all has been read. It is NULL in a source that cannot change.
+     */
+    bool (*confirm)(struct source *source, const struct ledger *ledger, struct error *error);
+
+    /* Frees the source. */
     void (*destroy)(struct source *source);
 };
 
 struct source {
     struct block_io io;
     const struct source_ops *ops;
-    atomic_uint_least64_t
-        progress_count;    /* grows while a long pass over the files makes progress */
-    _Atomic micros waited; /* for a stream's producer */
+    struct source_config config;
+    uint64_t size; /* In bytes, or SIZE_UNKNOWN. */
+
+    struct buffer sums;                   /* The hash of each file, as sum_put writes them. */
+    atomic_bool cancelled;                /* The job is ending, so `hash` should give up. */
+    atomic_uint_least64_t progress_count; /* It grows while `hash` or `confirm` makes progress. */
+    _Atomic micros waited;                /* The time that it has waited for its input. */
 };
 
-/* The tree must outlive the source. */
-struct source *tree_source_create(const struct tree *tree, uint32_t block_size,
-                                  struct error *error);
+/* Whether it holds only `blocks_kept` blocks, and cannot read released ones again. */
+static inline bool source_forgets(const struct source *source)
+{
+    return source->ops->release != NULL;
+}
 
-struct stream_options {
-    const char *producer; /* a shell command whose output is the stream, or NULL */
-    const char *path;     /* else what to read; "-" is standard input */
-    uint32_t block_size;
-    uint32_t blocks_kept;
-    bool eager;            /* give out a short block rather than wait for a quiet producer */
-    struct hasher *hasher; /* if not NULL, gets every byte; the source's until it is complete */
-    struct wakeup *news;   /* rung when the status changes */
-};
-
-/* The stream is complete only when its producer has exited with status 0. */
-struct source *stream_source_create(const struct stream_options *options, struct error *error);
-
+/* Accepts NULL. */
 static inline void source_destroy(struct source *source)
 {
     if (source)

@@ -77,7 +77,7 @@ uint64_t engine_floor(const struct engine *engine)
 
 static void follow_floor(struct engine *engine)
 {
-    bool paced = engine->config.self == SOURCE_HOST && engine->plan.followers > 0;
+    bool paced = engine_is_source(engine) && engine->plan.followers > 0;
     uint64_t floor = paced ? engine_floor(engine) : NO_BLOCK;
 
     if (floor != NO_BLOCK)
@@ -105,7 +105,7 @@ micros engine_run(struct engine *engine, micros now)
     follow_floor(engine);
     /* First, so that asks which a slot can answer pin it before it is taken for receiving. */
     engine_serve(engine);
-    if (engine->config.self != SOURCE_HOST && engine->plan.number > 0)
+    if (!engine_is_source(engine) && engine->plan.number > 0)
         next_run = engine_ask(engine, now);
     engine_note_waits(engine);
     return next_run;

@@ -66,6 +66,7 @@ struct action {
 
 struct engine_config {
     host_id self;
+    host_id source;   /* The host that holds every block, and is everybody's last resort. */
     uint32_t window;  /* the most blocks that a plan can have asked ahead */
     uint32_t slots;   /* more than `window`, of which a window's worth is kept for receiving */
     uint32_t lead;    /* how far the source may run ahead of the floor; 0 if it is not paced */

@@ -94,7 +94,7 @@ void engine_adopt_plan(struct engine *engine)
     engine->supplier_count = kept;
     for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
         add_supplier(engine, engine->plan.suppliers[i].host);
-    add_supplier(engine, SOURCE_HOST);
+    add_supplier(engine, engine->config.source);
     for (uint32_t i = 0; i < engine->want_count; i++)
         engine->wants[i].from_source = false;
 }
@@ -126,7 +126,8 @@ static void pursue(struct engine *engine, uint64_t block, micros now)
     if (want->state != WANT_READY)
         return;
 
-    want->supplier = want->from_source ? SOURCE_HOST : plan_supplier_of(&engine->plan, block);
+    want->supplier =
+        want->from_source ? engine->config.source : plan_supplier_of(&engine->plan, block);
     if (!can_talk_to(engine, want->supplier, now))
         return;
     want->state = WANT_ASKED;
@@ -309,7 +310,7 @@ void engine_on_gone(struct engine *engine, uint32_t slot)
 
     engine->slots[slot].state = SLOT_EMPTY;
     ask_again(engine, want);
-    want->from_source = want->supplier != SOURCE_HOST;
+    want->from_source = want->supplier != engine->config.source;
     if (!want->from_source)
         note_trouble(
             find_supplier(engine, plan_supplier_of(&engine->plan, engine->slots[slot].block)),

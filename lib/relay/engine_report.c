@@ -64,7 +64,7 @@ static bool waits_for_load(const struct engine *engine, const struct consumer *c
 
 void engine_note_waits(struct engine *engine)
 {
-    bool receives = engine->config.self != SOURCE_HOST && engine->plan.number > 0;
+    bool receives = !engine_is_source(engine) && engine->plan.number > 0;
 
     engine->is_disk_bound = receives && !engine_awaits_supplier(engine);
     engine->is_disk_busy = engine->is_disk_bound || engine->disk_work > 0;

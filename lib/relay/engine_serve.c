@@ -27,7 +27,7 @@ static bool can_load(const struct engine *engine, uint64_t block)
 
 static uint32_t serving_reserve(const struct engine *engine)
 {
-    return engine->config.slots - (engine->config.self == SOURCE_HOST ? 0 : engine->config.window);
+    return engine->config.slots - (engine_is_source(engine) ? 0 : engine->config.window);
 }
 
 /* So that a few consumers that have stopped reading cannot pin the whole reserve. */

@@ -144,6 +144,11 @@ struct engine {
     size_t longest_sent;
 };
 
+static inline bool engine_is_source(const struct engine *engine)
+{
+    return engine->config.self == engine->config.source;
+}
+
 static inline void act(const struct engine *engine, struct action action)
 {
     engine->config.act(engine->config.context, &action);
@@ -162,7 +167,7 @@ static inline struct want *want_for(const struct engine *engine, uint64_t block)
 
 static inline bool holds(const struct engine *engine, uint64_t block)
 {
-    if (engine->config.self == SOURCE_HOST)
+    if (engine_is_source(engine))
         return block < engine->low &&
                (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
     return block < engine->low ||

@@ -14,7 +14,12 @@
 #define CHECKING_RATE 2e9
 #define HANDSHAKE_TIME 3e-4
 
+/* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
+#define LARGE_CHECK_BYTES (256 * MIB)
+#define LARGE_CHECK_BLOCK MIB
+
 enum {
+    WINDOWS_IN_SMALL_POOL = 3,
     WINDOW_MIN = 4,
     WINDOW_MAX = 64,
     SLOTS_MIN = 3 * WINDOW_MIN,
@@ -131,6 +136,21 @@ void params_choose_buffers(const struct workload *workload, struct transfer_para
     params->window = (uint32_t)MIN(MAX(WINDOW_BYTES / params->block_size, WINDOW_MIN), WINDOW_MAX);
     params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN), SLOTS_MAX);
     params->lead = workload->paced ? params->slots - params->window : 0;
+}
+
+enum schedule_kind params_choose(const struct workload *workload, enum schedule_kind schedule,
+                                 bool small_pool, struct transfer_params *params)
+{
+    if (schedule == SCHEDULE_KINDS)
+        schedule = params_choose_schedule(workload, params->block_size);
+    if (params->block_size == 0)
+        params->block_size = params->sums_only && workload->bytes >= LARGE_CHECK_BYTES
+                                 ? LARGE_CHECK_BLOCK
+                                 : params_choose_block_size(workload, schedule);
+    params_choose_buffers(workload, params);
+    if (small_pool)
+        params->slots = WINDOWS_IN_SMALL_POOL * params->window;
+    return schedule;
 }
 
 void params_put(struct buffer *buffer, const struct transfer_params *params)

@@ -31,6 +31,13 @@ struct workload {
     micros round_trip;   /* 0 until it has been measured */
 };
 
+/*
+ * Completes `params`, whose flags are set and whose block size is set or 0. Returns `schedule`, or
+ * the best one if that is SCHEDULE_KINDS. A `small_pool` is enough if blocks are in memory anyway.
+ */
+enum schedule_kind params_choose(const struct workload *workload, enum schedule_kind schedule,
+                                 bool small_pool, struct transfer_params *params);
+
 /* `block_size` is 0 if it is still to be chosen. */
 enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size);
 uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule);

@@ -12,7 +12,7 @@ host_id plan_supplier_of(const struct plan *plan, uint64_t block)
     for (uint32_t i = 0; i < plan->supplier_count; i++)
         if (plan->suppliers[i].position == position)
             return plan->suppliers[i].host;
-    return SOURCE_HOST;
+    return plan->suppliers[0].host; /* Only a malformed plan lacks a position. */
 }
 
 void plan_put(struct buffer *buffer, const struct plan *plan)
@@ -40,12 +40,12 @@ void plan_get(struct reader *reader, host_id host_count, struct plan *plan)
     plan->window = wire_get_bounded(reader, 1, UINT32_MAX);
     plan->paces = wire_get_u8(reader);
     plan->followers = wire_get_bounded(reader, 0, host_count);
-    plan->supplier_count = wire_get_bounded(reader, 1, SCHEDULE_SUPPLIERS_MAX);
+    plan->supplier_count = wire_get_bounded(reader, plan->position != 0, SCHEDULE_SUPPLIERS_MAX);
     for (uint32_t i = 0; i < plan->supplier_count; i++) {
         plan->suppliers[i].position = wire_get_u32(reader);
         plan->suppliers[i].host = wire_get_bounded(reader, 0, host_count - 1);
     }
-    if (plan->position != POSITION_LEAF && (plan->position == 0 || plan->position >= plan->members))
+    if (plan->position != POSITION_LEAF && plan->position >= plan->members)
         reader->failed = true;
 }
 
@@ -89,7 +89,7 @@ void report_get(struct reader *reader, host_id host_count, struct report *report
     report->disk_bound = wire_get_u32(reader);
     report->backlog_count = wire_get_bounded(reader, 0, REPORT_BACKLOGS_MAX);
     for (uint32_t i = 0; i < report->backlog_count; i++) {
-        report->backlogs[i].consumer = wire_get_bounded(reader, 1, host_count - 1);
+        report->backlogs[i].consumer = wire_get_bounded(reader, 0, host_count - 1);
         report->backlogs[i].blocks = wire_get_u32(reader);
         report->backlogs[i].timed = wire_get_u64(reader);
         report->backlogs[i].delay = wire_get_u32(reader);

@@ -6,8 +6,6 @@
 #include "base/wire.h"
 #include "schedules/schedule.h"
 
-#define SOURCE_HOST ((host_id)0)
-
 /* The position of a host outside the schedule. It supplies nobody, so it holds nobody up. */
 #define POSITION_LEAF UINT32_MAX
 

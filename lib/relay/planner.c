@@ -250,7 +250,7 @@ void planner_avoid(struct planner *planner, host_id id, host_id supplier)
  * uplink. If it happens again, every host may have a firewall. Trying supplier after supplier would
  * then take far too long, so the source serves such consumers itself.
  */
-void planner_on_wall(struct planner *planner, host_id consumer, host_id supplier)
+void planner_on_unreachable(struct planner *planner, host_id consumer, host_id supplier)
 {
     struct peer_view *host = &planner->hosts[consumer];
 
@@ -262,7 +262,7 @@ void planner_on_wall(struct planner *planner, host_id consumer, host_id supplier
         planner_set_standing(planner, consumer, STANDING_DETOUR);
 }
 
-bool planner_found_walled(const struct planner *planner, host_id host)
+bool planner_found_unreachable(const struct planner *planner, host_id host)
 {
     return planner->hosts[host].walled;
 }

@@ -8,6 +8,10 @@
 
 #include "relay/plan.h"
 
+/* The planner numbers the hosts by their place in the broadcast's list, where the source is first.
+ */
+#define SOURCE_HOST ((host_id)0)
+
 struct planner;
 
 /* Where a host can still get blocks that it missed. */
@@ -64,13 +68,13 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
                         micros now);
 
 /* Neither of two live hosts can connect to the other, as when both are behind firewalls. */
-void planner_on_wall(struct planner *planner, host_id consumer, host_id supplier);
+void planner_on_unreachable(struct planner *planner, host_id consumer, host_id supplier);
 
 /* Whether the host, off the others' path, still ran at under a third of their rate. */
 bool planner_found_slow(const struct planner *planner, host_id host);
 
 /* Whether the source has to supply the host, because no other could be reached. */
-bool planner_found_walled(const struct planner *planner, host_id host);
+bool planner_found_unreachable(const struct planner *planner, host_id host);
 
 /* How often hosts should report. */
 micros planner_report_interval(host_id host_count);

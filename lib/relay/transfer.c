@@ -20,11 +20,6 @@ static struct transfer *transfer_of(struct subscriber *subscriber)
     return CONTAINER_OF(subscriber, struct transfer, subscriber);
 }
 
-static host_id swapped(const struct transfer *transfer, host_id host)
-{
-    return swap_source(transfer->config.source, host);
-}
-
 static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
 {
     return (struct slice){&transfer->memory, slot * transfer->slot_size, length};
@@ -50,8 +45,7 @@ static void send_request(struct transfer *transfer, const struct action *action)
         wire_put_u32(&request, action->count);
         wire_put_u64(&request, action->block);
     }
-    links_ask(transfer->config.links, &transfer->subscriber, swapped(transfer, action->host),
-              buffer_span(&request));
+    links_ask(transfer->config.links, &transfer->subscriber, action->host, buffer_span(&request));
 }
 
 static const char *describe_trouble(const struct transfer *transfer, enum trouble trouble)
@@ -62,13 +56,18 @@ static const char *describe_trouble(const struct transfer *transfer, enum troubl
                                      : "a block is no longer to be had";
 }
 
+static void tell(struct transfer *transfer, struct link_event event)
+{
+    transfer->config.observer->tell(transfer->config.observer, &event);
+}
+
 static void carry_out(void *context, const struct action *action)
 {
     struct transfer *transfer = context;
     const struct transfer_config *config = &transfer->config;
     const struct subscriber *self = &transfer->subscriber;
     struct chore *chore = &transfer->chores[action->slot];
-    host_id peer = swapped(transfer, action->host);
+    host_id peer = action->host;
 
     switch (action->kind) {
     case ACTION_CONNECT:
@@ -94,8 +93,8 @@ static void carry_out(void *context, const struct action *action)
         chore_store(chore, action->block);
         break;
     case ACTION_TROUBLE:
-        config->troubled(config->context, peer, action->count,
-                         describe_trouble(transfer, action->trouble));
+        tell(transfer, (struct link_event){LINK_EVENT_TROUBLE, peer, .plan = action->count,
+                                           .cause = describe_trouble(transfer, action->trouble)});
         break;
     case ACTION_LOAD:
         chore_load(chore, action->block, action->old_sums);
@@ -125,11 +124,20 @@ static void run_engine(void *context)
         transfer->retired(transfer->config.context);
 }
 
-static void on_supplier_up(struct subscriber *self, host_id supplier)
+static void on_supplier_up(struct subscriber *self, host_id supplier, const struct route *route)
 {
-    struct transfer *transfer = transfer_of(self);
+    tell(transfer_of(self), (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
+    engine_on_supplier_up(stir(transfer_of(self)), supplier);
+}
 
-    engine_on_supplier_up(stir(transfer), swapped(transfer, supplier));
+static void on_needs_call(struct subscriber *self, host_id supplier)
+{
+    tell(transfer_of(self), (struct link_event){LINK_EVENT_NEEDS_CALL, .host = supplier});
+}
+
+static void on_unreachable(struct subscriber *self, host_id consumer)
+{
+    tell(transfer_of(self), (struct link_event){LINK_EVENT_UNREACHABLE, .host = consumer});
 }
 
 static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause,
@@ -138,7 +146,7 @@ static void on_supplier_down(struct subscriber *self, host_id supplier, const ch
     struct transfer *transfer = transfer_of(self);
 
     error_set(&transfer->link_failure, "%s", cause);
-    engine_on_supplier_down(stir(transfer), swapped(transfer, supplier), fell_silent);
+    engine_on_supplier_down(stir(transfer), supplier, fell_silent);
 }
 
 static void on_received(struct subscriber *self, host_id supplier, uint32_t slot, size_t length)
@@ -153,9 +161,8 @@ static void on_received(struct subscriber *self, host_id supplier, uint32_t slot
         engine_on_gone(stir(transfer), slot);
 }
 
-static bool on_request(struct subscriber *self, host_id peer, struct reader *request)
+static bool on_request(struct subscriber *self, host_id consumer, struct reader *request)
 {
-    host_id consumer = swapped(transfer_of(self), peer);
     struct engine *engine = stir(transfer_of(self));
     struct ask ask;
 
@@ -189,14 +196,14 @@ static void on_sent(struct subscriber *self, host_id consumer, uint32_t ticket)
     struct transfer *transfer = transfer_of(self);
 
     transfer->buffers_out--;
-    engine_on_sent(stir(transfer), swapped(transfer, consumer), ticket);
+    engine_on_sent(stir(transfer), consumer, ticket);
 }
 
 static void on_consumer_down(struct subscriber *self, host_id consumer)
 {
     struct transfer *transfer = transfer_of(self);
 
-    engine_on_consumer_down(stir(transfer), swapped(transfer, consumer));
+    engine_on_consumer_down(stir(transfer), consumer);
 }
 
 static size_t chore_count(const struct transfer *transfer)
@@ -225,7 +232,7 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     const struct transfer_config *config = &transfer->config;
     const struct network *network = links_network(config->links);
     /* A paced source has the lead's worth of memory in its store already. */
-    bool small = config->self == SOURCE_HOST && config->params.lead > 0;
+    bool small = config->self == config->source && config->params.lead > 0;
 
     transfer->slot_size = slot_size_for(&config->params);
     transfer->slot_count = small ? 2 * config->params.window : config->params.slots;
@@ -257,9 +264,10 @@ static bool make_engine(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
     /* Checksums go to the ledger, which has room for all. Data would not stay in the pool. */
-    uint64_t warm_up = config->self == SOURCE_HOST && config->params.sums_only ? NO_BLOCK : 0;
+    uint64_t warm_up = config->self == config->source && config->params.sums_only ? NO_BLOCK : 0;
 
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
+                                                             .source = config->source,
                                                              .window = transfer->window,
                                                              .slots = transfer->slot_count,
                                                              .lead = config->params.lead,
@@ -281,6 +289,8 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
     transfer->config = *config;
     transfer->subscriber = (struct subscriber){.transfer = config->id,
                                                .supplier_up = on_supplier_up,
+                                               .needs_call = on_needs_call,
+                                               .unreachable = on_unreachable,
                                                .supplier_down = on_supplier_down,
                                                .received = on_received,
                                                .asked = on_request,
@@ -289,7 +299,7 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
     transfer->pipeline =
         (struct pipeline){.io = config->io,
                           .params = config->params,
-                          .is_source = config->self == SOURCE_HOST,
+                          .is_source = config->self == config->source,
                           .slots_may_change = links_network(config->links)->leaves_strays};
     timer_init(&transfer->run, config->loop, run_engine, transfer);
     links_subscribe(config->links, &transfer->subscriber);

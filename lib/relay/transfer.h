@@ -2,14 +2,38 @@
 #pragma once
 
 #include "links/links.h"
+#include "relay/engine.h"
 #include "relay/pipeline.h"
 
 struct transfer;
 
+/* The values travel to the coordinator. */
+enum link_event_kind {
+    LINK_EVENT_ROUTE,       /* The link to the supplier `host` is up, by `route`. */
+    LINK_EVENT_TROUBLE,     /* Under plan number `plan`, the supplier `host` fails for `cause`. */
+    LINK_EVENT_NEEDS_CALL,  /* The supplier `host` cannot be dialled, and must call this host. */
+    LINK_EVENT_UNREACHABLE, /* The consumer `host` asked for a call, but cannot be dialled. */
+    LINK_EVENT_KINDS,
+};
+
+/* What the broadcast's coordinator has to know about one of this host's links. */
+struct link_event {
+    enum link_event_kind kind;
+    host_id host;
+    uint32_t plan;
+    const char *cause;
+    struct route route;
+};
+
+/* Transfers share their links, so an event may concern a host that takes no part in this one. */
+struct link_observer {
+    void (*tell)(struct link_observer *self, const struct link_event *event);
+};
+
 struct transfer_config {
     uint32_t id;
     host_id self;
-    host_id source; /* among the peers; in the engine and in plans it swaps its id with host 0 */
+    host_id source;
     struct key key;
     struct transfer_params params;
     uint64_t lasting;     /* as in engine_config */
@@ -18,11 +42,11 @@ struct transfer_config {
     struct links *links;
     struct workers *workers;
     struct block_io *io;
+    struct link_observer *observer;
 
     /* All are called from the loop. Each side sets those that concern it. */
     void (*failed)(void *context, const struct error *cause);
     void (*advanced)(void *context);
-    void (*troubled)(void *context, host_id supplier, uint32_t plan, const char *cause);
     void (*released)(void *context, uint64_t floor);
     void *context;
 };
@@ -37,11 +61,6 @@ void transfer_retire(struct transfer *transfer, loop_callback *retired);
 
 /* It must have retired, or the workers must have been destroyed. */
 void transfer_destroy(struct transfer *transfer);
-
-static inline host_id swap_source(host_id source, host_id host)
-{
-    return host == source ? SOURCE_HOST : host == SOURCE_HOST ? source : host;
-}
 
 /* As the engine's events of the same names. The peers must know the plan's addresses. */
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan);

@@ -1,7 +1,6 @@
 /* Shared by transfer.c (the engine and the links) and transfer_chores.c (the workers). */
 #pragma once
 
-#include "relay/engine.h"
 #include "relay/transfer.h"
 
 /* A worker's task: on a slot, to store or load it, or on a place in the window, to survey it. */

@@ -1,4 +1,5 @@
 /* A control message that is accepted encodes to one that is accepted and stays the same. */
+#include "broadcast/message.h"
 #include "control/control.h"
 #include "job/findings.h"
 #include "tests/fuzz/fuzz.h"
@@ -10,11 +11,14 @@ enum {
 static void use(const struct control *message)
 {
     struct findings findings = {.host_count = HOSTS};
+    struct broadcast_message inner;
     struct error error;
 
-    if (message->kind == CONTROL_PLAN)
+    if (message->kind == CONTROL_BROADCAST &&
+        broadcast_message_decode(message->bulk.bytes, HOSTS, &inner) &&
+        inner.kind == BROADCAST_PLAN && inner.plan.position != 0)
         for (uint64_t block = 0; block < 40; block++)
-            require(plan_supplier_of(&message->plan.plan, block) < HOSTS);
+            require(plan_supplier_of(&inner.plan, block) < HOSTS);
     if (message->kind == CONTROL_FINDINGS &&
         findings_add(&findings, 7, message->bulk.bytes, &error)) {
         findings_sort(&findings);

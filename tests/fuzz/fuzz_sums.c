@@ -1,6 +1,6 @@
 /* A checksum file that is accepted gives a well-formed list, and any text prints harmlessly. */
 #include "base/text.h"
-#include "files/verify/sums.h"
+#include "files/sums.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

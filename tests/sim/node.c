@@ -453,8 +453,8 @@ void node_init(struct node *node, struct world *world, host_id id)
     node->disk = memory_allocate(scenario->blocks, sizeof *node->disk, world->error);
     node->written = memory_allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
-        &(struct engine_config){id, scenario->window, scenario->slots, lead_of(scenario),
-                                source || scenario->hosts_keep,
+        &(struct engine_config){id, SOURCE_HOST, scenario->window, scenario->slots,
+                                lead_of(scenario), source || scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
                                 source && scenario->seed % 2 ? NO_BLOCK : 0, carry_out, node},
         world->error);

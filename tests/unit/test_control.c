@@ -142,11 +142,11 @@ static void the_messages_that_lead_to_a_commit_come_back_field_by_field(void **s
     assert_span(got.sharing.mounts, "mounts");
 
     got = round_trip(
-        &(struct control){CONTROL_COMMIT, .start = {5, span_of("variables"), span_of("shared")}},
+        &(struct control){CONTROL_COMMIT, .order = {5, span_of("variables"), span_of("shared")}},
         &bytes);
-    assert_int_equal(got.start.first_rank, 5);
-    assert_span(got.start.variables, "variables");
-    assert_span(got.start.shared, "shared");
+    assert_int_equal(got.order.first_rank, 5);
+    assert_span(got.order.variables, "variables");
+    assert_span(got.order.shared, "shared");
 
     assert_int_equal(round_trip(&(struct control){CONTROL_TAKE_OVER, .host = 2}, &bytes).host, 2);
     assert_true(

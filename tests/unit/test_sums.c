@@ -1,7 +1,7 @@
 #include "tests/unit/support.h"
 
 #include "base/format.h"
-#include "files/verify/sums.h"
+#include "files/sums.h"
 
 #define XXH "00112233445566778899aabbccddeeff"
 #define SHA XXH XXH

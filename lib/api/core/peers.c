@@ -282,11 +282,7 @@ static bool on_packet(void *context, host_id host, struct reader *packet)
         record_departure(peers, rank, !*cause, cause);
         return false; /* Dropping the link tells the sender that all its packets have been read. */
     }
-    if (topic != TOPIC_CALL_BACK)
-        return peers->config.listener->packet(peers->config.context, rank, topic, packet);
-    if (peers_introduce(peers, rank))
-        links_call_back(peers->links, host);
-    return true;
+    return peers->config.listener->packet(peers->config.context, rank, topic, packet);
 }
 
 /* Delivers the packets that this rank has sent to itself. */
@@ -351,19 +347,12 @@ static void on_unreachable(void *context, host_id host)
     rendezvous_request_call(peers->config.rendezvous, (int)host);
 }
 
-static void ask_for_link(void *peers, host_id supplier)
-{
-    struct packet packet;
-
-    packet_begin(&packet, TOPIC_CALL_BACK);
-    peers_send(peers, (int)supplier, &packet);
-}
-
 static void log_route(void *context, host_id host, const struct route *route)
 {
     const struct peers *peers = context;
 
-    log_line(RELAYCP_LOG_INFO, peers->config.rank, "reaches rank %u by %s", host, route->text);
+    log_line(RELAYCP_LOG_INFO, peers->config.rank, "reaches rank %u by %s %s", host,
+             route->transport, route->details);
 }
 
 static void on_call_wanted(void *peers, int rank)
@@ -406,7 +395,7 @@ struct peers *peers_create(const struct peers_config *config, struct error *erro
                                             .key = rendezvous_job_key(config->rendezvous),
                                             .network = config->network,
                                             .compare_paths = true,
-                                            .request_call = ask_for_link,
+
                                             .linked = log_route,
                                             .lines = &events,
                                             .context = peers},

@@ -20,7 +20,6 @@ enum {
 /* A packet's first byte. The values are part of the wire format. */
 enum packet_topic {
     TOPIC_FAREWELL = 1, /* The sender is going. A cause follows, which is empty if it leaves. */
-    TOPIC_CALL_BACK,    /* The sender is a consumer that asks its supplier to dial it. */
     TOPIC_ENVELOPE,     /* A message, or the offer of one (message/inbox.h). */
     TOPIC_CREDIT,       /* Credit for more envelopes (message/outbox.h). */
     TOPIC_BULK,         /* A step in fetching a large message (message/bulk.h). */

@@ -1,83 +1,90 @@
-/* Shared by groups.c (opening, closing), member.c (every member) and roster.c (the sender). */
+/*
+ * A group's state. Each file of this folder calls only those below it in this list:
+ *
+ *   groups.c       opens and closes groups, and matches each with its invitation
+ *   member.c       does what every member does: the transfer, and the caller's callbacks
+ *   membership.c   does what only the sender does: it follows who has joined and who holds what
+ */
 #pragma once
 
-#include "api/group/group.h"
-#include "api/group/parcels.h"
+#include "api/group/groups.h"
+#include "api/group/message_list.h"
 #include "base/memory.h"
-#include "relay/transfer.h"
+#include "broadcast/participant.h"
 
-/* The second byte of a note. The group's serial follows. The values are fixed. */
+/* The second byte of a packet, which the group's serial follows. The values travel. */
 enum group_packet {
-    /* From the sender. */
-    GROUP_INVITATION = 1, /* id, whether it is a broadcast, the list's checksum, interval, terms */
-    GROUP_PLAN,
-    GROUP_MESSAGE, /* size */
-    GROUP_DONE,    /* how many messages all members hold */
-    GROUP_PULSE,   /* a count that grows with any progress, and the rank that is furthest behind */
-    GROUP_DROPOUT, /* rank, whether it is dead, cause */
+    /* These come from the sender. */
+    GROUP_INVITATION = 1,  /* The id, whether it is a broadcast, list_sum, interval and params. */
+    GROUP_FOR_PARTICIPANT, /* One of the messages in broadcast/message.h. */
+    GROUP_MESSAGE,         /* The size of the next message. */
+    GROUP_DONE,            /* How many messages all members hold. */
+    GROUP_PROGRESS,        /* A count that grows with any progress, and the slowest rank. */
+    GROUP_DROPOUT,         /* A rank, whether it is dead, and the cause. */
     GROUP_END,
 
-    /* To it. */
+    /* These go to the sender. */
     GROUP_JOIN,
-    GROUP_REPORT,
-    GROUP_TROUBLE, /* supplier, plan, cause */
-    GROUP_HELD,    /* how many messages */
-    GROUP_QUIT,    /* cause */
+    GROUP_FOR_COORDINATOR, /* One of the messages in broadcast/message.h. */
+    GROUP_HELD,            /* How many messages the member holds. */
+    GROUP_QUIT,            /* The cause. */
 };
 
 struct groups {
-    TAILQ_HEAD(, relaycp_group) all; /* oldest first */
-    struct workers *workers;         /* these two come with the first group */
-    struct workers *callbacks;
-    uint64_t opened; /* by this rank as the sender */
+    TAILQ_HEAD(, relaycp_group) all; /* The oldest is first. */
+    struct workers *workers;         /* They are started for the first group. */
+    struct workers *callbacks;       /* One thread, started for the first group with callbacks. */
+    uint64_t opened;                 /* How many groups this rank has opened as the sender. */
 };
 
-/* A callback on its way. */
+/* One of the caller's callbacks, from when it is due until it has returned. */
 struct call {
     struct task task;
-    struct parcel *parcel; /* NULL while there is none */
+    struct group_message *message; /* It is NULL while there is no call. */
     struct api_error outcome;
 };
 
-/* Made by its opening here or by its invitation, whichever is first. It begins after both. */
+/* A group is made when it is opened here or when its invitation comes, and begins after both. */
 struct relaycp_group {
     relaycp_context *context;
     int sender;
     uint32_t id;
     bool is_broadcast;
 
+    /* These are set when it is opened here. */
     bool opened;
-    relaycp_group_options options; /* with `ranks` its own */
-    struct lone_message lone;
+    relaycp_group_options options; /* The group owns this copy of `ranks`. */
+    struct broadcast_buffer buffer;
+    uint64_t own_list_sum; /* The checksum of this rank's list of members. */
 
-    uint64_t serial; /* 0 until the invitation */
-    uint64_t list_sum;
-    micros interval;
+    /* These come with the invitation. */
+    uint64_t serial;   /* It is 0 until then. */
+    uint64_t list_sum; /* The checksum of the sender's list of members. */
+    micros interval;   /* The time between reports. */
     struct transfer_params params;
 
-    struct transfer *transfer;
+    struct participant participant; /* Its transfer is NULL before it begins and once retired. */
     bool retiring;
-    struct roster *roster; /* in the sender */
+    struct membership *membership; /* Only the sender has one. */
 
-    /* Counts of messages that this member has memory for, that it holds, and that all hold. */
-    struct parcels parcels;
-    uint64_t housed;
-    uint64_t held;
-    uint64_t done;
-    uint64_t released; /* blocks below this are not read any more */
+    struct message_list messages;
+    uint64_t placed;   /* How many messages this member has got memory for. */
+    uint64_t held;     /* How many messages this member holds. */
+    uint64_t done;     /* How many messages all members hold. */
+    uint64_t released; /* The blocks below this are not read any more. */
     struct call call;
 
     bool closing;
     bool ended;
     struct api_error failure;
-    struct api_error dropout; /* the first */
+    struct api_error dropout; /* It tells of the first other member that dropped out. */
     uint64_t done_before_dropout;
 
-    uint64_t pulse; /* these two from the last GROUP_PULSE */
-    int laggard;
-    micros heard_at; /* from the sender */
-    micros moved_at; /* the timeout counts from here */
-    struct timer turn;
+    uint64_t progress_count; /* As the last GROUP_PROGRESS said. */
+    int slowest;             /* The rank that is blamed if the group times out. */
+    micros heard_at;         /* When the sender was last heard. */
+    micros progressed_at;    /* The timeout counts from here. */
+    struct timer review;     /* Start it after anything that may let the group go on. */
     struct timer tick;
     TAILQ_ENTRY(relaycp_group) link;
 };
@@ -93,38 +100,55 @@ static inline bool group_is_over(const relaycp_group *group)
 }
 
 /* A serial is count * RELAYCP_RANKS_MAX + sender. The sender keeps open groups' ids distinct. */
-static inline uint32_t transfer_id_of(uint64_t serial)
+static inline uint32_t group_transfer_id(uint64_t serial)
 {
     return (uint32_t)serial;
 }
 
-uint64_t group_list_sum(const relaycp_group_options *options);
-struct buffer *group_packet_begin(struct packet *packet, const relaycp_group *group,
-                                  enum group_packet kind);
+/* Starts a packet about the group, and returns its head for the caller to append to. */
+static inline struct buffer *group_packet_begin(struct packet *packet, const relaycp_group *group,
+                                                enum group_packet kind)
+{
+    wire_put_u8(packet_begin(packet, TOPIC_GROUP), (uint8_t)kind);
+    wire_put_u64(&packet->head, group->serial);
+    return &packet->head;
+}
+
+/* member.c */
 
 void member_init(relaycp_group *group);
 
-/* Once it is opened and invited. */
+/* Call it once the group is both opened and invited. */
 void member_begin(relaycp_group *group);
-bool member_hear(relaycp_group *group, enum group_packet kind, struct reader *packet);
 
-/* Both take this member out. The second also tells the others. */
+/* Takes a packet from the sender. False if it is malformed. */
+bool member_receive(relaycp_group *group, enum group_packet kind, struct reader *packet);
+
+/* Takes this member out of the group, and tells nobody. */
 void member_fail(relaycp_group *group, const struct api_error *cause);
+
+/* Takes this member out of the group, and tells the others. */
 void member_quit(relaycp_group *group, const struct api_error *cause);
 
-/* Nothing runs for it any more, and no callback is due. */
+/* Whether nothing runs for the group any more, and no callback is due. */
 bool member_has_finished(const relaycp_group *group);
 
-/* Chooses the group's terms. NULL on failure. */
-struct roster *roster_create(relaycp_group *group, enum schedule_kind schedule,
-                             struct error *error);
-void roster_destroy(struct roster *roster);
-void roster_invite(struct roster *roster);
-bool roster_hear(struct roster *roster, int rank, enum group_packet kind, struct reader *packet);
+/* membership.c */
 
-/* Does what events have made due. roster_tick comes every interval. */
-void roster_step(struct roster *roster);
-void roster_tick(struct roster *roster);
+/* Chooses the group's params, and invites the other members. */
+struct membership *membership_create(relaycp_group *group, enum schedule_kind schedule,
+                                     struct error *error);
+void membership_destroy(struct membership *self);
 
-/* Tells all that the sender itself has dropped out. */
-void roster_dismiss(struct roster *roster, const char *cause);
+/* Takes a packet from a member. False if it is malformed. */
+bool membership_receive(struct membership *self, int rank, enum group_packet kind,
+                        struct reader *packet);
+
+/* Does what events have made due. */
+void membership_review(struct membership *self);
+
+/* Call it at every interval. */
+void membership_tick(struct membership *self);
+
+/* Tells all members that the sender itself has dropped out. */
+void membership_dismiss(struct membership *self, const char *cause);

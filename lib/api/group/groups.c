@@ -21,9 +21,9 @@ bool groups_create(relaycp_context *context, struct error *error)
 static void destroy(relaycp_group *group)
 {
     TAILQ_REMOVE(&group->context->groups->all, group, link);
-    timer_stop(&group->turn);
+    timer_stop(&group->review);
     timer_stop(&group->tick);
-    roster_destroy(group->roster);
+    membership_destroy(group->membership);
     free((int *)group->options.ranks);
     free(group);
 }
@@ -38,7 +38,8 @@ void groups_destroy(relaycp_context *context)
         next = TAILQ_NEXT(group, link);
         destroy(group);
     }
-    (void)workers_destroy(groups->workers, context->timeout); /* they are idle */
+    /* The threads are idle, so none can be stuck. */
+    (void)workers_destroy(groups->workers, context->timeout);
     (void)workers_destroy(groups->callbacks, context->timeout);
     free(groups);
 }
@@ -66,18 +67,10 @@ void groups_review(relaycp_context *context)
     relaycp_group *group;
 
     TAILQ_FOREACH (group, &context->groups->all, link)
-        timer_soon(&group->turn);
+        timer_soon(&group->review);
 }
 
-struct buffer *group_packet_begin(struct packet *packet, const relaycp_group *group,
-                                  enum group_packet kind)
-{
-    wire_put_u8(packet_begin(packet, TOPIC_GROUP), (uint8_t)kind);
-    wire_put_u64(&packet->head, group->serial);
-    return &packet->head;
-}
-
-uint64_t group_list_sum(const relaycp_group_options *options)
+static uint64_t checksum_of_list(const relaycp_group_options *options)
 {
     uint64_t sum = 0;
 
@@ -92,9 +85,9 @@ uint64_t group_list_sum(const relaycp_group_options *options)
     return sum;
 }
 
-/* The oldest of that name that lacks only an opening, or only an invitation; else a new one. */
-static relaycp_group *find_half(relaycp_context *context, int sender, uint32_t id,
-                                bool is_broadcast, bool opening, struct error *error)
+/* Finds the oldest such group that still waits to be opened, or to be invited, or else adds one. */
+static relaycp_group *find_or_add(relaycp_context *context, int sender, uint32_t id,
+                                  bool is_broadcast, bool opening, struct error *error)
 {
     relaycp_group *group;
 
@@ -125,7 +118,7 @@ static bool take_invitation(relaycp_context *context, int sender, uint64_t seria
     if (!reader_finished(packet) || serial == 0)
         return false;
 
-    relaycp_group *group = find_half(context, sender, id, is_broadcast, false, &error);
+    relaycp_group *group = find_or_add(context, sender, id, is_broadcast, false, &error);
     if (!group) {
         loop_abort(context->loop, &error);
         return true;
@@ -139,8 +132,8 @@ static bool take_invitation(relaycp_context *context, int sender, uint64_t seria
     return true;
 }
 
-/* A note may be under way when its group ends here. */
-bool groups_hear(relaycp_context *context, int rank, struct reader *packet)
+/* A packet for an unknown group is no error: it may have been under way when its group ended. */
+bool groups_receive(relaycp_context *context, int rank, struct reader *packet)
 {
     enum group_packet kind = wire_get_u8(packet);
     uint64_t serial = wire_get_u64(packet);
@@ -154,8 +147,8 @@ bool groups_hear(relaycp_context *context, int rank, struct reader *packet)
     if (!group || group_is_over(group))
         return true;
     if (kind >= GROUP_JOIN)
-        return group->roster && roster_hear(group->roster, rank, kind, packet);
-    return rank == group->sender && member_hear(group, kind, packet);
+        return group->membership && membership_receive(group->membership, rank, kind, packet);
+    return rank == group->sender && member_receive(group, kind, packet);
 }
 
 static bool check_list(const relaycp_context *context, const relaycp_group_options *options,
@@ -204,12 +197,12 @@ static bool is_taken(const relaycp_context *context, uint64_t serial)
     const relaycp_group *group;
 
     TAILQ_FOREACH (group, &context->groups->all, link)
-        if (group->serial != 0 && transfer_id_of(group->serial) == transfer_id_of(serial))
+        if (group->serial != 0 && group_transfer_id(group->serial) == group_transfer_id(serial))
             return true;
     return false;
 }
 
-static void lead(relaycp_group *group, enum schedule_kind schedule)
+static void begin_as_sender(relaycp_group *group, enum schedule_kind schedule)
 {
     relaycp_context *context = group->context;
     struct api_error failure = API_ERROR_FAILED;
@@ -219,16 +212,15 @@ static void lead(relaycp_group *group, enum schedule_kind schedule)
         serial = ++context->groups->opened * RELAYCP_RANKS_MAX + (uint64_t)context->rank;
     while (is_taken(context, serial));
     group->serial = serial;
-    group->list_sum = group_list_sum(&group->options);
-    if (!(group->roster = roster_create(group, schedule, &failure.error))) {
+    group->list_sum = group->own_list_sum;
+    if (!(group->membership = membership_create(group, schedule, &failure.error))) {
         loop_abort(context->loop, &failure.error);
         group->failure = failure;
         return;
     }
-    roster_invite(group->roster);
     member_begin(group);
     if (group->is_broadcast &&
-        !parcels_add(&group->parcels, group->lone.data, group->lone.size, &failure.error))
+        !message_list_add(&group->messages, group->buffer.data, group->buffer.size, &failure.error))
         member_quit(group, &failure);
 }
 
@@ -242,13 +234,13 @@ static bool start_threads(relaycp_context *context, bool for_callbacks, struct e
             (groups->callbacks = workers_create(context->loop, 1, error)));
 }
 
-static relaycp_group *open_half(relaycp_context *context, const relaycp_group_options *options,
-                                const struct lone_message *lone, struct error *error)
+static relaycp_group *open_here(relaycp_context *context, const relaycp_group_options *options,
+                                const struct broadcast_buffer *buffer, struct error *error)
 {
     int *ranks = memory_allocate((size_t)options->count, sizeof *ranks, error);
     relaycp_group *group =
-        ranks && start_threads(context, !lone, error)
-            ? find_half(context, options->ranks[0], options->id, lone, true, error)
+        ranks && start_threads(context, !buffer, error)
+            ? find_or_add(context, options->ranks[0], options->id, buffer, true, error)
             : NULL;
 
     if (!group) {
@@ -258,28 +250,29 @@ static relaycp_group *open_half(relaycp_context *context, const relaycp_group_op
     group->opened = true;
     group->options = *options;
     group->options.ranks = memcpy(ranks, options->ranks, (size_t)options->count * sizeof *ranks);
-    group->lone = lone ? *lone : (struct lone_message){0};
-    group->moved_at = clock_now();
+    group->buffer = buffer ? *buffer : (struct broadcast_buffer){0};
+    group->own_list_sum = checksum_of_list(options);
+    group->progressed_at = clock_now();
     if (group->serial == 0)
         group->interval = MIN(planner_report_interval((host_id)options->count),
                               context->timeout / INTERVALS_PER_TIMEOUT + 1);
     timer_start(&group->tick, group->interval);
-    timer_soon(&group->turn);
+    timer_soon(&group->review);
     return group;
 }
 
-static void set_going(relaycp_group *group, enum schedule_kind schedule)
+static void begin_if_ready(relaycp_group *group, enum schedule_kind schedule)
 {
     if (group->sender == group->context->rank)
-        lead(group, schedule);
+        begin_as_sender(group, schedule);
     else if (group->serial != 0)
         member_begin(group);
     else
         peers_connect(group->context->peers, group->sender);
 }
 
-relaycp_status group_open(relaycp_context *context, const relaycp_group_options *options,
-                          const struct lone_message *lone, relaycp_group **opened)
+relaycp_status groups_open(relaycp_context *context, const relaycp_group_options *options,
+                           const struct broadcast_buffer *buffer, relaycp_group **opened)
 {
     struct api_error failure = API_ERROR_FAILED;
     enum schedule_kind schedule;
@@ -288,13 +281,13 @@ relaycp_status group_open(relaycp_context *context, const relaycp_group_options 
         return api_error_invalid(
             "opening a group takes a context, options and a place for the group");
     *opened = NULL;
-    if (!check_options(context, options, lone, &schedule, &failure))
+    if (!check_options(context, options, buffer, &schedule, &failure))
         return api_error_report(&failure);
     progress_lock(&context->progress);
     if (context_has_failed(context))
         failure = context->failure;
-    else if ((*opened = open_half(context, options, lone, &failure.error)))
-        set_going(*opened, schedule);
+    else if ((*opened = open_here(context, options, buffer, &failure.error)))
+        begin_if_ready(*opened, schedule);
     progress_unlock(&context->progress);
     return *opened ? RELAYCP_OK : api_error_report(&failure);
 }
@@ -302,7 +295,7 @@ relaycp_status group_open(relaycp_context *context, const relaycp_group_options 
 relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
                                   relaycp_group **group)
 {
-    return group_open(context, options, NULL, group);
+    return groups_open(context, options, NULL, group);
 }
 
 relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size_t offset,
@@ -319,15 +312,15 @@ relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size
         failure = group->failure;
     else if (group->closing)
         api_error_set(&failure, RELAYCP_INVALID, -1, "the group is being closed");
-    else if (!parcels_add(&group->parcels, buffer ? (const uint8_t *)buffer + offset : NULL, length,
-                          &failure.error))
+    else if (!message_list_add(&group->messages, buffer ? (const uint8_t *)buffer + offset : NULL,
+                               length, &failure.error))
         api_error_mark(&failure, RELAYCP_FAILED);
-    timer_soon(&group->turn);
+    timer_soon(&group->review);
     progress_unlock(&group->context->progress);
     return api_error_report(&failure);
 }
 
-/* The group's own tick sees to the timeout. */
+/* The wait needs no limit of its own, since the group's tick fails it at the timeout. */
 relaycp_status relaycp_group_close(relaycp_group *group)
 {
     if (!group)
@@ -336,7 +329,7 @@ relaycp_status relaycp_group_close(relaycp_group *group)
     relaycp_context *context = group->context;
     progress_lock(&context->progress);
     group->closing = true;
-    timer_soon(&group->turn);
+    timer_soon(&group->review);
     while (!member_has_finished(group))
         progress_wait(&context->progress, clock_now() + context->timeout);
 

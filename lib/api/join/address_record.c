@@ -1,12 +1,8 @@
 #include "api/join/address_record.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/checksum.h"
-#include "base/io.h"
 #include "base/memory.h"
 
 struct location {
@@ -14,37 +10,15 @@ struct location {
     int rank;
 };
 
-/* Ranks are on one machine if they share a kernel and a network namespace. */
-static bool identify_machine(const struct settings *settings, uint64_t *machine,
-                             struct error *error)
-{
-    char boot[64] = "", identity[128];
-    const char *name = settings->machine ? settings->machine : identity;
-    struct stat network;
-
-    if (!settings->machine) {
-        int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-        bool ok = (fd >= 0 && io_read_at(fd, boot, sizeof boot - 1, 0) > 0 &&
-                   stat("/proc/self/ns/net", &network) == 0) ||
-                  FAIL_ERRNO(error, "set RELAYCP_HOST to this host's name, since /proc does not "
-                                    "tell which it is");
-
-        io_close(&fd);
-        if (!ok)
-            return false;
-        snprintf(identity, sizeof identity, "%s%ju", boot, (uintmax_t)network.st_ino);
-    }
-    *machine = checksum_of(name, strlen(name)).low;
-    return true;
-}
-
 bool address_record_put(struct buffer *record, const struct settings *settings,
                         const struct network *network, struct error *error)
 {
-    uint64_t machine;
+    const char *name = settings->machine;
+    uint64_t machine = name ? checksum_of(name, strlen(name)).low : network_machine();
 
-    if (!identify_machine(settings, &machine, error))
-        return false;
+    if (machine == 0)
+        return FAIL_ERRNO(
+            error, "set RELAYCP_HOST to this host's name, since /proc does not tell which it is");
     wire_put_u64(record, machine);
     pair_addresses_put(record, &network->addresses);
     return !record->failed || FAIL_MEMORY(error);

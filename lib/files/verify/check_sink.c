@@ -178,7 +178,7 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
     bool has_extras = false;
 
     if (!placement_inspect(placement, index, &entry, &old, error) ||
-        (self->sink.setting.request.dry_run &&
+        (self->sink.config.request.dry_run &&
          !check_replaceable(placement, index, &entry, &old, EXTRAS_REPORT, error)))
         return false;
     if (is_marked(placement, index, MARK_CLASH)) {
@@ -196,19 +196,18 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
     return true;
 }
 
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+static bool prepare(struct sink *sink, struct error *error)
 {
     struct check_sink *self = check_sink_of(&sink->io);
     struct placement *placement = &self->placement;
 
     if (!placement_init(placement, sink, error) ||
-        !placement_open(placement, preamble, sink->setting.request.dry_run ? USE_TRY : USE_READ,
-                        error))
+        !placement_open(placement, sink->config.request.dry_run ? USE_TRY : USE_READ, error))
         return false;
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
         if (!inspect(self, index, error))
             return false;
-    return layout_build(&self->layout, &placement->manifest, sink->setting.block_size, error);
+    return layout_build(&self->layout, &placement->manifest, sink->config.block_size, error);
 }
 
 static int compare_differences(const void *left_item, const void *right_item)
@@ -300,7 +299,7 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
                                   struct error *error)
 {
     *status = (struct sink_status){.room = check_sink_of(&sink->io)->layout.blocks,
-                                   .has_old_content = sink->setting.request.quick};
+                                   .has_old_content = sink->config.request.quick};
     return SINK_WORKING;
 }
 
@@ -315,12 +314,12 @@ static void destroy(struct sink *sink, bool keep_partial)
     free(self->differences.items);
 }
 
-struct sink *check_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *check_sink_create(const struct sink_config *config, struct error *error)
 {
     static const struct block_io_ops io_ops = {shape, read_block, hash_old, write_block, NULL};
     static const struct sink_ops ops = {
         .prepare = prepare, .finish = finish, .status = get_status, .destroy = destroy};
-    struct check_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
+    struct check_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, config, error);
 
     if (!self)
         return NULL;

@@ -8,8 +8,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "files/sums.h"
 #include "files/verify/direct.h"
-#include "files/verify/sums.h"
 #include "files/write/destination.h"
 #include "payload/sink.h"
 
@@ -38,13 +38,13 @@ static struct sums_sink *sums_sink_of(struct sink *sink)
 }
 
 /* If DEST is a file, as after a push of one, the names are beside it. */
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+static bool prepare(struct sink *sink, struct error *error)
 {
     struct sums_sink *self = sums_sink_of(sink);
 
-    self->list = preamble;
+    self->list = sink->config.preamble;
 
-    const char *path = sink->setting.request.destination;
+    const char *path = sink->config.request.destination;
     struct stat status;
     bool file = stat(destination_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
     return destination_open(&self->destination, path, file ? "" : NULL, USE_READ, NULL, error);
@@ -231,13 +231,10 @@ static void destroy(struct sink *sink, bool keep_partial)
         hasher_destroy(self->uses[kind].hasher);
 }
 
-struct sink *sums_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *sums_sink_create(const struct sink_config *config, struct error *error)
 {
-    static const struct sink_ops ops = {.prepare = prepare,
-                                        .finish = finish,
-                                        .status = blockless_status,
-                                        .interrupt = interrupt,
-                                        .destroy = destroy};
+    static const struct sink_ops ops = {
+        .prepare = prepare, .finish = finish, .interrupt = interrupt, .destroy = destroy};
 
-    return sink_allocate(sizeof(struct sums_sink), &blockless_io_ops, &ops, setting, error);
+    return sink_allocate(sizeof(struct sums_sink), NULL, &ops, config, error);
 }

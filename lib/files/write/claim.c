@@ -27,6 +27,19 @@ static struct lock_record record_of(const struct claimant *claimant, const struc
     return record;
 }
 
+void claimant_init(struct claimant *claimant, struct sink *sink)
+{
+    const struct sink_config *config = &sink->config;
+
+    *claimant = (struct claimant){.name = config->request.holder,
+                                  .job = config->request.job,
+                                  .host = config->host,
+                                  .overruled = config->failed_writer,
+                                  .wait = config->request.wait,
+                                  .cancelled = &sink->cancelled,
+                                  .progress_count = &sink->progress_count};
+}
+
 static bool is_rival(const struct claimant *claimant, const struct lock_record *holder)
 {
     return holder->job == claimant->job && holder->host != claimant->host &&
@@ -211,7 +224,7 @@ bool claim_retry(struct claim_retry *retry, struct claimant *claimant, const str
 {
     micros now = clock_now();
 
-    if (claimant->cancelled || (error->code != EAGAIN && error->code != EINPROGRESS))
+    if (*claimant->cancelled || (error->code != EAGAIN && error->code != EINPROGRESS))
         return false;
     if (error->code == EAGAIN) {
         if (retry->deadline == 0)

@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "files/write/lock.h"
+#include "payload/sink.h"
 
 /* Who asks for a lock. */
 struct claimant {
@@ -22,13 +23,15 @@ struct claimant {
     uint32_t host;
     uint32_t overruled; /* a host of the job that has failed, and whose locks do not count */
     uint32_t rival;
-    bool last_holder_may_live; /* It has taken a lock for which that holds: see struct lock. */
-    struct scope scope;        /* the names that it writes in the folder DEST */
-    micros wait;               /* for another job to end */
-    atomic_bool cancelled;     /* ends that wait */
+    bool last_holder_may_live;    /* It has taken a lock for which that holds: see struct lock. */
+    struct scope scope;           /* the names that it writes in the folder DEST */
+    micros wait;                  /* for another job to end */
+    const atomic_bool *cancelled; /* ends that wait */
     atomic_uint_least64_t
         *progress_count; /* grows during it, so that it is not taken for a dead disk */
 };
+
+void claimant_init(struct claimant *claimant, struct sink *sink);
 
 /* Locks one domain of the folder at `path`, for a job that writes the names in `scope` there. */
 bool claim_domain(struct lock *lock, const char *path, uint32_t domain, const struct scope *scope,

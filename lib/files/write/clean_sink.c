@@ -10,6 +10,7 @@
 
 struct clean_sink {
     struct sink sink;
+    struct claimant claimant;
     struct sweeper sweeper;
     const char *only_for; /* if not NULL, only this name's leftovers, and nothing deeper */
     uint32_t only_domain;
@@ -74,21 +75,17 @@ static bool clean_beside(struct clean_sink *self, char *path, struct error *erro
            error->code == EACCES || error->code == ENOTDIR;
 }
 
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
-{
-    return true;
-}
-
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
     struct clean_sink *self = CONTAINER_OF(sink, struct clean_sink, sink);
-    const char *given = sink->setting.request.destination, *path = destination_strip_home(given);
+    const char *given = sink->config.request.destination, *path = destination_strip_home(given);
     char real[PATH_MAX];
     struct stat status;
 
     if (!*given)
         return true;
-    self->sweeper.claimant = &sink->claimant;
+    claimant_init(&self->claimant, sink);
+    self->sweeper.claimant = &self->claimant;
     bool folder = realpath(path, real) && stat(real, &status) == 0 && S_ISDIR(status.st_mode);
     if (folder && !visit_folder(real, path, &sink->progress_count, visit, self, error))
         return false;
@@ -104,10 +101,9 @@ static void destroy(struct sink *sink, bool keep_partial)
     free(CONTAINER_OF(sink, struct clean_sink, sink)->sweeper.busy.items);
 }
 
-struct sink *clean_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *clean_sink_create(const struct sink_config *config, struct error *error)
 {
-    static const struct sink_ops ops = {
-        .prepare = prepare, .finish = finish, .status = blockless_status, .destroy = destroy};
+    static const struct sink_ops ops = {.finish = finish, .destroy = destroy};
 
-    return sink_allocate(sizeof(struct clean_sink), &blockless_io_ops, &ops, setting, error);
+    return sink_allocate(sizeof(struct clean_sink), NULL, &ops, config, error);
 }

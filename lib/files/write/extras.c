@@ -214,7 +214,7 @@ bool check_replaceable(struct placement *placement, uint32_t index, const struct
     else
         error_set(error, "is a folder that is not empty, where the source has %s; %s",
                   manifest_kind_name(entry->mode),
-                  placement->sink->setting.request.delete_extra
+                  placement->sink->config.request.delete_extra
                       ? "it holds something that --delete must spare"
                       : "--delete replaces it");
     return placement_blame(placement, index, error);

@@ -60,10 +60,10 @@ static bool adopt(const struct listing *listing, struct child *child, enum hidde
     bool ok = true;
 
     *is_busy = *is_busy || !claim_briefly(&lock, destination->folder_lock.folder, ".", domain,
-                                          &placement->sink->claimant, &ignored);
+                                          &placement->claimant, &ignored);
     if (*is_busy)
         return true;
-    placement->sink->claimant.last_holder_may_live |= lock.last_holder_may_live;
+    placement->claimant.last_holder_may_live |= lock.last_holder_may_live;
     if (kind != HIDDEN_LOCK) {
         struct phrase name = hidden_name_in(destination->folder_lock.domain, child->name);
 

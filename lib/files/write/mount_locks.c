@@ -56,8 +56,7 @@ static bool try_all(struct placement *placement, bool *own_job, struct error *er
         struct mount_lock *mount = &placement->mount_locks.items[i];
 
         if (!claim_turn(&mount->lock, final_path(placement, mount->entry, &path),
-                        domain_of(mount->inode, "/mount"), &placement->sink->claimant, own_job,
-                        error) &&
+                        domain_of(mount->inode, "/mount"), &placement->claimant, own_job, error) &&
             error->code != EACCES && error->code != EROFS)
             return placement_blame(placement, mount->entry, error);
     }
@@ -79,7 +78,7 @@ bool mount_locks_take(struct placement *placement, struct error *error)
             lock_release(&placement->mount_locks.items[i].lock);
         if (own_job)
             retry.deadline = 0;
-        if (!claim_retry(&retry, &placement->sink->claimant, error))
+        if (!claim_retry(&retry, &placement->claimant, error))
             return false;
     }
     return true;

@@ -18,11 +18,12 @@ static bool compile_patterns(struct ignore *patterns, struct span strings, struc
 
 bool placement_init(struct placement *placement, struct sink *sink, struct error *error)
 {
-    const struct sink_request *request = &sink->setting.request;
+    const struct sink_request *request = &sink->config.request;
 
     placement->sink = sink;
     placement->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    placement->sweeper.claimant = &sink->claimant;
+    claimant_init(&placement->claimant, sink);
+    placement->sweeper.claimant = &placement->claimant;
     return compile_patterns(&placement->ignore, request->words, error) &&
            compile_patterns(&placement->spared, request->spared, error);
 }
@@ -47,6 +48,7 @@ void placement_free(struct placement *placement)
     ignore_free(&placement->spared);
     free(placement->sources.list.items);
     free(placement->sweeper.busy.items);
+    free(placement->claimant.scope.hashes.items);
     free((void *)placement->marks);
     free(placement->stamps);
     free(placement->old_modes);
@@ -80,8 +82,8 @@ static bool refuse_source_above(void *placement, const char *folder, size_t heig
 
 bool placement_set_scope(struct placement *placement, struct error *error)
 {
-    const struct sink_request *request = &placement->sink->setting.request;
-    struct scope *scope = &placement->sink->claimant.scope;
+    const struct sink_request *request = &placement->sink->config.request;
+    struct scope *scope = &placement->claimant.scope;
 
     scope->hashes.count = 0;
     scope->whole =
@@ -97,12 +99,11 @@ bool placement_set_scope(struct placement *placement, struct error *error)
     return true;
 }
 
-bool placement_open(struct placement *placement, struct span preamble, enum destination_use use,
-                    struct error *error)
+bool placement_open(struct placement *placement, enum destination_use use, struct error *error)
 {
-    const struct sink_request *request = &placement->sink->setting.request;
+    const struct sink_request *request = &placement->sink->config.request;
     struct manifest *manifest = &placement->manifest;
-    struct reader reader = reader_over(preamble);
+    struct reader reader = reader_over(placement->sink->config.preamble);
     const char *lone = NULL;
 
     if (!manifest_decode(manifest, wire_get_span(&reader, request->manifest_length), error) ||
@@ -122,7 +123,7 @@ bool placement_open(struct placement *placement, struct span preamble, enum dest
     bool swap = use == USE_WRITE && request->atomic && placement_owns_folder(placement, ROOT_ENTRY);
     if ((use == USE_WRITE && !placement_set_scope(placement, error)) ||
         !destination_open(&placement->destination, request->destination, lone,
-                          swap ? USE_SWAP : use, &placement->sink->claimant, error))
+                          swap ? USE_SWAP : use, &placement->claimant, error))
         return false;
     snprintf(placement->sink->landed_as, sizeof placement->sink->landed_as, "%s",
              placement->destination.lone_name);
@@ -140,7 +141,7 @@ bool placement_begin(struct placement *placement, struct error *error)
 
 bool placement_deletes_in(const struct placement *placement, uint32_t index)
 {
-    return placement->sink->setting.request.delete_extra &&
+    return placement->sink->config.request.delete_extra &&
            placement_owns_folder(placement, index) &&
            !is_marked(placement, index, MARK_SPARED | MARK_SOURCE);
 }
@@ -283,7 +284,7 @@ static void inherit_marks(struct placement *placement, uint32_t index, const str
 static bool look_at(struct placement *placement, uint32_t index, const char *path, struct stat *old,
                     struct error *error)
 {
-    const struct sink_request *request = &placement->sink->setting.request;
+    const struct sink_request *request = &placement->sink->config.request;
     enum source_match match = SOURCE_NONE;
 
     if (!placement_stat(placement, index, path, old)) {
@@ -325,7 +326,7 @@ bool placement_inspect(struct placement *placement, uint32_t index, const struct
     placement->stamps[index] = stamp_of(old);
     if (S_ISREG(entry->mode)) {
         placement->has_old_content = true;
-        if (same_size && placement->sink->setting.request.quick &&
+        if (same_size && placement->sink->config.request.quick &&
             time_fits(old->st_mtim, entry->modified))
             mark(placement, index, MARK_TRUSTED);
     }

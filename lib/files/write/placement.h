@@ -46,6 +46,7 @@ struct mount_lock {
 
 struct placement {
     struct sink *sink;
+    struct claimant claimant;
     struct manifest manifest;
     const struct layout *layout; /* NULL if the files do not arrive in blocks of their own */
     struct phrase unpack_folder; /* the hidden name that holds an archive's files, or "" */
@@ -78,8 +79,7 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
 void placement_free(struct placement *placement);
 
 /* Decodes the manifest and the sources' ids, and opens DEST. */
-bool placement_open(struct placement *placement, struct span preamble, enum destination_use use,
-                    struct error *error);
+bool placement_open(struct placement *placement, enum destination_use use, struct error *error);
 
 /* Once the manifest is whole: makes room for the marks. */
 bool placement_begin(struct placement *placement, struct error *error);

@@ -210,8 +210,7 @@ static bool set_aside(struct placement *placement, const char *old, struct error
     char aside[PATH_MAX];
     struct error where = {0};
 
-    snprintf(aside, sizeof aside, "%s.kept-%08" PRIx32, old,
-             (uint32_t)placement->sink->claimant.job);
+    snprintf(aside, sizeof aside, "%s.kept-%08" PRIx32, old, (uint32_t)placement->claimant.job);
     error_set(&where, "has what is left of the old folder");
     destination_blame(&placement->destination, rename(old, aside) == 0 ? aside : old, &where);
     error_advise(error, "%s", where.text);

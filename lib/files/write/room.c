@@ -27,7 +27,7 @@ static bool remove_leftover(void *context, struct child *child, struct error *er
 
 static bool remove_leftovers(struct placement *placement)
 {
-    struct clearing clearing = {placement, {.claimant = &placement->sink->claimant}, false};
+    struct clearing clearing = {placement, {.claimant = &placement->claimant}, false};
     atomic_uint_least64_t *progress_count = &placement->sink->progress_count;
     struct error ignored; /* The caller has the lack of room to report. */
     struct path path;

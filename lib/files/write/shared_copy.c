@@ -1,5 +1,6 @@
 #include "files/write/shared_copy.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,9 +21,14 @@ static bool list_mounts(const char *folder, struct buffer *mounts, struct error 
     return !realpath(folder, real) || file_system_list_mounts(real, mounts, error);
 }
 
-bool shared_copy_list_mounts(const struct sink *sink, struct buffer *mounts, struct error *error)
+bool shared_copy_detect(struct placement *placement, struct error *error)
 {
-    return list_mounts(destination_strip_home(sink->setting.request.destination), mounts, error);
+    struct sink *sink = placement->sink;
+
+    if (error->code == EALREADY &&
+        list_mounts(destination_strip_home(sink->config.request.destination), &sink->mounts, error))
+        sink->writer = placement->claimant.rival;
+    return false;
 }
 
 static uint32_t find_entry(const struct placement *placement, const char *path)
@@ -60,7 +66,7 @@ void shared_copy_describe(struct placement *placement)
     struct path root;
 
     wire_put_string(&places, "");
-    buffer_append(&places, sink->sharers_mounts.data, sink->sharers_mounts.length);
+    buffer_append(&places, sink->order.shared.data, sink->order.shared.length);
 
     bool ok =
         list_mounts(final_path(placement, ROOT_ENTRY, &root), &places, &ignored) && !places.failed;
@@ -153,30 +159,37 @@ static bool look_at(struct placement *placement, uint32_t index, struct error *e
     return placement_blame(placement, index, error);
 }
 
-static bool open_shared(struct placement *placement, struct span preamble, struct error *error)
+static bool open_shared(struct placement *placement, struct error *error)
 {
-    const struct sink_request *request = &placement->sink->setting.request;
+    const struct sink_request *request = &placement->sink->config.request;
 
     return (request->manifest_length > 0
-                ? placement_open(placement, preamble, USE_READ, error)
+                ? placement_open(placement, USE_READ, error)
                 : destination_open(&placement->destination, request->destination, NULL, USE_READ,
                                    NULL, error)) &&
            (!placement->destination.absent || FAIL(error, "there is no such folder"));
 }
 
-bool shared_copy_check(struct sink *sink, struct span preamble, struct span receipt,
-                       struct error *error)
+static bool check_copy(struct sink *sink, struct error *error)
 {
+    struct span receipt = sink->order.shared;
     struct placement placement = {0};
 
     if (receipt.length == 0)
         return FAIL(error, "shares DEST with another host, which could not describe its mounts");
 
-    bool ok = placement_init(&placement, sink, error) && open_shared(&placement, preamble, error) &&
+    bool ok = placement_init(&placement, sink, error) && open_shared(&placement, error) &&
               check_places(&placement, receipt, error);
     for (uint32_t index = 0; ok && index < manifest_count(&placement.manifest);
          index++, sink->progress_count++)
         ok = look_at(&placement, index, error);
     placement_free(&placement);
     return ok || FAIL_WITHIN(error, "shares only part of DEST with another host");
+}
+
+struct sink *shared_sink_create(const struct sink_config *config, struct error *error)
+{
+    static const struct sink_ops ops = {.commit = check_copy};
+
+    return sink_allocate(sizeof(struct sink), NULL, &ops, config, error);
 }

@@ -7,12 +7,11 @@
 
 #include "files/write/placement.h"
 
-/* On a host that has found another at work: appends its mount points below DEST, as strings. */
-bool shared_copy_list_mounts(const struct sink *sink, struct buffer *mounts, struct error *error);
+/*
+ * Call it when `prepare` has failed with `error`. If the cause is that another host of the job
+ * writes DEST, this sets the sink's `writer` and `mounts`. The result is always false.
+ */
+bool shared_copy_detect(struct placement *placement, struct error *error);
 
 /* On the writer, after the commit: fills the sink's receipt. Without one, only the others fail. */
 void shared_copy_describe(struct placement *placement);
-
-/* On the others, in place of all three steps: fails unless this host sees the result. */
-bool shared_copy_check(struct sink *sink, struct span preamble, struct span receipt,
-                       struct error *error);

@@ -37,7 +37,7 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
         errno = code;
         return false;
     }
-    if (sink->setting.request.atomic && !placement->switched_in_two_steps)
+    if (sink->config.request.atomic && !placement->switched_in_two_steps)
         wire_put_string(&sink->warnings,
                         "the file system cannot exchange two names, so the switch took "
                         "two renames, and the name was briefly absent");

@@ -46,7 +46,7 @@ static bool make_special(struct placement *placement, uint32_t index, const stru
     int result = S_ISLNK(entry->mode) ? symlink(entry->target, path)
                                       : mknod(path, (entry->mode & S_IFMT) | 0600, entry->size);
 
-    if (result < 0 && !is_omission(errno))
+    if (result < 0 && !omissions_cover(errno))
         return placement_fail(placement, index, "cannot create it", error);
     mark(placement, index, result < 0 ? MARK_OMITTED : MARK_STAGED);
     if (result < 0)
@@ -119,7 +119,7 @@ static bool keep_old(struct placement *placement, uint32_t index, const struct e
         mark(placement, index, inside ? 0 : MARK_DRESSED);
         return !inside || link_or_copy(placement, index, entry, index, path, error);
     }
-    if (inside || old.st_nlink > 1 || placement->sink->setting.request.atomic ||
+    if (inside || old.st_nlink > 1 || placement->sink->config.request.atomic ||
         (old.st_uid != process_user() && process_user() != 0))
         return copy_existing(placement, index, entry, index, path, error);
     return true;

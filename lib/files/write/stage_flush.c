@@ -33,7 +33,7 @@ static bool has_many_entries(const struct placement *placement)
 
 bool stage_flushes_each(const struct placement *placement)
 {
-    return placement->sink->setting.request.sync &&
+    return placement->sink->config.request.sync &&
            !(has_many_entries(placement) && flusher_syncfs_suffices(&placement->flusher));
 }
 
@@ -117,7 +117,7 @@ static bool flush_each(struct placement *placement, enum flush_pass pass, struct
 
 static bool flush_all(struct placement *placement, struct error *error)
 {
-    return !placement->sink->setting.request.sync || flush_file_systems(&placement->flusher) ||
+    return !placement->sink->config.request.sync || flush_file_systems(&placement->flusher) ||
            placement_fail(placement, ROOT_ENTRY, "cannot flush it", error);
 }
 

@@ -64,8 +64,7 @@ static bool make_reusable(struct placement *placement, uint32_t index, const cha
     /* With a second name it is a live file, linked in by an --atomic job. */
     return entry_has_content(entry) && S_ISREG(found->st_mode) && found->st_nlink == 1 &&
            (chmod(path, needed) == 0 || (found->st_mode & needed) == needed) &&
-           (!placement->sink->claimant.last_holder_may_live ||
-            replace_by_copy(placement, index, path)) &&
+           (!placement->claimant.last_holder_may_live || replace_by_copy(placement, index, path)) &&
            holes_are_blank(path, entry, &placement->sink->progress_count);
 }
 
@@ -174,7 +173,7 @@ static bool prepare_folder(struct preparation *preparation, uint32_t index,
     struct placement *placement = preparation->placement;
     bool is_base = index == ROOT_ENTRY && !*placement->destination.root_name;
     bool is_old = is_marked(placement, index, MARK_OLD);
-    bool staged = !is_base && (placement->sink->setting.request.atomic || !is_old);
+    bool staged = !is_base && (placement->sink->config.request.atomic || !is_old);
     struct path storage;
     const char *path = final_path(placement, index, &storage);
 
@@ -262,7 +261,7 @@ static bool refuse_mount_points(const struct placement *placement, struct error 
 static bool prepare_exchange(struct placement *placement, struct error *error)
 {
     bool stepped = !placement_owns_folder(placement, ROOT_ENTRY) ||
-                   destination_step_up(&placement->destination, &placement->sink->claimant, error);
+                   destination_step_up(&placement->destination, &placement->claimant, error);
     struct error mount_error;
 
     if (refuse_mount_points(placement, &mount_error))
@@ -308,7 +307,7 @@ static void sweep(struct preparation *preparation)
         (void)remove_path(AT_FDCWD, hidden_path(placement, ROOT_ENTRY, HIDDEN_OLD, &old),
                           &placement->sink->progress_count, &ignored);
     else if (placement_owns_folder(placement, ROOT_ENTRY) && !placement->is_in_source)
-        destination_sweep_beside(&placement->destination, &placement->sink->claimant);
+        destination_sweep_beside(&placement->destination, &placement->claimant);
 }
 
 static bool prepare_entries(struct preparation *preparation, bool needs_room, struct error *error)
@@ -334,7 +333,7 @@ static bool prepare_entries(struct preparation *preparation, bool needs_room, st
 bool stage_prepare(struct placement *placement, bool needs_room, struct error *error)
 {
     struct preparation preparation = {.placement = placement};
-    bool exchanges = placement->sink->setting.request.atomic && !placement->is_in_source;
+    bool exchanges = placement->sink->config.request.atomic && !placement->is_in_source;
     bool writes_into_old_folders = !exchanges && placement->destination.folder_lock.held;
 
     preparation.need_of =

@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "files/page_cache.h"
 #include "files/write/room.h"
+#include "files/write/shared_copy.h"
 
 static struct tree_sink *tree_sink_of(struct block_io *io)
 {
@@ -298,22 +299,22 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
             return false;
     }
     return page_cache_tend(&self->layout, block->number, self->cache_allowance,
-                           self->sink.setting.request.sync, tend_cache,
+                           self->sink.config.request.sync, tend_cache,
                            &(struct cache_visit){self, worker, error});
 }
 
-static bool prepare(struct sink *sink, struct span preamble, struct error *error)
+static bool prepare(struct sink *sink, struct error *error)
 {
     struct tree_sink *self = tree_sink_of(&sink->io);
     struct placement *placement = &self->placement;
 
     placement->layout = &self->layout;
-    return placement_init(placement, sink, error) &&
-           placement_open(placement, preamble, USE_WRITE, error) &&
-           layout_build(&self->layout, &placement->manifest, sink->setting.block_size, error) &&
-           (self->staged_inodes =
-                memory_allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error)) &&
-           stage_prepare(placement, true, error);
+    return (placement_init(placement, sink, error) && placement_open(placement, USE_WRITE, error) &&
+            layout_build(&self->layout, &placement->manifest, sink->config.block_size, error) &&
+            (self->staged_inodes =
+                 memory_allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error)) &&
+            stage_prepare(placement, true, error)) ||
+           shared_copy_detect(placement, error);
 }
 
 /* NFS cannot replace or remove a file that is open, and keeps it under a new name instead. */
@@ -381,7 +382,7 @@ static void destroy(struct sink *sink, bool keep_partial)
     buffer_free(&self->in_stage);
 }
 
-struct sink *tree_sink_create(const struct sink_setting *setting, struct error *error)
+struct sink *tree_sink_create(const struct sink_config *config, struct error *error)
 {
     static const struct block_io_ops io_ops = {shape, read_block, hash_old, write_block, NULL};
     static const struct sink_ops ops = {.prepare = prepare,
@@ -389,7 +390,7 @@ struct sink *tree_sink_create(const struct sink_setting *setting, struct error *
                                         .commit = commit,
                                         .status = get_status,
                                         .destroy = destroy};
-    struct tree_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, setting, error);
+    struct tree_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, config, error);
 
     if (!self)
         return NULL;

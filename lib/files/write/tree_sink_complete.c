@@ -63,7 +63,7 @@ static bool keep_old_mode(struct placement *placement, uint32_t index, int stage
         return placement_fail(placement, index, "cannot flush it", error);
     if (fchmod(staged, old.st_mode & ACCESSPERMS) == 0)
         return true;
-    if (!is_omission(errno))
+    if (!omissions_cover(errno))
         return placement_fail(placement, index, "cannot keep its mode", error);
     omissions_add(&placement->sink->omissions, path.text, "the mode of the file that it replaces");
     return true;

@@ -1,4 +1,4 @@
-#include "files/omissions.h"
+#include "payload/omissions.h"
 
 #include <inttypes.h>
 

@@ -14,7 +14,7 @@ struct omissions {
 
 /* Whether an errno says only that the file system cannot hold a thing, or the user may not make it.
  */
-static inline bool is_omission(int code)
+static inline bool omissions_cover(int code)
 {
     return code == EPERM || code == EOPNOTSUPP || code == ENOSYS;
 }

@@ -1,4 +1,4 @@
-#include "files/verify/sums.h"
+#include "files/sums.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>

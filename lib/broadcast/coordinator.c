@@ -1,0 +1,513 @@
+#include "broadcast/coordinator.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "broadcast/message.h"
+
+/* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
+#define JOIN_LULL_IN_REPORTS 3
+
+/* A plan goes to every host, so in a large broadcast changes are gathered for a while. */
+#define PLAN_GAP_PER_HOST ((micros)50)
+
+#define NOT_LISTED UINT32_MAX
+
+enum join_state {
+    STATE_EXPECTED,
+    STATE_JOINED, /* The planner has yet to hear of it. */
+    STATE_ADMITTED,
+    STATE_REMOVED,
+    STATES,
+};
+
+struct host_view {
+    struct broadcast_host host;
+    enum join_state state;
+    micros heard_at;       /* It is 0 while the host is not watched. */
+    struct buffer contact; /* Its id and addresses, as messages carry them. It may be empty. */
+    struct buffer trouble; /* The last that it reported. */
+    enum transport_kind worst_transport;
+    struct host_progress progress;
+};
+
+struct coordinator {
+    struct coordinator_config config;
+    enum schedule_kind schedule;
+    struct planner *planner;
+    struct host_view *views; /* By place in the list. */
+    host_id *places;         /* By id. */
+    host_id *neighbours;     /* By place: see planner_config. */
+    size_t counts[STATES];
+    size_t joins; /* How many hosts have joined so far, not counting the source. */
+
+    micros now; /* It stands still while this process is paused, so that no host is blamed. */
+    micros ticked_at;
+    micros joined_at;  /* By `now`. */
+    micros planned_at; /* By the real clock. */
+    struct timer review;
+    bool started;
+    bool stopped;
+    bool measured_source_link;
+    bool measured_hop;
+};
+
+static struct host_view *view_of(const struct coordinator *self, host_id host)
+{
+    return &self->views[self->places[host]];
+}
+
+static host_id place_of(const struct coordinator *self, const struct host_view *view)
+{
+    return (host_id)(view - self->views);
+}
+
+static bool share_machine(const struct host_view *one, const struct host_view *other)
+{
+    return one->host.machine != 0 && one->host.machine == other->host.machine;
+}
+
+PRINTF_LIKE(2) static void log_line(const struct coordinator *self, const char *format, ...)
+{
+    char line[2 * ERROR_TEXT_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    self->config.log(self->config.context, false, line);
+}
+
+static void add_contact(struct buffer *contacts, const struct host_view *view)
+{
+    if (view->contact.length > 0)
+        buffer_append(contacts, view->contact.data, view->contact.length);
+}
+
+/* It frees `contacts`. */
+static void send_message(const struct coordinator *self, const struct host_view *to,
+                         struct broadcast_message *message, struct buffer *contacts)
+{
+    struct buffer bytes = {0};
+
+    message->contacts = buffer_span(contacts);
+    broadcast_message_put(&bytes, message);
+    if (bytes.failed || contacts->failed)
+        loop_abort(self->config.loop, &(struct error){.text = "out of memory"});
+    else
+        self->config.send(self->config.context, to->host.id, buffer_span(&bytes));
+    buffer_free(&bytes);
+    buffer_free(contacts);
+}
+
+static void send_plan(void *context, host_id place, const struct plan *plan)
+{
+    struct coordinator *self = context;
+    const struct host_view *view = &self->views[place];
+    const struct host_view *first = &self->views[plan->suppliers[0].host];
+    struct broadcast_message message = {BROADCAST_PLAN, .plan = *plan};
+    struct buffer contacts = {0};
+
+    if (place == SOURCE_HOST) {
+        log_line(self, "plan %u: %s over %u hosts, asking %u blocks ahead", plan->number,
+                 schedule_get(plan->schedule)->name, plan->members - 1, plan->window);
+        self->planned_at = clock_now();
+    } else if (plan->position == POSITION_LEAF) {
+        log_line(self, "plan %u: %s is a leaf, served by %s%s", plan->number, view->host.name,
+                 first->host.name, share_machine(view, first) ? " on the same machine" : "");
+    }
+    add_contact(&contacts, &self->views[SOURCE_HOST]);
+    for (uint32_t i = 0; i < plan->supplier_count; i++) {
+        const struct host_view *supplier = &self->views[plan->suppliers[i].host];
+
+        message.plan.suppliers[i].host = supplier->host.id;
+        add_contact(&contacts, supplier);
+    }
+    send_message(self, view, &message, &contacts);
+}
+
+static void set_state(struct coordinator *self, struct host_view *view, enum join_state state)
+{
+    self->counts[view->state]--;
+    self->counts[state]++;
+    view->state = state;
+}
+
+static void give_up(void *context, host_id place)
+{
+    struct coordinator *self = context;
+    struct host_view *view = &self->views[place];
+
+    set_state(self, view, STATE_REMOVED);
+    self->config.give_up(self->config.context, view->host.id,
+                         view->trouble.length > 0 ? buffer_text(&view->trouble) : NULL);
+}
+
+static int compare_machines(const void *left, const void *right, void *views)
+{
+    host_id one = *(const host_id *)left, other = *(const host_id *)right;
+    const struct host_view *view = views;
+    int order = number_compare(view[one].host.machine, view[other].host.machine);
+
+    return order ? order : number_compare(one, other);
+}
+
+/* Sets `neighbours`, and counts the machines. */
+static bool find_neighbours(struct coordinator *self, uint32_t *machines, struct error *error)
+{
+    size_t count = self->config.count;
+    host_id *sorted = memory_allocate(count, sizeof *sorted, error);
+
+    if (!sorted)
+        return false;
+    for (host_id place = 0; place < count; place++)
+        sorted[place] = place;
+    qsort_r(sorted, count, sizeof *sorted, compare_machines, self->views);
+    *machines = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool shares = i > 0 && share_machine(&self->views[sorted[i]], &self->views[sorted[i - 1]]);
+
+        self->neighbours[sorted[i]] = shares ? sorted[i - 1] : sorted[i];
+        *machines += !shares;
+    }
+    free(sorted);
+    return true;
+}
+
+/* A stream that hosts do not keep cannot take a latecomer, nor can one that too few have written.
+ */
+static bool may_admit(const struct coordinator *self)
+{
+    const struct coordinator_config *config = &self->config;
+
+    if (self->counts[STATE_EXPECTED] == 0)
+        return true;
+    return !config->waits_for_all && config->fallback != FALLBACK_NONE &&
+           self->now - self->joined_at >= JOIN_LULL_IN_REPORTS * config->report_interval &&
+           self->joins >= (config->fallback == FALLBACK_DISKS ? 2 : 1);
+}
+
+static void admit_joined_hosts(struct coordinator *self)
+{
+    struct error error;
+
+    if (!find_neighbours(self, &(uint32_t){0}, &error))
+        loop_abort(self->config.loop, &error);
+    for (host_id place = 1; place < self->config.count; place++) {
+        if (self->views[place].state == STATE_JOINED) {
+            set_state(self, &self->views[place], STATE_ADMITTED);
+            planner_on_join(self->planner, place, self->now);
+        }
+    }
+    self->started = true;
+}
+
+static void review(void *context)
+{
+    struct coordinator *self = context;
+    micros next_plan_at = self->planned_at + PLAN_GAP_PER_HOST * (micros)self->config.count;
+    micros gap_left = next_plan_at - clock_now();
+
+    if (self->stopped)
+        return;
+    if (self->counts[STATE_JOINED] > 0 && may_admit(self))
+        admit_joined_hosts(self);
+    if (gap_left > 0)
+        timer_start(&self->review, gap_left);
+    else if (self->started)
+        planner_run(self->planner, self->now);
+}
+
+static bool start_planner(struct coordinator *self, struct error *error)
+{
+    struct coordinator_config *config = &self->config;
+    uint32_t machines;
+
+    if (!find_neighbours(self, &machines, error))
+        return false;
+    config->workload.hosts = MAX(machines - 1, 1);
+    self->schedule =
+        params_choose(&config->workload, config->schedule, config->small_pool, &config->params);
+    self->planner = planner_create(
+        &(struct planner_config){
+            .host_count = (host_id)config->count,
+            .schedule = self->schedule,
+            .window = params_choose_window(&config->workload, self->schedule, &config->params),
+            .paced = config->workload.paced,
+            .fallback = config->fallback,
+            .report_interval = config->report_interval,
+            .timeout = config->trouble_limit,
+            .neighbours = self->neighbours,
+            .send_plan = send_plan,
+            .give_up = give_up,
+            .context = self},
+        error);
+    return self->planner != NULL;
+}
+
+static bool list_hosts(struct coordinator *self, struct error *error)
+{
+    const struct coordinator_config *config = &self->config;
+
+    if (!(self->views = memory_allocate(config->count, sizeof *self->views, error)) ||
+        !(self->places = memory_allocate(config->host_count, sizeof *self->places, error)) ||
+        !(self->neighbours = memory_allocate(config->count, sizeof *self->neighbours, error)))
+        return false;
+    for (host_id id = 0; id < config->host_count; id++)
+        self->places[id] = NOT_LISTED;
+    for (host_id place = 0; place < config->count; place++) {
+        self->views[place].host = config->hosts[place];
+        self->places[config->hosts[place].id] = place;
+    }
+    self->counts[STATE_EXPECTED] = config->count;
+    set_state(self, &self->views[SOURCE_HOST], STATE_ADMITTED);
+    return true;
+}
+
+struct coordinator *coordinator_create(const struct coordinator_config *config, struct error *error)
+{
+    struct coordinator *self = memory_allocate(1, sizeof *self, error);
+
+    if (!self)
+        return NULL;
+    self->config = *config;
+    self->now = self->ticked_at = clock_now();
+    timer_init(&self->review, config->loop, review, self);
+    if (list_hosts(self, error) && start_planner(self, error))
+        return self;
+    coordinator_destroy(self);
+    return NULL;
+}
+
+void coordinator_destroy(struct coordinator *self)
+{
+    if (!self)
+        return;
+    timer_stop(&self->review);
+    planner_destroy(self->planner);
+    for (size_t place = 0; self->views && place < self->config.count; place++) {
+        buffer_free(&self->views[place].contact);
+        buffer_free(&self->views[place].trouble);
+    }
+    free(self->views);
+    free(self->places);
+    free(self->neighbours);
+    free(self);
+}
+
+const struct transfer_params *coordinator_params(const struct coordinator *self)
+{
+    return &self->config.params;
+}
+
+enum schedule_kind coordinator_schedule(const struct coordinator *self)
+{
+    return self->schedule;
+}
+
+bool coordinator_has_started(const struct coordinator *self)
+{
+    return self->started;
+}
+
+struct host_progress coordinator_progress(const struct coordinator *self, host_id host)
+{
+    struct host_progress progress = view_of(self, host)->progress;
+
+    progress.slow = planner_found_slow(self->planner, self->places[host]);
+    progress.unreachable = planner_found_unreachable(self->planner, self->places[host]);
+    return progress;
+}
+
+bool coordinator_describe(struct coordinator *self, host_id host, uint64_t machine,
+                          const struct pair_addresses *addresses, struct error *error)
+{
+    struct host_view *view = view_of(self, host);
+
+    view->host.machine = machine;
+    wire_put_u32(&view->contact, host);
+    pair_addresses_put(&view->contact, addresses);
+    return !view->contact.failed || FAIL_MEMORY(error);
+}
+
+void coordinator_join(struct coordinator *self, host_id host)
+{
+    struct host_view *view = view_of(self, host);
+
+    if (view->state == STATE_ADMITTED)
+        return;
+    if (view->state == STATE_EXPECTED) {
+        self->joins++;
+        self->joined_at = self->now;
+    }
+    set_state(self, view, STATE_JOINED);
+    if (may_admit(self))
+        timer_soon(&self->review);
+}
+
+void coordinator_remove(struct coordinator *self, host_id host)
+{
+    set_state(self, view_of(self, host), STATE_REMOVED);
+    planner_on_loss(self->planner, self->places[host]);
+    timer_soon(&self->review);
+}
+
+void coordinator_set_size(struct coordinator *self, uint64_t blocks)
+{
+    planner_on_size(self->planner, blocks);
+}
+
+void coordinator_hear(struct coordinator *self, host_id host)
+{
+    view_of(self, host)->heard_at = self->now;
+}
+
+void coordinator_tick(struct coordinator *self)
+{
+    micros real_now = clock_now();
+
+    self->now += MIN(real_now - self->ticked_at, 2 * self->config.report_interval);
+    self->ticked_at = real_now;
+    for (host_id place = 1; place < self->config.count; place++) {
+        struct host_view *view = &self->views[place];
+
+        if (view->heard_at > 0 && self->now - view->heard_at > self->config.silence_limit) {
+            view->heard_at = 0;
+            self->config.silent(self->config.context, view->host.id);
+        }
+    }
+    timer_soon(&self->review);
+}
+
+void coordinator_stop(struct coordinator *self)
+{
+    self->stopped = true;
+}
+
+static bool take_report(struct coordinator *self, struct host_view *view, struct report *report,
+                        uint64_t bytes)
+{
+    for (uint32_t i = 0; i < report->backlog_count; i++) {
+        struct backlog *backlog = &report->backlogs[i];
+
+        backlog->consumer = self->places[backlog->consumer];
+        if (backlog->consumer == NOT_LISTED || backlog->consumer == SOURCE_HOST)
+            return false;
+        self->views[backlog->consumer].progress.backlog += backlog->blocks;
+    }
+    view->progress.low = report->low;
+    view->progress.bytes = bytes;
+    view->progress.damaged = report->damaged;
+    planner_on_report(self->planner, place_of(self, view), report, self->now);
+    return true;
+}
+
+/*
+ * Only two links are measured, and only the first of each kind, since data queues up on later ones:
+ * one from the source, which may be far away, and one between hosts, which stands for all hops.
+ */
+static void take_round_trip(struct coordinator *self, bool from_source, micros round_trip)
+{
+    const struct coordinator_config *config = &self->config;
+    bool *measured = from_source ? &self->measured_source_link : &self->measured_hop;
+    struct workload workload = config->workload;
+
+    if (*measured || round_trip == 0)
+        return;
+    *measured = true;
+    workload.round_trip = round_trip;
+    if (!from_source && round_trip > ROUND_TRIP_ASSUMED && config->schedule == SCHEDULE_KINDS)
+        self->schedule = params_choose_schedule(&workload, config->params.block_size);
+    log_line(self, "a round trip %s%s takes %" PRId64 " microseconds",
+             from_source ? "to " : "between hosts",
+             from_source ? self->views[SOURCE_HOST].host.name : "", round_trip);
+    planner_reshape(self->planner, self->schedule,
+                    params_choose_window(&workload, from_source ? SCHEDULE_CHAIN : self->schedule,
+                                         &config->params));
+    timer_soon(&self->review);
+}
+
+static void take_route(struct coordinator *self, struct host_view *consumer,
+                       const struct host_view *supplier, const struct route *route)
+{
+    struct host_progress *progress = &consumer->progress;
+
+    log_line(self, "%s: reaches %s by %s %s", consumer->host.name, supplier->host.name,
+             route->transport, route->details);
+    if (!share_machine(consumer, supplier))
+        take_round_trip(self, place_of(self, supplier) == SOURCE_HOST, route->round_trip);
+    if (*progress->transport && route->kind <= consumer->worst_transport)
+        return;
+    consumer->worst_transport = route->kind;
+    snprintf(progress->transport, sizeof progress->transport, "%s", route->transport);
+}
+
+static void take_trouble(struct coordinator *self, struct host_view *consumer,
+                         const struct host_view *supplier, const struct link_event *event)
+{
+    struct error line;
+
+    consumer->trouble.length = 0;
+    buffer_printf(&consumer->trouble, "cannot get blocks from %s: %.300s", supplier->host.name,
+                  event->cause);
+    error_set(&line, "%s: %s", consumer->host.name, buffer_text(&consumer->trouble));
+    self->config.log(self->config.context, true, line.text);
+    planner_on_trouble(self->planner, place_of(self, consumer), place_of(self, supplier),
+                       event->plan, self->now);
+    timer_soon(&self->review);
+}
+
+static void pass_on_call(const struct coordinator *self, const struct host_view *consumer,
+                         const struct host_view *supplier)
+{
+    struct buffer contacts = {0};
+
+    add_contact(&contacts, consumer);
+    send_message(self, supplier,
+                 &(struct broadcast_message){BROADCAST_CALL, .consumer = consumer->host.id},
+                 &contacts);
+}
+
+static void take_unreachable(struct coordinator *self, const struct host_view *supplier,
+                             const struct host_view *consumer)
+{
+    log_line(self, "%s and %s cannot connect to each other", supplier->host.name,
+             consumer->host.name);
+    planner_on_unreachable(self->planner, place_of(self, consumer), place_of(self, supplier));
+    timer_soon(&self->review);
+}
+
+/*
+ * Broadcasts share their links, so an event may be meant for another one. That is certain if it
+ * concerns the source as a consumer, or a host that is not in this broadcast's plans.
+ */
+static void take_link_event(struct coordinator *self, struct host_view *view,
+                            const struct link_event *event)
+{
+    if (place_of(self, view) == SOURCE_HOST || self->places[event->host] == NOT_LISTED)
+        return;
+
+    const struct host_view *other = view_of(self, event->host);
+    if (event->kind == LINK_EVENT_ROUTE)
+        take_route(self, view, other, &event->route);
+    else if (event->kind == LINK_EVENT_TROUBLE)
+        take_trouble(self, view, other, event);
+    else if (event->kind == LINK_EVENT_NEEDS_CALL && other->state == STATE_ADMITTED)
+        pass_on_call(self, view, other);
+    else if (event->kind == LINK_EVENT_UNREACHABLE && place_of(self, other) != SOURCE_HOST)
+        take_unreachable(self, view, other);
+}
+
+bool coordinator_receive(struct coordinator *self, host_id from, struct span bytes)
+{
+    struct broadcast_message message;
+
+    if (!broadcast_message_decode(bytes, self->config.host_count, &message))
+        return false;
+    if (message.kind == BROADCAST_REPORT)
+        return take_report(self, view_of(self, from), &message.report, message.bytes);
+    if (message.kind == BROADCAST_LINK)
+        take_link_event(self, view_of(self, from), &message.link);
+    return message.kind == BROADCAST_LINK;
+}

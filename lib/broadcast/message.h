@@ -1,0 +1,38 @@
+/*
+ * What a broadcast's coordinator and its participants tell each other. The command carries these
+ * messages in its control channel, and the library over its duplex links.
+ */
+#pragma once
+
+#include "relay/transfer.h"
+
+/* The values travel. */
+enum broadcast_message_kind {
+    BROADCAST_PLAN = 1, /* To a participant: its part of a new plan. */
+    BROADCAST_CALL,     /* To a supplier: dial `consumer`, which cannot get through. */
+    BROADCAST_REPORT,   /* To the coordinator, at every interval. */
+    BROADCAST_LINK,     /* To the coordinator: something has happened to a link. */
+};
+
+/* In a decoded message, strings and spans point into the bytes that it came from. */
+struct broadcast_message {
+    enum broadcast_message_kind kind;
+    union {
+        struct plan plan;
+        host_id consumer;
+        struct report report;
+        struct link_event link;
+    };
+
+    /* In a report: the bytes of payload that the participant's sink has taken so far. */
+    uint64_t bytes;
+
+    /* In a plan or a call: the id and the addresses of each host that may have to be dialled. */
+    struct span contacts;
+};
+
+void broadcast_message_put(struct buffer *buffer, const struct broadcast_message *message);
+
+/* False unless the bytes are one well-formed message whose host ids are below `host_count`. */
+bool broadcast_message_decode(struct span bytes, host_id host_count,
+                              struct broadcast_message *message);

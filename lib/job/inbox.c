@@ -1,0 +1,258 @@
+/* Takes what happens on each host's control channel: its login, its messages, and its end. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/format.h"
+#include "job/job_state.h"
+
+#define MALFORMED "the agent sent a malformed message"
+
+static void cut_off(struct remote *remote, const char *cause)
+{
+    remote_drop(remote);
+    remote_fail(remote, cause);
+}
+
+static bool take_hello(struct remote *remote, const struct hello *hello, struct error *error)
+{
+    struct job *job = remote->job;
+    const struct pair_addresses *addresses = &hello->addresses;
+    micros took = clock_now() - job->began_at;
+
+    job->result->stats[remote->id].spent[ACTIVITY_LOGIN] = took;
+    remote_log(remote, "ready after %s", format_duration(clock_seconds(took)).text);
+    if (*hello->remark)
+        remote_log(remote, "%s", hello->remark);
+    /* This stands if no link is ever made, as in a job without blocks. */
+    snprintf(remote->result->transport, sizeof remote->result->transport, "%s",
+             network_transport_name(addresses->count > 0 ? addresses->items[0].transport
+                                                         : TRANSPORT_TUNNEL));
+    buffer_printf(&remote->rendezvous, "%s", hello->rendezvous);
+    remote_set_phase(remote, REMOTE_WORKING);
+    remote_send_end(remote);
+    coordinator_join(job->coordinator, remote->id);
+    return coordinator_describe(job->coordinator, remote->id,
+                                job_groups_machines(job->request) ? hello->machine : 0, addresses,
+                                error);
+}
+
+/* With --quick nobody has read every extent, and there is no digest to compare. */
+static bool take_staged(struct remote *remote, const struct totals *totals, struct error *error)
+{
+    struct job *job = remote->job;
+
+    if (!job->source.complete || totals->bytes != job->source.bytes ||
+        (!job->request->quick &&
+         !checksum_equal(totals->digest, transfer_tally(job->participant.transfer).digest)))
+        return FAIL(error, "the digest of what it received is not the source's");
+    remote_set_phase(remote, REMOTE_STAGED);
+    timer_soon(&job->review);
+    return true;
+}
+
+static void take_success(struct remote *remote, const struct outcome *outcome)
+{
+    struct job *job = remote->job;
+
+    buffer_append(&remote->result->warnings, outcome->warnings.data, outcome->warnings.length);
+    buffer_append(&remote->receipt, outcome->receipt.data, outcome->receipt.length);
+    if (!job->any_succeeded)
+        snprintf(job->landed_as, sizeof job->landed_as, "%s", outcome->landed_as);
+    job->any_succeeded = true;
+    job->landed_differently |= strcmp(job->landed_as, outcome->landed_as) != 0;
+    remote_conclude(remote, remote->has_findings && job->request->kind == JOB_VERIFY ? HOST_DIFFERS
+                                                                                     : HOST_OK);
+    remote_log(remote, "done after %s", format_duration(remote->result->seconds).text);
+}
+
+static bool take_outcome(struct remote *remote, const struct outcome *outcome, struct error *error)
+{
+    struct job *job = remote->job;
+    struct host_result *result = remote->result;
+
+    if (result->status != HOST_PENDING)
+        return true;
+    /* Only the command of a pipe can succeed before it is told to commit. */
+    if (!*outcome->error && remote->phase != REMOTE_COMMITTING && job->request->kind != JOB_PIPE)
+        return FAIL(error, "the agent reported success out of turn");
+    result->new_bytes = outcome->new_bytes;
+    result->damaged = outcome->damaged;
+    for (enum activity activity = ACTIVITY_LOGIN + 1; activity < ACTIVITIES; activity++)
+        job->result->stats[remote->id].spent[activity] = outcome->stats.spent[activity];
+    result->exit_status = outcome->exit_status;
+    result->switched = outcome->switched || !*outcome->error ? SWITCHED_YES : SWITCHED_NO;
+    for (struct reader ranks = reader_over(outcome->rank_statuses); ranks.left >= sizeof(uint16_t);)
+        if (!ARRAY_PUSH(&result->rank_statuses, wire_get_u16(&ranks) - 1, error))
+            return false;
+    if (*outcome->error)
+        remote_fail(remote, outcome->error);
+    else
+        take_success(remote, outcome);
+    return true;
+}
+
+static void print_output(struct task *task, unsigned worker)
+{
+    struct remote *remote = CONTAINER_OF(task, struct remote, printing);
+    const struct job_observer *observer = remote->job->observer;
+
+    observer->output(observer->context, remote->id - 1, remote->output_stream,
+                     buffer_span(&remote->output));
+}
+
+static void end_printing(struct task *task)
+{
+    struct remote *remote = CONTAINER_OF(task, struct remote, printing);
+
+    remote->is_printing = false;
+    buffer_free(&remote->output);
+    control_send(&remote->channel, &(struct control){.kind = CONTROL_OUTPUT_TAKEN});
+    if (remote->job->phase == JOB_LEAVING)
+        timer_soon(&remote->job->review);
+}
+
+static bool take_output(struct remote *remote, uint32_t stream, struct span lines,
+                        struct error *error)
+{
+    buffer_append(&remote->output, lines.data, lines.length);
+    if (remote->output.failed)
+        return FAIL_MEMORY(error);
+    remote->is_printing = true;
+    remote->output_stream = (int)stream;
+    remote->printing = (struct task){.run = print_output, .done = end_printing};
+    workers_submit(remote->job->background, &remote->printing);
+    return true;
+}
+
+static bool is_in_turn(const struct remote *remote, enum control_kind kind)
+{
+    switch (kind) {
+    case CONTROL_OUTCOME:
+        return true;
+    case CONTROL_HELLO:
+        return remote->phase == REMOTE_SETTING_UP;
+    case CONTROL_STAGED:
+    case CONTROL_SHARING:
+        return remote->phase == REMOTE_WORKING;
+    case CONTROL_OUTPUT:
+        return job_runs_commands(remote->job->request->kind) && !remote->is_printing;
+    case CONTROL_FINDINGS:
+        return remote->phase == REMOTE_COMMITTING;
+    default:
+        return remote->phase >= REMOTE_WORKING;
+    }
+}
+
+static bool take_message(struct remote *remote, const struct control *message, struct error *error)
+{
+    struct job *job = remote->job;
+    struct transport *tunnel = job->network.transports[TRANSPORT_TUNNEL];
+
+    switch (message->kind) {
+    case CONTROL_HELLO:
+        return take_hello(remote, &message->hello, error);
+    case CONTROL_BROADCAST:
+        return coordinator_receive(job->coordinator, remote->id, message->bulk.bytes) ||
+               FAIL(error, MALFORMED);
+    case CONTROL_TUNNEL:
+        if (tunnel)
+            tunnel_deliver(tunnel, remote->id, message->bulk.bytes);
+        return true;
+    case CONTROL_SHARING:
+        return sharing_begin(remote, message->sharing.writer, message->sharing.mounts, error);
+    case CONTROL_STAGED:
+        return take_staged(remote, &message->totals, error);
+    case CONTROL_OUTPUT:
+        return take_output(remote, message->bulk.stream, message->bulk.bytes, error);
+    case CONTROL_FINDINGS:
+        remote->has_findings = true;
+        return findings_add(&job->result->findings, remote->id - 1, message->bulk.bytes, error);
+    case CONTROL_OUTCOME:
+        return take_outcome(remote, &message->outcome, error);
+    default:
+        return FAIL(error, MALFORMED);
+    }
+}
+
+static void receive(struct channel *channel, struct span bytes)
+{
+    struct remote *remote = CONTAINER_OF(channel, struct remote, channel);
+    struct control message;
+    struct error error;
+
+    coordinator_hear(remote->job->coordinator, remote->id);
+    if (remote->result->status == HOST_FAILED)
+        return;
+    if (!control_decode(bytes, remote->job->setup.host_count, &message) ||
+        !is_in_turn(remote, message.kind))
+        cut_off(remote, MALFORMED);
+    else if (!take_message(remote, &message, &error))
+        cut_off(remote, error.text);
+}
+
+static void lose_channel(struct channel *channel, const char *cause)
+{
+    struct remote *remote = CONTAINER_OF(channel, struct remote, channel);
+    struct job *job = remote->job;
+    struct error error;
+
+    remote_close_tunnels(remote);
+    coordinator_remove(job->coordinator, remote->id);
+    timer_soon(&job->review);
+    if (remote->result->status != HOST_PENDING)
+        return;
+    if (cause) {
+        error_set(&error, "lost the connection: %s", cause);
+        remote_fail(remote, error.text);
+        return;
+    }
+    /* It fails once its login has said why. Meanwhile it must not count as ready to commit. */
+    if (remote->phase == REMOTE_STAGED || remote->phase == REMOTE_SHARING)
+        remote_set_phase(remote, REMOTE_WORKING);
+    login_queue_explain_loss(job->logins, remote->id - 1);
+}
+
+void inbox_take_login(void *context, size_t index, int channel)
+{
+    struct job *job = context;
+    struct remote *remote = &job->remotes[index + 1];
+    struct control message = {CONTROL_SETUP, .setup = job->setup};
+    struct error error;
+
+    remote->channel = (struct channel){.received = receive, .broken = lose_channel};
+    if (!channel_open(&remote->channel, job->loop, channel, channel, &error)) {
+        remote_fail(remote, error.text);
+        return;
+    }
+    remote_set_phase(remote, REMOTE_SETTING_UP);
+    coordinator_hear(job->coordinator, remote->id);
+    message.setup.self = remote->id;
+    control_send(&remote->channel, &message);
+}
+
+void inbox_take_login_failure(void *context, size_t index, const struct error *cause)
+{
+    struct job *job = context;
+
+    remote_fail(&job->remotes[index + 1], cause->text);
+}
+
+void inbox_take_silence(void *context, host_id id)
+{
+    struct job *job = context;
+    struct error cause;
+
+    error_set(&cause, "silent for %s (see --timeout)",
+              format_duration(clock_seconds(job->setup.timeout)).text);
+    if (channel_is_open(&job->remotes[id].channel))
+        cut_off(&job->remotes[id], cause.text);
+}
+
+void inbox_take_give_up(void *context, host_id id, const char *trouble)
+{
+    struct remote *remote = &((struct job *)context)->remotes[id];
+
+    remote_dismiss(remote, true);
+    remote_fail(remote, trouble ? trouble
+                                : "cannot get blocks: no host that tried could reach the launcher");
+}
