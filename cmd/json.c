@@ -16,7 +16,7 @@ json_t *json_with_field(json_t *object, const char *key, json_t *value)
     return keep_if(json_object_set_new(object, key, value) == 0, object);
 }
 
-json_t *with_item(json_t *array, json_t *value)
+json_t *json_with_item(json_t *array, json_t *value)
 {
     return keep_if(json_array_append_new(array, value) == 0, array);
 }
@@ -62,9 +62,9 @@ static json_t *describe_ranks(size_t first_rank, const struct host_result *host)
     for (size_t i = 0; i < host->rank_statuses.count; i++) {
         int status = host->rank_statuses.items[i];
 
-        ranks =
-            with_item(ranks, json_pack("{soso}", "rank", count_value(first_rank + i), "exit_status",
-                                       status < 0 ? json_null() : json_integer(status)));
+        ranks = json_with_item(ranks, json_pack("{soso}", "rank", count_value(first_rank + i),
+                                                "exit_status",
+                                                status < 0 ? json_null() : json_integer(status)));
     }
     return ranks;
 }
@@ -119,7 +119,7 @@ static json_t *describe_host(const struct options *options, const struct job_res
                                      ? json_null()
                                      : json_boolean(host->switched == SWITCHED_YES));
     for (struct reader reader = reader_over(buffer_span(&host->warnings)); reader.left > 0;)
-        warnings = with_item(warnings, json_text(span_of(wire_get_string(&reader))));
+        warnings = json_with_item(warnings, json_text(span_of(wire_get_string(&reader))));
     object = json_with_field(object, "warnings", warnings);
     if (options->stats)
         object = json_with_field(object, "stats", describe_times(&result->stats[index + 1]));
@@ -139,13 +139,13 @@ static json_t *describe_finding(const struct job_request *request, const struct 
     for (struct reader reader = reader_over(finding.ranges); reader.left > 0;) {
         struct segment range = segment_get(&reader);
 
-        ranges = with_item(ranges, json_pack("{soso}", "offset", count_value(range.offset),
-                                             "length", count_value(range.length)));
+        ranges = json_with_item(ranges, json_pack("{soso}", "offset", count_value(range.offset),
+                                                  "length", count_value(range.length)));
     }
     object = json_with_field(object, "ranges", ranges);
     for (size_t host = 0; host < findings->host_count; host++)
         if (findings_has(findings, index, host))
-            hosts = with_item(hosts, json_string(request->hosts[host].label));
+            hosts = json_with_item(hosts, json_string(request->hosts[host].label));
     return json_with_field(object, "hosts", hosts);
 }
 
@@ -164,10 +164,10 @@ json_t *json_describe_job(const struct options *options, const struct job_result
         json_string(result->block_size ? schedule_get(result->schedule)->name : "none"));
     job = json_with_field(job, "block_size", count_value(result->block_size));
     for (size_t i = 0; i < result->host_count; i++)
-        hosts = with_item(hosts, describe_host(options, result, i));
+        hosts = json_with_item(hosts, describe_host(options, result, i));
     job = json_with_field(job, "hosts", hosts);
     for (size_t i = 0; i < findings_count(&result->findings); i++)
-        findings = with_item(findings, describe_finding(&options->job, &result->findings, i));
+        findings = json_with_item(findings, describe_finding(&options->job, &result->findings, i));
     job = json_with_field(job, "findings", findings);
     if (options->stats && result->host_count > 0) {
         job = json_with_field(job, "stats", describe_times(&result->stats[LAUNCHER_HOST]));

@@ -15,7 +15,7 @@ json_t *json_describe_job(const struct options *options, const struct job_result
 
 /* Each adds `value` to the object or the array, and returns that. */
 json_t *json_with_field(json_t *object, const char *key, json_t *value);
-json_t *with_item(json_t *array, json_t *value);
+json_t *json_with_item(json_t *array, json_t *value);
 
 /* Returns a string in which bytes that are not valid UTF-8 become \xNN. */
 json_t *json_text(struct span raw);

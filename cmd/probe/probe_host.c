@@ -38,7 +38,7 @@ static json_t *list_interfaces(void)
         json_t *speed = interface->megabits > 0 ? json_integer(interface->megabits) : json_null();
         char address[INET6_ADDRSTRLEN];
 
-        list = with_item(
+        list = json_with_item(
             list, json_pack("{so ss so}", "name", json_text(span_of(interface->name)), "address",
                             inet_ntop(at->any.sa_family, bytes, address, sizeof address),
                             "megabits", speed));
@@ -63,7 +63,7 @@ static json_t *list_rdma_ports(void)
         bool active =
             io_read_file(path, MIB, &state, &error) && text_has_prefix(buffer_text(&state), "4:");
 
-        list = with_item(
+        list = json_with_item(
             list, json_pack("{so sI sb}", "device",
                             json_text((struct span){(const uint8_t *)device, length}), "port",
                             (json_int_t)strtol(device + length + strlen("/ports/"), NULL, 10),

@@ -326,7 +326,7 @@ json_t *probe_describe(const struct probe_report *report, json_t *job)
         }
     }
     for (i = 0; i < report->links.count; i++)
-        links = with_item(links, describe_link(report, &report->links.items[i]));
+        links = json_with_item(links, describe_link(report, &report->links.items[i]));
     job = json_with_field(job, "pattern", json_string(pattern_name(traffic->pattern)));
     job = json_with_field(job, "method", json_string(traffic->rma ? "rma" : "msg"));
     return json_with_field(job, "links", links);

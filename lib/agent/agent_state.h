@@ -62,7 +62,7 @@ struct agent {
     struct error step_error;
 
     micros unheard_for; /* It is counted in ticks, so that a pause of this process adds nothing. */
-    struct stall_watch disk;
+    struct stall_detector disk;
 };
 
 /* Makes a sink, in place of one that has written nothing. See sink_config for `failed_writer`. */

@@ -37,19 +37,20 @@ bool lookup_add(struct lookup *lookup, uint32_t hash, uint32_t position, struct 
     return true;
 }
 
-struct probe lookup_probe(const struct lookup *lookup, uint32_t hash)
+struct lookup_cursor lookup_start(const struct lookup *lookup, uint32_t hash)
 {
-    return (struct probe){.lookup = lookup, .hash = hash, .at = hash};
+    return (struct lookup_cursor){.lookup = lookup, .hash = hash, .at = hash};
 }
 
-bool lookup_next(struct probe *probe, uint32_t *position)
+bool lookup_next(struct lookup_cursor *cursor, uint32_t *position)
 {
-    while (probe->lookup->capacity > 0) {
-        struct lookup_cell cell = probe->lookup->cells[probe->at++ & (probe->lookup->capacity - 1)];
+    while (cursor->lookup->capacity > 0) {
+        struct lookup_cell cell =
+            cursor->lookup->cells[cursor->at++ & (cursor->lookup->capacity - 1)];
 
         if (!cell.position_plus_one)
             break;
-        if (cell.hash == probe->hash) {
+        if (cell.hash == cursor->hash) {
             *position = cell.position_plus_one - 1;
             return true;
         }

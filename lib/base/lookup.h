@@ -19,7 +19,7 @@ struct lookup {
 };
 
 /* The state of a search for one hash. Adding to the index makes it invalid. */
-struct probe {
+struct lookup_cursor {
     const struct lookup *lookup;
     uint32_t hash;
     size_t at;
@@ -30,5 +30,5 @@ bool lookup_add(struct lookup *lookup, uint32_t hash, uint32_t position, struct 
 void lookup_free(struct lookup *lookup);
 
 /* Begins a search. Each call of lookup_next then gives a position, until it returns false. */
-struct probe lookup_probe(const struct lookup *lookup, uint32_t hash);
-bool lookup_next(struct probe *probe, uint32_t *position);
+struct lookup_cursor lookup_start(const struct lookup *lookup, uint32_t hash);
+bool lookup_next(struct lookup_cursor *cursor, uint32_t *position);

@@ -14,7 +14,7 @@ enum {
  * It starts as all zeros. It counts calls and reads no clock, so a pause of this process adds
  * nothing.
  */
-struct stall_watch {
+struct stall_detector {
     uint64_t progress_count;
     micros idle_for;
 };
@@ -23,7 +23,7 @@ struct stall_watch {
  * Call this every `interval`, with a count that grows whenever the disk gets work done. Returns
  * true once the disk has been busy without progress for DISK_PATIENCE timeouts.
  */
-static inline bool stall_check(struct stall_watch *watch, bool busy, uint64_t progress_count,
+static inline bool stall_check(struct stall_detector *watch, bool busy, uint64_t progress_count,
                                micros interval, micros timeout)
 {
     watch->idle_for =

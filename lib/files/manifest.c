@@ -76,8 +76,9 @@ uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const c
 {
     uint32_t index;
 
-    for (struct probe probe = lookup_probe(&manifest->names, lookup_hash(span_of(name), parent));
-         lookup_next(&probe, &index);) {
+    for (struct lookup_cursor cursor =
+             lookup_start(&manifest->names, lookup_hash(span_of(name), parent));
+         lookup_next(&cursor, &index);) {
         struct reader reader = reader_at(manifest, index);
         struct entry entry;
 

@@ -76,7 +76,8 @@ static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, st
 
     if (S_ISDIR(entry->mode) || archive_entry_nlink(found) < 2)
         return true;
-    for (struct probe probe = lookup_probe(&walk->link_index, hash); lookup_next(&probe, &at);) {
+    for (struct lookup_cursor cursor = lookup_start(&walk->link_index, hash);
+         lookup_next(&cursor, &at);) {
         const struct first_link *first = &walk->first_links.items[at];
 
         if (first->file.device == link.file.device && first->file.inode == link.file.inode) {

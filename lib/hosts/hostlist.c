@@ -22,8 +22,8 @@ bool hostlist_has(const struct hostlist *list, const struct host *host)
 
     if (list->hosts.count == 0)
         return false;
-    for (struct probe probe = lookup_probe(&list->index, hash_host(host));
-         lookup_next(&probe, &position);) {
+    for (struct lookup_cursor cursor = lookup_start(&list->index, hash_host(host));
+         lookup_next(&cursor, &position);) {
         const struct host *other = &list->hosts.items[position];
 
         if (other->port == host->port && strcmp(other->user, host->user) == 0 &&

@@ -19,7 +19,8 @@ static bool find_or_add(struct findings *findings, struct span finding, size_t *
 {
     uint32_t hash = lookup_hash(finding, 0), index;
 
-    for (struct probe probe = lookup_probe(&findings->index, hash); lookup_next(&probe, &index);) {
+    for (struct lookup_cursor cursor = lookup_start(&findings->index, hash);
+         lookup_next(&cursor, &index);) {
         struct reader known = reader_at(findings, *offset = findings->offsets.items[index]);
 
         if (known.left >= finding.length && memcmp(known.at, finding.data, finding.length) == 0)

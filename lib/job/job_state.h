@@ -104,7 +104,7 @@ struct job {
     micros began_at;
     micros pinged_at;
     micros deadline; /* When agents that have not left are cut off, or 0. */
-    struct stall_watch disk;
+    struct stall_detector disk;
 
     bool any_succeeded;
     char landed_as[NAME_MAX + 1]; /* What the first host to succeed called a lone file. */

@@ -132,8 +132,8 @@ bool was_carried(const struct placement *placement, const struct stat *status)
 {
     uint32_t low_bits;
 
-    for (struct probe probe = lookup_probe(&placement->carried, stamp_of(status).inode);
-         lookup_next(&probe, &low_bits);)
+    for (struct lookup_cursor cursor = lookup_start(&placement->carried, stamp_of(status).inode);
+         lookup_next(&cursor, &low_bits);)
         if (low_bits == (status->st_ino & INT32_MAX))
             return true;
     return false;

@@ -180,9 +180,9 @@ static struct inventory_leftover *find_leftover(const struct inventory *inventor
 {
     uint32_t position;
 
-    for (struct probe probe =
-             lookup_probe(&inventory->leftover_index, lookup_hash(span_of(name), folder));
-         lookup_next(&probe, &position);) {
+    for (struct lookup_cursor cursor =
+             lookup_start(&inventory->leftover_index, lookup_hash(span_of(name), folder));
+         lookup_next(&cursor, &position);) {
         struct inventory_leftover *leftover = &inventory->leftovers.items[position];
 
         if (leftover->folder == folder && strcmp(leftover->name.text, name) == 0)
