@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "base/parse.h"
 #include "tests/sim/simulator.h"
 
@@ -13,10 +14,11 @@ static void describe(const struct scenario *scenario)
         "bad disk", "reset",  "partition", "garbled asks", "disk hang", "disk crawl"};
     static const char *const fallbacks[] = {"the source", "disks", "none"};
 
-    printf("  %u hosts, %" PRIu64 " blocks, %s, window %u, %u slots, %s, fallback: %s\n",
-           scenario->hosts, scenario->blocks, schedule_get(scenario->schedule)->name,
-           scenario->window, scenario->slots, scenario->paced ? "paced" : "not paced",
-           fallbacks[scenario->fallback]);
+    printf("  %u hosts, %u a machine, %" PRIu64
+           " blocks, %s, window %u, %u slots, %s, fallback: %s\n",
+           scenario->hosts, MAX(scenario->per_machine, 1), scenario->blocks,
+           schedule_get(scenario->schedule)->name, scenario->window, scenario->slots,
+           scenario->paced ? "paced" : "not paced", fallbacks[scenario->fallback]);
     for (const struct fault *fault = scenario->faults;
          fault < scenario->faults + scenario->fault_count; fault++)
         printf("  at %.3f s: %s of host %u (other %u, work %u, for %.3g s)\n",

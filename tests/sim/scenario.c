@@ -63,5 +63,7 @@ struct scenario scenario_from_seed(uint64_t seed)
     scenario.fault_count = roll(&dice, 6);
     for (size_t i = 0; i < scenario.fault_count; i++)
         scenario.faults[i] = random_fault(&dice, &scenario);
+    if (roll(&dice, 4) == 0)
+        scenario.per_machine = 2 + (host_id)roll(&dice, 3);
     return scenario;
 }

@@ -295,12 +295,16 @@ static void populate(struct world *world)
 
     world->nodes = memory_allocate(count, sizeof *world->nodes, world->error);
     world->result->fates = memory_allocate(count, sizeof *world->result->fates, world->error);
+    world->neighbours = memory_allocate(count, sizeof *world->neighbours, world->error);
+    for (host_id id = 0; world->neighbours && id < count; id++)
+        world->neighbours[id] = id % MAX(scenario->per_machine, 1) == 0 ? id : id - 1;
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
-                                 scenario->fallback, planner_report_interval(count), TIMEOUT, NULL,
-                                 send_plan, give_up, world},
+                                 scenario->fallback, planner_report_interval(count), TIMEOUT,
+                                 world->neighbours, send_plan, give_up, world},
         world->error);
-    REQUIRE(world, world->nodes && world->result->fates && world->planner, "out of memory");
+    REQUIRE(world, world->nodes && world->result->fates && world->neighbours && world->planner,
+            "out of memory");
     if (scenario->fallback == FALLBACK_SOURCE)
         planner_on_size(world->planner, scenario->blocks);
     for (host_id id = 0; id < count; id++) {
@@ -342,6 +346,7 @@ bool simulate(const struct scenario *scenario, struct simulation_result *result,
     for (host_id id = 0; world.nodes && id <= scenario->hosts; id++)
         node_free(&world.nodes[id]);
     free(world.nodes);
+    free(world.neighbours);
     planner_destroy(world.planner);
     return ok;
 }

@@ -53,7 +53,8 @@ struct fault {
 
 struct scenario {
     uint64_t seed;
-    host_id hosts; /* receivers */
+    host_id hosts;       /* receivers */
+    host_id per_machine; /* So many hosts in a row, the source included, are on one machine. */
     uint64_t blocks;
     enum schedule_kind schedule;
     uint32_t window;

@@ -143,6 +143,7 @@ struct world {
     struct event *current;
     struct node *nodes;
     struct planner *planner;
+    host_id *neighbours;
     bool started;
     uint64_t generations;
     uint64_t released;
