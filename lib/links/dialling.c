@@ -1,12 +1,6 @@
-/*
- * Makes a link. The consumer dials the supplier's paths side by side, and if none answers, asks to
- * be called back. Of the links that prove themselves, whoever dialled, the consumer chooses one:
- * by the best transport, and then by which delivers a trial load first. The supplier follows.
- * A line is made likewise, but either end may begin, and the lower chooses.
- */
-#include <string.h>
+#include "links/dialling.h"
 
-#include "links/links_state.h"
+#include "links/users.h"
 
 /* Paths that finish the trial this close together are ranked by their nominal speed. */
 #define TRIAL_TIE (2 * MILLISECOND)
@@ -14,14 +8,27 @@
 enum {
     TICKS_UNTIL_CALL_BACK = 4,
     TICKS_UNTIL_TUNNEL = 6,
-    TICKS_UNTIL_WALLED = 16,
+    TICKS_UNTIL_UNREACHABLE = 16,
     TICKS_FOR_BETTER_TRANSPORT = 16,
-    /* A dial that has connected is probably just waiting for a busy host. */
+    /* A connected dial is probably waiting for a busy host, so it gets this many times as long. */
     PATIENCE_WHEN_CONNECTED = 3,
 
     FILLER_SIZE = LINK_MESSAGE_MAX,
     FILLERS_PER_TRIAL = 128,
     FILLERS_IN_FLIGHT = 32,
+};
+
+struct attempt {
+    struct links *links;
+    struct peer *peer;
+    enum link_role role;
+    LIST_HEAD(, link) contenders; /* The links of which one may come up. */
+    uint32_t dialled; /* Each of the peer's addresses has a bit, set once it has been dialled. */
+    unsigned ticks;
+    bool tried_fallback;
+    struct timer timer; /* It calls `reconsider`. */
+    struct error cause; /* The latest failure, which is reported if the attempt fails. */
+    LIST_ENTRY(attempt) entry;
 };
 
 static enum transport_kind kind_of(const struct link *link)
@@ -39,13 +46,28 @@ static void record_failure(struct attempt *attempt, const struct transport *tran
     error_set(&attempt->cause, "%s: %s", buffer_text(&text), cause);
 }
 
-static void enter(struct attempt *attempt, struct link *link)
+static void join_attempt(struct attempt *attempt, struct link *link)
 {
     link->attempt = attempt;
-    LIST_INSERT_HEAD(&attempt->rivals, link, rival);
+    LIST_INSERT_HEAD(&attempt->contenders, link, attempt_entry);
 }
 
-static void dial(struct attempt *attempt, const struct pair_address *address, size_t rank)
+/* Closes the attempt's links and frees it. `attempt` may be NULL. */
+static void end_attempt(struct attempt *attempt)
+{
+    if (!attempt)
+        return;
+    for (struct link *link = LIST_FIRST(&attempt->contenders), *next; link; link = next) {
+        next = LIST_NEXT(link, attempt_entry);
+        link_close(attempt->links, link);
+    }
+    timer_stop(&attempt->timer);
+    LIST_REMOVE(attempt, entry);
+    attempt->peer->attempts[attempt->role] = NULL;
+    free(attempt);
+}
+
+static void dial(struct attempt *attempt, const struct pair_address *address, size_t address_index)
 {
     struct links *links = attempt->links;
     struct transport *transport = links->config.network->transports[address->transport];
@@ -56,21 +78,21 @@ static void dial(struct attempt *attempt, const struct pair_address *address, si
     if (!transport)
         return;
     struct pair *pair = transport_connect(transport, address, &error);
-    struct link *link = pair ? link_add(links, pair, LINK_DIALLING, &error) : NULL;
+    struct link *link = pair ? link_add(links, pair, LINK_DIALLED, &error) : NULL;
     if (!link) {
         record_failure(attempt, transport, address, error.text);
         return;
     }
     link->address = *address;
-    link->rank = rank;
+    link->address_index = address_index;
     link->session.peer = attempt->peer->id;
     link->session.role = attempt->role;
-    enter(attempt, link);
+    join_attempt(attempt, link);
     if (session_greet(&link->session, &greeting, &error))
         pair_post(pair, buffer_span(&greeting));
     else
-        link_drop(links, link, error.text);
-    timer_soon(&links->turn);
+        dialling_drop_link(links, link, error.text);
+    timer_soon(&links->poll);
 }
 
 static bool is_same_path(const struct pair_address *left, const struct pair_address *right)
@@ -78,23 +100,23 @@ static bool is_same_path(const struct pair_address *left, const struct pair_addr
     return left->transport == right->transport && left->path == right->path;
 }
 
-/* One more address of each path, unless the path has answered. */
+/* Dials one more address of each path on which nothing has connected. */
 static void dial_next_addresses(struct attempt *attempt)
 {
     const struct pair_addresses *addresses = &attempt->peer->addresses;
-    uint32_t passed = attempt->dialled;
+    uint32_t skipped = attempt->dialled;
     const struct link *link;
 
     for (size_t i = 0; i < addresses->count; i++) {
-        bool wanted = !(passed >> i & 1);
+        bool wanted = !(skipped >> i & 1);
 
-        LIST_FOREACH (link, &attempt->rivals, rival)
+        LIST_FOREACH (link, &attempt->contenders, attempt_entry)
             wanted &= link->accepted || !link->connected ||
                       !is_same_path(&link->address, &addresses->items[i]);
         if (!wanted)
             continue;
         for (size_t j = i; j < addresses->count; j++)
-            passed |= (uint32_t)is_same_path(&addresses->items[i], &addresses->items[j]) << j;
+            skipped |= (uint32_t)is_same_path(&addresses->items[i], &addresses->items[j]) << j;
         attempt->dialled |= UINT32_C(1) << i;
         dial(attempt, &addresses->items[i], i);
     }
@@ -105,45 +127,62 @@ static bool has_waited(const struct attempt *attempt, unsigned ticks, bool conne
     return attempt->ticks >= (connected ? PATIENCE_WHEN_CONNECTED * ticks : ticks);
 }
 
-/* The consumer asks to be called. A supplier that cannot call either has the tunnel, or says so. */
-static void consider_help(struct attempt *attempt)
+/*
+ * When dialling does not work, a consumer or an end of a duplex link asks to be called back. A
+ * supplier, which is calling back already, tries the tunnel or else reports the consumer
+ * unreachable.
+ */
+static void consider_fallback(struct attempt *attempt)
 {
     const struct links_config *config = &attempt->links->config;
     bool may_tunnel = config->tunnels && config->network->transports[TRANSPORT_TUNNEL];
     unsigned ticks = attempt->role != ROLE_SUPPLIER ? TICKS_UNTIL_CALL_BACK
                      : may_tunnel                   ? TICKS_UNTIL_TUNNEL
-                                                    : TICKS_UNTIL_WALLED;
+                                                    : TICKS_UNTIL_UNREACHABLE;
     bool connected = false, proven = false;
-    struct subscriber *subscriber;
     const struct link *link;
 
-    LIST_FOREACH (link, &attempt->rivals, rival) {
+    LIST_FOREACH (link, &attempt->contenders, attempt_entry) {
         connected |= link->connected;
         proven |= link->state >= LINK_KEYED;
     }
-    bool exhausted = LIST_EMPTY(&attempt->rivals) &&
+    bool exhausted = LIST_EMPTY(&attempt->contenders) &&
                      attempt->dialled == (UINT32_C(1) << attempt->peer->addresses.count) - 1;
-    if (is_line(attempt->role) && !config->lines->unreachable) {
+    /* With nobody to ask for a call, the attempt fails at the next tick after its last address. */
+    if (link_role_is_duplex(attempt->role) && !config->lines->unreachable) {
         attempt->ticks = exhausted ? TICKS_UNTIL_SILENT : attempt->ticks;
         return;
     }
-    if (attempt->sought_help || proven || attempt->peer->links[attempt->role] ||
+    if (attempt->tried_fallback || proven || attempt->peer->links[attempt->role] ||
         !(exhausted || has_waited(attempt, ticks, connected)))
         return;
-    attempt->sought_help = true;
-    if (is_line(attempt->role)) {
-        config->lines->unreachable(config->context, attempt->peer->id);
-    } else if (attempt->role == ROLE_CONSUMER) {
-        LIST_FOREACH (subscriber, &attempt->links->subscribers, link)
-            subscriber->needs_call(subscriber, attempt->peer->id);
-    } else if (may_tunnel) {
+    attempt->tried_fallback = true;
+    if (attempt->role == ROLE_SUPPLIER && may_tunnel) {
         struct pair_address address = tunnel_address(attempt->peer->id);
 
         dial(attempt, &address, PAIR_ADDRESSES_MAX);
-    } else if (!connected) {
-        LIST_FOREACH (subscriber, &attempt->links->subscribers, link)
-            subscriber->unreachable(subscriber, attempt->peer->id);
+    } else if (attempt->role != ROLE_SUPPLIER || !connected) {
+        users_cannot_reach(attempt->links, attempt->peer->id, attempt->role);
     }
+}
+
+/* Makes this the one link of its peer and role, and closes the others of the attempt. */
+static void bring_up(struct links *links, struct peer *peer, struct link *link)
+{
+    const struct transport_ops *ops = link->pair->transport->ops;
+    enum link_role role = link->session.role;
+
+    if (peer->links[role])
+        users_drop_link(links, peer->links[role], "replaced");
+    link_set_up(links, peer, link);
+    end_attempt(peer->attempts[role]);
+    if (role == ROLE_SUPPLIER)
+        return;
+    /* The ping tells the other end of the choice, or on a duplex link confirms the choice. */
+    link_ping(links, link);
+    if (ops->round_trip)
+        link->round_trip = ops->round_trip(link->pair);
+    users_link_up(links, link, true);
 }
 
 static bool has_finished_trial(const struct link *link)
@@ -157,53 +196,58 @@ static bool is_better(const struct link *left, const struct link *right)
         return kind_of(left) < kind_of(right);
     if (has_finished_trial(left) != has_finished_trial(right))
         return has_finished_trial(left);
-    return left->rank < right->rank;
+    return left->address_index < right->address_index;
 }
 
 static void keep_trial_going(struct links *links, struct link *link)
 {
     for (; link->trials_sent < MIN(link->trials_answered + FILLERS_IN_FLIGHT, FILLERS_PER_TRIAL);
          link->trials_sent++)
-        link_post(links, link, NOTE_TRIAL, (struct span){0});
+        link_post(links, link, MESSAGE_TRIAL, (struct span){0}, (struct span){0});
 }
 
-/* Of a call that came in, one cannot know whether others follow. */
+/*
+ * A trial is needed if TCP has another path to the peer. When the best link is an incoming call,
+ * more calls may follow, so the peer's addresses decide instead of the links so far.
+ */
 static bool needs_trial(const struct attempt *attempt, const struct link *best)
 {
     const struct pair_addresses *addresses = &attempt->peer->addresses;
     const struct link *link;
-    bool rivalled = false;
+    bool has_other_path = false;
 
     if (!attempt->links->config.compare_paths || kind_of(best) != TRANSPORT_TCP ||
         has_finished_trial(best))
         return false;
     for (size_t i = 0; best->accepted && i < addresses->count; i++)
-        rivalled |= addresses->items[i].transport == TRANSPORT_TCP && addresses->items[i].path > 0;
-    LIST_FOREACH (link, &attempt->rivals, rival)
-        rivalled |= !best->accepted && link != best && kind_of(link) == TRANSPORT_TCP &&
-                    (link->accepted || link->address.path != best->address.path);
-    return rivalled;
+        has_other_path |=
+            addresses->items[i].transport == TRANSPORT_TCP && addresses->items[i].path > 0;
+    LIST_FOREACH (link, &attempt->contenders, attempt_entry)
+        has_other_path |= !best->accepted && link != best && kind_of(link) == TRANSPORT_TCP &&
+                          (link->accepted || link->address.path != best->address.path);
+    return has_other_path;
 }
 
+/* Brings the best candidate up, unless an RDMA link may yet come or a trial has to end first. */
 static void choose(struct attempt *attempt)
 {
     struct link *link, *best = NULL;
 
-    LIST_FOREACH (link, &attempt->rivals, rival)
+    LIST_FOREACH (link, &attempt->contenders, attempt_entry)
         if (link->state == LINK_CANDIDATE && (!best || is_better(link, best)))
             best = link;
     if (!best)
         return;
-    LIST_FOREACH (link, &attempt->rivals, rival)
+    LIST_FOREACH (link, &attempt->contenders, attempt_entry)
         if (kind_of(link) < MIN(kind_of(best), TRANSPORT_TCP) &&
             !has_waited(attempt, TICKS_FOR_BETTER_TRANSPORT, link->connected))
             return;
     /* On paths so slow that the trial would never end, any will do. */
     if (!needs_trial(attempt, best) || attempt->ticks >= TICKS_UNTIL_SILENT / 2) {
-        link_adopt(attempt->links, attempt->peer, best);
+        bring_up(attempt->links, attempt->peer, best);
         return;
     }
-    LIST_FOREACH (link, &attempt->rivals, rival)
+    LIST_FOREACH (link, &attempt->contenders, attempt_entry)
         if (link->state == LINK_CANDIDATE && kind_of(link) == TRANSPORT_TCP)
             keep_trial_going(attempt->links, link);
 }
@@ -212,13 +256,13 @@ static void reconsider(void *context)
 {
     struct attempt *attempt = context;
 
-    if (LIST_EMPTY(&attempt->rivals))
+    if (LIST_EMPTY(&attempt->contenders))
         dial_next_addresses(attempt);
-    consider_help(attempt);
+    consider_fallback(attempt);
     choose(attempt);
 }
 
-void attempt_begin(struct links *links, struct peer *peer, enum link_role role)
+void dialling_start(struct links *links, struct peer *peer, enum link_role role)
 {
     struct error error;
 
@@ -226,78 +270,87 @@ void attempt_begin(struct links *links, struct peer *peer, enum link_role role)
         return;
     struct attempt *attempt = peer->attempts[role] = memory_allocate(1, sizeof *attempt, &error);
     if (!attempt) {
-        loop_abort(links->turn.loop, &error);
+        loop_abort(links->poll.loop, &error);
         return;
     }
     *attempt = (struct attempt){.links = links, .peer = peer, .role = role};
     LIST_INSERT_HEAD(&links->attempts, attempt, entry);
     error_set(&attempt->cause, LINK_SILENT);
-    timer_init(&attempt->choice, links->turn.loop, reconsider, attempt);
-    quicken_ticks(links);
-    timer_soon(&attempt->choice);
+    timer_init(&attempt->timer, links->poll.loop, reconsider, attempt);
+    if (links->tick_step > 1)
+        links_set_tick_step(links, 1);
+    timer_soon(&attempt->timer);
 }
 
-void attempt_end(struct attempt *attempt)
+void dialling_disconnect(struct links *links, struct peer *peer, enum link_role role)
 {
-    if (!attempt)
-        return;
-    for (struct link *link = LIST_FIRST(&attempt->rivals), *next; link; link = next) {
-        next = LIST_NEXT(link, rival);
-        link_close(attempt->links, link);
-    }
-    timer_stop(&attempt->choice);
-    LIST_REMOVE(attempt, entry);
-    attempt->peer->attempts[attempt->role] = NULL;
-    free(attempt);
+    if (peer->links[role])
+        link_close(links, peer->links[role]);
+    end_attempt(peer->attempts[role]);
 }
 
-void attempt_tick(struct attempt *attempt)
+static void tick_attempt(struct attempt *attempt)
 {
     if (++attempt->ticks < TICKS_UNTIL_SILENT) {
         dial_next_addresses(attempt);
-        if (!attempt->choice.armed)
-            timer_soon(&attempt->choice);
+        if (!attempt->timer.armed)
+            timer_soon(&attempt->timer);
         return;
     }
 
     struct attempt failed = *attempt;
-    attempt_end(attempt);
+    end_attempt(attempt);
     if (failed.role != ROLE_SUPPLIER)
-        announce_down(failed.links, failed.peer->id, failed.role, failed.cause.text, false);
+        users_link_down(failed.links, failed.peer->id, failed.role, failed.cause.text, false);
 }
 
-void attempt_note_failure(struct link *link, const char *cause)
+void dialling_tick(struct links *links)
 {
-    if (!link->accepted)
-        record_failure(link->attempt, link->pair->transport, &link->address, cause);
-    /* The consumer closes the links that it has not chosen, which is no reason to seek help. */
-    link->attempt->sought_help |= link->state >= LINK_KEYED && !chooses(link->session.role);
-    timer_soon(&link->attempt->choice);
+    for (struct attempt *attempt = LIST_FIRST(&links->attempts), *next; attempt; attempt = next) {
+        next = LIST_NEXT(attempt, entry);
+        tick_attempt(attempt);
+    }
 }
 
-static bool nominate(struct links *links, struct link *link, struct error *error)
+void dialling_drop_link(struct links *links, struct link *link, const char *cause)
 {
-    struct peer *peer = peer_for(links, link->session.peer, error);
+    struct attempt *attempt = link->attempt;
+
+    if (attempt) {
+        if (!link->accepted)
+            record_failure(attempt, link->pair->transport, &link->address, cause);
+        /* The end that chooses closes the other links, which is no reason for a fallback. */
+        attempt->tried_fallback |=
+            link->state >= LINK_KEYED && !link_role_chooses(link->session.role);
+        timer_soon(&attempt->timer);
+    }
+    link_close(links, link);
+}
+
+/* The other end may begin a duplex link. Any other link must be one that this end is seeking. */
+static bool make_candidate(struct links *links, struct link *link, struct error *error)
+{
+    struct peer *peer = peer_get(links, link->session.peer, error);
 
     if (!peer)
         return false;
-    if (is_line(link->session.role))
-        links_open_line(links, peer->id);
+    if (link_role_is_duplex(link->session.role) && !peer->links[link->session.role])
+        dialling_start(links, peer, link->session.role);
     if (!peer->attempts[link->session.role])
         return FAIL(error, "the link is no longer wanted");
     if (link->accepted) {
-        links->strangers--;
-        enter(peer->attempts[link->session.role], link);
+        links->unproven_count--;
+        join_attempt(peer->attempts[link->session.role], link);
     }
     link->state = LINK_CANDIDATE;
-    if (!link->attempt->choice.armed)
-        timer_soon(&link->attempt->choice);
+    if (!link->attempt->timer.armed)
+        timer_soon(&link->attempt->timer);
     return true;
 }
 
 /*
- * Only the supplier sees that a request is damaged, and it can then only drop the link. It says so
- * on the next one, before a request can end that too.
+ * Only the supplier sees that an ask is damaged, and all it can do is drop the link. So it gives
+ * the cause on the next link, before another ask can end that one too.
  */
 static void tell_last_break(struct links *links, struct link *link)
 {
@@ -305,12 +358,11 @@ static void tell_last_break(struct links *links, struct link *link)
     const struct peer *peer = id < links->config.host_count ? links->by_id[id] : NULL;
 
     if (link->session.role == ROLE_SUPPLIER && peer && *peer->last_break)
-        link_post(links, link, NOTE_LAST_BREAK,
-                  (struct span){(const uint8_t *)peer->last_break, strlen(peer->last_break)});
+        link_post(links, link, MESSAGE_LAST_BREAK, span_of(peer->last_break), (struct span){0});
 }
 
-bool dialling_take_greeting(struct links *links, struct link *link, struct span message,
-                            struct error *error)
+bool dialling_take_handshake(struct links *links, struct link *link, struct span message,
+                             struct error *error)
 {
     uint8_t storage[HANDSHAKE_MESSAGE_MAX];
     struct buffer answer = buffer_over(storage, sizeof storage);
@@ -318,42 +370,44 @@ bool dialling_take_greeting(struct links *links, struct link *link, struct span 
     if (link->accepted ? !session_answer(&link->session, message, &answer, error)
                        : !session_conclude(&link->session, message, error))
         return false;
-    if (is_line(link->session.role) &&
+    if (link_role_is_duplex(link->session.role) &&
         (!links->config.lines ||
-         chooses(link->session.role) != (links->config.self < link->session.peer)))
+         link_role_chooses(link->session.role) != (links->config.self < link->session.peer)))
         return FAIL(error, "no such line is wanted");
     link->state = LINK_KEYED;
     if (link->accepted)
         pair_post(link->pair, buffer_span(&answer));
-    else if (chooses(link->session.role))
-        return nominate(links, link, error);
+    else if (link_role_chooses(link->session.role))
+        return make_candidate(links, link, error);
     else
-        link_post(links, link, NOTE_PING, (struct span){0});
+        link_ping(links, link);
     tell_last_break(links, link);
     return true;
 }
 
-bool dialling_take_note(struct links *links, struct link *link, enum note_kind kind,
-                        struct error *error)
+bool dialling_take_message(struct links *links, struct link *link, enum message_kind kind,
+                           struct error *error)
 {
     static const uint8_t filler[FILLER_SIZE];
 
-    if (chooses(link->session.role) && link->state == LINK_KEYED)
-        return nominate(links, link, error);
-    if (chooses(link->session.role)) {
+    if (link_role_chooses(link->session.role) && link->state == LINK_KEYED)
+        return make_candidate(links, link, error);
+    if (link_role_chooses(link->session.role)) {
         link->trials_answered += link->trials_answered < link->trials_sent;
         keep_trial_going(links, link);
-        if (has_finished_trial(link) && !link->attempt->choice.armed)
-            timer_start(&link->attempt->choice, TRIAL_TIE);
+        if (has_finished_trial(link) && !link->attempt->timer.armed)
+            timer_start(&link->attempt->timer, TRIAL_TIE);
         return true;
     }
-    if (kind == NOTE_TRIAL) {
-        link_post(links, link, NOTE_FILLER, (struct span){filler, sizeof filler});
+    if (kind == MESSAGE_TRIAL) {
+        link_post(links, link, MESSAGE_FILLER, (struct span){filler, sizeof filler},
+                  (struct span){0});
         return true;
     }
 
-    struct peer *peer = peer_for(links, link->session.peer, error);
+    /* Any other message means that the other end has chosen this link. */
+    struct peer *peer = peer_get(links, link->session.peer, error);
     if (peer)
-        link_adopt(links, peer, link);
+        bring_up(links, peer, link);
     return peer != NULL;
 }

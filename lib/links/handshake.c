@@ -45,7 +45,7 @@ static bool derive_ciphers(struct session *session, struct error *error)
     session->outgoing = cipher_create(session->job_key, transcript, purposes[session->role], error);
     if (session->outgoing)
         session->incoming = cipher_create(session->job_key, transcript,
-                                          purposes[opposite_role(session->role)], error);
+                                          purposes[link_role_opposite(session->role)], error);
     return session->incoming != NULL;
 }
 
@@ -74,7 +74,7 @@ bool session_answer(struct session *session, struct span greeting, struct buffer
     session->peer = wire_get_u32(&body);
     if (wire_get_u32(&body) != session->self)
         return FAIL(error, "the call was meant for another host");
-    session->role = opposite_role(wire_get_bounded(&body, 0, LINK_ROLES - 1));
+    session->role = link_role_opposite(wire_get_bounded(&body, 0, LINK_ROLES - 1));
     if (body.failed)
         return FAIL(error, "the caller has an unknown role");
     if (!seal_random(challenge, CHALLENGE_SIZE, error))

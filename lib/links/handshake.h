@@ -1,29 +1,42 @@
 /*
- * The handshake of a new pair, and the sealing of its messages afterwards. No I/O.
+ * The handshake of a new pair, and the sealing of its messages afterwards. It does no I/O.
  *
- *   dialer   -> acceptor   both ids, the dialer's role, a challenge, and a proof over these
- *   acceptor -> dialer     its own challenge, and a proof over everything so far
+ *   greeting, from the dialer   both ids, the dialer's role, a challenge, and a proof over these
+ *   answer, from the acceptor   its own challenge, and a proof over everything so far
  *
- * Each direction's key comes from the job's key and all of the above, so the first sealed message
- * shows that the dialer is not a recording. Messages are numbered by their nonces.
+ * Each direction's key comes from the job's key and both messages, so the first sealed message
+ * shows that the dialer is not a recording. A message's nonce is its number in its direction.
  */
 #pragma once
 
 #include "base/host_id.h"
 #include "base/seal.h"
 
-/* What this end is to the other. The roles come in couples, whose first chooses among links. */
+/*
+ * What this end is to the other. The roles come in twos, and the first of each two chooses which
+ * connection becomes the link. The values are fixed, because they travel in greetings.
+ */
 enum link_role {
-    ROLE_CONSUMER, /* asks go one way on such a link, and blocks the other */
+    ROLE_CONSUMER, /* This end sends asks, and receives blocks. */
     ROLE_SUPPLIER,
-    ROLE_LOWER, /* by id, on a line, where both ends are alike */
+    ROLE_LOWER, /* This end of a duplex link has the lower id. */
     ROLE_HIGHER,
     LINK_ROLES,
 };
 
-static inline enum link_role opposite_role(enum link_role role)
+static inline enum link_role link_role_opposite(enum link_role role)
 {
     return role ^ 1U;
+}
+
+static inline bool link_role_is_duplex(enum link_role role)
+{
+    return role >= ROLE_LOWER;
+}
+
+static inline bool link_role_chooses(enum link_role role)
+{
+    return role == ROLE_CONSUMER || role == ROLE_LOWER;
 }
 
 enum {
@@ -38,25 +51,30 @@ struct session {
     host_id peer;
     enum link_role role;
     uint8_t transcript[GREETING_BODY_SIZE + CHALLENGE_SIZE];
-    struct cipher *outgoing; /* both NULL until the handshake is through */
+    struct cipher *outgoing; /* Both ciphers are NULL until the handshake has succeeded. */
     struct cipher *incoming;
     uint64_t sent;
     uint64_t received;
 };
 
-/* The dialer begins, with `job_key`, `self`, `peer` and `role` set. */
+/* The dialer makes the greeting. It must have set `job_key`, `self`, `peer` and `role`. */
 bool session_greet(struct session *session, struct buffer *greeting, struct error *error);
 
-/* The acceptor, with `job_key` and `self` set, learns `peer` and `role`. */
+/*
+ * The acceptor checks the greeting, learns `peer` and `role`, and makes the answer. It must have
+ * set `job_key` and `self`.
+ */
 bool session_answer(struct session *session, struct span greeting, struct buffer *answer,
                     struct error *error);
 
+/* The dialer checks the answer. */
 bool session_conclude(struct session *session, struct span answer, struct error *error);
 
+/* Appends the parts to `sealed` as one message. */
 bool session_seal(struct session *session, const struct span *parts, size_t part_count,
                   struct buffer *sealed, struct error *error);
 
-/* `message` must have room for `sealed.length` bytes. */
+/* Appends the plain text to `message`, which must have room for `sealed.length` bytes. */
 bool session_open(struct session *session, struct span sealed, struct buffer *message,
                   struct error *error);
 

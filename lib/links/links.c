@@ -1,159 +1,22 @@
+/* Drives the links: polls the transports, passes their events on, and watches for silence. */
 #include <stdio.h>
 
-#include "links/links_state.h"
+#include "links/dialling.h"
+#include "links/users.h"
 
 enum {
     TICKS_BETWEEN_PINGS = 16,
-    TICKS_PER_IDLE_STRIDE = 8,
-    STRANGERS_MAX = 256,
-    EVENTS_PER_TURN = 256,
+    IDLE_TICK_STEP = 8, /* While nothing is being dialled, ticks are counted this many at a time. */
+    UNPROVEN_MAX = 256,
+    EVENTS_PER_POLL = 256,
 };
 
-struct peer *peer_for(struct links *links, host_id id, struct error *error)
+static void drop(struct links *links, struct link *link, const char *cause)
 {
-    if (id >= links->config.host_count) {
-        error_set(error, "there is no host number %u", id);
-        return NULL;
-    }
-    if (!links->by_id[id] && (links->by_id[id] = memory_allocate(1, sizeof(struct peer), error))) {
-        links->by_id[id]->id = id;
-        LIST_INSERT_HEAD(&links->known, links->by_id[id], entry);
-    }
-    return links->by_id[id];
-}
-
-static bool is_stranger(const struct link *link)
-{
-    return link->accepted && link->state < LINK_CANDIDATE;
-}
-
-struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
-                      struct error *error)
-{
-    struct link *link = memory_allocate(1, sizeof *link, error);
-
-    if (!link) {
-        pair_close(pair);
-        return NULL;
-    }
-    link->pair = pair;
-    link->state = state;
-    link->accepted = link->connected = state == LINK_STRANGER;
-    link->session = (struct session){.job_key = &links->config.key, .self = links->config.self};
-    pair->owner = link;
-    TAILQ_INSERT_TAIL(&links->all, link, entry);
-    links->strangers += is_stranger(link);
-    return link;
-}
-
-static void leave_attempt(struct link *link)
-{
-    if (link->attempt)
-        LIST_REMOVE(link, rival);
-    link->attempt = NULL;
-}
-
-void link_close(struct links *links, struct link *link)
-{
-    if (link->state == LINK_UP) {
-        links->by_id[link->session.peer]->links[link->session.role] = NULL;
-        throttle_forget(links, link);
-    }
-    leave_attempt(link);
-    links->strangers -= is_stranger(link);
-    TAILQ_REMOVE(&links->all, link, entry);
-    pair_close(link->pair);
-    session_free(&link->session);
-    free(link);
-    timer_soon(&links->turn);
-}
-
-void link_drop(struct links *links, struct link *link, const char *cause)
-{
-    host_id host = link->session.peer;
-    enum link_role role = link->session.role;
-    bool was_up = link->state == LINK_UP;
-    bool fell_silent = link->silent_ticks >= TICKS_UNTIL_SILENT;
-    struct error kept;
-
-    if (*link->last_break && !fell_silent)
-        error_set(&kept, "%s; the link before ended over there with: %s", cause, link->last_break);
+    if (link->state == LINK_UP)
+        users_drop_link(links, link, cause);
     else
-        error_set(&kept, "%s", cause);
-    if (was_up && role == ROLE_SUPPLIER)
-        snprintf(links->by_id[host]->last_break, BREAK_TEXT_MAX, "%s", cause);
-    if (link->attempt)
-        attempt_note_failure(link, cause);
-    link_close(links, link);
-    if (was_up)
-        announce_down(links, host, role, kept.text, fell_silent);
-}
-
-void link_post_parts(struct links *links, struct link *link, const struct span *parts, size_t count)
-{
-    uint8_t storage[PAIR_MESSAGE_MAX];
-    struct buffer sealed = buffer_over(storage, sizeof storage);
-    struct error error;
-
-    if (session_seal(&link->session, parts, count, &sealed, &error))
-        pair_post(link->pair, buffer_span(&sealed));
-    else
-        loop_abort(links->turn.loop, &error);
-    link->unpinged_ticks = 0;
-    timer_soon(&links->turn);
-}
-
-void link_post(struct links *links, struct link *link, enum note_kind kind, struct span body)
-{
-    const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, body};
-
-    link_post_parts(links, link, parts, COUNT_OF(parts));
-}
-
-struct route link_route(const struct link *link, struct buffer *text)
-{
-    const struct transport *transport = link->pair->transport;
-
-    if (link->accepted)
-        buffer_printf(text, "(called back)");
-    else
-        transport->ops->describe(&link->address, text);
-    if (link->trials_sent > 0)
-        buffer_printf(text, ", the fastest in a trial");
-    return (struct route){transport->ops->kind, transport->name, buffer_text(text),
-                          link->round_trip};
-}
-
-static void report_route(struct links *links, const struct link *link)
-{
-    char storage[ROUTE_TEXT_MAX];
-    struct buffer text = buffer_over(storage, sizeof storage);
-    struct route route = link_route(link, &text);
-
-    links->config.linked(links->config.context, link->session.peer, &route);
-}
-
-void link_adopt(struct links *links, struct peer *peer, struct link *link)
-{
-    enum link_role role = link->session.role;
-
-    if (peer->links[role])
-        link_drop(links, peer->links[role], "replaced");
-    links->strangers -= is_stranger(link);
-    link->state = LINK_UP;
-    pair_trust(link->pair);
-    peer->links[role] = link;
-    leave_attempt(link);
-    attempt_end(peer->attempts[role]);
-    if (role == ROLE_SUPPLIER)
-        return;
-    link_post(links, link, NOTE_PING, (struct span){0});
-    if (link->pair->transport->ops->round_trip)
-        link->round_trip = link->pair->transport->ops->round_trip(link->pair);
-    if (links->config.linked)
-        report_route(links, link);
-    if (role == ROLE_CONSUMER)
-        announce_up(links, link);
+        dialling_drop_link(links, link, cause);
 }
 
 static bool take_sealed(struct links *links, struct link *link, struct span sealed,
@@ -166,44 +29,36 @@ static bool take_sealed(struct links *links, struct link *link, struct span seal
         return false;
 
     struct reader message = reader_over(buffer_span(&plain));
-    enum note_kind kind = wire_get_u8(&message);
-    if (kind == NOTE_LAST_BREAK && link->session.role == ROLE_CONSUMER) {
+    enum message_kind kind = wire_get_u8(&message);
+    if (kind == MESSAGE_LAST_BREAK && link->session.role == ROLE_CONSUMER) {
         snprintf(link->last_break, sizeof link->last_break, "%.*s", (int)message.left,
                  (const char *)message.at);
         return true;
     }
-    if (link->state != LINK_UP && !dialling_take_note(links, link, kind, error))
+    if (link->state != LINK_UP && !dialling_take_message(links, link, kind, error))
         return false;
-    if (link->state != LINK_UP)
-        return true;
-    return (is_line(link->session.role)
-                ? line_take_note(links, link, kind, &message)
-                : kind != NOTE_REQUEST || subscribers_take_request(links, link, &message)) ||
+    /* The message with which the other end chose the link is also the first one on it. */
+    return link->state != LINK_UP || users_take_message(links, link, kind, &message) ||
            FAIL(error, "a message was malformed");
 }
 
-/* The oldest makes room: a real peer proves itself within one round trip. */
-static void admit_stranger(struct links *links, struct pair *pair)
+/*
+ * If too many calls are unproven, the oldest is closed, since a real peer proves itself within one
+ * round trip.
+ */
+static void accept_pair(struct links *links, struct pair *pair)
 {
     struct error ignored;
     struct link *oldest;
 
-    if (links->strangers == STRANGERS_MAX) {
+    if (links->unproven_count == UNPROVEN_MAX) {
         TAILQ_FOREACH (oldest, &links->all, entry)
-            if (is_stranger(oldest))
+            if (link_is_unproven(oldest))
                 break;
         if (oldest)
             link_close(links, oldest);
     }
-    link_add(links, pair, LINK_STRANGER, &ignored);
-}
-
-static void take_completion(struct links *links, struct link *link, const struct pair_event *event)
-{
-    if (!is_line(link->session.role))
-        subscribers_take_completion(links, link, event);
-    else if (!links->config.lines->moved(links->config.context, link->session.peer, event))
-        link_drop(links, link, "data arrived damaged");
+    link_add(links, pair, LINK_ACCEPTED, &ignored);
 }
 
 static void take_event(struct links *links, const struct pair_event *event)
@@ -216,33 +71,37 @@ static void take_event(struct links *links, const struct pair_event *event)
         link->connected = true;
         break;
     case PAIR_ACCEPTED:
-        admit_stranger(links, event->pair);
+        accept_pair(links, event->pair);
         break;
     case PAIR_MESSAGE:
-        if (!(link->state < LINK_KEYED ? dialling_take_greeting
+        if (!(link->state < LINK_KEYED ? dialling_take_handshake
                                        : take_sealed)(links, link, event->message, &error))
-            link_drop(links, link, error.text);
+            drop(links, link, error.text);
         break;
     case PAIR_SENT:
     case PAIR_RECEIVED:
-        take_completion(links, link, event);
+        if (!users_take_completion(links, link, event))
+            drop(links, link, "data arrived damaged");
         break;
     case PAIR_BROKEN:
-        link_drop(links, link, event->cause);
+        drop(links, link, event->cause);
         break;
     }
 }
 
-/* Stopping the timer needs a whole round with nothing to do: an event may give another work. */
-static void take_turn(void *context)
+/*
+ * An event on one transport may give another work, so polling ends only after a whole round in
+ * which none had an event. A long run of events is cut short, to give the rest of the loop a turn.
+ */
+static void poll_transports(void *context)
 {
     struct links *links = context;
     struct transport *const *transports = links->config.network->transports;
     struct pair_event event;
     int events = 0;
 
-    if (links->notices_due)
-        subscribers_give_notices(links);
+    if (links->events_deferred)
+        users_give_deferred_events(links);
     for (int kind = 0, idle = 0; idle < TRANSPORT_KINDS;) {
         if (!transports[kind] || !transport_poll(transports[kind], &event)) {
             kind = (kind + 1) % TRANSPORT_KINDS;
@@ -251,49 +110,39 @@ static void take_turn(void *context)
         }
         idle = 0;
         take_event(links, &event);
-        if (++events == EVENTS_PER_TURN) {
-            timer_start(&links->turn, 1);
+        if (++events == EVENTS_PER_POLL) {
+            timer_start(&links->poll, 1);
             return;
         }
     }
-    if (!links->notices_due)
-        timer_stop(&links->turn);
+    if (!links->events_deferred)
+        timer_stop(&links->poll);
 }
 
 void links_poll(struct links *links)
 {
-    take_turn(links);
+    poll_transports(links);
 }
 
-static void watch_link(struct links *links, struct link *link)
+/* Pings a link that is up, and drops one that is silent or has taken too long to come up. */
+static void check_silence(struct links *links, struct link *link)
 {
     const struct transport_ops *ops = link->pair->transport->ops;
 
-    if (link->state == LINK_UP && is_line(link->session.role))
+    if (link->state == LINK_UP && link_role_is_duplex(link->session.role))
         return;
 
+    /* A link that is up is never taken for silent on a transport that does not count activity. */
     uint64_t activity = ops->activity ? ops->activity(link->pair) : link->activity + 1;
     bool heard = link->state == LINK_UP && activity != link->activity;
 
     link->activity = activity;
-    link->silent_ticks = heard ? 0 : link->silent_ticks + links->stride;
+    link->silent_ticks = heard ? 0 : link->silent_ticks + links->tick_step;
     if (link->silent_ticks >= TICKS_UNTIL_SILENT)
-        link_drop(links, link, LINK_SILENT);
+        drop(links, link, LINK_SILENT);
     else if (link->state == LINK_UP && ops->activity &&
-             (link->unpinged_ticks += links->stride) >= TICKS_BETWEEN_PINGS)
-        link_post(links, link, NOTE_PING, (struct span){0});
-}
-
-static void set_stride(struct links *links, unsigned ticks)
-{
-    links->stride = ticks;
-    timer_start(&links->tick, ticks * TICK);
-}
-
-void quicken_ticks(struct links *links)
-{
-    if (links->stride > 1)
-        set_stride(links, 1);
+             (link->unpinged_ticks += links->tick_step) >= TICKS_BETWEEN_PINGS)
+        link_ping(links, link);
 }
 
 static void tick(void *context)
@@ -302,13 +151,10 @@ static void tick(void *context)
 
     for (struct link *link = TAILQ_FIRST(&links->all), *next; link; link = next) {
         next = TAILQ_NEXT(link, entry);
-        watch_link(links, link);
+        check_silence(links, link);
     }
-    for (struct attempt *attempt = LIST_FIRST(&links->attempts), *next; attempt; attempt = next) {
-        next = LIST_NEXT(attempt, entry);
-        attempt_tick(attempt);
-    }
-    set_stride(links, LIST_EMPTY(&links->attempts) ? TICKS_PER_IDLE_STRIDE : 1);
+    dialling_tick(links);
+    links_set_tick_step(links, LIST_EMPTY(&links->attempts) ? IDLE_TICK_STEP : 1);
 }
 
 struct links *links_create(struct loop *loop, const struct links_config *config,
@@ -323,16 +169,16 @@ struct links *links_create(struct loop *loop, const struct links_config *config,
     }
     links->config = *config;
     TAILQ_INIT(&links->all);
-    timer_init(&links->turn, loop, take_turn, links);
+    timer_init(&links->poll, loop, poll_transports, links);
     timer_init(&links->tick, loop, tick, links);
     throttle_init(links, loop);
-    set_stride(links, TICKS_PER_IDLE_STRIDE);
+    links_set_tick_step(links, IDLE_TICK_STEP);
 
     bool ok = true;
     for (size_t kind = 0; ok && kind < TRANSPORT_KINDS; kind++)
         ok = !config->network->transports[kind] ||
              watch_start(&links->watches[kind], loop, config->network->transports[kind]->descriptor,
-                         EPOLLIN, take_turn, links, error);
+                         EPOLLIN, poll_transports, links, error);
     if (ok)
         return links;
     links_destroy(links);
@@ -349,13 +195,13 @@ void links_destroy(struct links *links)
     }
     for (struct peer *peer = LIST_FIRST(&links->known), *next; peer; peer = next) {
         next = LIST_NEXT(peer, entry);
-        for (size_t role = 0; role < LINK_ROLES; role++)
-            attempt_end(peer->attempts[role]);
+        for (enum link_role role = 0; role < LINK_ROLES; role++)
+            dialling_disconnect(links, peer, role);
         free(peer);
     }
     for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
         watch_stop(&links->watches[kind]);
-    timer_stop(&links->turn);
+    timer_stop(&links->poll);
     timer_stop(&links->tick);
     timer_stop(&links->throttle.timer);
     free(links->throttle.held.items);
@@ -371,7 +217,7 @@ const struct network *links_network(const struct links *links)
 bool links_set_addresses(struct links *links, host_id host, const struct pair_addresses *addresses,
                          struct error *error)
 {
-    struct peer *peer = peer_for(links, host, error);
+    struct peer *peer = peer_get(links, host, error);
 
     if (peer)
         peer->addresses = *addresses;

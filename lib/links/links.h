@@ -1,15 +1,16 @@
 /*
- * Proven links to the job's other hosts, by id.
+ * Links to the job's other hosts, by id. A link is a pair whose other end has proved that it
+ * belongs to the job. It is made in whichever direction works, over the best path.
  *
- * A link joins a consumer, which asks, to a supplier, which answers with blocks. Two hosts that
- * supply each other have two links, so an ask never queues behind a block. A link is made in
- * whichever direction works, over the best path. One that stays silent, although both ends ping, is
- * dropped.
+ * Most links join a consumer, which asks, to a supplier, which answers with blocks. Two hosts that
+ * supply each other have two links, so an ask never queues behind a block. Both ends ping, and a
+ * link that stays silent is dropped. Transfers share these links as subscribers, and every message
+ * and tag names its transfer.
  *
- * Transfers share the links, and every message and tag names its transfer.
+ * A duplex link carries any other traffic, in both directions. Two hosts have at most one, and it
+ * is never dropped for silence.
  *
- * A line is a link for any other talk, in both directions. Two hosts have at most one, and it
- * may be silent for as long as it likes.
+ * All calls belong to the loop's thread.
  */
 #pragma once
 
@@ -23,16 +24,19 @@ enum {
 
 struct links;
 
-/* Callbacks come from the loop, or from links_poll. */
+/* What the user of duplex links hears. Callbacks come from the loop, or from links_poll. */
 struct line_events {
     void (*up)(void *context, host_id host);
-    /* Also when an attempt failed. Buffers of sends, receives and writes on it are free again. */
+    /* The link has ended, or the attempt has failed. The buffers that were on it are free again. */
     void (*down)(void *context, host_id host, const char *cause);
-    /* False for a malformed message, which costs the line. */
+    /* A message has arrived. Returning false says that it is malformed, and drops the link. */
     bool (*heard)(void *context, host_id host, struct reader *message);
-    /* A PAIR_SENT or a PAIR_RECEIVED. False costs the line. */
+    /* The pair has given a PAIR_SENT or a PAIR_RECEIVED. Returning false drops the link. */
     bool (*moved)(void *context, host_id host, const struct pair_event *event);
-    /* Must get word to `host` to dial this one. If NULL, an attempt ends with its last address. */
+    /*
+     * Dialling has failed, so `host` must be told by another way to dial this one. If this is NULL,
+     * an attempt fails as soon as its last address has.
+     */
     void (*unreachable)(void *context, host_id host);
 };
 
@@ -48,18 +52,21 @@ struct links_config {
     host_id self;
     host_id host_count;
     struct key key;
-    const struct network *network; /* stays the caller's */
-    uint64_t send_limit;           /* these two as in network_options */
-    bool compare_paths;
-    bool tunnels; /* a tunnel leads from here to every host */
+    const struct network *network; /* It stays the caller's, and must outlast the links. */
+    uint64_t send_limit;           /* The bytes a second that all links together may send, or 0. */
+    bool compare_paths;            /* A trial chooses among several TCP paths. */
+    bool tunnels;                  /* A tunnel leads from here to every host. */
 
-    /* Hears of each link that this end has chosen. May be NULL. */
+    /* Hears of each new link, except one on which this host is the supplier. It may be NULL. */
     void (*linked)(void *context, host_id host, const struct route *route);
-    const struct line_events *lines; /* NULL to have none */
+    const struct line_events *lines; /* If it is NULL, duplex links are refused. */
     void *context;
 };
 
-/* What one transfer hears. Callbacks come from the loop, never from inside a peers_ call. */
+/*
+ * What one transfer hears. Callbacks come from the loop or from links_poll, and those that tell of
+ * closed links also from links_unsubscribe.
+ */
 struct subscriber {
     uint32_t transfer;
     void (*supplier_up)(struct subscriber *self, host_id supplier, const struct route *route);
@@ -68,16 +75,16 @@ struct subscriber {
     /* A consumer that asked to be called cannot be reached either. */
     void (*unreachable)(struct subscriber *self, host_id consumer);
     /*
-     * Also when an attempt failed. Buffers of receives on the link are free again. It `fell_silent`
-     * if it was up, and nothing had arrived on it for too long.
+     * The link has ended, or the attempt has failed. The buffers of receives on it are free again.
+     * It `fell_silent` if it was up, and nothing had arrived on it for too long.
      */
     void (*supplier_down)(struct subscriber *self, host_id supplier, const char *cause,
                           bool fell_silent);
     void (*received)(struct subscriber *self, host_id supplier, uint32_t ticket, size_t length);
-    /* False for a malformed message, which costs the link. */
+    /* An ask has arrived. Returning false says that it is malformed, and drops the link. */
     bool (*asked)(struct subscriber *self, host_id consumer, struct reader *message);
     void (*sent)(struct subscriber *self, host_id consumer, uint32_t ticket);
-    /* Buffers of sends on the link are free again. */
+    /* The link has ended. The buffers of sends on it are free again. */
     void (*consumer_down)(struct subscriber *self, host_id consumer);
     LIST_ENTRY(subscriber) link;
 };
@@ -88,7 +95,7 @@ void links_destroy(struct links *links);
 
 void links_subscribe(struct links *links, struct subscriber *subscriber);
 
-/* Unless the transfer is `idle`, its buffers may be on any link, so all but lines are closed. */
+/* Unless the transfer is `idle`, any link may hold its buffers, so all but duplex ones end. */
 void links_unsubscribe(struct links *links, struct subscriber *subscriber, bool idle);
 
 /* Does at once what the loop would do for the transports. */
@@ -96,19 +103,20 @@ void links_poll(struct links *links);
 
 const struct network *links_network(const struct links *links);
 
+/* A host's addresses must be set before it is dialled or called back. */
 bool links_set_addresses(struct links *links, host_id host, const struct pair_addresses *addresses,
                          struct error *error);
 
-/* Leads to supplier_up or supplier_down. */
+/* Leads to supplier_up or supplier_down, also if the link is up already. */
 void links_connect(struct links *links, host_id supplier);
 
 /* Dials a consumer that could not get through. */
 void links_call_back(struct links *links, host_id consumer);
 
-/* Ends the link, or the attempt, and with it all asks on it. `caller` hears nothing of this. */
+/* Ends the link or the attempt, and all asks on it. The other subscribers get supplier_down. */
 void links_hang_up(struct links *links, const struct subscriber *caller, host_id supplier);
 
-/* These three need the link to be up. A `ticket` pairs a send with its receive. */
+/* The next three calls need the link to be up. A `ticket` matches a send to its receive. */
 void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
                struct span message);
 void links_receive(struct links *links, const struct subscriber *caller, host_id supplier,
@@ -116,12 +124,20 @@ void links_receive(struct links *links, const struct subscriber *caller, host_id
 void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
                 uint32_t ticket, struct slice slice);
 
-/* Leads to `up` or `down`, unless there is a line already. */
+/* Leads to `up` or `down`, unless there is a duplex link to the host already. */
 void links_open_line(struct links *links, host_id host);
 
-/* Ends the line, or the attempt, with no callback. Not to be called from one about that line. */
+/*
+ * Ends the duplex link or the attempt, with no callback. It must not be called from a callback
+ * about that link.
+ */
 void links_close_line(struct links *links, host_id host);
 
-/* These need the line to be up. The pair is for sends, receives and writes, until the next poll. */
+/* Sends `head` and `body` as one message. The duplex link must be up. */
 void links_say(struct links *links, host_id host, struct span head, struct span body);
+
+/*
+ * Returns the pair of a duplex link that is up. It may be used for sends, receives and writes until
+ * the next poll.
+ */
 struct pair *links_line(struct links *links, host_id host);

@@ -161,7 +161,7 @@ static bool open_transports(struct network *network, const struct network_option
         return false;
     if (options->forced)
         return carrier || FAIL(error, "there is no control channel for a tunnel to run in");
-    /* TCP first, so that it gets a port if --ports has only one. */
+    /* TCP is opened before RDMA, so that it gets the port if --ports has only one. */
     if (!open_transport(network, TRANSPORT_TCP, &on_ip, error))
         return false;
     try_rdma(network, &options->transport);

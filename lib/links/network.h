@@ -4,27 +4,30 @@
 #include "transport/tunnel.h"
 
 struct network_options {
-    bool forced; /* else every transport that works here is opened */
+    bool forced; /* Only `kind` is opened. Otherwise every transport that works here is. */
     enum transport_kind kind;
     struct transport_options transport;
-    uint64_t send_limit; /* bytes a second, or 0 */
-    bool compare_paths;  /* enough will be sent to pay for measuring which is the fastest */
+    uint64_t send_limit; /* The bytes a second that this host may send, or 0 for no limit. */
+    bool compare_paths;  /* Enough will be sent to pay for measuring which path is the fastest. */
 };
 
-/* All zeros is one with no transports. */
+/* All zeros is a network with no transports. */
 struct network {
-    struct transport *transports[TRANSPORT_KINDS]; /* NULL where absent */
-    struct pair_addresses addresses;               /* of them all, in the order of their kinds */
-    size_t pool_max;                               /* these two as in pair.h */
-    bool leaves_strays;
-    struct error remark; /* which RDMA device is used, or why none is; may be empty */
+    struct transport *transports[TRANSPORT_KINDS]; /* An entry is NULL if that kind is not open. */
+    /* The addresses of all transports, in the order of their kinds. */
+    struct pair_addresses addresses;
+    size_t pool_max;     /* The most bytes that can be registered, or 0 for no limit. */
+    bool leaves_strays;  /* Bytes may still land in the buffers of a closed pair. */
+    struct error remark; /* Which RDMA device is used, or why none is. It may be empty. */
 };
 
+/* Memory that is registered with each open transport. */
 struct memory {
     uint8_t *base;
     struct region *regions[TRANSPORT_KINDS];
 };
 
+/* A part of registered memory. */
 struct slice {
     const struct memory *memory;
     size_t offset;
@@ -32,6 +35,7 @@ struct slice {
 };
 
 const char *network_transport_name(enum transport_kind kind);
+/* Says whether this build has the transport. */
 bool network_has_transport(enum transport_kind kind);
 
 /* Reads "auto", "tcp", "fabric:efa" and so on. `name` must outlast the options. */
@@ -44,7 +48,7 @@ bool network_parse_ports(const char *range, struct transport_options *options, s
 void network_options_put(struct buffer *buffer, const struct network_options *options);
 void network_options_get(struct reader *reader, struct network_options *options);
 
-/* In bytes a second: what the most promising interface says of itself, or 0. */
+/* Returns the nominal speed of the most promising interface in bytes a second, or 0. */
 uint64_t network_link_rate(const struct network_options *options);
 
 /*
@@ -62,9 +66,10 @@ void network_close(struct network *network);
 bool network_register(const struct network *network, struct memory *memory, void *base,
                       size_t length, enum region_access access, struct error *error);
 
-/* False if the memory must stay mapped: see deregister_memory in pair.h. */
+/* Returns false if the memory must stay mapped, because a closed pair may still use it. */
 bool network_deregister(const struct network *network, struct memory *memory);
 
+/* Returns the slice as the pair's transport knows it. */
 static inline struct pair_buffer buffer_for(const struct pair *pair, struct slice slice)
 {
     return (struct pair_buffer){slice.memory->regions[pair->transport->ops->kind], slice.offset,

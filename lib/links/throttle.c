@@ -1,25 +1,24 @@
-/* Holds sends back, so that all links together keep to the limit. */
 #include <string.h>
 
-#include "links/links_state.h"
+#include "links/link.h"
 
-/* Time that was lost, as to a late wake-up, is made up for only this far. */
+/* Time that was lost, for example to a late timer, is made up for only this far. */
 #define CATCH_UP_MAX (20 * MILLISECOND)
 
-static void send_now(struct links *links, const struct held_send *send)
+static void send_now(struct links *links, const struct throttled_send *send)
 {
     struct pair *pair = send->link->pair;
 
     pair_send(pair, send->tag, buffer_for(pair, send->slice), send->tag);
     send->link->unpinged_ticks = 0;
-    timer_soon(&links->turn);
+    timer_soon(&links->poll);
 }
 
 static void release(void *context)
 {
     struct links *links = context;
     struct throttle *throttle = &links->throttle;
-    struct held_send *held = throttle->held.items;
+    struct throttled_send *held = throttle->held.items;
     micros now = clock_now();
     size_t sent = 0;
 
@@ -40,7 +39,7 @@ void throttle_init(struct links *links, struct loop *loop)
     timer_init(&links->throttle.timer, loop, release, links);
 }
 
-void throttle_send(struct links *links, struct held_send send)
+void throttle_send(struct links *links, struct throttled_send send)
 {
     struct error error;
 
@@ -49,7 +48,7 @@ void throttle_send(struct links *links, struct held_send send)
     else if (ARRAY_PUSH(&links->throttle.held, send, &error))
         release(links);
     else
-        loop_abort(links->turn.loop, &error);
+        loop_abort(links->poll.loop, &error);
 }
 
 void throttle_forget(struct links *links, const struct link *link)

@@ -38,7 +38,7 @@ static void try_with_key(struct reader input)
     bool answered = session_answer(&acceptor, buffer_span(&greeting), &answer, &error);
     require(answered == (dialer.peer == ACCEPTOR && dialer.role < LINK_ROLES));
     if (answered) {
-        require(acceptor.peer == dialer.self && acceptor.role == opposite_role(dialer.role));
+        require(acceptor.peer == dialer.self && acceptor.role == link_role_opposite(dialer.role));
         require(!session_open(&acceptor, wire_get_span(&input, input.left), &plain, &error));
     }
     session_free(&acceptor);

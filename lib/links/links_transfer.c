@@ -1,0 +1,76 @@
+/* The calls of links.h that a transfer makes, on links between a consumer and a supplier. */
+#include "links/dialling.h"
+#include "links/users.h"
+
+void links_subscribe(struct links *links, struct subscriber *subscriber)
+{
+    LIST_INSERT_HEAD(&links->subscribers, subscriber, link);
+}
+
+void links_unsubscribe(struct links *links, struct subscriber *subscriber, bool idle)
+{
+    LIST_REMOVE(subscriber, link);
+    for (struct link *link = TAILQ_FIRST(&links->all), *next; link && !idle; link = next) {
+        next = TAILQ_NEXT(link, entry);
+        if (link->state == LINK_UP && !link_role_is_duplex(link->session.role))
+            users_drop_link(links, link, "a transfer ended");
+    }
+}
+
+void links_connect(struct links *links, host_id supplier)
+{
+    struct peer *peer = links->by_id[supplier];
+
+    if (peer->links[ROLE_CONSUMER]) {
+        peer->wanted_again = links->events_deferred = true;
+        timer_soon(&links->poll);
+    } else {
+        dialling_start(links, peer, ROLE_CONSUMER);
+    }
+}
+
+void links_call_back(struct links *links, host_id consumer)
+{
+    dialling_start(links, links->by_id[consumer], ROLE_SUPPLIER);
+}
+
+void links_hang_up(struct links *links, const struct subscriber *caller, host_id supplier)
+{
+    struct peer *peer = links->by_id[supplier];
+
+    dialling_disconnect(links, peer, ROLE_CONSUMER);
+    /* If two subscribers end the link before anybody is told, each must hear of the other. */
+    peer->disconnected_by = peer->disconnected ? NULL : caller;
+    peer->disconnected = true;
+    links->events_deferred = true;
+    timer_soon(&links->poll);
+}
+
+void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
+               struct span message)
+{
+    uint8_t storage[sizeof caller->transfer];
+    struct buffer head = buffer_over(storage, sizeof storage);
+    struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
+
+    wire_put_u32(&head, caller->transfer);
+    if (link)
+        link_post(links, link, MESSAGE_USER, buffer_span(&head), message);
+}
+
+void links_receive(struct links *links, const struct subscriber *caller, host_id supplier,
+                   uint32_t ticket, struct slice slice)
+{
+    struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
+
+    if (link)
+        pair_receive(link->pair, users_tag(caller, ticket), buffer_for(link->pair, slice));
+}
+
+void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
+                uint32_t ticket, struct slice slice)
+{
+    struct link *link = links->by_id[consumer]->links[ROLE_SUPPLIER];
+
+    throttle_send(links, (struct throttled_send){link, users_tag(caller, ticket), slice});
+}
