@@ -1,7 +1,7 @@
 #include "archive/decoders.h"
 
 #define ZLIB_CONST
-#define LZ4F_STATIC_LINKING_ONLY /* for its error codes */
+#define LZ4F_STATIC_LINKING_ONLY /* This makes its error codes visible. */
 #include <limits.h>
 #include <lz4frame.h>
 #include <zlib.h>
@@ -11,21 +11,25 @@
 #include "base/format.h"
 #include "base/memory.h"
 
-enum {
-    GZIP_ONLY = 16 + MAX_WBITS
-};
+/* Adding 16 to the window bits makes zlib accept the gzip format and no other. */
+#define GZIP_ONLY (16 + MAX_WBITS)
 
 #define FAIL_DECODE(error, ...) (error_set(error, __VA_ARGS__), DECODE_FAILED)
 
-static size_t room_in(const struct buffer *output)
+static uint8_t *output_end(const struct decoder_stream *stream)
 {
-    return output->capacity - output->length;
+    return stream->output.data + stream->output.length;
 }
 
-static void count_progress(struct reader *input, size_t taken, struct buffer *output, size_t given)
+static size_t room_in(const struct decoder_stream *stream)
 {
-    wire_get_span(input, taken);
-    output->length += given;
+    return stream->output.capacity - stream->output.length;
+}
+
+static void advance(struct decoder_stream *stream, size_t taken, size_t given)
+{
+    wire_get_span(&stream->input, taken);
+    stream->output.length += given;
 }
 
 static bool start_gzip(void **state)
@@ -36,19 +40,18 @@ static bool start_gzip(void **state)
     return *state && inflateInit2((z_stream *)*state, GZIP_ONLY) == Z_OK;
 }
 
-static enum decode_result decode_gzip(void *state, struct reader *input, struct buffer *output,
-                                      struct error *error)
+static enum decode_result decode_gzip(struct decoder_stream *stream, struct error *error)
 {
-    z_stream *zlib = state;
-    uInt offered = (uInt)MIN(input->left, UINT_MAX);
+    z_stream *zlib = stream->state;
+    uInt offered = (uInt)MIN(stream->input.left, UINT_MAX);
 
-    zlib->next_in = input->at;
+    zlib->next_in = stream->input.at;
     zlib->avail_in = offered;
-    zlib->next_out = output->data + output->length;
-    zlib->avail_out = (uInt)room_in(output);
+    zlib->next_out = output_end(stream);
+    zlib->avail_out = (uInt)room_in(stream);
 
     int result = inflate(zlib, Z_NO_FLUSH);
-    count_progress(input, offered - zlib->avail_in, output, room_in(output) - zlib->avail_out);
+    advance(stream, offered - zlib->avail_in, room_in(stream) - zlib->avail_out);
     if (result == Z_OK || result == Z_BUF_ERROR)
         return DECODE_GOES_ON;
     if (result == Z_STREAM_END)
@@ -65,9 +68,9 @@ static void destroy_gzip(void *state)
     free(state);
 }
 
-const struct decoder gzip_decoder = {start_gzip, decode_gzip, destroy_gzip};
+const struct decoder decoder_gzip = {start_gzip, decode_gzip, destroy_gzip};
 
-/* The largest window that the library can write, 2 GiB on 64-bit machines. */
+/* Returns log2 of the largest window that zstd can write, which is 2 GiB on 64-bit machines. */
 static int zstd_window_log_max(void)
 {
     return ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound;
@@ -82,14 +85,13 @@ static bool start_zstd(void **state)
                                                           zstd_window_log_max()));
 }
 
-static enum decode_result decode_zstd(void *state, struct reader *input, struct buffer *output,
-                                      struct error *error)
+static enum decode_result decode_zstd(struct decoder_stream *stream, struct error *error)
 {
-    ZSTD_inBuffer from = {input->at, input->left, 0};
-    ZSTD_outBuffer to = {output->data + output->length, room_in(output), 0};
-    size_t result = ZSTD_decompressStream(state, &to, &from);
+    ZSTD_inBuffer from = {stream->input.at, stream->input.left, 0};
+    ZSTD_outBuffer to = {output_end(stream), room_in(stream), 0};
+    size_t result = ZSTD_decompressStream(stream->state, &to, &from);
 
-    count_progress(input, from.pos, output, to.pos);
+    advance(stream, from.pos, to.pos);
     switch (ZSTD_getErrorCode(result)) {
     case ZSTD_error_no_error:
         return result == 0 ? DECODE_FRAME_ENDED : DECODE_GOES_ON;
@@ -102,7 +104,7 @@ static enum decode_result decode_zstd(void *state, struct reader *input, struct 
     case ZSTD_error_dictionary_wrong:
         return FAIL_DECODE(error, "the zstd data needs a dictionary; compress it without -D");
     default:
-        /* Nothing in a frame says that it is a patch. */
+        /* A patch fails as damaged data does, and nothing in a frame says that it is one. */
         return FAIL_DECODE(error, "the zstd data is damaged, unless --patch-from made it: %s",
                            ZSTD_getErrorName(result));
     }
@@ -113,9 +115,9 @@ static void destroy_zstd(void *state)
     ZSTD_freeDCtx(state);
 }
 
-const struct decoder zstd_decoder = {start_zstd, decode_zstd, destroy_zstd};
+const struct decoder decoder_zstd = {start_zstd, decode_zstd, destroy_zstd};
 
-static bool allocate_liblzma_stream(void **state)
+static bool allocate_liblzma(void **state)
 {
     if (!*state)
         *state = calloc(1, sizeof(lzma_stream));
@@ -124,25 +126,25 @@ static bool allocate_liblzma_stream(void **state)
 
 static bool start_xz(void **state)
 {
-    return allocate_liblzma_stream(state) && lzma_stream_decoder(*state, UINT64_MAX, 0) == LZMA_OK;
+    return allocate_liblzma(state) && lzma_stream_decoder(*state, UINT64_MAX, 0) == LZMA_OK;
 }
 
 static bool start_lzma(void **state)
 {
-    return allocate_liblzma_stream(state) && lzma_alone_decoder(*state, UINT64_MAX) == LZMA_OK;
+    return allocate_liblzma(state) && lzma_alone_decoder(*state, UINT64_MAX) == LZMA_OK;
 }
 
-static enum decode_result decode_with_liblzma(const char *format, lzma_stream *lzma,
-                                              struct reader *input, struct buffer *output,
-                                              struct error *error)
+static enum decode_result decode_liblzma(struct decoder_stream *stream, struct error *error)
 {
-    lzma->next_in = input->at;
-    lzma->avail_in = input->left;
-    lzma->next_out = output->data + output->length;
-    lzma->avail_out = room_in(output);
+    lzma_stream *lzma = stream->state;
+
+    lzma->next_in = stream->input.at;
+    lzma->avail_in = stream->input.left;
+    lzma->next_out = output_end(stream);
+    lzma->avail_out = room_in(stream);
 
     lzma_ret result = lzma_code(lzma, LZMA_RUN);
-    count_progress(input, input->left - lzma->avail_in, output, room_in(output) - lzma->avail_out);
+    advance(stream, stream->input.left - lzma->avail_in, room_in(stream) - lzma->avail_out);
     switch (result) {
     case LZMA_OK:
     case LZMA_BUF_ERROR:
@@ -150,49 +152,31 @@ static enum decode_result decode_with_liblzma(const char *format, lzma_stream *l
     case LZMA_STREAM_END:
         return DECODE_FRAME_ENDED;
     case LZMA_MEM_ERROR:
-        return FAIL_DECODE(error, "out of memory for the dictionary of the %s data", format);
+        return FAIL_DECODE(error, "out of memory for the dictionary of the %s data", stream->name);
     case LZMA_OPTIONS_ERROR:
         return FAIL_DECODE(error, "the %s data uses a filter or an option that liblzma %s lacks",
-                           format, lzma_version_string());
+                           stream->name, lzma_version_string());
     default:
-        return FAIL_DECODE(error, "the %s data is damaged", format);
+        return FAIL_DECODE(error, "the %s data is damaged", stream->name);
     }
 }
 
-static enum decode_result decode_xz(void *state, struct reader *input, struct buffer *output,
-                                    struct error *error)
-{
-    return decode_with_liblzma("xz", state, input, output, error);
-}
-
-static enum decode_result decode_lzma(void *state, struct reader *input, struct buffer *output,
-                                      struct error *error)
-{
-    return decode_with_liblzma("lzma", state, input, output, error);
-}
-
-static void destroy_liblzma_stream(void *state)
+static void destroy_liblzma(void *state)
 {
     lzma_end(state);
     free(state);
 }
 
-const struct decoder xz_decoder = {start_xz, decode_xz, destroy_liblzma_stream};
-const struct decoder lzma_decoder = {start_lzma, decode_lzma, destroy_liblzma_stream};
+const struct decoder decoder_xz = {start_xz, decode_liblzma, destroy_liblzma};
+const struct decoder decoder_lzma = {start_lzma, decode_liblzma, destroy_liblzma};
 
 #if HAS_LZIP_DECODER
 static bool start_lzip(void **state)
 {
-    return allocate_liblzma_stream(state) && lzma_lzip_decoder(*state, UINT64_MAX, 0) == LZMA_OK;
+    return allocate_liblzma(state) && lzma_lzip_decoder(*state, UINT64_MAX, 0) == LZMA_OK;
 }
 
-static enum decode_result decode_lzip(void *state, struct reader *input, struct buffer *output,
-                                      struct error *error)
-{
-    return decode_with_liblzma("lzip", state, input, output, error);
-}
-
-const struct decoder lzip_decoder = {start_lzip, decode_lzip, destroy_liblzma_stream};
+const struct decoder decoder_lzip = {start_lzip, decode_liblzma, destroy_liblzma};
 #endif
 
 static bool start_lz4(void **state)
@@ -204,18 +188,17 @@ static bool start_lz4(void **state)
     return ok;
 }
 
-static enum decode_result decode_lz4(void *state, struct reader *input, struct buffer *output,
-                                     struct error *error)
+static enum decode_result decode_lz4(struct decoder_stream *stream, struct error *error)
 {
-    size_t taken = input->left, given = room_in(output);
+    size_t taken = stream->input.left, given = room_in(stream);
     size_t result =
-        LZ4F_decompress(state, output->data + output->length, &given, input->at, &taken, NULL);
+        LZ4F_decompress(stream->state, output_end(stream), &given, stream->input.at, &taken, NULL);
 
     if (LZ4F_getErrorCode(result) == LZ4F_ERROR_allocation_failed)
         return FAIL_DECODE(error, "out of memory");
     if (LZ4F_isError(result))
         return FAIL_DECODE(error, "the lz4 data is damaged: %s", LZ4F_getErrorName(result));
-    count_progress(input, taken, output, given);
+    advance(stream, taken, given);
     return result == 0 ? DECODE_FRAME_ENDED : DECODE_GOES_ON;
 }
 
@@ -224,4 +207,4 @@ static void destroy_lz4(void *state)
     LZ4F_freeDecompressionContext(state);
 }
 
-const struct decoder lz4_decoder = {start_lz4, decode_lz4, destroy_lz4};
+const struct decoder decoder_lz4 = {start_lz4, decode_lz4, destroy_lz4};

@@ -9,27 +9,35 @@
 
 #include "base/wire.h"
 
-/* liblzma reads lzip since 5.4. libarchive's reader stops early at a member with no data. */
+/*
+ * liblzma reads lzip since 5.4, and is preferred because libarchive stops early at an empty frame.
+ */
 #define HAS_LZIP_DECODER (LZMA_VERSION >= 50040002)
 
 enum decode_result {
     DECODE_GOES_ON,
-    DECODE_FRAME_ENDED, /* checked, and all given out; another frame may follow */
+    DECODE_FRAME_ENDED, /* The frame is checked and all given out. Another may follow. */
     DECODE_FAILED,
+};
+
+struct decoder_stream {
+    const char *name; /* The format's name, for errors. */
+    void *state;      /* The library's own state. */
+    struct reader input;
+    struct buffer output;
 };
 
 /* A frame is what one run of the compressor writes: gzip calls it a member, and xz a stream. */
 struct decoder {
-    /* Gets ready for a frame. `*state` is NULL before the first. False if memory runs out. */
+    /* Gets ready for a frame. `*state` is NULL before the first. Fails only for lack of memory. */
     bool (*start_frame)(void **state);
 
     /* Takes what it can off `input`, and adds to `output` within its capacity. */
-    enum decode_result (*decode)(void *state, struct reader *input, struct buffer *output,
-                                 struct error *error);
+    enum decode_result (*decode)(struct decoder_stream *stream, struct error *error);
     void (*destroy)(void *state);
 };
 
-extern const struct decoder gzip_decoder, zstd_decoder, xz_decoder, lzma_decoder, lz4_decoder;
+extern const struct decoder decoder_gzip, decoder_zstd, decoder_xz, decoder_lzma, decoder_lz4;
 #if HAS_LZIP_DECODER
-extern const struct decoder lzip_decoder;
+extern const struct decoder decoder_lzip;
 #endif

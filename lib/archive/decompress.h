@@ -6,12 +6,10 @@
 
 #include "archive/lookahead.h"
 
-#define COMPRESSION_NAMES "gzip, zstd, xz, lzma, bzip2, lz4, lzip or compress"
-
 struct compression;
 struct decompressor;
 
-/* The compression of a stream that starts so, or NULL. */
+/* Returns the compression of a stream that begins with `start`, or NULL if it has none. */
 const struct compression *compression_of(struct span start);
 
 /* `input` must outlive the decompressor. */
@@ -19,5 +17,5 @@ struct decompressor *decompressor_create(const struct compression *compression,
                                          struct lookahead *input, struct error *error);
 void decompressor_destroy(struct decompressor *self);
 
-/* A byte_supplier, whose context is the decompressor. */
+/* Gives the next decompressed bytes. It is a byte_reader, whose context is the decompressor. */
 bool decompressor_read(void *context, struct span *bytes, struct error *error);

@@ -1,24 +1,26 @@
 #include "archive/lookahead.h"
 
-#include <string.h>
-
-static bool read_from_supplier(struct lookahead *stream, struct span *bytes, struct error *error)
+static bool read_next(struct lookahead *stream, struct span *bytes, struct error *error)
 {
     *bytes = (struct span){0};
-    if (!stream->ended && !stream->supply(stream->context, bytes, error))
-        return false;
+    if (!stream->failed && !stream->ended)
+        stream->failed = !stream->read_bytes(stream->context, bytes, &stream->failure);
+    if (stream->failed) {
+        *bytes = (struct span){0};
+        *error = stream->failure;
+    }
     stream->ended = bytes->length == 0;
-    return true;
+    return !stream->failed;
 }
 
-bool lookahead_open(struct lookahead *stream, byte_supplier *supply, void *context,
+bool lookahead_open(struct lookahead *stream, byte_reader *read_bytes, void *context,
                     struct error *error)
 {
-    *stream = (struct lookahead){.supply = supply, .context = context};
+    *stream = (struct lookahead){.read_bytes = read_bytes, .context = context};
     while (stream->start.length < LOOKAHEAD_SIZE && !stream->ended) {
         struct span bytes;
 
-        if (!read_from_supplier(stream, &bytes, error))
+        if (!read_next(stream, &bytes, error))
             return false;
         buffer_append(&stream->start, bytes.data, bytes.length);
         if (stream->start.failed)
@@ -36,15 +38,9 @@ bool lookahead_read(struct lookahead *stream, struct span *bytes, struct error *
 {
     if (stream->start_was_read) {
         buffer_free(&stream->start);
-        return read_from_supplier(stream, bytes, error);
+        return read_next(stream, bytes, error);
     }
     stream->start_was_read = true;
     *bytes = buffer_span(&stream->start);
     return true;
-}
-
-bool has_signature(struct span start, struct signature signature)
-{
-    return start.length >= signature.offset + signature.length &&
-           memcmp(start.data + signature.offset, signature.bytes, signature.length) == 0;
 }

@@ -1,37 +1,24 @@
 #include "archive/unpack.h"
 
 #include <fcntl.h>
-#include <locale.h>
 
-#include "archive/archive_formats.h"
 #include "archive/decompress.h"
-#include "archive/unpack_members.h"
-#include "archive/zip_copy.h"
-#include "files/import.h"
-
-#define KNOWN_FORMATS "a tar, zip or cpio, plain or under " COMPRESSION_NAMES
+#include "archive/signature.h"
+#include "archive/zip.h"
 
 enum {
     TAR_RECORD_SIZE = 512,
     TAR_END_MARKER_SIZE = 2 * TAR_RECORD_SIZE,
-    TAR_PADDING_MAX = 20 * TAR_RECORD_SIZE, /* with the usual blocking factor */
+    TAR_PADDING_MAX = 20 * TAR_RECORD_SIZE, /* This holds for the usual blocking factor. */
     COMPRESSION_LAYERS_MAX = 4,
-};
-
-struct unpacker {
-    struct unpack_target target;
-    mode_t new_folder_mode;
-    struct archive *archive;
 };
 
 /* The bytes of a tar or a cpio, on their way to libarchive. */
 struct feed {
     struct lookahead *input;
-    struct span latest;
-    uint64_t passed_on; /* the offset at which `latest` ends */
-    uint64_t data_end;  /* of the last byte passed on that was not zero */
-    bool failed;
-    struct error error;
+    struct span latest; /* The bytes that were passed on last. */
+    uint64_t passed_on; /* The offset at which `latest` ends. */
+    uint64_t data_end;  /* The offset just after the last byte so far that was not zero. */
 };
 
 static bool next_input(struct feed *feed, struct error *error)
@@ -51,10 +38,11 @@ static bool next_input(struct feed *feed, struct error *error)
 static la_ssize_t feed_archive(struct archive *archive, void *context, const void **data)
 {
     struct feed *feed = context;
+    struct error error; /* The input keeps it, for unpack_tar_or_cpio. */
+    bool ok = next_input(feed, &error);
 
-    feed->failed = feed->failed || !next_input(feed, &feed->error);
-    *data = feed->failed ? NULL : feed->latest.data;
-    return feed->failed ? -1 : (la_ssize_t)feed->latest.length;
+    *data = feed->latest.data;
+    return ok ? (la_ssize_t)feed->latest.length : -1;
 }
 
 /* Reads the rest of the input, and moves `*offset` past the zeros that it points to. */
@@ -84,7 +72,7 @@ static bool check_end(struct unpacker *self, struct feed *feed, struct error *er
 {
     uint64_t marker_start = (uint64_t)archive_read_header_position(self->archive);
     uint64_t marker_end = (uint64_t)archive_filter_bytes(self->archive, 0);
-    bool is_tar = is_format(self->archive, ARCHIVE_FORMAT_TAR);
+    bool is_tar = unpacker_has_format(self, ARCHIVE_FORMAT_TAR);
     uint64_t padding_end = marker_end;
 
     if (!read_to_end(self, feed, &padding_end, error))
@@ -112,47 +100,22 @@ static bool unpack_tar_or_cpio(struct unpacker *self, struct lookahead *input, s
     static const struct signature continued_file = SIGNATURE_AT(156, "M\0");
     struct feed feed = {.input = input};
 
-    if (has_signature(buffer_span(&input->start), continued_file))
+    if (signature_matches(buffer_span(&input->start), continued_file))
         return FAIL(error, "this is a later volume of a multi-volume tar");
 
-    bool ok = (!(archive_read_support_format_tar(self->archive) ||
-                 archive_read_support_format_cpio(self->archive) ||
-                 archive_read_open(self->archive, &feed, NULL, feed_archive, NULL)) ||
-               FAIL(error, "cannot read the archive: %s", archive_cause(self->archive))) &&
-              unpack_members(&self->target, self->archive, self->new_folder_mode, error);
+    bool ok =
+        (!(archive_read_support_format_tar(self->archive) ||
+           archive_read_support_format_cpio(self->archive) ||
+           archive_read_open(self->archive, &feed, NULL, feed_archive, NULL)) ||
+         FAIL(error, "cannot read the archive: %s", import_libarchive_error(self->archive))) &&
+        unpack_members(self, error);
     /* libarchive cannot say why its input failed, and does not always notice that it did. */
-    if (feed.failed)
-        *error = feed.error;
-    return ok && !feed.failed && check_end(self, &feed, error);
+    if (input->failed)
+        *error = input->failure;
+    return ok && !input->failed && check_end(self, &feed, error);
 }
 
-/* Names in a zip's Unicode fields are readable only in a UTF-8 locale. */
-static bool unpack_zip_members(struct unpacker *self, struct error *error)
-{
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), previous = uselocale(utf8);
-    bool ok = unpack_members(&self->target, self->archive, self->new_folder_mode, error);
-
-    uselocale(previous);
-    if (utf8)
-        freelocale(utf8);
-    return ok;
-}
-
-static bool unpack_zip(struct unpacker *self, struct lookahead *input, struct error *error)
-{
-    struct zip_copy copy = {.folder = self->target.folder,
-                            .allowed_mode = self->new_folder_mode,
-                            .progress_count = self->target.progress_count};
-    enum zip_result result = zip_copy_open(&copy, input, self->archive, error);
-    bool ok = result == ZIP_EMPTY || (result == ZIP_OPENED && unpack_zip_members(self, error));
-
-    if (result == ZIP_ABSENT)
-        error_set(error, "this is not " KNOWN_FORMATS);
-    zip_copy_close(&copy);
-    return ok;
-}
-
-static bool unpack_stream(struct unpacker *self, byte_supplier *supply, void *context,
+static bool unpack_stream(struct unpacker *self, byte_reader *read_bytes, void *context,
                           unsigned layers, struct error *error);
 
 static bool unpack_compressed(struct unpacker *self, const struct compression *compression,
@@ -169,16 +132,29 @@ static bool unpack_compressed(struct unpacker *self, const struct compression *c
     return ok;
 }
 
+/* Finds whether the stream starts with a header of a tar or a cpio, or with a tar's end marker. */
+static bool check_for_tar_or_cpio(struct span start, bool *found, struct error *error)
+{
+    struct archive *probe = archive_read_new();
+    bool ok = probe && archive_read_support_format_tar(probe) == ARCHIVE_OK &&
+              archive_read_support_format_cpio(probe) == ARCHIVE_OK;
+
+    *found = ok && archive_read_open_memory(probe, start.data, start.length) == ARCHIVE_OK;
+    archive_read_free(probe);
+    return ok || FAIL_MEMORY(error);
+}
+
 /*
- * A tar comes first, since it starts with a name, which may look like any signature. The zeros that
- * start a disk image read as an empty tar, though. A zip comes last: anything may precede one.
+ * A tar is tried first, since it starts with a name, which may look like any signature. The
+ * exception is a known disk image, whose leading zeros would read as an empty tar. A zip is tried
+ * last, since anything may precede one.
  */
 static bool unpack_by_format(struct unpacker *self, struct lookahead *input, unsigned layers,
                              struct error *error)
 {
     struct span start = buffer_span(&input->start);
     const struct compression *compression = compression_of(start);
-    const char *foreign = foreign_format_of(start);
+    const char *foreign = signature_foreign_format(start);
     bool is_tar_or_cpio;
 
     if (start.length == 0)
@@ -189,17 +165,17 @@ static bool unpack_by_format(struct unpacker *self, struct lookahead *input, uns
         return unpack_tar_or_cpio(self, input, error);
     if (compression)
         return unpack_compressed(self, compression, input, layers, error);
-    if (foreign && !starts_as_zip(start))
+    if (foreign && !zip_starts_at(start))
         return FAIL(error, "this is %s; --extract takes " KNOWN_FORMATS, foreign);
-    return unpack_zip(self, input, error);
+    return zip_unpack(self, input, error);
 }
 
-/* `layers` of compression have been taken off what `supply` gives. */
-static bool unpack_stream(struct unpacker *self, byte_supplier *supply, void *context,
+/* `layers` counts the layers of compression that have already been taken off the stream. */
+static bool unpack_stream(struct unpacker *self, byte_reader *read_bytes, void *context,
                           unsigned layers, struct error *error)
 {
     struct lookahead input;
-    bool ok = lookahead_open(&input, supply, context, error) &&
+    bool ok = lookahead_open(&input, read_bytes, context, error) &&
               unpack_by_format(self, &input, layers, error);
 
     lookahead_close(&input);
@@ -221,14 +197,14 @@ static bool learn_new_folder_mode(struct unpacker *self, struct error *error)
     return true;
 }
 
-bool unpack_archive(const struct unpack_target *target, byte_supplier *supply, void *context,
+bool unpack_archive(const struct unpack_target *target, byte_reader *read_bytes, void *context,
                     struct error *error)
 {
     struct unpacker self = {.target = *target, .archive = archive_read_new()};
-    struct entry root = implied_folder(ROOT_ENTRY, "");
+    struct entry root = entry_implied_folder(ROOT_ENTRY, "");
     bool ok = (self.archive || FAIL_MEMORY(error)) && learn_new_folder_mode(&self, error) &&
               manifest_add(target->manifest, &root, error) &&
-              unpack_stream(&self, supply, context, 0, error);
+              unpack_stream(&self, read_bytes, context, 0, error);
 
     archive_read_free(self.archive);
     return ok;

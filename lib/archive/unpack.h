@@ -14,20 +14,23 @@
 #include "payload/omissions.h"
 
 struct unpack_target {
-    int folder;                /* empty; it may be left with other names than the numbers */
-    struct manifest *manifest; /* empty */
+    int folder;                /* An empty folder. Temporary names may be left in it too. */
+    struct manifest *manifest; /* An empty manifest. */
     const struct ignore *ignore;
     struct omissions *omissions;
-    struct buffer *warnings;               /* strings */
-    atomic_uint_least64_t *progress_count; /* grows while there is progress */
+    struct buffer *warnings;               /* Strings. */
+    atomic_uint_least64_t *progress_count; /* It grows while there is progress. */
 
-    /* After a failed write: whether it has made room for another try. It may be NULL. */
+    /*
+     * Comes after a failed write, and returns whether it has made room to try again. May be NULL.
+     */
     bool (*make_room)(void *context);
     void *context;
 };
 
 /* Succeeds only if the archive was whole and undamaged to its last byte. */
-bool unpack_archive(const struct unpack_target *target, byte_supplier *supply, void *context,
+bool unpack_archive(const struct unpack_target *target, byte_reader *read_bytes, void *context,
                     struct error *error);
 
+/* Returns the name, in the target's folder, of the file that holds an entry's content. */
 struct phrase unpacked_name(uint32_t index);

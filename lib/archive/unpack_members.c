@@ -9,26 +9,10 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "files/import.h"
 #include "files/metadata.h"
 
-#define UNCHANGED_OWNER UINT32_MAX /* the -1 of chown */
+#define UNCHANGED_OWNER UINT32_MAX /* To chown, -1 means "leave it as it is". */
 #define NO_GROUP 0U
-
-struct member_reader {
-    struct unpack_target target;
-    struct archive *archive;
-    mode_t new_folder_mode;
-    struct importer importer;
-    bool warned_of_absolute;
-
-    /*
-     * For each entry, a number that it shares with its hard links. Files need none, since their
-     * links are made in the folder. The array grows only as far as it is needed.
-     */
-    ARRAY(uint32_t) link_groups;
-    uint32_t link_group_count;
-};
 
 struct phrase unpacked_name(uint32_t index)
 {
@@ -40,14 +24,14 @@ struct phrase unpacked_name(uint32_t index)
 
 static bool fail_archive(struct archive *archive, struct error *error)
 {
-    return FAIL(error, "cannot read the archive: %s", archive_cause(archive));
+    return FAIL(error, "cannot read the archive: %s", import_libarchive_error(archive));
 }
 
-/* Writes `path` without empty and "." components. */
-static bool tidy_path(struct member_reader *self, const char *path, char tidy[static PATH_MAX],
-                      struct error *error)
+/* Copies `path` to `normal`, without empty and "." components. Refuses "..". */
+static bool normalize_path(struct unpacker *self, const char *path, char normal[static PATH_MAX],
+                           struct error *error)
 {
-    struct buffer writer = buffer_over(tidy, PATH_MAX);
+    struct buffer writer = buffer_over(normal, PATH_MAX);
 
     if (*path == '/' && !self->warned_of_absolute)
         wire_put_string(self->target.warnings,
@@ -65,7 +49,8 @@ static bool tidy_path(struct member_reader *self, const char *path, char tidy[st
            FAIL(error, "the path is longer than the limit of %d bytes", MANIFEST_PATH_MAX);
 }
 
-static bool is_ignored(const struct member_reader *self, char *path, bool is_folder)
+/* An archive lists what an ignored folder holds, so each of the path's parents is tested too. */
+static bool is_ignored(const struct unpacker *self, char *path, bool is_folder)
 {
     const struct ignore *ignore = self->target.ignore;
     bool ignored = *path && ignore_matches(ignore, path, is_folder);
@@ -78,15 +63,15 @@ static bool is_ignored(const struct member_reader *self, char *path, bool is_fol
 }
 
 /* Sets the entry's parent and name from `path`, which it cuts up, adding the parents it lacks. */
-static bool place_entry(struct member_reader *self, char *path, struct entry *entry,
-                        struct error *error)
+static bool set_parent_and_name(struct unpacker *self, char *path, struct entry *entry,
+                                struct error *error)
 {
     entry->parent = ROOT_ENTRY;
     while (entry->name = strsep(&path, "/"), path) {
         uint32_t folder = manifest_find(self->target.manifest, entry->parent, entry->name);
 
         if (folder == NO_ENTRY) {
-            struct entry implied = implied_folder(entry->parent, entry->name);
+            struct entry implied = entry_implied_folder(entry->parent, entry->name);
 
             folder = manifest_count(self->target.manifest);
             if (!manifest_add(self->target.manifest, &implied, error))
@@ -103,7 +88,7 @@ static bool place_entry(struct member_reader *self, char *path, struct entry *en
 }
 
 /* A later entry replaces an earlier one of the same name, as in tar. */
-static bool record_entry(struct member_reader *self, const struct entry *entry, uint32_t *index,
+static bool record_entry(struct unpacker *self, const struct entry *entry, uint32_t *index,
                          struct error *error)
 {
     *index = *entry->name ? manifest_find(self->target.manifest, entry->parent, entry->name)
@@ -119,7 +104,7 @@ static bool record_entry(struct member_reader *self, const struct entry *entry, 
     return manifest_replace(self->target.manifest, *index, entry, error);
 }
 
-static bool copy_content(struct member_reader *self, int fd, la_int64_t size, struct error *error)
+static bool copy_content(struct unpacker *self, int fd, la_int64_t size, struct error *error)
 {
     const void *data;
     size_t length;
@@ -137,10 +122,11 @@ static bool copy_content(struct member_reader *self, int fd, la_int64_t size, st
     }
     if (result != ARCHIVE_EOF)
         return fail_archive(self->archive, error);
+    /* A file that ends in a hole has yet to get its full size. */
     return end >= size || ftruncate(fd, size) == 0 || FAIL_ERRNO(error, "cannot write it");
 }
 
-static bool unpack_content(struct member_reader *self, uint32_t index, int flags, la_int64_t size,
+static bool unpack_content(struct unpacker *self, uint32_t index, int flags, la_int64_t size,
                            struct error *error)
 {
     int fd =
@@ -154,19 +140,19 @@ static bool unpack_content(struct member_reader *self, uint32_t index, int flags
     return false;
 }
 
-static bool find_linked(struct member_reader *self, const char *target, uint32_t *index,
-                        struct error *error)
+static bool find_link_target(struct unpacker *self, const char *target, uint32_t *index,
+                             struct error *error)
 {
     char path[PATH_MAX];
 
-    if (!tidy_path(self, target, path, error))
+    if (!normalize_path(self, target, path, error))
         return false;
     *index = manifest_find_path(self->target.manifest, path);
     return (*index != NO_ENTRY && !S_ISDIR(manifest_get(self->target.manifest, *index).mode)) ||
            FAIL(error, "is a hard link to %s, which is not among the files before it", target);
 }
 
-static bool join_link_group(struct member_reader *self, uint32_t index, uint32_t first,
+static bool join_link_group(struct unpacker *self, uint32_t index, uint32_t first,
                             struct error *error)
 {
     while (self->link_groups.count <= MAX(index, first))
@@ -194,8 +180,11 @@ static bool detach_entry(struct entry *entry, struct buffer *copies, struct erro
     return true;
 }
 
-/* Only now that no entry can be replaced any more is it known which of a group comes first. */
-static bool link_groups_in_manifest(struct member_reader *self, struct error *error)
+/*
+ * Makes each entry of a link group refer to the group's first. That has to wait for the end of the
+ * archive, because a later member may replace the first.
+ */
+static bool resolve_link_groups(struct unpacker *self, struct error *error)
 {
     uint32_t *firsts = memory_allocate((size_t)self->link_group_count + 1, sizeof *firsts, error);
     bool ok = firsts != NULL;
@@ -221,24 +210,24 @@ static bool link_groups_in_manifest(struct member_reader *self, struct error *er
 }
 
 /*
- * A file's link is made now, so that it keeps this content if the first name is replaced later. Its
- * entry is a copy of the first one's, which a tar does not repeat. In a cpio the last link brings
- * the content.
+ * A file's link is made now, so that it keeps this content if the first name is replaced later. The
+ * link's entry is a copy of its target's, since a tar does not repeat the metadata. In a cpio the
+ * last link brings the content.
  */
-static bool unpack_hard_link(struct member_reader *self, struct archive_entry *header,
-                             const struct entry *place, struct error *error)
+static bool unpack_hard_link(struct unpacker *self, struct archive_entry *header,
+                             const struct entry *named, struct error *error)
 {
     struct buffer copies = {0};
     uint32_t first, index;
 
-    if (!find_linked(self, archive_entry_hardlink(header), &first, error))
+    if (!find_link_target(self, archive_entry_hardlink(header), &first, error))
         return false;
-    if (manifest_find(self->target.manifest, place->parent, place->name) == first)
+    if (manifest_find(self->target.manifest, named->parent, named->name) == first)
         return true;
 
     struct entry entry = manifest_get(self->target.manifest, first);
-    entry.parent = place->parent;
-    entry.name = place->name;
+    entry.parent = named->parent;
+    entry.name = named->name;
 
     bool ok = detach_entry(&entry, &copies, error) && record_entry(self, &entry, &index, error);
     buffer_free(&copies);
@@ -254,12 +243,12 @@ static bool unpack_hard_link(struct member_reader *self, struct archive_entry *h
 
 /*
  * Only root gets the owners and the exact modes of a tar. For anybody else the umask applies, and
- * a set-id bit would lend out their own rights. unzip gives no owners even to root; its modes were
- * settled in the copy of the zip.
+ * set-id bits are dropped, since they would lend out that user's own rights. unzip gives no owners
+ * even to root, and zip.c has already settled a zip's modes.
  */
-static void apply_user_rules(const struct member_reader *self, struct entry *entry)
+static void apply_user_rules(const struct unpacker *self, struct entry *entry)
 {
-    bool is_zip = is_format(self->archive, ARCHIVE_FORMAT_ZIP);
+    bool is_zip = unpacker_has_format(self, ARCHIVE_FORMAT_ZIP);
 
     if (process_user() == 0 && !is_zip)
         return;
@@ -272,7 +261,7 @@ static void apply_user_rules(const struct member_reader *self, struct entry *ent
         entry->mode |= self->new_folder_mode & S_ISGID;
 }
 
-static bool unpack_entry(struct member_reader *self, struct archive_entry *header, const char *name,
+static bool unpack_entry(struct unpacker *self, struct archive_entry *header, const char *name,
                          struct error *error)
 {
     struct omissions *omissions = self->target.omissions;
@@ -280,7 +269,7 @@ static bool unpack_entry(struct member_reader *self, struct archive_entry *heade
     struct entry entry;
     uint32_t index;
 
-    if (!tidy_path(self, name, path, error))
+    if (!normalize_path(self, name, path, error))
         return false;
     if (is_ignored(self, path, archive_entry_filetype(header) == AE_IFDIR))
         return true;
@@ -291,10 +280,12 @@ static bool unpack_entry(struct member_reader *self, struct archive_entry *heade
     if (archive_entry_is_encrypted(header))
         return FAIL(error, "is encrypted, and --extract takes no password");
     if (!import_entry(&self->importer, header, name, omissions, &entry, error) ||
-        !place_entry(self, path, &entry, error))
+        !set_parent_and_name(self, path, &entry, error))
         return false;
     apply_user_rules(self, &entry);
-    /* Holes are kept by writing only what the archive has. */
+    /*
+     * The manifest needs no segments: holes are kept by writing only the data that the archive has.
+     */
     entry.flags = 0;
     entry.segments = (struct span){0};
     if (archive_entry_hardlink(header))
@@ -308,14 +299,14 @@ static bool unpack_entry(struct member_reader *self, struct archive_entry *heade
  * A pax name that is not in the locale's encoding earns a warning, and arrives as its bytes. Of
  * the warnings about a tar, only that one has the code EILSEQ.
  */
-static bool is_harmless(const struct member_reader *self, int result)
+static bool is_harmless(const struct unpacker *self, int result)
 {
     return result == ARCHIVE_OK ||
-           (result == ARCHIVE_WARN && is_format(self->archive, ARCHIVE_FORMAT_TAR) &&
+           (result == ARCHIVE_WARN && unpacker_has_format(self, ARCHIVE_FORMAT_TAR) &&
             archive_errno(self->archive) == EILSEQ);
 }
 
-static bool unpack_entries(struct member_reader *self, struct error *error)
+static bool unpack_entries(struct unpacker *self, struct error *error)
 {
     struct archive_entry *header;
     int result;
@@ -326,21 +317,18 @@ static bool unpack_entries(struct member_reader *self, struct error *error)
         ++*self->target.progress_count;
         if (!name)
             return FAIL(error, "cannot read a name in the archive: %s",
-                        archive_cause(self->archive));
+                        import_libarchive_error(self->archive));
         if (!unpack_entry(self, header, name, error))
             return FAIL_WITHIN(error, "%s", name);
     }
     return result == ARCHIVE_EOF || fail_archive(self->archive, error);
 }
 
-bool unpack_members(const struct unpack_target *target, struct archive *archive,
-                    mode_t new_folder_mode, struct error *error)
+bool unpack_members(struct unpacker *self, struct error *error)
 {
-    struct member_reader self = {
-        .target = *target, .archive = archive, .new_folder_mode = new_folder_mode};
-    bool ok = unpack_entries(&self, error) && link_groups_in_manifest(&self, error);
+    bool ok = unpack_entries(self, error) && resolve_link_groups(self, error);
 
-    importer_free(&self.importer);
-    free(self.link_groups.items);
+    importer_free(&self->importer);
+    free(self->link_groups.items);
     return ok;
 }

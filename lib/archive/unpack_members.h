@@ -1,19 +1,34 @@
-/* The part of unpacking that is the same for all formats: from libarchive's members to entries. */
+/* The part of unpacking that all formats share: libarchive's members become entries and files. */
 #pragma once
 
-#include <archive.h>
-
 #include "archive/unpack.h"
+#include "files/import.h"
 
-/*
- * Reads an open archive up to its last member into the target, whose manifest holds only the root.
- * `new_folder_mode` is what a folder gets there that is made with all permissions.
- */
-bool unpack_members(const struct unpack_target *target, struct archive *archive,
-                    mode_t new_folder_mode, struct error *error);
+#define KNOWN_FORMATS \
+    "a tar, zip or cpio, plain or under gzip, zstd, xz, lzma, bzip2, lz4, lzip or compress"
 
-/* `family` is ARCHIVE_FORMAT_TAR or one of its like. */
-static inline bool is_format(struct archive *archive, int family)
+struct unpacker {
+    struct unpack_target target;
+    struct archive *archive;
+    mode_t new_folder_mode; /* The mode that a folder gets in the target, if all is asked for. */
+
+    /* The fields below belong to unpack_members, and start as zeros. */
+    struct importer importer;
+    bool warned_of_absolute;
+
+    /*
+     * For each entry, a number that it shares with its hard links. Files need none, since their
+     * links are made in the folder. The array grows only as far as it is needed.
+     */
+    ARRAY(uint32_t) link_groups;
+    uint32_t link_group_count;
+};
+
+/* Reads every member of the open archive into the target, whose manifest holds only the root. */
+bool unpack_members(struct unpacker *self, struct error *error);
+
+/* `family` is a base format of libarchive, such as ARCHIVE_FORMAT_TAR. */
+static inline bool unpacker_has_format(const struct unpacker *self, int family)
 {
-    return (archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == family;
+    return (archive_format(self->archive) & ARCHIVE_FORMAT_BASE_MASK) == family;
 }

@@ -9,7 +9,7 @@ static void put_literal(struct buffer *regex, char character)
     buffer_printf(regex, strchr(".[\\()*+?{|^$", character) ? "\\%c" : "%c", character);
 }
 
-/* The length of the bracket expression at `at`, or 0 if it is not closed. */
+/* Returns the length of the bracket expression at `at`, or 0 if it is not closed. */
 static size_t bracket_length(const char *at, const char *end)
 {
     const char *close = at + 1;
@@ -28,14 +28,16 @@ static void put_bracket(struct buffer *regex, const char *at, size_t length)
         buffer_append(regex, at, length);
         return;
     }
-    /* The slash joins the excluded characters, before a last '-' so as not to end a range. */
+    /* A negated set must not match a slash. That goes before a final '-', or it would end a range.
+     */
     bool dash = at[length - 2] == '-';
     buffer_printf(regex, "[^%.*s/%s]", (int)(length - 3 - dash), at + 2, dash ? "-" : "");
 }
 
 static void put_glob(struct buffer *regex, const char *at, const char *end)
 {
-    bool wild = at + strcspn(at, "*?[") < end;
+    /* As in rsync, a backslash escapes only in a pattern that has a wildcard. */
+    bool has_wildcard = at + strcspn(at, "*?[") < end;
 
     for (size_t length; at < end; at += length) {
         length = MIN(strspn(at, "*"), (size_t)(end - at));
@@ -47,7 +49,7 @@ static void put_glob(struct buffer *regex, const char *at, const char *end)
             buffer_printf(regex, "[^/]");
             length = 1;
         } else {
-            length = *at == '\\' && wild && at + 1 < end ? 2 : 1;
+            length = *at == '\\' && has_wildcard && at + 1 < end ? 2 : 1;
             put_literal(regex, at[length - 1]);
         }
     }

@@ -1,4 +1,4 @@
-/* `--ignore` patterns, which mean what rsync's `--exclude` patterns do. */
+/* Matches paths against `--ignore` patterns, which mean what rsync's `--exclude` patterns do. */
 #pragma once
 
 #include <regex.h>
@@ -6,8 +6,8 @@
 #include "base/memory.h"
 
 struct ignore_rule {
-    regex_t *expression;
-    bool folders_only;
+    regex_t *expression; /* The pattern, translated into a regular expression. */
+    bool folders_only;   /* The pattern ended in a slash. */
 };
 
 /* All zeros ignores nothing. */
@@ -18,5 +18,5 @@ struct ignore {
 bool ignore_add(struct ignore *ignore, const char *pattern, struct error *error);
 void ignore_free(struct ignore *ignore);
 
-/* `path` starts at the root of the transfer. Its parents are not looked at. */
+/* `path` is relative to the root of the tree. Whether a parent of it is ignored is not checked. */
 bool ignore_matches(const struct ignore *ignore, const char *path, bool is_folder);

@@ -34,7 +34,10 @@ static uint16_t linux_acl_tag(int tag)
     }
 }
 
-/* False if it names a user or group without giving the number. */
+/*
+ * Appends the ACL of that type, if there is one, as the attribute that Linux keeps it in. Returns
+ * false, and appends nothing, if it names a user or a group without giving the number.
+ */
 static bool put_acl(struct buffer *attributes, struct archive_entry *source, int type,
                     uint32_t *mode)
 {
@@ -96,6 +99,7 @@ static void import_attributes(struct buffer *attributes, struct archive_entry *s
         omissions_add(omissions, path, "an ACL that gives names without numbers");
 }
 
+/* Returns whether the file is sparse. */
 static bool import_segments(struct buffer *segments, struct archive_entry *source)
 {
     la_int64_t offset, length;
@@ -141,17 +145,7 @@ void importer_free(struct importer *importer)
     buffer_free(&importer->segments);
 }
 
-struct entry implied_folder(uint32_t parent, const char *name)
-{
-    return (struct entry){.parent = parent,
-                          .same_as = NO_ENTRY,
-                          .mode = S_IFDIR,
-                          .flags = ENTRY_IMPLIED,
-                          .name = name,
-                          .target = ""};
-}
-
-const char *archive_cause(struct archive *archive)
+const char *import_libarchive_error(struct archive *archive)
 {
     const char *cause = archive_error_string(archive);
 

@@ -1,4 +1,6 @@
-/* Manifest entries from libarchive's, whether those come from a disk or from an archive. */
+/*
+ * Converts libarchive's entries into the manifest's, whether they come from a disk or an archive.
+ */
 #pragma once
 
 #include <archive.h>
@@ -7,19 +9,19 @@
 #include "files/manifest.h"
 #include "payload/omissions.h"
 
-/* Holds what an imported entry points to. All zeros to begin with. */
+/* It holds the bytes that an imported entry points to, and starts as all zeros. */
 struct importer {
     struct buffer attributes;
     struct buffer segments;
 };
 
-/* Fills in all but `parent` and `name`. The result lasts until the next call. */
+/*
+ * Fills in all of `entry` but `parent` and `name`. It lasts until the next call, or until `source`
+ * changes. An ACL that cannot be carried is added to `omissions`, under `path`.
+ */
 bool import_entry(struct importer *importer, struct archive_entry *source, const char *path,
                   struct omissions *omissions, struct entry *entry, struct error *error);
 void importer_free(struct importer *importer);
 
-/* A folder that has no metadata of its own. */
-struct entry implied_folder(uint32_t parent, const char *name);
-
-/* libarchive's last error, which it does not always have words for. */
-const char *archive_cause(struct archive *archive);
+/* Returns the text of libarchive's last error, or a general one where libarchive has none. */
+const char *import_libarchive_error(struct archive *archive);

@@ -2,13 +2,14 @@
 
 #include <inttypes.h>
 
+/* A stream is laid out as one file of this length, which it can never reach. */
 #define STREAM_LENGTH ((uint64_t)1 << 62)
 
-/* The last block, while more may be packed into it. */
+/* The state of layout_build, which packs each segment into the last block if it fits there. */
 struct packer {
-    uint64_t extents; /* in all blocks so far */
-    uint64_t room;
-    uint32_t count;
+    uint64_t extents; /* The extents in all blocks so far. */
+    uint64_t room;    /* The bytes that are free in the last block. */
+    uint32_t count;   /* The extents in the last block. */
 };
 
 static bool add_piece(struct layout *layout, struct packer *packer, uint32_t entry,
@@ -56,26 +57,17 @@ void layout_free(struct layout *layout)
     *layout = (struct layout){0};
 }
 
-static bool ends_before_block(const struct layout *layout, const struct piece *piece,
-                              uint64_t block)
-{
-    return piece->first_block + (piece->length - 1) / layout->block_size < block;
-}
-
-static bool is_before_entry(const struct layout *layout, const struct piece *piece, uint64_t entry)
-{
-    return piece->entry < entry;
-}
-
-static size_t search(const struct layout *layout, uint64_t key,
-                     bool (*before)(const struct layout *, const struct piece *, uint64_t))
+/* Finds the first piece that neither belongs to an earlier entry nor ends in an earlier block. */
+static size_t search(const struct layout *layout, uint32_t entry, uint64_t block)
 {
     size_t low = 0, high = layout->pieces.count;
 
     while (low < high) {
         size_t middle = low + (high - low) / 2;
+        const struct piece *piece = &layout->pieces.items[middle];
+        uint64_t last_block = piece->first_block + (piece->length - 1) / layout->block_size;
 
-        if (before(layout, &layout->pieces.items[middle], key))
+        if (piece->entry < entry || last_block < block)
             low = middle + 1;
         else
             high = middle;
@@ -85,12 +77,12 @@ static size_t search(const struct layout *layout, uint64_t key,
 
 size_t layout_first_piece(const struct layout *layout, uint32_t entry)
 {
-    return search(layout, entry, is_before_entry);
+    return search(layout, entry, 0);
 }
 
 size_t layout_piece_at(const struct layout *layout, uint64_t block)
 {
-    return search(layout, block, ends_before_block);
+    return search(layout, ROOT_ENTRY, block);
 }
 
 static void describe(const struct layout *layout, struct block *block, struct place *places)
@@ -128,6 +120,7 @@ bool layout_locate(const struct layout *layout, const struct block *block,
 
     bool fits = expected.count == block->count && expected.count > 0 &&
                 expected.first_extent == block->first_extent;
+    /* A stream's blocks may be shorter than its layout says. */
     for (uint32_t i = 0; fits && !stream && i < block->count; i++)
         fits = expected.extents[i].length == block->extents[i].length;
     return fits || FAIL(error, "block %" PRIu64 " does not fit the list of files", block->number);

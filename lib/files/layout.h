@@ -9,7 +9,7 @@
 
 /* One segment of one file. It is cut into an extent for each block that it lies in. */
 struct piece {
-    uint64_t offset;
+    uint64_t offset; /* Where it begins in its file. */
     uint64_t length;
     uint64_t first_block;
     uint64_t first_extent;
@@ -18,11 +18,11 @@ struct piece {
 
 struct layout {
     uint32_t block_size;
-    uint64_t blocks; /* for a stream, more than it can ever have */
-    ARRAY(struct piece) pieces;
+    uint64_t blocks;            /* For a stream, this is more than it can ever have. */
+    ARRAY(struct piece) pieces; /* They are in the order of both entries and blocks. */
 };
 
-/* Where an extent lies. */
+/* Where an extent lies: in which file, and at which offset. */
 struct place {
     uint32_t entry;
     uint64_t offset;
@@ -32,15 +32,15 @@ bool layout_build(struct layout *layout, const struct manifest *manifest, uint32
                   struct error *error);
 void layout_free(struct layout *layout);
 
-/* As the store operation. */
+/* Does what a block I/O's `shape` must do: given the block's number, it lists its extents. */
 void layout_shape(const struct layout *layout, struct block *block);
 
-/* Finds the places of a block's extents. False if the block does not fit the layout. */
+/* Finds the places of a block's extents. Fails if the block does not fit the layout. */
 bool layout_locate(const struct layout *layout, const struct block *block,
                    struct place places[static BLOCK_EXTENTS_MAX], struct error *error);
 
-/* The index of the entry's first piece, or of the next piece if it has none. */
+/* Returns the index of the entry's first piece, or of the next piece if it has none. */
 size_t layout_first_piece(const struct layout *layout, uint32_t entry);
 
-/* The index of the first piece that reaches into the block, or lies beyond. */
+/* Returns the index of the first piece that reaches into the block, or lies beyond it. */
 size_t layout_piece_at(const struct layout *layout, uint64_t block);

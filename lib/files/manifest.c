@@ -1,7 +1,5 @@
 #include "files/manifest.h"
 
-#include <string.h>
-
 enum {
     SEGMENT_SIZE = 16,
     NANOSECONDS_MAX = 999999999,
@@ -32,7 +30,8 @@ static void put_entry(struct buffer *buffer, const struct entry *entry)
     wire_put_blob(buffer, entry->segments);
 }
 
-static void get_place(struct reader *reader, struct entry *entry)
+/* These come first in the wire form, so that finding a name or a path decodes nothing else. */
+static void get_parent_and_name(struct reader *reader, struct entry *entry)
 {
     entry->parent = wire_get_u32(reader);
     entry->name = wire_get_string(reader);
@@ -42,7 +41,7 @@ static struct entry get_entry(struct reader *reader)
 {
     struct entry entry;
 
-    get_place(reader, &entry);
+    get_parent_and_name(reader, &entry);
     entry.same_as = wire_get_u32(reader);
     entry.mode = wire_get_bounded(reader, 0, S_IFMT | ALLPERMS);
     entry.uid = wire_get_u32(reader);
@@ -82,7 +81,7 @@ uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const c
         struct reader reader = reader_at(manifest, index);
         struct entry entry;
 
-        get_place(&reader, &entry);
+        get_parent_and_name(&reader, &entry);
         if (entry.parent == parent && strcmp(entry.name, name) == 0)
             return index;
     }
@@ -98,22 +97,6 @@ uint32_t manifest_find_path(const struct manifest *manifest, char *path)
     return index;
 }
 
-void path_clear(struct path *path)
-{
-    path->text = path->storage + sizeof path->storage - 1;
-    *path->text = '\0';
-}
-
-void path_prepend(struct path *path, const char *component)
-{
-    size_t length = strlen(component);
-
-    if (*path->text)
-        *--path->text = '/';
-    path->text -= length;
-    memcpy(path->text, component, length); /* NOLINT(bugprone-not-null-terminated-result) */
-}
-
 const char *manifest_path(const struct manifest *manifest, uint32_t index, struct path *path)
 {
     struct entry entry = {.parent = index};
@@ -122,10 +105,20 @@ const char *manifest_path(const struct manifest *manifest, uint32_t index, struc
     while (entry.parent != ROOT_ENTRY) {
         struct reader reader = reader_at(manifest, entry.parent);
 
-        get_place(&reader, &entry);
+        get_parent_and_name(&reader, &entry);
         path_prepend(path, entry.name);
     }
     return *path->text ? path->text : ".";
+}
+
+struct entry entry_implied_folder(uint32_t parent, const char *name)
+{
+    return (struct entry){.parent = parent,
+                          .same_as = NO_ENTRY,
+                          .mode = S_IFDIR,
+                          .flags = ENTRY_IMPLIED,
+                          .name = name,
+                          .target = ""};
 }
 
 void segment_put(struct buffer *buffer, struct segment segment)
@@ -185,6 +178,7 @@ const char *manifest_kind_name(uint32_t mode)
     }
 }
 
+/* Checks what can be checked without looking at other entries. */
 static bool is_well_formed(const struct entry *entry)
 {
     struct reader attributes = reader_over(entry->attributes);
@@ -239,6 +233,7 @@ static bool check_name(const struct manifest *manifest, const struct entry *entr
            FAIL(error, "'%s' is listed twice", name);
 }
 
+/* Checks a new entry, whose wire form is at `offset` of the bytes, and gives it the next index. */
 static bool index_entry(struct manifest *manifest, const struct entry *entry, size_t offset,
                         struct error *error)
 {
@@ -256,7 +251,7 @@ static bool index_entry(struct manifest *manifest, const struct entry *entry, si
             return false;
     }
     return ARRAY_PUSH(&manifest->entries,
-                      ((struct manifest_slot){(uint32_t)offset, (uint16_t)path_length}), error) &&
+                      ((struct manifest_record){(uint32_t)offset, (uint16_t)path_length}), error) &&
            (index == ROOT_ENTRY ||
             lookup_add(&manifest->names, lookup_hash(span_of(entry->name), entry->parent), index,
                        error));

@@ -2,17 +2,17 @@
  * The list of entries in a file tree. It is kept in its wire form, with an index beside it, so
  * that a million entries stay small and nothing has to be converted before it is sent.
  *
- * Entry 0 is the folder that all lands in. Every other entry comes after its parent, which is a
- * folder, and has a name that is one path component and unique there. So no path in a manifest
- * can leave the tree or lead through a link.
+ * Entry 0 is the root, the folder that holds all the rest. Every other entry comes after its
+ * parent, which is a folder, and has a name that is one path component and unique there. So no path
+ * in a manifest can leave the tree or lead through a link.
  */
 #pragma once
 
-#include <limits.h>
 #include <sys/stat.h>
 
 #include "base/lookup.h"
 #include "base/memory.h"
+#include "files/path.h"
 
 #define ROOT_ENTRY 0U
 #define NO_ENTRY UINT32_MAX
@@ -20,60 +20,61 @@
 
 enum {
     MANIFEST_ENTRIES_MAX = 32 * 1000 * 1000,
-    MANIFEST_PATH_MAX = 3700, /* leaves room under PATH_MAX for DEST's name and a hidden one */
+    MANIFEST_PATH_MAX =
+        3700, /* This leaves room under PATH_MAX for the name of DEST and a hidden one. */
 };
 
 enum entry_flag {
-    ENTRY_IMPLIED = 1, /* it has no metadata of its own */
-    ENTRY_SPARSE = 2,  /* only `segments` hold data */
-    ENTRY_STREAM = 4,  /* its size is known only at the end */
-    ENTRY_LONE = 8,    /* the only source, and no folder: DEST may be its new name */
+    ENTRY_IMPLIED = 1, /* It has no metadata of its own. */
+    ENTRY_SPARSE = 2,  /* Only its `segments` hold data, and the rest is holes. */
+    ENTRY_STREAM = 4,  /* Its size is known only at the end. */
+    ENTRY_LONE = 8,    /* It is the only source and no folder, so DEST may be its new name. */
 };
 
 /* The strings and spans point into the manifest, and last until it changes. */
 struct entry {
     uint32_t parent;
-    uint32_t same_as; /* the earlier entry that this is a hard link to, or NO_ENTRY */
+    uint32_t same_as; /* The earlier entry that this is a hard link to, or NO_ENTRY. */
     uint32_t mode;
     uint32_t uid;
     uint32_t gid;
     uint8_t flags;
     struct timespec modified;
-    uint64_t size; /* of a device: its number */
+    uint64_t size; /* A file's size in bytes, or a device's number. */
     const char *name;
-    const char *target;     /* of a symbolic link, else "" */
-    struct span attributes; /* extended, ACLs among them: a string and a blob each */
-    struct span segments;   /* offset and length, 64 bits each, in rising order */
+    const char *target;     /* The target of a symbolic link, or else "". */
+    struct span attributes; /* Extended attributes and ACLs: a string and a blob each. */
+    struct span segments;   /* As segment_put writes them, in rising order. */
 };
 
+/* A range of bytes in a file. */
 struct segment {
     uint64_t offset;
     uint64_t length;
 };
 
-struct manifest_slot {
-    uint32_t offset;
-    uint16_t path_length;
+/* What the index keeps for each entry. */
+struct manifest_record {
+    uint32_t offset;      /* Where its wire form begins in the manifest's bytes. */
+    uint16_t path_length; /* The length of its path from the root. */
 };
 
 /* All zeros is an empty manifest. */
 struct manifest {
-    struct buffer bytes;
-    ARRAY(struct manifest_slot) entries;
-    struct lookup names;
-};
-
-struct path {
-    char storage[PATH_MAX];
-    char *text; /* within `storage`, which is filled from the end */
+    struct buffer bytes; /* The wire form. */
+    ARRAY(struct manifest_record) entries;
+    struct lookup names; /* It finds an entry by its parent and its name. */
 };
 
 void manifest_free(struct manifest *manifest);
 
-/* The entry must not point into the manifest. */
+/* Checks the entry and appends it. Its strings and spans must not point into the manifest. */
 bool manifest_add(struct manifest *manifest, const struct entry *entry, struct error *error);
 
-/* Replaces an entry with one of the same name. Afterwards `bytes` can no longer be sent. */
+/*
+ * Replaces an entry with one of the same parent and name, which must not point into the manifest.
+ * The old wire form stays in `bytes`, so those can no longer be sent.
+ */
 bool manifest_replace(struct manifest *manifest, uint32_t index, const struct entry *entry,
                       struct error *error);
 
@@ -87,20 +88,20 @@ static inline uint32_t manifest_count(const struct manifest *manifest)
 
 struct entry manifest_get(const struct manifest *manifest, uint32_t index);
 
-/* NO_ENTRY if the folder has no such name. */
+/* Returns the entry of that name in the folder `parent`, or NO_ENTRY. */
 uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const char *name);
 
-/* The same for a path from the root, which it cuts up. "" is the root. */
+/* Returns the entry at a path from the root, or NO_ENTRY. "" is the root. It overwrites `path`. */
 uint32_t manifest_find_path(const struct manifest *manifest, char *path);
 
-/* The entry's path from the root, which itself is ".". */
+/* Returns the entry's path from the root, which it builds in `path`. The root's own is ".". */
 const char *manifest_path(const struct manifest *manifest, uint32_t index, struct path *path);
-
-void path_clear(struct path *path);
-void path_prepend(struct path *path, const char *component);
 
 void segment_put(struct buffer *buffer, struct segment segment);
 struct segment segment_get(struct reader *reader);
+
+/* Returns a folder that has no metadata of its own. */
+struct entry entry_implied_folder(uint32_t parent, const char *name);
 
 /* Whether the entry is a file whose bytes travel in blocks. */
 static inline bool entry_has_content(const struct entry *entry)
@@ -110,7 +111,9 @@ static inline bool entry_has_content(const struct entry *entry)
 
 /* Gives the parts of a file that hold data, one by one. `*cursor` starts at 0. */
 bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segment *segment);
+
+/* Returns the number of bytes that travel for the entry, which leaves out holes. */
 uint64_t entry_data_size(const struct entry *entry);
 
-/* "a file", "a folder", ... */
+/* Names the kind of file for a message: "a file", "a folder", "a symbolic link" and so on. */
 const char *manifest_kind_name(uint32_t mode);

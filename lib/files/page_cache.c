@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 enum {
-    STEPS_UNTIL_WRITE_BACK = 2, /* hardly a block is still on its way */
-    STEPS_UNTIL_DROP = 16,      /* none is still wanted by a host that keeps up */
+    STEPS_UNTIL_WRITE_BACK = 2, /* So far back, hardly a block is still on its way. */
+    STEPS_UNTIL_DROP = 16,      /* So far back, no block is wanted by a host that keeps up. */
     SHARE_OF_MEMORY = 8,
 };
 
@@ -16,7 +16,7 @@ uint64_t page_cache_allowance(void)
 }
 
 static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t end,
-                         uint64_t shortest_piece, enum cache_deed deed, cache_visitor *visit,
+                         uint64_t shortest_piece, enum cache_deed action, cache_visitor *visit,
                          void *context)
 {
     uint64_t size = layout->block_size;
@@ -28,7 +28,8 @@ static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t e
         uint64_t to = MIN(piece->length, (end - piece->first_block) * size);
 
         if (from < to && piece->length >= shortest_piece &&
-            !visit(context, piece->entry, (struct segment){piece->offset + from, to - from}, deed))
+            !visit(context, piece->entry, (struct segment){piece->offset + from, to - from},
+                   action))
             return false;
     }
     return true;
@@ -56,24 +57,27 @@ bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allow
     return visit_blocks(layout, first, first + step, 0, CACHE_DROP, visit, context);
 }
 
-/* A large page goes only as a whole, so the one across the end of the last step goes now. */
+/*
+ * The kernel drops a large page only as a whole, so the one that straddled the end of the previous
+ * step is still there. Reaching back by a step drops it too.
+ */
 void page_cache_drop(int fd, struct segment range)
 {
     uint64_t overlap = MIN(range.offset, WRITE_BACK_STEP);
 
     (void)posix_fadvise(fd, (off_t)(range.offset - overlap), (off_t)(range.length + overlap),
-                        POSIX_FADV_DONTNEED); /* only advice */
+                        POSIX_FADV_DONTNEED);
 }
 
-bool page_cache_do(int fd, struct segment range, enum cache_deed deed)
+bool page_cache_do(int fd, struct segment range, enum cache_deed action)
 {
-    unsigned flags = deed == CACHE_DROP ? SYNC_FILE_RANGE_WRITE_AND_WAIT : SYNC_FILE_RANGE_WRITE;
+    unsigned flags = action == CACHE_DROP ? SYNC_FILE_RANGE_WRITE_AND_WAIT : SYNC_FILE_RANGE_WRITE;
 
-    /* A sandbox may forbid the call. */
+    /* A sandbox may forbid the call, which is no failure to write. */
     if (sync_file_range(fd, (off_t)range.offset, (off_t)range.length, flags) < 0 &&
         errno != ENOSYS && errno != EPERM)
         return false;
-    if (deed == CACHE_DROP)
+    if (action == CACHE_DROP)
         page_cache_drop(fd, range);
     return true;
 }

@@ -6,29 +6,34 @@
 
 #include "files/layout.h"
 
+/* The cache is handled in steps of this many bytes. */
 #define WRITE_BACK_STEP (8 * MIB)
 
 enum cache_deed {
-    CACHE_WRITE_BACK, /* start writing to the disk */
-    CACHE_DROP,       /* wait for that, and drop */
+    CACHE_WRITE_BACK, /* Start writing the range to the disk. */
+    CACHE_DROP,       /* Wait until the range is on the disk, and drop it from the cache. */
 };
 
-/* False ends the visits. */
+/* Applies the action to a range of an entry's file. Returning false ends the visits. */
 typedef bool cache_visitor(void *context, uint32_t entry, struct segment range,
-                           enum cache_deed deed);
+                           enum cache_deed action);
 
-/* An eighth of this host's memory. */
+/* Returns how many of a transfer's first bytes stay cached: an eighth of this host's memory. */
 uint64_t page_cache_allowance(void);
 
 /*
- * To be called for each block. Visits what is due now, and returns false if a visit has. With
- * `will_flush`, large files are written back within the allowance too, to keep that flush short.
+ * Call this for each block that has been read or written. It visits the ranges behind that block
+ * for which an action is now due, and fails if a visit does. With `will_flush`, large files are
+ * written back within the allowance too, to keep the final flush short.
  */
 bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allowance,
                      bool will_flush, cache_visitor *visit, void *context);
 
-/* Drops those pages that need no writing. */
+/* Drops those pages of the range that need no writing. */
 void page_cache_drop(int fd, struct segment range);
 
-/* Reports as a system call does. A failed write is told here, and may not be told again. */
-bool page_cache_do(int fd, struct segment range, enum cache_deed deed);
+/*
+ * Applies the action, and sets errno on failure. The kernel may report a failed write here and
+ * never again, so the caller must not ignore it.
+ */
+bool page_cache_do(int fd, struct segment range, enum cache_deed action);

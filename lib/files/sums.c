@@ -1,9 +1,7 @@
 #include "files/sums.h"
 
-#include <fcntl.h>
 #include <openssl/crypto.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/format.h"
 #include "base/io.h"
@@ -11,7 +9,6 @@
 #include "base/text_file.h"
 
 #define SUMS_FILE_MAX ((size_t)INT32_MAX)
-#define READ_SIZE (256 * KIB)
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 #define BLANKS " \t"
 #define KNOWN_HASHES "XXH128, MD5, SHA-1, SHA-224, SHA-256, SHA-384 and SHA-512"
@@ -66,7 +63,7 @@ static bool guess_kind(size_t digit_count, struct sum *sum, struct error *error)
                                     : "");
 }
 
-/* The tags of coreutils, the BSDs, xxhsum and openssl. */
+/* These are the tags that coreutils, the BSDs, xxhsum and openssl write. */
 static bool look_up_tag(const char *tag, struct sum *sum, struct error *error)
 {
     static const struct {
@@ -100,7 +97,7 @@ static bool unescape(char *name, struct error *error)
     return true;
 }
 
-/* ALGORITHM (name) = digits */
+/* Parses "ALGORITHM (NAME) = DIGITS". `open` points to the opening parenthesis. */
 static bool parse_tagged(char *line, char *open, struct sum *sum, char **name, struct error *error)
 {
     char *close = strrchr(open, ')');
@@ -120,7 +117,7 @@ static bool parse_tagged(char *line, char *open, struct sum *sum, char **name, s
            parse_hash(digits, sum, error);
 }
 
-/* digits, a blank, then a second blank or '*' or neither, and the name */
+/* Parses digits, a blank, and the name. A second blank or a '*' may precede the name. */
 static bool parse_plain(char *line, struct sum *sum, char **name, struct error *error)
 {
     *name = line + strcspn(line, BLANKS);
@@ -160,7 +157,7 @@ static bool parse_line(char *line, struct buffer *list, struct error *error)
     return !list->failed || FAIL_MEMORY(error);
 }
 
-static bool take_line(void *context, char *line, struct error *error)
+static bool parse_numbered_line(void *context, char *line, struct error *error)
 {
     struct parser *parser = context;
     bool pasted = strstr(line, NO_BREAK_SPACE) != NULL;
@@ -173,13 +170,14 @@ static bool take_line(void *context, char *line, struct error *error)
 
 bool sums_parse(char *text, struct buffer *list, struct error *error)
 {
-    return text_file_visit(text, take_line, &(struct parser){.list = list}, error) &&
+    return text_file_visit(text, parse_numbered_line, &(struct parser){.list = list}, error) &&
            (list->length > 0 || FAIL(error, "lists no file"));
 }
 
 bool sums_read(const char *path, struct buffer *list, struct error *error)
 {
-    return text_file_read(path, SUMS_FILE_MAX, take_line, &(struct parser){.list = list}, error) &&
+    return text_file_read(path, SUMS_FILE_MAX, parse_numbered_line, &(struct parser){.list = list},
+                          error) &&
            (list->length > 0 || FAIL(error, "%s: lists no file", io_input_name(path)));
 }
 
@@ -210,52 +208,8 @@ bool sums_check_names(const struct tree *tree, enum hash_kind kind, struct error
     return true;
 }
 
-static bool hash_file(const char *path, struct hasher *hasher, uint8_t *chunk,
-                      const atomic_bool *stop, atomic_uint_least64_t *progress_count,
-                      struct stat *status, struct error *error)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t count = -1;
-
-    for (uint64_t at = 0; fd >= 0 && !*stop && (count = io_read_at(fd, chunk, READ_SIZE, at)) > 0;
-         at += (uint64_t)count, ++*progress_count)
-        hasher_add(hasher, chunk, (size_t)count);
-    bool ok = (count == 0 && fstat(fd, status) == 0) || FAIL_ERRNO(error, "cannot read %s", path);
-    io_close(&fd);
-    return ok;
-}
-
-bool sums_of_tree(const struct tree *tree, enum hash_kind kind, const atomic_bool *stop,
-                  atomic_uint_least64_t *progress_count, struct buffer *list, struct error *error)
-{
-    struct hasher *hasher = hasher_create(kind, error);
-    uint8_t *chunk = hasher ? memory_allocate(READ_SIZE, 1, error) : NULL;
-    struct buffer source_path = {0};
-    struct path path;
-    struct stat status;
-    bool ok = chunk != NULL;
-
-    for (uint32_t index = 0; ok && index < manifest_count(&tree->manifest); index++) {
-        struct sum sum = {.kind = kind};
-
-        if (!S_ISREG(manifest_get(&tree->manifest, index).mode))
-            continue;
-        sum.path = manifest_path(&tree->manifest, index, &path);
-        ok = hash_file(tree_source_path(tree, index, &source_path), hasher, chunk, stop,
-                       progress_count, &status, error) &&
-             tree_check_unchanged(tree, index, &status, error) &&
-             hasher_finish(hasher, &sum.hash, error);
-        sum_put(list, &sum);
-        ++*progress_count;
-    }
-    buffer_free(&source_path);
-    free(chunk);
-    hasher_destroy(hasher);
-    return ok && (!list->failed || FAIL_MEMORY(error));
-}
-
-/* With "./", no name can be taken for standard input. */
-static void put_line(struct buffer *text, const struct sum *sum)
+/* Each name gets "./" in front, so that a file called "-" is not taken for standard input. */
+static void format_line(struct buffer *text, const struct sum *sum)
 {
     bool escaped = sum->kind == HASH_SHA256 && strpbrk(sum->path, "\\\r\n");
 
@@ -281,7 +235,7 @@ bool sums_write(const char *path, struct span list, const char *only_name, struc
         if (*only_name)
             sum.path = only_name;
         ok = check_name(sum.path, sum.kind, error);
-        put_line(&text, &sum);
+        format_line(&text, &sum);
     }
     ok = ok && (!text.failed || FAIL_MEMORY(error)) &&
          io_write_file(path, buffer_span(&text), error);

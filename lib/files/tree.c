@@ -1,14 +1,13 @@
 #include "files/tree.h"
 
-#include "files/import.h"
 #include "files/metadata.h"
 
 void tree_free(struct tree *tree)
 {
     manifest_free(&tree->manifest);
-    for (size_t i = 0; i < tree->origins.count; i++)
-        free(tree->origins.items[i].prefix);
-    free(tree->origins.items);
+    for (size_t i = 0; i < tree->prefixes.count; i++)
+        free(tree->prefixes.items[i].text);
+    free(tree->prefixes.items);
     free(tree->stamps.items);
     buffer_free(&tree->source_ids);
     free(tree->first_leaving_link);
@@ -16,19 +15,19 @@ void tree_free(struct tree *tree)
 
 const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
 {
-    size_t low = 0, high = tree->origins.count;
+    size_t low = 0, high = tree->prefixes.count;
     struct path relative;
 
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
 
-        if (tree->origins.items[middle].first_entry <= index)
+        if (tree->prefixes.items[middle].first_entry <= index)
             low = middle;
         else
             high = middle;
     }
     path->length = 0;
-    buffer_printf(path, "%s%s", tree->origins.items[low].prefix,
+    buffer_printf(path, "%s%s", tree->prefixes.items[low].text,
                   manifest_path(&tree->manifest, index, &relative));
     return buffer_text(path);
 }
@@ -49,7 +48,8 @@ bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct 
 
 bool tree_of_stream(struct tree *tree, struct error *error)
 {
-    struct entry root = implied_folder(ROOT_ENTRY, ""), file = implied_folder(ROOT_ENTRY, "-");
+    struct entry root = entry_implied_folder(ROOT_ENTRY, ""),
+                 file = entry_implied_folder(ROOT_ENTRY, "-");
 
     file.mode = S_IFREG;
     file.flags |= ENTRY_STREAM | ENTRY_LONE;

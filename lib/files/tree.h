@@ -12,21 +12,24 @@ struct walk_options {
     bool bytes_only; /* The one file is sent as plain bytes, and hosts get no manifest. */
 };
 
-/* Entries from `first_entry` on are found at `prefix` followed by their path in the manifest. */
-struct origin {
+/*
+ * Where one SOURCE argument lies. The entries from `first_entry` up to the next prefix's are on
+ * this host at `text` followed by their path in the manifest.
+ */
+struct disk_prefix {
     uint32_t first_entry;
-    char *prefix;
+    char *text;
 };
 
 /* All zeros is an empty tree. */
 struct tree {
     struct manifest manifest;
-    ARRAY(struct origin) origins;
-    ARRAY(struct stamp) stamps; /* by entry, as the walk found them */
-    struct buffer source_ids;   /* in their wire form */
-    uint64_t data_bytes;
+    ARRAY(struct disk_prefix) prefixes;
+    ARRAY(struct stamp) stamps; /* For each entry, its status at the time of the walk. */
+    struct buffer source_ids;   /* As source_ids_put writes them. */
+    uint64_t data_bytes;        /* The bytes that travel in blocks. */
     struct omissions omissions;
-    uint64_t leaving_links; /* symbolic links whose targets are not being sent */
+    uint64_t leaving_links; /* The number of symbolic links that point out of what is sent. */
     char *first_leaving_link;
 };
 
@@ -42,7 +45,10 @@ bool tree_of_stream(struct tree *tree, struct error *error);
 
 void tree_free(struct tree *tree);
 
-/* Where an entry is on this host. The result is in `path`, whose old contents are dropped. */
+/*
+ * Returns where an entry is on this host, or "" if memory runs out. The text replaces the contents
+ * of `path`.
+ */
 const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path);
 
 /* Fails, naming the file, if `status` shows for certain that it has changed since the walk. */

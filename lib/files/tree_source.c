@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "base/io.h"
 #include "base/workers.h"
 #include "files/page_cache.h"
 #include "files/recheck.h"
 #include "files/sums.h"
+
+#define HASH_READ_SIZE (256 * KIB)
 
 /* A worker's last file stays open, which keeps the kernel's read-ahead going. */
 struct open_file {
@@ -37,24 +38,27 @@ static void shape(struct block_io *io, struct block *block)
 
 static bool fail_on_file(const char *path, struct error *error)
 {
-    if (!*path) /* as tree_source_path leaves it */
+    if (!*path) /* tree_source_path has run out of memory. */
         return FAIL_MEMORY(error);
     if (errno == ENOENT)
         return FAIL(error, "%s: vanished while it was being sent", path);
     return FAIL_ERRNO(error, "cannot read %s", path);
 }
 
-/* Non-blocking, in case a FIFO has taken the file's place. */
+/* The file is opened non-blocking, in case a FIFO has taken its place. */
 static int open_source(const struct tree *tree, uint32_t entry, struct buffer *path)
 {
     return open(tree_source_path(tree, entry, path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-/* Nothing here was written by this job, so no failure is its concern. */
-static bool tend_cache(void *tree, uint32_t entry, struct segment range, enum cache_deed deed)
+/*
+ * The job has written nothing to a source, so it has nothing to write back, and cannot fail here.
+ */
+static bool drop_from_cache(void *tree, uint32_t entry, struct segment range,
+                            enum cache_deed action)
 {
     struct buffer path = {0};
-    int fd = deed == CACHE_DROP ? open_source(tree, entry, &path) : -1;
+    int fd = action == CACHE_DROP ? open_source(tree, entry, &path) : -1;
 
     if (fd >= 0)
         page_cache_drop(fd, range);
@@ -102,8 +106,8 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
         extent->data = scratch;
         scratch += extent->length;
     }
-    return page_cache_tend(&self->layout, block->number, self->cache_allowance, false, tend_cache,
-                           (void *)self->tree);
+    return page_cache_tend(&self->layout, block->number, self->cache_allowance, false,
+                           drop_from_cache, (void *)self->tree);
 }
 
 static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
@@ -126,17 +130,60 @@ static bool get_status(struct source *source, struct source_status *status, stru
     return true;
 }
 
+static bool hash_file(struct source *source, uint32_t index, struct hasher *hasher, uint8_t *chunk,
+                      struct error *error)
+{
+    const struct tree *tree = tree_source_of(&source->io)->tree;
+    struct buffer path = {0};
+    int fd = open_source(tree, index, &path);
+    ssize_t count = -1;
+    struct stat status;
+
+    for (uint64_t at = 0;
+         fd >= 0 && !source->cancelled && (count = io_read_at(fd, chunk, HASH_READ_SIZE, at)) > 0;
+         at += (uint64_t)count, source->progress_count++)
+        hasher_add(hasher, chunk, (size_t)count);
+    bool ok = count == 0 && fstat(fd, &status) == 0
+                  ? tree_check_unchanged(tree, index, &status, error)
+                  : FAIL_ERRNO(error, "cannot read %s", buffer_text(&path));
+    io_close(&fd);
+    buffer_free(&path);
+    return ok;
+}
+
 static bool hash(struct source *source, struct error *error)
 {
+    const struct manifest *manifest = &tree_source_of(&source->io)->tree->manifest;
+
+    if (!source->config.wants_sums)
+        return true;
+
+    struct hasher *hasher = hasher_create(source->config.sums_kind, error);
+    uint8_t *chunk = hasher ? memory_allocate(HASH_READ_SIZE, 1, error) : NULL;
+    bool ok = chunk != NULL;
+
     source->sums.length = 0;
-    return !source->config.wants_sums ||
-           sums_of_tree(tree_source_of(&source->io)->tree, source->config.sums_kind,
-                        &source->cancelled, &source->progress_count, &source->sums, error);
+    for (uint32_t index = 0; ok && index < manifest_count(manifest); index++) {
+        struct sum sum = {.kind = source->config.sums_kind};
+        struct path path;
+
+        if (!S_ISREG(manifest_get(manifest, index).mode))
+            continue;
+        sum.path = manifest_path(manifest, index, &path);
+        ok = hash_file(source, index, hasher, chunk, error) &&
+             hasher_finish(hasher, &sum.hash, error);
+        sum_put(&source->sums, &sum);
+        source->progress_count++;
+    }
+    free(chunk);
+    hasher_destroy(hasher);
+    return ok && (!source->sums.failed || FAIL_MEMORY(error));
 }
 
 /*
- * Holes are looked at again in any case. A file system may report data that it has yet to write out
- * as a hole, which some versions of ZFS do.
+ * Compares a touched file with what was sent. Of a sparse file that is untouched, only the holes
+ * are read. A file system may report data that it has yet to write out as a hole, as some versions
+ * of ZFS do.
  */
 static bool reread(const struct tree *tree, struct recheck *recheck, uint32_t index, bool touched,
                    struct buffer *path, struct error *error)

@@ -1,4 +1,4 @@
-/* Reads the blocks of a file tree, and notices when a file is not what the manifest says. */
+/* The source for a file tree. It reads blocks from the files, and notices when one has changed. */
 #pragma once
 
 #include "files/tree.h"

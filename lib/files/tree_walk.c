@@ -14,35 +14,35 @@
 #define SMALLEST_HOLE (4 * KIB)
 #define LARGE_FILE_SIZE (16 * MIB)
 
-struct linked_file {
+/* The first entry that was found for a file with several hard links. */
+struct first_link {
     uint64_t device;
     uint64_t inode;
-};
-
-struct first_link {
-    struct linked_file file;
     uint32_t entry;
 };
 
 struct walk {
     struct tree *tree;
     const struct walk_options *options;
-    struct archive *disk;
     struct importer importer;
-    bool lone;
-    bool contents;               /* of the current source, rather than the source itself */
-    size_t prefix_length;        /* of libarchive's paths, before the part that the manifest has */
-    const char *source;          /* the argument that is being walked */
-    bool source_found;           /* Its own entry has come, which is the first. */
-    char *real_source;           /* its resolved path if it is a folder, or else NULL */
-    struct file_id last_id;      /* of the last thing that the file system was asked about */
-    struct buffer closed_folder; /* the last one that may be listed but not entered */
-    struct buffer parent_path;
-    uint32_t parent;
+    bool lone; /* There is one source, and it is sent under its own name. */
     ARRAY(struct first_link) first_links;
-    struct lookup link_index;
+    struct lookup link_index;          /* It finds a first link by its device and inode. */
+    struct buffer parent_path;         /* The path of the folder that was looked up last. */
+    uint32_t parent;                   /* The entry at `parent_path`. */
+    struct file_id last_id;            /* The last id that the file system was asked for. */
+    struct buffer unsearchable_folder; /* The last folder that may be listed but not entered. */
+
+    /* These describe the SOURCE argument that is being walked. */
+    const char *source;
+    char *resolved_source; /* Its path without links if it is a folder, or else NULL. */
+    struct archive *disk;
+    bool sends_contents;  /* It stands for what a folder holds, and not for the folder. */
+    bool source_found;    /* libarchive has given its own entry, which comes first. */
+    size_t prefix_length; /* How much of each of libarchive's paths the manifest leaves out. */
 };
 
+/* As in rsync, "folder/" and "folder/." stand for what the folder holds. */
 static bool names_contents(const char *source)
 {
     const char *slash = strrchr(source, '/'), *name = slash ? slash + 1 : source;
@@ -69,9 +69,10 @@ static bool find_parent(struct walk *walk, struct span path, struct error *error
 static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, struct entry *entry,
                               struct error *error)
 {
-    struct first_link link = {{archive_entry_dev(found), (uint64_t)archive_entry_ino64(found)},
+    struct first_link link = {archive_entry_dev(found), (uint64_t)archive_entry_ino64(found),
                               manifest_count(&walk->tree->manifest)};
-    uint32_t hash = lookup_hash((struct span){(const uint8_t *)&link.file, sizeof link.file}, 0);
+    uint32_t hash =
+        lookup_hash((struct span){(const uint8_t *)&link.inode, sizeof link.inode}, link.device);
     uint32_t at;
 
     if (S_ISDIR(entry->mode) || archive_entry_nlink(found) < 2)
@@ -80,7 +81,7 @@ static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, st
          lookup_next(&cursor, &at);) {
         const struct first_link *first = &walk->first_links.items[at];
 
-        if (first->file.device == link.file.device && first->file.inode == link.file.inode) {
+        if (first->device == link.device && first->inode == link.inode) {
             entry->same_as = first->entry;
             return true;
         }
@@ -93,7 +94,7 @@ static bool resolve_hard_link(struct walk *walk, struct archive_entry *found, st
 static bool lies_in_source(const struct walk *walk, const char *target)
 {
     char folder[PATH_MAX], real[PATH_MAX];
-    const char *source = walk->real_source;
+    const char *source = walk->resolved_source;
 
     if (!source)
         return false;
@@ -105,9 +106,10 @@ static bool lies_in_source(const struct walk *walk, const char *target)
            (strncmp(known, source, length) == 0 && (known[length] == '/' || !known[length]));
 }
 
-static bool link_leaves(const struct walk *walk, const char *path, const char *target)
+/* Returns whether the symbolic link at `path` in the manifest points out of its SOURCE argument. */
+static bool symlink_escapes(const struct walk *walk, const char *path, const char *target)
 {
-    long depth = walk->contents ? 0 : -1;
+    long depth = walk->sends_contents ? 0 : -1;
 
     for (; *path; path++)
         depth += *path == '/';
@@ -126,14 +128,14 @@ static bool link_leaves(const struct walk *walk, const char *path, const char *t
 }
 
 /* Under -L, libarchive gives a link as such only if it cannot or will not follow it. */
-static bool review_link(struct walk *walk, const char *path, const char *target,
-                        struct error *error)
+static bool check_symlink(struct walk *walk, const char *path, const char *target,
+                          struct error *error)
 {
     struct tree *tree = walk->tree;
 
     if (walk->options->follow_links)
         return FAIL(error, "cannot follow the link to %s: it leads nowhere, or in a loop", target);
-    if (link_leaves(walk, path, target) && tree->leaving_links++ == 0)
+    if (symlink_escapes(walk, path, target) && tree->leaving_links++ == 0)
         return (tree->first_leaving_link = memory_copy_string(path, error)) != NULL;
     return true;
 }
@@ -175,6 +177,7 @@ static bool add_entry(struct walk *walk, struct archive_entry *found, const char
     if (walk->lone && !slash && !S_ISDIR(entry.mode))
         entry.flags |= ENTRY_LONE;
 
+    /* Folders of one name from several sources are merged. Any other clash is an error. */
     uint32_t earlier = manifest_find(manifest, entry.parent, entry.name);
     if (earlier != NO_ENTRY) {
         struct buffer other = {0};
@@ -185,7 +188,7 @@ static bool add_entry(struct walk *walk, struct archive_entry *found, const char
         buffer_free(&other);
         return merges;
     }
-    if ((S_ISLNK(entry.mode) && !review_link(walk, path, entry.target, error)) ||
+    if ((S_ISLNK(entry.mode) && !check_symlink(walk, path, entry.target, error)) ||
         !resolve_hard_link(walk, found, &entry, error))
         return false;
     walk->tree->data_bytes += entry_data_size(&entry);
@@ -197,7 +200,7 @@ static bool fail_reading(const struct walk *walk, const char *path, struct error
     errno = archive_errno(walk->disk);
     if (errno > 0)
         return FAIL_ERRNO(error, "%s", path);
-    return FAIL(error, "%s: %s", path, archive_cause(walk->disk));
+    return FAIL(error, "%s: %s", path, import_libarchive_error(walk->disk));
 }
 
 static const char *path_in_manifest(const struct walk *walk, struct archive_entry *found)
@@ -207,7 +210,11 @@ static const char *path_in_manifest(const struct walk *walk, struct archive_entr
     return strlen(path) < walk->prefix_length ? "" : path + walk->prefix_length;
 }
 
-/* Mapping holes costs system calls for a small file, and a pass over the whole of a large one. */
+/*
+ * Finding a file's holes costs system calls, and for a large file a pass over all of it. So files
+ * that are too small for a hole are not searched, and nor are large ones whose blocks are all
+ * allocated.
+ */
 static bool may_have_holes(struct archive_entry *found)
 {
     la_int64_t size = archive_entry_size(found);
@@ -218,7 +225,7 @@ static bool may_have_holes(struct archive_entry *found)
     return stat(archive_entry_pathname(found), &status) < 0 || status.st_blocks * 512 < size;
 }
 
-/* libarchive asks before it opens a file, so an ignored one need not be readable. */
+/* libarchive calls this before it opens a file, so an ignored one need not be readable. */
 static int is_wanted(struct archive *disk, void *context, struct archive_entry *found)
 {
     struct walk *walk = context;
@@ -240,9 +247,10 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
     return !S_ISSOCK(kind);
 }
 
+/* `found` gives the root its metadata, or is NULL. */
 static bool add_root(struct walk *walk, struct archive_entry *found, struct error *error)
 {
-    struct entry entry = implied_folder(ROOT_ENTRY, "");
+    struct entry entry = entry_implied_folder(ROOT_ENTRY, "");
 
     if (found && !import_entry(&walk->importer, found, ".", &walk->tree->omissions, &entry, error))
         return false;
@@ -250,9 +258,12 @@ static bool add_root(struct walk *walk, struct archive_entry *found, struct erro
     return append_entry(walk, &entry, found, error);
 }
 
-/* Of `link/`, the link is listed as well as its folder. */
-static bool identify(struct walk *walk, const char *on_disk, bool follow, uint32_t index,
-                     struct error *error)
+/*
+ * Lists the file among the sources that a host must never change. Trailing slashes are cut off, so
+ * that for `link/` the link is listed as well as the folder that it leads to.
+ */
+static bool add_source_id(struct walk *walk, const char *on_disk, bool follow, uint32_t index,
+                          struct error *error)
 {
     size_t length = strlen(on_disk);
     char *bare = memory_copy_string(on_disk, error);
@@ -266,7 +277,7 @@ static bool identify(struct walk *walk, const char *on_disk, bool follow, uint32
     return ok;
 }
 
-static bool take_found(struct walk *walk, struct archive_entry *found, struct error *error)
+static bool add_found(struct walk *walk, struct archive_entry *found, struct error *error)
 {
     const char *path = path_in_manifest(walk, found), *on_disk = archive_entry_pathname(found);
     bool is_argument = !walk->source_found, follow = walk->options->follow_links;
@@ -280,10 +291,14 @@ static bool take_found(struct walk *walk, struct archive_entry *found, struct er
 
     uint32_t index = *path ? manifest_find(manifest, walk->parent, basename(path)) : ROOT_ENTRY;
     if (is_argument)
-        return identify(walk, walk->source, follow || walk->contents, index, error);
+        return add_source_id(walk, walk->source, follow || walk->sends_contents, index, error);
+    /*
+     * A followed link or a mount point may lead to another file system, so its id is asked for. The
+     * id of any other folder follows from the last one.
+     */
     if ((follow && lstat(on_disk, &link) == 0 && S_ISLNK(link.st_mode)) ||
         (S_ISDIR(status.st_mode) && status.st_dev != walk->last_id.device))
-        return identify(walk, on_disk, follow, index, error);
+        return add_source_id(walk, on_disk, follow, index, error);
     if (!S_ISDIR(status.st_mode))
         return true;
 
@@ -293,90 +308,99 @@ static bool take_found(struct walk *walk, struct archive_entry *found, struct er
 
 /*
  * libarchive enters a folder long after it has listed its name, and does not say which one it has
- * failed to enter. So each is tried here. One without search permission is a fault only if it holds
- * something.
+ * failed to enter. So each is tried here. A folder without search permission is an error only if it
+ * holds something, so it is remembered for fail_without_path.
  */
-static bool descend(struct walk *walk, struct archive_entry *found, const char *shown,
+static bool descend(struct walk *walk, struct archive_entry *found, const char *shown_path,
                     struct error *error)
 {
     if (archive_entry_filetype(found) != AE_IFDIR)
         return true;
-    if (faccessat(AT_FDCWD, shown, R_OK | X_OK, AT_EACCESS) < 0) {
-        if (faccessat(AT_FDCWD, shown, R_OK, AT_EACCESS) < 0)
-            return FAIL_ERRNO(error, "%s", shown);
-        walk->closed_folder.length = 0;
-        buffer_printf(&walk->closed_folder, "%s", shown);
+    if (faccessat(AT_FDCWD, shown_path, R_OK | X_OK, AT_EACCESS) < 0) {
+        if (faccessat(AT_FDCWD, shown_path, R_OK, AT_EACCESS) < 0)
+            return FAIL_ERRNO(error, "%s", shown_path);
+        walk->unsearchable_folder.length = 0;
+        buffer_printf(&walk->unsearchable_folder, "%s", shown_path);
     }
-    return archive_read_disk_descend(walk->disk) == ARCHIVE_OK || fail_reading(walk, shown, error);
+    return archive_read_disk_descend(walk->disk) == ARCHIVE_OK ||
+           fail_reading(walk, shown_path, error);
 }
 
-static bool fail_unnamed(struct walk *walk, struct error *error)
+/* libarchive has failed without saying where. */
+static bool fail_without_path(struct walk *walk, struct error *error)
 {
     errno = EACCES;
-    if (walk->closed_folder.length > 0)
-        return FAIL_ERRNO(error, "%s", buffer_text(&walk->closed_folder));
-    error_set(error, "cannot list all that %s holds: %s", walk->source, archive_cause(walk->disk));
-    return false;
+    if (walk->unsearchable_folder.length > 0)
+        return FAIL_ERRNO(error, "%s", buffer_text(&walk->unsearchable_folder));
+    return FAIL(error, "cannot list all that %s holds: %s", walk->source,
+                import_libarchive_error(walk->disk));
 }
 
-static bool take_header(struct walk *walk, struct archive_entry *found, int status,
-                        const char *shown, struct error *error)
+static bool handle_header(struct walk *walk, struct archive_entry *found, int status,
+                          const char *shown_path, struct error *error)
 {
-    /* Of an attribute or an ACL that it cannot read, libarchive warns, or only leaves a message. */
+    /* If libarchive cannot read an attribute or an ACL, it warns, or only leaves a message. */
     if (status == ARCHIVE_WARN ? archive_entry_filetype(found) != 0
                                : status == ARCHIVE_OK && archive_error_string(walk->disk))
-        omissions_add(&walk->tree->omissions, shown, archive_cause(walk->disk));
+        omissions_add(&walk->tree->omissions, shown_path, import_libarchive_error(walk->disk));
     else if (status != ARCHIVE_OK)
-        return fail_reading(walk, shown, error);
-    return (take_found(walk, found, error) || FAIL_WITHIN(error, "%s", shown)) &&
-           descend(walk, found, shown, error);
+        return fail_reading(walk, shown_path, error);
+    return (add_found(walk, found, error) || FAIL_WITHIN(error, "%s", shown_path)) &&
+           descend(walk, found, shown_path, error);
 }
 
-static bool walk_opened(struct walk *walk, struct error *error)
+static bool read_headers(struct walk *walk, struct error *error)
 {
     struct archive_entry *found;
-    struct buffer shown = {0};
-    const char *prefix = walk->tree->origins.items[walk->tree->origins.count - 1].prefix;
+    struct buffer shown_path = {0};
+    const char *prefix = walk->tree->prefixes.items[walk->tree->prefixes.count - 1].text;
     int status;
     bool ok = true;
 
     while (ok && (status = archive_read_next_header(walk->disk, &found)) != ARCHIVE_EOF) {
         if (!archive_entry_pathname(found)) {
-            ok = fail_unnamed(walk, error);
+            ok = fail_without_path(walk, error);
             break;
         }
-        shown.length = 0;
-        buffer_printf(&shown, "%s%s", prefix, path_in_manifest(walk, found));
-        ok = shown.failed ? FAIL_MEMORY(error)
-                          : take_header(walk, found, status, buffer_text(&shown), error);
+        shown_path.length = 0;
+        buffer_printf(&shown_path, "%s%s", prefix, path_in_manifest(walk, found));
+        ok = shown_path.failed
+                 ? FAIL_MEMORY(error)
+                 : handle_header(walk, found, status, buffer_text(&shown_path), error);
     }
-    buffer_free(&shown);
+    buffer_free(&shown_path);
     return ok;
 }
 
-static bool add_origin(struct walk *walk, const char *source, struct buffer *start,
+/*
+ * Records where the source's entries lie, and puts the path that libarchive starts at in `start`.
+ */
+static bool add_prefix(struct walk *walk, const char *source, struct buffer *start,
                        struct error *error)
 {
     const char *slash = strrchr(source, '/');
-    struct origin origin = {manifest_count(&walk->tree->manifest), NULL};
+    struct disk_prefix prefix = {manifest_count(&walk->tree->manifest), NULL};
 
-    walk->contents = names_contents(source);
-    if (walk->contents)
+    walk->sends_contents = names_contents(source);
+    if (walk->sends_contents)
         buffer_printf(start, "%s%s", source, text_has_suffix(source, "/") ? "" : "/");
     else
         buffer_append(start, source, slash ? (size_t)(slash + 1 - source) : 0);
-    origin.prefix = memory_copy_string(buffer_text(start), error);
-    walk->prefix_length = start->length + (walk->contents ? strlen("./") : 0);
+    prefix.text = memory_copy_string(buffer_text(start), error);
+    walk->prefix_length = start->length + (walk->sends_contents ? strlen("./") : 0);
     /* libarchive drops a last slash, and would then not follow a link to the folder. */
-    buffer_printf(start, "%s", walk->contents ? "." : source + start->length);
-    if (origin.prefix && (!start->failed || FAIL_MEMORY(error)) &&
-        ARRAY_PUSH(&walk->tree->origins, origin, error))
+    buffer_printf(start, "%s", walk->sends_contents ? "." : source + start->length);
+    if (prefix.text && (!start->failed || FAIL_MEMORY(error)) &&
+        ARRAY_PUSH(&walk->tree->prefixes, prefix, error))
         return true;
-    free(origin.prefix);
+    free(prefix.text);
     return false;
 }
 
-/* A host removes such names as it finds them, whatever they hold. */
+/*
+ * A host removes hidden names that earlier pushes left, whatever they hold. So a source must not be
+ * one, or lie inside one.
+ */
 static bool refuse_hidden_source(const char *source, struct error *error)
 {
     char real[PATH_MAX], *rest = realpath(source, real);
@@ -408,15 +432,15 @@ static bool walk_source(struct walk *walk, const char *source, struct error *err
     char real[PATH_MAX];
     walk->source = source;
     walk->source_found = false;
-    walk->real_source = S_ISDIR(status.st_mode) ? realpath(source, real) : NULL;
+    walk->resolved_source = S_ISDIR(status.st_mode) ? realpath(source, real) : NULL;
 
-    bool ok = add_origin(walk, source, &start, error);
+    bool ok = add_prefix(walk, source, &start, error);
     if (ok && (archive_read_disk_set_metadata_filter_callback(walk->disk, is_wanted, walk) ||
                (following == 0 && archive_read_disk_set_symlink_logical(walk->disk)) ||
                archive_read_disk_open(walk->disk, buffer_text(&start))))
         ok = fail_reading(walk, source, error);
-    ok = ok && walk_opened(walk, error);
-    walk->real_source = NULL;
+    ok = ok && read_headers(walk, error);
+    walk->resolved_source = NULL;
     archive_read_free(walk->disk);
     buffer_free(&start);
     return ok;
@@ -436,7 +460,7 @@ bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
                 ok = walk_source(&walk, sources[i], error);
     ok = ok && (manifest_count(&tree->manifest) > 0 || add_root(&walk, NULL, error));
     importer_free(&walk.importer);
-    buffer_free(&walk.closed_folder);
+    buffer_free(&walk.unsearchable_folder);
     buffer_free(&walk.parent_path);
     free(walk.first_links.items);
     lookup_free(&walk.link_index);

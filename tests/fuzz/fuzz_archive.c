@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "archive/signature.h"
 #include "archive/unpack.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -135,7 +136,7 @@ static void make_input(struct reader input, struct buffer *bytes)
     buffer_append(bytes, input.at, input.left);
 }
 
-static bool supply(void *context, struct span *bytes, struct error *error)
+static bool read_bytes(void *context, struct span *bytes, struct error *error)
 {
     struct reader *input = context;
 
@@ -194,7 +195,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                    .omissions = &omissions,
                                    .warnings = &warnings,
                                    .progress_count = &progress_count};
-    if (unpack_archive(&target, supply, &input, &error))
+    if (unpack_archive(&target, read_bytes, &input, &error))
         check_manifest(&manifest);
     empty_folder(&manifest);
     manifest_free(&manifest);

@@ -1,6 +1,5 @@
 /* No path in a manifest that is accepted leaves the tree, and its blocks stay inside its files. */
 #include "base/text.h"
-#include "files/import.h"
 #include "files/layout.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -24,7 +23,7 @@ static void check_block(const struct manifest *manifest, const struct layout *la
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct manifest start = {0}, manifest = {0};
-    struct entry root = implied_folder(ROOT_ENTRY, "");
+    struct entry root = entry_implied_folder(ROOT_ENTRY, "");
     struct layout layout = {0};
     struct error error;
     struct path storage;

@@ -1,6 +1,5 @@
 #include "tests/unit/support.h"
 
-#include "files/import.h"
 #include "files/layout.h"
 
 static struct entry file(uint32_t parent, const char *name, uint64_t size)
@@ -25,8 +24,8 @@ static void entries_survive_the_wire(void **state)
     struct path path;
 
     odd.modified = (struct timespec){-5, 999999999};
-    assert_ok(add(&sent, implied_folder(ROOT_ENTRY, "")) &&
-              add(&sent, implied_folder(ROOT_ENTRY, "a")) && add(&sent, odd));
+    assert_ok(add(&sent, entry_implied_folder(ROOT_ENTRY, "")) &&
+              add(&sent, entry_implied_folder(ROOT_ENTRY, "a")) && add(&sent, odd));
     assert_ok(manifest_decode(&received, buffer_span(&sent.bytes), &failure));
     assert_int_equal(manifest_find(&received, 1, odd.name), 2);
     assert_int_equal(manifest_find(&received, ROOT_ENTRY, odd.name), NO_ENTRY);
@@ -50,13 +49,13 @@ static void no_entry_can_leave_the_tree(void **state)
     link.mode = S_IFLNK;
     link.target = "/etc";
     forward.same_as = 7;
-    assert_ok(add(&manifest, implied_folder(ROOT_ENTRY, "")) && add(&manifest, link));
+    assert_ok(add(&manifest, entry_implied_folder(ROOT_ENTRY, "")) && add(&manifest, link));
     for (size_t i = 0; i < COUNT_OF(names); i++)
         assert_fails_with(add(&manifest, file(ROOT_ENTRY, names[i], 0)), "not a file name");
     assert_fails_with(add(&manifest, file(1, "passwd", 0)), "malformed");
     assert_fails_with(add(&manifest, file(2, "orphan", 0)), "malformed");
     assert_fails_with(add(&manifest, forward), "malformed");
-    assert_fails_with(add(&manifest, implied_folder(ROOT_ENTRY, "link")), "listed twice");
+    assert_fails_with(add(&manifest, entry_implied_folder(ROOT_ENTRY, "link")), "listed twice");
     manifest_free(&manifest);
 }
 
@@ -65,9 +64,9 @@ static void the_path_limit_is_exact(void **state)
     struct manifest manifest = {0};
     uint32_t depth = 0;
 
-    assert_ok(add(&manifest, implied_folder(ROOT_ENTRY, "")));
+    assert_ok(add(&manifest, entry_implied_folder(ROOT_ENTRY, "")));
     for (; 2 * depth + 2 < MANIFEST_PATH_MAX; depth++)
-        assert_ok(add(&manifest, implied_folder(depth, "d")));
+        assert_ok(add(&manifest, entry_implied_folder(depth, "d")));
     assert_ok(add(&manifest, file(depth, "ab", 0)));
     assert_fails_with(add(&manifest, file(depth, "abc", 0)), "longer than the limit of 3700");
     manifest_free(&manifest);
@@ -112,7 +111,7 @@ static void blocks_cover_every_byte_once_and_large_files_start_one(void **state)
         struct manifest manifest = {0};
         char name[16];
 
-        assert_ok(add(&manifest, implied_folder(ROOT_ENTRY, "")));
+        assert_ok(add(&manifest, entry_implied_folder(ROOT_ENTRY, "")));
         for (uint64_t count = roll(&dice, 700); count > 0; count--) {
             uint64_t size = sizes[roll(&dice, 1 + seed % COUNT_OF(sizes))];
 

@@ -8,19 +8,19 @@ enum {
 
 #define ALLOWANCE (50 * MIB)
 
-static uint64_t visited[2][FILES]; /* bytes, by deed */
+static uint64_t visited[2][FILES]; /* The bytes that were visited, by action and by file. */
 
-static bool count(void *context, uint32_t entry, struct segment range, enum cache_deed deed)
+static bool count(void *context, uint32_t entry, struct segment range, enum cache_deed action)
 {
     const struct piece *piece = &((const struct layout *)context)->pieces.items[entry];
 
     assert_true(range.length > 0 && range.offset + range.length <= piece->length);
-    visited[deed][entry] += range.length;
+    visited[action][entry] += range.length;
     assert_true(visited[CACHE_DROP][entry] <= visited[CACHE_WRITE_BACK][entry]);
     return true;
 }
 
-static void tend_all(struct layout *layout, bool will_flush)
+static void advance_through_all(struct layout *layout, bool will_flush)
 {
     memset(visited, 0, sizeof visited);
     *layout = (struct layout){.block_size = BLOCK_SIZE};
@@ -43,7 +43,7 @@ all_between_the_allowance_and_the_end_is_written_back_and_then_dropped_once(void
     const uint64_t end_kept = 17 * WRITE_BACK_STEP;
     struct layout layout;
 
-    tend_all(&layout, false);
+    advance_through_all(&layout, false);
     for (const struct piece *piece = layout.pieces.items; piece < layout.pieces.items + FILES;
          piece++) {
         uint64_t start = piece->first_block * BLOCK_SIZE, end = start + piece->length;
@@ -61,7 +61,7 @@ static void before_a_flush_a_large_file_in_the_allowance_is_written_back_and_kep
 {
     struct layout layout;
 
-    tend_all(&layout, true);
+    advance_through_all(&layout, true);
     assert_int_equal(visited[CACHE_WRITE_BACK][0], layout.pieces.items[0].length);
     assert_int_equal(visited[CACHE_DROP][0], 0);
     assert_int_equal(visited[CACHE_WRITE_BACK][1], 0);

@@ -1,17 +1,21 @@
-#include "archive/zip_copy.h"
+#include "archive/zip.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <locale.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/io.h"
-#include "files/import.h"
 
-/* Holds the longest comment, or the longest name with the longest extra field. */
+/* This much may come before a zip: the script of a zipapp, or the program of a self-extractor. */
+#define ZIP_PREFIX_MAX (256 * MIB)
+
+/* A chunk holds the longest comment, or the longest name with the longest extra field. */
 #define CHUNK_SIZE (256 * KIB)
 
-/* The records and their fields, from section 4.3 of PKWARE's APPNOTE. Each field is an offset. */
+/*
+ * These records are from section 4.3 of PKWARE's APPNOTE. The constant for a field is its offset.
+ */
 #define LOCAL_MAGIC "PK\3\4"
 #define CENTRAL_MAGIC "PK\1\2"
 #define END_MAGIC "PK\5\6"
@@ -45,13 +49,13 @@ enum {
     END64_DISK = 16,
     END64_DIRECTORY_SIZE = 40,
     END64_DIRECTORY_OFFSET = 48,
-    END64_SIZE = 56 + 20, /* with the locator that follows it */
+    END64_SIZE = 56 + 20, /* This includes the locator that follows the record. */
 };
 
 enum {
     SYSTEM_DOS = 0,
     SYSTEM_UNIX = 3,
-    /* VMS, Unix, Atari, QDOS, Acorn, BeOS, Tandem and AtheOS, whose modes unzip believes. */
+    /* unzip believes the modes from VMS, Unix, Atari, QDOS, Acorn, BeOS, Tandem and AtheOS. */
     SYSTEMS_WITH_MODES = 1 << 2 | 1 << 3 | 1 << 5 | 1 << 12 | 1 << 13 | 1 << 16 | 1 << 17 | 1 << 30,
     HIGH_FLAG_UTF8 = 0x08,
     DOS_READ_ONLY = 0x01,
@@ -59,13 +63,22 @@ enum {
     EXTRA_ZIP64 = 1,
 };
 
+struct zip_copy {
+    struct unpacker *unpacker;
+    int fd;
+    uint64_t start;      /* Where the zip begins in the file. Its own offsets count from there. */
+    uint64_t end;        /* Where the zip ends in the file. */
+    uint64_t position;   /* Where libarchive reads next. */
+    struct buffer chunk; /* Room for reading the copy back. */
+};
+
 /* What the end record says of the central directory. */
 struct directory {
-    uint64_t end; /* in the file */
+    uint64_t end; /* Where the directory ends in the file. */
     uint64_t size;
-    uint64_t stated_offset;
-    bool is_split;
-    bool ends_the_file;
+    uint64_t stated_offset; /* Where it begins, counted from the start of the zip. */
+    bool is_split;          /* The zip is one of several parts. */
+    bool ends_the_file;     /* Nothing follows the end record and its comment. */
 };
 
 static uint64_t little_endian(const uint8_t *bytes, size_t length)
@@ -92,7 +105,7 @@ static bool read_back(const struct zip_copy *copy, void *data, size_t length, ui
 {
     if (offset > copy->end || length > copy->end - offset)
         return fail_damaged(error);
-    errno = EIO; /* for a short read */
+    errno = EIO; /* A short read sets no errno. */
     return io_read_at(copy->fd, data, length, offset) == (ssize_t)length ||
            FAIL_ERRNO(error, "cannot read the zip back");
 }
@@ -104,7 +117,7 @@ static bool write_out(const struct zip_copy *copy, const void *data, size_t leng
            FAIL_ERRNO(error, "cannot keep a copy of the zip");
 }
 
-/* Carries the count of matched bytes from one piece of the input to the next. */
+/* Searches for LOCAL_MAGIC. `*matched` carries the count of matched bytes from call to call. */
 static void look_for_first_entry(struct span bytes, size_t *matched)
 {
     for (size_t i = 0; i < bytes.length && *matched < MAGIC_SIZE; i++) {
@@ -115,13 +128,13 @@ static void look_for_first_entry(struct span bytes, size_t *matched)
     }
 }
 
-/* Gives up, with `*is_plausible` false, once no entry has begun within the limit of a prefix. */
+/* Stops early, with `*is_plausible` false, if no member begins within ZIP_PREFIX_MAX bytes. */
 static bool copy_input(struct zip_copy *copy, struct lookahead *input, bool *is_plausible,
                        struct error *error)
 {
     size_t matched = 0;
 
-    for (*is_plausible = true; *is_plausible; ++*copy->progress_count) {
+    for (*is_plausible = true; *is_plausible; ++*copy->unpacker->target.progress_count) {
         struct span bytes;
 
         if (!lookahead_read(input, &bytes, error) ||
@@ -136,7 +149,10 @@ static bool copy_input(struct zip_copy *copy, struct lookahead *input, bool *is_
     return true;
 }
 
-/* `tail` is the end of the file, and has what may be an end record at `at`. */
+/*
+ * Reads what may be an end record, at offset `at` of `tail`, which holds the last bytes of the
+ * file.
+ */
 static struct directory read_end_record(const struct zip_copy *copy, struct span tail, size_t at)
 {
     const uint8_t *record = tail.data + at;
@@ -160,8 +176,8 @@ static struct directory read_end_record(const struct zip_copy *copy, struct span
 }
 
 /*
- * Finds the last end record that has a directory before it, and narrows the copy to that zip.
- * One that has other data both before and after it is only a file inside something else.
+ * Finds the last end record that has a directory before it, and narrows the copy to that zip. A zip
+ * with other data both before and after it does not count: it is only a file inside something else.
  */
 static bool find_directory(struct zip_copy *copy, struct directory *directory, bool *found,
                            struct error *error)
@@ -197,7 +213,7 @@ static bool find_directory(struct zip_copy *copy, struct directory *directory, b
     return true;
 }
 
-/* The mode that unzip gives an entry. Without its option -K, that has no set-id or sticky bit. */
+/* Returns the mode that unzip gives a member. Without -K, that has no set-id or sticky bit. */
 static mode_t mode_of(const struct zip_copy *copy, const uint8_t *header, bool is_folder)
 {
     unsigned system = header[CENTRAL_SYSTEM], attributes = header[CENTRAL_DOS_ATTRIBUTES];
@@ -215,7 +231,7 @@ static mode_t mode_of(const struct zip_copy *copy, const uint8_t *header, bool i
                          : system < 32 && (SYSTEMS_WITH_MODES >> system & 1) && stated != 0;
     if (is_stated)
         return (S_ISLNK(stated) ? S_IFLNK : S_IFREG) | (stated & ACCESSPERMS);
-    return S_IFREG | (implied & copy->allowed_mode);
+    return S_IFREG | (implied & copy->unpacker->new_folder_mode);
 }
 
 /* An offset that outgrows its field is in an extra field, after any sizes that outgrew theirs. */
@@ -312,58 +328,71 @@ static la_int64_t seek_in_zip(struct archive *archive, void *context, la_int64_t
     return (la_int64_t)(position - copy->start);
 }
 
-static bool amend_and_open(struct zip_copy *copy, const struct directory *directory,
-                           struct archive *archive, struct error *error)
+/* Names in a zip's Unicode fields are readable only in a UTF-8 locale. */
+static bool unpack_in_utf8(struct unpacker *unpacker, struct error *error)
 {
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), previous = uselocale(utf8);
+    bool ok = unpack_members(unpacker, error);
+
+    uselocale(previous);
+    if (utf8)
+        freelocale(utf8);
+    return ok;
+}
+
+static bool amend_and_unpack(struct zip_copy *copy, const struct directory *directory,
+                             struct error *error)
+{
+    struct archive *archive = copy->unpacker->archive;
+
     for (uint64_t offset = directory->end - directory->size; offset < directory->end;
-         ++*copy->progress_count)
+         ++*copy->unpacker->target.progress_count)
         if (!amend_entry(copy, &offset, error))
             return false;
     copy->position = copy->start;
-    return !(archive_read_support_format_zip_seekable(archive) ||
-             archive_read_set_seek_callback(archive, seek_in_zip) ||
-             archive_read_open(archive, copy, NULL, read_chunk, NULL)) ||
-           FAIL(error, "cannot read the zip: %s", archive_cause(archive));
+    if (archive_read_support_format_zip_seekable(archive) ||
+        archive_read_set_seek_callback(archive, seek_in_zip) ||
+        archive_read_open(archive, copy, NULL, read_chunk, NULL))
+        return FAIL(error, "cannot read the zip: %s", import_libarchive_error(archive));
+    return unpack_in_utf8(copy->unpacker, error);
 }
 
-bool starts_as_zip(struct span start)
+bool zip_starts_at(struct span start)
 {
     return start.length >= MAGIC_SIZE && is_magic(start.data, LOCAL_MAGIC);
 }
 
-enum zip_result zip_copy_open(struct zip_copy *copy, struct lookahead *input,
-                              struct archive *archive, struct error *error)
+static bool copy_and_unpack(struct zip_copy *copy, struct lookahead *input, struct error *error)
 {
     struct span start = buffer_span(&input->start);
-    bool has_no_prefix = starts_as_zip(start);
+    bool has_no_prefix = zip_starts_at(start);
     bool starts_as_split = start.length >= MAGIC_SIZE && is_magic(start.data, SPLIT_MAGIC);
     struct directory directory;
     bool found;
 
-    copy->fd = openat(copy->folder, "zip", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (!(copy->fd >= 0 || FAIL_ERRNO(error, "cannot keep a copy of the zip")) ||
-        !copy_input(copy, input, &found, error) ||
+    if (!copy_input(copy, input, &found, error) ||
         (found && !find_directory(copy, &directory, &found, error)))
-        return ZIP_FAILED;
-
+        return false;
     if (found ? directory.is_split : starts_as_split)
-        error_set(error, "this is one part of a split zip; join the parts with zip -s 0");
-    else if (!found && !has_no_prefix)
-        return ZIP_ABSENT;
-    else if (!found)
-        error_set(error, "the zip is cut short, or damaged at its end: it has no directory");
-    else if (has_no_prefix && copy->start > 0)
-        error_set(error, "the zip is cut short, or several were joined: the directory at its end "
-                         "does not reach back to its start");
-    else if (directory.size == 0)
-        return ZIP_EMPTY;
-    else if (amend_and_open(copy, &directory, archive, error))
-        return ZIP_OPENED;
-    return ZIP_FAILED;
+        return FAIL(error, "this is one part of a split zip; join the parts with zip -s 0");
+    if (!found && !has_no_prefix)
+        return FAIL(error, "this is not " KNOWN_FORMATS);
+    if (!found)
+        return FAIL(error, "the zip is cut short, or damaged at its end: it has no directory");
+    if (has_no_prefix && copy->start > 0)
+        return FAIL(error, "the zip is cut short, or several were joined: the directory at its end "
+                           "does not reach back to its start");
+    return directory.size == 0 || amend_and_unpack(copy, &directory, error);
 }
 
-void zip_copy_close(struct zip_copy *copy)
+bool zip_unpack(struct unpacker *unpacker, struct lookahead *input, struct error *error)
 {
-    io_close(&copy->fd);
-    buffer_free(&copy->chunk);
+    struct zip_copy copy = {.unpacker = unpacker};
+
+    copy.fd = openat(unpacker->target.folder, "zip", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    bool ok = copy.fd >= 0 ? copy_and_unpack(&copy, input, error)
+                           : FAIL_ERRNO(error, "cannot keep a copy of the zip");
+    io_close(&copy.fd);
+    buffer_free(&copy.chunk);
+    return ok;
 }

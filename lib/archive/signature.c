@@ -1,21 +1,16 @@
-#include "archive/archive_formats.h"
+#include "archive/signature.h"
 
-#include <archive.h>
+#include <string.h>
 
-#include "archive/lookahead.h"
+#include "base/memory.h"
 
-bool check_for_tar_or_cpio(struct span start, bool *found, struct error *error)
+bool signature_matches(struct span start, struct signature signature)
 {
-    struct archive *probe = archive_read_new();
-    bool ok = probe && archive_read_support_format_tar(probe) == ARCHIVE_OK &&
-              archive_read_support_format_cpio(probe) == ARCHIVE_OK;
-
-    *found = ok && archive_read_open_memory(probe, start.data, start.length) == ARCHIVE_OK;
-    archive_read_free(probe);
-    return ok || FAIL_MEMORY(error);
+    return start.length >= signature.offset + signature.length &&
+           memcmp(start.data + signature.offset, signature.bytes, signature.length) == 0;
 }
 
-const char *foreign_format_of(struct span start)
+const char *signature_foreign_format(struct span start)
 {
     static const struct {
         struct signature signature;
@@ -52,7 +47,7 @@ const char *foreign_format_of(struct span start)
     };
 
     for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (has_signature(start, formats[i].signature))
+        if (signature_matches(start, formats[i].signature))
             return formats[i].name;
     return NULL;
 }

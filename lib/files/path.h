@@ -1,0 +1,27 @@
+/* A relative path that is built from its last component to its first, as parents are looked up. */
+#pragma once
+
+#include <limits.h>
+#include <string.h>
+
+struct path {
+    char storage[PATH_MAX]; /* It is filled from the end. */
+    char *text;             /* The path so far, within `storage`. */
+};
+
+static inline void path_clear(struct path *path)
+{
+    path->text = path->storage + sizeof path->storage - 1;
+    *path->text = '\0';
+}
+
+/* The caller makes sure that the result fits. */
+static inline void path_prepend(struct path *path, const char *component)
+{
+    size_t length = strlen(component);
+
+    if (*path->text)
+        *--path->text = '/';
+    path->text -= length;
+    memcpy(path->text, component, length); /* NOLINT(bugprone-not-null-terminated-result) */
+}
