@@ -35,7 +35,7 @@ void channel_close(struct channel *channel)
     cipher_destroy(channel->opener);
 }
 
-static void break_off(struct channel *channel, const char *cause)
+static void fail_channel(struct channel *channel, const char *cause)
 {
     channel_close(channel);
     channel->broken(channel, cause);
@@ -52,6 +52,7 @@ static void write_some(struct channel *channel)
         channel->sent += (size_t)count;
     else if (errno != EAGAIN && errno != EINTR)
         channel->sent = outgoing->length;
+    /* Dropping moves the rest, so it waits until half is written, which keeps the cost linear. */
     if (2 * channel->sent < outgoing->length)
         return;
     buffer_drop(outgoing, channel->sent);
@@ -66,7 +67,7 @@ static void flush(void *context)
     struct error error;
 
     if (channel->outgoing.failed || channel->early.failed) {
-        break_off(channel, "out of memory");
+        fail_channel(channel, "out of memory");
         return;
     }
     write_some(channel);
@@ -79,11 +80,11 @@ static void flush(void *context)
     else if (!channel->output.loop &&
              !watch_start(&channel->output, channel->input.loop, channel->output_fd, EPOLLOUT,
                           flush, channel, &error))
-        break_off(channel, error.text);
+        fail_channel(channel, error.text);
 }
 
-/* Each direction has a key of its own, salted with the sender's public one. */
-static bool take_key(struct channel *channel, struct span bytes, struct error *error)
+/* Each direction has a key of its own, salted with the sender's public key. */
+static bool receive_key(struct channel *channel, struct span bytes, struct error *error)
 {
     struct reader reader = reader_over(bytes);
     struct key theirs, shared;
@@ -107,23 +108,26 @@ static bool take_key(struct channel *channel, struct span bytes, struct error *e
     return true;
 }
 
-/* The message is opened where it lies. */
-static void take_message(struct channel *channel, struct span sealed)
+/* The first message is the other side's key. All later ones are decrypted in place. */
+static void receive_message(struct channel *channel, struct span sealed)
 {
     struct error error;
 
     if (channel->exchange) {
-        if (!take_key(channel, sealed, &error))
-            break_off(channel, error.text);
+        if (!receive_key(channel, sealed, &error))
+            fail_channel(channel, error.text);
     } else if (cipher_open(channel->opener, channel->opened_count++, (struct span){0}, sealed,
                            (uint8_t *)sealed.data)) {
         channel->received(channel, (struct span){sealed.data, sealed.length - SEAL_TAG_SIZE});
     } else {
-        break_off(channel, INTRUSION);
+        fail_channel(channel, INTRUSION);
     }
 }
 
-/* The buffer is taken out of the channel meanwhile, so that a callback may close that. */
+/*
+ * Passes on each whole message. A callback may close the channel, which frees its buffers, so
+ * `incoming` is moved out of the channel meanwhile.
+ */
 static void deliver(struct channel *channel)
 {
     struct buffer incoming = channel->incoming;
@@ -135,10 +139,10 @@ static void deliver(struct channel *channel)
         uint32_t length = wire_get_bounded(&ahead, 1, CHANNEL_MESSAGE_MAX);
 
         if (ahead.failed)
-            break_off(channel, INTRUSION);
+            fail_channel(channel, INTRUSION);
         if (ahead.failed || ahead.left < length)
             break;
-        take_message(channel, wire_get_blob(&rest));
+        receive_message(channel, wire_get_blob(&rest));
     }
     buffer_drop(&incoming, incoming.length - rest.left);
     if (channel_is_open(channel) && (incoming.length > 0 || incoming.capacity <= BUFFER_KEPT_MAX))
@@ -153,22 +157,23 @@ static void receive(void *context)
     uint8_t chunk[READ_SIZE];
     ssize_t count = read(channel->input.fd, chunk, sizeof chunk);
 
+    /* On a single descriptor, this call may also mean that there is room to write. */
     if (channel->outgoing.length > 0)
         timer_soon(&channel->flush);
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (count <= 0) {
-        break_off(channel, count == 0 || errno == ECONNRESET ? NULL : strerrordesc_np(errno));
+        fail_channel(channel, count == 0 || errno == ECONNRESET ? NULL : strerrordesc_np(errno));
         return;
     }
     buffer_append(&channel->incoming, chunk, (size_t)count);
     if (channel->incoming.failed)
-        break_off(channel, "out of memory");
+        fail_channel(channel, "out of memory");
     else
         deliver(channel);
 }
 
-static bool offer_key(struct channel *channel, struct error *error)
+static bool send_key(struct channel *channel, struct error *error)
 {
     if (!(channel->exchange = exchange_create(&channel->public_key, error)))
         return false;
@@ -181,7 +186,7 @@ bool channel_open(struct channel *channel, struct loop *loop, int input, int out
 {
     timer_init(&channel->flush, loop, flush, channel);
     channel->output_fd = output;
-    if (offer_key(channel, error) && io_set_nonblocking(input, error) &&
+    if (send_key(channel, error) && io_set_nonblocking(input, error) &&
         io_set_nonblocking(output, error) &&
         watch_start(&channel->input, loop, input, EPOLLIN, receive, channel, error)) {
         timer_soon(&channel->flush);

@@ -11,36 +11,40 @@
 #define CHANNEL_MESSAGE_MAX (4 * MIB)
 
 struct channel {
-    /* Set these before channel_open. Either may close the channel, but must not free it. */
+    /* Set both callbacks before channel_open. They may close the channel, but must not free it. */
     void (*received)(struct channel *channel, struct span message);
-    void (*broken)(struct channel *channel,
-                   const char *cause); /* NULL for a plain end; it is closed */
+
+    /* The channel is already closed. `cause` is NULL if the other side has simply ended it. */
+    void (*broken)(struct channel *channel, const char *cause);
 
     struct watch input;
-    struct watch output;
+    struct watch output; /* It is used only if the output is a descriptor of its own. */
     struct timer flush;
     struct buffer incoming;
     struct buffer outgoing;
-    size_t sent; /* of `outgoing` */
+    size_t sent; /* How much of `outgoing` has been written. */
     int output_fd;
 
-    struct exchange *exchange; /* until the other side's key has come */
+    struct exchange *exchange; /* It exists until the other side's key has come. */
     struct key public_key;
-    struct buffer early; /* messages that wait for that, as blobs */
+    struct buffer early; /* Blobs: the messages that wait for the other side's key. */
     struct cipher *sealer;
     struct cipher *opener;
-    uint64_t sealed_count;
-    uint64_t opened_count;
+    uint64_t sealed_count; /* The nonce of the next message to be sent. */
+    uint64_t opened_count; /* The nonce of the next message to be received. */
 };
 
 /* Takes the descriptors over, also on failure. They may be one and the same. */
 bool channel_open(struct channel *channel, struct loop *loop, int input, int output,
                   struct error *error);
 
-/* Queues a message. An empty one breaks the channel; on a closed channel nothing happens. */
+/*
+ * Queues a message. An empty one, which stands for a failure to build it, breaks the channel. On a
+ * closed channel nothing happens.
+ */
 void channel_send(struct channel *channel, struct span message);
 
-/* Waits up to `patience` for what is queued to leave, without the loop. */
+/* Blocks for up to `patience`, without running the loop, until what is queued has been written. */
 void channel_drain(struct channel *channel, micros patience);
 
 void channel_close(struct channel *channel);

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-/* A stage that took this share of a transfer's time set its pace, and the other hosts waited. */
+/* A host whose own work took this share of the transfer set its pace, and the others waited. */
 #define BUSY_SHARE 0.6
 
 const char *activity_name(enum activity activity)
@@ -37,24 +37,27 @@ static host_id slowest_at(const struct host_stats *stats, size_t count, enum act
     return slowest;
 }
 
+/* Gives the transfer's duration, and returns its limit: the busiest host's main activity if that
+ * host was busy enough, or else the network at the host with the largest backlog. */
 static struct limit find_transfer_limit(const struct host_stats *stats, size_t count,
                                         micros *duration)
 {
     struct limit busiest = {ACTIVITY_READ, LAUNCHER_HOST},
-                 queue = {ACTIVITY_NETWORK, LAUNCHER_HOST};
+                 most_backlog = {ACTIVITY_NETWORK, LAUNCHER_HOST};
 
     *duration = 0;
     for (host_id id = 0; id < count; id++) {
         if (id != LAUNCHER_HOST)
             *duration = MAX(*duration, work_of(&stats[id]) + stats[id].spent[ACTIVITY_NETWORK]);
         busiest.host = work_of(&stats[id]) > work_of(&stats[busiest.host]) ? id : busiest.host;
-        queue.host = stats[id].backlog > stats[queue.host].backlog ? id : queue.host;
+        most_backlog.host =
+            stats[id].backlog > stats[most_backlog.host].backlog ? id : most_backlog.host;
     }
     for (enum activity activity = ACTIVITY_CHECKSUM; activity <= ACTIVITY_WRITE; activity++)
         if (stats[busiest.host].spent[activity] > stats[busiest.host].spent[busiest.activity])
             busiest.activity = activity;
     return (double)work_of(&stats[busiest.host]) >= BUSY_SHARE * (double)*duration ? busiest
-                                                                                   : queue;
+                                                                                   : most_backlog;
 }
 
 /* Logins, the transfer and the flush follow each other, so the longest is the limit. */

@@ -8,19 +8,20 @@
 enum activity {
     ACTIVITY_LOGIN,
     ACTIVITY_READ,
-    ACTIVITY_NETWORK,  /* what is left of the time in which blocks came */
-    ACTIVITY_CHECKSUM, /* with sealing and compression */
+    ACTIVITY_NETWORK,  /* The part of the transfer that the other activities leave. */
+    ACTIVITY_CHECKSUM, /* It includes sealing and compression. */
     ACTIVITY_WRITE,
-    ACTIVITY_FLUSH, /* with renaming and deleting */
+    ACTIVITY_FLUSH, /* It includes renaming and deleting. */
     ACTIVITIES,
 };
 
-/* Work that the threads of a host shared counts as its sum over their number. */
+/* Work that a host's threads shared counts as their total time divided by their number. */
 struct host_stats {
     micros spent[ACTIVITIES];
-    uint64_t backlog; /* blocks that waited for the host's link, summed over all reports */
+    uint64_t backlog; /* The blocks that waited for the host's link, summed over all reports. */
 };
 
+/* The activity, and the host, that set a job's pace. */
 struct limit {
     enum activity activity;
     host_id host;
@@ -32,5 +33,7 @@ const char *activity_name(enum activity activity);
 void stats_add_transfer(struct host_stats *stats, struct effort effort, unsigned threads,
                         micros duration);
 
-/* `stats` is by host id. */
+/*
+ * Finds what set the job's pace. `stats` is indexed by host id, and `count` includes the launcher.
+ */
 struct limit stats_find_limit(const struct host_stats *stats, size_t count);

@@ -11,7 +11,7 @@
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/workers.h"
-#include "exec/commands.h"
+#include "exec/supervisor.h"
 #include "payload/reorder.h"
 
 #define PIPE_SIZE MIB
@@ -21,15 +21,15 @@
 
 struct command_sink {
     struct sink sink;
-    struct commands commands;
+    struct supervisor supervisor;
     struct reorder reorder;
-    int input;
-    int leftover; /* from the commit on: a reading end, to see what the command left unread */
+    int input;    /* The writing end of the command's standard input. */
+    int leftover; /* From the commit on, a reading end of `input`, which shows what is unread. */
     pthread_t feeder;
-    bool feeding;
-    atomic_bool dropped; /* some of the stream did not reach the command */
-    atomic_bool all_received;
-    atomic_bool input_ended;
+    bool feeding;             /* The feeder has been started, and not yet joined. */
+    atomic_bool dropped;      /* Some of the stream did not reach the command. */
+    atomic_bool all_received; /* Every block of the stream has arrived. */
+    atomic_bool input_ended;  /* The commit has closed `input`. */
 };
 
 static struct command_sink *command_sink_of(struct block_io *io)
@@ -57,7 +57,7 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
 
 static void resume(struct sink *sink)
 {
-    commands_resume(&command_sink_of(&sink->io)->commands);
+    supervisor_resume(&command_sink_of(&sink->io)->supervisor);
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
@@ -74,7 +74,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 static bool commit(struct sink *sink, struct error *error)
 {
     struct command_sink *self = command_sink_of(&sink->io);
-    bool ok = guard_release(&self->commands.children->session, error);
+    bool ok = guard_release(&self->supervisor.children->session, error);
     char path[32];
 
     /* If this fails, only a warning is lost. */
@@ -94,7 +94,7 @@ static bool awaits_end_of_input(const struct command_sink *self)
 {
     return !self->dropped && !self->input_ended &&
            (self->all_received ||
-            clock_now() - self->commands.children->exited_at < INPUT_END_PATIENCE);
+            clock_now() - self->supervisor.children->exited_at < INPUT_END_PATIENCE);
 }
 
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
@@ -104,12 +104,12 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
     int wait_status;
 
     *status = reorder_status(&self->reorder);
-    if (!commands_ended(&self->commands, 0, &wait_status) ||
+    if (!supervisor_has_ended(&self->supervisor, 0, &wait_status) ||
         (wait_status == 0 && awaits_end_of_input(self)))
         return SINK_WORKING;
     sink->exit_status = process_shell_status(wait_status);
     if (wait_status != 0) {
-        error_set(error, "%s %s", *self->commands.arguments,
+        error_set(error, "%s %s", *self->supervisor.arguments,
                   process_describe_status(wait_status).text);
         return SINK_FAILED;
     }
@@ -124,7 +124,7 @@ static void interrupt(struct sink *sink)
 {
     struct command_sink *self = command_sink_of(&sink->io);
 
-    commands_kill(&self->commands);
+    supervisor_kill(&self->supervisor);
     reorder_stop(&self->reorder);
 }
 
@@ -133,7 +133,7 @@ static void destroy(struct sink *sink, bool keep_partial)
     struct command_sink *self = command_sink_of(&sink->io);
 
     interrupt(sink);
-    commands_free(&self->commands);
+    supervisor_free(&self->supervisor);
     sink->stuck = self->feeding && !workers_join_thread(self->feeder, SECOND);
     if (sink->stuck)
         return;
@@ -149,24 +149,13 @@ static bool start_command(struct command_sink *self, struct error *error)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_ERRNO(error, "cannot create a pipe");
     self->input = ends[1];
-    (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE); /* only a gain */
+    /* A larger pipe is faster, but any will do. */
+    (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE);
 
-    bool ok =
-        commands_start(&self->commands, (struct spawn){.streams = {ends[0]}}, self->input, error);
+    bool ok = supervisor_start(&self->supervisor, (struct spawn){.streams = {ends[0]}}, self->input,
+                               error);
     close(ends[0]);
     return ok;
-}
-
-static bool start(struct command_sink *self, struct error *error)
-{
-    const struct sink_config *config = &self->sink.config;
-
-    self->feeding = reorder_init(&self->reorder, 2 * config->window, config->block_size,
-                                 config->changed, error) &&
-                    commands_init(&self->commands, config, 1, error) &&
-                    start_command(self, error) &&
-                    workers_start_thread(&self->feeder, feed, self, error);
-    return self->feeding;
 }
 
 struct sink *command_sink_create(const struct sink_config *config, struct error *error)
@@ -184,7 +173,12 @@ struct sink *command_sink_create(const struct sink_config *config, struct error 
         return NULL;
     self->sink.ends_by_itself = true;
     self->input = self->leftover = -1;
-    if (!start(self, error)) {
+    self->feeding = reorder_init(&self->reorder, 2 * config->window, config->block_size,
+                                 config->changed, error) &&
+                    supervisor_init(&self->supervisor, &self->sink.config, 1, error) &&
+                    start_command(self, error) &&
+                    workers_start_thread(&self->feeder, feed, self, error);
+    if (!self->feeding) {
         sink_destroy(&self->sink, false);
         return NULL;
     }

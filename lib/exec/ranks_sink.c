@@ -1,4 +1,4 @@
-/* Starts this host's ranks of a program. If that is the payload, it runs from memory. */
+/* Starts this host's ranks of a program. A program that is sent as the payload runs from memory. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -6,12 +6,12 @@
 
 #include "base/io.h"
 #include "base/memory.h"
-#include "exec/commands.h"
+#include "exec/supervisor.h"
 
 struct ranks_sink {
     struct sink sink;
-    struct commands commands;
-    int image; /* of a program that is sent */
+    struct supervisor supervisor;
+    int image; /* A file in memory that holds the program, if that is sent, or else -1. */
 };
 
 static struct ranks_sink *ranks_sink_of(struct block_io *io)
@@ -50,29 +50,31 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 static bool start_rank(struct ranks_sink *self, int input, struct error *error)
 {
     enum program_origin origin = self->sink.config.request.program;
-    size_t local_rank = self->commands.count;
+    size_t local_rank = self->supervisor.count;
     struct span variables = self->sink.order.variables;
-    struct buffer own = {0};
+    struct buffer strings = {0};
     char program[64] = "/proc/self/exe";
 
-    /* By this process's id, so that a script's interpreter can open it too. */
+    /* The path has this process's id in place of "self", so that a script's interpreter can open
+     * it. */
     if (origin == PROGRAM_SENT)
         snprintf(program, sizeof program, "/proc/%d/fd/%d", getpid(), self->image);
-    buffer_printf(&own, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c",
+    buffer_printf(&strings, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c",
                   self->sink.order.first_rank + local_rank, 0, local_rank, 0);
-    buffer_append(&own, variables.data, variables.length);
+    buffer_append(&strings, variables.data, variables.length);
 
-    const char **settings =
-        !own.failed || FAIL_MEMORY(error) ? wire_list_strings(buffer_span(&own), error) : NULL;
+    const char **settings = !strings.failed || FAIL_MEMORY(error)
+                                ? wire_list_strings(buffer_span(&strings), error)
+                                : NULL;
     bool ok =
         settings &&
-        commands_start(&self->commands,
-                       (struct spawn){.settings = settings,
-                                      .streams = {input},
-                                      .program = origin == PROGRAM_INSTALLED ? NULL : program},
-                       -1, error);
+        supervisor_start(&self->supervisor,
+                         (struct spawn){.settings = settings,
+                                        .streams = {input},
+                                        .program = origin == PROGRAM_INSTALLED ? NULL : program},
+                         -1, error);
     free(settings);
-    buffer_free(&own);
+    buffer_free(&strings);
     return ok;
 }
 
@@ -82,29 +84,26 @@ static bool start(struct sink *sink, struct error *error)
     int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     bool ok = input >= 0 || FAIL_ERRNO(error, "/dev/null");
 
-    while (ok && self->commands.count < sink->config.request.ranks)
+    while (ok && self->supervisor.count < sink->config.request.ranks)
         ok = start_rank(self, input, error);
     io_close(&input);
-    commands_resume(&self->commands);
+    supervisor_resume(&self->supervisor);
     return ok;
 }
 
-/* A lone rank goes by the program's name, so that hosts which fared alike share a line. */
+/* A lone rank goes by the program's name, so that hosts which fail alike share a line of output. */
 static void describe_failure(const struct ranks_sink *self, size_t index, int wait_status,
                              bool first, struct error *error)
 {
-    struct error failure;
+    size_t rank = self->sink.order.first_rank + index;
+    struct phrase ending = process_describe_status(wait_status);
 
-    if (self->commands.count == 1)
-        error_set(&failure, "%s %s", *self->commands.arguments,
-                  process_describe_status(wait_status).text);
+    if (self->supervisor.count == 1)
+        error_set(error, "%s %s", *self->supervisor.arguments, ending.text);
+    else if (first)
+        error_set(error, "rank %zu %s", rank, ending.text);
     else
-        error_set(&failure, "rank %zu %s", self->sink.order.first_rank + index,
-                  process_describe_status(wait_status).text);
-    if (first)
-        *error = failure;
-    else
-        error_advise(error, "%s", failure.text);
+        error_advise(error, "rank %zu %s", rank, ending.text);
 }
 
 static enum sink_state get_status(struct sink *sink, struct sink_status *status,
@@ -114,11 +113,11 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
     size_t running = sink->config.request.ranks;
     int first_failure = 0;
 
-    *status = (struct sink_status){.room = UINT32_MAX};
+    status->room = UINT32_MAX;
     sink->rank_statuses.length = 0;
-    for (size_t i = 0; i < self->commands.count; i++) {
+    for (size_t i = 0; i < self->supervisor.count; i++) {
         int wait_status;
-        bool ended = commands_ended(&self->commands, i, &wait_status);
+        bool ended = supervisor_has_ended(&self->supervisor, i, &wait_status);
 
         wire_put_u16(&sink->rank_statuses,
                      ended ? (uint16_t)(process_shell_status(wait_status) + 1) : 0);
@@ -136,12 +135,12 @@ static enum sink_state get_status(struct sink *sink, struct sink_status *status,
 
 static void resume(struct sink *sink)
 {
-    commands_resume(&ranks_sink_of(&sink->io)->commands);
+    supervisor_resume(&ranks_sink_of(&sink->io)->supervisor);
 }
 
 static void destroy(struct sink *sink, bool keep_partial)
 {
-    commands_free(&ranks_sink_of(&sink->io)->commands);
+    supervisor_free(&ranks_sink_of(&sink->io)->supervisor);
     io_close(&ranks_sink_of(&sink->io)->image);
 }
 
@@ -160,7 +159,7 @@ struct sink *ranks_sink_create(const struct sink_config *config, struct error *e
         return NULL;
     self->sink.ends_by_itself = true;
     self->image = -1;
-    if (commands_init(&self->commands, &self->sink.config, config->request.ranks, error))
+    if (supervisor_init(&self->supervisor, &self->sink.config, config->request.ranks, error))
         return &self->sink;
     sink_destroy(&self->sink, false);
     return NULL;

@@ -3,30 +3,32 @@
 #include "transport/devices.h"
 #include "transport/interfaces.h"
 
-static bool hold_port(struct rendezvous_port *rendezvous_port, union ip_endpoint endpoint,
-                      uint16_t *port, struct error *error)
+/*
+ * Binds a free port on all addresses. SO_REUSEADDR, set only afterwards, lets rank 0 bind it too.
+ */
+static bool hold_port(struct rendezvous_port *self, union ip_endpoint endpoint, uint16_t *port,
+                      struct error *error)
 {
-    rendezvous_port->holder = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    self->holder = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     endpoint = (union ip_endpoint){.v6.sin6_family = endpoint.any.sa_family};
-    if (rendezvous_port->holder < 0 ||
-        bind(rendezvous_port->holder, &endpoint.any, endpoint_size(&endpoint)) < 0 ||
-        setsockopt(rendezvous_port->holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        getsockname(rendezvous_port->holder, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
+    if (self->holder < 0 || bind(self->holder, &endpoint.any, endpoint_size(&endpoint)) < 0 ||
+        setsockopt(self->holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        getsockname(self->holder, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
         return FAIL_ERRNO(error, "cannot find a free port");
     *port = endpoint_port(&endpoint);
     return true;
 }
 
-bool rendezvous_port_reserve(struct rendezvous_port *rendezvous_port,
-                             const struct transport_options *options, struct error *error)
+bool rendezvous_port_reserve(struct rendezvous_port *self, const struct transport_options *options,
+                             struct error *error)
 {
     struct transport_options on_ip = devices_set_aside(options);
-    struct buffer point = buffer_over(rendezvous_port->point, sizeof rendezvous_port->point);
+    struct buffer point = buffer_over(self->point, sizeof self->point);
     uint16_t port = options->highest_port;
     struct interfaces interfaces;
 
     if (!interfaces_list(&on_ip, &interfaces, error) ||
-        (port == 0 && !hold_port(rendezvous_port, interfaces.items[0].address, &port, error)))
+        (port == 0 && !hold_port(self, interfaces.items[0].address, &port, error)))
         return false;
     for (size_t i = 0; i < interfaces.count; i++) {
         endpoint_set_port(&interfaces.items[i].address, port);

@@ -1,13 +1,16 @@
-/* A meeting point that a host keeps free, in case rank 0 is started there. */
+/* A port that a host keeps free for the ranks' rendezvous, in case rank 0 is started there. */
 #pragma once
 
 #include "transport/pair.h"
 
 struct rendezvous_port {
-    int holder;      /* a socket that has the port but does not listen, or -1 */
-    char point[960]; /* as in RELAYCP_MEET */
+    int holder;      /* A socket that is bound to the port but does not listen, or -1. */
+    char point[960]; /* The host's addresses with that port, in the form of RELAYCP_MEET. */
 };
 
-/* Of a range of ports it is the highest, which the ranks are not given. */
+/*
+ * Holds any free port. If the options limit ports to a range, it takes the highest of those without
+ * holding it, since the ranks are not given that one for their links.
+ */
 bool rendezvous_port_reserve(struct rendezvous_port *rendezvous_port,
                              const struct transport_options *options, struct error *error);

@@ -13,6 +13,8 @@
 #include "files/sums.h"
 
 #define PIPE_SIZE MIB
+
+/* How long an eager source waits to fill a block, once that has its first byte. */
 #define EAGER_WAIT (20 * MILLISECOND)
 
 struct stream_source {
@@ -21,16 +23,16 @@ struct stream_source {
     struct guard producer;
     struct hasher *hasher; /* It gets every byte, if sums are wanted. */
     int input;
-    int stop; /* An eventfd, which ends the thread's wait for input. */
-    uint8_t *ring;
-    uint32_t *lengths;
+    int stop;          /* An eventfd, which ends the thread's wait for input. */
+    uint8_t *ring;     /* Room for `blocks_kept` blocks. */
+    uint32_t *lengths; /* The length of each block in the ring. */
     pthread_t thread;
     bool started;
 
     /* The lock guards the fields below it. */
     pthread_mutex_t lock;
-    pthread_cond_t room;
-    uint64_t released;
+    pthread_cond_t room; /* It is signalled when `released` or `stopping` changes. */
+    uint64_t released;   /* The blocks below this may be overwritten. */
     bool stopping;
     struct source_status status;
     bool failed;
@@ -47,6 +49,7 @@ static uint8_t *data_of(const struct stream_source *self, uint64_t block)
     return self->ring + block % self->source.config.blocks_kept * self->source.config.block_size;
 }
 
+/* Returns false if the source is being destroyed. */
 static bool await_room(struct stream_source *self, uint64_t block)
 {
     pthread_mutex_lock(&self->lock);
@@ -60,7 +63,9 @@ static bool await_room(struct stream_source *self, uint64_t block)
 static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length, bool *ended,
                        struct error *error)
 {
-    for (micros deadline = 0; *length < self->source.config.block_size && !*ended;) {
+    size_t size = self->source.config.block_size;
+
+    for (micros deadline = 0; *length < size && !*ended;) {
         struct pollfd waits[] = {{self->input, POLLIN, 0}, {self->stop, POLLIN, 0}};
         int wait = deadline ? (int)MAX((deadline - clock_now()) / MILLISECOND, 0) : -1;
         int ready = poll(waits, 2, wait);
@@ -70,9 +75,7 @@ static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length
         if (waits[1].revents)
             return FAIL(error, "stopped");
 
-        ssize_t count =
-            ready < 0 ? -1
-                      : read(self->input, data + *length, self->source.config.block_size - *length);
+        ssize_t count = ready < 0 ? -1 : read(self->input, data + *length, size - *length);
         if (count < 0 && errno != EINTR && errno != EAGAIN)
             return FAIL_ERRNO(error, "cannot read the input");
         *ended = count == 0;

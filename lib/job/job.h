@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/stats.h"
-#include "job/findings.h"
+#include "job/merged_findings.h"
 #include "launch/login_queue.h"
 #include "links/network.h"
 #include "schedules/schedule.h"
@@ -13,7 +13,7 @@ enum job_kind {
     JOB_VERIFY,
     JOB_CLEAN,
     JOB_RUN,
-    JOB_PROBE, /* runs the agent itself, on the hosts that could be reached */
+    JOB_PROBE, /* Runs the agent itself as the ranks, on the hosts that could be reached. */
 };
 
 static inline bool job_starts_ranks(enum job_kind kind)
@@ -31,6 +31,7 @@ struct strings {
     size_t count;
 };
 
+/* What the user asked for. Most fields are the options of the same names. */
 struct job_request {
     enum job_kind kind;
     const struct host *hosts;
@@ -40,21 +41,21 @@ struct job_request {
 
     bool schedule_forced;
     enum schedule_kind schedule;
-    uint32_t block_size; /* 0 to choose */
+    uint32_t block_size; /* With 0, the job chooses one. */
     bool compress;
     bool no_encrypt;
 
-    struct strings sources;    /* "-" is standard input; in a run, the program to send */
-    const char *producer;      /* instead of sources */
-    const char *sums_to_check; /* instead of sources */
+    struct strings sources;    /* "-" is standard input. In a run, this is the program to send. */
+    const char *producer;      /* A command whose output is sent in place of sources, or NULL. */
+    const char *sums_to_check; /* A checksum file to verify against in place of sources, or NULL. */
     const char *destination;
     struct strings command;
     uint32_t ranks_per_host;
     struct strings ignored;
-    struct span spared; /* strings: patterns for what is sent as usual, but never deleted */
-    micros wait;        /* for another push to end */
+    struct span spared; /* Strings: patterns for what is sent as usual, but never deleted. */
+    micros wait;        /* How long to wait for another push to end. */
     const char *sums_to_write;
-    const char *failed_hosts_path; /* the caller writes it; the job checks that it is no source */
+    const char *failed_hosts_path; /* The caller writes it. The job checks that it is no source. */
     bool extract;
     bool follow_links;
     bool delete_extra;
@@ -66,25 +67,28 @@ struct job_request {
 };
 
 struct job_progress {
-    size_t connecting; /* hosts that have yet to log in */
+    size_t connecting; /* The number of hosts that have yet to log in. */
     size_t working;
     size_t succeeded;
     size_t failed;
     bool started;
     bool total_known;
-    uint64_t total;
-    uint64_t done;    /* bytes, on the slowest host */
-    size_t slowest;   /* its index, if any is working */
-    bool others_wait; /* nobody can get far ahead of the slowest */
+    uint64_t total;   /* The bytes of the payload, or those so far. */
+    uint64_t done;    /* The bytes that the slowest host has. */
+    size_t slowest;   /* The slowest host's index, if any host is working. */
+    bool others_wait; /* No host can get far ahead of the slowest. */
 };
 
-/* Text from these may hold any bytes. */
+/* How the job tells its caller what happens. The texts may hold any bytes, so escape them. */
 struct job_observer {
     void (*progress)(void *context, const struct job_progress *progress);
     void (*warning)(void *context, const char *text);
     void (*detail)(void *context, const char *text);
 
-    /* As in struct sink_config, on a thread of its own, where the call may block. */
+    /*
+     * Takes whole lines of a command's output, with `stream` as in struct sink_config. It is called
+     * on a thread of its own, and may block.
+     */
     void (*output)(void *context, size_t host, int stream, struct span lines);
     void *context;
 };
@@ -96,45 +100,46 @@ enum host_status {
     HOST_FAILED,
 };
 
+/* Whether a host has changed any final name in DEST. */
 enum switch_state {
     SWITCHED_NO,
     SWITCHED_YES,
-    SWITCHED_UNKNOWN, /* it was lost after it had been told to */
+    SWITCHED_UNKNOWN, /* The host was lost after it had been told to commit. */
 };
 
 struct host_result {
     enum host_status status;
     struct buffer error;
-    struct buffer warnings; /* strings */
+    struct buffer warnings; /* Strings. */
     char transport[32];
-    const char *written_by; /* the host that it shares DEST with, or NULL */
+    const char *written_by; /* The host that wrote the DEST that this one shares, or NULL. */
     double seconds;
-    uint64_t new_bytes;
-    uint32_t damaged;
-    int exit_status;          /* of its command, or -1 */
+    uint64_t new_bytes;       /* The bytes that it did not have already. */
+    uint32_t damaged;         /* The number of blocks that arrived damaged. */
+    int exit_status;          /* Its command's exit status, or -1. */
     ARRAY(int) rank_statuses; /* Each rank's exit status, or -1 if it had not ended. */
     enum switch_state switched;
     bool slow;
 };
 
 struct job_result {
-    struct host_result *hosts; /* in the request's order */
+    struct host_result *hosts; /* They are in the request's order. */
     size_t host_count;
     struct findings findings;
-    struct host_stats *stats; /* the launcher's, and then the hosts' */
+    struct host_stats *stats; /* The launcher's come first, and then those of each host. */
     uint64_t bytes;
     double seconds;
     enum schedule_kind schedule;
     uint32_t block_size;
-    int signal;         /* that ended the job, or 0 */
-    bool source_failed; /* or anything else on this side */
+    int signal;         /* The signal that ended the job, or 0. */
+    bool source_failed; /* The source, or anything else on the launcher, has failed. */
     struct error source_error;
-    bool thread_stuck; /* it may still use the request and the observer, so do not free those */
+    bool thread_stuck; /* A thread may still use the request and the observer, so keep those. */
 };
 
 /*
- * False if the job could not begin; no host has been contacted then. Catches signals for the rest
- * of the process's life. Free the result in either case.
+ * Runs the job to its end. Returns false only if it could not begin, and no host has been contacted
+ * then. Catches signals for the rest of the process's life. Free the result in either case.
  */
 bool job_run(const struct job_request *request, const struct job_observer *observer,
              struct job_result *result, struct error *error);

@@ -1,4 +1,7 @@
-/* One way in which a host's copy differs from the source. */
+/*
+ * A finding is one way in which a host's copy differs from the source. This is its wire form; the
+ * launcher gathers the findings of all hosts in job/merged_findings.h.
+ */
 #pragma once
 
 #include "base/wire.h"
@@ -14,18 +17,20 @@ enum finding_kind {
 };
 
 enum {
-    FINDING_RANGES_MAX = 4096 /* the last one covers all further differences */
+    FINDING_RANGES_MAX = 4096 /* The last range covers all further differences. */
 };
 
 struct finding {
     enum finding_kind kind;
-    const char *path;   /* within DEST */
-    const char *detail; /* for people; may be "" */
-    struct span ranges; /* segments of a changed file */
+    const char *path;   /* The path within DEST. */
+    const char *detail; /* An explanation for people, or "". finding_put also accepts NULL. */
+    struct span ranges; /* Where a changed file differs, as segment_put writes them. */
 };
 
-/* "missing", "changed", "wrong-kind", "extra", "unreadable" */
+/* Returns "missing", "changed", "wrong-kind", "extra" or "unreadable". */
 const char *finding_name(enum finding_kind kind);
 
 void finding_put(struct buffer *buffer, const struct finding *finding);
+
+/* The finding points into the reader's bytes. */
 struct finding finding_get(struct reader *reader);

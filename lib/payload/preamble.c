@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-static struct preamble_io *prefaced_of(struct block_io *io)
+static struct preamble_io *preamble_of(struct block_io *io)
 {
     return CONTAINER_OF(io, struct preamble_io, io);
 }
@@ -14,8 +14,11 @@ static size_t length_of(const struct preamble_io *self, uint64_t number)
     return MIN(self->length - number * self->block_size, self->block_size);
 }
 
-/* Renumbers a block for the inner store, if it is one of its own. */
-static bool descend(const struct preamble_io *self, struct block *block)
+/*
+ * Returns false for a block of the preamble. Any other block gets the number that the inner block
+ * I/O knows it by, and the caller must add `blocks` to that again afterwards.
+ */
+static bool renumber_for_inner(const struct preamble_io *self, struct block *block)
 {
     if (block->number < self->blocks)
         return false;
@@ -25,9 +28,9 @@ static bool descend(const struct preamble_io *self, struct block *block)
 
 static void shape(struct block_io *io, struct block *block)
 {
-    struct preamble_io *self = prefaced_of(io);
+    struct preamble_io *self = preamble_of(io);
 
-    if (descend(self, block)) {
+    if (renumber_for_inner(self, block)) {
         self->inner->ops->shape(self->inner, block);
         block->number += self->blocks;
     } else {
@@ -39,9 +42,9 @@ static void shape(struct block_io *io, struct block *block)
 static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    struct preamble_io *self = prefaced_of(io);
+    struct preamble_io *self = preamble_of(io);
 
-    if (!descend(self, block)) {
+    if (!renumber_for_inner(self, block)) {
         block->extents[0].data = self->bytes + block->number * self->block_size;
         return true;
     }
@@ -52,9 +55,9 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
 
 static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
-    struct preamble_io *self = prefaced_of(io);
+    struct preamble_io *self = preamble_of(io);
 
-    if (self->inner->ops->hash_old && descend(self, block)) {
+    if (self->inner->ops->hash_old && renumber_for_inner(self, block)) {
         self->inner->ops->hash_old(self->inner, worker, block, scratch);
         block->number += self->blocks;
     }
@@ -63,10 +66,10 @@ static void hash_old(struct block_io *io, unsigned worker, struct block *block, 
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
-    struct preamble_io *self = prefaced_of(io);
+    struct preamble_io *self = preamble_of(io);
     const struct extent *extent = &block->extents[0];
 
-    if (descend(self, block)) {
+    if (renumber_for_inner(self, block)) {
         bool ok = self->inner->ops->write(self->inner, worker, block, error);
 
         block->number += self->blocks;
@@ -81,9 +84,9 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
 static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error)
 {
-    struct preamble_io *self = prefaced_of(io);
+    struct preamble_io *self = preamble_of(io);
 
-    if (self->inner->ops->explain_change && descend(self, block)) {
+    if (self->inner->ops->explain_change && renumber_for_inner(self, block)) {
         self->inner->ops->explain_change(self->inner, block, extent, error);
         block->number += self->blocks;
     }

@@ -5,14 +5,15 @@
 #include "base/memory.h"
 
 bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
-                  struct wakeup *news, struct error *error)
+                  struct wakeup *status_changed, struct error *error)
 {
     *reorder = (struct reorder){.lock = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER,
-                                .news = news,
+                                .status_changed = status_changed,
                                 .capacity = capacity,
                                 .block_size = block_size,
-                                .end = UINT64_MAX};
+                                .end = UINT64_MAX,
+                                .status.room = capacity};
     reorder->ring = memory_allocate(capacity, block_size, error);
     reorder->lengths = memory_allocate(capacity, sizeof *reorder->lengths, error);
     return reorder->ring && reorder->lengths;
@@ -29,7 +30,7 @@ static uint8_t *data_of(const struct reorder *reorder, uint64_t block)
     return reorder->ring + block % reorder->capacity * reorder->block_size;
 }
 
-static void unlock_and_tell(struct reorder *reorder)
+static void unlock_and_wake_reader(struct reorder *reorder)
 {
     pthread_mutex_unlock(&reorder->lock);
     pthread_cond_signal(&reorder->changed);
@@ -38,10 +39,7 @@ static void unlock_and_tell(struct reorder *reorder)
 struct sink_status reorder_status(struct reorder *reorder)
 {
     pthread_mutex_lock(&reorder->lock);
-    struct sink_status status = {.room = reorder->next + reorder->capacity,
-                                 .unread = reorder->unread,
-                                 .reader_time = reorder->reader_time,
-                                 .reader_ended_at = reorder->reader_ended_at};
+    struct sink_status status = reorder->status;
     pthread_mutex_unlock(&reorder->lock);
     return status;
 }
@@ -55,8 +53,8 @@ bool reorder_put(struct reorder *reorder, const struct block *block, struct erro
     memcpy(data_of(reorder, block->number), extent->data, extent->length);
     pthread_mutex_lock(&reorder->lock);
     reorder->lengths[block->number % reorder->capacity] = extent->length;
-    reorder->unread += extent->length;
-    unlock_and_tell(reorder);
+    reorder->status.unread += extent->length;
+    unlock_and_wake_reader(reorder);
     return true;
 }
 
@@ -64,24 +62,25 @@ void reorder_set_end(struct reorder *reorder, uint64_t blocks)
 {
     pthread_mutex_lock(&reorder->lock);
     reorder->end = blocks;
-    unlock_and_tell(reorder);
+    unlock_and_wake_reader(reorder);
 }
 
 void reorder_stop(struct reorder *reorder)
 {
     pthread_mutex_lock(&reorder->lock);
     reorder->stopped = true;
-    unlock_and_tell(reorder);
+    unlock_and_wake_reader(reorder);
 }
 
 enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
 {
     pthread_mutex_lock(&reorder->lock);
     if (reorder->holding) {
-        reorder->reader_time += clock_now() - reorder->taken_at;
-        reorder->unread -= reorder->lengths[reorder->next % reorder->capacity];
+        reorder->status.reader_time += clock_now() - reorder->taken_at;
+        reorder->status.unread -= reorder->lengths[reorder->next % reorder->capacity];
         reorder->lengths[reorder->next++ % reorder->capacity] = 0;
-        wakeup_signal(reorder->news);
+        reorder->status.room++;
+        wakeup_signal(reorder->status_changed);
     }
 
     const uint32_t *length = &reorder->lengths[reorder->next % reorder->capacity];
@@ -100,9 +99,9 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
 void reorder_end_reading(struct reorder *reorder)
 {
     pthread_mutex_lock(&reorder->lock);
-    reorder->reader_ended_at = clock_now();
+    reorder->status.reader_ended_at = clock_now();
     if (reorder->taken_at)
-        reorder->reader_time += reorder->reader_ended_at - reorder->taken_at;
+        reorder->status.reader_time += reorder->status.reader_ended_at - reorder->taken_at;
     pthread_mutex_unlock(&reorder->lock);
-    wakeup_signal(reorder->news);
+    wakeup_signal(reorder->status_changed);
 }

@@ -1,4 +1,7 @@
-/* Takes a stream's blocks from the workers in any order, and gives them to one thread in order. */
+/*
+ * Takes a stream's blocks from the workers in any order, and gives them in order to one thread, the
+ * reader.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -6,21 +9,22 @@
 #include "payload/sink.h"
 
 struct reorder {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    struct wakeup *news; /* rung when there is more room, and when the reader ends */
-    uint8_t *ring;
-    uint32_t *lengths; /* 0 where a block has yet to come */
+    struct wakeup
+        *status_changed; /* It is signalled when there is more room, or the reader ends. */
+    uint8_t *ring;       /* Room for `capacity` blocks. */
     uint32_t capacity;
     uint32_t block_size;
-    uint64_t next; /* the block that the reader holds, or will take */
-    bool holding;
-    uint64_t end;
-    uint64_t unread;
-    micros taken_at;
-    micros reader_time;
-    micros reader_ended_at;
+
+    /* The lock guards the fields below it. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    uint32_t *lengths; /* The length of each block in the ring, or 0 if it has yet to come. */
+    uint64_t next;     /* The block that the reader holds, or will take. */
+    uint64_t end;      /* The number of blocks in the stream, or UINT64_MAX until it is known. */
+    bool holding;      /* The reader is using the bytes of block `next`. */
     bool stopped;
+    micros taken_at; /* When reorder_take last returned. */
+    struct sink_status status;
 };
 
 enum reorder_result {
@@ -31,17 +35,21 @@ enum reorder_result {
 
 /* Call reorder_free even if this fails. */
 bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
-                  struct wakeup *news, struct error *error);
+                  struct wakeup *status_changed, struct error *error);
 void reorder_free(struct reorder *reorder);
 
-/* Tells which blocks may be put, and how much waits to be taken. */
+/* Tells which blocks may be put, and how the reader is doing. */
 struct sink_status reorder_status(struct reorder *reorder);
+
+/* Copies a block, whose number must be below the status's `room`. */
 bool reorder_put(struct reorder *reorder, const struct block *block, struct error *error);
 void reorder_set_end(struct reorder *reorder, uint64_t blocks);
+
+/* Makes reorder_take return REORDER_STOPPED, now and from now on. */
 void reorder_stop(struct reorder *reorder);
 
-/* Waits for the next block, whose bytes last until the next call. */
+/* Waits for the next block, whose bytes last until the next call. Without one, `bytes` is empty. */
 enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes);
 
-/* The reader's last call. What it has done since it last took counts as its time too. */
+/* This is the reader's last call. Its work since it last took a block counts as its time too. */
 void reorder_end_reading(struct reorder *reorder);

@@ -1,7 +1,7 @@
 /* A control message that is accepted encodes to one that is accepted and stays the same. */
 #include "broadcast/message.h"
 #include "control/control.h"
-#include "job/findings.h"
+#include "job/merged_findings.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -11,8 +11,8 @@
 
 struct end {
     struct channel channel;
-    int wire;            /* the test's side of its socket */
-    struct buffer heard; /* the messages, run together */
+    int wire;            /* The test's side of its socket. */
+    struct buffer heard; /* The messages that it has received, run together. */
     bool broken;
     struct error cause;
 };
@@ -20,12 +20,12 @@ struct end {
 static struct loop *loop;
 static struct end agent, launcher;
 
-static void note_message(struct channel *channel, struct span message)
+static void record_message(struct channel *channel, struct span message)
 {
     buffer_append(&CONTAINER_OF(channel, struct end, channel)->heard, message.data, message.length);
 }
 
-static void note_break(struct channel *channel, const char *cause)
+static void record_break(struct channel *channel, const char *cause)
 {
     struct end *end = CONTAINER_OF(channel, struct end, channel);
 
@@ -38,7 +38,7 @@ static void open_end(struct end *end)
     int sockets[2];
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets), 0);
-    *end = (struct end){{.received = note_message, .broken = note_break}, .wire = sockets[1]};
+    *end = (struct end){{.received = record_message, .broken = record_break}, .wire = sockets[1]};
     assert_ok(channel_open(&end->channel, loop, sockets[0], sockets[0], &failure));
 }
 

@@ -1,15 +1,15 @@
-#include "job/findings.h"
+#include "job/merged_findings.h"
 
 #include <string.h>
 
-static size_t set_size(const struct findings *findings)
+static size_t host_set_size(const struct findings *findings)
 {
     return number_divide_up(findings->host_count, 8);
 }
 
 static struct reader reader_at(const struct findings *findings, size_t offset)
 {
-    offset += set_size(findings);
+    offset += host_set_size(findings);
     return reader_over(
         (struct span){findings->records.data + offset, findings->records.length - offset});
 }
@@ -23,11 +23,12 @@ static bool find_or_add(struct findings *findings, struct span finding, size_t *
          lookup_next(&cursor, &index);) {
         struct reader known = reader_at(findings, *offset = findings->offsets.items[index]);
 
+        /* The wire form delimits itself, so a record that starts with it is that finding. */
         if (known.left >= finding.length && memcmp(known.at, finding.data, finding.length) == 0)
             return true;
     }
     *offset = findings->records.length;
-    for (size_t i = 0; i < set_size(findings); i++)
+    for (size_t i = 0; i < host_set_size(findings); i++)
         wire_put_u8(&findings->records, 0);
     buffer_append(&findings->records, finding.data, finding.length);
     if (findings->records.failed)
