@@ -1,11 +1,6 @@
 #include "archive/decoders.h"
 
-#define ZLIB_CONST
-#define LZ4F_STATIC_LINKING_ONLY /* This makes its error codes visible. */
 #include <limits.h>
-#include <lz4frame.h>
-#include <zlib.h>
-#include <zstd.h>
 #include <zstd_errors.h>
 
 #include "base/format.h"
@@ -32,17 +27,16 @@ static void advance(struct decoder_stream *stream, size_t taken, size_t given)
     stream->output.length += given;
 }
 
-static bool start_gzip(void **state)
+static bool start_gzip(struct decoder_stream *stream)
 {
-    if (*state)
-        return inflateReset(*state) == Z_OK;
-    *state = calloc(1, sizeof(z_stream));
-    return *state && inflateInit2((z_stream *)*state, GZIP_ONLY) == Z_OK;
+    z_stream *zlib = &stream->zlib;
+
+    return (zlib->state ? inflateReset(zlib) : inflateInit2(zlib, GZIP_ONLY)) == Z_OK;
 }
 
 static enum decode_result decode_gzip(struct decoder_stream *stream, struct error *error)
 {
-    z_stream *zlib = stream->state;
+    z_stream *zlib = &stream->zlib;
     uInt offered = (uInt)MIN(stream->input.left, UINT_MAX);
 
     zlib->next_in = stream->input.at;
@@ -62,13 +56,7 @@ static enum decode_result decode_gzip(struct decoder_stream *stream, struct erro
                        zlib->msg ? zlib->msg : zError(result));
 }
 
-static void destroy_gzip(void *state)
-{
-    inflateEnd(state);
-    free(state);
-}
-
-const struct decoder decoder_gzip = {start_gzip, decode_gzip, destroy_gzip};
+const struct decoder decoder_gzip = {start_gzip, decode_gzip};
 
 /* Returns log2 of the largest window that zstd can write, which is 2 GiB on 64-bit machines. */
 static int zstd_window_log_max(void)
@@ -76,20 +64,20 @@ static int zstd_window_log_max(void)
     return ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound;
 }
 
-static bool start_zstd(void **state)
+static bool start_zstd(struct decoder_stream *stream)
 {
-    if (*state)
+    if (stream->zstd)
         return true;
-    *state = ZSTD_createDCtx();
-    return *state && !ZSTD_isError(ZSTD_DCtx_setParameter(*state, ZSTD_d_windowLogMax,
-                                                          zstd_window_log_max()));
+    stream->zstd = ZSTD_createDCtx();
+    return stream->zstd && !ZSTD_isError(ZSTD_DCtx_setParameter(stream->zstd, ZSTD_d_windowLogMax,
+                                                                zstd_window_log_max()));
 }
 
 static enum decode_result decode_zstd(struct decoder_stream *stream, struct error *error)
 {
     ZSTD_inBuffer from = {stream->input.at, stream->input.left, 0};
     ZSTD_outBuffer to = {output_end(stream), room_in(stream), 0};
-    size_t result = ZSTD_decompressStream(stream->state, &to, &from);
+    size_t result = ZSTD_decompressStream(stream->zstd, &to, &from);
 
     advance(stream, from.pos, to.pos);
     switch (ZSTD_getErrorCode(result)) {
@@ -110,33 +98,21 @@ static enum decode_result decode_zstd(struct decoder_stream *stream, struct erro
     }
 }
 
-static void destroy_zstd(void *state)
+const struct decoder decoder_zstd = {start_zstd, decode_zstd};
+
+static bool start_xz(struct decoder_stream *stream)
 {
-    ZSTD_freeDCtx(state);
+    return lzma_stream_decoder(&stream->lzma, UINT64_MAX, 0) == LZMA_OK;
 }
 
-const struct decoder decoder_zstd = {start_zstd, decode_zstd, destroy_zstd};
-
-static bool allocate_liblzma(void **state)
+static bool start_lzma(struct decoder_stream *stream)
 {
-    if (!*state)
-        *state = calloc(1, sizeof(lzma_stream));
-    return *state != NULL;
-}
-
-static bool start_xz(void **state)
-{
-    return allocate_liblzma(state) && lzma_stream_decoder(*state, UINT64_MAX, 0) == LZMA_OK;
-}
-
-static bool start_lzma(void **state)
-{
-    return allocate_liblzma(state) && lzma_alone_decoder(*state, UINT64_MAX) == LZMA_OK;
+    return lzma_alone_decoder(&stream->lzma, UINT64_MAX) == LZMA_OK;
 }
 
 static enum decode_result decode_liblzma(struct decoder_stream *stream, struct error *error)
 {
-    lzma_stream *lzma = stream->state;
+    lzma_stream *lzma = &stream->lzma;
 
     lzma->next_in = stream->input.at;
     lzma->avail_in = stream->input.left;
@@ -161,38 +137,29 @@ static enum decode_result decode_liblzma(struct decoder_stream *stream, struct e
     }
 }
 
-static void destroy_liblzma(void *state)
-{
-    lzma_end(state);
-    free(state);
-}
-
-const struct decoder decoder_xz = {start_xz, decode_liblzma, destroy_liblzma};
-const struct decoder decoder_lzma = {start_lzma, decode_liblzma, destroy_liblzma};
+const struct decoder decoder_xz = {start_xz, decode_liblzma};
+const struct decoder decoder_lzma = {start_lzma, decode_liblzma};
 
 #if HAS_LZIP_DECODER
-static bool start_lzip(void **state)
+static bool start_lzip(struct decoder_stream *stream)
 {
-    return allocate_liblzma(state) && lzma_lzip_decoder(*state, UINT64_MAX, 0) == LZMA_OK;
+    return lzma_lzip_decoder(&stream->lzma, UINT64_MAX, 0) == LZMA_OK;
 }
 
-const struct decoder decoder_lzip = {start_lzip, decode_liblzma, destroy_liblzma};
+const struct decoder decoder_lzip = {start_lzip, decode_liblzma};
 #endif
 
-static bool start_lz4(void **state)
+static bool start_lz4(struct decoder_stream *stream)
 {
-    LZ4F_dctx *context = *state;
-    bool ok = context || !LZ4F_isError(LZ4F_createDecompressionContext(&context, LZ4F_VERSION));
-
-    *state = context;
-    return ok;
+    return stream->lz4 ||
+           !LZ4F_isError(LZ4F_createDecompressionContext(&stream->lz4, LZ4F_VERSION));
 }
 
 static enum decode_result decode_lz4(struct decoder_stream *stream, struct error *error)
 {
     size_t taken = stream->input.left, given = room_in(stream);
     size_t result =
-        LZ4F_decompress(stream->state, output_end(stream), &given, stream->input.at, &taken, NULL);
+        LZ4F_decompress(stream->lz4, output_end(stream), &given, stream->input.at, &taken, NULL);
 
     if (LZ4F_getErrorCode(result) == LZ4F_ERROR_allocation_failed)
         return FAIL_DECODE(error, "out of memory");
@@ -202,9 +169,14 @@ static enum decode_result decode_lz4(struct decoder_stream *stream, struct error
     return result == 0 ? DECODE_FRAME_ENDED : DECODE_GOES_ON;
 }
 
-static void destroy_lz4(void *state)
-{
-    LZ4F_freeDecompressionContext(state);
-}
+const struct decoder decoder_lz4 = {start_lz4, decode_lz4};
 
-const struct decoder decoder_lz4 = {start_lz4, decode_lz4, destroy_lz4};
+/* Each of these calls accepts a state that was never started. */
+void decoder_stream_free(struct decoder_stream *stream)
+{
+    inflateEnd(&stream->zlib);
+    lzma_end(&stream->lzma);
+    ZSTD_freeDCtx(stream->zstd);
+    LZ4F_freeDecompressionContext(stream->lz4);
+    buffer_free(&stream->output);
+}

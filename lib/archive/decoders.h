@@ -5,7 +5,12 @@
  */
 #pragma once
 
+#define ZLIB_CONST
+#define LZ4F_STATIC_LINKING_ONLY /* This makes its error codes visible. */
+#include <lz4frame.h>
 #include <lzma.h>
+#include <zlib.h>
+#include <zstd.h>
 
 #include "base/wire.h"
 
@@ -22,20 +27,26 @@ enum decode_result {
 
 struct decoder_stream {
     const char *name; /* The format's name, for errors. */
-    void *state;      /* The library's own state. */
     struct reader input;
     struct buffer output;
+
+    /* Each decoder uses the state of one library. They all start as zeros. */
+    z_stream zlib;
+    lzma_stream lzma;
+    ZSTD_DCtx *zstd;
+    LZ4F_dctx *lz4;
 };
 
 /* A frame is what one run of the compressor writes: gzip calls it a member, and xz a stream. */
 struct decoder {
-    /* Gets ready for a frame. `*state` is NULL before the first. Fails only for lack of memory. */
-    bool (*start_frame)(void **state);
+    /* Gets ready for a frame. Fails only for lack of memory. */
+    bool (*start_frame)(struct decoder_stream *stream);
 
     /* Takes what it can off `input`, and adds to `output` within its capacity. */
     enum decode_result (*decode)(struct decoder_stream *stream, struct error *error);
-    void (*destroy)(void *state);
 };
+
+void decoder_stream_free(struct decoder_stream *stream);
 
 extern const struct decoder decoder_gzip, decoder_zstd, decoder_xz, decoder_lzma, decoder_lz4;
 #if HAS_LZIP_DECODER

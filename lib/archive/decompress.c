@@ -106,7 +106,7 @@ static bool find_frame(struct decompressor *self, struct error *error)
                FAIL(error, "the %s data is followed by something else", self->stream.name);
     }
     self->in_frame = true;
-    return self->compression->decoder->start_frame(&self->stream.state) || FAIL_MEMORY(error);
+    return self->compression->decoder->start_frame(&self->stream) || FAIL_MEMORY(error);
 }
 
 static bool read_from_decoder(struct decompressor *self, struct span *bytes, struct error *error)
@@ -227,9 +227,7 @@ void decompressor_destroy(struct decompressor *self)
 {
     if (!self)
         return;
-    if (self->compression->decoder && self->stream.state)
-        self->compression->decoder->destroy(self->stream.state);
+    decoder_stream_free(&self->stream);
     archive_read_free(self->filter);
-    buffer_free(&self->stream.output);
     free(self);
 }

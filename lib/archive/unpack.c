@@ -109,7 +109,7 @@ static bool unpack_tar_or_cpio(struct unpacker *self, struct lookahead *input, s
            archive_read_open(self->archive, &feed, NULL, feed_archive, NULL)) ||
          FAIL(error, "cannot read the archive: %s", import_libarchive_error(self->archive))) &&
         unpack_members(self, error);
-    /* libarchive cannot say why its input failed, and does not always notice that it did. */
+    /* libarchive does not always notice that its input has failed. */
     if (input->failed)
         *error = input->failure;
     return ok && !input->failed && check_end(self, &feed, error);

@@ -293,8 +293,8 @@ static bool add_found(struct walk *walk, struct archive_entry *found, struct err
     if (is_argument)
         return add_source_id(walk, walk->source, follow || walk->sends_contents, index, error);
     /*
-     * A followed link or a mount point may lead to another file system, so its id is asked for. The
-     * id of any other folder follows from the last one.
+     * A followed link or a mount point may lead to another file system, so its id is asked for. Any
+     * other folder is on the same file system as the last id, from which its own is derived.
      */
     if ((follow && lstat(on_disk, &link) == 0 && S_ISLNK(link.st_mode)) ||
         (S_ISDIR(status.st_mode) && status.st_dev != walk->last_id.device))
