@@ -67,6 +67,22 @@ put_head_outside() {
     assert_everywhere
 }
 
+@test "a machine with two names and two DESTs gets one copy over its link" {
+    cluster 3 $((16 * MIB))
+    lab run node1 sh -c 'mkdir /srv/other && cp -r ~/.ssh /srv/other/'
+    sed -n 's|^lab:\(.*\):/home/lab:|other:\1:/srv/other:|p' "$(lab etc head)/passwd" >>"$(lab etc node1)/passwd"
+    configure_ssh 'Host again' ' HostName node1' ' User other' ' HostKeyAlias node1'
+    on_head pipe -q -w 'node[1-3],again' true </dev/null
+    for source in file -; do
+        before=$(lab received node1)
+        on_head push -q -w 'node[1-3],again' "$source" "copy$source" <file
+        for folder in "$(home node1)" "$(home node2)" "$(home node3)" "$(srv node1)/other"; do
+            cmp file "$folder/copy$source"
+        done
+        (($(lab received node1) - before < 16 * MIB * 12 / 10))
+    done
+}
+
 @test "if every host accepts only ssh, all go by tunnel, with a warning" {
     cluster 4 $((2 * MIB))
     for host in head $(lab hosts); do lab firewall "$host"; done

@@ -29,6 +29,19 @@ setup_file() { start_lab 4 200mbit; }
     assert_line --regexp 'reaches rank 1 by tcp (.*:7001|\(called back\))$'
 }
 
+@test "a broadcast reaches two ranks in a row that both accept no calls" {
+    cp "$BUILD/docs/examples/checkpoint" .
+    random_file "$(srv node1)/model" $((8 * MIB))
+    for node in 2 3; do lab firewall "node$node"; done
+    run lab run head env RELAYCP_LOG=debug RELAYCP_TIMEOUT=20 /home/lab/relaycp run -w 'node[1-4]' --copy -- \
+        ./checkpoint /srv/model /srv/copy
+    for node in 2 3; do lab mend "node$node"; done
+    assert_success
+    assert_line --regexp 'rank [12] and rank [12] cannot connect to each other$'
+    refute_output --regexp 'going on|is lost'
+    for node in 2 3 4; do cmp "$(srv node1)/model" "$(srv "node$node")/copy"; done
+}
+
 @test "a probe names the slow host alone" {
     lab shape node3 20mbit
     run on_head probe -w 'node[1-4]' --json --size 512k --iterations 4
