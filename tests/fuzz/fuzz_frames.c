@@ -60,7 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     framing_init(&framing, &framed);
     if (size % 2)
         framing_trust(&framing.pair);
-    /* Separate allocations, so that the sanitizer sees any overrun. */
+    /* Each buffer is allocated by itself, so that the sanitizer sees any overrun. */
     for (uint64_t tag = 0; tag < RECEIVES; tag++) {
         posted[tag] =
             framing_register(transport, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);

@@ -1,4 +1,6 @@
-/* Without the job's key nothing is accepted. With it, only a call to this host in a known role. */
+/*
+ * Without the job's key nothing is accepted. With it, only a call to this host in a known role is.
+ */
 #include "links/handshake.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -8,7 +10,7 @@ enum {
 
 static const struct key job_key = {{1}};
 
-static void try_as_stranger(struct span message)
+static void try_without_key(struct span message)
 {
     struct session acceptor = {.job_key = &job_key, .self = ACCEPTOR};
     struct session dialer = {.job_key = &job_key, .peer = ACCEPTOR};
@@ -49,7 +51,7 @@ static void try_with_key(struct reader input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    try_as_stranger((struct span){data, size});
+    try_without_key((struct span){data, size});
     try_with_key(reader_over((struct span){data, size}));
     return 0;
 }

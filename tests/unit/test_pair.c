@@ -10,7 +10,7 @@
 #include "links/network.h"
 
 #define MEMORY_SIZE (24 * MIB)
-#define SEND_MAX (8 * MIB) /* of Soft-RoCE, which libfabric does not split */
+#define SEND_MAX (8 * MIB) /* This is Soft-RoCE's limit, and libfabric does not split a send. */
 
 enum {
     PATIENCE_MS = 20000,
@@ -22,10 +22,10 @@ struct end {
     struct network network;
     struct transport *transport;
     struct pair *pair;
-    struct pair *earlier; /* in a test that makes a second pair */
+    struct pair *earlier; /* The first pair, in a test that makes a second. */
     uint8_t *memory;
     struct region *region;
-    struct region *exposed; /* to remote writes; may be NULL */
+    struct region *exposed; /* A region that is open to remote writes, or NULL. */
     struct pair_event events[EVENTS_MAX];
     size_t taken;
     size_t count;
@@ -105,7 +105,7 @@ static void ask(struct end *receiver, struct end *sender)
     expect(sender, PAIR_MESSAGE);
 }
 
-/* For a fault that either end may be the one to find. The other may first be told of a send. */
+/* Waits for a fault that either end may find. The other may first be told of a send. */
 static void expect_break(void)
 {
     for (size_t broken = 0; broken == 0;) {
@@ -143,7 +143,7 @@ static void close_end(struct end *end)
     buffer_free(&end->heard);
 }
 
-static int connect_strangers(void **state)
+static int connect_untrusted(void **state)
 {
     open_end(&dialer, 1);
     open_end(&acceptor, 2);
@@ -156,10 +156,10 @@ static int connect_strangers(void **state)
     return 0;
 }
 
-/* Trust is earned by messages. */
+/* The pair is trusted only after a message has crossed it, as in lib/links. */
 static int connect_ends(void **state)
 {
-    connect_strangers(state);
+    connect_untrusted(state);
     ask(&dialer, &acceptor);
     buffer_free(&acceptor.heard);
     pair_trust(dialer.pair);
@@ -186,7 +186,7 @@ static void messages_of_any_size_keep_their_order_both_ways(void **state)
 
         pair_post(ends[i % 2]->pair, message);
         wire_put_blob(&sent[i % 2], message);
-        ends[i % 2]->memory[i] ^= 0xff; /* the transport has its own copy */
+        ends[i % 2]->memory[i] ^= 0xff; /* The transport must have its own copy. */
     }
     for (size_t i = 0; i < 1000; i++)
         expect(ends[i % 2], PAIR_MESSAGE);
@@ -364,8 +364,8 @@ static void trust_in_one_pair_does_not_extend_to_the_next(void **state)
 static int run_suite(const char *name)
 {
 #define TEST(function) cmocka_unit_test_setup_teardown(function, connect_ends, close_ends)
-#define STRANGER_TEST(function) \
-    cmocka_unit_test_setup_teardown(function, connect_strangers, close_ends)
+#define UNTRUSTED_TEST(function) \
+    cmocka_unit_test_setup_teardown(function, connect_untrusted, close_ends)
     const struct CMUnitTest tests[] = {
         TEST(messages_of_any_size_keep_their_order_both_ways),
         TEST(sends_land_in_the_receive_with_their_tag_and_nowhere_else),
@@ -375,8 +375,8 @@ static int run_suite(const char *name)
         TEST(closing_frees_the_buffers_and_breaks_the_other_end),
         TEST(dialling_an_address_that_is_gone_breaks_the_pair),
         TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region),
-        STRANGER_TEST(a_stranger_cannot_write_into_an_exposed_region_even_with_its_key),
-        STRANGER_TEST(a_stranger_cannot_write_into_the_pool_even_with_its_key),
+        UNTRUSTED_TEST(a_stranger_cannot_write_into_an_exposed_region_even_with_its_key),
+        UNTRUSTED_TEST(a_stranger_cannot_write_into_the_pool_even_with_its_key),
         TEST(trust_in_one_pair_does_not_extend_to_the_next),
     };
 
