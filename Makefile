@@ -42,7 +42,7 @@ WITH_FABRIC := $(call declares,rdma/fabric.h,fi_context2)
 LEFT_OUT := $(if $(WITH_VERBS),,verbs) $(if $(WITH_FABRIC),,fabric)
 RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC)
 
-LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c lib/files/*/*.c lib/api/*/*.c transport/*.c schedules/*.c))
+LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c lib/files/*/*.c lib/api/*/*.c lib/relay/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
 EMBEDDED_OBJECTS := $(patsubst %,$(BUILD)/lib/%.o,base/guard_script launch/bootstrap_command launch/loader_image)
 LIB_OBJECTS += $(EMBEDDED_OBJECTS)

@@ -15,12 +15,12 @@ load common
     wait $!
 }
 
-# planted FILE SED_SCRIPT VERDICT: the simulator must find the bug, and name a seed that repeats it.
+# planted FILE SED_SCRIPT FAILURE: the simulator must find the bug, and name a seed that repeats it.
 planted() {
     local objects seed
     sed "$2" "$PROJECT/lib/relay/$1.c" >bug.c
     run ! cmp -s bug.c "$PROJECT/lib/relay/$1.c"
-    mapfile -t objects < <(find "$BUILD"/{lib/base,lib/relay,schedules,tests/sim} -name '*.o' ! -name "$1.o")
+    mapfile -t objects < <(find "$BUILD"/{lib/base,lib/relay,schedules,tests/sim} -name '*.o' ! -path "*/relay/$1.o")
     cc -O1 -D_GNU_SOURCE -I"$PROJECT" -I"$PROJECT/lib" -Wl,--gc-sections -o simulate bug.c "${objects[@]}" -lxxhash -lcrypto
     run -1 ./simulate 0 2000
     assert_line --index 0 --regexp "^seed [0-9]+ fails .*($3)"
@@ -30,11 +30,11 @@ planted() {
 
 # bats test_tags=large
 @test "the simulator finds planted bugs" {
-    planted engine 's/ && slots\[i\].pins == 0//' 'for two things|wrong block'
-    planted engine_serve 's/ && slot->fingerprint == ask->fingerprint//; s/engine->slots\[slot\].fingerprint == ask->fingerprint/true/' 'wrong block'
-    planted engine_serve 's/ || block >= engine->released/ || true/' 'after releasing it'
-    planted engine_ask 's/if (!intact) {/if (false) {/' 'without block|does not hold'
-    planted engine_ask 's/^    withdraw_asks(engine, host);//' 'deadlock'
-    planted planner 's/plan != planner->plan_number ||/true ||/' 'deadlock'
-    planted planner 's/ || !may_plan//' 'too soon'
+    planted engine/engine 's/ && slots\[i\].pins == 0//' 'for two things|wrong block'
+    planted engine/engine_serve 's/ && slot->fingerprint == ask->fingerprint//; s/engine->slots\[slot\].fingerprint == ask->fingerprint/true/' 'wrong block'
+    planted engine/engine_serve 's/ || block >= engine->released/ || true/' 'after releasing it'
+    planted engine/engine_ask 's/if (!intact) {/if (false) {/' 'without block|does not hold'
+    planted engine/engine_ask 's/^    withdraw_asks(engine, host);//' 'deadlock'
+    planted planner/planner 's/plan != planner->plan_number ||/true ||/' 'deadlock'
+    planted planner/planner 's/ || !may_plan//' 'too soon'
 }

@@ -9,7 +9,7 @@
  * Slow hosts behind the first have no pile, and look like a slow source if they head the list.
  * capacity.c finds those.
  */
-#include "relay/planner_state.h"
+#include "relay/planner/planner_state.h"
 
 /* Members under this share of the proven rate are choked, and leaves under the second are slow. */
 #define CHOKED_SHARE 0.4

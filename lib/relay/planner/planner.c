@@ -1,4 +1,4 @@
-#include "relay/planner_state.h"
+#include "relay/planner/planner_state.h"
 
 /* Troubles that are further apart than this are not one and the same. */
 #define TROUBLE_GAP (60 * SECOND)

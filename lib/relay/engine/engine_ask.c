@@ -1,5 +1,5 @@
 /* The engine's receiving half: the window of wanted blocks, and the suppliers that fill it. */
-#include "relay/engine_state.h"
+#include "relay/engine/engine_state.h"
 
 #define REST_AFTER_TROUBLE (200 * MILLISECOND)
 

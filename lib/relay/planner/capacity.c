@@ -3,7 +3,7 @@
  * A block crosses a good link quickly, however seldom one comes. So a block's size over its delay
  * shows what the link could carry, and both of its ends can do at least that.
  */
-#include "relay/planner_state.h"
+#include "relay/planner/planner_state.h"
 
 /* A narrow host has under this share of the best member's capacity. */
 #define NARROW_SHARE 0.25

@@ -1,5 +1,5 @@
 /* Turns the hosts' standings into a plan for each. */
-#include "relay/planner_state.h"
+#include "relay/planner/planner_state.h"
 
 enum {
     LEAVES_OF_LAST_MEMBER = 4

@@ -5,7 +5,7 @@
  * That alone is no fault: in many jobs every disk is the limit. It becomes one when another host,
  * which has got as far and whose own disk is mostly idle, is kept waiting for long.
  */
-#include "relay/planner_state.h"
+#include "relay/planner/planner_state.h"
 
 enum {
     PERIODS_OF_PATIENCE = 3,

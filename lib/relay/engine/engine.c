@@ -1,4 +1,4 @@
-#include "relay/engine_state.h"
+#include "relay/engine/engine_state.h"
 
 struct engine *engine_create(const struct engine_config *config, struct error *error)
 {

@@ -1,5 +1,5 @@
 /* What the engine measures for the planner: where blocks pile up, and what they wait for. */
-#include "relay/engine_state.h"
+#include "relay/engine/engine_state.h"
 
 void engine_note_answer(struct engine *engine, struct consumer *consumer, size_t length)
 {

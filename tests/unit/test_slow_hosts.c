@@ -112,5 +112,5 @@ int main(void)
         TEST(a_leaf_that_recovers_after_the_others_have_finished_is_still_named),
     };
 
-    return cmocka_run_group_tests_name("bottleneck", tests, NULL, NULL);
+    return cmocka_run_group_tests_name("slow_hosts", tests, NULL, NULL);
 }

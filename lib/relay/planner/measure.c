@@ -1,5 +1,5 @@
 /* Adds up the reports of one measuring period. */
-#include "relay/planner_state.h"
+#include "relay/planner/planner_state.h"
 
 void measure_report(struct planner *planner, host_id id, const struct report *report)
 {

@@ -1,7 +1,7 @@
 /* The engine's sending half: consumers' open asks, and the slots that answer them. */
 #include <string.h>
 
-#include "relay/engine_state.h"
+#include "relay/engine/engine_state.h"
 
 static struct consumer *find_consumer(const struct engine *engine, host_id host)
 {
