@@ -1,42 +1,46 @@
 /*
- * Decides who supplies whom, with no sockets, files, threads or clock. Members of a plan keep the
- * host list's order. A host that is silent, slow, late, held by its disk or cut off from its
- * supplier becomes a leaf; one that has caught up becomes a member again. The work grows with
- * hosts, not with blocks.
+ * The planner decides who supplies whom. It has no sockets, files, threads or clock, and its work
+ * grows with the number of hosts, not of blocks. Its sources are in relay/planner/.
+ *
+ * Members of a plan keep the host list's order. A host that is silent, slow, late, held by its disk
+ * or cut off from its supplier becomes a leaf. A leaf that has caught up becomes a member again.
+ *
+ * Every host_id that goes into or comes out of the planner, also within a plan or a report, is a
+ * place in the broadcast's list of hosts. The coordinator translates it to and from the job's id.
  */
 #pragma once
 
 #include "relay/plan.h"
 
-/* The planner numbers the hosts by their place in the broadcast's list, where the source is first.
- */
+/* The source has the first place in the list. */
 #define SOURCE_HOST ((host_id)0)
 
 struct planner;
 
 /* Where a host can still get blocks that it missed. */
 enum fallback {
-    FALLBACK_SOURCE, /* the source can read them again */
-    FALLBACK_DISKS,  /* only from hosts that wrote them, so two must have before they are let go */
-    FALLBACK_NONE,   /* nowhere: every host sets the pace */
+    FALLBACK_SOURCE, /* The source can read them again. */
+    FALLBACK_DISKS,  /* Only hosts that wrote them have them, so the source waits for two hosts. */
+    FALLBACK_NONE,   /* Nobody keeps them, so the source waits for every host. */
 };
 
 struct planner_config {
-    host_id host_count; /* the source included */
+    host_id host_count; /* The number of hosts, with the source. */
     enum schedule_kind schedule;
     uint32_t window;
-    bool paced;
+    bool paced; /* The source runs only a bounded distance ahead of the floor. */
     enum fallback fallback;
     micros report_interval;
-    micros timeout;
+    micros timeout; /* For how long a host may have no supplier that works. */
 
     /*
-     * For each host, the nearest before it on the same machine, or itself. It is supplied from
-     * there, so that blocks cross a machine's link once. NULL if all stand alone.
+     * For each host, the nearest one before it on the same machine, or else itself. A member is
+     * supplied from there, so that blocks cross a machine's link once. It may be NULL if no hosts
+     * share a machine. It stays the caller's, and is read anew for every plan.
      */
     const host_id *neighbours;
 
-    /* It must not call the planner. */
+    /* Takes a host's part of a new plan to it. It must not call the planner. */
     void (*send_plan)(void *context, host_id host, const struct plan *plan);
 
     /*
@@ -51,30 +55,32 @@ struct planner *planner_create(const struct planner_config *config, struct error
 void planner_destroy(struct planner *planner);
 
 /*
- * Sends the plans that events have made necessary. Call it after them, and every interval. After a
- * burst of ten plans it makes one in five intervals at most, whatever the events.
+ * Sends the plans that events have made necessary. Call it after them, and every report interval.
+ * After a burst of ten plans it makes one in five intervals at most, whatever the events.
  */
 void planner_run(struct planner *planner, micros now);
 
-/* For when the links have been measured. The window only grows. */
+/* Changes the schedule and the window, once links have been measured. The window only grows. */
 void planner_reshape(struct planner *planner, enum schedule_kind schedule, uint32_t window);
 
-void planner_on_join(struct planner *planner, host_id host, micros now);
-void planner_on_loss(struct planner *planner, host_id host);
+void planner_on_join(struct planner *planner, host_id id, micros now);
+void planner_on_loss(struct planner *planner, host_id id);
 void planner_on_size(struct planner *planner, uint64_t blocks);
 void planner_on_report(struct planner *planner, host_id id, const struct report *report,
                        micros now);
+
+/* The host `id` could not get blocks from its supplier under the plan with the number `plan`. */
 void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id, uint32_t plan,
                         micros now);
 
 /* Neither of two live hosts can connect to the other, as when both are behind firewalls. */
 void planner_on_unreachable(struct planner *planner, host_id consumer, host_id supplier);
 
-/* Whether the host, off the others' path, still ran at under a third of their rate. */
-bool planner_found_slow(const struct planner *planner, host_id host);
+/* Whether the host, as a leaf, still ran at under a third of the members' rate. */
+bool planner_found_slow(const struct planner *planner, host_id id);
 
 /* Whether the source has to supply the host, because no other could be reached. */
-bool planner_found_unreachable(const struct planner *planner, host_id host);
+bool planner_found_unreachable(const struct planner *planner, host_id id);
 
-/* How often hosts should report. */
+/* Returns how often hosts should report. */
 micros planner_report_interval(host_id host_count);

@@ -1,15 +1,14 @@
-/* Adds up the reports of one measuring period. */
+/* Adds up the reports of one measuring period, for the files that judge the hosts by them. */
 #include "relay/planner/planner_state.h"
 
-void measure_report(struct planner *planner, host_id id, const struct report *report)
+void measure_report(struct planner *planner, struct host_state *host, const struct report *report)
 {
-    struct peer_view *host = &planner->hosts[id];
-    struct error ignored; /* a lost sample only delays a judgement */
+    struct error ignored; /* A lost sample only delays a judgement. */
 
     if (planner->config.fallback == FALLBACK_NONE || planner->plan_number == 0 ||
         report->plan != planner->plan_number || host->last.at == 0 || report->at <= host->last.at)
         return;
-    host->measure.bytes += report->received - host->last.received;
+    host->measure.received += report->received - host->last.received;
     host->measure.sent += report->sent - host->last.sent;
     host->measure.blocks += report->low - host->last.low;
     host->measure.written += report->written - host->last.written;
@@ -17,16 +16,16 @@ void measure_report(struct planner *planner, host_id id, const struct report *re
     host->measure.disk_busy += report->disk_busy;
     host->measure.disk_bound += report->disk_bound;
     host->measure.reports++;
-    host->standstill = report->low == host->last.low && has_work(planner, host)
+    host->standstill = report->low == host->last.low && planner_has_blocks_for(planner, host)
                            ? host->standstill + report->disk_busy
                            : 0;
     host->longest_standstill = MAX(host->longest_standstill, host->standstill);
     for (uint32_t i = 0; i < report->backlog_count; i++)
-        (void)ARRAY_PUSH(&planner->samples, ((struct backlog_sample){id, report->backlogs[i]}),
-                         &ignored);
+        (void)ARRAY_PUSH(&planner->samples,
+                         ((struct backlog_sample){host->id, report->backlogs[i]}), &ignored);
 }
 
-void measure_restart(struct planner *planner, micros now)
+void measure_begin_period(struct planner *planner, micros now)
 {
     planner->period_start = now;
     planner->samples.count = 0;
@@ -34,26 +33,36 @@ void measure_restart(struct planner *planner, micros now)
         planner->hosts[id].measure = (struct measure){0};
 }
 
-void measure_backlogs(struct planner *planner)
+void measure_end_period(struct planner *planner)
 {
+    const struct backlog_sample *samples = planner->samples.items;
+
     for (size_t i = 0; i < planner->samples.count; i++) {
-        const struct backlog_sample *sample = &planner->samples.items[i];
-        const struct backlog *backlog = &sample->backlog;
-        struct measure *from = &planner->hosts[sample->supplier].measure;
+        const struct backlog *backlog = &samples[i].backlog;
+        struct measure *from = &planner->hosts[samples[i].supplier].measure;
         struct measure *to = &planner->hosts[backlog->consumer].measure;
         double share = (double)backlog->blocks / from->reports;
+        double capacity = backlog->delay ? (double)backlog->timed / (double)backlog->delay : 0;
 
-        to->inflow += share;
-        if (share > to->main_inflow) {
-            to->main_inflow = share;
-            to->main_supplier = sample->supplier;
+        to->backlog_in += share;
+        if (share > to->main_backlog) {
+            to->main_backlog = share;
+            to->main_supplier = samples[i].supplier;
         }
-        if (backlog->blocks >= planner->config.window / 2 / LEAF_SUPPLIERS)
-            from->piles += 1.0 / from->reports;
+        if (backlog->blocks >= planner->config.window / 2 / SUPPLIERS_PER_LEAF)
+            from->backlogged_links += 1.0 / from->reports;
         to->load_wait += backlog->load_wait;
         if (backlog->load_wait > to->longest_load_wait) {
             to->longest_load_wait = backlog->load_wait;
-            to->slowest_reader = sample->supplier;
+            to->slowest_loader = samples[i].supplier;
         }
+        from->capacity_out = MAX(from->capacity_out, capacity);
+        to->capacity_in = MAX(to->capacity_in, capacity);
+    }
+    for (size_t i = 0; i < planner->samples.count; i++) {
+        struct measure *from = &planner->hosts[samples[i].supplier].measure;
+        const struct measure *to = &planner->hosts[samples[i].backlog.consumer].measure;
+
+        from->consumers_capacity = MAX(from->consumers_capacity, to->capacity_in);
     }
 }

@@ -1,98 +1,22 @@
 /*
- * Shared by the planner's parts: planner.c (standings and events), planner_draw.c (who supplies
- * whom), planner_measure.c (sums of reports), and those that judge the sums: bottleneck.c (where
- * blocks pile up), capacity.c (what links could carry) and slow_disks.c.
+ * The state that the planner's files share. Each file calls only those below it in this list.
+ *
+ *   planner.c        takes the events, and demotes hosts that are silent or have broken links
+ *   slow_hosts.c     demotes the hosts that hold the others up, and restores them
+ *   slow_disks.c     demotes the hosts whose disks hang or crawl
+ *   capacity.c       finds the hosts whose links are narrow
+ *   suppliers.c      chooses the suppliers of members and leaves, and sends the plans
+ *   measure.c        adds up the reports of a measuring period
+ *   planner_state.c  changes a host's role
  */
 #pragma once
 
-#include "base/memory.h"
-#include "relay/planner.h"
+#include "relay/planner/host_state.h"
 
 enum {
-    AVOIDED_MAX = 8,
-    DEMOTIONS_MAX = 3,
-    LEAF_SUPPLIERS = 4,
-    REPORTS_PER_PERIOD = 3,
+    DEMOTIONS_MAX = 3, /* After so many, a host stays a leaf. */
+    SUPPLIERS_PER_LEAF = 4,
     REPORTS_UNTIL_SILENT = 7,
-};
-
-enum standing {
-    STANDING_ABSENT, /* not yet joined, or lost */
-    STANDING_MEMBER,
-    STANDING_BEHIND,  /* a leaf that was silent or late, and is not known to be slow */
-    STANDING_STALLED, /* a leaf whose disk held the others up */
-    STANDING_SLOW,    /* a leaf that held the others up */
-    STANDING_DETOUR,  /* a leaf that some supplier does not work for */
-};
-
-/* What the reports of one measuring period add up to. */
-struct measure {
-    uint64_t bytes; /* received */
-    uint64_t sent;
-    uint64_t blocks; /* by which `low` has risen */
-    uint64_t written;
-    micros span;
-    micros disk_busy;
-    micros disk_bound;
-    uint32_t reports;
-
-    double inflow;  /* mean backlog towards this host */
-    double outflow; /* mean backlog from this host to choked members */
-    double piles;   /* mean number of its consumers that have a notable backlog */
-    double main_inflow;
-    host_id main_supplier;
-
-    host_id slowest_reader; /* the supplier that reported the longest wait for a load */
-    micros longest_load_wait;
-    micros load_wait; /* summed over its suppliers */
-
-    /* Capacities in bytes a microsecond, or 0 if no answer was timed. */
-    double intake;           /* of its fastest link from a supplier */
-    double output;           /* of its fastest link to a consumer */
-    double consumers_intake; /* the highest `intake` among its consumers */
-};
-
-struct peer_view {
-    enum standing standing;
-    uint32_t demotions;
-    micros heard_at;
-    struct report last;
-    uint32_t followers;
-    host_id ahead; /* the leaf before it in the queue, or 0 */
-    bool in_queue; /* a leaf that is only behind, and answers; such leaves supply each other */
-    bool lodger;   /* a member that stands outside the schedule, behind a host on its machine */
-    bool rejoined; /* a member that has been a leaf */
-    bool given_up;
-
-    bool walled;         /* only the source supplies it */
-    bool accuses_source; /* as a member, since the source last reported */
-    host_id avoided[AVOIDED_MAX];
-    uint32_t avoided_count;
-    host_id accuser;         /* the member that last had trouble with this host, or 0 */
-    uint32_t damaged_before; /* its count of damaged answers when it last advanced */
-    micros stuck_since;
-    micros troubled_at;
-
-    struct measure measure;
-    double capacity;         /* of its fastest link, when one was last timed */
-    uint32_t narrow_periods; /* in a row, in which that was far too low or it sent poorly */
-    uint32_t strikes;        /* its consumers that were made leaves for being slow */
-    uint32_t slow_periods;
-    bool sends_poorly; /* its consumers get blocks much faster from others */
-    bool on_trial;     /* it was made a leaf in the present trial */
-
-    micros standstill; /* how long its disk has let no block through */
-    micros longest_standstill;
-    micros holding_for;     /* how long others have waited for its disk */
-    micros starved_for;     /* how long it has waited for a supplier's disk */
-    uint32_t disk_verdicts; /* plans that were made for either reason */
-    bool has_slow_disk;     /* it was stalled, and has not recovered; so it cannot be a member */
-    double stalled_pace;    /* of its disk at that time */
-};
-
-struct queued_leaf {
-    uint64_t low;
-    host_id id;
 };
 
 struct backlog_sample {
@@ -102,110 +26,89 @@ struct backlog_sample {
 
 struct planner {
     struct planner_config config;
-    struct peer_view *hosts;
-    host_id *members; /* by position */
-    uint32_t member_count;
-    struct queued_leaf *queue; /* room to sort them in */
-    uint64_t members_low;      /* the least that a member holds */
-    uint64_t regroup_at;       /* members that rejoined are level again at this block */
-    uint32_t plan_number;
-    bool stale;              /* the plan no longer fits the standings */
-    micros plans_paid_until; /* each plan adds a gap to this, which bounds their rate */
-    uint64_t blocks;
-    uint32_t source_failures; /* members that could not use it, since any host last advanced */
-    uint32_t walls;
-    micros source_failing_since;
-    micros source_excused_until; /* after a pause of its process */
+    struct host_state *hosts; /* By place in the list, so the source comes first. */
+    uint64_t blocks;          /* The size of the payload, or 0 while it is unknown. */
 
-    micros started_at;
+    uint32_t plan_number;
+    struct host_state **members; /* The members of the present plan, by position. */
+    uint32_t member_count;
+    struct host_state **queue; /* Room in which to sort the leaves that supply each other. */
+    bool stale;                /* The present plan no longer fits the hosts' roles. */
+    micros started_at;         /* When the first plan was made. */
+    micros plans_paid_until;   /* Each plan moves this on by a gap, which bounds their rate. */
+    uint64_t members_low;      /* The lowest `low` among the members. */
+    uint64_t regroup_at;       /* Members that rejoined have caught up once they hold this much. */
+
+    uint32_t unreachable_pairs; /* How often two live hosts could not connect. */
+    uint32_t source_failures;   /* Members' troubles with the source since any host advanced. */
+    micros source_failing_since;
+    micros source_excused_until; /* Until then, trouble with the source is put down to a pause. */
+
     micros period_start;
-    ARRAY(struct backlog_sample) samples;
-    double proven_rate;   /* the best that any host has shown, in bytes a microsecond */
-    uint64_t best_period; /* the most blocks that a host has stored in one period */
-    double trial_rate;    /* during a trial: what members have to beat */
-    bool tried;
-    micros steady_since; /* no member has been held by its disk since then */
+    ARRAY(struct backlog_sample) samples; /* The backlogs that were reported in this period. */
+    double proven_rate;   /* The best rate that a member has shown, in bytes a microsecond. */
+    uint64_t best_period; /* The most blocks that the fastest member has gained in a period. */
+    double trial_rate;    /* The rate that members have to beat in a trial, or 0 outside one. */
+    bool tried;           /* The one trial that is made without evidence has been made. */
+    micros steady_since;  /* No member has been held by its disk since then. */
 };
 
-static inline bool is_leaf(const struct peer_view *host)
-{
-    return host->standing > STANDING_MEMBER;
-}
+/* Visits every host but the source, in the list's order. */
+#define FOR_EACH_RECEIVER(host, planner)                 \
+    for (struct host_state *host = (planner)->hosts + 1; \
+         (host) < (planner)->hosts + (planner)->config.host_count; (host)++)
 
-static inline bool is_silent(const struct planner *planner, host_id host, micros now)
+static inline bool planner_is_silent(const struct planner *planner, const struct host_state *host,
+                                     micros now)
 {
-    return host != SOURCE_HOST && now - planner->hosts[host].heard_at >
-                                      REPORTS_UNTIL_SILENT * planner->config.report_interval;
-}
-
-static inline bool is_measured(const struct peer_view *host)
-{
-    return host->standing != STANDING_ABSENT && host->measure.reports >= REPORTS_PER_PERIOD - 1;
-}
-
-/* In bytes a microsecond. */
-static inline double rate_of(const struct peer_view *host)
-{
-    return is_measured(host) ? (double)host->measure.bytes / (double)host->measure.span : 0;
-}
-
-static inline double sending_rate_of(const struct peer_view *host)
-{
-    return is_measured(host) ? (double)host->measure.sent / (double)host->measure.span : 0;
+    return host->id != SOURCE_HOST &&
+           now - host->heard_at > REPORTS_UNTIL_SILENT * planner->config.report_interval;
 }
 
 /* Whether the source has blocks that the host lacks. */
-static inline bool has_work(const struct planner *planner, const struct peer_view *host)
+static inline bool planner_has_blocks_for(const struct planner *planner,
+                                          const struct host_state *host)
 {
     return host->last.low < planner->hosts[SOURCE_HOST].last.low;
 }
 
-static inline bool is_done(const struct planner *planner, uint64_t low)
+/* Whether a host that holds the blocks below `low` holds the whole payload. */
+static inline bool planner_is_done(const struct planner *planner, uint64_t low)
 {
     return planner->blocks > 0 && low >= planner->blocks;
 }
 
-static inline bool is_disk_busy(const struct peer_view *host)
-{
-    return is_measured(host) && 3 * host->measure.disk_busy > 2 * host->measure.span;
-}
+/* Gives the host its role from the next plan on. */
+void planner_set_role(struct planner *planner, struct host_state *host, enum role role);
 
-/* Whether its disk kept it from asking for a good part of the time. */
-static inline bool is_disk_bound(const struct peer_view *host)
-{
-    return is_measured(host) && 3 * host->measure.disk_bound > host->measure.span;
-}
+/* Keeps `supplier` from supplying the host while that is a leaf or on the same machine. */
+void planner_avoid(struct planner *planner, struct host_state *host, host_id supplier);
 
-/* Numbers the members, and sends every host its part of a new plan. */
-void planner_draw(struct planner *planner, micros now);
+/* Parts a consumer from a supplier that fails it. If the consumer is a member, one is demoted. */
+void planner_separate(struct planner *planner, struct host_state *consumer,
+                      struct host_state *supplier);
 
-void planner_set_standing(struct planner *planner, host_id id, enum standing standing);
+/* Whether a leaf has about caught up with the last member, and is fit to be a member again. */
+bool planner_may_restore(const struct planner *planner, const struct host_state *host);
 
-/* As a leaf, the host is to be served by others than this supplier. */
-void planner_avoid(struct planner *planner, host_id id, host_id supplier);
+/* Adds a report to the host's measure. Call it before the report replaces `host->last`. */
+void measure_report(struct planner *planner, struct host_state *host, const struct report *report);
 
-bool planner_avoids(const struct peer_view *host, host_id supplier);
+/* Adds the period's backlogs to the measures of both ends of their links. Call it once. */
+void measure_end_period(struct planner *planner);
+void measure_begin_period(struct planner *planner, micros now);
 
-/* The supplier does not work for the consumer. One of the two becomes a leaf, unless it is one. */
-void planner_separate(struct planner *planner, host_id consumer, host_id supplier);
+/* Gives the members their positions, and sends every host its part of a new plan. */
+void suppliers_send_plans(struct planner *planner, micros now);
 
-/* Whether a leaf has got as far as the last member, and has not been a leaf too often. */
-bool planner_may_restore(const struct planner *planner, host_id id);
-
-void measure_report(struct planner *planner, host_id id, const struct report *report);
-void measure_restart(struct planner *planner, micros now);
-
-/* Once, at the end of a period: adds the backlogs to the measures of both ends of their links. */
-void measure_backlogs(struct planner *planner);
-
-/* At the end of a measuring period, may make members leaves, or slow leaves members again. */
-void bottleneck_judge(struct planner *planner, micros now);
-
-/* A part of that: updates `narrow_periods`. Returns how many members are known not to be narrow. */
+/* Updates which hosts are narrow or send poorly. Returns how many members are known to be good. */
 uint32_t capacity_judge(struct planner *planner);
 
-/* Another part, once the backlogs are summed. True if it has taken a host off others' path. */
+/* Returns whether it has demoted a host, or given one another supplier, because of a disk. */
 bool slow_disks_judge(struct planner *planner);
 
-/* Notes that the host's disk is too slow at its present pace. */
-void slow_disks_mark(struct peer_view *host);
+/* Records that the host's disk is too slow at its present pace. */
+void slow_disks_mark(struct host_state *host);
+
+/* Demotes slow members and restores leaves, from the measures of a period that has ended. */
+void slow_hosts_judge(struct planner *planner, micros now);

@@ -1,39 +1,45 @@
-/* Turns the hosts' standings into a plan for each. */
+/*
+ * Who supplies whom: this file turns the hosts' roles into a plan for each. The schedule names a
+ * member's suppliers, unless a host on its own machine can supply it. A leaf is supplied by the
+ * leaf ahead of it in the queue, or else by members, or else by the source.
+ */
 #include "relay/planner/planner_state.h"
 
 enum {
     LEAVES_OF_LAST_MEMBER = 4
 };
 
-/* A stream's old blocks may be left only with other leaves. Going by `low` rules out a cycle. */
-static host_id last_resort(const struct planner *planner, host_id leaf)
+/*
+ * Returns the supplier for a leaf that no member can serve. A stream's old blocks may be left only
+ * with other leaves. Choosing one that holds more than this leaf rules out a cycle.
+ */
+static host_id last_resort(const struct planner *planner, const struct host_state *leaf)
 {
-    const struct peer_view *hosts = planner->hosts;
-    host_id best = leaf;
+    const struct host_state *best = leaf;
 
-    if (planner->config.fallback != FALLBACK_DISKS || hosts[leaf].walled)
+    if (planner->config.fallback != FALLBACK_DISKS || leaf->unreachable)
         return SOURCE_HOST;
-    for (host_id id = 1; id < planner->config.host_count; id++)
-        if (is_leaf(&hosts[id]) && !planner_avoids(&hosts[leaf], id) &&
-            hosts[id].last.low > hosts[best].last.low)
-            best = id;
-    return best == leaf ? SOURCE_HOST : best;
+    FOR_EACH_RECEIVER (host, planner)
+        if (host_is_leaf(host) && !host_avoids(leaf, host->id) && host->last.low > best->last.low)
+            best = host;
+    return best == leaf ? SOURCE_HOST : best->id;
 }
 
-/* Where the source serves everybody, a leaf is in nobody's way. */
-static bool stays_with_source(const struct planner *planner, const struct peer_view *leaf)
+/* In the sequential schedule the source serves everybody, so a leaf there holds nobody up. */
+static bool stays_with_source(const struct planner *planner, const struct host_state *leaf)
 {
-    return leaf->walled ||
+    return leaf->unreachable ||
            (planner->config.schedule == SCHEDULE_SEQUENTIAL &&
-            planner->config.fallback == FALLBACK_SOURCE && leaf->standing != STANDING_DETOUR);
+            planner->config.fallback == FALLBACK_SOURCE && leaf->role != ROLE_REROUTED);
 }
 
 static int compare_queued(const void *left, const void *right)
 {
-    const struct queued_leaf *one = left, *other = right;
+    const struct host_state *one = *(struct host_state *const *)left;
+    const struct host_state *other = *(struct host_state *const *)right;
 
-    return one->low != other->low ? number_compare(other->low, one->low)
-                                  : number_compare(one->id, other->id);
+    return one->last.low != other->last.low ? number_compare(other->last.low, one->last.low)
+                                            : number_compare(one->id, other->id);
 }
 
 /*
@@ -42,51 +48,47 @@ static int compare_queued(const void *left, const void *right)
  */
 static void queue_leaves(struct planner *planner, micros now)
 {
+    struct host_state **queue = planner->queue;
     size_t count = 0;
 
-    for (host_id id = 1; id < planner->config.host_count; id++) {
-        struct peer_view *host = &planner->hosts[id];
-
+    FOR_EACH_RECEIVER (host, planner) {
         host->ahead = 0;
-        host->in_queue = host->standing == STANDING_BEHIND && !is_silent(planner, id, now);
+        host->in_queue = host->role == ROLE_BEHIND && !planner_is_silent(planner, host, now);
         if (host->in_queue && !stays_with_source(planner, host))
-            planner->queue[count++] = (struct queued_leaf){host->last.low, id};
+            queue[count++] = host;
     }
-    qsort(planner->queue, count, sizeof *planner->queue, compare_queued);
-    for (size_t i = 1; i < count; i++) {
-        struct peer_view *host = &planner->hosts[planner->queue[i].id];
-
-        if (!planner_avoids(host, planner->queue[i - 1].id))
-            host->ahead = planner->queue[i - 1].id;
-    }
+    qsort(queue, count, sizeof(struct host_state *), compare_queued);
+    for (size_t i = 1; i < count; i++)
+        if (!host_avoids(queue[i], queue[i - 1]->id))
+            queue[i]->ahead = queue[i - 1]->id;
 }
 
 /*
- * In a chain the last member has a whole uplink to spare, and further leaves take a member each. In
- * the other schedules nobody has one to spare, so a leaf's blocks are spread over several.
+ * In a chain the last member has a whole uplink to spare, so it serves the first few leaves, and
+ * further leaves take a member each. In the other schedules nobody has an uplink to spare, so a
+ * leaf's blocks are spread over several members. Both count back from the last position.
  */
-static void choose_leaf_suppliers(const struct planner *planner, const struct peer_view *leaf,
+static void choose_leaf_suppliers(const struct planner *planner, const struct host_state *leaf,
                                   uint32_t leaf_index, struct plan *plan)
 {
     bool chain = planner->config.schedule == SCHEDULE_CHAIN;
-    uint32_t others = planner->member_count - 1, wanted = chain ? 1 : LEAF_SUPPLIERS;
+    uint32_t others = planner->member_count - 1, wanted = chain ? 1 : SUPPLIERS_PER_LEAF;
     uint32_t skipped = chain ? leaf_index - MIN(leaf_index, LEAVES_OF_LAST_MEMBER - 1)
-                             : leaf_index * LEAF_SUPPLIERS;
+                             : leaf_index * SUPPLIERS_PER_LEAF;
     bool stays = stays_with_source(planner, leaf);
 
     for (uint32_t i = 0; !stays && i < others && plan->supplier_count < wanted; i++) {
         uint32_t position = others - (skipped + i) % others;
+        host_id member = planner->members[position]->id;
 
-        if (!planner_avoids(leaf, planner->members[position]))
-            plan->suppliers[plan->supplier_count++] =
-                (struct plan_supplier){position, planner->members[position]};
+        if (!host_avoids(leaf, member))
+            plan->suppliers[plan->supplier_count++] = (struct plan_supplier){position, member};
     }
     if (plan->supplier_count == 0)
-        plan->suppliers[plan->supplier_count++] =
-            (struct plan_supplier){0, last_resort(planner, (host_id)(leaf - planner->hosts))};
+        plan->suppliers[plan->supplier_count++].host = last_resort(planner, leaf);
 }
 
-static void choose_member_suppliers(const struct planner *planner, const struct peer_view *member,
+static void choose_member_suppliers(const struct planner *planner, const struct host_state *member,
                                     struct plan *plan)
 {
     uint32_t positions[SCHEDULE_SUPPLIERS_MAX];
@@ -95,57 +97,58 @@ static void choose_member_suppliers(const struct planner *planner, const struct 
                                                         plan->position, positions);
     for (uint32_t i = 0; i < plan->supplier_count; i++)
         plan->suppliers[i] = (struct plan_supplier){
-            positions[i], member->walled ? SOURCE_HOST : planner->members[positions[i]]};
+            positions[i], member->unreachable ? SOURCE_HOST : planner->members[positions[i]]->id};
 }
 
-/* The host on its machine that can supply it, or else itself. */
-static host_id find_neighbour(const struct planner *planner, host_id id)
+/* Returns the nearest earlier host on the same machine that can supply `host`, or else `host`. */
+static host_id find_neighbour(const struct planner *planner, const struct host_state *host)
 {
     const host_id *neighbours = planner->config.neighbours;
 
-    for (host_id at = id; neighbours && neighbours[at] != at;) {
+    for (host_id at = host->id; neighbours && neighbours[at] != at;) {
         at = neighbours[at];
 
-        enum standing standing = planner->hosts[at].standing;
-        if (standing != STANDING_ABSENT && standing != STANDING_BEHIND &&
-            standing != STANDING_STALLED && !planner_avoids(&planner->hosts[id], at))
+        enum role role = planner->hosts[at].role;
+        if (role != ROLE_ABSENT && role != ROLE_BEHIND && role != ROLE_STALLED &&
+            !host_avoids(host, at))
             return at;
     }
-    return id;
+    return host->id;
 }
 
-static bool leaves_pace(const struct planner *planner)
+/* Whether the source must wait for leaves too, since they could not get missed blocks later. */
+static bool floor_includes_leaves(const struct planner *planner)
 {
     return planner->config.fallback == FALLBACK_NONE ||
            planner->member_count < (planner->config.fallback == FALLBACK_DISKS ? 3 : 2);
 }
 
-/* With `send` false it only counts each host's followers, which its plan must state. */
-static void draw_up(struct planner *planner, bool send)
+/* With `send` false it only counts each host's followers, which that host's plan must state. */
+static void make_plans(struct planner *planner, bool send)
 {
     uint32_t position = 0, leaf_index = 0;
 
     for (host_id id = 0; id < planner->config.host_count; id++) {
-        const struct peer_view *host = &planner->hosts[id];
+        const struct host_state *host = &planner->hosts[id];
         struct plan plan = {.number = planner->plan_number,
                             .schedule = planner->config.schedule,
                             .members = planner->member_count,
                             .window = planner->config.window,
                             .followers = host->followers};
 
-        if (host->standing == STANDING_ABSENT)
+        if (host->role == ROLE_ABSENT)
             continue;
-        plan.position = is_leaf(host) || host->lodger ? POSITION_LEAF : position++;
-        if (host->lodger)
-            plan.suppliers[plan.supplier_count++].host = find_neighbour(planner, id);
+        plan.position = host_is_scheduled(host) ? position++ : POSITION_LEAF;
+        if (host->supplied_locally)
+            plan.suppliers[plan.supplier_count++].host = find_neighbour(planner, host);
         else if (host->ahead)
             plan.suppliers[plan.supplier_count++].host = host->ahead;
-        else if (is_leaf(host))
+        else if (host_is_leaf(host))
             choose_leaf_suppliers(planner, host, leaf_index++, &plan);
         else if (id != SOURCE_HOST)
             choose_member_suppliers(planner, host, &plan);
-        plan.paces =
-            planner->config.paced && id != SOURCE_HOST && (!is_leaf(host) || leaves_pace(planner));
+        plan.paces = planner->config.paced && id != SOURCE_HOST &&
+                     (!host_is_leaf(host) || floor_includes_leaves(planner));
         if (send)
             planner->config.send_plan(planner->config.context, id, &plan);
         else if (plan.paces)
@@ -153,20 +156,20 @@ static void draw_up(struct planner *planner, bool send)
     }
 }
 
-void planner_draw(struct planner *planner, micros now)
+void suppliers_send_plans(struct planner *planner, micros now)
 {
     planner->plan_number++;
     planner->member_count = 0;
     for (host_id id = 0; id < planner->config.host_count; id++) {
-        struct peer_view *host = &planner->hosts[id];
+        struct host_state *host = &planner->hosts[id];
 
         host->followers = 0;
-        host->lodger = host->standing == STANDING_MEMBER && find_neighbour(planner, id) != id;
-        if (host->standing == STANDING_MEMBER && !host->lodger)
-            planner->members[planner->member_count++] = id;
+        host->supplied_locally = host->role == ROLE_MEMBER && find_neighbour(planner, host) != id;
+        if (host_is_scheduled(host))
+            planner->members[planner->member_count++] = host;
     }
     queue_leaves(planner, now);
     if (planner->config.paced)
-        draw_up(planner, false);
-    draw_up(planner, true);
+        make_plans(planner, false);
+    make_plans(planner, true);
 }
