@@ -1,9 +1,11 @@
 /*
- * What a transfer moves: the source reads blocks from a store, and every other host writes them
- * to one. A block is a list of extents, so that each can be compared on its own.
+ * Block I/O is a transfer's view of the payload: the source reads blocks through it, and every
+ * other host writes them through it. A block is a list of extents, so that each can be compared
+ * with old content on its own.
  *
  * Operations run on worker threads, several at once but never two on one block. `worker` is below
- * WORKERS_MAX, and lets a store keep state for each thread.
+ * WORKERS_MAX, and lets an implementation keep state for each thread.
+ * `scratch` has room for one block.
  */
 #pragma once
 
@@ -15,10 +17,10 @@ enum {
 
 /* The values are fixed: they travel in asks and answers. */
 enum extent_state {
-    EXTENT_UNKNOWN, /* nothing but its length */
-    EXTENT_TRUSTED, /* taken as right, unread and with no checksum */
-    EXTENT_SUMMED,  /* it has a checksum; in an answer, that means "same" */
-    EXTENT_PRESENT, /* it has a checksum and data */
+    EXTENT_UNKNOWN, /* Only its length is known. */
+    EXTENT_TRUSTED, /* Its old content is taken as right, unread and with no checksum. */
+    EXTENT_SUMMED,  /* It has a checksum. In an answer, that means "same". */
+    EXTENT_PRESENT, /* It has a checksum and data. */
 };
 
 struct extent {
@@ -30,8 +32,8 @@ struct extent {
 
 struct block {
     uint64_t number;
-    uint64_t first_extent; /* extents are numbered through the whole transfer */
-    bool preamble;         /* describes the payload: always sealed and whole, and in no digest */
+    uint64_t first_extent; /* Extents are numbered through the whole transfer. */
+    bool preamble; /* It describes the payload: always sealed and whole, and in no digest. */
     uint32_t count;
     struct extent extents[BLOCK_EXTENTS_MAX];
 };
@@ -41,24 +43,24 @@ struct block_io;
 struct block_io_ops {
     /*
      * Given `number`, sets `first_extent`, `preamble`, `count` and the extents' lengths, and leaves
-     * them unknown. Needed with `read` or `survey`.
+     * them unknown. It is needed if there is a `read` or a `hash_old`.
      */
     void (*shape)(struct block_io *io, struct block *block);
 
     /*
-     * Points `data` of the extents marked present at their bytes, which it may put in `scratch`,
-     * a block's worth of room. NULL in a store that keeps nothing.
+     * Points `data` of the extents marked present at their bytes, which it may put in `scratch`.
+     * It is NULL if written blocks are not kept.
      */
     bool (*read)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                  struct error *error);
 
-    /* Marks the extents that have old content as summed or trusted. May be NULL. */
+    /* Marks the extents that have old content as summed or trusted. It may be NULL. */
     void (*hash_old)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch);
 
-    /* Takes a checked block. Extents without data are as the survey found them. */
+    /* Takes a checked block. Extents lack data if their old content is right, or if sums_only. */
     bool (*write)(struct block_io *io, unsigned worker, struct block *block, struct error *error);
 
-    /* Says which thing failed its checksum when it was read again. May be NULL. */
+    /* Names in `error` what holds an extent that changed between two reads. It may be NULL. */
     void (*explain_change)(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error);
 };

@@ -11,7 +11,7 @@ enum {
     SALT_SIZE = 16,
     HEADER_SIZE = 4 + 8 + SALT_SIZE + 8 + 4,
     TABLE_SIZE_MAX = 1 + 8 + 4 + BLOCK_EXTENTS_MAX * (1 + 4 + CHECKSUM_SIZE),
-    OPENERS = 2 * WORKERS_MAX, /* enough for all threads of the source and of one relay */
+    OPENERS = 2 * WORKERS_MAX, /* This is enough for all threads of the source and one more host. */
     COMPRESSION_LEVEL = 1,
 };
 
@@ -21,6 +21,7 @@ enum table_flag {
     FLAG_CLEAR = 4,
 };
 
+/* Every codec seals under a key of its own, which comes from the job's key and a random salt. */
 struct salted_cipher {
     uint8_t salt[SALT_SIZE];
     struct cipher *cipher;
@@ -39,8 +40,8 @@ struct codec {
 
     ZSTD_CCtx *compressor;
     ZSTD_DCtx *decompressor;
-    uint8_t *opened; /* a decrypted block, or data that is gathered for compression */
-    uint8_t *zipped; /* the other side of compression or decompression */
+    uint8_t *opened; /* A decrypted block, or data that is gathered for compression. */
+    uint8_t *zipped; /* The output of compression or decompression. */
     uint8_t *scratch;
     struct buffer copy;
 };
@@ -104,9 +105,7 @@ static bool refresh_sealer(struct codec *codec, struct error *error)
 {
     if (codec->sealer.cipher && codec->sealed_bytes < BYTES_PER_SALT)
         return true;
-    /*
-     * The old key goes first, so that no failure below can leave it with a fresh count of nonces.
-     */
+    /* The old key goes first, so that no failure below can make it use a nonce again. */
     cipher_destroy(codec->sealer.cipher);
     codec->sealer.cipher = NULL;
     codec->nonce = codec->sealed_bytes = 0;
@@ -205,7 +204,7 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
 
 static struct cipher *opener_for(struct codec *codec, const uint8_t *salt)
 {
-    struct error ignored; /* the block counts as damaged, and is asked for again */
+    struct error ignored; /* The block counts as damaged, and is asked for again. */
 
     for (size_t i = 0; i < OPENERS; i++)
         if (codec->openers[i].cipher && memcmp(codec->openers[i].salt, salt, SALT_SIZE) == 0)
@@ -216,7 +215,7 @@ static struct cipher *opener_for(struct codec *codec, const uint8_t *salt)
     return derive_cipher(codec, opener, &ignored) ? opener->cipher : NULL;
 }
 
-/* Leaves `packed` at the clear part. */
+/* Checks the header, opens the sealed part, and leaves `packed` at the clear part. */
 static bool unseal(struct codec *codec, uint64_t number, struct reader *packed, struct span *opened)
 {
     struct span header = {packed->at, HEADER_SIZE};
@@ -295,7 +294,7 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
 struct span codec_copy(struct codec *codec, struct span packed)
 {
     codec->copy.length = 0;
-    codec->copy.failed = false; /* a copy that fails is empty, and so counts as damaged */
+    codec->copy.failed = false; /* A copy that fails is empty, and so counts as damaged. */
     buffer_append(&codec->copy, packed.data, packed.length);
     return buffer_span(&codec->copy);
 }
@@ -311,28 +310,28 @@ struct checksum codec_block_digest(const struct block *block)
     return checksum_of(summary.data, summary.length);
 }
 
-void codec_put_old_sums(struct buffer *buffer, const struct block *surveyed)
+void codec_put_old_sums(struct buffer *buffer, const struct block *hashed)
 {
-    uint32_t count = surveyed->count;
+    uint32_t count = hashed->count;
 
-    while (count > 0 && surveyed->extents[count - 1].state == EXTENT_UNKNOWN)
+    while (count > 0 && hashed->extents[count - 1].state == EXTENT_UNKNOWN)
         count--;
     for (uint32_t i = 0; i < count; i++) {
-        wire_put_u8(buffer, (uint8_t)surveyed->extents[i].state);
-        if (surveyed->extents[i].state == EXTENT_SUMMED)
-            checksum_put(buffer, surveyed->extents[i].sum);
+        wire_put_u8(buffer, (uint8_t)hashed->extents[i].state);
+        if (hashed->extents[i].state == EXTENT_SUMMED)
+            checksum_put(buffer, hashed->extents[i].sum);
     }
 }
 
 struct extent codec_get_old_sum(struct reader *old_sums)
 {
-    struct extent claim = {.state = wire_get_u8(old_sums)};
+    struct extent old_sum = {.state = wire_get_u8(old_sums)};
 
-    if (claim.state == EXTENT_SUMMED)
-        claim.sum = checksum_get(old_sums);
-    if (old_sums->failed || claim.state > EXTENT_SUMMED)
-        claim.state = EXTENT_UNKNOWN;
-    return claim;
+    if (old_sum.state == EXTENT_SUMMED)
+        old_sum.sum = checksum_get(old_sums);
+    if (old_sums->failed || old_sum.state > EXTENT_SUMMED)
+        old_sum.state = EXTENT_UNKNOWN;
+    return old_sum;
 }
 
 uint64_t codec_fingerprint(struct span old_sums)

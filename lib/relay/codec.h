@@ -1,6 +1,6 @@
 /*
- * Blocks as they travel. Whoever reads a block from a store packs it once; relays unpack it to
- * check it, and forward the packed bytes as they are.
+ * Blocks as they travel. Whoever loads a block packs it once. Other hosts unpack it to check
+ * it, and forward the packed bytes as they are.
  *
  *   header    transfer, block number, salt, nonce, and the length of the sealed part
  *   sealed    a table of the extents, then the data, under AES-256-GCM with the header bound in
@@ -23,17 +23,18 @@ struct codec *codec_create(const struct key *job_key, uint32_t transfer,
                            const struct transfer_params *params, struct error *error);
 void codec_destroy(struct codec *codec);
 
-/* The most that a packed block can take. */
+/* Returns the most bytes that a packed block can take. */
 size_t codec_packed_size_max(const struct transfer_params *params);
 
-/* A block's worth of room that neither packing nor unpacking touches. */
+/* Returns a block's worth of room that neither packing nor unpacking touches. */
 uint8_t *codec_scratch(struct codec *codec);
 
+/* Writes the block into `packed`, which must be empty, with room for codec_packed_size_max. */
 bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
                 struct error *error);
 
 /*
- * Checks the seal, the block's number and the checksums of all data; false if anything is off.
+ * Checks the seal, the block's number and the checksums of all data. False if any is wrong.
  * The extents' data is valid until the next call, and while `packed` is.
  */
 bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block);
@@ -41,13 +42,14 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
 /* Returns a copy that lasts until the next one. */
 struct span codec_copy(struct codec *codec, struct span packed);
 
-/* A block's term in the transfer's digest. */
+/* Returns the block's term in the transfer's digest, which is the sum of all blocks' terms. */
 struct checksum codec_block_digest(const struct block *block);
 
-/* A survey's result, as an ask carries it. Nothing is written if there is no old content. */
-void codec_put_old_sums(struct buffer *buffer, const struct block *surveyed);
+/* Writes a block's old sums as an ask carries them. Nothing is written without old content. */
+void codec_put_old_sums(struct buffer *buffer, const struct block *hashed);
 
-/* Reads the claim for the next extent. When they have run out, it is unknown. */
+/* Reads the old sum of the next extent. Once they have run out, the extent is unknown. */
 struct extent codec_get_old_sum(struct reader *old_sums);
 
+/* Returns a hash by which the engine tells old sums apart. It is 0 only if there are none. */
 uint64_t codec_fingerprint(struct span old_sums);

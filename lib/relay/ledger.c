@@ -5,12 +5,12 @@
 #include "base/io.h"
 #include "base/memory.h"
 
-/* Enough for 32,768 extents; a folder without even that much room is passed over. */
+/* This holds 32,768 extents. A temporary folder without even that much room is passed over. */
 #define INITIAL_SIZE MIB
 
-/* It never leaves this process, so it needs no wire encoding. */
+/* A record never leaves this process, so it needs no wire encoding. */
 struct record {
-    uint64_t extent_plus_one; /* 0 where the file has a hole */
+    uint64_t extent_plus_one; /* It is 0 for an extent without a checksum, and in a hole. */
     uint64_t length;
     struct checksum sum;
 };

@@ -8,9 +8,10 @@
 
 struct ledger {
     int fd;
-    uint64_t wrap; /* if not 0, only this many extents are kept, in memory; one to a block */
+    uint64_t wrap; /* If not 0, only so many blocks are kept, in memory. Each has one extent. */
 };
 
+/* ledger_close may be called even if this fails. */
 bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error);
 void ledger_close(struct ledger *ledger);
 

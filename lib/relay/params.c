@@ -1,7 +1,5 @@
-/* docs/performance.md states the cost model. Its unit is the second. */
+/* docs/performance.md states the cost model. Times are in seconds, and rates in bytes a second. */
 #include "relay/params.h"
-
-#include "relay/engine.h"
 
 #define POOL_BYTES (24 * MIB)
 #define WINDOW_BYTES (4 * MIB)
@@ -24,15 +22,16 @@ enum {
     WINDOW_MAX = 64,
     SLOTS_MIN = 3 * WINDOW_MIN,
     SLOTS_MAX = 768,
-    LIMITED_BLOCKS_PER_SECOND = 50, /* a limit on sending is kept a whole block at a time */
+    LIMITED_BLOCKS_PER_SECOND = 50, /* A limit on sending is kept a whole block at a time. */
 };
 
+/* What the cost model knows of a schedule. */
 struct shape {
-    double links;   /* to a host's suppliers */
-    double hops;    /* on the longest path */
-    double turns;   /* that a block waits there, for a link to serve another host */
-    double skew;    /* hops for which it holds its place in the window */
-    double penalty; /* a link that several flows share is not kept quite full */
+    double links;   /* The number of a host's suppliers. */
+    double hops;    /* The length of the longest path. */
+    double turns;   /* How often a block on the longest path waits while another host is served. */
+    double skew;    /* For how many hops' time a block holds its place in the window. */
+    double penalty; /* The factor by which a link is slower when several flows share it. */
 };
 
 static double rate_of(const struct workload *workload)
@@ -66,6 +65,7 @@ static double hop_time(const struct workload *workload, double block_size)
     return block_size / rate_of(workload) + block_size / CHECKING_RATE + latency_of(workload);
 }
 
+/* Returns for how long a block holds its place in the window. */
 static double turnaround(const struct workload *workload, enum schedule_kind schedule,
                          double block_size)
 {

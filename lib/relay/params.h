@@ -9,26 +9,27 @@
 #define BLOCK_SIZE_MAX (16 * MIB)
 #define SIZE_UNKNOWN UINT64_MAX
 
-/* Shorter ones count as this, for the time that waking a thread takes. */
+/* A shorter or unmeasured round trip counts as this, which is about what waking a thread takes. */
 #define ROUND_TRIP_ASSUMED ((micros)50)
 
 struct transfer_params {
     uint32_t block_size;
-    uint32_t window;
-    uint32_t slots;
-    uint32_t lead; /* 0 if the transfer is not paced */
+    uint32_t window; /* How many blocks a host asks ahead, unless a plan widens that. */
+    uint32_t slots;  /* The number of buffers in a host's pool. */
+    uint32_t lead;   /* How many blocks the source may run ahead of the floor, or 0 if not paced. */
     bool encrypt;
     bool compress;
-    bool sums_only; /* answers carry no data, but for the preamble */
+    bool sums_only; /* Answers carry checksums and no data, except for the preamble. */
 };
 
+/* What is known of a broadcast when its params are chosen. */
 struct workload {
-    uint32_t hosts; /* receivers */
-    uint64_t bytes; /* or SIZE_UNKNOWN */
+    uint32_t hosts; /* The number of hosts, without the source. */
+    uint64_t bytes; /* The size of the payload, or SIZE_UNKNOWN. */
     bool paced;
-    uint64_t send_limit; /* bytes a second, or 0 */
-    uint64_t link_rate;  /* likewise */
-    micros round_trip;   /* 0 until it has been measured */
+    uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */
+    uint64_t link_rate;  /* The bytes a second that a link carries, or 0 if that is unknown. */
+    micros round_trip;   /* It is 0 until it has been measured. */
 };
 
 /*
@@ -38,16 +39,18 @@ struct workload {
 enum schedule_kind params_choose(const struct workload *workload, enum schedule_kind schedule,
                                  bool small_pool, struct transfer_params *params);
 
-/* `block_size` is 0 if it is still to be chosen. */
+/* Returns the quickest schedule. `block_size` is 0 if it is still to be chosen. */
 enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size);
 uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule);
 
 /* Sets the window, the slots and the lead to suit `block_size`. */
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params);
 
-/* A plan can widen the window, for links that hold more than it does. */
+/* Returns the window for a plan. It exceeds that of `params` if a link holds more blocks. */
 uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
                               const struct transfer_params *params);
+
+/* Returns the widest window that the pool allows. That of a paced transfer cannot be widened. */
 uint32_t params_widest_window(const struct transfer_params *params);
 
 void params_put(struct buffer *buffer, const struct transfer_params *params);

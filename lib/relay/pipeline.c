@@ -23,37 +23,17 @@ void pipeline_close(struct pipeline *pipeline)
 
 struct effort pipeline_effort(const struct pipeline *pipeline)
 {
-    struct effort effort = {.reading = pipeline->reading, .writing = pipeline->writing};
+    struct effort times = {.reading = pipeline->reading, .writing = pipeline->writing};
 
-    effort.checking = MAX(pipeline->working - effort.reading - effort.writing, 0);
-    return effort;
+    times.checking = MAX(pipeline->working - times.reading - times.writing, 0);
+    return times;
 }
 
-/* Passes on the result of the work that began then. */
-static bool charge(_Atomic micros *account, micros began, bool result)
+/* Adds the time since `began` to `total`. Returns `result`, so that it can wrap the timed call. */
+static bool add_time(_Atomic micros *total, micros began, bool result)
 {
-    *account += clock_now() - began;
+    *total += clock_now() - began;
     return result;
-}
-
-static bool read_block(struct pipeline *pipeline, unsigned worker, struct block *block,
-                       struct error *error)
-{
-    micros began = clock_now();
-
-    return charge(&pipeline->reading, began,
-                  pipeline->io->ops->read(pipeline->io, worker, block,
-                                          codec_scratch(pipeline->codecs[worker]), error));
-}
-
-static bool write_block(struct pipeline *pipeline, unsigned worker, struct block *block,
-                        struct error *error)
-{
-    micros began = clock_now();
-
-    /* A store that is given only checksums reads, to compare them. */
-    return charge(pipeline->params.sums_only ? &pipeline->reading : &pipeline->writing, began,
-                  pipeline->io->ops->write(pipeline->io, worker, block, error));
 }
 
 void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
@@ -67,31 +47,31 @@ void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t numb
     io->ops->shape(io, &block);
     io->ops->hash_old(io, worker, &block, codec_scratch(pipeline->codecs[worker]));
     codec_put_old_sums(old_sums, &block);
-    charge(&pipeline->reading, began, true);
-    charge(&pipeline->working, began, true);
+    add_time(&pipeline->reading, began, true);
+    add_time(&pipeline->working, began, true);
 }
 
-static struct tally tally_of(const struct block *block)
+static struct tally totals_of(const struct block *block)
 {
-    struct tally tally = {.digest = codec_block_digest(block)};
+    struct tally totals = {.digest = codec_block_digest(block)};
 
     for (uint32_t i = 0; i < block->count; i++) {
-        tally.bytes += block->extents[i].length;
+        totals.bytes += block->extents[i].length;
         if (block->extents[i].state == EXTENT_PRESENT)
-            tally.new_bytes += block->extents[i].length;
+            totals.new_bytes += block->extents[i].length;
     }
-    return tally;
+    return totals;
 }
 
-/* Whether the asker can do without the data of an extent that has a checksum. */
+/* Whether the consumer can do without the data of an extent that has a checksum. */
 static bool sum_suffices(const struct pipeline *pipeline, const struct block *block,
-                         const struct extent *extent, const struct extent *claim)
+                         const struct extent *extent, const struct extent *old_sum)
 {
     return (pipeline->params.sums_only && !block->preamble) ||
-           (claim->state == EXTENT_SUMMED && checksum_equal(claim->sum, extent->sum));
+           (old_sum->state == EXTENT_SUMMED && checksum_equal(old_sum->sum, extent->sum));
 }
 
-/* Marks as present what has to be read, and notes which checksums the ledger lacked. */
+/* Marks as present what has to be read, and sets `first_reading` where the ledger had no sum. */
 static bool choose_reads(const struct pipeline *pipeline, struct block *block,
                          const struct extent *old_sums, bool *first_reading, struct error *error)
 {
@@ -108,11 +88,12 @@ static bool choose_reads(const struct pipeline *pipeline, struct block *block,
     return true;
 }
 
+/* Hashes what was read. A new checksum goes into the ledger, and a known one must match. */
 static bool sum_reads(const struct pipeline *pipeline, struct block *block,
-                      const bool *first_reading, struct tally *tally, struct error *error)
+                      const bool *first_reading, struct tally *totals, struct error *error)
 {
     struct block_io *io = pipeline->io;
-    bool learnt = false;
+    bool has_new_sums = false;
 
     for (uint32_t i = 0; i < block->count; i++) {
         struct extent *extent = &block->extents[i];
@@ -127,21 +108,22 @@ static bool sum_reads(const struct pipeline *pipeline, struct block *block,
             return false;
         }
         extent->sum = sum;
-        learnt |= first_reading[i];
+        has_new_sums |= first_reading[i];
     }
-    if (!learnt || block->preamble)
+    if (!has_new_sums || block->preamble)
         return true;
-    *tally = tally_of(block);
+    *totals = totals_of(block);
     return ledger_write(&pipeline->ledger, block, error);
 }
 
-bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, struct span claimed,
-                   struct buffer *packed, struct tally *tally, struct error *error)
+bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                   struct span encoded_sums, struct buffer *packed, struct tally *totals,
+                   struct error *error)
 {
     struct block_io *io = pipeline->io;
     struct codec *codec = pipeline->codecs[worker];
     micros began = clock_now();
-    struct reader reader = reader_over(claimed);
+    struct reader reader = reader_over(encoded_sums);
     struct extent old_sums[BLOCK_EXTENTS_MAX] = {0};
     bool first_reading[BLOCK_EXTENTS_MAX] = {0};
     struct block block;
@@ -151,9 +133,13 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
     for (uint32_t i = 0; i < block.count; i++)
         old_sums[i] = codec_get_old_sum(&reader);
     if ((!block.preamble && !ledger_read(&pipeline->ledger, &block, error)) ||
-        !choose_reads(pipeline, &block, old_sums, first_reading, error) ||
-        !read_block(pipeline, worker, &block, error) ||
-        !sum_reads(pipeline, &block, first_reading, tally, error))
+        !choose_reads(pipeline, &block, old_sums, first_reading, error))
+        return false;
+
+    micros read_at = clock_now();
+    if (!add_time(&pipeline->reading, read_at,
+                  io->ops->read(io, worker, &block, codec_scratch(codec), error)) ||
+        !sum_reads(pipeline, &block, first_reading, totals, error))
         return false;
 
     for (uint32_t i = 0; i < block.count; i++) {
@@ -162,49 +148,55 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number, 
         else if (sum_suffices(pipeline, &block, &block.extents[i], &old_sums[i]))
             block.extents[i].state = EXTENT_SUMMED;
     }
-    return charge(&pipeline->working, began, codec_pack(codec, &block, packed, error));
+    return add_time(&pipeline->working, began, codec_pack(codec, &block, packed, error));
 }
 
-/* An answer may leave out only what this host has claimed, whoever it was made for. */
-static bool answers_claims(const struct pipeline *pipeline, const struct block *block,
-                           struct span claimed)
+/* An answer may leave out only what this host's old sums cover, whoever it was made for. */
+static bool matches_old_sums(const struct pipeline *pipeline, const struct block *block,
+                             struct span encoded_sums)
 {
-    struct reader reader = reader_over(claimed);
+    struct reader reader = reader_over(encoded_sums);
 
     for (uint32_t i = 0; i < block->count; i++) {
         const struct extent *extent = &block->extents[i];
-        struct extent claim = codec_get_old_sum(&reader);
+        struct extent old_sum = codec_get_old_sum(&reader);
 
-        if ((extent->state == EXTENT_TRUSTED) != (claim.state == EXTENT_TRUSTED) ||
-            (extent->state == EXTENT_SUMMED && !sum_suffices(pipeline, block, extent, &claim)))
+        if ((extent->state == EXTENT_TRUSTED) != (old_sum.state == EXTENT_TRUSTED) ||
+            (extent->state == EXTENT_SUMMED && !sum_suffices(pipeline, block, extent, &old_sum)))
             return false;
     }
     return true;
 }
 
 enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed, struct tally *tally,
+                                 struct span old_sums, struct span packed, struct tally *totals,
                                  struct error *error)
 {
     micros began = clock_now();
     struct codec *codec = pipeline->codecs[worker];
     struct block block;
-    struct error ignored; /* without its record a block cannot be served, which is all */
+    struct error ignored; /* Without its record, a block only cannot be served from the disk. */
 
-    /* Decryption makes its own copy. Else what is checked might not be what is written. */
+    /* Without a copy, what is written might not be what was checked. Decryption makes its own. */
     if (pipeline->slots_may_change && !pipeline->params.encrypt)
         packed = codec_copy(codec, packed);
-    if (!codec_unpack(codec, number, packed, &block) || !answers_claims(pipeline, &block, old_sums))
+    if (!codec_unpack(codec, number, packed, &block) ||
+        !matches_old_sums(pipeline, &block, old_sums))
         return WRITE_DAMAGED;
-    if (!write_block(pipeline, worker, &block, error))
+
+    /* Block I/O that is given only checksums spends its time reading, to compare them. */
+    _Atomic micros *io_time = pipeline->params.sums_only ? &pipeline->reading : &pipeline->writing;
+    micros checked_at = clock_now();
+    if (!add_time(io_time, checked_at,
+                  pipeline->io->ops->write(pipeline->io, worker, &block, error)))
         return WRITE_FAILED;
     if (block.preamble)
         return WRITE_DONE;
 
     micros written_at = clock_now();
     if (pipeline->ledger.fd >= 0)
-        charge(&pipeline->writing, written_at, ledger_write(&pipeline->ledger, &block, &ignored));
-    *tally = tally_of(&block);
-    charge(&pipeline->working, began, true);
+        add_time(&pipeline->writing, written_at, ledger_write(&pipeline->ledger, &block, &ignored));
+    *totals = totals_of(&block);
+    add_time(&pipeline->working, began, true);
     return WRITE_DONE;
 }

@@ -1,11 +1,11 @@
-/* The work on one block, between a store and its packed form. It runs on worker threads. */
+/* The work on one block, between the block I/O and its packed form. It runs on worker threads. */
 #pragma once
 
 #include "base/workers.h"
 #include "relay/codec.h"
 #include "relay/ledger.h"
 
-/* Time that threads have spent on blocks. */
+/* The time that the workers have spent on blocks, summed over all of them. */
 struct effort {
     micros reading;
     micros checking;
@@ -16,23 +16,23 @@ struct pipeline {
     struct block_io *io;
     struct transfer_params params;
     bool is_source;
-    bool slots_may_change; /* while they are read: see leaves_strays in pair.h */
-    struct ledger ledger;  /* not open if the store keeps nothing */
+    bool slots_may_change; /* A stray write may hit a slot in use. See leaves_strays in pair.h. */
+    struct ledger ledger;  /* It is not open if the block I/O cannot read blocks back. */
     struct codec *codecs[WORKERS_MAX];
-    _Atomic micros reading, writing, working; /* the last includes the others */
+    _Atomic micros reading, writing, working; /* `working` includes reading and writing. */
 };
 
-/* What a block adds to this host's totals. All zeros if it had been counted before. */
+/* The totals of some blocks of the payload. A block counts only the first time that it passes. */
 struct tally {
     struct checksum digest;
-    uint64_t bytes;     /* of payload */
-    uint64_t new_bytes; /* of those, how many were not there already */
+    uint64_t bytes;     /* The bytes of payload. */
+    uint64_t new_bytes; /* The bytes of payload that were not there already. */
 };
 
 enum write_result {
     WRITE_DONE,
-    WRITE_DAMAGED, /* worth asking again */
-    WRITE_FAILED,  /* with an error */
+    WRITE_DAMAGED, /* The answer failed its check, and is worth asking for again. */
+    WRITE_FAILED,  /* The error says why. */
 };
 
 /* The fields above `ledger` must be set. Call pipeline_close even if this fails. */
@@ -40,18 +40,21 @@ bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_
                    uint64_t ledger_wrap, struct error *error);
 void pipeline_close(struct pipeline *pipeline);
 
-/* Appends the claims for a block's old content. */
+/* Hashes a block's old content, and appends the result to `old_sums`. */
 void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
                        struct buffer *old_sums);
 
-/* Makes the answer to `claims`, reading only what differs or has no checksum yet. */
+/*
+ * Packs the answer to an ask with `old_sums`, reading only what differs or has no checksum yet.
+ * Sets `totals` only if this gave the ledger new checksums.
+ */
 bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                   struct span old_sums, struct buffer *packed, struct tally *tally,
+                   struct span old_sums, struct buffer *packed, struct tally *totals,
                    struct error *error);
 
-/* Checks an answer to `claims`, and writes it. */
+/* Checks the answer to an ask with `old_sums`, writes it, and sets `totals` if it is payload. */
 enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed, struct tally *tally,
+                                 struct span old_sums, struct span packed, struct tally *totals,
                                  struct error *error);
 
 struct effort pipeline_effort(const struct pipeline *pipeline);

@@ -6,7 +6,7 @@
 #include "base/wire.h"
 #include "schedules/schedule.h"
 
-/* The position of a host outside the schedule. It supplies nobody, so it holds nobody up. */
+/* The position of a host outside the schedule. No member gets its blocks from such a host. */
 #define POSITION_LEAF UINT32_MAX
 
 enum {
@@ -22,9 +22,9 @@ struct plan_supplier {
 struct plan {
     uint32_t number;
     enum schedule_kind schedule;
-    uint32_t members; /* positions in the schedule, the source's included */
+    uint32_t members; /* The number of positions in the schedule, with the source's. */
     uint32_t position;
-    uint32_t window; /* blocks to ask ahead, as far as the host has room */
+    uint32_t window; /* How many blocks to ask ahead, as far as the host has room. */
 
     /*
      * In a paced transfer the source runs only so far ahead of the floor: the lowest block that
@@ -34,40 +34,41 @@ struct plan {
     bool paces;
     uint32_t followers;
 
-    /* A member's are those that the schedule names. A leaf takes them in turn. */
+    /* A member's suppliers are those that the schedule names. A leaf asks its own in turn. */
     uint32_t supplier_count;
     struct plan_supplier suppliers[SCHEDULE_SUPPLIERS_MAX];
 };
 
-/* How a supplier's link to one consumer is doing. The times are since its last report. */
+/* How a supplier's link to one consumer has done since the supplier's last report. */
 struct backlog {
     host_id consumer;
-    uint32_t blocks;  /* asked for, there for the consumer, and not yet stored by it */
-    uint64_t timed;   /* bytes of those answers whose delays are known */
-    micros delay;     /* their sum, each from sending the answer until it was stored */
-    micros load_wait; /* for which nothing was sent, because the supplier had to read it first */
+    uint32_t blocks;  /* The blocks that the consumer asked for, could have, and has not written. */
+    uint64_t timed;   /* The bytes of the answers whose delays are known. */
+    micros delay;     /* The sum of the delays, each from sending an answer until it was written. */
+    micros load_wait; /* The time in which nothing was sent, because it had to be loaded first. */
 };
 
 struct report {
-    micros at;         /* by the reporter's own clock */
-    uint32_t plan;     /* the number of the one that it follows */
-    uint64_t low;      /* it holds every block below this */
-    uint64_t written;  /* blocks so far, in any order */
-    uint64_t received; /* bytes of answers so far */
-    uint64_t sent;     /* bytes of its own answers so far */
-    uint32_t damaged;  /* answers that failed their check */
+    micros at;         /* The time by the reporter's own clock. */
+    uint32_t plan;     /* The number of the plan that the reporter follows. */
+    uint64_t low;      /* It holds every block below this. */
+    uint64_t written;  /* The blocks that it has written so far, in any order. */
+    uint64_t received; /* The bytes of the answers that it has received so far. */
+    uint64_t sent;     /* The bytes of the answers that it has sent so far. */
+    uint32_t damaged;  /* The answers so far that failed their check. */
 
-    /* Time since the last report. Having no room for the next block counts as both. */
-    micros disk_busy;  /* in which a block was being surveyed or stored */
-    micros disk_bound; /* in which that left nothing to ask for */
+    /* These times are since the last report. Having no room for the next block counts as both. */
+    micros disk_busy;  /* The time in which it was hashing old content or writing. */
+    micros disk_bound; /* The time in which its disk left it nothing to ask for. */
 
     uint32_t backlog_count;
-    struct backlog backlogs[REPORT_BACKLOGS_MAX]; /* the largest */
+    struct backlog backlogs[REPORT_BACKLOGS_MAX]; /* The largest of its backlogs. */
 };
 
+/* Returns the host to ask for `block`. The source's plan has none. */
 host_id plan_supplier_of(const struct plan *plan, uint64_t block);
 
-/* Read it with wire_get_u32. */
+/* Writes a time that wire_get_u32 reads back. One of over an hour is cut to an hour. */
 void plan_put_duration(struct buffer *buffer, micros duration);
 void plan_put(struct buffer *buffer, const struct plan *plan);
 void report_put(struct buffer *buffer, const struct report *report);

@@ -9,6 +9,7 @@
 #define SLOT_ALIGNMENT ((size_t)64)
 #define SERVING_SLOTS_MIN ((size_t)2)
 
+/* The first byte of each message from a consumer to its supplier. */
 enum request_kind {
     REQUEST_ASK = 1,
     REQUEST_RECEIPT,
@@ -35,14 +36,14 @@ static void send_request(struct transfer *transfer, const struct action *action)
         wire_put_u64(&request, action->block);
         wire_put_u64(&request, action->low);
         wire_put_u32(&request, action->slot);
-        wire_put_blob(&request, claims_for(transfer, action->block));
+        wire_put_blob(&request, transfer_old_sums(transfer, action->block));
     } else if (action->kind == ACTION_RECEIPT) {
         wire_put_u8(&request, REQUEST_RECEIPT);
         wire_put_u32(&request, action->count);
         plan_put_duration(&request, action->ago);
     } else {
         wire_put_u8(&request, REQUEST_FLOOR);
-        wire_put_u32(&request, action->count);
+        wire_put_u32(&request, action->plan);
         wire_put_u64(&request, action->block);
     }
     links_ask(transfer->config.links, &transfer->subscriber, action->host, buffer_span(&request));
@@ -56,31 +57,33 @@ static const char *describe_trouble(const struct transfer *transfer, enum troubl
                                      : "a block is no longer to be had";
 }
 
-static void tell(struct transfer *transfer, struct link_event event)
+static void tell_observer(struct transfer *transfer, struct link_event event)
 {
     transfer->config.observer->tell(transfer->config.observer, &event);
 }
 
-static void carry_out(void *context, const struct action *action)
+static void perform(void *context, const struct action *action)
 {
     struct transfer *transfer = context;
     const struct transfer_config *config = &transfer->config;
     const struct subscriber *self = &transfer->subscriber;
-    struct chore *chore = &transfer->chores[action->slot];
+    size_t length = action->kind == ACTION_ANSWER ? transfer->tasks[action->slot].length : 0;
     host_id peer = action->host;
 
     switch (action->kind) {
     case ACTION_CONNECT:
         links_connect(config->links, peer);
         break;
-    case ACTION_HANG_UP:
+    case ACTION_DISCONNECT:
         links_hang_up(config->links, self, peer);
         break;
     case ACTION_HASH_OLD:
-        chore_survey(transfer, action->block);
+    case ACTION_WRITE:
+    case ACTION_LOAD:
+        transfer_start_task(transfer, action);
         break;
     case ACTION_ASK:
-        transfer->buffers_out++;
+        transfer->buffers_lent++;
         links_receive(config->links, self, peer, action->slot,
                       slot_buffer(transfer, action->slot, transfer->slot_size));
         send_request(transfer, action);
@@ -89,22 +92,16 @@ static void carry_out(void *context, const struct action *action)
     case ACTION_FLOOR:
         send_request(transfer, action);
         break;
-    case ACTION_WRITE:
-        chore_store(chore, action->block);
-        break;
     case ACTION_TROUBLE:
-        tell(transfer, (struct link_event){LINK_EVENT_TROUBLE, peer, .plan = action->count,
-                                           .cause = describe_trouble(transfer, action->trouble)});
-        break;
-    case ACTION_LOAD:
-        chore_load(chore, action->block, action->old_sums);
+        tell_observer(transfer,
+                      (struct link_event){LINK_EVENT_TROUBLE, peer, .plan = action->plan,
+                                          .cause = describe_trouble(transfer, action->trouble)});
         break;
     case ACTION_ANSWER:
-    case ACTION_GONE:
-        transfer->buffers_out++;
-        links_send(
-            config->links, self, peer, action->ticket,
-            slot_buffer(transfer, action->slot, action->kind == ACTION_GONE ? 0 : chore->length));
+    case ACTION_GONE: /* An empty answer means "gone". */
+        transfer->buffers_lent++;
+        links_send(config->links, self, peer, action->ticket,
+                   slot_buffer(transfer, action->slot, length));
         break;
     case ACTION_RELEASE:
         config->released(config->context, action->block);
@@ -116,28 +113,29 @@ static void run_engine(void *context)
 {
     struct transfer *transfer = context;
     micros now = clock_now();
-    micros next = transfer->failed ? 0 : engine_run(transfer->engine, now);
+    micros next = transfer->stopped ? 0 : engine_run(transfer->engine, now);
 
     if (next > 0)
         timer_start(&transfer->run, next - now);
-    if (transfer->retired && transfer->chores_out == 0)
+    if (transfer->retired && transfer->tasks_running == 0)
         transfer->retired(transfer->config.context);
 }
 
 static void on_supplier_up(struct subscriber *self, host_id supplier, const struct route *route)
 {
-    tell(transfer_of(self), (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
-    engine_on_supplier_up(stir(transfer_of(self)), supplier);
+    tell_observer(transfer_of(self),
+                  (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
+    engine_on_supplier_up(transfer_wake_engine(transfer_of(self)), supplier);
 }
 
 static void on_needs_call(struct subscriber *self, host_id supplier)
 {
-    tell(transfer_of(self), (struct link_event){LINK_EVENT_NEEDS_CALL, .host = supplier});
+    tell_observer(transfer_of(self), (struct link_event){LINK_EVENT_NEEDS_CALL, .host = supplier});
 }
 
 static void on_unreachable(struct subscriber *self, host_id consumer)
 {
-    tell(transfer_of(self), (struct link_event){LINK_EVENT_UNREACHABLE, .host = consumer});
+    tell_observer(transfer_of(self), (struct link_event){LINK_EVENT_UNREACHABLE, .host = consumer});
 }
 
 static void on_supplier_down(struct subscriber *self, host_id supplier, const char *cause,
@@ -146,24 +144,24 @@ static void on_supplier_down(struct subscriber *self, host_id supplier, const ch
     struct transfer *transfer = transfer_of(self);
 
     error_set(&transfer->link_failure, "%s", cause);
-    engine_on_supplier_down(stir(transfer), supplier, fell_silent);
+    engine_on_supplier_down(transfer_wake_engine(transfer), supplier, fell_silent);
 }
 
 static void on_received(struct subscriber *self, host_id supplier, uint32_t slot, size_t length)
 {
     struct transfer *transfer = transfer_of(self);
 
-    transfer->buffers_out--;
-    transfer->chores[slot].length = length;
+    transfer->buffers_lent--;
+    transfer->tasks[slot].length = length;
     if (length > 0)
-        engine_on_answer(stir(transfer), slot, length);
+        engine_on_answer(transfer_wake_engine(transfer), slot, length);
     else
-        engine_on_gone(stir(transfer), slot);
+        engine_on_gone(transfer_wake_engine(transfer), slot);
 }
 
 static bool on_request(struct subscriber *self, host_id consumer, struct reader *request)
 {
-    struct engine *engine = stir(transfer_of(self));
+    struct engine *engine = transfer_wake_engine(transfer_of(self));
     struct ask ask;
 
     switch (wire_get_u8(request)) {
@@ -195,18 +193,16 @@ static void on_sent(struct subscriber *self, host_id consumer, uint32_t ticket)
 {
     struct transfer *transfer = transfer_of(self);
 
-    transfer->buffers_out--;
-    engine_on_sent(stir(transfer), consumer, ticket);
+    transfer->buffers_lent--;
+    engine_on_sent(transfer_wake_engine(transfer), consumer, ticket);
 }
 
 static void on_consumer_down(struct subscriber *self, host_id consumer)
 {
-    struct transfer *transfer = transfer_of(self);
-
-    engine_on_consumer_down(stir(transfer), consumer);
+    engine_on_consumer_down(transfer_wake_engine(transfer_of(self)), consumer);
 }
 
-static size_t chore_count(const struct transfer *transfer)
+static size_t task_count(const struct transfer *transfer)
 {
     return (size_t)transfer->slot_count + transfer->window;
 }
@@ -216,7 +212,7 @@ static size_t slot_size_for(const struct transfer_params *params)
     return number_divide_up(codec_packed_size_max(params), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
 }
 
-/* For a pool that cannot be whole. */
+/* Returns the window for a pool that the limit on locked memory keeps below two windows. */
 static uint32_t narrow_window(const struct transfer_params *params)
 {
     return params->window - params->window / 4;
@@ -231,7 +227,7 @@ static bool make_pool(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
     const struct network *network = links_network(config->links);
-    /* A paced source has the lead's worth of memory in its store already. */
+    /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
     bool small = config->self == config->source && config->params.lead > 0;
 
     transfer->slot_size = slot_size_for(&config->params);
@@ -248,11 +244,11 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     transfer->window = transfer->slot_count < 2 * config->params.window
                            ? narrow_window(&config->params)
                            : MIN(params_widest_window(&config->params), transfer->slot_count / 2);
-    transfer->chores = memory_allocate(chore_count(transfer), sizeof *transfer->chores, error);
-    if (!transfer->chores)
+    transfer->tasks = memory_allocate(task_count(transfer), sizeof *transfer->tasks, error);
+    if (!transfer->tasks)
         return false;
-    for (size_t i = 0; i < chore_count(transfer); i++)
-        transfer->chores[i] = (struct chore){.transfer = transfer, .block = NO_BLOCK};
+    for (size_t i = 0; i < task_count(transfer); i++)
+        transfer->tasks[i] = (struct block_task){.transfer = transfer, .block = NO_BLOCK};
 
     size_t size = transfer->slot_count * transfer->slot_size;
     transfer->pool = memory_map_buffers(size, error);
@@ -263,7 +259,7 @@ static bool make_pool(struct transfer *transfer, struct error *error)
 static bool make_engine(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
-    /* Checksums go to the ledger, which has room for all. Data would not stay in the pool. */
+    /* Only checksums are worth loading ahead. The ledger keeps them, but data would be lost. */
     uint64_t warm_up = config->self == config->source && config->params.sums_only ? NO_BLOCK : 0;
 
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
@@ -272,9 +268,9 @@ static bool make_engine(struct transfer *transfer, struct error *error)
                                                              .slots = transfer->slot_count,
                                                              .lead = config->params.lead,
                                                              .can_load = config->io->ops->read,
-                                                             .lasting = config->lasting,
+                                                             .forgets_from = config->lasting,
                                                              .warm_up = warm_up,
-                                                             .act = carry_out,
+                                                             .perform = perform,
                                                              .context = transfer},
                                      error);
     return transfer->engine != NULL;
@@ -312,8 +308,8 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
 
 void transfer_retire(struct transfer *transfer, loop_callback *retired)
 {
-    links_unsubscribe(transfer->config.links, &transfer->subscriber, transfer->buffers_out == 0);
-    transfer->failed = true;
+    links_unsubscribe(transfer->config.links, &transfer->subscriber, transfer->buffers_lent == 0);
+    transfer->stopped = true;
     transfer->retired = retired;
     timer_soon(&transfer->run);
 }
@@ -329,33 +325,33 @@ void transfer_destroy(struct transfer *transfer)
     if (network_deregister(links_network(transfer->config.links), &transfer->memory) &&
         transfer->pool)
         munmap(transfer->pool, transfer->slot_count * transfer->slot_size);
-    for (size_t i = 0; transfer->chores && i < chore_count(transfer); i++) {
-        buffer_free(&transfer->chores[i].old_sums);
-        free(transfer->chores[i].error);
+    for (size_t i = 0; transfer->tasks && i < task_count(transfer); i++) {
+        buffer_free(&transfer->tasks[i].old_sums);
+        free(transfer->tasks[i].error);
     }
-    free(transfer->chores);
+    free(transfer->tasks);
     pipeline_close(&transfer->pipeline);
     free(transfer);
 }
 
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan)
 {
-    engine_on_plan(stir(transfer), plan);
+    engine_on_plan(transfer_wake_engine(transfer), plan);
 }
 
 void transfer_on_offer(struct transfer *transfer, uint64_t count)
 {
-    engine_on_offer(stir(transfer), count);
+    engine_on_offer(transfer_wake_engine(transfer), count);
 }
 
 void transfer_on_settled(struct transfer *transfer, uint64_t floor)
 {
-    engine_on_settled(stir(transfer), floor);
+    engine_on_settled(transfer_wake_engine(transfer), floor);
 }
 
-void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey)
+void transfer_on_room(struct transfer *transfer, uint64_t limit, bool has_old_content)
 {
-    engine_on_room(stir(transfer), limit, survey);
+    engine_on_room(transfer_wake_engine(transfer), limit, has_old_content);
 }
 
 void transfer_on_reader_time(struct transfer *transfer, micros total)
@@ -375,7 +371,7 @@ void transfer_report(const struct transfer *transfer, struct report *report)
 
 struct tally transfer_tally(const struct transfer *transfer)
 {
-    return transfer->tally;
+    return transfer->totals;
 }
 
 struct effort transfer_effort(const struct transfer *transfer)

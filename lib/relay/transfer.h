@@ -1,4 +1,8 @@
-/* Drives one engine: its actions become traffic on the peers' links and tasks for the workers. */
+/*
+ * A transfer is one host's engine, pool and links for a broadcast. It turns the engine's actions
+ * into traffic on the links and tasks for the workers, and their outcomes into the engine's events.
+ * Call it only from its loop's thread.
+ */
 #pragma once
 
 #include "links/links.h"
@@ -7,7 +11,7 @@
 
 struct transfer;
 
-/* The values travel to the coordinator. */
+/* The values are fixed: they travel to the coordinator. */
 enum link_event_kind {
     LINK_EVENT_ROUTE,       /* The link to the supplier `host` is up, by `route`. */
     LINK_EVENT_TROUBLE,     /* Under plan number `plan`, the supplier `host` fails for `cause`. */
@@ -31,27 +35,31 @@ struct link_observer {
 };
 
 struct transfer_config {
-    uint32_t id;
+    uint32_t id; /* It tells apart the transfers that share the links. */
     host_id self;
     host_id source;
     struct key key;
     struct transfer_params params;
-    uint64_t lasting;     /* as in engine_config */
-    uint64_t ledger_wrap; /* as in struct ledger */
+    uint64_t lasting;     /* Blocks from this one on are lost once released. It may be NO_BLOCK. */
+    uint64_t ledger_wrap; /* If not 0, the ledger keeps only so many blocks, of one extent each. */
     struct loop *loop;
     struct links *links;
     struct workers *workers;
     struct block_io *io;
     struct link_observer *observer;
 
-    /* All are called from the loop. Each side sets those that concern it. */
+    /* The transfer has stopped for good. Like the other callbacks, this comes from the loop. */
     void (*failed)(void *context, const struct error *cause);
+
+    /* An answer has been checked, so transfer_low may have risen. The source needs no such call. */
     void (*advanced)(void *context);
+
+    /* The blocks below `floor` may be forgotten. It follows pacing or transfer_on_settled. */
     void (*released)(void *context, uint64_t floor);
     void *context;
 };
 
-/* The least that the network must be able to register. */
+/* Returns the fewest bytes of memory that the network must be able to register for the pool. */
 size_t transfer_pool_min(const struct transfer_params *params);
 
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error);
@@ -59,30 +67,31 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
 /* Ends all traffic and callbacks. `retired` follows, from the loop, once no worker has any work. */
 void transfer_retire(struct transfer *transfer, loop_callback *retired);
 
-/* It must have retired, or the workers must have been destroyed. */
+/* The transfer must have retired, or else the workers must have been destroyed. */
 void transfer_destroy(struct transfer *transfer);
 
-/* As the engine's events of the same names. The peers must know the plan's addresses. */
+/* These pass on the events of engine.h. The links must know the addresses of a plan's hosts. */
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan);
 void transfer_on_offer(struct transfer *transfer, uint64_t count);
 void transfer_on_settled(struct transfer *transfer, uint64_t floor);
-void transfer_on_room(struct transfer *transfer, uint64_t limit, bool survey);
+void transfer_on_room(struct transfer *transfer, uint64_t limit, bool has_old_content);
 
 /*
- * For a store that only passes blocks on to a reader, such as an unpacker: the time that this has
- * spent on them so far. Reports count it as work of the disk.
+ * Where the block I/O only passes blocks on to a reader, such as an unpacker, this gives the time
+ * that the reader has spent on them so far. Reports count it as work of the disk.
  */
 void transfer_on_reader_time(struct transfer *transfer, micros total);
 
+/* Returns the lowest block that this host lacks. */
 uint64_t transfer_low(const struct transfer *transfer);
 
 /* The times in a report are those since the call before. */
 void transfer_report(const struct transfer *transfer, struct report *report);
 
-/* The totals of all blocks that this host has stored or, at the source, read. */
+/* Returns the totals of all blocks that this host has written or, at the source, read. */
 struct tally transfer_tally(const struct transfer *transfer);
 
 struct effort transfer_effort(const struct transfer *transfer);
 
-/* The checksums of what has passed through this host. Any thread may read them. */
+/* Returns the checksums of what has passed through this host. Any thread may read them. */
 const struct ledger *transfer_ledger(const struct transfer *transfer);

@@ -1,19 +1,20 @@
-/* Shared by transfer.c (the engine and the links) and transfer_chores.c (the workers). */
+/* The state that transfer.c (the engine and the links) and transfer_tasks.c (the workers) share. */
 #pragma once
 
 #include "relay/transfer.h"
 
-/* A worker's task: on a slot, to store or load it, or on a place in the window, to survey it. */
-struct chore {
-    struct task task;
+/* A worker's task on one block: to hash its old content, write it from a slot or load one. */
+struct block_task {
+    struct task work;
     struct transfer *transfer;
-    void (*end)(struct chore *chore);
+    enum action_kind kind;
     uint64_t block;
-    size_t length;          /* of the packed block in the slot */
-    struct buffer old_sums; /* that the slot answers, or that the survey found */
-    enum write_result result;
-    struct tally tally;
-    struct error *error; /* only while a failure waits to be reported */
+    size_t length;          /* The bytes of the packed block in the slot. */
+    struct buffer old_sums; /* The old sums that a load answers, or that hashing found. */
+    struct tally totals;
+    bool intact; /* The block that was to be written passed its check. */
+    bool ok;
+    struct error *error; /* Why it is not `ok`, or NULL if there was no memory to keep that. */
 };
 
 struct transfer {
@@ -21,34 +22,33 @@ struct transfer {
     struct subscriber subscriber;
     struct engine *engine;
     struct pipeline pipeline;
-    struct timer run;
-    bool failed; /* or has been retired */
+    struct timer run; /* It runs the engine. */
+    bool stopped;     /* The transfer has failed or is retiring, so the engine runs no more. */
     loop_callback *retired;
-    size_t chores_out;
-    size_t buffers_out; /* too high once a link has broken */
+    size_t tasks_running;
+    size_t
+        buffers_lent; /* The sends and receives on links. It stays too high once one has broken. */
 
     uint32_t slot_count;
-    uint32_t window;
+    uint32_t window; /* The most blocks that this host has room to ask ahead. */
     size_t slot_size;
     uint8_t *pool;
-    struct memory memory;
-    struct chore *chores; /* one a slot, then one a place in the window */
+    struct memory memory;     /* The pool, as it is registered with the network. */
+    struct block_task *tasks; /* One for each slot, and then one for each place in the window. */
 
-    struct tally tally;
-    struct error link_failure;
+    struct tally totals;
+    struct error link_failure; /* Why a link to a supplier last went down. */
 };
 
-/* Returns the engine, which is about to hear of an event and must then run. */
-static inline struct engine *stir(struct transfer *transfer)
+/* Returns the engine for the caller to give it an event, and arranges for it to run afterwards. */
+static inline struct engine *transfer_wake_engine(struct transfer *transfer)
 {
     timer_soon(&transfer->run);
     return transfer->engine;
 }
 
-/* These start a chore, whose end is an event for the engine, or fails the transfer. */
-void chore_survey(struct transfer *transfer, uint64_t block);
-void chore_store(struct chore *chore, uint64_t block);
-void chore_load(struct chore *chore, uint64_t block, struct span old_sums);
+/* Gives a worker an ACTION_HASH_OLD, _WRITE or _LOAD. It ends in an event or a failure. */
+void transfer_start_task(struct transfer *transfer, const struct action *action);
 
-/* What the survey of `block` found. Empty if there was none. */
-struct span claims_for(const struct transfer *transfer, uint64_t block);
+/* Returns the old sums of a block in the window. They are empty if it was not hashed. */
+struct span transfer_old_sums(const struct transfer *transfer, uint64_t block);

@@ -1,164 +1,126 @@
-/* What the workers do for a transfer. A run_ function is a worker's, and an end_ one the loop's. */
+/* The workers' tasks for a transfer: each runs a step of the pipeline, and ends as an event. */
 #include "relay/transfer_state.h"
 
-static struct chore *chore_of(struct task *task)
+static uint32_t slot_of(const struct block_task *task)
 {
-    return CONTAINER_OF(task, struct chore, task);
+    return (uint32_t)(task - task->transfer->tasks);
 }
 
-static uint32_t slot_of(const struct chore *chore)
+static uint8_t *memory_of(const struct block_task *task)
 {
-    return (uint32_t)(chore - chore->transfer->chores);
+    return task->transfer->pool + slot_of(task) * task->transfer->slot_size;
 }
 
-static uint8_t *memory_of(const struct chore *chore)
+static struct block_task *hashing_task(const struct transfer *transfer, uint64_t block)
 {
-    return chore->transfer->pool + slot_of(chore) * chore->transfer->slot_size;
+    return &transfer->tasks[transfer->slot_count + block % transfer->window];
 }
 
-static struct chore *survey_of(const struct transfer *transfer, uint64_t block)
+struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
 {
-    return &transfer->chores[transfer->slot_count + block % transfer->window];
+    const struct block_task *hashing = hashing_task(transfer, block);
+
+    return hashing->block == block ? buffer_span(&hashing->old_sums) : (struct span){0};
 }
 
-struct span claims_for(const struct transfer *transfer, uint64_t block)
+static bool hash_old(struct block_task *task, unsigned worker, struct error *error)
 {
-    const struct chore *survey = survey_of(transfer, block);
-
-    return survey->block == block ? buffer_span(&survey->old_sums) : (struct span){0};
+    task->old_sums.length = 0;
+    pipeline_hash_old(&task->transfer->pipeline, worker, task->block, &task->old_sums);
+    return !task->old_sums.failed || FAIL_MEMORY(error);
 }
 
-static void keep_error(struct chore *chore, const struct error *error)
+static bool write_slot(struct block_task *task, unsigned worker, struct error *error)
 {
-    chore->error = malloc(sizeof *chore->error);
-    if (chore->error)
-        *chore->error = *error;
+    enum write_result result =
+        pipeline_write(&task->transfer->pipeline, worker, task->block,
+                       transfer_old_sums(task->transfer, task->block),
+                       (struct span){memory_of(task), task->length}, &task->totals, error);
+
+    task->intact = result == WRITE_DONE;
+    return result != WRITE_FAILED;
 }
 
-static void fail(struct chore *chore)
+/* A load that fails ends the transfer only at the source. Any other host answers "gone". */
+static bool load_slot(struct block_task *task, unsigned worker, struct error *error)
+{
+    struct pipeline *pipeline = &task->transfer->pipeline;
+    struct buffer packed = buffer_over(memory_of(task), task->transfer->slot_size);
+    bool loaded = pipeline_load(pipeline, worker, task->block, buffer_span(&task->old_sums),
+                                &packed, &task->totals, error);
+
+    task->length = loaded ? packed.length : 0;
+    return loaded || !pipeline->is_source;
+}
+
+/* This runs on a worker. */
+static void run_task(struct task *work, unsigned worker)
+{
+    struct block_task *task = CONTAINER_OF(work, struct block_task, work);
+    struct error error;
+
+    if (task->kind == ACTION_HASH_OLD)
+        task->ok = hash_old(task, worker, &error);
+    else if (task->kind == ACTION_WRITE)
+        task->ok = write_slot(task, worker, &error);
+    else
+        task->ok = load_slot(task, worker, &error);
+    if (!task->ok && (task->error = malloc(sizeof error)))
+        *task->error = error;
+}
+
+static void fail(struct transfer *transfer, const struct error *cause)
 {
     static const struct error out_of_memory = {.text = "out of memory"};
-    struct transfer *transfer = chore->transfer;
 
-    if (!transfer->failed)
-        transfer->config.failed(transfer->config.context,
-                                chore->error ? chore->error : &out_of_memory);
-    transfer->failed = true;
+    if (!transfer->stopped)
+        transfer->config.failed(transfer->config.context, cause ? cause : &out_of_memory);
+    transfer->stopped = true;
 }
 
-static void count(struct chore *chore)
+/* This runs on the loop, once the worker is done. */
+static void end_task(struct task *work)
 {
-    struct tally *total = &chore->transfer->tally;
+    struct block_task *task = CONTAINER_OF(work, struct block_task, work);
+    struct transfer *transfer = task->transfer;
+    struct engine *engine = transfer_wake_engine(transfer);
 
-    total->digest = checksum_add(total->digest, chore->tally.digest);
-    total->bytes += chore->tally.bytes;
-    total->new_bytes += chore->tally.new_bytes;
-}
-
-/* Every task ends here. */
-static void end_chore(struct task *task)
-{
-    struct chore *chore = chore_of(task);
-
-    chore->transfer->chores_out--;
-    timer_soon(&chore->transfer->run);
-    if (!chore->transfer->retired)
-        chore->end(chore);
-}
-
-static void run_hash_old(struct task *task, unsigned worker)
-{
-    struct chore *chore = chore_of(task);
-
-    chore->old_sums.length = 0;
-    pipeline_hash_old(&chore->transfer->pipeline, worker, chore->block, &chore->old_sums);
-}
-
-static void end_hash_old(struct chore *chore)
-{
-    if (chore->old_sums.failed)
-        fail(chore);
-    else
-        engine_on_old_hashed(stir(chore->transfer), chore->block,
-                             codec_fingerprint(buffer_span(&chore->old_sums)));
-}
-
-static void run_write(struct task *task, unsigned worker)
-{
-    struct chore *chore = chore_of(task);
-    struct error error;
-
-    chore->result = pipeline_write(
-        &chore->transfer->pipeline, worker, chore->block, claims_for(chore->transfer, chore->block),
-        (struct span){memory_of(chore), chore->length}, &chore->tally, &error);
-    if (chore->result == WRITE_FAILED)
-        keep_error(chore, &error);
-}
-
-static void end_write(struct chore *chore)
-{
-    struct transfer *transfer = chore->transfer;
-
-    if (chore->result == WRITE_FAILED) {
-        fail(chore);
+    transfer->tasks_running--;
+    if (transfer->retired)
+        return;
+    if (!task->ok) {
+        fail(transfer, task->error);
         return;
     }
-    count(chore);
-    engine_on_written(stir(transfer), slot_of(chore), chore->result == WRITE_DONE);
-    transfer->config.advanced(transfer->config.context);
-}
-
-static void run_load(struct task *task, unsigned worker)
-{
-    struct chore *chore = chore_of(task);
-    struct pipeline *pipeline = &chore->transfer->pipeline;
-    struct buffer packed = buffer_over(memory_of(chore), chore->transfer->slot_size);
-    struct error error;
-    bool loaded = pipeline_load(pipeline, worker, chore->block, buffer_span(&chore->old_sums),
-                                &packed, &chore->tally, &error);
-
-    chore->length = loaded ? packed.length : 0;
-    if (!loaded && pipeline->is_source)
-        keep_error(chore, &error);
-}
-
-/* A relay that cannot read a block back only answers "gone". */
-static void end_load(struct chore *chore)
-{
-    if (chore->length == 0 && chore->transfer->pipeline.is_source) {
-        fail(chore);
-        return;
+    transfer->totals.digest = checksum_add(transfer->totals.digest, task->totals.digest);
+    transfer->totals.bytes += task->totals.bytes;
+    transfer->totals.new_bytes += task->totals.new_bytes;
+    if (task->kind == ACTION_HASH_OLD) {
+        engine_on_old_hashed(engine, task->block, codec_fingerprint(buffer_span(&task->old_sums)));
+    } else if (task->kind == ACTION_LOAD) {
+        engine_on_loaded(engine, slot_of(task), task->length);
+    } else {
+        engine_on_written(engine, slot_of(task), task->intact);
+        transfer->config.advanced(transfer->config.context);
     }
-    count(chore);
-    engine_on_loaded(stir(chore->transfer), slot_of(chore), chore->length);
 }
 
-static void submit(struct chore *chore, uint64_t block, void (*run)(struct task *, unsigned),
-                   void (*end)(struct chore *))
+void transfer_start_task(struct transfer *transfer, const struct action *action)
 {
-    chore->task = (struct task){.run = run, .done = end_chore};
-    chore->end = end;
-    chore->block = block;
-    chore->tally = (struct tally){0};
-    chore->transfer->chores_out++;
-    workers_submit(chore->transfer->config.workers, &chore->task);
-}
+    struct block_task *task = action->kind == ACTION_HASH_OLD
+                                  ? hashing_task(transfer, action->block)
+                                  : &transfer->tasks[action->slot];
 
-void chore_survey(struct transfer *transfer, uint64_t block)
-{
-    submit(survey_of(transfer, block), block, run_hash_old, end_hash_old);
-}
-
-void chore_store(struct chore *chore, uint64_t block)
-{
-    submit(chore, block, run_write, end_write);
-}
-
-void chore_load(struct chore *chore, uint64_t block, struct span old_sums)
-{
-    /* If this copy fails, the answer only carries more than it had to. */
-    buffer_free(&chore->old_sums);
-    if (old_sums.length > 0)
-        buffer_append(&chore->old_sums, old_sums.data, old_sums.length);
-    submit(chore, block, run_load, end_load);
+    if (action->kind == ACTION_LOAD) {
+        /* If this copy fails, the answer only carries more than it had to. */
+        buffer_free(&task->old_sums);
+        if (action->old_sums.length > 0)
+            buffer_append(&task->old_sums, action->old_sums.data, action->old_sums.length);
+    }
+    task->work = (struct task){.run = run_task, .done = end_task};
+    task->kind = action->kind;
+    task->block = action->block;
+    task->totals = (struct tally){0};
+    transfer->tasks_running++;
+    workers_submit(transfer->config.workers, &task->work);
 }

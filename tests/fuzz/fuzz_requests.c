@@ -2,7 +2,7 @@
  * Whatever its consumers request, a source reads only blocks that it has, answers only on links
  * that are up, and answers with the right bytes. The fuzzer stands in for the links.
  *
- * The input is a byte that picks the terms, and then steps. A step is a byte that names an event
+ * The input is a byte that picks the params, and then steps. A step is a byte that names an event
  * and a consumer, and for a request its length and its bytes.
  */
 #include "base/workers.h"
@@ -32,7 +32,7 @@ enum event {
 
 struct link_state {
     bool up;
-    uint32_t tickets[SENDS_MAX]; /* of the sends that are under way */
+    uint32_t tickets[SENDS_MAX]; /* The tickets of the sends that are under way. */
     size_t sends;
 };
 

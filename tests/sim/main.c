@@ -41,7 +41,7 @@ int main(int count, char **arguments)
         struct simulation_result result;
         bool ok = simulate(&scenario, &result, &error);
 
-        free(result.fates);
+        free(result.outcomes);
         if (!ok) {
             printf("seed %" PRIu64 " fails %s\n", seed, error.text);
             describe(&scenario);

@@ -1,4 +1,4 @@
-/* One simulated host: it stands in for the driver, the links and the store around a real engine. */
+/* One simulated host: it stands in for the driver, the links and the disk around a real engine. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -14,9 +14,9 @@ static uint32_t lead_of(const struct scenario *scenario)
     return scenario->paced ? scenario->slots - scenario->window : 0;
 }
 
-static size_t length_of(const struct cargo *cargo)
+static size_t length_of(const struct slot_data *slot_data)
 {
-    return cargo->same ? 1 : 1000;
+    return slot_data->same ? 1 : 1000;
 }
 
 static void after_work(struct node *node, enum disk_work work, struct event event)
@@ -75,10 +75,11 @@ static void connect_to(struct node *node, host_id supplier)
     REQUIRE(world, link->consumer_end == 0, "host %u dials %u twice", node->id, supplier);
     link->consumer_end = ++world->generations;
 
-    node->greeted_at = MAX(node->greeted_at, world->now) + world->scenario->handshake_time;
+    node->handshakes_end_at =
+        MAX(node->handshakes_end_at, world->now) + world->scenario->handshake_time;
 
-    micros answer_at =
-        MAX(node->greeted_at, world->nodes[supplier].frozen_until) + 4 * world->scenario->latency;
+    micros answer_at = MAX(node->handshakes_end_at, world->nodes[supplier].frozen_until) +
+                       4 * world->scenario->latency;
     if (world->nodes[supplier].dead || answer_at > world->now + LINK_TIMEOUT ||
         world_is_partitioned(world, node->id, supplier))
         link_break(world, link, LINK_TIMEOUT);
@@ -115,9 +116,9 @@ static void request(struct node *node, enum event_kind kind, const struct action
             action->host);
     world_schedule(
         world, world_later(world, world->scenario->latency, &link->last_request_at),
-        (struct event){kind, action->host, .link = link, .generation = link->consumer_end,
-                       .action = *action,
-                       .cargo = {.content = kind == EVENT_ASKED ? node->disk[action->block] : 0}});
+        (struct event){
+            kind, action->host, .link = link, .generation = link->consumer_end, .action = *action,
+            .slot_data = {.content = kind == EVENT_ASKED ? node->disk[action->block] : 0}});
 }
 
 /* A link carries one answer at a time, and shares each end's capacity with the other links. */
@@ -128,7 +129,7 @@ static void start_sending(struct node *node, struct link *link)
     uint32_t slot = link->queue.items[0].slot;
     micros done_at = world->now + 1;
 
-    if (slot != NO_SLOT && !node->slots[slot].cargo.same) {
+    if (slot != NO_SLOT && !node->slots[slot].slot_data.same) {
         node->uplink_free_at = MAX(node->uplink_free_at, world->now) + node->uplink_time;
         consumer->downlink_free_at =
             MAX(consumer->downlink_free_at, world->now) + consumer->downlink_time;
@@ -162,10 +163,10 @@ static void finish_sending(struct node *node, struct link *link)
                             .link = link,
                             .generation = link->supplier_end,
                             .action.ticket = sent.ticket,
-                            .cargo.gone = true};
+                            .slot_data.gone = true};
 
     if (sent.slot != NO_SLOT) {
-        arrival.cargo = node->slots[sent.slot].cargo;
+        arrival.slot_data = node->slots[sent.slot].slot_data;
         node->slots[sent.slot].sends--;
     }
     world_schedule(world, world_later(world, world->scenario->latency, &link->last_answer_at),
@@ -191,21 +192,21 @@ static void load(struct node *node, const struct action *action)
 {
     struct world *world = node->world;
     struct shadow_slot *slot = idle_slot(node, action->slot, false);
-    uint64_t claim = 0;
+    uint64_t old_sum = 0;
 
     REQUIRE(world,
             node->written[action->block] &&
                 (node->id == SOURCE_HOST || world->scenario->hosts_keep),
             "host %u loads block %" PRIu64 ", which it does not hold", node->id, action->block);
     if (action->old_sums.length > 0)
-        memcpy(&claim, action->old_sums.data, sizeof claim);
+        memcpy(&old_sum, action->old_sums.data, sizeof old_sum);
     slot->working = true;
-    slot->cargo = (struct cargo){action->block, node->disk[action->block],
-                                 .same = claim == node->disk[action->block]};
+    slot->slot_data = (struct slot_data){action->block, node->disk[action->block],
+                                         .same = old_sum == node->disk[action->block]};
     after_work(node, WORK_READ_BACK, (struct event){EVENT_LOADED, .action = *action});
 }
 
-static void carry_out(void *context, const struct action *action)
+static void perform(void *context, const struct action *action)
 {
     struct node *node = context;
     struct world *world = node->world;
@@ -214,7 +215,7 @@ static void carry_out(void *context, const struct action *action)
     case ACTION_CONNECT:
         connect_to(node, action->host);
         break;
-    case ACTION_HANG_UP:
+    case ACTION_DISCONNECT:
         link_break(world, find_link(node, action->host), world->scenario->latency);
         close_consumer_end(node, find_link(node, action->host));
         break;
@@ -257,20 +258,20 @@ static void carry_out(void *context, const struct action *action)
 static void finish_writing(struct node *node, const struct action *action)
 {
     struct world *world = node->world;
-    const struct cargo *cargo = &node->slots[action->slot].cargo;
+    const struct slot_data *slot_data = &node->slots[action->slot].slot_data;
     uint64_t block = action->block;
 
     node->slots[action->slot].working = false;
-    if (!cargo->damaged) {
-        REQUIRE(world, !node->written[block], "host %u stores block %" PRIu64 " twice", node->id,
+    if (!slot_data->damaged) {
+        REQUIRE(world, !node->written[block], "host %u writes block %" PRIu64 " twice", node->id,
                 block);
-        if (!cargo->same)
-            node->disk[block] = cargo->content;
+        if (!slot_data->same)
+            node->disk[block] = slot_data->content;
         REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64,
                 node->id, block);
         node->written[block] = true;
     }
-    engine_on_written(node->engine, action->slot, !cargo->damaged);
+    engine_on_written(node->engine, action->slot, !slot_data->damaged);
 }
 
 static void handle_as_consumer(struct node *node, const struct event *event)
@@ -291,12 +292,12 @@ static void handle_as_consumer(struct node *node, const struct event *event)
         REQUIRE(node->world, slot->asked_on == link,
                 "host %u gets an answer that it did not ask for", node->id);
         slot->asked_on = NULL;
-        slot->cargo = event->cargo;
-        slot->cargo.damaged = roll(&node->world->dice, 10) < node->damage_in_ten;
-        if (event->cargo.gone)
+        slot->slot_data = event->slot_data;
+        slot->slot_data.damaged = roll(&node->world->dice, 10) < node->damage_in_ten;
+        if (event->slot_data.gone)
             engine_on_gone(node->engine, event->action.ticket);
         else
-            engine_on_answer(node->engine, event->action.ticket, length_of(&event->cargo));
+            engine_on_answer(node->engine, event->action.ticket, length_of(&event->slot_data));
     }
 }
 
@@ -304,7 +305,7 @@ static void handle_as_supplier(struct node *node, const struct event *event)
 {
     struct link *link = event->link;
     const struct action *action = &event->action;
-    const uint64_t *claim = &event->cargo.content;
+    const uint64_t *old_sum = &event->slot_data.content;
 
     if (event->kind != EVENT_CONSUMER_LOST && event->generation <= link->broken)
         return;
@@ -326,14 +327,14 @@ static void handle_as_supplier(struct node *node, const struct event *event)
     else
         REQUIRE(node->world,
                 event->kind == EVENT_FLOOR
-                    ? engine_on_floor(node->engine, link->consumer, action->count, action->block)
-                    : engine_on_ask(
-                          node->engine, link->consumer,
-                          &(struct ask){action->block,
-                                        action->low,
-                                        action->slot,
-                                        *claim,
-                                        {(const uint8_t *)claim, *claim ? sizeof *claim : 0}}),
+                    ? engine_on_floor(node->engine, link->consumer, action->plan, action->block)
+                    : engine_on_ask(node->engine, link->consumer,
+                                    &(struct ask){action->block,
+                                                  action->low,
+                                                  action->slot,
+                                                  *old_sum,
+                                                  {(const uint8_t *)old_sum,
+                                                   *old_sum ? sizeof *old_sum : 0}}),
                 "host %u refuses a request from %u", node->id, link->consumer);
 }
 
@@ -383,11 +384,11 @@ static void run(struct node *node)
     if (wake_at > 0 && wake_at != node->wake_at)
         world_schedule(world, node->wake_at = wake_at, (struct event){EVENT_RUN, .host = node->id});
     if (engine_low(node->engine) == world->scenario->blocks &&
-        !world->result->fates[node->id].done_at) {
+        !world->result->outcomes[node->id].done_at) {
         for (uint64_t block = 0; block < world->scenario->blocks; block++)
             REQUIRE(world, node->written[block], "host %u is done without block %" PRIu64, node->id,
                     block);
-        world->result->fates[node->id].done_at = world->now;
+        world->result->outcomes[node->id].done_at = world->now;
     }
 }
 
@@ -401,7 +402,7 @@ void node_handle(struct node *node, const struct event *event)
         return;
     case EVENT_HEARTBEAT:
         send_report(node);
-        return; /* a heartbeat must not hide an event that failed to wake the engine */
+        return; /* A heartbeat must not hide an event that failed to wake the engine. */
     case EVENT_PLAN:
         engine_on_plan(node->engine, event->attachment);
         if (!node->preparing)
@@ -429,7 +430,8 @@ void node_handle(struct node *node, const struct event *event)
                 "the source reads block %" PRIu64 " after releasing it", event->action.block);
         node->slots[event->action.slot].working = false;
         engine_on_loaded(node->engine, event->action.slot,
-                         node->bad_disk ? 0 : length_of(&node->slots[event->action.slot].cargo));
+                         node->bad_disk ? 0
+                                        : length_of(&node->slots[event->action.slot].slot_data));
         break;
     default:
         (event->kind < EVENT_ASKED ? handle_as_consumer : handle_as_supplier)(node, event);
@@ -443,7 +445,8 @@ void node_init(struct node *node, struct world *world, host_id id)
 {
     const struct scenario *scenario = world->scenario;
     bool source = id == SOURCE_HOST;
-    uint64_t age = scenario->old_content ? roll(&world->dice, 3) : 0; /* none, right, or mixed */
+    uint64_t age =
+        scenario->old_content ? roll(&world->dice, 3) : 0; /* 0 none, 1 right, 2 mixed. */
 
     *node = (struct node){.world = world,
                           .id = id,
@@ -456,7 +459,7 @@ void node_init(struct node *node, struct world *world, host_id id)
         &(struct engine_config){id, SOURCE_HOST, scenario->window, scenario->slots,
                                 lead_of(scenario), source || scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
-                                source && scenario->seed % 2 ? NO_BLOCK : 0, carry_out, node},
+                                source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node},
         world->error);
     REQUIRE(world, node->slots && node->disk && node->written && node->engine, "out of memory");
     for (uint64_t block = 0; block < scenario->blocks; block++) {

@@ -1,3 +1,4 @@
+/* The scenarios that the simulator runs: a plain one for tests to vary, and random ones. */
 #include "base/memory.h"
 #include "tests/sim/simulator.h"
 #include "tests/unit/dice.h"
@@ -41,7 +42,7 @@ struct scenario scenario_from_seed(uint64_t seed)
 {
     struct dice dice = {.seed = seed};
     struct scenario scenario = {.seed = seed, .work_time = 20};
-    uint64_t kind = roll(&dice, 5); /* file, file, stream, pipe, archive */
+    uint64_t kind = roll(&dice, 5); /* 0 and 1 are a file, 2 a stream, 3 a pipe, 4 an archive. */
 
     scenario.hosts = 1 + (host_id)roll(&dice, roll(&dice, 4) ? 10 : 40);
     scenario.blocks = roll(&dice, roll(&dice, 4) ? 200 : 6);

@@ -1,4 +1,4 @@
-/* Simulated time, the faults, and the launcher around a real planner. */
+/* Simulated time, the faults, and a stand-in for the coordinator around a real planner. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,10 +8,10 @@
 #define DISK_PATIENCE (90 * SECOND)
 #define LOGIN_LULL (600 * MILLISECOND)
 
-/* Far beyond the slowest scenario: forty hosts in sequence, on slow links, with faults. */
+/* This is far beyond the slowest scenario: forty hosts in sequence, on slow links, with faults. */
 #define DEADLOCK_AFTER (3600 * SECOND)
 
-static bool is_earlier(const struct appointment *left, const struct appointment *right)
+static bool is_earlier(const struct timed_event *left, const struct timed_event *right)
 {
     return left->at != right->at ? left->at < right->at : left->order < right->order;
 }
@@ -24,30 +24,30 @@ void *world_copy(struct world *world, const void *data, size_t size)
     return memcpy(copy, data, size);
 }
 
-static void put_on_agenda(struct world *world, struct appointment added)
+static void push_event(struct world *world, struct timed_event added)
 {
-    size_t at = world->agenda.count;
+    size_t at = world->events.count;
 
-    REQUIRE(world, ARRAY_PUSH(&world->agenda, added, world->error), "out of memory");
-    for (; at > 0 && is_earlier(&added, &world->agenda.items[(at - 1) / 2]); at = (at - 1) / 2)
-        world->agenda.items[at] = world->agenda.items[(at - 1) / 2];
-    world->agenda.items[at] = added;
+    REQUIRE(world, ARRAY_PUSH(&world->events, added, world->error), "out of memory");
+    for (; at > 0 && is_earlier(&added, &world->events.items[(at - 1) / 2]); at = (at - 1) / 2)
+        world->events.items[at] = world->events.items[(at - 1) / 2];
+    world->events.items[at] = added;
 }
 
 void world_schedule(struct world *world, micros at, struct event event)
 {
-    put_on_agenda(
-        world, (struct appointment){at, world->order++, world_copy(world, &event, sizeof event)});
+    push_event(world,
+               (struct timed_event){at, world->order++, world_copy(world, &event, sizeof event)});
 }
 
-static struct appointment take_next(struct world *world)
+static struct timed_event take_next(struct world *world)
 {
-    struct appointment *items = world->agenda.items, first = items[0],
-                       last = items[--world->agenda.count];
+    struct timed_event *items = world->events.items, first = items[0],
+                       last = items[--world->events.count];
     size_t at = 0;
 
-    for (size_t child; (child = 2 * at + 1) < world->agenda.count; at = child) {
-        child += child + 1 < world->agenda.count && is_earlier(&items[child + 1], &items[child]);
+    for (size_t child; (child = 2 * at + 1) < world->events.count; at = child) {
+        child += child + 1 < world->events.count && is_earlier(&items[child + 1], &items[child]);
         if (!is_earlier(&items[child], &last))
             break;
         items[at] = items[child];
@@ -128,9 +128,9 @@ static void destroy(struct world *world, host_id id)
 static void inject(struct world *world, const struct fault *fault)
 {
     struct node *node = &world->nodes[fault->host];
-    bool lasting = (fault->kind == FAULT_FREEZE || fault->kind == FAULT_DISK_HANG) &&
+    bool endless = (fault->kind == FAULT_FREEZE || fault->kind == FAULT_DISK_HANG) &&
                    fault->duration == FOR_EVER;
-    bool fatal = lasting || fault->kind == FAULT_CRASH || fault->kind == FAULT_RUIN ||
+    bool fatal = endless || fault->kind == FAULT_CRASH || fault->kind == FAULT_RUIN ||
                  fault->kind == FAULT_GARBLE;
 
     node->doomed |= fatal;
@@ -165,7 +165,7 @@ static void inject(struct world *world, const struct fault *fault)
         break;
     case FAULT_DISK_HANG:
     case FAULT_DISK_CRAWL:
-        break; /* world_use_disk looks these up */
+        break; /* world_use_disk looks these up. */
     default:
         break_links(world, fault,
                     fault->kind == FAULT_RESET ? world->scenario->latency : LINK_TIMEOUT);
@@ -194,14 +194,14 @@ static void give_up(void *context, host_id id)
 
     REQUIRE(world,
             world->nodes[id].doomed || world->scenario->source_cut_off ||
-                world->result->fates[id].done_at ||
+                world->result->outcomes[id].done_at ||
                 (world->scenario->fallback == FALLBACK_DISKS && world->copies_lost >= 2),
             "the planner gives up on healthy host %u", id);
-    world->result->fates[id].given_up = true;
+    world->result->outcomes[id].given_up = true;
     destroy(world, id);
 }
 
-/* As the launcher does. Returns whether any host is still at work. */
+/* Removes hosts that have timed out, and decides when plans begin. False once all are done. */
 static bool tick(struct world *world)
 {
     const struct scenario *scenario = world->scenario;
@@ -221,7 +221,7 @@ static bool tick(struct world *world)
         }
         joined += !node->dead && node->joined;
         absent += !node->dead && !node->joined;
-        working += !node->dead && !world->result->fates[id].done_at;
+        working += !node->dead && !world->result->outcomes[id].done_at;
     }
     world->started |= absent == 0 || (scenario->fallback != FALLBACK_NONE &&
                                       world->now > LOGIN_LULL && joined >= 2);
@@ -230,7 +230,7 @@ static bool tick(struct world *world)
     return working > 0;
 }
 
-static bool handle_at_launcher(struct world *world, const struct event *event)
+static bool handle_at_planner(struct world *world, const struct event *event)
 {
     struct node *node = &world->nodes[event->about];
 
@@ -251,7 +251,7 @@ static bool handle_at_launcher(struct world *world, const struct event *event)
         planner_on_report(world->planner, event->about, event->attachment, world->now);
     }
     if (event->kind == EVENT_TROUBLE && !node->dead)
-        planner_on_trouble(world->planner, event->about, event->action.host, event->action.count,
+        planner_on_trouble(world->planner, event->about, event->action.host, event->action.plan,
                            world->now);
     if (world->started && event->kind != EVENT_REPORT && event->kind != EVENT_JOIN)
         planner_run(world->planner, world->now);
@@ -268,19 +268,19 @@ static void free_event(struct event *event)
 static void run_world(struct world *world)
 {
     for (bool going = true; going;) {
-        struct appointment next = take_next(world);
+        struct timed_event next = take_next(world);
         struct node *node = &world->nodes[next.event->host];
 
         world->now = next.at;
         if (next.event->kind >= EVENT_RUN && !node->dead && node->frozen_until > world->now) {
             next.at = node->frozen_until;
-            put_on_agenda(world, next);
+            push_event(world, next);
             continue;
         }
         world->current = next.event;
         REQUIRE(world, world->now < DEADLOCK_AFTER, "deadlock");
         if (next.event->kind < EVENT_RUN)
-            going = handle_at_launcher(world, next.event);
+            going = handle_at_planner(world, next.event);
         else if (!node->dead)
             node_handle(node, next.event);
         free_event(world->current);
@@ -294,7 +294,7 @@ static void populate(struct world *world)
     host_id count = scenario->hosts + 1;
 
     world->nodes = memory_allocate(count, sizeof *world->nodes, world->error);
-    world->result->fates = memory_allocate(count, sizeof *world->result->fates, world->error);
+    world->result->outcomes = memory_allocate(count, sizeof *world->result->outcomes, world->error);
     world->neighbours = memory_allocate(count, sizeof *world->neighbours, world->error);
     for (host_id id = 0; world->neighbours && id < count; id++)
         world->neighbours[id] = id % MAX(scenario->per_machine, 1) == 0 ? id : id - 1;
@@ -303,7 +303,7 @@ static void populate(struct world *world)
                                  scenario->fallback, planner_report_interval(count), TIMEOUT,
                                  world->neighbours, send_plan, give_up, world},
         world->error);
-    REQUIRE(world, world->nodes && world->result->fates && world->neighbours && world->planner,
+    REQUIRE(world, world->nodes && world->result->outcomes && world->neighbours && world->planner,
             "out of memory");
     if (scenario->fallback == FALLBACK_SOURCE)
         planner_on_size(world->planner, scenario->blocks);
@@ -319,14 +319,14 @@ static void populate(struct world *world)
     world_schedule(world, 2, (struct event){.kind = EVENT_TICK});
 }
 
-static bool reach_verdict(struct world *world)
+static bool run_checked(struct world *world)
 {
-    if (setjmp(world->verdict))
+    if (setjmp(world->on_failure))
         return FAIL_WITHIN(world->error, "at %.3f s", clock_seconds(world->now));
     populate(world);
     run_world(world);
     for (host_id id = 1; id <= world->scenario->hosts; id++)
-        world->result->fates[id].found_slow = planner_found_slow(world->planner, id);
+        world->result->outcomes[id].found_slow = planner_found_slow(world->planner, id);
     return true;
 }
 
@@ -337,12 +337,12 @@ bool simulate(const struct scenario *scenario, struct simulation_result *result,
         .scenario = scenario, .result = result, .error = error, .dice = {~scenario->seed, 0}};
 
     *result = (struct simulation_result){0};
-    bool ok = reach_verdict(&world);
+    bool ok = run_checked(&world);
 
     free_event(world.current);
-    for (size_t i = 0; i < world.agenda.count; i++)
-        free_event(world.agenda.items[i].event);
-    free(world.agenda.items);
+    for (size_t i = 0; i < world.events.count; i++)
+        free_event(world.events.items[i].event);
+    free(world.events.items);
     for (host_id id = 0; world.nodes && id <= scenario->hosts; id++)
         node_free(&world.nodes[id]);
     free(world.nodes);

@@ -3,7 +3,7 @@
  * channel. Everything follows from the scenario, so a failure can be repeated from its seed.
  *
  * On every action it checks that no slot is used for two things or lies outside the pool, that a
- * host serves only what it holds, and that it stores each block once and with the right content.
+ * host serves only what it holds, and that it writes each block once and with the right content.
  * At the end, every host that was not destroyed must hold every block.
  */
 #pragma once
@@ -18,21 +18,21 @@ enum {
 
 enum fault_kind {
     FAULT_CRASH,
-    FAULT_FREEZE,      /* for `duration`, as after a cut cable or SIGSTOP */
-    FAULT_SLOW,        /* both directions drop to a tenth */
-    FAULT_SLOW_UPLINK, /* only sending does */
-    FAULT_DAMAGE,      /* a tenth of the answers to the host are damaged */
-    FAULT_RUIN,        /* all are */
-    FAULT_BAD_DISK,    /* it cannot read blocks back */
-    FAULT_RESET,       /* its links break, once */
-    FAULT_PARTITION,   /* between it and `other`, for `duration` */
-    FAULT_GARBLE,      /* every ask that it sends costs it the link */
-    FAULT_DISK_HANG,   /* its disk does no `work` for `duration` */
-    FAULT_DISK_CRAWL,  /* for `duration`, that takes ten times as long as a block on a link */
+    FAULT_FREEZE,      /* The host stops for `duration`, as after a cut cable or SIGSTOP. */
+    FAULT_SLOW,        /* Its link drops to a tenth of the rate, in both directions. */
+    FAULT_SLOW_UPLINK, /* Its link drops to a tenth of the rate, for sending only. */
+    FAULT_DAMAGE,      /* A tenth of the answers to the host are damaged. */
+    FAULT_RUIN,        /* Every answer to the host is damaged. */
+    FAULT_BAD_DISK,    /* It cannot read blocks back. */
+    FAULT_RESET,       /* Its links break, once. */
+    FAULT_PARTITION,   /* It and `other` cannot reach each other for `duration`. */
+    FAULT_GARBLE,      /* Every ask that it sends costs it the link. */
+    FAULT_DISK_HANG,   /* Its disk does no `work` for `duration`. */
+    FAULT_DISK_CRAWL,  /* For `duration`, its `work` takes ten times `block_time`. */
     FAULT_KINDS,
 };
 
-/* Bits. Where hosts keep no copy, writing is what the unpacker or the command does. */
+/* These are bits. Where hosts keep no copy, writing is what the unpacker or the command does. */
 enum disk_work {
     WORK_IN_MEMORY = 0,
     WORK_PREPARE = 1,
@@ -53,7 +53,7 @@ struct fault {
 
 struct scenario {
     uint64_t seed;
-    host_id hosts;       /* receivers */
+    host_id hosts;       /* The number of hosts, without the source. */
     host_id per_machine; /* So many hosts in a row, the source included, are on one machine. */
     uint64_t blocks;
     enum schedule_kind schedule;
@@ -62,41 +62,41 @@ struct scenario {
     bool paced;
     bool hosts_keep;
     enum fallback fallback;
-    micros block_time;     /* on one link */
-    micros work_time;      /* to load, survey or store a block */
-    micros disk_time;      /* for which each of those also has a host's one disk to itself */
-    micros prepare_time;   /* after a host's first plan, before it has any room */
-    micros prepare_spread; /* the most that a host takes longer */
-    micros handshake_time; /* of a processor, for each link */
+    micros block_time;     /* The time that a block takes on one link. */
+    micros work_time;      /* The time to load, hash or write a block. */
+    micros disk_time;      /* For how long a load, hash or write also occupies the host's disk. */
+    micros prepare_time;   /* The time from a host's first plan until it has any room. */
+    micros prepare_spread; /* The most that is added at random to `prepare_time`. */
+    micros handshake_time; /* The processor time that making a link takes. */
     micros latency;
-    micros jitter; /* of every delay */
+    micros jitter; /* The most that is added at random to every delay. */
     micros login_spread;
     bool old_content;
-    bool source_cut_off; /* from every host, for ever */
+    bool source_cut_off; /* No host can ever reach the source. */
     size_t fault_count;
     struct fault faults[FAULTS_MAX];
 };
 
-struct fate {
-    micros done_at; /* 0 if it never was */
+struct host_outcome {
+    micros done_at; /* When it held every block, or 0 if it never did. */
     bool found_slow;
     bool given_up;
 };
 
 struct simulation_result {
-    struct fate *fates; /* by host id, for the caller to free */
+    struct host_outcome *outcomes; /* One for each host, by id. The caller frees them. */
     uint64_t source_blocks_sent;
     uint32_t plans;
-    uint64_t planner_events; /* messages to the launcher, and plans from it */
+    uint64_t planner_events; /* The messages to the planner, and the plans from it. */
     micros started_at;
 };
 
-/* A file, with no faults. */
+/* Returns the broadcast of a file, with no faults. */
 struct scenario scenario_plain(host_id hosts, uint64_t blocks, enum schedule_kind schedule);
 
-/* Any kind of transfer, with any mix of faults. */
+/* Returns any kind of transfer, with any mix of faults. */
 struct scenario scenario_from_seed(uint64_t seed);
 
-/* False, with the rule that was broken. */
+/* Runs the scenario. If it returns false, `error` names the rule that was broken. */
 bool simulate(const struct scenario *scenario, struct simulation_result *result,
               struct error *error);

@@ -1,4 +1,4 @@
-/* The simulator's state, shared by simulator.c (time, faults, the launcher) and node.c (a host). */
+/* The simulator's state, shared by simulator.c (time, faults, the planner) and node.c (a host). */
 #pragma once
 
 #include <setjmp.h>
@@ -11,7 +11,7 @@
 #define LINK_TIMEOUT (3200 * MILLISECOND)
 
 enum event_kind {
-    /* At the launcher */
+    /* These happen at the planner. */
     EVENT_TICK,
     EVENT_FAULT,
     EVENT_JOIN,
@@ -19,7 +19,7 @@ enum event_kind {
     EVENT_REPORT,
     EVENT_TROUBLE,
 
-    /* At a host */
+    /* These happen at a host. */
     EVENT_RUN,
     EVENT_HEARTBEAT,
     EVENT_PLAN,
@@ -29,12 +29,12 @@ enum event_kind {
     EVENT_WRITTEN,
     EVENT_LOADED,
 
-    /* At a link's consumer */
+    /* These happen at a link's consumer. */
     EVENT_CONNECTED,
     EVENT_ARRIVED,
     EVENT_SUPPLIER_LOST,
 
-    /* At a link's supplier */
+    /* These happen at a link's supplier. */
     EVENT_ASKED,
     EVENT_RECEIPT,
     EVENT_FLOOR,
@@ -42,18 +42,18 @@ enum event_kind {
     EVENT_CONSUMER_LOST,
 };
 
-/* What a slot holds. A block's true content is its number plus one; a claim is a content. */
-struct cargo {
+/* What a slot holds. A block's true content is its number plus one; an old sum is a content. */
+struct slot_data {
     uint64_t block;
     uint64_t content;
-    bool same; /* only the checksum */
+    bool same; /* The answer has only the checksum. */
     bool gone;
     bool damaged;
 };
 
 struct answer {
     uint32_t ticket;
-    uint32_t slot; /* NO_SLOT for "gone" */
+    uint32_t slot; /* It is NO_SLOT if the answer is "gone". */
 };
 
 /* Each connection has a new generation, and each end knows the one that it has open, or 0. */
@@ -62,8 +62,8 @@ struct link {
     host_id supplier;
     uint64_t consumer_end;
     uint64_t supplier_end;
-    uint64_t supplier_last; /* the newest that the supplier has seen */
-    uint64_t broken;        /* nothing of this generation or older gets through */
+    uint64_t supplier_last; /* The newest generation that the supplier has seen. */
+    uint64_t broken;        /* Nothing of this generation or an older one gets through. */
     micros last_request_at;
     micros last_answer_at;
     ARRAY(struct answer) queue;
@@ -71,26 +71,27 @@ struct link {
 
 struct event {
     enum event_kind kind;
-    host_id host; /* where it happens */
+    host_id host; /* The host at which it happens. */
     host_id about;
     struct link *link;
     uint64_t generation;
     bool fell_silent;
     struct action action;
-    struct cargo cargo;
-    void *attachment; /* a plan or a report */
+    struct slot_data slot_data;
+    void *attachment; /* A plan or a report, which the event owns. */
 };
 
-struct appointment {
+struct timed_event {
     micros at;
     uint64_t order;
     struct event *event;
 };
 
+/* The simulator's own record of a slot, against which it checks the engine. */
 struct shadow_slot {
-    struct cargo cargo;
+    struct slot_data slot_data;
     struct link *asked_on;
-    bool working; /* being stored from, or loaded */
+    bool working; /* It is being written from, or loaded. */
     uint32_t sends;
 };
 
@@ -101,18 +102,18 @@ struct node {
     struct shadow_slot *slots;
     uint64_t *disk;
     bool *written;
-    ARRAY(struct link *) links; /* on which it is the consumer */
-    uint64_t consumed;          /* by a command, or at the source: produced */
+    ARRAY(struct link *) links; /* The links on which it is the consumer. */
+    uint64_t consumed;          /* The blocks that its command has taken, or the source has made. */
     bool consuming;
     bool run_due;
     micros wake_at;
 
     bool joined;
     bool dead;
-    bool doomed; /* a fault excuses it from finishing */
+    bool doomed; /* A fault excuses it from finishing. */
     micros frozen_until;
     micros heard_at;
-    micros greeted_at; /* its last handshake is computed by then */
+    micros handshakes_end_at; /* Its last handshake is computed by then. */
     micros last_plan_at;
     micros last_message_at;
     micros uplink_time;
@@ -126,20 +127,20 @@ struct node {
     bool preparing;
     bool prepared;
     micros disk_free_at;
-    micros hung_since; /* the first work that its disk will never finish, or 0 */
+    micros hung_since; /* When its disk began work that it will never finish, or 0. */
     micros reading_since;
-    micros reader_time; /* spent on the blocks that it has consumed */
+    micros reader_time; /* The time spent on the blocks that it has consumed. */
 };
 
 struct world {
     const struct scenario *scenario;
     struct simulation_result *result;
     struct error *error;
-    jmp_buf verdict;
+    jmp_buf on_failure;
     struct dice dice;
     micros now;
     uint64_t order;
-    ARRAY(struct appointment) agenda; /* a heap */
+    ARRAY(struct timed_event) events; /* A heap, with the earliest first. */
     struct event *current;
     struct node *nodes;
     struct planner *planner;
@@ -147,7 +148,7 @@ struct world {
     bool started;
     uint64_t generations;
     uint64_t released;
-    unsigned copies_lost; /* faults that each destroy one copy of a stream */
+    unsigned copies_lost; /* The faults so far that each destroy one copy of a stream. */
 };
 
 /* Ends the simulation as failed unless `holds`. */
@@ -155,24 +156,24 @@ struct world {
     do {                                            \
         if (!(holds)) {                             \
             error_set((world)->error, __VA_ARGS__); \
-            longjmp((world)->verdict, 1);           \
+            longjmp((world)->on_failure, 1);        \
         }                                           \
     } while (0)
 
 void world_schedule(struct world *world, micros at, struct event event);
 
-/* `least` and some jitter from now, but not before `*last`, which it updates. */
+/* Returns a time `least` and some jitter from now, but not before `*last`, which it updates. */
 micros world_later(struct world *world, micros least, micros *last);
 
 bool world_is_partitioned(const struct world *world, host_id one, host_id other);
 void *world_copy(struct world *world, const void *data, size_t size);
 
-/* When the host's disk will have done a piece of work that is given to it now. */
+/* Returns when the host's disk will have done a piece of work that is given to it now. */
 micros world_use_disk(struct world *world, struct node *node, enum disk_work work);
 
 void node_init(struct node *node, struct world *world, host_id id);
 void node_free(struct node *node);
 void node_handle(struct node *node, const struct event *event);
 
-/* Nothing more gets through, and each end learns of it after `delay`. */
+/* Lets nothing more through the link, and each end learns of it after `delay`. */
 void link_break(struct world *world, struct link *link, micros delay);

@@ -6,7 +6,7 @@
 
 enum {
     HOSTS = 8,
-    BLOCKS = 3000, /* six seconds on one link */
+    BLOCKS = 3000, /* These take six seconds on one link. */
 };
 
 static struct simulation_result result;
@@ -16,7 +16,7 @@ static micros run(const struct scenario *scenario)
 {
     micros last = 0;
 
-    free(result.fates);
+    free(result.outcomes);
     assert_ok(simulate(scenario, &result, &failure));
     for (host_id host = 1; host <= scenario->hosts; host++) {
         bool faulty = false;
@@ -24,8 +24,8 @@ static micros run(const struct scenario *scenario)
         for (size_t i = 0; i < scenario->fault_count; i++)
             faulty |= scenario->faults[i].host == host;
         if (!faulty) {
-            assert_true(result.fates[host].done_at > 0 && !result.fates[host].found_slow);
-            last = MAX(last, result.fates[host].done_at);
+            assert_true(result.outcomes[host].done_at > 0 && !result.outcomes[host].found_slow);
+            last = MAX(last, result.outcomes[host].done_at);
         }
     }
     return last;
@@ -85,7 +85,7 @@ static void the_slow_host_is_named_wherever_it_stands_and_nobody_else(void **sta
                 micros clean_time = run(&clean);
 
                 assert_in_range(run(&slowed), 0, clean_time + (variant == 2 ? 5 : 3) * SECOND);
-                assert_true(result.fates[host].found_slow);
+                assert_true(result.outcomes[host].found_slow);
             }
         }
     }
@@ -142,7 +142,7 @@ static void a_silent_host_is_off_the_path_within_seconds(void **state)
             micros clean_time = run(&clean);
 
             assert_in_range(run(&frozen), 0, clean_time + 3 * SECOND);
-            assert_true(result.fates[4].done_at > 17 * SECOND);
+            assert_true(result.outcomes[4].done_at > 17 * SECOND);
         }
     }
 }
@@ -157,7 +157,7 @@ static void a_dead_link_between_live_hosts_blames_neither(void **state)
                 (struct fault){FAULT_PARTITION, SECOND, FOR_EVER, host, .other = supplier});
 
             run(&scenario);
-            assert_true(result.fates[host].done_at > 0 && !result.fates[host].found_slow);
+            assert_true(result.outcomes[host].done_at > 0 && !result.outcomes[host].found_slow);
         }
     }
 }
@@ -169,7 +169,7 @@ static void a_host_that_gets_only_damage_is_given_up_alone(void **state)
                                               (struct fault){FAULT_RUIN, SECOND, .host = 3});
 
         run(&scenario);
-        assert_true(result.fates[3].given_up);
+        assert_true(result.outcomes[3].given_up);
     }
 }
 
@@ -178,9 +178,9 @@ static void a_source_that_nobody_reaches_fails_all_without_trying_each(void **st
     struct scenario scenario = scenario_plain(200, 10, SCHEDULE_CHAIN);
 
     scenario.source_cut_off = true;
-    free(result.fates);
+    free(result.outcomes);
     assert_ok(simulate(&scenario, &result, &failure));
-    assert_true(result.fates[200].given_up);
+    assert_true(result.outcomes[200].given_up);
     assert_in_range(result.plans, 1, 30);
 }
 
@@ -204,12 +204,12 @@ enum payload {
     PAYLOADS,
 };
 
-/* Each payload in each schedule that relays. */
+/* A shape is one kind of payload in one of the schedules that relay. */
 enum {
     SHAPES = PAYLOADS * (SCHEDULE_BINOMIAL + 1)
 };
 
-/* Six seconds of few blocks, for the tests that try many variants. */
+/* Returns a transfer of six seconds in few blocks, for the tests that try many variants. */
 static struct scenario coarse(unsigned shape)
 {
     enum payload payload = shape % PAYLOADS;
@@ -224,7 +224,7 @@ static struct scenario coarse(unsigned shape)
     return scenario;
 }
 
-/* `hosts` has a digit for each. */
+/* Gives the fault to each host whose digit is in `hosts`. */
 static struct scenario with_faults(struct scenario scenario, const char *hosts, struct fault fault)
 {
     for (; *hosts; hosts++) {
@@ -237,7 +237,7 @@ static struct scenario with_faults(struct scenario scenario, const char *hosts, 
 static void assert_named_slow(const char *hosts)
 {
     for (; *hosts; hosts++)
-        assert_true(result.fates[*hosts - '0'].found_slow);
+        assert_true(result.outcomes[*hosts - '0'].found_slow);
 }
 
 static void hung_disks_hold_nobody_in_any_phase(void **state)
@@ -272,8 +272,8 @@ static void one_host_goes_on_while_all_others_wait_for_a_lock(void **state)
         assert_in_range(run(&scenario), 0, 9 * SECOND);
         /* They then need little more than the time of one copy, and none is slow. */
         for (host_id host = 1; host <= HOSTS; host++) {
-            assert_in_range(result.fates[host].done_at, 1, 109 * SECOND);
-            assert_false(result.fates[host].found_slow);
+            assert_in_range(result.outcomes[host].done_at, 1, 109 * SECOND);
+            assert_false(result.outcomes[host].found_slow);
         }
     }
 }
@@ -287,7 +287,7 @@ static void crawling_disks_are_named_and_hold_nobody(void **state)
                 coarse(shape), hosts,
                 (struct fault){FAULT_DISK_CRAWL, 2 * SECOND * late, FOR_EVER, .work = WORK_ANY});
 
-            assert_in_range(run(&scenario), 0, 20 * SECOND); /* they take 60 */
+            assert_in_range(run(&scenario), 0, 20 * SECOND); /* The slow hosts take 60 s. */
             assert_named_slow(hosts);
         }
     }
@@ -333,7 +333,7 @@ static void several_slow_links_are_named_wherever_they_stand(void **state)
             struct scenario scenario =
                 with_faults(coarse(shape), slow[i], (struct fault){FAULT_SLOW, .at = at});
 
-            assert_in_range(run(&scenario), 0, 20 * SECOND); /* they take 60 */
+            assert_in_range(run(&scenario), 0, 20 * SECOND); /* The slow hosts take 60 s. */
             assert_named_slow(slow[i]);
         }
     }
@@ -361,8 +361,8 @@ static void garbled_asks_cost_their_host_and_a_plan_a_second(void **state)
 
         scenario.latency = 5 * MILLISECOND;
         assert_in_range(run(&scenario), 0, 12 * SECOND);
-        assert_true(result.fates[2].given_up);
-        assert_in_range(result.plans, 2, 10 + 62); /* the timeout is 60 s */
+        assert_true(result.outcomes[2].given_up);
+        assert_in_range(result.plans, 2, 10 + 62); /* The timeout is 60 s. */
     }
 }
 

@@ -6,10 +6,10 @@
 #define INTERVAL (200 * MILLISECOND)
 
 enum {
-    LAST = 3, /* the host whose pace varies */
+    LAST = 3, /* The host whose pace varies. */
     WINDOW = 32,
     BLOCKS = 2000,
-    FULL_PACE = 40, /* blocks a report */
+    FULL_PACE = 40, /* A pace is in blocks a report. */
     SLOW_PACE = 4,
 };
 
@@ -19,7 +19,7 @@ static micros now;
 static uint32_t plan_number;
 static bool last_is_leaf;
 
-static void note_plan(void *context, host_id host, const struct plan *plan)
+static void record_plan(void *context, host_id host, const struct plan *plan)
 {
     plan_number = plan->number;
     if (host == LAST)
@@ -53,7 +53,7 @@ static int start_with_a_leaf(void **state)
                                     .window = WINDOW,
                                     .report_interval = INTERVAL,
                                     .timeout = 30 * SECOND,
-                                    .send_plan = note_plan};
+                                    .send_plan = record_plan};
 
     planner = planner_create(&config, &failure);
     assert_non_null(planner);

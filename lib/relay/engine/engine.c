@@ -1,3 +1,4 @@
+/* The engine's life and its runs, and the events that concern neither half alone. */
 #include "relay/engine/engine_state.h"
 
 struct engine *engine_create(const struct engine_config *config, struct error *error)
@@ -7,11 +8,11 @@ struct engine *engine_create(const struct engine_config *config, struct error *e
     if (!engine)
         return NULL;
     engine->config = *config;
-    engine->floor_told = NO_BLOCK;
+    engine->floor_sent = NO_BLOCK;
     engine->slots = memory_allocate(config->slots, sizeof *engine->slots, error);
-    engine->want_count = 1U << number_floor_log2(2 * config->window - 1);
-    engine->wants = memory_allocate(engine->want_count, sizeof *engine->wants, error);
-    if (engine->slots && engine->wants)
+    engine->window_capacity = 1U << number_floor_log2(2 * config->window - 1);
+    engine->window = memory_allocate(engine->window_capacity, sizeof *engine->window, error);
+    if (engine->slots && engine->window)
         return engine;
     engine_destroy(engine);
     return NULL;
@@ -25,57 +26,12 @@ void engine_destroy(struct engine *engine)
         engine_on_consumer_down(engine, engine->consumers.items[0].host);
     free(engine->consumers.items);
     free(engine->slots);
-    free(engine->wants);
+    free(engine->window);
     free(engine);
 }
 
-/* A host that cannot load keeps all that it can, for consumers that a later plan may bring. */
-static bool is_spent(const struct engine *engine, uint64_t block)
-{
-    for (size_t i = 0; i < engine->consumers.count; i++)
-        if (engine->consumers.items[i].low <= block)
-            return false;
-    return engine->config.can_load;
-}
-
-/* Reusing a spent slot before touching a new one keeps the working set in the cache. */
-uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,
-                          uint64_t fingerprint)
-{
-    const struct slot *slots = engine->slots;
-    uint32_t chosen = NO_SLOT;
-    bool empty = false;
-
-    for (uint32_t i = 0; i < engine->slots_used && !empty; i++) {
-        empty = slots[i].state == SLOT_EMPTY;
-        if (empty || (slots[i].state == SLOT_FULL && slots[i].pins == 0 &&
-                      (chosen == NO_SLOT || slots[i].block < slots[chosen].block)))
-            chosen = i;
-    }
-    if (!empty && engine->slots_used < engine->config.slots &&
-        (chosen == NO_SLOT || !is_spent(engine, slots[chosen].block)))
-        chosen = engine->slots_used++;
-    engine->slots[chosen] = (struct slot){state, 0, block, fingerprint, 0};
-    return chosen;
-}
-
-uint64_t engine_floor(const struct engine *engine)
-{
-    uint64_t floor = engine->low;
-    uint32_t heard = 0;
-
-    for (size_t i = 0; i < engine->consumers.count; i++) {
-        const struct consumer *consumer = &engine->consumers.items[i];
-
-        if (consumer->floor_plan == engine->plan.number) {
-            floor = MIN(floor, consumer->floor);
-            heard++;
-        }
-    }
-    return heard == engine->plan.followers ? floor : NO_BLOCK;
-}
-
-static void follow_floor(struct engine *engine)
+/* A block that is being loaded is not released until the load has ended. */
+static void release_below_floor(struct engine *engine)
 {
     bool paced = engine_is_source(engine) && engine->plan.followers > 0;
     uint64_t floor = paced ? engine_floor(engine) : NO_BLOCK;
@@ -91,7 +47,7 @@ static void follow_floor(struct engine *engine)
             releasable = MIN(releasable, engine->slots[i].block);
     if (releasable > engine->released) {
         engine->released = releasable;
-        act(engine, (struct action){.kind = ACTION_RELEASE, .block = releasable});
+        engine_emit(engine, (struct action){.kind = ACTION_RELEASE, .block = releasable});
     }
 }
 
@@ -102,12 +58,12 @@ micros engine_run(struct engine *engine, micros now)
     engine_count_time(engine, now);
     if (engine->next_plan.number > engine->plan.number)
         engine_adopt_plan(engine);
-    follow_floor(engine);
-    /* First, so that asks which a slot can answer pin it before it is taken for receiving. */
+    release_below_floor(engine);
+    /* Serving comes first, so that an ask can pin a slot before that is reused for receiving. */
     engine_serve(engine);
     if (!engine_is_source(engine) && engine->plan.number > 0)
         next_run = engine_ask(engine, now);
-    engine_note_waits(engine);
+    engine_record_waits(engine);
     return next_run;
 }
 

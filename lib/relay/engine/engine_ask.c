@@ -1,7 +1,7 @@
 /* The engine's receiving half: the window of wanted blocks, and the suppliers that fill it. */
 #include "relay/engine/engine_state.h"
 
-#define REST_AFTER_TROUBLE (200 * MILLISECOND)
+#define RETRY_DELAY (200 * MILLISECOND)
 
 enum {
     FAILURES_UNTIL_TROUBLE = 3,
@@ -18,12 +18,12 @@ static uint32_t batch_size(const struct engine *engine)
 {
     if (engine->plan.schedule == SCHEDULE_BINOMIAL)
         return 1;
-    return MAX(MIN(current_window(engine) / BATCHES_PER_WINDOW_MIN, BATCH_MAX), 1);
+    return MAX(MIN(engine_window(engine) / BATCHES_PER_WINDOW_MIN, BATCH_MAX), 1);
 }
 
 static uint64_t window_end(const struct engine *engine)
 {
-    return engine->low + current_window(engine);
+    return engine->low + engine_window(engine);
 }
 
 static struct supplier *find_supplier(struct engine *engine, host_id host)
@@ -34,25 +34,28 @@ static struct supplier *find_supplier(struct engine *engine, host_id host)
     return NULL;
 }
 
-static void ask_again(struct engine *engine, struct want *want)
+static void ask_again(struct engine *engine, struct wanted_block *wanted)
 {
-    want->state = WANT_READY;
+    wanted->state = WANTED_READY;
     engine->asked_below = engine->low;
 }
 
 static void withdraw_asks(struct engine *engine, host_id supplier)
 {
-    for (uint32_t i = 0; i < engine->want_count; i++) {
-        struct want *want = &engine->wants[i];
+    for (uint32_t i = 0; i < engine->window_capacity; i++) {
+        struct wanted_block *wanted = &engine->window[i];
 
-        if (want->state == WANT_ASKED && want->supplier == supplier) {
-            engine->slots[want->slot].state = SLOT_EMPTY;
-            ask_again(engine, want);
+        if (wanted->state == WANTED_ASKED && wanted->supplier == supplier) {
+            engine->slots[wanted->slot].state = SLOT_EMPTY;
+            ask_again(engine, wanted);
         }
     }
 }
 
-/* An ask left with an old supplier could wait on a host that now waits on this one. */
+/*
+ * Whether the new plan names the supplier for every block that it has been asked for. An ask that
+ * stayed with the wrong supplier could deadlock, since that host may now wait for this one.
+ */
 static bool still_serves(const struct engine *engine, host_id supplier)
 {
     bool named = false;
@@ -60,9 +63,9 @@ static bool still_serves(const struct engine *engine, host_id supplier)
     for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
         named |= engine->plan.suppliers[i].host == supplier;
     for (uint64_t block = engine->low; named && block < window_end(engine); block++) {
-        const struct want *want = want_for(engine, block);
+        const struct wanted_block *wanted = engine_wanted(engine, block);
 
-        if (want->state == WANT_ASKED && want->supplier == supplier &&
+        if (wanted->state == WANTED_ASKED && wanted->supplier == supplier &&
             plan_supplier_of(&engine->plan, block) != supplier)
             return false;
     }
@@ -80,14 +83,14 @@ void engine_adopt_plan(struct engine *engine)
     uint32_t kept = 0;
 
     engine->plan = engine->next_plan;
-    engine->floor_told = NO_BLOCK;
+    engine->floor_sent = NO_BLOCK;
     for (uint32_t i = 0; i < engine->supplier_count; i++) {
         struct supplier supplier = engine->suppliers[i];
 
         if (still_serves(engine, supplier.host)) {
             engine->suppliers[kept++] = supplier;
         } else if (supplier.state != SUPPLIER_IDLE) {
-            act(engine, (struct action){.kind = ACTION_HANG_UP, .host = supplier.host});
+            engine_emit(engine, (struct action){.kind = ACTION_DISCONNECT, .host = supplier.host});
             withdraw_asks(engine, supplier.host);
         }
     }
@@ -95,111 +98,116 @@ void engine_adopt_plan(struct engine *engine)
     for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
         add_supplier(engine, engine->plan.suppliers[i].host);
     add_supplier(engine, engine->config.source);
-    for (uint32_t i = 0; i < engine->want_count; i++)
-        engine->wants[i].from_source = false;
+    for (uint32_t i = 0; i < engine->window_capacity; i++)
+        engine->window[i].from_source = false;
 }
 
-/* Connects on first use. */
-static bool can_talk_to(struct engine *engine, host_id host, micros now)
+/* Returns whether requests can go to the supplier now. If it has no link, this asks for one. */
+static bool ensure_link(struct engine *engine, host_id host, micros now)
 {
     struct supplier *supplier = find_supplier(engine, host);
 
-    if (now < supplier->rest_until)
+    if (now < supplier->retry_at)
         return false;
     if (supplier->state == SUPPLIER_IDLE) {
         supplier->state = SUPPLIER_CONNECTING;
-        act(engine, (struct action){.kind = ACTION_CONNECT, .host = host});
+        engine_emit(engine, (struct action){.kind = ACTION_CONNECT, .host = host});
     }
     return supplier->state == SUPPLIER_UP;
 }
 
-static void pursue(struct engine *engine, uint64_t block, micros now)
+/* Takes a block as far towards being asked for as is possible now. */
+static void advance_block(struct engine *engine, uint64_t block, micros now)
 {
-    struct want *want = want_for(engine, block);
+    struct wanted_block *wanted = engine_wanted(engine, block);
 
-    if (want->state == WANT_NEW) {
-        want->state = engine->survey ? WANT_HASHING_OLD : WANT_READY;
-        engine->disk_work += engine->survey;
-        if (engine->survey)
-            act(engine, (struct action){.kind = ACTION_HASH_OLD, .block = block});
+    if (wanted->state == WANTED_NEW) {
+        wanted->state = engine->has_old_content ? WANTED_HASHING_OLD : WANTED_READY;
+        engine->disk_work += engine->has_old_content;
+        if (engine->has_old_content)
+            engine_emit(engine, (struct action){.kind = ACTION_HASH_OLD, .block = block});
     }
-    if (want->state != WANT_READY)
+    if (wanted->state != WANTED_READY)
         return;
 
-    want->supplier =
-        want->from_source ? engine->config.source : plan_supplier_of(&engine->plan, block);
-    if (!can_talk_to(engine, want->supplier, now))
+    wanted->supplier =
+        wanted->from_source ? engine->config.source : plan_supplier_of(&engine->plan, block);
+    if (!ensure_link(engine, wanted->supplier, now))
         return;
-    want->state = WANT_ASKED;
-    want->slot = engine_take_slot(engine, SLOT_RECEIVING, block, want->fingerprint);
-    act(engine, (struct action){.kind = ACTION_ASK,
-                                .host = want->supplier,
-                                .block = block,
-                                .low = engine->low,
-                                .slot = want->slot});
+    wanted->state = WANTED_ASKED;
+    wanted->slot = engine_take_slot(engine, SLOT_RECEIVING, block, wanted->fingerprint);
+    engine_emit(engine, (struct action){.kind = ACTION_ASK,
+                                        .host = wanted->supplier,
+                                        .block = block,
+                                        .low = engine->low,
+                                        .slot = wanted->slot});
 }
 
+/* The end moves a whole batch at a time, which makes the asks go out together. */
 static uint64_t asking_end(const struct engine *engine)
 {
     return MIN(window_end(engine) - window_end(engine) % batch_size(engine), engine->limit);
 }
 
-/* It looks from the window's end, where it usually finds one at once. */
+/* The search begins at the window's end, where it usually succeeds at once. */
 bool engine_awaits_supplier(const struct engine *engine)
 {
     for (uint64_t block = asking_end(engine); block > engine->low; block--) {
-        enum want_state state = want_for(engine, block - 1)->state;
+        enum wanted_state state = engine_wanted(engine, block - 1)->state;
 
-        if (state == WANT_READY || state == WANT_ASKED)
+        if (state == WANTED_READY || state == WANTED_ASKED)
             return true;
     }
     return false;
 }
 
-/* Returns whether it asked for anything. */
-static bool pursue_window(struct engine *engine, micros now)
+/* Returns whether `asked_below` has risen, which means that asks have gone out. */
+static bool advance_window(struct engine *engine, micros now)
 {
     uint64_t before = engine->asked_below, end = asking_end(engine);
 
     for (uint64_t block = before; block < end; block++) {
-        pursue(engine, block, now);
-        if (block == engine->asked_below && want_for(engine, block)->state >= WANT_ASKED)
+        advance_block(engine, block, now);
+        if (block == engine->asked_below && engine_wanted(engine, block)->state >= WANTED_ASKED)
             engine->asked_below++;
     }
     return engine->asked_below > before;
 }
 
-static void store_answers(struct engine *engine)
+static void write_answers(struct engine *engine)
 {
     for (uint64_t block = engine->low; engine->answered > 0; block++) {
-        struct want *want = want_for(engine, block);
+        struct wanted_block *wanted = engine_wanted(engine, block);
 
-        if (want->state != WANT_ANSWERED)
+        if (wanted->state != WANTED_ANSWERED)
             continue;
-        want->state = WANT_WRITING;
+        wanted->state = WANTED_WRITING;
         engine->answered--;
         engine->disk_work++;
-        act(engine, (struct action){.kind = ACTION_WRITE, .block = block, .slot = want->slot});
+        engine_emit(engine,
+                    (struct action){.kind = ACTION_WRITE, .block = block, .slot = wanted->slot});
     }
 }
 
 /* All hosts round to the same steps, so the rounding does not add up along the path. */
-static void tell_floor(struct engine *engine, micros now)
+static void send_floor(struct engine *engine, micros now)
 {
     uint64_t floor = engine_floor(engine);
-    host_id leader = engine->plan.suppliers[0].host;
+    host_id supplier = engine->plan.suppliers[0].host;
 
     if (floor == NO_BLOCK)
         return;
     floor -= floor % MAX(engine->config.lead / FLOOR_STEPS_PER_LEAD, 1);
-    if (floor == engine->floor_told || !can_talk_to(engine, leader, now))
+    if (floor == engine->floor_sent || !ensure_link(engine, supplier, now))
         return;
-    engine->floor_told = floor;
-    act(engine,
-        (struct action){
-            .kind = ACTION_FLOOR, .host = leader, .block = floor, .count = engine->plan.number});
+    engine->floor_sent = floor;
+    engine_emit(engine, (struct action){.kind = ACTION_FLOOR,
+                                        .host = supplier,
+                                        .block = floor,
+                                        .plan = engine->plan.number});
 }
 
+/* Receipts go along with asks, or once a batch is owed, or when there is no more to ask for. */
 static void send_receipts(struct engine *engine, bool with_asks)
 {
     uint32_t owed = 0;
@@ -212,24 +220,24 @@ static void send_receipts(struct engine *engine, bool with_asks)
         struct supplier *supplier = &engine->suppliers[i];
 
         if (supplier->receipts > 0 && supplier->state == SUPPLIER_UP)
-            act(engine, (struct action){.kind = ACTION_RECEIPT,
-                                        .host = supplier->host,
-                                        .count = supplier->receipts,
-                                        .ago = engine->now - supplier->written_at});
+            engine_emit(engine, (struct action){.kind = ACTION_RECEIPT,
+                                                .host = supplier->host,
+                                                .count = supplier->receipts,
+                                                .ago = engine->now - supplier->written_at});
         supplier->receipts = 0;
     }
 }
 
 static void report_trouble(struct engine *engine, struct supplier *supplier, micros now)
 {
-    if (supplier->troubled && now >= supplier->rest_until) {
-        supplier->rest_until = now + REST_AFTER_TROUBLE;
-        act(engine, (struct action){.kind = ACTION_TROUBLE,
-                                    .host = supplier->host,
-                                    .count = engine->plan.number,
-                                    .trouble = supplier->trouble});
+    if (supplier->trouble != TROUBLE_NONE && now >= supplier->retry_at) {
+        supplier->retry_at = now + RETRY_DELAY;
+        engine_emit(engine, (struct action){.kind = ACTION_TROUBLE,
+                                            .host = supplier->host,
+                                            .plan = engine->plan.number,
+                                            .trouble = supplier->trouble});
     }
-    supplier->troubled = false;
+    supplier->trouble = TROUBLE_NONE;
 }
 
 micros engine_ask(struct engine *engine, micros now)
@@ -242,28 +250,27 @@ micros engine_ask(struct engine *engine, micros now)
         if (supplier->written_at == 0)
             supplier->written_at = now;
         report_trouble(engine, supplier, now);
-        if (supplier->rest_until > now && (next_run == 0 || supplier->rest_until < next_run))
-            next_run = supplier->rest_until;
+        if (supplier->retry_at > now && (next_run == 0 || supplier->retry_at < next_run))
+            next_run = supplier->retry_at;
     }
-    store_answers(engine);
-    send_receipts(engine, pursue_window(engine, now));
+    write_answers(engine);
+    send_receipts(engine, advance_window(engine, now));
     if (engine->plan.paces)
-        tell_floor(engine, now);
+        send_floor(engine, now);
     return next_run;
 }
 
-static void note_trouble(struct supplier *supplier, enum trouble trouble)
+/* `supplier` is NULL if a new plan has dropped it meanwhile. */
+static void set_trouble(struct supplier *supplier, enum trouble trouble)
 {
-    if (supplier) {
-        supplier->troubled = true;
+    if (supplier)
         supplier->trouble = trouble;
-    }
 }
 
-void engine_on_room(struct engine *engine, uint64_t limit, bool survey)
+void engine_on_room(struct engine *engine, uint64_t limit, bool has_old_content)
 {
     engine->limit = limit;
-    engine->survey = survey;
+    engine->has_old_content = has_old_content;
 }
 
 void engine_on_supplier_up(struct engine *engine, host_id host)
@@ -281,66 +288,66 @@ void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_sile
     if (!supplier || supplier->state == SUPPLIER_IDLE)
         return;
     if (fell_silent || supplier->state == SUPPLIER_CONNECTING ||
-        ++supplier->breaks >= FAILURES_UNTIL_TROUBLE)
-        note_trouble(supplier, TROUBLE_UNREACHABLE);
+        ++supplier->link_failures >= FAILURES_UNTIL_TROUBLE)
+        set_trouble(supplier, TROUBLE_UNREACHABLE);
     supplier->state = SUPPLIER_IDLE;
     withdraw_asks(engine, host);
     if (host == engine->plan.suppliers[0].host)
-        engine->floor_told = NO_BLOCK;
+        engine->floor_sent = NO_BLOCK;
 }
 
 void engine_on_old_hashed(struct engine *engine, uint64_t block, uint64_t fingerprint)
 {
-    want_for(engine, block)->state = WANT_READY;
-    want_for(engine, block)->fingerprint = fingerprint;
+    engine_wanted(engine, block)->state = WANTED_READY;
+    engine_wanted(engine, block)->fingerprint = fingerprint;
     engine->disk_work--;
 }
 
 void engine_on_answer(struct engine *engine, uint32_t slot, size_t length)
 {
     engine->slots[slot].length = length;
-    engine->received += length;
-    want_for(engine, engine->slots[slot].block)->state = WANT_ANSWERED;
+    engine->report.received += length;
+    engine_wanted(engine, engine->slots[slot].block)->state = WANTED_ANSWERED;
     engine->answered++;
 }
 
 void engine_on_gone(struct engine *engine, uint32_t slot)
 {
-    struct want *want = want_for(engine, engine->slots[slot].block);
+    uint64_t block = engine->slots[slot].block;
+    struct wanted_block *wanted = engine_wanted(engine, block);
 
     engine->slots[slot].state = SLOT_EMPTY;
-    ask_again(engine, want);
-    want->from_source = want->supplier != engine->config.source;
-    if (!want->from_source)
-        note_trouble(
-            find_supplier(engine, plan_supplier_of(&engine->plan, engine->slots[slot].block)),
-            TROUBLE_GONE);
+    ask_again(engine, wanted);
+    wanted->from_source = wanted->supplier != engine->config.source;
+    /* If even the source lacks the block, the planner hears of the supplier that it chose. */
+    if (!wanted->from_source)
+        set_trouble(find_supplier(engine, plan_supplier_of(&engine->plan, block)), TROUBLE_GONE);
 }
 
 void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
 {
     uint64_t block = engine->slots[slot].block;
-    struct want *want = want_for(engine, block);
-    struct supplier *supplier = find_supplier(engine, want->supplier);
+    struct wanted_block *wanted = engine_wanted(engine, block);
+    struct supplier *supplier = find_supplier(engine, wanted->supplier);
 
     engine->slots[slot].state = intact ? SLOT_FULL : SLOT_EMPTY;
     engine->disk_work--;
     if (supplier) {
         supplier->receipts++;
         supplier->written_at = 0;
-        supplier->breaks = intact ? 0 : supplier->breaks;
+        supplier->link_failures = intact ? 0 : supplier->link_failures;
     }
     if (!intact) {
-        engine->damaged++;
-        ask_again(engine, want);
-        if (++want->damage % FAILURES_UNTIL_TROUBLE == 0)
-            note_trouble(supplier, TROUBLE_DAMAGE);
+        engine->report.damaged++;
+        ask_again(engine, wanted);
+        if (++wanted->damaged % FAILURES_UNTIL_TROUBLE == 0)
+            set_trouble(supplier, TROUBLE_DAMAGE);
         return;
     }
-    want->state = WANT_HELD;
-    engine->written++;
+    wanted->state = WANTED_HELD;
+    engine->report.written++;
     engine->held_below = MAX(engine->held_below, block + 1);
-    while (want_for(engine, engine->low)->state == WANT_HELD)
-        *want_for(engine, engine->low++) = (struct want){0};
+    while (engine_wanted(engine, engine->low)->state == WANTED_HELD)
+        *engine_wanted(engine, engine->low++) = (struct wanted_block){0};
     engine->asked_below = MAX(engine->asked_below, engine->low);
 }

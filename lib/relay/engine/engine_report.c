@@ -1,31 +1,29 @@
 /* What the engine measures for the planner: where blocks pile up, and what they wait for. */
 #include "relay/engine/engine_state.h"
 
-void engine_note_answer(struct engine *engine, struct consumer *consumer, size_t length)
+void engine_record_answer(struct engine *engine, struct consumer *consumer, size_t length)
 {
-    struct link_times *times = &consumer->times;
-
-    times->recent[times->answers++ % ANSWER_TIMES_KEPT] = (struct sent_answer){engine->now, length};
-    engine->sent += length;
+    consumer->recent[consumer->answers++ % ANSWER_TIMES_KEPT] =
+        (struct sent_answer){engine->now, length};
+    engine->report.sent += length;
     engine->longest_sent = MAX(engine->longest_sent, length);
 }
 
 /*
  * Receipts travel in batches, so each gives the delay of one answer: the newest that it covers.
- * If that one has left the ring, the oldest there gives a delay that is long enough to tell.
- * A short answer says little about its link, and is left out.
+ * If that one has left the ring, the oldest in the ring stands in for it, which understates a
+ * delay that is long anyway. A short answer says little about its link, and is left out.
  */
 static void time_receipt(const struct engine *engine, struct consumer *consumer)
 {
-    struct link_times *times = &consumer->times;
-    uint64_t index = times->answers - MIN(consumer->unreceipted + 1, ANSWER_TIMES_KEPT);
-    struct sent_answer answer = times->recent[index % ANSWER_TIMES_KEPT];
+    uint64_t index = consumer->answers - MIN(consumer->unreceipted + 1, ANSWER_TIMES_KEPT);
+    struct sent_answer answer = consumer->recent[index % ANSWER_TIMES_KEPT];
 
-    times->has_receipt = false;
+    consumer->has_receipt = false;
     if (2 * answer.length < engine->longest_sent)
         return;
-    times->timed += answer.length;
-    times->delay += MAX(engine->now - times->receipt_ago - answer.at, 1);
+    consumer->backlog.timed += answer.length;
+    consumer->backlog.delay += MAX(engine->now - consumer->receipt_ago - answer.at, 1);
 }
 
 void engine_count_time(struct engine *engine, micros now)
@@ -33,23 +31,24 @@ void engine_count_time(struct engine *engine, micros now)
     micros passed = now - engine->now;
 
     engine->now = now;
-    engine->disk_busy += engine->is_disk_busy ? passed : 0;
-    engine->disk_bound += engine->is_disk_bound ? passed : 0;
+    engine->report.disk_busy += engine->is_disk_busy ? passed : 0;
+    engine->report.disk_bound += engine->is_disk_bound ? passed : 0;
     for (size_t i = 0; i < engine->consumers.count; i++) {
         struct consumer *consumer = &engine->consumers.items[i];
 
-        consumer->times.load_wait += consumer->times.waits_for_load ? passed : 0;
-        if (consumer->times.has_receipt)
+        consumer->backlog.load_wait += consumer->waits_for_load ? passed : 0;
+        if (consumer->has_receipt)
             time_receipt(engine, consumer);
     }
 }
 
 void engine_on_reader_time(struct engine *engine, micros total)
 {
-    engine->disk_busy += MAX(total - engine->reader_time, 0);
+    engine->report.disk_busy += MAX(total - engine->reader_time, 0);
     engine->reader_time = total;
 }
 
+/* Whether nothing is being sent to the consumer, although it asked for a block that is held. */
 static bool waits_for_load(const struct engine *engine, const struct consumer *consumer)
 {
     bool could_send = false;
@@ -57,12 +56,12 @@ static bool waits_for_load(const struct engine *engine, const struct consumer *c
     for (size_t i = 0; i < consumer->asks.count; i++) {
         if (consumer->asks.items[i].sending)
             return false;
-        could_send |= holds(engine, consumer->asks.items[i].block);
+        could_send |= engine_holds(engine, consumer->asks.items[i].block);
     }
     return could_send;
 }
 
-void engine_note_waits(struct engine *engine)
+void engine_record_waits(struct engine *engine)
 {
     bool receives = !engine_is_source(engine) && engine->plan.number > 0;
 
@@ -71,24 +70,21 @@ void engine_note_waits(struct engine *engine)
     for (size_t i = 0; i < engine->consumers.count; i++) {
         struct consumer *consumer = &engine->consumers.items[i];
 
-        consumer->times.waits_for_load = engine->loads > 0 && waits_for_load(engine, consumer);
+        consumer->waits_for_load = engine->loads > 0 && waits_for_load(engine, consumer);
     }
 }
 
+/* Returns what was measured of the link to a consumer, and begins to measure anew. */
 static struct backlog take_backlog(const struct engine *engine, struct consumer *consumer)
 {
-    struct link_times *times = &consumer->times;
-    struct backlog backlog = {.consumer = consumer->host,
-                              .blocks = consumer->unreceipted,
-                              .timed = times->timed,
-                              .delay = times->delay,
-                              .load_wait = times->load_wait};
+    struct backlog backlog = consumer->backlog;
 
+    backlog.consumer = consumer->host;
+    backlog.blocks = consumer->unreceipted;
     for (size_t i = 0; i < consumer->asks.count; i++)
         backlog.blocks +=
-            !consumer->asks.items[i].sending && holds(engine, consumer->asks.items[i].block);
-    times->delay = times->load_wait = 0;
-    times->timed = 0;
+            !consumer->asks.items[i].sending && engine_holds(engine, consumer->asks.items[i].block);
+    consumer->backlog = (struct backlog){0};
     return backlog;
 }
 
@@ -110,17 +106,11 @@ static void keep_largest(struct report *report, struct backlog backlog)
 void engine_report(struct engine *engine, micros now, struct report *report)
 {
     engine_count_time(engine, now);
+    *report = engine->report;
     report->at = now;
     report->plan = engine->plan.number;
-    report->written = engine->written;
-    report->received = engine->received;
-    report->damaged = engine->damaged;
-    report->sent = engine->sent;
     report->low = engine->low;
-    report->disk_busy = engine->disk_busy;
-    report->disk_bound = engine->disk_bound;
-    engine->disk_busy = engine->disk_bound = 0;
-    report->backlog_count = 0;
+    engine->report.disk_busy = engine->report.disk_bound = 0;
     for (size_t i = 0; i < engine->consumers.count; i++) {
         struct backlog backlog = take_backlog(engine, &engine->consumers.items[i]);
 

@@ -1,7 +1,10 @@
-/* The engine's sending half: consumers' open asks, and the slots that answer them. */
+/* The engine's serving half: the consumers' open asks, and the slots that answer them. */
 #include <string.h>
 
 #include "relay/engine/engine_state.h"
+
+/* A new ask can overtake the news that an answer has left, so this is well over two windows. */
+#define OPEN_ASKS_MAX 2048
 
 static struct consumer *find_consumer(const struct engine *engine, host_id host)
 {
@@ -11,7 +14,8 @@ static struct consumer *find_consumer(const struct engine *engine, host_id host)
     return NULL;
 }
 
-static struct consumer *admit_consumer(struct engine *engine, host_id host)
+/* Returns NULL if memory runs out. */
+static struct consumer *find_or_add_consumer(struct engine *engine, host_id host)
 {
     struct error error;
 
@@ -22,18 +26,20 @@ static struct consumer *admit_consumer(struct engine *engine, host_id host)
 
 static bool can_load(const struct engine *engine, uint64_t block)
 {
-    return engine->config.can_load && (block < engine->config.lasting || block >= engine->released);
+    return engine->config.can_load &&
+           (block < engine->config.forgets_from || block >= engine->released);
 }
 
+/* Returns how many slots serving may pin. A window's worth stays free for receiving. */
 static uint32_t serving_reserve(const struct engine *engine)
 {
     return engine->config.slots - (engine_is_source(engine) ? 0 : engine->config.window);
 }
 
-/* So that a few consumers that have stopped reading cannot pin the whole reserve. */
+/* The limit keeps a few consumers that have stopped reading from pinning the whole reserve. */
 static uint32_t pins_per_consumer(const struct engine *engine)
 {
-    return MAX(MIN(current_window(engine) / 2, serving_reserve(engine) / 4), 1);
+    return MAX(MIN(engine_window(engine) / 2, serving_reserve(engine) / 4), 1);
 }
 
 static void pin(struct engine *engine, uint32_t slot)
@@ -58,7 +64,7 @@ static void close_ask(struct engine *engine, struct consumer *consumer, size_t i
         unpin(engine, ask->slot);
         consumer->pins--;
     }
-    free(ask->old_sums);
+    buffer_free(&ask->old_sums);
     memmove(ask, ask + 1, (--consumer->asks.count - index) * sizeof *ask);
 }
 
@@ -86,15 +92,15 @@ static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
 
     pin(engine, slot);
     engine->loads++;
-    act(engine, (struct action){.kind = ACTION_LOAD,
-                                .block = ask->block,
-                                .slot = slot,
-                                .old_sums = {ask->old_sums, ask->claims_length}});
+    engine_emit(engine, (struct action){.kind = ACTION_LOAD,
+                                        .block = ask->block,
+                                        .slot = slot,
+                                        .old_sums = buffer_span(&ask->old_sums)});
     return slot;
 }
 
-/* Pins the slot that has or will have the answer, if that can be done now. False if it is gone. */
-static bool arrange_answer(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
+/* Pins the slot that has or will have the answer, if it can now. False if the block is gone. */
+static bool pin_answer(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
 {
     uint32_t slot = find_slot(engine, ask);
     bool reserve_left = engine->slots_pinned < serving_reserve(engine);
@@ -113,23 +119,23 @@ static bool arrange_answer(struct engine *engine, struct consumer *consumer, str
     return true;
 }
 
-/* False if the block is gone. */
+/* Takes an ask as far towards being answered as is possible now. False if the block is gone. */
 static bool advance_ask(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
 {
     if (ask->slot == NO_SLOT && consumer->pins < pins_per_consumer(engine) &&
-        holds(engine, ask->block) && !arrange_answer(engine, consumer, ask))
+        engine_holds(engine, ask->block) && !pin_answer(engine, consumer, ask))
         return false;
     if (ask->slot == NO_SLOT || ask->sending)
         return true;
     if (engine->slots[ask->slot].state == SLOT_FULL) {
         ask->sending = true;
         consumer->unreceipted++;
-        engine_note_answer(engine, consumer, engine->slots[ask->slot].length);
-        act(engine, (struct action){.kind = ACTION_ANSWER,
-                                    .host = consumer->host,
-                                    .block = ask->block,
-                                    .slot = ask->slot,
-                                    .ticket = ask->ticket});
+        engine_record_answer(engine, consumer, engine->slots[ask->slot].length);
+        engine_emit(engine, (struct action){.kind = ACTION_ANSWER,
+                                            .host = consumer->host,
+                                            .block = ask->block,
+                                            .slot = ask->slot,
+                                            .ticket = ask->ticket});
     }
     return engine->slots[ask->slot].state != SLOT_FAILED;
 }
@@ -147,7 +153,8 @@ static bool serve_consumer(struct engine *engine, struct consumer *consumer)
             i++;
             continue;
         }
-        act(engine,
+        engine_emit(
+            engine,
             (struct action){.kind = ACTION_GONE, .host = consumer->host, .ticket = ask->ticket});
         freed |= ask->slot != NO_SLOT;
         close_ask(engine, consumer, i);
@@ -155,11 +162,11 @@ static bool serve_consumer(struct engine *engine, struct consumer *consumer)
     return freed;
 }
 
-/* Uses the time that the hosts take to log in. */
+/* The source uses the time that the hosts take to log in to load blocks that nobody asked for. */
 static void warm_up(struct engine *engine)
 {
     while (engine->plan.number == 0 && engine->consumers.count == 0 &&
-           engine->warmed < engine->config.warm_up && holds(engine, engine->warmed) &&
+           engine->warmed < engine->config.warm_up && engine_holds(engine, engine->warmed) &&
            engine->slots_pinned < pins_per_consumer(engine))
         start_load(engine, &(struct open_ask){.block = engine->warmed++});
 }
@@ -178,22 +185,16 @@ void engine_serve(struct engine *engine)
 
 bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
 {
-    struct consumer *consumer = admit_consumer(engine, host);
-    struct open_ask opened = {ask->block, ask->fingerprint,    ask->ticket, NO_SLOT, false,
-                              NULL,       ask->old_sums.length};
+    struct consumer *consumer = find_or_add_consumer(engine, host);
+    struct open_ask opened = {ask->block, ask->fingerprint, ask->ticket, .slot = NO_SLOT};
     struct error error;
 
-    /* A new ask can overtake the news that an answer has left, hence more than one window. */
-    if (!consumer || consumer->asks.count >= 2 * (size_t)ENGINE_WINDOW_MAX)
+    if (!consumer || consumer->asks.count >= OPEN_ASKS_MAX)
         return false;
-    if (ask->old_sums.length > 0) {
-        opened.old_sums = malloc(ask->old_sums.length);
-        if (!opened.old_sums)
-            return false;
-        memcpy(opened.old_sums, ask->old_sums.data, ask->old_sums.length);
-    }
-    if (!ARRAY_PUSH(&consumer->asks, opened, &error)) {
-        free(opened.old_sums);
+    if (ask->old_sums.length > 0)
+        buffer_append(&opened.old_sums, ask->old_sums.data, ask->old_sums.length);
+    if (opened.old_sums.failed || !ARRAY_PUSH(&consumer->asks, opened, &error)) {
+        buffer_free(&opened.old_sums);
         return false;
     }
 
@@ -207,7 +208,7 @@ bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
 
 bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_t floor)
 {
-    struct consumer *consumer = admit_consumer(engine, host);
+    struct consumer *consumer = find_or_add_consumer(engine, host);
 
     if (!consumer || floor == NO_BLOCK)
         return false;
@@ -223,8 +224,8 @@ void engine_on_receipt(struct engine *engine, host_id host, uint32_t count, micr
     if (!consumer || consumer->unreceipted == 0)
         return;
     consumer->unreceipted -= MIN(count, consumer->unreceipted);
-    consumer->times.has_receipt = true;
-    consumer->times.receipt_ago = ago;
+    consumer->has_receipt = true;
+    consumer->receipt_ago = ago;
 }
 
 void engine_on_loaded(struct engine *engine, uint32_t slot, size_t length)

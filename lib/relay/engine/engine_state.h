@@ -1,6 +1,11 @@
 /*
- * Shared by the engine's parts: engine.c (slots and pace), engine_ask.c, engine_serve.c and
- * engine_report.c (what the planner is told).
+ * The state that the engine's files share. Each file calls only those below it in this list.
+ *
+ *   engine.c         runs the other parts in turn, and releases blocks that nobody needs
+ *   engine_serve.c   answers the consumers' asks
+ *   engine_report.c  measures what the planner is told
+ *   engine_ask.c     asks the suppliers for blocks, and has them written
+ *   engine_state.c   hands out slots, and works out the floor
  */
 #pragma once
 
@@ -13,38 +18,39 @@ enum {
 
 enum slot_state {
     SLOT_EMPTY,
-    SLOT_RECEIVING, /* asked into, or being stored from */
+    SLOT_RECEIVING, /* An ask names it, or the answer in it is being written. */
     SLOT_LOADING,
-    SLOT_FULL,   /* holds a checked answer */
-    SLOT_FAILED, /* its load failed, which the asks that pin it have yet to hear */
+    SLOT_FULL,   /* It holds a checked answer. */
+    SLOT_FAILED, /* Its load failed, and the asks that pin it have yet to hear "gone". */
 };
 
 struct slot {
     enum slot_state state;
-    uint32_t pins; /* asks that it is answering, and its load */
+    uint32_t pins; /* The asks that it is answering, and its load. A pinned slot is not reused. */
     uint64_t block;
-    uint64_t fingerprint;
-    size_t length; /* of the answer */
+    uint64_t fingerprint; /* The hash of the old sums that it answers. */
+    size_t length;        /* The bytes of the answer. */
 };
 
-enum want_state {
-    WANT_NEW,
-    WANT_HASHING_OLD,
-    WANT_READY,
-    WANT_ASKED,
-    WANT_ANSWERED,
-    WANT_WRITING,
-    WANT_HELD,
+/* A block goes through these in order, but returns to WANTED_READY to be asked for again. */
+enum wanted_state {
+    WANTED_NEW,
+    WANTED_HASHING_OLD,
+    WANTED_READY,
+    WANTED_ASKED,
+    WANTED_ANSWERED,
+    WANTED_WRITING,
+    WANTED_HELD,
 };
 
 /* A block in the window. */
-struct want {
-    enum want_state state;
+struct wanted_block {
+    enum wanted_state state;
     host_id supplier;
-    bool from_source; /* its supplier said "gone" */
-    uint8_t damage;
+    bool from_source; /* The planned supplier answered "gone", so the source is asked. */
+    uint8_t damaged;  /* The answers for it that failed their check. */
     uint32_t slot;
-    uint64_t fingerprint;
+    uint64_t fingerprint; /* The hash of its old sums. */
 };
 
 enum supplier_state {
@@ -56,22 +62,21 @@ enum supplier_state {
 struct supplier {
     host_id host;
     enum supplier_state state;
-    uint32_t breaks;   /* since its last good answer */
-    uint32_t receipts; /* not yet sent */
-    micros written_at; /* the newest of those; 0 until the next run tells the time */
-    bool troubled;     /* not yet reported */
-    enum trouble trouble;
-    micros rest_until;
+    uint32_t link_failures; /* How often its link has broken since its last good answer. */
+    uint32_t receipts;      /* Its answers that were written and have had no receipt yet. */
+    micros written_at;      /* When its last answer was written; 0 until a run tells the time. */
+    enum trouble trouble;   /* The trouble that has yet to be reported. */
+    micros retry_at;        /* After a report of trouble, it is left alone until then. */
 };
 
+/* An ask whose answer has not left yet. */
 struct open_ask {
     uint64_t block;
     uint64_t fingerprint;
     uint32_t ticket;
-    uint32_t slot; /* the one that it pins, or NO_SLOT */
+    uint32_t slot; /* The slot that it pins, or NO_SLOT. */
     bool sending;
-    uint8_t *old_sums;
-    size_t claims_length;
+    struct buffer old_sums;
 };
 
 struct sent_answer {
@@ -79,69 +84,62 @@ struct sent_answer {
     size_t length;
 };
 
-/* What is measured of the link to a consumer, for the next report. */
-struct link_times {
-    uint64_t answers;
-    struct sent_answer recent[ANSWER_TIMES_KEPT]; /* a ring, by the count of answers */
-    bool has_receipt;                             /* one has come since the last run */
-    micros receipt_ago;
-    uint64_t timed;
-    micros delay;
-    bool waits_for_load;
-    micros load_wait;
-};
-
 struct consumer {
     host_id host;
-    ARRAY(struct open_ask) asks; /* by block */
-    uint32_t pins;
-    uint32_t unreceipted;
-    uint64_t low;
-    uint32_t floor_plan;
-    uint64_t floor;
-    struct link_times times;
+    ARRAY(struct open_ask) asks; /* Its open asks, sorted by block. */
+    uint32_t pins;               /* The number of its asks that pin a slot. */
+    uint64_t low;                /* It needs no block below this. */
+    uint64_t floor;              /* The floor that it last stated. */
+    uint32_t floor_plan;         /* The number of the plan under which it stated `floor`. */
+
+    /* What is measured of its link, for the next report. */
+    struct backlog backlog;
+    uint32_t unreceipted;                         /* The answers that have had no receipt. */
+    uint64_t answers;                             /* The number of answers so far. */
+    struct sent_answer recent[ANSWER_TIMES_KEPT]; /* A ring of the latest answers. */
+    bool has_receipt;                             /* A receipt has come since the last run. */
+    micros receipt_ago;
+    bool waits_for_load;
 };
 
 struct engine {
     struct engine_config config;
     struct plan plan;
-    struct plan next_plan; /* takes over at the next run, if its number is higher */
+    struct plan next_plan; /* It takes over at the next run, if its number is higher. */
 
     struct slot *slots;
-    uint32_t slots_used; /* those above have never been touched */
+    uint32_t slots_used; /* Slots from this one on have never been touched. */
     uint32_t slots_pinned;
 
-    uint64_t low;
-    uint64_t limit;
-    bool survey;
-    struct want *wants; /* a ring for the window, whose size is a power of two */
-    uint32_t want_count;
-    uint32_t answered;    /* wants in that state */
-    uint64_t asked_below; /* these two bound what a run has to look at */
-    uint64_t held_below;
+    /* The receiving half. */
+    uint64_t low;   /* This host holds every block below this. */
+    uint64_t limit; /* There is room for the blocks below this. */
+    bool has_old_content;
+    struct wanted_block *window; /* A ring, indexed by block number. */
+    uint32_t window_capacity;    /* The size of `window`, a power of two. */
+    uint32_t answered;           /* The number of blocks in WANTED_ANSWERED. */
+    uint64_t asked_below;        /* Every block below this has been asked for. */
+    uint64_t held_below;         /* No block from this one on is held. */
     uint32_t supplier_count;
-    struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + 1];
-    uint64_t floor_told;
+    struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + 1]; /* The plan's, and the source. */
+    uint64_t floor_sent; /* The floor that the first supplier last heard, or NO_BLOCK. */
 
+    /* The serving half. */
     ARRAY(struct consumer) consumers;
-    size_t first_served; /* rotates, for fairness when slots are short */
-    uint64_t floor;
-    uint64_t released;
-    uint64_t warmed;
+    size_t first_served; /* It rotates through the consumers, for fairness when slots are short. */
+    uint64_t floor;      /* No host needs a block below this. */
+    uint64_t released;   /* The block of the last ACTION_RELEASE. */
+    uint64_t warmed;     /* The number of blocks that were loaded unasked. */
 
-    micros now;         /* of the last run or report */
-    uint32_t disk_work; /* surveys and stores that are under way */
-    uint32_t loads;     /* that are under way */
-    bool is_disk_busy;  /* as the last run left it; struct report has the meaning */
-    bool is_disk_bound;
-    micros disk_busy;
-    micros disk_bound;
-    micros reader_time;
-    uint64_t written;
-    uint64_t received;
-    uint64_t sent;
-    uint32_t damaged;
-    size_t longest_sent;
+    /* What is measured for the next report. */
+    struct report report; /* Only its counts and its times of the disk are kept up to date. */
+    micros now;           /* The time of the last run or report. */
+    uint32_t disk_work;   /* The hashes of old content and the writes that are under way. */
+    uint32_t loads;       /* The loads that are under way. */
+    bool is_disk_busy;    /* The time since the last run counts as the report's `disk_busy`. */
+    bool is_disk_bound;   /* The time since the last run counts as the report's `disk_bound`. */
+    micros reader_time;   /* The total that engine_on_reader_time last gave. */
+    size_t longest_sent;  /* The bytes of the longest answer so far. */
 };
 
 static inline bool engine_is_source(const struct engine *engine)
@@ -149,47 +147,57 @@ static inline bool engine_is_source(const struct engine *engine)
     return engine->config.self == engine->config.source;
 }
 
-static inline void act(const struct engine *engine, struct action action)
+static inline void engine_emit(const struct engine *engine, struct action action)
 {
-    engine->config.act(engine->config.context, &action);
+    engine->config.perform(engine->config.context, &action);
 }
 
-static inline uint32_t current_window(const struct engine *engine)
+/* Returns how many blocks to ask ahead under the present plan. */
+static inline uint32_t engine_window(const struct engine *engine)
 {
     return engine->plan.number > 0 ? MIN(engine->plan.window, engine->config.window)
                                    : engine->config.window;
 }
 
-static inline struct want *want_for(const struct engine *engine, uint64_t block)
+static inline struct wanted_block *engine_wanted(const struct engine *engine, uint64_t block)
 {
-    return &engine->wants[block & (engine->want_count - 1)];
+    return &engine->window[block & (engine->window_capacity - 1)];
 }
 
-static inline bool holds(const struct engine *engine, uint64_t block)
+/* Whether this host can serve the block. A paced source keeps back what lies beyond its lead. */
+static inline bool engine_holds(const struct engine *engine, uint64_t block)
 {
     if (engine_is_source(engine))
         return block < engine->low &&
                (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
     return block < engine->low ||
-           (block < engine->held_below && want_for(engine, block)->state == WANT_HELD);
+           (block < engine->held_below && engine_wanted(engine, block)->state == WANTED_HELD);
 }
 
-/* Empties a slot for `block`. One is always to be had while the serving reserve is respected. */
+/* Empties a slot for `block`. There always is one, as serving never pins the window's share. */
 uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,
                           uint64_t fingerprint);
 
-/* The lowest block that this host or its followers need; NO_BLOCK until all have spoken. */
+/* Returns the lowest block that this host or a follower needs. NO_BLOCK until all have told it. */
 uint64_t engine_floor(const struct engine *engine);
 
+/* Switches to `next_plan`, and disconnects from the suppliers that it no longer names. */
 void engine_adopt_plan(struct engine *engine);
+
+/* Does the receiving half of a run. Returns when to run again unprompted, or 0. */
 micros engine_ask(struct engine *engine, micros now);
-void engine_serve(struct engine *engine);
 
 /* Whether any block that this host may ask for now has yet to come from a supplier. */
 bool engine_awaits_supplier(const struct engine *engine);
 
-/* A run begins by adding up the time since the last, and ends by noting what is waited for. */
+/* Adds the time since the last run or report to the waits that engine_record_waits found. */
 void engine_count_time(struct engine *engine, micros now);
-void engine_note_waits(struct engine *engine);
 
-void engine_note_answer(struct engine *engine, struct consumer *consumer, size_t length);
+/* Records, at the end of a run, who waits for this host's disk: the host, or a consumer. */
+void engine_record_waits(struct engine *engine);
+
+/* Records that an answer of `length` bytes goes out now, so that its receipt can be timed. */
+void engine_record_answer(struct engine *engine, struct consumer *consumer, size_t length);
+
+/* Does the serving half of a run. */
+void engine_serve(struct engine *engine);

@@ -60,7 +60,7 @@ struct host_state {
     /* Its part in the present plan, which suppliers.c sets. */
     uint32_t followers;
     bool supplied_locally; /* It has ROLE_MEMBER but no position, as its own machine supplies it. */
-    bool in_queue;         /* It has ROLE_BEHIND and reports. Such leaves supply each other. */
+    bool in_queue;         /* It has ROLE_BEHIND and is not silent. These supply each other. */
     host_id ahead;         /* The leaf that supplies it in the queue, or 0. */
 
     /* Trouble with its links, which planner.c follows. */

@@ -31,8 +31,8 @@ static double seconds_for(struct scenario scenario, uint64_t blocks, double stre
     if (!simulate(&scenario, &result, &error))
         errx(EXIT_FAILURE, "%s", error.text);
     for (host_id id = 1; id <= scenario.hosts; id++)
-        last = MAX(last, result.fates[id].done_at);
-    free(result.fates);
+        last = MAX(last, result.outcomes[id].done_at);
+    free(result.outcomes);
     *events = result.planner_events;
     return clock_seconds(last - result.started_at) / stretch;
 }
