@@ -20,7 +20,11 @@ planted() {
     local objects seed
     sed "$2" "$PROJECT/lib/relay/$1.c" >bug.c
     run ! cmp -s bug.c "$PROJECT/lib/relay/$1.c"
-    mapfile -t objects < <(find "$BUILD"/{lib/base,lib/relay,schedules,tests/sim} -name '*.o' ! -path "*/relay/$1.o")
+    # Going by the sources leaves out any objects that a moved file has left in the build folder.
+    mapfile -t objects < <(
+        find "$BUILD"/{lib/base,schedules,tests/sim} -name '*.o'
+        find "$PROJECT/lib/relay" -name '*.c' ! -path "*/relay/$1.c" -printf "$BUILD/lib/relay/%P\n" | sed 's/c$/o/'
+    )
     cc -O1 -D_GNU_SOURCE -I"$PROJECT" -I"$PROJECT/lib" -Wl,--gc-sections -o simulate bug.c "${objects[@]}" -lxxhash -lcrypto
     run -1 ./simulate 0 2000
     assert_line --index 0 --regexp "^seed [0-9]+ fails .*($3)"

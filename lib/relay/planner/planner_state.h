@@ -54,8 +54,8 @@ struct planner {
 };
 
 /* Visits every host but the source, in the list's order. */
-#define FOR_EACH_RECEIVER(host, planner)                 \
-    for (struct host_state *host = (planner)->hosts + 1; \
+#define FOR_EACH_RECEIVER(host, planner)                    \
+    for (struct host_state * (host) = (planner)->hosts + 1; \
          (host) < (planner)->hosts + (planner)->config.host_count; (host)++)
 
 static inline bool planner_is_silent(const struct planner *planner, const struct host_state *host,
