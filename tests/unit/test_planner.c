@@ -395,12 +395,31 @@ static void the_planner_hears_no_more_of_many_blocks_than_of_few(void **state)
     assert_in_range(result.planner_events, 1, 2 * events);
 }
 
+/* In each of these, a healthy host depends on one that is supplied on its machine, or is one. */
+static void sharing_a_machine_with_a_bad_host_costs_no_healthy_one(void **state)
+{
+    static const struct {
+        uint64_t seed;
+        host_id per_machine;
+    } cases[] = {{2179, 3},  {5043, 4},  {18590, 3}, {22045, 4},
+                 {37106, 2}, {48800, 4}, {60145, 2}, {71864, 2}};
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct scenario scenario = scenario_from_seed(cases[i].seed);
+
+        scenario.per_machine = cases[i].per_machine;
+        free(result.outcomes);
+        assert_ok(simulate(&scenario, &result, &failure));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(auto_follows_the_size_the_hosts_and_the_link),
         cmocka_unit_test(the_planner_hears_no_more_of_many_blocks_than_of_few),
         cmocka_unit_test(a_clean_run_has_one_plan_and_the_source_sends_each_block_once),
+        cmocka_unit_test(sharing_a_machine_with_a_bad_host_costs_no_healthy_one),
         cmocka_unit_test(nobody_starts_again_after_a_crash),
         cmocka_unit_test(the_slow_host_is_named_wherever_it_stands_and_nobody_else),
         cmocka_unit_test(in_sequence_the_source_alone_serves_a_silent_host),

@@ -254,6 +254,21 @@ static bool count_source_failure(struct planner *planner, micros now)
            now - planner->source_failing_since >= planner->config.timeout;
 }
 
+/*
+ * A host that is supplied on its own machine has that one supplier, whatever the supplier's role,
+ * and supplies no other machine. So it has to be moved off a supplier that fails it. In a paced
+ * broadcast it may also hold the only copy of a block, so there the machines are no longer heeded.
+ */
+static void loosen_machines(struct planner *planner, struct host_state *host, host_id supplier)
+{
+    if (host->supplied_locally)
+        planner_avoid(planner, host, supplier);
+    if (planner->config.paced && planner->config.neighbours) {
+        planner->config.neighbours = NULL;
+        planner->stale = true;
+    }
+}
+
 void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id, uint32_t plan,
                         micros now)
 {
@@ -271,6 +286,7 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
         host->stuck_since = now;
     host->troubled_at = now;
     host->blamed_source |= with_source && !host_is_leaf(host);
+    loosen_machines(planner, host, supplier_id);
 
     if (with_source && !host_is_leaf(host) && count_source_failure(planner, now))
         give_up(planner, 1, planner->config.host_count);
