@@ -54,7 +54,7 @@ $(BUILD)/tests/bench/programs/mpi_%: tests/bench/programs/mpi_%.c
 $(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(LIB_OBJECTS)
 	$(LINK) -fsanitize=fuzzer $(WRAPS) -o $@ $^ $(LIBS)
 
-$(addprefix $(BUILD)/tests/fuzz/fuzz_,notes requests): $(BUILD)/tests/fuzz/one_thread.o
+$(addprefix $(BUILD)/tests/fuzz/fuzz_,library requests): $(BUILD)/tests/fuzz/one_thread.o
 
 test-programs: $(TEST_PROGRAMS)
 fuzzers: $(FUZZERS)

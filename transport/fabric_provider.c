@@ -142,7 +142,7 @@ static bool has_address(const struct fi_info *offer, const struct interface *int
         !offer->src_addr || offer->src_addrlen > sizeof source)
         return false;
     memcpy(&source, offer->src_addr, offer->src_addrlen);
-    return endpoint_same_host(&source, &interface->address);
+    return ip_endpoint_same_host(&source, &interface->address);
 }
 
 /* A domain is named after its device, as in "efa_0-rdm", or after its interface. */

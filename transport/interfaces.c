@@ -26,12 +26,12 @@ static struct span address_bytes(const union ip_endpoint *endpoint)
     return (struct span){endpoint->v6.sin6_addr.s6_addr, sizeof(struct in6_addr)};
 }
 
-socklen_t endpoint_size(const union ip_endpoint *endpoint)
+socklen_t ip_endpoint_size(const union ip_endpoint *endpoint)
 {
     return endpoint->any.sa_family == AF_INET ? sizeof endpoint->v4 : sizeof endpoint->v6;
 }
 
-void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port)
+void ip_endpoint_set_port(union ip_endpoint *endpoint, uint16_t port)
 {
     if (endpoint->any.sa_family == AF_INET)
         endpoint->v4.sin_port = htons(port);
@@ -39,30 +39,30 @@ void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port)
         endpoint->v6.sin6_port = htons(port);
 }
 
-uint16_t endpoint_port(const union ip_endpoint *endpoint)
+uint16_t ip_endpoint_port(const union ip_endpoint *endpoint)
 {
     return ntohs(endpoint->any.sa_family == AF_INET ? endpoint->v4.sin_port
                                                     : endpoint->v6.sin6_port);
 }
 
-bool endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right)
+bool ip_endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right)
 {
     return span_equal(address_bytes(left), address_bytes(right));
 }
 
-struct pair_address endpoint_encode(const union ip_endpoint *endpoint)
+struct pair_address ip_endpoint_encode(const union ip_endpoint *endpoint)
 {
     struct pair_address address = {.transport = TRANSPORT_TCP};
     struct buffer writer = buffer_over(address.bytes, sizeof address.bytes);
     struct span bytes = address_bytes(endpoint);
 
-    wire_put_u16(&writer, endpoint_port(endpoint));
+    wire_put_u16(&writer, ip_endpoint_port(endpoint));
     buffer_append(&writer, bytes.data, bytes.length);
     address.length = (uint8_t)writer.length;
     return address;
 }
 
-bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint)
+bool ip_endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint)
 {
     struct reader reader = reader_over((struct span){address->bytes, address->length});
     uint16_t port = wire_get_u16(&reader);
@@ -75,19 +75,19 @@ bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endp
         endpoint->v6.sin6_family = AF_INET6;
         wire_get_raw(&reader, &endpoint->v6.sin6_addr, sizeof(struct in6_addr));
     }
-    endpoint_set_port(endpoint, port);
+    ip_endpoint_set_port(endpoint, port);
     return reader_finished(&reader);
 }
 
-void endpoint_describe(const struct pair_address *address, struct buffer *text)
+void ip_endpoint_describe(const struct pair_address *address, struct buffer *text)
 {
     union ip_endpoint endpoint;
     char digits[INET6_ADDRSTRLEN];
 
-    if (endpoint_decode(address, &endpoint) &&
+    if (ip_endpoint_decode(address, &endpoint) &&
         inet_ntop(endpoint.any.sa_family, address_bytes(&endpoint).data, digits, sizeof digits))
         buffer_printf(text, endpoint.any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u", digits,
-                      endpoint_port(&endpoint));
+                      ip_endpoint_port(&endpoint));
     else
         buffer_printf(text, "a malformed address");
 }
@@ -190,7 +190,7 @@ static bool read_usable(const struct ifaddrs *entry, struct interface *interface
         return false;
     memset(interface, 0, sizeof *interface);
     interface->address.any.sa_family = (sa_family_t)family;
-    memcpy(&interface->address, entry->ifa_addr, endpoint_size(&interface->address));
+    memcpy(&interface->address, entry->ifa_addr, ip_endpoint_size(&interface->address));
     snprintf(interface->name, sizeof interface->name, "%s", entry->ifa_name);
     return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&interface->address.v6.sin6_addr);
 }

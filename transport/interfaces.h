@@ -42,12 +42,12 @@ bool interfaces_check_wanted(const char *wanted, struct error *error);
 /* Reads a number, such as "speed", from /sys/class/net. Returns `absent` if it cannot. */
 long interface_number(const char *name, const char *attribute, long absent);
 
-socklen_t endpoint_size(const union ip_endpoint *endpoint);
-void endpoint_set_port(union ip_endpoint *endpoint, uint16_t port);
-uint16_t endpoint_port(const union ip_endpoint *endpoint);
-bool endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right);
+socklen_t ip_endpoint_size(const union ip_endpoint *endpoint);
+void ip_endpoint_set_port(union ip_endpoint *endpoint, uint16_t port);
+uint16_t ip_endpoint_port(const union ip_endpoint *endpoint);
+bool ip_endpoint_same_host(const union ip_endpoint *left, const union ip_endpoint *right);
 
 /* A TCP address is the port followed by the 4 or 16 bytes of the IP address. */
-struct pair_address endpoint_encode(const union ip_endpoint *endpoint);
-bool endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint);
-void endpoint_describe(const struct pair_address *address, struct buffer *text);
+struct pair_address ip_endpoint_encode(const union ip_endpoint *endpoint);
+bool ip_endpoint_decode(const struct pair_address *address, union ip_endpoint *endpoint);
+void ip_endpoint_describe(const struct pair_address *address, struct buffer *text);

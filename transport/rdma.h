@@ -38,6 +38,6 @@ void rdma_close_pair(struct pair *pair);
 uint64_t rdma_activity(const struct pair *pair);
 
 #define RDMA_SHARED_OPS                                                                      \
-    .poll = rdma_poll, .describe = endpoint_describe, .connect = rdma_connect_pair,          \
+    .poll = rdma_poll, .describe = ip_endpoint_describe, .connect = rdma_connect_pair,       \
     .close = rdma_close_pair, .post = rdma_post, .send = rdma_send, .receive = rdma_receive, \
     .write = rdma_write, .activity = rdma_activity

@@ -90,13 +90,13 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
 {
     union ip_endpoint endpoint;
 
-    if (!endpoint_decode(address, &endpoint)) {
+    if (!ip_endpoint_decode(address, &endpoint)) {
         error_set(error, "not a TCP address");
         return NULL;
     }
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 ||
-        (connect(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 && errno != EINPROGRESS)) {
+        (connect(fd, &endpoint.any, ip_endpoint_size(&endpoint)) < 0 && errno != EINPROGRESS)) {
         error_set_errno(error, "cannot connect");
         io_close(&fd);
         return NULL;
@@ -294,9 +294,15 @@ static void tcp_destroy(struct transport *transport)
 }
 
 static const struct transport_ops tcp_ops = {
-    FRAMING_SHARED_OPS, .kind = TRANSPORT_TCP,         .destroy = tcp_destroy,
-    .poll = tcp_poll,   .describe = endpoint_describe, .connect = tcp_connect,
-    .close = tcp_close, .round_trip = tcp_round_trip,  .activity = tcp_activity,
+    FRAMING_SHARED_OPS,
+    .kind = TRANSPORT_TCP,
+    .destroy = tcp_destroy,
+    .poll = tcp_poll,
+    .describe = ip_endpoint_describe,
+    .connect = tcp_connect,
+    .close = tcp_close,
+    .round_trip = tcp_round_trip,
+    .activity = tcp_activity,
 };
 
 static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16_t port)
@@ -305,17 +311,17 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     struct pair_addresses *addresses = &tcp->framed.transport.addresses;
 
-    endpoint_set_port(&endpoint, port);
+    ip_endpoint_set_port(&endpoint, port);
     if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, port != 0) ||
         (endpoint.any.sa_family == AF_INET6 && !set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
-        bind(fd, &endpoint.any, endpoint_size(&endpoint)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        bind(fd, &endpoint.any, ip_endpoint_size(&endpoint)) < 0 || listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
         !watch_edges(tcp, fd, EPOLLIN, NULL)) {
         io_close(&fd);
         return false;
     }
     tcp->listeners[tcp->listener_count++] = fd;
-    addresses->items[addresses->count] = endpoint_encode(&endpoint);
+    addresses->items[addresses->count] = ip_endpoint_encode(&endpoint);
     addresses->items[addresses->count++].path = interface->path;
     return true;
 }

@@ -96,7 +96,7 @@ static bool start_transfer(struct agent *agent, struct error *error)
                                                       .source = LAUNCHER_HOST,
                                                       .key = setup->key,
                                                       .params = setup->params,
-                                                      .lasting = NO_BLOCK,
+                                                      .forgets_from = NO_BLOCK,
                                                       .loop = agent->loop,
                                                       .links = agent->links,
                                                       .workers = agent->workers,

@@ -43,13 +43,13 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
     if (agent->participant.transfer) {
         transfer_report(agent->participant.transfer, &report);
         outcome.damaged = report.damaged;
-        outcome.new_bytes = transfer_tally(agent->participant.transfer).new_bytes;
+        outcome.new_bytes = transfer_totals(agent->participant.transfer).new_bytes;
         outcome.exit_status = sink->exit_status;
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
         outcome.stats = agent->stats;
         stats_add_transfer(
-            &outcome.stats, transfer_effort(agent->participant.transfer), workers_suggested(),
+            &outcome.stats, transfer_work_times(agent->participant.transfer), workers_suggested(),
             agent->planned_at
                 ? (agent->finished_at ? agent->finished_at : clock_now()) - agent->planned_at
                 : 0);
@@ -127,7 +127,7 @@ static void time_step(struct agent *agent)
 static void end_step(struct task *task)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
-    struct tally tally = transfer_tally(agent->participant.transfer);
+    struct block_totals written = transfer_totals(agent->participant.transfer);
 
     time_step(agent);
     if (!agent->step_succeeded && agent->phase == AGENT_PREPARING && agent->sink->writer) {
@@ -141,8 +141,8 @@ static void end_step(struct task *task)
     }
     if (agent->phase == AGENT_STAGED)
         control_send(&agent->channel,
-                     &(struct control){CONTROL_STAGED,
-                                       .totals = {agent->end.blocks, tally.bytes, tally.digest}});
+                     &(struct control){CONTROL_STAGED, .totals = {agent->end.blocks, written.bytes,
+                                                                  written.digest}});
     if (agent->phase == AGENT_COMMITTED && !agent->sink->ends_by_itself)
         agent_send_outcome(agent, NULL);
     if (agent->leaving)

@@ -27,7 +27,7 @@ static void send_link_event(struct link_observer *observer, const struct link_ev
 void participant_report(struct participant *participant, uint64_t unread)
 {
     struct broadcast_message message = {.kind = BROADCAST_REPORT};
-    uint64_t written = transfer_tally(participant->transfer).bytes;
+    uint64_t written = transfer_totals(participant->transfer).bytes;
 
     transfer_report(participant->transfer, &message.report);
     message.bytes = written - MIN(unread, written);

@@ -19,12 +19,12 @@ static micros work_of(const struct host_stats *stats)
            stats->spent[ACTIVITY_WRITE];
 }
 
-void stats_add_transfer(struct host_stats *stats, struct effort effort, unsigned threads,
+void stats_add_transfer(struct host_stats *stats, struct work_times work_times, unsigned threads,
                         micros duration)
 {
-    stats->spent[ACTIVITY_READ] += effort.reading / threads;
-    stats->spent[ACTIVITY_CHECKSUM] += effort.checking / threads;
-    stats->spent[ACTIVITY_WRITE] += effort.writing / threads;
+    stats->spent[ACTIVITY_READ] += work_times.reading / threads;
+    stats->spent[ACTIVITY_CHECKSUM] += work_times.checking / threads;
+    stats->spent[ACTIVITY_WRITE] += work_times.writing / threads;
     stats->spent[ACTIVITY_NETWORK] = MAX(duration - work_of(stats), 0);
 }
 

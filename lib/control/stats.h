@@ -30,7 +30,7 @@ struct limit {
 const char *activity_name(enum activity activity);
 
 /* Adds a transfer's work, and makes the rest of `duration` the network's. */
-void stats_add_transfer(struct host_stats *stats, struct effort effort, unsigned threads,
+void stats_add_transfer(struct host_stats *stats, struct work_times work_times, unsigned threads,
                         micros duration);
 
 /*

@@ -11,11 +11,11 @@ static bool hold_port(struct rendezvous_port *self, union ip_endpoint endpoint, 
 {
     self->holder = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     endpoint = (union ip_endpoint){.v6.sin6_family = endpoint.any.sa_family};
-    if (self->holder < 0 || bind(self->holder, &endpoint.any, endpoint_size(&endpoint)) < 0 ||
+    if (self->holder < 0 || bind(self->holder, &endpoint.any, ip_endpoint_size(&endpoint)) < 0 ||
         setsockopt(self->holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         getsockname(self->holder, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
         return FAIL_ERRNO(error, "cannot find a free port");
-    *port = endpoint_port(&endpoint);
+    *port = ip_endpoint_port(&endpoint);
     return true;
 }
 
@@ -31,12 +31,12 @@ bool rendezvous_port_reserve(struct rendezvous_port *self, const struct transpor
         (port == 0 && !hold_port(self, interfaces.items[0].address, &port, error)))
         return false;
     for (size_t i = 0; i < interfaces.count; i++) {
-        endpoint_set_port(&interfaces.items[i].address, port);
+        ip_endpoint_set_port(&interfaces.items[i].address, port);
 
-        struct pair_address address = endpoint_encode(&interfaces.items[i].address);
+        struct pair_address address = ip_endpoint_encode(&interfaces.items[i].address);
         if (i > 0)
             wire_put_u8(&point, ',');
-        endpoint_describe(&address, &point);
+        ip_endpoint_describe(&address, &point);
     }
     return true;
 }

@@ -218,7 +218,7 @@ static bool start_transfer(struct job *job, struct error *error)
                    .source = LAUNCHER_HOST,
                    .key = setup->key,
                    .params = setup->params,
-                   .lasting = forgets ? job->io.blocks : NO_BLOCK,
+                   .forgets_from = forgets ? job->io.blocks : NO_BLOCK,
                    /* A source that forgets blocks has no use for their checksums either. */
                    .ledger_wrap = forgets ? 2 * (uint64_t)setup->params.slots : 0,
                    .loop = job->loop,
@@ -300,8 +300,8 @@ static void gather_result(struct job *job)
     result->schedule = coordinator_schedule(job->coordinator);
     result->block_size = job->setup.params.block_size;
     result->stats[LAUNCHER_HOST].spent[ACTIVITY_READ] = job->payload.source->waited;
-    stats_add_transfer(&result->stats[LAUNCHER_HOST], transfer_effort(job->participant.transfer),
-                       workers_suggested(), 0);
+    stats_add_transfer(&result->stats[LAUNCHER_HOST],
+                       transfer_work_times(job->participant.transfer), workers_suggested(), 0);
     FOR_EACH_REMOTE (job, remote) {
         struct host_progress progress = coordinator_progress(job->coordinator, remote->id);
 

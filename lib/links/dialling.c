@@ -149,7 +149,7 @@ static void consider_fallback(struct attempt *attempt)
     bool exhausted = LIST_EMPTY(&attempt->contenders) &&
                      attempt->dialled == (UINT32_C(1) << attempt->peer->addresses.count) - 1;
     /* With nobody to ask for a call, the attempt fails at the next tick after its last address. */
-    if (link_role_is_duplex(attempt->role) && !config->lines->unreachable) {
+    if (link_role_is_duplex(attempt->role) && !config->duplex->unreachable) {
         attempt->ticks = exhausted ? TICKS_UNTIL_SILENT : attempt->ticks;
         return;
     }
@@ -371,7 +371,7 @@ bool dialling_take_handshake(struct links *links, struct link *link, struct span
                        : !session_conclude(&link->session, message, error))
         return false;
     if (link_role_is_duplex(link->session.role) &&
-        (!links->config.lines ||
+        (!links->config.duplex ||
          link_role_chooses(link->session.role) != (links->config.self < link->session.peer)))
         return FAIL(error, "no such line is wanted");
     link->state = LINK_KEYED;

@@ -6,7 +6,7 @@ static enum link_role role_towards(const struct links *links, host_id host)
     return links->config.self < host ? ROLE_LOWER : ROLE_HIGHER;
 }
 
-void links_open_line(struct links *links, host_id host)
+void duplex_open(struct links *links, host_id host)
 {
     struct peer *peer = links->by_id[host];
 
@@ -14,19 +14,19 @@ void links_open_line(struct links *links, host_id host)
         dialling_start(links, peer, role_towards(links, host));
 }
 
-void links_close_line(struct links *links, host_id host)
+void duplex_close(struct links *links, host_id host)
 {
     if (links->by_id[host])
         dialling_disconnect(links, links->by_id[host], role_towards(links, host));
 }
 
-void links_say(struct links *links, host_id host, struct span head, struct span body)
+void duplex_send(struct links *links, host_id host, struct span head, struct span body)
 {
     link_post(links, links->by_id[host]->links[role_towards(links, host)], MESSAGE_USER, head,
               body);
 }
 
-struct pair *links_line(struct links *links, host_id host)
+struct pair *duplex_pair(struct links *links, host_id host)
 {
     /* The caller is about to give the pair work. */
     timer_soon(&links->poll);

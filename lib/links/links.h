@@ -25,7 +25,7 @@ enum {
 struct links;
 
 /* What the user of duplex links hears. Callbacks come from the loop, or from links_poll. */
-struct line_events {
+struct duplex_events {
     void (*up)(void *context, host_id host);
     /* The link has ended, or the attempt has failed. The buffers that were on it are free again. */
     void (*down)(void *context, host_id host, const char *cause);
@@ -59,7 +59,7 @@ struct links_config {
 
     /* Hears of each new link, except one on which this host is the supplier. It may be NULL. */
     void (*linked)(void *context, host_id host, const struct route *route);
-    const struct line_events *lines; /* If it is NULL, duplex links are refused. */
+    const struct duplex_events *duplex; /* If it is NULL, duplex links are refused. */
     void *context;
 };
 
@@ -114,7 +114,7 @@ void links_connect(struct links *links, host_id supplier);
 void links_call_back(struct links *links, host_id consumer);
 
 /* Ends the link or the attempt, and all asks on it. The other subscribers get supplier_down. */
-void links_hang_up(struct links *links, const struct subscriber *caller, host_id supplier);
+void links_disconnect(struct links *links, const struct subscriber *caller, host_id supplier);
 
 /* The next three calls need the link to be up. A `ticket` matches a send to its receive. */
 void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
@@ -125,19 +125,19 @@ void links_send(struct links *links, const struct subscriber *caller, host_id co
                 uint32_t ticket, struct slice slice);
 
 /* Leads to `up` or `down`, unless there is a duplex link to the host already. */
-void links_open_line(struct links *links, host_id host);
+void duplex_open(struct links *links, host_id host);
 
 /*
  * Ends the duplex link or the attempt, with no callback. It must not be called from a callback
  * about that link.
  */
-void links_close_line(struct links *links, host_id host);
+void duplex_close(struct links *links, host_id host);
 
 /* Sends `head` and `body` as one message. The duplex link must be up. */
-void links_say(struct links *links, host_id host, struct span head, struct span body);
+void duplex_send(struct links *links, host_id host, struct span head, struct span body);
 
 /*
  * Returns the pair of a duplex link that is up. It may be used for sends, receives and writes until
  * the next poll.
  */
-struct pair *links_line(struct links *links, host_id host);
+struct pair *duplex_pair(struct links *links, host_id host);

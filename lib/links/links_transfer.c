@@ -34,7 +34,7 @@ void links_call_back(struct links *links, host_id consumer)
     dialling_start(links, links->by_id[consumer], ROLE_SUPPLIER);
 }
 
-void links_hang_up(struct links *links, const struct subscriber *caller, host_id supplier)
+void links_disconnect(struct links *links, const struct subscriber *caller, host_id supplier)
 {
     struct peer *peer = links->by_id[supplier];
 
@@ -64,7 +64,7 @@ void links_receive(struct links *links, const struct subscriber *caller, host_id
     struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
 
     if (link)
-        pair_receive(link->pair, users_tag(caller, ticket), buffer_for(link->pair, slice));
+        pair_receive(link->pair, users_tag(caller, ticket), slice_for_pair(link->pair, slice));
 }
 
 void links_send(struct links *links, const struct subscriber *caller, host_id consumer,

@@ -70,7 +70,7 @@ bool network_register(const struct network *network, struct memory *memory, void
 bool network_deregister(const struct network *network, struct memory *memory);
 
 /* Returns the slice as the pair's transport knows it. */
-static inline struct pair_buffer buffer_for(const struct pair *pair, struct slice slice)
+static inline struct pair_buffer slice_for_pair(const struct pair *pair, struct slice slice)
 {
     return (struct pair_buffer){slice.memory->regions[pair->transport->ops->kind], slice.offset,
                                 slice.length};

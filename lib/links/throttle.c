@@ -9,7 +9,7 @@ static void send_now(struct links *links, const struct throttled_send *send)
 {
     struct pair *pair = send->link->pair;
 
-    pair_send(pair, send->tag, buffer_for(pair, send->slice), send->tag);
+    pair_send(pair, send->tag, slice_for_pair(pair, send->slice), send->tag);
     send->link->unpinged_ticks = 0;
     timer_soon(&links->poll);
 }

@@ -35,7 +35,7 @@ void users_link_down(struct links *links, host_id host, enum link_role role, con
     struct subscriber *subscriber;
 
     if (link_role_is_duplex(role)) {
-        links->config.lines->down(links->config.context, host, cause);
+        links->config.duplex->down(links->config.context, host, cause);
         return;
     }
     LIST_FOREACH (subscriber, &links->subscribers, link) {
@@ -68,7 +68,7 @@ void users_cannot_reach(struct links *links, host_id host, enum link_role role)
     struct subscriber *subscriber;
 
     if (link_role_is_duplex(role)) {
-        links->config.lines->unreachable(links->config.context, host);
+        links->config.duplex->unreachable(links->config.context, host);
         return;
     }
     LIST_FOREACH (subscriber, &links->subscribers, link) {
@@ -131,17 +131,17 @@ bool users_take_message(struct links *links, struct link *link, enum message_kin
      */
     if (!link->announced) {
         link->announced = true;
-        config->lines->up(config->context, link->session.peer);
+        config->duplex->up(config->context, link->session.peer);
     }
     return kind != MESSAGE_USER ||
-           config->lines->heard(config->context, link->session.peer, message);
+           config->duplex->heard(config->context, link->session.peer, message);
 }
 
 bool users_take_completion(struct links *links, const struct link *link,
                            const struct pair_event *event)
 {
     if (link_role_is_duplex(link->session.role))
-        return links->config.lines->moved(links->config.context, link->session.peer, event);
+        return links->config.duplex->moved(links->config.context, link->session.peer, event);
 
     struct subscriber *subscriber = find_subscriber(links, event->cookie >> 32);
     uint32_t ticket = (uint32_t)event->cookie;

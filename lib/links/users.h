@@ -1,6 +1,6 @@
 /*
  * Tells the users of links what has happened. The subscribers hear about links between a consumer
- * and a supplier, and the owner of `struct line_events` about duplex links.
+ * and a supplier, and the owner of `struct duplex_events` about duplex links.
  */
 #pragma once
 

@@ -21,9 +21,9 @@ void pipeline_close(struct pipeline *pipeline)
         codec_destroy(pipeline->codecs[i]);
 }
 
-struct effort pipeline_effort(const struct pipeline *pipeline)
+struct work_times pipeline_work_times(const struct pipeline *pipeline)
 {
-    struct effort times = {.reading = pipeline->reading, .writing = pipeline->writing};
+    struct work_times times = {.reading = pipeline->reading, .writing = pipeline->writing};
 
     times.checking = MAX(pipeline->working - times.reading - times.writing, 0);
     return times;
@@ -51,9 +51,9 @@ void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t numb
     add_time(&pipeline->working, began, true);
 }
 
-static struct tally totals_of(const struct block *block)
+static struct block_totals totals_of(const struct block *block)
 {
-    struct tally totals = {.digest = codec_block_digest(block)};
+    struct block_totals totals = {.digest = codec_block_digest(block)};
 
     for (uint32_t i = 0; i < block->count; i++) {
         totals.bytes += block->extents[i].length;
@@ -90,7 +90,7 @@ static bool choose_reads(const struct pipeline *pipeline, struct block *block,
 
 /* Hashes what was read. A new checksum goes into the ledger, and a known one must match. */
 static bool sum_reads(const struct pipeline *pipeline, struct block *block,
-                      const bool *first_reading, struct tally *totals, struct error *error)
+                      const bool *first_reading, struct block_totals *totals, struct error *error)
 {
     struct block_io *io = pipeline->io;
     bool has_new_sums = false;
@@ -117,7 +117,7 @@ static bool sum_reads(const struct pipeline *pipeline, struct block *block,
 }
 
 bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                   struct span encoded_sums, struct buffer *packed, struct tally *totals,
+                   struct span encoded_sums, struct buffer *packed, struct block_totals *totals,
                    struct error *error)
 {
     struct block_io *io = pipeline->io;
@@ -169,8 +169,8 @@ static bool matches_old_sums(const struct pipeline *pipeline, const struct block
 }
 
 enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed, struct tally *totals,
-                                 struct error *error)
+                                 struct span old_sums, struct span packed,
+                                 struct block_totals *totals, struct error *error)
 {
     micros began = clock_now();
     struct codec *codec = pipeline->codecs[worker];

@@ -6,7 +6,7 @@
 #include "relay/ledger.h"
 
 /* The time that the workers have spent on blocks, summed over all of them. */
-struct effort {
+struct work_times {
     micros reading;
     micros checking;
     micros writing;
@@ -23,7 +23,7 @@ struct pipeline {
 };
 
 /* The totals of some blocks of the payload. A block counts only the first time that it passes. */
-struct tally {
+struct block_totals {
     struct checksum digest;
     uint64_t bytes;     /* The bytes of payload. */
     uint64_t new_bytes; /* The bytes of payload that were not there already. */
@@ -49,12 +49,12 @@ void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t numb
  * Sets `totals` only if this gave the ledger new checksums.
  */
 bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                   struct span old_sums, struct buffer *packed, struct tally *totals,
+                   struct span old_sums, struct buffer *packed, struct block_totals *totals,
                    struct error *error);
 
 /* Checks the answer to an ask with `old_sums`, writes it, and sets `totals` if it is payload. */
 enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed, struct tally *totals,
-                                 struct error *error);
+                                 struct span old_sums, struct span packed,
+                                 struct block_totals *totals, struct error *error);
 
-struct effort pipeline_effort(const struct pipeline *pipeline);
+struct work_times pipeline_work_times(const struct pipeline *pipeline);

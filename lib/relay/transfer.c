@@ -75,7 +75,7 @@ static void perform(void *context, const struct action *action)
         links_connect(config->links, peer);
         break;
     case ACTION_DISCONNECT:
-        links_hang_up(config->links, self, peer);
+        links_disconnect(config->links, self, peer);
         break;
     case ACTION_HASH_OLD:
     case ACTION_WRITE:
@@ -268,7 +268,7 @@ static bool make_engine(struct transfer *transfer, struct error *error)
                                                              .slots = transfer->slot_count,
                                                              .lead = config->params.lead,
                                                              .can_load = config->io->ops->read,
-                                                             .forgets_from = config->lasting,
+                                                             .forgets_from = config->forgets_from,
                                                              .warm_up = warm_up,
                                                              .perform = perform,
                                                              .context = transfer},
@@ -369,14 +369,14 @@ void transfer_report(const struct transfer *transfer, struct report *report)
     engine_report(transfer->engine, clock_now(), report);
 }
 
-struct tally transfer_tally(const struct transfer *transfer)
+struct block_totals transfer_totals(const struct transfer *transfer)
 {
     return transfer->totals;
 }
 
-struct effort transfer_effort(const struct transfer *transfer)
+struct work_times transfer_work_times(const struct transfer *transfer)
 {
-    return pipeline_effort(&transfer->pipeline);
+    return pipeline_work_times(&transfer->pipeline);
 }
 
 const struct ledger *transfer_ledger(const struct transfer *transfer)

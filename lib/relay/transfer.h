@@ -40,8 +40,8 @@ struct transfer_config {
     host_id source;
     struct key key;
     struct transfer_params params;
-    uint64_t lasting;     /* Blocks from this one on are lost once released. It may be NO_BLOCK. */
-    uint64_t ledger_wrap; /* If not 0, the ledger keeps only so many blocks, of one extent each. */
+    uint64_t forgets_from; /* Blocks from this one on are lost once released. It may be NO_BLOCK. */
+    uint64_t ledger_wrap;  /* If not 0, the ledger keeps only so many blocks, of one extent each. */
     struct loop *loop;
     struct links *links;
     struct workers *workers;
@@ -89,9 +89,9 @@ uint64_t transfer_low(const struct transfer *transfer);
 void transfer_report(const struct transfer *transfer, struct report *report);
 
 /* Returns the totals of all blocks that this host has written or, at the source, read. */
-struct tally transfer_tally(const struct transfer *transfer);
+struct block_totals transfer_totals(const struct transfer *transfer);
 
-struct effort transfer_effort(const struct transfer *transfer);
+struct work_times transfer_work_times(const struct transfer *transfer);
 
 /* Returns the checksums of what has passed through this host. Any thread may read them. */
 const struct ledger *transfer_ledger(const struct transfer *transfer);

@@ -11,7 +11,7 @@ struct block_task {
     uint64_t block;
     size_t length;          /* The bytes of the packed block in the slot. */
     struct buffer old_sums; /* The old sums that a load answers, or that hashing found. */
-    struct tally totals;
+    struct block_totals totals;
     bool intact; /* The block that was to be written passed its check. */
     bool ok;
     struct error *error; /* Why it is not `ok`, or NULL if there was no memory to keep that. */
@@ -36,7 +36,7 @@ struct transfer {
     struct memory memory;     /* The pool, as it is registered with the network. */
     struct block_task *tasks; /* One for each slot, and then one for each place in the window. */
 
-    struct tally totals;
+    struct block_totals totals;
     struct error link_failure; /* Why a link to a supplier last went down. */
 };
 

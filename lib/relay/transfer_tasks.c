@@ -120,7 +120,7 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
     task->work = (struct task){.run = run_task, .done = end_task};
     task->kind = action->kind;
     task->block = action->block;
-    task->totals = (struct tally){0};
+    task->totals = (struct block_totals){0};
     transfer->tasks_running++;
     workers_submit(transfer->config.workers, &task->work);
 }

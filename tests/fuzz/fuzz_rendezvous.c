@@ -23,7 +23,7 @@ static bool up[RANKS], quitting;
 static void take_down(host_id rank)
 {
     up[rank] = false;
-    library.lines->down(library.context, rank, "the link broke");
+    library.duplex->down(library.context, rank, "the link broke");
 }
 
 /* A link that is down comes up first, which is a step of its own. */
@@ -36,11 +36,11 @@ static void take_step(void)
         take_down(rank);
     } else if (!up[rank]) {
         up[rank] = true;
-        library.lines->up(library.context, rank);
+        library.duplex->up(library.context, rank);
     } else {
         struct reader packet = reader_over(wire_get_span(&input, wire_get_u8(&input)));
 
-        if (!library.lines->heard(library.context, rank, &packet))
+        if (!library.duplex->heard(library.context, rank, &packet))
             take_down(rank);
     }
 }
@@ -93,7 +93,7 @@ WRAP(struct links *, links_create, struct loop *loop, const struct links_config 
     return REAL(links_create)(loop, config, error);
 }
 
-WRAP(void, links_say, struct links *links, host_id host, struct span head, struct span body)
+WRAP(void, duplex_send, struct links *links, host_id host, struct span head, struct span body)
 {
     require(host < RANKS && up[host] && head.length + body.length <= LINK_MESSAGE_MAX);
 }

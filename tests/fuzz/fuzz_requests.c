@@ -177,7 +177,7 @@ static struct transfer *start_source(uint8_t choice)
     struct transfer *transfer =
         transfer_create(&(struct transfer_config){.id = TRANSFER,
                                                   .params = params,
-                                                  .lasting = paced ? 0 : NO_BLOCK,
+                                                  .forgets_from = paced ? 0 : NO_BLOCK,
                                                   .ledger_wrap = (uint64_t)BLOCKS * EXTENTS,
                                                   .loop = loop,
                                                   .links = links,

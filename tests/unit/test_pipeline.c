@@ -59,7 +59,7 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
 
 static struct host source, relay;
 static struct buffer packed, old_sums;
-static struct tally sent, received;
+static struct block_totals sent, received;
 
 static void open_host(struct host *host, struct transfer_params params, uint32_t transfer)
 {
@@ -163,7 +163,7 @@ static void what_is_read_back_must_match_the_first_reading(void **state)
     assert_fails_with(load(&relay), "no checksum");
     assert_ok(load(&source));
     assert_int_equal(write_at_relay(9, buffer_span(&packed)), WRITE_DONE);
-    sent = (struct tally){0};
+    sent = (struct block_totals){0};
     assert_ok(load(&source));
     assert_int_equal(sent.bytes, 0);
 

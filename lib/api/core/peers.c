@@ -79,7 +79,7 @@ static void close_gone_links(void *context)
         int rank = (int)(peer - peers->by_rank);
 
         STAILQ_REMOVE_HEAD(&peers->to_close, link);
-        links_close_line(peers->links, (host_id)rank);
+        duplex_close(peers->links, (host_id)rank);
         peers->config.listener->closed(peers->config.context, rank);
     }
     peers->config.listener->losses(peers->config.context);
@@ -160,7 +160,7 @@ bool peers_introduce(struct peers *peers, int rank)
 static void dial(struct peers *peers, int rank)
 {
     if (peers_introduce(peers, rank))
-        links_open_line(peers->links, (host_id)rank);
+        duplex_open(peers->links, (host_id)rank);
 }
 
 static void dial_again(void *context)
@@ -206,7 +206,7 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet)
     if (peer->state == PEER_GONE)
         return;
     if (has_link(peers, rank)) {
-        links_say(peers->links, (host_id)rank, buffer_span(&packet->head), packet->body);
+        duplex_send(peers->links, (host_id)rank, buffer_span(&packet->head), packet->body);
         return;
     }
     wire_put_u32(&peer->unsent, (uint32_t)(packet->head.length + packet->body.length));
@@ -220,7 +220,7 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet)
 
 struct pair *peers_pair(struct peers *peers, int rank)
 {
-    return has_link(peers, rank) ? links_line(peers->links, (host_id)rank) : NULL;
+    return has_link(peers, rank) ? duplex_pair(peers->links, (host_id)rank) : NULL;
 }
 
 /* Leaving */
@@ -312,7 +312,7 @@ static void on_up(void *context, host_id host)
         return;
     set_state(peers, (int)host, PEER_UP);
     while (unsent.left > 0 && !peer->unsent.failed)
-        links_say(peers->links, host, wire_get_blob(&unsent), (struct span){0});
+        duplex_send(peers->links, host, wire_get_blob(&unsent), (struct span){0});
     buffer_free(&peer->unsent);
     if (peers->leaving)
         send_farewell(peers, (int)host, "");
@@ -373,8 +373,8 @@ static void on_gone(void *context, int rank, bool left, const char *cause)
 
 struct peers *peers_create(const struct peers_config *config, struct error *error)
 {
-    static const struct line_events events = {on_up, on_down, on_packet, on_pair_event,
-                                              on_unreachable};
+    static const struct duplex_events events = {on_up, on_down, on_packet, on_pair_event,
+                                                on_unreachable};
     struct peers *peers =
         memory_allocate(1, sizeof *peers + (size_t)config->size * sizeof(struct peer), error);
 
@@ -397,7 +397,7 @@ struct peers *peers_create(const struct peers_config *config, struct error *erro
                                             .compare_paths = true,
 
                                             .linked = log_route,
-                                            .lines = &events,
+                                            .duplex = &events,
                                             .context = peers},
                      error);
     if (!peers->links) {

@@ -56,8 +56,8 @@ static bool add_addresses(const char *host, uint16_t port, struct meeting_point 
         union ip_endpoint endpoint = {0};
 
         memcpy(&endpoint, one->ai_addr, MIN(one->ai_addrlen, sizeof endpoint));
-        endpoint_set_port(&endpoint, port);
-        addresses->items[addresses->count] = endpoint_encode(&endpoint);
+        ip_endpoint_set_port(&endpoint, port);
+        addresses->items[addresses->count] = ip_endpoint_encode(&endpoint);
         addresses->items[addresses->count].path = (uint8_t)addresses->count;
         addresses->count++;
     }

@@ -66,8 +66,8 @@ static void send_packet(struct rendezvous *self, int to, enum rendezvous_packet 
 
     for (int rank = first; rank <= last; rank++)
         if (self->by_rank[rank].connected)
-            links_say(self->links, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
-                      buffer_span(body));
+            duplex_send(self->links, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
+                        buffer_span(body));
 }
 
 static void send_gone(struct rendezvous *self, int to, int rank, bool left, const char *cause)
@@ -342,7 +342,7 @@ static void on_deadline(void *context)
 
 static bool open_links(struct rendezvous *self, const struct key *key, struct error *error)
 {
-    static const struct line_events events = {on_up, on_down, on_packet, on_pair_event, NULL};
+    static const struct duplex_events events = {on_up, on_down, on_packet, on_pair_event, NULL};
 
     links_destroy(self->links);
     self->links = links_create(self->loop,
@@ -350,7 +350,7 @@ static bool open_links(struct rendezvous *self, const struct key *key, struct er
                                                       .host_count = (host_id)self->size,
                                                       .key = *key,
                                                       .network = &self->network,
-                                                      .lines = &events,
+                                                      .duplex = &events,
                                                       .context = self},
                                error);
     return self->links != NULL;
@@ -412,7 +412,7 @@ static bool try_to_join(struct rendezvous *self, const struct settings *settings
         self->try_again = point.try_again;
         return api_error_mark(&self->failure, RELAYCP_FAILED);
     }
-    links_open_line(self->links, ROOT);
+    duplex_open(self->links, ROOT);
     return run_loop(self) && send_arrival(self, record);
 }
 

@@ -186,7 +186,7 @@ static void send_piece(struct bulk *bulk, const struct fetch *fetch, uint32_t nu
     }
     bulk->sending_to[number] = fetch->rank;
     pair_send(pair, fetch->ticket,
-              buffer_for(pair, (struct slice){&bulk->memory, at, packed.length}), number);
+              slice_for_pair(pair, (struct slice){&bulk->memory, at, packed.length}), number);
 }
 
 static void serve_fetches(struct bulk *bulk)
@@ -216,7 +216,7 @@ static bool write_piece(struct bulk *bulk, relaycp_request *request, const struc
         return false;
     request->pending_writes++;
     pair->transport->ops->write(
-        pair, buffer_for(pair, registered_part(request, fetch->offset, fetch->length)), place,
+        pair, slice_for_pair(pair, registered_part(request, fetch->offset, fetch->length)), place,
         COOKIE_OF_WRITE | fetch->serial);
     wire_put_u32(begin_packet(&packet, BULK_WRITTEN, fetch->serial), fetch->ticket);
     checksum_put(&packet.head, checksum_of(data_of(request, fetch->offset), fetch->length));
@@ -278,14 +278,14 @@ static void ask_for_piece(struct bulk *bulk, const struct piece *piece, struct p
     wire_put_u32(&packet.head, (uint32_t)piece->length);
     if (request->mode == SEND_REMOTE_WRITE) {
         struct pair_buffer place =
-            buffer_for(pair, registered_part(request, piece->offset, piece->length));
+            slice_for_pair(pair, registered_part(request, piece->offset, piece->length));
 
         wire_put_u64(&packet.head, place.region->remote.key);
         wire_put_u64(&packet.head, place.region->remote.address + place.offset);
     } else {
         pair_receive(
             pair, ticket,
-            buffer_for(pair, (struct slice){&bulk->memory, ticket * BUFFER_SIZE, BUFFER_SIZE}));
+            slice_for_pair(pair, (struct slice){&bulk->memory, ticket * BUFFER_SIZE, BUFFER_SIZE}));
     }
     peers_send(bulk->context->peers, request->message.rank, &packet);
 }

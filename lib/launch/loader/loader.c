@@ -76,13 +76,13 @@ static int listen_at(union ip_endpoint endpoint, const struct transport_options 
     char host[INET6_ADDRSTRLEN];
 
     for (uint32_t port = options->lowest_port; fd >= 0 && port <= options->highest_port; port++) {
-        endpoint_set_port(&endpoint, (uint16_t)port);
+        ip_endpoint_set_port(&endpoint, (uint16_t)port);
         if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){port != 0}, sizeof(int)) == 0 &&
-            bind(fd, &endpoint.any, endpoint_size(&endpoint)) == 0 && listen(fd, 1) == 0 &&
+            bind(fd, &endpoint.any, ip_endpoint_size(&endpoint)) == 0 && listen(fd, 1) == 0 &&
             getsockname(fd, &endpoint.any, &(socklen_t){sizeof endpoint}) == 0 &&
             getnameinfo(&endpoint.any, sizeof endpoint, host, sizeof host, NULL, 0,
                         NI_NUMERICHOST) == 0 &&
-            printf(" %s %u", host, endpoint_port(&endpoint)) > 0)
+            printf(" %s %u", host, ip_endpoint_port(&endpoint)) > 0)
             return fd;
     }
     io_close(&fd);

@@ -139,18 +139,18 @@ WRAP(struct links *, links_create, struct loop *loop, const struct links_config 
     return REAL(links_create)(loop, config, error);
 }
 
-WRAP(void, links_say, struct links *links, host_id host, struct span head, struct span body)
+WRAP(void, duplex_send, struct links *links, host_id host, struct span head, struct span body)
 {
     require(host < RANKS && duplex_links[host].up && head.length + body.length <= LINK_MESSAGE_MAX);
 }
 
-WRAP(struct pair *, links_line, struct links *links, host_id host)
+WRAP(struct pair *, duplex_pair, struct links *links, host_id host)
 {
     require(host < RANKS && duplex_links[host].up);
     return &duplex_links[host].pair;
 }
 
-WRAP(void, links_close_line, struct links *links, host_id host)
+WRAP(void, duplex_close, struct links *links, host_id host)
 {
     duplex_links[host].up = false;
 }
@@ -239,7 +239,7 @@ static void take_down(host_id rank)
     if (!duplex_links[rank].up)
         return;
     duplex_links[rank].up = false;
-    library.lines->down(library.context, rank, "the link broke");
+    library.duplex->down(library.context, rank, "the link broke");
 }
 
 static void take_event(enum event event, host_id rank, struct reader *input)
@@ -252,13 +252,13 @@ static void take_event(enum event event, host_id rank, struct reader *input)
         take_down(rank);
     } else if (event == EVENT_COMPLETION) {
         if (link->up && link->completion_count > 0 &&
-            !library.lines->moved(library.context, rank,
-                                  &link->completions[--link->completion_count]))
+            !library.duplex->moved(library.context, rank,
+                                   &link->completions[--link->completion_count]))
             take_down(rank);
     } else {
         struct reader packet = reader_over(wire_get_span(input, wire_get_u8(input)));
 
-        if (link->up && !library.lines->heard(library.context, rank, &packet))
+        if (link->up && !library.duplex->heard(library.context, rank, &packet))
             take_down(rank);
     }
 }
@@ -314,7 +314,7 @@ static void join(bool encrypt)
         duplex_links[rank].pair.transport = &transport;
         duplex_links[rank].completion_count = 0;
         duplex_links[rank].up = true;
-        library.lines->up(library.context, rank);
+        library.duplex->up(library.context, rank);
     }
     work_and_exit();
 }
