@@ -94,6 +94,8 @@ lint:
 	ruff format --no-cache --line-length 100 --check $(PYTHON_FILES)
 	mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
 	tests/tools/layers
+	@$(MAKE) --no-print-directory -s $(BUILD)/lint/relaycp BUILD=$(BUILD)/lint CFLAGS=-O0
+	tests/tools/symbols $(BUILD)/lint
 	mandoc -Tlint -Wwarning man/*
 	! mandoc -Tlint man/* 2>&1 | grep -v 'referenced manual not found\|mandoc.db'
 	$(CC) $(OWN_CPPFLAGS) $(RDMA_FLAGS) $(MPI_FLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
