@@ -337,8 +337,7 @@ bool options_parse(struct options *options, enum command_bit command, int count,
                    struct error *error)
 {
     struct option longs[COUNT_OF(specs) + 1] = {0}, *next = longs;
-    char storage[2 * COUNT_OF(specs)];
-    struct buffer letters = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(letters, 2 * COUNT_OF(specs));
 
     /* "+" stops at the first operand: the options after a command to be run are its own. */
     buffer_printf(&letters, command & (FOR_PIPE | FOR_RUN) ? "+:" : ":");

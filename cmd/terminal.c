@@ -4,14 +4,13 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -77,11 +76,8 @@ static void put_message(struct buffer *text, const char *raw)
 void terminal_say(const char *format, ...)
 {
     char raw[4 * ERROR_TEXT_MAX];
-    va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(raw, sizeof raw, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(raw, format);
     put_message(&queued, raw);
     terminal_flush();
 }

@@ -41,8 +41,7 @@ struct pair *rdma_connect_pair(struct transport *transport, const struct pair_ad
     struct rdma *rdma = rdma_of(transport);
     struct pair *side = transport_connect(rdma->side, address, error);
     struct rdma_pair *self = side ? add_pair(rdma, side, error) : NULL;
-    uint8_t storage[HELLO_SIZE_MAX];
-    struct buffer hello = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(hello, HELLO_SIZE_MAX);
 
     if (!self)
         return NULL;
@@ -58,8 +57,7 @@ struct pair *rdma_connect_pair(struct transport *transport, const struct pair_ad
 static bool take_hello(struct rdma_pair *self, struct span theirs, struct error *error)
 {
     struct reader reader = reader_over(theirs);
-    uint8_t storage[HELLO_SIZE_MAX];
-    struct buffer hello = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(hello, HELLO_SIZE_MAX);
 
     if (self->state != RDMA_AWAITING_HELLO)
         return FAIL(error, "the other end is not relaycp");
@@ -240,10 +238,8 @@ bool rdma_listen(struct rdma *rdma, const struct transport_options *options, str
 
 void rdma_close(struct rdma *rdma)
 {
-    for (struct rdma_pair *self = LIST_FIRST(&rdma->pairs), *next; self; self = next) {
-        next = LIST_NEXT(self, link);
+    FOR_EACH_SAFE (LIST, self, &rdma->pairs, link)
         free_pair(self);
-    }
     transport_destroy(rdma->side);
     io_close(&rdma->transport.descriptor);
 }

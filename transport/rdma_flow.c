@@ -95,10 +95,8 @@ void rdma_flow_free(struct rdma_pair *self)
     TAILQ_CONCAT(&self->done, &self->queued, link);
     TAILQ_CONCAT(&self->done, &self->started, link);
     TAILQ_CONCAT(&self->done, &self->advertised, link);
-    for (struct work *work = TAILQ_FIRST(&self->done), *next; work; work = next) {
-        next = TAILQ_NEXT(work, link);
+    FOR_EACH_SAFE (TAILQ, work, &self->done, link)
         free_work(work);
-    }
     free(self->adverts.items);
     if (self->packet_memory &&
         (!self->packet_region || transport->ops->deregister_memory(transport, self->packet_region)))
@@ -139,8 +137,7 @@ static void add_record(struct rdma_pair *self, const struct buffer *record)
 static void add_advert_or_notice(struct rdma_pair *self, enum record_kind kind,
                                  struct advert advert)
 {
-    uint8_t storage[1 + sizeof advert];
-    struct buffer record = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(record, 1 + sizeof advert);
 
     wire_put_u8(&record, (uint8_t)kind);
     wire_put_u64(&record, advert.tag);
@@ -155,8 +152,7 @@ static void add_advert_or_notice(struct rdma_pair *self, enum record_kind kind,
 void rdma_post(struct pair *pair, struct span message)
 {
     struct rdma_pair *self = rdma_wake(pair);
-    uint8_t storage[RECORDS_SIZE_MAX];
-    struct buffer record = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(record, RECORDS_SIZE_MAX);
 
     wire_put_u8(&record, RECORD_MESSAGE);
     wire_put_blob(&record, message);

@@ -320,10 +320,8 @@ static void tunnel_destroy(struct transport *transport)
     struct tunnel *tunnel = tunnel_of(transport);
 
     /* Only accepted pairs that no poll has reported can be left. */
-    for (struct tunnel_pair *self = LIST_FIRST(&tunnel->pairs), *next; self; self = next) {
-        next = LIST_NEXT(self, link);
+    FOR_EACH_SAFE (LIST, self, &tunnel->pairs, link)
         free_pair(self);
-    }
     io_close(&transport->descriptor);
     free(tunnel);
 }

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "base/format.h"
 
 enum {
     /* A message may name two paths. It is formatted whole, so that only its middle is lost. */
@@ -24,14 +24,6 @@ static void join(struct error *error, const char *first, const char *separator, 
         snprintf(error->text, ERROR_TEXT_MAX, "%.*s...%.*s", kept, whole, kept,
                  whole + length - kept);
 }
-
-#define FORMAT_INTO(part, format)                         \
-    do {                                                  \
-        va_list arguments;                                \
-        va_start(arguments, format);                      \
-        vsnprintf(part, sizeof(part), format, arguments); \
-        va_end(arguments);                                \
-    } while (0)
 
 void error_set(struct error *error, const char *format, ...)
 {

@@ -1,8 +1,20 @@
-/* Sizes, rates and durations as people read them. */
+/* Text for people: sizes, rates and durations, and the arguments of a printf-like function. */
 #pragma once
+
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/wire.h"
+
+/* In a function that ends in `format, ...`: fills the array `text`, as far as it has room. */
+#define FORMAT_INTO(text, format)                         \
+    do {                                                  \
+        va_list arguments;                                \
+        va_start(arguments, format);                      \
+        vsnprintf(text, sizeof(text), format, arguments); \
+        va_end(arguments);                                \
+    } while (0)
 
 /* A short text that is returned by value, for use in an argument list: `format_size(n).text`. */
 struct phrase {

@@ -1,4 +1,4 @@
-/* Allocation that reports through the error convention, and small helpers for arrays. */
+/* Allocation that reports through the error convention, and helpers for arrays and lists. */
 #pragma once
 
 #include <stddef.h>
@@ -42,3 +42,11 @@ void *memory_map_buffers(size_t size, struct error *error);
 /* Makes room for one more item. Only ARRAY_PUSH calls it. */
 bool memory_grow_array(void *items_address, size_t count, size_t *capacity, size_t size,
                        struct error *error);
+
+/*
+ * Declares `item`, and visits a list of <sys/queue.h> whose KIND is LIST, TAILQ or the like. The
+ * body may remove and free `item`, but no other element.
+ */
+#define FOR_EACH_SAFE(KIND, item, head, field)                                          \
+    for (__typeof__(KIND##_FIRST(head))(item) = KIND##_FIRST(head), item##_next = NULL; \
+         (item) && (item##_next = KIND##_NEXT(item, field), true); (item) = item##_next)

@@ -39,6 +39,12 @@ bool span_equal(struct span left, struct span right);
 
 /* Returns an empty buffer that writes into `storage`, and never grows. */
 struct buffer buffer_over(void *storage, size_t capacity);
+
+/* Declares such a buffer, with `capacity` bytes of storage on the stack. */
+#define STACK_BUFFER(name, capacity)  \
+    uint8_t name##_storage[capacity]; \
+    struct buffer name = buffer_over(name##_storage, sizeof name##_storage)
+
 void buffer_free(struct buffer *buffer);
 struct span buffer_span(const struct buffer *buffer);
 

@@ -96,8 +96,7 @@ static void collect(void *context)
     STAILQ_CONCAT(&finished, &workers->finished);
     pthread_mutex_unlock(&workers->lock);
 
-    for (struct task *task = STAILQ_FIRST(&finished), *next; task; task = next) {
-        next = STAILQ_NEXT(task, link);
+    FOR_EACH_SAFE (STAILQ, task, &finished, link) {
         workers->pending--;
         workers->completed++;
         task->done(task);

@@ -39,8 +39,7 @@ static enum transport_kind kind_of(const struct link *link)
 static void record_failure(struct attempt *attempt, const struct transport *transport,
                            const struct pair_address *address, const char *cause)
 {
-    char storage[128];
-    struct buffer text = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(text, 128);
 
     transport->ops->describe(address, &text);
     error_set(&attempt->cause, "%s: %s", buffer_text(&text), cause);
@@ -57,10 +56,8 @@ static void end_attempt(struct attempt *attempt)
 {
     if (!attempt)
         return;
-    for (struct link *link = LIST_FIRST(&attempt->contenders), *next; link; link = next) {
-        next = LIST_NEXT(link, attempt_entry);
+    FOR_EACH_SAFE (LIST, link, &attempt->contenders, attempt_entry)
         link_close(attempt->links, link);
-    }
     timer_stop(&attempt->timer);
     LIST_REMOVE(attempt, entry);
     attempt->peer->attempts[attempt->role] = NULL;
@@ -71,8 +68,7 @@ static void dial(struct attempt *attempt, const struct pair_address *address, si
 {
     struct links *links = attempt->links;
     struct transport *transport = links->config.network->transports[address->transport];
-    uint8_t storage[HANDSHAKE_MESSAGE_MAX];
-    struct buffer greeting = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(greeting, HANDSHAKE_MESSAGE_MAX);
     struct error error;
 
     if (!transport)
@@ -306,10 +302,8 @@ static void tick_attempt(struct attempt *attempt)
 
 void dialling_tick(struct links *links)
 {
-    for (struct attempt *attempt = LIST_FIRST(&links->attempts), *next; attempt; attempt = next) {
-        next = LIST_NEXT(attempt, entry);
+    FOR_EACH_SAFE (LIST, attempt, &links->attempts, entry)
         tick_attempt(attempt);
-    }
 }
 
 void dialling_drop_link(struct links *links, struct link *link, const char *cause)
@@ -364,8 +358,7 @@ static void tell_last_break(struct links *links, struct link *link)
 bool dialling_take_handshake(struct links *links, struct link *link, struct span message,
                              struct error *error)
 {
-    uint8_t storage[HANDSHAKE_MESSAGE_MAX];
-    struct buffer answer = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(answer, HANDSHAKE_MESSAGE_MAX);
 
     if (link->accepted ? !session_answer(&link->session, message, &answer, error)
                        : !session_conclude(&link->session, message, error))

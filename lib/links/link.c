@@ -80,8 +80,7 @@ void link_post(struct links *links, struct link *link, enum message_kind kind, s
                struct span body)
 {
     const struct span parts[] = {{&(uint8_t){(uint8_t)kind}, 1}, head, body};
-    uint8_t storage[PAIR_MESSAGE_MAX];
-    struct buffer sealed = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(sealed, PAIR_MESSAGE_MAX);
     struct error error;
 
     if (session_seal(&link->session, parts, COUNT_OF(parts), &sealed, &error))

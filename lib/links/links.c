@@ -22,8 +22,7 @@ static void drop(struct links *links, struct link *link, const char *cause)
 static bool take_sealed(struct links *links, struct link *link, struct span sealed,
                         struct error *error)
 {
-    uint8_t storage[PAIR_MESSAGE_MAX];
-    struct buffer plain = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(plain, PAIR_MESSAGE_MAX);
 
     if (!session_open(&link->session, sealed, &plain, error))
         return false;
@@ -149,10 +148,8 @@ static void tick(void *context)
 {
     struct links *links = context;
 
-    for (struct link *link = TAILQ_FIRST(&links->all), *next; link; link = next) {
-        next = TAILQ_NEXT(link, entry);
+    FOR_EACH_SAFE (TAILQ, link, &links->all, entry)
         check_silence(links, link);
-    }
     dialling_tick(links);
     links_set_tick_step(links, LIST_EMPTY(&links->attempts) ? IDLE_TICK_STEP : 1);
 }
@@ -189,12 +186,9 @@ void links_destroy(struct links *links)
 {
     if (!links)
         return;
-    for (struct link *link = TAILQ_FIRST(&links->all), *next; link; link = next) {
-        next = TAILQ_NEXT(link, entry);
+    FOR_EACH_SAFE (TAILQ, link, &links->all, entry)
         link_close(links, link);
-    }
-    for (struct peer *peer = LIST_FIRST(&links->known), *next; peer; peer = next) {
-        next = LIST_NEXT(peer, entry);
+    FOR_EACH_SAFE (LIST, peer, &links->known, entry) {
         for (enum link_role role = 0; role < LINK_ROLES; role++)
             dialling_disconnect(links, peer, role);
         free(peer);

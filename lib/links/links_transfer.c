@@ -10,11 +10,9 @@ void links_subscribe(struct links *links, struct subscriber *subscriber)
 void links_unsubscribe(struct links *links, struct subscriber *subscriber, bool idle)
 {
     LIST_REMOVE(subscriber, link);
-    for (struct link *link = TAILQ_FIRST(&links->all), *next; link && !idle; link = next) {
-        next = TAILQ_NEXT(link, entry);
-        if (link->state == LINK_UP && !link_role_is_duplex(link->session.role))
+    FOR_EACH_SAFE (TAILQ, link, &links->all, entry)
+        if (!idle && link->state == LINK_UP && !link_role_is_duplex(link->session.role))
             users_drop_link(links, link, "a transfer ended");
-    }
 }
 
 void links_connect(struct links *links, host_id supplier)
@@ -49,8 +47,7 @@ void links_disconnect(struct links *links, const struct subscriber *caller, host
 void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
                struct span message)
 {
-    uint8_t storage[sizeof caller->transfer];
-    struct buffer head = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(head, sizeof caller->transfer);
     struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
 
     wire_put_u32(&head, caller->transfer);

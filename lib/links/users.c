@@ -9,8 +9,7 @@ enum {
 void users_link_up(struct links *links, const struct link *link, bool is_new)
 {
     const struct transport *transport = link->pair->transport;
-    char storage[ROUTE_TEXT_MAX];
-    struct buffer text = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(text, ROUTE_TEXT_MAX);
     struct subscriber *subscriber;
 
     if (link->accepted)

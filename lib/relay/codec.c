@@ -171,8 +171,7 @@ static void put_table(struct buffer *table, const struct block *block, unsigned 
 bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
                 struct error *error)
 {
-    uint8_t table_storage[TABLE_SIZE_MAX];
-    struct buffer table = buffer_over(table_storage, sizeof table_storage);
+    STACK_BUFFER(table, TABLE_SIZE_MAX);
     struct span parts[1 + BLOCK_EXTENTS_MAX];
     size_t data_parts = list_data(block, parts + 1);
     unsigned flags = block->preamble ? FLAG_PREAMBLE : codec->params.encrypt ? 0 : FLAG_CLEAR;
@@ -301,8 +300,7 @@ struct span codec_copy(struct codec *codec, struct span packed)
 
 struct checksum codec_block_digest(const struct block *block)
 {
-    uint8_t storage[8 + BLOCK_EXTENTS_MAX * CHECKSUM_SIZE];
-    struct buffer summary = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(summary, 8 + BLOCK_EXTENTS_MAX * CHECKSUM_SIZE);
 
     wire_put_u64(&summary, block->number);
     for (uint32_t i = 0; i < block->count; i++)

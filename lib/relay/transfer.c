@@ -28,8 +28,7 @@ static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, 
 
 static void send_request(struct transfer *transfer, const struct action *action)
 {
-    uint8_t storage[LINK_MESSAGE_MAX];
-    struct buffer request = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(request, LINK_MESSAGE_MAX);
 
     if (action->kind == ACTION_ASK) {
         wire_put_u8(&request, REQUEST_ASK);

@@ -91,8 +91,7 @@ static bool open_in_store(const struct settings *settings, struct network *netwo
 {
     struct network_options options = {
         .forced = true, .kind = TRANSPORT_TCP, .transport = settings->network.transport};
-    uint8_t storage[ENTRY_SIZE_MAX];
-    struct buffer entry = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(entry, ENTRY_SIZE_MAX);
 
     if (!network_open(network, &options, NULL, error) ||
         !seal_random(point->key.bytes, KEY_SIZE, error))

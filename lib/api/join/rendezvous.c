@@ -72,8 +72,7 @@ static void send_packet(struct rendezvous *self, int to, enum rendezvous_packet 
 
 static void send_gone(struct rendezvous *self, int to, int rank, bool left, const char *cause)
 {
-    uint8_t storage[LINK_MESSAGE_MAX];
-    struct buffer body = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(body, LINK_MESSAGE_MAX);
 
     wire_put_u32(&body, (uint32_t)rank);
     wire_put_u8(&body, left);
@@ -83,8 +82,7 @@ static void send_gone(struct rendezvous *self, int to, int rank, bool left, cons
 
 static void send_call(struct rendezvous *self, int to, int rank)
 {
-    uint8_t storage[sizeof(uint32_t)];
-    struct buffer body = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(body, sizeof(uint32_t));
 
     wire_put_u32(&body, (uint32_t)rank);
     send_packet(self, to, RENDEZVOUS_CALL, &body);
@@ -93,8 +91,7 @@ static void send_call(struct rendezvous *self, int to, int rank)
 /* Ends the rendezvous with `self->failure`, and tells the connected ranks. */
 static void announce_failure(struct rendezvous *self)
 {
-    uint8_t storage[LINK_MESSAGE_MAX];
-    struct buffer body = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(body, LINK_MESSAGE_MAX);
 
     wire_put_u32(&body, self->failure.status);
     wire_put_u32(&body, (uint32_t)self->failure.rank);
@@ -105,8 +102,7 @@ static void announce_failure(struct rendezvous *self)
 
 static void send_page(struct rendezvous *self, int rank)
 {
-    uint8_t storage[LINK_MESSAGE_MAX];
-    struct buffer page = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(page, LINK_MESSAGE_MAX);
     int *sent = &self->by_rank[rank].records_sent;
 
     buffer_append(&page, self->job_key.bytes, KEY_SIZE);
@@ -386,8 +382,7 @@ static bool run_as_root(struct rendezvous *self, const struct settings *settings
 
 static bool send_arrival(struct rendezvous *self, struct span record)
 {
-    uint8_t storage[LINK_MESSAGE_MAX - 1];
-    struct buffer arrival = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(arrival, LINK_MESSAGE_MAX - 1);
 
     wire_put_u32(&arrival, PROTOCOL_VERSION);
     wire_put_u32(&arrival, (uint32_t)self->size);

@@ -113,8 +113,7 @@ void bulk_destroy(struct bulk *bulk)
 static struct cipher *cipher_of(struct bulk *bulk, int sender)
 {
     struct cipher **cipher = &bulk->senders[sender].cipher;
-    uint8_t storage[sizeof(uint32_t)];
-    struct buffer salt = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(salt, sizeof(uint32_t));
     struct error error;
 
     wire_put_u32(&salt, (uint32_t)sender);

@@ -56,13 +56,9 @@ struct inbox *inbox_create(relaycp_context *context, struct error *error)
 
 void inbox_destroy(struct inbox *inbox)
 {
-    for (size_t i = 0; inbox && i < BUCKETS; i++) {
-        for (struct envelope *one = TAILQ_FIRST(&inbox->buckets[i].envelopes), *next; one;
-             one = next) {
-            next = TAILQ_NEXT(one, link);
+    for (size_t i = 0; inbox && i < BUCKETS; i++)
+        FOR_EACH_SAFE (TAILQ, one, &inbox->buckets[i].envelopes, link)
             free(one);
-        }
-    }
     free(inbox);
 }
 
@@ -197,13 +193,9 @@ static bool refuse_if_unwanted(struct inbox *inbox, struct envelope *envelope)
 
 void inbox_on_losses(struct inbox *inbox)
 {
-    for (size_t i = 0; i < BUCKETS && peers_first_death(inbox->context->peers); i++) {
-        for (struct envelope *one = TAILQ_FIRST(&inbox->buckets[i].envelopes), *next; one;
-             one = next) {
-            next = TAILQ_NEXT(one, link);
+    for (size_t i = 0; i < BUCKETS && peers_first_death(inbox->context->peers); i++)
+        FOR_EACH_SAFE (TAILQ, one, &inbox->buckets[i].envelopes, link)
             refuse_if_unwanted(inbox, one);
-        }
-    }
 }
 
 static void add_envelope(struct inbox *inbox, struct envelope *envelope)
@@ -213,12 +205,9 @@ static void add_envelope(struct inbox *inbox, struct envelope *envelope)
     TAILQ_INSERT_TAIL(&bucket->envelopes, envelope, link);
     if (refuse_if_unwanted(inbox, envelope))
         return;
-    for (relaycp_request *request = TAILQ_FIRST(&bucket->receives), *next; request;
-         request = next) {
-        next = TAILQ_NEXT(request, in_queue);
+    FOR_EACH_SAFE (TAILQ, request, &bucket->receives, in_queue)
         if (matches(request, envelope) && deliver(inbox, request, envelope))
             return;
-    }
 }
 
 bool inbox_on_envelope(struct inbox *inbox, int rank, struct reader *packet)

@@ -133,8 +133,7 @@ static micros last_progress(relaycp_request *const *requests, size_t count)
 
 static void time_out(const relaycp_request *request, micros timeout)
 {
-    char storage[80];
-    struct buffer action = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(action, 80);
 
     if (request->space == TAG_SPACE_COLLECTIVE)
         buffer_printf(&action, "done its part of a collective call");

@@ -23,10 +23,8 @@ static bool region_destroy(relaycp_region *region)
 {
     bool released = network_deregister(&region->context->network, &region->memory);
 
-    for (relaycp_slot *slot = SLIST_FIRST(&region->bindings), *next; slot; slot = next) {
-        next = SLIST_NEXT(slot, link);
+    FOR_EACH_SAFE (SLIST, slot, &region->bindings, link)
         free(slot);
-    }
     LIST_REMOVE(region, link);
     free(region);
     return released;
@@ -34,10 +32,8 @@ static bool region_destroy(relaycp_region *region)
 
 void regions_destroy(relaycp_context *context)
 {
-    for (relaycp_region *region = LIST_FIRST(&context->regions), *next; region; region = next) {
-        next = LIST_NEXT(region, link);
+    FOR_EACH_SAFE (LIST, region, &context->regions, link)
         (void)region_destroy(region);
-    }
 }
 
 relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t size,

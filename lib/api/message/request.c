@@ -139,9 +139,6 @@ void request_end_all_hopeless(relaycp_context *context)
 
 void request_destroy_all(relaycp_context *context)
 {
-    for (relaycp_request *request = LIST_FIRST(&context->requests), *next; request;
-         request = next) {
-        next = LIST_NEXT(request, in_context);
+    FOR_EACH_SAFE (LIST, request, &context->requests, in_context)
         request_destroy(request);
-    }
 }

@@ -1,19 +1,14 @@
 #include "api/support/api_error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include "base/format.h"
 
 static _Thread_local struct api_error last = {.rank = -1};
 
 bool api_error_set(struct api_error *failure, relaycp_status status, int rank, const char *format,
                    ...)
 {
-    va_list arguments;
-
     *failure = (struct api_error){.status = status, .rank = rank};
-    va_start(arguments, format);
-    vsnprintf(failure->error.text, sizeof failure->error.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(failure->error.text, format);
     return false;
 }
 
@@ -33,11 +28,7 @@ relaycp_status api_error_report(const struct api_error *failure)
 
 relaycp_status api_error_invalid(const char *format, ...)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(last.error.text, sizeof last.error.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(last.error.text, format);
     api_error_mark(&last, RELAYCP_INVALID);
     return last.status;
 }

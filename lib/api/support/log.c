@@ -2,14 +2,13 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/format.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -71,13 +70,10 @@ static void emit(relaycp_log_level level, int rank, const char *text)
 void log_line(relaycp_log_level level, int rank, const char *format, ...)
 {
     char text[2 * ERROR_TEXT_MAX];
-    va_list arguments;
 
     if ((int)level > threshold)
         return;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
     emit(level, rank, text);
 }
 
