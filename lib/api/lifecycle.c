@@ -6,8 +6,8 @@
 #include "api/join/address_record.h"
 #include "api/message/bulk.h"
 #include "api/message/inbox.h"
+#include "api/message/messages.h"
 #include "api/message/outbox.h"
-#include "api/message/regions.h"
 #include "api/support/log.h"
 
 /* RDMA is not used where less than this can be registered. */
@@ -104,19 +104,8 @@ static bool start_parts(relaycp_context *context, const struct settings *setting
     /* What is left of a limit on registered memory is for the pools of groups. */
     if (context->network.pool_max > 0)
         context->network.pool_max -= bulk_pool_size(context->bulk);
-    context->peers = peers_create(&(struct peers_config){.rank = context->rank,
-                                                         .size = context->size,
-                                                         .timeout = context->timeout,
-                                                         .loop = context->loop,
-                                                         .progress = &context->progress,
-                                                         .network = &context->network,
-                                                         .rendezvous = context->rendezvous,
-                                                         .listener = &listener,
-                                                         .context = context},
-                                  error);
-    if (!context->peers)
+    if (!(context->peers = peers_create(context, &listener, error)))
         return false;
-    context->links = peers_links(context->peers);
     context->local_rank =
         settings->local_rank >= 0 ? settings->local_rank : count_lower_ranks_here(context);
     describe(context, settings);
@@ -131,7 +120,8 @@ static void destroy(relaycp_context *context)
     progress_stop(&context->progress);
     groups_destroy(context);
     peers_destroy(context->peers);
-    request_destroy_all(context);
+    FOR_EACH_SAFE (LIST, request, &context->requests, in_context)
+        request_destroy(request);
     free(context->outbox);
     inbox_destroy(context->inbox);
     bulk_destroy(context->bulk);

@@ -8,7 +8,7 @@ void context_fail(relaycp_context *context, const struct api_error *cause)
     if (context_has_failed(context))
         return;
     context->failure = *cause;
-    peers_abandon(context->peers, &context->failure);
+    peers_abandon(context->peers);
 }
 
 void context_time_out(relaycp_context *context, int rank, const char *action, micros timeout)

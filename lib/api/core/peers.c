@@ -1,5 +1,6 @@
 #include "api/core/peers.h"
 
+#include "api/core/context.h"
 #include "api/join/address_record.h"
 #include "api/support/log.h"
 #include "base/memory.h"
@@ -21,20 +22,18 @@ struct peer {
     bool dead;
     micros opened_at;
     struct buffer unsent; /* Packets, as blobs, that wait for the link or for the loopback timer. */
-    struct api_error
-        *loss; /* Why the rank is gone. It stays NULL if peers_abandon ends the link. */
+    struct api_error *loss; /* Why the rank is gone, or NULL if peers_abandon ended the link. */
     STAILQ_ENTRY(peer) link;
 };
 
 struct peers {
-    struct peers_config config;
-    struct links *links;
+    relaycp_context *context;
+    const struct peers_listener *listener;
     int counts[PEER_STATES]; /* The number of other ranks in each state. */
     STAILQ_HEAD(, peer) to_close;
     int first_dead; /* The rank that died first, or -1. */
     int last_gone;
     bool leaving;
-    const struct api_error *failure; /* What peers_abandon was given, or NULL. */
     struct timer closing;
     struct timer loopback;
     struct timer retry;
@@ -46,17 +45,17 @@ static void set_state(struct peers *peers, int rank, enum peer_state state)
     peers->counts[peers->by_rank[rank].state]--;
     peers->counts[state]++;
     peers->by_rank[rank].state = state;
-    progress_notify(peers->config.progress);
+    progress_notify(&peers->context->progress);
 }
 
 static bool has_link(const struct peers *peers, int rank)
 {
-    return peers->by_rank[rank].state == PEER_UP && rank != peers->config.rank;
+    return peers->by_rank[rank].state == PEER_UP && rank != peers->context->rank;
 }
 
 static void abort_for_memory(struct peers *peers)
 {
-    loop_abort(peers->config.loop, &(struct error){.text = "out of memory"});
+    loop_abort(peers->context->loop, &(struct error){.text = "out of memory"});
 }
 
 /* Ranks that are gone */
@@ -70,33 +69,33 @@ static void mark_gone(struct peers *peers, int rank)
     timer_soon(&peers->closing);
 }
 
-static void close_gone_links(void *context)
+static void close_gone_links(void *argument)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
 
-    links_poll(peers->links); /* This lets a farewell go out before its link closes. */
+    links_poll(peers->context->links); /* This lets a farewell go out before its link closes. */
     for (struct peer *peer; (peer = STAILQ_FIRST(&peers->to_close));) {
         int rank = (int)(peer - peers->by_rank);
 
         STAILQ_REMOVE_HEAD(&peers->to_close, link);
-        duplex_close(peers->links, (host_id)rank);
-        peers->config.listener->closed(peers->config.context, rank);
+        duplex_close(peers->context->links, (host_id)rank);
+        peers->listener->closed(peers->context, rank);
     }
-    peers->config.listener->losses(peers->config.context);
+    peers->listener->losses(peers->context);
 }
 
 static void record_loss(struct peers *peers, int rank, bool dead, const char *text)
 {
     struct peer *peer = &peers->by_rank[rank];
 
-    if (peer->state == PEER_GONE || rank == peers->config.rank)
+    if (peer->state == PEER_GONE || rank == peers->context->rank)
         return;
     if (!(peer->loss = malloc(sizeof *peer->loss))) {
         abort_for_memory(peers);
         return;
     }
     api_error_set(peer->loss, RELAYCP_LOST, rank, "%s", text);
-    log_line(dead ? RELAYCP_LOG_WARN : RELAYCP_LOG_DEBUG, peers->config.rank, "%s", text);
+    log_line(dead ? RELAYCP_LOG_WARN : RELAYCP_LOG_DEBUG, peers->context->rank, "%s", text);
     peer->dead = dead;
     peers->last_gone = rank;
     if (dead && peers->first_dead < 0)
@@ -127,7 +126,8 @@ bool peers_is_dead(const struct peers *peers, int rank)
 
 const struct api_error *peers_loss(const struct peers *peers, int rank)
 {
-    return peers->failure ? peers->failure : peers->by_rank[rank].loss;
+    return context_has_failed(peers->context) ? &peers->context->failure
+                                              : peers->by_rank[rank].loss;
 }
 
 const struct api_error *peers_first_death(const struct peers *peers)
@@ -137,7 +137,7 @@ const struct api_error *peers_first_death(const struct peers *peers)
 
 const struct api_error *peers_last_loss(const struct peers *peers)
 {
-    int others = peers->config.size - 1;
+    int others = peers->context->size - 1;
 
     return others > 0 && peers->counts[PEER_GONE] == others ? peers_loss(peers, peers->last_gone)
                                                             : NULL;
@@ -150,24 +150,24 @@ bool peers_introduce(struct peers *peers, int rank)
     struct pair_addresses addresses;
     struct error error;
 
-    if (address_record_get(peers->config.rendezvous, rank, &addresses, &error) &&
-        links_set_addresses(peers->links, (host_id)rank, &addresses, &error))
+    if (address_record_get(peers->context->rendezvous, rank, &addresses, &error) &&
+        links_set_addresses(peers->context->links, (host_id)rank, &addresses, &error))
         return true;
-    loop_abort(peers->config.loop, &error);
+    loop_abort(peers->context->loop, &error);
     return false;
 }
 
 static void dial(struct peers *peers, int rank)
 {
     if (peers_introduce(peers, rank))
-        duplex_open(peers->links, (host_id)rank);
+        duplex_open(peers->context->links, (host_id)rank);
 }
 
-static void dial_again(void *context)
+static void dial_again(void *argument)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
 
-    for (int rank = 0; rank < peers->config.size; rank++)
+    for (int rank = 0; rank < peers->context->size; rank++)
         if (peers->by_rank[rank].state == PEER_OPENING)
             dial(peers, rank);
 }
@@ -183,11 +183,11 @@ void peers_connect(struct peers *peers, int rank)
 
 void peers_connect_all(struct peers *peers)
 {
-    for (int rank = 0; rank < peers->config.size; rank++)
+    for (int rank = 0; rank < peers->context->size; rank++)
         peers_connect(peers, rank);
     /* The wait needs no deadline, since on_down gives up on each rank after the timeout. */
     while (peers->counts[PEER_OPENING] > 0)
-        progress_wait(peers->config.progress, clock_now() + peers->config.timeout);
+        progress_wait(&peers->context->progress, clock_now() + peers->context->timeout);
 }
 
 struct buffer *packet_begin(struct packet *packet, enum packet_topic topic)
@@ -206,7 +206,7 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet)
     if (peer->state == PEER_GONE)
         return;
     if (has_link(peers, rank)) {
-        duplex_send(peers->links, (host_id)rank, buffer_span(&packet->head), packet->body);
+        duplex_send(peers->context->links, (host_id)rank, buffer_span(&packet->head), packet->body);
         return;
     }
     wire_put_u32(&peer->unsent, (uint32_t)(packet->head.length + packet->body.length));
@@ -214,13 +214,13 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet)
     buffer_append(&peer->unsent, packet->body.data, packet->body.length);
     if (peer->unsent.failed)
         abort_for_memory(peers);
-    if (rank == peers->config.rank)
+    if (rank == peers->context->rank)
         timer_soon(&peers->loopback);
 }
 
 struct pair *peers_pair(struct peers *peers, int rank)
 {
-    return has_link(peers, rank) ? duplex_pair(peers->links, (host_id)rank) : NULL;
+    return has_link(peers, rank) ? duplex_pair(peers->context->links, (host_id)rank) : NULL;
 }
 
 /* Leaving */
@@ -236,10 +236,10 @@ static void send_farewell(struct peers *peers, int rank, const char *cause)
 
 void peers_leave(struct peers *peers)
 {
-    micros deadline = clock_now() + peers->config.timeout;
+    micros deadline = clock_now() + peers->context->timeout;
 
     peers->leaving = true;
-    for (int rank = 0; rank < peers->config.size; rank++) {
+    for (int rank = 0; rank < peers->context->size; rank++) {
         const struct peer *peer = &peers->by_rank[rank];
 
         if (has_link(peers, rank))
@@ -248,19 +248,18 @@ void peers_leave(struct peers *peers)
             set_state(peers, rank, PEER_UNUSED);
     }
     while (peers->counts[PEER_OPENING] + peers->counts[PEER_UP] > 0 && clock_now() < deadline)
-        progress_wait(peers->config.progress, deadline);
+        progress_wait(&peers->context->progress, deadline);
 }
 
-void peers_abandon(struct peers *peers, const struct api_error *failure)
+void peers_abandon(struct peers *peers)
 {
-    const char *cause = peers->leaving ? NULL : failure->error.text;
+    const char *cause = peers->leaving ? NULL : peers->context->failure.error.text;
 
-    peers->failure = failure;
-    rendezvous_leave(peers->config.rendezvous, cause);
-    for (int rank = 0; rank < peers->config.size; rank++) {
+    rendezvous_leave(peers->context->rendezvous, cause);
+    for (int rank = 0; rank < peers->context->size; rank++) {
         if (cause && has_link(peers, rank))
             send_farewell(peers, rank, cause);
-        if (rank != peers->config.rank && peers->by_rank[rank].state != PEER_GONE)
+        if (rank != peers->context->rank && peers->by_rank[rank].state != PEER_GONE)
             mark_gone(peers, rank);
     }
     timer_soon(&peers->closing);
@@ -268,13 +267,13 @@ void peers_abandon(struct peers *peers, const struct api_error *failure)
 
 /* Events from the links and from the rendezvous */
 
-static bool on_packet(void *context, host_id host, struct reader *packet)
+static bool on_packet(void *argument, host_id host, struct reader *packet)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
     enum packet_topic topic = wire_get_u8(packet);
     int rank = (int)host;
 
-    if (peers->by_rank[rank].state == PEER_GONE || peers->failure)
+    if (peers->by_rank[rank].state == PEER_GONE || context_has_failed(peers->context))
         return false;
     if (topic == TOPIC_FAREWELL) {
         const char *cause = wire_get_string(packet);
@@ -282,14 +281,14 @@ static bool on_packet(void *context, host_id host, struct reader *packet)
         record_departure(peers, rank, !*cause, cause);
         return false; /* Dropping the link tells the sender that all its packets have been read. */
     }
-    return peers->config.listener->packet(peers->config.context, rank, topic, packet);
+    return peers->listener->packet(peers->context, rank, topic, packet);
 }
 
 /* Delivers the packets that this rank has sent to itself. */
-static void deliver_loopback(void *context)
+static void deliver_loopback(void *argument)
 {
-    struct peers *peers = context;
-    struct peer *self = &peers->by_rank[peers->config.rank];
+    struct peers *peers = argument;
+    struct peer *self = &peers->by_rank[peers->context->rank];
     struct buffer packets = self->unsent;
     struct reader reader = reader_over(buffer_span(&packets));
 
@@ -297,14 +296,14 @@ static void deliver_loopback(void *context)
     while (reader.left > 0 && !packets.failed) {
         struct reader packet = reader_over(wire_get_blob(&reader));
 
-        (void)on_packet(peers, (host_id)peers->config.rank, &packet);
+        (void)on_packet(peers, (host_id)peers->context->rank, &packet);
     }
     buffer_free(&packets);
 }
 
-static void on_up(void *context, host_id host)
+static void on_up(void *argument, host_id host)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
     struct peer *peer = &peers->by_rank[host];
     struct reader unsent = reader_over(buffer_span(&peer->unsent));
 
@@ -312,46 +311,47 @@ static void on_up(void *context, host_id host)
         return;
     set_state(peers, (int)host, PEER_UP);
     while (unsent.left > 0 && !peer->unsent.failed)
-        duplex_send(peers->links, host, wire_get_blob(&unsent), (struct span){0});
+        duplex_send(peers->context->links, host, wire_get_blob(&unsent), (struct span){0});
     buffer_free(&peer->unsent);
     if (peers->leaving)
         send_farewell(peers, (int)host, "");
 }
 
-static void on_down(void *context, host_id host, const char *cause)
+static void on_down(void *argument, host_id host, const char *cause)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
     const struct peer *peer = &peers->by_rank[host];
 
     /* While this rank leaves, a link that drops is the answer to its farewell, and no death. */
     if (peer->state == PEER_UP)
         record_departure(peers, (int)host, peers->leaving, cause);
-    else if (peer->state == PEER_OPENING && clock_now() - peer->opened_at >= peers->config.timeout)
+    else if (peer->state == PEER_OPENING &&
+             clock_now() - peer->opened_at >= peers->context->timeout)
         record_departure(peers, (int)host, false, cause);
     else if (!peers->retry.armed)
         timer_start(&peers->retry, RETRY_PAUSE);
 }
 
-static bool on_pair_event(void *context, host_id host, const struct pair_event *event)
+static bool on_pair_event(void *argument, host_id host, const struct pair_event *event)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
 
     return peers->by_rank[host].state == PEER_UP &&
-           peers->config.listener->pair_event(peers->config.context, (int)host, event);
+           peers->listener->pair_event(peers->context, (int)host, event);
 }
 
-static void on_unreachable(void *context, host_id host)
+static void on_unreachable(void *argument, host_id host)
 {
-    const struct peers *peers = context;
+    const struct peers *peers = argument;
 
-    rendezvous_request_call(peers->config.rendezvous, (int)host);
+    rendezvous_request_call(peers->context->rendezvous, (int)host);
 }
 
-static void log_route(void *context, host_id host, const struct route *route)
+static void log_route(void *argument, host_id host, const struct route *route)
 {
-    const struct peers *peers = context;
+    const struct peers *peers = argument;
 
-    log_line(RELAYCP_LOG_INFO, peers->config.rank, "reaches rank %u by %s %s", host,
+    log_line(RELAYCP_LOG_INFO, peers->context->rank, "reaches rank %u by %s %s", host,
              route->transport, route->details);
 }
 
@@ -361,9 +361,9 @@ static void on_call_wanted(void *peers, int rank)
 }
 
 /* A duplex link that is up will bring the same news, but only after the rank's last packets. */
-static void on_gone(void *context, int rank, bool left, const char *cause)
+static void on_gone(void *argument, int rank, bool left, const char *cause)
 {
-    struct peers *peers = context;
+    struct peers *peers = argument;
 
     if (peers->by_rank[rank].state != PEER_UP)
         record_departure(peers, rank, left, cause);
@@ -371,40 +371,39 @@ static void on_gone(void *context, int rank, bool left, const char *cause)
 
 /* Creating and destroying */
 
-struct peers *peers_create(const struct peers_config *config, struct error *error)
+struct peers *peers_create(relaycp_context *context, const struct peers_listener *listener,
+                           struct error *error)
 {
     static const struct duplex_events events = {on_up, on_down, on_packet, on_pair_event,
                                                 on_unreachable};
     struct peers *peers =
-        memory_allocate(1, sizeof *peers + (size_t)config->size * sizeof(struct peer), error);
+        memory_allocate(1, sizeof *peers + (size_t)context->size * sizeof(struct peer), error);
 
     if (!peers)
         return NULL;
-    peers->config = *config;
-    peers->by_rank[config->rank].state = PEER_UP;
-    peers->counts[PEER_UNUSED] = config->size - 1;
+    peers->context = context;
+    peers->listener = listener;
+    peers->by_rank[context->rank].state = PEER_UP;
+    peers->counts[PEER_UNUSED] = context->size - 1;
     peers->first_dead = -1;
     STAILQ_INIT(&peers->to_close);
-    timer_init(&peers->closing, config->loop, close_gone_links, peers);
-    timer_init(&peers->loopback, config->loop, deliver_loopback, peers);
-    timer_init(&peers->retry, config->loop, dial_again, peers);
-    peers->links =
-        links_create(config->loop,
-                     &(struct links_config){.self = (host_id)config->rank,
-                                            .host_count = (host_id)config->size,
-                                            .key = rendezvous_job_key(config->rendezvous),
-                                            .network = config->network,
-                                            .compare_paths = true,
+    timer_init(&peers->closing, context->loop, close_gone_links, peers);
+    timer_init(&peers->loopback, context->loop, deliver_loopback, peers);
+    timer_init(&peers->retry, context->loop, dial_again, peers);
 
-                                            .linked = log_route,
-                                            .duplex = &events,
-                                            .context = peers},
-                     error);
-    if (!peers->links) {
+    const struct links_config config = {.self = (host_id)context->rank,
+                                        .host_count = (host_id)context->size,
+                                        .key = context->key,
+                                        .network = &context->network,
+                                        .compare_paths = true,
+                                        .linked = log_route,
+                                        .duplex = &events,
+                                        .context = peers};
+    if (!(context->links = links_create(context->loop, &config, error))) {
         free(peers);
         return NULL;
     }
-    rendezvous_subscribe(config->rendezvous,
+    rendezvous_subscribe(context->rendezvous,
                          &(struct rendezvous_events){on_call_wanted, on_gone, peers});
     return peers;
 }
@@ -413,18 +412,13 @@ void peers_destroy(struct peers *peers)
 {
     if (!peers)
         return;
-    links_destroy(peers->links);
+    links_destroy(peers->context->links);
     timer_stop(&peers->closing);
     timer_stop(&peers->loopback);
     timer_stop(&peers->retry);
-    for (int rank = 0; rank < peers->config.size; rank++) {
+    for (int rank = 0; rank < peers->context->size; rank++) {
         buffer_free(&peers->by_rank[rank].unsent);
         free(peers->by_rank[rank].loss);
     }
     free(peers);
-}
-
-struct links *peers_links(const struct peers *peers)
-{
-    return peers->links;
 }

@@ -49,26 +49,15 @@ struct peers_listener {
     void (*losses)(relaycp_context *context);
 };
 
-/* All pointers are borrowed. */
-struct peers_config {
-    int rank;
-    int size;
-    micros timeout; /* How long to keep dialling a rank, and to wait in peers_leave. */
-    struct loop *loop;
-    struct progress *progress; /* Notified whenever a link changes its state. */
-    const struct network *network;
-    struct rendezvous *rendezvous;
-    const struct peers_listener *listener;
-    relaycp_context *context; /* Only passed on to the listener. */
-};
-
 struct peers;
 
-struct peers *peers_create(const struct peers_config *config, struct error *error);
+/*
+ * The context must have passed the rendezvous. This also sets `context->links`, which belong to the
+ * result. It borrows `listener`.
+ */
+struct peers *peers_create(relaycp_context *context, const struct peers_listener *listener,
+                           struct error *error);
 void peers_destroy(struct peers *peers);
-
-/* Returns the set of links that the duplex links belong to, for transfers to share. */
-struct links *peers_links(const struct peers *peers);
 
 /* Gives the links the addresses of `rank`, so that they can dial it. Failure aborts the loop. */
 bool peers_introduce(struct peers *peers, int rank);
@@ -92,7 +81,7 @@ void peers_declare_dead(struct peers *peers, int rank, const char *cause);
 bool peers_is_dead(const struct peers *peers, int rank);
 
 /*
- * Returns why `rank` is gone, or NULL if it is not. After peers_abandon it returns that call's
+ * Returns why `rank` is gone, or NULL if it is not. Once the context has failed, it returns that
  * failure for every rank. The result lasts as long as `peers`.
  */
 const struct api_error *peers_loss(const struct peers *peers, int rank);
@@ -107,7 +96,7 @@ const struct api_error *peers_last_loss(const struct peers *peers);
 void peers_leave(struct peers *peers);
 
 /*
- * Ends all duplex links. Unless peers_leave came first, the other ranks are told that this one has
- * died of `failure`, which must outlast `peers`.
+ * Ends all duplex links of a context that has failed. Unless peers_leave came first, the other
+ * ranks are told that this one has died of that failure.
  */
-void peers_abandon(struct peers *peers, const struct api_error *failure);
+void peers_abandon(struct peers *peers);

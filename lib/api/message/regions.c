@@ -1,5 +1,7 @@
-#include "api/message/regions.h"
-
+/*
+ * Memory that the caller has registered, and its bindings (`relaycp_slot`). A message on a binding
+ * is an ordinary one in its own tag space, whose data may travel by remote writes.
+ */
 #include "api/message/messages.h"
 
 /* A binding of a region to a rank and a number. */
@@ -23,8 +25,8 @@ static bool region_destroy(relaycp_region *region)
 {
     bool released = network_deregister(&region->context->network, &region->memory);
 
-    FOR_EACH_SAFE (SLIST, slot, &region->bindings, link)
-        free(slot);
+    FOR_EACH_SAFE (SLIST, binding, &region->bindings, link)
+        free(binding);
     LIST_REMOVE(region, link);
     free(region);
     return released;

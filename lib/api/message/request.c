@@ -136,9 +136,3 @@ void request_end_all_hopeless(relaycp_context *context)
         if (request->state != REQUEST_ENDED)
             request_end_if_hopeless(request);
 }
-
-void request_destroy_all(relaycp_context *context)
-{
-    FOR_EACH_SAFE (LIST, request, &context->requests, in_context)
-        request_destroy(request);
-}

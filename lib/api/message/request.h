@@ -100,6 +100,3 @@ bool request_end_if_hopeless(relaycp_request *request);
 
 /* Ends every request of the context that has an obstacle. */
 void request_end_all_hopeless(relaycp_context *context);
-
-/* Frees every request that the caller has not collected. */
-void request_destroy_all(relaycp_context *context);
