@@ -28,10 +28,9 @@ struct parser {
      * if it shares its line or comes twice. If it does neither it may be either, and draws a
      * warning.
      */
-    /* The first word that is a number. `line_number` is 0 if none is. */
-    struct line_example number;
-    bool has_name;  /* Some word is not a number. */
-    bool has_count; /* Some number shares its line, or comes twice. */
+    struct line_example number; /* The first word that is a number. Without one, it is all zeros. */
+    bool has_name;              /* Some word is not a number. */
+    bool has_count;             /* Some number shares its line, or comes twice. */
 };
 
 /* What has been read of one line. */
@@ -245,13 +244,6 @@ static bool check_whole_file(const struct parser *parser, struct error *error)
                     "hosts, or write [%s] for a host of that name",
                     number->line_number, number->word.text, number->word.text);
     return columns_check(&parser->columns, error);
-}
-
-bool hostfile_parse(char *text, struct hostlist *list, struct error *error)
-{
-    struct parser parser = {.list = list};
-
-    return text_file_visit(text, take_line, &parser, error) && check_whole_file(&parser, error);
 }
 
 bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warnings,

@@ -9,6 +9,3 @@
  */
 bool hostfile_read(const char *path, struct hostlist *list, struct buffer *warnings,
                    struct error *error);
-
-/* Does what hostfile_read does for text in memory, which it changes. It gives no warnings. */
-bool hostfile_parse(char *text, struct hostlist *list, struct error *error);

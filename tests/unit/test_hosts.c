@@ -1,5 +1,8 @@
+#include <sys/mman.h>
+
 #include "tests/unit/support.h"
 
+#include "base/io.h"
 #include "hosts/expression.h"
 #include "hosts/fold.h"
 #include "hosts/hostfile.h"
@@ -15,12 +18,19 @@ static void expect_labels(struct hostlist *list, const char *expected)
     hostlist_free(list);
 }
 
+/* Reads the bytes as a host file. */
 static bool parse_file(const char *text, struct hostlist *list)
 {
-    char copy[256];
+    struct buffer warnings = {0};
+    int fd = memfd_create("hosts", MFD_CLOEXEC);
+    char path[32];
 
-    snprintf(copy, sizeof copy, "%s", text);
-    return hostfile_parse(copy, list, &failure);
+    assert_true(fd >= 0 && io_write_all(fd, text, strlen(text)));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    bool ok = hostfile_read(path, list, &warnings, &failure);
+    buffer_free(&warnings);
+    io_close(&fd);
+    return ok;
 }
 
 static void expressions_expand_in_order(void **state)
