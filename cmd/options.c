@@ -194,7 +194,7 @@ static bool set_window(struct options *options, const char *value, struct error 
     return parse_count(value, TRAFFIC_WINDOW_MAX, &options->traffic.window, error);
 }
 
-/* A row either has its value parsed BY a function, or stored as it is INTO a field. */
+/* A row either has its value parsed BY a function, or copied as it is INTO a field. */
 #define BY(parser) parser, 0
 #define INTO(member) NULL, offsetof(struct options, member)
 

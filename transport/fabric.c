@@ -321,10 +321,8 @@ static void fabric_destroy(struct transport *transport)
         return;
     provider_close_endpoint(&fabric->provider);
     rdma_close(&fabric->rdma);
-    for (struct fabric_region *region; (region = SLIST_FIRST(&fabric->abandoned));) {
-        SLIST_REMOVE_HEAD(&fabric->abandoned, link);
+    FOR_EACH_SAFE (SLIST, region, &fabric->abandoned, link)
         free_region(region);
-    }
     provider_close(&fabric->provider);
     io_close(&fabric->nap_timer);
     free(fabric->known.items);

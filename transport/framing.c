@@ -78,10 +78,8 @@ void framing_free(struct framing *framing)
 {
     busy_remove(&transport_of(framing->pair.transport)->busy, &framing->busy);
     STAILQ_CONCAT(&framing->sent, &framing->unsent);
-    for (struct outgoing_frame *frame; (frame = STAILQ_FIRST(&framing->sent));) {
-        STAILQ_REMOVE_HEAD(&framing->sent, link);
+    FOR_EACH_SAFE (STAILQ, frame, &framing->sent, link)
         free(frame);
-    }
     free(framing->receives.items);
 }
 

@@ -10,8 +10,8 @@
 
 #include <sys/uio.h>
 
+#include "base/busy.h"
 #include "base/memory.h"
-#include "transport/busy.h"
 #include "transport/pair.h"
 
 enum {

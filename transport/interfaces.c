@@ -4,7 +4,6 @@
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/io.h"
 #include "base/memory.h"

@@ -7,8 +7,8 @@
  */
 #pragma once
 
+#include "base/busy.h"
 #include "base/memory.h"
-#include "transport/busy.h"
 #include "transport/pair.h"
 
 enum {

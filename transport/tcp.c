@@ -1,6 +1,5 @@
 /* The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. */
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>

@@ -85,14 +85,10 @@ static void wake_from_outside(struct tunnel_pair *self)
         tunnel->signalled = eventfd_write(tunnel->framed.transport.descriptor, 1) == 0;
 }
 
-static struct buffer begin_packet(const struct tunnel_pair *self, enum packet_kind kind,
-                                  uint8_t *storage, size_t capacity)
+static void put_header(struct buffer *packet, const struct tunnel_pair *self, enum packet_kind kind)
 {
-    struct buffer packet = buffer_over(storage, capacity);
-
-    wire_put_u8(&packet, (uint8_t)kind);
-    wire_put_u32(&packet, self->number);
-    return packet;
+    wire_put_u8(packet, (uint8_t)kind);
+    wire_put_u32(packet, self->number);
 }
 
 static void carry(struct tunnel_pair *self, const struct buffer *packet)
@@ -105,9 +101,9 @@ static void carry(struct tunnel_pair *self, const struct buffer *packet)
 
 static void carry_control(struct tunnel_pair *self, enum packet_kind kind, size_t count)
 {
-    uint8_t storage[PACKET_HEADER_SIZE + sizeof(uint32_t)];
-    struct buffer packet = begin_packet(self, kind, storage, sizeof storage);
+    STACK_BUFFER(packet, PACKET_HEADER_SIZE + sizeof(uint32_t));
 
+    put_header(&packet, self, kind);
     wire_put_u32(&packet, (uint32_t)count);
     carry(self, &packet);
 }
@@ -167,7 +163,7 @@ static void tunnel_close(struct pair *pair)
 static bool try_sending(struct tunnel_pair *self)
 {
     struct iovec vectors[VECTORS_PER_PIECE];
-    uint8_t storage[PACKET_HEADER_SIZE + PIECE_SIZE];
+    STACK_BUFFER(packet, PACKET_HEADER_SIZE + PIECE_SIZE);
     size_t count = self->ending || self->in_flight >= self->window
                        ? 0
                        : framing_output(&self->framing, vectors, COUNT_OF(vectors), PIECE_SIZE);
@@ -175,7 +171,7 @@ static bool try_sending(struct tunnel_pair *self)
     if (count == 0)
         return false;
 
-    struct buffer packet = begin_packet(self, TUNNEL_DATA, storage, sizeof storage);
+    put_header(&packet, self, TUNNEL_DATA);
     for (size_t i = 0; i < count; i++)
         buffer_append(&packet, vectors[i].iov_base, vectors[i].iov_len);
     self->in_flight += packet.length - PACKET_HEADER_SIZE;

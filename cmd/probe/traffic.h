@@ -1,8 +1,6 @@
 /* The measurements between the ranks of a probe. They use only the library's public calls. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/error.h"
 #include "relaycp.h"
 

@@ -1,7 +1,5 @@
 #include "base/format.h"
 
-#include <stdio.h>
-
 #include "base/memory.h"
 
 static struct phrase format_scaled(double value, double step, const char *const units[static 6])

@@ -1,8 +1,6 @@
 /* Numbers as people type them. The error quotes the text, and says what was expected. */
 #pragma once
 
-#include <stdint.h>
-
 #include "base/clock.h"
 #include "base/error.h"
 

@@ -142,12 +142,11 @@ static bool update(struct cipher *cipher, uint8_t *output, struct span input)
 
 static bool begin(struct cipher *cipher, bool sealing, uint64_t nonce, struct span associated)
 {
-    uint8_t vector[12];
-    struct buffer writer = buffer_over(vector, sizeof vector);
+    STACK_BUFFER(vector, 12);
 
-    wire_put_u32(&writer, 0);
-    wire_put_u64(&writer, nonce);
-    return EVP_CipherInit_ex(cipher->state, NULL, NULL, NULL, vector, sealing) == 1 &&
+    wire_put_u32(&vector, 0);
+    wire_put_u64(&vector, nonce);
+    return EVP_CipherInit_ex(cipher->state, NULL, NULL, NULL, vector.data, sealing) == 1 &&
            update(cipher, NULL, associated);
 }
 

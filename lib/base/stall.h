@@ -23,11 +23,11 @@ struct stall_detector {
  * Call this every `interval`, with a count that grows whenever the disk gets work done. Returns
  * true once the disk has been busy without progress for DISK_PATIENCE timeouts.
  */
-static inline bool stall_check(struct stall_detector *watch, bool busy, uint64_t progress_count,
+static inline bool stall_check(struct stall_detector *detector, bool busy, uint64_t progress_count,
                                micros interval, micros timeout)
 {
-    watch->idle_for =
-        busy && progress_count == watch->progress_count ? watch->idle_for + interval : 0;
-    watch->progress_count = progress_count;
-    return watch->idle_for >= DISK_PATIENCE * timeout;
+    detector->idle_for =
+        busy && progress_count == detector->progress_count ? detector->idle_for + interval : 0;
+    detector->progress_count = progress_count;
+    return detector->idle_for >= DISK_PATIENCE * timeout;
 }

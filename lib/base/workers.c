@@ -38,12 +38,8 @@ bool workers_start_thread(pthread_t *thread, void *(*run)(void *), void *argumen
 
 bool workers_join_thread(pthread_t thread, micros patience)
 {
-    struct timespec deadline = {0};
+    struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + patience);
 
-    (void)clock_gettime(CLOCK_REALTIME, &deadline);
-    micros later = deadline.tv_nsec / 1000 + patience;
-    deadline.tv_sec += later / SECOND;
-    deadline.tv_nsec = later % SECOND * 1000;
     return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
 }
 

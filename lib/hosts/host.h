@@ -1,8 +1,6 @@
 /* One host: `[USER@]NAME[:PORT]`, where NAME is a name, an ssh alias or an address. */
 #pragma once
 
-#include <stdint.h>
-
 #include "base/wire.h"
 
 /* The three strings share one allocation, which begins with `label`. */
@@ -13,8 +11,7 @@ struct host {
     uint16_t port;       /* The port, or 0 if none was given. */
 };
 
-/* Each fills `host` for host_free, or leaves it alone on failure. Only host_parse checks the text.
- */
+/* Each fills `host` for host_free, or leaves it alone if it fails. host_init checks no name. */
 bool host_parse(const char *text, struct host *host, struct error *error);
 bool host_init(struct host *host, const char *user, const char *machine, uint16_t port,
                struct error *error);

@@ -11,7 +11,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/format.h"
 #include "base/hasher.h"
 #include "base/io.h"
 #include "base/memory.h"

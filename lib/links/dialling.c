@@ -366,7 +366,7 @@ bool dialling_take_handshake(struct links *links, struct link *link, struct span
     if (link_role_is_duplex(link->session.role) &&
         (!links->config.duplex ||
          link_role_chooses(link->session.role) != (links->config.self < link->session.peer)))
-        return FAIL(error, "no such line is wanted");
+        return FAIL(error, "no such duplex link is wanted");
     link->state = LINK_KEYED;
     if (link->accepted)
         pair_post(link->pair, buffer_span(&answer));

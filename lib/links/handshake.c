@@ -1,7 +1,5 @@
 #include "links/handshake.h"
 
-#include <string.h>
-
 static struct span transcript_so_far(const struct session *session, size_t length)
 {
     return (struct span){session->transcript, length};

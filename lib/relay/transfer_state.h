@@ -26,8 +26,7 @@ struct transfer {
     bool stopped;     /* The transfer has failed or is retiring, so the engine runs no more. */
     loop_callback *retired;
     size_t tasks_running;
-    size_t
-        buffers_lent; /* The sends and receives on links. It stays too high once one has broken. */
+    size_t buffers_lent; /* The sends and receives on links. A broken link leaves it too high. */
 
     uint32_t slot_count;
     uint32_t window; /* The most blocks that this host has room to ask ahead. */

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "api/message/outbox.h"
+#include "base/busy.h"
 #include "base/checksum.h"
 
 #define PIECE_SIZE (128 * KIB)
@@ -52,8 +53,7 @@ struct sender {
     struct cipher *cipher;         /* Seals what the rank sends. It is made on first use. */
     struct request_queue fetching; /* The receives that have more to ask of the rank. */
     unsigned pieces;               /* The number of pieces that are on their way from the rank. */
-    bool queued;                   /* The rank is in the `ready` queue. */
-    TAILQ_ENTRY(sender) link;
+    struct busy_mark ready;
 };
 
 struct bulk {
@@ -61,7 +61,7 @@ struct bulk {
     uint32_t buffers; /* The pool has this many receive buffers, and then as many send buffers. */
     uint8_t *pool;
     struct memory memory;
-    TAILQ_HEAD(, sender) ready; /* The senders that may have more to fetch, the next one first. */
+    struct busy_list ready; /* The senders that may have more to fetch, the next one first. */
     struct piece pieces[BUFFERS_MAX];
     int sending_to[BUFFERS_MAX]; /* For each send buffer, the rank that it goes to, or NOBODY. */
     ARRAY(struct fetch) fetches; /* The fetches that wait for a send buffer, oldest first. */
@@ -289,13 +289,6 @@ static void ask_for_piece(struct bulk *bulk, const struct piece *piece, struct p
     peers_send(bulk->context->peers, request->message.rank, &packet);
 }
 
-static void enqueue_sender(struct bulk *bulk, struct sender *sender)
-{
-    if (!sender->queued)
-        TAILQ_INSERT_TAIL(&bulk->ready, sender, link);
-    sender->queued = true;
-}
-
 /*
  * Uses the free `piece` for the next part of one of the sender's messages, if it may have one.
  * Senders are served in rotation, and so are the messages of one sender. No sender gets more than
@@ -306,8 +299,7 @@ static void ask_next_piece(struct bulk *bulk, struct sender *sender, struct piec
     relaycp_request *request = TAILQ_FIRST(&sender->fetching);
     struct pair *pair = request ? peers_pair(bulk->context->peers, request->message.rank) : NULL;
 
-    TAILQ_REMOVE(&bulk->ready, sender, link);
-    sender->queued = false;
+    busy_remove(&bulk->ready, &sender->ready);
     if (!pair || sender->pieces >= number_divide_up(bulk->buffers, 2))
         return;
     /* The sender only proposes a remote write. This end, and the transport, must allow it too. */
@@ -322,14 +314,15 @@ static void ask_next_piece(struct bulk *bulk, struct sender *sender, struct piec
     sender->pieces++;
     ask_for_piece(bulk, piece, pair);
     request_move(request, request->asked < request->message.length ? &sender->fetching : NULL);
-    enqueue_sender(bulk, sender);
+    busy_add(&bulk->ready, &sender->ready);
 }
 
 static void ask_for_more(struct bulk *bulk)
 {
     for (struct piece *piece = bulk->pieces; piece < bulk->pieces + bulk->buffers; piece++)
         while (!piece->request && !TAILQ_EMPTY(&bulk->ready))
-            ask_next_piece(bulk, TAILQ_FIRST(&bulk->ready), piece);
+            ask_next_piece(bulk, CONTAINER_OF(TAILQ_FIRST(&bulk->ready), struct sender, ready),
+                           piece);
 }
 
 void bulk_release(struct bulk *bulk, int rank, uint64_t serial)
@@ -359,7 +352,7 @@ void bulk_fetch(struct bulk *bulk, relaycp_request *request, uint64_t serial, en
     request->mode = mode;
     request->progress_at = clock_now();
     request_move(request, &sender->fetching);
-    enqueue_sender(bulk, sender);
+    busy_add(&bulk->ready, &sender->ready);
     ask_for_more(bulk);
 }
 
@@ -381,7 +374,7 @@ static bool on_piece(struct bulk *bulk, struct piece *piece, bool intact)
         bulk_release(bulk, rank, request->serial);
         request_end(request, NULL);
     }
-    enqueue_sender(bulk, &bulk->senders[rank]);
+    busy_add(&bulk->ready, &bulk->senders[rank].ready);
     ask_for_more(bulk);
     return true;
 }

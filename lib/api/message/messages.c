@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "api/message/bulk.h"
 #include "api/message/inbox.h"
 #include "api/message/outbox.h"
 

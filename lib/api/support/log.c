@@ -53,12 +53,8 @@ static void print_record(const relaycp_log_record *record)
 
 static void emit(relaycp_log_level level, int rank, const char *text)
 {
-    struct timespec now = {0};
+    relaycp_log_record record = {level, rank, gettid(), clock_read(CLOCK_REALTIME), text};
 
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-
-    relaycp_log_record record = {level, rank, gettid(), now.tv_sec * SECOND + now.tv_nsec / 1000,
-                                 text};
     pthread_mutex_lock(&sink_lock);
     if (user_sink)
         user_sink(sink_user, &record);

@@ -16,11 +16,6 @@ enum {
     SPINS_PER_TURN = 16 /* Only one busy poll in this many turns the whole loop. */
 };
 
-static struct timespec to_timespec(micros time)
-{
-    return (struct timespec){time / SECOND, time % SECOND * 1000};
-}
-
 static void turn_loop(struct progress *progress, bool timers_only)
 {
     struct error error;
@@ -34,7 +29,7 @@ static void sleep_until(struct progress *progress, micros time)
 {
     struct pollfd sources[] = {{progress->wake_fd, POLLIN, 0},
                                {loop_descriptor(progress->config.loop), POLLIN, 0}};
-    struct timespec span = to_timespec(MIN(MAX(time - clock_now(), 0), SLEEP_MAX));
+    struct timespec span = clock_timespec(MIN(MAX(time - clock_now(), 0), SLEEP_MAX));
 
     if (ppoll(sources, COUNT_OF(sources), &span, NULL) > 0 && sources[0].revents)
         (void)eventfd_read(progress->wake_fd, &(eventfd_t){0});
@@ -130,7 +125,7 @@ void progress_poll(struct progress *progress)
 void progress_wait(struct progress *progress, micros deadline)
 {
     uint64_t changes = progress->changes;
-    struct timespec until = to_timespec(deadline);
+    struct timespec until = clock_timespec(deadline);
 
     run_due_timers(progress);
     if (progress->changes != changes)

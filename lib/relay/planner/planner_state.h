@@ -84,7 +84,10 @@ void planner_set_role(struct planner *planner, struct host_state *host, enum rol
 /* Keeps `supplier` from supplying the host while that is a leaf or on the same machine. */
 void planner_avoid(struct planner *planner, struct host_state *host, host_id supplier);
 
-/* Parts a consumer from a supplier that fails it. If the consumer is a member, one is demoted. */
+/*
+ * Separates a consumer from a supplier that fails it. If the consumer is a member, one of the two
+ * is demoted.
+ */
 void planner_separate(struct planner *planner, struct host_state *consumer,
                       struct host_state *supplier);
 

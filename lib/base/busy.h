@@ -1,11 +1,14 @@
-/* The pairs of a transport that its next poll must look at, in the order in which they woke. */
+/*
+ * A queue of the items that have work to do, such as the pairs that a transport must poll. An item
+ * is in it at most once, however often it is added.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/queue.h>
 
-/* A pair's place in the list. All zeros is a pair that is not listed. */
+/* An item's place in the list. All zeros is an item that is not listed. */
 struct busy_mark {
     bool listed;
     TAILQ_ENTRY(busy_mark) link;
@@ -14,7 +17,7 @@ struct busy_mark {
 /* The list needs TAILQ_INIT. */
 TAILQ_HEAD(busy_list, busy_mark);
 
-/* A pair that is listed already keeps its place. */
+/* An item that is listed already keeps its place. */
 static inline void busy_add(struct busy_list *list, struct busy_mark *mark)
 {
     if (!mark->listed)
