@@ -197,7 +197,9 @@ static void lose_channel(struct channel *channel, const char *cause)
     struct error error;
 
     remote_close_tunnels(remote);
-    coordinator_remove(job->coordinator, remote->id);
+    /* The first plan waits for a host that has not joined, since its failure may stop the job. */
+    if (remote->phase >= REMOTE_WORKING)
+        coordinator_remove(job->coordinator, remote->id);
     timer_soon(&job->review);
     if (remote->result->status != HOST_PENDING)
         return;

@@ -164,3 +164,17 @@ END
     kill "$(<hosts/n1/stray)"
     assert_output 'n1: result'
 }
+
+@test "the stream waits until a host that is lost while it sets up has failed" {
+    # The login outlives the channel, so the launcher waits a second for its explanation.
+    cat >agent <<'END'
+#!/bin/sh
+case $HOME in */n1) exec relaycp "$@" ;; esac
+strace -o /dev/null -e inject=chdir:signal=KILL relaycp "$@"
+exec sleep 3 <&- >&-
+END
+    chmod +x agent
+    run -1 on 2 pipe --fail-fast --agent ./agent -- sh -c 'cat >copy' <<<data
+    assert_line --regexp '^failed +n1 +stopped, because n2 failed$'
+    [[ ! -s hosts/n1/copy ]]
+}
