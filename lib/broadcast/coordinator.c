@@ -306,6 +306,11 @@ enum schedule_kind coordinator_schedule(const struct coordinator *self)
     return self->schedule;
 }
 
+micros coordinator_round_trip(const struct coordinator *self)
+{
+    return self->config.workload.round_trip;
+}
+
 bool coordinator_has_started(const struct coordinator *self)
 {
     return self->started;
@@ -409,7 +414,7 @@ static bool take_report(struct coordinator *self, struct host_view *view, struct
  */
 static void take_round_trip(struct coordinator *self, bool from_source, micros round_trip)
 {
-    const struct coordinator_config *config = &self->config;
+    struct coordinator_config *config = &self->config;
     bool *measured = from_source ? &self->measured_source_link : &self->measured_hop;
     struct workload workload = config->workload;
 
@@ -417,6 +422,8 @@ static void take_round_trip(struct coordinator *self, bool from_source, micros r
         return;
     *measured = true;
     workload.round_trip = round_trip;
+    if (!from_source)
+        config->workload.round_trip = round_trip;
     if (!from_source && round_trip > ROUND_TRIP_ASSUMED && config->schedule == SCHEDULE_KINDS)
         self->schedule = params_choose_schedule(&workload, config->params.block_size);
     log_line(self, "a round trip %s%s takes %" PRId64 " microseconds",

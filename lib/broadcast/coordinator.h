@@ -72,6 +72,9 @@ const struct transfer_params *coordinator_params(const struct coordinator *self)
 /* The present schedule. One that was chosen may change once a round trip has been measured. */
 enum schedule_kind coordinator_schedule(const struct coordinator *self);
 
+/* The round trip between hosts as measured, or else the one in the config's workload. */
+micros coordinator_round_trip(const struct coordinator *self);
+
 /* Whether some host has been admitted to the plans. */
 bool coordinator_has_started(const struct coordinator *self);
 struct host_progress coordinator_progress(const struct coordinator *self, host_id host);

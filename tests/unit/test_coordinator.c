@@ -21,6 +21,7 @@ static const struct broadcast_host apart[] = {
     {SOURCE, "seven", 0}, {2, "two", 0}, {0, "zero", 0}, {9, "nine", 0}};
 
 static micros now;
+static micros known_round_trip;
 static struct loop *loop;
 static struct coordinator *coordinator;
 
@@ -86,21 +87,23 @@ static void create(const struct broadcast_host *hosts, bool waits_for_all)
         to_call[id] = NOBODY;
     loop = loop_create(&error);
     assert_non_null(loop);
-    coordinator = coordinator_create(&(struct coordinator_config){.loop = loop,
-                                                                  .hosts = hosts,
-                                                                  .count = COUNT_OF(apart),
-                                                                  .host_count = IDS,
-                                                                  .workload.bytes = 1024 * MIB,
-                                                                  .schedule = SCHEDULE_CHAIN,
-                                                                  .waits_for_all = waits_for_all,
-                                                                  .report_interval = INTERVAL,
-                                                                  .trouble_limit = 60 * SECOND,
-                                                                  .silence_limit = SILENCE_LIMIT,
-                                                                  .send = take_message,
-                                                                  .give_up = refuse_to_give_up,
-                                                                  .silent = count_silence,
-                                                                  .log = ignore_line},
-                                     &error);
+    coordinator =
+        coordinator_create(&(struct coordinator_config){.loop = loop,
+                                                        .hosts = hosts,
+                                                        .count = COUNT_OF(apart),
+                                                        .host_count = IDS,
+                                                        .workload.bytes = 1024 * MIB,
+                                                        .workload.round_trip = known_round_trip,
+                                                        .schedule = SCHEDULE_CHAIN,
+                                                        .waits_for_all = waits_for_all,
+                                                        .report_interval = INTERVAL,
+                                                        .trouble_limit = 60 * SECOND,
+                                                        .silence_limit = SILENCE_LIMIT,
+                                                        .send = take_message,
+                                                        .give_up = refuse_to_give_up,
+                                                        .silent = count_silence,
+                                                        .log = ignore_line},
+                           &error);
     assert_non_null(coordinator);
 }
 
@@ -116,6 +119,7 @@ static int end(void **state)
 {
     coordinator_destroy(coordinator);
     loop_destroy(loop);
+    known_round_trip = 0;
     return 0;
 }
 
@@ -214,6 +218,23 @@ static void a_long_round_trip_widens_the_window(void **state)
     assert_string_equal(coordinator_progress(coordinator, 9).transport, "tcp");
 }
 
+static void a_broadcast_that_starts_from_the_last_round_trip_needs_one_plan(void **state)
+{
+    const struct link_event event = {LINK_EVENT_ROUTE, 0,
+                                     .route = {TRANSPORT_TCP, "tcp", "", 40 * MILLISECOND}};
+
+    begin(apart);
+    tell_of_link(9, event);
+    assert_int_equal(plans[9].number, 2);
+
+    micros measured = coordinator_round_trip(coordinator);
+    end(state);
+    known_round_trip = measured;
+    begin(apart);
+    tell_of_link(9, event);
+    assert_int_equal(plans[9].number, 1);
+}
+
 static void silence_is_told_once_and_a_pause_of_this_process_is_not_silence(void **state)
 {
     begin(apart);
@@ -255,6 +276,8 @@ int main(void)
         cmocka_unit_test_teardown(a_call_is_passed_on_and_a_pair_that_cannot_connect_is_parted,
                                   end),
         cmocka_unit_test_teardown(a_long_round_trip_widens_the_window, end),
+        cmocka_unit_test_teardown(a_broadcast_that_starts_from_the_last_round_trip_needs_one_plan,
+                                  end),
         cmocka_unit_test_teardown(silence_is_told_once_and_a_pause_of_this_process_is_not_silence,
                                   end),
         cmocka_unit_test_teardown(a_report_counts_only_if_its_consumers_are_in_the_broadcast, end),

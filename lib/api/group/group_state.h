@@ -35,6 +35,12 @@ struct groups {
     struct workers *workers;         /* They are started for the first group. */
     struct workers *callbacks;       /* One thread, started for the first group with callbacks. */
     uint64_t opened;                 /* How many groups this rank has opened as the sender. */
+
+    /*
+     * The round trip that this rank's last group measured, or 0. The next one starts from it, or
+     * else every broadcast in a series might change its schedule and break its links.
+     */
+    micros round_trip;
 };
 
 /* One of the caller's callbacks, from when it is due until it has returned. */

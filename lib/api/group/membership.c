@@ -156,7 +156,8 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
             .count = count,
             .host_count = (host_id)context->size,
             .workload = {.bytes = group->is_broadcast ? group->buffer.size : SIZE_UNKNOWN,
-                         .link_rate = context->link_rate},
+                         .link_rate = context->link_rate,
+                         .round_trip = context->groups->round_trip},
             .schedule = schedule,
             .params = {.block_size = (uint32_t)group->options.block_size,
                        .encrypt = context->encrypt},
@@ -303,6 +304,7 @@ void membership_review(struct membership *self)
     if (!self->ended)
         return;
     coordinator_stop(self->coordinator);
+    self->group->context->groups->round_trip = coordinator_round_trip(self->coordinator);
     group_packet_begin(&packet, self->group, GROUP_END);
     send_to_all(self, &packet);
 }
