@@ -31,7 +31,7 @@ static void tick(void *context)
     }
     if (agent->phase == AGENT_NEW)
         return;
-    /* Hosts behind a slow reader have received as much as it has, but they have also read it. */
+    /* Unread bytes do not count, or a slow reader would look no slower than the hosts it feeds. */
     participant_report(&agent->participant, agent->unread);
     agent_watch_disk(agent);
     agent_advance(agent);
@@ -42,14 +42,6 @@ static void send_to_coordinator(void *context, struct span message)
     struct agent *agent = context;
 
     control_send(&agent->channel, &(struct control){CONTROL_BROADCAST, .bulk = {0, message}});
-}
-
-static void note_plan(void *context, const struct plan *plan)
-{
-    struct agent *agent = context;
-
-    if (agent->planned_at == 0)
-        agent->planned_at = clock_now();
 }
 
 static bool send_through_tunnel(void *context, host_id to, struct span packet)
@@ -86,8 +78,8 @@ static bool start_transfer(struct agent *agent, struct error *error)
 
     preamble_io_init(&agent->io, &agent->sink->io, agent->preamble, setup->preamble_length,
                      setup->params.block_size);
-    agent->participant = (struct participant){
-        .host_count = setup->host_count, .send = send_to_coordinator, .planned = note_plan};
+    agent->participant =
+        (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
     return (agent->workers = workers_create(agent->loop, workers_suggested(), error)) &&
            (agent->stepper = workers_create(agent->loop, 1, error)) &&
            participant_start(&agent->participant,
@@ -313,8 +305,7 @@ static void shut_down(struct agent *agent)
 
 bool agent_run(const char *socket_path, struct error *error)
 {
-    /* This timeout holds until the setup comes. The launcher may be busy with thousands of logins.
-     */
+    /* Until the setup comes the timeout is long, as the launcher may have thousands of logins. */
     struct agent agent = {.setup = {.timeout = 120 * SECOND, .report_interval = SECOND},
                           .rendezvous.holder = -1};
 

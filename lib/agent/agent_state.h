@@ -47,8 +47,7 @@ struct agent {
     bool is_sharing; /* Another host of the job writes this host's DEST. */
     bool end_known;
     struct totals end;
-    uint64_t unread;    /* As the sink's status last said. */
-    micros planned_at;  /* When the first plan came, or 0. */
+    uint64_t unread;    /* The bytes that wait for the sink's reader, as its status last said. */
     micros finished_at; /* When the last block had been written or read, or 0. */
     micros step_began_at;
     struct host_stats stats;

@@ -34,25 +34,26 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
 {
     struct outcome outcome = {
         .error = failure ? failure->text : "", .landed_as = "", .exit_status = -1};
+    const struct transfer *transfer = agent->participant.transfer;
     struct sink *sink = agent->sink;
-    struct report report;
 
     if (agent->outcome_sent)
         return;
     agent->outcome_sent = true;
-    if (agent->participant.transfer) {
-        transfer_report(agent->participant.transfer, &report);
+    if (transfer) {
+        micros began_at = agent->participant.first_plan_at;
+        micros ended_at = agent->finished_at ? agent->finished_at : clock_now();
+        struct report report;
+
+        transfer_report(transfer, &report);
         outcome.damaged = report.damaged;
-        outcome.new_bytes = transfer_totals(agent->participant.transfer).new_bytes;
+        outcome.new_bytes = transfer_totals(transfer).new_bytes;
         outcome.exit_status = sink->exit_status;
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
         outcome.stats = agent->stats;
-        stats_add_transfer(
-            &outcome.stats, transfer_work_times(agent->participant.transfer), workers_suggested(),
-            agent->planned_at
-                ? (agent->finished_at ? agent->finished_at : clock_now()) - agent->planned_at
-                : 0);
+        stats_add_transfer(&outcome.stats, transfer_work_times(transfer), workers_suggested(),
+                           began_at ? ended_at - began_at : 0);
     }
     if (!failure) {
         if (omissions_describe(&sink->omissions, &sink->warnings))
@@ -113,7 +114,7 @@ static void time_step(struct agent *agent)
 {
     micros flush_began_at = agent->step_began_at;
     struct sink_status status;
-    struct error error; /* the step, or a later status, reports it */
+    struct error error; /* The step, or a later status, reports it. */
 
     if (agent->phase == AGENT_FINISHING &&
         sink_get_status(agent->sink, &status, &error) != SINK_FAILED) {
@@ -165,11 +166,11 @@ void agent_begin_step(struct agent *agent)
 void agent_advance(void *context)
 {
     struct agent *agent = context;
+    struct transfer *transfer = agent->participant.transfer;
     struct sink_status status;
     struct error error;
 
-    if (agent->phase == AGENT_PREAMBLE &&
-        transfer_low(agent->participant.transfer) == agent->io.blocks)
+    if (agent->phase == AGENT_PREAMBLE && transfer_low(transfer) == agent->io.blocks)
         agent_begin_step(agent);
     if (agent->phase < AGENT_BLOCKS || agent->leaving ||
         (agent->phase > AGENT_BLOCKS && !agent->sink->ends_by_itself))
@@ -181,7 +182,7 @@ void agent_advance(void *context)
         return;
     }
     agent->unread = status.unread;
-    transfer_on_reader_time(agent->participant.transfer, status.reader_time);
+    transfer_on_reader_time(transfer, status.reader_time);
     agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;
     if (state == SINK_SUCCEEDED)
         agent_send_outcome(agent, NULL);
@@ -189,10 +190,8 @@ void agent_advance(void *context)
         return;
     if (agent->end_known)
         status.room = MIN(status.room, agent->end.blocks);
-    transfer_on_room(agent->participant.transfer, agent->io.blocks + status.room,
-                     status.has_old_content);
-    if (agent->end_known &&
-        transfer_low(agent->participant.transfer) == agent->io.blocks + agent->end.blocks)
+    transfer_on_room(transfer, agent->io.blocks + status.room, status.has_old_content);
+    if (agent->end_known && transfer_low(transfer) == agent->io.blocks + agent->end.blocks)
         agent_begin_step(agent);
 }
 
@@ -200,14 +199,13 @@ void agent_advance(void *context)
 void agent_watch_disk(struct agent *agent)
 {
     struct sink *sink = agent->sink;
-    uint64_t activity = workers_completed(agent->workers) + workers_completed(agent->stepper) +
-                        sink->progress_count;
+    uint64_t count = workers_completed(agent->workers) + workers_completed(agent->stepper) +
+                     sink->progress_count;
     bool busy = workers_pending(agent->workers) > 0 || sink->disk_busy ||
                 (workers_pending(agent->stepper) > 0 && !sink->ends_by_itself);
     struct error error;
 
-    if (!stall_check(&agent->disk, busy, activity, agent->setup.report_interval,
-                     agent->setup.timeout))
+    if (!stall_check(&agent->disk, busy, count, agent->setup.report_interval, agent->setup.timeout))
         return;
     error_set(&error, "%s: the disk has made no progress for %s", agent->setup.request.destination,
               format_duration(clock_seconds(agent->disk.idle_for)).text);

@@ -16,7 +16,7 @@
 
 enum join_state {
     STATE_EXPECTED,
-    STATE_JOINED, /* The planner has yet to hear of it. */
+    STATE_JOINED, /* It is ready, but the planner has yet to hear of it. */
     STATE_ADMITTED,
     STATE_REMOVED,
     STATES,
@@ -27,7 +27,7 @@ struct host_view {
     enum join_state state;
     micros heard_at;       /* It is 0 while the host is not watched. */
     struct buffer contact; /* Its id and addresses, as messages carry them. It may be empty. */
-    struct buffer trouble; /* The last that it reported. */
+    struct buffer trouble; /* The text of the last trouble that it reported. */
     enum transport_kind worst_transport;
     struct host_progress progress;
 };
@@ -39,13 +39,13 @@ struct coordinator {
     struct host_view *views; /* By place in the list. */
     host_id *places;         /* By id. */
     host_id *neighbours;     /* By place: see planner_config. */
-    size_t counts[STATES];
-    size_t joins; /* How many hosts have joined so far, not counting the source. */
+    size_t counts[STATES];   /* The number of hosts in each state. */
+    size_t joins;            /* How many hosts have joined so far, not counting the source. */
 
-    micros now; /* It stands still while this process is paused, so that no host is blamed. */
-    micros ticked_at;
-    micros joined_at;  /* By `now`. */
-    micros planned_at; /* By the real clock. */
+    micros now;        /* It stands still during a pause of this process, so no host is blamed. */
+    micros joined_at;  /* When the last host joined, by `now`. */
+    micros ticked_at;  /* When the last tick came, by the real clock. */
+    micros planned_at; /* When the last plan was made, by the real clock. */
     struct timer review;
     bool started;
     bool stopped;
@@ -79,15 +79,8 @@ PRINTF_LIKE(2) static void log_line(const struct coordinator *self, const char *
     self->config.log(self->config.context, false, line);
 }
 
-static void add_contact(struct buffer *contacts, const struct host_view *view)
-{
-    if (view->contact.length > 0)
-        buffer_append(contacts, view->contact.data, view->contact.length);
-}
-
-/* It frees `contacts`. */
 static void send_message(const struct coordinator *self, const struct host_view *to,
-                         struct broadcast_message *message, struct buffer *contacts)
+                         struct broadcast_message *message, const struct buffer *contacts)
 {
     struct buffer bytes = {0};
 
@@ -98,13 +91,12 @@ static void send_message(const struct coordinator *self, const struct host_view 
     else
         self->config.send(self->config.context, to->host.id, buffer_span(&bytes));
     buffer_free(&bytes);
-    buffer_free(contacts);
 }
 
 static void send_plan(void *context, host_id place, const struct plan *plan)
 {
     struct coordinator *self = context;
-    const struct host_view *view = &self->views[place];
+    const struct host_view *view = &self->views[place], *source = &self->views[SOURCE_HOST];
     const struct host_view *first = &self->views[plan->suppliers[0].host];
     struct broadcast_message message = {BROADCAST_PLAN, .plan = *plan};
     struct buffer contacts = {0};
@@ -117,14 +109,15 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
         log_line(self, "plan %u: %s is a leaf, served by %s%s", plan->number, view->host.name,
                  first->host.name, share_machine(view, first) ? " on the same machine" : "");
     }
-    add_contact(&contacts, &self->views[SOURCE_HOST]);
+    buffer_append(&contacts, source->contact.data, source->contact.length);
     for (uint32_t i = 0; i < plan->supplier_count; i++) {
         const struct host_view *supplier = &self->views[plan->suppliers[i].host];
 
         message.plan.suppliers[i].host = supplier->host.id;
-        add_contact(&contacts, supplier);
+        buffer_append(&contacts, supplier->contact.data, supplier->contact.length);
     }
     send_message(self, view, &message, &contacts);
+    buffer_free(&contacts);
 }
 
 static void set_state(struct coordinator *self, struct host_view *view, enum join_state state)
@@ -175,7 +168,9 @@ static bool find_neighbours(struct coordinator *self, uint32_t *machines, struct
     return true;
 }
 
-/* A stream that hosts do not keep cannot take a latecomer, nor can one that too few have written.
+/*
+ * Whether hosts may be admitted while others have yet to join. The latecomers must be able to get
+ * the blocks that they miss: from the source or, for a stream, from the disks of two hosts.
  */
 static bool may_admit(const struct coordinator *self)
 {
@@ -465,17 +460,6 @@ static void take_trouble(struct coordinator *self, struct host_view *consumer,
     timer_soon(&self->review);
 }
 
-static void pass_on_call(const struct coordinator *self, const struct host_view *consumer,
-                         const struct host_view *supplier)
-{
-    struct buffer contacts = {0};
-
-    add_contact(&contacts, consumer);
-    send_message(self, supplier,
-                 &(struct broadcast_message){BROADCAST_CALL, .consumer = consumer->host.id},
-                 &contacts);
-}
-
 static void take_unreachable(struct coordinator *self, const struct host_view *supplier,
                              const struct host_view *consumer)
 {
@@ -486,8 +470,9 @@ static void take_unreachable(struct coordinator *self, const struct host_view *s
 }
 
 /*
- * Broadcasts share their links, so an event may be meant for another one. That is certain if it
- * concerns the source as a consumer, or a host that is not in this broadcast's plans.
+ * Broadcasts share their links, so an event may be meant for another one. It is ignored if it makes
+ * the source a consumer, or names a host that is not listed. The source's own events are ignored
+ * too: a host that the source cannot call back reports trouble, and is dealt with then.
  */
 static void take_link_event(struct coordinator *self, struct host_view *view,
                             const struct link_event *event)
@@ -501,7 +486,9 @@ static void take_link_event(struct coordinator *self, struct host_view *view,
     else if (event->kind == LINK_EVENT_TROUBLE)
         take_trouble(self, view, other, event);
     else if (event->kind == LINK_EVENT_NEEDS_CALL && other->state == STATE_ADMITTED)
-        pass_on_call(self, view, other);
+        send_message(self, other,
+                     &(struct broadcast_message){BROADCAST_CALL, .consumer = view->host.id},
+                     &view->contact);
     else if (event->kind == LINK_EVENT_UNREACHABLE && place_of(self, other) != SOURCE_HOST)
         take_unreachable(self, view, other);
 }

@@ -18,13 +18,14 @@ struct coordinator;
 struct broadcast_host {
     host_id id;
     const char *name; /* For the log. It must outlive the coordinator. */
-    uint64_t machine; /* Hosts with the same one get a single copy over the network. 0 is none. */
+    uint64_t machine; /* Hosts with the same one get one copy over the network. 0 is unknown. */
 };
 
 struct coordinator_config {
     struct loop *loop;
-    const struct broadcast_host
-        *hosts; /* The source, and then the others in the schedule's order. */
+
+    /* The source, and then the others in the schedule's order. The list is copied. */
+    const struct broadcast_host *hosts;
     size_t count;
     host_id host_count; /* All ids are below this. */
 
@@ -47,6 +48,8 @@ struct coordinator_config {
 
     /* The host has passed the silence limit. This is said once, even of a host that was removed. */
     void (*silent)(void *context, host_id host);
+
+    /* Takes a line for the log. It `is_trouble` if a host cannot get blocks from a supplier. */
     void (*log)(void *context, bool is_trouble, const char *line);
     void *context;
 };
@@ -57,7 +60,7 @@ struct host_progress {
     uint64_t bytes;     /* The bytes of payload that its sink has taken. */
     uint32_t damaged;   /* The answers that it got and that failed their check. */
     uint64_t backlog;   /* The blocks that waited for its link, summed over all reports. */
-    char transport[32]; /* The worst that it has been supplied over, or "". */
+    char transport[32]; /* The worst transport that it has been supplied over, or "". */
     bool slow;          /* See planner_found_slow. */
     bool unreachable;   /* The source supplies it, because no other host could be reached. */
 };
@@ -79,7 +82,10 @@ micros coordinator_round_trip(const struct coordinator *self);
 bool coordinator_has_started(const struct coordinator *self);
 struct host_progress coordinator_progress(const struct coordinator *self, host_id host);
 
-/* For an owner that learns these only as hosts log in. Plans then carry the addresses. */
+/*
+ * Gives a host's machine and addresses, for an owner that learns them only as hosts log in. Plans
+ * then carry the addresses. Call it at most once for a host.
+ */
 bool coordinator_describe(struct coordinator *self, host_id host, uint64_t machine,
                           const struct pair_addresses *addresses, struct error *error);
 
@@ -92,7 +98,7 @@ void coordinator_remove(struct coordinator *self, host_id host);
 /* The payload has this many blocks, or has grown to them. */
 void coordinator_set_size(struct coordinator *self, uint64_t blocks);
 
-/* Anything has been heard from the host. The first call begins the watch for its silence. */
+/* Call it whenever the host is heard from. The first call begins the watch for its silence. */
 void coordinator_hear(struct coordinator *self, host_id host);
 
 /* Takes a message from the participant of a host in the list. False if it is malformed. */

@@ -15,7 +15,7 @@ static void send_message(const struct participant *participant,
     struct buffer bytes = buffer_over(storage, sizeof storage);
 
     broadcast_message_put(&bytes, message);
-    participant->send(participant->context, buffer_span(&bytes));
+    participant->send(participant->config.context, buffer_span(&bytes));
 }
 
 static void send_link_event(struct link_observer *observer, const struct link_event *event)
@@ -38,11 +38,8 @@ bool participant_start(struct participant *participant, struct transfer_config c
                        struct error *error)
 {
     participant->observer.tell = send_link_event;
-    participant->links = config.links;
-    participant->self = config.self;
-    participant->source = config.source;
-    participant->context = config.context;
     config.observer = &participant->observer;
+    participant->config = config;
     participant->transfer = transfer_create(&config, error);
     return participant->transfer != NULL;
 }
@@ -54,13 +51,13 @@ static bool introduce(const struct participant *participant, host_id host, struc
     struct pair_addresses addresses;
 
     if (participant->introduce)
-        return participant->introduce(participant->context, host, error);
+        return participant->introduce(participant->config.context, host, error);
     for (struct reader reader = reader_over(contacts); reader.left > 0 && !reader.failed;) {
         bool matches = wire_get_u32(&reader) == host;
 
         pair_addresses_get(&reader, &addresses);
         if (matches && !reader.failed)
-            return links_set_addresses(participant->links, host, &addresses, error);
+            return links_set_addresses(participant->config.links, host, &addresses, error);
     }
     return FAIL(error, MALFORMED);
 }
@@ -68,18 +65,20 @@ static bool introduce(const struct participant *participant, host_id host, struc
 static bool take_plan(struct participant *participant, const struct plan *plan,
                       struct span contacts, struct error *error)
 {
-    bool is_source = participant->self == participant->source;
+    bool is_source = participant->config.self == participant->config.source;
 
     if (is_source != (plan->position == 0))
         return FAIL(error, MALFORMED);
     /* Any host may have to fall back on the source, whatever its suppliers are. */
-    if (!is_source && !introduce(participant, participant->source, contacts, error))
+    if (!is_source && !introduce(participant, participant->config.source, contacts, error))
         return false;
     for (uint32_t i = 0; i < plan->supplier_count; i++)
         if (!introduce(participant, plan->suppliers[i].host, contacts, error))
             return false;
+    if (participant->first_plan_at == 0)
+        participant->first_plan_at = clock_now();
     if (participant->planned)
-        participant->planned(participant->context, plan);
+        participant->planned(participant->config.context, plan);
     transfer_on_plan(participant->transfer, plan);
     return true;
 }
@@ -95,6 +94,6 @@ bool participant_receive(struct participant *participant, struct span bytes, str
         return take_plan(participant, &message.plan, message.contacts, error);
     if (!introduce(participant, message.consumer, message.contacts, error))
         return false;
-    links_call_back(participant->links, message.consumer);
+    links_call_back(participant->config.links, message.consumer);
     return true;
 }

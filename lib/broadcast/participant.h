@@ -17,16 +17,14 @@ struct participant {
      * coordinator sends the addresses.
      */
     bool (*introduce)(void *context, host_id host, struct error *error);
-    void (*planned)(void *context, const struct plan *plan); /* It may be NULL. */
+    void (*planned)(void *context, const struct plan *plan); /* It hears of plans, unless NULL. */
 
     struct transfer *transfer; /* The owner destroys it. */
+    micros first_plan_at;      /* When the first plan came, or 0. */
 
     /* The rest is private. */
     struct link_observer observer;
-    struct links *links;
-    host_id self;
-    host_id source;
-    void *context;
+    struct transfer_config config;
 };
 
 /* Creates the transfer. The callbacks above get the context of `config`. */

@@ -20,16 +20,15 @@ static void set_deadline(struct job *job, micros patience)
         job->deadline = deadline;
 }
 
-/* A switch that has begun is carried through, and so are the checks of those that share it. */
+/* A commit that has begun is carried through, and hosts that share its DEST await its result. */
 static bool outlasts_stop(struct remote *remote)
 {
-    const struct remote *writer = sharing_writer(remote);
-
-    return remote->result->status == HOST_PENDING && writer->phase == REMOTE_COMMITTING &&
+    return remote->result->status == HOST_PENDING &&
+           sharing_writer(remote)->phase == REMOTE_COMMITTING &&
            !job_runs_commands(remote->job->request->kind);
 }
 
-/* The copies of a source that has failed are of no use, so only then are they removed. */
+/* Hosts keep their partial copies for the next job, unless it is the source that has failed. */
 static void stop(struct job *job, const char *reason)
 {
     job->phase = MAX(job->phase, JOB_STOPPING);
@@ -140,12 +139,16 @@ static void begin_source_task(struct job *job, enum job_phase phase,
 
 static void order_commits(struct job *job)
 {
+    const struct job_request *request = job->request;
+    /* Hosts that share a home must all be running before `clean` removes their agent. */
+    bool together =
+        request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
     size_t ready = job->pending[REMOTE_STAGED] + job->pending[REMOTE_SHARING];
     struct error error;
 
-    if (job_commits_together(job->request) && ready < job_count_pending(job))
+    if (together && ready < job_count_pending(job))
         return;
-    if (job_starts_ranks(job->request->kind) && !ranks_start(job, &error))
+    if (job_starts_ranks(request->kind) && !ranks_start(job, &error))
         course_fail_source(job, &error);
     FOR_EACH_REMOTE (job, remote)
         if (remote_is_pending(remote, REMOTE_STAGED))

@@ -328,8 +328,8 @@ static bool end(struct job *job)
     if (!workers_destroy(job->workers, WORKER_PATIENCE) ||
         !workers_destroy(job->background, WORKER_PATIENCE))
         return false;
-    coordinator_destroy(job->coordinator);
     transfer_destroy(job->participant.transfer);
+    coordinator_destroy(job->coordinator);
     links_destroy(job->links);
     network_close(&job->network);
     /* The remotes outlast the network, since a tunnel that closes looks for its host's channel. */

@@ -119,6 +119,8 @@ static bool check_not_sent(const struct tree *tree, const char *output, struct e
 
 static bool is_stream(const struct job_request *request)
 {
+    if (job_runs_commands(request->kind))
+        return request->kind == JOB_PIPE;
     return request->producer ||
            (request->sources.count > 0 && names_stream(*request->sources.items, request->extract));
 }
@@ -145,9 +147,9 @@ static bool walk_plain_file(struct job_payload *payload, const char *const *path
 }
 
 static bool walk_files(struct job_payload *payload, const struct job_request *request,
-                       struct error *error)
+                       bool from_stream, struct error *error)
 {
-    if (!is_stream(request))
+    if (!from_stream)
         return tree_walk(&payload->tree, request->sources.items, request->sources.count,
                          &(struct walk_options){&payload->ignore, request->follow_links, false},
                          error);
@@ -174,31 +176,27 @@ static bool put_manifest_in_preamble(struct job_payload *payload, struct error *
            FAIL(error, "names and metadata take more than the limit of 4 GiB");
 }
 
-/* Fills in the tree and the preamble, and says whether the bytes come from a stream instead. */
+/* Fills in the tree and the preamble. */
 static bool read_sources(struct job_payload *payload, const struct job_request *request,
-                         bool *from_stream, struct error *error)
+                         bool from_stream, struct error *error)
 {
     const char *const *first = request->sources.items;
-    bool ok = true;
+    bool ok;
 
-    *from_stream = is_stream(request);
     switch (payload->sink.kind) {
     case SINK_TREE:
     case SINK_CHECK:
-        return walk_files(payload, request, error) && put_manifest_in_preamble(payload, error);
+        return walk_files(payload, request, from_stream, error) &&
+               put_manifest_in_preamble(payload, error);
     case SINK_SUMS:
         ok = sums_read(request->sums_to_check, &payload->sums_to_check, error);
         payload->preamble = buffer_span(&payload->sums_to_check);
         return ok;
     case SINK_ARCHIVE:
-        ok = *from_stream || walk_plain_file(payload, first, "--extract needs an archive", error);
+        ok = from_stream || walk_plain_file(payload, first, "--extract needs an archive", error);
         payload->preamble = buffer_span(&payload->tree.source_ids);
         return ok;
-    case SINK_COMMAND:
-        *from_stream = true;
-        return true;
     case SINK_RANKS:
-        *from_stream = false;
         return request->sources.count == 0 ||
                walk_plain_file(payload, first, "--copy needs a program", error);
     default:
@@ -232,10 +230,10 @@ bool job_payload_make(struct job_payload *payload, const struct job_request *req
                       const struct job_observer *observer, struct error *error)
 {
     bool hosts_keep_copy = !job_runs_commands(request->kind) && !request->extract;
-    bool from_stream;
+    bool from_stream = is_stream(request);
 
     if (!describe_sink(payload, request, error) || !check_request(payload, request, error) ||
-        !read_sources(payload, request, &from_stream, error) ||
+        !read_sources(payload, request, from_stream, error) ||
         !check_outputs(&payload->tree, request, error))
         return false;
     warn_about_tree(&payload->tree, observer);

@@ -22,10 +22,10 @@
 #include "job/job_payload.h"
 #include "payload/preamble.h"
 
-/* A job's phase only moves forward. It can skip to JOB_STOPPING from any before that. */
+/* A job's phase only moves forward. It can skip to either of the last two. */
 enum job_phase {
     JOB_HASHING,    /* Blocks are being sent, while a worker hashes the source for --write-sums. */
-    JOB_SENDING,    /* Blocks are being sent, and no host has staged them all. */
+    JOB_SENDING,    /* Blocks are being sent, and no host has been found to have them all. */
     JOB_CONFIRMING, /* All has been read, and a worker checks that the source is still the same. */
     JOB_COMMITTING, /* Hosts are told to commit as they stage, or together once all have. */
     JOB_STOPPING,   /* The job has been cut short. Only commits that had begun go on. */
@@ -130,7 +130,7 @@ static inline bool job_is_tunnelled(const struct job_request *request)
     return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
 }
 
-/* SCHEDULE_KINDS if it is to be chosen. Tunnels lead only to the launcher, so nobody can relay. */
+/* Returns SCHEDULE_KINDS if it is to be chosen. Hosts cannot relay to each other by tunnels. */
 static inline enum schedule_kind job_schedule(const struct job_request *request)
 {
     return job_is_tunnelled(request)  ? SCHEDULE_SEQUENTIAL
@@ -146,12 +146,6 @@ static inline bool job_groups_machines(const struct job_request *request)
 {
     return !request->launch.local_folder && request->network.send_limit == 0 &&
            job_schedule(request) != SCHEDULE_SEQUENTIAL;
-}
-
-/* Hosts that share a home must all be running before `clean` removes their agent. */
-static inline bool job_commits_together(const struct job_request *request)
-{
-    return request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
 }
 
 /* course.c */
@@ -207,7 +201,10 @@ void remote_set_phase(struct remote *remote, enum remote_phase phase);
 /* Gives a pending host its result. */
 void remote_conclude(struct remote *remote, enum host_status status);
 
-/* Takes the host out of the plans, and records the failure unless the host has a result. */
+/*
+ * Takes the host out of the plans, and records the failure unless the host has a result. What that
+ * means for the other hosts is left to the job's next review.
+ */
 void remote_fail(struct remote *remote, const char *cause);
 
 /* Tells a working host the payload's size, if that is known. */

@@ -36,7 +36,7 @@ struct membership {
     struct coordinator *coordinator;
     uint64_t announced; /* How many messages the members have been told of. */
     uint64_t done;      /* How many messages they have been told that all hold. */
-    uint64_t events;    /* How many joins, completed messages and dropouts there have been. */
+    uint64_t events;    /* A count that grows when a member joins, holds more or drops out. */
     bool ended;
 };
 
