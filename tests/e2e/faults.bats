@@ -228,3 +228,27 @@ old_file_on_n2() {
     assert_failure 130
     assert_equal "$(echo round*)" round1
 }
+
+@test "a writer that is lost while it commits is replaced, unless --fail-fast stops the job" {
+    random_file file "$MIB"
+    cp --remove-destination "$BUILD/tests/faulty-relaycp" "$WORK/bin/relaycp"
+    cat >agent <<END
+#!/bin/sh
+case \$HOME in
+*/n1) exec env PAUSE_AT=commit PAUSE_FILE=$WORK/paused relaycp "\$@" ;;
+*) until [ -e $WORK/paused ]; do sleep 0.01; done ;;
+esac
+exec relaycp "\$@"
+END
+    chmod +x agent
+    for case in '--fail-fast/^failed +n2 +shares DEST with n1, which failed' '-v/^ok +n2 '; do
+        rm -f "$WORK/paused" out
+        start_on 2 push -v --agent ./agent "${case%%/*}" file "$PWD/copy"
+        eventually grep -qs 'n2: shares DEST with n1' out
+        kill -KILL "$(agent_of n1)"
+        await_job
+        assert_failure 1
+        assert_line --regexp "${case#*/}"
+    done
+    cmp file copy
+}
