@@ -231,11 +231,6 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
         [SINK_RANKS] = ranks_sink_create,     [SINK_SHARED] = shared_sink_create,
     };
     const struct setup *setup = &agent->setup;
-    /* A sink that has been prepared may have left the working folder elsewhere. */
-    if (agent->sink && chdir(getenv("PWD") ? getenv("PWD") : "/") < 0 &&
-        *setup->request.destination != '/')
-        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
-
     struct sink *sink = constructors[kind](
         &(struct sink_config){.request = setup->request,
                               .preamble = {agent->preamble, setup->preamble_length},

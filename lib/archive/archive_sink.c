@@ -10,8 +10,7 @@
 #include "archive/unpack.h"
 #include "base/io.h"
 #include "base/workers.h"
-#include "files/content.h"
-#include "files/folder.h"
+
 #include "files/write/room.h"
 #include "files/write/shared_copy.h"
 #include "files/write/stage.h"
@@ -21,8 +20,8 @@ struct archive_sink {
     struct sink sink;
     struct placement placement;
     struct reorder reorder;
-    int base;   /* where the hidden folder was made; --atomic may leave it */
-    int folder; /* the hidden folder */
+    int base;   /* The folder in which the hidden one was made. --atomic may move the base up. */
+    int folder; /* The hidden folder. */
     pthread_t unpacker;
     bool unpacking;
     atomic_bool failed;
@@ -77,8 +76,9 @@ static void *unpack(void *argument)
 
 static bool remove_folder(struct archive_sink *self, struct error *error)
 {
-    return self->base < 0 || remove_path(self->base, self->placement.unpack_folder.text,
-                                         &self->sink.progress_count, error);
+    return self->base < 0 ||
+           folder_remove(self->base, self->placement.unpack_folder.text,
+                         self->placement.unpack_folder.text, &self->sink.progress_count, error);
 }
 
 /*
@@ -89,9 +89,9 @@ static bool remove_folder(struct archive_sink *self, struct error *error)
 static bool remove_partial_file(void *context, struct child *child, struct error *error)
 {
     const struct destination *destination = context;
-    uint32_t domain;
+    uint32_t lock_id;
 
-    if (hidden_parse(child->name, &domain) == HIDDEN_PART && domain == destination->domain)
+    if (hidden_parse(child->name, &lock_id) == HIDDEN_PART && lock_id == destination->lock_id)
         (void)unlinkat(child->folder, child->name, 0); /* It fails on a folder, as it should. */
     return true;
 }
@@ -110,15 +110,14 @@ static bool prepare(struct sink *sink, struct error *error)
         !destination_open(destination, request->destination, NULL,
                           request->atomic ? USE_SWAP : USE_WRITE, &self->placement.claimant, error))
         return shared_copy_detect(&self->placement, error);
-    self->placement.unpack_folder = hidden_name(destination->domain, "/archive", HIDDEN_PART);
-    self->base = open(".", O_PATH | O_CLOEXEC);
+    self->placement.unpack_folder = hidden_name(destination->lock_id, "/archive", HIDDEN_PART);
+    self->base = folder_open(destination->base.fd, ".");
     if (!remove_folder(self, error))
         return destination_blame(destination, ".", error);
-    /* A drop box cannot be listed. */
-    (void)visit_folder(".", ".", &sink->progress_count, remove_partial_file, destination, error);
-    if (self->base < 0 || mkdir(self->placement.unpack_folder.text, S_IRWXU) < 0 ||
-        (self->folder = open(self->placement.unpack_folder.text, O_PATH | O_NOFOLLOW | O_CLOEXEC)) <
-            0) {
+    /* A failure is ignored, since a drop box cannot be listed. */
+    (void)beneath_visit(&destination->base, ".", ".", remove_partial_file, destination, error);
+    if (self->base < 0 || mkdirat(self->base, self->placement.unpack_folder.text, S_IRWXU) < 0 ||
+        (self->folder = folder_open(self->base, self->placement.unpack_folder.text)) < 0) {
         error_set_errno(error, "cannot write there");
         return destination_blame(destination, ".", error);
     }
@@ -127,32 +126,58 @@ static bool prepare(struct sink *sink, struct error *error)
     uint32_t number;
     if (fstat(self->base, &base) < 0)
         return FAIL_ERRNO(error, "%s", request->destination);
-    self->unpacking = flusher_watch(&self->placement.flusher, ".", base.st_dev, &number, error) &&
+    self->unpacking = flusher_watch(&self->placement.flusher, &destination->base, ".", base.st_dev,
+                                    &number, error) &&
                       workers_start_thread(&self->unpacker, unpack, self, error);
     return self->unpacking;
 }
 
-static bool stage_file(struct archive_sink *self, uint32_t index, struct error *error)
+/* This is for a file that belongs on another file system, which is mounted inside DEST. */
+static bool stage_as_copy(struct archive_sink *self, uint32_t index, const struct entry *entry,
+                          struct error *error)
+{
+    int from = openat(self->folder, unpacked_name(index).text,
+                      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int to = from < 0 ? -1 : stage_copy(&self->placement, index, from);
+
+    io_close(&from);
+    return to >= 0 ? stage_complete_written(&self->placement, index, entry, &to, error)
+                   : placement_fail(&self->placement, index, "cannot create it", error);
+}
+
+/* The file is opened while it is still in the job's own folder, where nobody else can swap it. */
+static bool stage_file(struct archive_sink *self, uint32_t index, const struct entry *entry,
+                       struct error *error)
 {
     struct placement *placement = &self->placement;
-    struct path storage;
-    const char *path = staged_path(placement, index, &storage);
-    char elsewhere[128];
+    struct phrase name = unpacked_name(index);
+    struct path path;
+    struct stat status;
 
-    mark(placement, index, MARK_STAGED | MARK_WHOLE);
+    placement->states[index].copy = COPY_STARTED;
     self->sink.progress_count++;
-    /* A rename would replace the file that another entry has under a name taken for the same. */
-    if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
+    /* A rename would replace another entry's file, whose name DEST takes for the same. */
+    if (placement_stat(placement, index, NAME_STAGED, &status)) {
         errno = EEXIST;
         return placement_fail(placement, index, "cannot create it", error);
     }
-    if (renameat(self->folder, unpacked_name(index).text, AT_FDCWD, path) == 0)
-        return true;
-    /* Another file system is mounted inside DEST. */
-    snprintf(elsewhere, sizeof elsewhere, "/proc/self/fd/%d/%s", self->folder,
-             unpacked_name(index).text);
-    return (errno == EXDEV && copy_file(elsewhere, path, &self->sink.progress_count)) ||
-           placement_fail(placement, index, "cannot create it", error);
+
+    /* A file that is really open takes its metadata faster, but costs a server two more requests.
+     */
+    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    int fd = placement->flusher.has_remote ? -1 : openat(self->folder, name.text, O_RDONLY | flags);
+    bool is_open = fd >= 0, ok;
+    if (!is_open)
+        fd = openat(self->folder, name.text, O_PATH | flags);
+    if (fd >= 0 && beneath_move_in(placement->base, self->folder, name.text,
+                                   placement_path(placement, index, NAME_STAGED, &path), 0))
+        ok = stage_complete(placement, index, entry, fd, is_open, error);
+    else if (errno == EXDEV)
+        ok = stage_as_copy(self, index, entry, error);
+    else
+        ok = placement_fail(placement, index, "cannot create it", error);
+    io_close(&fd);
+    return ok;
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
@@ -173,10 +198,12 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         !destination_claim_again(&placement->destination, &placement->claimant, error) ||
         !stage_prepare(placement, false, error))
         return false;
-    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
-        if (S_ISREG(manifest_get(&placement->manifest, index).mode) &&
-            !stage_file(self, index, error))
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
+        struct entry entry = manifest_get(&placement->manifest, index);
+
+        if (S_ISREG(entry.mode) && !stage_file(self, index, &entry, error))
             return false;
+    }
     return remove_folder(self, error) && stage_finish(placement, error);
 }
 
@@ -206,7 +233,7 @@ static void interrupt(struct sink *sink)
 static void destroy(struct sink *sink, bool keep_partial)
 {
     struct archive_sink *self = archive_sink_of(&sink->io);
-    struct error ignored; /* `relaycp clean` can try again */
+    struct error ignored; /* `relaycp clean` can try again. */
 
     interrupt(sink);
     sink->stuck = self->unpacking && !workers_join_thread(self->unpacker, SECOND);

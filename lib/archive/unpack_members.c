@@ -129,8 +129,8 @@ static bool copy_content(struct unpacker *self, int fd, la_int64_t size, struct 
 static bool unpack_content(struct unpacker *self, uint32_t index, int flags, la_int64_t size,
                            struct error *error)
 {
-    int fd =
-        openat(self->target.folder, unpacked_name(index).text, O_WRONLY | O_CLOEXEC | flags, 0600);
+    int fd = openat(self->target.folder, unpacked_name(index).text,
+                    O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | flags, 0600);
 
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot create it");

@@ -1,6 +1,5 @@
 #include "base/hasher.h"
 
-#include <errno.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <string.h>
@@ -36,6 +35,16 @@ const char *hash_name(enum hash_kind kind)
     return hashes[kind].name;
 }
 
+bool hasher_is_offered(enum hash_kind kind)
+{
+    EVP_MD_CTX *digest = hashes[kind].algorithm ? EVP_MD_CTX_new() : NULL;
+    bool offered = !digest || EVP_DigestInit_ex(digest, hashes[kind].algorithm(), NULL) == 1;
+
+    EVP_MD_CTX_free(digest);
+    ERR_clear_error();
+    return offered;
+}
+
 static bool restart(struct hasher *hasher)
 {
     if (hashes[hasher->kind].algorithm)
@@ -61,7 +70,6 @@ struct hasher *hasher_create(enum hash_kind kind, struct error *error)
         ERR_clear_error();
         error_set(error, "libcrypto does not offer %s here; it may be in FIPS mode",
                   hash_name(kind));
-        error->code = ENOTSUP;
     } else {
         error_set(error, "out of memory");
     }

@@ -27,7 +27,9 @@ size_t hash_length(enum hash_kind kind);
 /* Returns a name such as "XXH128" or "SHA-256". */
 const char *hash_name(enum hash_kind kind);
 
-/* Fails with the code ENOTSUP if libcrypto withholds the hash, as it does MD5 in FIPS mode. */
+/* Returns false if libcrypto withholds the hash, as it does MD5 in FIPS mode. */
+bool hasher_is_offered(enum hash_kind kind);
+
 struct hasher *hasher_create(enum hash_kind kind, struct error *error);
 void hasher_destroy(struct hasher *hasher);
 

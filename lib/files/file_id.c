@@ -1,9 +1,7 @@
 #include "files/file_id.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -14,7 +12,6 @@
 #include "base/lookup.h"
 #include "base/memory.h"
 #include "files/file_system.h"
-#include "files/folder.h"
 
 static bool identify_kernel(uint64_t *kernel)
 {
@@ -34,26 +31,13 @@ static bool identify_kernel(uint64_t *kernel)
     return true;
 }
 
-/* The kernel knows the name also where the caller said "." or went through a link. */
-static bool hash_real_name(int fd, uint32_t *hash)
-{
-    char link[32], real[PATH_MAX];
-
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    ssize_t length = readlink(link, real, sizeof real - 1);
-    if (length < 0)
-        return false;
-    real[length] = '\0';
-    *hash = lookup_hash(span_of(basename(real)), 0);
-    return true;
-}
-
 bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
 {
     int fd = openat(folder, path, O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
     struct statx status;
-    bool ok = fd >= 0 && read_fresh_status(fd, "", AT_EMPTY_PATH, &status) &&
-              identify_kernel(&id->kernel) && hash_real_name(fd, &id->name);
+    char real[PATH_MAX];
+    bool ok = fd >= 0 && file_system_fresh_status(fd, "", AT_EMPTY_PATH, &status) &&
+              identify_kernel(&id->kernel) && file_system_real_path(fd, real);
 
     if (ok) {
         struct file_system file_system = file_system_of(fd);
@@ -62,6 +46,8 @@ bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
         id->inode = status.stx_ino;
         id->changed = (struct timespec){status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec};
         id->kind = status.stx_mode & S_IFMT;
+        /* The kernel knows the name also where the caller said "." or went through a link. */
+        id->name = lookup_hash(span_of(basename(real)), 0);
         id->capacity = file_system.capacity;
         id->is_local = file_system.is_local;
     }
@@ -91,7 +77,10 @@ enum file_id_match file_id_compare(const struct file_id *left, const struct file
     if (left->is_local && right->is_local)
         return FILE_ID_OTHER;
 
-    /* The roots of most file systems have one inode number. A pool's capacity drifts a little. */
+    /*
+     * The roots of most file systems have the same inode number, so their sizes must agree too.
+     * That of a pool such as ZFS drifts a little.
+     */
     uint64_t larger = MAX(left->capacity, right->capacity);
     return MIN(left->capacity, right->capacity) >= larger - larger / 8 ? FILE_ID_PERHAPS
                                                                        : FILE_ID_OTHER;

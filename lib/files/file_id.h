@@ -1,4 +1,4 @@
-/* What lets two hosts tell whether they are looking at one and the same file or folder. */
+/* Lets two hosts tell whether they are looking at one and the same file or folder. */
 #pragma once
 
 #include <sys/stat.h>
@@ -6,20 +6,20 @@
 #include "base/wire.h"
 
 struct file_id {
-    uint64_t kernel; /* a hash of the boot id */
+    uint64_t kernel; /* A hash of the boot id. */
     uint64_t device;
     uint64_t inode;
     struct timespec changed;
-    uint32_t kind;     /* the S_IFMT bits of its mode */
-    uint32_t name;     /* a hash of its real name, without the folder */
-    uint64_t capacity; /* of its file system */
-    bool is_local;     /* as in struct file_system */
+    uint32_t kind;     /* The S_IFMT bits of its mode. */
+    uint32_t name;     /* A hash of its real name, without the folder. */
+    uint64_t capacity; /* The size of its file system. */
+    bool is_local;     /* No other kernel can mount its file system. */
 };
 
-/* Reports like a system call. A network file system is asked afresh. */
+/* Asks a network file system afresh, and reports a failure in errno. */
 bool file_id_read(int folder, const char *path, bool follow, struct file_id *id);
 
-/* The id of another file on the file system of `neighbour`, from what is already known of it. */
+/* Returns the id of another file on the file system of `neighbour`, with no system call. */
 struct file_id file_id_beside(const struct file_id *neighbour, const char *name,
                               const struct stat *status);
 

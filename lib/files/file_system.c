@@ -1,12 +1,14 @@
 #include "files/file_system.h"
 
-#include <limits.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 /* The kernel's headers lack these, or have them only in recent versions. */
 #define ZFS_MAGIC 0x2fc12fc1U
@@ -21,7 +23,7 @@ static bool syncfs_reports_errors(void)
 }
 
 /*
- * Only known kinds get credit. On Lustre, for one, syncfs returns before the servers have stored
+ * Only known kinds are trusted. On Lustre, for one, syncfs returns before the servers have written
  * anything, and most FUSE file systems never hear of the call.
  */
 static struct file_system describe_type(uint32_t type)
@@ -49,39 +51,53 @@ static struct file_system describe_type(uint32_t type)
     }
 }
 
-static struct file_system describe(const struct statfs *status)
-{
-    struct file_system file_system = describe_type((uint32_t)status->f_type);
-
-    file_system.capacity = (uint64_t)status->f_blocks * (uint64_t)status->f_frsize;
-    return file_system;
-}
-
 struct file_system file_system_of(int fd)
 {
     struct statfs status;
 
-    return fstatfs(fd, &status) == 0 ? describe(&status) : (struct file_system){0};
+    /* Before Linux 3.12, fstatfs refuses an O_PATH descriptor. */
+    if (fstatfs(fd, &status) < 0 && statfs(file_system_fd_path(fd).text, &status) < 0)
+        return (struct file_system){0};
+
+    struct file_system file_system = describe_type((uint32_t)status.f_type);
+    file_system.capacity = (uint64_t)status.f_blocks * (uint64_t)status.f_frsize;
+    return file_system;
 }
 
-struct file_system file_system_at(const char *path)
+struct phrase file_system_fd_path(int fd)
 {
-    struct statfs status;
+    struct phrase path;
 
-    return statfs(path, &status) == 0 ? describe(&status) : (struct file_system){0};
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
 }
 
-bool file_system_list_mounts(const char *folder, struct buffer *mounts, struct error *error)
+bool file_system_real_path(int fd, char path[static PATH_MAX])
 {
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    char line[3 * PATH_MAX];
+    ssize_t length = readlink(file_system_fd_path(fd).text, path, PATH_MAX - 1);
+
+    path[length < 0 ? 0 : length] = '\0';
+    return length >= 0;
+}
+
+/* Before Linux 4.11 the C library stands in for statx, and refuses the flag. */
+bool file_system_fresh_status(int folder, const char *path, int flags, struct statx *status)
+{
+    return statx(folder, path, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, status) == 0 ||
+           (errno == EINVAL && statx(folder, path, flags, STATX_BASIC_STATS, status) == 0);
+}
+
+bool file_system_list_mounts(int folder, struct buffer *mounts, struct error *error)
+{
+    char top[PATH_MAX], line[3 * PATH_MAX];
+    FILE *table = file_system_real_path(folder, top) ? setmntent("/proc/self/mounts", "re") : NULL;
+    size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
     struct mntent mount;
 
     if (!table)
         return FAIL_ERRNO(error, "cannot list the mount points");
     while (getmntent_r(table, &mount, line, sizeof line))
-        if (strncmp(mount.mnt_dir, folder, length) == 0 && mount.mnt_dir[length] == '/' &&
+        if (strncmp(mount.mnt_dir, top, length) == 0 && mount.mnt_dir[length] == '/' &&
             mount.mnt_dir[length + 1])
             wire_put_string(mounts, mount.mnt_dir + length + 1);
     endmntent(table);

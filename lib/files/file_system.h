@@ -1,6 +1,10 @@
-/* What relaycp may assume about a file system, and where others are mounted. */
+/* What relaycp may assume about a file system, and what the kernel can tell about a descriptor. */
 #pragma once
 
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/format.h"
 #include "base/wire.h"
 
 /* All zeros is what holds for a file system that is not known, or that cannot be asked. */
@@ -9,14 +13,23 @@ struct file_system {
     bool syncfs_suffices; /* syncfs makes all of it durable, and reports failed writes. */
     bool may_compress;    /* A file may take less room than its size. */
     bool is_overlay;
-    uint64_t capacity; /* in bytes */
+    uint64_t capacity; /* Its size in bytes. */
 };
 
+/* Every descriptor in this header may have been opened with O_PATH. */
 struct file_system file_system_of(int fd);
-struct file_system file_system_at(const char *path);
 
 /*
- * Appends, as strings, the mount points below the absolute and resolved path `folder`. They are
- * relative to it.
+ * Returns a path in /proc for calls that take no O_PATH descriptor. It leads to the very file that
+ * `fd` was opened on, and no further even if that is a symbolic link.
  */
-bool file_system_list_mounts(const char *folder, struct buffer *mounts, struct error *error);
+struct phrase file_system_fd_path(int fd);
+
+/* Gives the absolute path that `fd` has now, with no links in it. Reports a failure in errno. */
+bool file_system_real_path(int fd, char path[static PATH_MAX]);
+
+/* Works as statx, but makes a network file system ask its server. Reports a failure in errno. */
+bool file_system_fresh_status(int folder, const char *path, int flags, struct statx *status);
+
+/* Appends, as strings, the mount points below `folder`. Their paths are relative to it. */
+bool file_system_list_mounts(int folder, struct buffer *mounts, struct error *error);

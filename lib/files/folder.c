@@ -9,13 +9,14 @@
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "files/file_system.h"
 
 enum {
     OPEN_DEPTH_MAX = 32, /* Below this depth, a folder is closed while its children are visited. */
-    DEPTH_MAX = 2048,    /* It bounds the stack, and no path to anything deeper can be opened. */
+    DEPTH_MAX = 2048,    /* This bounds the stack. No path can name anything deeper. */
 };
 
-/* All names first: a folder that changes while it is being read may hide some. */
+/* All names are read first, since a folder that changes during readdir may hide some. */
 static bool read_names(int fd, struct buffer *names)
 {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -76,7 +77,8 @@ static bool visit_names(struct child *child, struct span names, child_visitor *v
     return ok;
 }
 
-bool visit_children(struct child *self, child_visitor *visit, void *context, struct error *error)
+bool folder_visit_children(struct child *self, child_visitor *visit, void *context,
+                           struct error *error)
 {
     struct child child = {
         .path = self->path, .progress_count = self->progress_count, .depth = self->depth + 1};
@@ -101,14 +103,15 @@ bool visit_children(struct child *self, child_visitor *visit, void *context, str
     return ok;
 }
 
-bool visit_folder(const char *path, const char *shown, atomic_uint_least64_t *progress_count,
-                  child_visitor *visit, void *context, struct error *error)
+bool folder_visit(int parent, const char *name, const char *shown,
+                  atomic_uint_least64_t *progress_count, child_visitor *visit, void *context,
+                  struct error *error)
 {
     struct buffer prefix = {0};
 
     buffer_printf(&prefix, "%s", strcmp(shown, ".") == 0 ? "" : shown);
-    bool ok = visit_children(&(struct child){AT_FDCWD, path, &prefix, progress_count, 0}, visit,
-                             context, error);
+    bool ok = folder_visit_children(&(struct child){parent, name, &prefix, progress_count, 0},
+                                    visit, context, error);
     buffer_free(&prefix);
     return ok;
 }
@@ -120,38 +123,44 @@ bool child_status(const struct child *child, struct stat *status, struct error *
            errno == ENOENT || FAIL_ERRNO(error, "%s", buffer_text(child->path));
 }
 
-/* Before Linux 4.11 the C library stands in for statx, and refuses the flag. */
-bool read_fresh_status(int folder, const char *path, int flags, struct statx *status)
-{
-    return statx(folder, path, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, status) == 0 ||
-           (errno == EINVAL && statx(folder, path, flags, STATX_BASIC_STATS, status) == 0);
-}
-
-bool is_mount_point(int folder, const char *name)
+bool child_is_mount_point(const struct child *child)
 {
     struct statx own, parent;
 
-    if (statx(folder, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &own) < 0)
+    if (statx(child->folder, child->name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &own) < 0)
         return false;
     if (own.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
         return own.stx_attributes & STATX_ATTR_MOUNT_ROOT;
-    /* Before Linux 5.8 only another device tells. */
-    return folder != AT_FDCWD && statx(folder, "", AT_EMPTY_PATH, 0, &parent) == 0 &&
+    /*
+     * Before Linux 5.8 only another device number tells. A btrfs subvolume has one too, so the name
+     * that the caller has asked for is not judged by it.
+     */
+    return child->depth > 0 && statx(child->folder, "", AT_EMPTY_PATH, 0, &parent) == 0 &&
            (own.stx_dev_major != parent.stx_dev_major || own.stx_dev_minor != parent.stx_dev_minor);
 }
 
-bool open_up_folder(int parent, const char *name, const struct stat *status)
+int folder_open(int parent, const char *name)
+{
+    return openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* fchmodat would follow a link, and fchmod would need a folder that can be read. */
+bool folder_set_mode(int parent, const char *name, mode_t mode)
+{
+    int fd = *name ? folder_open(parent, name) : fcntl(parent, F_DUPFD_CLOEXEC, 0);
+    bool ok = fd >= 0 && chmod(file_system_fd_path(fd).text, mode & ALLPERMS) == 0;
+
+    io_close(&fd);
+    return ok;
+}
+
+bool folder_open_up(int parent, const char *name, const struct stat *status)
 {
     return (status->st_mode & S_IRWXU) != S_IRWXU &&
-           fchmodat(parent, name, (status->st_mode & ALLPERMS) | S_IRWXU, 0) == 0;
+           folder_set_mode(parent, name, status->st_mode | S_IRWXU);
 }
 
-bool restore_mode(int parent, const char *name, const struct stat *status)
-{
-    return fchmodat(parent, name, status->st_mode & ALLPERMS, 0) == 0;
-}
-
-bool is_open_remnant(const char *name)
+bool child_is_open_remnant(const struct child *child)
 {
     static const struct {
         const char *prefix;
@@ -159,9 +168,9 @@ bool is_open_remnant(const char *name)
     } forms[] = {{".nfs", 24}, {".fuse_hidden", 16}};
 
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        if (!text_has_prefix(name, forms[i].prefix))
+        if (!text_has_prefix(child->name, forms[i].prefix))
             continue;
-        const char *rest = name + strlen(forms[i].prefix);
+        const char *rest = child->name + strlen(forms[i].prefix);
         return strlen(rest) == forms[i].digits && !rest[strspn(rest, "0123456789abcdef")];
     }
     return false;
@@ -169,10 +178,10 @@ bool is_open_remnant(const char *name)
 
 static bool remove_visited(void *context, struct child *child, struct error *error)
 {
-    return remove_child(child, error);
+    return child_remove(child, error);
 }
 
-bool remove_child(struct child *child, struct error *error)
+bool child_remove(struct child *child, struct error *error)
 {
     struct stat status;
 
@@ -180,21 +189,21 @@ bool remove_child(struct child *child, struct error *error)
         return true;
     if (errno != EISDIR || fstatat(child->folder, child->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path));
-    if (is_mount_point(child->folder, child->name))
+    if (child_is_mount_point(child))
         return FAIL(error, "cannot remove %s: it is a mount point", buffer_text(child->path));
-    open_up_folder(child->folder, child->name, &status);
-    return visit_children(child, remove_visited, NULL, error) &&
+    folder_open_up(child->folder, child->name, &status);
+    return folder_visit_children(child, remove_visited, NULL, error) &&
            (unlinkat(child->folder, child->name, AT_REMOVEDIR) == 0 ||
             FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path)));
 }
 
-bool remove_path(int parent, const char *path, atomic_uint_least64_t *progress_count,
-                 struct error *error)
+bool folder_remove(int parent, const char *name, const char *shown,
+                   atomic_uint_least64_t *progress_count, struct error *error)
 {
-    struct buffer shown = {0};
+    struct buffer path = {0};
 
-    buffer_printf(&shown, "%s", path);
-    bool ok = remove_child(&(struct child){parent, path, &shown, progress_count, 0}, error);
-    buffer_free(&shown);
+    buffer_printf(&path, "%s", shown);
+    bool ok = child_remove(&(struct child){parent, name, &path, progress_count, 0}, error);
+    buffer_free(&path);
     return ok;
 }

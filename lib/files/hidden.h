@@ -1,12 +1,12 @@
 /*
- * The names that relaycp keeps beside final ones.
+ * The hidden names that relaycp keeps beside final ones.
  *
- *   .relaycp-DOMAIN.lock        held by the job that owns the domain's other names
- *   .relaycp-DOMAIN-NAME.part   a partial copy; NAME is a hash of the final name and the user
- *   .relaycp-DOMAIN-NAME.old    what a final name held before, on its way out
+ *   .relaycp-LOCK.lock        The lock, whose holder owns the other names with the same LOCK.
+ *   .relaycp-LOCK-NAME.part   A staged copy. NAME is a hash of the final name and the user.
+ *   .relaycp-LOCK-NAME.old    What a final name held before, on its way out.
  *
- * DOMAIN stands for the DEST, so jobs on different ones never share a partial copy, even where
- * their trees overlap. The same command finds the same names again, and so resumes.
+ * LOCK is the lock's id, a hash of DEST. Jobs on different DESTs thus never share a partial copy,
+ * even where their trees overlap, and the same command finds the same names again and resumes.
  */
 #pragma once
 
@@ -19,27 +19,29 @@ enum hidden_kind {
     HIDDEN_OLD,
 };
 
-/* The domain of the folder with this inode number or, unless `name` is "", of one name in it. */
-uint32_t domain_of(uint64_t folder_inode, const char *name);
-
-/*
- * Jobs that write into one folder at the same time each take one of its domains, the lowest that is
- * free. Number 0 is domain_of(folder_inode, "").
- */
 enum {
-    FOLDER_DOMAINS = 256
+    /*
+     * A folder has this many locks, with consecutive ids. Jobs that write into it at the same time
+     * each take the lowest that is free.
+     */
+    FOLDER_LOCKS = 256
 };
-uint32_t folder_domain(uint64_t folder_inode, uint32_t number);
-bool is_folder_domain(uint64_t folder_inode, uint32_t domain);
 
-/* A lock has no `final_name`. */
-struct phrase hidden_name(uint32_t domain, const char *final_name, enum hidden_kind kind);
+/* Returns the id of the lock on one name in the folder that has this inode number. */
+uint32_t hidden_lock_id(uint64_t folder_inode, const char *name);
 
-/* `*domain` means nothing with HIDDEN_NOT. */
-enum hidden_kind hidden_parse(const char *name, uint32_t *domain);
+/* Returns the id of one of the folder's own locks. They are numbered from 0. */
+uint32_t hidden_folder_lock_id(uint64_t folder_inode, uint32_t number);
+bool hidden_is_folder_lock(uint64_t folder_inode, uint32_t lock_id);
 
-/* The hidden name that stands for the same final name in another domain. Not for a lock. */
-struct phrase hidden_name_in(uint32_t domain, const char *hidden);
+/* `final_name` is ignored for a lock. */
+struct phrase hidden_name(uint32_t lock_id, const char *final_name, enum hidden_kind kind);
 
-/* The name of the old content for that of a partial copy, and the other way round. */
+/* Returns what kind of hidden name this is. `*lock_id` means nothing with HIDDEN_NOT. */
+enum hidden_kind hidden_parse(const char *name, uint32_t *lock_id);
+
+/* Returns the name that a ".part" or an ".old" would have under another lock. */
+struct phrase hidden_name_under(uint32_t lock_id, const char *hidden);
+
+/* Returns the ".old" name for a ".part" name, and the other way round. */
 struct phrase hidden_twin(const char *hidden);

@@ -3,27 +3,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/process.h"
 #include "base/text.h"
-
-struct dressing {
-    const char *path;
-    int fd; /* It is -1 unless the file is open. */
-    const char *shown;
-    struct omissions *omissions;
-    struct error *error;
-};
+#include "files/file_system.h"
 
 static bool is_root(void)
 {
     return process_user() == 0;
 }
 
-/* Lustre shows root where it has stored a file, which is true of no copy. */
+/* These attributes tell root where Lustre keeps a file, and would be wrong on any copy. */
 static bool is_lustre_attribute(const char *name)
 {
     static const char *const names[] = {
@@ -69,28 +63,29 @@ bool find_attribute(struct span attributes, const char *name, struct span *value
 
 /*
  * Appends the settable attributes of `path` in the manifest's form, an unreadable one as empty.
- * `fd` is as for metadata_apply.
+ * `follow` is for the path of a descriptor, which is itself a link.
  */
-static bool read_attributes(const char *path, int fd, struct buffer *attributes)
+static bool read_attributes(const char *path, bool follow, struct buffer *attributes)
 {
+    ssize_t (*list)(const char *, char *, size_t) = follow ? listxattr : llistxattr;
     char names[XATTR_LIST_MAX];
     uint8_t value[XATTR_SIZE_MAX];
     /* Most files have none, and asking for the length spares the kernel a large buffer. */
-    ssize_t length = fd >= 0 ? flistxattr(fd, NULL, 0) : llistxattr(path, NULL, 0);
+    ssize_t length = list(path, NULL, 0);
 
     if (length > 0)
-        length = llistxattr(path, names, sizeof names);
+        length = list(path, names, sizeof names);
     for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
         if (!is_settable(names + at))
             continue;
-        ssize_t size = lgetxattr(path, names + at, value, sizeof value);
+        ssize_t size = (follow ? getxattr : lgetxattr)(path, names + at, value, sizeof value);
         wire_put_string(attributes, names + at);
         wire_put_blob(attributes, (struct span){value, (size_t)MAX(size, 0)});
     }
     return (length >= 0 || errno == EOPNOTSUPP || errno == ENOSYS) && !attributes->failed;
 }
 
-/* Whether every settable attribute in `some` is in `others`, with the same value. */
+/* Returns whether every settable attribute in `some` is in `others`, with the same value. */
 static bool is_subset(struct span some, struct span others)
 {
     for (struct reader reader = reader_over(some); reader.left > 0;) {
@@ -109,46 +104,55 @@ static bool may_set_group(uint32_t gid)
     return is_root() || gid == getegid() || group_member(gid);
 }
 
-/*
- * A file system that keeps only whole seconds, as Lustre does, shows that in the change time too.
- */
+/* A file system that keeps only whole seconds, as Lustre does, shows it in the change time too. */
 static bool has_time(const struct stat *status, struct timespec modified)
 {
     return status->st_ctim.tv_nsec == 0 ? time_fits(status->st_mtim, modified)
                                         : times_equal(status->st_mtim, modified);
 }
 
-bool metadata_matches(const char *path, const struct stat *status, const struct entry *entry)
+bool metadata_matches(int folder, const char *name, const struct stat *status,
+                      const struct entry *entry)
 {
     struct buffer present = {0};
+    char path[PATH_MAX];
 
     if (entry->flags & ENTRY_IMPLIED)
         return true;
+    /* The calls for attributes have no *at form, and this path stands in for one. */
+    snprintf(path, sizeof path, "%s/%s", file_system_fd_path(folder).text, name);
     bool matches = (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
                    has_time(status, entry->modified) &&
                    (status->st_uid == entry->uid || !is_root()) &&
                    (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
-                   read_attributes(path, -1, &present) &&
+                   read_attributes(path, false, &present) &&
                    is_subset(buffer_span(&present), entry->attributes) &&
                    is_subset(entry->attributes, buffer_span(&present));
     buffer_free(&present);
     return matches;
 }
 
-/* After a failed call: what is forbidden or cannot be held is only an omission. */
-static bool tolerate(const struct dressing *dressing, const char *what)
+/* Judges a call that has failed. What is forbidden or cannot be held is only an omission. */
+static bool tolerate(const struct metadata_target *target, const char *what, struct error *error)
 {
     int code = errno;
 
-    error_set_errno(dressing->error, "cannot set %s", what);
+    error_set_errno(error, "cannot set %s", what);
     if (!omissions_cover(code) && code != EACCES && code != EINVAL && code != E2BIG &&
         code != ERANGE)
-        return FAIL_WITHIN(dressing->error, "%s", dressing->shown);
-    omissions_add(dressing->omissions, dressing->shown, dressing->error->text);
+        return FAIL_WITHIN(error, "%s", target->shown);
+    omissions_add(target->omissions, target->shown, error->text);
     return true;
 }
 
-static bool apply_attributes(const struct dressing *dressing, const struct entry *entry, bool acls)
+static bool set_mode(const struct metadata_target *target, mode_t mode)
+{
+    return (target->is_open ? fchmod(target->fd, mode)
+                            : chmod(file_system_fd_path(target->fd).text, mode)) == 0;
+}
+
+static bool set_attributes(const struct metadata_target *target, const struct entry *entry,
+                           bool acls, struct error *error)
 {
     for (struct reader reader = reader_over(entry->attributes); reader.left > 0;) {
         const char *name = wire_get_string(&reader);
@@ -157,96 +161,88 @@ static bool apply_attributes(const struct dressing *dressing, const struct entry
         if (text_has_prefix(name, "system.") != acls)
             continue;
         errno = EPERM;
-        if (is_settable(name) && lsetxattr(dressing->path, name, value.data, value.length, 0) == 0)
+        if (is_settable(name) &&
+            setxattr(file_system_fd_path(target->fd).text, name, value.data, value.length, 0) == 0)
             continue;
         /* ext4 says this of an attribute that outgrows the one block it allows. */
         if (errno == ENOSPC)
             errno = E2BIG;
-        if (!tolerate(dressing, name))
+        if (!tolerate(target, name, error))
             return false;
     }
     return true;
 }
 
-static bool remove_stale_attributes(const struct dressing *dressing, const struct entry *entry)
+static bool remove_stale_attributes(const struct metadata_target *target, const struct entry *entry,
+                                    struct error *error)
 {
     struct buffer present = {0};
-    bool ok = read_attributes(dressing->path, dressing->fd, &present) ||
-              tolerate(dressing, "extended attributes");
+    bool ok = (target->is_open && flistxattr(target->fd, NULL, 0) == 0) ||
+              read_attributes(file_system_fd_path(target->fd).text, true, &present) ||
+              tolerate(target, "extended attributes", error);
 
     /* Changing attributes takes write permission, which the final mode may then remove. */
     if (ok && present.length + entry->attributes.length > 0 && !S_ISLNK(entry->mode))
-        (void)chmod(dressing->path, (entry->mode & ACCESSPERMS) | S_IWUSR);
+        (void)set_mode(target, (entry->mode & ACCESSPERMS) | S_IWUSR);
     for (struct reader reader = reader_over(buffer_span(&present)); ok && reader.left > 0;) {
         const char *name = wire_get_string(&reader);
 
         wire_get_blob(&reader);
         if (!find_attribute(entry->attributes, name, NULL) &&
-            lremovexattr(dressing->path, name) < 0)
-            ok = tolerate(dressing, name);
+            removexattr(file_system_fd_path(target->fd).text, name) < 0)
+            ok = tolerate(target, name, error);
     }
     buffer_free(&present);
     return ok;
 }
 
-static bool set_owner(const struct dressing *dressing, const struct entry *entry)
-{
-    uid_t uid = is_root() ? entry->uid : (uid_t)-1;
-
-    return (dressing->fd >= 0 ? fchown(dressing->fd, uid, entry->gid)
-                              : lchown(dressing->path, uid, entry->gid)) == 0;
-}
-
-static bool set_mode(const struct dressing *dressing, mode_t mode)
-{
-    return (dressing->fd >= 0 ? fchmod(dressing->fd, mode) : chmod(dressing->path, mode)) == 0;
-}
-
-static bool set_time(const struct dressing *dressing, struct timespec modified)
+static bool set_time(const struct metadata_target *target, struct timespec modified)
 {
     /* Many FUSE file systems silently ignore a modification time that comes alone. */
     const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, modified};
 
-    return (dressing->fd >= 0
-                ? futimens(dressing->fd, times)
-                : utimensat(AT_FDCWD, dressing->path, times, AT_SYMLINK_NOFOLLOW)) == 0;
+    return (target->is_open
+                ? futimens(target->fd, times)
+                : utimensat(AT_FDCWD, file_system_fd_path(target->fd).text, times, 0)) == 0;
 }
 
 /* The order matters: a new owner clears set-id bits and capabilities, and an ACL sets the mode. */
-bool metadata_apply(const char *path, int fd, const struct entry *entry, const char *shown,
-                    struct omissions *omissions, struct error *error)
+bool metadata_set(const struct metadata_target *target, const struct entry *entry,
+                  struct error *error)
 {
-    const struct dressing dressing = {path, fd, shown, omissions, error};
     mode_t mode = entry->mode & ALLPERMS;
 
     if (entry->flags & ENTRY_IMPLIED)
         return true;
-    if (may_set_group(entry->gid) && !set_owner(&dressing, entry)) {
-        if (!tolerate(&dressing, "the owner"))
+    if (may_set_group(entry->gid) && fchownat(target->fd, "", is_root() ? entry->uid : (uid_t)-1,
+                                              entry->gid, AT_EMPTY_PATH) < 0) {
+        if (!tolerate(target, "the owner", error))
             return false;
         mode &= ~(mode_t)(S_ISUID | S_ISGID);
     }
-    return remove_stale_attributes(&dressing, entry) && apply_attributes(&dressing, entry, false) &&
-           apply_attributes(&dressing, entry, true) &&
-           (S_ISLNK(entry->mode) || set_mode(&dressing, mode) || tolerate(&dressing, "the mode")) &&
-           (set_time(&dressing, entry->modified) || tolerate(&dressing, "the time"));
+    return remove_stale_attributes(target, entry, error) &&
+           set_attributes(target, entry, false, error) &&
+           set_attributes(target, entry, true, error) &&
+           (S_ISLNK(entry->mode) || set_mode(target, mode) ||
+            tolerate(target, "the mode", error)) &&
+           (set_time(target, entry->modified) || tolerate(target, "the time", error));
 }
 
-bool metadata_copy(const char *from, const char *to, mode_t mode, struct omissions *omissions,
-                   struct error *error)
+bool metadata_copy(int from, const struct metadata_target *target, mode_t mode, struct error *error)
 {
     struct buffer attributes = {0};
     struct stat status;
-    bool ok = (lstat(from, &status) == 0 && read_attributes(from, -1, &attributes)) ||
-              FAIL_ERRNO(error, "%s", from);
+    bool ok = (fstat(from, &status) == 0 &&
+               read_attributes(file_system_fd_path(from).text, true, &attributes)) ||
+              FAIL_ERRNO(error, "%s", target->shown);
 
-    ok = ok && metadata_apply(to, -1,
-                              &(struct entry){.mode = mode,
-                                              .uid = status.st_uid,
-                                              .gid = status.st_gid,
-                                              .modified = status.st_mtim,
-                                              .attributes = buffer_span(&attributes)},
-                              from, omissions, error);
+    ok = ok && metadata_set(target,
+                            &(struct entry){.mode = mode,
+                                            .uid = status.st_uid,
+                                            .gid = status.st_gid,
+                                            .modified = status.st_mtim,
+                                            .attributes = buffer_span(&attributes)},
+                            error);
     buffer_free(&attributes);
     return ok;
 }

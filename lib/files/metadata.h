@@ -1,6 +1,6 @@
 /*
- * An entry's owner, mode, time and extended attributes, on a path that is never followed if it is
- * a link. As with rsync, only root sets owners, and attributes outside `user.` and ACLs.
+ * Compares and sets an entry's owner, mode, time and extended attributes. As with rsync, only root
+ * sets owners, and attributes other than ACLs and those in `user.`.
  */
 #pragma once
 
@@ -10,24 +10,32 @@
 #define ACCESS_ACL "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"
 
-/* Whether an extended attribute travels, apart from the two ACLs. */
+/* The file that gets the metadata. It is held by a descriptor, so nobody can swap it meanwhile. */
+struct metadata_target {
+    int fd;
+    bool is_open; /* False if `fd` was opened with O_PATH. */
+
+    /* What the file system cannot hold is no failure, and is listed here under the name `shown`. */
+    struct omissions *omissions;
+    const char *shown;
+};
+
+/* Returns whether an extended attribute other than the two ACLs is sent to hosts. */
 bool is_carried_attribute(const char *name);
 
-/* `value` may be NULL. */
+/* Looks for `name` among attributes in the manifest's form. `value` may be NULL. */
 bool find_attribute(struct span attributes, const char *name, struct span *value);
 
-/* Whether metadata_apply would change nothing. `status` is the path's. */
-bool metadata_matches(const char *path, const struct stat *status, const struct entry *entry);
+/* Returns whether metadata_set would change nothing of `name`, whose status is `status`. */
+bool metadata_matches(int folder, const char *name, const struct stat *status,
+                      const struct entry *entry);
 
-/*
- * `fd` is -1, or a descriptor of the file at `path`, which spares each call the look-up. What the
- * file system cannot hold is noted under the name `shown`, and is no failure.
- */
-bool metadata_apply(const char *path, int fd, const struct entry *entry, const char *shown,
-                    struct omissions *omissions, struct error *error);
+/* The target must be of the entry's kind. An implied entry has no metadata, and changes nothing. */
+bool metadata_set(const struct metadata_target *target, const struct entry *entry,
+                  struct error *error);
 
-/* Gives the folder `to` this mode, and all other metadata of the folder `from`. */
-bool metadata_copy(const char *from, const char *to, mode_t mode, struct omissions *omissions,
+/* Gives a folder this mode, and all other metadata of the folder `from`, an O_PATH descriptor. */
+bool metadata_copy(int from, const struct metadata_target *target, mode_t mode,
                    struct error *error);
 
 static inline bool times_equal(struct timespec left, struct timespec right)
@@ -35,7 +43,7 @@ static inline bool times_equal(struct timespec left, struct timespec right)
     return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
 }
 
-/* Whether `found` is the time `wanted`, or what a file system with whole seconds makes of it. */
+/* Returns whether `found` is `wanted`, or what a file system with whole seconds makes of that. */
 static inline bool time_fits(struct timespec found, struct timespec wanted)
 {
     return found.tv_sec == wanted.tv_sec && (found.tv_nsec == wanted.tv_nsec || found.tv_nsec == 0);

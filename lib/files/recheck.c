@@ -32,7 +32,7 @@ static bool compare_extent(struct comparison *comparison, uint64_t number, uint6
     return true;
 }
 
-/* A stream's piece has no end of its own, so the file's size ends it. */
+/* The length of a stream's piece is not known, so the file's size ends the comparison. */
 static bool compare_piece(struct comparison *comparison, const struct piece *piece,
                           struct error *error)
 {
@@ -57,7 +57,7 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
 
     if (fstat(fd, &status) < 0 ||
         ((entry.flags & ENTRY_SPARSE) &&
-         !find_data_in_holes(fd, &entry, 0, &data, recheck->progress_count)))
+         !content_find_data_in_holes(fd, &entry, 0, &data, recheck->progress_count)))
         return FAIL_ERRNO(error, "cannot read it again");
 
     struct comparison comparison = {

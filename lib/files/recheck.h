@@ -18,7 +18,7 @@ struct recheck {
 
 struct recheck_result {
     bool same;          /* The file is as it was sent, and nothing touched it while it was read. */
-    struct stamp stamp; /* of the file, after it was read */
+    struct stamp stamp; /* The file's stamp after it was read. */
 };
 
 /*

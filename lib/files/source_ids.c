@@ -6,7 +6,7 @@
 #include "files/metadata.h"
 
 enum {
-    CLOCK_SKEW_MAX_SECONDS = 600 /* between the launcher and a file server */
+    CLOCK_SKEW_MAX_SECONDS = 600 /* This allows for a file server's clock being wrong. */
 };
 
 bool source_ids_put_known(struct buffer *wire, const struct file_id *id, uint32_t entry,
@@ -79,7 +79,10 @@ static bool is_same(const struct source_id *source, const struct file_id *found,
     /* Replacing another hard link to a source leaves the source as it is. */
     if (match == FILE_ID_OTHER || (has_other_names && !same_name))
         return false;
-    /* If it is the source, and its change time is another, it has changed since it was listed. */
+    /*
+     * On a shared file system the change time is further evidence. The source's own can differ only
+     * if it has changed since it was listed, and is then recent.
+     */
     return match == FILE_ID_SAME || times_equal(source->file.changed, found->changed) ||
            (same_name && found->changed.tv_sec >= source->listed_at - CLOCK_SKEW_MAX_SECONDS);
 }
@@ -94,7 +97,7 @@ enum source_match source_ids_match(const struct source_ids *ids, int folder, con
 
     if (at == ids->list.count || ids->list.items[at].file.inode != status->st_ino)
         return SOURCE_NONE;
-    /* What has a source's inode number, and cannot be told from it, is not to be changed. */
+    /* A file that has a source's inode number, and cannot be told from it, must not be changed. */
     if (!file_id_read(folder, path, false, &found))
         return SOURCE_OTHER;
     for (; at < ids->list.count && ids->list.items[at].file.inode == status->st_ino; at++) {

@@ -12,13 +12,13 @@
 
 struct source_id {
     struct file_id file;
-    uint32_t entry;   /* that it is sent as, or NO_ENTRY */
-    time_t listed_at; /* by the launcher's clock */
+    uint32_t entry;   /* The entry that it is sent as, or NO_ENTRY. */
+    time_t listed_at; /* When it was listed, by the launcher's clock. */
 };
 
 /* All zeros is an empty list. Free `list.items`. */
 struct source_ids {
-    ARRAY(struct source_id) list; /* by inode number */
+    ARRAY(struct source_id) list; /* Sorted by inode number. */
 };
 
 enum source_match {
@@ -28,8 +28,8 @@ enum source_match {
 };
 
 /*
- * On the launcher: appends what `path` names in its wire form, and also a link's target if asked.
- * `id` gets the last of them.
+ * On the launcher, appends the id of `path` in its wire form. With `follow`, a link is followed by
+ * the id of its target. `id` gets the last one that was appended.
  */
 bool source_ids_put(struct buffer *wire, const char *path, bool follow, uint32_t entry,
                     struct file_id *id, struct error *error);
@@ -38,6 +38,9 @@ bool source_ids_put_known(struct buffer *wire, const struct file_id *id, uint32_
 
 bool source_ids_decode(struct source_ids *ids, struct span wire, struct error *error);
 
-/* `status` is that of `path` itself, which is not followed. `entry` may be NO_ENTRY. */
+/*
+ * Tells whether `path` in `folder`, which is not followed, is a source. `status` is its status, and
+ * `entry` is what would be written there, or NO_ENTRY.
+ */
 enum source_match source_ids_match(const struct source_ids *ids, int folder, const char *path,
                                    const struct stat *status, uint32_t entry);

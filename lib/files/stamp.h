@@ -9,9 +9,9 @@
 #include "base/lookup.h"
 
 struct stamp {
-    uint32_t outline; /* of the kind, the size, and the second of the last modification */
-    uint32_t inode;
-    uint32_t times; /* of the change time, and the rest of the modification time */
+    uint32_t outline; /* A hash of the kind, the size, and the modification time's second. */
+    uint32_t inode;   /* A hash of the inode number. */
+    uint32_t times;   /* A hash of the change time, and the modification time's nanoseconds. */
 };
 
 enum stamp_difference {

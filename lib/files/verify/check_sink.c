@@ -19,7 +19,7 @@ enum {
 
 struct difference {
     uint32_t entry;
-    int failure; /* the errno of a read, or 0 */
+    int failure; /* The errno of a read, or 0. */
     struct segment range;
 };
 
@@ -28,9 +28,9 @@ struct check_sink {
     struct placement placement;
     struct layout layout;
     struct direct_reader readers[WORKERS_MAX];
-    uint32_t open_entries[WORKERS_MAX];
+    uint32_t open_entries[WORKERS_MAX]; /* The entry whose file each reader has. */
 
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* It guards `differences`. */
     ARRAY(struct difference) differences;
 };
 
@@ -39,7 +39,7 @@ static struct check_sink *check_sink_of(struct block_io *io)
     return CONTAINER_OF(io, struct check_sink, sink.io);
 }
 
-static bool note_difference(struct check_sink *self, struct difference found, struct error *error)
+static bool record_difference(struct check_sink *self, struct difference found, struct error *error)
 {
     bool joined = false;
 
@@ -78,7 +78,7 @@ static void hash_old(struct block_io *io, unsigned worker, struct block *block, 
 
     if (layout_locate(&self->layout, block, places, &ignored))
         for (uint32_t i = 0; i < block->count; i++)
-            if (is_marked(&self->placement, places[i].entry, MARK_TRUSTED))
+            if (self->placement.states[places[i].entry].found == FOUND_TRUSTED)
                 block->extents[i].state = EXTENT_TRUSTED;
 }
 
@@ -87,18 +87,17 @@ static bool compare_extent(struct check_sink *self, unsigned worker, struct plac
 {
     struct direct_reader *reader = &self->readers[worker];
     struct difference difference = {place.entry, 0, {place.offset, extent->length}};
-    struct path path;
     struct span bytes;
 
-    bool opened = (reader->open && self->open_entries[worker] == place.entry) ||
-                  direct_open(reader, final_path(&self->placement, place.entry, &path),
-                              placement_no_follow(&self->placement, place.entry));
+    bool opened = (reader->is_open && self->open_entries[worker] == place.entry) ||
+                  direct_use(reader, placement_open_entry(&self->placement, place.entry, NAME_FINAL,
+                                                          O_RDONLY));
     self->open_entries[worker] = place.entry;
     if (!opened || !direct_read(reader, place.offset, extent->length, &bytes))
         difference.failure = errno;
     else if (checksum_equal(checksum_of(bytes.data, bytes.length), extent->sum))
         return true;
-    return note_difference(self, difference, error);
+    return record_difference(self, difference, error);
 }
 
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
@@ -111,7 +110,7 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
         return false;
     for (uint32_t i = 0; i < block->count; i++)
         if (block->extents[i].state != EXTENT_TRUSTED &&
-            is_marked(&self->placement, places[i].entry, MARK_OLD) &&
+            entry_is_old(&self->placement.states[places[i].entry]) &&
             !compare_extent(self, worker, places[i], &block->extents[i], error))
             return false;
     return true;
@@ -121,27 +120,25 @@ static void report(struct check_sink *self, uint32_t index, struct finding findi
 {
     struct path path;
 
-    finding.path = final_path(&self->placement, index, &path);
+    finding.path = placement_path(&self->placement, index, NAME_FINAL, &path);
     finding_put(&self->sink.findings, &finding);
 }
 
 static bool check_holes(struct check_sink *self, uint32_t index, const struct entry *entry,
                         struct error *error)
 {
-    struct path path;
     struct difference difference = {.entry = index};
-    int fd = open(final_path(&self->placement, index, &path),
-                  O_RDONLY | O_CLOEXEC | placement_no_follow(&self->placement, index));
+    int fd = placement_open_entry(&self->placement, index, NAME_FINAL, O_RDONLY);
     bool ok = true;
 
     while (ok && difference.failure == 0) {
-        if (fd < 0 ||
-            !find_data_in_holes(fd, entry, difference.range.offset + difference.range.length,
-                                &difference.range, &self->sink.progress_count))
+        if (fd < 0 || !content_find_data_in_holes(fd, entry,
+                                                  difference.range.offset + difference.range.length,
+                                                  &difference.range, &self->sink.progress_count))
             difference.failure = errno;
         else if (difference.range.length == 0)
             break;
-        ok = note_difference(self, difference, error);
+        ok = record_difference(self, difference, error);
     }
     io_close(&fd);
     return ok;
@@ -150,12 +147,14 @@ static bool check_holes(struct check_sink *self, uint32_t index, const struct en
 static bool is_linked_to_first(const struct placement *placement, uint32_t index,
                                const struct entry *entry)
 {
-    return is_marked(placement, entry->same_as, MARK_OLD) &&
-           placement->stamps[entry->same_as].inode == placement->stamps[index].inode &&
-           placement->stamps[entry->same_as].outline == placement->stamps[index].outline;
+    const struct entry_state *first = &placement->states[entry->same_as],
+                             *own = &placement->states[index];
+
+    return entry_is_old(first) && first->stamp.inode == own->stamp.inode &&
+           first->stamp.outline == own->stamp.outline;
 }
 
-/* What differs in an old entry of the right kind, apart from content. NULL if nothing does. */
+/* Returns what differs in an old entry of the right kind, apart from content, or NULL. */
 static const char *describe_change(const struct placement *placement, uint32_t index,
                                    const struct entry *entry)
 {
@@ -163,7 +162,7 @@ static const char *describe_change(const struct placement *placement, uint32_t i
         return entry->same_as == NO_ENTRY || is_linked_to_first(placement, index, entry)
                    ? NULL
                    : "has lost its hard link";
-    if (is_marked(placement, index, MARK_SAME_SIZE))
+    if (placement->states[index].found >= FOUND_SAME_SIZE)
         return NULL;
     return S_ISLNK(entry->mode) ? "points elsewhere" : "is another device";
 }
@@ -179,17 +178,17 @@ static bool inspect(struct check_sink *self, uint32_t index, struct error *error
 
     if (!placement_inspect(placement, index, &entry, &old, error) ||
         (self->sink.config.request.dry_run &&
-         !check_replaceable(placement, index, &entry, &old, EXTRAS_REPORT, error)))
+         !extras_check_replaceable(placement, index, &entry, &old, EXTRAS_REPORT, error)))
         return false;
-    if (is_marked(placement, index, MARK_CLASH)) {
+    if (placement->states[index].found == FOUND_CLASH) {
         snprintf(detail.text, sizeof detail.text, "is %s, not %s", manifest_kind_name(old.st_mode),
                  manifest_kind_name(entry.mode));
         report(self, index, (struct finding){.kind = FINDING_WRONG_KIND, .detail = detail.text});
-    } else if (!is_marked(placement, index, MARK_OLD)) {
+    } else if (placement->states[index].found == FOUND_NOTHING) {
         if (placement_owns_folder(placement, index))
             report(self, index, (struct finding){.kind = FINDING_MISSING});
     } else if (S_ISDIR(entry.mode)) {
-        return handle_extras(placement, index, EXTRAS_REPORT, &has_extras, error);
+        return extras_handle(placement, index, EXTRAS_REPORT, &has_extras, error);
     } else if ((change = describe_change(placement, index, &entry))) {
         report(self, index, (struct finding){.kind = FINDING_CHANGED, .detail = change});
     }
@@ -246,25 +245,24 @@ static bool report_file(struct check_sink *self, const struct difference *differ
     return ok;
 }
 
-/* What no block covers: the holes, and whatever lies past the shorter of the two ends. */
+/* Compares what no block covers: the holes, and whatever lies past the shorter of the two ends. */
 static bool check_outline(struct check_sink *self, uint32_t index, const struct entry *entry,
                           struct error *error)
 {
-    struct path path;
     struct stat status;
 
     if ((entry->flags & ENTRY_SPARSE) && !check_holes(self, index, entry, error))
         return false;
-    if (is_marked(&self->placement, index, MARK_SAME_SIZE))
+    if (self->placement.states[index].found >= FOUND_SAME_SIZE)
         return true;
-    if (!placement_stat(&self->placement, index, final_path(&self->placement, index, &path),
-                        &status))
-        return note_difference(self, (struct difference){index, errno, {0, entry->size}}, error);
+    if (!placement_stat(&self->placement, index, NAME_FINAL, &status))
+        return record_difference(self, (struct difference){index, errno, {0, entry->size}}, error);
 
     uint64_t shorter = MIN((uint64_t)status.st_size, entry->size);
     uint64_t longer = MAX((uint64_t)status.st_size, entry->size);
     return shorter == longer ||
-           note_difference(self, (struct difference){index, 0, {shorter, longer - shorter}}, error);
+           record_difference(self, (struct difference){index, 0, {shorter, longer - shorter}},
+                             error);
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
@@ -277,8 +275,8 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
         if (entry.flags & ENTRY_STREAM)
             entry.size = bytes;
-        if (entry_has_content(&entry) && is_marked(placement, index, MARK_OLD) &&
-            !is_marked(placement, index, MARK_TRUSTED) &&
+        if (entry_has_content(&entry) && entry_is_old(&placement->states[index]) &&
+            placement->states[index].found != FOUND_TRUSTED &&
             !check_outline(self, index, &entry, error))
             return false;
     }

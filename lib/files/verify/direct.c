@@ -9,17 +9,15 @@
 
 #define DIRECT_ALIGNMENT (4 * KIB)
 
-bool direct_open(struct direct_reader *reader, const char *path, int extra_flags)
+bool direct_use(struct direct_reader *reader, int fd)
 {
-    int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | extra_flags;
-
-    if (reader->open)
-        close(reader->fd);
-    reader->fd = open(path, flags | O_DIRECT);
-    if (reader->fd < 0 && errno == EINVAL)
-        reader->fd = open(path, flags);
-    reader->open = reader->fd >= 0;
-    return reader->open;
+    if (reader->is_open)
+        io_close(&reader->fd);
+    reader->fd = fd;
+    reader->is_open = fd >= 0;
+    if (reader->is_open) /* A file system that refuses the flag is read through the cache. */
+        (void)fcntl(fd, F_SETFL, O_DIRECT);
+    return reader->is_open;
 }
 
 bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes)
@@ -48,8 +46,7 @@ bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, s
 
 void direct_free(struct direct_reader *reader)
 {
-    if (reader->open)
-        close(reader->fd);
+    (void)direct_use(reader, -1);
     free(reader->memory);
     *reader = (struct direct_reader){0};
 }

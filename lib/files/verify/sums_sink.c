@@ -1,6 +1,10 @@
-/* Checks files against the list of hashes that is the job's preamble, and changes nothing. */
+/*
+ * Checks files against the list of hashes that is the job's preamble, and changes nothing. The
+ * names in the list are the user's own, so links in them are followed, as sha256sum -c does.
+ */
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,15 +21,14 @@
 
 /* What this host has seen of one kind of hash. */
 struct hash_use {
-    struct hasher *hasher; /* made at its first use */
-    bool is_withheld;      /* by libcrypto */
+    struct hasher *hasher; /* It is made at its first use. */
+    bool is_withheld;      /* libcrypto does not offer this hash. */
     uint64_t matches;
-    bool failed_as_guess; /* a file differed from a line that was only taken to be of this kind */
+    bool failed_as_guess; /* A file differed from a sum that was only guessed to be of this kind. */
 };
 
 struct sums_sink {
     struct sink sink;
-    struct span list;
     struct destination destination;
     struct direct_reader reader;
     struct hash_use uses[HASH_KINDS];
@@ -41,20 +44,21 @@ static struct sums_sink *sums_sink_of(struct sink *sink)
 static bool prepare(struct sink *sink, struct error *error)
 {
     struct sums_sink *self = sums_sink_of(sink);
-
-    self->list = sink->config.preamble;
-
     const char *path = sink->config.request.destination;
+    struct claimant claimant;
     struct stat status;
     bool file = stat(destination_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
-    return destination_open(&self->destination, path, file ? "" : NULL, USE_READ, NULL, error);
+
+    claimant_init(&claimant, sink);
+    return destination_open(&self->destination, path, file ? "" : NULL, USE_READ, &claimant, error);
 }
 
 static bool read_through(struct sums_sink *self, const char *path, struct hasher *hasher)
 {
     struct span bytes = {.length = READ_SIZE};
 
-    if (!direct_open(&self->reader, path, 0))
+    if (!direct_use(&self->reader,
+                    openat(self->destination.base.fd, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)))
         return false;
     for (uint64_t at = 0; bytes.length == READ_SIZE && !self->interrupted; at += READ_SIZE) {
         if (!direct_read(&self->reader, at, READ_SIZE, &bytes))
@@ -100,7 +104,7 @@ static bool compare(struct sums_sink *self, const struct sum *sum, bool *matches
     if (*matches || *read_failure != 0 ||
         compare_as(self, sum, md5_first ? HASH_XXH128 : HASH_MD5, matches, read_failure, error))
         return true;
-    md5->is_withheld = error->code == ENOTSUP;
+    md5->is_withheld = !hasher_is_offered(HASH_MD5);
     return md5->is_withheld;
 }
 
@@ -131,7 +135,7 @@ static void warn_of_other_hash(struct sums_sink *self, enum hash_kind kind)
     wire_put_u8(warnings, 0);
 }
 
-static bool exists_in_lower_case(const char *path)
+static bool exists_in_lower_case(int folder, const char *path)
 {
     char lower[PATH_MAX];
     size_t length = 0;
@@ -139,7 +143,7 @@ static bool exists_in_lower_case(const char *path)
     for (; path[length] && length < sizeof lower - 1; length++)
         lower[length] = (char)tolower((unsigned char)path[length]);
     lower[length] = '\0';
-    return access(lower, F_OK) == 0;
+    return faccessat(folder, lower, F_OK, 0) == 0;
 }
 
 static bool is_utf8(const char *path)
@@ -152,8 +156,8 @@ static bool is_utf8(const char *path)
     return unchanged;
 }
 
-/* A name may really be spelt so, which is why it is not mended. NULL if nothing looks odd. */
-static const char *explain_missing(const char *path)
+/* Returns what looks odd about a name, or NULL. It is not mended, since it may be meant so. */
+static const char *explain_missing(int folder, const char *path)
 {
     if (text_has_suffix(path, " ") || text_has_suffix(path, "\t"))
         return "the line ends in a blank, which counts as part of the name";
@@ -163,18 +167,21 @@ static const char *explain_missing(const char *path)
         return "the name holds a no-break space";
     if (!is_utf8(path))
         return "the name is not UTF-8; the list may be in another encoding";
-    if (exists_in_lower_case(path))
+    if (exists_in_lower_case(folder, path))
         return "letter case counts, and the name exists in lower case";
     return strchr(path, '\\') ? "a backslash counts as part of the name; folders need /" : NULL;
 }
 
 static bool check_file(struct sums_sink *self, const struct sum *sum, struct error *error)
 {
+    const struct beneath *base = &self->destination.base;
     struct finding finding = {.kind = FINDING_MISSING, .path = sum->path};
     struct phrase detail;
     struct stat status;
     bool matches;
-    int failure = self->destination.absent ? ENOENT : stat(sum->path, &status) < 0 ? errno : 0;
+    int failure = !base->is_open                                 ? ENOENT
+                  : fstatat(base->fd, sum->path, &status, 0) < 0 ? errno
+                                                                 : 0;
 
     if (failure == 0 && !S_ISREG(status.st_mode)) {
         snprintf(detail.text, sizeof detail.text, "is %s, not a file",
@@ -193,8 +200,8 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
         finding.kind = FINDING_UNREADABLE;
         finding.detail = strerrordesc_np(failure);
     }
-    if (finding.kind == FINDING_MISSING && !self->destination.absent)
-        finding.detail = explain_missing(sum->path);
+    if (finding.kind == FINDING_MISSING && base->is_open)
+        finding.detail = explain_missing(base->fd, sum->path);
     finding_put(&self->sink.findings, &finding);
     return true;
 }
@@ -203,7 +210,8 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 {
     struct sums_sink *self = sums_sink_of(sink);
 
-    for (struct reader list = reader_over(self->list); list.left > 0; sink->progress_count++) {
+    for (struct reader list = reader_over(sink->config.preamble); list.left > 0;
+         sink->progress_count++) {
         struct sum sum = sum_get(&list);
 
         if (list.failed || self->interrupted)

@@ -13,11 +13,11 @@
 struct carrying {
     struct placement *placement;
     bool is_last;
-    uint32_t folder; /* the entry whose folder is being listed, or NO_ENTRY inside an extra */
-    bool deleting;
+    uint32_t folder; /* The entry whose folder is being listed, or NO_ENTRY inside an extra. */
+    bool deleting;   /* --delete applies to this folder, so only what it spares is carried. */
     size_t carried;
 
-    /* The entry's two places, and the length of its path in the manifest. */
+    /* The entry's final and staged paths, and the length of its path in the manifest. */
     const char *old;
     const char *staged;
     size_t path_length;
@@ -25,6 +25,7 @@ struct carrying {
 
 static bool visit_old(void *context, struct child *child, struct error *error);
 
+/* Returns the path that a child of the walk has below `folder`, which is `old` or `staged`. */
 static const char *path_under(const struct carrying *carrying, const char *folder,
                               const struct child *child, struct buffer *path)
 {
@@ -50,36 +51,47 @@ static bool visit_staged(void *context, struct child *child, struct error *error
     if (is_entry(carrying, child))
         return true;
 
-    bool gone = lstat(path_under(carrying, carrying->old, child, &old), &status) < 0 &&
+    bool gone = !beneath_stat(carrying->placement->base,
+                              path_under(carrying, carrying->old, child, &old), &status) &&
                 errno == ENOENT && !old.failed;
     buffer_free(&old);
-    return !gone || remove_child(child, error);
+    return !gone || child_remove(child, error);
 }
 
 static bool prune(struct carrying *carrying, const char *staged, const char *shown,
                   struct error *error)
 {
-    return visit_folder(staged, shown, &carrying->placement->sink->progress_count, visit_staged,
-                        carrying, error);
+    return beneath_visit(carrying->placement->base, staged, shown, visit_staged, carrying, error);
 }
 
-/* A folder that --delete removes is made only if something in it stays. */
-static bool link_extra(const struct child *child, char *staged, struct error *error)
+/* A folder that --delete removes is made only once something in it turns out to stay. */
+static bool link_extra(struct beneath *base, const struct child *child, const char *staged,
+                       struct error *error)
 {
-    char *slash = strrchr(staged, '/');
-
-    if (linkat(child->folder, child->name, AT_FDCWD, staged, 0) == 0)
+    if (beneath_link(base, child->folder, child->name, staged, 0))
         return true;
     if (errno == ENOENT) {
-        *slash = '\0';
-        bool made = io_make_folders(staged, error);
-        *slash = '/';
-        if (!made)
+        if (!beneath_make_folders(base, staged, (size_t)(strrchr(staged, '/') - staged), error))
             return false;
-        if (linkat(child->folder, child->name, AT_FDCWD, staged, 0) == 0 || errno == ENOENT)
+        if (beneath_link(base, child->folder, child->name, staged, 0) || errno == ENOENT)
             return true;
     }
     return FAIL_ERRNO(error, "cannot link %s into the new folder", buffer_text(child->path));
+}
+
+bool carry_metadata(struct placement *placement, const char *old, const char *staged, mode_t mode,
+                    struct error *error)
+{
+    int from = beneath_open(placement->base, old, O_PATH | O_DIRECTORY, 0);
+    int to = from < 0 ? -1 : beneath_open(placement->base, staged, O_PATH | O_DIRECTORY, 0);
+    bool ok =
+        (to >= 0 || FAIL_ERRNO(error, "%s", old)) &&
+        metadata_copy(from, &(struct metadata_target){to, false, &placement->sink->omissions, old},
+                      mode, error);
+
+    io_close(&from);
+    io_close(&to);
+    return ok;
 }
 
 static bool complete_folder(struct carrying *carrying, struct child *child,
@@ -88,9 +100,9 @@ static bool complete_folder(struct carrying *carrying, struct child *child,
     struct placement *placement = carrying->placement;
     struct buffer old = {0};
     bool ok = prune(carrying, staged, buffer_text(child->path), error) &&
-              metadata_copy(path_under(carrying, carrying->old, child, &old), staged,
-                            status->st_mode, &placement->sink->omissions, error) &&
-              (!stage_flushes_each(placement) || flush_folder(&placement->flusher, staged) ||
+              carry_metadata(placement, path_under(carrying, carrying->old, child, &old), staged,
+                             status->st_mode, error) &&
+              (!stage_flushes_each(placement) || stage_flush_folder(placement, staged) ||
                FAIL_ERRNO(error, "cannot flush %s", buffer_text(child->path)));
 
     buffer_free(&old);
@@ -100,35 +112,34 @@ static bool complete_folder(struct carrying *carrying, struct child *child,
 static bool carry_folder(struct carrying *carrying, struct child *child, const struct stat *status,
                          const char *staged, bool stays, struct error *error)
 {
+    struct beneath *base = carrying->placement->base;
     struct carrying inner = *carrying;
-    bool opened = (status->st_mode & (S_IRUSR | S_IXUSR)) != (S_IRUSR | S_IXUSR) &&
-                  open_up_folder(child->folder, child->name, status);
+    bool opened = !folder_is_listable(status) && folder_open_up(child->folder, child->name, status);
 
     inner.folder = NO_ENTRY;
     inner.deleting = !stays;
     inner.carried = stays;
-    bool ok = (!stays || io_make_folders(staged, error)) &&
-              visit_children(child, visit_old, &inner, error);
+    bool ok = (!stays || beneath_make_folders(base, staged, strlen(staged), error)) &&
+              folder_visit_children(child, visit_old, &inner, error);
     if (ok && carrying->is_last)
         ok = inner.carried > 0 ? complete_folder(&inner, child, status, staged, error)
-                               : remove_path(AT_FDCWD, staged, child->progress_count, error) ||
-                                     error->code == ENAMETOOLONG;
-    if (opened && !restore_mode(child->folder, child->name, status) && ok)
+                               : beneath_remove(base, staged, error);
+    if (opened && !folder_set_mode(child->folder, child->name, status->st_mode) && ok)
         return FAIL_ERRNO(error, "cannot restore the mode of %s", buffer_text(child->path));
     carrying->carried += inner.carried;
     return ok;
 }
 
-/* The index has no array behind it. A hash of the number and its low bits stand for the inode. */
-static bool note_carried(struct placement *placement, const struct stat *status,
-                         struct error *error)
+/* The lookup has no array behind it. Its hash and its position together stand for the inode. */
+static bool record_carried(struct placement *placement, const struct stat *status,
+                           struct error *error)
 {
-    return was_carried(placement, status) ||
+    return carry_has_linked(placement, status) ||
            lookup_add(&placement->carried, stamp_of(status).inode,
                       (uint32_t)(status->st_ino & INT32_MAX), error);
 }
 
-bool was_carried(const struct placement *placement, const struct stat *status)
+bool carry_has_linked(const struct placement *placement, const struct stat *status)
 {
     uint32_t low_bits;
 
@@ -140,18 +151,19 @@ bool was_carried(const struct placement *placement, const struct stat *status)
 }
 
 static bool carry(struct carrying *carrying, struct child *child, const struct stat *status,
-                  bool stays, char *staged, struct error *error)
+                  bool stays, const char *staged, struct error *error)
 {
+    struct beneath *base = carrying->placement->base;
     struct stat earlier;
 
     if (carrying->is_last && !S_ISDIR(status->st_mode) &&
-        !note_carried(carrying->placement, status, error))
+        !record_carried(carrying->placement, status, error))
         return false;
-    if (carrying->is_last && lstat(staged, &earlier) == 0) {
+    if (carrying->is_last && beneath_stat(base, staged, &earlier)) {
         bool fits =
             S_ISDIR(status->st_mode) ? S_ISDIR(earlier.st_mode) : earlier.st_ino == status->st_ino;
 
-        if (!fits && !remove_path(AT_FDCWD, staged, child->progress_count, error))
+        if (!fits && !beneath_remove(base, staged, error))
             return false;
         if (fits && !S_ISDIR(status->st_mode)) {
             carrying->carried++;
@@ -161,7 +173,7 @@ static bool carry(struct carrying *carrying, struct child *child, const struct s
     if (S_ISDIR(status->st_mode))
         return carry_folder(carrying, child, status, staged, stays, error);
     carrying->carried++;
-    return link_extra(child, staged, error);
+    return link_extra(base, child, staged, error);
 }
 
 static bool visit_old(void *context, struct child *child, struct error *error)
@@ -169,21 +181,21 @@ static bool visit_old(void *context, struct child *child, struct error *error)
     struct carrying *carrying = context;
     struct buffer staged = {0};
     struct stat status;
-    uint32_t domain;
+    uint32_t lock_id;
 
-    if (is_entry(carrying, child) || hidden_parse(child->name, &domain) != HIDDEN_NOT ||
-        is_open_remnant(child->name))
+    if (is_entry(carrying, child) || hidden_parse(child->name, &lock_id) != HIDDEN_NOT ||
+        child_is_open_remnant(child))
         return true;
     if (!child_status(child, &status, error))
         return false;
 
-    bool stays = !carrying->deleting || is_spared(carrying->placement, child, &status);
+    bool stays = !carrying->deleting || extras_is_spared(carrying->placement, child, &status);
     if (status.st_mode == 0 || (!stays && !S_ISDIR(status.st_mode)))
         return true;
     path_under(carrying, carrying->staged, child, &staged);
 
     bool ok = staged.failed ? FAIL_MEMORY(error)
-                            : carry(carrying, child, &status, stays, (char *)staged.data, error);
+                            : carry(carrying, child, &status, stays, buffer_text(&staged), error);
     buffer_free(&staged);
     return ok;
 }
@@ -196,16 +208,15 @@ bool carry_extras(struct placement *placement, uint32_t index, bool is_last, str
                                 .is_last = is_last,
                                 .folder = index,
                                 .deleting = placement_deletes_in(placement, index),
-                                .old = final_path(placement, index, &old),
-                                .staged = staged_path(placement, index, &staged),
+                                .old = placement_path(placement, index, NAME_FINAL, &old),
+                                .staged = placement_path(placement, index, NAME_STAGED, &staged),
                                 .path_length = index == ROOT_ENTRY ? 0 : strlen(shown)};
 
-    if (!visit_folder(carrying.old, shown, &placement->sink->progress_count, visit_old, &carrying,
-                      error) ||
-        (is_last && is_marked(placement, index, MARK_CARRIED) &&
+    if (!beneath_visit(placement->base, carrying.old, shown, visit_old, &carrying, error) ||
+        (is_last && placement_has(placement, index, MARK_CARRIED) &&
          !prune(&carrying, carrying.staged, shown, error)))
-        return blame_root(placement, error);
+        return destination_blame_root(&placement->destination, error);
     if (carrying.carried > 0)
-        mark(placement, index, MARK_CARRIED);
+        placement->states[index].marks |= MARK_CARRIED;
     return true;
 }

@@ -7,11 +7,16 @@
 #include "files/write/placement.h"
 
 /*
- * Links the extras of a folder entry that has MARK_OLD and MARK_STAGED. It is called once to find
- * what cannot be linked while no host has switched. With `is_last`, just before the switch, it
- * catches up with what has happened since, and gives the extras' folders their metadata.
+ * Links the extras of a folder entry that is both old and staged. The first call, in the finish
+ * step, finds what cannot be linked while no host has switched. The second, with `is_last` just
+ * before the switch, catches up with what has happened since, and gives the extras' folders their
+ * metadata.
  */
 bool carry_extras(struct placement *placement, uint32_t index, bool is_last, struct error *error);
 
-/* Whether the last round of carry_extras has linked this file. */
-bool was_carried(const struct placement *placement, const struct stat *status);
+/* Gives the folder at `staged` this mode, and all other metadata of the folder at `old`. */
+bool carry_metadata(struct placement *placement, const char *old, const char *staged, mode_t mode,
+                    struct error *error);
+
+/* Returns whether the last call of carry_extras has linked this file. */
+bool carry_has_linked(const struct placement *placement, const struct stat *status);

@@ -1,12 +1,10 @@
 /*
  * The rules by which jobs take turns in a folder. Jobs that write different names work side by
- * side, each under a lock of its own. Hosts of one job that meet at a lock share the folder.
+ * side, each under a lock of its own. Hosts of one job that meet at a lock share the folder, and
+ * only the one that has the lock writes.
  *
- * These calls try once. Besides other errors they fail with the codes
- *
- *   EAGAIN       another job is in the way
- *   EINPROGRESS  likewise, but only for a moment
- *   EALREADY     another host of this job writes there; `rival` is set
+ * These calls try once. If one fails because somebody is in the way, it sets the claimant's
+ * `obstacle`, from which claim_retry decides whether to wait.
  */
 #pragma once
 
@@ -16,55 +14,66 @@
 #include "files/write/lock.h"
 #include "payload/sink.h"
 
-/* Who asks for a lock. */
+enum obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_OTHER_JOB, /* Another job writes the same names. The claimant waits up to `wait`. */
+    OBSTACLE_BRIEF,     /* The holder will let go or state its names in a moment. */
+    OBSTACLE_TURN,      /* Another host of this job has its turn. The wait has no limit. */
+    OBSTACLE_WRITER,    /* Another host of this job, `writer`, writes there for both. */
+};
+
+/* The host of a job that asks for locks. */
 struct claimant {
-    const char *name; /* for people */
-    uint64_t job;     /* random */
+    const char *name; /* Who runs the job, as shown to whoever finds it in the way. */
+    uint64_t job;     /* The job's random number. */
     uint32_t host;
-    uint32_t overruled; /* a host of the job that has failed, and whose locks do not count */
-    uint32_t rival;
-    bool last_holder_may_live;    /* It has taken a lock for which that holds: see struct lock. */
-    struct scope scope;           /* the names that it writes in the folder DEST */
-    micros wait;                  /* for another job to end */
-    const atomic_bool *cancelled; /* ends that wait */
-    atomic_uint_least64_t
-        *progress_count; /* grows during it, so that it is not taken for a dead disk */
+    uint32_t failed_writer; /* A host of the job whose locks no longer count, or 0. */
+    struct scope scope;     /* The names that the job writes in the folder DEST. */
+    micros wait;            /* How long to wait for another job to end. */
+    const atomic_bool *cancelled;
+    atomic_uint_least64_t *progress_count; /* It grows during a wait, which is no dead disk. */
+
+    enum obstacle obstacle; /* Who was in the way of the last try. */
+    uint32_t writer;
+    bool last_holder_may_live; /* It has taken a lock from a holder that had only fallen silent. */
 };
 
 void claimant_init(struct claimant *claimant, struct sink *sink);
 
-/* Locks one domain of the folder at `path`, for a job that writes the names in `scope` there. */
-bool claim_domain(struct lock *lock, const char *path, uint32_t domain, const struct scope *scope,
-                  struct claimant *claimant, struct error *error);
-
-/* Locks the first free domain of the working folder, unless another job writes the same names. */
-bool claim_folder(struct lock *lock, struct claimant *claimant, struct error *error);
-
-/* Gives a lock from claim_folder the claimant's present scope, on the same condition. */
-bool claim_again(const struct lock *lock, struct claimant *claimant, struct error *error);
+/* Takes one lock in `folder`, for a job that writes the names in `scope` there. */
+bool claim_lock(struct lock *lock, int folder, uint32_t lock_id, const struct scope *scope,
+                struct claimant *claimant, struct error *error);
 
 /*
- * Fails if the holder of a domain of the folder at `path` writes names in `scope`. Takes nothing.
+ * Takes the first of the folder's own locks that is free, unless another job writes the same names.
  */
-bool claim_check_free(const char *path, uint32_t domain, const struct scope *scope,
+bool claim_folder(struct lock *lock, int folder, uint64_t folder_inode, struct claimant *claimant,
+                  struct error *error);
+
+/* Gives a lock from claim_folder the claimant's present scope, unless that meets another job's. */
+bool claim_again(const struct lock *lock, uint64_t folder_inode, struct claimant *claimant,
+                 struct error *error);
+
+/* Fails if the holder of a lock in `folder` writes names in `scope`. It takes no lock. */
+bool claim_check_free(int folder, uint32_t lock_id, const struct scope *scope,
                       struct claimant *claimant, struct error *error);
 
+/* Takes a lock in a folder that the hosts of a job write one after the other. */
+bool claim_turn(struct lock *lock, int folder, uint32_t lock_id, struct claimant *claimant,
+                struct error *error);
+
 /*
- * Locks a domain for a job whose hosts take turns there. If another of them has it, the code is
- * EAGAIN, and `*own_job` is set.
+ * Takes a lock in order to remove the leftovers under it. Jobs that come meanwhile wait. It may run
+ * on any thread, so it sets no obstacle: look at the lock's `is_busy`.
  */
-bool claim_turn(struct lock *lock, const char *path, uint32_t domain, struct claimant *claimant,
-                bool *own_job, struct error *error);
+bool claim_briefly(struct lock *lock, int folder, uint32_t lock_id, const struct claimant *claimant,
+                   struct error *error);
 
-/* Locks a domain in order to remove its leftovers. Jobs that come meanwhile wait. */
-bool claim_briefly(struct lock *lock, int parent, const char *path, uint32_t domain,
-                   const struct claimant *claimant, struct error *error);
-
-/* All zeros before the first try. */
+/* All zeros is the state before the first try. */
 struct claim_retry {
     micros deadline;
     micros pause;
 };
 
-/* After a try that failed with `error`: pauses and returns true if another is due. */
-bool claim_retry(struct claim_retry *retry, struct claimant *claimant, const struct error *error);
+/* Call it after a try has failed. If another is due, it pauses and returns true. */
+bool claim_retry(struct claim_retry *retry, struct claimant *claimant);

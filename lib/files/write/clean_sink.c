@@ -5,25 +5,25 @@
 #include <unistd.h>
 
 #include "files/write/destination.h"
-#include "files/write/leftovers.h"
+#include "files/write/leftover.h"
 #include "payload/sink.h"
 
 struct clean_sink {
     struct sink sink;
     struct claimant claimant;
     struct sweeper sweeper;
-    const char *only_for; /* if not NULL, only this name's leftovers, and nothing deeper */
-    uint32_t only_domain;
+    bool is_beside; /* The walk is in DEST's parent, and wants only names with `beside_lock_id`. */
+    uint32_t beside_lock_id;
 };
 
 static bool remove_hidden(struct clean_sink *self, struct child *child, enum hidden_kind kind,
-                          uint32_t domain, struct error *error)
+                          uint32_t lock_id, struct error *error)
 {
-    if (leftover_remove(&self->sweeper, child, kind, domain, error))
-        return true;
-    if (error->code != EAGAIN)
+    enum leftover_result result = leftover_remove(&self->sweeper, child, kind, lock_id, error);
+
+    if (result == LEFTOVER_FAILED)
         return FAIL_WITHIN(error, "%s", buffer_text(child->path));
-    if (kind != HIDDEN_LOCK)
+    if (result == LEFTOVER_KEPT && kind != HIDDEN_LOCK)
         omissions_add(&self->sink.omissions, buffer_text(child->path), error->text);
     return true;
 }
@@ -32,17 +32,17 @@ static bool visit(void *context, struct child *child, struct error *error)
 {
     struct clean_sink *self = context;
     struct stat status;
-    uint32_t domain;
-    enum hidden_kind kind = hidden_parse(child->name, &domain);
+    uint32_t lock_id;
+    enum hidden_kind kind = hidden_parse(child->name, &lock_id);
 
-    if (self->only_for && (kind == HIDDEN_NOT || domain != self->only_domain))
+    if (self->is_beside && (kind == HIDDEN_NOT || lock_id != self->beside_lock_id))
         return true;
 
     bool ok = child_status(child, &status, error);
     if (ok && kind != HIDDEN_NOT && status.st_mode)
-        ok = remove_hidden(self, child, kind, domain, error);
+        ok = remove_hidden(self, child, kind, lock_id, error);
     else if (ok && S_ISDIR(status.st_mode))
-        ok = visit_children(child, visit, self, error);
+        ok = folder_visit_children(child, visit, self, error);
     if (ok || (error->code != EACCES && error->code != EPERM))
         return ok || error->code == ENOENT;
     /* A folder that is closed to this user holds nothing of theirs. */
@@ -62,16 +62,17 @@ static bool clean_beside(struct clean_sink *self, char *path, struct error *erro
 
     char *slash = strrchr(path, '/');
     const char *folder = !slash ? "." : slash == path ? "/" : path;
-    self->only_for = slash ? slash + 1 : path;
+    const char *name = slash ? slash + 1 : path;
     if (slash)
         *slash = '\0';
     if (stat(folder, &parent) < 0)
         return true;
-    self->only_domain = domain_of(parent.st_ino, self->only_for);
+    self->is_beside = true;
+    self->beside_lock_id = hidden_lock_id(parent.st_ino, name);
 
     char real[PATH_MAX];
     return !realpath(folder, real) ||
-           visit_folder(real, folder, &self->sink.progress_count, visit, self, error) ||
+           folder_visit(AT_FDCWD, real, folder, &self->sink.progress_count, visit, self, error) ||
            error->code == EACCES || error->code == ENOTDIR;
 }
 
@@ -87,7 +88,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     claimant_init(&self->claimant, sink);
     self->sweeper.claimant = &self->claimant;
     bool folder = realpath(path, real) && stat(real, &status) == 0 && S_ISDIR(status.st_mode);
-    if (folder && !visit_folder(real, path, &sink->progress_count, visit, self, error))
+    if (folder && !folder_visit(AT_FDCWD, real, path, &sink->progress_count, visit, self, error))
         return false;
 
     char *copy = memory_copy_string(folder ? real : path, error);

@@ -11,12 +11,12 @@ struct search {
     enum extras_action action;
     uint32_t folder;
     bool deleting;
-    size_t kept; /* counts what stays, so that a folder can tell if it holds any */
+    size_t kept; /* It counts what stays, so that a folder can tell if it holds any. */
     bool found;  /* Something is to be deleted. */
 };
 
-bool is_spared(const struct placement *placement, const struct child *child,
-               const struct stat *status)
+bool extras_is_spared(const struct placement *placement, const struct child *child,
+                      const struct stat *status)
 {
     const char *path = buffer_text(child->path);
 
@@ -26,31 +26,15 @@ bool is_spared(const struct placement *placement, const struct child *child,
                SOURCE_NONE;
 }
 
-bool is_own_domain(const struct placement *placement, uint32_t domain)
-{
-    const struct destination *destination = &placement->destination;
-
-    return (destination->name_lock.held && domain == destination->name_lock.domain) ||
-           (destination->folder_lock.held && domain == destination->folder_lock.domain);
-}
-
-bool blame_root(struct placement *placement, struct error *error)
-{
-    struct destination *destination = &placement->destination;
-
-    return destination_blame(destination, *destination->root_name ? destination->root_name : ".",
-                             error);
-}
-
 /*
- * Searches a folder that is to go. The user's own is opened up for that, unless the job is to
- * change nothing, and is then taken to hold nothing that stays.
+ * Searches a folder that is to be removed. The user's own is opened up for that. A job that may
+ * change nothing cannot open it up, and assumes that it holds nothing that stays.
  */
-static bool search_doomed_folder(struct search *search, struct child *child,
-                                 const struct stat *status, child_visitor *visit,
-                                 struct error *error)
+static bool search_folder_to_remove(struct search *search, struct child *child,
+                                    const struct stat *status, child_visitor *visit,
+                                    struct error *error)
 {
-    bool listable = (status->st_mode & (S_IRUSR | S_IXUSR)) == (S_IRUSR | S_IXUSR);
+    bool listable = folder_is_listable(status);
 
     if (search->action == EXTRAS_REPORT && !listable && status->st_uid == process_user() &&
         process_user() != 0)
@@ -58,9 +42,9 @@ static bool search_doomed_folder(struct search *search, struct child *child,
 
     bool opened =
         (search->action == EXTRAS_DELETE || (search->action == EXTRAS_COUNT && !listable)) &&
-        open_up_folder(child->folder, child->name, status);
-    bool ok = visit_children(child, visit, search, error);
-    if (opened && !restore_mode(child->folder, child->name, status) && ok)
+        folder_open_up(child->folder, child->name, status);
+    bool ok = folder_visit_children(child, visit, search, error);
+    if (opened && !folder_set_mode(child->folder, child->name, status->st_mode) && ok)
         return FAIL_ERRNO(error, "cannot restore the mode of %s", buffer_text(child->path));
     return ok;
 }
@@ -74,9 +58,9 @@ static bool keep_with_warning(struct search *search, const struct child *child, 
 
 static bool visit_extra(void *context, struct child *child, struct error *error);
 
-static bool note_remnant(void *found, struct child *child, struct error *error)
+static bool look_for_remnant(void *found, struct child *child, struct error *error)
 {
-    *(bool *)found |= is_open_remnant(child->name);
+    *(bool *)found |= child_is_open_remnant(child);
     return true;
 }
 
@@ -92,9 +76,9 @@ static bool remove_extra(struct search *search, struct child *child, const struc
         return true;
     error_set_errno(error, "cannot remove %s", buffer_text(child->path));
     if (error->code == ENOTEMPTY)
-        (void)visit_children(child, note_remnant, &in_use, &ignored);
+        (void)folder_visit_children(child, look_for_remnant, &in_use, &ignored);
     else
-        in_use = error->code == EBUSY && is_open_remnant(child->name);
+        in_use = error->code == EBUSY && child_is_open_remnant(child);
     return in_use && keep_with_warning(search, child, "a removed file that is still in use");
 }
 
@@ -103,10 +87,10 @@ static bool drop(struct search *search, struct child *child, const struct stat *
 {
     size_t kept_before = search->kept;
 
-    if (is_mount_point(child->folder, child->name))
+    if (child_is_mount_point(child))
         return keep_with_warning(search, child, "a mount point, which --delete leaves alone");
     if (S_ISDIR(status->st_mode) &&
-        !search_doomed_folder(search, child, status, visit_extra, error))
+        !search_folder_to_remove(search, child, status, visit_extra, error))
         return false;
     if (search->kept > kept_before)
         return true;
@@ -119,19 +103,20 @@ static bool drop(struct search *search, struct child *child, const struct stat *
 
 /* What cannot be removed belongs to a job that is running, or to another user. */
 static bool visit_hidden(struct search *search, struct child *child, enum hidden_kind kind,
-                         uint32_t domain)
+                         uint32_t lock_id)
 {
     struct placement *placement = search->placement;
     bool deleting = search->action == EXTRAS_DELETE, goes;
     struct error ignored;
 
-    if (is_own_domain(placement, domain))
-        goes = kind != HIDDEN_LOCK && (!deleting || remove_child(child, &ignored));
+    if (placement_holds_lock(placement, lock_id))
+        goes = kind != HIDDEN_LOCK && (!deleting || child_remove(child, &ignored));
     else if (deleting)
-        goes = leftover_remove(&placement->sweeper, child, kind, domain, &ignored);
+        goes = leftover_remove(&placement->sweeper, child, kind, lock_id, &ignored) ==
+               LEFTOVER_REMOVED;
     else
         goes = !leftover_is_half_switched(child, kind) &&
-               !leftover_is_in_use(&placement->sweeper, child->folder, domain);
+               !leftover_is_in_use(&placement->sweeper, child->folder, lock_id);
     search->kept += !goes;
     return true;
 }
@@ -140,16 +125,16 @@ static bool visit_extra(void *context, struct child *child, struct error *error)
 {
     struct search *search = context;
     struct stat status;
-    uint32_t domain;
-    enum hidden_kind hidden = hidden_parse(child->name, &domain);
+    uint32_t lock_id;
+    enum hidden_kind hidden = hidden_parse(child->name, &lock_id);
 
     if (hidden != HIDDEN_NOT)
-        return visit_hidden(search, child, hidden, domain);
+        return visit_hidden(search, child, hidden, lock_id);
     if (!child_status(child, &status, error))
         return false;
     if (status.st_mode == 0)
         return true;
-    if (search->deleting && !is_spared(search->placement, child, &status))
+    if (search->deleting && !extras_is_spared(search->placement, child, &status))
         return drop(search, child, &status, error);
     search->kept++;
     return true;
@@ -163,27 +148,42 @@ static bool visit_child(void *context, struct child *child, struct error *error)
            visit_extra(search, child, error);
 }
 
-/* `old` is given for a folder that is itself to go. */
+/* `old` is the folder's status if it is itself to be removed, and else NULL. */
 static bool search_folder(struct search *search, const struct stat *old, struct error *error)
 {
     struct placement *placement = search->placement;
-    struct path storage, shown;
+    struct path final, shown;
     struct buffer path = {0};
-    struct child folder = {AT_FDCWD, final_path(placement, search->folder, &storage), &path,
-                           &placement->sink->progress_count, 0};
+    struct location at;
 
+    if (!beneath_find(placement->base,
+                      placement_path(placement, search->folder, NAME_FINAL, &final), &at))
+        return placement_fail(placement, search->folder, "cannot look at it", error);
     if (search->folder != ROOT_ENTRY)
         buffer_printf(&path, "%s", manifest_path(&placement->manifest, search->folder, &shown));
     search->deleting = placement_deletes_in(placement, search->folder);
 
+    struct child folder = {at.folder, at.name, &path, &placement->sink->progress_count, 0};
     bool ok = path.failed ? FAIL_MEMORY(error)
-              : old       ? search_doomed_folder(search, &folder, old, visit_child, error)
-                          : visit_children(&folder, visit_child, search, error);
+              : old       ? search_folder_to_remove(search, &folder, old, visit_child, error)
+                          : folder_visit_children(&folder, visit_child, search, error);
+    location_release(&at);
     buffer_free(&path);
-    return ok || blame_root(placement, error);
+    return ok || destination_blame_root(&placement->destination, error);
 }
 
-bool handle_extras(struct placement *placement, uint32_t index, enum extras_action action,
+static bool is_mounted_on(struct placement *placement, uint32_t index)
+{
+    struct path path;
+    struct location at;
+    bool mounted = placement_find(placement, index, NAME_FINAL, &path, &at) &&
+                   child_is_mount_point(&(struct child){.folder = at.folder, .name = at.name});
+
+    location_release(&at);
+    return mounted;
+}
+
+bool extras_handle(struct placement *placement, uint32_t index, enum extras_action action,
                    bool *found, struct error *error)
 {
     struct search search = {.placement = placement, .action = action, .folder = index};
@@ -193,18 +193,18 @@ bool handle_extras(struct placement *placement, uint32_t index, enum extras_acti
     return ok;
 }
 
-bool check_replaceable(struct placement *placement, uint32_t index, const struct entry *entry,
-                       const struct stat *old, enum extras_action action, struct error *error)
+bool extras_check_replaceable(struct placement *placement, uint32_t index,
+                              const struct entry *entry, const struct stat *old,
+                              enum extras_action action, struct error *error)
 {
-    struct path path;
     struct search search = {.placement = placement, .action = action, .folder = index};
 
-    if (!is_marked(placement, index, MARK_CLASH))
+    if (placement->states[index].found != FOUND_CLASH)
         return true;
     if (S_ISDIR(entry->mode) && (entry->flags & ENTRY_IMPLIED))
         error_set(error, "is %s, and the archive has paths that lead through it",
                   manifest_kind_name(old->st_mode));
-    else if (is_mount_point(AT_FDCWD, final_path(placement, index, &path)))
+    else if (is_mounted_on(placement, index))
         error_set(error, "is a mount point, where the source has %s",
                   manifest_kind_name(entry->mode));
     else if (S_ISDIR(old->st_mode) && !search_folder(&search, old, error))

@@ -7,22 +7,23 @@
 #include "base/io.h"
 #include "files/file_system.h"
 
-bool flusher_watch(struct flusher *flusher, const char *folder, dev_t device, uint32_t *number,
-                   struct error *error)
+bool flusher_watch(struct flusher *flusher, struct beneath *base, const char *folder, dev_t device,
+                   uint32_t *number, struct error *error)
 {
     for (*number = 0; *number < flusher->file_systems.count; ++*number)
         if (flusher->file_systems.items[*number].device == device)
             return true;
 
     /* A drop box cannot be opened, but a nameless file in it serves as well. */
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = beneath_open(base, folder, O_RDONLY | O_DIRECTORY, 0);
     if (fd < 0)
-        fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+        fd = beneath_open(base, folder, O_TMPFILE | O_WRONLY, 0600);
 
     struct file_system kind = file_system_of(fd);
+    flusher->has_remote |= !kind.is_local;
+    flusher->needs_fsync |= !kind.syncfs_suffices;
     if (ARRAY_PUSH(&flusher->file_systems,
-                   ((struct flushed_file_system){device, fd, kind.is_local, kind.syncfs_suffices}),
-                   error))
+                   ((struct flushed_file_system){device, fd, kind.is_local}), error))
         return true;
     io_close(&fd);
     return false;
@@ -33,22 +34,6 @@ void flusher_free(struct flusher *flusher)
     for (size_t i = 0; i < flusher->file_systems.count; i++)
         io_close(&flusher->file_systems.items[i].fd);
     free(flusher->file_systems.items);
-}
-
-bool flusher_all_are_local(const struct flusher *flusher)
-{
-    for (size_t i = 0; i < flusher->file_systems.count; i++)
-        if (!flusher->file_systems.items[i].is_local)
-            return false;
-    return true;
-}
-
-bool flusher_syncfs_suffices(const struct flusher *flusher)
-{
-    for (size_t i = 0; i < flusher->file_systems.count; i++)
-        if (!flusher->file_systems.items[i].syncfs_suffices)
-            return false;
-    return true;
 }
 
 bool flush_file_systems(const struct flusher *flusher)
@@ -62,9 +47,8 @@ bool flush_file_systems(const struct flusher *flusher)
     return true;
 }
 
-bool flush_file(const char *path, int flags)
+bool flush_file(int fd)
 {
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | flags);
     bool ok = fd >= 0 && fsync(fd) == 0;
 
     io_close(&fd);
@@ -72,11 +56,10 @@ bool flush_file(const char *path, int flags)
 }
 
 /*
- * A file system that cannot flush a folder stores each change of one at once. A folder that its
- * owner may not open goes with the whole file system.
+ * A file system that cannot flush a folder writes each change of one at once. A folder that its
+ * owner may not open is flushed with the whole file system.
  */
-bool flush_folder(const struct flusher *flusher, const char *path)
+bool flush_folder(const struct flusher *flusher, int fd)
 {
-    return flush_file(path, O_DIRECTORY) || errno == EINVAL ||
-           (errno == EACCES && flush_file_systems(flusher));
+    return flush_file(fd) || errno == EINVAL || (errno == EACCES && flush_file_systems(flusher));
 }

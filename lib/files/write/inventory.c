@@ -6,13 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "files/write/extras.h"
-
 enum inventory_flag {
     FOLDER_LISTED = 1,
     FOLDER_HAS_LEFTOVERS = 2,
-    NAME_LISTED = 4,        /* in its old folder, spelt as the source spells it */
-    STAGED_NAME_LISTED = 8, /* likewise in its staged folder */
+    NAME_LISTED = 4,        /* Its old folder has the name, spelt as the source spells it. */
+    STAGED_NAME_LISTED = 8, /* A staged folder that an earlier job left has the name. */
 };
 
 struct listing {
@@ -35,7 +33,7 @@ void inventory_free(struct inventory *inventory)
     lookup_free(&inventory->leftover_index);
 }
 
-static bool note_leftover(const struct listing *listing, const char *name, struct error *error)
+static bool record_leftover(const struct listing *listing, const char *name, struct error *error)
 {
     struct inventory *inventory = listing->inventory;
     struct inventory_leftover leftover = {.folder = listing->folder};
@@ -47,37 +45,41 @@ static bool note_leftover(const struct listing *listing, const char *name, struc
                       (uint32_t)inventory->leftovers.count - 1, error);
 }
 
-/* What cannot be moved is another user's, and stays. */
+/*
+ * Takes over a leftover of a job on this DEST that had another of the folder's locks. What cannot
+ * be renamed is another user's, and stays.
+ */
 static bool adopt(const struct listing *listing, struct child *child, enum hidden_kind kind,
-                  uint32_t domain, struct error *error)
+                  uint32_t lock_id, struct error *error)
 {
     struct inventory *inventory = listing->inventory;
     struct placement *placement = inventory->placement;
     const struct destination *destination = &placement->destination;
-    bool *is_busy = &inventory->is_busy[domain - folder_domain(destination->folder_inode, 0)];
+    bool *is_busy =
+        &inventory->is_busy[lock_id - hidden_folder_lock_id(destination->folder_inode, 0)];
     struct error ignored;
     struct lock lock;
     bool ok = true;
 
-    *is_busy = *is_busy || !claim_briefly(&lock, destination->folder_lock.folder, ".", domain,
+    *is_busy = *is_busy || !claim_briefly(&lock, destination->folder_lock.folder, lock_id,
                                           &placement->claimant, &ignored);
     if (*is_busy)
         return true;
     placement->claimant.last_holder_may_live |= lock.last_holder_may_live;
     if (kind != HIDDEN_LOCK) {
-        struct phrase name = hidden_name_in(destination->folder_lock.domain, child->name);
+        struct phrase name = hidden_name_under(destination->folder_lock.id, child->name);
 
-        if (faccessat(child->folder, name.text, F_OK, 0) == 0)
-            (void)remove_child(child, &ignored);
+        if (faccessat(child->folder, name.text, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            (void)child_remove(child, &ignored);
         else if (renameat(child->folder, child->name, child->folder, name.text) == 0)
-            ok = note_leftover(listing, name.text, error);
+            ok = record_leftover(listing, name.text, error);
     }
     lock_release(&lock);
     return ok;
 }
 
-/* False if the source has no such name in this folder. */
-static bool note_listed(const struct listing *listing, const char *name, enum inventory_flag flag)
+/* Returns false if the source has no such name in this folder. */
+static bool record_listed(const struct listing *listing, const char *name, enum inventory_flag flag)
 {
     uint32_t index = manifest_find(&listing->inventory->placement->manifest, listing->folder, name);
 
@@ -91,83 +93,87 @@ static bool visit_old(void *context, struct child *child, struct error *error)
     const struct listing *listing = context;
     const struct placement *placement = listing->inventory->placement;
     const struct destination *destination = &placement->destination;
-    uint32_t domain;
+    uint32_t lock_id;
 
-    if (note_listed(listing, child->name, NAME_LISTED))
+    if (record_listed(listing, child->name, NAME_LISTED))
         return true;
 
-    enum hidden_kind kind = hidden_parse(child->name, &domain);
-    if (kind != HIDDEN_NOT && is_own_domain(placement, domain))
+    enum hidden_kind kind = hidden_parse(child->name, &lock_id);
+    if (kind != HIDDEN_NOT && placement_holds_lock(placement, lock_id))
         return kind == HIDDEN_LOCK || strcmp(child->name, placement->unpack_folder.text) == 0 ||
-               note_leftover(listing, child->name, error);
+               record_leftover(listing, child->name, error);
     return kind == HIDDEN_NOT || !destination->folder_lock.held ||
-           !is_folder_domain(destination->folder_inode, domain) ||
-           adopt(listing, child, kind, domain, error);
+           !hidden_is_folder_lock(destination->folder_inode, lock_id) ||
+           adopt(listing, child, kind, lock_id, error);
 }
 
-/* A drop box may be written but not listed. */
-bool inventory_list_old(struct inventory *inventory, uint32_t index, struct error *error)
+static bool list(struct inventory *inventory, uint32_t index, enum entry_name name,
+                 child_visitor *visit, struct error *error)
 {
     struct placement *placement = inventory->placement;
     struct path path;
 
-    if (!visit_folder(final_path(placement, index, &path), ".", &placement->sink->progress_count,
-                      visit_old, &(struct listing){inventory, index}, error))
-        return error->code == EACCES || placement_blame(placement, index, error);
+    return beneath_visit(placement->base, placement_path(placement, index, name, &path), ".", visit,
+                         &(struct listing){inventory, index}, error) ||
+           placement_blame(placement, index, error);
+}
+
+bool inventory_list_old(struct inventory *inventory, uint32_t index, struct error *error)
+{
+    /* A drop box may be written but not listed. */
+    if (!list(inventory, index, NAME_FINAL, visit_old, error))
+        return error->code == EACCES;
     inventory->flags[index] |= FOLDER_LISTED;
     return true;
 }
 
 static bool visit_staged(void *listing, struct child *child, struct error *error)
 {
-    return note_listed(listing, child->name, STAGED_NAME_LISTED) || remove_child(child, error);
+    return record_listed(listing, child->name, STAGED_NAME_LISTED) || child_remove(child, error);
 }
 
 bool inventory_list_staged(struct inventory *inventory, uint32_t index, struct error *error)
 {
-    struct placement *placement = inventory->placement;
-    struct path path;
-
-    return visit_folder(staged_path(placement, index, &path), ".", &placement->sink->progress_count,
-                        visit_staged, &(struct listing){inventory, index}, error) ||
-           placement_blame(placement, index, error);
+    return list(inventory, index, NAME_STAGED, visit_staged, error);
 }
 
 bool inventory_restore(struct inventory *inventory, uint32_t index, struct error *error)
 {
     struct placement *placement = inventory->placement;
     struct entry entry = manifest_get(&placement->manifest, index);
-    struct path parent;
+    struct path path;
+    struct location at;
 
-    return index == ROOT_ENTRY || !(inventory->flags[entry.parent] & FOLDER_HAS_LEFTOVERS) ||
-           (inventory->flags[index] & NAME_LISTED) ||
-           restore_interrupted_switch(final_path(placement, entry.parent, &parent), entry.name,
-                                      placement->destination.domain, error) ||
-           placement_blame(placement, index, error);
+    if (index == ROOT_ENTRY || !(inventory->flags[entry.parent] & FOLDER_HAS_LEFTOVERS) ||
+        (inventory->flags[index] & NAME_LISTED) ||
+        !beneath_find(placement->base, placement_path(placement, index, NAME_FINAL, &path), &at))
+        return true;
+
+    bool ok = destination_undo_switch(at.folder, entry.name, placement->destination.lock_id, error);
+    location_release(&at);
+    return ok || placement_blame(placement, index, error);
 }
 
 static bool visit_again(void *listing, struct child *child, struct error *error)
 {
-    (void)note_listed(listing, child->name, NAME_LISTED);
+    (void)record_listed(listing, child->name, NAME_LISTED);
     return true;
 }
 
 /*
- * Such a name would keep its old spelling, or be deleted as an extra. The folder is listed once
- * more first, since the name may just have been made.
+ * A name in another spelling would keep that spelling, or be deleted as an extra. The folder is
+ * listed once more first, since the name may just have been made.
  */
 bool inventory_check_spelling(struct inventory *inventory, uint32_t index, struct error *error)
 {
     struct placement *placement = inventory->placement;
     uint32_t parent = manifest_get(&placement->manifest, index).parent;
-    struct path path;
 
-    if (index == ROOT_ENTRY || !is_marked(placement, index, MARK_OLD | MARK_CLASH) ||
+    if (index == ROOT_ENTRY || placement->states[index].found == FOUND_NOTHING ||
         !(inventory->flags[parent] & FOLDER_LISTED) || (inventory->flags[index] & NAME_LISTED))
         return true;
-    if (!visit_folder(final_path(placement, parent, &path), ".", &placement->sink->progress_count,
-                      visit_again, &(struct listing){inventory, parent}, error))
-        return placement_blame(placement, parent, error);
+    if (!list(inventory, parent, NAME_FINAL, visit_again, error))
+        return false;
     if (inventory->flags[index] & NAME_LISTED)
         return true;
     error_set(error, "DEST has this name in another spelling (other letter case, for one) and "
@@ -191,12 +197,12 @@ static struct inventory_leftover *find_leftover(const struct inventory *inventor
     return NULL;
 }
 
-bool inventory_claim(struct inventory *inventory, uint32_t index)
+bool inventory_take(struct inventory *inventory, uint32_t index)
 {
     const struct placement *placement = inventory->placement;
     struct entry entry = manifest_get(&placement->manifest, index);
 
-    if (is_marked(placement, index, MARK_INSIDE))
+    if (placement_has(placement, index, MARK_INSIDE))
         return inventory->flags[index] & STAGED_NAME_LISTED;
     if (index == ROOT_ENTRY || !(inventory->flags[entry.parent] & FOLDER_LISTED))
         return true;
@@ -205,41 +211,46 @@ bool inventory_claim(struct inventory *inventory, uint32_t index)
 
     struct inventory_leftover *leftover =
         find_leftover(inventory, entry.parent,
-                      hidden_name(placement->destination.domain, entry.name, HIDDEN_PART).text);
+                      hidden_name(placement->destination.lock_id, entry.name, HIDDEN_PART).text);
     if (leftover)
-        leftover->claimed = true;
+        leftover->is_taken = true;
     return leftover != NULL;
 }
 
-/* See leftover_is_half_switched. What this job has claimed or put back no longer counts. */
+static const char *path_of(const struct inventory *inventory,
+                           const struct inventory_leftover *leftover, char path[static PATH_MAX])
+{
+    struct path folder;
+
+    snprintf(path, PATH_MAX, "%s/%s",
+             placement_path(inventory->placement, leftover->folder, NAME_FINAL, &folder),
+             leftover->name.text);
+    return path;
+}
+
+/* This is leftover_is_half_switched, except that a twin which this job has taken does not count. */
 static bool is_half_switched(const struct inventory *inventory,
                              const struct inventory_leftover *leftover)
 {
     const struct inventory_leftover *twin =
         find_leftover(inventory, leftover->folder, hidden_twin(leftover->name.text).text);
-    struct path folder;
     char path[PATH_MAX];
+    struct stat status;
 
-    if (!twin || twin->claimed)
-        return false;
-    snprintf(path, sizeof path, "%s/%s", final_path(inventory->placement, twin->folder, &folder),
-             twin->name.text);
-    return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    return twin && !twin->is_taken &&
+           beneath_stat(inventory->placement->base, path_of(inventory, twin, path), &status);
 }
 
 void inventory_sweep(struct inventory *inventory)
 {
-    struct placement *placement = inventory->placement;
     struct error ignored; /* In a shared folder it may be another user's. */
     char path[PATH_MAX];
-    struct path folder;
 
     for (size_t i = 0; i < inventory->leftovers.count; i++) {
         const struct inventory_leftover *leftover = &inventory->leftovers.items[i];
 
-        snprintf(path, sizeof path, "%s/%s", final_path(placement, leftover->folder, &folder),
-                 leftover->name.text);
-        if (!leftover->claimed && !is_half_switched(inventory, leftover))
-            (void)remove_path(AT_FDCWD, path, &placement->sink->progress_count, &ignored);
+        if (!leftover->is_taken && !is_half_switched(inventory, leftover))
+            (void)beneath_remove(inventory->placement->base, path_of(inventory, leftover, path),
+                                 &ignored);
     }
 }

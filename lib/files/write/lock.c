@@ -16,16 +16,15 @@
 #define HEARTBEAT_POLL (50 * MILLISECOND)
 #define SILENCE_UNTIL_ABANDONED (4 * SECOND)
 
-static struct phrase file_name(uint32_t domain)
+static struct phrase file_name(uint32_t lock_id)
 {
-    return hidden_name(domain, "", HIDDEN_LOCK);
+    return hidden_name(lock_id, "", HIDDEN_LOCK);
 }
 
 bool lock_fail_as_held(const struct lock_record *holder, struct error *error)
 {
     error_set(error, "another push is writing there: %s",
               *holder->name ? holder->name : "an unknown job");
-    error->code = EAGAIN;
     return false;
 }
 
@@ -51,19 +50,18 @@ static enum kernel_lock ask_kernel(int folder, const char *name)
     return state;
 }
 
-bool lock_has_holder(int folder, uint32_t domain)
+bool lock_has_holder(int folder, uint32_t lock_id)
 {
     micros deadline = clock_now() + SILENCE_UNTIL_ABANDONED;
-    struct phrase name = file_name(domain);
     struct lock_record first, later;
     enum kernel_lock state;
 
-    if (!lock_record_read(folder, name.text, false, &first))
+    if (!lock_record_read(folder, lock_id, false, &first))
         return false;
-    while ((state = ask_kernel(folder, name.text)) == KERNEL_LOCK_UNSURE &&
+    while ((state = ask_kernel(folder, file_name(lock_id).text)) == KERNEL_LOCK_UNSURE &&
            clock_now() < deadline) {
         (void)usleep(HEARTBEAT_POLL); /* A shorter sleep only means another round. */
-        if (!lock_record_read(folder, name.text, false, &later))
+        if (!lock_record_read(folder, lock_id, false, &later))
             return false;
         if (later.heartbeat != first.heartbeat || later.job != first.job ||
             later.host != first.host)
@@ -73,77 +71,85 @@ bool lock_has_holder(int folder, uint32_t domain)
 }
 
 /*
- * Gives -1 with EAGAIN if the lock has a holder. The file is not opened for writing until that is
- * known, since NFS would then stop noticing what the holder writes. In a sticky folder O_CREAT is
- * refused on another user's file, although a plain open is not.
+ * Returns -1 with `is_busy` set if the lock has a holder, and otherwise with errno. The file is not
+ * opened for writing until it is known to have none, since NFS would then stop noticing what the
+ * holder writes. In a sticky folder O_CREAT is refused on another user's file, although a plain
+ * open is not.
  */
-static int open_lock_file(int folder, uint32_t domain, bool *created)
+static int open_lock_file(struct lock *lock, bool *created)
 {
-    struct phrase name = file_name(domain);
+    int folder = lock->folder;
+    uint32_t lock_id = lock->id;
+    struct phrase name = file_name(lock_id);
     int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
     int fd = openat(folder, name.text, flags | O_CREAT | O_EXCL, 0600);
     struct lock_record abandoned, found;
 
     *created = fd >= 0;
     if (fd >= 0)
-        (void)fchmod(fd, 0666); /* for other users; not every file system has modes */
+        (void)fchmod(fd, 0666); /* Other users must be able to take it over, if modes exist. */
     if (fd >= 0 || errno != EEXIST)
         return fd;
     /* A file that is closed to the user may be their own, which they can open up. */
-    if (!lock_record_read(folder, name.text, false, &abandoned) && errno == EACCES &&
+    if (!lock_record_read(folder, lock_id, false, &abandoned) && errno == EACCES &&
         fchmodat(folder, name.text, 0666, AT_SYMLINK_NOFOLLOW) < 0) {
         errno = EACCES;
         return -1;
     }
     /* The file may also have gone, and been made anew by the next holder. */
-    if (lock_has_holder(folder, domain) ||
-        (lock_record_read(folder, name.text, false, &found) &&
-         (found.job != abandoned.job || found.host != abandoned.host))) {
-        errno = EAGAIN;
+    lock->is_busy = lock_has_holder(folder, lock_id) ||
+                    (lock_record_read(folder, lock_id, false, &found) &&
+                     (found.job != abandoned.job || found.host != abandoned.host));
+    if (lock->is_busy)
         return -1;
-    }
     fd = openat(folder, name.text, flags);
-    if (fd < 0 && (errno == ENOENT || errno == ESTALE))
-        errno = EAGAIN;
+    lock->is_busy = fd < 0 && (errno == ENOENT || errno == ESTALE || errno == EAGAIN);
     return fd;
 }
 
-/* A file that its holder has just removed is no lock. */
-static bool is_current(const struct lock *lock)
+/*
+ * Returns the number of names of the open file, or 0 if the lock's name is not among them. A file
+ * that its holder has just removed is no lock.
+ */
+static nlink_t count_names(const struct lock *lock)
 {
     struct stat opened, named;
+    bool is_named =
+        fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) &&
+        fstatat(lock->folder, file_name(lock->id).text, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+        named.st_ino == opened.st_ino;
 
-    return fstat(lock->fd, &opened) == 0 && S_ISREG(opened.st_mode) &&
-           fstatat(lock->folder, file_name(lock->domain).text, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
-           named.st_ino == opened.st_ino;
+    return is_named ? MAX(MAX(opened.st_nlink, named.st_nlink), 1) : 0;
 }
 
 static bool is_ours(const struct lock *lock)
 {
     struct lock_record record;
 
-    return is_current(lock) &&
-           (!lock->is_signed ||
-            (lock_record_read(lock->folder, file_name(lock->domain).text, false, &record) &&
-             record.job == lock->job && record.host == lock->host));
+    return count_names(lock) > 0 &&
+           (!lock->is_signed || (lock_record_read(lock->folder, lock->id, false, &record) &&
+                                 record.job == lock->job && record.host == lock->host));
 }
 
-static bool fail_as_taken(const struct lock *lock, struct error *error)
+static bool fail_as_taken(struct lock *lock, struct error *error)
 {
     struct lock_record holder;
 
-    (void)lock_record_read(lock->folder, file_name(lock->domain).text, false, &holder);
+    lock->is_busy = true;
+
+    (void)lock_record_read(lock->folder, lock->id, false, &holder);
     return lock_fail_as_held(&holder, error);
 }
 
 /*
- * NFS writes whole pages, so a beat after the lock was lost would undo the new holder's signature.
- * One that cannot be written may cost the lock, which lock_check_kept then finds.
+ * NFS writes whole pages, so a heartbeat after the lock was lost would undo the new holder's
+ * signature. A heartbeat that cannot be written may cost the lock, which lock_check_kept then
+ * finds.
  */
-static void *beat(void *argument)
+static void *write_heartbeats(void *argument)
 {
     const struct lock *lock = argument;
-    struct pollfd stop = {lock->stop_heart, POLLIN, 0};
+    struct pollfd stop = {lock->stop_fd, POLLIN, 0};
 
     for (uint64_t count = 1; poll(&stop, 1, HEARTBEAT_INTERVAL / MILLISECOND) == 0; count++)
         if (is_ours(lock))
@@ -153,36 +159,22 @@ static void *beat(void *argument)
 
 static bool start_heartbeat(struct lock *lock, struct error *error)
 {
-    lock->stop_heart = eventfd(0, EFD_CLOEXEC);
-    lock->beating = (lock->stop_heart >= 0 || FAIL_ERRNO(error, "cannot keep the lock")) &&
-                    workers_start_thread(&lock->heart, beat, lock, error);
-    if (!lock->beating)
-        io_close(&lock->stop_heart);
-    return lock->beating;
+    lock->stop_fd = eventfd(0, EFD_CLOEXEC);
+    lock->has_heartbeat =
+        (lock->stop_fd >= 0 || FAIL_ERRNO(error, "cannot keep the lock")) &&
+        workers_start_thread(&lock->heartbeat_thread, write_heartbeats, lock, error);
+    if (!lock->has_heartbeat)
+        io_close(&lock->stop_fd);
+    return lock->has_heartbeat;
 }
 
 static void stop_heartbeat(struct lock *lock)
 {
     /* Neither call can fail on a descriptor and a thread that are ours. */
-    (void)eventfd_write(lock->stop_heart, 1);
-    (void)pthread_join(lock->heart, NULL);
-    io_close(&lock->stop_heart);
-    lock->beating = false;
-}
-
-/*
- * A snapshot by hard links gives a lock's file another name, as somebody would who wants another
- * file overwritten. So such a file is never written. It is removed, and the next try makes a new
- * one.
- */
-static bool remove_if_linked(const struct lock *lock)
-{
-    struct stat status;
-
-    if (fstat(lock->fd, &status) == 0 && status.st_nlink == 1)
-        return false;
-    (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* Or it stays in the way. */
-    return true;
+    (void)eventfd_write(lock->stop_fd, 1);
+    (void)pthread_join(lock->heartbeat_thread, NULL);
+    io_close(&lock->stop_fd);
+    lock->has_heartbeat = false;
 }
 
 static bool acquire(struct lock *lock, const struct lock_record *record, struct error *error)
@@ -190,14 +182,21 @@ static bool acquire(struct lock *lock, const struct lock_record *record, struct 
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     bool created;
 
-    lock->fd = open_lock_file(lock->folder, lock->domain, &created);
+    lock->fd = open_lock_file(lock, &created);
     if (lock->fd < 0)
-        return errno == EAGAIN ? fail_as_taken(lock, error)
-                               : FAIL_ERRNO(error, "cannot write there");
+        return lock->is_busy ? fail_as_taken(lock, error) : FAIL_ERRNO(error, "cannot write there");
 
     bool locked = fcntl(lock->fd, F_OFD_SETLK, &whole) == 0;
-    if ((!locked && (errno == EAGAIN || errno == EACCES)) || !is_current(lock) ||
-        (!created && remove_if_linked(lock)))
+    nlink_t names = !locked && (errno == EAGAIN || errno == EACCES) ? 0 : count_names(lock);
+    /*
+     * A snapshot by hard links gives a lock's file another name, and so would somebody who wants
+     * another file overwritten. Such a file is never written. It is removed, and the next try makes
+     * a new one.
+     */
+    bool is_linked = !created && names > 1;
+    if (is_linked)
+        (void)unlinkat(lock->folder, file_name(lock->id).text, 0); /* Or it stays in the way. */
+    if (names == 0 || is_linked)
         return fail_as_taken(lock, error);
     lock->is_signed = lock_record_write(lock->fd, record);
     if (locked && file_system_of(lock->fd).is_local)
@@ -210,12 +209,12 @@ static bool acquire(struct lock *lock, const struct lock_record *record, struct 
     return start_heartbeat(lock, error);
 }
 
-bool lock_take(struct lock *lock, int parent, const char *path, uint32_t domain,
-               const struct lock_record *record, struct error *error)
+bool lock_take(struct lock *lock, int folder, uint32_t lock_id, const struct lock_record *record,
+               struct error *error)
 {
-    *lock = (struct lock){.folder = openat(parent, path, O_PATH | O_DIRECTORY | O_CLOEXEC),
+    *lock = (struct lock){.folder = openat(folder, ".", O_PATH | O_CLOEXEC),
                           .fd = -1,
-                          .domain = domain,
+                          .id = lock_id,
                           .job = record->job,
                           .host = record->host};
     lock->held =
@@ -250,12 +249,12 @@ void lock_release(struct lock *lock)
         return;
 
     bool ours = is_ours(lock);
-    if (lock->beating) {
+    if (lock->has_heartbeat) {
         stop_heartbeat(lock);
         io_close(&lock->fd);
     }
     if (ours)
-        (void)unlinkat(lock->folder, file_name(lock->domain).text, 0); /* The next job can. */
+        (void)unlinkat(lock->folder, file_name(lock->id).text, 0); /* The next job can remove it. */
     io_close(&lock->fd);
     io_close(&lock->folder);
     lock->held = false;

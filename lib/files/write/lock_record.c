@@ -1,4 +1,3 @@
-/* relaycp-protocol(5) describes the file. */
 #include "files/write/lock_record.h"
 
 #include <fcntl.h>
@@ -9,6 +8,7 @@
 
 #include "base/checksum.h"
 #include "base/io.h"
+#include "files/hidden.h"
 
 enum {
     HEADER_SIZE = SIGNATURE_SIZE + 16, /* The heartbeat, the flags and a count follow the text. */
@@ -33,7 +33,7 @@ void scope_sort(struct scope *scope)
         qsort(scope->hashes.items, scope->hashes.count, sizeof(uint64_t), compare_hashes);
 }
 
-bool scopes_overlap(const struct scope *left, const struct scope *right)
+bool scope_overlaps(const struct scope *left, const struct scope *right)
 {
     if (left->whole || right->whole)
         return true;
@@ -110,9 +110,10 @@ static bool read_hashes(int fd, uint32_t count, struct scope *scope)
     return true;
 }
 
-bool lock_record_read(int folder, const char *name, bool with_scope, struct lock_record *record)
+bool lock_record_read(int folder, uint32_t lock_id, bool with_scope, struct lock_record *record)
 {
-    int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int fd = openat(folder, hidden_name(lock_id, "", HIDDEN_LOCK).text,
+                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     uint8_t header[HEADER_SIZE] = {0};
 
     *record = (struct lock_record){.scope.whole = true};

@@ -7,7 +7,8 @@
 
 #include "files/write/placement.h"
 
-/*
- * Waits for other hosts of the job for as long as they take, and for other jobs as long as it may.
- */
+/* Waits for other hosts of the job however long they take, and for other jobs as long as it may. */
 bool mount_locks_take(struct placement *placement, struct error *error);
+
+/* Releases the lock on the file system that is mounted at an entry, if there is one. */
+void mount_locks_release(struct placement *placement, uint32_t index);

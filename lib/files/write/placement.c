@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/io.h"
+#include "files/content.h"
 #include "files/metadata.h"
 
 static bool compile_patterns(struct ignore *patterns, struct span strings, struct error *error)
@@ -21,18 +23,12 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
     const struct sink_request *request = &sink->config.request;
 
     placement->sink = sink;
+    placement->base = &placement->destination.base;
     placement->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     claimant_init(&placement->claimant, sink);
     placement->sweeper.claimant = &placement->claimant;
     return compile_patterns(&placement->ignore, request->words, error) &&
            compile_patterns(&placement->spared, request->spared, error);
-}
-
-void placement_unlock_mount(struct placement *placement, uint32_t index)
-{
-    for (size_t i = 0; i < placement->mount_locks.count; i++)
-        if (placement->mount_locks.items[i].entry == index)
-            lock_release(&placement->mount_locks.items[i].lock);
 }
 
 void placement_free(struct placement *placement)
@@ -49,9 +45,7 @@ void placement_free(struct placement *placement)
     free(placement->sources.list.items);
     free(placement->sweeper.busy.items);
     free(placement->claimant.scope.hashes.items);
-    free((void *)placement->marks);
-    free(placement->stamps);
-    free(placement->old_modes);
+    free(placement->states);
 }
 
 static enum source_match match_folder(const struct placement *placement, const char *folder,
@@ -64,7 +58,7 @@ static enum source_match match_folder(const struct placement *placement, const c
     return source_ids_match(&placement->sources, AT_FDCWD, folder, &status, entry);
 }
 
-static bool find_own_source(void *context, const char *folder, size_t height, struct error *error)
+static bool find_own_source(void *context, const char *folder, struct error *error)
 {
     struct placement *placement = context;
 
@@ -73,8 +67,7 @@ static bool find_own_source(void *context, const char *folder, size_t height, st
     return false; /* Only DEST itself matters. */
 }
 
-static bool refuse_source_above(void *placement, const char *folder, size_t height,
-                                struct error *error)
+static bool refuse_source_above(void *placement, const char *folder, struct error *error)
 {
     return match_folder(placement, folder, NO_ENTRY) == SOURCE_NONE ||
            FAIL(error, "%s: is the source itself, and DEST lies inside it", folder);
@@ -112,7 +105,7 @@ bool placement_open(struct placement *placement, enum destination_use use, struc
     if (manifest_count(manifest) == 2 && (manifest_get(manifest, 1).flags & ENTRY_LONE))
         lone = manifest_get(manifest, 1).name;
 
-    /* Not even a lock is made in the source. */
+    /* This comes before DEST is opened, since not even a lock may be made in the source. */
     (void)destination_visit_upwards(request->destination, find_own_source, placement, error);
     if (placement->is_in_source)
         use = USE_READ;
@@ -132,18 +125,16 @@ bool placement_open(struct placement *placement, enum destination_use use, struc
 
 bool placement_begin(struct placement *placement, struct error *error)
 {
-    uint32_t count = manifest_count(&placement->manifest);
-
-    return (placement->stamps = memory_allocate(count, sizeof *placement->stamps, error)) &&
-           (placement->old_modes = memory_allocate(count, sizeof *placement->old_modes, error)) &&
-           (placement->marks = memory_allocate(count, sizeof *placement->marks, error));
+    placement->states =
+        memory_allocate(manifest_count(&placement->manifest), sizeof *placement->states, error);
+    return placement->states != NULL;
 }
 
 bool placement_deletes_in(const struct placement *placement, uint32_t index)
 {
     return placement->sink->config.request.delete_extra &&
            placement_owns_folder(placement, index) &&
-           !is_marked(placement, index, MARK_SPARED | MARK_SOURCE);
+           !placement_has(placement, index, MARK_SPARED | MARK_SOURCE);
 }
 
 bool placement_owns_folder(const struct placement *placement, uint32_t index)
@@ -152,10 +143,26 @@ bool placement_owns_folder(const struct placement *placement, uint32_t index)
            !(manifest_get(&placement->manifest, index).flags & ENTRY_IMPLIED);
 }
 
-static const char *build_path(const struct placement *placement, uint32_t index,
-                              enum hidden_kind hiding, struct path *path)
+bool placement_holds_lock(const struct placement *placement, uint32_t lock_id)
 {
     const struct destination *destination = &placement->destination;
+
+    return (destination->name_lock.held && lock_id == destination->name_lock.id) ||
+           (destination->folder_lock.held && lock_id == destination->folder_lock.id);
+}
+
+static bool is_final(const struct placement *placement, uint32_t index, enum entry_name name)
+{
+    return name == NAME_FINAL ||
+           (name == NAME_CURRENT && !entry_is_staged(&placement->states[index]));
+}
+
+const char *placement_path(const struct placement *placement, uint32_t index, enum entry_name name,
+                           struct path *path)
+{
+    const struct destination *destination = &placement->destination;
+    enum hidden_kind kind = name == NAME_REPLACED ? HIDDEN_OLD : HIDDEN_PART;
+    bool hide = !is_final(placement, index, name);
 
     path_clear(path);
     for (;;) {
@@ -165,9 +172,10 @@ static const char *build_path(const struct placement *placement, uint32_t index,
             entry.name = destination->root_name;
         else if (*destination->lone_name)
             entry.name = destination->lone_name;
-        if (hiding != HIDDEN_NOT && !is_marked(placement, index, MARK_INSIDE)) {
-            path_prepend(path, hidden_name(destination->domain, entry.name, hiding).text);
-            hiding = HIDDEN_NOT;
+        /* Only the topmost staged entry on the way has a hidden name. */
+        if (hide && !placement_has(placement, index, MARK_INSIDE)) {
+            path_prepend(path, hidden_name(destination->lock_id, entry.name, kind).text);
+            hide = false;
         } else if (*entry.name) {
             path_prepend(path, entry.name);
         }
@@ -177,33 +185,59 @@ static const char *build_path(const struct placement *placement, uint32_t index,
     }
 }
 
-const char *final_path(const struct placement *placement, uint32_t index, struct path *path)
+static bool is_source(const struct placement *placement, uint32_t index, enum entry_name name)
 {
-    return build_path(placement, index, HIDDEN_NOT, path);
+    return placement_has(placement, index, MARK_SOURCE) && is_final(placement, index, name);
 }
 
-const char *staged_path(const struct placement *placement, uint32_t index, struct path *path)
+/* A source that was sent as a link is compared as one. */
+static bool follows(const struct placement *placement, uint32_t index, enum entry_name name)
 {
-    return build_path(placement, index, HIDDEN_PART, path);
+    return is_source(placement, index, name) &&
+           !S_ISLNK(manifest_get(&placement->manifest, index).mode);
 }
 
-const char *current_path(const struct placement *placement, uint32_t index, struct path *path)
+bool placement_find(const struct placement *placement, uint32_t index, enum entry_name name,
+                    struct path *path, struct location *at)
 {
-    return (is_marked(placement, index, MARK_STAGED) ? staged_path : final_path)(placement, index,
-                                                                                 path);
+    *at = (struct location){.folder = placement->base->fd,
+                            .name = placement_path(placement, index, name, path)};
+    return is_source(placement, index, name) || beneath_find(placement->base, at->name, at);
 }
 
-const char *hidden_path(const struct placement *placement, uint32_t index, enum hidden_kind kind,
-                        struct path *path)
+bool placement_stat(const struct placement *placement, uint32_t index, enum entry_name name,
+                    struct stat *status)
 {
-    return build_path(placement, index, kind, path);
+    struct path path;
+    struct location at;
+    bool ok = placement_find(placement, index, name, &path, &at) &&
+              fstatat(at.folder, at.name, status,
+                      follows(placement, index, name) ? 0 : AT_SYMLINK_NOFOLLOW) == 0;
+
+    location_release(&at);
+    return ok;
+}
+
+int placement_open_entry(const struct placement *placement, uint32_t index, enum entry_name name,
+                         int flags)
+{
+    struct path path;
+    struct location at;
+
+    flags |= O_NONBLOCK | O_CLOEXEC | (follows(placement, index, name) ? 0 : O_NOFOLLOW);
+
+    int fd =
+        placement_find(placement, index, name, &path, &at) ? openat(at.folder, at.name, flags) : -1;
+    location_release(&at);
+    return fd;
 }
 
 bool placement_blame(struct placement *placement, uint32_t index, struct error *error)
 {
     struct path path;
 
-    return destination_blame(&placement->destination, final_path(placement, index, &path), error);
+    return destination_blame(&placement->destination,
+                             placement_path(placement, index, NAME_FINAL, &path), error);
 }
 
 bool placement_fail(struct placement *placement, uint32_t index, const char *what,
@@ -211,7 +245,7 @@ bool placement_fail(struct placement *placement, uint32_t index, const char *wha
 {
     error_set_errno(error, "%s", what);
     /* Only this job makes names in a staged folder, and it makes each once. */
-    if (error->code == EEXIST && is_marked(placement, index, MARK_INSIDE))
+    if (error->code == EEXIST && placement_has(placement, index, MARK_INSIDE))
         error_advise(error, "%s", SAME_NAME_ADVICE);
     return placement_blame(placement, index, error);
 }
@@ -228,31 +262,44 @@ bool placement_fail_as_source(struct placement *placement, uint32_t index, struc
     return placement_blame(placement, index, error);
 }
 
-bool placement_check_unchanged(struct placement *placement, uint32_t index,
-                               const struct stat *status, struct error *error)
+bool placement_check_status(struct placement *placement, uint32_t index, const struct stat *status,
+                            struct error *error)
 {
-    enum stamp_difference difference = stamp_compare(placement->stamps[index], stamp_of(status));
+    struct entry_state *state = &placement->states[index];
+    enum stamp_difference difference = stamp_compare(state->stamp, stamp_of(status));
 
     if (difference == STAMP_TOUCHED)
-        mark(placement, index, MARK_SUSPECT);
+        state->marks |= MARK_SUSPECT;
     return difference != STAMP_CHANGED || placement_fail_as_changed(placement, index, error);
 }
 
-int placement_no_follow(const struct placement *placement, uint32_t index)
+bool placement_check_file(struct placement *placement, uint32_t index, int fd, struct error *error)
 {
-    return is_marked(placement, index, MARK_SOURCE) &&
-                   !S_ISLNK(manifest_get(&placement->manifest, index).mode)
-               ? 0
-               : O_NOFOLLOW;
+    struct stat status;
+
+    return fstat(fd, &status) == 0 ? placement_check_status(placement, index, &status, error)
+                                   : placement_fail(placement, index, "cannot look at it", error);
 }
 
-bool placement_stat(const struct placement *placement, uint32_t index, const char *path,
-                    struct stat *status)
+bool placement_holes_are_blank(const struct placement *placement, uint32_t index,
+                               enum entry_name name, const struct entry *entry)
 {
-    return (placement_no_follow(placement, index) ? lstat(path, status) : stat(path, status)) == 0;
+    struct segment found;
+
+    if (!(entry->flags & ENTRY_SPARSE))
+        return true;
+
+    int fd = placement_open_entry(placement, index, name, O_RDONLY);
+    bool blank =
+        fd >= 0 &&
+        content_find_data_in_holes(fd, entry, 0, &found, &placement->sink->progress_count) &&
+        found.length == 0;
+    io_close(&fd);
+    return blank;
 }
 
-bool has_same_size(const char *path, const struct stat *status, const struct entry *entry)
+bool placement_has_same_size(const struct location *at, const struct stat *status,
+                             const struct entry *entry)
 {
     char target[PATH_MAX];
 
@@ -261,74 +308,87 @@ bool has_same_size(const char *path, const struct stat *status, const struct ent
     if (!S_ISLNK(entry->mode))
         return status->st_rdev == entry->size;
 
-    ssize_t length = readlink(path, target, sizeof target);
+    ssize_t length = readlinkat(at->folder, at->name, target, sizeof target);
     return length >= 0 &&
            span_equal((struct span){(uint8_t *)target, (size_t)length}, span_of(entry->target));
 }
 
 static void inherit_marks(struct placement *placement, uint32_t index, const struct entry *entry)
 {
+    struct entry_state *state = &placement->states[index];
     struct path path;
 
     if (index == ROOT_ENTRY) {
-        mark(placement, index, placement->is_in_source ? MARK_SOURCE : 0);
+        state->marks |= placement->is_in_source ? MARK_SOURCE : 0;
         return;
     }
-    mark(placement, index, placement->marks[entry->parent] & (MARK_SOURCE | MARK_SPARED));
+
+    const struct entry_state *parent = &placement->states[entry->parent];
+    state->marks |=
+        (parent->marks & (MARK_SOURCE | MARK_SPARED)) | (entry_is_staged(parent) ? MARK_INSIDE : 0);
     if (placement->spared.rules.count > 0 &&
         ignore_matches(&placement->spared, manifest_path(&placement->manifest, index, &path), true))
-        mark(placement, index, MARK_SPARED);
+        state->marks |= MARK_SPARED;
 }
 
-/* Leaves `old->st_mode` 0 if nothing has the name. */
-static bool look_at(struct placement *placement, uint32_t index, const char *path, struct stat *old,
-                    struct error *error)
+/* Sets `old->st_mode` to 0 if nothing has the name, and sets MARK_SOURCE if the source has it. */
+static bool look_at(struct placement *placement, uint32_t index, const struct location *at,
+                    struct stat *old, struct error *error)
 {
     const struct sink_request *request = &placement->sink->config.request;
     enum source_match match = SOURCE_NONE;
 
-    if (!placement_stat(placement, index, path, old)) {
+    if (fstatat(at->folder, at->name, old,
+                follows(placement, index, NAME_FINAL) ? 0 : AT_SYMLINK_NOFOLLOW) < 0) {
         old->st_mode = 0;
         return errno == ENOENT || placement_fail(placement, index, "cannot look at it", error);
     }
-    if (index != ROOT_ENTRY && !is_marked(placement, index, MARK_SOURCE))
-        match = source_ids_match(&placement->sources, AT_FDCWD, path, old, index);
+    if (index != ROOT_ENTRY && !placement_has(placement, index, MARK_SOURCE))
+        match = source_ids_match(&placement->sources, at->folder, at->name, old, index);
     if (match == SOURCE_OTHER && (request->kind != SINK_CHECK || request->dry_run))
         return placement_fail_as_source(placement, index, error);
     if (match != SOURCE_OWN)
         return true;
-    mark(placement, index, MARK_SOURCE);
-    return placement_stat(placement, index, path, old) ||
+    placement->states[index].marks |= MARK_SOURCE;
+    return placement_stat(placement, index, NAME_FINAL, old) ||
            placement_fail(placement, index, "cannot look at it", error);
+}
+
+static enum found classify(const struct placement *placement, const struct location *at,
+                           const struct stat *old, const struct entry *entry)
+{
+    if ((old->st_mode & S_IFMT) != (entry->mode & S_IFMT))
+        return old->st_mode ? FOUND_CLASH : FOUND_NOTHING;
+    if (S_ISDIR(entry->mode) || !placement_has_same_size(at, old, entry))
+        return FOUND_SAME_KIND;
+    return S_ISREG(entry->mode) && placement->sink->config.request.quick &&
+                   time_fits(old->st_mtim, entry->modified)
+               ? FOUND_TRUSTED
+               : FOUND_SAME_SIZE;
 }
 
 bool placement_inspect(struct placement *placement, uint32_t index, const struct entry *entry,
                        struct stat *old, struct error *error)
 {
-    struct path storage;
+    struct entry_state *state = &placement->states[index];
+    struct path path;
+    struct location at;
 
     placement->sink->progress_count++;
     inherit_marks(placement, index, entry);
-    if (index == ROOT_ENTRY ? placement->destination.absent
-                            : !is_marked(placement, entry->parent, MARK_OLD))
+    if (index == ROOT_ENTRY ? !placement->base->is_open
+                            : !entry_is_old(&placement->states[entry->parent]))
         return true;
+    if (!placement_find(placement, index, NAME_FINAL, &path, &at))
+        return errno == ENOENT || placement_fail(placement, index, "cannot look at it", error);
 
-    const char *path = final_path(placement, index, &storage);
-    if (!look_at(placement, index, path, old, error))
-        return false;
-    if ((old->st_mode & S_IFMT) != (entry->mode & S_IFMT)) {
-        mark(placement, index, old->st_mode ? MARK_CLASH : 0);
-        return true;
+    bool ok = look_at(placement, index, &at, old, error);
+    if (ok)
+        state->found = (uint8_t)classify(placement, &at, old, entry);
+    location_release(&at);
+    if (entry_is_old(state)) {
+        state->stamp = stamp_of(old);
+        placement->has_old_content |= S_ISREG(entry->mode);
     }
-
-    bool same_size = has_same_size(path, old, entry);
-    mark(placement, index, MARK_OLD | (same_size ? MARK_SAME_SIZE : 0));
-    placement->stamps[index] = stamp_of(old);
-    if (S_ISREG(entry->mode)) {
-        placement->has_old_content = true;
-        if (same_size && placement->sink->config.request.quick &&
-            time_fits(old->st_mtim, entry->modified))
-            mark(placement, index, MARK_TRUSTED);
-    }
-    return true;
+    return ok;
 }

@@ -9,34 +9,16 @@
 #include "files/ignore.h"
 #include "files/layout.h"
 #include "files/source_ids.h"
-#include "files/stamp.h"
 #include "files/write/destination.h"
+#include "files/write/entry_state.h"
 #include "files/write/flush.h"
-#include "files/write/leftovers.h"
+#include "files/write/leftover.h"
 #include "payload/sink.h"
 
 #define SAME_NAME_ADVICE \
     "DEST takes two of the source's names for one, as a file system that ignores letter case does"
 
-enum mark {
-    MARK_OLD = 1 << 0,       /* the final name holds the same kind of thing */
-    MARK_CLASH = 1 << 1,     /* it holds another kind */
-    MARK_SAME_SIZE = 1 << 2, /* of a file; of anything else, the same target or device */
-    MARK_TRUSTED = 1 << 3,   /* --quick takes the old file as right */
-    MARK_INSIDE = 1 << 4,    /* its parent is staged */
-    MARK_STAGED = 1 << 5,
-    MARK_SOURCE = 1 << 6,     /* The final name is the entry's own source, and is only read. */
-    MARK_PARTIAL = 1 << 7,    /* an earlier job left its staged file */
-    MARK_WHOLE = 1 << 8,      /* the staged file has all its content */
-    MARK_DRESSED = 1 << 9,    /* the staged or old entry has its metadata */
-    MARK_OPENED_UP = 1 << 10, /* an old folder that was made writable for now */
-    MARK_OMITTED = 1 << 11,
-    MARK_SPARED = 1 << 12,  /* --delete removes nothing at or under this name. */
-    MARK_SUSPECT = 1 << 13, /* A file that it is made from was touched, so it must be read again. */
-    MARK_CARRIED = 1 << 14, /* Extras of the old folder have been linked into the staged one. */
-};
-
-/* See mount_locks.h. */
+/* The lock on a file system that is mounted at an entry. mount_locks.h says why it is taken. */
 struct mount_lock {
     uint32_t entry;
     dev_t device;
@@ -48,23 +30,21 @@ struct placement {
     struct sink *sink;
     struct claimant claimant;
     struct manifest manifest;
-    const struct layout *layout; /* NULL if the files do not arrive in blocks of their own */
-    struct phrase unpack_folder; /* the hidden name that holds an archive's files, or "" */
+    struct entry_state *states;  /* One for each entry, from placement_begin on. */
+    const struct layout *layout; /* NULL if the files do not arrive in blocks of their own. */
+    struct phrase unpack_folder; /* The hidden name that holds an archive's files, or "". */
     struct source_ids sources;
     struct destination destination;
+    struct beneath *base; /* The destination's base, at which the entries' paths start. */
     struct ignore ignore;
     struct ignore spared;
     struct sweeper sweeper;
     struct flusher flusher;
-    struct lookup carried; /* the inode numbers of extras, as carry.c last linked them */
+    struct lookup carried; /* The inode numbers of the extras that carry_extras has linked. */
     ARRAY(struct mount_lock) mount_locks;
 
-    /* These have an item for each entry. */
-    _Atomic uint16_t *marks;
-    struct stamp *stamps; /* of the old entry, and of the staged one once that is finished */
-    uint16_t *old_modes;  /* of folders with MARK_OPENED_UP */
-
-    pthread_mutex_t room_lock; /* It guards the next two, which belong to room_make. */
+    /* These belong to room_make. */
+    pthread_mutex_t room_lock;
     bool room_tried;
     bool room_made;
 
@@ -74,78 +54,85 @@ struct placement {
     bool has_old_content;
 };
 
+enum entry_name {
+    NAME_FINAL,
+    NAME_STAGED,
+    NAME_CURRENT,  /* Before the commit: the staged name if it is staged, else the final. */
+    NAME_REPLACED, /* The hidden name to which the commit moves what it replaces. */
+};
+
 /* Compiles the request's patterns. `placement` must be all zeros. */
 bool placement_init(struct placement *placement, struct sink *sink, struct error *error);
 void placement_free(struct placement *placement);
 
-/* Decodes the manifest and the sources' ids, and opens DEST. */
+/* Decodes the manifest and the sources' ids, opens DEST, and calls placement_begin. */
 bool placement_open(struct placement *placement, enum destination_use use, struct error *error);
 
-/* Once the manifest is whole: makes room for the marks. */
+/* Allocates the entries' states, once the manifest is whole. */
 bool placement_begin(struct placement *placement, struct error *error);
 
 /* Gives the claimant the names that the manifest has for the folder DEST. */
 bool placement_set_scope(struct placement *placement, struct error *error);
 
-/* Looks at an entry's final name, after its parent's. `old` is set with MARK_OLD or MARK_CLASH. */
+/*
+ * Looks at an entry's final name, and sets its `found`. Its parent must have been inspected. `old`
+ * gets the status of whatever was found.
+ */
 bool placement_inspect(struct placement *placement, uint32_t index, const struct entry *entry,
                        struct stat *old, struct error *error);
 
-static inline bool is_marked(const struct placement *placement, uint32_t index, unsigned marks)
+/* Returns whether the entry has any of these marks. */
+static inline bool placement_has(const struct placement *placement, uint32_t index, unsigned marks)
 {
-    return (placement->marks[index] & marks) != 0;
+    return (placement->states[index].marks & marks) != 0;
 }
 
-static inline void mark(struct placement *placement, uint32_t index, unsigned marks)
-{
-    placement->marks[index] |= (uint16_t)marks;
-}
-
-static inline void unmark(struct placement *placement, uint32_t index, unsigned marks)
-{
-    placement->marks[index] &= (uint16_t)~marks;
-}
-
-/*
- * Paths relative to the base, valid while `path` is. The current one is the staged path if the
- * entry is staged, and else the final one. That holds only until the commit.
- */
-const char *final_path(const struct placement *placement, uint32_t index, struct path *path);
-const char *staged_path(const struct placement *placement, uint32_t index, struct path *path);
-const char *current_path(const struct placement *placement, uint32_t index, struct path *path);
-const char *hidden_path(const struct placement *placement, uint32_t index, enum hidden_kind kind,
-                        struct path *path);
-
-/* Whether all that a folder holds is the source's business, as --delete needs to know. */
+/* Returns whether the source stands for the whole folder, and not just for some names in it. */
 bool placement_owns_folder(const struct placement *placement, uint32_t index);
 
-/* Whether --delete removes what the source lacks from the old folder under an entry's name. */
+/* Returns whether --delete removes what the source lacks from the folder at an entry's name. */
 bool placement_deletes_in(const struct placement *placement, uint32_t index);
 
+/* Returns whether hidden names with this lock id are this job's own. */
+bool placement_holds_lock(const struct placement *placement, uint32_t lock_id);
+
+/* Returns a path below the base, which lasts as long as `path`. */
+const char *placement_path(const struct placement *placement, uint32_t index, enum entry_name name,
+                           struct path *path);
+
 /*
- * These look at or open one of the entry's paths, and report like system calls. They follow a link
- * only in the source itself, where -L has sent what it leads to.
+ * These are for reading an entry, and report a failure in errno. They follow links only in the
+ * final name of an entry with MARK_SOURCE, where -L may have sent what a link leads to.
  */
-bool placement_stat(const struct placement *placement, uint32_t index, const char *path,
+bool placement_find(const struct placement *placement, uint32_t index, enum entry_name name,
+                    struct path *path, struct location *at);
+bool placement_stat(const struct placement *placement, uint32_t index, enum entry_name name,
                     struct stat *status);
-int placement_no_follow(const struct placement *placement, uint32_t index); /* a flag for open */
+int placement_open_entry(const struct placement *placement, uint32_t index, enum entry_name name,
+                         int flags);
 
-/* Whether what is at `path`, which is no folder, has the entry's size, target or device number. */
-bool has_same_size(const char *path, const struct stat *status, const struct entry *entry);
+/* Returns whether what is at `at`, which is no folder, has the entry's size, target or device. */
+bool placement_has_same_size(const struct location *at, const struct stat *status,
+                             const struct entry *entry);
 
-/* Compares `status` with the entry's stamp. Fails if it has changed, and marks it if that is
- * unsure. */
-bool placement_check_unchanged(struct placement *placement, uint32_t index,
-                               const struct stat *status, struct error *error);
+/* Returns whether a file could be read, and has only zeros where the entry has holes. */
+bool placement_holes_are_blank(const struct placement *placement, uint32_t index,
+                               enum entry_name name, const struct entry *entry);
 
-/* Record that the entry was changed by something else, or that it is a source. Always false. */
-bool placement_fail_as_changed(struct placement *placement, uint32_t index, struct error *error);
-bool placement_fail_as_source(struct placement *placement, uint32_t index, struct error *error);
+/*
+ * These compare a file with the entry's stamp. They fail if it has changed, and set MARK_SUSPECT if
+ * only its content can tell.
+ */
+bool placement_check_status(struct placement *placement, uint32_t index, const struct stat *status,
+                            struct error *error);
+bool placement_check_file(struct placement *placement, uint32_t index, int fd, struct error *error);
 
-/* Releases the lock on the file system that is mounted at an entry, if there is one. */
-void placement_unlock_mount(struct placement *placement, uint32_t index);
-
-/* These name the entry's final path before the recorded error, or before errno. Always false. */
+/*
+ * These record an error under the entry's final path, and return false. placement_blame puts the
+ * path in front of an error that is already recorded, and placement_fail describes errno.
+ */
 bool placement_blame(struct placement *placement, uint32_t index, struct error *error);
 bool placement_fail(struct placement *placement, uint32_t index, const char *what,
                     struct error *error);
+bool placement_fail_as_changed(struct placement *placement, uint32_t index, struct error *error);
+bool placement_fail_as_source(struct placement *placement, uint32_t index, struct error *error);

@@ -7,36 +7,36 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/io.h"
+#include "files/file_system.h"
 #include "files/metadata.h"
 #include "files/write/carry.h"
 #include "files/write/extras.h"
 #include "files/write/stage.h"
 
 enum {
-    LISTINGS_MAX = 4 /* of a folder that keeps getting new files */
+    LISTINGS_MAX = 4 /* A folder that keeps getting new files is listed this often. */
 };
 
 struct dismantling {
     struct placement *placement;
-    const char *new_top;
-    size_t path_length; /* of the replaced entry's path in the manifest */
-    bool stuck;         /* Something could not be removed. */
+    const char *new_top; /* The entry's final path, where the new folder now is. */
+    size_t path_length;  /* The length of the entry's path in the manifest. */
+    bool stuck;          /* Something could not be removed. */
     struct error why_stuck;
 };
 
 /* One folder of the walk. */
 struct level {
     struct dismantling *dismantling;
-    uint32_t entry; /* that has taken the folder's place, or NO_ENTRY inside an extra */
-    bool deleting;
-    bool removing;
-    bool may_exchange;
+    uint32_t entry; /* The entry that has taken the folder's place, or NO_ENTRY inside an extra. */
+    bool deleting;  /* --delete applies to this folder, so only what it spares is kept. */
+    bool removing;  /* What is not kept is removed, and not just passed over. */
+    bool may_exchange; /* A folder that is kept may change places with its copy. */
 };
 
 static bool visit(void *context, struct child *child, struct error *error);
 
-static bool note_stuck(struct dismantling *dismantling, const struct child *child)
+static bool record_stuck(struct dismantling *dismantling, const struct child *child)
 {
     if (!dismantling->stuck)
         error_set_errno(&dismantling->why_stuck, "cannot remove %s",
@@ -48,56 +48,61 @@ static bool note_stuck(struct dismantling *dismantling, const struct child *chil
 static bool remove_file(struct dismantling *dismantling, const struct child *child)
 {
     return unlinkat(child->folder, child->name, 0) == 0 || errno == ENOENT ||
-           note_stuck(dismantling, child);
+           record_stuck(dismantling, child);
 }
 
 static bool empty_folder(struct level level, struct child *child, const struct stat *status,
                          struct error *error)
 {
     errno = EBUSY;
-    if (is_mount_point(child->folder, child->name))
-        return note_stuck(level.dismantling, child);
-    open_up_folder(child->folder, child->name, status);
+    if (child_is_mount_point(child))
+        return record_stuck(level.dismantling, child);
+    folder_open_up(child->folder, child->name, status);
     for (int listing = 0; listing < LISTINGS_MAX; listing++) {
-        if (!visit_children(child, visit, &level, error))
+        if (!folder_visit_children(child, visit, &level, error))
             return false;
         if (!level.removing || unlinkat(child->folder, child->name, AT_REMOVEDIR) == 0)
             return true;
         if (errno != ENOTEMPTY || level.dismantling->stuck)
-            return note_stuck(level.dismantling, child);
+            return record_stuck(level.dismantling, child);
     }
     return FAIL(error, "a program keeps making files in the old %s",
                 child->path->length ? buffer_text(child->path) : "folder");
 }
 
-/* Renames into a folder that has its final mode and time, and leaves it those. */
+/* Renames a child into a folder that already has its final mode and time, and keeps those. */
 static bool move(struct placement *placement, const struct child *child, const char *target,
                  unsigned flags, struct error *error)
 {
-    char folder[PATH_MAX];
+    struct location at;
     struct stat status;
 
-    snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(target, '/') - target), target);
-    if (!io_make_folders(folder, error))
+    if (!beneath_make_folders(placement->base, target, (size_t)(strrchr(target, '/') - target),
+                              error))
         return false;
-    if (lstat(folder, &status) < 0)
+    if (!beneath_find(placement->base, target, &at) || fstat(at.folder, &status) < 0) {
+        location_release(&at);
         return FAIL_ERRNO(error, "cannot keep %s", buffer_text(child->path));
+    }
 
     const struct timespec times[2] = {status.st_atim, status.st_mtim};
-    bool opened = S_ISDIR(status.st_mode) && open_up_folder(AT_FDCWD, folder, &status);
-    bool ok = (flags ? renameat2(child->folder, child->name, AT_FDCWD, target, flags)
-                     : renameat(child->folder, child->name, AT_FDCWD, target)) == 0 &&
-              (!stage_flushes_each(placement) || flush_folder(&placement->flusher, folder));
-    if (!ok)
-        error_set_errno(error, "cannot keep %s", buffer_text(child->path));
-    /* Both were set a moment ago, or could not be, which has earned its warning. */
+    bool opened = folder_open_up(at.folder, "", &status);
+    bool ok = (beneath_move_in(placement->base, child->folder, child->name, target, flags) &&
+               (!stage_flushes_each(placement) ||
+                flush_folder(&placement->flusher, openat(at.folder, ".", O_RDONLY | O_CLOEXEC)))) ||
+              FAIL_ERRNO(error, "cannot keep %s", buffer_text(child->path));
+    /* If these fail, setting the folder's metadata has failed too, and has earned a warning. */
     if (opened)
-        (void)restore_mode(AT_FDCWD, folder, &status);
-    (void)utimensat(AT_FDCWD, folder, times, AT_SYMLINK_NOFOLLOW);
+        (void)folder_set_mode(at.folder, "", status.st_mode);
+    (void)utimensat(AT_FDCWD, file_system_fd_path(at.folder).text, times, 0);
+    location_release(&at);
     return ok;
 }
 
-/* An overlay renumbers a file that is linked, and some FUSE file systems number each name. */
+/*
+ * An overlay renumbers a file that is linked, and some FUSE file systems number each name. So size
+ * and time decide, unless the inode numbers have already told the two apart.
+ */
 static bool is_one_file(const struct stat *left, const struct stat *right, bool numbers_tell)
 {
     return left->st_ino == right->st_ino || (!numbers_tell && left->st_size == right->st_size &&
@@ -112,17 +117,19 @@ static bool keep_folder(const struct level *level, struct child *child, const st
                         const char *target, const struct stat *there, struct error *error)
 {
     struct dismantling *dismantling = level->dismantling;
-    bool opened = open_up_folder(AT_FDCWD, target, there);
-    struct error ignored; /* The merge does without. */
+    struct beneath *base = dismantling->placement->base;
+    bool opened = (there->st_mode & S_IRWXU) != S_IRWXU &&
+                  beneath_set_folder_mode(base, target, there->st_mode | S_IRWXU);
+    struct error ignored; /* The merge works without the exchange. */
 
     if (level->may_exchange) {
-        open_up_folder(child->folder, child->name, status);
+        folder_open_up(child->folder, child->name, status);
         (void)move(dismantling->placement, child, target, RENAME_EXCHANGE, &ignored);
     }
 
     bool ok =
         empty_folder((struct level){dismantling, NO_ENTRY, .removing = true}, child, status, error);
-    if (opened && !restore_mode(AT_FDCWD, target, there) && ok)
+    if (opened && !beneath_set_folder_mode(base, target, there->st_mode) && ok)
         return FAIL_ERRNO(error, "cannot restore the mode of %s", buffer_text(child->path));
     return ok;
 }
@@ -137,13 +144,14 @@ static bool keep(const struct level *level, struct child *child, const struct st
     struct placement *placement = level->dismantling->placement;
     struct stat there;
 
-    if (lstat(target, &there) < 0 || S_ISDIR(status->st_mode) != S_ISDIR(there.st_mode))
+    if (!beneath_stat(placement->base, target, &there) ||
+        S_ISDIR(status->st_mode) != S_ISDIR(there.st_mode))
         return move(placement, child, target, 0, error);
     if (S_ISDIR(status->st_mode))
         return keep_folder(level, child, status, target, &there, error);
 
-    bool own_is_stale = was_carried(placement, status);
-    bool other_is_stale = was_carried(placement, &there);
+    bool own_is_stale = carry_has_linked(placement, status);
+    bool other_is_stale = carry_has_linked(placement, &there);
     if (is_one_file(status, &there, own_is_stale != other_is_stale) ||
         (own_is_stale && !other_is_stale))
         return remove_file(level->dismantling, child);
@@ -182,12 +190,12 @@ static bool visit(void *context, struct child *child, struct error *error)
     struct dismantling *dismantling = level.dismantling;
     const struct placement *placement = dismantling->placement;
     struct stat status;
-    uint32_t domain;
+    uint32_t lock_id;
 
-    if (hidden_parse(child->name, &domain) != HIDDEN_NOT || is_open_remnant(child->name)) {
-        if (level.removing && !remove_child(child, error)) {
+    if (hidden_parse(child->name, &lock_id) != HIDDEN_NOT || child_is_open_remnant(child)) {
+        if (level.removing && !child_remove(child, error)) {
             errno = error->code;
-            note_stuck(dismantling, child);
+            record_stuck(dismantling, child);
         }
         return true;
     }
@@ -199,12 +207,12 @@ static bool visit(void *context, struct child *child, struct error *error)
         level.entry = manifest_find(&placement->manifest, level.entry, child->name);
     if (level.entry != NO_ENTRY)
         level.deleting = placement_deletes_in(placement, level.entry);
-    else if (!level.deleting || is_spared(placement, child, &status))
+    else if (!level.deleting || extras_is_spared(placement, child, &status))
         return keep_extra(&level, child, &status, error);
     return discard(level, child, &status, error);
 }
 
-/* The new name is no hidden one by its form, so neither a push nor `clean` removes it. */
+/* The new name does not have a hidden name's form, so neither a push nor `clean` removes it. */
 static bool set_aside(struct placement *placement, const char *old, struct error *error)
 {
     char aside[PATH_MAX];
@@ -212,7 +220,8 @@ static bool set_aside(struct placement *placement, const char *old, struct error
 
     snprintf(aside, sizeof aside, "%s.kept-%08" PRIx32, old, (uint32_t)placement->claimant.job);
     error_set(&where, "has what is left of the old folder");
-    destination_blame(&placement->destination, rename(old, aside) == 0 ? aside : old, &where);
+    destination_blame(&placement->destination,
+                      beneath_rename(placement->base, old, aside, 0) ? aside : old, &where);
     error_advise(error, "%s", where.text);
     return false;
 }
@@ -222,26 +231,32 @@ static bool dismantle(struct placement *placement, uint32_t index, const char *o
 {
     struct path final, shown;
     struct buffer path = {0};
-    struct child top = {AT_FDCWD, old, &path, &placement->sink->progress_count, 0};
+    struct location at;
     struct stat status;
+
+    if (!beneath_find(placement->base, old, &at))
+        return placement_fail(placement, index, "cannot tidy up", error);
 
     if (index != ROOT_ENTRY)
         buffer_printf(&path, "%s", manifest_path(&placement->manifest, index, &shown));
 
+    struct child top = {at.folder, at.name, &path, &placement->sink->progress_count, 0};
     struct dismantling dismantling = {.placement = placement,
-                                      .new_top = final_path(placement, index, &final),
+                                      .new_top =
+                                          placement_path(placement, index, NAME_FINAL, &final),
                                       .path_length = path.length};
     struct level level = {&dismantling, index, placement_deletes_in(placement, index), removing,
                           .may_exchange = !removing};
     bool ok = (!path.failed || FAIL_MEMORY(error)) && child_status(&top, &status, error) &&
               (status.st_mode == 0 || discard(level, &top, &status, error));
+    location_release(&at);
     buffer_free(&path);
     if (!ok) {
-        blame_root(placement, error);
+        destination_blame_root(&placement->destination, error);
         return set_aside(placement, old, error);
     }
     if (removing && dismantling.stuck) {
-        blame_root(placement, &dismantling.why_stuck);
+        destination_blame_root(&placement->destination, &dismantling.why_stuck);
         error_prefix(&dismantling.why_stuck, "the old content is left behind");
         wire_put_string(&placement->sink->warnings, dismantling.why_stuck.text);
     }

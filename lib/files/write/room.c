@@ -1,11 +1,12 @@
 #include "files/write/room.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/statvfs.h>
 
+#include "base/io.h"
 #include "base/process.h"
 #include "files/file_system.h"
-#include "files/write/extras.h"
 
 struct clearing {
     const struct placement *placement;
@@ -16,30 +17,32 @@ struct clearing {
 static bool remove_leftover(void *context, struct child *child, struct error *error)
 {
     struct clearing *clearing = context;
-    uint32_t domain;
-    enum hidden_kind kind = hidden_parse(child->name, &domain);
+    uint32_t lock_id;
+    enum hidden_kind kind = hidden_parse(child->name, &lock_id);
 
-    if (kind != HIDDEN_NOT && !is_own_domain(clearing->placement, domain) &&
-        leftover_remove(&clearing->sweeper, child, kind, domain, error))
+    if (kind != HIDDEN_NOT && !placement_holds_lock(clearing->placement, lock_id) &&
+        leftover_remove(&clearing->sweeper, child, kind, lock_id, error) == LEFTOVER_REMOVED)
         clearing->removed = true;
     return true;
 }
 
+/* While an archive is being unpacked there are no states yet, and only the base is known. */
 static bool remove_leftovers(struct placement *placement)
 {
     struct clearing clearing = {placement, {.claimant = &placement->claimant}, false};
-    atomic_uint_least64_t *progress_count = &placement->sink->progress_count;
     struct error ignored; /* The caller has the lack of room to report. */
     struct path path;
 
-    if (*placement->destination.root_name || !placement->marks)
-        (void)visit_folder(".", ".", progress_count, remove_leftover, &clearing, &ignored);
-    for (uint32_t index = 0; placement->marks && index < manifest_count(&placement->manifest);
+    if (*placement->destination.root_name || !placement->states)
+        (void)beneath_visit(placement->base, ".", ".", remove_leftover, &clearing, &ignored);
+    for (uint32_t index = 0; placement->states && index < manifest_count(&placement->manifest);
          index++)
-        if (is_marked(placement, index, MARK_OLD) && !is_marked(placement, index, MARK_SOURCE) &&
+        if (entry_is_old(&placement->states[index]) &&
+            !placement_has(placement, index, MARK_SOURCE) &&
             S_ISDIR(manifest_get(&placement->manifest, index).mode))
-            (void)visit_folder(final_path(placement, index, &path), ".", progress_count,
-                               remove_leftover, &clearing, &ignored);
+            (void)beneath_visit(placement->base,
+                                placement_path(placement, index, NAME_FINAL, &path), ".",
+                                remove_leftover, &clearing, &ignored);
     free(clearing.sweeper.busy.items);
     return clearing.removed;
 }
@@ -60,25 +63,30 @@ bool room_make(struct placement *placement)
     return made;
 }
 
-/* Some file systems do not say, and some compress. There a write will tell. */
-static uint64_t free_bytes(const char *path)
+/* Returns UINT64_MAX if the file system does not say, or compresses. There a write will tell. */
+static uint64_t free_bytes(struct placement *placement, const char *path)
 {
+    int fd = beneath_open(placement->base, path, O_PATH | O_DIRECTORY, 0);
     struct statvfs space;
+    bool known = fd >= 0 && statvfs(file_system_fd_path(fd).text, &space) == 0 &&
+                 space.f_blocks > 0 && !file_system_of(fd).may_compress;
 
-    if (statvfs(path, &space) < 0 || space.f_blocks == 0 || file_system_at(path).may_compress)
-        return UINT64_MAX;
-    return (process_user() == 0 ? space.f_bfree : space.f_bavail) * space.f_frsize;
+    io_close(&fd);
+    return known ? (process_user() == 0 ? space.f_bfree : space.f_bavail) * space.f_frsize
+                 : UINT64_MAX;
 }
 
 bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, struct error *error)
 {
     struct path storage;
-    const char *path = folder == ROOT_ENTRY ? "." : final_path(placement, folder, &storage);
+    const char *path =
+        folder == ROOT_ENTRY ? "." : placement_path(placement, folder, NAME_FINAL, &storage);
 
-    if (bytes <= free_bytes(path) || (remove_leftovers(placement) && bytes <= free_bytes(path)))
+    if (bytes <= free_bytes(placement, path) ||
+        (remove_leftovers(placement) && bytes <= free_bytes(placement, path)))
         return true;
     error_set(error, "needs %s, %s free", format_size(bytes).text,
-              format_size(free_bytes(path)).text);
-    error->code = ENOSPC;
+              format_size(free_bytes(placement, path)).text);
+
     return destination_blame(&placement->destination, path, error);
 }

@@ -1,4 +1,4 @@
-/* Free space on the file systems that a job writes to. */
+/* Checks and makes free space on the file systems that a job writes to. */
 #pragma once
 
 #include "files/write/placement.h"
@@ -8,8 +8,8 @@ bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, st
 
 /*
  * Call it after a write has failed, on any thread. If errno says that the disk is full, it removes
- * what interrupted pushes of other names have left in the folders that this job writes to. They are
- * otherwise kept, so that those pushes can resume. True if the write is worth another try. It
- * leaves errno as it was.
+ * what interrupted pushes of other names have left in the folders that this job writes to. Those
+ * are otherwise kept, so that the pushes can resume. Returns whether the write is worth another
+ * try, and keeps errno.
  */
 bool room_make(struct placement *placement);

@@ -5,29 +5,43 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "files/file_system.h"
 
-/* A line of a receipt. */
-struct place_report {
-    const char *path; /* from the manifest's root */
-    bool is_written;
+/* What a receipt says about DEST, or about one mount point. */
+struct receipt_item {
+    const char *path; /* It starts at the manifest's root, which is "". */
+    bool is_written;  /* The manifest has this path, and `id` is what the writer sees there. */
     struct file_id id;
 };
 
-static bool list_mounts(const char *folder, struct buffer *mounts, struct error *error)
+/* Lists the mount points below `folder`, and closes that. With -1 there are none. */
+static bool list_mounts(int folder, struct buffer *mounts, struct error *error)
 {
-    char real[PATH_MAX];
+    bool ok = folder < 0 || file_system_list_mounts(folder, mounts, error);
 
-    return !realpath(folder, real) || file_system_list_mounts(real, mounts, error);
+    io_close(&folder);
+    return ok;
+}
+
+static bool identify(struct beneath *base, const char *path, struct file_id *id)
+{
+    struct location at;
+    bool ok = beneath_find(base, path, &at) && file_id_read(at.folder, at.name, false, id);
+
+    location_release(&at);
+    return ok;
 }
 
 bool shared_copy_detect(struct placement *placement, struct error *error)
 {
     struct sink *sink = placement->sink;
 
-    if (error->code == EALREADY &&
-        list_mounts(destination_strip_home(sink->config.request.destination), &sink->mounts, error))
-        sink->writer = placement->claimant.rival;
+    if (placement->claimant.obstacle == OBSTACLE_WRITER &&
+        list_mounts(
+            open(destination_strip_home(sink->config.request.destination), O_PATH | O_CLOEXEC),
+            &sink->mounts, error))
+        sink->writer = placement->claimant.writer;
     return false;
 }
 
@@ -50,7 +64,7 @@ static bool describe_place(const struct placement *placement, const char *path,
     struct path final;
 
     if (index != NO_ENTRY &&
-        !file_id_read(AT_FDCWD, final_path(placement, index, &final), false, &id))
+        !identify(placement->base, placement_path(placement, index, NAME_FINAL, &final), &id))
         return false;
     wire_put_string(receipt, path);
     wire_put_u8(receipt, index != NO_ENTRY);
@@ -62,14 +76,14 @@ void shared_copy_describe(struct placement *placement)
 {
     struct sink *sink = placement->sink;
     struct buffer places = {0};
-    struct error ignored;
-    struct path root;
+    struct error ignored; /* The hosts that share DEST report the missing receipt. */
 
     wire_put_string(&places, "");
     buffer_append(&places, sink->order.shared.data, sink->order.shared.length);
 
-    bool ok =
-        list_mounts(final_path(placement, ROOT_ENTRY, &root), &places, &ignored) && !places.failed;
+    bool ok = list_mounts(placement_open_entry(placement, ROOT_ENTRY, NAME_FINAL, O_PATH), &places,
+                          &ignored) &&
+              !places.failed;
     for (struct reader reader = reader_over(buffer_span(&places)); ok && reader.left > 0;)
         ok = describe_place(placement, wire_get_string(&reader), &sink->receipt) &&
              !reader.failed && sink->receipt.length <= RECEIPT_SIZE_MAX;
@@ -78,13 +92,13 @@ void shared_copy_describe(struct placement *placement)
     buffer_free(&places);
 }
 
-static struct place_report get_place_report(struct reader *reader)
+static struct receipt_item get_receipt_item(struct reader *reader)
 {
-    struct place_report report = {.path = wire_get_string(reader)};
+    struct receipt_item item = {.path = wire_get_string(reader)};
 
-    report.is_written = wire_get_u8(reader);
-    report.id = file_id_get(reader);
-    return report;
+    item.is_written = wire_get_u8(reader);
+    item.id = file_id_get(reader);
+    return item;
 }
 
 static bool fail_as_other(struct placement *placement, const char *path, struct error *error)
@@ -94,26 +108,27 @@ static bool fail_as_other(struct placement *placement, const char *path, struct 
 }
 
 /*
- * The writer has just changed it, so one with an older change time is another of the same number.
+ * The writer has just changed the place, so one with an older change time is another file that
+ * happens to have the same inode number.
  */
-static bool check_place(struct placement *placement, const struct place_report *report,
+static bool check_place(struct placement *placement, const struct receipt_item *item,
                         struct error *error)
 {
     struct file_id own;
 
-    if (!file_id_read(AT_FDCWD, *report->path ? report->path : ".", false, &own))
-        return fail_as_other(placement, report->path, error);
+    if (!identify(placement->base, *item->path ? item->path : ".", &own))
+        return fail_as_other(placement, item->path, error);
 
-    enum file_id_match match = file_id_compare(&report->id, &own);
+    enum file_id_match match = file_id_compare(&item->id, &own);
     return match == FILE_ID_SAME ||
-           (match == FILE_ID_PERHAPS && own.changed.tv_sec >= report->id.changed.tv_sec) ||
-           fail_as_other(placement, report->path, error);
+           (match == FILE_ID_PERHAPS && own.changed.tv_sec >= item->id.changed.tv_sec) ||
+           fail_as_other(placement, item->path, error);
 }
 
 static bool is_reported(struct span receipt, const char *path)
 {
     for (struct reader reader = reader_over(receipt); reader.left > 0 && !reader.failed;)
-        if (strcmp(get_place_report(&reader).path, path) == 0)
+        if (strcmp(get_receipt_item(&reader).path, path) == 0)
             return true;
     return false;
 }
@@ -123,7 +138,7 @@ static bool check_places(struct placement *placement, struct span receipt, struc
 {
     bool has_manifest = manifest_count(&placement->manifest) > 0;
     struct buffer mounts = {0};
-    bool ok = list_mounts(".", &mounts, error);
+    bool ok = file_system_list_mounts(placement->base->fd, &mounts, error);
 
     for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
         const char *mount = wire_get_string(&reader);
@@ -133,15 +148,19 @@ static bool check_places(struct placement *placement, struct span receipt, struc
     }
     buffer_free(&mounts);
     for (struct reader reader = reader_over(receipt); ok && reader.left > 0;) {
-        struct place_report report = get_place_report(&reader);
+        struct receipt_item item = get_receipt_item(&reader);
 
         ok = reader.failed ? FAIL(error, "the other host's receipt is malformed")
-                           : !report.is_written || check_place(placement, &report, error);
+                           : !item.is_written || check_place(placement, &item, error);
     }
     return ok;
 }
 
-/* Forcing the server's answer for a folder also makes NFS forget which names it lacked. */
+/*
+ * Compares an entry's kind and size with the manifest. Forcing the server's answer for a folder
+ * also makes NFS forget which names it lacked. Links are followed, since this may be the source
+ * under -L, and nothing but the status is read.
+ */
 static bool look_at(struct placement *placement, uint32_t index, struct error *error)
 {
     struct entry entry = manifest_get(&placement->manifest, index);
@@ -150,7 +169,8 @@ static bool look_at(struct placement *placement, uint32_t index, struct error *e
 
     if (!S_ISDIR(entry.mode) && !entry_has_content(&entry))
         return true;
-    if (!read_fresh_status(AT_FDCWD, final_path(placement, index, &path), 0, &seen))
+    if (!file_system_fresh_status(placement->base->fd,
+                                  placement_path(placement, index, NAME_FINAL, &path), 0, &seen))
         return placement_fail(placement, index, "cannot look at it", error);
     if ((seen.stx_mode & S_IFMT) == (entry.mode & S_IFMT) &&
         (S_ISDIR(entry.mode) || (entry.flags & ENTRY_STREAM) || seen.stx_size == entry.size))
@@ -166,8 +186,8 @@ static bool open_shared(struct placement *placement, struct error *error)
     return (request->manifest_length > 0
                 ? placement_open(placement, USE_READ, error)
                 : destination_open(&placement->destination, request->destination, NULL, USE_READ,
-                                   NULL, error)) &&
-           (!placement->destination.absent || FAIL(error, "there is no such folder"));
+                                   &placement->claimant, error)) &&
+           (placement->base->is_open || FAIL(error, "there is no such folder"));
 }
 
 static bool check_copy(struct sink *sink, struct error *error)

@@ -8,10 +8,10 @@
 #include "files/write/placement.h"
 
 /*
- * Call it when `prepare` has failed with `error`. If the cause is that another host of the job
- * writes DEST, this sets the sink's `writer` and `mounts`. The result is always false.
+ * Call it when `prepare` has failed. If the cause is that another host of the job writes DEST, this
+ * sets the sink's `writer` and `mounts`. It returns false.
  */
 bool shared_copy_detect(struct placement *placement, struct error *error);
 
-/* On the writer, after the commit: fills the sink's receipt. Without one, only the others fail. */
+/* Fills the sink's receipt, on the writer after the commit. If it cannot, only the others fail. */
 void shared_copy_describe(struct placement *placement);

@@ -16,10 +16,8 @@ static bool reread(struct placement *placement, uint32_t index, const struct ent
                                     .ledger = placement->sink->ledger,
                                     .progress_count = &placement->sink->progress_count,
                                     .extent_limit = extent_limit};
-    struct path path;
     struct recheck_result result;
-    int fd = open(current_path(placement, index, &path),
-                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | placement_no_follow(placement, index));
+    int fd = placement_open_entry(placement, index, NAME_CURRENT, O_RDONLY);
 
     bool ok = (fd >= 0 || FAIL_ERRNO(error, "cannot read it again")) &&
               recheck_file(&recheck, entry->same_as == NO_ENTRY ? index : entry->same_as, fd,
@@ -27,42 +25,47 @@ static bool reread(struct placement *placement, uint32_t index, const struct ent
     io_close(&fd);
     if (!ok)
         return placement_blame(placement, index, error);
-    placement->stamps[index] = result.stamp;
+    placement->states[index].stamp = result.stamp;
     return result.same || placement_fail_as_changed(placement, index, error);
 }
 
-/* An unpacked file has no checksums of its own, and --quick promises only its size and time. */
 bool stage_recheck(struct placement *placement, uint32_t index, uint64_t extent_limit,
                    struct error *error)
 {
     struct entry entry = manifest_get(&placement->manifest, index);
-    uint32_t first = entry.same_as == NO_ENTRY ? index : entry.same_as;
-    struct path storage;
+    struct entry_state *state = &placement->states[index];
+    const struct entry_state *first =
+        entry.same_as == NO_ENTRY ? state : &placement->states[entry.same_as];
+    struct path path;
+    struct location at;
     struct stat status;
 
-    unmark(placement, index, MARK_SUSPECT);
+    state->marks &= (uint8_t)~MARK_SUSPECT;
     /* A hard link is checked under its first name. */
-    if (first != index && placement->stamps[index].inode == placement->stamps[first].inode)
+    if (first != state && state->stamp.inode == first->stamp.inode)
         return true;
+    /* An unpacked file has no checksums of its own, and --quick promises only size and time. */
     if (S_ISREG(entry.mode))
-        return !placement->layout || is_marked(placement, first, MARK_TRUSTED) ||
+        return !placement->layout || first->found == FOUND_TRUSTED ||
                reread(placement, index, &entry, extent_limit, error);
 
-    const char *path = current_path(placement, index, &storage);
-    return (lstat(path, &status) == 0 && has_same_size(path, &status, &entry)) ||
-           placement_fail_as_changed(placement, index, error);
+    bool same = placement_find(placement, index, NAME_CURRENT, &path, &at) &&
+                placement_stat(placement, index, NAME_CURRENT, &status) &&
+                placement_has_same_size(&at, &status, &entry);
+    location_release(&at);
+    return same || placement_fail_as_changed(placement, index, error);
 }
 
 bool stage_check_suspects(struct placement *placement, struct error *error)
 {
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
-        if (is_marked(placement, index, MARK_SUSPECT) &&
+        if (placement_has(placement, index, MARK_SUSPECT) &&
             !stage_recheck(placement, index, UINT64_MAX, error))
             return false;
     return true;
 }
 
-/* Whether the source's own modes keep the owner from reaching an entry. */
+/* Returns whether the modes that the source has given to folders keep their owner from an entry. */
 static bool lies_in_closed_folder(const struct placement *placement, uint32_t index)
 {
     while (index != ROOT_ENTRY) {
@@ -75,15 +78,15 @@ static bool lies_in_closed_folder(const struct placement *placement, uint32_t in
     return false;
 }
 
-/* Leaves `status->st_mode` 0 for an entry that cannot be looked at, and need not be. */
+/* Sets `status->st_mode` to 0 for an entry that cannot be looked at, and need not be. */
 static bool check_present(struct placement *placement, uint32_t index, const struct entry *entry,
-                          const char *path, struct stat *status, struct error *error)
+                          enum entry_name name, struct stat *status, struct error *error)
 {
     placement->sink->progress_count++;
     status->st_mode = 0;
-    if (is_marked(placement, index, MARK_OMITTED))
+    if (placement->states[index].copy == COPY_OMITTED)
         return true;
-    if (placement_stat(placement, index, path, status))
+    if (placement_stat(placement, index, name, status))
         return (status->st_mode & S_IFMT) == (entry->mode & S_IFMT) ||
                placement_fail_as_changed(placement, index, error);
     if (errno == ENOENT) {
@@ -98,26 +101,24 @@ static bool check_present(struct placement *placement, uint32_t index, const str
 static bool check_still_replaceable(struct placement *placement, uint32_t index,
                                     const struct entry *entry, struct error *error)
 {
-    struct path path;
     struct stat old;
 
-    return !is_marked(placement, index, MARK_CLASH) ||
-           lstat(final_path(placement, index, &path), &old) < 0 ||
-           check_replaceable(placement, index, entry, &old, EXTRAS_COUNT, error);
+    return placement->states[index].found != FOUND_CLASH ||
+           !placement_stat(placement, index, NAME_FINAL, &old) ||
+           extras_check_replaceable(placement, index, entry, &old, EXTRAS_COUNT, error);
 }
 
 bool stage_check(struct placement *placement, struct error *error)
 {
-    struct path path;
     struct stat status;
 
+    beneath_forget(placement->base, ".");
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
         struct entry entry = manifest_get(&placement->manifest, index);
 
-        if (!check_present(placement, index, &entry, current_path(placement, index, &path), &status,
-                           error) ||
+        if (!check_present(placement, index, &entry, NAME_CURRENT, &status, error) ||
             (status.st_mode && !S_ISDIR(entry.mode) &&
-             !placement_check_unchanged(placement, index, &status, error)) ||
+             !placement_check_status(placement, index, &status, error)) ||
             !check_still_replaceable(placement, index, &entry, error))
             return false;
     }
@@ -126,14 +127,13 @@ bool stage_check(struct placement *placement, struct error *error)
 
 bool stage_check_committed(struct placement *placement, struct error *error)
 {
-    struct path path;
     struct stat status;
 
+    beneath_forget(placement->base, ".");
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
         struct entry entry = manifest_get(&placement->manifest, index);
 
-        if (!check_present(placement, index, &entry, final_path(placement, index, &path), &status,
-                           error))
+        if (!check_present(placement, index, &entry, NAME_FINAL, &status, error))
             return false;
     }
     return true;

@@ -1,26 +1,25 @@
+/* Gives the staged entries their final names, and then removes what they replace, and extras. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "files/metadata.h"
 #include "files/write/extras.h"
+#include "files/write/mount_locks.h"
 #include "files/write/replaced.h"
 #include "files/write/shared_copy.h"
 #include "files/write/stage.h"
 
-static bool is_staged_top(const struct placement *placement, uint32_t index)
-{
-    return is_marked(placement, index, MARK_STAGED) && !is_marked(placement, index, MARK_INSIDE);
-}
-
-/* Whether a rename cannot do it, because a folder is there or is coming. */
+/* Returns whether a rename cannot replace what was found, because one of the two is a folder. */
 static bool needs_exchange(const struct placement *placement, uint32_t index)
 {
-    return is_marked(placement, index, MARK_CLASH) ||
-           (is_marked(placement, index, MARK_OLD) &&
-            S_ISDIR(manifest_get(&placement->manifest, index).mode));
+    const struct entry_state *state = &placement->states[index];
+
+    return state->found == FOUND_CLASH ||
+           (entry_is_old(state) && S_ISDIR(manifest_get(&placement->manifest, index).mode));
 }
 
 static bool exchange_in_two_steps(struct placement *placement, const char *staged,
@@ -28,12 +27,12 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
 {
     struct sink *sink = placement->sink;
 
-    if (rename(final, old) < 0)
+    if (!beneath_rename(placement->base, final, old, 0))
         return false;
-    if (rename(staged, final) < 0) {
+    if (!beneath_rename(placement->base, staged, final, 0)) {
         int code = errno;
 
-        (void)rename(old, final); /* the first failure is the one to report */
+        (void)beneath_rename(placement->base, old, final, 0); /* The first failure is reported. */
         errno = code;
         return false;
     }
@@ -46,15 +45,16 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
 }
 
 /*
- * An overlay cannot rename a folder of its lower layer. One that makes way for a file can just go.
+ * An overlay cannot rename a folder of its lower layer, but can remove it to make way for a file.
  */
 static bool remove_and_rename(struct placement *placement, uint32_t index, const char *staged,
                               const char *final, struct error *error)
 {
     bool found = false;
 
-    return handle_extras(placement, index, EXTRAS_DELETE, &found, error) &&
-           ((rmdir(final) == 0 && rename(staged, final) == 0) ||
+    return extras_handle(placement, index, EXTRAS_DELETE, &found, error) &&
+           ((beneath_unlink(placement->base, final, AT_REMOVEDIR) &&
+             beneath_rename(placement->base, staged, final, 0)) ||
             placement_fail(placement, index, "cannot replace it", error));
 }
 
@@ -64,15 +64,15 @@ static bool exchange(struct placement *placement, uint32_t index, const char *st
 {
     struct sink *sink = placement->sink;
     struct path storage;
-    const char *old = hidden_path(placement, index, HIDDEN_OLD, &storage);
+    const char *old = placement_path(placement, index, NAME_REPLACED, &storage);
 
-    if (!remove_path(AT_FDCWD, old, &sink->progress_count, error))
+    if (!beneath_remove(placement->base, old, error))
         return placement_blame(placement, index, error);
-    if (renameat2(AT_FDCWD, staged, AT_FDCWD, final, RENAME_EXCHANGE) == 0) {
+    if (beneath_rename(placement->base, staged, final, RENAME_EXCHANGE)) {
         struct error ignored; /* The first error is the one to report. */
 
         sink->switched = true;
-        if (rename(staged, old) == 0)
+        if (beneath_rename(placement->base, staged, old, 0))
             return replaced_rescue(placement, index, old, error);
         placement_fail(placement, index, "cannot tidy up", error);
         (void)replaced_rescue(placement, index, staged, &ignored);
@@ -102,21 +102,21 @@ static bool match_name(void *context, struct child *child, struct error *error)
 
 /*
  * A name that was free may have been taken since. If its folder lists it just as it is spelt,
- * somebody else has made it, and it is replaced like any old file.
+ * somebody else has made it, and it is replaced like any old file. If not, it is another entry's.
  */
-static bool check_name_is_free(struct placement *placement, uint32_t index, const char *final,
-                               struct error *error)
+static bool check_name_is_free(struct placement *placement, uint32_t index, struct error *error)
 {
     struct entry entry = manifest_get(&placement->manifest, index);
     struct name_search search = {.name = entry.name};
     struct path parent;
     struct stat status;
 
-    if (is_marked(placement, index, MARK_OLD) || index == ROOT_ENTRY ||
-        (entry.flags & ENTRY_LONE) || lstat(final, &status) < 0)
+    if (entry_is_old(&placement->states[index]) || index == ROOT_ENTRY ||
+        (entry.flags & ENTRY_LONE) || !placement_stat(placement, index, NAME_FINAL, &status))
         return true;
-    (void)visit_folder(final_path(placement, entry.parent, &parent), ".",
-                       &placement->sink->progress_count, match_name, &search, error);
+    (void)beneath_visit(placement->base,
+                        placement_path(placement, entry.parent, NAME_FINAL, &parent), ".",
+                        match_name, &search, error);
     if (search.found)
         return true;
     error_set(error, "%s", SAME_NAME_ADVICE);
@@ -126,50 +126,81 @@ static bool check_name_is_free(struct placement *placement, uint32_t index, cons
 static bool switch_over(struct placement *placement, uint32_t index, struct error *error)
 {
     struct path staged_storage, final_storage;
-    const char *staged = staged_path(placement, index, &staged_storage);
-    const char *final = final_path(placement, index, &final_storage);
+    const char *staged = placement_path(placement, index, NAME_STAGED, &staged_storage);
+    const char *final = placement_path(placement, index, NAME_FINAL, &final_storage);
 
     if (needs_exchange(placement, index))
         return exchange(placement, index, staged, final, error);
-    return check_name_is_free(placement, index, final, error) &&
-           (rename(staged, final) == 0 ||
+    return check_name_is_free(placement, index, error) &&
+           (beneath_rename(placement->base, staged, final, 0) ||
             placement_fail(placement, index, "cannot replace it", error));
 }
 
-static bool dress_in_place(struct placement *placement, uint32_t index, const struct entry *entry,
-                           struct error *error)
+/*
+ * Returns whether `status` can be that of the old entry. A file under a new inode number, as some
+ * file systems give, must have no second name: it could be a hard link to any other file.
+ */
+static bool is_kept_entry(const struct entry_state *state, const struct entry *entry,
+                          const struct stat *status)
 {
-    struct path storage;
-    const char *path = final_path(placement, index, &storage);
+    struct stamp now = stamp_of(status);
+
+    if (S_ISDIR(entry->mode))
+        return S_ISDIR(status->st_mode);
+    return stamp_compare(state->stamp, now) != STAMP_CHANGED &&
+           (now.inode == state->stamp.inode || status->st_nlink <= 1);
+}
+
+static bool set_metadata_in_place(struct placement *placement, uint32_t index,
+                                  const struct entry *entry, const struct location *at,
+                                  const char *path, struct error *error)
+{
+    const struct entry_state *state = &placement->states[index];
     struct stat status;
 
-    if (lstat(path, &status) < 0)
-        return placement_fail(placement, index, "cannot look at it", error);
-    if ((entry->flags & ENTRY_IMPLIED) && is_marked(placement, index, MARK_OPENED_UP))
-        return chmod(path, placement->old_modes[index]) == 0 ||
+    if ((entry->flags & ENTRY_IMPLIED) && (state->marks & MARK_OPENED_UP))
+        return folder_set_mode(at->folder, at->name, state->old_mode) ||
                placement_fail(placement, index, "cannot restore its mode", error);
-    return metadata_matches(path, &status, entry) ||
-           metadata_apply(path, -1, entry, path, &placement->sink->omissions, error);
+
+    int fd = openat(at->folder, at->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    bool ok = ((fd >= 0 && fstat(fd, &status) == 0) ||
+               placement_fail(placement, index, "cannot look at it", error)) &&
+              (is_kept_entry(state, entry, &status) ||
+               placement_fail_as_changed(placement, index, error)) &&
+              (metadata_matches(at->folder, at->name, &status, entry) ||
+               metadata_set(&(struct metadata_target){fd, false, &placement->sink->omissions, path},
+                            entry, error));
+    io_close(&fd);
+    return ok;
 }
 
 static bool tidy_entry(struct placement *placement, uint32_t index, bool *deleted,
                        struct error *error)
 {
+    const struct entry_state *state = &placement->states[index];
     struct entry entry = manifest_get(&placement->manifest, index);
-    struct path old;
+    struct path path;
+    struct location at;
 
-    if (is_staged_top(placement, index) && needs_exchange(placement, index) &&
-        !replaced_remove(placement, index, hidden_path(placement, index, HIDDEN_OLD, &old), error))
-        return false;
-    if (is_marked(placement, index, MARK_STAGED | MARK_DRESSED | MARK_OMITTED | MARK_SOURCE))
+    if (entry_is_staged_top(state) && needs_exchange(placement, index))
+        return replaced_remove(placement, index,
+                               placement_path(placement, index, NAME_REPLACED, &path), error);
+    if (state->copy != COPY_NONE || (state->marks & MARK_SOURCE))
         return true;
-    if (S_ISDIR(entry.mode) && !handle_extras(placement, index, EXTRAS_DELETE, deleted, error))
+    if (S_ISDIR(entry.mode) && !extras_handle(placement, index, EXTRAS_DELETE, deleted, error))
         return false;
-    /* Removing a lock changes its folder's time. */
-    placement_unlock_mount(placement, index);
+    /* Removing a lock changes its folder's time, so that comes before the metadata. */
+    mount_locks_release(placement, index);
     if (index == ROOT_ENTRY)
         destination_unlock(&placement->destination, !placement_owns_folder(placement, index));
-    return dress_in_place(placement, index, &entry, error);
+
+    const char *final = placement_path(placement, index, NAME_FINAL, &path);
+    if (!beneath_find(placement->base, final, &at))
+        return placement_fail(placement, index, "cannot look at it", error);
+
+    bool ok = set_metadata_in_place(placement, index, &entry, &at, final, error);
+    location_release(&at);
+    return ok;
 }
 
 bool stage_commit(struct placement *placement, struct error *error)
@@ -185,7 +216,7 @@ bool stage_commit(struct placement *placement, struct error *error)
     if (*destination->root_name)
         lock_release(&destination->folder_lock);
     for (uint32_t index = 0; index < count; index++, placement->sink->progress_count++) {
-        if (!is_staged_top(placement, index))
+        if (!entry_is_staged_top(&placement->states[index]))
             continue;
         if (!switch_over(placement, index, error))
             return false;
@@ -196,13 +227,14 @@ bool stage_commit(struct placement *placement, struct error *error)
     if (!destination_check_kept(destination, error) ||
         (replaced_folder && !stage_flush_committed(placement, error)))
         return false;
+    beneath_forget(placement->base, ".");
     for (uint32_t index = count; index-- > 0; placement->sink->progress_count++)
         if (!tidy_entry(placement, index, &deleted, error))
             return false;
     destination_unlock(destination, true);
     placement->committed = true;
     shared_copy_describe(placement);
-    /* A file system that respells a name as it stores it makes an entry look like an extra. */
+    /* A file system that respells a name as it writes it makes an entry look like an extra. */
     return (!deleted || stage_check_committed(placement, error)) &&
            stage_flush_committed(placement, error);
 }
@@ -211,19 +243,23 @@ void stage_abandon(struct placement *placement, bool keep_partial)
 {
     const struct destination *destination = &placement->destination;
     struct path path;
-    struct error ignored; /* `relaycp clean` can try again */
+    struct error ignored; /* `relaycp clean` can try again. */
 
-    if (placement->committed || !placement->marks)
+    if (placement->committed || !placement->states)
         return;
-    /* The hidden names now belong to the job that has taken the lock over. */
+    /* If another job has taken the lock over, the hidden names are now that job's. */
     keep_partial |= !lock_check_kept(&destination->folder_lock, &ignored) ||
                     !lock_check_kept(&destination->name_lock, &ignored);
     for (uint32_t index = manifest_count(&placement->manifest); index-- > 0;) {
-        if (!keep_partial && is_staged_top(placement, index))
-            (void)remove_path(AT_FDCWD, staged_path(placement, index, &path),
-                              &placement->sink->progress_count, &ignored);
-        if (is_marked(placement, index, MARK_OPENED_UP) &&
-            !(placement->sink->switched && is_marked(placement, index, MARK_STAGED)))
-            (void)chmod(final_path(placement, index, &path), placement->old_modes[index]);
+        const struct entry_state *state = &placement->states[index];
+
+        if (!keep_partial && entry_is_staged_top(state))
+            (void)beneath_remove(placement->base,
+                                 placement_path(placement, index, NAME_STAGED, &path), &ignored);
+        if ((state->marks & MARK_OPENED_UP) &&
+            !(placement->sink->switched && entry_is_staged(state)))
+            (void)beneath_set_folder_mode(placement->base,
+                                          placement_path(placement, index, NAME_FINAL, &path),
+                                          state->old_mode);
     }
 }

@@ -1,5 +1,6 @@
 /* Decides what a job flushes, and when. */
 #include <errno.h>
+#include <fcntl.h>
 
 #include "base/workers.h"
 #include "files/write/stage.h"
@@ -23,7 +24,7 @@ struct flushing {
     enum flush_pass pass;
     atomic_uint next;
     atomic_bool failed;
-    struct error *error; /* for the first thread that fails */
+    struct error *error; /* The first thread that fails fills it. */
 };
 
 static bool has_many_entries(const struct placement *placement)
@@ -34,38 +35,41 @@ static bool has_many_entries(const struct placement *placement)
 bool stage_flushes_each(const struct placement *placement)
 {
     return placement->sink->config.request.sync &&
-           !(has_many_entries(placement) && flusher_syncfs_suffices(&placement->flusher));
+           (!has_many_entries(placement) || placement->flusher.needs_fsync);
 }
 
 static bool is_due(const struct flushing *flushing, uint32_t index, uint32_t mode)
 {
-    const struct placement *placement = flushing->placement;
+    const struct entry_state *state = &flushing->placement->states[index];
 
     switch (flushing->pass) {
     case PASS_FILES:
-        return S_ISREG(mode) && !is_marked(placement, index, MARK_OMITTED);
+        return S_ISREG(mode);
     case PASS_STAGED_FOLDERS:
-        return S_ISDIR(mode) && is_marked(placement, index, MARK_STAGED);
+        return S_ISDIR(mode) && entry_is_staged(state);
     default:
         /* The commit has changed the old folders, and the metadata of files that it kept. */
-        return S_ISDIR(mode)
-                   ? is_marked(placement, index, MARK_OLD)
-                   : S_ISREG(mode) &&
-                         !is_marked(placement, index, MARK_STAGED | MARK_DRESSED | MARK_OMITTED);
+        return S_ISDIR(mode) ? entry_is_old(state) : S_ISREG(mode) && state->copy == COPY_NONE;
     }
 }
 
-bool stage_flush_file(struct placement *placement, uint32_t index, const char *path)
+bool stage_flush_file(struct placement *placement, uint32_t index, enum entry_name name)
 {
     struct path shown;
 
-    if (flush_file(path, placement_no_follow(placement, index)))
+    if (flush_file(placement_open_entry(placement, index, name, O_RDONLY)))
         return true;
     if (errno != EINVAL)
         return false;
-    omissions_add(&placement->sink->omissions, final_path(placement, index, &shown),
+    omissions_add(&placement->sink->omissions, placement_path(placement, index, NAME_FINAL, &shown),
                   "the flush, which the file system does not have");
     return true;
+}
+
+bool stage_flush_folder(struct placement *placement, const char *path)
+{
+    return flush_folder(&placement->flusher,
+                        beneath_open(placement->base, path, O_RDONLY | O_DIRECTORY, 0));
 }
 
 static bool flush_entry(struct flushing *flushing, uint32_t index)
@@ -73,16 +77,15 @@ static bool flush_entry(struct flushing *flushing, uint32_t index)
     struct placement *placement = flushing->placement;
     uint32_t mode = manifest_get(&placement->manifest, index).mode;
     bool committed = flushing->pass == PASS_COMMITTED;
-    struct path storage;
+    enum entry_name name = committed ? NAME_FINAL : NAME_CURRENT;
 
     if (!is_due(flushing, index, mode))
         return true;
-
-    const char *path = (committed ? final_path : current_path)(placement, index, &storage);
     if (S_ISDIR(mode))
-        return flush_folder(&placement->flusher, path);
-    /* The bytes of a file that its mode locks were flushed before it got that mode. */
-    return stage_flush_file(placement, index, path) ||
+        return flush_folder(&placement->flusher,
+                            placement_open_entry(placement, index, name, O_RDONLY | O_DIRECTORY));
+    /* A file that its owner may not read was flushed before it got that mode. */
+    return stage_flush_file(placement, index, name) ||
            (errno == EACCES && (committed || !(mode & S_IRUSR)));
 }
 
@@ -135,7 +138,8 @@ bool stage_flush_staged(struct placement *placement, struct error *error)
 }
 
 /*
- * The base holds the root's name if that is no entry of its own, and each new folder its child's.
+ * Flushes the folders above the manifest's root that have got a new name: the base if the root is a
+ * name in it, and the parent of each folder that was made for DEST.
  */
 static bool flush_parents(struct placement *placement, struct error *error)
 {
@@ -146,7 +150,8 @@ static bool flush_parents(struct placement *placement, struct error *error)
     buffer_printf(&path, ".");
     for (unsigned height = 0; ok && height <= destination->made_folders; height++) {
         ok = (height == 0 && !*destination->root_name) ||
-             flush_folder(&placement->flusher, buffer_text(&path)) ||
+             flush_folder(&placement->flusher,
+                          openat(placement->base->fd, buffer_text(&path), O_RDONLY | O_CLOEXEC)) ||
              placement_fail(placement, ROOT_ENTRY, "cannot flush the folders above it", error);
         buffer_printf(&path, "/..");
     }

@@ -1,9 +1,13 @@
+/*
+ * Looks at what DEST holds, makes the staged folders, and takes over earlier jobs' partial copies.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/process.h"
 #include "files/content.h"
 #include "files/file_system.h"
@@ -22,17 +26,17 @@ struct need {
 struct preparation {
     struct placement *placement;
     struct inventory inventory;
-    ARRAY(struct need) needs; /* numbered as the flusher numbers the file systems */
-    uint32_t *need_of;        /* for each folder entry */
+    ARRAY(struct need) needs; /* They are numbered as the flusher numbers the file systems. */
+    uint32_t *need_of;        /* For each folder entry, the number of its file system. */
 };
 
-/* Pushed onto itself, a source is found unchanged. Anything else would write into it. */
+/* A source that is pushed onto itself is found unchanged. Anything else would write into it. */
 static bool spare_source(struct placement *placement, uint32_t index, const struct entry *entry,
                          struct error *error)
 {
-    bool fits = S_ISDIR(entry->mode) ? is_marked(placement, index, MARK_OLD) &&
-                                           !is_marked(placement, index, MARK_INSIDE)
-                                     : is_marked(placement, index, MARK_SAME_SIZE);
+    const struct entry_state *state = &placement->states[index];
+    bool fits = S_ISDIR(entry->mode) ? entry_is_old(state) && !(state->marks & MARK_INSIDE)
+                                     : state->found >= FOUND_SAME_SIZE;
 
     return fits || placement_fail_as_source(placement, index, error);
 }
@@ -40,35 +44,61 @@ static bool spare_source(struct placement *placement, uint32_t index, const stru
 /* If the job that left a partial copy wakes, its writes then go to a file that has no name. */
 static bool replace_by_copy(struct placement *placement, uint32_t index, const char *path)
 {
+    struct beneath *base = placement->base;
     struct path storage;
-    const char *copy = hidden_path(placement, index, HIDDEN_OLD, &storage);
+    const char *copy = placement_path(placement, index, NAME_REPLACED, &storage);
     char beside[PATH_MAX];
 
-    if (is_marked(placement, index, MARK_INSIDE)) {
+    if (placement_has(placement, index, MARK_INSIDE)) {
         snprintf(beside, sizeof beside, "%.*s/%s", (int)(strrchr(path, '/') - path), path,
-                 hidden_name(placement->destination.domain, "", HIDDEN_OLD).text);
+                 hidden_name(placement->destination.lock_id, "", HIDDEN_OLD).text);
         copy = beside;
     }
-    (void)unlink(copy); /* copy_file fails if anything is still there. */
-    if (copy_file(path, copy, &placement->sink->progress_count) && rename(copy, path) == 0)
+    (void)beneath_unlink(base, copy, 0); /* Creating the copy fails if anything is still there. */
+
+    int from = beneath_open(base, path, O_RDONLY, 0);
+    int to =
+        from < 0 ? -1 : beneath_open(base, copy, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
+    if (to >= 0 && !content_copy(from, to, base->progress_count))
+        io_close(&to);
+    io_close(&from);
+    if (to >= 0 && close(to) == 0 && beneath_rename(base, copy, path, 0))
         return true;
-    (void)unlink(copy);
+    (void)beneath_unlink(base, copy, 0);
     return false;
 }
 
-static bool make_reusable(struct placement *placement, uint32_t index, const char *path,
-                          const struct entry *entry, const struct stat *found)
+/* Returns whether the leftover `fd` is of the entry's kind and the user's own, and opens it up. */
+static bool make_writable(int fd, const struct entry *entry, const struct stat *found)
 {
     const mode_t needed = S_IRUSR | S_IWUSR;
 
+    /* In a shared folder, another user could have put it there to tamper with it later. */
+    if (found->st_uid != process_user() || (found->st_mode & S_IFMT) != (entry->mode & S_IFMT))
+        return false;
+    if (S_ISDIR(entry->mode)) {
+        folder_open_up(fd, "", found);
+        return true;
+    }
     /* With a second name it is a live file, linked in by an --atomic job. */
-    return entry_has_content(entry) && S_ISREG(found->st_mode) && found->st_nlink == 1 &&
-           (chmod(path, needed) == 0 || (found->st_mode & needed) == needed) &&
-           (!placement->claimant.last_holder_may_live || replace_by_copy(placement, index, path)) &&
-           holes_are_blank(path, entry, &placement->sink->progress_count);
+    return entry_has_content(entry) && found->st_nlink == 1 &&
+           (chmod(file_system_fd_path(fd).text, needed) == 0 ||
+            (found->st_mode & needed) == needed);
 }
 
-/* Leaves `found->st_mode` 0 unless the staged name holds something worth keeping. */
+static bool resume_file(struct placement *placement, uint32_t index, const char *path,
+                        const struct entry *entry, const struct stat *found)
+{
+    bool needs_copy = placement->claimant.last_holder_may_live;
+
+    if ((needs_copy && !replace_by_copy(placement, index, path)) ||
+        !placement_holes_are_blank(placement, index, NAME_STAGED, entry))
+        return false;
+    placement->states[index].staged_inode = needs_copy ? 0 : stamp_of(found).inode;
+    return true;
+}
+
+/* Keeps or removes what has the staged name. `found->st_mode` is 0 unless something is kept. */
 static bool take_over_leftover(struct preparation *preparation, uint32_t index,
                                const struct entry *entry, bool wanted, struct stat *found,
                                struct error *error)
@@ -77,20 +107,22 @@ static bool take_over_leftover(struct preparation *preparation, uint32_t index,
     struct path storage;
 
     found->st_mode = 0;
-    if (!inventory_claim(&preparation->inventory, index))
+    if (!inventory_take(&preparation->inventory, index))
         return true;
 
-    const char *path = staged_path(placement, index, &storage);
-    if (lstat(path, found) < 0)
+    const char *path = placement_path(placement, index, NAME_STAGED, &storage);
+    int fd = beneath_open(placement->base, path, O_PATH, 0);
+    if (fd < 0 || fstat(fd, found) < 0) {
+        io_close(&fd);
         return errno == ENOENT || placement_fail(placement, index, "cannot stage it", error);
-    /* In a shared folder, another user could have put it there to tamper with it later. */
-    if (wanted && found->st_uid == process_user() &&
-        (S_ISDIR(entry->mode) ? S_ISDIR(found->st_mode)
-                              : make_reusable(placement, index, path, entry, found)))
+    }
+
+    bool usable = wanted && make_writable(fd, entry, found);
+    io_close(&fd);
+    if (usable && (S_ISDIR(entry->mode) || resume_file(placement, index, path, entry, found)))
         return true;
     found->st_mode = 0;
-    return remove_path(AT_FDCWD, path, &placement->sink->progress_count, error) ||
-           placement_blame(placement, index, error);
+    return beneath_remove(placement->base, path, error) || placement_blame(placement, index, error);
 }
 
 /*
@@ -101,18 +133,21 @@ static bool check_exchangeable(struct placement *placement, uint32_t index, cons
                                struct error *error)
 {
     struct path storage;
-    const char *final = final_path(placement, index, &storage);
+    const char *final = placement_path(placement, index, NAME_FINAL, &storage);
     char filler[PATH_MAX];
+    int old = beneath_open(placement->base, final, O_PATH | O_DIRECTORY, 0);
+    bool is_overlay = file_system_of(old).is_overlay;
 
-    if (!file_system_at(final).is_overlay)
+    io_close(&old);
+    if (!is_overlay)
         return true;
     snprintf(filler, sizeof filler, "%s/%s", staged,
-             hidden_name(placement->destination.domain, "", HIDDEN_PART).text);
-    if (mkdir(filler, S_IRWXU) < 0)
+             hidden_name(placement->destination.lock_id, "", HIDDEN_PART).text);
+    if (!beneath_make_folder(placement->base, filler, S_IRWXU))
         return placement_fail(placement, index, "cannot stage it", error);
 
-    bool immovable = rename(final, staged) < 0 && errno == EXDEV;
-    if (rmdir(filler) < 0)
+    bool immovable = !beneath_rename(placement->base, final, staged, 0) && errno == EXDEV;
+    if (!beneath_unlink(placement->base, filler, AT_REMOVEDIR))
         return placement_fail(placement, index, "cannot stage it", error);
     if (!immovable)
         return true;
@@ -127,19 +162,20 @@ static bool stage_folder(struct preparation *preparation, uint32_t index, const 
     struct placement *placement = preparation->placement;
     struct path storage;
     struct stat found;
-    const char *path = staged_path(placement, index, &storage);
+    const char *path = placement_path(placement, index, NAME_STAGED, &storage);
 
     if (!take_over_leftover(preparation, index, entry, true, &found, error))
         return false;
-    mark(placement, index, MARK_STAGED);
+    placement->states[index].copy = COPY_STARTED;
     if (found.st_mode) {
-        open_up_folder(AT_FDCWD, path, &found);
         if (!inventory_list_staged(&preparation->inventory, index, error))
             return false;
-    } else if (mkdir(path, entry->flags & ENTRY_IMPLIED ? ACCESSPERMS : S_IRWXU) < 0) {
+    } else if (!beneath_make_folder(placement->base, path,
+                                    entry->flags & ENTRY_IMPLIED ? ACCESSPERMS : S_IRWXU)) {
         return placement_fail(placement, index, "cannot create it", error);
     }
-    return !is_marked(placement, index, MARK_OLD) || is_marked(placement, index, MARK_INSIDE) ||
+    return !entry_is_old(&placement->states[index]) ||
+           placement_has(placement, index, MARK_INSIDE) ||
            check_exchangeable(placement, index, path, error);
 }
 
@@ -148,7 +184,8 @@ static bool use_device(struct preparation *preparation, uint32_t folder, const c
 {
     uint32_t *need = &preparation->need_of[folder];
 
-    if (!flusher_watch(&preparation->placement->flusher, path, device, need, error))
+    if (!flusher_watch(&preparation->placement->flusher, preparation->placement->base, path, device,
+                       need, error))
         return false;
     while (preparation->needs.count <= *need)
         if (!ARRAY_PUSH(&preparation->needs, ((struct need){folder, 0}), error))
@@ -156,15 +193,15 @@ static bool use_device(struct preparation *preparation, uint32_t folder, const c
     return true;
 }
 
-/* A folder that is to be replaced only has to be read. */
+/* Makes an old folder writable until the commit. One that is to be replaced is only read. */
 static void open_up(struct placement *placement, uint32_t index, const char *path,
                     const struct stat *old, bool only_read)
 {
-    if ((only_read && (old->st_mode & (S_IRUSR | S_IXUSR)) == (S_IRUSR | S_IXUSR)) ||
-        !open_up_folder(AT_FDCWD, path, old))
+    if ((only_read && folder_is_listable(old)) || (old->st_mode & S_IRWXU) == S_IRWXU ||
+        !beneath_set_folder_mode(placement->base, path, old->st_mode | S_IRWXU))
         return;
-    placement->old_modes[index] = old->st_mode & ALLPERMS;
-    mark(placement, index, MARK_OPENED_UP);
+    placement->states[index].old_mode = old->st_mode & ALLPERMS;
+    placement->states[index].marks |= MARK_OPENED_UP;
 }
 
 static bool prepare_folder(struct preparation *preparation, uint32_t index,
@@ -172,17 +209,17 @@ static bool prepare_folder(struct preparation *preparation, uint32_t index,
 {
     struct placement *placement = preparation->placement;
     bool is_base = index == ROOT_ENTRY && !*placement->destination.root_name;
-    bool is_old = is_marked(placement, index, MARK_OLD);
+    bool is_old = entry_is_old(&placement->states[index]);
     bool staged = !is_base && (placement->sink->config.request.atomic || !is_old);
     struct path storage;
-    const char *path = final_path(placement, index, &storage);
+    const char *path = placement_path(placement, index, NAME_FINAL, &storage);
 
     preparation->need_of[index] = preparation->need_of[entry->parent];
     if (is_old && !is_base)
         open_up(placement, index, path, old, staged);
     if (!staged && !is_base && !use_device(preparation, index, path, old->st_dev, error))
         return false;
-    /* A lone file's domain has no other names, and its folder may be huge. */
+    /* A lone file's lock covers no other names, and its folder may be huge. */
     if (is_old && (placement->destination.folder_lock.held || index != ROOT_ENTRY) &&
         !inventory_list_old(&preparation->inventory, index, error))
         return false;
@@ -192,12 +229,16 @@ static bool prepare_folder(struct preparation *preparation, uint32_t index,
 /* What cannot be read can be neither compared nor copied, so it is sent anew. */
 static void distrust_unreadable(struct placement *placement, uint32_t index, const struct stat *old)
 {
-    struct path path;
+    struct entry_state *state = &placement->states[index];
 
-    if (is_marked(placement, index, MARK_SAME_SIZE) && S_ISREG(old->st_mode) &&
-        !(old->st_uid == process_user() && (old->st_mode & S_IRUSR)) &&
-        faccessat(AT_FDCWD, final_path(placement, index, &path), R_OK, AT_EACCESS) < 0)
-        unmark(placement, index, MARK_SAME_SIZE | MARK_TRUSTED);
+    if (state->found < FOUND_SAME_SIZE || !S_ISREG(old->st_mode) ||
+        (old->st_uid == process_user() && (old->st_mode & S_IRUSR)))
+        return;
+
+    int fd = placement_open_entry(placement, index, NAME_FINAL, O_PATH);
+    if (fd < 0 || faccessat(AT_FDCWD, file_system_fd_path(fd).text, R_OK, AT_EACCESS) < 0)
+        state->found = FOUND_SAME_KIND;
+    io_close(&fd);
 }
 
 /* A file of the same size may turn out unchanged, and then takes no room. */
@@ -206,18 +247,19 @@ static bool prepare_other(struct preparation *preparation, uint32_t index,
                           struct error *error)
 {
     struct placement *placement = preparation->placement;
+    struct entry_state *state = &placement->states[index];
     struct stat found;
 
     distrust_unreadable(placement, index, old);
 
-    uint64_t bytes =
-        needs_room && !is_marked(placement, index, MARK_SAME_SIZE) ? entry_data_size(entry) : 0;
+    uint64_t bytes = needs_room && state->found < FOUND_SAME_SIZE ? entry_data_size(entry) : 0;
     if (!take_over_leftover(preparation, index, entry,
-                            needs_room && !is_marked(placement, index, MARK_TRUSTED | MARK_SOURCE),
+                            needs_room && state->found != FOUND_TRUSTED &&
+                                !(state->marks & MARK_SOURCE),
                             &found, error))
         return false;
     if (found.st_mode) {
-        mark(placement, index, MARK_STAGED | MARK_PARTIAL);
+        state->copy = COPY_RESUMED;
         placement->has_old_content = true;
         bytes -= MIN(bytes, (uint64_t)found.st_blocks * 512);
     }
@@ -225,7 +267,7 @@ static bool prepare_other(struct preparation *preparation, uint32_t index,
     return true;
 }
 
-/* Whether the path, relative to the base, is or lies in something that --atomic would exchange. */
+/* Returns whether a path below the base is, or lies in, something that --atomic would exchange. */
 static bool is_exchanged(const struct placement *placement, char *path)
 {
     const struct destination *destination = &placement->destination;
@@ -240,8 +282,9 @@ static bool refuse_mount_points(const struct placement *placement, struct error 
 {
     char base[PATH_MAX], path[PATH_MAX];
     struct buffer mounts = {0};
-    bool ok = (getcwd(base, sizeof base) || FAIL_ERRNO(error, "cannot list the mount points")) &&
-              file_system_list_mounts(base, &mounts, error);
+    bool ok = (file_system_real_path(placement->base->fd, base) ||
+               FAIL_ERRNO(error, "cannot list the mount points")) &&
+              file_system_list_mounts(placement->base->fd, &mounts, error);
 
     for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
         const char *mount = wire_get_string(&reader);
@@ -257,7 +300,10 @@ static bool refuse_mount_points(const struct placement *placement, struct error 
     return ok;
 }
 
-/* The mounts come first, because the parent of one is often not ours to write in. */
+/*
+ * A mount point is reported before a failure to step up, since its parent is often not ours to
+ * write in, and that would be the less helpful error.
+ */
 static bool prepare_exchange(struct placement *placement, struct error *error)
 {
     bool stepped = !placement_owns_folder(placement, ROOT_ENTRY) ||
@@ -267,6 +313,7 @@ static bool prepare_exchange(struct placement *placement, struct error *error)
     if (refuse_mount_points(placement, &mount_error))
         return stepped;
     *error = mount_error;
+    placement->claimant.obstacle = OBSTACLE_NONE;
     return false;
 }
 
@@ -277,19 +324,17 @@ static bool prepare_entry(struct preparation *preparation, uint32_t index, bool 
     struct entry entry = manifest_get(&placement->manifest, index);
     struct stat old = {0};
 
-    if (index != ROOT_ENTRY && is_marked(placement, entry.parent, MARK_STAGED))
-        mark(placement, index, MARK_INSIDE);
     if (!inventory_restore(&preparation->inventory, index, error) ||
         !placement_inspect(placement, index, &entry, &old, error) ||
         !inventory_check_spelling(&preparation->inventory, index, error))
         return false;
-    if (is_marked(placement, index, MARK_SOURCE)) {
+    if (placement_has(placement, index, MARK_SOURCE)) {
         if (!spare_source(placement, index, &entry, error))
             return false;
-        if (!is_marked(placement, index, MARK_INSIDE))
+        if (!placement_has(placement, index, MARK_INSIDE))
             return true;
     }
-    return check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) &&
+    return extras_check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) &&
            (S_ISDIR(entry.mode)
                 ? prepare_folder(preparation, index, &entry, &old, error)
                 : prepare_other(preparation, index, &entry, &old, needs_room, error));
@@ -299,13 +344,13 @@ static bool prepare_entry(struct preparation *preparation, uint32_t index, bool 
 static void sweep(struct preparation *preparation)
 {
     struct placement *placement = preparation->placement;
-    struct error ignored; /* `relaycp clean` can try again */
+    struct error ignored; /* `relaycp clean` can try again. */
     struct path old;
 
     inventory_sweep(&preparation->inventory);
     if (*placement->destination.root_name)
-        (void)remove_path(AT_FDCWD, hidden_path(placement, ROOT_ENTRY, HIDDEN_OLD, &old),
-                          &placement->sink->progress_count, &ignored);
+        (void)beneath_remove(placement->base,
+                             placement_path(placement, ROOT_ENTRY, NAME_REPLACED, &old), &ignored);
     else if (placement_owns_folder(placement, ROOT_ENTRY) && !placement->is_in_source)
         destination_sweep_beside(&placement->destination, &placement->claimant);
 }
@@ -315,7 +360,7 @@ static bool prepare_entries(struct preparation *preparation, bool needs_room, st
     struct placement *placement = preparation->placement;
     struct stat base;
 
-    if (stat(".", &base) < 0)
+    if (fstat(placement->base->fd, &base) < 0)
         return placement_fail(placement, ROOT_ENTRY, "cannot look at it", error);
     if (!use_device(preparation, ROOT_ENTRY, ".", base.st_dev, error))
         return false;

@@ -1,0 +1,93 @@
+/*
+ * What a job knows about one entry of the manifest. It decides what is replaced and deleted.
+ *
+ * `found` says what the final name held. placement_inspect sets it in the prepare step, and it
+ * stays so. `copy` says how far the staged copy has come, and only moves forward:
+ *
+ *   from      to         set by                        in step     for
+ *   NONE      STARTED    stage_prepare                 prepare     a new folder; any under --atomic
+ *   NONE      RESUMED    stage_prepare                 prepare     a file with a usable partial
+ * copy NONE      STARTED    whoever creates the copy      any later   anything but a folder
+ *   STARTED,  COMPLETE   stage_complete                any later   anything; a folder that replaces
+ *   RESUMED                                                        an old one, only in the commit
+ *   NONE      COMPLETE   stage_finish                  finish      a hard link to a finished file
+ *   NONE      UNNEEDED   stage_finish                  finish      anything but a folder
+ *   NONE      OMITTED    stage_finish                  finish      a link, a device or a FIFO
+ *
+ * The commit then does this:
+ *
+ *   copy       found                    action
+ *   COMPLETE   any, with MARK_INSIDE    None, since it arrives with its parent.
+ *   COMPLETE   NOTHING, or an old file  Rename the copy to the final name.
+ *   COMPLETE   CLASH, or an old folder  Exchange the two, and take the old one apart.
+ *   NONE       an old folder            Delete its extras under --delete, and set its metadata.
+ *   NONE       SAME_SIZE, TRUSTED       Set its metadata in place.
+ *   any other, or with MARK_SOURCE      None.
+ *
+ * entry_state_is_legal holds the rules for which values combine. They are true after every step.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "files/manifest.h"
+#include "files/stamp.h"
+
+/* From FOUND_SAME_KIND on, each value implies those before it, and the entry is called old. */
+enum found {
+    FOUND_NOTHING,
+    FOUND_CLASH,     /* It is another kind of thing, such as a folder where the entry is a file. */
+    FOUND_SAME_KIND, /* A folder gets no further than this. */
+    FOUND_SAME_SIZE, /* It is a readable file of that size, or has the same target or device. */
+    FOUND_TRUSTED,   /* It is a file that --quick takes as right. */
+};
+
+/* From COPY_STARTED on, something has the staged name, and the entry is called staged. */
+enum copy {
+    COPY_NONE,
+    COPY_UNNEEDED, /* The old entry is right as it is, metadata included. */
+    COPY_OMITTED,  /* This host cannot make such a thing, and warns of that. */
+    COPY_STARTED,
+    COPY_RESUMED,  /* The staged file is an earlier job's partial copy. */
+    COPY_COMPLETE, /* It has all its content and metadata. */
+};
+
+/* The first four are set in the prepare step, and no mark but MARK_SUSPECT is ever cleared. */
+enum mark {
+    MARK_INSIDE = 1 << 0,    /* Its parent is staged, so it is staged under its own name in that. */
+    MARK_SOURCE = 1 << 1,    /* The final name is the entry's own source, and is only read. */
+    MARK_SPARED = 1 << 2,    /* --delete removes nothing at or under this name. */
+    MARK_OPENED_UP = 1 << 3, /* The old folder was made writable, and had `old_mode` before. */
+    MARK_SUSPECT = 1 << 4,   /* A file that it is made from was touched, until stage_recheck. */
+    MARK_CARRIED = 1 << 5,   /* carry_extras has linked extras into the staged folder. */
+};
+
+/* All zeros is the state before the prepare step. Workers change `copy` and `marks`. */
+struct entry_state {
+    struct stamp stamp;    /* The old entry's stamp, or the staged one's once that is complete. */
+    uint32_t staged_inode; /* The inode hash of a staged file that may be opened again, or 0. */
+    uint16_t old_mode;
+    uint8_t found;         /* An enum found. */
+    _Atomic uint8_t copy;  /* An enum copy. */
+    _Atomic uint8_t marks; /* A set of enum mark. */
+};
+
+static inline bool entry_is_old(const struct entry_state *state)
+{
+    return state->found >= FOUND_SAME_KIND;
+}
+
+static inline bool entry_is_staged(const struct entry_state *state)
+{
+    return state->copy >= COPY_STARTED;
+}
+
+/* Returns whether the commit gives the staged copy its final name by a rename of its own. */
+static inline bool entry_is_staged_top(const struct entry_state *state)
+{
+    return entry_is_staged(state) && !(state->marks & MARK_INSIDE);
+}
+
+/* `parent` is the state of the entry's folder, or NULL for the manifest's root. */
+bool entry_state_is_legal(const struct entry_state *state, const struct entry_state *parent,
+                          const struct entry *entry);
