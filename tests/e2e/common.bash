@@ -108,9 +108,12 @@ wrap_host() {
 
 # start_paused HOST MOMENT COUNT SUBCOMMAND ARGUMENT...: as start_on, and returns once that host has
 # stopped at the moment, until resume_job. TRACE may hold an expression for strace.
-#   finish  all has arrived, and the launcher has not been told so
-#   commit  it has been told to commit, and has yet to check anything
-#   switch  it has made its first exchange
+#   prepare  it has looked at DEST and made the staged folders, but no file
+#   written  the files have their content, and links and folders are yet to be completed
+#   finish   all has arrived, and the launcher has not been told so
+#   commit   it has been told to commit, and has yet to check anything
+#   check    it has checked everything, and has yet to change a final name
+#   switch   it has made its first exchange
 start_paused() {
     rm -f "$WORK/paused"
     cmp -s "$BUILD/tests/faulty-relaycp" "$WORK/bin/relaycp" ||

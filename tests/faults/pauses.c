@@ -24,8 +24,18 @@ static void pause_at(const char *moment)
         (void)usleep(2000);
 }
 
+WRAP(bool, stage_prepare, struct placement *placement, bool needs_room, struct error *error)
+{
+    bool ok = REAL(stage_prepare)(placement, needs_room, error);
+
+    pause_at("prepare");
+    return ok;
+}
+
 WRAP(bool, stage_finish, struct placement *placement, struct error *error)
 {
+    pause_at("written");
+
     bool ok = REAL(stage_finish)(placement, error);
 
     pause_at("finish");
@@ -36,6 +46,14 @@ WRAP(bool, stage_commit, struct placement *placement, struct error *error)
 {
     pause_at("commit");
     return REAL(stage_commit)(placement, error);
+}
+
+WRAP(bool, stage_check, struct placement *placement, struct error *error)
+{
+    bool ok = REAL(stage_check)(placement, error);
+
+    pause_at("check");
+    return ok;
 }
 
 WRAP(int, renameat2, int from_folder, const char *from, int to_folder, const char *to,
