@@ -1,9 +1,9 @@
 #include "broadcast/coordinator.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 
+#include "base/format.h"
 #include "broadcast/message.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
@@ -71,11 +71,8 @@ static bool share_machine(const struct host_view *one, const struct host_view *o
 PRINTF_LIKE(2) static void log_line(const struct coordinator *self, const char *format, ...)
 {
     char line[2 * ERROR_TEXT_MAX];
-    va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(line, format);
     self->config.log(self->config.context, false, line);
 }
 

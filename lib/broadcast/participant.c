@@ -11,8 +11,7 @@ enum {
 static void send_message(const struct participant *participant,
                          const struct broadcast_message *message)
 {
-    uint8_t storage[MESSAGE_SIZE_MAX];
-    struct buffer bytes = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(bytes, MESSAGE_SIZE_MAX);
 
     broadcast_message_put(&bytes, message);
     participant->send(participant->config.context, buffer_span(&bytes));

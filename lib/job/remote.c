@@ -1,19 +1,16 @@
 /* Keeps one host's phase and result, and sends its agent the launcher's orders. */
-#include <stdarg.h>
 #include <stdio.h>
 
+#include "base/format.h"
 #include "job/job_state.h"
 
 void remote_log(const struct remote *remote, const char *format, ...)
 {
     const struct job_observer *observer = remote->job->observer;
-    char line[2 * ERROR_TEXT_MAX];
-    int length = snprintf(line, sizeof line, "%.300s: ", remote_label(remote));
-    va_list arguments;
+    char text[ERROR_TEXT_MAX + 64], line[2 * ERROR_TEXT_MAX];
 
-    va_start(arguments, format);
-    vsnprintf(line + length, sizeof line - (size_t)length, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
+    snprintf(line, sizeof line, "%s: %s", remote_label(remote), text);
     observer->detail(observer->context, line);
 }
 

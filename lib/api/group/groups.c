@@ -34,10 +34,8 @@ void groups_destroy(relaycp_context *context)
 
     if (!groups)
         return;
-    for (relaycp_group *group = TAILQ_FIRST(&groups->all), *next; group; group = next) {
-        next = TAILQ_NEXT(group, link);
+    FOR_EACH_SAFE (TAILQ, group, &groups->all, link)
         destroy(group);
-    }
     /* The threads are idle, so none can be stuck. */
     (void)workers_destroy(groups->workers, context->timeout);
     (void)workers_destroy(groups->callbacks, context->timeout);
@@ -75,12 +73,11 @@ static uint64_t checksum_of_list(const relaycp_group_options *options)
     uint64_t sum = 0;
 
     for (int i = 0; i < options->count; i++) {
-        uint8_t storage[2 * sizeof(uint32_t)];
-        struct buffer place = buffer_over(storage, sizeof storage);
+        STACK_BUFFER(place, 2 * sizeof(uint32_t));
 
         wire_put_u32(&place, (uint32_t)i);
         wire_put_u32(&place, (uint32_t)options->ranks[i]);
-        sum += checksum_of(storage, sizeof storage).low;
+        sum += checksum_of(place.data, place.length).low;
     }
     return sum;
 }

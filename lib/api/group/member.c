@@ -108,8 +108,7 @@ static bool start_transfer(relaycp_group *group, struct error *error)
                                      .advanced = on_advanced,
                                      .released = on_released,
                                      .context = group};
-    uint8_t storage[sizeof group->serial];
-    struct buffer salt = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(salt, sizeof group->serial);
 
     group->participant = (struct participant){.host_count = (host_id)context->size,
                                               .send = send_to_coordinator,
