@@ -133,7 +133,8 @@ static void jobs_with_different_names_each_get_a_lock_of_the_folder(void **state
 {
     struct writer first, second;
 
-    assert_ok(claim(&first, 1, 1, "a", "b") && claim(&second, 2, 1, "c", "d"));
+    assert_ok(claim(&first, 1, 1, "a", "b"));
+    assert_ok(claim(&second, 2, 1, "c", "d"));
     assert_int_equal(first.lock.id, hidden_folder_lock_id(FOLDER_INODE, 0));
     assert_int_equal(second.lock.id, hidden_folder_lock_id(FOLDER_INODE, 1));
     assert_int_equal(second.claimant.obstacle, OBSTACLE_NONE);
@@ -145,7 +146,8 @@ static void a_job_with_a_name_in_common_is_in_the_way_under_any_lock(void **stat
 {
     struct writer first, second, third;
 
-    assert_ok(claim(&first, 1, 1, "a", "b") && claim(&second, 2, 1, "c", "d"));
+    assert_ok(claim(&first, 1, 1, "a", "b"));
+    assert_ok(claim(&second, 2, 1, "c", "d"));
     leave(&first);
     assert_fails_with(claim(&third, 3, 1, "d", "e"), "another push is writing there: a job");
     assert_int_equal(third.claimant.obstacle, OBSTACLE_OTHER_JOB);
@@ -158,7 +160,8 @@ static void a_scope_that_grows_into_another_is_refused_and_withdrawn(void **stat
 {
     struct writer first, second;
 
-    assert_ok(claim(&first, 1, 1, "a", "b") && claim(&second, 2, 1, "c", "d"));
+    assert_ok(claim(&first, 1, 1, "a", "b"));
+    assert_ok(claim(&second, 2, 1, "c", "d"));
     second.claimant.scope.whole = true;
     assert_fails_with(claim_again(&second.lock, FOLDER_INODE, &second.claimant, &failure),
                       "another push");

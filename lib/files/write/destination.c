@@ -208,7 +208,7 @@ static int open_parent(const char *path, uint32_t *lock_id)
 /* What is pushed into a folder that --atomic is about to replace would be lost with it. */
 static bool refuse_swap_above(void *claimant, const char *path, struct error *error)
 {
-    uint32_t lock_id;
+    uint32_t lock_id = 0;
     int parent = open_parent(path, &lock_id);
     bool ok = parent < 0 ||
               claim_check_free(parent, lock_id, &(struct scope){.whole = true}, claimant, error);
@@ -261,7 +261,7 @@ static bool undo_switch_above(void *context, const char *path, struct error *err
 {
     struct claimant *claimant = context;
     struct lock lock = {0};
-    uint32_t lock_id;
+    uint32_t lock_id = 0;
     int parent = access(path, F_OK) == 0 ? -1 : open_parent(path, &lock_id);
     bool ok = parent < 0 || !is_interrupted_switch(parent, basename(path), lock_id) ||
               (claim_briefly(&lock, parent, lock_id, claimant, error) &&

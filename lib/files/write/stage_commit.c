@@ -156,7 +156,7 @@ static bool set_metadata_in_place(struct placement *placement, uint32_t index,
                                   const char *path, struct error *error)
 {
     const struct entry_state *state = &placement->states[index];
-    struct stat status;
+    struct stat status = {0};
 
     if ((entry->flags & ENTRY_IMPLIED) && (state->marks & MARK_OPENED_UP))
         return folder_set_mode(at->folder, at->name, state->old_mode) ||
