@@ -136,7 +136,7 @@ static bool prepare(struct sink *sink, struct error *error)
 static bool stage_as_copy(struct archive_sink *self, uint32_t index, const struct entry *entry,
                           struct error *error)
 {
-    int from = openat(self->folder, unpacked_name(index).text,
+    int from = openat(self->folder, unpack_file_name(index).text,
                       O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     int to = from < 0 ? -1 : stage_copy(&self->placement, index, from);
 
@@ -150,7 +150,7 @@ static bool stage_file(struct archive_sink *self, uint32_t index, const struct e
                        struct error *error)
 {
     struct placement *placement = &self->placement;
-    struct phrase name = unpacked_name(index);
+    struct phrase name = unpack_file_name(index);
     struct path path;
     struct stat status;
 

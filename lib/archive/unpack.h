@@ -33,4 +33,4 @@ bool unpack_archive(const struct unpack_target *target, byte_reader *read_bytes,
                     struct error *error);
 
 /* Returns the name, in the target's folder, of the file that holds an entry's content. */
-struct phrase unpacked_name(uint32_t index);
+struct phrase unpack_file_name(uint32_t index);

@@ -14,7 +14,7 @@
 #define UNCHANGED_OWNER UINT32_MAX /* To chown, -1 means "leave it as it is". */
 #define NO_GROUP 0U
 
-struct phrase unpacked_name(uint32_t index)
+struct phrase unpack_file_name(uint32_t index)
 {
     struct phrase name;
 
@@ -99,7 +99,7 @@ static bool record_entry(struct unpacker *self, const struct entry *entry, uint3
     }
     if (*index < self->link_groups.count)
         self->link_groups.items[*index] = NO_GROUP;
-    if (unlinkat(self->target.folder, unpacked_name(*index).text, 0) < 0 && errno != ENOENT)
+    if (unlinkat(self->target.folder, unpack_file_name(*index).text, 0) < 0 && errno != ENOENT)
         return FAIL_ERRNO(error, "cannot replace it");
     return manifest_replace(self->target.manifest, *index, entry, error);
 }
@@ -129,7 +129,7 @@ static bool copy_content(struct unpacker *self, int fd, la_int64_t size, struct 
 static bool unpack_content(struct unpacker *self, uint32_t index, int flags, la_int64_t size,
                            struct error *error)
 {
-    int fd = openat(self->target.folder, unpacked_name(index).text,
+    int fd = openat(self->target.folder, unpack_file_name(index).text,
                     O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | flags, 0600);
 
     if (fd < 0)
@@ -235,8 +235,8 @@ static bool unpack_hard_link(struct unpacker *self, struct archive_entry *header
         return false;
     if (!S_ISREG(entry.mode))
         return join_link_group(self, index, first, error);
-    if (linkat(self->target.folder, unpacked_name(first).text, self->target.folder,
-               unpacked_name(index).text, 0) < 0)
+    if (linkat(self->target.folder, unpack_file_name(first).text, self->target.folder,
+               unpack_file_name(index).text, 0) < 0)
         return FAIL_ERRNO(error, "cannot make the hard link");
     return archive_entry_size(header) == 0 || unpack_content(self, index, 0, 0, error);
 }
@@ -255,7 +255,7 @@ static void apply_user_rules(const struct unpacker *self, struct entry *entry)
     entry->uid = entry->gid = UNCHANGED_OWNER;
     entry->mode &= S_IFMT | ACCESSPERMS;
     /* An ACL overrides the umask, and its mask is in the mode. */
-    if (!is_zip && !find_attribute(entry->attributes, ACCESS_ACL, NULL))
+    if (!is_zip && !metadata_find_attribute(entry->attributes, ACCESS_ACL, NULL))
         entry->mode &= S_IFMT | self->new_folder_mode;
     if (S_ISDIR(entry->mode))
         entry->mode |= self->new_folder_mode & S_ISGID;

@@ -87,7 +87,8 @@ static void import_attributes(struct buffer *attributes, struct archive_entry *s
     archive_entry_xattr_reset(source);
     while (archive_entry_xattr_next(source, &name, &value, &length) == ARCHIVE_OK) {
         /* An archive may list one twice, in two vendors' forms. */
-        if (is_carried_attribute(name) && !find_attribute(buffer_span(attributes), name, NULL)) {
+        if (metadata_is_carried(name) &&
+            !metadata_find_attribute(buffer_span(attributes), name, NULL)) {
             wire_put_string(attributes, name);
             wire_put_blob(attributes, (struct span){value, length});
         }

@@ -34,7 +34,7 @@ static bool is_lustre_attribute(const char *name)
  * Other namespaces, such as `lustre.` and `btrfs.`, describe the file system and not the file. A
  * label of SELinux belongs to the host's policy.
  */
-bool is_carried_attribute(const char *name)
+bool metadata_is_carried(const char *name)
 {
     return text_has_prefix(name, "user.") ||
            (text_has_prefix(name, "security.") && strcmp(name, "security.selinux") != 0) ||
@@ -44,10 +44,10 @@ bool is_carried_attribute(const char *name)
 static bool is_settable(const char *name)
 {
     return strcmp(name, ACCESS_ACL) == 0 || strcmp(name, DEFAULT_ACL) == 0 ||
-           text_has_prefix(name, "user.") || (is_root() && is_carried_attribute(name));
+           text_has_prefix(name, "user.") || (is_root() && metadata_is_carried(name));
 }
 
-bool find_attribute(struct span attributes, const char *name, struct span *value)
+bool metadata_find_attribute(struct span attributes, const char *name, struct span *value)
 {
     for (struct reader reader = reader_over(attributes); reader.left > 0;) {
         bool found = strcmp(wire_get_string(&reader), name) == 0;
@@ -93,7 +93,7 @@ static bool is_subset(struct span some, struct span others)
         struct span value = wire_get_blob(&reader), other;
 
         if (is_settable(name) &&
-            !(find_attribute(others, name, &other) && span_equal(value, other)))
+            !(metadata_find_attribute(others, name, &other) && span_equal(value, other)))
             return false;
     }
     return true;
@@ -107,8 +107,8 @@ static bool may_set_group(uint32_t gid)
 /* A file system that keeps only whole seconds, as Lustre does, shows it in the change time too. */
 static bool has_time(const struct stat *status, struct timespec modified)
 {
-    return status->st_ctim.tv_nsec == 0 ? time_fits(status->st_mtim, modified)
-                                        : times_equal(status->st_mtim, modified);
+    return status->st_ctim.tv_nsec == 0 ? metadata_time_fits(status->st_mtim, modified)
+                                        : metadata_times_equal(status->st_mtim, modified);
 }
 
 bool metadata_matches(int folder, const char *name, const struct stat *status,
@@ -138,7 +138,7 @@ static bool tolerate(const struct metadata_target *target, const char *what, str
     int code = errno;
 
     error_set_errno(error, "cannot set %s", what);
-    if (!omissions_cover(code) && code != EACCES && code != EINVAL && code != E2BIG &&
+    if (!omissions_tolerate_errno(code) && code != EACCES && code != EINVAL && code != E2BIG &&
         code != ERANGE)
         return FAIL_WITHIN(error, "%s", target->shown);
     omissions_add(target->omissions, target->shown, error->text);
@@ -188,7 +188,7 @@ static bool remove_stale_attributes(const struct metadata_target *target, const 
         const char *name = wire_get_string(&reader);
 
         wire_get_blob(&reader);
-        if (!find_attribute(entry->attributes, name, NULL) &&
+        if (!metadata_find_attribute(entry->attributes, name, NULL) &&
             removexattr(file_system_fd_path(target->fd).text, name) < 0)
             ok = tolerate(target, name, error);
     }

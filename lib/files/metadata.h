@@ -21,10 +21,10 @@ struct metadata_target {
 };
 
 /* Returns whether an extended attribute other than the two ACLs is sent to hosts. */
-bool is_carried_attribute(const char *name);
+bool metadata_is_carried(const char *name);
 
 /* Looks for `name` among attributes in the manifest's form. `value` may be NULL. */
-bool find_attribute(struct span attributes, const char *name, struct span *value);
+bool metadata_find_attribute(struct span attributes, const char *name, struct span *value);
 
 /* Returns whether metadata_set would change nothing of `name`, whose status is `status`. */
 bool metadata_matches(int folder, const char *name, const struct stat *status,
@@ -38,13 +38,13 @@ bool metadata_set(const struct metadata_target *target, const struct entry *entr
 bool metadata_copy(int from, const struct metadata_target *target, mode_t mode,
                    struct error *error);
 
-static inline bool times_equal(struct timespec left, struct timespec right)
+static inline bool metadata_times_equal(struct timespec left, struct timespec right)
 {
     return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
 }
 
 /* Returns whether `found` is `wanted`, or what a file system with whole seconds makes of that. */
-static inline bool time_fits(struct timespec found, struct timespec wanted)
+static inline bool metadata_time_fits(struct timespec found, struct timespec wanted)
 {
     return found.tv_sec == wanted.tv_sec && (found.tv_nsec == wanted.tv_nsec || found.tv_nsec == 0);
 }

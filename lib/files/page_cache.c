@@ -16,7 +16,7 @@ uint64_t page_cache_allowance(void)
 }
 
 static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t end,
-                         uint64_t shortest_piece, enum cache_deed action, cache_visitor *visit,
+                         uint64_t shortest_piece, enum cache_action action, cache_visitor *visit,
                          void *context)
 {
     uint64_t size = layout->block_size;
@@ -35,8 +35,8 @@ static bool visit_blocks(const struct layout *layout, uint64_t first, uint64_t e
     return true;
 }
 
-bool page_cache_tend(const struct layout *layout, uint64_t block, uint64_t allowance,
-                     bool will_flush, cache_visitor *visit, void *context)
+bool page_cache_advance(const struct layout *layout, uint64_t block, uint64_t allowance,
+                        bool will_flush, cache_visitor *visit, void *context)
 {
     uint64_t step = number_divide_up(WRITE_BACK_STEP, layout->block_size);
     uint64_t cached = allowance / layout->block_size;
@@ -69,7 +69,7 @@ void page_cache_drop(int fd, struct segment range)
                         POSIX_FADV_DONTNEED);
 }
 
-bool page_cache_do(int fd, struct segment range, enum cache_deed action)
+bool page_cache_apply(int fd, struct segment range, enum cache_action action)
 {
     unsigned flags = action == CACHE_DROP ? SYNC_FILE_RANGE_WRITE_AND_WAIT : SYNC_FILE_RANGE_WRITE;
 

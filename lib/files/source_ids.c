@@ -83,7 +83,7 @@ static bool is_same(const struct source_id *source, const struct file_id *found,
      * On a shared file system the change time is further evidence. The source's own can differ only
      * if it has changed since it was listed, and is then recent.
      */
-    return match == FILE_ID_SAME || times_equal(source->file.changed, found->changed) ||
+    return match == FILE_ID_SAME || metadata_times_equal(source->file.changed, found->changed) ||
            (same_name && found->changed.tv_sec >= source->listed_at - CLOCK_SKEW_MAX_SECONDS);
 }
 

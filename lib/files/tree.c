@@ -10,7 +10,7 @@ void tree_free(struct tree *tree)
     free(tree->prefixes.items);
     free(tree->stamps.items);
     buffer_free(&tree->source_ids);
-    free(tree->first_leaving_link);
+    free(tree->first_escaping_symlink);
 }
 
 const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
@@ -39,7 +39,7 @@ bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct 
     struct buffer path = {0};
 
     if (stamp_compare(tree->stamps.items[index], stamp_of(status)) != STAMP_CHANGED &&
-        time_fits(status->st_mtim, entry.modified))
+        metadata_time_fits(status->st_mtim, entry.modified))
         return true;
     error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
     buffer_free(&path);

@@ -29,8 +29,8 @@ struct tree {
     struct buffer source_ids;   /* As source_ids_put writes them. */
     uint64_t data_bytes;        /* The bytes that travel in blocks. */
     struct omissions omissions;
-    uint64_t leaving_links; /* The number of symbolic links that point out of what is sent. */
-    char *first_leaving_link;
+    uint64_t escaping_symlinks; /* The number of symbolic links that point out of what is sent. */
+    char *first_escaping_symlink;
 };
 
 /*

@@ -55,7 +55,7 @@ static int open_source(const struct tree *tree, uint32_t entry, struct buffer *p
  * The job has written nothing to a source, so it has nothing to write back, and cannot fail here.
  */
 static bool drop_from_cache(void *tree, uint32_t entry, struct segment range,
-                            enum cache_deed action)
+                            enum cache_action action)
 {
     struct buffer path = {0};
     int fd = action == CACHE_DROP ? open_source(tree, entry, &path) : -1;
@@ -106,8 +106,8 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
         extent->data = scratch;
         scratch += extent->length;
     }
-    return page_cache_tend(&self->layout, block->number, self->cache_allowance, false,
-                           drop_from_cache, (void *)self->tree);
+    return page_cache_advance(&self->layout, block->number, self->cache_allowance, false,
+                              drop_from_cache, (void *)self->tree);
 }
 
 static void explain_change(struct block_io *io, struct block *block, uint32_t extent,

@@ -135,8 +135,8 @@ static bool check_symlink(struct walk *walk, const char *path, const char *targe
 
     if (walk->options->follow_links)
         return FAIL(error, "cannot follow the link to %s: it leads nowhere, or in a loop", target);
-    if (symlink_escapes(walk, path, target) && tree->leaving_links++ == 0)
-        return (tree->first_leaving_link = memory_copy_string(path, error)) != NULL;
+    if (symlink_escapes(walk, path, target) && tree->escaping_symlinks++ == 0)
+        return (tree->first_escaping_symlink = memory_copy_string(path, error)) != NULL;
     return true;
 }
 

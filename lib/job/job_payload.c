@@ -77,15 +77,15 @@ static void warn_about_tree(const struct tree *tree, const struct job_observer *
     if (omissions_describe(&tree->omissions, &text))
         observer->warning(observer->context, buffer_text(&text));
     text.length = 0;
-    if (tree->leaving_links == 1)
+    if (tree->escaping_symlinks == 1)
         buffer_printf(
             &text, "%s is a link to something that is not being sent; -L sends what it points to",
-            tree->first_leaving_link);
-    else if (tree->leaving_links > 1)
+            tree->first_escaping_symlink);
+    else if (tree->escaping_symlinks > 1)
         buffer_printf(&text,
                       "%s and %" PRIu64 " more are links to things that are not being sent; "
                       "-L sends what they point to",
-                      tree->first_leaving_link, tree->leaving_links - 1);
+                      tree->first_escaping_symlink, tree->escaping_symlinks - 1);
     if (text.length > 0)
         observer->warning(observer->context, buffer_text(&text));
     buffer_free(&text);
@@ -103,7 +103,7 @@ static bool check_not_sent(const struct tree *tree, const char *output, struct e
     for (uint32_t index = 0; !same && index < manifest_count(&tree->manifest); index++) {
         struct entry entry = manifest_get(&tree->manifest, index);
 
-        same = S_ISREG(entry.mode) && times_equal(entry.modified, written.st_mtim) &&
+        same = S_ISREG(entry.mode) && metadata_times_equal(entry.modified, written.st_mtim) &&
                stat(tree_source_path(tree, index, &path), &sent) == 0 &&
                sent.st_ino == written.st_ino && sent.st_dev == written.st_dev;
     }

@@ -19,7 +19,7 @@ struct omissions {
  * Returns whether an errno says only that the file system cannot hold a thing, or that the user may
  * not make it. Such a thing is left out with a warning, and does not fail the copy.
  */
-static inline bool omissions_cover(int code)
+static inline bool omissions_tolerate_errno(int code)
 {
     return code == EPERM || code == EOPNOTSUPP || code == ENOSYS;
 }

@@ -149,7 +149,8 @@ static void check_manifest(const struct manifest *manifest)
     for (uint32_t index = 0; index < manifest_count(manifest); index++) {
         struct entry entry = manifest_get(manifest, index);
         struct stat status;
-        bool exists = fstatat(folder, unpacked_name(index).text, &status, AT_SYMLINK_NOFOLLOW) == 0;
+        bool exists =
+            fstatat(folder, unpack_file_name(index).text, &status, AT_SYMLINK_NOFOLLOW) == 0;
 
         require(exists == S_ISREG(entry.mode) && (!exists || S_ISREG(status.st_mode)));
         require(!strchr(entry.name, '/') && strcmp(entry.name, "..") != 0);
@@ -169,7 +170,7 @@ static void check_manifest(const struct manifest *manifest)
 static void empty_folder(const struct manifest *manifest)
 {
     for (uint32_t index = 1; index < manifest_count(manifest); index++)
-        require(unlinkat(folder, unpacked_name(index).text, 0) == 0 || errno == ENOENT);
+        require(unlinkat(folder, unpack_file_name(index).text, 0) == 0 || errno == ENOENT);
     require(unlinkat(folder, "zip", 0) == 0 || errno == ENOENT);
     require(unlinkat(folder, "mode", AT_REMOVEDIR) == 0);
 }

@@ -10,7 +10,7 @@ enum {
 
 static uint64_t visited[2][FILES]; /* The bytes that were visited, by action and by file. */
 
-static bool count(void *context, uint32_t entry, struct segment range, enum cache_deed action)
+static bool count(void *context, uint32_t entry, struct segment range, enum cache_action action)
 {
     const struct piece *piece = &((const struct layout *)context)->pieces.items[entry];
 
@@ -34,7 +34,7 @@ static void advance_through_all(struct layout *layout, bool will_flush)
         layout->blocks += number_divide_up(piece.length, BLOCK_SIZE);
     }
     for (uint64_t block = 0; block < layout->blocks; block++)
-        assert_true(page_cache_tend(layout, block, ALLOWANCE, will_flush, count, layout));
+        assert_true(page_cache_advance(layout, block, ALLOWANCE, will_flush, count, layout));
 }
 
 static void

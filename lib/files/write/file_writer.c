@@ -244,7 +244,7 @@ static bool keep_old_mode(struct placement *placement, uint32_t index, int stage
         return placement_fail(placement, index, "cannot flush it", error);
     if (fchmod(staged, old.st_mode & ACCESSPERMS) == 0)
         return true;
-    if (!omissions_cover(errno))
+    if (!omissions_tolerate_errno(errno))
         return placement_fail(placement, index, "cannot keep its mode", error);
     omissions_add(&placement->sink->omissions, placement_path(placement, index, NAME_FINAL, &path),
                   "the mode of the file that it replaces");

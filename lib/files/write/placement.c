@@ -362,7 +362,7 @@ static enum found classify(const struct placement *placement, const struct locat
     if (S_ISDIR(entry->mode) || !placement_has_same_size(at, old, entry))
         return FOUND_SAME_KIND;
     return S_ISREG(entry->mode) && placement->sink->config.request.quick &&
-                   time_fits(old->st_mtim, entry->modified)
+                   metadata_time_fits(old->st_mtim, entry->modified)
                ? FOUND_TRUSTED
                : FOUND_SAME_SIZE;
 }

@@ -106,7 +106,7 @@ static bool move(struct placement *placement, const struct child *child, const c
 static bool is_one_file(const struct stat *left, const struct stat *right, bool numbers_tell)
 {
     return left->st_ino == right->st_ino || (!numbers_tell && left->st_size == right->st_size &&
-                                             times_equal(left->st_mtim, right->st_mtim));
+                                             metadata_times_equal(left->st_mtim, right->st_mtim));
 }
 
 /*

@@ -90,7 +90,7 @@ static bool make_special(struct placement *placement, uint32_t index, const stru
                                                 entry->size)) == 0;
 
     location_release(&at);
-    if (!made && !omissions_cover(errno))
+    if (!made && !omissions_tolerate_errno(errno))
         return placement_fail(placement, index, "cannot create it", error);
     placement->states[index].copy = made ? COPY_STARTED : COPY_OMITTED;
     if (!made)

@@ -148,7 +148,8 @@ struct cache_visit {
 };
 
 /* A file that cannot be opened, because of its mode perhaps, merely stays in the page cache. */
-static bool trim_cache(void *context, uint32_t entry, struct segment range, enum cache_deed action)
+static bool trim_cache(void *context, uint32_t entry, struct segment range,
+                       enum cache_action action)
 {
     struct cache_visit *visit = context;
     struct tree_sink *self = visit->self;
@@ -158,7 +159,7 @@ static bool trim_cache(void *context, uint32_t entry, struct segment range, enum
         bool exists = use == FILE_OLD ? entry_is_old(state) : entry_is_staged(state);
         int fd = exists ? open_for_reading(self, visit->worker, use, entry) : -1;
 
-        if (fd >= 0 && !page_cache_do(fd, range, action))
+        if (fd >= 0 && !page_cache_apply(fd, range, action))
             return placement_fail(&self->placement, entry, "cannot write it", visit->error);
     }
     return true;
@@ -177,9 +178,9 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
             !file_writer_write(&self->writer, &self->workers[worker].files[FILE_WRITTEN], places[i],
                                block->first_extent + i, &block->extents[i], error))
             return false;
-    return page_cache_tend(&self->layout, block->number, self->cache_allowance,
-                           self->sink.config.request.sync, trim_cache,
-                           &(struct cache_visit){self, worker, error});
+    return page_cache_advance(&self->layout, block->number, self->cache_allowance,
+                              self->sink.config.request.sync, trim_cache,
+                              &(struct cache_visit){self, worker, error});
 }
 
 static bool prepare(struct sink *sink, struct error *error)
