@@ -4,15 +4,16 @@
  * `found` says what the final name held. placement_inspect sets it in the prepare step, and it
  * stays so. `copy` says how far the staged copy has come, and only moves forward:
  *
- *   from      to         set by                        in step     for
- *   NONE      STARTED    stage_prepare                 prepare     a new folder; any under --atomic
- *   NONE      RESUMED    stage_prepare                 prepare     a file with a usable partial
- * copy NONE      STARTED    whoever creates the copy      any later   anything but a folder
- *   STARTED,  COMPLETE   stage_complete                any later   anything; a folder that replaces
- *   RESUMED                                                        an old one, only in the commit
- *   NONE      COMPLETE   stage_finish                  finish      a hard link to a finished file
- *   NONE      UNNEEDED   stage_finish                  finish      anything but a folder
- *   NONE      OMITTED    stage_finish                  finish      a link, a device or a FIFO
+ *   from      to         set by            in step     for
+ *   NONE      STARTED    stage_prepare     prepare     a new folder, or any one under --atomic
+ *   NONE      RESUMED    stage_prepare     prepare     a file with a usable partial copy
+ *   NONE      STARTED    its creator       any later   anything but a folder
+ *   STARTED   COMPLETE   stage_complete    any later   anything but a folder that replaces another
+ *   STARTED   COMPLETE   stage_complete    commit      a folder that replaces another
+ *   RESUMED   COMPLETE   stage_complete    any later   a file
+ *   NONE      COMPLETE   stage_finish      finish      a hard link to a finished file
+ *   NONE      UNNEEDED   stage_finish      finish      anything but a folder
+ *   NONE      OMITTED    stage_finish      finish      a link, a device or a FIFO
  *
  * The commit then does this:
  *
