@@ -1,10 +1,10 @@
 /*
- * What the transports that have only a byte stream share: TCP and the tunnel. A pair's messages,
- * sends and writes travel as frames. A frame is a header (kind, length, tag, offset, and a checksum
- * of those) followed by `length` bytes.
+ * What the transports that have only a byte stream share: TCP and the tunnel. Messages, tagged
+ * sends and remote writes all travel as frames. A frame is a header (kind, length, tag, offset, and
+ * a checksum of those) followed by `length` bytes.
  *
  * This module does no I/O. The transport asks where bytes should go or come from, and says how many
- * did. Payloads move straight between the byte stream and the caller's buffers.
+ * did. A frame's bytes move straight between the byte stream and the caller's buffers.
  */
 #pragma once
 

@@ -100,8 +100,8 @@ static bool start_coordinator(struct job *job, struct error *error)
             .trouble_limit = job->setup.timeout,
             .silence_limit = job->setup.timeout,
             .send = send_to_participant,
-            .give_up = inbox_take_give_up,
-            .silent = inbox_take_silence,
+            .give_up = events_take_give_up,
+            .silent = events_take_silence,
             .log = log_line,
             .context = job},
         error);
@@ -235,7 +235,7 @@ static bool start_transfer(struct job *job, struct error *error)
 static bool begin(struct job *job, struct error *error)
 {
     const struct job_request *request = job->request;
-    const struct launch_events events = {inbox_take_login, inbox_take_login_failure, job};
+    const struct launch_events events = {events_take_login, events_take_login_failure, job};
     struct launch_options launch = request->launch;
     struct error line;
 

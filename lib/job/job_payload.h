@@ -23,8 +23,8 @@ struct job_payload {
     struct tree tree;
     struct ignore ignore;
     struct buffer sums_to_check;
-    struct buffer words;
-    struct buffer holder;
+    struct buffer words;  /* The command's arguments, or the patterns to ignore. */
+    struct buffer holder; /* Who runs the job, as the hosts' lock files say it. */
 };
 
 /*

@@ -4,7 +4,7 @@
  *
  *   job.c            sets everything up, runs the loop, and gathers the result
  *   course.c         takes the job through its phases
- *   inbox.c          takes what happens on each host's control channel
+ *   events.c         takes what happens on each host's control channel
  *   sharing.c        follows hosts that share one DEST
  *   ranks.c          starts the ranks of a program
  *   remote.c         keeps one host's phase and result, and sends it orders
@@ -158,12 +158,12 @@ void course_follow_source(void *context);
 void course_fail_source(void *context, const struct error *cause);
 void course_take_signal(void *context, int number);
 
-/* inbox.c. These are callbacks whose context is the job. */
+/* events.c. These are callbacks whose context is the job. */
 
-void inbox_take_login(void *context, size_t index, int channel);
-void inbox_take_login_failure(void *context, size_t index, const struct error *cause);
-void inbox_take_silence(void *context, host_id id);
-void inbox_take_give_up(void *context, host_id id, const char *trouble);
+void events_take_login(void *context, size_t index, int channel);
+void events_take_login_failure(void *context, size_t index, const struct error *cause);
+void events_take_silence(void *context, host_id id);
+void events_take_give_up(void *context, host_id id, const char *trouble);
 
 /* sharing.c */
 

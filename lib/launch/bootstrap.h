@@ -1,8 +1,8 @@
 /*
  * How an agent comes to run on a host that has only `sh` and coreutils.
  *
- * Every login runs the same command, the bootstrap (bootstrap.sh). It reads one line from the
- * launcher: the agent's SHA-256, the agent's size, the loader's size (loader.h) or 0 and, with
+ * Every remote login runs the same command, the bootstrap (bootstrap.sh). It reads one line from
+ * the launcher: the agent's SHA-256, the agent's size, the loader's size (loader.h) or 0 and, with
  * --control forward, a socket's path. It looks for the agent in a private cache folder, asks for it
  * if need be, and runs it. Its lines begin with BOOT_MARK. Anything else on standard output comes
  * from the user's start-up files, and is ignored.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The program that every login runs on its host. It finds the agent in a private cache folder,
+# The program that ssh or srun runs on a host. It finds the agent in a private cache folder,
 # fetches it if it is not there, and becomes it. bootstrap.h describes the lines that it exchanges
 # with the launcher, and tests/unit/test_ssh.c checks that the two files spell them alike.
 #

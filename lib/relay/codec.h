@@ -4,7 +4,7 @@
  *
  *   header    transfer, block number, salt, nonce, and the length of the sealed part
  *   sealed    a table of the extents, then the data, under AES-256-GCM with the header bound in
- *   clear     the data instead, in a transfer without encryption
+ *   clear     the data, if the transfer is not encrypted and the block is not the preamble's
  */
 #pragma once
 
@@ -39,13 +39,16 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
  */
 bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block);
 
-/* Returns a copy that lasts until the next one. */
+/* Copies a block out of a slot that might change while it is read. The next copy replaces it. */
 struct span codec_copy(struct codec *codec, struct span packed);
 
 /* Returns the block's term in the transfer's digest, which is the sum of all blocks' terms. */
 struct checksum codec_block_digest(const struct block *block);
 
-/* Writes a block's old sums as an ask carries them. Nothing is written without old content. */
+/*
+ * Writes a block's old sums, which are the checksums of what this host already has in its place, as
+ * an ask carries them. Nothing is written if there is no old content.
+ */
 void codec_put_old_sums(struct buffer *buffer, const struct block *hashed);
 
 /* Reads the old sum of the next extent. Once they have run out, the extent is unknown. */

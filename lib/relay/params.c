@@ -22,7 +22,9 @@ enum {
     WINDOW_MAX = 64,
     SLOTS_MIN = 3 * WINDOW_MIN,
     SLOTS_MAX = 768,
-    LIMITED_BLOCKS_PER_SECOND = 50, /* A limit on sending is kept a whole block at a time. */
+
+    /* --bwlimit is applied to whole blocks, so it is smooth only with this many a second. */
+    LIMITED_BLOCKS_PER_SECOND = 50,
 };
 
 /* What the cost model knows of a schedule. */
@@ -46,7 +48,7 @@ static double latency_of(const struct workload *workload)
     return clock_seconds(MAX(workload->round_trip, ROUND_TRIP_ASSUMED)) / 2;
 }
 
-/* The figures are fitted to the simulator, but the penalties to real links. */
+/* `penalty` is fitted to real links, and the other figures to the simulator. */
 static struct shape shape_of(const struct workload *workload, enum schedule_kind schedule)
 {
     double depth = number_floor_log2(workload->hosts) + 1;

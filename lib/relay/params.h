@@ -1,4 +1,4 @@
-/* The settings that all hosts of a transfer share, and how `auto` chooses them. */
+/* The settings that all hosts of a broadcast share, and how `auto` chooses them. */
 #pragma once
 
 #include "base/clock.h"

@@ -34,7 +34,7 @@ struct plan {
     bool paces;
     uint32_t followers;
 
-    /* A member's suppliers are those that the schedule names. A leaf asks its own in turn. */
+    /* A member's suppliers are those that the schedule names. A leaf asks its own in rotation. */
     uint32_t supplier_count;
     struct plan_supplier suppliers[SCHEDULE_SUPPLIERS_MAX];
 };
@@ -57,7 +57,7 @@ struct report {
     uint64_t sent;     /* The bytes of the answers that it has sent so far. */
     uint32_t damaged;  /* The answers so far that failed their check. */
 
-    /* These times are since the last report. Having no room for the next block counts as both. */
+    /* These times are since the last report. Having no room for the next block adds to both. */
     micros disk_busy;  /* The time in which it was hashing old content or writing. */
     micros disk_bound; /* The time in which its disk left it nothing to ask for. */
 

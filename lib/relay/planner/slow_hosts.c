@@ -9,8 +9,8 @@
  * A host that is slow from the start leaves no better rate to compare with. A trial finds it: the
  * likeliest host is demoted, and is let back if the members do not become clearly faster.
  *
- * Slow hosts behind the first have no backlog, and look like a slow source if they head the list.
- * capacity.c finds those, and they are demoted here as "narrow".
+ * A slow host behind another slow one has no backlog. Several that come first in the host list look
+ * like a slow source. capacity.c finds all those, and they are demoted here as "narrow".
  */
 #include "relay/planner/planner_state.h"
 
@@ -253,7 +253,7 @@ static void restore_leaves_that_keep_up(struct planner *planner)
 
 /*
  * A backlog also stays for good where a host once fell behind and all links are full. A trial is
- * of no use there, and it can be told by neither end having shown that it could go faster.
+ * of no use there, so one is made only if one end of the link has shown that it could go faster.
  */
 static bool is_worth_a_trial(const struct planner *planner, const struct host_state *host,
                              const struct host_state *supplier)

@@ -23,7 +23,7 @@ static bool take_hello(struct remote *remote, const struct hello *hello, struct 
     remote_log(remote, "ready after %s", format_duration(clock_seconds(took)).text);
     if (*hello->remark)
         remote_log(remote, "%s", hello->remark);
-    /* This stands if no link is ever made, as in a job without blocks. */
+    /* This is the transport to report if no link is ever made, as in a job without blocks. */
     snprintf(remote->result->transport, sizeof remote->result->transport, "%s",
              network_transport_name(addresses->count > 0 ? addresses->items[0].transport
                                                          : TRANSPORT_TUNNEL));
@@ -197,7 +197,10 @@ static void lose_channel(struct channel *channel, const char *cause)
     struct error error;
 
     remote_close_tunnels(remote);
-    /* The first plan waits for a host that has not joined, since its failure may stop the job. */
+    /*
+     * A host that has not joined is removed only when it fails. Until then the first plan waits for
+     * it, and so cannot start a job that this failure is about to stop.
+     */
     if (remote->phase >= REMOTE_WORKING)
         coordinator_remove(job->coordinator, remote->id);
     timer_soon(&job->review);
@@ -214,7 +217,7 @@ static void lose_channel(struct channel *channel, const char *cause)
     login_queue_explain_loss(job->logins, remote->id - 1);
 }
 
-void inbox_take_login(void *context, size_t index, int channel)
+void events_take_login(void *context, size_t index, int channel)
 {
     struct job *job = context;
     struct remote *remote = &job->remotes[index + 1];
@@ -232,14 +235,14 @@ void inbox_take_login(void *context, size_t index, int channel)
     control_send(&remote->channel, &message);
 }
 
-void inbox_take_login_failure(void *context, size_t index, const struct error *cause)
+void events_take_login_failure(void *context, size_t index, const struct error *cause)
 {
     struct job *job = context;
 
     remote_fail(&job->remotes[index + 1], cause->text);
 }
 
-void inbox_take_silence(void *context, host_id id)
+void events_take_silence(void *context, host_id id)
 {
     struct job *job = context;
     struct error cause;
@@ -250,7 +253,7 @@ void inbox_take_silence(void *context, host_id id)
         cut_off(&job->remotes[id], cause.text);
 }
 
-void inbox_take_give_up(void *context, host_id id, const char *trouble)
+void events_take_give_up(void *context, host_id id, const char *trouble)
 {
     struct remote *remote = &((struct job *)context)->remotes[id];
 
