@@ -4,13 +4,10 @@
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "archive/unpack.h"
 #include "base/io.h"
-#include "base/workers.h"
-
 #include "files/write/room.h"
 #include "files/write/shared_copy.h"
 #include "files/write/stage.h"
@@ -22,8 +19,6 @@ struct archive_sink {
     struct reorder reorder;
     int base;   /* The folder in which the hidden one was made. --atomic may move the base up. */
     int folder; /* The hidden folder. */
-    pthread_t unpacker;
-    bool unpacking;
     atomic_bool failed;
     struct error failure;
 };
@@ -55,7 +50,7 @@ static bool make_room(void *placement)
     return room_make(placement);
 }
 
-static void *unpack(void *argument)
+static void unpack(void *argument)
 {
     struct archive_sink *self = argument;
 
@@ -70,8 +65,6 @@ static void *unpack(void *argument)
                                                 .context = &self->placement},
                         supply, self, &self->failure);
     self->sink.disk_busy = false;
-    reorder_end_reading(&self->reorder);
-    return NULL;
 }
 
 static bool remove_folder(struct archive_sink *self, struct error *error)
@@ -126,10 +119,9 @@ static bool prepare(struct sink *sink, struct error *error)
     uint32_t number;
     if (fstat(self->base, &base) < 0)
         return FAIL_ERRNO(error, "%s", request->destination);
-    self->unpacking = flusher_watch(&self->placement.flusher, &destination->base, ".", base.st_dev,
-                                    &number, error) &&
-                      workers_start_thread(&self->unpacker, unpack, self, error);
-    return self->unpacking;
+    return flusher_watch(&self->placement.flusher, &destination->base, ".", base.st_dev, &number,
+                         error) &&
+           reorder_start(&self->reorder, unpack, self, error);
 }
 
 /* This is for a file that belongs on another file system, which is mounted inside DEST. */
@@ -162,21 +154,17 @@ static bool stage_file(struct archive_sink *self, uint32_t index, const struct e
         return placement_fail(placement, index, "cannot create it", error);
     }
 
-    /* A file that is really open takes its metadata faster, but costs a server two more requests.
-     */
-    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    int fd = placement->flusher.has_remote ? -1 : openat(self->folder, name.text, O_RDONLY | flags);
-    bool is_open = fd >= 0, ok;
-    if (!is_open)
-        fd = openat(self->folder, name.text, O_PATH | flags);
-    if (fd >= 0 && beneath_move_in(placement->base, self->folder, name.text,
-                                   placement_path(placement, index, NAME_STAGED, &path), 0))
-        ok = stage_complete(placement, index, entry, fd, is_open, error);
+    struct metadata_target file = stage_open_target(
+        placement, &(struct location){.folder = self->folder, .name = name.text}, entry);
+    bool ok;
+    if (file.fd >= 0 && beneath_move_in(placement->base, self->folder, name.text,
+                                        placement_path(placement, index, NAME_STAGED, &path), 0))
+        ok = stage_complete(placement, index, entry, file.fd, file.is_open, error);
     else if (errno == EXDEV)
         ok = stage_as_copy(self, index, entry, error);
     else
         ok = placement_fail(placement, index, "cannot create it", error);
-    io_close(&fd);
+    io_close(&file.fd);
     return ok;
 }
 
@@ -185,11 +173,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     struct archive_sink *self = archive_sink_of(&sink->io);
     struct placement *placement = &self->placement;
 
-    reorder_set_end(&self->reorder, blocks);
-    errno = pthread_join(self->unpacker, NULL);
-    self->unpacking = false;
-    if (errno != 0)
-        return FAIL_ERRNO(error, "cannot wait for the unpacking");
+    reorder_finish(&self->reorder, blocks);
     if (self->failed) {
         *error = self->failure;
         return false;
@@ -235,15 +219,13 @@ static void destroy(struct sink *sink, bool keep_partial)
     struct archive_sink *self = archive_sink_of(&sink->io);
     struct error ignored; /* `relaycp clean` can try again. */
 
-    interrupt(sink);
-    sink->stuck = self->unpacking && !workers_join_thread(self->unpacker, SECOND);
+    sink->stuck = !reorder_free(&self->reorder);
     if (sink->stuck)
         return;
     if (!self->placement.committed)
         (void)remove_folder(self, &ignored);
     stage_abandon(&self->placement, false);
     placement_free(&self->placement);
-    reorder_free(&self->reorder);
     io_close(&self->folder);
     io_close(&self->base);
 }

@@ -3,14 +3,12 @@
  * killed first on any other ending. Once it stops reading, the rest is dropped, so that this host
  * still relays.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "base/memory.h"
-#include "base/workers.h"
 #include "exec/supervisor.h"
 #include "payload/reorder.h"
 
@@ -25,8 +23,6 @@ struct command_sink {
     struct reorder reorder;
     int input;    /* The writing end of the command's standard input. */
     int leftover; /* From the commit on, a reading end of `input`, which shows what is unread. */
-    pthread_t feeder;
-    bool feeding;             /* The feeder has been started, and not yet joined. */
     atomic_bool dropped;      /* Some of the stream did not reach the command. */
     atomic_bool all_received; /* Every block of the stream has arrived. */
     atomic_bool input_ended;  /* The commit has closed `input`. */
@@ -37,7 +33,7 @@ static struct command_sink *command_sink_of(struct block_io *io)
     return CONTAINER_OF(io, struct command_sink, sink.io);
 }
 
-static void *feed(void *argument)
+static void feed(void *argument)
 {
     struct command_sink *self = argument;
     struct span bytes;
@@ -45,8 +41,6 @@ static void *feed(void *argument)
     while (reorder_take(&self->reorder, &bytes) == REORDER_DATA)
         if (!self->dropped && !io_write_all(self->input, bytes.data, bytes.length))
             self->dropped = true;
-    reorder_end_reading(&self->reorder);
-    return NULL;
 }
 
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
@@ -65,10 +59,8 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     struct command_sink *self = command_sink_of(&sink->io);
 
     self->all_received = true;
-    reorder_set_end(&self->reorder, blocks);
-    errno = pthread_join(self->feeder, NULL);
-    self->feeding = false;
-    return errno == 0 || FAIL_ERRNO(error, "cannot wait for the command's input");
+    reorder_finish(&self->reorder, blocks);
+    return true;
 }
 
 static bool commit(struct sink *sink, struct error *error)
@@ -134,12 +126,11 @@ static void destroy(struct sink *sink, bool keep_partial)
 
     interrupt(sink);
     supervisor_free(&self->supervisor);
-    sink->stuck = self->feeding && !workers_join_thread(self->feeder, SECOND);
+    sink->stuck = !reorder_free(&self->reorder);
     if (sink->stuck)
         return;
     io_close(&self->input);
     io_close(&self->leftover);
-    reorder_free(&self->reorder);
 }
 
 static bool start_command(struct command_sink *self, struct error *error)
@@ -173,12 +164,10 @@ struct sink *command_sink_create(const struct sink_config *config, struct error 
         return NULL;
     self->sink.ends_by_itself = true;
     self->input = self->leftover = -1;
-    self->feeding = reorder_init(&self->reorder, 2 * config->window, config->block_size,
-                                 config->changed, error) &&
-                    supervisor_init(&self->supervisor, &self->sink.config, 1, error) &&
-                    start_command(self, error) &&
-                    workers_start_thread(&self->feeder, feed, self, error);
-    if (!self->feeding) {
+    if (!reorder_init(&self->reorder, 2 * config->window, config->block_size, config->changed,
+                      error) ||
+        !supervisor_init(&self->supervisor, &self->sink.config, 1, error) ||
+        !start_command(self, error) || !reorder_start(&self->reorder, feed, self, error)) {
         sink_destroy(&self->sink, false);
         return NULL;
     }

@@ -10,6 +10,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/process.h"
+
 /* The kernel's headers lack these, or have them only in recent versions. */
 #define ZFS_MAGIC 0x2fc12fc1U
 #define BCACHEFS_MAGIC 0xca451a4eU
@@ -61,6 +63,8 @@ struct file_system file_system_of(int fd)
 
     struct file_system file_system = describe_type((uint32_t)status.f_type);
     file_system.capacity = (uint64_t)status.f_blocks * (uint64_t)status.f_frsize;
+    file_system.available = (uint64_t)(process_user() == 0 ? status.f_bfree : status.f_bavail) *
+                            (uint64_t)status.f_frsize;
     return file_system;
 }
 
@@ -70,6 +74,12 @@ struct phrase file_system_fd_path(int fd)
 
     snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
     return path;
+}
+
+void file_system_blame_proc(struct error *error)
+{
+    if (error->code == ENOENT && access("/proc/self/fd", F_OK) < 0)
+        error_advise(error, "mount /proc on this host");
 }
 
 bool file_system_real_path(int fd, char path[static PATH_MAX])
@@ -95,7 +105,7 @@ bool file_system_list_mounts(int folder, struct buffer *mounts, struct error *er
     struct mntent mount;
 
     if (!table)
-        return FAIL_ERRNO(error, "cannot list the mount points");
+        return FAIL_ERRNO(error, "cannot list the mount points from /proc");
     while (getmntent_r(table, &mount, line, sizeof line))
         if (strncmp(mount.mnt_dir, top, length) == 0 && mount.mnt_dir[length] == '/' &&
             mount.mnt_dir[length + 1])

@@ -13,7 +13,8 @@ struct file_system {
     bool syncfs_suffices; /* syncfs makes all of it durable, and reports failed writes. */
     bool may_compress;    /* A file may take less room than its size. */
     bool is_overlay;
-    uint64_t capacity; /* Its size in bytes. */
+    uint64_t capacity;  /* Its size in bytes. */
+    uint64_t available; /* The number of bytes that this user can still write. */
 };
 
 /* Every descriptor in this header may have been opened with O_PATH. */
@@ -24,6 +25,9 @@ struct file_system file_system_of(int fd);
  * `fd` was opened on, and no further even if that is a symbolic link.
  */
 struct phrase file_system_fd_path(int fd);
+
+/* Adds advice to an error that may come from such a path on a host that lacks /proc. */
+void file_system_blame_proc(struct error *error);
 
 /* Gives the absolute path that `fd` has now, with no links in it. Reports a failure in errno. */
 bool file_system_real_path(int fd, char path[static PATH_MAX]);

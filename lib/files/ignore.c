@@ -28,8 +28,7 @@ static void put_bracket(struct buffer *regex, const char *at, size_t length)
         buffer_append(regex, at, length);
         return;
     }
-    /* A negated set must not match a slash. That goes before a final '-', or it would end a range.
-     */
+    /* A negated set must exclude the slash. After a final '-', that would end a range. */
     bool dash = at[length - 2] == '-';
     buffer_printf(regex, "[^%.*s/%s]", (int)(length - 3 - dash), at + 2, dash ? "-" : "");
 }

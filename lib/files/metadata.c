@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -61,24 +60,28 @@ bool metadata_find_attribute(struct span attributes, const char *name, struct sp
     return false;
 }
 
-/*
- * Appends the settable attributes of `path` in the manifest's form, an unreadable one as empty.
- * `follow` is for the path of a descriptor, which is itself a link.
- */
-static bool read_attributes(const char *path, bool follow, struct buffer *attributes)
+static ssize_t list_names(const struct metadata_target *target, char *names, size_t size)
 {
-    ssize_t (*list)(const char *, char *, size_t) = follow ? listxattr : llistxattr;
+    return target->is_open ? flistxattr(target->fd, names, size)
+                           : listxattr(file_system_fd_path(target->fd).text, names, size);
+}
+
+/* Appends the settable attributes in the manifest's form, an unreadable one as empty. */
+static bool read_attributes(const struct metadata_target *target, struct buffer *attributes)
+{
     char names[XATTR_LIST_MAX];
     uint8_t value[XATTR_SIZE_MAX];
     /* Most files have none, and asking for the length spares the kernel a large buffer. */
-    ssize_t length = list(path, NULL, 0);
+    ssize_t length = list_names(target, NULL, 0);
 
     if (length > 0)
-        length = list(path, names, sizeof names);
+        length = list_names(target, names, sizeof names);
     for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
         if (!is_settable(names + at))
             continue;
-        ssize_t size = (follow ? getxattr : lgetxattr)(path, names + at, value, sizeof value);
+        ssize_t size = target->is_open ? fgetxattr(target->fd, names + at, value, sizeof value)
+                                       : getxattr(file_system_fd_path(target->fd).text, names + at,
+                                                  value, sizeof value);
         wire_put_string(attributes, names + at);
         wire_put_blob(attributes, (struct span){value, (size_t)MAX(size, 0)});
     }
@@ -111,23 +114,22 @@ static bool has_time(const struct stat *status, struct timespec modified)
                                         : metadata_times_equal(status->st_mtim, modified);
 }
 
-bool metadata_matches(int folder, const char *name, const struct stat *status,
-                      const struct entry *entry)
+bool metadata_status_matches(const struct stat *status, const struct entry *entry)
+{
+    return (entry->flags & ENTRY_IMPLIED) ||
+           ((status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
+            has_time(status, entry->modified) && (status->st_uid == entry->uid || !is_root()) &&
+            (status->st_gid == entry->gid || !may_set_group(entry->gid)));
+}
+
+bool metadata_attributes_match(const struct metadata_target *target, const struct entry *entry)
 {
     struct buffer present = {0};
-    char path[PATH_MAX];
+    bool matches =
+        (entry->flags & ENTRY_IMPLIED) ||
+        (read_attributes(target, &present) && is_subset(buffer_span(&present), entry->attributes) &&
+         is_subset(entry->attributes, buffer_span(&present)));
 
-    if (entry->flags & ENTRY_IMPLIED)
-        return true;
-    /* The calls for attributes have no *at form, and this path stands in for one. */
-    snprintf(path, sizeof path, "%s/%s", file_system_fd_path(folder).text, name);
-    bool matches = (status->st_mode == entry->mode || S_ISLNK(entry->mode)) &&
-                   has_time(status, entry->modified) &&
-                   (status->st_uid == entry->uid || !is_root()) &&
-                   (status->st_gid == entry->gid || !may_set_group(entry->gid)) &&
-                   read_attributes(path, false, &present) &&
-                   is_subset(buffer_span(&present), entry->attributes) &&
-                   is_subset(entry->attributes, buffer_span(&present));
     buffer_free(&present);
     return matches;
 }
@@ -138,6 +140,7 @@ static bool tolerate(const struct metadata_target *target, const char *what, str
     int code = errno;
 
     error_set_errno(error, "cannot set %s", what);
+    file_system_blame_proc(error);
     if (!omissions_tolerate_errno(code) && code != EACCES && code != EINVAL && code != E2BIG &&
         code != ERANGE)
         return FAIL_WITHIN(error, "%s", target->shown);
@@ -151,6 +154,19 @@ static bool set_mode(const struct metadata_target *target, mode_t mode)
                             : chmod(file_system_fd_path(target->fd).text, mode)) == 0;
 }
 
+static bool set_attribute(const struct metadata_target *target, const char *name, struct span value)
+{
+    return (target->is_open ? fsetxattr(target->fd, name, value.data, value.length, 0)
+                            : setxattr(file_system_fd_path(target->fd).text, name, value.data,
+                                       value.length, 0)) == 0;
+}
+
+static bool remove_attribute(const struct metadata_target *target, const char *name)
+{
+    return (target->is_open ? fremovexattr(target->fd, name)
+                            : removexattr(file_system_fd_path(target->fd).text, name)) == 0;
+}
+
 static bool set_attributes(const struct metadata_target *target, const struct entry *entry,
                            bool acls, struct error *error)
 {
@@ -161,8 +177,7 @@ static bool set_attributes(const struct metadata_target *target, const struct en
         if (text_has_prefix(name, "system.") != acls)
             continue;
         errno = EPERM;
-        if (is_settable(name) &&
-            setxattr(file_system_fd_path(target->fd).text, name, value.data, value.length, 0) == 0)
+        if (is_settable(name) && set_attribute(target, name, value))
             continue;
         /* ext4 says this of an attribute that outgrows the one block it allows. */
         if (errno == ENOSPC)
@@ -177,9 +192,7 @@ static bool remove_stale_attributes(const struct metadata_target *target, const 
                                     struct error *error)
 {
     struct buffer present = {0};
-    bool ok = (target->is_open && flistxattr(target->fd, NULL, 0) == 0) ||
-              read_attributes(file_system_fd_path(target->fd).text, true, &present) ||
-              tolerate(target, "extended attributes", error);
+    bool ok = read_attributes(target, &present) || tolerate(target, "extended attributes", error);
 
     /* Changing attributes takes write permission, which the final mode may then remove. */
     if (ok && present.length + entry->attributes.length > 0 && !S_ISLNK(entry->mode))
@@ -189,7 +202,7 @@ static bool remove_stale_attributes(const struct metadata_target *target, const 
 
         wire_get_blob(&reader);
         if (!metadata_find_attribute(entry->attributes, name, NULL) &&
-            removexattr(file_system_fd_path(target->fd).text, name) < 0)
+            !remove_attribute(target, name))
             ok = tolerate(target, name, error);
     }
     buffer_free(&present);
@@ -233,7 +246,7 @@ bool metadata_copy(int from, const struct metadata_target *target, mode_t mode, 
     struct buffer attributes = {0};
     struct stat status;
     bool ok = (fstat(from, &status) == 0 &&
-               read_attributes(file_system_fd_path(from).text, true, &attributes)) ||
+               read_attributes(&(struct metadata_target){.fd = from}, &attributes)) ||
               FAIL_ERRNO(error, "%s", target->shown);
 
     ok = ok && metadata_set(target,

@@ -10,10 +10,10 @@
 #define ACCESS_ACL "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"
 
-/* The file that gets the metadata. It is held by a descriptor, so nobody can swap it meanwhile. */
+/* A file whose metadata is read or set. A descriptor holds it, so nobody can swap it meanwhile. */
 struct metadata_target {
     int fd;
-    bool is_open; /* False if `fd` was opened with O_PATH. */
+    bool is_open; /* False if `fd` was opened with O_PATH, so that calls need /proc. */
 
     /* What the file system cannot hold is no failure, and is listed here under the name `shown`. */
     struct omissions *omissions;
@@ -26,9 +26,12 @@ bool metadata_is_carried(const char *name);
 /* Looks for `name` among attributes in the manifest's form. `value` may be NULL. */
 bool metadata_find_attribute(struct span attributes, const char *name, struct span *value);
 
-/* Returns whether metadata_set would change nothing of `name`, whose status is `status`. */
-bool metadata_matches(int folder, const char *name, const struct stat *status,
-                      const struct entry *entry);
+/*
+ * metadata_set would change nothing if both of these hold. The first compares the mode, the time
+ * and the owner, and the second the extended attributes.
+ */
+bool metadata_status_matches(const struct stat *status, const struct entry *entry);
+bool metadata_attributes_match(const struct metadata_target *target, const struct entry *entry);
 
 /* The target must be of the entry's kind. An implied entry has no metadata, and changes nothing. */
 bool metadata_set(const struct metadata_target *target, const struct entry *entry,

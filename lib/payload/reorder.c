@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/workers.h"
 
 bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
                   struct wakeup *status_changed, struct error *error)
@@ -19,10 +20,38 @@ bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_siz
     return reorder->ring && reorder->lengths;
 }
 
-void reorder_free(struct reorder *reorder)
+/* The reader's work since it last took a block counts as its time too. */
+static void *run_reader(void *argument)
 {
+    struct reorder *reorder = argument;
+
+    reorder->read(reorder->context);
+    pthread_mutex_lock(&reorder->lock);
+    reorder->status.reader_ended_at = clock_now();
+    if (reorder->taken_at)
+        reorder->status.reader_time += reorder->status.reader_ended_at - reorder->taken_at;
+    pthread_mutex_unlock(&reorder->lock);
+    wakeup_signal(reorder->status_changed);
+    return NULL;
+}
+
+bool reorder_start(struct reorder *reorder, void (*read)(void *), void *context,
+                   struct error *error)
+{
+    reorder->read = read;
+    reorder->context = context;
+    reorder->has_reader = workers_start_thread(&reorder->reader, run_reader, reorder, error);
+    return reorder->has_reader;
+}
+
+bool reorder_free(struct reorder *reorder)
+{
+    reorder_stop(reorder);
+    if (reorder->has_reader && !workers_join_thread(reorder->reader, SECOND))
+        return false;
     free(reorder->ring);
     free(reorder->lengths);
+    return true;
 }
 
 static uint8_t *data_of(const struct reorder *reorder, uint64_t block)
@@ -58,11 +87,13 @@ bool reorder_put(struct reorder *reorder, const struct block *block, struct erro
     return true;
 }
 
-void reorder_set_end(struct reorder *reorder, uint64_t blocks)
+void reorder_finish(struct reorder *reorder, uint64_t blocks)
 {
     pthread_mutex_lock(&reorder->lock);
     reorder->end = blocks;
     unlock_and_wake_reader(reorder);
+    (void)pthread_join(reorder->reader, NULL); /* It cannot fail for a thread of ours. */
+    reorder->has_reader = false;
 }
 
 void reorder_stop(struct reorder *reorder)
@@ -94,14 +125,4 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
     *bytes = (struct span){data_of(reorder, reorder->next), reorder->holding ? *length : 0};
     pthread_mutex_unlock(&reorder->lock);
     return result;
-}
-
-void reorder_end_reading(struct reorder *reorder)
-{
-    pthread_mutex_lock(&reorder->lock);
-    reorder->status.reader_ended_at = clock_now();
-    if (reorder->taken_at)
-        reorder->status.reader_time += reorder->status.reader_ended_at - reorder->taken_at;
-    pthread_mutex_unlock(&reorder->lock);
-    wakeup_signal(reorder->status_changed);
 }

@@ -9,11 +9,14 @@
 #include "payload/sink.h"
 
 struct reorder {
-    struct wakeup
-        *status_changed; /* It is signalled when there is more room, or the reader ends. */
-    uint8_t *ring;       /* Room for `capacity` blocks. */
+    struct wakeup *status_changed; /* It is signalled for more room, and when the reader ends. */
+    uint8_t *ring;                 /* Room for `capacity` blocks. */
     uint32_t capacity;
     uint32_t block_size;
+    void (*read)(void *context);
+    void *context;
+    pthread_t reader;
+    bool has_reader; /* The reader has been started, and not yet joined. */
 
     /* The lock guards the fields below it. */
     pthread_mutex_t lock;
@@ -36,20 +39,25 @@ enum reorder_result {
 /* Call reorder_free even if this fails. */
 bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
                   struct wakeup *status_changed, struct error *error);
-void reorder_free(struct reorder *reorder);
+
+/* Starts the reader. `read` calls reorder_take until that gives no data, or it wants no more. */
+bool reorder_start(struct reorder *reorder, void (*read)(void *), void *context,
+                   struct error *error);
+
+/* Gives the number of blocks in the stream, and waits for the reader to end. */
+void reorder_finish(struct reorder *reorder, uint64_t blocks);
+
+/* Stops the reader. Returns false, and frees nothing, if that is still running a second later. */
+bool reorder_free(struct reorder *reorder);
 
 /* Tells which blocks may be put, and how the reader is doing. */
 struct sink_status reorder_status(struct reorder *reorder);
 
 /* Copies a block, whose number must be below the status's `room`. */
 bool reorder_put(struct reorder *reorder, const struct block *block, struct error *error);
-void reorder_set_end(struct reorder *reorder, uint64_t blocks);
 
 /* Makes reorder_take return REORDER_STOPPED, now and from now on. */
 void reorder_stop(struct reorder *reorder);
 
 /* Waits for the next block, whose bytes last until the next call. Without one, `bytes` is empty. */
 enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes);
-
-/* This is the reader's last call. Its work since it last took a block counts as its time too. */
-void reorder_end_reading(struct reorder *reorder);

@@ -181,7 +181,7 @@ enum sink_state sink_get_status(struct sink *sink, struct sink_status *status, s
 /* Makes a step that waits return, so that its thread can be joined. Accepts NULL. */
 void sink_cancel(struct sink *sink);
 
-/* False if a thread of the sink is stuck, and still uses the config. Accepts NULL. */
+/* Returns false if a thread of the sink is stuck, and still uses the config. Accepts NULL. */
 bool sink_destroy(struct sink *sink, bool keep_partial);
 
 void sink_request_put(struct buffer *buffer, const struct sink_request *request);

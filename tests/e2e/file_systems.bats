@@ -163,3 +163,35 @@ make_many() {
     assert_nothing_hidden
     umount hosts/n1
 }
+
+@test "a host without /proc takes a single file, and otherwise says what it lacks" {
+    require_root
+    [[ $(ldd "$BUILD/relaycp") != *san.so* ]] || skip "the sanitizers need /proc"
+    printf '#!/bin/sh\nmount -t tmpfs none /proc && exec "$@"\n' >without-proc
+    chmod +x without-proc
+    wrap_host n1 "unshare -m $PWD/without-proc"
+    mkdir tree
+    random_file file 1000
+    setfattr -n user.colour -v blue file
+    on 1 push --agent ./agent file copy
+    before=$(stat -c '%i %z' hosts/n1/copy)
+    on 1 push --agent ./agent file copy
+    assert_equal "$(stat -c '%i %z' hosts/n1/copy)" "$before"
+    chmod 640 file
+    setfattr -x user.colour file
+    on 1 push --agent ./agent file copy
+    assert_equal "$(stat -c %a hosts/n1/copy)$(getfattr -d hosts/n1/copy)" 640
+    cmp file hosts/n1/copy
+
+    mkdir hosts/n1/small
+    mount -t tmpfs -o size=64K none hosts/n1/small
+    random_file large "$MIB"
+    run -1 on 1 push --agent ./agent large small/
+    assert_output --regexp 'needs .* free'
+
+    for way in 'tree/ dest' '--atomic tree/ other' '--atomic file copy'; do
+        # shellcheck disable=SC2086
+        run -1 on 1 push --agent ./agent $way
+        assert_output --partial /proc
+    done
+}

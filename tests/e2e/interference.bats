@@ -36,6 +36,17 @@ make_old_copy() {
     done
 }
 
+@test "an attribute that an unchanged file gets after it was compared is removed" {
+    for option in --delete --atomic; do
+        make_old_copy
+        start_paused n1 written 1 push "$option" --block-size 64K tree .
+        setfattr -n user.late -v 1 hosts/n1/tree/kept
+        resume_job
+        assert_success
+        assert_equal "$(getfattr -d hosts/n1/tree/kept)" ''
+    done
+}
+
 # The first MiB of `file` is on n1 as $1, and has been compared when this returns.
 start_stream_over() {
     random_file file $((4 * MIB))

@@ -1,7 +1,6 @@
 #include "files/write/claim.h"
 
 #include <errno.h>
-
 #include <stdio.h>
 #include <unistd.h>
 

@@ -15,7 +15,7 @@ static bool is_legal_for_folder(const struct entry_state *state)
 {
     bool staged = entry_is_staged(state), old = entry_is_old(state);
 
-    return state->found <= FOUND_SAME_KIND && !(state->marks & MARK_SUSPECT) &&
+    return state->found <= FOUND_SAME_KIND && !(state->marks & (MARK_SUSPECT | MARK_SAME_XATTRS)) &&
            (state->copy == COPY_NONE || state->copy == COPY_STARTED ||
             state->copy == COPY_COMPLETE) &&
            (!(state->marks & MARK_SOURCE) || !(staged || (state->marks & MARK_OPENED_UP))) &&

@@ -55,12 +55,13 @@ enum copy {
 
 /* The first four are set in the prepare step, and no mark but MARK_SUSPECT is ever cleared. */
 enum mark {
-    MARK_INSIDE = 1 << 0,    /* Its parent is staged, so it is staged under its own name in that. */
-    MARK_SOURCE = 1 << 1,    /* The final name is the entry's own source, and is only read. */
-    MARK_SPARED = 1 << 2,    /* --delete removes nothing at or under this name. */
-    MARK_OPENED_UP = 1 << 3, /* The old folder was made writable, and had `old_mode` before. */
-    MARK_SUSPECT = 1 << 4,   /* A file that it is made from was touched, until stage_recheck. */
-    MARK_CARRIED = 1 << 5,   /* carry_extras has linked extras into the staged folder. */
+    MARK_INSIDE = 1 << 0,      /* It is staged under its own name, in its staged parent. */
+    MARK_SOURCE = 1 << 1,      /* The final name is the entry's own source, and is only read. */
+    MARK_SPARED = 1 << 2,      /* --delete removes nothing at or under this name. */
+    MARK_OPENED_UP = 1 << 3,   /* The old folder had `old_mode`, and was made writable. */
+    MARK_SUSPECT = 1 << 4,     /* A file that it is made from was touched, until stage_recheck. */
+    MARK_CARRIED = 1 << 5,     /* carry_extras has linked extras into the staged folder. */
+    MARK_SAME_XATTRS = 1 << 6, /* The old file had the right attributes when it was hashed. */
 };
 
 /* All zeros is the state before the prepare step. Workers change `copy` and `marks`. */

@@ -214,7 +214,7 @@ static bool fill_from_old(struct file_writer *writer, uint32_t index, const stru
 {
     struct placement *placement = writer->placement;
     const struct layout *layout = placement->layout;
-    /* An old file that could never be opened has confirmed nothing, and is not needed. */
+    /* If the old file cannot be opened, that is an error only when an extent is needed from it. */
     int old = placement_open_entry(placement, index, NAME_FINAL, O_RDONLY);
     bool ok = old < 0 || placement_check_file(placement, index, old, error);
 

@@ -136,7 +136,6 @@ static bool fail_as_taken(struct lock *lock, struct error *error)
     struct lock_record holder;
 
     lock->is_busy = true;
-
     (void)lock_record_read(lock->folder, lock->id, false, &holder);
     return lock_fail_as_held(&holder, error);
 }

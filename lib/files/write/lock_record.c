@@ -81,8 +81,7 @@ bool lock_record_write(int fd, const struct lock_record *record)
 
 bool lock_record_write_heartbeat(int fd, uint64_t heartbeat)
 {
-    uint8_t storage[sizeof heartbeat];
-    struct buffer bytes = buffer_over(storage, sizeof storage);
+    STACK_BUFFER(bytes, sizeof heartbeat);
 
     wire_put_u64(&bytes, heartbeat);
     return publish(fd, &bytes, SIGNATURE_SIZE);

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "files/content.h"
+#include "files/file_system.h"
 #include "files/metadata.h"
 
 static bool compile_patterns(struct ignore *patterns, struct span strings, struct error *error)
@@ -244,6 +245,7 @@ bool placement_fail(struct placement *placement, uint32_t index, const char *wha
                     struct error *error)
 {
     error_set_errno(error, "%s", what);
+    file_system_blame_proc(error);
     /* Only this job makes names in a staged folder, and it makes each once. */
     if (error->code == EEXIST && placement_has(placement, index, MARK_INSIDE))
         error_advise(error, "%s", SAME_NAME_ADVICE);

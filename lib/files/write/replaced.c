@@ -236,7 +236,6 @@ static bool dismantle(struct placement *placement, uint32_t index, const char *o
 
     if (!beneath_find(placement->base, old, &at))
         return placement_fail(placement, index, "cannot tidy up", error);
-
     if (index != ROOT_ENTRY)
         buffer_printf(&path, "%s", manifest_path(&placement->manifest, index, &shown));
 

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/statvfs.h>
 
 #include "base/io.h"
-#include "base/process.h"
 #include "files/file_system.h"
 
 struct clearing {
@@ -67,13 +65,11 @@ bool room_make(struct placement *placement)
 static uint64_t free_bytes(struct placement *placement, const char *path)
 {
     int fd = beneath_open(placement->base, path, O_PATH | O_DIRECTORY, 0);
-    struct statvfs space;
-    bool known = fd >= 0 && statvfs(file_system_fd_path(fd).text, &space) == 0 &&
-                 space.f_blocks > 0 && !file_system_of(fd).may_compress;
+    struct file_system file_system = file_system_of(fd);
 
     io_close(&fd);
-    return known ? (process_user() == 0 ? space.f_bfree : space.f_bavail) * space.f_frsize
-                 : UINT64_MAX;
+    return file_system.capacity > 0 && !file_system.may_compress ? file_system.available
+                                                                 : UINT64_MAX;
 }
 
 bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, struct error *error)
@@ -87,6 +83,5 @@ bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, st
         return true;
     error_set(error, "needs %s, %s free", format_size(bytes).text,
               format_size(free_bytes(placement, path)).text);
-
     return destination_blame(&placement->destination, path, error);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "files/metadata.h"
 #include "files/write/placement.h"
 
 /* stage_prepare.c */
@@ -16,6 +17,13 @@
 bool stage_prepare(struct placement *placement, bool needs_room, struct error *error);
 
 /* stage_finish.c */
+
+/*
+ * Opens what is at `at` in order to compare or set the entry's metadata. It may turn out to be of
+ * another kind. On failure `fd` is -1, and errno is set.
+ */
+struct metadata_target stage_open_target(struct placement *placement, const struct location *at,
+                                         const struct entry *entry);
 
 /*
  * Sets the metadata of a staged entry that has all its content, and stamps it. `fd` is a descriptor

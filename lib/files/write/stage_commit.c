@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "files/metadata.h"
 #include "files/write/extras.h"
 #include "files/write/mount_locks.h"
 #include "files/write/replaced.h"
@@ -44,9 +43,7 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
     return true;
 }
 
-/*
- * An overlay cannot rename a folder of its lower layer, but can remove it to make way for a file.
- */
+/* An overlay cannot rename a folder of its lower layer, so one in a file's way is removed. */
 static bool remove_and_rename(struct placement *placement, uint32_t index, const char *staged,
                               const char *final, struct error *error)
 {
@@ -162,15 +159,17 @@ static bool set_metadata_in_place(struct placement *placement, uint32_t index,
         return folder_set_mode(at->folder, at->name, state->old_mode) ||
                placement_fail(placement, index, "cannot restore its mode", error);
 
-    int fd = openat(at->folder, at->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    bool ok = ((fd >= 0 && fstat(fd, &status) == 0) ||
-               placement_fail(placement, index, "cannot look at it", error)) &&
-              (is_kept_entry(state, entry, &status) ||
-               placement_fail_as_changed(placement, index, error)) &&
-              (metadata_matches(at->folder, at->name, &status, entry) ||
-               metadata_set(&(struct metadata_target){fd, false, &placement->sink->omissions, path},
-                            entry, error));
-    io_close(&fd);
+    struct metadata_target target = stage_open_target(placement, at, entry);
+    target.shown = path;
+
+    bool ok =
+        ((target.fd >= 0 && fstat(target.fd, &status) == 0) ||
+         placement_fail(placement, index, "cannot look at it", error)) &&
+        (is_kept_entry(state, entry, &status) ||
+         placement_fail_as_changed(placement, index, error)) &&
+        ((metadata_status_matches(&status, entry) && metadata_attributes_match(&target, entry)) ||
+         metadata_set(&target, entry, error));
+    io_close(&target.fd);
     return ok;
 }
 

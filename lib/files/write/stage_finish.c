@@ -7,9 +7,23 @@
 #include "base/process.h"
 #include "files/content.h"
 #include "files/file_system.h"
-#include "files/metadata.h"
 #include "files/write/carry.h"
 #include "files/write/stage.h"
+
+/* A file that is really open is faster to work on, but costs a server two more requests. */
+struct metadata_target stage_open_target(struct placement *placement, const struct location *at,
+                                         const struct entry *entry)
+{
+    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    int fd = S_ISREG(entry->mode) && !placement->flusher.has_remote
+                 ? openat(at->folder, at->name, O_RDONLY | flags)
+                 : -1;
+
+    return (struct metadata_target){.fd =
+                                        fd >= 0 ? fd : openat(at->folder, at->name, O_PATH | flags),
+                                    .is_open = fd >= 0,
+                                    .omissions = &placement->sink->omissions};
+}
 
 bool stage_complete(struct placement *placement, uint32_t index, const struct entry *entry, int fd,
                     bool is_open, struct error *error)
@@ -145,9 +159,7 @@ static bool copy_existing(struct placement *placement, uint32_t index, const str
     return ok;
 }
 
-/*
- * A source may be reached through links, so the file that they lead to is checked before linking.
- */
+/* A source may be reached through links, so the file that they lead to is checked first. */
 static bool link_source(struct placement *placement, uint32_t original, const char *staged)
 {
     int fd = placement_open_entry(placement, original, NAME_CURRENT, O_PATH);
@@ -199,14 +211,22 @@ static bool link_or_copy(struct placement *placement, uint32_t index, const stru
     return true;
 }
 
-static bool has_right_metadata(struct placement *placement, uint32_t index,
-                               const struct entry *entry, const struct stat *old)
+static bool has_right_attributes(struct placement *placement, uint32_t index,
+                                 const struct entry *entry)
 {
     struct path path;
     struct location at;
-    bool right = placement_find(placement, index, NAME_FINAL, &path, &at) &&
-                 metadata_matches(at.folder, at.name, old, entry);
 
+    /* Changing an attribute since it was compared would have made the file a suspect. */
+    if (placement_has(placement, index, MARK_SAME_XATTRS) &&
+        !placement_has(placement, index, MARK_SUSPECT))
+        return true;
+    if (!placement_find(placement, index, NAME_FINAL, &path, &at))
+        return false;
+
+    struct metadata_target target = stage_open_target(placement, &at, entry);
+    bool right = target.fd >= 0 && metadata_attributes_match(&target, entry);
+    io_close(&target.fd);
     location_release(&at);
     return right;
 }
@@ -224,7 +244,7 @@ static bool keep_old(struct placement *placement, uint32_t index, const struct e
     if (!check_unchanged(placement, index, &old, error))
         return false;
     if (placement_has(placement, index, MARK_SOURCE) ||
-        has_right_metadata(placement, index, entry, &old)) {
+        (metadata_status_matches(&old, entry) && has_right_attributes(placement, index, entry))) {
         if (inside)
             return link_or_copy(placement, index, entry, index, error);
         placement->states[index].copy = COPY_UNNEEDED;

@@ -1,6 +1,4 @@
-/*
- * Looks at what DEST holds, makes the staged folders, and takes over earlier jobs' partial copies.
- */
+/* Inspects DEST, makes the staged folders, and takes over earlier jobs' partial copies. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -282,9 +280,9 @@ static bool refuse_mount_points(const struct placement *placement, struct error 
 {
     char base[PATH_MAX], path[PATH_MAX];
     struct buffer mounts = {0};
-    bool ok = (file_system_real_path(placement->base->fd, base) ||
-               FAIL_ERRNO(error, "cannot list the mount points")) &&
-              file_system_list_mounts(placement->base->fd, &mounts, error);
+    bool ok = file_system_list_mounts(placement->base->fd, &mounts, error) &&
+              (file_system_real_path(placement->base->fd, base) ||
+               FAIL_ERRNO(error, "cannot list the mount points"));
 
     for (struct reader reader = reader_over(buffer_span(&mounts)); ok && reader.left > 0;) {
         const char *mount = wire_get_string(&reader);

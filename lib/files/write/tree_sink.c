@@ -99,6 +99,20 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
     return ok;
 }
 
+/* Comparing the attributes while the file is open spares the finish step from opening it again. */
+static int open_old(struct tree_sink *self, unsigned worker, struct place place)
+{
+    int fd = open_for_reading(self, worker, FILE_OLD, place.entry);
+
+    if (fd < 0 || place.offset > 0)
+        return fd;
+
+    struct entry entry = manifest_get(&self->placement.manifest, place.entry);
+    if (metadata_attributes_match(&(struct metadata_target){.fd = fd, .is_open = true}, &entry))
+        self->placement.states[place.entry].marks |= MARK_SAME_XATTRS;
+    return fd;
+}
+
 /*
  * Where a partial copy has data, that is hashed and not the old file. An extent that cannot be read
  * is left without a sum, and so is sent.
@@ -120,7 +134,7 @@ static void hash_old_extent(struct tree_sink *self, unsigned worker, struct plac
             fd = -1;
     }
     if (fd < 0 && entry_is_old(state))
-        fd = open_for_reading(self, worker, FILE_OLD, place.entry);
+        fd = open_old(self, worker, place);
 
     ssize_t count = fd < 0 ? -1 : io_read_at(fd, scratch, extent->length, place.offset);
     if (count > 0) {
