@@ -39,7 +39,7 @@ static void advance(int reports, uint64_t last_pace, uint32_t waiting)
                                     .low = held[host],
                                     .received = held[host] * 128 * KIB,
                                     .backlog_count = host == LAST - 1 && held[LAST] < BLOCKS,
-                                    .backlogs = {{LAST, waiting}}};
+                                    .backlogs = {{LAST, .blocks = waiting}}};
             planner_on_report(planner, host, &report, now);
         }
         planner_run(planner, now);
