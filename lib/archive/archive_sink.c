@@ -17,8 +17,8 @@ struct archive_sink {
     struct sink sink;
     struct placement placement;
     struct reorder reorder;
-    int base;   /* The folder in which the hidden one was made. --atomic may move the base up. */
-    int folder; /* The hidden folder. */
+    int base; /* The hidden folder's parent, kept since --atomic may move the base up. */
+    struct beneath folder; /* The hidden folder. */
     atomic_bool failed;
     struct error failure;
 };
@@ -55,7 +55,7 @@ static void unpack(void *argument)
     struct archive_sink *self = argument;
 
     self->failed =
-        !unpack_archive(&(struct unpack_target){.folder = self->folder,
+        !unpack_archive(&(struct unpack_target){.folder = self->folder.fd,
                                                 .manifest = &self->placement.manifest,
                                                 .ignore = &self->placement.ignore,
                                                 .omissions = &self->sink.omissions,
@@ -109,11 +109,13 @@ static bool prepare(struct sink *sink, struct error *error)
         return destination_blame(destination, ".", error);
     /* A failure is ignored, since a drop box cannot be listed. */
     (void)beneath_visit(&destination->base, ".", ".", remove_partial_file, destination, error);
+    int folder;
     if (self->base < 0 || mkdirat(self->base, self->placement.unpack_folder.text, S_IRWXU) < 0 ||
-        (self->folder = folder_open(self->base, self->placement.unpack_folder.text)) < 0) {
+        (folder = folder_open(self->base, self->placement.unpack_folder.text)) < 0) {
         error_set_errno(error, "cannot write there");
         return destination_blame(destination, ".", error);
     }
+    beneath_init(&self->folder, folder, &sink->progress_count);
 
     struct stat base;
     uint32_t number;
@@ -128,8 +130,7 @@ static bool prepare(struct sink *sink, struct error *error)
 static bool stage_as_copy(struct archive_sink *self, uint32_t index, const struct entry *entry,
                           struct error *error)
 {
-    int from = openat(self->folder, unpack_file_name(index).text,
-                      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int from = beneath_open(&self->folder, unpack_file_name(index).text, O_RDONLY, 0);
     int to = from < 0 ? -1 : stage_copy(&self->placement, index, from);
 
     io_close(&from);
@@ -154,10 +155,9 @@ static bool stage_file(struct archive_sink *self, uint32_t index, const struct e
         return placement_fail(placement, index, "cannot create it", error);
     }
 
-    struct metadata_target file = stage_open_target(
-        placement, &(struct location){.folder = self->folder, .name = name.text}, entry);
+    struct metadata_target file = stage_open_target(placement, &self->folder, name.text, entry);
     bool ok;
-    if (file.fd >= 0 && beneath_move_in(placement->base, self->folder, name.text,
+    if (file.fd >= 0 && beneath_move_in(placement->base, self->folder.fd, name.text,
                                         placement_path(placement, index, NAME_STAGED, &path), 0))
         ok = stage_complete(placement, index, entry, file.fd, file.is_open, error);
     else if (errno == EXDEV)
@@ -226,7 +226,7 @@ static void destroy(struct sink *sink, bool keep_partial)
         (void)remove_folder(self, &ignored);
     stage_abandon(&self->placement, false);
     placement_free(&self->placement);
-    io_close(&self->folder);
+    beneath_free(&self->folder);
     io_close(&self->base);
 }
 
@@ -243,7 +243,7 @@ struct sink *archive_sink_create(const struct sink_config *config, struct error 
 
     if (!self)
         return NULL;
-    self->base = self->folder = -1;
+    self->base = -1;
     if (reorder_init(&self->reorder, 2 * config->window, config->block_size, config->changed,
                      error))
         return &self->sink;

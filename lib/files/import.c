@@ -3,7 +3,6 @@
 #include <endian.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
-#include <string.h>
 
 #include "files/metadata.h"
 

@@ -12,6 +12,7 @@
 #include "files/tree.h"
 #include "files/write/file_writer.h"
 #include "files/write/stage.h"
+#include "tests/unit/legal_states.h"
 #include "tests/unit/support.h"
 
 static struct {

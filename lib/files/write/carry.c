@@ -102,7 +102,9 @@ static bool complete_folder(struct carrying *carrying, struct child *child,
     bool ok = prune(carrying, staged, buffer_text(child->path), error) &&
               carry_metadata(placement, path_under(carrying, carrying->old, child, &old), staged,
                              status->st_mode, error) &&
-              (!stage_flushes_each(placement) || stage_flush_folder(placement, staged) ||
+              (!stage_flushes_each(placement) ||
+               flush_folder(&placement->flusher,
+                            beneath_open(placement->base, staged, O_RDONLY | O_DIRECTORY, 0)) ||
                FAIL_ERRNO(error, "cannot flush %s", buffer_text(child->path)));
 
     buffer_free(&old);

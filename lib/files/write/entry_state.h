@@ -25,7 +25,7 @@
  *   NONE       SAME_SIZE, TRUSTED       Set its metadata in place.
  *   any other, or with MARK_SOURCE      None.
  *
- * entry_state_is_legal holds the rules for which values combine. They are true after every step.
+ * tests/unit/legal_states.h has the rules for which values combine. They hold after every step.
  */
 #pragma once
 
@@ -89,7 +89,3 @@ static inline bool entry_is_staged_top(const struct entry_state *state)
 {
     return entry_is_staged(state) && !(state->marks & MARK_INSIDE);
 }
-
-/* `parent` is the state of the entry's folder, or NULL for the manifest's root. */
-bool entry_state_is_legal(const struct entry_state *state, const struct entry_state *parent,
-                          const struct entry *entry);

@@ -1,6 +1,5 @@
 #include "files/write/shared_copy.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>

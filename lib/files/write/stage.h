@@ -19,11 +19,11 @@ bool stage_prepare(struct placement *placement, bool needs_room, struct error *e
 /* stage_finish.c */
 
 /*
- * Opens what is at `at` in order to compare or set the entry's metadata. It may turn out to be of
- * another kind. On failure `fd` is -1, and errno is set.
+ * Opens `path` below `base` in order to compare or set the entry's metadata. It may turn out to be
+ * of another kind. On failure `fd` is -1, and errno is set.
  */
-struct metadata_target stage_open_target(struct placement *placement, const struct location *at,
-                                         const struct entry *entry);
+struct metadata_target stage_open_target(struct placement *placement, struct beneath *base,
+                                         const char *path, const struct entry *entry);
 
 /*
  * Sets the metadata of a staged entry that has all its content, and stamps it. `fd` is a descriptor
@@ -98,6 +98,5 @@ bool stage_flush_committed(struct placement *placement, struct error *error);
  */
 bool stage_flushes_each(const struct placement *placement);
 
-/* These flush one file or folder, and report a failure in errno. */
+/* Flushes one file, and reports a failure in errno. */
 bool stage_flush_file(struct placement *placement, uint32_t index, enum entry_name name);
-bool stage_flush_folder(struct placement *placement, const char *path);

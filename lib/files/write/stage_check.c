@@ -1,7 +1,6 @@
 /* Notices when something else has changed a file that the result is made from. */
 #include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "base/io.h"
 #include "files/recheck.h"

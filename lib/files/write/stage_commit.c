@@ -149,19 +149,18 @@ static bool is_kept_entry(const struct entry_state *state, const struct entry *e
 }
 
 static bool set_metadata_in_place(struct placement *placement, uint32_t index,
-                                  const struct entry *entry, const struct location *at,
-                                  const char *path, struct error *error)
+                                  const struct entry *entry, struct error *error)
 {
     const struct entry_state *state = &placement->states[index];
+    struct path storage;
+    const char *path = placement_path(placement, index, NAME_FINAL, &storage);
     struct stat status = {0};
 
     if ((entry->flags & ENTRY_IMPLIED) && (state->marks & MARK_OPENED_UP))
-        return folder_set_mode(at->folder, at->name, state->old_mode) ||
+        return beneath_set_folder_mode(placement->base, path, state->old_mode) ||
                placement_fail(placement, index, "cannot restore its mode", error);
 
-    struct metadata_target target = stage_open_target(placement, at, entry);
-    target.shown = path;
-
+    struct metadata_target target = stage_open_target(placement, placement->base, path, entry);
     bool ok =
         ((target.fd >= 0 && fstat(target.fd, &status) == 0) ||
          placement_fail(placement, index, "cannot look at it", error)) &&
@@ -179,7 +178,6 @@ static bool tidy_entry(struct placement *placement, uint32_t index, bool *delete
     const struct entry_state *state = &placement->states[index];
     struct entry entry = manifest_get(&placement->manifest, index);
     struct path path;
-    struct location at;
 
     if (entry_is_staged_top(state) && needs_exchange(placement, index))
         return replaced_remove(placement, index,
@@ -193,13 +191,7 @@ static bool tidy_entry(struct placement *placement, uint32_t index, bool *delete
     if (index == ROOT_ENTRY)
         destination_unlock(&placement->destination, !placement_owns_folder(placement, index));
 
-    const char *final = placement_path(placement, index, NAME_FINAL, &path);
-    if (!beneath_find(placement->base, final, &at))
-        return placement_fail(placement, index, "cannot look at it", error);
-
-    bool ok = set_metadata_in_place(placement, index, &entry, &at, final, error);
-    location_release(&at);
-    return ok;
+    return set_metadata_in_place(placement, index, &entry, error);
 }
 
 bool stage_commit(struct placement *placement, struct error *error)

@@ -11,18 +11,15 @@
 #include "files/write/stage.h"
 
 /* A file that is really open is faster to work on, but costs a server two more requests. */
-struct metadata_target stage_open_target(struct placement *placement, const struct location *at,
-                                         const struct entry *entry)
+struct metadata_target stage_open_target(struct placement *placement, struct beneath *base,
+                                         const char *path, const struct entry *entry)
 {
-    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
     int fd = S_ISREG(entry->mode) && !placement->flusher.has_remote
-                 ? openat(at->folder, at->name, O_RDONLY | flags)
+                 ? beneath_open(base, path, O_RDONLY, 0)
                  : -1;
 
-    return (struct metadata_target){.fd =
-                                        fd >= 0 ? fd : openat(at->folder, at->name, O_PATH | flags),
-                                    .is_open = fd >= 0,
-                                    .omissions = &placement->sink->omissions};
+    return (struct metadata_target){fd >= 0 ? fd : beneath_open(base, path, O_PATH, 0), fd >= 0,
+                                    &placement->sink->omissions, path};
 }
 
 bool stage_complete(struct placement *placement, uint32_t index, const struct entry *entry, int fd,
@@ -215,19 +212,16 @@ static bool has_right_attributes(struct placement *placement, uint32_t index,
                                  const struct entry *entry)
 {
     struct path path;
-    struct location at;
 
     /* Changing an attribute since it was compared would have made the file a suspect. */
     if (placement_has(placement, index, MARK_SAME_XATTRS) &&
         !placement_has(placement, index, MARK_SUSPECT))
         return true;
-    if (!placement_find(placement, index, NAME_FINAL, &path, &at))
-        return false;
 
-    struct metadata_target target = stage_open_target(placement, &at, entry);
+    struct metadata_target target = stage_open_target(
+        placement, placement->base, placement_path(placement, index, NAME_FINAL, &path), entry);
     bool right = target.fd >= 0 && metadata_attributes_match(&target, entry);
     io_close(&target.fd);
-    location_release(&at);
     return right;
 }
 

@@ -66,12 +66,6 @@ bool stage_flush_file(struct placement *placement, uint32_t index, enum entry_na
     return true;
 }
 
-bool stage_flush_folder(struct placement *placement, const char *path)
-{
-    return flush_folder(&placement->flusher,
-                        beneath_open(placement->base, path, O_RDONLY | O_DIRECTORY, 0));
-}
-
 static bool flush_entry(struct flushing *flushing, uint32_t index)
 {
     struct placement *placement = flushing->placement;

@@ -1,6 +1,9 @@
+/* The rules for which values of an entry's state may be found together. */
+#pragma once
+
 #include "files/write/entry_state.h"
 
-static bool fits_parent(const struct entry_state *state, const struct entry_state *parent)
+static inline bool fits_parent(const struct entry_state *state, const struct entry_state *parent)
 {
     bool inside = state->marks & MARK_INSIDE;
 
@@ -11,7 +14,7 @@ static bool fits_parent(const struct entry_state *state, const struct entry_stat
            !(parent->marks & ~state->marks & (MARK_SOURCE | MARK_SPARED));
 }
 
-static bool is_legal_for_folder(const struct entry_state *state)
+static inline bool is_legal_for_folder(const struct entry_state *state)
 {
     bool staged = entry_is_staged(state), old = entry_is_old(state);
 
@@ -23,7 +26,7 @@ static bool is_legal_for_folder(const struct entry_state *state)
            (!(state->marks & MARK_CARRIED) || (old && staged));
 }
 
-static bool is_legal_for_other(const struct entry_state *state, const struct entry *entry)
+static inline bool is_legal_for_other(const struct entry_state *state, const struct entry *entry)
 {
     bool trusted = state->found == FOUND_TRUSTED, source = state->marks & MARK_SOURCE;
 
@@ -35,8 +38,9 @@ static bool is_legal_for_other(const struct entry_state *state, const struct ent
            (state->copy != COPY_RESUMED || (entry_has_content(entry) && !trusted && !source));
 }
 
-bool entry_state_is_legal(const struct entry_state *state, const struct entry_state *parent,
-                          const struct entry *entry)
+/* `parent` is the state of the entry's folder, or NULL for the manifest's root. */
+static inline bool entry_state_is_legal(const struct entry_state *state,
+                                        const struct entry_state *parent, const struct entry *entry)
 {
     return fits_parent(state, parent) &&
            (S_ISDIR(entry->mode) ? is_legal_for_folder(state) : is_legal_for_other(state, entry));
