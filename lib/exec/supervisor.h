@@ -37,24 +37,23 @@ struct supervisor {
  * Makes room for `capacity` children, each of which will run the request's words. Free the
  * supervisor even if this fails.
  */
-bool supervisor_init(struct supervisor *supervisor, const struct sink_config *config,
-                     size_t capacity, struct error *error);
+bool supervisor_init(struct supervisor *self, const struct sink_config *config, size_t capacity,
+                     struct error *error);
 
 /*
  * Starts the next child, supplying the arguments and outputs of `spawn`. `held` goes to
  * guard_start.
  */
-bool supervisor_start(struct supervisor *supervisor, struct spawn spawn, int held,
-                      struct error *error);
+bool supervisor_start(struct supervisor *self, struct spawn spawn, int held, struct error *error);
 
 /* Goes on reading output. Call it after starting the children, and after each batch. */
-void supervisor_resume(struct supervisor *supervisor);
+void supervisor_resume(struct supervisor *self);
 
 /*
  * Returns whether the child has exited and all its output has been passed on. Call it repeatedly,
  * since it also kills what the child left running if that keeps the output open.
  */
-bool supervisor_has_ended(struct supervisor *supervisor, size_t index, int *wait_status);
+bool supervisor_has_ended(struct supervisor *self, size_t index, int *wait_status);
 
-void supervisor_kill(struct supervisor *supervisor);
-void supervisor_free(struct supervisor *supervisor);
+void supervisor_kill(struct supervisor *self);
+void supervisor_free(struct supervisor *self);
