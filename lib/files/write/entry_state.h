@@ -25,7 +25,15 @@
  *   NONE       SAME_SIZE, TRUSTED       Set its metadata in place.
  *   any other, or with MARK_SOURCE      None.
  *
- * tests/unit/legal_states.h has the rules for which values combine. They hold after every step.
+ * These rules hold after every step, which the unit tests check with tests/unit/legal_states.h:
+ *
+ *   - An entry has MARK_INSIDE exactly if its parent is staged.
+ *   - Something is found only in an old parent. MARK_SOURCE and MARK_SPARED pass on to children.
+ *   - Nothing with MARK_SOURCE is staged to replace it, is resumed, or is opened up.
+ *   - Only an old folder has MARK_OPENED_UP, and only one that is also staged has MARK_CARRIED.
+ *   - A folder's copy is NONE, STARTED or COMPLETE. It has no MARK_SUSPECT or MARK_SAME_XATTRS.
+ *   - UNNEEDED needs an old entry without MARK_INSIDE. A regular file is never OMITTED.
+ *   - Only a regular file is TRUSTED. Only one with content that is not trusted is RESUMED.
  */
 #pragma once
 

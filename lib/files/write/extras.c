@@ -10,7 +10,7 @@ struct search {
     struct placement *placement;
     enum extras_action action;
     uint32_t folder;
-    bool deleting;
+    bool delete_applies;
     size_t kept; /* It counts what stays, so that a folder can tell if it holds any. */
     bool found;  /* Something is to be deleted. */
 };
@@ -41,7 +41,7 @@ static bool search_folder_to_remove(struct search *search, struct child *child,
         return true;
 
     bool opened =
-        (search->action == EXTRAS_DELETE || (search->action == EXTRAS_COUNT && !listable)) &&
+        (search->action == EXTRAS_DELETE || (search->action == EXTRAS_LOOK && !listable)) &&
         folder_open_up(child->folder, child->name, status);
     bool ok = folder_visit_children(child, visit, search, error);
     if (opened && !folder_set_mode(child->folder, child->name, status->st_mode) && ok)
@@ -134,7 +134,7 @@ static bool visit_extra(void *context, struct child *child, struct error *error)
         return false;
     if (status.st_mode == 0)
         return true;
-    if (search->deleting && !extras_is_spared(search->placement, child, &status))
+    if (search->delete_applies && !extras_is_spared(search->placement, child, &status))
         return drop(search, child, &status, error);
     search->kept++;
     return true;
@@ -161,7 +161,7 @@ static bool search_folder(struct search *search, const struct stat *old, struct 
         return placement_fail(placement, search->folder, "cannot look at it", error);
     if (search->folder != ROOT_ENTRY)
         buffer_printf(&path, "%s", manifest_path(&placement->manifest, search->folder, &shown));
-    search->deleting = placement_deletes_in(placement, search->folder);
+    search->delete_applies = placement_deletes_in(placement, search->folder);
 
     struct child folder = {at.folder, at.name, &path, &placement->sink->progress_count, 0};
     bool ok = path.failed ? FAIL_MEMORY(error)

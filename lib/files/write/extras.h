@@ -4,21 +4,21 @@
 #include "files/write/placement.h"
 
 enum extras_action {
-    EXTRAS_COUNT,  /* Only look. */
+    EXTRAS_LOOK,   /* Only look. */
     EXTRAS_REPORT, /* List those that --delete would remove among the sink's findings. */
     EXTRAS_DELETE,
 };
 
 /*
  * Reports or deletes the extras of an old folder entry, if --delete applies to it. Sets `*found` if
- * there were any.
+ * there were any that --delete does not spare.
  */
 bool extras_handle(struct placement *placement, uint32_t index, enum extras_action action,
                    bool *found, struct error *error);
 
 /*
  * Fails if `old` is of another kind than the entry, and may not make way for it. As with rsync, a
- * folder must be empty, or be left so by --delete. `action` is to count or to report.
+ * folder must be empty, or be left so by --delete. `action` is to look or to report.
  */
 bool extras_check_replaceable(struct placement *placement, uint32_t index,
                               const struct entry *entry, const struct stat *old,

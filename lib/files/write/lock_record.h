@@ -27,9 +27,9 @@ bool scope_overlaps(const struct scope *left, const struct scope *right);
 struct lock_record {
     uint64_t job;
     uint32_t host;
-    char name[SIGNATURE_SIZE]; /* Who runs the job, or "" if the file is not signed. */
+    char name[SIGNATURE_SIZE]; /* Who runs the job, or "" if no holder has written it. */
     uint64_t heartbeat;
-    bool brief; /* The holder is about to let go, or to say that it stays. Others wait for that. */
+    bool brief; /* Others wait until the holder releases the lock, or clears this to keep it. */
     struct scope scope;
 };
 

@@ -104,7 +104,7 @@ static bool check_still_replaceable(struct placement *placement, uint32_t index,
 
     return placement->states[index].found != FOUND_CLASH ||
            !placement_stat(placement, index, NAME_FINAL, &old) ||
-           extras_check_replaceable(placement, index, entry, &old, EXTRAS_COUNT, error);
+           extras_check_replaceable(placement, index, entry, &old, EXTRAS_LOOK, error);
 }
 
 bool stage_check(struct placement *placement, struct error *error)

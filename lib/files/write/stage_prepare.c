@@ -332,7 +332,7 @@ static bool prepare_entry(struct preparation *preparation, uint32_t index, bool 
         if (!placement_has(placement, index, MARK_INSIDE))
             return true;
     }
-    return extras_check_replaceable(placement, index, &entry, &old, EXTRAS_COUNT, error) &&
+    return extras_check_replaceable(placement, index, &entry, &old, EXTRAS_LOOK, error) &&
            (S_ISDIR(entry.mode)
                 ? prepare_folder(preparation, index, &entry, &old, error)
                 : prepare_other(preparation, index, &entry, &old, needs_room, error));
