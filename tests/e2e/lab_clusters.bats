@@ -209,6 +209,7 @@ put_head_outside() {
     assert_on_nodes file 5
 }
 
+# bats test_tags=slow
 @test "64 logins through a jump host with the default MaxStartups all succeed" {
     cluster 65 1000
     configure_ssh 'Host node* !node65' ' ProxyJump node65'

@@ -222,6 +222,7 @@ others_hold() { for number in 1 2 3 5 6 7 8; do [[ -e $(srv "node$number")/$1 ]]
     done
 }
 
+# bats test_tags=slow
 @test "runs with random faults give no hang, no wrong byte and no process left" {
     "$PROJECT/tests/tools/soak" "$BUILD/relaycp" 1 10 3>&-
 }

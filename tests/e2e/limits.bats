@@ -4,7 +4,7 @@
 
 load common
 
-# bats test_tags=large
+# bats test_tags=large,slow
 @test "1,000 hosts work under a soft limit of 1,024 open files" {
     random_file file 1000
     (ulimit -Sn 1024 && on 1000 push --no-sync file copy)

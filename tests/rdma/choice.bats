@@ -46,6 +46,7 @@ hide_library_from_n3() {
     assert_copies 2 file copy
 }
 
+# bats test_tags=slow
 @test "a transport that was named never falls back" {
     random_file file "$MIB"
     hide_library_from_n3
@@ -55,6 +56,7 @@ hide_library_from_n3() {
     [[ ! -e hosts/n3/copy ]]
 }
 
+# bats test_tags=slow
 @test "--interface takes a device's name, and refuses a network that no device is on" {
     random_file file "$MIB"
     run -0 on 1 pipe --from 'cat file' --transport verbs --interface rxe0:1 -- dd of=copy status=none

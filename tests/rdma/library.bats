@@ -7,6 +7,7 @@ load ../e2e/library
 
 export RELAYCP_TIMEOUT=$PATIENCE
 
+# bats test_tags=slow
 @test "messages, slots, groups and collective calls work over verbs" {
     plays_all --transport verbs "${DEVICE[@]}"
     assert_crossed_the_device $((40 * MIB))

@@ -71,13 +71,17 @@ shrinks_its_pool() {
 @test "verbs: passes the conformance suite" { conforms verbs; }
 @test "verbs: carries every schedule" { carries_every_schedule verbs; }
 @test "verbs: a killed agent costs only its host" { survives_a_killed_agent verbs; }
+# bats test_tags=slow
 @test "verbs: a folder resumes after a signal" { resumes_a_folder_after_a_signal verbs; }
+# bats test_tags=slow
 @test "verbs: works with 8 MiB of locked memory, and explains less" { shrinks_its_pool verbs; }
 
 @test "fabric:verbs: passes the conformance suite" { conforms fabric:verbs; }
 # bats test_tags=slow
 @test "fabric:verbs: carries every schedule" { carries_every_schedule fabric:verbs; }
+# bats test_tags=slow
 @test "fabric:verbs: a killed agent costs only its host" { survives_a_killed_agent fabric:verbs; }
 # bats test_tags=slow
 @test "fabric:verbs: a folder resumes after a signal" { resumes_a_folder_after_a_signal fabric:verbs; }
+# bats test_tags=slow
 @test "fabric:verbs: works with 8 MiB of locked memory, and explains less" { shrinks_its_pool fabric:verbs; }
