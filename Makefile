@@ -45,7 +45,7 @@ RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC
 LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c lib/files/*/*.c lib/api/*/*.c lib/relay/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
 EMBEDDED_OBJECTS := $(patsubst %,$(BUILD)/lib/%.o,base/guard_script launch/bootstrap_command launch/loader_image)
-LIB_OBJECTS += $(EMBEDDED_OBJECTS)
+LIB_OBJECTS += $(EMBEDDED_OBJECTS) $(BUILD)/carried.o
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c cmd/*/*.c))
 
 .PHONY: all clean deb demo dist install static uninstall
@@ -81,6 +81,9 @@ $(BUILD)/loader: $(LOADER_SOURCES) $(wildcard lib/base/*.h lib/launch/*.h transp
 	$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(filter-out -fsanitize% -flto%,$(CFLAGS)) -Os -s \
 		-fno-asynchronous-unwind-tables $(LDFLAGS) -Wl,--gc-sections,-z,noseparate-code,-z,now \
 		-o $@ $(LOADER_SOURCES)
+
+$(BUILD)/carried.o: $(BUILD)/loader lib/launch/carried.h cmd/package/carry
+	cmd/package/carry itself $< | $(CC) $(OWN_CPPFLAGS) $(CFLAGS) -fPIC -fno-lto -c -o $@ -x c -
 
 # Joins a shell script into one line, without its comments. A line gets a semicolon unless it ends
 # in a word that needs more to follow. The bootstrap is also quoted for the user's login shell.
