@@ -106,6 +106,16 @@ static bool set_ports(struct options *options, const char *value, struct error *
     return network_parse_ports(value, &options->job.network.transport, error);
 }
 
+static bool set_traffic_class(struct options *options, const char *value, struct error *error)
+{
+    return network_parse_traffic_class(value, &options->job.network.transport, error);
+}
+
+static bool set_service_level(struct options *options, const char *value, struct error *error)
+{
+    return network_parse_service_level(value, &options->job.network.transport, error);
+}
+
 static bool set_timeout(struct options *options, const char *value, struct error *error)
 {
     return parse_timeout(value, &options->job.launch.timeout, error);
@@ -212,6 +222,8 @@ static const struct option_spec specs[] = {
     {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto, tcp, tunnel, verbs or fabric[:PROVIDER]"},
     {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only this interface, network or RDMA device"},
     {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), "listen only on these ports"},
+    {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), "of RDMA packets: 4 times the DSCP (0)"},
+    {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), "of RDMA packets on InfiniBand (0)"},
     {"bwlimit", 0, "RATE", FOR_BLOCKS, BY(set_send_limit), "what each host may send, such as 50M or 400mbit"},
     {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},

@@ -4,7 +4,7 @@
 _relaycp_options() {
     local lists='--hosts --hostfile --exclude --help'
     local jobs="$lists --user --rsh --launcher --control --agent --local --transport --interface --ports
-        --timeout --fail-fast --failed-hosts --json --quiet --verbose"
+        --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
     local blocks="$jobs --bwlimit --schedule --block-size --compress --no-encrypt --from --stats"
     local trees="$blocks --delete --ignore --follow-links --quick"
 

@@ -22,6 +22,7 @@ enum {
     PAIR_MESSAGE_MAX = 8192,
     PAIR_RECEIVES_MAX = 4096, /* The most that may be posted on one pair. */
     PROVIDER_NAME_MAX = 24,
+    SERVICE_LEVEL_MAX = 15,
 };
 
 /* The better transports come first. The values are fixed, because they travel in addresses. */
@@ -53,7 +54,9 @@ struct transport_options {
     bool wildcard; /* Listen on every address, present or not. The `addresses` are then useless. */
     uint16_t lowest_port; /* The first port to try, or 0 for any. */
     uint16_t highest_port;
-    size_t pool_min; /* Creation fails unless this many bytes can be registered. */
+    uint8_t traffic_class; /* For RDMA packets: the DSCP times 4, plus the ECN bits. */
+    uint8_t service_level; /* For RDMA packets: InfiniBand's service level. */
+    size_t pool_min;       /* Creation fails unless this many bytes can be registered. */
 };
 
 enum region_access {

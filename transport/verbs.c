@@ -25,6 +25,8 @@ struct verbs {
     struct verbs_port port;
     struct ibv_pd *domain;
     struct ibv_comp_channel *channel;
+    uint8_t traffic_class;
+    uint8_t service_level;
 };
 
 struct verbs_pair {
@@ -107,12 +109,16 @@ static bool verbs_open(struct rdma_pair *pair, struct buffer *hello, struct erro
 
 static bool verbs_connect(struct rdma_pair *pair, struct reader *hello, struct error *error)
 {
-    const struct verbs_port *port = &verbs_of(pair->pair.transport)->port;
+    const struct verbs *verbs = verbs_of(pair->pair.transport);
+    const struct verbs_port *port = &verbs->port;
     struct ibv_qp_attr receiving = {
         .qp_state = IBV_QPS_RTR,
         .ah_attr = {.is_global = port->gid.gid_type != IBV_GID_TYPE_IB ||
                                  (port->attributes.flags & IBV_QPF_GRH_REQUIRED),
-                    .grh = {.sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = HOP_LIMIT},
+                    .grh = {.sgid_index = (uint8_t)port->gid.gid_index,
+                            .hop_limit = HOP_LIMIT,
+                            .traffic_class = verbs->traffic_class},
+                    .sl = verbs->service_level,
                     .port_num = port->number}};
     /* A missing receive is not retried, so that a bug in the credits cannot hide. */
     const struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
@@ -348,6 +354,8 @@ struct transport *verbs_create(const struct transport_options *options, struct e
     transport->ops = &verbs_ops;
     transport->name = "verbs";
     verbs->rdma.backend = &verbs_backend;
+    verbs->traffic_class = options->traffic_class;
+    verbs->service_level = options->service_level;
     if (rdma_open(&verbs->rdma, error) && open_device(verbs, options, error) &&
         devices_limit_pool(transport, options, 0, error) &&
         rdma_listen(&verbs->rdma, options, error))

@@ -58,6 +58,28 @@ bool network_parse_ports(const char *range, struct transport_options *options, s
             FAIL(error, "the range runs backwards"));
 }
 
+static bool parse_byte(const char *text, uint8_t highest, uint8_t *value, struct error *error)
+{
+    uint64_t number;
+
+    if (!parse_number(text, highest, &number, error))
+        return false;
+    *value = (uint8_t)number;
+    return true;
+}
+
+bool network_parse_traffic_class(const char *text, struct transport_options *options,
+                                 struct error *error)
+{
+    return parse_byte(text, UINT8_MAX, &options->traffic_class, error);
+}
+
+bool network_parse_service_level(const char *text, struct transport_options *options,
+                                 struct error *error)
+{
+    return parse_byte(text, SERVICE_LEVEL_MAX, &options->service_level, error);
+}
+
 void network_options_put(struct buffer *buffer, const struct network_options *options)
 {
     wire_put_u8(buffer, options->forced);
@@ -68,6 +90,8 @@ void network_options_put(struct buffer *buffer, const struct network_options *op
     wire_put_u64(buffer, options->transport.pool_min);
     wire_put_u16(buffer, options->transport.lowest_port);
     wire_put_u16(buffer, options->transport.highest_port);
+    wire_put_u8(buffer, options->transport.traffic_class);
+    wire_put_u32(buffer, options->transport.service_level);
     wire_put_u64(buffer, options->send_limit);
     wire_put_u8(buffer, options->compare_paths);
 }
@@ -82,6 +106,8 @@ void network_options_get(struct reader *reader, struct network_options *options)
     options->transport.pool_min = wire_get_u64(reader);
     options->transport.lowest_port = wire_get_u16(reader);
     options->transport.highest_port = wire_get_u16(reader);
+    options->transport.traffic_class = wire_get_u8(reader);
+    options->transport.service_level = (uint8_t)wire_get_bounded(reader, 0, SERVICE_LEVEL_MAX);
     options->send_limit = wire_get_u64(reader);
     options->compare_paths = wire_get_u8(reader);
 }

@@ -45,6 +45,12 @@ bool network_parse_transport(const char *name, struct network_options *options,
 /* Reads "LO-HI", or one port. */
 bool network_parse_ports(const char *range, struct transport_options *options, struct error *error);
 
+/* Each reads a decimal number: up to 255 for the class, and up to 15 for the level. */
+bool network_parse_traffic_class(const char *text, struct transport_options *options,
+                                 struct error *error);
+bool network_parse_service_level(const char *text, struct transport_options *options,
+                                 struct error *error);
+
 void network_options_put(struct buffer *buffer, const struct network_options *options);
 void network_options_get(struct reader *reader, struct network_options *options);
 

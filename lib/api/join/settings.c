@@ -107,6 +107,8 @@ static bool choose_network(const relaycp_options *options, struct settings *sett
     struct network_options *network = &settings->network;
     const char *transport = given_or(options->transport, "RELAYCP_TRANSPORT");
     const char *ports = given_or(options->ports, "RELAYCP_PORTS"), *point = settings->meeting_point;
+    const char *traffic_class = given_or(NULL, "RELAYCP_TRAFFIC_CLASS");
+    const char *service_level = given_or(NULL, "RELAYCP_SERVICE_LEVEL");
 
     network->transport.interface = given_or(options->interface, "RELAYCP_INTERFACE");
     network->transport.local = text_has_prefix(point, "127.0.0.1:") ||
@@ -115,6 +117,10 @@ static bool choose_network(const relaycp_options *options, struct settings *sett
         return FAIL_WITHIN(error, "transport");
     if (ports && !network_parse_ports(ports, &network->transport, error))
         return FAIL_WITHIN(error, "ports");
+    if (traffic_class && !network_parse_traffic_class(traffic_class, &network->transport, error))
+        return FAIL_WITHIN(error, "RELAYCP_TRAFFIC_CLASS");
+    if (service_level && !network_parse_service_level(service_level, &network->transport, error))
+        return FAIL_WITHIN(error, "RELAYCP_SERVICE_LEVEL");
     return !network->transport.interface ||
            interfaces_check_wanted(network->transport.interface, error);
 }
