@@ -75,7 +75,7 @@ $(BUILD)/librelaycp.so: $(API_OBJECTS) lib/relaycp.map
 	ln -sf $(SONAME) $@
 
 # The loader is sent to hosts, so it is small, and never carries a sanitizer's runtime.
-LOADER_SOURCES := lib/launch/loader/loader.c $(addprefix lib/base/,error.c io.c memory.c parse.c format.c text.c wire.c) \
+LOADER_SOURCES := lib/launch/loader/loader.c $(addprefix lib/base/,error.c io.c kernel.c memory.c parse.c format.c text.c wire.c) \
 	transport/devices.c transport/interfaces.c
 $(BUILD)/loader: $(LOADER_SOURCES) $(wildcard lib/base/*.h lib/launch/*.h transport/*.h) | $(BUILD)/requirements-met
 	$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(filter-out -fsanitize% -flto%,$(CFLAGS)) -Os -s \

@@ -1,6 +1,6 @@
 /* The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. */
 #include <errno.h>
-#include <linux/tcp.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -8,6 +8,10 @@
 #include "base/io.h"
 #include "transport/framing.h"
 #include "transport/interfaces.h"
+
+#ifndef TCP_NOTSENT_LOWAT
+#define TCP_NOTSENT_LOWAT 25
+#endif
 
 enum {
     VECTORS_PER_SEND = 64,
@@ -70,7 +74,6 @@ static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, stru
     struct tcp_pair *self = calloc(1, sizeof *self);
 
     if (!self || !set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) ||
-        !set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_IN_KERNEL) ||
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset) < 0 ||
         !watch_edges(tcp, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, self)) {
         error_set_errno(error, "cannot set up a connection");
@@ -78,6 +81,8 @@ static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, stru
         close(fd);
         return NULL;
     }
+    /* Before Linux 3.12 there is no such limit, and a new plan only takes effect a little later. */
+    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_IN_KERNEL);
     self->fd = fd;
     self->state = state;
     framing_init(&self->framing, &tcp->framed);
@@ -119,7 +124,7 @@ static void handle_io_error(struct tcp_pair *self, bool *ready)
 {
     *ready = errno == EINTR;
     if (errno != EAGAIN && errno != EINTR)
-        self->framing.fault = strerrordesc_np(errno);
+        self->framing.fault = error_describe(errno);
 }
 
 static size_t total_length(const struct iovec *vectors, size_t count)
@@ -180,7 +185,7 @@ static bool finish_connecting(struct tcp_pair *self)
         code = errno;
     self->state = TCP_PAIR_OPEN;
     if (code != 0)
-        self->framing.fault = strerrordesc_np(code);
+        self->framing.fault = error_describe(code);
     return code == 0;
 }
 
@@ -273,13 +278,25 @@ static uint64_t tcp_activity(const struct pair *pair)
     return pair_of(pair)->framing.bytes_in;
 }
 
+/*
+ * Before Linux 4.6 the kernel tells only the smoothed round trip, which also counts the time in
+ * queues.
+ */
 static uint32_t tcp_round_trip(const struct pair *pair)
 {
-    struct tcp_info info = {0};
+    /* The kernel's struct tcp_info only grows, and the C library's ends too early. */
+    enum {
+        SMOOTHED = offsetof(struct tcp_info, tcpi_rtt) / sizeof(uint32_t),
+        LEAST = 37,
+    };
+    uint32_t info[LEAST + 1] = {0};
+    socklen_t length = sizeof info;
 
-    if (getsockopt(pair_of(pair)->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) < 0)
+    if (getsockopt(pair_of(pair)->fd, IPPROTO_TCP, TCP_INFO, info, &length) < 0)
         return 0;
-    return info.tcpi_min_rtt < UINT32_MAX ? info.tcpi_min_rtt : 0;
+    if (length < sizeof info)
+        return info[SMOOTHED];
+    return info[LEAST] < UINT32_MAX ? info[LEAST] : 0;
 }
 
 static void tcp_destroy(struct transport *transport)

@@ -307,7 +307,7 @@ static la_ssize_t read_chunk(struct archive *archive, void *context, const void 
     ssize_t count = io_read_at(copy->fd, copy->chunk.data, length, copy->position);
 
     if (count < 0)
-        archive_set_error(archive, errno, "%s", strerrordesc_np(errno));
+        archive_set_error(archive, errno, "%s", error_describe(errno));
     else
         copy->position += (uint64_t)count;
     *data = copy->chunk.data;

@@ -25,6 +25,15 @@ static void join(struct error *error, const char *first, const char *separator, 
                  whole + length - kept);
 }
 
+/* The C library uses the buffer only for a code that it does not know. */
+const char *error_describe(int code)
+{
+    char buffer[1];
+    const char *description = strerror_r(code, buffer, sizeof buffer);
+
+    return description == buffer ? "Unknown error" : description;
+}
+
 void error_set(struct error *error, const char *format, ...)
 {
     char part[PART_MAX];

@@ -30,6 +30,9 @@ PRINTF_LIKE(2) void error_prefix(struct error *error, const char *format, ...);
 /* Puts "; " and advice after a recorded error. */
 PRINTF_LIKE(2) void error_advise(struct error *error, const char *format, ...);
 
+/* Returns the description of an errno value, as a string that lasts. Any thread may call it. */
+const char *error_describe(int code);
+
 /* Each of these records an error and is false, as in `return FAIL(error, "no hosts")`. */
 #define FAIL(error, ...) (error_set(error, __VA_ARGS__), false)
 #define FAIL_ERRNO(error, ...) (error_set_errno(error, __VA_ARGS__), false)

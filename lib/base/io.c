@@ -7,11 +7,11 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/format.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 
 ssize_t io_read_at(int fd, void *data, size_t length, uint64_t offset)
@@ -170,7 +170,7 @@ int io_open_scratch_file(uint64_t size, struct error *error)
             return fd;
         io_close(&fd);
     }
-    fd = memfd_create("relaycp", MFD_CLOEXEC);
+    fd = kernel_memory_file("relaycp");
     if (fd < 0)
         error_set_errno(error, "cannot create a temporary file");
     return fd;

@@ -42,7 +42,7 @@ bool memory_grow_array(void *items_address, size_t count, size_t *capacity, size
     if (count < *capacity)
         return true;
     memcpy(&items, items_address, sizeof items);
-    items = reallocarray(items, larger, size);
+    items = larger <= SIZE_MAX / size ? realloc(items, larger * size) : NULL;
     if (!items)
         return FAIL_MEMORY(error);
     memcpy(items_address, &items, sizeof items);

@@ -1,13 +1,13 @@
 #include "base/seal.h"
 
-#include <openssl/core_names.h>
+#include <limits.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/kernel.h"
 #include "base/memory.h"
 
 struct exchange {
@@ -36,25 +36,23 @@ bool seal_init(struct error *error)
 
 bool seal_random(void *data, size_t length, struct error *error)
 {
-    return getentropy(data, length) == 0 || FAIL_ERRNO(error, "cannot get random bytes");
+    return kernel_random(data, length) || FAIL_ERRNO(error, "cannot get random bytes");
 }
 
 bool key_derive(const struct key *parent, struct span salt, const char *purpose,
                 struct key *derived, struct error *error)
 {
-    EVP_KDF *hkdf = EVP_KDF_fetch(NULL, OSSL_KDF_NAME_HKDF, NULL);
-    EVP_KDF_CTX *state = hkdf ? EVP_KDF_CTX_new(hkdf) : NULL;
-    const OSSL_PARAM parameters[] = {
-        OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, "SHA256", 0),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_KEY, (void *)parent->bytes, KEY_SIZE),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_SALT, (void *)salt.data, salt.length),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_INFO, (void *)purpose, strlen(purpose)),
-        OSSL_PARAM_construct_end(),
-    };
-    bool ok = state && EVP_KDF_derive(state, derived->bytes, KEY_SIZE, parameters) == 1;
+    EVP_PKEY_CTX *state = EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, NULL);
+    const uint8_t *info = (const uint8_t *)purpose;
+    bool ok = state && EVP_PKEY_derive_init(state) == 1 &&
+              EVP_PKEY_CTX_set_hkdf_md(state, EVP_sha256()) == 1 &&
+              EVP_PKEY_CTX_set1_hkdf_key(state, parent->bytes, KEY_SIZE) == 1 &&
+              (salt.length == 0 ||
+               EVP_PKEY_CTX_set1_hkdf_salt(state, salt.data, (int)salt.length) == 1) &&
+              EVP_PKEY_CTX_add1_hkdf_info(state, info, (int)strlen(purpose)) == 1 &&
+              EVP_PKEY_derive(state, derived->bytes, &(size_t){KEY_SIZE}) == 1;
 
-    EVP_KDF_CTX_free(state);
-    EVP_KDF_free(hkdf);
+    EVP_PKEY_CTX_free(state);
     return ok || fail_crypto(error, "derive a key");
 }
 

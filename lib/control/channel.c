@@ -163,7 +163,7 @@ static void receive(void *context)
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (count <= 0) {
-        fail_channel(channel, count == 0 || errno == ECONNRESET ? NULL : strerrordesc_np(errno));
+        fail_channel(channel, count == 0 || errno == ECONNRESET ? NULL : error_describe(errno));
         return;
     }
     buffer_append(&channel->incoming, chunk, (size_t)count);

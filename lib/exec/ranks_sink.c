@@ -1,10 +1,10 @@
 /* Starts this host's ranks of a program. A program that is sent as the payload runs from memory. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 #include "exec/supervisor.h"
 
@@ -37,7 +37,7 @@ static bool prepare(struct sink *sink, struct error *error)
 
     if (sink->config.request.program != PROGRAM_SENT)
         return true;
-    self->image = memfd_create("relaycp-program", MFD_CLOEXEC);
+    self->image = kernel_memory_file("relaycp-program");
     return self->image >= 0 || FAIL_ERRNO(error, "cannot keep the program in memory");
 }
 

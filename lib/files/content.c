@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 
 #define KERNEL_COPY_MAX (64 * MIB)
 #define CHUNK (64 * KIB)
@@ -21,10 +22,10 @@ bool content_copy_range(int from, int to, struct segment range,
                         atomic_uint_least64_t *progress_count)
 {
     while (range.length > 0) {
-        off_t in = (off_t)range.offset, out = in;
-        ssize_t count = copy_file_range(from, &in, to, &out, MIN(range.length, KERNEL_COPY_MAX), 0);
+        ssize_t count =
+            kernel_copy_range(from, to, (off_t)range.offset, MIN(range.length, KERNEL_COPY_MAX));
 
-        /* Not every file system has the call. A real error will show again. */
+        /* Not every kernel or file system has the call. A real error will show again. */
         if (count <= 0)
             count = copy_through_memory(from, to, range);
         if (count == 0)

@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include "base/checksum.h"
 #include "base/io.h"
@@ -33,7 +32,7 @@ static bool identify_kernel(uint64_t *kernel)
 bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
 {
     int fd = openat(folder, path, O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
-    struct statx status;
+    struct kernel_status status;
     char real[PATH_MAX];
     bool ok = fd >= 0 && file_system_fresh_status(fd, "", AT_EMPTY_PATH, &status) &&
               identify_kernel(&id->kernel) && file_system_real_path(fd, real);
@@ -41,10 +40,10 @@ bool file_id_read(int folder, const char *path, bool follow, struct file_id *id)
     if (ok) {
         struct file_system file_system = file_system_of(fd);
 
-        id->device = makedev(status.stx_dev_major, status.stx_dev_minor);
-        id->inode = status.stx_ino;
-        id->changed = (struct timespec){status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec};
-        id->kind = status.stx_mode & S_IFMT;
+        id->device = status.device;
+        id->inode = status.inode;
+        id->changed = status.changed;
+        id->kind = status.mode & S_IFMT;
         /* The kernel knows the name also where the caller said "." or went through a link. */
         id->name = lookup_hash(span_of(basename(real)), 0);
         id->capacity = file_system.capacity;

@@ -10,9 +10,13 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/process.h"
 
 /* The kernel's headers lack these, or have them only in recent versions. */
+#define XFS_MAGIC 0x58465342U
+#define F2FS_MAGIC 0xf2f52010U
+#define OVERLAY_MAGIC 0x794c7630U
 #define ZFS_MAGIC 0x2fc12fc1U
 #define BCACHEFS_MAGIC 0xca451a4eU
 
@@ -32,8 +36,8 @@ static struct file_system describe_type(uint32_t type)
 {
     switch (type) {
     case EXT4_SUPER_MAGIC:
-    case XFS_SUPER_MAGIC:
-    case F2FS_SUPER_MAGIC:
+    case XFS_MAGIC:
+    case F2FS_MAGIC:
     case TMPFS_MAGIC:
     case RAMFS_MAGIC:
         return (struct file_system){.is_local = true, .syncfs_suffices = syncfs_reports_errors()};
@@ -43,7 +47,7 @@ static struct file_system describe_type(uint32_t type)
     case ZFS_MAGIC:
     case BCACHEFS_MAGIC:
         return (struct file_system){.is_local = true, .may_compress = true};
-    case OVERLAYFS_SUPER_MAGIC:
+    case OVERLAY_MAGIC:
         return (struct file_system){.is_local = true, .is_overlay = true};
     case MSDOS_SUPER_MAGIC:
     case SQUASHFS_MAGIC:
@@ -90,11 +94,42 @@ bool file_system_real_path(int fd, char path[static PATH_MAX])
     return length >= 0;
 }
 
-/* Before Linux 4.11 the C library stands in for statx, and refuses the flag. */
-bool file_system_fresh_status(int folder, const char *path, int flags, struct statx *status)
+/*
+ * Without statx, only opening a file or a folder makes NFS ask its server. One that this user may
+ * not read keeps the status that the kernel remembers.
+ */
+static bool status_after_opening(int folder, const char *path, int flags, struct stat *status)
 {
-    return statx(folder, path, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, status) == 0 ||
-           (errno == EINVAL && statx(folder, path, flags, STATX_BASIC_STATS, status) == 0);
+    int nofollow = flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0;
+    int found = *path ? openat(folder, path, O_PATH | O_CLOEXEC | nofollow)
+                      : fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    bool ok = found >= 0 && fstat(found, status) == 0;
+
+    if (ok && (S_ISREG(status->st_mode) || S_ISDIR(status->st_mode)) &&
+        !file_system_of(found).is_local) {
+        int opened = open(file_system_fd_path(found).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+        ok = fstat(opened >= 0 ? opened : found, status) == 0;
+        io_close(&opened);
+    }
+    io_close(&found);
+    return ok;
+}
+
+bool file_system_fresh_status(int folder, const char *path, int flags, struct kernel_status *status)
+{
+    struct stat plain;
+
+    if (kernel_status(folder, path, flags | KERNEL_FORCE_SYNC, status))
+        return true;
+    if ((errno != ENOSYS && errno != EPERM) || !status_after_opening(folder, path, flags, &plain))
+        return false;
+    *status = (struct kernel_status){.device = plain.st_dev,
+                                     .inode = plain.st_ino,
+                                     .mode = plain.st_mode,
+                                     .size = plain.st_size,
+                                     .changed = plain.st_ctim};
+    return true;
 }
 
 bool file_system_list_mounts(int folder, struct buffer *mounts, struct error *error)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/format.h"
+#include "base/kernel.h"
 #include "base/wire.h"
 
 /* All zeros is what holds for a file system that is not known, or that cannot be asked. */
@@ -32,8 +33,9 @@ void file_system_blame_proc(struct error *error);
 /* Gives the absolute path that `fd` has now, with no links in it. Reports a failure in errno. */
 bool file_system_real_path(int fd, char path[static PATH_MAX]);
 
-/* Works as statx, but makes a network file system ask its server. Reports a failure in errno. */
-bool file_system_fresh_status(int folder, const char *path, int flags, struct statx *status);
+/* Works as fstatat, but makes a network file system ask its server. Reports a failure in errno. */
+bool file_system_fresh_status(int folder, const char *path, int flags,
+                              struct kernel_status *status);
 
 /* Appends, as strings, the mount points below `folder`. Their paths are relative to it. */
 bool file_system_list_mounts(int folder, struct buffer *mounts, struct error *error);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "files/file_system.h"
@@ -125,18 +126,18 @@ bool child_status(const struct child *child, struct stat *status, struct error *
 
 bool child_is_mount_point(const struct child *child)
 {
-    struct statx own, parent;
+    const int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
+    struct kernel_status status;
+    struct stat own, parent;
 
-    if (statx(child->folder, child->name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &own) < 0)
-        return false;
-    if (own.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
-        return own.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    if (kernel_status(child->folder, child->name, flags, &status) && status.knows_mount_roots)
+        return status.is_mount_root;
     /*
      * Before Linux 5.8 only another device number tells. A btrfs subvolume has one too, so the name
      * that the caller has asked for is not judged by it.
      */
-    return child->depth > 0 && statx(child->folder, "", AT_EMPTY_PATH, 0, &parent) == 0 &&
-           (own.stx_dev_major != parent.stx_dev_major || own.stx_dev_minor != parent.stx_dev_minor);
+    return child->depth > 0 && fstatat(child->folder, child->name, &own, flags) == 0 &&
+           fstat(child->folder, &parent) == 0 && own.st_dev != parent.st_dev;
 }
 
 int folder_open(int parent, const char *name)

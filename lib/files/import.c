@@ -1,18 +1,38 @@
 #include "files/import.h"
 
 #include <endian.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
 
 #include "files/metadata.h"
 
-/* Linux keeps an ACL as an extended attribute, with its entries ordered by tag and then by id. */
+/*
+ * Linux keeps an ACL as an extended attribute: a version, and then entries ordered by tag and id,
+ * all in little-endian numbers. Its headers describe this only from version 4.9 on.
+ */
+enum {
+    ACL_VERSION = 2
+};
+
+enum acl_tag {
+    ACL_USER_OBJ = 0x01,
+    ACL_USER = 0x02,
+    ACL_GROUP_OBJ = 0x04,
+    ACL_GROUP = 0x08,
+    ACL_MASK = 0x10,
+    ACL_OTHER = 0x20,
+};
+
+struct acl_entry {
+    uint16_t tag;
+    uint16_t permissions;
+    uint32_t id;
+};
+
 static int compare_acl_entries(const void *left_entry, const void *right_entry)
 {
-    const struct posix_acl_xattr_entry *left = left_entry, *right = right_entry;
-    int order = number_compare(le16toh(left->e_tag), le16toh(right->e_tag));
+    const struct acl_entry *left = left_entry, *right = right_entry;
+    int order = number_compare(le16toh(left->tag), le16toh(right->tag));
 
-    return order ? order : number_compare(le32toh(left->e_id), le32toh(right->e_id));
+    return order ? order : number_compare(le32toh(left->id), le32toh(right->id));
 }
 
 static uint16_t linux_acl_tag(int tag)
@@ -40,7 +60,7 @@ static uint16_t linux_acl_tag(int tag)
 static bool put_acl(struct buffer *attributes, struct archive_entry *source, int type,
                     uint32_t *mode)
 {
-    const struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
+    const uint32_t header = htole32(ACL_VERSION);
     struct buffer value = {0};
     bool numbered = true;
     int found_type, permissions, tag, id;
@@ -52,9 +72,8 @@ static bool put_acl(struct buffer *attributes, struct archive_entry *source, int
     while (archive_entry_acl_next(source, type, &found_type, &permissions, &tag, &id, &name) ==
            ARCHIVE_OK) {
         bool named = tag == ARCHIVE_ENTRY_ACL_USER || tag == ARCHIVE_ENTRY_ACL_GROUP;
-        struct posix_acl_xattr_entry entry = {htole16(linux_acl_tag(tag)),
-                                              htole16((uint16_t)permissions),
-                                              htole32(named ? (uint32_t)id : UINT32_MAX)};
+        struct acl_entry entry = {htole16(linux_acl_tag(tag)), htole16((uint16_t)permissions),
+                                  htole32(named ? (uint32_t)id : UINT32_MAX)};
 
         numbered &= !named || id != -1;
         buffer_append(&value, &entry, sizeof entry);
@@ -64,9 +83,8 @@ static bool put_acl(struct buffer *attributes, struct archive_entry *source, int
     }
     attributes->failed |= value.failed;
     if (numbered && !value.failed) {
-        qsort(value.data + sizeof header,
-              (value.length - sizeof header) / sizeof(struct posix_acl_xattr_entry),
-              sizeof(struct posix_acl_xattr_entry), compare_acl_entries);
+        qsort(value.data + sizeof header, (value.length - sizeof header) / sizeof(struct acl_entry),
+              sizeof(struct acl_entry), compare_acl_entries);
         wire_put_string(attributes,
                         type == ARCHIVE_ENTRY_ACL_TYPE_ACCESS ? ACCESS_ACL : DEFAULT_ACL);
         wire_put_blob(attributes, buffer_span(&value));

@@ -71,7 +71,9 @@ void page_cache_drop(int fd, struct segment range)
 
 bool page_cache_apply(int fd, struct segment range, enum cache_action action)
 {
-    unsigned flags = action == CACHE_DROP ? SYNC_FILE_RANGE_WRITE_AND_WAIT : SYNC_FILE_RANGE_WRITE;
+    unsigned flags =
+        SYNC_FILE_RANGE_WRITE |
+        (action == CACHE_DROP ? SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER : 0);
 
     /* A sandbox may forbid the call, which is no failure to write. */
     if (sync_file_range(fd, (off_t)range.offset, (off_t)range.length, flags) < 0 &&

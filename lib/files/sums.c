@@ -45,9 +45,16 @@ static bool check_digits(const char *digits, struct error *error)
 
 static bool parse_hash(const char *digits, struct sum *sum, struct error *error)
 {
-    return OPENSSL_hexstr2buf_ex(sum->hash.bytes, sizeof sum->hash.bytes, &sum->hash.length, digits,
-                                 '\0') == 1 ||
-           FAIL(error, "cannot read the checksum");
+    long length = 0;
+    uint8_t *bytes = OPENSSL_hexstr2buf(digits, &length);
+    bool ok = bytes && (size_t)length <= sizeof sum->hash.bytes;
+
+    if (ok) {
+        sum->hash.length = (size_t)length;
+        memcpy(sum->hash.bytes, bytes, sum->hash.length);
+    }
+    OPENSSL_free(bytes);
+    return ok || FAIL(error, "cannot read the checksum");
 }
 
 static bool guess_kind(size_t digit_count, struct sum *sum, struct error *error)

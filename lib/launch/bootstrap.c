@@ -13,6 +13,7 @@
 
 #include "base/hasher.h"
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 #include "base/text.h"
 

@@ -1,8 +1,7 @@
 #include "relay/ledger.h"
 
-#include <sys/mman.h>
-
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 
 /* This holds 32,768 extents. A temporary folder without even that much room is passed over. */
@@ -20,7 +19,7 @@ bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error)
     ledger->wrap = wrap;
     if (wrap == 0)
         return (ledger->fd = io_open_scratch_file(INITIAL_SIZE, error)) >= 0;
-    return (ledger->fd = memfd_create("relaycp-ledger", MFD_CLOEXEC)) >= 0 ||
+    return (ledger->fd = kernel_memory_file("relaycp-ledger")) >= 0 ||
            FAIL_ERRNO(error, "cannot get memory for checksums");
 }
 

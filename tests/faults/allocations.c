@@ -106,11 +106,6 @@ WRAP(void *, realloc, void *old, size_t size)
     return fails_now() ? NULL : REAL(realloc)(old, size);
 }
 
-WRAP(void *, reallocarray, void *old, size_t count, size_t size)
-{
-    return fails_now() ? NULL : REAL(reallocarray)(old, count, size);
-}
-
 WRAP(void *, aligned_alloc, size_t alignment, size_t size)
 {
     return fails_now() ? NULL : REAL(aligned_alloc)(alignment, size);

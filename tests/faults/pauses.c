@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/kernel.h"
 #include "files/write/stage.h"
 #include "tests/faults/wrap.h"
 
@@ -56,12 +57,12 @@ WRAP(bool, stage_check, struct placement *placement, struct error *error)
     return ok;
 }
 
-WRAP(int, renameat2, int from_folder, const char *from, int to_folder, const char *to,
+WRAP(bool, kernel_rename, int from_folder, const char *from, int to_folder, const char *to,
      unsigned flags)
 {
-    int result = REAL(renameat2)(from_folder, from, to_folder, to, flags);
+    bool ok = REAL(kernel_rename)(from_folder, from, to_folder, to, flags);
 
-    if (result == 0)
+    if (ok && flags == RENAME_EXCHANGE)
         pause_at("switch");
-    return result;
+    return ok;
 }

@@ -1,8 +1,8 @@
 /* A host that is accepted is harmless as an argument, and reads back from its own line. */
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "hosts/hostfile.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -10,7 +10,7 @@
 static bool parse_file(struct span text, struct hostlist *list)
 {
     struct buffer warnings = {0};
-    int fd = memfd_create("hosts", MFD_CLOEXEC);
+    int fd = kernel_memory_file("hosts");
     char path[32];
 
     require(fd >= 0 && io_write_all(fd, text.data, text.length));

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/kernel.h"
 #include "base/workers.h"
 #include "tests/faults/wrap.h"
 
@@ -48,8 +49,8 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
     return 0;
 }
 
-WRAP(int, getentropy, void *data, size_t length)
+WRAP(bool, kernel_random, void *data, size_t length)
 {
     memset(data, 1, length);
-    return 0;
+    return true;
 }

@@ -1,12 +1,13 @@
 /*
  * The change of key after 64 GiB. To get there quickly, the linker leads the codec's calls of
- * cipher_seal and getentropy through this file, which can leave out the encryption, or fail.
+ * cipher_seal and kernel_random through this file, which can leave out the encryption, or fail.
  */
 #include "tests/unit/support.h"
 
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/kernel.h"
 #include "relay/codec.h"
 #include "tests/faults/wrap.h"
 
@@ -34,10 +35,10 @@ WRAP(bool, cipher_seal, struct cipher *cipher, uint64_t nonce, struct span assoc
            REAL(cipher_seal)(cipher, nonce, associated, parts, part_count, sealed, error);
 }
 
-WRAP(int, getentropy, void *data, size_t length)
+WRAP(bool, kernel_random, void *data, size_t length)
 {
     errno = EIO;
-    return out_of_entropy ? -1 : REAL(getentropy)(data, length);
+    return !out_of_entropy && REAL(kernel_random)(data, length);
 }
 
 static bool pack(struct span data, struct checksum sum, struct buffer *packed)

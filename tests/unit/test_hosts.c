@@ -1,8 +1,8 @@
-#include <sys/mman.h>
 
 #include "tests/unit/support.h"
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "hosts/expression.h"
 #include "hosts/fold.h"
 #include "hosts/hostfile.h"
@@ -22,7 +22,7 @@ static void expect_labels(struct hostlist *list, const char *expected)
 static bool parse_file(const char *text, struct hostlist *list)
 {
     struct buffer warnings = {0};
-    int fd = memfd_create("hosts", MFD_CLOEXEC);
+    int fd = kernel_memory_file("hosts");
     char path[32];
 
     assert_true(fd >= 0 && io_write_all(fd, text, strlen(text)));

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/format.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -53,7 +54,7 @@ static void print_record(const relaycp_log_record *record)
 
 static void emit(relaycp_log_level level, int rank, const char *text)
 {
-    relaycp_log_record record = {level, rank, gettid(), clock_read(CLOCK_REALTIME), text};
+    relaycp_log_record record = {level, rank, kernel_thread_id(), clock_read(CLOCK_REALTIME), text};
 
     pthread_mutex_lock(&sink_lock);
     if (user_sink)

@@ -68,13 +68,24 @@ static void run_due_timers(struct progress *progress)
         wake_thread(progress);
 }
 
+/* Makes the condition's deadlines those of clock_now. None of these calls can fail in glibc. */
+static void init_condition(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
 bool progress_start(struct progress *progress, const struct progress_config *config,
                     struct error *error)
 {
     *progress = (struct progress){.config = *config,
                                   .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .changed = PTHREAD_COND_INITIALIZER,
                                   .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    init_condition(&progress->changed);
     if (progress->wake_fd < 0)
         return FAIL_ERRNO(error, "cannot create an eventfd");
     progress->running = true;
@@ -133,7 +144,7 @@ void progress_wait(struct progress *progress, micros deadline)
     if (progress->config.busy_poll)
         progress_poll(progress);
     else
-        pthread_cond_clockwait(&progress->changed, &progress->lock, CLOCK_MONOTONIC, &until);
+        pthread_cond_timedwait(&progress->changed, &progress->lock, &until);
 }
 
 void progress_notify(struct progress *progress)

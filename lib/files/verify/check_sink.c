@@ -228,7 +228,7 @@ static bool report_file(struct check_sink *self, const struct difference *differ
 
         if (differences[i].failure)
             finding = (struct finding){.kind = FINDING_UNREADABLE,
-                                       .detail = strerrordesc_np(differences[i].failure)};
+                                       .detail = error_describe(differences[i].failure)};
         if (next.offset > joined.offset + joined.length && ++written < FINDING_RANGES_MAX) {
             segment_put(&ranges, joined);
             joined = next;

@@ -198,7 +198,7 @@ static bool check_file(struct sums_sink *self, const struct sum *sum, struct err
     }
     if (failure != 0 && failure != ENOENT && failure != ENOTDIR) {
         finding.kind = FINDING_UNREADABLE;
-        finding.detail = strerrordesc_np(failure);
+        finding.detail = error_describe(failure);
     }
     if (finding.kind == FINDING_MISSING && base->is_open)
         finding.detail = explain_missing(base->fd, sum->path);

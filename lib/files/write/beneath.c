@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -208,15 +209,13 @@ bool beneath_unlink(struct beneath *base, const char *path, int flags)
     return beneath_find(base, path, &at) && done(&at, unlinkat(at.folder, at.name, flags) == 0);
 }
 
-/* Old kernels lack renameat2, so it is used only where a flag needs it. */
 bool beneath_move_in(struct beneath *base, int folder, const char *name, const char *to,
                      unsigned flags)
 {
     struct location at;
 
     if (!beneath_find(base, to, &at) ||
-        !done(&at, (flags ? renameat2(folder, name, at.folder, at.name, flags)
-                          : renameat(folder, name, at.folder, at.name)) == 0))
+        !done(&at, kernel_rename(folder, name, at.folder, at.name, flags)))
         return false;
     beneath_forget(base, to);
     return true;

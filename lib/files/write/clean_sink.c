@@ -46,8 +46,7 @@ static bool visit(void *context, struct child *child, struct error *error)
         return ok || error->code == ENOENT;
     /* A folder that is closed to this user holds nothing of theirs. */
     if (kind != HIDDEN_NOT)
-        omissions_add(&self->sink.omissions, buffer_text(child->path),
-                      strerrordesc_np(error->code));
+        omissions_add(&self->sink.omissions, buffer_text(child->path), error_describe(error->code));
     return true;
 }
 

@@ -170,7 +170,7 @@ bool destination_visit_upwards(const char *path, ancestor_visitor *visit, void *
 
 static bool refresh_folder(void *context, const char *path, struct error *error)
 {
-    struct statx ignored;
+    struct kernel_status ignored;
 
     /* If this fails, the next call on the path says why. */
     (void)file_system_fresh_status(AT_FDCWD, path, 0, &ignored);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "files/file_system.h"
 
 bool flusher_watch(struct flusher *flusher, struct beneath *base, const char *folder, dev_t device,

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/workers.h"
 #include "files/file_system.h"
 #include "files/hidden.h"

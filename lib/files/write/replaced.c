@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/kernel.h"
 #include "files/file_system.h"
 #include "files/metadata.h"
 #include "files/write/carry.h"

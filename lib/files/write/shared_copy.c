@@ -163,7 +163,7 @@ static bool check_places(struct placement *placement, struct span receipt, struc
 static bool look_at(struct placement *placement, uint32_t index, struct error *error)
 {
     struct entry entry = manifest_get(&placement->manifest, index);
-    struct statx seen;
+    struct kernel_status seen;
     struct path path;
 
     if (!S_ISDIR(entry.mode) && !entry_has_content(&entry))
@@ -171,8 +171,8 @@ static bool look_at(struct placement *placement, uint32_t index, struct error *e
     if (!file_system_fresh_status(placement->base->fd,
                                   placement_path(placement, index, NAME_FINAL, &path), 0, &seen))
         return placement_fail(placement, index, "cannot look at it", error);
-    if ((seen.stx_mode & S_IFMT) == (entry.mode & S_IFMT) &&
-        (S_ISDIR(entry.mode) || (entry.flags & ENTRY_STREAM) || seen.stx_size == entry.size))
+    if ((seen.mode & S_IFMT) == (entry.mode & S_IFMT) &&
+        (S_ISDIR(entry.mode) || (entry.flags & ENTRY_STREAM) || (uint64_t)seen.size == entry.size))
         return true;
     error_set(error, "is not what was written");
     return placement_blame(placement, index, error);

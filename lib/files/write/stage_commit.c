@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "files/write/extras.h"
 #include "files/write/mount_locks.h"
 #include "files/write/replaced.h"

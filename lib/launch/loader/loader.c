@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/memory.h"
 #include "transport/devices.h"
 #include "transport/interfaces.h"
@@ -98,7 +99,7 @@ static bool exchange_contacts(struct loader *self)
     struct interfaces found;
     struct error ignored;
 
-    if (!send_line(LOADER_HELLO) || !read_line(line) || getentropy(secret, sizeof secret) < 0)
+    if (!send_line(LOADER_HELLO) || !read_line(line) || !kernel_random(secret, sizeof secret))
         return false;
     self->size = strtoul(rest, &rest, 10);
     options.lowest_port = (uint16_t)strtoul(rest, &rest, 10);
