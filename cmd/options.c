@@ -72,14 +72,7 @@ static bool set_control(struct options *options, const char *value, struct error
 
 static bool set_launch_method(struct options *options, const char *value, struct error *error)
 {
-    static const char *const names[] = {
-        [LAUNCH_AUTO] = "auto", [LAUNCH_SSH] = "ssh", [LAUNCH_SLURM] = "slurm"};
-    enum launch_method *method = &options->job.launch.method;
-
-    for (*method = LAUNCH_AUTO; *method < COUNT_OF(names); ++*method)
-        if (strcmp(value, names[*method]) == 0)
-            return true;
-    return FAIL(error, "'%s' is not auto, ssh or slurm", value);
+    return launch_parse_method(value, &options->job.launch.method, error);
 }
 
 static bool set_transport(struct options *options, const char *value, struct error *error)
@@ -214,8 +207,12 @@ static const struct option_spec specs[] = {
     {"hostfile", 'H', "FILE", FOR_LISTS, BY(add_hostfile), "read hosts from FILE, or - for standard input"},
     {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), "leave these hosts out"},
     {"user", 'l', "NAME", FOR_JOBS, BY(set_user), "log in as NAME"},
-    {"rsh", 'e', "COMMAND", FOR_JOBS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh"},
-    {"launcher", 0, "NAME", FOR_JOBS, BY(set_launch_method), "auto, ssh or slurm"},
+    {"rsh", 'e', "COMMAND", FOR_LISTS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh, kubectl, ..."},
+    {"launcher", 0, "NAME", FOR_LISTS, BY(set_launch_method), "auto, ssh, slurm, kubectl, docker or podman"},
+    {"selector", 0, "LABELS", FOR_LISTS, INTO(job.launch.selector), "the hosts are the pods with these labels"},
+    {"namespace", 0, "NAME", FOR_LISTS, INTO(job.launch.namespace), "the pods' namespace"},
+    {"container", 0, "NAME", FOR_JOBS, INTO(job.launch.container), "the container to enter in each pod"},
+    {"sudo", 0, NULL, FOR_JOBS, INTO(job.launch.sudo), "work as root on the hosts, through sudo -n"},
     {"control", 0, "FORM", FOR_JOBS, BY(set_control), "control channel: stdio, or forward (ssh -R)"},
     {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), "run this build of relaycp on the hosts"},
     {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},

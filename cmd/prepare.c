@@ -4,27 +4,28 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "cmd/habits.h"
 #include "cmd/terminal.h"
 #include "hosts/hostfile.h"
+#include "launch/container.h"
+#include "launch/scheduler.h"
 #include "launch/slurm.h"
 #include "relaycp.h"
 
-static bool add_default_hosts(struct options *options, struct buffer *warnings, struct error *error)
+/* Adds the hosts that come from elsewhere than -w and -H. */
+static bool add_listed_hosts(struct options *options, struct buffer *warnings, struct error *error)
 {
-    static const char *const variables[] = {"PBS_NODEFILE", "WCOLL"};
+    const struct launch_options *launch = &options->job.launch;
 
-    if (slurm_in_job() || options->job.launch.method == LAUNCH_SLURM)
+    if (launch->selector)
+        return container_add_selected(launch, &options->hosts, error);
+    if (options->host_sources.count > 0)
+        return true;
+    if (launch_enters_containers(launch->method))
+        return FAIL(error, "no hosts; name them with -w, -H or --selector");
+    if (launch->method == LAUNCH_SLURM)
         return slurm_add_nodes(&options->hosts, error);
-    for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        const char *path = getenv(variables[i]);
-
-        if (text_is_given(path))
-            return hostfile_read(path, &options->hosts, warnings, error) ||
-                   FAIL_WITHIN(error, "%s", variables[i]);
-    }
-    return FAIL(error, "no hosts; name them with -w or -H");
+    return scheduler_add_hosts(&options->hosts, warnings, error);
 }
 
 static bool has_sources(const struct options *options)
@@ -51,7 +52,8 @@ static bool exclude_hosts(struct options *options, struct error *error)
 bool prepare_hosts(struct options *options, struct error *error)
 {
     struct buffer warnings = {0};
-    bool ok = options->host_sources.count > 0 || add_default_hosts(options, &warnings, error);
+    bool ok = launch_settle_options(&options->job.launch, error) &&
+              add_listed_hosts(options, &warnings, error);
 
     for (size_t i = 0; ok && i < options->host_sources.count; i++) {
         const struct host_source *source = &options->host_sources.items[i];

@@ -102,7 +102,7 @@ static bool start_transfer(struct agent *agent, struct error *error)
 /* The bootstrap has left the working folder elsewhere. Commands and a relative DEST start here. */
 static bool go_home(const char *destination, struct error *error)
 {
-    const char *home = getenv("HOME");
+    const char *home = getenv(getenv(LOGIN_HOME_VARIABLE) ? LOGIN_HOME_VARIABLE : "HOME");
 
     if (home && chdir(home) == 0)
         return setenv("PWD", home, 1) == 0 || FAIL_MEMORY(error);

@@ -50,3 +50,18 @@ bool text_has_suffix(const char *text, const char *suffix)
 
     return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
 }
+
+struct span text_line_around(const char *text, const char *at)
+{
+    while (at > text && at[-1] != '\n')
+        at--;
+    return (struct span){(const uint8_t *)at, strcspn(at, "\r\n")};
+}
+
+struct span text_last_line(const char *text)
+{
+    for (const char *end = text + strlen(text); end > text;)
+        if (!strchr("\r\n ", *--end))
+            return text_line_around(text, end);
+    return (struct span){0};
+}

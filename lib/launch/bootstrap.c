@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,39 +21,16 @@ enum {
     UPLOAD_STALE_SECONDS = 60
 };
 
-static bool hash_image(struct agent_image *image, struct error *error)
+/*
+ * The whole bootstrap runs as root, so it takes only a cache folder that is root's own. The options
+ * keep it from making one among the user's files, whatever variables sudo is set to pass on.
+ */
+void bootstrap_put_command(struct buffer *command, bool sudo)
 {
-    struct hasher *hasher = hasher_create(HASH_SHA256, error);
-    struct hash hash;
+    static const char as_root[] =
+        "sudo -n -H env -u XDG_CACHE_HOME -u XDG_RUNTIME_DIR " LOGIN_HOME_VARIABLE "=\"$HOME\" ";
 
-    if (hasher)
-        hasher_add(hasher, image->bytes.data, image->bytes.length);
-    bool ok = hasher && hasher_finish(hasher, &hash, error);
-    if (ok)
-        image->hash = format_hex(hash.bytes, hash.length);
-    hasher_destroy(hasher);
-    return ok;
-}
-
-bool agent_image_load(struct agent_image *image, const char *path, struct error *error)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    void *bytes = MAP_FAILED;
-
-    if (fd >= 0 && fstat(fd, &status) == 0)
-        bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    io_close(&fd);
-    if (bytes == MAP_FAILED)
-        return FAIL_ERRNO(error, "cannot read the agent %s", path);
-    image->bytes = (struct span){bytes, (size_t)status.st_size};
-    return hash_image(image, error);
-}
-
-void agent_image_free(struct agent_image *image)
-{
-    if (image->bytes.data)
-        munmap((void *)image->bytes.data, image->bytes.length);
+    buffer_printf(command, "exec %s%s", sudo ? as_root : "", bootstrap_command + strlen("exec "));
 }
 
 void bootstrap_explain_failure(const char *error_text, struct error *error)
@@ -79,7 +55,8 @@ void bootstrap_explain_failure(const char *error_text, struct error *error)
     while (!strstr(error_text, known[i].symptom))
         i++;
     error_prefix(error, "%s", known[i].meaning);
-    error_advise(error, "name a build that suits it with --agent, such as that of 'make static'");
+    error_advise(error,
+                 "use the program of 'make release', or name a build that suits it with --agent");
 }
 
 void bootstrap_hold_agent(void)

@@ -1,7 +1,7 @@
 #!/bin/sh
-# The program that ssh or srun runs on a host. It finds the agent in a private cache folder,
-# fetches it if it is not there, and becomes it. bootstrap.h describes the lines that it exchanges
-# with the launcher, and tests/unit/test_ssh.c checks that the two files spell them alike.
+# The program that a login runs on a host. It finds the agent in a private cache folder, fetches it
+# if it is not there, and becomes it. bootstrap.h describes the lines that it exchanges with the
+# launcher, and tests/unit/test_bootstrap.c checks that the two files spell them alike.
 #
 # The build joins this file into one line (see the Makefile), and the user's login shell gets that
 # line in single quotes. Only so do csh and fish pass it on unchanged. Therefore:
@@ -14,10 +14,10 @@
 
 # Prints the name under which the file $1 belongs in the cache. The name ends in the file's CRC.
 # Once an agent is in a private folder only damage is to be feared, and a CRC shows that in a fifth
-# of the time that SHA-256 takes.
+# of the time that SHA-256 takes. Some builds of BusyBox lack cksum.
 cache_name() {
-    crc_and_size=$(cksum <"$1")
-    echo "relaycp-$agent_hash.${crc_and_size% *}"
+    sum_line=$(cksum <"$1" || sha256sum <"$1")
+    echo "relaycp-$agent_hash.${sum_line%% *}"
 }
 
 # Succeeds if the cached file $1 is undamaged, and nobody else could have written it.
@@ -95,15 +95,28 @@ try_folders() {
         { [ -n "$XDG_RUNTIME_DIR" ] && try_folder "$XDG_RUNTIME_DIR/$own_folder"; }
 }
 
-read -r agent_hash agent_size loader_size control_socket || exit 1
-tried_folders=
+# Succeeds if the agent on offer is in the cache, as $agent_file, and runs on this host. The last
+# offer is taken on trust, so that the user gets the system's own words if it does not run.
+try_offer() {
+    [ -e "$agent_linker" ] || return
+    tried_folders=
+    if try_folders 2>/dev/null; then
+        [ "$offers_left" = last ] || "./$agent_file" --version </dev/null >/dev/null 2>&1
+        return
+    fi
+    rm -f "$control_socket"
+    echo "no private folder can hold and run the agent; tried$tried_folders" >&2
+    exit 1
+}
+
 # The empty line ends any text that a start-up file has printed without a line break.
 echo
-echo relaycp-boot:progress
-if try_folders 2>/dev/null; then
-    echo relaycp-boot:run
-    exec "./$agent_file" agent ${control_socket:+"$control_socket"}
-fi
-rm -f "$control_socket"
-echo "no private folder can hold and run the agent; tried$tried_folders" >&2
+echo "relaycp-boot:host $(uname -m)"
+while read -r agent_hash agent_size loader_size offers_left agent_linker control_socket; do
+    if try_offer; then
+        echo relaycp-boot:run
+        exec "./$agent_file" agent ${control_socket:+"$control_socket"}
+    fi
+    echo relaycp-boot:another
+done
 exit 1

@@ -1,10 +1,10 @@
 /*
  * The lines that the launcher and a loader (loader/loader.c) exchange.
  *
- * A host without an agent is sent the loader, a small program. The loaders form a chain in the
- * order in which they log in, and the agent flows along it, so that the launcher sends it only
- * once. A loader that cannot get the agent from the one before it says BOOT_SEND, as the bootstrap
- * would. Loaders do not check the bytes, because the bootstrap does.
+ * A host without an agent is sent the loader, a small program. The loaders that want the same
+ * agent form a chain in the order in which they log in, and the agent flows along it, so that the
+ * launcher sends it only once. A loader that cannot get the agent from the one before it says
+ * BOOT_SEND, as the bootstrap would. Loaders do not check the bytes, because the bootstrap does.
  */
 #pragma once
 
@@ -26,7 +26,3 @@
 enum {
     LOADER_LINE_MAX = 1024
 };
-
-/* The build embeds the loader's program here. */
-extern const char loader_image[];
-extern const size_t loader_image_size;

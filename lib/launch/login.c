@@ -14,6 +14,7 @@
 #include "base/process.h"
 #include "base/seal.h"
 #include "base/text.h"
+#include "launch/container.h"
 #include "launch/slurm.h"
 
 #define KEPT_TEXT_MAX (4 * KIB)
@@ -59,6 +60,7 @@ static void read_error_text(void *context)
 
     if (is_end(read_tail(login->error_pipe.fd, SIZE_MAX, &login->error_text)))
         watch_close(&login->error_pipe);
+    ssh_drop_chatter(&login->error_text);
 }
 
 bool login_reap(struct login *login)
@@ -78,7 +80,7 @@ static void explain(struct login *login, struct error *cause)
         read_error_text(login);
     if (ssh_explain(buffer_text(&login->error_text), cause))
         return;
-    if (!ended || (method != LAUNCH_LOCAL && login->agent_ready))
+    if (!ended || (method != LAUNCH_LOCAL && login->delivery.stage == DELIVERY_DONE))
         error_set(cause, "the agent ended without a word");
     else
         error_set(cause, "%s %s",
@@ -104,13 +106,6 @@ static void close_listener(struct login *login)
     watch_close(&login->listener);
 }
 
-/* Records that the login has joined the chain of loaders, or never will. */
-static void mark_decided(struct login *login)
-{
-    login->context->undecided -= !login->decided;
-    login->decided = true;
-}
-
 void login_stop(struct login *login)
 {
     /* Killing the group ends a ProxyCommand too. But srun's child must live, to cancel the step. */
@@ -128,13 +123,18 @@ void login_free(struct login *login)
     login_stop(login);
     buffer_free(&login->line);
     buffer_free(&login->error_text);
+    delivery_free(&login->delivery);
+}
+
+bool login_was_turned_away(struct login *login)
+{
+    return login->context->options.method == LAUNCH_SSH &&
+           login->delivery.stage == DELIVERY_UNHEARD &&
+           ssh_server_was_busy(buffer_text(&login->error_text));
 }
 
 static void fail(struct login *login, const struct error *cause)
 {
-    /* A login that a busy server refused is tried again, and may then need a loader. */
-    if (!ssh_server_was_busy(buffer_text(&login->error_text)))
-        mark_decided(login);
     login_stop(login);
     login->context->ended(login->context, login->index, -1, cause);
 }
@@ -151,7 +151,7 @@ static void check_exit(void *context)
     explain(login, &cause);
     if (login->handed_over)
         error_prefix(&cause, "lost the connection");
-    else if (login->agent_started && !login->agent_ready)
+    else if (login->delivery.stage == DELIVERY_STARTING)
         bootstrap_explain_failure(buffer_text(&login->error_text), &cause);
     fail(login, &cause);
 }
@@ -192,51 +192,19 @@ static void accept_agent(void *context)
     hand_over(login, channel);
 }
 
-/* The loader waits for each answer, so the socket has room. A failure shows at the next read. */
-static void answer_loader(struct login *login, const char *line)
-{
-    struct login_context *context = login->context;
-    const struct transport_options *listening = context->options.listening;
-    const char *contact = strstr(line, LOADER_CONTACT);
-
-    if (text_has_suffix(line, BOOT_SEND_LOADER))
-        login->upload = (struct span){(const uint8_t *)loader_image, loader_image_size};
-    if (text_has_suffix(line, LOADER_HELLO))
-        (void)dprintf(login->stdio.fd, "%zu %u %u %s\n", context->image.bytes.length,
-                      listening->lowest_port, listening->highest_port,
-                      listening->interface ? listening->interface : "");
-    if (!contact)
-        return;
-    mark_decided(login);
-    (void)dprintf(login->stdio.fd, "%d %s\n", context->undecided > 0, context->last_contact);
-    snprintf(context->last_contact, sizeof context->last_contact, "%s",
-             contact + strlen(LOADER_CONTACT));
-}
-
 /* Acts on a line of output. Returns false if the login has now ended, in success or failure. */
 static bool take_line(struct login *login, const char *line)
 {
     struct error cause;
 
-    if (strstr(line, BOOT_MARK)) {
-        login->logged_in = true;
+    if (strstr(line, BOOT_MARK))
         login->active_at = clock_now();
-    }
-    if (text_has_suffix(line, BOOT_SEND))
-        login->upload = login->context->image.bytes;
-    if (login->context->loader_size > 0)
-        answer_loader(login, line);
-    login->agent_started |= text_has_suffix(line, BOOT_RUN);
-    if (login->agent_started)
-        mark_decided(login);
-    if (!strstr(line, BOOT_READY_ANY))
-        return true;
-    if (!text_has_suffix(line, BOOT_READY)) {
-        error_set(&cause, "the --agent program is of another version of relaycp");
+    if (!delivery_take_line(&login->delivery, line, &cause)) {
         fail(login, &cause);
         return false;
     }
-    login->agent_ready = true;
+    if (login->delivery.stage != DELIVERY_DONE)
+        return true;
     if (login->listener.loop) {
         watch_change(&login->listener, EPOLLIN);
         return true;
@@ -246,21 +214,22 @@ static bool take_line(struct login *login, const char *line)
     return false;
 }
 
-static void send_upload(struct login *login)
+static void send_output(int fd, struct span *output)
 {
-    ssize_t sent = send(login->stdio.fd, login->upload.data, login->upload.length, MSG_NOSIGNAL);
+    ssize_t sent = send(fd, output->data, output->length, MSG_NOSIGNAL);
 
     if (sent > 0) {
-        login->upload.data += sent;
-        login->upload.length -= (size_t)sent;
+        output->data += sent;
+        output->length -= (size_t)sent;
     } else if (is_end(sent)) {
-        login->upload.length = 0; /* The next read will find the cause. */
+        output->length = 0; /* The next read will find the cause. */
     }
 }
 
 static void serve_stdio(void *context)
 {
     struct login *login = context;
+    struct span *output = &login->delivery.output;
     bool ended = is_end(read_line_part(login->stdio.fd, &login->line));
     char *end = strchr(buffer_text(&login->line), '\n');
 
@@ -278,9 +247,9 @@ static void serve_stdio(void *context)
         login_explain_end(login);
         return;
     }
-    if (login->upload.length > 0)
-        send_upload(login);
-    watch_change(&login->stdio, login->upload.length > 0 ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    if (output->length > 0)
+        send_output(login->stdio.fd, output);
+    watch_change(&login->stdio, output->length > 0 ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
 static bool listen_for_agent(struct login *login, struct error *error)
@@ -300,14 +269,13 @@ static bool listen_for_agent(struct login *login, struct error *error)
 struct invocation {
     struct buffer arguments;
     struct buffer settings;
-    char remote_socket[128]; /* The host's end of --control forward, or "". */
 };
 
 static bool invoke_locally(struct login *login, struct invocation *invocation, struct error *error)
 {
     const struct login_context *context = login->context;
 
-    wire_put_string(&invocation->arguments, context->options.agent_path);
+    wire_put_string(&invocation->arguments, context->agent_path);
     wire_put_string(&invocation->arguments, "agent");
     if (context->socket_folder)
         wire_put_string(&invocation->arguments, socket_address(login).sun_path);
@@ -320,22 +288,26 @@ static bool invoke_locally(struct login *login, struct invocation *invocation, s
 
 static bool invoke_ssh(struct login *login, struct invocation *invocation, struct error *error)
 {
-    const struct login_context *context = login->context;
-    char forwarding[256];
+    struct login_context *context = login->context;
+    char *remote_socket = login->delivery.control_socket, forwarding[256];
     uint8_t unique[16];
 
     if (context->socket_folder) {
         if (!seal_random(unique, sizeof unique, error))
             return false;
-        snprintf(invocation->remote_socket, sizeof invocation->remote_socket,
-                 "/tmp/relaycp-%s.sock", format_hex(unique, sizeof unique).text);
-        snprintf(forwarding, sizeof forwarding, "%s:%s", invocation->remote_socket,
+        snprintf(remote_socket, sizeof login->delivery.control_socket, "/tmp/relaycp-%s.sock",
+                 format_hex(unique, sizeof unique).text);
+        snprintf(forwarding, sizeof forwarding, "%s:%s", remote_socket,
                  socket_address(login).sun_path);
     }
-    ssh_put_arguments(&invocation->arguments, &context->shell,
-                      &(struct ssh_request){login->host, context->options.user,
-                                            context->socket_folder ? forwarding : NULL,
-                                            context->may_prompt, context->options.timeout});
+    ssh_put_arguments(
+        &invocation->arguments, &context->ssh,
+        &(struct ssh_request){.host = login->host,
+                              .command = buffer_text(&context->command),
+                              .forwarding = context->socket_folder ? forwarding : NULL,
+                              .may_prompt = context->may_prompt,
+                              .verbose = login->is_pilot,
+                              .timeout = context->options.timeout});
     /*
      * BatchMode does not reach the ssh to a jump host. With no terminal and no askpass, that one
      * fails at a prompt too.
@@ -347,19 +319,31 @@ static bool invoke_ssh(struct login *login, struct invocation *invocation, struc
 
 static bool invoke(struct login *login, struct invocation *invocation, struct error *error)
 {
-    const struct launch_options *options = &login->context->options;
+    struct login_context *context = login->context;
 
-    if (options->method == LAUNCH_LOCAL)
+    switch (context->options.method) {
+    case LAUNCH_LOCAL:
         return invoke_locally(login, invocation, error);
-    if (options->method == LAUNCH_SSH)
+    case LAUNCH_SSH:
         return invoke_ssh(login, invocation, error);
-    slurm_put_step(&invocation->arguments, &invocation->settings, login->host, options->timeout);
-    return true;
+    case LAUNCH_SLURM:
+        slurm_put_step(&invocation->arguments, &invocation->settings, login->host,
+                       context->options.timeout);
+        return true;
+    case LAUNCH_KUBECTL:
+    case LAUNCH_DOCKER:
+    case LAUNCH_PODMAN:
+        container_put_arguments(&invocation->arguments, &context->shell, &context->options,
+                                login->host, buffer_text(&context->command));
+        return true;
+    case LAUNCH_AUTO:
+        break;
+    }
+    return FAIL(error, "no way to log in has been chosen");
 }
 
-/* The bootstrap's line waits in the socket from the start. A local agent runs without one. */
-static bool start_process(struct login *login, const struct invocation *invocation,
-                          const int stdio_ends[2], int error_end, struct error *error)
+static bool start_process(struct login *login, const struct invocation *invocation, int stdio_end,
+                          int error_end, struct error *error)
 {
     const struct login_context *context = login->context;
     const char **arguments = wire_list_strings(buffer_span(&invocation->arguments), error);
@@ -368,16 +352,11 @@ static bool start_process(struct login *login, const struct invocation *invocati
 
     if (invocation->arguments.failed || invocation->settings.failed)
         error_set(error, "out of memory");
-    else if (context->options.method != LAUNCH_LOCAL &&
-             dprintf(stdio_ends[0], "%s %zu %zu %s\n", context->image.hash.text,
-                     context->image.bytes.length, context->loader_size,
-                     invocation->remote_socket) < 0)
-        error_set_errno(error, "cannot write to a socket");
     else if (arguments && settings)
         process = process_spawn(
             &(struct spawn){.arguments = arguments,
                             .settings = settings,
-                            .streams = {stdio_ends[1], stdio_ends[1], error_end},
+                            .streams = {stdio_end, stdio_end, error_end},
                             .group = context->may_prompt ? GROUP_SHARED : GROUP_SESSION,
                             .orphan_signal = SIGTERM},
             error);
@@ -416,7 +395,7 @@ bool login_start(struct login *login, struct error *error)
                FAIL_ERRNO(error, "cannot create a socket")) &&
               (!context->socket_folder || listen_for_agent(login, error)) &&
               invoke(login, &invocation, error) &&
-              start_process(login, &invocation, stdio_ends, error_ends[1], error) &&
+              start_process(login, &invocation, stdio_ends[1], error_ends[1], error) &&
               watch_end(login, &login->stdio, &stdio_ends[0], serve_stdio, error) &&
               watch_end(login, &login->error_pipe, &error_ends[0], read_error_text, error);
 

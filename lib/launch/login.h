@@ -1,13 +1,13 @@
 /*
- * One login: the ssh, srun or local process that starts one agent, and the exchange of lines with
- * the bootstrap (bootstrap.h) until that agent is ready. Only login_queue.c uses it.
+ * One login: the process that starts one agent, such as ssh, and the stream of lines from the
+ * bootstrap until that agent is ready. Only login_queue.c uses it.
  */
 #pragma once
 
 #include <limits.h>
 #include <sys/types.h>
 
-#include "launch/loader.h"
+#include "launch/delivery.h"
 #include "launch/login_queue.h"
 #include "launch/ssh.h"
 
@@ -16,14 +16,13 @@ struct login_context {
     struct loop *loop;
     struct launch_options options;
     struct remote_shell shell;
-    struct agent_image image;
-    char agent_path[PATH_MAX];
-    char *local_folder;  /* The absolute path of --local's folder, or NULL. */
-    char *socket_folder; /* Where the sockets of --control forward are, or NULL. */
-    bool may_prompt;     /* Whether ssh may ask for a password at the terminal. */
-    size_t loader_size;  /* 0 if every host gets the agent straight from the launcher. */
-    size_t undecided;    /* The number of logins that may yet join the chain of loaders. */
-    char last_contact[LOADER_LINE_MAX - 8]; /* How to reach the last loader in the chain. */
+    struct ssh_client ssh;
+    struct delivery_context deliveries;
+    struct buffer command;     /* What every login runs on its host, unless it is local. */
+    char agent_path[PATH_MAX]; /* The program that a local login runs. */
+    char *local_folder;        /* The absolute path of --local's folder, or NULL. */
+    char *socket_folder;       /* Where the sockets of --control forward are, or NULL. */
+    bool may_prompt;           /* Whether ssh may ask for a password at the terminal. */
 
     /* Gets either the control channel, which the callee then owns, or -1 and a `cause`. */
     void (*ended)(struct login_context *context, size_t index, int channel,
@@ -43,20 +42,22 @@ struct login {
     micros exit_deadline;
     struct buffer line;       /* The line of output that is being read. */
     struct buffer error_text; /* The last few KiB of standard error. */
-    struct span upload;       /* What is left to send of the agent or the loader. */
-    micros active_at;         /* When the login began, or the bootstrap last reported. */
-    bool logged_in;           /* The bootstrap has begun to run. */
-    bool decided;             /* The login no longer counts in `context->undecided`. */
-    bool agent_started;       /* The bootstrap has said BOOT_RUN. */
-    bool agent_ready;         /* The agent has said BOOT_READY. */
-    bool handed_over;         /* The control channel belongs to the caller. */
+    struct delivery delivery;
+    micros active_at; /* When the login began, or the bootstrap last reported. */
+    bool is_pilot;    /* It is the first through a jump host (jump.h). */
+    bool handed_over; /* The control channel belongs to the caller. */
 };
 
 /*
- * Starts the process. Set `context`, `host` and `index` first. Unless this fails or the login is
- * stopped, `ended` is called once. A login that has ended with a cause may be started again.
+ * Starts the process. Set `context`, `host`, `index` and the delivery's `context` first. Unless
+ * this fails or the login is stopped, `ended` is called once. A login that has ended with a cause
+ * may be started again.
  */
 bool login_start(struct login *login, struct error *error);
+
+/* For a login that has ended: returns whether a busy server refused it, so that it may be retried.
+ */
+bool login_was_turned_away(struct login *login);
 
 /* Kills the process, and closes every descriptor that has not been handed over. */
 void login_stop(struct login *login);

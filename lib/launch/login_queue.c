@@ -4,6 +4,8 @@
 
 #include "base/io.h"
 #include "base/workers.h"
+#include "launch/container.h"
+#include "launch/jump.h"
 #include "launch/limits.h"
 #include "launch/login.h"
 #include "launch/slurm.h"
@@ -26,6 +28,7 @@ enum {
     LOGINS_AT_ONCE_WHEN_BUSY = 8, /* sshd's default MaxStartups begins to refuse at 10. */
     ATTEMPTS_MAX = 8,
     SRUN_TASKS = 6,  /* An srun is two processes, with their threads. */
+    EXEC_TASKS = 16, /* kubectl, docker and podman are Go programs, with many threads. */
     AGENT_TASKS = 3, /* An agent's threads, not counting its workers. */
 };
 
@@ -41,11 +44,14 @@ struct entry {
     bool is_counted; /* Whether the login counts towards the queue's `at_once_max`. */
     unsigned attempts;
     micros not_before; /* The earliest time for the next attempt. */
+    bool is_routed;    /* Whether `jump` has been looked for. */
+    struct jump *jump; /* The jump host on the way to the host, or NULL. */
 };
 
 struct login_queue {
     struct login_context context;
     struct launch_events events;
+    struct jumps jumps;
     struct entry *entries;
     size_t count;
     size_t first_waiting; /* No entry before this one is LOGIN_WAITING. */
@@ -55,13 +61,52 @@ struct login_queue {
     struct timer tick;
 };
 
+/* Lets the logins that wait for this one, if any do, pass its jump host. */
+static void open_jump(struct entry *entry)
+{
+    if (entry->login.is_pilot && entry->jump->state == JUMP_ON_TRIAL)
+        entry->jump->state = JUMP_OPEN;
+}
+
 static void set_state(struct login_queue *queue, struct entry *entry, enum login_state state)
 {
     queue->counted -= entry->is_counted;
     entry->is_counted = state == LOGIN_RUNNING;
     queue->counted += entry->is_counted;
     entry->state = state;
+    if (state == LOGIN_OVER) {
+        delivery_end(&entry->login.delivery);
+        open_jump(entry);
+    }
     timer_soon(&queue->start_timer);
+}
+
+static void retry_later(struct login_queue *queue, struct entry *entry)
+{
+    queue->at_once_max = LOGINS_AT_ONCE_WHEN_BUSY;
+    queue->first_waiting = MIN(queue->first_waiting, entry->login.index);
+    entry->not_before = clock_now() + entry->attempts * TICK;
+    set_state(queue, entry, LOGIN_WAITING);
+}
+
+/* Adds to `cause` what the server's part in a failed login was, and keeps a pilot's refusal. */
+static void blame_server(struct entry *entry, struct error *cause)
+{
+    struct login *login = &entry->login;
+
+    if (login_was_turned_away(login))
+        error_advise(cause,
+                     "sshd%s turns logins away: it has too many (MaxStartups), or it shuts out "
+                     "this address for a while after failed ones (PerSourcePenalties)",
+                     entry->jump ? " there or on the jump host" : "");
+    if (!entry->jump || login->delivery.stage != DELIVERY_UNHEARD ||
+        !ssh_jump_was_refused(buffer_text(&login->error_text)))
+        return;
+    error_prefix(cause, "the jump host %s", entry->jump->name.text);
+    if (login->is_pilot) {
+        entry->jump->state = JUMP_REFUSED;
+        entry->jump->refusal = *cause;
+    }
 }
 
 static void login_ended(struct login_context *context, size_t index, int channel,
@@ -70,36 +115,68 @@ static void login_ended(struct login_context *context, size_t index, int channel
     struct login_queue *queue = CONTAINER_OF(context, struct login_queue, context);
     struct entry *entry = &queue->entries[index];
 
-    if (cause && entry->attempts < ATTEMPTS_MAX && !entry->login.agent_started &&
-        !entry->login.handed_over && ssh_server_was_busy(buffer_text(&entry->login.error_text))) {
-        queue->at_once_max = LOGINS_AT_ONCE_WHEN_BUSY;
-        queue->first_waiting = MIN(queue->first_waiting, index);
-        entry->not_before = clock_now() + entry->attempts * TICK;
-        set_state(queue, entry, LOGIN_WAITING);
-        return;
-    }
-    set_state(queue, entry, LOGIN_OVER);
-    if (cause)
-        queue->events.failed(queue->events.context, index, cause);
-    else
+    if (!cause) {
+        set_state(queue, entry, LOGIN_OVER);
         queue->events.ready(queue->events.context, index, channel);
+    } else if (entry->attempts < ATTEMPTS_MAX && login_was_turned_away(&entry->login)) {
+        retry_later(queue, entry);
+    } else {
+        struct error blamed = *cause;
+
+        blame_server(entry, &blamed);
+        set_state(queue, entry, LOGIN_OVER);
+        queue->events.failed(queue->events.context, index, &blamed);
+    }
 }
 
+/* Finds the host's jump host, and makes the login the pilot if it is the first to go there. */
+static bool route(struct login_queue *queue, struct entry *entry, struct error *error)
+{
+    if (entry->is_routed || queue->context.options.method != LAUNCH_SSH)
+        return true;
+    entry->is_routed = true;
+    if (!jumps_find(&queue->jumps, &queue->context.ssh, entry->login.host, &entry->jump, error))
+        return false;
+    entry->login.is_pilot = entry->jump && entry->jump->state == JUMP_UNTRIED;
+    if (entry->login.is_pilot)
+        entry->jump->state = JUMP_ON_TRIAL;
+    return true;
+}
+
+/* Starts the login, or fails it. Returns false if it has to wait for a pilot. */
+static bool start_login(struct login_queue *queue, struct entry *entry)
+{
+    struct error error;
+    bool ok = route(queue, entry, &error);
+    enum jump_state jump = entry->jump ? entry->jump->state : JUMP_OPEN;
+
+    if (jump == JUMP_ON_TRIAL && !entry->login.is_pilot)
+        return false;
+    entry->attempts++;
+    set_state(queue, entry, LOGIN_RUNNING);
+    if (jump == JUMP_REFUSED)
+        login_ended(&queue->context, entry->login.index, -1, &entry->jump->refusal);
+    else if (!ok || !login_start(&entry->login, &error))
+        login_ended(&queue->context, entry->login.index, -1, &error);
+    return true;
+}
+
+/* Each start blocks the loop for some milliseconds, so one call makes only so many. */
 static void start_logins(void *context)
 {
     struct login_queue *queue = context;
     micros now = clock_now();
-    struct error error;
+    size_t started = 0;
 
     for (size_t i = queue->first_waiting; i < queue->count && queue->counted < queue->at_once_max;
          i++) {
         struct entry *entry = &queue->entries[i];
 
         if (entry->state == LOGIN_WAITING && entry->not_before <= now) {
-            entry->attempts++;
-            set_state(queue, entry, LOGIN_RUNNING);
-            if (!login_start(&entry->login, &error))
-                login_ended(&queue->context, i, -1, &error);
+            if (started++ == LOGINS_AT_ONCE)
+                return;
+            if (!start_login(queue, entry))
+                break;
         }
         if (i == queue->first_waiting && entry->state != LOGIN_WAITING)
             queue->first_waiting++;
@@ -125,14 +202,18 @@ static void tick(void *context)
             continue;
 
         micros timeout = queue->context.options.timeout;
-        if (queue->context.may_prompt && !entry->login.logged_in)
+        bool logged_in = entry->login.delivery.stage != DELIVERY_UNHEARD;
+        /* A pilot that is slow has most likely passed the jump host, and waits for a dead host. */
+        if (logged_in || idle > SLOW_LOGIN)
+            open_jump(entry);
+        if (queue->context.may_prompt && !logged_in)
             timeout = MAX(timeout, PROMPT_PATIENCE);
         if (idle > timeout + TIMEOUT_MARGIN) {
             login_stop(&entry->login);
             error_set(&error, "the login got no further for %s (see --timeout)",
                       format_duration(clock_seconds(timeout)).text);
             login_ended(&queue->context, i, -1, &error);
-        } else if (idle > SLOW_LOGIN && entry->is_counted && !entry->login.logged_in) {
+        } else if (idle > SLOW_LOGIN && entry->is_counted && !logged_in) {
             entry->is_counted = false;
             queue->counted--;
         }
@@ -143,47 +224,64 @@ static void tick(void *context)
     }
 }
 
-/* The default is srun if all hosts are in this Slurm job and no option needs ssh. */
+/* The default is srun if all hosts are in this Slurm job and no option needs another method. */
 static bool choose_method(struct launch_options *options, const struct host *hosts, size_t count,
                           struct error *error)
 {
-    const char *for_ssh = options->local_folder                 ? "--local"
-                          : options->remote_shell               ? "--rsh"
-                          : options->user                       ? "--user"
-                          : options->control == CONTROL_FORWARD ? "--control forward"
-                                                                : NULL;
-
+    if (!launch_settle_options(options, error))
+        return false;
     if (options->method == LAUNCH_SLURM)
-        return for_ssh ? FAIL(error, "%s does not go with --launcher slurm", for_ssh)
-                       : slurm_check_hosts(hosts, count, error);
-    if (options->local_folder)
-        options->method = LAUNCH_LOCAL;
-    else if (options->method == LAUNCH_AUTO && !for_ssh && slurm_check_hosts(hosts, count, error))
-        options->method = LAUNCH_SLURM;
-    else
-        options->method = LAUNCH_SSH;
-    return true;
+        return slurm_check_hosts(hosts, count, error);
+    if (options->method == LAUNCH_AUTO)
+        options->method = slurm_check_hosts(hosts, count, error) ? LAUNCH_SLURM : LAUNCH_SSH;
+    return !launch_enters_containers(options->method) ||
+           container_check_hosts(options, hosts, count, error);
 }
 
 static bool raise_limits(const struct launch_options *options, size_t hosts, struct error *error)
 {
-    size_t tasks = options->method == LAUNCH_SLURM   ? SRUN_TASKS
-                   : options->method == LAUNCH_LOCAL ? AGENT_TASKS + workers_suggested()
-                                                     : 1;
+    size_t tasks = options->method == LAUNCH_SLURM             ? SRUN_TASKS
+                   : options->method == LAUNCH_LOCAL           ? AGENT_TASKS + workers_suggested()
+                   : launch_enters_containers(options->method) ? EXEC_TASKS
+                                                               : 1;
 
     /* A host needs its channel, its standard error, and a link if the launcher has to supply it. */
     return limits_raise_files(hosts, 3, error) && limits_raise_tasks(hosts, tasks, error);
 }
 
-static bool prepare_context(struct login_context *context, size_t hosts, struct error *error)
+static bool prepare_local(struct login_context *context, struct error *error)
 {
-    struct launch_options *options = &context->options;
+    const struct launch_options *options = &context->options;
 
     /* With its real path, a local agent shows as relaycp in ps, and is not sought in PATH. */
     const char *agent = options->agent_path ? options->agent_path : "/proc/self/exe";
     if (!realpath(agent, context->agent_path))
         return FAIL_ERRNO(error, "cannot read the agent %s", agent);
-    options->agent_path = context->agent_path;
+    return io_make_folders(options->local_folder, error) &&
+           ((context->local_folder = realpath(options->local_folder, NULL)) ||
+            FAIL_ERRNO(error, "--local %s", options->local_folder));
+}
+
+static bool prepare_remote(struct login_context *context, size_t hosts, struct error *error)
+{
+    const struct launch_options *options = &context->options;
+
+    context->may_prompt =
+        options->method == LAUNCH_SSH && hosts == 1 && tcgetpgrp(STDERR_FILENO) == getpgrp();
+    bootstrap_put_command(&context->command, options->sudo);
+    if (context->command.failed)
+        return FAIL_MEMORY(error);
+    if (!remote_shell_parse(&context->shell, launch_command(options), error))
+        return false;
+    ssh_client_init(&context->ssh, &context->shell, options->user);
+    return delivery_context_init(&context->deliveries, options->agent_path, hosts,
+                                 options->listening, error);
+}
+
+static bool prepare_context(struct login_context *context, size_t hosts, struct error *error)
+{
+    const struct launch_options *options = &context->options;
+
     if (options->control == CONTROL_FORWARD) {
         /* TMPDIR is not used, because a socket's path must be short and hold no colon. */
         char folder[] = "/tmp/relaycp-control-XXXXXX";
@@ -193,17 +291,8 @@ static bool prepare_context(struct login_context *context, size_t hosts, struct 
         if (!(context->socket_folder = memory_copy_string(folder, error)))
             return false;
     }
-    if (options->local_folder)
-        return io_make_folders(options->local_folder, error) &&
-               ((context->local_folder = realpath(options->local_folder, NULL)) ||
-                FAIL_ERRNO(error, "--local %s", options->local_folder));
-    context->loader_size = hosts > 1 && options->listening ? loader_image_size : 0;
-    context->undecided = hosts;
-    context->may_prompt =
-        options->method == LAUNCH_SSH && hosts == 1 && tcgetpgrp(STDERR_FILENO) == getpgrp();
-    return remote_shell_parse(&context->shell,
-                              options->remote_shell ? options->remote_shell : "ssh", error) &&
-           agent_image_load(&context->image, options->agent_path, error);
+    return options->method == LAUNCH_LOCAL ? prepare_local(context, error)
+                                           : prepare_remote(context, hosts, error);
 }
 
 struct login_queue *login_queue_create(struct loop *loop, const struct host *hosts, size_t count,
@@ -228,8 +317,11 @@ struct login_queue *login_queue_create(struct loop *loop, const struct host *hos
         return NULL;
     }
     for (; queue->count < count; queue->count++)
-        queue->entries[queue->count].login = (struct login){
-            .context = &queue->context, .host = &hosts[queue->count], .index = queue->count};
+        queue->entries[queue->count].login =
+            (struct login){.context = &queue->context,
+                           .host = &hosts[queue->count],
+                           .index = queue->count,
+                           .delivery.context = &queue->context.deliveries};
     timer_soon(&queue->tick);
     return queue;
 }
@@ -268,7 +360,9 @@ void login_queue_destroy(struct login_queue *queue)
     timer_stop(&queue->start_timer);
     timer_stop(&queue->tick);
     remote_shell_free(&queue->context.shell);
-    agent_image_free(&queue->context.image);
+    delivery_context_free(&queue->context.deliveries);
+    buffer_free(&queue->context.command);
+    jumps_free(&queue->jumps);
     free(queue->context.socket_folder);
     free(queue->context.local_folder);
     free(queue->entries);

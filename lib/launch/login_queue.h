@@ -1,36 +1,13 @@
 /*
  * Starts an agent on every host, and hands over a byte stream to each for its control channel. The
- * queue limits how many logins are under way at once, retries those that a busy server refused, and
- * ends those that make no progress.
+ * queue limits how many logins are under way at once, holds back those behind a jump host until one
+ * has passed it, retries those that a busy server refused, and ends those that make no progress.
  */
 #pragma once
 
 #include "base/loop.h"
 #include "hosts/host.h"
-#include "transport/pair.h"
-
-enum control_form {
-    CONTROL_STDIO,   /* The control channel is the login's standard input and output. */
-    CONTROL_FORWARD, /* The control channel is a Unix socket that ssh -R forwards. */
-};
-
-enum launch_method {
-    LAUNCH_AUTO,
-    LAUNCH_SSH,
-    LAUNCH_SLURM,
-    LAUNCH_LOCAL, /* The queue chooses this if `local_folder` is set. */
-};
-
-struct launch_options {
-    enum launch_method method;
-    const char *remote_shell; /* The command of --rsh, or NULL for ssh. */
-    const char *user;         /* The user for hosts that name none, or NULL. */
-    const char *agent_path;   /* The program to run as the agent, or NULL for this one. */
-    const char *local_folder; /* Unless this is NULL, the agents run on this machine. */
-    enum control_form control;
-    micros timeout;
-    const struct transport_options *listening; /* Where loaders may listen, or NULL if nowhere. */
-};
+#include "launch/launch.h"
 
 /* `host` is an index into the list. Each host that is not dropped gets one call, from the loop. */
 struct launch_events {

@@ -3,87 +3,39 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/capture.h"
 #include "base/text.h"
-#include "launch/bootstrap.h"
+
+/* `ssh -G` reads only files, unless the user's settings run commands or look up names. */
+#define SETTINGS_PATIENCE (2 * SECOND)
 
 /*
- * Copies one word, and advances both pointers. Spaces separate words, and quotes of either kind
- * group them. A doubled quote inside its own kind is literal. Returns false if a quote stays open.
+ * Each undoes a setting that is common in ~/.ssh/config and would break the channel. They came with
+ * OpenSSH 7.6 and 8.7, and an older ssh ends when it gets one. IgnoreUnknown is no cure, since it
+ * would replace the user's own.
  */
-static bool cut_word(const char **at, char **out)
+static const char *const new_options[] = {"-oRemoteCommand=none", "-oStdinNull=no"};
+
+void ssh_client_init(struct ssh_client *client, const struct remote_shell *shell, const char *user)
 {
-    char quote = '\0';
-
-    for (; **at && (quote || **at != ' '); ++*at) {
-        if (quote && **at == quote && (*at)[1] == quote)
-            *(*out)++ = *(*at)++;
-        else if (quote ? **at == quote : **at == '\'' || **at == '"')
-            quote = (char)(quote ? '\0' : **at);
-        else
-            *(*out)++ = **at;
-    }
-    *(*out)++ = '\0';
-    return !quote;
-}
-
-bool remote_shell_parse(struct remote_shell *shell, const char *command, struct error *error)
-{
-    char *out = shell->storage = memory_allocate(strlen(command) + 1, 1, error);
-
-    for (const char *at = command; out && *(at += strspn(at, " "));) {
-        const char *word = out;
-
-        if (!cut_word(&at, &out))
-            return FAIL(error, "--rsh: a quote is never closed in: %s", command);
-        if (!ARRAY_PUSH(&shell->words, word, error))
-            return false;
-        shell->is_ssh |= strcmp(word, "ssh") == 0 || text_has_suffix(word, "/ssh");
-    }
-    return out && (shell->words.count > 0 || FAIL(error, "--rsh: the command is empty"));
-}
-
-void remote_shell_free(struct remote_shell *shell)
-{
-    free(shell->storage);
-    free(shell->words.items);
-}
-
-/* ssh keeps the first value that it gets, so the user's own options in -e win over these. */
-static void put_ssh_options(struct buffer *arguments, const struct remote_shell *shell,
-                            const struct ssh_request *request)
-{
-    /* Each undoes a setting that is common in ~/.ssh/config and would break the channel. */
-    static const char *const always[] = {"-T", "-x", "-oRemoteCommand=none",
-                                         "-oPermitLocalCommand=no", "-oStdinNull=no"};
-
-    for (size_t i = 0; i < COUNT_OF(always); i++)
-        wire_put_string(arguments, always[i]);
-    wire_put_string(arguments,
-                    request->forwarding ? "-oClearAllForwardings=no" : "-oClearAllForwardings=yes");
-    /* Through a master connection the forwarding would outlive the job. */
-    if (request->forwarding)
-        wire_put_string(arguments, "-oControlPath=none");
-    /* A wrapper such as sshpass is there to answer prompts. */
-    if (!request->may_prompt && !strstr(shell->words.items[0], "sshpass"))
-        wire_put_string(arguments, "-oBatchMode=yes");
-    buffer_printf(arguments, "-oConnectTimeout=%" PRId64, MAX(request->timeout / SECOND, 1));
-    wire_put_u8(arguments, 0);
-}
-
-void ssh_put_arguments(struct buffer *arguments, const struct remote_shell *shell,
-                       const struct ssh_request *request)
-{
-    const struct host *host = request->host;
-    const char *user = *host->user ? host->user : request->user;
-
+    *client =
+        (struct ssh_client){.shell = shell, .user = user, .new_options = COUNT_OF(new_options)};
     for (size_t i = 0; i < shell->words.count; i++)
-        wire_put_string(arguments, shell->words.items[i]);
-    if (shell->is_ssh)
-        put_ssh_options(arguments, shell, request);
-    if (request->forwarding) {
-        wire_put_string(arguments, "-R");
-        wire_put_string(arguments, request->forwarding);
-    }
+        client->is_ssh |= strcmp(shell->words.items[i], "ssh") == 0 ||
+                          text_has_suffix(shell->words.items[i], "/ssh");
+}
+
+static void put_new_options(struct buffer *arguments, size_t count)
+{
+    for (size_t i = 0; i < MIN(count, COUNT_OF(new_options)); i++)
+        wire_put_string(arguments, new_options[i]);
+}
+
+static void put_host(struct buffer *arguments, const struct ssh_client *client,
+                     const struct host *host)
+{
+    const char *user = *host->user ? host->user : client->user;
+
     if (user) {
         wire_put_string(arguments, "-l");
         wire_put_string(arguments, user);
@@ -94,50 +46,184 @@ void ssh_put_arguments(struct buffer *arguments, const struct remote_shell *shel
         wire_put_u8(arguments, 0);
     }
     wire_put_string(arguments, host->machine);
-    wire_put_string(arguments, bootstrap_command);
+}
+
+static bool ask_for_settings(const struct ssh_client *client, size_t option_count,
+                             const struct host *host, struct buffer *settings, struct error *error)
+{
+    struct buffer arguments = {0};
+
+    remote_shell_put(&arguments, client->shell);
+    wire_put_string(&arguments, "-G");
+    put_new_options(&arguments, option_count);
+    put_host(&arguments, client, host);
+    settings->length = 0;
+
+    bool ok = capture_output(&arguments, SETTINGS_PATIENCE, settings, error);
+    buffer_free(&arguments);
+    return ok;
+}
+
+bool ssh_read_settings(struct ssh_client *client, const struct host *host, struct buffer *settings,
+                       struct error *error)
+{
+    micros deadline = clock_now() + SETTINGS_PATIENCE;
+    size_t count = client->new_options;
+
+    if (!client->is_ssh)
+        return FAIL(error, "the remote shell is not ssh");
+    /* An ssh that dislikes an option says so at once. One that hangs is not asked again. */
+    for (; !ask_for_settings(client, count, host, settings, error); count--)
+        if (client->has_answered || count == 0 || clock_now() >= deadline)
+            return false;
+    client->new_options = count;
+    client->has_answered = true;
+    return true;
+}
+
+/* ssh keeps the first value that it gets, so the user's own options in -e win over these. */
+static void put_options(struct buffer *arguments, const struct ssh_client *client,
+                        const struct ssh_request *request)
+{
+    /* Below the level INFO, ssh does not say that a server has closed the connection. */
+    static const char *const always[] = {"-T", "-x", "-oPermitLocalCommand=no", "-oLogLevel=INFO"};
+
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        wire_put_string(arguments, always[i]);
+    put_new_options(arguments, client->new_options);
+    wire_put_string(arguments,
+                    request->forwarding ? "-oClearAllForwardings=no" : "-oClearAllForwardings=yes");
+    /* Through a master connection the forwarding would outlive the job. */
+    if (request->forwarding)
+        wire_put_string(arguments, "-oControlPath=none");
+    /* A wrapper such as sshpass is there to answer prompts. */
+    if (!request->may_prompt && !strstr(client->shell->words.items[0], "sshpass"))
+        wire_put_string(arguments, "-oBatchMode=yes");
+    if (request->verbose)
+        wire_put_string(arguments, "-v");
+    buffer_printf(arguments, "-oConnectTimeout=%" PRId64, MAX(request->timeout / SECOND, 1));
+    wire_put_u8(arguments, 0);
+}
+
+void ssh_put_arguments(struct buffer *arguments, const struct ssh_client *client,
+                       const struct ssh_request *request)
+{
+    remote_shell_put(arguments, client->shell);
+    if (client->is_ssh)
+        put_options(arguments, client, request);
+    if (request->forwarding) {
+        wire_put_string(arguments, "-R");
+        wire_put_string(arguments, request->forwarding);
+    }
+    put_host(arguments, client, request->host);
+    wire_put_string(arguments, request->command);
+}
+
+static bool is_chatter(const char *line)
+{
+    static const char *const starts[] = {"debug1: ",           "debug2: ",
+                                         "debug3: ",           "OpenSSH_",
+                                         "Authenticated to ",  "Transferred: sent ",
+                                         "Bytes per second: ", "Warning: Permanently added "};
+
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (text_has_prefix(line, starts[i]))
+            return true;
+    return false;
+}
+
+void ssh_drop_chatter(struct buffer *error_text)
+{
+    const char *line = buffer_text(error_text);
+    size_t kept = 0;
+
+    while (*line) {
+        size_t length = strcspn(line, "\n");
+        bool is_whole = line[length] == '\n';
+
+        length += is_whole;
+        if (!is_whole || !is_chatter(line)) {
+            memmove(error_text->data + kept, line, length);
+            kept += length;
+        }
+        line += length;
+    }
+    error_text->length = kept;
+}
+
+static bool has_any(const char *text, const char *const *words)
+{
+    while (*words && !strstr(text, *words))
+        words++;
+    return *words;
 }
 
 bool ssh_server_was_busy(const char *error_text)
 {
-    return strstr(error_text, "_exchange_identification") && !strstr(error_text, "open failed") &&
-           !strstr(error_text, "Permission denied") && !strstr(error_text, "verification failed") &&
-           !strstr(error_text, "ssh: ");
+    /* From OpenSSH 9.5 on, a server that closes before its greeting no longer gives the first. */
+    static const char *const closed[] = {"_exchange_identification", "Connection closed by ",
+                                         "Connection reset by ", NULL};
+    static const char *const other_causes[] = {
+        "open failed", "denied", "verification failed", "expired", "Too many", "ssh: ", NULL};
+
+    return has_any(error_text, closed) && !has_any(error_text, other_causes);
 }
 
-static struct span line_around(const char *text, const char *at)
+bool ssh_jump_was_refused(const char *error_text)
 {
-    while (at > text && at[-1] != '\n')
-        at--;
-    return (struct span){(const uint8_t *)at, strcspn(at, "\r\n")};
+    static const char *const refusals[] = {"Permission denied (", "Host key verification failed",
+                                           "Too many authentication failures", NULL};
+    /* The ssh to the jump host has ended, so the ssh that goes through it never got a greeting. */
+    static const char *const cut_off[] = {"_exchange_identification",
+                                          "Connection closed by UNKNOWN", NULL};
+
+    return has_any(error_text, refusals) && has_any(error_text, cut_off);
 }
 
-bool ssh_explain(const char *error_text, struct error *error)
+/* Returns where the text gives its most telling reason, or NULL. `advice` may become NULL. */
+static const char *find_reason(const char *error_text, const char **advice)
 {
     /* The most telling come first. Behind a jump host, ssh's last line says the least. */
     static const struct {
         const char *symptom;
         const char *advice;
+        const char *advice_for_jump; /* Options in -e do not reach the ssh to a jump host. */
     } known[] = {
         {"has changed and you have requested strict",
-         "if the change is expected, run ssh-keygen -R on it"},
+         "if the change is expected, run ssh-keygen -R on it", NULL},
         {"Host key verification failed",
-         "log in once with ssh, or add its key to ~/.ssh/known_hosts"},
-        {"Permission denied (", "logins must need no prompt: see ssh-copy-id and ssh-add"},
-        {"open failed", NULL},
-        {"ssh: ", NULL},
+         "to trust the keys that the hosts show now, run once with "
+         "-e 'ssh -oStrictHostKeyChecking=accept-new'",
+         "log in to it once with ssh"},
+        {"Permission denied (", "logins must need no prompt: see ssh-copy-id and ssh-add", NULL},
+        {"Too many authentication failures", "offer fewer keys: see IdentitiesOnly", NULL},
+        {"sudo: a password is required", "--sudo needs a rule with NOPASSWD", NULL},
+        {"interactive authentication is required", "--sudo needs a rule with NOPASSWD", NULL},
+        {"must have a tty to run sudo", "--sudo needs the sudoers setting !requiretty", NULL},
+        {"open failed", NULL, NULL},
+        {"ssh: ", NULL, NULL},
     };
-    const char *end = error_text + strlen(error_text), *at = NULL, *advice = NULL;
 
-    for (size_t i = 0; !at && i < COUNT_OF(known); i++)
-        if ((at = strstr(error_text, known[i].symptom)))
-            advice = known[i].advice;
-    while (!at && end > error_text)
-        if (!strchr("\r\n ", *--end))
-            at = end;
-    if (!at)
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        const char *at = strstr(error_text, known[i].symptom);
+
+        if (!at)
+            continue;
+        *advice = known[i].advice_for_jump && ssh_jump_was_refused(error_text)
+                      ? known[i].advice_for_jump
+                      : known[i].advice;
+        return at;
+    }
+    return NULL;
+}
+
+bool ssh_explain(const char *error_text, struct error *error)
+{
+    const char *advice = NULL, *at = find_reason(error_text, &advice);
+    struct span line = at ? text_line_around(error_text, at) : text_last_line(error_text);
+
+    if (line.length == 0)
         return false;
-
-    struct span line = line_around(error_text, at);
     error_set(error, "%.*s", (int)line.length - (advice && line.data[line.length - 1] == '.'),
               line.data);
     if (advice)

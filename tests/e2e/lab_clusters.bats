@@ -203,7 +203,7 @@ put_head_outside() {
     configure_ssh 'Host node4' ' ProxyJump node1'
     run -1 lab run head script -qec '/home/lab/relaycp push -q --timeout 250 -w "node[1-5]" file /srv/' /dev/null </dev/null
     assert_line --regexp '^failed +node(1|\[1,4\]) .*Permission denied \(publickey,password.*ssh-copy-id'
-    assert_line --regexp '^failed +node2 +Host key verification failed; log in once with ssh'
+    assert_line --regexp '^failed +node2 +Host key verification failed; .*StrictHostKeyChecking=accept-new'
     assert_line --regexp '^failed +node3 +Host key for node3 has changed.*ssh-keygen -R'
     assert_line --regexp '^failed +node(4|\[1,4\]) .*Permission denied'
     assert_on_nodes file 5

@@ -44,7 +44,7 @@ static void launch(const char *script)
     static const struct launch_events events = {.ready = record_ready, .failed = record_failure};
     char command[512];
 
-    snprintf(command, sizeof command, "sh -c 'read -r greeting; %s'", script);
+    snprintf(command, sizeof command, "sh -c '%s'", script);
     queue = login_queue_create(loop, &host, 1,
                                &(struct launch_options){.method = LAUNCH_SSH,
                                                         .remote_shell = command,
