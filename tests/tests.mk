@@ -6,11 +6,13 @@ SIM_OBJECTS := $(patsubst %,$(BUILD)/tests/sim/%.o,simulator node scenario)
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard docs/examples/*.c))
 TEST_PROGRAMS := $(BUILD)/relaycp $(UNITS) $(EXAMPLES) $(BUILD)/tests/simulate $(BUILD)/tests/scenarios \
 	$(BUILD)/tests/faulty-relaycp $(BUILD)/tests/faulty-scenarios
+LIB_AND_TABLE := $(LIB_OBJECTS) $(BUILD)/carried/itself.o
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
 PYTHON_FILES := tests/tools/random-tree tests/tools/symbols $(wildcard docs/examples/*.py)
-SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard lib/*/*.sh tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba* tests/nfs/*.ba*)
+SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard lib/*/*.sh tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba* tests/nfs/*.ba* \
+	tests/systems/*.ba*) $(addprefix cmd/package/,carry old-glibc sysroot)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
@@ -21,37 +23,37 @@ WRAPS = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_0-9]*\),.*/-Wl,--wrap=\1/p' \
 	$(patsubst $(BUILD)/%.o,%.c,$(filter $(BUILD)/tests/%.o,$^)))
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o \
-		$(SIM_OBJECTS) $(BUILD)/cmd/progress.o $(LIB_OBJECTS)
+		$(SIM_OBJECTS) $(BUILD)/cmd/progress.o $(LIB_AND_TABLE)
 	$(LINK) $(WRAPS) -o $@ $^ $(LIBS) -lcmocka
 
-$(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_OBJECTS)
+$(BUILD)/tests/simulate: $(BUILD)/tests/sim/main.o $(SIM_OBJECTS) $(LIB_AND_TABLE)
 	$(LINK) -o $@ $^ $(LIBS)
 
 # The command, with faults that the environment turns on. It is linked in two steps, so that the
 # faults spare libarchive, which ends the process when some of its allocations fail.
-$(BUILD)/tests/faulty-relaycp: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/faults/*.c)) $(CMD_OBJECTS) $(LIB_OBJECTS)
-	$(CC) $(LDFLAGS) -r -nostdlib $(WRAPS) -o $@.o $^ -Wl,-Bstatic -ljansson -lzstd
+$(BUILD)/tests/faulty-relaycp: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/faults/*.c)) $(CMD_OBJECTS) $(LIB_AND_TABLE)
+	$(LINK_PARTLY) $(WRAPS) -o $@.o $^ $(if $(filter static,$(LINKAGE)),-l:libjansson.a -l:libzstd.a)
 	$(LINK) -o $@ $@.o $(LIBS)
 
 # These know the library only as its users do.
 SCENARIO_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/library/*.c)) $(BUILD)/librelaycp.a
 $(BUILD)/tests/scenarios: $(SCENARIO_OBJECTS)
-	$(LINK) -o $@ $^ -lcrypto
+	$(LINK) -o $@ $^ $(API_LIBS)
 
 $(BUILD)/tests/faulty-scenarios: $(BUILD)/tests/faults/allocations.o $(SCENARIO_OBJECTS)
-	$(LINK) $(WRAPS) -o $@ $^ -lcrypto
+	$(LINK) $(WRAPS) -o $@ $^ $(API_LIBS)
 
 $(EXAMPLES) $(addprefix $(BUILD)/tests/bench/programs/,broadcast round_trip): %: %.o $(BUILD)/librelaycp.a
-	$(LINK) -o $@ $^ -lcrypto
+	$(LINK) -o $@ $^ $(API_LIBS)
 
-$(BUILD)/tests/bench/programs/simulated: %: %.o $(SIM_OBJECTS) $(LIB_OBJECTS)
+$(BUILD)/tests/bench/programs/simulated: %: %.o $(SIM_OBJECTS) $(LIB_AND_TABLE)
 	$(LINK) -o $@ $^ $(LIBS)
 
 $(BUILD)/tests/bench/programs/mpi_%: tests/bench/programs/mpi_%.c
 	@mkdir -p $(@D)
 	mpicc $(OWN_CPPFLAGS) $(CFLAGS) -o $@ $<
 
-$(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(LIB_OBJECTS)
+$(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(LIB_AND_TABLE)
 	$(LINK) -fsanitize=fuzzer $(WRAPS) -o $@ $^ $(LIBS)
 
 $(addprefix $(BUILD)/tests/fuzz/fuzz_,library requests): $(BUILD)/tests/fuzz/one_thread.o
@@ -65,9 +67,11 @@ test:
 	@tests/run $(BUILD)
 
 test-all: test
-	@tests/tools/packages install nfs
+	@tests/tools/packages install nfs systems
+	@$(SUBMAKE) release
 	@tests/run $(BUILD) --slow
 	@tests/run $(BUILD) tests/nfs
+	@BATS_TEST_TIMEOUT=1800 tests/run $(BUILD) $(wildcard tests/systems/*.bats)
 	@SEEDS=200 BATS_TEST_TIMEOUT=1200 tests/run $(BUILD) tests/e2e/differential.bats
 
 test-asan:
@@ -94,7 +98,7 @@ lint:
 	ruff format --no-cache --line-length 100 --check $(PYTHON_FILES)
 	mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
 	tests/tools/layers
-	@$(MAKE) --no-print-directory -s $(BUILD)/lint/relaycp BUILD=$(BUILD)/lint CFLAGS=-O0
+	@$(MAKE) --no-print-directory -s $(BUILD)/lint/relaycp BUILD=$(BUILD)/lint CFLAGS=-O0 AGENTS=
 	tests/tools/symbols $(BUILD)/lint
 	mandoc -Tlint -Wwarning man/*
 	! mandoc -Tlint man/* 2>&1 | grep -v 'referenced manual not found\|mandoc.db'
