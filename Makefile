@@ -74,7 +74,8 @@ RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC
 
 LIB_SOURCES := $(filter-out $(LEFT_OUT:%=transport/%%),$(wildcard lib/*/*.c lib/files/*/*.c lib/api/*/*.c lib/relay/*/*.c transport/*.c schedules/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(KERNELS:%=$(BUILD)/lib/base/checksum_%.o)
-EMBEDDED_OBJECTS := $(patsubst %,$(BUILD)/lib/%.o,base/guard_script launch/bootstrap_command launch/loader_image)
+EMBEDDED_OBJECTS := $(patsubst %,$(BUILD)/lib/%.o,base/guard_script launch/bootstrap_command \
+	launch/slurm_task_script launch/slurm_dial_script)
 LIB_OBJECTS += $(EMBEDDED_OBJECTS)
 CMD_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cmd/*.c cmd/*/*.c))
 
@@ -118,7 +119,8 @@ $(BUILD)/%.line: %.sh | $(BUILD)/requirements-met
 # NAME.o holds one file as the string `const char NAME[]`, and its length as `NAME_size`.
 $(BUILD)/lib/base/guard_script.o: $(BUILD)/lib/base/guard.line
 $(BUILD)/lib/launch/bootstrap_command.o: $(BUILD)/lib/launch/bootstrap.line
-$(BUILD)/lib/launch/loader_image.o: $(BUILD)/loader
+$(BUILD)/lib/launch/slurm_task_script.o: $(BUILD)/lib/launch/slurm_task.line
+$(BUILD)/lib/launch/slurm_dial_script.o: $(BUILD)/lib/launch/slurm_dial.line
 $(EMBEDDED_OBJECTS):
 	@mkdir -p $(@D)
 	od -An -v -tx1 $^ | sed -e 's/ /\\x/g' -e 's/.*/"&"/' -e '1i const char NAME[] =' \
