@@ -25,7 +25,7 @@ setup() {
 }
 
 # The lab's ordinary user has no process but those of a job.
-lab_is_idle() { [[ -z $(for host in head $(lab hosts); do lab root "$host" pgrep -u lab; done) ]]; }
+lab_is_idle() { [[ -z $(for host in head $(lab hosts); do lab processes "$host"; done) ]]; }
 
 teardown() {
     ((EUID == 0)) || return 0
