@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <openssl/crypto.h>
+#include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
@@ -9,6 +10,12 @@
 
 #include "base/kernel.h"
 #include "base/memory.h"
+
+/* OpenSSL 3 has renamed these two. */
+#if OPENSSL_VERSION_NUMBER < 0x30000000L
+#define EVP_PKEY_get1_encoded_public_key EVP_PKEY_get1_tls_encodedpoint
+#define EVP_PKEY_set1_encoded_public_key EVP_PKEY_set1_tls_encodedpoint
+#endif
 
 struct exchange {
     EVP_PKEY *own;
@@ -23,6 +30,7 @@ static bool fail_crypto(struct error *error, const char *what)
     char reason[256];
 
     ERR_error_string_n(ERR_get_error(), reason, sizeof reason);
+    ERR_clear_error();
     return FAIL(error, "cannot %s: %s", what, reason);
 }
 
@@ -61,34 +69,46 @@ bool key_equal(const struct key *left, const struct key *right)
     return CRYPTO_memcmp(left->bytes, right->bytes, KEY_SIZE) == 0;
 }
 
-struct exchange *exchange_create(struct key *public_key, struct error *error)
+static bool generate(struct exchange *exchange, struct public_key *public_key)
+{
+    EVP_PKEY_CTX *state = EVP_PKEY_CTX_new_id(EVP_PKEY_EC, NULL);
+    uint8_t *point = NULL;
+    bool ok = state && EVP_PKEY_keygen_init(state) == 1 &&
+              EVP_PKEY_CTX_set_ec_paramgen_curve_nid(state, NID_X9_62_prime256v1) == 1 &&
+              EVP_PKEY_keygen(state, &exchange->own) == 1 &&
+              EVP_PKEY_get1_encoded_public_key(exchange->own, &point) == PUBLIC_KEY_SIZE;
+
+    if (ok)
+        memcpy(public_key->bytes, point, PUBLIC_KEY_SIZE);
+    OPENSSL_free(point);
+    EVP_PKEY_CTX_free(state);
+    return ok;
+}
+
+struct exchange *exchange_create(struct public_key *public_key, struct error *error)
 {
     struct exchange *exchange = memory_allocate(1, sizeof *exchange, error);
-    struct key secret;
-    bool ok = exchange && seal_random(secret.bytes, KEY_SIZE, error);
 
-    if (ok) {
-        exchange->own = EVP_PKEY_new_raw_private_key(EVP_PKEY_X25519, NULL, secret.bytes, KEY_SIZE);
-        ok = (exchange->own && EVP_PKEY_get_raw_public_key(exchange->own, public_key->bytes,
-                                                           &(size_t){KEY_SIZE}) == 1) ||
-             fail_crypto(error, "make an X25519 key");
-    }
-    OPENSSL_cleanse(&secret, sizeof secret);
-    if (ok)
+    if (exchange && (generate(exchange, public_key) || fail_crypto(error, "make a P-256 key")))
         return exchange;
     exchange_destroy(exchange);
     return NULL;
 }
 
-bool exchange_conclude(const struct exchange *exchange, const struct key *their_public_key,
+/*
+ * Decoding refuses a point that is not on the curve. No more is needed, since P-256 has no
+ * subgroups, and the point at infinity has no encoding of this length.
+ */
+bool exchange_conclude(const struct exchange *exchange, const struct public_key *their_public_key,
                        struct key *shared, struct error *error)
 {
-    EVP_PKEY *theirs =
-        EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, NULL, their_public_key->bytes, KEY_SIZE);
+    EVP_PKEY *theirs = EVP_PKEY_new();
     EVP_PKEY_CTX *state = theirs ? EVP_PKEY_CTX_new(exchange->own, NULL) : NULL;
-    bool ok = state && EVP_PKEY_derive_init(state) == 1 &&
-              EVP_PKEY_derive_set_peer(state, theirs) == 1 &&
-              EVP_PKEY_derive(state, shared->bytes, &(size_t){KEY_SIZE}) == 1;
+    bool ok =
+        state && EVP_PKEY_copy_parameters(theirs, exchange->own) == 1 &&
+        EVP_PKEY_set1_encoded_public_key(theirs, their_public_key->bytes, PUBLIC_KEY_SIZE) == 1 &&
+        EVP_PKEY_derive_init(state) == 1 && EVP_PKEY_derive_set_peer(state, theirs) == 1 &&
+        EVP_PKEY_derive(state, shared->bytes, &(size_t){KEY_SIZE}) == 1;
 
     EVP_PKEY_CTX_free(state);
     EVP_PKEY_free(theirs);

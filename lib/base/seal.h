@@ -1,6 +1,6 @@
 /*
- * The cryptography, over libcrypto: X25519, HKDF-SHA-256 and AES-256-GCM. To seal is to encrypt and
- * authenticate.
+ * The cryptography, over libcrypto: ECDH on P-256, HKDF-SHA-256 and AES-256-GCM, all of which FIPS
+ * mode allows. To seal is to encrypt and authenticate.
  */
 #pragma once
 
@@ -8,11 +8,17 @@
 
 enum {
     KEY_SIZE = 32,
+    PUBLIC_KEY_SIZE = 65,
     SEAL_TAG_SIZE = 16,
 };
 
 struct key {
     uint8_t bytes[KEY_SIZE];
+};
+
+/* A point of P-256, in the uncompressed form of SEC 1. */
+struct public_key {
+    uint8_t bytes[PUBLIC_KEY_SIZE];
 };
 
 /* A key ready for use, by one thread at a time. */
@@ -34,11 +40,13 @@ bool key_derive(const struct key *parent, struct span salt, const char *purpose,
 /* Compares in constant time. */
 bool key_equal(const struct key *left, const struct key *right);
 
-/* One side of an X25519 exchange, for one use. */
+/* One side of a key exchange, for one use. */
 struct exchange;
 
-struct exchange *exchange_create(struct key *public_key, struct error *error);
-bool exchange_conclude(const struct exchange *exchange, const struct key *their_public_key,
+struct exchange *exchange_create(struct public_key *public_key, struct error *error);
+
+/* Fails if the other side's key is not a point of the curve. */
+bool exchange_conclude(const struct exchange *exchange, const struct public_key *their_public_key,
                        struct key *shared, struct error *error);
 void exchange_destroy(struct exchange *exchange);
 

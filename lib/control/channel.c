@@ -87,16 +87,16 @@ static void flush(void *context)
 static bool receive_key(struct channel *channel, struct span bytes, struct error *error)
 {
     struct reader reader = reader_over(bytes);
-    struct key theirs, shared;
+    struct span ours = {channel->public_key.bytes, PUBLIC_KEY_SIZE};
+    struct public_key theirs;
+    struct key shared;
 
-    wire_get_raw(&reader, theirs.bytes, KEY_SIZE);
-    if (!reader_finished(&reader) || key_equal(&theirs, &channel->public_key))
+    wire_get_raw(&reader, theirs.bytes, PUBLIC_KEY_SIZE);
+    if (!reader_finished(&reader) || memcmp(theirs.bytes, ours.data, ours.length) == 0)
         return FAIL(error, INTRUSION);
     if (!exchange_conclude(channel->exchange, &theirs, &shared, error) ||
         !(channel->opener = cipher_create(&shared, bytes, "relaycp channel", error)) ||
-        !(channel->sealer =
-              cipher_create(&shared, (struct span){channel->public_key.bytes, KEY_SIZE},
-                            "relaycp channel", error)))
+        !(channel->sealer = cipher_create(&shared, ours, "relaycp channel", error)))
         return false;
     if (channel->early.failed)
         return FAIL_MEMORY(error);
@@ -177,7 +177,7 @@ static bool send_key(struct channel *channel, struct error *error)
 {
     if (!(channel->exchange = exchange_create(&channel->public_key, error)))
         return false;
-    wire_put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, KEY_SIZE});
+    wire_put_blob(&channel->outgoing, (struct span){channel->public_key.bytes, PUBLIC_KEY_SIZE});
     return !channel->outgoing.failed || FAIL_MEMORY(error);
 }
 

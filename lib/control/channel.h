@@ -1,6 +1,6 @@
 /*
  * The control channel: whole messages, each after its 32-bit length, over a byte stream. Each side
- * first sends a fresh X25519 public key, and all else is sealed, since srun carries it in clear.
+ * first sends a fresh P-256 public key, and all else is sealed, since srun carries it in clear.
  */
 #pragma once
 
@@ -26,7 +26,7 @@ struct channel {
     int output_fd;
 
     struct exchange *exchange; /* It exists until the other side's key has come. */
-    struct key public_key;
+    struct public_key public_key;
     struct buffer early; /* Blobs: the messages that wait for the other side's key. */
     struct cipher *sealer;
     struct cipher *opener;

@@ -106,6 +106,44 @@ static void a_seal_binds_key_salt_nonce_and_associated_data(void **state)
     cipher_destroy(wrong);
 }
 
+static void an_exchange_agrees_on_a_key_and_refuses_points_off_the_curve(void **state)
+{
+    struct public_key left_public, right_public;
+    struct exchange *left = exchange_create(&left_public, &failure);
+    struct exchange *right = exchange_create(&right_public, &failure);
+    struct key left_key, right_key;
+
+    assert_ok(left && right);
+    assert_ok(exchange_conclude(left, &right_public, &left_key, &failure));
+    assert_ok(exchange_conclude(right, &left_public, &right_key, &failure));
+    assert_true(key_equal(&left_key, &right_key));
+    assert_ok(exchange_conclude(left, &left_public, &right_key, &failure));
+    assert_false(key_equal(&left_key, &right_key));
+
+    for (size_t i = 0; i < PUBLIC_KEY_SIZE; i++) {
+        struct public_key damaged = right_public;
+
+        damaged.bytes[i] ^= 1;
+        assert_false(exchange_conclude(left, &damaged, &left_key, &failure));
+    }
+    assert_false(exchange_conclude(left, &(struct public_key){{0}}, &left_key, &failure));
+    assert_false(exchange_conclude(left, &(struct public_key){{4}}, &left_key, &failure));
+    exchange_destroy(left);
+    exchange_destroy(right);
+}
+
+/* Hosts with different versions of libcrypto must agree. `openssl kdf` gives this value. */
+static void a_derived_key_is_that_of_hkdf_sha_256(void **state)
+{
+    struct key derived;
+
+    assert_ok(key_derive(&(struct key){{1}}, span_of("salt"), "test", &derived, &failure));
+    assert_memory_equal(derived.bytes,
+                        "\xd1\xa5\x9a\x68\xa3\xb4\x88\x46\x72\x13\x7f\xdf\x35\xd8\x39\x90"
+                        "\xfc\x09\x37\x1b\x37\x2b\xc2\x79\xa9\xeb\x9a\x2e\xc4\xbb\x7a\x64",
+                        KEY_SIZE);
+}
+
 static void foreign_text_cannot_steer_a_terminal(void **state)
 {
     static const char *const cases[][2] = {
@@ -187,6 +225,8 @@ int main(void)
         cmocka_unit_test(every_checksum_kernel_agrees_with_libxxhash),
         cmocka_unit_test(checksums_add_with_carry),
         cmocka_unit_test(a_seal_binds_key_salt_nonce_and_associated_data),
+        cmocka_unit_test(an_exchange_agrees_on_a_key_and_refuses_points_off_the_curve),
+        cmocka_unit_test(a_derived_key_is_that_of_hkdf_sha_256),
         cmocka_unit_test(foreign_text_cannot_steer_a_terminal),
         cmocka_unit_test(sizes_are_read_as_people_type_them),
         cmocka_unit_test(rates_in_bits_are_decimal_and_rates_in_bytes_binary),
