@@ -15,6 +15,7 @@
 enum {
     FIRST_LONG_CODE = 256, /* getopt returns this plus the row's index for a long option. */
     HELP_COLUMN = 26,
+    HELP_WIDTH = 80,
 
     FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
     FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
@@ -32,7 +33,7 @@ struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     unsigned commands;
     value_parser *parse;
     size_t field; /* Without `parse`, the offset in struct options of a bool or a string to set. */
-    const char *help;
+    const char *help; /* NULL if the help only names the option, so that it fits on a screen. */
 };
 
 static bool add_hosts(struct options *options, const char *value, struct error *error)
@@ -207,24 +208,24 @@ static const struct option_spec specs[] = {
     {"hostfile", 'H', "FILE", FOR_LISTS, BY(add_hostfile), "read hosts from FILE, or - for standard input"},
     {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), "leave these hosts out"},
     {"user", 'l', "NAME", FOR_JOBS, BY(set_user), "log in as NAME"},
-    {"rsh", 'e', "COMMAND", FOR_LISTS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh, kubectl, ..."},
+    {"rsh", 'e', "COMMAND", FOR_LISTS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh or kubectl"},
     {"launcher", 0, "NAME", FOR_LISTS, BY(set_launch_method), "auto, ssh, slurm, kubectl, docker or podman"},
     {"selector", 0, "LABELS", FOR_LISTS, INTO(job.launch.selector), "the hosts are the pods with these labels"},
-    {"namespace", 0, "NAME", FOR_LISTS, INTO(job.launch.namespace), "the pods' namespace"},
-    {"container", 0, "NAME", FOR_JOBS, INTO(job.launch.container), "the container to enter in each pod"},
+    {"namespace", 0, "NAME", FOR_LISTS, INTO(job.launch.namespace), NULL},
+    {"container", 0, "NAME", FOR_JOBS, INTO(job.launch.container), NULL},
     {"sudo", 0, NULL, FOR_JOBS, INTO(job.launch.sudo), "work as root on the hosts, through sudo -n"},
-    {"control", 0, "FORM", FOR_JOBS, BY(set_control), "control channel: stdio, or forward (ssh -R)"},
-    {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), "run this build of relaycp on the hosts"},
+    {"control", 0, "FORM", FOR_JOBS, BY(set_control), NULL},
+    {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), NULL},
     {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
     {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto, tcp, tunnel, verbs or fabric[:PROVIDER]"},
     {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only this interface, network or RDMA device"},
     {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), "listen only on these ports"},
-    {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), "of RDMA packets: 4 times the DSCP (0)"},
-    {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), "of RDMA packets on InfiniBand (0)"},
+    {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), NULL},
+    {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), NULL},
     {"bwlimit", 0, "RATE", FOR_BLOCKS, BY(set_send_limit), "what each host may send, such as 50M or 400mbit"},
     {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
-    {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), "from 4K to 16M"},
+    {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), NULL},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
     {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
     {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
@@ -246,8 +247,8 @@ static const struct option_spec specs[] = {
     {"size", 0, "SIZE", FOR_PROBE, BY(set_size), "of each message (1M)"},
     {"iterations", 0, "COUNT", FOR_PROBE, BY(set_iterations), "messages on each link (16)"},
     {"window", 0, "COUNT", FOR_PROBE, BY(set_window), "messages under way on a link (4)"},
-    {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), "stop at the first host that fails"},
-    {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), "do not wait for the hosts' disks"},
+    {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), NULL},
+    {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), NULL},
     {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), "list the hosts that are not ok, for -H"},
     {"json", 0, NULL, FOR_JOBS, INTO(json), "print the result as one JSON object"},
     {"stats", 0, NULL, FOR_BLOCKS, INTO(stats), "say where the time went, and what was the limit"},
@@ -260,12 +261,32 @@ static const struct option_spec specs[] = {
 };
 /* clang-format on */
 
+static void put_other_names(struct buffer *text, enum command_bit command)
+{
+    size_t line_start = 0;
+
+    for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
+        if (!(spec->commands & command) || spec->help)
+            continue;
+        if (line_start == 0) {
+            line_start = text->length + 1;
+            buffer_printf(text, "\nIn relaycp(1):");
+        } else if (text->length - line_start + strlen(" --") + strlen(spec->name) > HELP_WIDTH) {
+            line_start = text->length + 1;
+            buffer_printf(text, "\n ");
+        }
+        buffer_printf(text, " --%s", spec->name);
+    }
+    if (line_start > 0)
+        buffer_printf(text, "\n");
+}
+
 void options_put_help(struct buffer *text, enum command_bit command)
 {
     for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
         size_t start = text->length;
 
-        if (!(spec->commands & command))
+        if (!(spec->commands & command) || !spec->help)
             continue;
         if (spec->letter)
             buffer_printf(text, "  -%c, ", spec->letter);
@@ -275,6 +296,7 @@ void options_put_help(struct buffer *text, enum command_bit command)
                       (int)(HELP_COLUMN + 1 - MIN(text->length - start, HELP_COLUMN + 1)), "",
                       spec->help);
     }
+    put_other_names(text, command);
 }
 
 static const struct option_spec *find_spec(enum command_bit command, int code)

@@ -53,5 +53,5 @@ bool options_parse(struct options *options, enum command_bit command, int count,
                    struct error *error);
 void options_free(struct options *options);
 
-/* Appends a line for each option of the subcommand. */
+/* Appends a line for each common option of the subcommand, and then the names of the others. */
 void options_put_help(struct buffer *text, enum command_bit command);

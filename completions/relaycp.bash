@@ -2,8 +2,8 @@
 # shellcheck shell=bash
 
 _relaycp_options() {
-    local lists='--hosts --hostfile --exclude --help'
-    local jobs="$lists --user --rsh --launcher --control --agent --local --transport --interface --ports
+    local lists='--hosts --hostfile --exclude --rsh --launcher --selector --namespace --help'
+    local jobs="$lists --user --container --sudo --control --agent --local --transport --interface --ports
         --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
     local blocks="$jobs --bwlimit --schedule --block-size --compress --no-encrypt --from --stats"
     local trees="$blocks --delete --ignore --follow-links --quick"
@@ -45,7 +45,7 @@ _relaycp() {
         ;;
     *:-l | *:--user) offer=(-u) ;;
     *:-e | *:--rsh | *:--from) offer=(-c) ;;
-    *:--launcher) offer=(-W 'auto ssh slurm') ;;
+    *:--launcher) offer=(-W 'auto ssh slurm kubectl docker podman') ;;
     *:--control) offer=(-W 'stdio forward') ;;
     *:--transport) offer=(-W 'auto tcp tunnel verbs fabric') ;;
     *:--schedule) offer=(-W 'auto chain tree binomial sequential') ;;

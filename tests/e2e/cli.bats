@@ -192,7 +192,7 @@ refused() {
 @test "the manual has exactly the options that --help has" {
     relaycp --version | grep -E '^relaycp [0-9]+\.[0-9]+\.[0-9]+$'
     for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
-        relaycp "$command" --help | grep -oP '^ +(-., )?--\K[a-z-]+'
+        options_in_help "$command" | cut -c 3-
     done | sort -u >help
     grep -oP '^\.It .*Fl -\K[a-z-]+' "$PROJECT/man/relaycp.1" | grep -vx version | sort -u | diff help -
     (($(wc -l <help) > 30))

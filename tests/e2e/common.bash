@@ -23,7 +23,7 @@ enter_work_folder() {
     # Its providers leak what they know of a connection.
     echo leak:libfabric.so >"$WORK/leaks"
     export LSAN_OPTIONS="suppressions=$WORK/leaks:print_suppressions=0"
-    unset PBS_NODEFILE WCOLL SLURM_JOB_ID
+    unset PBS_NODEFILE WCOLL SLURM_JOB_ID LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_HOSTS PE_HOSTFILE
     umask 022
     cd "$WORK/files" || return
 }
@@ -140,6 +140,9 @@ require_root() {
     [[ -z ${CI:-} ]] || fail "this test needs root, and must run in CI"
     skip "needs root"
 }
+
+# A line of the help begins with its option, and the last lines are a list of further ones.
+options_in_help() { relaycp "$1" --help | grep -oP '(^ +(-., )?|^In relaycp\(1\): |\G )\K--[a-z-]+'; }
 
 random_file() { head -c "$2" /dev/urandom >"$1"; }
 

@@ -52,7 +52,7 @@ completes_everything() {
 agrees_with_help() {
     for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
         assert_equal "$("$1" "$command" | grep -oE -- '(^|[ {,])--[a-z-]+' | tr -d ' {,' | sort -u)" \
-            "$(relaycp "$command" --help | grep -oP '^ +(-., )?\K--[a-z-]+' | sort)"
+            "$(options_in_help "$command" | sort)"
     done
 }
 
