@@ -41,3 +41,11 @@ assert_on_nodes() {
     local number
     for number in "${@:2}"; do diff -rq "$1" "$(srv "node$number")/$1" || return; done
 }
+
+configure_ssh() { printf '%s\n' "$@" >"$(home head)/.ssh/config"; }
+
+# Prints the paths of the agents in a host's home.
+cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
+
+# An agent's name holds the SHA-256 of what the launcher meant to send.
+assert_whole_agent() { assert_regex "${1##*/}" "^relaycp-$(sha256sum <"$1" | cut -c 1-64)\."; }

@@ -21,11 +21,9 @@ cluster() {
 
 push() { on_head push -w "node[1-$LAB_NODES]" "$@" file /srv/; }
 assert_everywhere() { for node in $(lab hosts); do cmp file "$(srv "$node")/file" || return; done; }
-configure_ssh() { printf '%s\n' "$@" >"$(home head)/.ssh/config"; }
 configure_sshd() { printf '%s\n' "${@:2}" | cat - "$(lab etc head)/sshd_config" >"$(lab etc "$1")/sshd_config" && lab reboot "$1"; }
 set_shell() { sed "/^lab:/s|/bin/bash|$2|" "$(lab etc head)/passwd" >"$(lab etc "$1")/passwd"; }
 at_home() { lab run "$1" sh -c "cd && $2"; }
-cached() { find "$(home "$1")/.cache/relaycp" -type f; }
 
 # Only the last node can be reached from head, and only by ssh. That link sets a steady pace. If a
 # busy processor set it, a dip would make the planner try another host in the first one's place.
@@ -240,7 +238,7 @@ put_head_outside() {
     push
     assert_everywhere
     agent=$(cached node1)
-    cmp "$BUILD/relaycp" "$agent"
+    assert_whole_agent "$agent"
     chmod 777 "$agent"
     planted=$(stat -c %i "$agent")
     ln "$agent" "$(home node1)/planted"

@@ -8,8 +8,6 @@ load lab
 
 setup_file() { start_lab 16; }
 
-cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
-
 @test "every schedule copies to 1, 2, 3, 7 and 16 hosts over ssh" {
     for schedule in chain tree binomial sequential; do
         for count in 1 2 3 7 16; do
@@ -46,19 +44,18 @@ cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
     on_head push -w node1 file copy
     cmp file "$(home node1)/copy"
     agent=$(cached node1)
-    cmp "$BUILD/relaycp" "$agent"
+    assert_whole_agent "$agent"
     assert_equal "$(stat -c %a "$agent" "${agent%/*}" | xargs)" '700 700'
     before=$(lab sent head)
     on_head push -w node1 file copy
     (($(lab sent head) - before < 100000))
     flip_byte "$agent" 500000
     on_head push -w node1 file copy
-    cmp "$BUILD/relaycp" "$agent"
+    assert_whole_agent "$agent"
 }
 
 @test "on first use the hosts pass the agent on, also past one that accepts no calls" {
     echo data >file
-    size=$(stat -c %s "$BUILD/relaycp")
     on_head clean -w 'node[1-16]'
     lab firewall node5
     before=$(lab sent head)
@@ -66,8 +63,8 @@ cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
     sent=$(($(lab sent head) - before))
     lab mend node5
     assert_success
-    for node in $(lab hosts); do cmp "$BUILD/relaycp" "$(cached "$node")"; done
-    ((sent < 5 * size))
+    for node in $(lab hosts); do assert_whole_agent "$(cached "$node")"; done
+    ((sent < 5 * $(stat -c %s "$(cached node1)")))
 }
 
 @test "an agent that is damaged between hosts is not run" {
@@ -77,7 +74,7 @@ cached() { find "$(home "$1")/.cache/relaycp" -type f 2>/dev/null; }
     run on_head push -w 'node[1-4]' file /srv/
     for node in node{1..4}; do lab mend "$node"; done
     assert_success
-    for node in node{1..4}; do cmp "$BUILD/relaycp" "$(cached "$node")"; done
+    for node in node{1..4}; do assert_whole_agent "$(cached "$node")"; done
 }
 
 @test "clean spares the agent of a running job" {
