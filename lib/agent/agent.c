@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -271,6 +273,8 @@ static bool open_channel(struct agent *agent, const char *socket_path, struct er
     static const char ready[] = "\n" BOOT_READY "\n";
     int input = STDIN_FILENO, output = STDOUT_FILENO;
 
+    /* Under Slurm the channel is a TCP socket. On anything else this fails, and does no harm. */
+    (void)setsockopt(STDOUT_FILENO, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (!io_write_all(STDOUT_FILENO, ready, strlen(ready)))
         return FAIL_ERRNO(error, "cannot reach the launcher");
     if (socket_path && (input = output = connect_forwarded(socket_path, error)) < 0)

@@ -24,6 +24,11 @@ static void warn(const struct job *job, const char *text)
     job->observer->warning(job->observer->context, text);
 }
 
+static void take_login_warning(void *context, const char *text)
+{
+    warn(context, text);
+}
+
 static bool list_hosts(struct job *job, struct error *error)
 {
     size_t count = job->request->host_count;
@@ -235,7 +240,8 @@ static bool start_transfer(struct job *job, struct error *error)
 static bool begin(struct job *job, struct error *error)
 {
     const struct job_request *request = job->request;
-    const struct launch_events events = {events_take_login, events_take_login_failure, job};
+    const struct launch_events events = {events_take_login, events_take_login_failure,
+                                         take_login_warning, job};
     struct launch_options launch = request->launch;
     struct error line;
 

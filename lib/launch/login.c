@@ -15,13 +15,19 @@
 #include "base/seal.h"
 #include "base/text.h"
 #include "launch/container.h"
-#include "launch/slurm.h"
+#include "launch/slurm_srun.h"
 
 #define KEPT_TEXT_MAX (4 * KIB)
 
 /* A process closes its output before it exits, and ssh gives its reason in between. */
 #define EXIT_PATIENCE SECOND
 #define EXIT_CHECK_INTERVAL (5 * MILLISECOND)
+
+static void keep_tail(struct buffer *text)
+{
+    if (text->length > 2 * KEPT_TEXT_MAX)
+        buffer_drop(text, text->length - 2 * KEPT_TEXT_MAX);
+}
 
 /*
  * Appends up to `limit` bytes that can be read now, and drops the oldest text if there is too much.
@@ -34,8 +40,7 @@ static ssize_t read_tail(int fd, size_t limit, struct buffer *text)
 
     for (ssize_t i = 0; i < count; i++)
         wire_put_u8(text, chunk[i] ? (uint8_t)chunk[i] : ' ');
-    if (text->length > 2 * KEPT_TEXT_MAX)
-        buffer_drop(text, text->length - 2 * KEPT_TEXT_MAX);
+    keep_tail(text);
     return count;
 }
 
@@ -63,6 +68,15 @@ static void read_error_text(void *context)
     ssh_drop_chatter(&login->error_text);
 }
 
+void login_take_task_line(struct login *login, const char *line)
+{
+    if (line)
+        buffer_printf(&login->error_text, "%s\n", line);
+    else
+        login->task = LOGIN_TASK_ENDED;
+    keep_tail(&login->error_text);
+}
+
 bool login_reap(struct login *login)
 {
     if (login->process > 0 && waitpid(login->process, &login->wait_status, WNOHANG) != 0)
@@ -80,7 +94,8 @@ static void explain(struct login *login, struct error *cause)
         read_error_text(login);
     if (ssh_explain(buffer_text(&login->error_text), cause))
         return;
-    if (!ended || (method != LAUNCH_LOCAL && login->delivery.stage == DELIVERY_DONE))
+    if (!ended || login->task != LOGIN_NO_TASK ||
+        (method != LAUNCH_LOCAL && login->delivery.stage == DELIVERY_DONE))
         error_set(cause, "the agent ended without a word");
     else
         error_set(cause, "%s %s",
@@ -144,7 +159,8 @@ static void check_exit(void *context)
     struct login *login = context;
     struct error cause;
 
-    if (!login_reap(login) && clock_now() < login->exit_deadline) {
+    if ((!login_reap(login) || login->task == LOGIN_TASK_RUNNING) &&
+        clock_now() < login->exit_deadline) {
         timer_start(&login->exit_check, EXIT_CHECK_INTERVAL);
         return;
     }
@@ -327,8 +343,12 @@ static bool invoke(struct login *login, struct invocation *invocation, struct er
     case LAUNCH_SSH:
         return invoke_ssh(login, invocation, error);
     case LAUNCH_SLURM:
-        slurm_put_step(&invocation->arguments, &invocation->settings, login->host,
-                       context->options.timeout);
+        slurm_srun_put(&invocation->arguments, &invocation->settings,
+                       &(struct slurm_request){.job = &context->slurm,
+                                               .nodes = &login->host,
+                                               .count = 1,
+                                               .command = buffer_text(&context->command),
+                                               .timeout = context->options.timeout});
         return true;
     case LAUNCH_KUBECTL:
     case LAUNCH_DOCKER:
@@ -375,6 +395,15 @@ static bool watch_end(struct login *login, struct watch *watch, int *fd, loop_ca
         return false;
     *fd = -1;
     return true;
+}
+
+bool login_start_task(struct login *login, int socket, struct error *error)
+{
+    bool ok = watch_end(login, &login->stdio, &socket, serve_stdio, error);
+
+    login->active_at = clock_now();
+    io_close(&socket);
+    return ok;
 }
 
 bool login_start(struct login *login, struct error *error)

@@ -1,6 +1,6 @@
 /*
- * One login: the process that starts one agent, such as ssh, and the stream of lines from the
- * bootstrap until that agent is ready. Only login_queue.c uses it.
+ * One login: the process that starts one agent, such as ssh, or one task of a Slurm job step, and
+ * the stream of lines from the bootstrap until that agent is ready. Only login_queue.c uses it.
  */
 #pragma once
 
@@ -9,6 +9,7 @@
 
 #include "launch/delivery.h"
 #include "launch/login_queue.h"
+#include "launch/slurm_job.h"
 #include "launch/ssh.h"
 
 /* All logins of a job share this. */
@@ -17,6 +18,7 @@ struct login_context {
     struct launch_options options;
     struct remote_shell shell;
     struct ssh_client ssh;
+    struct slurm_job slurm;
     struct delivery_context deliveries;
     struct buffer command;     /* What every login runs on its host, unless it is local. */
     char agent_path[PATH_MAX]; /* The program that a local login runs. */
@@ -29,12 +31,20 @@ struct login_context {
                   const struct error *cause);
 };
 
+/* A login in the common step of Slurm (slurm_step.h) has a task in place of a process. */
+enum login_task {
+    LOGIN_NO_TASK,
+    LOGIN_TASK_RUNNING,
+    LOGIN_TASK_ENDED,
+};
+
 struct login {
     struct login_context *context;
     const struct host *host;
     size_t index;
     pid_t process; /* 0 once the process has been reaped. */
     int wait_status;
+    enum login_task task;
     struct watch stdio;      /* A socket to the process's standard input and output. */
     struct watch error_pipe; /* The process's standard error. */
     struct watch listener;   /* Where the agent connects under --control forward. */
@@ -54,6 +64,12 @@ struct login {
  * may be started again.
  */
 bool login_start(struct login *login, struct error *error);
+
+/* Does the same for a login that has a task. It takes over `socket`, also on failure. */
+bool login_start_task(struct login *login, int socket, struct error *error);
+
+/* Takes a line of the task's standard error, or NULL when the task has ended. */
+void login_take_task_line(struct login *login, const char *line);
 
 /* For a login that has ended: returns whether a busy server refused it, so that it may be retried.
  */

@@ -9,6 +9,7 @@
 #include "launch/limits.h"
 #include "launch/login.h"
 #include "launch/slurm.h"
+#include "launch/slurm_step.h"
 
 #define TICK (100 * MILLISECOND)
 
@@ -33,6 +34,7 @@ enum {
 };
 
 enum login_state {
+    LOGIN_HELD, /* It waits for Slurm's common step. */
     LOGIN_WAITING,
     LOGIN_RUNNING,
     LOGIN_OVER,
@@ -41,6 +43,7 @@ enum login_state {
 struct entry {
     struct login login;
     enum login_state state;
+    int task_socket; /* The socket of its task in the common step until the login starts, or -1. */
     bool is_counted; /* Whether the login counts towards the queue's `at_once_max`. */
     unsigned attempts;
     micros not_before; /* The earliest time for the next attempt. */
@@ -52,6 +55,8 @@ struct login_queue {
     struct login_context context;
     struct launch_events events;
     struct jumps jumps;
+    struct slurm_step *step;
+    size_t own_steps; /* The number of hosts that the common step has left out. */
     struct entry *entries;
     size_t count;
     size_t first_waiting; /* No entry before this one is LOGIN_WAITING. */
@@ -75,18 +80,24 @@ static void set_state(struct login_queue *queue, struct entry *entry, enum login
     queue->counted += entry->is_counted;
     entry->state = state;
     if (state == LOGIN_OVER) {
+        io_close(&entry->task_socket);
         delivery_end(&entry->login.delivery);
         open_jump(entry);
     }
     timer_soon(&queue->start_timer);
 }
 
+static void enqueue(struct login_queue *queue, struct entry *entry)
+{
+    queue->first_waiting = MIN(queue->first_waiting, entry->login.index);
+    set_state(queue, entry, LOGIN_WAITING);
+}
+
 static void retry_later(struct login_queue *queue, struct entry *entry)
 {
     queue->at_once_max = LOGINS_AT_ONCE_WHEN_BUSY;
-    queue->first_waiting = MIN(queue->first_waiting, entry->login.index);
     entry->not_before = clock_now() + entry->attempts * TICK;
-    set_state(queue, entry, LOGIN_WAITING);
+    enqueue(queue, entry);
 }
 
 /* Adds to `cause` what the server's part in a failed login was, and keeps a pilot's refusal. */
@@ -143,6 +154,15 @@ static bool route(struct login_queue *queue, struct entry *entry, struct error *
     return true;
 }
 
+static bool start_process_or_task(struct entry *entry, struct error *error)
+{
+    int socket = entry->task_socket;
+
+    entry->task_socket = -1;
+    return socket >= 0 ? login_start_task(&entry->login, socket, error)
+                       : login_start(&entry->login, error);
+}
+
 /* Starts the login, or fails it. Returns false if it has to wait for a pilot. */
 static bool start_login(struct login_queue *queue, struct entry *entry)
 {
@@ -156,7 +176,7 @@ static bool start_login(struct login_queue *queue, struct entry *entry)
     set_state(queue, entry, LOGIN_RUNNING);
     if (jump == JUMP_REFUSED)
         login_ended(&queue->context, entry->login.index, -1, &entry->jump->refusal);
-    else if (!ok || !login_start(&entry->login, &error))
+    else if (!ok || !start_process_or_task(entry, &error))
         login_ended(&queue->context, entry->login.index, -1, &error);
     return true;
 }
@@ -224,6 +244,71 @@ static void tick(void *context)
     }
 }
 
+/* These are the events of Slurm's common step. A host that has been dropped is no longer held. */
+
+static void take_task(void *context, size_t host, int socket)
+{
+    struct login_queue *queue = context;
+    struct entry *entry = &queue->entries[host];
+
+    if (entry->state != LOGIN_HELD) {
+        io_close(&socket);
+        return;
+    }
+    entry->task_socket = socket;
+    entry->login.task = LOGIN_TASK_RUNNING;
+    enqueue(queue, entry);
+}
+
+static void take_task_failure(void *context, size_t host, const struct error *cause)
+{
+    struct login_queue *queue = context;
+
+    if (queue->entries[host].state == LOGIN_HELD)
+        login_ended(&queue->context, host, -1, cause);
+}
+
+static void take_left_out(void *context, size_t host)
+{
+    struct login_queue *queue = context;
+    struct error error;
+
+    if (!limits_raise_tasks(++queue->own_steps, SRUN_TASKS, &error))
+        take_task_failure(queue, host, &error);
+    else if (queue->entries[host].state == LOGIN_HELD)
+        enqueue(queue, &queue->entries[host]);
+}
+
+static void take_task_line(void *context, size_t host, const char *line)
+{
+    login_take_task_line(&((struct login_queue *)context)->entries[host].login, line);
+}
+
+static void take_step_warning(void *context, const char *text)
+{
+    const struct launch_events *events = &((struct login_queue *)context)->events;
+
+    events->warned(events->context, text);
+}
+
+static bool prepare_step(struct login_queue *queue, const struct host *hosts, size_t count,
+                         struct error *error)
+{
+    struct login_context *context = &queue->context;
+
+    return slurm_job_load(&context->slurm, slurm_job_id(), context->options.timeout, error) &&
+           (queue->step = slurm_step_create(
+                &(struct slurm_step_config){.loop = context->loop,
+                                            .job = &context->slurm,
+                                            .hosts = hosts,
+                                            .count = count,
+                                            .command = buffer_text(&context->command),
+                                            .options = &context->options,
+                                            .events = {take_task, take_left_out, take_task_failure,
+                                                       take_task_line, take_step_warning, queue}},
+                error));
+}
+
 /* The default is srun if all hosts are in this Slurm job and no option needs another method. */
 static bool choose_method(struct launch_options *options, const struct host *hosts, size_t count,
                           struct error *error)
@@ -240,7 +325,7 @@ static bool choose_method(struct launch_options *options, const struct host *hos
 
 static bool raise_limits(const struct launch_options *options, size_t hosts, struct error *error)
 {
-    size_t tasks = options->method == LAUNCH_SLURM             ? SRUN_TASKS
+    size_t tasks = options->method == LAUNCH_SLURM             ? 0
                    : options->method == LAUNCH_LOCAL           ? AGENT_TASKS + workers_suggested()
                    : launch_enters_containers(options->method) ? EXEC_TASKS
                                                                : 1;
@@ -312,16 +397,20 @@ struct login_queue *login_queue_create(struct loop *loop, const struct host *hos
     queue->entries = memory_allocate(count, sizeof *queue->entries, error);
     if (!queue->entries || !choose_method(&queue->context.options, hosts, count, error) ||
         !raise_limits(&queue->context.options, count, error) ||
-        !prepare_context(&queue->context, count, error)) {
+        !prepare_context(&queue->context, count, error) ||
+        (queue->context.options.method == LAUNCH_SLURM &&
+         !prepare_step(queue, hosts, count, error))) {
         login_queue_destroy(queue);
         return NULL;
     }
     for (; queue->count < count; queue->count++)
-        queue->entries[queue->count].login =
-            (struct login){.context = &queue->context,
-                           .host = &hosts[queue->count],
-                           .index = queue->count,
-                           .delivery.context = &queue->context.deliveries};
+        queue->entries[queue->count] =
+            (struct entry){.login = {.context = &queue->context,
+                                     .host = &hosts[queue->count],
+                                     .index = queue->count,
+                                     .delivery.context = &queue->context.deliveries},
+                           .state = queue->step ? LOGIN_HELD : LOGIN_WAITING,
+                           .task_socket = -1};
     timer_soon(&queue->tick);
     return queue;
 }
@@ -352,8 +441,11 @@ void login_queue_destroy(struct login_queue *queue)
     if (!queue)
         return;
     reap_all(queue);
-    for (size_t i = 0; i < queue->count; i++)
+    for (size_t i = 0; i < queue->count; i++) {
         login_free(&queue->entries[i].login);
+        io_close(&queue->entries[i].task_socket);
+    }
+    slurm_step_destroy(queue->step);
     reap_all(queue);
     if (queue->context.socket_folder)
         (void)rmdir(queue->context.socket_folder); /* Nothing could be done about a failure. */
@@ -362,6 +454,7 @@ void login_queue_destroy(struct login_queue *queue)
     remote_shell_free(&queue->context.shell);
     delivery_context_free(&queue->context.deliveries);
     buffer_free(&queue->context.command);
+    slurm_job_free(&queue->context.slurm);
     jumps_free(&queue->jumps);
     free(queue->context.socket_folder);
     free(queue->context.local_folder);

@@ -9,10 +9,14 @@
 #include "hosts/host.h"
 #include "launch/launch.h"
 
-/* `host` is an index into the list. Each host that is not dropped gets one call, from the loop. */
+/*
+ * `host` is an index into the list. Each host that is not dropped gets one call of `ready` or
+ * `failed`. All calls come from the loop.
+ */
 struct launch_events {
     void (*ready)(void *context, size_t host, int channel); /* The callee owns `channel`. */
     void (*failed)(void *context, size_t host, const struct error *cause);
+    void (*warned)(void *context, const char *text);
     void *context;
 };
 

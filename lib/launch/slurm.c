@@ -1,21 +1,56 @@
 #include "launch/slurm.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 
+#include "base/format.h"
 #include "base/text.h"
-#include "launch/bootstrap.h"
+
+/*
+ * A heterogeneous job has such a variable for each component. The plain SLURM_JOB_NODELIST is then
+ * unset, or names the first component alone.
+ */
+static struct phrase component_variable(unsigned component)
+{
+    struct phrase name;
+
+    snprintf(name.text, sizeof name.text, "SLURM_JOB_NODELIST_HET_GROUP_%u", component);
+    return name;
+}
+
+static bool has_component(unsigned component)
+{
+    return text_is_given(getenv(component_variable(component).text));
+}
 
 bool slurm_in_job(void)
 {
-    return text_is_given(getenv("SLURM_JOB_ID")) && text_is_given(getenv("SLURM_JOB_NODELIST"));
+    return text_is_given(getenv("SLURM_JOB_ID")) &&
+           (text_is_given(getenv("SLURM_JOB_NODELIST")) || has_component(0));
+}
+
+const char *slurm_job_id(void)
+{
+    const char *first = getenv("SLURM_JOB_ID_HET_GROUP_0");
+
+    return text_is_given(first) ? first : getenv("SLURM_JOB_ID");
+}
+
+static bool add_from(const char *variable, struct hostlist *nodes, struct error *error)
+{
+    return hostlist_add_expression(nodes, getenv(variable), error) ||
+           FAIL_WITHIN(error, "%s", variable);
 }
 
 bool slurm_add_nodes(struct hostlist *nodes, struct error *error)
 {
     if (!slurm_in_job())
         return FAIL(error, "this is not inside a Slurm job; start it with salloc or sbatch");
-    return hostlist_add_expression(nodes, getenv("SLURM_JOB_NODELIST"), error) ||
-           FAIL_WITHIN(error, "SLURM_JOB_NODELIST");
+    if (!has_component(0))
+        return add_from("SLURM_JOB_NODELIST", nodes, error);
+    for (unsigned i = 0; has_component(i); i++)
+        if (!add_from(component_variable(i).text, nodes, error))
+            return false;
+    return true;
 }
 
 bool slurm_check_hosts(const struct host *hosts, size_t count, struct error *error)
@@ -24,41 +59,8 @@ bool slurm_check_hosts(const struct host *hosts, size_t count, struct error *err
     bool ok = slurm_add_nodes(&nodes, error);
 
     for (size_t i = 0; ok && i < count; i++)
-        ok = hostlist_has(&nodes, &hosts[i]) || FAIL(error, "%s is not a node of Slurm job %s",
-                                                     hosts[i].label, getenv("SLURM_JOB_ID"));
+        ok = hostlist_has(&nodes, &hosts[i]) ||
+             FAIL(error, "%s is not a node of Slurm job %s", hosts[i].label, slurm_job_id());
     hostlist_free(&nodes);
     return ok;
-}
-
-void slurm_put_step(struct buffer *arguments, struct buffer *settings, const struct host *host,
-                    micros timeout)
-{
-    /*
-     * Both --nodes and --ntasks are needed, since an inherited count would win otherwise. Only with
-     * --unbuffered does srun pass bytes on unchanged.
-     */
-    static const char *const options[] = {"srun",         "--overlap",  "--nodes=1",
-                                          "--ntasks=1",   "--no-kill",  "--unbuffered",
-                                          "--export=ALL", "--mpi=none", "--cpu-bind=none",
-                                          "--chdir=/",    "--quiet",    "--job-name=relaycp"};
-    /* srun reads these as options. They describe the user's own steps, and would spoil this one. */
-    static const char *const unwanted[] = {
-        "SLURM_LABELIO",      "SLURM_STDINMODE", "SLURM_STDOUTMODE",      "SLURM_STDERRMODE",
-        "SLURM_BCAST",        "SLURM_SEND_LIBS", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU",
-        "SLURM_DISTRIBUTION", "SLURM_HOSTFILE",  "SLURM_EXCLUSIVE",       "SLURM_EXACT",
-        "SRUN_CPUS_PER_TASK", "SRUN_CONTAINER"};
-
-    for (size_t i = 0; i < COUNT_OF(options); i++)
-        wire_put_string(arguments, options[i]);
-    /*
-     * Without --immediate, a step on a node that the job has lost would wait for ever. With less
-     * than 2 s, even a good step may be refused.
-     */
-    buffer_printf(arguments, "--immediate=%" PRId64 "%c--nodelist=%s%c", MAX(timeout / SECOND, 2),
-                  '\0', host->machine, '\0');
-    wire_put_string(arguments, "/bin/sh");
-    wire_put_string(arguments, "-c");
-    wire_put_string(arguments, bootstrap_command);
-    for (size_t i = 0; i < COUNT_OF(unwanted); i++)
-        wire_put_string(settings, unwanted[i]);
 }

@@ -5,6 +5,9 @@
 # The build joins this file into one line (see the Makefile), so a comment has lines of its own.
 # Variables have names that a user is unlikely to export, since the agent would inherit them.
 
+# srun has made these describe our step, and not the job.
+unset SLURM_JOB_NAME SLURM_JOB_NODELIST SRUN_DEBUG
+
 # Gives back the variables that were hidden from srun (see slurm_srun.c), unless Slurm has set them
 # for this node. The launcher has checked that each name is a plain word.
 for hidden_name in $RELAYCP_HIDDEN; do
@@ -31,4 +34,4 @@ trap : HUP INT TERM
 echo "relaycp-task:started $SLURMD_NODENAME" >&2
 # With -p, bash reads no start-up file.
 bash -p -c "$2" bash "$1" "$launcher_address" "$3"
-echo "relaycp-task:ended $?" >&2
+echo relaycp-task:ended >&2
