@@ -2,15 +2,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <locale.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "base/io.h"
+#include "base/text.h"
 
 /* This much may come before a zip: the script of a zipapp, or the program of a self-extractor. */
 #define ZIP_PREFIX_MAX (256 * MIB)
 
-/* A chunk holds the longest comment, or the longest name with the longest extra field. */
+/* A chunk holds the longest comment, or two of the longest names and the longest extra field. */
 #define CHUNK_SIZE (256 * KIB)
 
 /*
@@ -27,7 +28,9 @@ enum {
 
     LOCAL_SYSTEM = 5,
     LOCAL_HIGH_FLAGS = 7,
-    LOCAL_START_SIZE = 8,
+    LOCAL_NAME_LENGTH = 26,
+    LOCAL_EXTRA_LENGTH = 28,
+    LOCAL_SIZE = 30,
 
     CENTRAL_SYSTEM = 5,
     CENTRAL_PACKED_SIZE = 20,
@@ -39,6 +42,14 @@ enum {
     CENTRAL_UNIX_MODE = 40,
     CENTRAL_LOCAL_OFFSET = 42,
     CENTRAL_SIZE = 46,
+
+    /* An extra field starts with a label: its id, and the length of the rest. */
+    LABEL_LENGTH = 2,
+    LABEL_SIZE = 4,
+
+    UNICODE_VERSION = 4,
+    UNICODE_NAME_CRC = 5,
+    UNICODE_NAME = 9,
 
     END_DISK = 4,
     END_DIRECTORY_SIZE = 12,
@@ -61,6 +72,8 @@ enum {
     DOS_READ_ONLY = 0x01,
     DOS_FOLDER = 0x10,
     EXTRA_ZIP64 = 1,
+    EXTRA_UNICODE_PATH = 0x7075,
+    EXTRA_UNUSED = 0xffff,
 };
 
 struct zip_copy {
@@ -88,6 +101,12 @@ static uint64_t little_endian(const uint8_t *bytes, size_t length)
     while (length > 0)
         value = value << 8 | bytes[--length];
     return value;
+}
+
+static void set_two_bytes(uint8_t *bytes, size_t value)
+{
+    bytes[0] = (uint8_t)value;
+    bytes[1] = (uint8_t)(value >> 8);
 }
 
 static bool is_magic(const uint8_t *bytes, const char *magic)
@@ -183,7 +202,7 @@ static bool find_directory(struct zip_copy *copy, struct directory *directory, b
                            struct error *error)
 {
     size_t chunk_size = (size_t)MIN(copy->end, CHUNK_SIZE);
-    struct span tail = {buffer_reserve(&copy->chunk, chunk_size), chunk_size};
+    struct span tail = {buffer_reserve(&copy->chunk, CHUNK_SIZE), chunk_size};
 
     *found = false;
     if (!tail.data)
@@ -234,40 +253,104 @@ static mode_t mode_of(const struct zip_copy *copy, const uint8_t *header, bool i
     return S_IFREG | (implied & copy->unpacker->new_folder_mode);
 }
 
+/* Returns the first extra field with that id, label included, or else an empty span. */
+static struct span find_extra_field(struct span extra, unsigned id)
+{
+    for (struct reader reader = reader_over(extra); reader.left >= LABEL_SIZE;) {
+        const uint8_t *label = wire_get_span(&reader, LABEL_SIZE).data;
+        size_t length = wire_get_span(&reader, little_endian(label + LABEL_LENGTH, 2)).length;
+
+        if (reader.failed)
+            break;
+        if (little_endian(label, 2) == id)
+            return (struct span){label, LABEL_SIZE + length};
+    }
+    return (struct span){0};
+}
+
 /* An offset that outgrows its field is in an extra field, after any sizes that outgrew theirs. */
 static uint64_t local_offset_of(const uint8_t *header, struct span extra)
 {
     uint64_t offset = little_endian(header + CENTRAL_LOCAL_OFFSET, 4);
-    size_t at = 8 * ((size_t)(little_endian(header + CENTRAL_PACKED_SIZE, 4) == UINT32_MAX) +
-                     (size_t)(little_endian(header + CENTRAL_UNPACKED_SIZE, 4) == UINT32_MAX));
+    struct span field = find_extra_field(extra, EXTRA_ZIP64);
+    size_t at =
+        LABEL_SIZE + 8 * ((size_t)(little_endian(header + CENTRAL_PACKED_SIZE, 4) == UINT32_MAX) +
+                          (size_t)(little_endian(header + CENTRAL_UNPACKED_SIZE, 4) == UINT32_MAX));
 
-    for (struct reader reader = reader_over(extra); offset == UINT32_MAX && reader.left >= 4;) {
-        const uint8_t *label = wire_get_span(&reader, 4).data;
-        struct span field = wire_get_span(&reader, little_endian(label + 2, 2));
-
-        if (reader.failed)
-            break;
-        if (little_endian(label, 2) == EXTRA_ZIP64 && field.length >= at + 8)
-            return little_endian(field.data + at, 8);
-    }
-    return offset;
+    return offset == UINT32_MAX && field.length >= at + 8 ? little_endian(field.data + at, 8)
+                                                          : offset;
 }
 
-/* Makes libarchive leave the name's bytes alone, except for the backslashes of DOS. */
+/*
+ * A local header may give the name a second time, in UTF-8, with the CRC of the first. This makes
+ * that the only name. An unused field takes up the room that is freed, so nothing else moves.
+ * `header` must be followed by room for another name.
+ */
+static void adopt_unicode_name(uint8_t *header)
+{
+    uint8_t *name = header + LOCAL_SIZE;
+    size_t name_length = little_endian(header + LOCAL_NAME_LENGTH, 2);
+    struct span extra = {name + name_length, little_endian(header + LOCAL_EXTRA_LENGTH, 2)};
+    struct span field = find_extra_field(extra, EXTRA_UNICODE_PATH);
+
+    if (field.length == 0)
+        return;
+
+    size_t before = (size_t)(field.data - extra.data), total = name_length + extra.length;
+    set_two_bytes(name + name_length + before, EXTRA_UNUSED);
+    if (field.length <= UNICODE_NAME || field.data[UNICODE_VERSION] != 1 ||
+        little_endian(field.data + UNICODE_NAME_CRC, 4) != crc32(0, name, (unsigned)name_length))
+        return;
+
+    size_t new_length = field.length - UNICODE_NAME;
+    if (total - new_length > UINT16_MAX)
+        return;
+    memcpy(name + total, field.data + UNICODE_NAME, new_length);
+    memmove(name + new_length, extra.data, before + LABEL_SIZE);
+    memcpy(name, name + total, new_length);
+    set_two_bytes(name + new_length + before + LABEL_LENGTH,
+                  name_length + UNICODE_NAME - LABEL_SIZE);
+    set_two_bytes(header + LOCAL_NAME_LENGTH, new_length);
+    set_two_bytes(header + LOCAL_EXTRA_LENGTH, total - new_length);
+}
+
+/* In other encodings than UTF-8, the byte of a backslash may be half of another character. */
+static void replace_backslashes(uint8_t *name, size_t length)
+{
+    if (memchr(name, '/', length) || !text_is_utf8((struct span){name, length}))
+        return;
+    for (size_t i = 0; i < length; i++)
+        if (name[i] == '\\')
+            name[i] = '/';
+}
+
+/*
+ * Gives the member its final name, and makes libarchive leave those bytes alone. Its own handling
+ * of names needs a UTF-8 locale, which many hosts lack.
+ */
 static bool amend_local_header(const struct zip_copy *copy, uint64_t offset, bool is_from_dos,
                                struct error *error)
 {
-    uint8_t header[LOCAL_START_SIZE];
+    uint8_t *header = copy->chunk.data;
 
     if (offset > copy->end)
         return fail_damaged(error);
-    if (!read_back(copy, header, sizeof header, copy->start + offset, error))
+    offset += copy->start;
+    if (!read_back(copy, header, LOCAL_SIZE, offset, error))
         return false;
     if (!is_magic(header, LOCAL_MAGIC))
         return fail_damaged(error);
-    header[LOCAL_SYSTEM] = is_from_dos ? SYSTEM_DOS : SYSTEM_UNIX;
+
+    size_t rest = little_endian(header + LOCAL_NAME_LENGTH, 2) +
+                  little_endian(header + LOCAL_EXTRA_LENGTH, 2);
+    if (!read_back(copy, header + LOCAL_SIZE, rest, offset + LOCAL_SIZE, error))
+        return false;
+    adopt_unicode_name(header);
+    if (is_from_dos)
+        replace_backslashes(header + LOCAL_SIZE, little_endian(header + LOCAL_NAME_LENGTH, 2));
+    header[LOCAL_SYSTEM] = SYSTEM_UNIX;
     header[LOCAL_HIGH_FLAGS] &= (uint8_t)~HIGH_FLAG_UTF8;
-    return write_out(copy, header, sizeof header, copy->start + offset, error);
+    return write_out(copy, header, LOCAL_SIZE + rest, offset, error);
 }
 
 /* Gives the entry whose central header is at `*offset` a Unix mode, and steps to the next. */
@@ -293,9 +376,7 @@ static bool amend_entry(struct zip_copy *copy, uint64_t *offset, struct error *e
     bool is_folder = last == '/' || (last == '\\' && is_from_dos);
     mode_t mode = mode_of(copy, header, is_folder);
     header[CENTRAL_SYSTEM] = SYSTEM_UNIX;
-    header[CENTRAL_UNIX_MODE] = (uint8_t)mode;
-    header[CENTRAL_UNIX_MODE + 1] =
-        (uint8_t)((is_folder ? S_IFDIR | (mode & ACCESSPERMS) : mode) >> 8);
+    set_two_bytes(header + CENTRAL_UNIX_MODE, is_folder ? S_IFDIR | (mode & ACCESSPERMS) : mode);
     return write_out(copy, header, sizeof header, header_offset, error) &&
            amend_local_header(copy, local_offset_of(header, extra), is_from_dos, error);
 }
@@ -328,18 +409,6 @@ static la_int64_t seek_in_zip(struct archive *archive, void *context, la_int64_t
     return (la_int64_t)(position - copy->start);
 }
 
-/* Names in a zip's Unicode fields are readable only in a UTF-8 locale. */
-static bool unpack_in_utf8(struct unpacker *unpacker, struct error *error)
-{
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), previous = uselocale(utf8);
-    bool ok = unpack_members(unpacker, error);
-
-    uselocale(previous);
-    if (utf8)
-        freelocale(utf8);
-    return ok;
-}
-
 static bool amend_and_unpack(struct zip_copy *copy, const struct directory *directory,
                              struct error *error)
 {
@@ -354,7 +423,7 @@ static bool amend_and_unpack(struct zip_copy *copy, const struct directory *dire
         archive_read_set_seek_callback(archive, seek_in_zip) ||
         archive_read_open(archive, copy, NULL, read_chunk, NULL))
         return FAIL(error, "cannot read the zip: %s", import_libarchive_error(archive));
-    return unpack_in_utf8(copy->unpacker, error);
+    return unpack_members(copy->unpacker, error);
 }
 
 bool zip_starts_at(struct span start)

@@ -12,6 +12,7 @@ void text_put_printable(struct buffer *buffer, struct span text);
 /* Appends `text` as valid UTF-8, in which only the invalid bytes become \xNN. */
 void text_put_utf8(struct buffer *buffer, struct span text);
 
+bool text_is_utf8(struct span text);
 bool text_has_prefix(const char *text, const char *prefix);
 bool text_has_suffix(const char *text, const char *suffix);
 

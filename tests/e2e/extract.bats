@@ -179,6 +179,25 @@ END
     assert_equal "$(LC_ALL=C listing hosts/n1/names '%P %m\n')" $'cafe\xcc\x81 644\ndos 755\ndos/name 644\nunix\\name 644'
 }
 
+@test "a zip's second name in Unicode is used, unless the first has been changed since" {
+    python3 - <<'END'
+import struct, zipfile, zlib
+with zipfile.ZipFile('names.zip', 'w') as archive:
+    for first, crc_of, second in (('a', 'a', 'd\u00e9j\u00e0\\' + 'longer' * 9), ('shorter' * 9, 'shorter' * 9, '\u00df'),
+                                  ('renamed', 'other', 'st\u00e4le'), ('caf\u00e9\\plain', '', '')):
+        field = struct.pack('<BI', 1, zlib.crc32(crc_of.encode())) + second.encode()
+        entry = zipfile.ZipInfo(first)
+        entry.create_system = 0
+        entry.extra = (struct.pack('<HH3s', 0xcafe, 3, b'abc') + struct.pack('<HH', 0x7075, len(field)) + field +
+                       struct.pack('<HHBI', 0x5455, 5, 1, 1000000001))
+        archive.writestr(entry, first)
+END
+    on 1 push --extract names.zip names
+    cd hosts/n1/names
+    assert_equal "$(cat déjà/longer* ß renamed café/plain)" "a$(printf 'shorter%.0s' {1..9})renamedcafé\\plain"
+    assert_equal "$(find . -type f -printf '%Ts\n' | xargs)" '1000000001 1000000001 1000000001 1000000001'
+}
+
 @test "a cut zip is not mistaken for a zip inside it" {
     make_tree
     zip -q inner.zip tree/run
