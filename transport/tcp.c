@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "transport/framing.h"
 #include "transport/interfaces.h"
@@ -279,9 +280,18 @@ static uint64_t tcp_activity(const struct pair *pair)
 }
 
 /*
- * Before Linux 4.6 the kernel tells only the smoothed round trip, which also counts the time in
- * queues.
+ * Before Linux 4.6 the kernel tells only the smoothed round trip. Before 3.15 it rounds that up to
+ * ticks of its clock, which would make every network look slow, so one tick is taken off.
  */
+static uint32_t estimate_round_trip(micros smoothed)
+{
+    struct timespec tick;
+
+    if (clock_getres(CLOCK_MONOTONIC_COARSE, &tick) < 0)
+        return 0;
+    return (uint32_t)MAX(smoothed - (tick.tv_nsec + 999) / 1000, 0);
+}
+
 static uint32_t tcp_round_trip(const struct pair *pair)
 {
     /* The kernel's struct tcp_info only grows, and the C library's ends too early. */
@@ -295,7 +305,7 @@ static uint32_t tcp_round_trip(const struct pair *pair)
     if (getsockopt(pair_of(pair)->fd, IPPROTO_TCP, TCP_INFO, info, &length) < 0)
         return 0;
     if (length < sizeof info)
-        return info[SMOOTHED];
+        return estimate_round_trip(info[SMOOTHED]);
     return info[LEAST] < UINT32_MAX ? info[LEAST] : 0;
 }
 

@@ -5,9 +5,11 @@
 #include <glob.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/format.h"
@@ -159,21 +161,68 @@ bool io_make_folders(const char *path, struct error *error)
     return true;
 }
 
+/* Makes a file, and removes its name at once. Reports a failure in errno. */
+static int create_and_unlink(const char *folder)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s/.relaycp-XXXXXX", folder); /* If it is cut, mkostemp fails. */
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0 && unlink(path) < 0)
+        io_close(&fd);
+    return fd;
+}
+
+/* Before Linux 3.11, O_TMPFILE is taken for an attempt to write to the folder. */
+static int open_nameless(const char *folder)
+{
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+    return fd < 0 && errno == EISDIR ? create_and_unlink(folder) : fd;
+}
+
+static bool allows_programs(const char *folder)
+{
+    struct statvfs status;
+
+    return statvfs(folder, &status) == 0 && !(status.f_flag & ST_NOEXEC);
+}
+
+int io_open_memory_file(const char *name, bool is_program, struct error *error)
+{
+    const char *const folders[] = {"/dev/shm", getenv("TMPDIR"), "/tmp", "/var/tmp",
+                                   getenv("HOME")};
+    int fd = kernel_memory_file(name);
+
+    if (fd < 0 && !kernel_lacks_call()) {
+        error_set_errno(error, "cannot create a file in memory");
+        return -1;
+    }
+    for (size_t i = 0; fd < 0 && i < COUNT_OF(folders); i++) {
+        if (folders[i] && (!is_program || allows_programs(folders[i])))
+            fd = create_and_unlink(folders[i]);
+        if (fd >= 0 && is_program && fchmod(fd, S_IRWXU) < 0)
+            io_close(&fd);
+    }
+    if (fd < 0)
+        error_set(error,
+                  "cannot create a temporary file; set TMPDIR to a folder that can be written%s",
+                  is_program ? " and allows programs" : "");
+    return fd;
+}
+
 int io_open_scratch_file(uint64_t size, struct error *error)
 {
     const char *const folders[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
-    int fd;
 
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        fd = folders[i] ? open(folders[i], O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
+        int fd = folders[i] ? open_nameless(folders[i]) : -1;
+
         if (fd >= 0 && (fallocate(fd, 0, 0, (off_t)MAX(size, 1)) == 0 || errno == EOPNOTSUPP))
             return fd;
         io_close(&fd);
     }
-    fd = kernel_memory_file("relaycp");
-    if (fd < 0)
-        error_set_errno(error, "cannot create a temporary file");
-    return fd;
+    return io_open_memory_file("relaycp", false, error);
 }
 
 bool io_any_path_matches(const char *pattern)

@@ -47,6 +47,12 @@ bool io_write_file(const char *path, struct span contents, struct error *error);
 bool io_make_folders(const char *path, struct error *error);
 
 /*
+ * Opens a nameless file in memory, which /proc shows under `name`. Before Linux 3.17 it is in
+ * /dev/shm, or in another folder if that will not do. Returns -1 on failure.
+ */
+int io_open_memory_file(const char *name, bool is_program, struct error *error);
+
+/*
  * Opens a nameless file in the first of $TMPDIR, /var/tmp and /tmp that has `size` bytes free, or
  * else in memory. Returns -1 on failure.
  */

@@ -26,6 +26,8 @@ enum {
 #endif
 
 enum {
+    CALL_FACCESSAT2 =
+        439, /* The calls that have come since Linux 5.1 have one number everywhere. */
     MEMORY_FILE_CLOSE_ON_EXEC = 1,
     STATUS_BASIC_FIELDS = 0x7ff,
     ATTRIBUTE_MOUNT_ROOT = 0x2000,
@@ -47,6 +49,11 @@ struct raw_status {
 };
 _Static_assert(sizeof(struct raw_status) == 256, "statx writes 256 bytes");
 
+bool kernel_lacks_call(void)
+{
+    return errno == ENOSYS || errno == EPERM;
+}
+
 pid_t kernel_thread_id(void)
 {
     return (pid_t)syscall(SYS_gettid);
@@ -57,7 +64,7 @@ bool kernel_random(void *data, size_t length)
 {
     ssize_t count = TEMP_FAILURE_RETRY(syscall(CALL_GETRANDOM, data, length, 0));
 
-    if (count < 0 && (errno == ENOSYS || errno == EPERM)) {
+    if (count < 0 && kernel_lacks_call()) {
         int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
 
         if (fd < 0)
@@ -68,6 +75,13 @@ bool kernel_random(void *data, size_t length)
     if (count >= 0 && (size_t)count != length)
         errno = EIO;
     return count == (ssize_t)length;
+}
+
+/* The older call judges by the real user, which is the same unless the program is set-id. */
+bool kernel_may_access(int folder, const char *path, int mode)
+{
+    return syscall(CALL_FACCESSAT2, folder, path, mode, AT_EACCESS) == 0 ||
+           (kernel_lacks_call() && syscall(SYS_faccessat, folder, path, mode) == 0);
 }
 
 int kernel_memory_file(const char *name)

@@ -23,10 +23,16 @@
 #define O_TMPFILE (020000000 | O_DIRECTORY)
 #endif
 
+/* Returns whether errno may mean that the kernel lacks the call, or that a filter hides it. */
+bool kernel_lacks_call(void);
+
 pid_t kernel_thread_id(void);
 
 /* Fills `data` with at most 256 random bytes that are fit for keys. It works on every kernel. */
 bool kernel_random(void *data, size_t length);
+
+/* Works as faccessat with AT_EACCESS, which newer C libraries do not manage under such a filter. */
+bool kernel_may_access(int folder, const char *path, int mode);
 
 /* This is memfd_create, which came with Linux 3.17. The descriptor is closed on exec. */
 int kernel_memory_file(const char *name);

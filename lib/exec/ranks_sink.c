@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/kernel.h"
 #include "base/memory.h"
 #include "exec/supervisor.h"
 
@@ -37,14 +36,33 @@ static bool prepare(struct sink *sink, struct error *error)
 
     if (sink->config.request.program != PROGRAM_SENT)
         return true;
-    self->image = kernel_memory_file("relaycp-program");
-    return self->image >= 0 || FAIL_ERRNO(error, "cannot keep the program in memory");
+    self->image = io_open_memory_file("relaycp-program", true, error);
+    return self->image >= 0;
+}
+
+/* The path has this process's id in place of "self", so that a script's interpreter can open it. */
+static struct phrase image_path(const struct ranks_sink *self)
+{
+    struct phrase path;
+
+    snprintf(path.text, sizeof path.text, "/proc/%d/fd/%d", getpid(), self->image);
+    return path;
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    return bytes == 0 || lseek(ranks_sink_of(&sink->io)->image, 0, SEEK_END) == (off_t)bytes ||
-           FAIL(error, "the blocks do not make up the program");
+    struct ranks_sink *self = ranks_sink_of(&sink->io);
+
+    if (bytes > 0 && lseek(self->image, 0, SEEK_END) != (off_t)bytes)
+        return FAIL(error, "the blocks do not make up the program");
+    if (self->image < 0)
+        return true;
+
+    /* A file in a folder cannot be run while it is open for writing. */
+    int read_only = open(image_path(self).text, O_RDONLY | O_CLOEXEC);
+    io_close(&self->image);
+    self->image = read_only;
+    return read_only >= 0 || FAIL_ERRNO(error, "cannot open the program through /proc");
 }
 
 static bool start_rank(struct ranks_sink *self, int input, struct error *error)
@@ -53,12 +71,9 @@ static bool start_rank(struct ranks_sink *self, int input, struct error *error)
     size_t local_rank = self->supervisor.count;
     struct span variables = self->sink.order.variables;
     struct buffer strings = {0};
-    char program[64] = "/proc/self/exe";
+    struct phrase program =
+        origin == PROGRAM_SENT ? image_path(self) : (struct phrase){"/proc/self/exe"};
 
-    /* The path has this process's id in place of "self", so that a script's interpreter can open
-     * it. */
-    if (origin == PROGRAM_SENT)
-        snprintf(program, sizeof program, "/proc/%d/fd/%d", getpid(), self->image);
     buffer_printf(&strings, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c",
                   self->sink.order.first_rank + local_rank, 0, local_rank, 0);
     buffer_append(&strings, variables.data, variables.length);
@@ -66,13 +81,13 @@ static bool start_rank(struct ranks_sink *self, int input, struct error *error)
     const char **settings = !strings.failed || FAIL_MEMORY(error)
                                 ? wire_list_strings(buffer_span(&strings), error)
                                 : NULL;
-    bool ok =
-        settings &&
-        supervisor_start(&self->supervisor,
-                         (struct spawn){.settings = settings,
-                                        .streams = {input},
-                                        .program = origin == PROGRAM_INSTALLED ? NULL : program},
-                         -1, error);
+    bool ok = settings &&
+              supervisor_start(
+                  &self->supervisor,
+                  (struct spawn){.settings = settings,
+                                 .streams = {input},
+                                 .program = origin == PROGRAM_INSTALLED ? NULL : program.text},
+                  -1, error);
     free(settings);
     buffer_free(&strings);
     return ok;

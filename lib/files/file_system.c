@@ -122,7 +122,7 @@ bool file_system_fresh_status(int folder, const char *path, int flags, struct ke
 
     if (kernel_status(folder, path, flags | KERNEL_FORCE_SYNC, status))
         return true;
-    if ((errno != ENOSYS && errno != EPERM) || !status_after_opening(folder, path, flags, &plain))
+    if (!kernel_lacks_call() || !status_after_opening(folder, path, flags, &plain))
         return false;
     *status = (struct kernel_status){.device = plain.st_dev,
                                      .inode = plain.st_ino,

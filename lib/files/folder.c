@@ -124,20 +124,53 @@ bool child_status(const struct child *child, struct stat *status, struct error *
            errno == ENOENT || FAIL_ERRNO(error, "%s", buffer_text(child->path));
 }
 
-bool child_is_mount_point(const struct child *child)
+/* If the table cannot be read, the child is taken for a mount point, and so left alone. */
+static bool is_in_mount_table(const struct child *child)
 {
-    const int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
-    struct kernel_status status;
+    struct buffer mounts = {0};
+    struct error ignored;
+    bool found = !file_system_list_mounts(child->folder, &mounts, &ignored);
+
+    for (struct reader reader = reader_over(buffer_span(&mounts)); !found && reader.left > 0;)
+        found = strcmp(wire_get_string(&reader), child->name) == 0;
+    buffer_free(&mounts);
+    return found;
+}
+
+/*
+ * Returns false for most children that are no mount point, faster than the table can be read.
+ *
+ * A folder of the same disk may be mounted, so a folder's device says nothing. But a rename of "."
+ * always fails: with EXDEV between two mounts, and otherwise with EBUSY. A file that is mounted
+ * from the same disk is missed, but the kernel refuses to remove it.
+ */
+static bool may_be_mount_point(const struct child *child)
+{
     struct stat own, parent;
 
-    if (kernel_status(child->folder, child->name, flags, &status) && status.knows_mount_roots)
-        return status.is_mount_root;
-    /*
-     * Before Linux 5.8 only another device number tells. A btrfs subvolume has one too, so the name
-     * that the caller has asked for is not judged by it.
-     */
-    return child->depth > 0 && fstatat(child->folder, child->name, &own, flags) == 0 &&
-           fstat(child->folder, &parent) == 0 && own.st_dev != parent.st_dev;
+    if (fstatat(child->folder, child->name, &own, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0)
+        return false;
+    if (!S_ISDIR(own.st_mode))
+        return fstat(child->folder, &parent) < 0 || own.st_dev != parent.st_dev;
+
+    int fd = folder_open(child->folder, child->name);
+    bool same_mount = fd >= 0 && renameat(fd, ".", child->folder, ".") < 0 && errno == EBUSY;
+    io_close(&fd);
+    return !same_mount;
+}
+
+bool child_is_mount_point(const struct child *child)
+{
+    struct kernel_status status;
+    int saved = errno;
+    bool is_mounted =
+        kernel_status(child->folder, child->name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, &status) &&
+                status.knows_mount_roots
+            ? status.is_mount_root
+            : may_be_mount_point(child) && is_in_mount_table(child);
+
+    errno = saved;
+    return is_mounted;
 }
 
 int folder_open(int parent, const char *name)

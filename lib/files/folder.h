@@ -33,7 +33,10 @@ bool folder_visit(int parent, const char *name, const char *shown,
 /* Gives the status of a child. If it has vanished, `st_mode` is 0. */
 bool child_status(const struct child *child, struct stat *status, struct error *error);
 
-/* Returns whether anything is mounted on the child, be it only another folder of the same disk. */
+/*
+ * Returns whether anything is mounted on the child, be it only another folder of the same disk. It
+ * keeps errno.
+ */
 bool child_is_mount_point(const struct child *child);
 
 /* Returns whether NFS or FUSE gave this name to a removed file that is still open. */

@@ -1,6 +1,6 @@
 #include "files/page_cache.h"
+#include "base/kernel.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -77,7 +77,7 @@ bool page_cache_apply(int fd, struct segment range, enum cache_action action)
 
     /* A sandbox may forbid the call, which is no failure to write. */
     if (sync_file_range(fd, (off_t)range.offset, (off_t)range.length, flags) < 0 &&
-        errno != ENOSYS && errno != EPERM)
+        !kernel_lacks_call())
         return false;
     if (action == CACHE_DROP)
         page_cache_drop(fd, range);

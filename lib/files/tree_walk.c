@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/kernel.h"
 #include "base/text.h"
 #include "files/hidden.h"
 #include "files/import.h"
@@ -316,8 +317,8 @@ static bool descend(struct walk *walk, struct archive_entry *found, const char *
 {
     if (archive_entry_filetype(found) != AE_IFDIR)
         return true;
-    if (faccessat(AT_FDCWD, shown_path, R_OK | X_OK, AT_EACCESS) < 0) {
-        if (faccessat(AT_FDCWD, shown_path, R_OK, AT_EACCESS) < 0)
+    if (!kernel_may_access(AT_FDCWD, shown_path, R_OK | X_OK)) {
+        if (!kernel_may_access(AT_FDCWD, shown_path, R_OK))
             return FAIL_ERRNO(error, "%s", shown_path);
         walk->unsearchable_folder.length = 0;
         buffer_printf(&walk->unsearchable_folder, "%s", shown_path);

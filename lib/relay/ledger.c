@@ -1,7 +1,6 @@
 #include "relay/ledger.h"
 
 #include "base/io.h"
-#include "base/kernel.h"
 #include "base/memory.h"
 
 /* This holds 32,768 extents. A temporary folder without even that much room is passed over. */
@@ -17,10 +16,9 @@ struct record {
 bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error)
 {
     ledger->wrap = wrap;
-    if (wrap == 0)
-        return (ledger->fd = io_open_scratch_file(INITIAL_SIZE, error)) >= 0;
-    return (ledger->fd = kernel_memory_file("relaycp-ledger")) >= 0 ||
-           FAIL_ERRNO(error, "cannot get memory for checksums");
+    ledger->fd = wrap == 0 ? io_open_scratch_file(INITIAL_SIZE, error)
+                           : io_open_memory_file("relaycp-ledger", false, error);
+    return ledger->fd >= 0;
 }
 
 void ledger_close(struct ledger *ledger)

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/format.h"
+#include "base/kernel.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "files/sums.h"
@@ -143,7 +144,7 @@ static bool exists_in_lower_case(int folder, const char *path)
     for (; path[length] && length < sizeof lower - 1; length++)
         lower[length] = (char)tolower((unsigned char)path[length]);
     lower[length] = '\0';
-    return faccessat(folder, lower, F_OK, 0) == 0;
+    return kernel_may_access(folder, lower, F_OK);
 }
 
 static bool is_utf8(const char *path)

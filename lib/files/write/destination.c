@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/text.h"
 #include "files/file_system.h"
 
@@ -378,7 +379,7 @@ static bool open_for_writing(struct destination *destination, const char *lone,
         return false;
     if ((!is_at_base(destination) && (ok || error->code == ENOENT || error->code == ESTALE)) ||
         (ok && *destination->root_name &&
-         faccessat(destination->base.fd, destination->root_name, F_OK, 0) == 0))
+         kernel_may_access(destination->base.fd, destination->root_name, F_OK)))
         return fail_as_overtaken(destination, claimant, error);
     return ok;
 }

@@ -20,9 +20,11 @@ bool flusher_watch(struct flusher *flusher, struct beneath *base, const char *fo
     if (fd < 0)
         fd = beneath_open(base, folder, O_TMPFILE | O_WRONLY, 0600);
 
-    struct file_system kind = file_system_of(fd);
+    int place = fd < 0 ? beneath_open(base, folder, O_PATH, 0) : -1;
+    struct file_system kind = file_system_of(fd < 0 ? place : fd);
+    io_close(&place);
     flusher->has_remote |= !kind.is_local;
-    flusher->needs_fsync |= !kind.syncfs_suffices;
+    flusher->needs_fsync |= !kind.syncfs_suffices || fd < 0;
     if (ARRAY_PUSH(&flusher->file_systems,
                    ((struct flushed_file_system){device, fd, kind.is_local}), error))
         return true;
@@ -42,7 +44,10 @@ bool flush_file_systems(const struct flusher *flusher)
     for (size_t i = 0; i < flusher->file_systems.count; i++) {
         const struct flushed_file_system *file_system = &flusher->file_systems.items[i];
 
-        if (file_system->is_local && syncfs(file_system->fd) < 0)
+        /* Before Linux 3.11 there are no nameless files, so a drop box leaves only this way. */
+        if (file_system->is_local && file_system->fd < 0)
+            sync();
+        else if (file_system->is_local && syncfs(file_system->fd) < 0)
             return false;
     }
     return true;

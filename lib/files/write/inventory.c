@@ -69,7 +69,7 @@ static bool adopt(const struct listing *listing, struct child *child, enum hidde
     if (kind != HIDDEN_LOCK) {
         struct phrase name = hidden_name_under(destination->folder_lock.id, child->name);
 
-        if (faccessat(child->folder, name.text, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        if (fstatat(child->folder, name.text, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0)
             (void)child_remove(child, &ignored);
         else if (renameat(child->folder, child->name, child->folder, name.text) == 0)
             ok = record_leftover(listing, name.text, error);

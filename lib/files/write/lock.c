@@ -71,6 +71,18 @@ bool lock_has_holder(int folder, uint32_t lock_id)
     return state == KERNEL_LOCK_HELD;
 }
 
+/* Before glibc 2.32, fchmodat cannot be kept from following a link. */
+static bool open_up(int folder, const char *name)
+{
+    int fd = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    bool ok = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+              chmod(file_system_fd_path(fd).text, 0666) == 0;
+
+    io_close(&fd);
+    return ok;
+}
+
 /*
  * Returns -1 with `is_busy` set if the lock has a holder, and otherwise with errno. The file is not
  * opened for writing until it is known to have none, since NFS would then stop noticing what the
@@ -93,7 +105,7 @@ static int open_lock_file(struct lock *lock, bool *created)
         return fd;
     /* A file that is closed to the user may be their own, which they can open up. */
     if (!lock_record_read(folder, lock_id, false, &abandoned) && errno == EACCES &&
-        fchmodat(folder, name.text, 0666, AT_SYMLINK_NOFOLLOW) < 0) {
+        !open_up(folder, name.text)) {
         errno = EACCES;
         return -1;
     }

@@ -3,7 +3,8 @@
  *
  * On a network file system that lock may not reach other hosts (Lustre's localflock, NFS's nolock)
  * or may not exist, and nothing tells which. So there the holder also counts up a heartbeat in the
- * file, and a lock is abandoned only once that has stood still for some seconds.
+ * file, and a lock is abandoned only once that has stood still for some seconds. The same goes for
+ * every file system before Linux 3.15, which has no locks that belong to an open file.
  */
 #pragma once
 

@@ -38,8 +38,8 @@ static bool exchange_in_two_steps(struct placement *placement, const char *stage
     }
     if (sink->config.request.atomic && !placement->switched_in_two_steps)
         wire_put_string(&sink->warnings,
-                        "the file system cannot exchange two names, so the switch took "
-                        "two renames, and the name was briefly absent");
+                        "the kernel or the file system cannot exchange two names, so the switch "
+                        "took two renames, and the name was briefly absent");
     placement->switched_in_two_steps = true;
     return true;
 }
@@ -76,13 +76,14 @@ static bool exchange(struct placement *placement, uint32_t index, const char *st
         (void)replaced_rescue(placement, index, staged, &ignored);
         return false;
     }
+    if ((errno == EINVAL || errno == EOPNOTSUPP || kernel_lacks_call()) &&
+        exchange_in_two_steps(placement, staged, final, old)) {
+        sink->switched = true;
+        return replaced_rescue(placement, index, old, error);
+    }
     if (errno == EXDEV && !S_ISDIR(manifest_get(&placement->manifest, index).mode))
         return remove_and_rename(placement, index, staged, final, error);
-    if ((errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) ||
-        !exchange_in_two_steps(placement, staged, final, old))
-        return placement_fail(placement, index, "cannot replace it", error);
-    sink->switched = true;
-    return replaced_rescue(placement, index, old, error);
+    return placement_fail(placement, index, "cannot replace it", error);
 }
 
 struct name_search {

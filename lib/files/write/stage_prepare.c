@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "base/process.h"
 #include "files/content.h"
 #include "files/file_system.h"
@@ -234,7 +235,7 @@ static void distrust_unreadable(struct placement *placement, uint32_t index, con
         return;
 
     int fd = placement_open_entry(placement, index, NAME_FINAL, O_PATH);
-    if (fd < 0 || faccessat(AT_FDCWD, file_system_fd_path(fd).text, R_OK, AT_EACCESS) < 0)
+    if (fd < 0 || !kernel_may_access(AT_FDCWD, file_system_fd_path(fd).text, R_OK))
         state->found = FOUND_SAME_KIND;
     io_close(&fd);
 }
