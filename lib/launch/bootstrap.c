@@ -44,7 +44,7 @@ void bootstrap_explain_failure(const char *error_text, struct error *error)
         const char *meaning;
     } known[] = {
         {"GLIBC_", "the host's libc is older than the agent needs"},
-        {"libcrypto", "the host lacks libcrypto 3"},
+        {"libcrypto", "the host lacks the libcrypto that the agent needs"},
         {"Exec format error", "the host has another architecture"},
         {"yntax error", "the host has another architecture"},
         {"not found", "the host has another architecture or libc"},

@@ -263,27 +263,50 @@ put_head_outside() {
 
 @test "another architecture or an older libc is named, with --agent" {
     cluster 1
-    cp "$BUILD/relaycp" foreign
+    cp "$BUILD/agents/native" foreign
     printf '\26' | dd of=foreign bs=1 seek=18 conv=notrunc status=none
     run -1 push --agent foreign
     assert_output --regexp '^failed +node1 +the host has another architecture: .*--agent'
-    sed 's/GLIBC_2\.34/GLIBC_9.34/' "$BUILD/relaycp" >newer
+    sed 's/GLIBC_2\.34/GLIBC_9.34/' "$BUILD/agents/native" >newer
     run -1 push --agent newer
     assert_output --regexp "^failed +node1 +the host's libc is older than the agent needs: .*--agent"
+    run -1 push -e 'setarch linux32 sh -c "exec sh -c ""$2""" -'
+    assert_output --regexp "^failed +node1 +the host has another architecture, (i686|armv8l); .*make release"
 }
 
-@test "the static build works in a root with no libraries" {
-    cluster 2
-    configure_sshd node2 'ChrootDirectory /run/bare'
-    set_shell node2 /bin/sh
-    lab root node2 sh -c 'mkdir /run/bare && cd /run/bare && mkdir bin dev srv && mkdir -m 1777 tmp &&
-        mount --bind /srv srv && mknod -m 666 dev/null c 1 3 && cp /bin/busybox bin/ && chroot . /bin/busybox --install -s /bin'
-    run -1 push
-    assert_line --regexp '^failed +node2 +the host has another architecture or libc: .*--agent'
-    cp "$BUILD/relaycp-static" .
-    random_file file 300000
-    push --agent relaycp-static
+# confine NODE [LIBRARY...]: its user gets a root with only BusyBox and those files of glibc.
+confine() {
+    configure_sshd "$1" 'ChrootDirectory /run/bare'
+    set_shell "$1" /bin/sh
+    lab root "$1" sh -ec 'mkdir /run/bare && cd /run/bare && mkdir bin dev srv && mkdir -m 1777 tmp
+        mount --bind /srv srv && mount --bind /tmp tmp && mknod -m 666 dev/null c 1 3
+        cp /bin/busybox bin/ && chroot . /bin/busybox --install -s /bin
+        [ $# = 0 ] || cp -L --parents "$@" .' - "${@:2}"
+}
+
+@test "one push reaches hosts without libcrypto or glibc, and replaces their damaged agents" {
+    cluster 3
+    # shellcheck disable=SC2046
+    confine node2 $(ldd "$BUILD/agents/portable" | grep -o '/[^ ]*')
+    confine node3
+    push
     assert_everywhere
+    portable=$(find "$(srv node2)/../tmp" -type f -size "$(stat -c %s "$BUILD/agents/portable")c")
+    static=$(find "$(srv node3)/../tmp" -type f)
+    truncate -s 100000 "$portable"
+    flip_byte "$static" 500000
+    random_file file 300000
+    push
+    assert_everywhere
+    cmp "$BUILD/agents/native" "$(cached node1)"
+    cmp "$BUILD/agents/portable" "$portable"
+    cmp "$BUILD/agents/static" "$static"
+
+    cp "$BUILD/agents/native" "$BUILD/relaycp-static" .
+    run -1 push --agent native
+    assert_line --regexp '^failed +node2 +the host lacks libcrypto'
+    assert_line --regexp '^failed +node3 +the host has another architecture or libc: .*--agent'
+    push --agent relaycp-static
 }
 
 @test "a DEST that hosts share, or that has two names, is written once" {
