@@ -94,13 +94,14 @@ static void put_component(struct buffer *arguments, const struct slurm_request *
 
 /*
  * srun takes some ninety variables for options, and each release adds more. They describe the
- * user's own steps, and would spoil this one. So it sees only those that lead to the controller.
+ * user's own steps, and would spoil this one. So it sees only those that lead to the job.
  */
 static bool is_hidden(const char *variable)
 {
     static const char *const needed[] = {
-        "SLURM_CONF=", "SLURM_CONF_SERVER=", "SLURM_CLUSTERS=", "SLURM_WORKING_CLUSTER=",
-        "SLURM_JWT=",  "SLURM_SACK_",        "SLURM_STEPMGR=",  "SLURM_JOB_ID="};
+        "SLURM_CONF=",    "SLURM_CONF_SERVER=", "SLURM_CLUSTERS=", "SLURM_WORKING_CLUSTER=",
+        "SLURM_JWT=",     "SLURM_SACK_",        "SLURM_STEPMGR=",  "SLURM_JOB_ID=",
+        "SLURM_HET_SIZE="};
 
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         if (text_has_prefix(variable, needed[i]))

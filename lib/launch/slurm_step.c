@@ -67,7 +67,7 @@ struct slurm_step {
     struct watch output;   /* srun's standard output and error. */
     struct buffer pending; /* The part of a line that has been read. */
     bool has_lost_node;    /* srun has named a node on which it cannot start the task. */
-    struct error remark;   /* The last line that was not from a known task, or "". */
+    struct error remark;   /* The first error that srun or slurmstepd gave, or "". */
     struct error obstacle; /* The first line from a task that was dialling, or "". */
 };
 
@@ -239,7 +239,8 @@ static void take_srun_line(struct slurm_step *step, const char *line)
     const char *name = strstr(line, SRUN_FAILED_ON), *reason = name ? strchr(name, ':') : NULL;
     struct error cause;
 
-    if (*line)
+    /* A first error is the cause of the later ones. srun's other lines are warnings and news. */
+    if (!*step->remark.text && (strstr(line, "error: ") || strstr(line, "fatal: ")))
         error_set(&step->remark, "%s", line);
     if (!reason)
         return;
