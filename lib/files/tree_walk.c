@@ -12,6 +12,11 @@
 #include "files/source_ids.h"
 #include "files/tree.h"
 
+/* Before version 3.6, libarchive looks for holes in every file. */
+#ifndef ARCHIVE_READDISK_NO_SPARSE
+#define ARCHIVE_READDISK_NO_SPARSE 0
+#endif
+
 #define SMALLEST_HOLE (4 * KIB)
 #define LARGE_FILE_SIZE (16 * MIB)
 
