@@ -1,6 +1,7 @@
 #include "archive/decoders.h"
 
 #include <limits.h>
+#include <string.h>
 #include <zstd_errors.h>
 
 #include "base/format.h"
@@ -161,7 +162,8 @@ static enum decode_result decode_lz4(struct decoder_stream *stream, struct error
     size_t result =
         LZ4F_decompress(stream->lz4, output_end(stream), &given, stream->input.at, &taken, NULL);
 
-    if (LZ4F_getErrorCode(result) == LZ4F_ERROR_allocation_failed)
+    /* The shared library gives out only the names of its errors, and not their codes. */
+    if (LZ4F_isError(result) && strcmp(LZ4F_getErrorName(result), "ERROR_allocation_failed") == 0)
         return FAIL_DECODE(error, "out of memory");
     if (LZ4F_isError(result))
         return FAIL_DECODE(error, "the lz4 data is damaged: %s", LZ4F_getErrorName(result));

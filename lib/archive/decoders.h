@@ -6,7 +6,6 @@
 #pragma once
 
 #define ZLIB_CONST
-#define LZ4F_STATIC_LINKING_ONLY /* This makes its error codes visible. */
 #include <lz4frame.h>
 #include <lzma.h>
 #include <zlib.h>
