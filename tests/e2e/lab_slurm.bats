@@ -173,7 +173,7 @@ END
     echo "$SHARE" | tee share >"$(srv node1)/share"
     cp "$(home head)/relaycp" "$(home node1)/"
     printf '%s\n' '#!/bin/sh' '#SBATCH -N1 -w node1 --gpus=2 -o /srv/log' '#SBATCH hetjob' '#SBATCH -N3' \
-        '~/relaycp push -q --ports 7000-7001 share /srv/ && ~/relaycp run -q -w node1,node4 -- sh /srv/share | sort' >script
+        '$HOME/relaycp push -q --ports 7000-7001 share /srv/ && $HOME/relaycp run -q -w node1,node4 -- sh /srv/share | sort' >script
     lab run head sbatch -Q --wait script
     assert_on_nodes share 2 3 4
     assert_equal "$(<"$(srv node1)/log")" $'node1: 0,1 none 1\nnode4: none none 1'
@@ -183,7 +183,7 @@ END
 @test "a task of a job array takes its own nodes" {
     for node in $(lab hosts); do cp "$(home head)/relaycp" "$(home "$node")/"; done
     lab run head sbatch -Q --wait --array=1-2 -N2 -n4 -o /srv/log --wrap \
-        '~/relaycp run -q -- sh -c "echo \$SLURM_ARRAY_TASK_ID >/srv/task"'
+        '$HOME/relaycp run -q -- sh -c "echo \$SLURM_ARRAY_TASK_ID >/srv/task"'
     assert_equal "$(for node in $(lab hosts); do cat "$(srv "$node")/task"; done | sort | xargs)" '1 1 2 2'
 }
 
