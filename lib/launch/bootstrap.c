@@ -12,7 +12,6 @@
 
 #include "base/hasher.h"
 #include "base/io.h"
-#include "base/kernel.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -85,7 +84,7 @@ static bool is_held(int fd)
      */
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
         (void)fchmod(fd, status.st_mode & ALLPERMS); /* If this fails, the locks may still show. */
-    return (fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK) ||
+    return (fcntl(fd, F_GETLK, &range) == 0 && range.l_type != F_UNLCK) ||
            (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK);
 }
 
