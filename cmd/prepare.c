@@ -18,7 +18,7 @@ static bool add_listed_hosts(struct options *options, struct buffer *warnings, s
     const struct launch_options *launch = &options->job.launch;
 
     if (launch->selector)
-        return container_add_selected(launch, &options->hosts, error);
+        return container_add_selected(launch, &options->hosts, warnings, error);
     if (options->host_sources.count > 0)
         return true;
     if (launch_enters_containers(launch->method))

@@ -3,7 +3,21 @@
 #include <string.h>
 
 #include "base/capture.h"
+#include "base/text.h"
 #include "base/text_file.h"
+
+#define LABEL_SEPARATORS ", \t\n"
+
+enum {
+    ENDED_NAMES_MAX = 5 /* A finished batch job may have left thousands of pods. */
+};
+
+/* What a selector has matched. */
+struct selection {
+    struct hostlist *hosts;
+    size_t ended; /* The number that are left out. */
+    struct buffer ended_names;
+};
 
 /* Joined to its option in one word, a value cannot be taken for another option. */
 static void put_option(struct buffer *arguments, const char *name, const char *value)
@@ -12,24 +26,27 @@ static void put_option(struct buffer *arguments, const char *name, const char *v
         buffer_printf(arguments, "%s=%s%c", name, value, '\0');
 }
 
-/* A pod that has yet to start is listed, so that the job fails rather than leave it out. */
+/* Both queries print a line for each match, which begins with its name and its state. */
 static void put_pod_query(struct buffer *arguments, const struct launch_options *options)
 {
     wire_put_string(arguments, "get");
     wire_put_string(arguments, "pods");
     put_option(arguments, "--namespace", options->namespace);
     put_option(arguments, "--selector", options->selector);
-    wire_put_string(arguments, "--field-selector=status.phase!=Succeeded,status.phase!=Failed");
-    wire_put_string(arguments, "--output=go-template={{range .items}}"
-                               "{{if not .metadata.deletionTimestamp}}{{println .metadata.name}}"
-                               "{{end}}{{end}}");
+    wire_put_string(arguments, "--output=go-template={{range .items}}{{.metadata.name}} "
+                               "{{if .metadata.deletionTimestamp}}Terminating"
+                               "{{else}}{{.status.phase}}{{end}}{{println}}{{end}}");
 }
 
-static void put_container_query(struct buffer *arguments, const char *selector)
+static void put_container_query(struct buffer *arguments, const struct launch_options *options)
 {
     wire_put_string(arguments, "ps");
-    wire_put_string(arguments, "--format={{.Names}}");
-    for (const char *label = selector; *label; label += strspn(label, ",")) {
+    wire_put_string(arguments, "--all");
+    /* A Podman pod has a container of its own, which bears its labels and only holds it open. */
+    wire_put_string(arguments, options->method == LAUNCH_PODMAN
+                                   ? "--format={{if not .IsInfra}}{{.Names}} {{.Status}}{{end}}"
+                                   : "--format={{.Names}} {{.Status}}");
+    for (const char *label = options->selector; *(label += strspn(label, LABEL_SEPARATORS));) {
         size_t length = strcspn(label, ",");
 
         buffer_printf(arguments, "--filter=label=%.*s%c", (int)length, label, '\0');
@@ -37,18 +54,70 @@ static void put_container_query(struct buffer *arguments, const char *selector)
     }
 }
 
-static bool add_name(void *context, char *name, struct error *error)
+/*
+ * Any other state, even an unknown one, makes a host. So one that has yet to start, or is paused,
+ * fails the job rather than be left without a copy.
+ */
+static bool has_ended(const char *state)
 {
+    static const char *const of_pods_and_containers[] = {
+        "Succeeded", "Failed", "Terminating", "Exited", "Dead", "Removal", "Removing", "Stopping"};
+
+    for (size_t i = 0; i < COUNT_OF(of_pods_and_containers); i++)
+        if (text_has_prefix(state, of_pods_and_containers[i]))
+            return true;
+    return false;
+}
+
+static bool take_match(void *context, char *line, struct error *error)
+{
+    struct selection *selection = context;
+    const char *name = strsep(&line, " "), *state = line;
     struct host host;
 
-    return !*name || (host_parse(name, &host, error) && hostlist_add(context, host, error));
+    if (!state)
+        return !*name || FAIL(error, "'%s' is not a name and a state", name);
+    if (has_ended(state)) {
+        if (++selection->ended <= ENDED_NAMES_MAX)
+            buffer_printf(&selection->ended_names, "%s%s", selection->ended > 1 ? ", " : "", name);
+        return true;
+    }
+    if (!host_parse(name, &host, error))
+        return false;
+    /* Unlike a container's name, a host's is the same in either case, and a list holds it once. */
+    if (!hostlist_has(selection->hosts, &host))
+        return hostlist_add(selection->hosts, host, error);
+    host_free(&host);
+    return FAIL(error, "'%s' and another name differ only in letter case", name);
+}
+
+static bool report_selection(struct selection *selection, const char *kind, struct buffer *warnings,
+                             struct error *error)
+{
+    struct buffer *names = &selection->ended_names;
+
+    if (selection->ended == 0)
+        return selection->hosts->hosts.count > 0 || FAIL(error, "no %s matches", kind);
+    if (selection->ended > ENDED_NAMES_MAX)
+        buffer_printf(names, " and %zu more", selection->ended - ENDED_NAMES_MAX);
+    if (selection->hosts->hosts.count == 0)
+        return FAIL(error, "every %s that matches has ended or is ending: %s", kind,
+                    buffer_text(names));
+    buffer_printf(warnings, "--selector leaves out %ss that have ended or are ending: %s%c", kind,
+                  buffer_text(names), '\0');
+    return (!names->failed && !warnings->failed) || FAIL_MEMORY(error);
 }
 
 bool container_add_selected(const struct launch_options *options, struct hostlist *hosts,
-                            struct error *error)
+                            struct buffer *warnings, struct error *error)
 {
+    /* This is what is left of "$A,$B" if neither is set, and it would match everything. */
+    if (!options->selector[strspn(options->selector, LABEL_SEPARATORS)])
+        return FAIL(error, "--selector names no label");
+
     bool pods = options->method == LAUNCH_KUBECTL;
-    struct buffer arguments = {0}, names = {0};
+    struct selection selection = {.hosts = hosts};
+    struct buffer arguments = {0}, matches = {0};
     struct remote_shell shell = {0};
     bool ok = remote_shell_parse(&shell, launch_command(options), error);
 
@@ -56,13 +125,16 @@ bool container_add_selected(const struct launch_options *options, struct hostlis
     if (pods)
         put_pod_query(&arguments, options);
     else
-        put_container_query(&arguments, options->selector);
-    ok = ok && capture_output(&arguments, options->timeout, &names, error) &&
-         (*buffer_text(&names) || FAIL(error, "no %s matches", pods ? "pod" : "container")) &&
-         text_file_visit((char *)names.data, add_name, hosts, error);
+        put_container_query(&arguments, options);
+    ok = ok && capture_output(&arguments, options->timeout, &matches, error) &&
+         (!*buffer_text(&matches) ||
+          text_file_visit((char *)matches.data, take_match, &selection, error)) &&
+         (!matches.failed || FAIL_MEMORY(error)) &&
+         report_selection(&selection, pods ? "pod" : "container", warnings, error);
     remote_shell_free(&shell);
     buffer_free(&arguments);
-    buffer_free(&names);
+    buffer_free(&matches);
+    buffer_free(&selection.ended_names);
     return ok || FAIL_WITHIN(error, "--selector %s", options->selector);
 }
 
@@ -83,6 +155,12 @@ void container_put_arguments(struct buffer *arguments, const struct remote_shell
     remote_shell_put(arguments, shell);
     wire_put_string(arguments, "exec");
     wire_put_string(arguments, "-i");
+    /* Its note on which container it chose would be taken for the cause of a failure. */
+    if (options->method == LAUNCH_KUBECTL)
+        wire_put_string(arguments, "--quiet");
+    /* Even without a terminal, Podman holds back a lone Ctrl-P, and leaves if Ctrl-Q follows. */
+    if (options->method == LAUNCH_PODMAN)
+        wire_put_string(arguments, "--detach-keys=");
     put_option(arguments, "--namespace", options->namespace);
     put_option(arguments, "--container", options->container);
     put_option(arguments, "--user", *host->user ? host->user : options->user);
@@ -92,4 +170,48 @@ void container_put_arguments(struct buffer *arguments, const struct remote_shell
     wire_put_string(arguments, "sh");
     wire_put_string(arguments, "-c");
     wire_put_string(arguments, command);
+}
+
+void container_drop_chatter(struct buffer *error_text)
+{
+    const char *text = buffer_text(error_text);
+    const char *last = (const char *)text_last_line(text).data;
+
+    if (last && last > text + strspn(text, " \r\n") &&
+        text_has_prefix(last, "command terminated with exit code"))
+        error_text->length = (size_t)(last - text);
+}
+
+bool container_explain(const char *error_text, struct error *error)
+{
+    /* The engines' own words are long, and hold ids that would give each host a line of its own. */
+    static const char no_shell[] = "the container has no sh, which relaycp needs to start there";
+    static const char not_running[] = "the container is not running";
+    static const struct {
+        const char *symptom;
+        const char *meaning;
+    } known[] = {
+        {"\"sh\": executable file not found", no_shell}, /* runc */
+        {"executable file `sh` not found", no_shell},    /* crun */
+        {"does not have a host assigned", "the pod is Pending, and has no node yet"},
+        {"container not found (", not_running},               /* kubelet */
+        {"container is in CONTAINER_", not_running},          /* containerd */
+        {" is not running\n", not_running},                   /* Docker */
+        {"exec sessions on running containers", not_running}, /* Podman */
+    };
+    const char *no_folder = strstr(error_text, "no private folder can hold");
+
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strstr(error_text, known[i].symptom)) {
+            error_set(error, "%s", known[i].meaning);
+            return true;
+        }
+    }
+    if (!no_folder)
+        return false;
+
+    struct span line = text_line_around(error_text, no_folder);
+    error_set(error, "%.*s", (int)line.length, line.data);
+    error_advise(error, "mount a volume at /tmp, or set XDG_CACHE_HOME to one in the container");
+    return true;
 }

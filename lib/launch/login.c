@@ -92,6 +92,11 @@ static void explain(struct login *login, struct error *cause)
 
     for (int i = 0; i < 16 && login->error_pipe.loop; i++)
         read_error_text(login);
+    if (launch_enters_containers(method)) {
+        container_drop_chatter(&login->error_text);
+        if (!login->handed_over && container_explain(buffer_text(&login->error_text), cause))
+            return;
+    }
     if (ssh_explain(buffer_text(&login->error_text), cause))
         return;
     if (!ended || login->task != LOGIN_NO_TASK ||
@@ -218,6 +223,12 @@ static bool take_line(struct login *login, const char *line)
     if (!delivery_take_line(&login->delivery, line, &cause)) {
         fail(login, &cause);
         return false;
+    }
+    /* Docker says on standard output why it could not start the command. */
+    if (login->context->options.method == LAUNCH_DOCKER &&
+        login->delivery.stage == DELIVERY_UNHEARD && *line) {
+        login->error_text.length = 0;
+        buffer_printf(&login->error_text, "%s\n", line);
     }
     if (login->delivery.stage != DELIVERY_DONE)
         return true;
