@@ -69,7 +69,8 @@ bool lock_record_write(int fd, const struct lock_record *record)
              record->host, record->name);
     buffer_append(&bytes, signature, sizeof signature);
     wire_put_u64(&bytes, record->heartbeat);
-    wire_put_u32(&bytes, (record->brief ? FLAG_BRIEF : 0) | (scope->whole ? 0 : FLAG_NAMES_ONLY));
+    wire_put_u32(&bytes, (uint32_t)((record->brief ? FLAG_BRIEF : 0) |
+                                    (scope->whole ? 0 : FLAG_NAMES_ONLY)));
     wire_put_u32(&bytes, (uint32_t)count);
     for (size_t i = 0; i < count; i++)
         wire_put_u64(&bytes, scope->hashes.items[i]);
