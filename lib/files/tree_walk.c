@@ -373,6 +373,8 @@ static bool read_headers(struct walk *walk, struct error *error)
         ok = shown_path.failed
                  ? FAIL_MEMORY(error)
                  : handle_header(walk, found, status, buffer_text(&shown_path), error);
+        /* libarchive 3.3 would pass this entry's attributes, ACL and holes on to the next. */
+        archive_entry_clear(found);
     }
     buffer_free(&shown_path);
     return ok;
