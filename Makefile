@@ -18,6 +18,7 @@ CFLAGS ?= -O2
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+READELF ?= $(shell $(CC) -print-prog-name=readelf)
 PKG_CONFIG ?= pkg-config
 FUZZ_SECONDS ?= 60
 

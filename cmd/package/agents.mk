@@ -8,10 +8,10 @@
 
 .PHONY: agents static
 
-HAS_OLD_GLIBC := $(and $(filter x86_64-% aarch64-%,$(TARGET)),$(call library_file,libc.so.6))
+CAN_LINK_OLD := $(and $(filter x86_64-% aarch64-%,$(TARGET)),$(call library_file,libc.so.6))
 LACKS_portable := $(if $(filter static,$(LINKAGE)),$(call missing_files,libcrypto.a),$(or $(MISSING_ARCHIVES),LINKAGE=static))
 LACKS_static := $(strip $(LACKS_portable) $(call missing_files,libc.a))
-LACKS_portable := $(strip $(LACKS_portable) $(if $(HAS_OLD_GLIBC),,glibc on x86-64 or arm64))
+LACKS_portable := $(strip $(LACKS_portable) $(if $(CAN_LINK_OLD),,glibc on x86-64 or arm64))
 SANITIZED := $(filter -fsanitize%,$(CFLAGS))
 AGENTS := $(if $(SANITIZED),,native $(foreach agent,portable static,$(if $(LACKS_$(agent)),,$(agent))))
 ifneq ($(filter-out native portable static,$(AGENTS)),)
@@ -47,16 +47,17 @@ PORTABLE := $(BUILD)/lib/launch/portable
 $(PORTABLE)/%.o: COMPILE += -fno-lto
 WITH_LIBCRYPTO := -lcrypto $(STATIC_LIBS)
 
+OLD_GLIBC = READELF='$(READELF)' cmd/package/old-glibc
 STUBS := $(BUILD)/old-glibc/arguments
 $(STUBS): cmd/package/old-glibc | $(BUILD)/requirements-met
-	cmd/package/old-glibc stubs $(@D) $(CC)
+	$(OLD_GLIBC) stubs $(@D) $(CC)
 
 PORTABLE_OBJECTS := $(CMD_OBJECTS) $(LIB_OBJECTS) $(PORTABLE)/old_glibc.o $(PORTABLE)/own_libcrypto.o
 define LINK_PORTABLE
 @mkdir -p $(@D)
 $(LINK) -s -o $@ $(filter %.o,$^) -Wl,-Bstatic $(WITH_LIBCRYPTO) -Wl,-Bdynamic @$(STUBS) || ! echo \
 	"If glibc 2.17 lacks a function, add it to lib/launch/portable/old_glibc.c, or run: make AGENTS='native static'"
-cmd/package/old-glibc check $@
+$(OLD_GLIBC) check $@
 endef
 $(BUILD)/agents/portable: $(PORTABLE_OBJECTS) $(BUILD)/carried/itself.o $(STUBS)
 	$(LINK_PORTABLE)
@@ -83,9 +84,9 @@ LOADER_HEADERS := $(wildcard lib/base/*.h lib/launch/*.h transport/*.h)
 BUILD_LOADER = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(filter-out -fsanitize% -flto%,$(CFLAGS)) -Os -s \
 	-fno-asynchronous-unwind-tables $(LDFLAGS) -Wl,--gc-sections,-z,noseparate-code,-z,now -o $@ $(filter %.c,$^)
 
-$(BUILD)/loader: $(LOADER_SOURCES) $(LOADER_HEADERS) $(if $(HAS_OLD_GLIBC),lib/launch/portable/old_glibc.c $(STUBS)) \
+$(BUILD)/loader: $(LOADER_SOURCES) $(LOADER_HEADERS) $(if $(CAN_LINK_OLD),lib/launch/portable/old_glibc.c $(STUBS)) \
 		| $(BUILD)/requirements-met
-	$(BUILD_LOADER) $(if $(HAS_OLD_GLIBC),@$(STUBS) && cmd/package/old-glibc check $@)
+	$(BUILD_LOADER) $(if $(CAN_LINK_OLD),@$(STUBS) && $(OLD_GLIBC) check $@)
 
 # With musl it is a tenth of the size that it is with glibc. The headers that musl lacks, such as the
 # kernel's, still come from the system.

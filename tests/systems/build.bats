@@ -108,8 +108,8 @@ build
 use_libraries
 make -n BUILD=elsewhere | grep -qe '-o elsewhere/relaycp '
 END
-    within "$(system_root debian11)" '! command -v cc; setpriv --reuid 2001 --regid 2001 --clear-groups bash as-user'
-    assert_equal "$(grep -v '^Built without' said)" ''
+    within "$(system_root debian11)" '[[ ! -e /usr/bin/cc ]]; setpriv --reuid 2001 --regid 2001 --clear-groups bash as-user'
+    grep -q '^Built without the portable agent' said
     assert [ -x build/relaycp ]
     assert_only_the_api_is_exported
 }
