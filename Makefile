@@ -37,6 +37,9 @@ COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,-z,relro,-z,now $(LDFLAGS)
 LINK_PARTLY = $(CC) $(LDFLAGS) -r -nostdlib -Wl,--no-gc-sections
 
+# Returns yes if the header $1 declares $2.
+declares = $(shell $(CC) $(CPPFLAGS) -E -include $1 -x c /dev/null 2>/dev/null | grep -qw $2 && echo yes)
+
 # Returns the path of a library's file, or nothing.
 LIBRARY_FOLDERS := $(patsubst -L%,%,$(filter -L%,$(LDFLAGS))) \
 	$(subst :, ,$(shell LC_ALL=C $(CC) -print-search-dirs 2>/dev/null | sed -n 's/^libraries: =//p'))
@@ -59,7 +62,8 @@ ask_pkg_config = $(shell $(PKG_CONFIG) $1 2>/dev/null)
 MODULE_FLAGS := $(patsubst -I%,-isystem %,$(call ask_pkg_config,--cflags $(MODULES)))
 OWN_CPPFLAGS += $(MODULE_FLAGS)
 API_LIBS := $(call ask_pkg_config,--libs $(API_MODULES)) -ldl
-LIBS := $(call ask_pkg_config,--libs $(MODULES)) -ldl
+# In conda, GNU libiconv's header takes the place of glibc's.
+LIBS := $(call ask_pkg_config,--libs $(MODULES)) $(if $(call declares,iconv.h,libiconv_open),-liconv) -ldl
 else
 $(error LINKAGE is static or shared)
 endif
@@ -67,7 +71,6 @@ endif
 KERNELS := $(if $(findstring x86_64,$(TARGET)),avx2 avx512f)
 
 # The RDMA libraries are loaded at run time, so building needs only their headers.
-declares = $(shell $(CC) $(CPPFLAGS) -E -include $1 -x c /dev/null 2>/dev/null | grep -qw $2 && echo yes)
 WITH_VERBS := $(call declares,infiniband/verbs.h,ibv_query_gid_ex)
 WITH_FABRIC := $(call declares,rdma/fabric.h,fi_context2)
 LEFT_OUT := $(if $(WITH_VERBS),,verbs) $(if $(WITH_FABRIC),,fabric)
