@@ -31,10 +31,41 @@ in_project() { env -u MAKEFLAGS -u MAKELEVEL make -s -C "$PROJECT" BUILD="$(real
     done
 }
 
-@test "the command is hardened" {
-    run -0 readelf -dhlW --dyn-syms "$BUILD/relaycp"
-    for sign in 'Position-Independent' BIND_NOW GNU_RELRO __stack_chk_fail printf_chk; do assert_output --partial "$sign"; done
-    refute_line --regexp 'GNU_STACK.*RWE'
+@test "the command, its dynamic agents and their loader are hardened" {
+    for program in relaycp agents/{native,portable} loader; do
+        run -0 readelf -dhlW --dyn-syms "$BUILD/$program"
+        for sign in 'Position-Independent' BIND_NOW GNU_RELRO __stack_chk_fail printf_chk; do assert_output --partial "$sign"; done
+        refute_line --regexp 'GNU_STACK.*RWE'
+    done
+}
+
+@test "the command holds three agents, and only the native one needs more than glibc 2.17" {
+    python3 -c 'import sys
+command, *carried = (open(name, "rb").read() for name in sys.argv[1:])
+sys.exit(not all(file in command for file in carried))' "$BUILD"/{relaycp,agents/{native,portable,static},loader,static-loader}
+    for program in agents/portable loader; do
+        run -0 readelf -dV "$BUILD/$program"
+        refute_output --regexp 'libcrypto|GLIBC_2\.(1[89]|[2-9][0-9])|GLIBC_ABI'
+    done
+    for program in agents/static static-loader; do
+        run -0 readelf -l "$BUILD/$program"
+        refute_output --partial INTERP
+    done
+    run -0 readelf -d "$BUILD/agents/native"
+    assert_output --partial libcrypto.so
+    run -1 "$PROJECT/cmd/package/old-glibc" check "$BUILD/agents/native"
+    assert_output --partial 'newer than 2.17'
+}
+
+@test "BUILD moves the output, unless conda's compiler has set it" {
+    folder_of() { env -u MAKEFLAGS -u MAKELEVEL "$@" -s -n -C "$PROJECT" clean; }
+    assert_equal "$(folder_of BUILD=x86_64-conda-linux-gnu make)" 'rm -rf build'
+    assert_equal "$(folder_of BUILD=x86_64-conda-linux-gnu make BUILD=mine)" 'rm -rf mine'
+    assert_equal "$(folder_of BUILD=mine make)" 'rm -rf mine'
+}
+
+@test "the RPM spec has the command's version" {
+    assert_equal "relaycp $(sed -n 's/^Version: *//p' "$PROJECT/cmd/package/relaycp.spec")" "$(relaycp --version | sed -n 1p)"
 }
 
 @test "the package holds the command, and needs only libc and libssl" {

@@ -27,7 +27,7 @@ use_libraries() {
     local kind
     make -s install PREFIX="$PWD/prefix" || return
     export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
-    for kind in --shared --static; do
+    for kind in '' --static; do
         # shellcheck disable=SC2046,SC2086
         ${CC:-cc} -o example docs/examples/exchange.c $(pkg-config $kind --cflags --libs relaycp) ${LDFLAGS:-} &&
             LD_LIBRARY_PATH=$PWD/prefix/lib prefix/bin/relaycp run --local ranks -w 'n[1-2]' --copy -- ./example |
