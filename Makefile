@@ -71,7 +71,7 @@ endif
 KERNELS := $(if $(findstring x86_64,$(TARGET)),avx2 avx512f)
 
 # The RDMA libraries are loaded at run time, so building needs only their headers.
-WITH_VERBS := $(call declares,infiniband/verbs.h,ibv_query_gid_ex)
+WITH_VERBS := $(call declares,infiniband/verbs.h,IBV_QPF_GRH_REQUIRED)
 WITH_FABRIC := $(call declares,rdma/fabric.h,fi_context2)
 LEFT_OUT := $(if $(WITH_VERBS),,verbs) $(if $(WITH_FABRIC),,fabric)
 RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC)

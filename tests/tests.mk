@@ -11,8 +11,8 @@ BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c)
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
 PYTHON_FILES := tests/tools/random-tree tests/tools/symbols $(wildcard docs/examples/*.py)
-SCRIPTS := .ci/run tests/run completions/relaycp.bash $(wildcard lib/*/*.sh tests/tools/* tests/bench/run tests/bench/rival tests/bench/*.bash tests/e2e/*.ba* tests/rdma/*.ba* tests/nfs/*.ba* \
-	tests/systems/*.ba*) $(addprefix cmd/package/,carry old-glibc sysroot)
+SCRIPTS := .ci/run tests/run tests/bench/run tests/bench/rival completions/relaycp.bash \
+	$(addprefix cmd/package/,carry old-glibc sysroot) $(wildcard lib/*/*.sh tests/tools/* tests/*/*.ba* tests/*/*/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
@@ -68,7 +68,7 @@ test:
 
 test-all: test
 	@tests/tools/packages install nfs systems
-	@$(SUBMAKE) release
+	@$(MAKE) --no-print-directory -s release
 	@tests/run $(BUILD) --slow
 	@tests/run $(BUILD) tests/nfs
 	@BATS_TEST_TIMEOUT=1800 tests/run $(BUILD) $(wildcard tests/systems/*.bats)

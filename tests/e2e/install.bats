@@ -69,7 +69,7 @@ sys.exit(not all(file in command for file in carried))' "$BUILD"/{relaycp,agents
 }
 
 @test "the package holds the command, and needs only libc and libssl" {
-    in_project deb
+    DPKG_DEB_COMPRESSOR_TYPE=none in_project deb
     package=$(echo "$BUILD"/relaycp_*.deb)
     assert_equal "$(dpkg-deb -f "$package" Depends | grep -oE '\b(libc6|libssl3|lib[a-z]+)' | xargs)" 'libc6 libssl3'
     dpkg-deb -x "$package" root
