@@ -1,6 +1,9 @@
 #include "files/import.h"
 
 #include <endian.h>
+#include <errno.h>
+#include <linux/limits.h>
+#include <sys/xattr.h>
 
 #include "files/metadata.h"
 
@@ -155,6 +158,34 @@ bool import_entry(struct importer *importer, struct archive_entry *source, const
     else if (S_ISCHR(mode) || S_ISBLK(mode))
         entry->size = archive_entry_rdev(source);
     return !(importer->attributes.failed || importer->segments.failed) || FAIL_MEMORY(error);
+}
+
+/* Appends the ACL of that name, if the file has one. Reports a failure in errno. */
+static bool put_disk_acl(struct buffer *attributes, const char *on_disk, const char *name)
+{
+    uint8_t value[XATTR_SIZE_MAX];
+    /* Most files have none, and asking for the length spares the kernel a large buffer. */
+    ssize_t length = getxattr(on_disk, name, NULL, 0);
+
+    if (length > 0)
+        length = getxattr(on_disk, name, value, sizeof value);
+    if (length > 0) {
+        wire_put_string(attributes, name);
+        wire_put_blob(attributes, (struct span){value, (size_t)length});
+    }
+    return length >= 0 || errno == ENODATA || errno == EOPNOTSUPP || errno == ENOSYS;
+}
+
+bool import_disk_acls(struct importer *importer, const char *on_disk, const char *path,
+                      struct omissions *omissions, struct entry *entry, struct error *error)
+{
+    if (S_ISLNK(entry->mode))
+        return true;
+    if (!put_disk_acl(&importer->attributes, on_disk, ACCESS_ACL) ||
+        (S_ISDIR(entry->mode) && !put_disk_acl(&importer->attributes, on_disk, DEFAULT_ACL)))
+        omissions_add(omissions, path, "an ACL that cannot be read");
+    entry->attributes = buffer_span(&importer->attributes);
+    return !importer->attributes.failed || FAIL_MEMORY(error);
 }
 
 void importer_free(struct importer *importer)

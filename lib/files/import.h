@@ -21,6 +21,13 @@ struct importer {
  */
 bool import_entry(struct importer *importer, struct archive_entry *source, const char *path,
                   struct omissions *omissions, struct entry *entry, struct error *error);
+
+/*
+ * Adds the ACLs of the file at `on_disk` to the entry that was imported last. Some builds of
+ * libarchive, such as conda-forge's, read none from a disk, and do not say so.
+ */
+bool import_disk_acls(struct importer *importer, const char *on_disk, const char *path,
+                      struct omissions *omissions, struct entry *entry, struct error *error);
 void importer_free(struct importer *importer);
 
 /* Returns the text of libarchive's last error, or a general one where libarchive has none. */

@@ -165,6 +165,16 @@ static bool append_entry(struct walk *walk, const struct entry *entry, struct ar
            manifest_add(&walk->tree->manifest, entry, error);
 }
 
+static bool import_found(struct walk *walk, struct archive_entry *found, const char *path,
+                         struct entry *entry, struct error *error)
+{
+    struct omissions *omissions = &walk->tree->omissions;
+
+    return import_entry(&walk->importer, found, path, omissions, entry, error) &&
+           import_disk_acls(&walk->importer, archive_entry_pathname(found), path, omissions, entry,
+                            error);
+}
+
 static bool add_entry(struct walk *walk, struct archive_entry *found, const char *path,
                       struct error *error)
 {
@@ -174,7 +184,7 @@ static bool add_entry(struct walk *walk, struct archive_entry *found, const char
 
     if (!find_parent(walk, (struct span){(const uint8_t *)path, slash ? (size_t)(slash - path) : 0},
                      error) ||
-        !import_entry(&walk->importer, found, path, &walk->tree->omissions, &entry, error))
+        !import_found(walk, found, path, &entry, error))
         return false;
     entry.parent = walk->parent;
     entry.name = slash ? slash + 1 : path;
@@ -248,8 +258,8 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
     if (S_ISSOCK(kind))
         omissions_add(&walk->tree->omissions, path, manifest_kind_name(kind));
     (void)archive_read_disk_set_behavior(
-        disk,
-        ARCHIVE_READDISK_NO_FFLAGS | (may_have_holes(found) ? 0 : ARCHIVE_READDISK_NO_SPARSE));
+        disk, ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_ACL |
+                  (may_have_holes(found) ? 0 : ARCHIVE_READDISK_NO_SPARSE));
     return !S_ISSOCK(kind);
 }
 
@@ -258,7 +268,7 @@ static bool add_root(struct walk *walk, struct archive_entry *found, struct erro
 {
     struct entry entry = entry_implied_folder(ROOT_ENTRY, "");
 
-    if (found && !import_entry(&walk->importer, found, ".", &walk->tree->omissions, &entry, error))
+    if (found && !import_found(walk, found, ".", &entry, error))
         return false;
     entry.name = "";
     return append_entry(walk, &entry, found, error);
@@ -345,7 +355,7 @@ static bool fail_without_path(struct walk *walk, struct error *error)
 static bool handle_header(struct walk *walk, struct archive_entry *found, int status,
                           const char *shown_path, struct error *error)
 {
-    /* If libarchive cannot read an attribute or an ACL, it warns, or only leaves a message. */
+    /* If libarchive cannot read an attribute, it warns, or only leaves a message. */
     if (status == ARCHIVE_WARN ? archive_entry_filetype(found) != 0
                                : status == ARCHIVE_OK && archive_error_string(walk->disk))
         omissions_add(&walk->tree->omissions, shown_path, import_libarchive_error(walk->disk));

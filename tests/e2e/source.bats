@@ -169,14 +169,14 @@ make_release() {
     assert_equal "$(ls -A hosts/n1/tree)" file
 }
 
-@test "an attribute that cannot be read is skipped with a warning" {
+@test "an attribute or ACL that cannot be read is skipped with a warning" {
     mkdir tree
     echo data >tree/file
     setfattr -n user.colour -v blue tree/file
-    for calls in fgetxattr:when=3 flistxattr:when=2; do
+    for calls in getxattr:when=3 fgetxattr:when=1 flistxattr:when=2; do
         ASAN_OPTIONS+=:detect_leaks=0 run -0 strace -o /dev/null -e "inject=$calls:error=EIO" \
             relaycp push --local hosts -w n1 tree .
-        assert_line --regexp '^relaycp: warning: skipped tree/file: .*attribute'
+        assert_line --regexp '^relaycp: warning: skipped tree/file: .*(attribute|ACL)'
         cmp tree/file hosts/n1/tree/file
     done
 }
