@@ -56,7 +56,8 @@ struct transport_options {
     uint16_t highest_port;
     uint8_t traffic_class; /* For RDMA packets: the DSCP times 4, plus the ECN bits. */
     uint8_t service_level; /* For RDMA packets: InfiniBand's service level. */
-    size_t pool_min;       /* Creation fails unless this many bytes can be registered. */
+    bool in_library; /* The process is a caller's, which may fork and use RDMA libraries itself. */
+    size_t pool_min; /* Creation fails unless this many bytes can be registered. */
 };
 
 enum region_access {
@@ -85,6 +86,8 @@ struct transport {
     struct pair_addresses addresses;
     char device[128]; /* The chosen device, described for people. It may be empty. */
     size_t pool_max;  /* The most bytes that can be registered, or 0 for no limit. */
+    /* The latest error that belongs to no one pair, and may explain a silence. It may be empty. */
+    struct error trouble;
 };
 
 struct pair {

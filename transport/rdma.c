@@ -1,10 +1,14 @@
 #include "transport/rdma.h"
 
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "base/io.h"
 #include "base/seal.h"
 #include "transport/devices.h"
+
+/* In place of a hello's first tag, this says that the reason for a refusal follows. */
+#define REFUSAL UINT64_MAX
 
 enum {
     SIDE_ADDRESSES_MAX = 4
@@ -54,6 +58,18 @@ struct pair *rdma_connect_pair(struct transport *transport, const struct pair_ad
     return &rdma_wake(&self->pair)->pair;
 }
 
+/* To close the side connection now would drop the reason, so that is left to the dialer. */
+static void refuse(struct rdma_pair *self, const struct error *reason)
+{
+    STACK_BUFFER(refusal, HELLO_SIZE_MAX);
+
+    wire_put_u64(&refusal, REFUSAL);
+    buffer_append(&refusal, reason->text,
+                  MIN(strlen(reason->text), HELLO_SIZE_MAX - refusal.length));
+    pair_post(self->side, buffer_span(&refusal));
+    self->state = RDMA_REFUSED;
+}
+
 static bool take_hello(struct rdma_pair *self, struct span theirs, struct error *error)
 {
     struct reader reader = reader_over(theirs);
@@ -62,9 +78,14 @@ static bool take_hello(struct rdma_pair *self, struct span theirs, struct error 
     if (self->state != RDMA_AWAITING_HELLO)
         return FAIL(error, "the other end is not relaycp");
     self->their_first_tag = wire_get_u64(&reader);
+    if (self->their_first_tag == REFUSAL)
+        return FAIL(error, "refused: %.*s", (int)reader.left, (const char *)reader.at);
     if ((!self->dialled && !open_end(self, &hello, error)) ||
-        !rdma_of(self->pair.transport)->backend->connect(self, &reader, error))
-        return false;
+        !rdma_of(self->pair.transport)->backend->connect(self, &reader, error)) {
+        if (!self->dialled)
+            refuse(self, error);
+        return !self->dialled;
+    }
     self->state = self->dialled ? RDMA_OPEN : RDMA_AWAITING_PACKET;
     self->connected_due = self->dialled;
     if (!self->dialled) {
@@ -118,7 +139,7 @@ static bool step(struct rdma_pair *self, struct pair_event *event)
         *event = (struct pair_event){.kind = PAIR_CONNECTED};
         return true;
     }
-    if (rdma_flow_next(self, event))
+    if (self->state != RDMA_REFUSED && rdma_flow_next(self, event))
         return true;
     if (!*self->fault.text)
         return false;

@@ -4,8 +4,8 @@
  * and says when that is complete.
  *
  * A pair begins as a TCP connection, the side connection. Over it each end sends one hello, which
- * says how to reach that end on the device. After that the side connection is silent, and serves
- * only to break the pair when the other end goes away.
+ * says how to reach that end on the device, or else why the acceptor refuses. After that the side
+ * connection is silent, and serves only to break the pair when the other end goes away.
  */
 #pragma once
 

@@ -57,6 +57,8 @@ enum rdma_state {
     /* An acceptor sends nothing until a packet shows that the dialer is ready. */
     RDMA_AWAITING_PACKET,
     RDMA_OPEN,
+    RDMA_REFUSED, /* An acceptor has said why it cannot connect, and waits for the dialer to close.
+                   */
     RDMA_REPORTED_BROKEN,
     RDMA_CLOSED, /* The pair is kept only because the device still has some of its work. */
 };

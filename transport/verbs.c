@@ -3,6 +3,7 @@
  * completion queue.
  */
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "base/io.h"
@@ -14,8 +15,14 @@
 enum {
     COMPLETIONS_PER_POLL = 32,
     SEQUENCE_MASK = 0xffffff, /* Queue pair numbers and packet sequence numbers have 24 bits. */
-    ACK_TIMEOUT = 17,         /* This means 4.096 µs times 2^17, or 0.54 s. */
     RETRIES = 7,
+    /*
+     * A lost last packet is sent again after 4.096 µs times 2 to this power: 67 ms, or 0.54 s. The
+     * pair breaks after eight such waits. The command then dials again, but the library would lose
+     * a rank, so it waits longer.
+     */
+    ACK_TIMEOUT = 14,
+    ACK_TIMEOUT_IN_LIBRARY = 17,
     HOP_LIMIT = 64,
 };
 
@@ -27,6 +34,7 @@ struct verbs {
     struct ibv_comp_channel *channel;
     uint8_t traffic_class;
     uint8_t service_level;
+    uint8_t ack_timeout;
 };
 
 struct verbs_pair {
@@ -82,28 +90,33 @@ static bool make_queues(struct verbs *verbs, struct verbs_pair *self, struct err
     return false;
 }
 
-/* The queue pair allows no remote access until it is trusted. */
+/*
+ * The queue pair asks for no remote access until it is trusted. Its partition is provisional until
+ * the other end has listed its own.
+ */
 static bool verbs_open(struct rdma_pair *pair, struct buffer *hello, struct error *error)
 {
     struct verbs *verbs = verbs_of(pair->pair.transport);
     struct verbs_pair *self = pair_of(pair);
     const struct verbs_port *port = &verbs->port;
 
-    if (!make_queues(verbs, self, error) ||
+    if (!verbs_refresh_port(&verbs->library, &verbs->port, error) ||
+        !make_queues(verbs, self, error) ||
         !seal_random(&self->first_sequence, sizeof self->first_sequence, error) ||
         !modify(self,
                 (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
-                                     .pkey_index = port->partition,
+                                     .pkey_index = port->partitions[0].index,
                                      .port_num = port->number},
                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, error))
         return false;
     self->first_sequence &= SEQUENCE_MASK;
-    wire_put_u32(hello, port->gid.gid_type);
-    buffer_append(hello, port->gid.gid.raw, sizeof port->gid.gid.raw);
+    wire_put_u8(hello, verbs_is_roce(port));
+    buffer_append(hello, port->gid.raw, sizeof port->gid.raw);
     wire_put_u16(hello, port->attributes.lid);
     wire_put_u32(hello, port->attributes.active_mtu);
     wire_put_u32(hello, self->queues->qp_num);
     wire_put_u32(hello, self->first_sequence);
+    verbs_put_partitions(hello, port);
     return true;
 }
 
@@ -113,9 +126,9 @@ static bool verbs_connect(struct rdma_pair *pair, struct reader *hello, struct e
     const struct verbs_port *port = &verbs->port;
     struct ibv_qp_attr receiving = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = {.is_global = port->gid.gid_type != IBV_GID_TYPE_IB ||
-                                 (port->attributes.flags & IBV_QPF_GRH_REQUIRED),
-                    .grh = {.sgid_index = (uint8_t)port->gid.gid_index,
+        .ah_attr = {.is_global =
+                        verbs_is_roce(port) || (port->attributes.flags & IBV_QPF_GRH_REQUIRED),
+                    .grh = {.sgid_index = port->gid_index,
                             .hop_limit = HOP_LIMIT,
                             .traffic_class = verbs->traffic_class},
                     .sl = verbs->service_level,
@@ -123,26 +136,31 @@ static bool verbs_connect(struct rdma_pair *pair, struct reader *hello, struct e
     /* A missing receive is not retried, so that a bug in the credits cannot hide. */
     const struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
                                         .sq_psn = pair_of(pair)->first_sequence,
-                                        .timeout = ACK_TIMEOUT,
+                                        .timeout = verbs->ack_timeout,
                                         .retry_cnt = RETRIES,
                                         .rnr_retry = 0};
     union ibv_gid *gid = &receiving.ah_attr.grh.dgid;
 
-    uint32_t gid_type = wire_get_u32(hello);
+    bool is_roce = wire_get_u8(hello);
     wire_get_raw(hello, gid->raw, sizeof gid->raw);
     receiving.ah_attr.dlid = wire_get_u16(hello);
     receiving.path_mtu = wire_get_bounded(hello, IBV_MTU_256, IBV_MTU_4096);
     receiving.path_mtu = MIN(receiving.path_mtu, port->attributes.active_mtu);
     receiving.dest_qp_num = wire_get_bounded(hello, 0, SEQUENCE_MASK);
     receiving.rq_psn = wire_get_bounded(hello, 0, SEQUENCE_MASK);
+
+    const struct partition *partition = verbs_agree_on_partition(hello, port);
     if (!reader_finished(hello))
         return FAIL(error, "the other end is not relaycp over verbs");
-    if (gid_type != port->gid.gid_type ||
-        IN6_IS_ADDR_V4MAPPED(gid->raw) != IN6_IS_ADDR_V4MAPPED(port->gid.gid.raw))
+    if (is_roce != verbs_is_roce(port) ||
+        IN6_IS_ADDR_V4MAPPED(gid->raw) != IN6_IS_ADDR_V4MAPPED(port->gid.raw))
         return FAIL(error, "the ends are on different kinds of RDMA network; see --interface");
+    if (!partition)
+        return FAIL(error, "the ends share no partition in which one of them is a full member");
+    receiving.pkey_index = partition->index;
     return modify(pair_of(pair), receiving,
-                  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                      IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                      IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
                   error) &&
            modify(pair_of(pair), sending,
                   IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
@@ -324,22 +342,44 @@ static const struct rdma_backend verbs_backend = {
     .prepare_sleep = verbs_prepare_sleep,
 };
 
+/*
+ * Before Linux 5.12, a fork leaves the device with the child's copy of each page that the parent
+ * then writes to. libibverbs can keep such pages from children, but not once some other user has
+ * registered memory. Its call takes no lock of its own.
+ */
+static bool make_fork_safe(const struct verbs_library *library)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    int result = library->ibv_fork_init();
+    pthread_mutex_unlock(&lock);
+    return result == 0;
+}
+
 static bool open_device(struct verbs *verbs, const struct transport_options *options,
                         struct error *error)
 {
     const struct verbs_port *port = &verbs->port;
 
-    if (!verbs_load(&verbs->library, error) ||
-        !verbs_choose_port(&verbs->library, options, &verbs->port, error))
+    if (!verbs_load(&verbs->library, error))
+        return false;
+
+    /* The command only vforks. */
+    bool fork_safe = !options->in_library || make_fork_safe(&verbs->library);
+
+    if (!verbs_choose_port(&verbs->library, options, &verbs->port, error))
         return false;
     if (!(verbs->domain = verbs->library.ibv_alloc_pd(port->context)) ||
         !(verbs->channel = verbs->library.ibv_create_comp_channel(port->context)))
         return FAIL_ERRNO(error, "cannot use %s", port->context->device->name);
     verbs->rdma.piece_max = port->attributes.max_msg_sz;
     snprintf(verbs->rdma.transport.device, sizeof verbs->rdma.transport.device,
-             "%s port %u, GID %u, MTU %u", port->context->device->name, port->number,
-             port->gid.gid_index, 128U << port->attributes.active_mtu);
-    return io_set_nonblocking(verbs->channel->fd, error) &&
+             "%s port %u, GID %u, MTU %u%s", port->context->device->name, port->number,
+             port->gid_index, 128U << port->attributes.active_mtu,
+             fork_safe ? "" : "; to fork, set RDMAV_FORK_SAFE=1");
+    return io_set_nonblocking(port->context->async_fd, error) &&
+           io_set_nonblocking(verbs->channel->fd, error) &&
            rdma_wake_on(&verbs->rdma, verbs->channel->fd, error);
 }
 
@@ -356,6 +396,7 @@ struct transport *verbs_create(const struct transport_options *options, struct e
     verbs->rdma.backend = &verbs_backend;
     verbs->traffic_class = options->traffic_class;
     verbs->service_level = options->service_level;
+    verbs->ack_timeout = options->in_library ? ACK_TIMEOUT_IN_LIBRARY : ACK_TIMEOUT;
     if (rdma_open(&verbs->rdma, error) && open_device(verbs, options, error) &&
         devices_limit_pool(transport, options, 0, error) &&
         rdma_listen(&verbs->rdma, options, error))

@@ -1,14 +1,21 @@
 #include "transport/verbs_port.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/dynamic.h"
+#include "base/format.h"
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "transport/devices.h"
-#include "transport/interfaces.h"
+
+enum {
+    FULL_MEMBER = 0x8000,
+    PARTITION_NUMBER = 0x7fff, /* The mask, and also the number of the default partition. */
+    GID_INDEXES = 256,         /* A queue pair names its GID in one byte. */
+};
 
 struct search {
     const struct verbs_library *library;
@@ -16,7 +23,8 @@ struct search {
     bool by_device;               /* --interface names an RDMA device. */
     struct interfaces interfaces; /* The IP interfaces that --interface names, if any. */
     struct verbs_port best;
-    struct error refusal; /* Why the last port was passed over. */
+    struct error refusal; /* Why a port was passed over. */
+    bool refused_late;    /* That port had a usable GID, so no other port's reason is as good. */
 };
 
 bool verbs_load(struct verbs_library *library, struct error *error)
@@ -26,20 +34,24 @@ bool verbs_load(struct verbs_library *library, struct error *error)
 
     if (dynamic_load("libibverbs.so.1", symbols, COUNT_OF(symbols), error))
         return true;
-    error_advise(error, "install rdma-core 32 or later (Debian: libibverbs1, ibverbs-providers)");
+    error_advise(error, "install rdma-core (Debian: libibverbs1, ibverbs-providers)");
     return false;
 }
 
-/*
- * The result serves only to compare ports. Widths and speeds are single bits, and each speed is
- * about twice the one before.
- */
-static unsigned speed_of(const struct verbs_port *port)
+/* Reads one of the port's files in sysfs. The text is empty if there is no such file. */
+static struct phrase read_attribute(const struct verbs_port *port, const char *name)
 {
-    static const unsigned lanes[] = {[1] = 1, [2] = 4, [4] = 8, [8] = 12, [16] = 2};
-    uint8_t width = port->attributes.active_width;
+    char path[IBV_SYSFS_PATH_MAX + 64];
+    struct phrase value = {""};
 
-    return (width < COUNT_OF(lanes) ? lanes[width] : 1) * port->attributes.active_speed;
+    snprintf(path, sizeof path, "%s/ports/%u/%s", port->context->device->ibdev_path, port->number,
+             name);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && io_read_at(fd, value.text, sizeof value.text - 1, 0) < 0)
+        *value.text = '\0';
+    io_close(&fd);
+    return value;
 }
 
 static bool is_address_of(const union ibv_gid *gid, const union ip_endpoint *address)
@@ -50,13 +62,13 @@ static bool is_address_of(const union ibv_gid *gid, const union ip_endpoint *add
 }
 
 /* On InfiniBand an IP interface belongs to a port. On RoCE its addresses are GIDs. */
-static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *gid,
+static bool carries(const struct verbs_port *port, const union ibv_gid *gid,
                     const struct interface *interface)
 {
     char parent[IF_NAMESIZE], path[160];
 
-    if (port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
-        return is_address_of(&gid->gid, &interface->address);
+    if (verbs_is_roce(port))
+        return is_address_of(gid, &interface->address);
     /* A partition's interface, such as ib0.8001, has no device of its own. */
     snprintf(parent, sizeof parent, "%.*s", (int)strcspn(interface->name, "."), interface->name);
     snprintf(path, sizeof path, "/sys/class/net/%s/device/infiniband/%s", parent,
@@ -65,54 +77,159 @@ static bool carries(const struct verbs_port *port, const struct ibv_gid_entry *g
            interface_number(parent, "dev_port", port->number - 1) + 1 == port->number;
 }
 
-/* Returns the partition of the InfiniBand interface that was named, or else the port's first. */
-static uint16_t choose_partition(const struct search *search, const struct verbs_port *port)
+/* Returns the partition number of the InfiniBand interface that was named, or else 0. */
+static long named_partition(const struct verbs_port *port)
 {
-    for (size_t i = 0; i < search->interfaces.count; i++) {
-        const struct interface *interface = &search->interfaces.items[i];
-        long key = interface_number(interface->name, "pkey", 0);
-
-        if (key != 0 && carries(port, &port->gid, interface))
-            return (uint16_t)MAX(search->library->ibv_get_pkey_index(port->context, port->number,
-                                                                     htobe16((uint16_t)key)),
-                                 0);
-    }
+    for (size_t i = 0; i < port->interfaces.count; i++)
+        if (carries(port, &port->gid, &port->interfaces.items[i]))
+            return interface_number(port->interfaces.items[i].name, "pkey", 0) & PARTITION_NUMBER;
     return 0;
+}
+
+/* An interface's key always has the bit of a full member, whatever the port's table says. */
+static bool list_partitions(const struct verbs_library *library, struct verbs_port *port,
+                            struct error *error)
+{
+    long named = named_partition(port);
+    size_t count = 0;
+
+    for (uint16_t index = 0; index < port->attributes.pkey_tbl_len && count < PARTITIONS_MAX;
+         index++) {
+        uint16_t key;
+
+        if (library->ibv_query_pkey(port->context, port->number, index, &key) != 0)
+            continue;
+
+        long number = be16toh(key) & PARTITION_NUMBER;
+        if (number != 0 && (named == 0 || number == named))
+            port->partitions[count++] = (struct partition){be16toh(key), index};
+    }
+    port->partition_count = count;
+    return count > 0 ||
+           FAIL(error, "port %u of %s is in no partition%s; see the subnet manager", port->number,
+                port->context->device->name, named != 0 ? " of that --interface" : "");
+}
+
+void verbs_put_partitions(struct buffer *hello, const struct verbs_port *port)
+{
+    wire_put_u32(hello, (uint32_t)port->partition_count);
+    for (size_t i = 0; i < port->partition_count; i++)
+        wire_put_u16(hello, port->partitions[i].key);
+}
+
+/*
+ * The highest number wins, so the default partition does if it can. A table may list a partition
+ * twice, and then the full membership wins.
+ */
+static int rank_partition(const struct partition *partition)
+{
+    return partition ? 2 * (partition->key & PARTITION_NUMBER) + (partition->key >= FULL_MEMBER)
+                     : 0;
+}
+
+/* Two limited members of a partition cannot talk. */
+const struct partition *verbs_agree_on_partition(struct reader *hello,
+                                                 const struct verbs_port *port)
+{
+    const struct partition *best = NULL;
+
+    for (uint32_t left = wire_get_bounded(hello, 0, PARTITIONS_MAX); left > 0; left--) {
+        uint16_t theirs = wire_get_u16(hello);
+
+        for (size_t i = 0; i < port->partition_count; i++) {
+            const struct partition *ours = &port->partitions[i];
+
+            if (((ours->key ^ theirs) & PARTITION_NUMBER) == 0 &&
+                ((ours->key | theirs) & FULL_MEMBER) && rank_partition(ours) > rank_partition(best))
+                best = ours;
+        }
+    }
+    return best;
+}
+
+static bool is_roce_v2(const struct verbs_port *port, int gid_index)
+{
+    char name[32];
+
+    snprintf(name, sizeof name, "gid_attrs/types/%d", gid_index);
+    return text_has_prefix(read_attribute(port, name).text, "RoCE v2");
 }
 
 /*
  * Higher is better, and 0 is unusable. Only RoCE v2 crosses routers, and IPv4 is what most sites
  * route.
  */
-static unsigned rate_gid(const struct search *search, const struct verbs_port *port,
-                         const struct ibv_gid_entry *gid)
+static unsigned rate_gid(const struct verbs_port *port, const union ibv_gid *gid, int index)
 {
-    bool allowed = !search->wanted || search->by_device;
+    bool allowed = port->interfaces.count == 0;
 
-    for (size_t i = 0; !allowed && i < search->interfaces.count; i++)
-        allowed = carries(port, gid, &search->interfaces.items[i]);
-    if (!allowed || gid->gid_type == IBV_GID_TYPE_ROCE_V1)
+    for (size_t i = 0; !allowed && i < port->interfaces.count; i++)
+        allowed = carries(port, gid, &port->interfaces.items[i]);
+    if (!allowed || IN6_IS_ADDR_UNSPECIFIED(gid->raw) ||
+        (verbs_is_roce(port) && !is_roce_v2(port, index)))
         return 0;
-    return IN6_IS_ADDR_V4MAPPED(gid->gid.raw) ? 3 : IN6_IS_ADDR_LINKLOCAL(gid->gid.raw) ? 1 : 2;
+    return IN6_IS_ADDR_V4MAPPED(gid->raw) ? 3 : IN6_IS_ADDR_LINKLOCAL(gid->raw) ? 1 : 2;
 }
 
-/* Sets the GID of the port. Returns false if it has no usable one. */
-static bool choose_gid(const struct search *search, struct verbs_port *port)
+static bool choose_gid(const struct verbs_library *library, struct verbs_port *port,
+                       struct error *error)
 {
-    bool roce = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    const char *device = port->context->device->name;
+    int count = verbs_is_roce(port) ? MIN(port->attributes.gid_tbl_len, GID_INDEXES) : 1;
     unsigned best = 0;
 
-    for (int index = 0; index < (roce ? port->attributes.gid_tbl_len : 1); index++) {
-        struct ibv_gid_entry gid;
+    for (int index = 0; index < count; index++) {
+        union ibv_gid gid;
+        unsigned rating = library->ibv_query_gid(port->context, port->number, index, &gid) == 0
+                              ? rate_gid(port, &gid, index)
+                              : 0;
 
-        if (search->library->_ibv_query_gid_ex(port->context, port->number, (uint32_t)index, &gid,
-                                               0, sizeof gid) == 0 &&
-            rate_gid(search, port, &gid) > best) {
-            best = rate_gid(search, port, &gid);
+        if (rating > best) {
+            best = rating;
             port->gid = gid;
+            port->gid_index = (uint8_t)index;
         }
     }
-    return best > 0;
+    if (best > 0)
+        return true;
+    if (port->interfaces.count > 0)
+        return FAIL(error,
+                    "no RDMA port carries --interface %s; name another, or a device such as %s",
+                    port->interfaces.items[0].name, device);
+    return FAIL(error, "port %u of %s has no RoCE v2 GID; give its interface an IP address",
+                port->number, device);
+}
+
+/* Fails unless the port can be used. */
+static bool read_port(const struct verbs_library *library, struct verbs_port *port,
+                      struct error *error)
+{
+    const char *device = port->context->device->name;
+
+    /* The library fills in only as much of the attributes as its version knows. */
+    if (library->ibv_query_port(port->context, port->number, (void *)&port->attributes))
+        return FAIL(error, "cannot query port %u of %s", port->number, device);
+    if (port->attributes.state != IBV_PORT_ACTIVE)
+        return FAIL(error, "port %u of %s is %s", port->number, device,
+                    port->attributes.state == IBV_PORT_DOWN
+                        ? "down; check its cable, and that its interface is up"
+                        : "not active; check that a subnet manager runs");
+    /* It reads "400 Gb/sec (4X NDR)". The attributes have no code for XDR and later speeds. */
+    port->gigabits = strtol(read_attribute(port, "rate").text, NULL, 10);
+    return choose_gid(library, port, error) && list_partitions(library, port, error);
+}
+
+bool verbs_refresh_port(const struct verbs_library *library, struct verbs_port *port,
+                        struct error *error)
+{
+    struct ibv_async_event event;
+
+    while (library->ibv_get_async_event(port->context, &event) == 0) {
+        library->ibv_ack_async_event(&event);
+        port->stale = true;
+    }
+    port->stale = port->stale && !read_port(library, port, error);
+    return !port->stale;
 }
 
 static bool is_named(const struct search *search, const char *device, unsigned port)
@@ -124,36 +241,10 @@ static bool is_named(const struct search *search, const char *device, unsigned p
            strcmp(search->wanted, full) == 0;
 }
 
-static bool is_usable(struct search *search, struct verbs_port *port)
-{
-    const char *device = port->context->device->name;
-    struct error *refusal = &search->refusal;
-
-    /* The library fills in only as much of the attributes as its version knows. */
-    if (search->library->ibv_query_port(port->context, port->number, (void *)&port->attributes))
-        return FAIL(refusal, "cannot query port %u of %s", port->number, device);
-    if (port->attributes.state != IBV_PORT_ACTIVE)
-        return FAIL(refusal, "port %u of %s is %s", port->number, device,
-                    port->attributes.state == IBV_PORT_DOWN
-                        ? "down; check its cable, and that its interface is up"
-                        : "not active; check that a subnet manager runs");
-    if (choose_gid(search, port)) {
-        port->partition = choose_partition(search, port);
-        return true;
-    }
-    if (search->wanted && !search->by_device)
-        return FAIL(refusal,
-                    "no RDMA port carries --interface %s; name another, or a device such "
-                    "as %s",
-                    search->wanted, device);
-    return FAIL(refusal, "port %u of %s has no RoCE v2 GID; give its interface an IP address",
-                port->number, device);
-}
-
 /* A RoCE port with only a link-local GID has probably not been set up for use. */
 static bool is_configured(const struct verbs_port *port)
 {
-    return port->gid.gid_type == IBV_GID_TYPE_IB || !IN6_IS_ADDR_LINKLOCAL(port->gid.gid.raw);
+    return !verbs_is_roce(port) || !IN6_IS_ADDR_LINKLOCAL(port->gid.raw);
 }
 
 static bool is_better(const struct verbs_port *port, const struct verbs_port *best)
@@ -162,9 +253,21 @@ static bool is_better(const struct verbs_port *port, const struct verbs_port *be
         return true;
     if (is_configured(port) != is_configured(best))
         return is_configured(port);
-    if (speed_of(port) != speed_of(best))
-        return speed_of(port) > speed_of(best);
+    if (port->gigabits != best->gigabits)
+        return port->gigabits > best->gigabits;
     return strverscmp(port->context->device->name, best->context->device->name) < 0;
+}
+
+static bool is_usable(struct search *search, struct verbs_port *port)
+{
+    struct error reason;
+
+    if (read_port(search->library, port, &reason))
+        return true;
+    if (!search->refused_late)
+        search->refusal = reason;
+    search->refused_late |= !IN6_IS_ADDR_UNSPECIFIED(port->gid.raw);
+    return false;
 }
 
 static void search_device(struct search *search, struct ibv_device *device)
@@ -186,7 +289,8 @@ static void search_device(struct search *search, struct ibv_device *device)
     if (library->ibv_query_device(context, &attributes) != 0)
         error_set(&search->refusal, "cannot query %s", device->name);
     for (unsigned number = 1; number <= attributes.phys_port_cnt; number++) {
-        struct verbs_port port = {.context = context, .number = (uint8_t)number};
+        struct verbs_port port = {
+            .context = context, .number = (uint8_t)number, .interfaces = search->interfaces};
 
         if (is_named(search, device->name, number) && is_usable(search, &port) &&
             is_better(&port, &search->best))

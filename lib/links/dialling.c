@@ -43,6 +43,8 @@ static void record_failure(struct attempt *attempt, const struct transport *tran
 
     transport->ops->describe(address, &text);
     error_set(&attempt->cause, "%s: %s", buffer_text(&text), cause);
+    if (*transport->trouble.text)
+        error_advise(&attempt->cause, "%s", transport->trouble.text);
 }
 
 static void join_attempt(struct attempt *attempt, struct link *link)
