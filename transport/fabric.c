@@ -14,6 +14,7 @@
 #include "base/io.h"
 #include "base/seal.h"
 #include "transport/devices.h"
+#include "transport/fabric_process.h"
 #include "transport/fabric_provider.h"
 #include "transport/rdma.h"
 
@@ -23,8 +24,6 @@
  */
 #define NAP_MIN ((micros)20)
 #define NAP_MAX (5 * MILLISECOND)
-
-#define LOCKED_BY_PROVIDER (2 * MIB)
 
 enum {
     COMPLETIONS_PER_POLL = 32,
@@ -51,6 +50,7 @@ struct fabric {
     struct rdma rdma;
     struct provider provider;
     char name[sizeof "fabric:" + PROVIDER_NAME_MAX];
+    uint32_t virtual_network;
     ARRAY(struct known_name) known;
     /* Regions that were deregistered while strays still used them. */
     SLIST_HEAD(, fabric_region) abandoned;
@@ -75,7 +75,10 @@ static bool fabric_open(struct rdma_pair *pair, struct buffer *hello, struct err
 {
     const struct provider *provider = &fabric_of(pair->pair.transport)->provider;
 
-    wire_put_string(hello, provider->name);
+    wire_put_string(hello, provider->info->fabric_attr->prov_name);
+    wire_put_u32(hello, fabric_of(pair->pair.transport)->virtual_network);
+    wire_put_u8(hello, provider->sends_bare_messages);
+    wire_put_u64(hello, provider->info->tx_attr->inject_size);
     wire_put_u32(hello, provider->info->addr_format);
     wire_put_blob(hello, (struct span){provider->own_name, provider->name_length});
     return true;
@@ -103,16 +106,32 @@ static bool find_address(struct fabric *fabric, struct span name, fi_addr_t *add
 static bool fabric_connect(struct rdma_pair *pair, struct reader *hello, struct error *error)
 {
     struct fabric *fabric = fabric_of(pair->pair.transport);
+    const struct fi_info *info = fabric->provider.info;
     const char *provider = wire_get_string(hello);
+    uint32_t virtual_network = wire_get_u32(hello);
+    bool sends_bare_messages = wire_get_u8(hello);
+    uint64_t inject_size = wire_get_u64(hello);
     uint32_t format = wire_get_u32(hello);
     struct span name = wire_get_blob(hello);
 
     if (!reader_finished(hello) || name.length == 0 || name.length >= FABRIC_NAME_MAX)
         return FAIL(error, "the other end is not relaycp over libfabric");
-    if (strcmp(provider, fabric->provider.name) != 0 ||
-        format != fabric->provider.info->addr_format)
-        return FAIL(error, "the ends differ in their provider or kind of address; name them with "
-                           "--transport and --interface");
+    if (strcmp(provider, info->fabric_attr->prov_name) != 0)
+        return FAIL(error, "the ends' providers are %s and %s; name one with --transport", provider,
+                    info->fabric_attr->prov_name);
+    if (format != info->addr_format)
+        return FAIL(error, "the ends differ in their kind of address; see --interface");
+    if (virtual_network != fabric->virtual_network)
+        return FAIL(error, "the ends have different Slingshot VNIs; --transport auto joins them "
+                           "over TCP");
+    if (sends_bare_messages != fabric->provider.sends_bare_messages)
+        return FAIL(error, "the ends' libfabric differ; set " BARE_MESSAGES "=0 at both");
+    /* ofi_rxm judges this for itself, but does not say why it refuses. */
+    if (provider_uses_rxm(&fabric->provider) && inject_size != info->tx_attr->inject_size)
+        error_set(&fabric->rdma.transport.trouble,
+                  "ofi_rxm has room for %zu bytes in a buffer here, and for %ju at another end; "
+                  "see FI_OFI_RXM_BUFFER_SIZE",
+                  info->tx_attr->inject_size, (uintmax_t)inject_size);
     return find_address(fabric, name, &CONTAINER_OF(pair, struct fabric_pair, rdma)->address,
                         error);
 }
@@ -167,21 +186,41 @@ static bool fabric_close(struct rdma_pair *pair)
 }
 
 /* Returns true if some pair was not broken already. */
-static bool break_all_pairs(struct fabric *fabric, ssize_t result)
+static bool break_all_pairs(struct fabric *fabric, const char *cause)
 {
     struct rdma_pair *pair;
-    struct error error;
     bool any = false;
 
-    provider_check(&fabric->provider, result, "read the completion queue", &error);
     LIST_FOREACH (pair, &fabric->rdma.pairs, link) {
         any |= !*pair->fault.text;
-        rdma_fault(pair, error.text);
+        rdma_fault(pair, cause);
     }
     return any;
 }
 
-/* A failure without a context is the provider's own, and shows as the silence of some pair. */
+static bool fail_completions(struct fabric *fabric, ssize_t result)
+{
+    struct error error;
+
+    provider_check(&fabric->provider, result, "read the completion queue", &error);
+    return break_all_pairs(fabric, error.text);
+}
+
+/*
+ * An event may be about one dead peer, without saying which, so it is only kept to explain a
+ * silence. But no pair can go on without memory. Returns true if that has broken some.
+ */
+static bool collect_events(struct fabric *fabric)
+{
+    struct error *trouble = &fabric->rdma.transport.trouble;
+    bool any = false;
+
+    while (!provider_check_events(&fabric->provider, trouble))
+        any |= trouble->code == FI_ENOMEM && break_all_pairs(fabric, trouble->text);
+    return any;
+}
+
+/* A failure without a context is the provider's own, and may explain the silence of some pair. */
 static bool collect_failure(struct fabric *fabric)
 {
     struct fi_cq_err_entry failure = {0};
@@ -189,7 +228,10 @@ static bool collect_failure(struct fabric *fabric)
 
     if (count == 1 && failure.op_context)
         work_complete(failure.op_context, 0, fabric->provider.library.strerror(failure.err));
-    return count == 1 || (count != -FI_EAGAIN && count < 0 && break_all_pairs(fabric, count));
+    else if (count == 1)
+        provider_check(&fabric->provider, -failure.err, "drive the endpoint",
+                       &fabric->rdma.transport.trouble);
+    return count == 1 || (count != -FI_EAGAIN && count < 0 && fail_completions(fabric, count));
 }
 
 /* Reading the queue is also what drives a provider with manual progress. */
@@ -204,7 +246,7 @@ static bool fabric_progress(struct rdma *rdma)
     if (count == -FI_EAVAIL)
         return collect_failure(fabric);
     if (count < 0)
-        return break_all_pairs(fabric, count);
+        return fail_completions(fabric, count);
     for (ssize_t i = 0; i < count; i++) {
         struct work *work = entries[i].op_context;
 
@@ -231,7 +273,8 @@ static bool fabric_prepare_sleep(struct rdma *rdma)
     struct provider *provider = &fabric->provider;
     struct fid *completions = &provider->completions->fid;
 
-    provider_discard_errors(provider);
+    if (collect_events(fabric))
+        return false;
 
     bool may_sleep = provider->wait_fd >= 0 && fi_trywait(provider->fabric, &completions, 1) == 0;
 
@@ -362,6 +405,7 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     if (!provider_open(provider, options, error))
         return false;
     fabric->rdma.piece_max = provider->info->ep_attr->max_msg_size;
+    fabric->virtual_network = provider_virtual_network(provider);
     fabric->active_at = clock_now();
     snprintf(fabric->name, sizeof fabric->name, "fabric:%s", provider->name);
     snprintf(transport->device, sizeof transport->device, "%s on %s, loaded in %.2f s",
@@ -370,7 +414,7 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     return rdma_wake_on(&fabric->rdma, fabric->nap_timer, error) &&
            (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error)) &&
            (!provider_needs(provider, FI_MR_ALLOCATED) ||
-            devices_limit_pool(transport, options, LOCKED_BY_PROVIDER, error));
+            devices_limit_pool(transport, options, provider_locked_bytes(provider), error));
 }
 
 struct transport *fabric_create(const struct transport_options *options, struct error *error)

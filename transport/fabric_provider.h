@@ -4,6 +4,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <string.h>
 
 #include "transport/pair.h"
 
@@ -29,9 +30,10 @@ struct provider {
     struct fid_domain *domain;
     struct fid_av *addresses;
     struct fid_cq *completions;
-    struct fid_eq *errors;
+    struct fid_eq *errors; /* It is NULL if the provider has no event queues. */
     struct fid_ep *endpoint;
-    int wait_fd; /* The descriptor that completions wake, or -1 if there is none. */
+    bool sends_bare_messages; /* See fabric_process.h. */
+    int wait_fd;              /* The descriptor that completions wake, or -1 if there is none. */
     uint8_t own_name[FABRIC_NAME_MAX];
     size_t name_length;
 };
@@ -44,12 +46,28 @@ bool provider_open(struct provider *provider, const struct transport_options *op
 void provider_close_endpoint(struct provider *provider);
 void provider_close(struct provider *provider);
 
-/* Drops the errors that belong to no work. They show as the silence of some pair. */
-void provider_discard_errors(const struct provider *provider);
+/* Fails with the next error that belongs to no work, if there is one. */
+bool provider_check_events(const struct provider *provider, struct error *error);
+
+/* Returns about how much memory the provider locks for itself. */
+size_t provider_locked_bytes(const struct provider *provider);
+
+/* Returns the Slingshot VNI that Slurm has given, or 0. Endpoints can talk only within one. */
+uint32_t provider_virtual_network(const struct provider *provider);
 
 /* Returns true if `result` is 0. Otherwise it fails with "cannot `what`" and the reason. */
 bool provider_check(const struct provider *provider, ssize_t result, const char *what,
                     struct error *error);
+
+static inline bool provider_is(const struct provider *provider, const char *name)
+{
+    return strcmp(provider->name, name) == 0;
+}
+
+static inline bool provider_uses_rxm(const struct provider *provider)
+{
+    return provider->info->ep_attr->protocol == FI_PROTO_RXM;
+}
 
 /* `memory_mode` is one of the FI_MR_ flags. */
 static inline bool provider_needs(const struct provider *provider, int memory_mode)

@@ -3,11 +3,6 @@
 #include <dlfcn.h>
 #include <string.h>
 
-bool dynamic_is_loaded(const char *library)
-{
-    return dlopen(library, RTLD_LAZY | RTLD_NOLOAD) != NULL;
-}
-
 bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, size_t count,
                   struct error *error)
 {

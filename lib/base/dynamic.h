@@ -10,9 +10,6 @@ struct dynamic_symbol {
     void *pointer; /* The address of the function pointer to fill in. */
 };
 
-/* Returns whether anything in this process has loaded the library yet. */
-bool dynamic_is_loaded(const char *library);
-
 /* Loads the library and fills in every symbol. Fails if the library or a symbol is missing. */
 bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, size_t count,
                   struct error *error);

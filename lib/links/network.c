@@ -179,6 +179,9 @@ static bool open_transports(struct network *network, const struct network_option
 {
     struct transport_options on_ip = devices_set_aside(&options->transport);
 
+    if (options->forced && options->kind == TRANSPORT_FABRIC &&
+        (on_ip.traffic_class != 0 || on_ip.service_level != 0))
+        return FAIL(error, "fabric: a traffic class or service level needs --transport verbs");
     if (options->forced && options->kind < TRANSPORT_TCP)
         return open_rdma(network, options->kind, &options->transport, error);
     if (options->forced && options->kind == TRANSPORT_TCP)

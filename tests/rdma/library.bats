@@ -22,10 +22,22 @@ export RELAYCP_TIMEOUT=$PATIENCE
     "${limit[@]}" "${AS[@]}" ./scenarios raised-memlock environment
 }
 
-@test "over fabric:verbs, a caller that sets the documented variables keeps its environment" {
-    RELAYCP_RANK=0 RELAYCP_SIZE=1 RELAYCP_TRANSPORT=fabric:verbs RELAYCP_INTERFACE=rdma0 \
-        IPATH_NO_BACKTRACE=1 FI_MR_CACHE_MAX_COUNT=0 FI_UNIVERSE_SIZE=64 \
-        FI_OFI_RXM_BUFFER_SIZE=512 FI_OFI_RXM_SAR_LIMIT=512 "$BUILD/tests/scenarios" signals environment
+@test "over verbs, a program forks, sets the class and the level, and outlives a change of GID" {
+    run -0 "$BUILD/tests/unit/test_library_rdma" rdma0 verbs
+    assert_crossed_the_device $((5 * MIB))
+}
+
+# bats test_tags=slow
+@test "over fabric:verbs, a program forks" {
+    FI_UNIVERSE_SIZE=64 run -0 "$BUILD/tests/unit/test_library_rdma" rdma0 fabric:verbs
+    assert_crossed_the_device $((3 * MIB))
+}
+
+@test "over fabric:verbs, the library sets no variable, and names those that a small device needs" {
+    export RELAYCP_RANK=0 RELAYCP_SIZE=1 RELAYCP_TRANSPORT=fabric:verbs RELAYCP_INTERFACE=rdma0
+    FI_UNIVERSE_SIZE=64 "$BUILD/tests/scenarios" signals environment
+    run -1 "$BUILD/tests/scenarios"
+    assert_output --partial 'see FI_UNIVERSE_SIZE'
 }
 
 @test "a probe finds the device, and makes remote writes on it" {
