@@ -91,6 +91,7 @@ has_no_srun() { ! lab root head pgrep -x srun >/dev/null; }
 }
 
 @test "ranks join under srun, and relaycp run starts them in a job" {
+    [[ ${SLURM_SYSTEM:-} != debian11 ]] || skip "the test's program needs a newer system"
     for host in head $(lab hosts); do cp "$BUILD/tests/scenarios" "$(srv "$host")"; done
     run -0 in_job 'RELAYCP_MEET=node1:7100 RELAYCP_SECRET=0123456789abcdef srun -n8 /srv/scenarios describe broadcasts' -n8
     assert_line --regexp '^7 8 1: .* on node4'

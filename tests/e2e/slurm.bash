@@ -11,6 +11,7 @@ start_slurm_lab() {
     if [[ -n ${SLURM_SYSTEM:-} ]]; then
         root=$("$PROJECT/tests/tools/system-root" "$SLURM_SYSTEM" slurmctld slurmd slurm-client munge)
         for host in head $(lab hosts); do lab system "$host" "$root"; done
+        install -m 755 "$BUILD/relaycp-static" "$(home head)/relaycp"
     fi
     for host in $(lab hosts); do rm "$(home "$host")/.ssh/authorized_keys"; done
     start_slurm "${@:2}"
