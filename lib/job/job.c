@@ -245,6 +245,7 @@ static bool begin(struct job *job, struct error *error)
     struct launch_options launch = request->launch;
     struct error line;
 
+    launch.runs_commands = job_runs_commands(request->kind);
     launch.listening = job_is_tunnelled(request) ? NULL : &request->network.transport;
     if (!job_payload_make(&job->payload, request, job->observer, error))
         return false;

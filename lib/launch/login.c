@@ -359,7 +359,7 @@ static bool invoke(struct login *login, struct invocation *invocation, struct er
                                                .nodes = &login->host,
                                                .count = 1,
                                                .command = buffer_text(&context->command),
-                                               .timeout = context->options.timeout});
+                                               .options = &context->options});
         return true;
     case LAUNCH_KUBECTL:
     case LAUNCH_DOCKER:

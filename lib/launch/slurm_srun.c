@@ -22,16 +22,22 @@ static void put_all(struct buffer *arguments, const char *const *words)
  * --gpus=N, and gives one task's share under --gpus-per-task. No count fits either, since the nodes
  * may differ. But Slurm does not count GPUs by socket for a step, and answers that request with all
  * that the job has on each node. The step then inherits nothing, so it has to name the other GRES.
+ *
+ * An agent itself needs no GPU, and before Slurm 22.05 would have to wait for steps that hold them.
  */
-static void put_gres(struct buffer *arguments, const struct slurm_component *component)
+static void put_gres(struct buffer *arguments, const struct slurm_component *component,
+                     bool with_gpus)
 {
     const struct buffer *other = &component->other_gres;
 
     if (!component->has_gpus)
         return;
-    wire_put_string(arguments, "--gpus-per-socket=1");
+    if (with_gpus)
+        wire_put_string(arguments, "--gpus-per-socket=1");
     if (other->length > 0)
         buffer_printf(arguments, "--gres=%.*s%c", (int)other->length, other->data, '\0');
+    else if (!with_gpus)
+        wire_put_string(arguments, "--gres=none");
 }
 
 static void put_options(struct buffer *arguments, const struct slurm_request *request)
@@ -54,7 +60,8 @@ static void put_options(struct buffer *arguments, const struct slurm_request *re
      * Without --immediate, a step on a node that the job has just lost would wait for ever. With
      * less than 2 s, even a good step may be refused.
      */
-    buffer_printf(arguments, "--immediate=%" PRId64 "%c", MAX(request->timeout / SECOND, 2), '\0');
+    buffer_printf(arguments, "--immediate=%" PRId64 "%c",
+                  MAX(request->options->timeout / SECOND, 2), '\0');
 }
 
 static void put_task(struct buffer *arguments, const struct slurm_request *request)
@@ -87,7 +94,7 @@ static void put_component(struct buffer *arguments, const struct slurm_request *
         buffer_printf(arguments, "--nodelist=%s%c", buffer_text(&names), '\0');
     arguments->failed |= names.failed;
     buffer_free(&names);
-    put_gres(arguments, component);
+    put_gres(arguments, component, request->options->runs_commands);
     put_options(arguments, request);
     put_task(arguments, request);
 }

@@ -1,6 +1,7 @@
 /* The command line and the environment of an srun that starts one task on each of some nodes. */
 #pragma once
 
+#include "launch/launch.h"
 #include "launch/slurm_job.h"
 
 struct slurm_request {
@@ -13,7 +14,7 @@ struct slurm_request {
      * on srun's own standard input and output.
      */
     uint16_t port;
-    micros timeout;
+    const struct launch_options *options;
 };
 
 /* Appends srun's arguments and the changes to its environment, as strings for struct spawn. */

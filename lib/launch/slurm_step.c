@@ -384,7 +384,7 @@ static bool build_command(const struct slurm_step *step, struct buffer *argument
                                            .count = count,
                                            .command = config->command,
                                            .port = step->listener.port,
-                                           .timeout = config->options->timeout});
+                                           .options = config->options});
     free(nodes);
     return (!arguments->failed && !settings->failed) || FAIL_MEMORY(error);
 }

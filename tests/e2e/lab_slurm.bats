@@ -86,7 +86,7 @@ has_no_srun() { ! lab root head pgrep -x srun >/dev/null; }
 @test "scancel leaves no process" {
     in_job 'relaycp pipe --from "sleep 100" -- sh -c "touch /srv/began; cat"' >/dev/null 2>&1 3>&- &
     for node in $(lab hosts); do eventually test -e "$(srv "$node")/began"; done
-    lab run head scancel --me
+    lab run head scancel --user=lab
     eventually lab_is_idle
 }
 
@@ -159,8 +159,16 @@ END
 }
 
 # bats test_tags=slow
-@test "it works beside a step that holds the GPUs and the memory, and from inside one" {
-    [[ $(lab run head srun --version) != *' 20.11.'* ]] || skip "before Slurm 22.05, steps share only processors"
+@test "a push works beside a step that holds the GPUs and the memory" {
+    echo data >file
+    in_job 'srun -n8 sleep 100 & until squeue -hs | grep -q .; do sleep 0.1; done
+        relaycp push -q file /srv/; status=$?; kill $!; wait; exit $status' -n8 --gpus=8 --mem=500
+    assert_on_nodes file 1 2 3 4
+}
+
+# bats test_tags=slow
+@test "commands get their GPUs beside a step that holds them, and from inside one" {
+    [[ ${SLURM_SYSTEM:-} != debian11 ]] || skip "before Slurm 22.05, steps share only processors"
     echo "$SHARE" | tee share >"$(srv node1)/share"
     cp "$(home head)/relaycp" "$(home node1)/"
     run -0 in_job 'srun -n8 sleep 100 2>/dev/null & until squeue -hs | grep -q .; do sleep 0.1; done
@@ -173,11 +181,11 @@ END
 @test "sbatch reaches all components of a heterogeneous job, with few --ports" {
     echo "$SHARE" | tee share >"$(srv node1)/share"
     cp "$(home head)/relaycp" "$(home node1)/"
-    printf '%s\n' '#!/bin/sh' '#SBATCH -N1 -w node1 --gpus=2 -o /srv/log' '#SBATCH hetjob' '#SBATCH -N3' \
+    printf '%s\n' '#!/bin/sh' '#SBATCH -N1 -w node1 -o /srv/log' '#SBATCH hetjob' '#SBATCH -N3 --gpus=3' \
         '$HOME/relaycp push -q --ports 7000-7001 share /srv/ && $HOME/relaycp run -q -w node1,node4 -- sh /srv/share | sort' >script
     lab run head sbatch -Q --wait script
     assert_on_nodes share 2 3 4
-    assert_equal "$(<"$(srv node1)/log")" $'node1: 0,1 none 1\nnode4: none none 1'
+    assert_equal "$(<"$(srv node1)/log")" $'node1: none none 1\nnode4: 0 none 1'
 }
 
 # bats test_tags=slow
@@ -241,10 +249,8 @@ END
     in_job 'relaycp pipe -- sh -c "touch /srv/began; cat >/srv/file" <feed' --no-kill >"$WORK/out" 2>&1 3>&- &
     exec 4>feed
     for node in $(lab hosts); do eventually test -e "$(srv "$node")/began"; done
-    # Each connection that node2 closes now ends with a reset, as those of a rebooted node do.
-    ip netns exec "$LAB-node2" nft 'add table inet resets
-        add chain inet resets out { type filter hook output priority 0; }
-        add rule inet resets out tcp flags fin tcp flags set rst'
+    # A node that has rebooted resets its connections. ss can do so if the kernel lets it.
+    ip netns exec "$LAB-node2" ss --kill --tcp state established
     lab crash node2
     lab root head scontrol update NodeName=node3 State=DOWN Reason=lost
     eventually has_no_process node3
@@ -252,7 +258,6 @@ END
     exec 4>&-
     wait $! || (($? == 1))
     lab root head scontrol update NodeName=node2 State=DOWN Reason=lost
-    lab mend node2
     lab reboot node3
     revive node2
     run cat "$WORK/out"

@@ -23,14 +23,16 @@ teardown() {
 
 # push_to_sixteen RELEASE
 push_to_sixteen() {
-    start_slurm_lab 16 DebugFlags=Steps
+    start_slurm_lab 16
     cd "$(srv head)" || return
     random_file file $((2 * MIB))
     run -0 in_job 'srun --version && relaycp push -q file /srv/ && count_steps' -N16 --gpus=20
     assert_line --index 0 --partial " $1."
     assert_line --index 1 '1 steps'
     assert_on_nodes file {1..16}
-    run -0 lab root head grep 'StepId=0 node\[1-16\]' /run/slurm/slurmctld.log
+    run -0 in_job 'relaycp run -q -- squeue --noheader --steps --job="$SLURM_JOB_ID" --format="%j %N" |
+        sed -n "s/^node1: //p"' -N16 --gpus=20
+    assert_output 'relaycp node[1-16]'
 }
 
 run_lab_tests() { bats --tap "$PROJECT/tests/e2e/lab_slurm.bats" 3>&-; }

@@ -46,7 +46,8 @@ static const char *describe_step(const char *id, const char *records, const char
     for (size_t i = 0; i < hosts.hosts.count; i++)
         nodes[i] = &hosts.hosts.items[i];
     slurm_srun_put(&arguments, &settings,
-                   &(struct slurm_request){&job, nodes, hosts.hosts.count, "true", 7000, SECOND});
+                   &(struct slurm_request){&job, nodes, hosts.hosts.count, "true", 7000,
+                                           &(struct launch_options){.runs_commands = true}});
     for (struct reader reader = reader_over(buffer_span(&arguments)); reader.left > 0;) {
         const char *word = wire_get_string(&reader);
 
