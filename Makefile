@@ -16,6 +16,8 @@ BUILD := build
 endif
 CFLAGS ?= -O2
 PREFIX ?= /usr/local
+# conda's pkg-config would look for its libraries there.
+unexport PREFIX
 LIBDIR ?= $(PREFIX)/lib
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 READELF ?= $(shell $(CC) -print-prog-name=readelf)
@@ -62,8 +64,11 @@ ask_pkg_config = $(shell $(PKG_CONFIG) $1 2>/dev/null)
 MODULE_FLAGS := $(patsubst -I%,-isystem %,$(call ask_pkg_config,--cflags $(MODULES)))
 OWN_CPPFLAGS += $(MODULE_FLAGS)
 API_LIBS := $(call ask_pkg_config,--libs $(API_MODULES)) -ldl
+MODULE_LIBS := $(call ask_pkg_config,--libs $(MODULES))
 # In conda, GNU libiconv's header takes the place of glibc's.
-LIBS := $(call ask_pkg_config,--libs $(MODULES)) $(if $(call declares,iconv.h,libiconv_open),-liconv) -ldl
+LIBS := $(MODULE_LIBS) $(if $(call declares,iconv.h,libiconv_open),-liconv) -ldl
+# If pkg-config has failed, the check runs again and says why, even after an earlier build.
+.PHONY: $(if $(MODULE_LIBS),,$(BUILD)/requirements-met)
 else
 $(error LINKAGE is static or shared)
 endif
