@@ -39,7 +39,7 @@ COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,-z,relro,-z,now $(LDFLAGS)
 LINK_PARTLY = $(CC) $(LDFLAGS) -r -nostdlib -Wl,--no-gc-sections
 
-# Returns yes if the header $1 declares $2.
+# Returns yes if the header $1 declares $2, which must not be a macro.
 declares = $(shell $(CC) $(CPPFLAGS) -E -include $1 -x c /dev/null 2>/dev/null | grep -qw $2 && echo yes)
 
 # Returns the path of a library's file, or nothing.
@@ -76,7 +76,7 @@ endif
 KERNELS := $(if $(findstring x86_64,$(TARGET)),avx2 avx512f)
 
 # The RDMA libraries are loaded at run time, so building needs only their headers.
-WITH_VERBS := $(call declares,infiniband/verbs.h,IBV_QPF_GRH_REQUIRED)
+WITH_VERBS := $(call declares,infiniband/verbs.h,IB_UVERBS_QPF_GRH_REQUIRED)
 WITH_FABRIC := $(call declares,rdma/fabric.h,fi_context2)
 LEFT_OUT := $(if $(WITH_VERBS),,verbs) $(if $(WITH_FABRIC),,fabric)
 RDMA_FLAGS := $(if $(WITH_VERBS),-DWITH_VERBS) $(if $(WITH_FABRIC),-DWITH_FABRIC)
@@ -136,12 +136,16 @@ $(EMBEDDED_OBJECTS):
 		-e '$$a ; const size_t SIZE = sizeof NAME - 1;' | $(CC) $(CFLAGS) -fPIC -include stddef.h \
 		-DNAME=$(basename $(@F)) -DSIZE=$(basename $(@F))_size -c -o $@ -x c -
 
-# The stamp's name changes when headers or libraries come or go, and then all is linked anew.
-STAMP := $(BUILD)/features-$(subst $() ,-,$(strip $(LINKAGE) $(AGENTS) $(if $(MUSL),musl) $(LEFT_OUT:%=no-%)))
+# The stamp is written again when headers or libraries come or go, and then all is linked anew.
+FEATURES := $(strip $(LINKAGE) $(AGENTS) $(MUSL) $(RDMA_FLAGS))
+STAMP := $(BUILD)/features
+ifneq ($(shell cat $(STAMP) 2>/dev/null),$(FEATURES))
+.PHONY: $(STAMP)
+endif
 $(BUILD)/transport/builtin.o: OWN_CPPFLAGS += $(RDMA_FLAGS)
 $(BUILD)/transport/builtin.o $(BUILD)/static-loader: $(STAMP)
 $(STAMP): | $(BUILD)/requirements-met
-	@rm -f $(BUILD)/features-* && touch $@
+	@echo '$(FEATURES)' >$@
 
 $(BUILD)/%.o: %.c | $(BUILD)/requirements-met
 	@mkdir -p $(@D)

@@ -57,6 +57,14 @@ sys.exit(not all(file in command for file in carried))' "$BUILD"/{relaycp,agents
     assert_output --partial 'newer than 2.17'
 }
 
+@test "the command is linked anew when what the machine offers changes, and only then" {
+    in_project -q "$(realpath --relative-to "$PROJECT" "$BUILD")/relaycp"
+    for change in WITH_VERBS= WITH_FABRIC= MUSL= AGENTS=native LINKAGE=shared; do
+        run -0 in_project -n "$change"
+        assert_output --regexp '-o [^ ]*/transport/builtin.o .*-o [^ ]*/relaycp '
+    done
+}
+
 @test "BUILD moves the output, unless conda's compiler has set it" {
     folder_of() { env -u MAKEFLAGS -u MAKELEVEL "$@" -s -n -C "$PROJECT" clean; }
     assert_equal "$(folder_of BUILD=x86_64-conda-linux-gnu make)" 'rm -rf build'

@@ -64,6 +64,8 @@ builds_for_all_hosts() {
     assert_regex "$(needed_by build/librelaycp.so)" '^libcrypto( lib(dl|pthread|c)| ld-linux[^ ]*)+$'
     dpkg-deb --fsys-tarfile build/relaycp_*.deb | tar -xO ./usr/bin/relaycp | cmp - build/relaycp
 
+    run -0 build/agents/portable --version
+    assert_line 'transports: verbs fabric tcp tunnel'
     pushes_on "$1" build/relaycp
     for system in glibc2.17 debian11 debian13; do pushes_on "$system" build/agents/portable; done
     pushes_on busybox build/relaycp-static
