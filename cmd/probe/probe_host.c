@@ -98,6 +98,7 @@ static bool run_rank(const struct options *options, struct error *error)
 
     print_line(json_pack("{s{so so so}}", "facts", "interfaces", list_interfaces(), "rdma_ports",
                          list_rdma_ports(), "memlock", find_memlock()));
+    network_own_process();
     if (relaycp_join(&settings, &context) != RELAYCP_OK)
         return FAIL(error, "%s", relaycp_error());
     print_line(json_pack("{si}", "rank", relaycp_rank(context)));

@@ -138,6 +138,18 @@ uint64_t network_machine(void)
     return checksum_of(identity, strlen(identity)).low;
 }
 
+static bool owns_process;
+
+void network_own_process(void)
+{
+    owns_process = true;
+}
+
+bool network_owns_process(void)
+{
+    return owns_process;
+}
+
 static bool open_transport(struct network *network, enum transport_kind kind,
                            const struct transport_options *options, struct error *error)
 {

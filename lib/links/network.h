@@ -63,6 +63,10 @@ uint64_t network_link_rate(const struct network_options *options);
  */
 uint64_t network_machine(void);
 
+/* Declares that this process's ranks are relaycp's own, so the library has no caller to spare. */
+void network_own_process(void);
+bool network_owns_process(void);
+
 /* Without a `carrier` there is no tunnel. Call network_close even if this fails. */
 bool network_open(struct network *network, const struct network_options *options,
                   const struct tunnel_carrier *carrier, struct error *error);

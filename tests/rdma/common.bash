@@ -1,7 +1,7 @@
 # Tests on a Soft-RoCE device. They run inside tests/tools/rdma-vm, where everything is slow.
 # shellcheck shell=bash disable=SC2034
 
-load ../e2e/common
+load "$(realpath "${BASH_SOURCE[0]%/*}/../e2e/common.bash")"
 
 PATIENCE=120
 DEVICE=(--interface rdma0 --timeout "$PATIENCE")

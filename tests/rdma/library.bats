@@ -40,6 +40,12 @@ export RELAYCP_TIMEOUT=$PATIENCE
     assert_output --partial 'see FI_UNIVERSE_SIZE'
 }
 
+# bats test_tags=slow
+@test "a probe is relaycp's own program, so it does set them" {
+    run -0 on 2 probe --transport fabric:verbs "${DEVICE[@]}" --size 256k --iterations 8
+    assert_crossed_the_device $((4 * MIB))
+}
+
 @test "a probe finds the device, and makes remote writes on it" {
     run -0 on 2 probe --json --transport verbs "${DEVICE[@]}" --method rma --size 256k --iterations 8
     assert_equal "$(field '.hosts[0].rdma_ports[0] | "\(.device) \(.port) \(.active)"')" 'rxe0 1 true'

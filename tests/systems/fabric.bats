@@ -70,8 +70,10 @@ setup() {
     assert_line --regexp '^failed +debian13a .* set FI_OFI_RXM_ENABLE_DYN_RBUF=0 at both'
 }
 
-@test "ranks on 1.17 and 2.x meet with the documented variable" {
+@test "ranks on 1.17 and 2.x name the variable that they need, and meet with it" {
     cp "$BUILD/tests/scenarios" .
+    RELAYCP_LOG=warn RELAYCP_TIMEOUT=15 run -1 on_systems debian12a,debian13b run --transport fabric -- "$PWD/scenarios" order
+    assert_line --regexp 'cannot reach rank .* set FI_OFI_RXM_ENABLE_DYN_RBUF=0 at both'
     on_systems debian12a,debian13b run --transport fabric -- env FI_OFI_RXM_ENABLE_DYN_RBUF=0 \
         "$PWD/scenarios" order slots broadcasts signals environment
 }
@@ -80,7 +82,8 @@ setup() {
     old=${XDG_CACHE_HOME:-$HOME/.cache}/relaycp-tests/rdma-core-28
     [[ -e $old/lib/libibverbs.so.1 ]] || micromamba create -q -y -p "$old" --override-channels -c conda-forge rdma-core=28.9
     cd "$PROJECT"
-    run -0 tests/tools/rdma-vm --timeout 1500 -- env BUILD="$BUILD" BATS_LIB_PATH="$BATS_LIB_PATH" RDMA_CORE_28="$old/lib" \
-        ROOT_debian11="$ROOT_debian11" ROOT_debian13="$ROOT_debian13" bats --tap tests/systems/in_vm/rdma.bats
+    run tests/tools/rdma-vm --timeout 1500 -- env BUILD="$BUILD" BATS_LIB_PATH="$BATS_LIB_PATH" RDMA_CORE_28="$old/lib" \
+        ROOT_debian11="$ROOT_debian11" ROOT_debian13="$ROOT_debian13" "$BATS_ROOT/bin/bats" --tap tests/systems/in_vm/rdma.bats
+    assert_success
     assert_line 1..3
 }

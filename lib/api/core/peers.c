@@ -322,6 +322,9 @@ static void on_down(void *argument, host_id host, const char *cause)
     struct peers *peers = argument;
     const struct peer *peer = &peers->by_rank[host];
 
+    /* A wait for the rank may time out before the dialling does, and then cannot name the cause. */
+    if (peer->state == PEER_OPENING)
+        log_line(RELAYCP_LOG_WARN, peers->context->rank, "cannot reach rank %u: %s", host, cause);
     /* While this rank leaves, a link that drops is the answer to its farewell, and no death. */
     if (peer->state == PEER_UP)
         record_departure(peers, (int)host, peers->leaving, cause);

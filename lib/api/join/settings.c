@@ -29,13 +29,6 @@ static const struct {
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
 };
 
-static bool runs_in_command;
-
-void settings_run_in_command(void)
-{
-    runs_in_command = true;
-}
-
 /* Returns `given`, or else the value of `variable`. Returns NULL if both are missing or empty. */
 static const char *given_or(const char *given, const char *variable)
 {
@@ -117,7 +110,7 @@ static bool choose_network(const relaycp_options *options, struct settings *sett
     const char *traffic_class = given_or(NULL, "RELAYCP_TRAFFIC_CLASS");
     const char *service_level = given_or(NULL, "RELAYCP_SERVICE_LEVEL");
 
-    network->transport.in_library = !runs_in_command;
+    network->transport.in_library = !network_owns_process();
     network->transport.interface = given_or(options->interface, "RELAYCP_INTERFACE");
     network->transport.local = text_has_prefix(point, "127.0.0.1:") ||
                                text_has_prefix(point, "localhost:") || settings->size == 1;

@@ -20,9 +20,6 @@ struct settings {
     bool encrypt;
 };
 
-/* Says that the ranks of this process are relaycp's own, so there is no caller to be spared. */
-void settings_run_in_command(void);
-
 bool settings_resolve(const relaycp_options *options, struct settings *settings,
                       struct error *error);
 
