@@ -15,8 +15,7 @@
 #ifndef RENAME_EXCHANGE
 #define RENAME_EXCHANGE 2
 #endif
-#ifndef F_OFD_GETLK
-#define F_OFD_GETLK 36
+#ifndef F_OFD_SETLK
 #define F_OFD_SETLK 37
 #endif
 #ifndef O_TMPFILE

@@ -89,6 +89,24 @@ END
     assert_nothing_hidden
 }
 
+# That happens where one host exports its disk to another.
+@test "jobs on an old and a new kernel keep each other out of one folder" {
+    for kernels in old_kernel/env env/old_kernel; do
+        rm -rf hosts
+        wrap_host n1 "${kernels%/*}"
+        start_fed 1 push --agent ./agent --block-size 64K - copy
+        cat tree/large >&4
+        await_blocks n1
+        AS=("${kernels#*/}")
+        run -1 on 1 push tree/sub/1 copy
+        assert_output --partial 'another push is writing there'
+        exec 4>&-
+        await_job
+        assert_success
+        assert_copies 1 tree/large copy
+    done
+}
+
 @test "--delete leaves mount points alone, also those of the same disk" {
     require_root
     mkdir -p hosts/n1/dest/{bound,closed,other,plain} precious secret

@@ -35,18 +35,23 @@ enum kernel_lock {
     KERNEL_LOCK_UNSURE, /* It is not held here, which says nothing of other hosts. */
 };
 
-static enum kernel_lock ask_kernel(int folder, const char *name)
+/*
+ * A disk that is local here may be exported to a holder whose lock never reaches it, and its record
+ * then says so. F_GETLK, unlike F_OFD_GETLK, works before Linux 3.15, and sees the same locks.
+ */
+static enum kernel_lock ask_kernel(int folder, const char *name, const struct lock_record *holder)
 {
     int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     enum kernel_lock state = KERNEL_LOCK_FREE;
 
-    if (fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) < 0)
+    if (fd >= 0 && fcntl(fd, F_GETLK, &whole) < 0)
         state = KERNEL_LOCK_UNSURE;
     else if (fd >= 0 && whole.l_type != F_UNLCK)
         state = KERNEL_LOCK_HELD;
     else if (fd >= 0)
-        state = file_system_of(fd).is_local ? KERNEL_LOCK_FREE : KERNEL_LOCK_UNSURE;
+        state = file_system_of(fd).is_local && !holder->has_heartbeat ? KERNEL_LOCK_FREE
+                                                                      : KERNEL_LOCK_UNSURE;
     io_close(&fd);
     return state;
 }
@@ -59,7 +64,7 @@ bool lock_has_holder(int folder, uint32_t lock_id)
 
     if (!lock_record_read(folder, lock_id, false, &first))
         return false;
-    while ((state = ask_kernel(folder, file_name(lock_id).text)) == KERNEL_LOCK_UNSURE &&
+    while ((state = ask_kernel(folder, file_name(lock_id).text, &first)) == KERNEL_LOCK_UNSURE &&
            clock_now() < deadline) {
         (void)usleep(HEARTBEAT_POLL); /* A shorter sleep only means another round. */
         if (!lock_record_read(folder, lock_id, false, &later))
@@ -115,6 +120,7 @@ static int open_lock_file(struct lock *lock, bool *created)
                      (found.job != abandoned.job || found.host != abandoned.host));
     if (lock->is_busy)
         return -1;
+    lock->last_holder_may_live = abandoned.has_heartbeat;
     fd = openat(folder, name.text, flags);
     lock->is_busy = fd < 0 && (errno == ENOENT || errno == ESTALE || errno == EAGAIN);
     return fd;
@@ -189,6 +195,14 @@ static void stop_heartbeat(struct lock *lock)
     lock->has_heartbeat = false;
 }
 
+static bool sign(const struct lock *lock, const struct lock_record *record, bool has_heartbeat)
+{
+    struct lock_record own = *record;
+
+    own.has_heartbeat = has_heartbeat;
+    return lock_record_write(lock->fd, &own);
+}
+
 static bool acquire(struct lock *lock, const struct lock_record *record, struct error *error)
 {
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -210,8 +224,9 @@ static bool acquire(struct lock *lock, const struct lock_record *record, struct 
         (void)unlinkat(lock->folder, file_name(lock->id).text, 0); /* Or it stays in the way. */
     if (names == 0 || is_linked)
         return fail_as_taken(lock, error);
-    lock->is_signed = lock_record_write(lock->fd, record);
-    if (locked && file_system_of(lock->fd).is_local)
+    bool needs_heartbeat = !locked || !file_system_of(lock->fd).is_local;
+    lock->is_signed = sign(lock, record, needs_heartbeat);
+    if (!needs_heartbeat)
         return true;
 
     /* Several may have found it abandoned at once. The last to sign keeps it. */
@@ -240,7 +255,7 @@ bool lock_take(struct lock *lock, int folder, uint32_t lock_id, const struct loc
 
 bool lock_amend(const struct lock *lock, const struct lock_record *record, struct error *error)
 {
-    return !lock->is_signed || lock_record_write(lock->fd, record) ||
+    return !lock->is_signed || sign(lock, record, lock->has_heartbeat) ||
            FAIL_ERRNO(error, "cannot write there");
 }
 

@@ -14,6 +14,7 @@ enum {
     HEADER_SIZE = SIGNATURE_SIZE + 16, /* The heartbeat, the flags and a count follow the text. */
     FLAG_BRIEF = 1,
     FLAG_NAMES_ONLY = 2,
+    FLAG_HAS_HEARTBEAT = 4,
 };
 
 bool scope_add(struct scope *scope, const char *name, struct error *error)
@@ -70,7 +71,8 @@ bool lock_record_write(int fd, const struct lock_record *record)
     buffer_append(&bytes, signature, sizeof signature);
     wire_put_u64(&bytes, record->heartbeat);
     wire_put_u32(&bytes, (uint32_t)((record->brief ? FLAG_BRIEF : 0) |
-                                    (scope->whole ? 0 : FLAG_NAMES_ONLY)));
+                                    (scope->whole ? 0 : FLAG_NAMES_ONLY) |
+                                    (record->has_heartbeat ? FLAG_HAS_HEARTBEAT : 0)));
     wire_put_u32(&bytes, (uint32_t)count);
     for (size_t i = 0; i < count; i++)
         wire_put_u64(&bytes, scope->hashes.items[i]);
@@ -132,6 +134,7 @@ bool lock_record_read(int folder, uint32_t lock_id, bool with_scope, struct lock
         uint32_t flags = wire_get_u32(&reader),
                  count = wire_get_bounded(&reader, 0, SCOPE_NAMES_MAX);
         record->brief = flags & FLAG_BRIEF;
+        record->has_heartbeat = flags & FLAG_HAS_HEARTBEAT;
         record->scope.whole = !with_scope || !(flags & FLAG_NAMES_ONLY) || reader.failed ||
                               !read_hashes(fd, count, &record->scope);
     }

@@ -28,6 +28,7 @@ struct lock_record {
     uint64_t job;
     uint32_t host;
     char name[SIGNATURE_SIZE]; /* Who runs the job, or "" if no holder has written it. */
+    bool has_heartbeat; /* The holder does not rely on the kernel's lock alone. lock.c sets this. */
     uint64_t heartbeat;
     bool brief; /* Others wait until the holder releases the lock, or clears this to keep it. */
     struct scope scope;
