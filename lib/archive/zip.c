@@ -303,7 +303,8 @@ static void adopt_unicode_name(uint8_t *header)
         return;
 
     size_t new_length = field.length - UNICODE_NAME;
-    if (total - new_length > UINT16_MAX)
+    if (total - new_length > UINT16_MAX ||
+        !text_is_utf8((struct span){field.data + UNICODE_NAME, new_length}))
         return;
     memcpy(name + total, field.data + UNICODE_NAME, new_length);
     memmove(name + new_length, extra.data, before + LABEL_SIZE);

@@ -184,8 +184,9 @@ END
 import struct, zipfile, zlib
 with zipfile.ZipFile('names.zip', 'w') as archive:
     for first, crc_of, second in (('a', 'a', 'd\u00e9j\u00e0\\' + 'longer' * 9), ('shorter' * 9, 'shorter' * 9, '\u00df'),
-                                  ('renamed', 'other', 'st\u00e4le'), ('caf\u00e9\\plain', '', '')):
-        field = struct.pack('<BI', 1, zlib.crc32(crc_of.encode())) + second.encode()
+                                  ('renamed', 'other', 'st\u00e4le'), ('caf\u00e9\\plain', '', ''),
+                                  ('sound', 'sound', 'bad\udcff')):
+        field = struct.pack('<BI', 1, zlib.crc32(crc_of.encode())) + second.encode(errors='surrogateescape')
         entry = zipfile.ZipInfo(first)
         entry.create_system = 0
         entry.extra = (struct.pack('<HH3s', 0xcafe, 3, b'abc') + struct.pack('<HH', 0x7075, len(field)) + field +
@@ -194,8 +195,8 @@ with zipfile.ZipFile('names.zip', 'w') as archive:
 END
     on 1 push --extract names.zip names
     cd hosts/n1/names
-    assert_equal "$(cat déjà/longer* ß renamed café/plain)" "a$(printf 'shorter%.0s' {1..9})renamedcafé\\plain"
-    assert_equal "$(find . -type f -printf '%Ts\n' | xargs)" '1000000001 1000000001 1000000001 1000000001'
+    assert_equal "$(cat déjà/longer* ß renamed café/plain sound)" "a$(printf 'shorter%.0s' {1..9})renamedcafé\\plainsound"
+    assert_equal "$(find . -type f -printf '%Ts\n' | xargs)" '1000000001 1000000001 1000000001 1000000001 1000000001'
 }
 
 @test "a cut zip is not mistaken for a zip inside it" {

@@ -147,16 +147,6 @@ static bool exists_in_lower_case(int folder, const char *path)
     return kernel_may_access(folder, lower, F_OK);
 }
 
-static bool is_utf8(const char *path)
-{
-    struct buffer text = {0};
-
-    text_put_utf8(&text, span_of(path));
-    bool unchanged = text.failed || text.length == strlen(path);
-    buffer_free(&text);
-    return unchanged;
-}
-
 /* Returns what looks odd about a name, or NULL. It is not mended, since it may be meant so. */
 static const char *explain_missing(int folder, const char *path)
 {
@@ -166,7 +156,7 @@ static const char *explain_missing(int folder, const char *path)
         return "an extra blank after the checksum counts as part of the name";
     if (strstr(path, NO_BREAK_SPACE))
         return "the name holds a no-break space";
-    if (!is_utf8(path))
+    if (!text_is_utf8(span_of(path)))
         return "the name is not UTF-8; the list may be in another encoding";
     if (exists_in_lower_case(folder, path))
         return "letter case counts, and the name exists in lower case";
