@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # --launcher kubectl, docker and podman, against a stand-in for those commands.
 # tests/systems/kubernetes.bats and containers.bats run the real ones.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2028
 
 load common
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # A real Docker engine and a real Podman, each on a machine of its own. Every test tries both.
-# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154,SC2317
 
 load ../e2e/common
 load containers
@@ -10,7 +10,7 @@ with_each_engine() {
     for engine in docker podman; do
         echo "with $engine:"
         export LAB=$engine$LAB_SUFFIX
-        [[ ! -d $(machine dir) ]] || cd "$(machine dir)"
+        [[ ! -d $(machine dir) ]] || cd "$(machine dir)" || return
         "$1"
     done
 }
