@@ -101,6 +101,7 @@ static bool start_coordinator(struct job *job, struct error *error)
                        .compress = request->compress,
                        .sums_only = payload->sums_only},
             .fallback = payload->fallback,
+            .waits_for_all = job_sends_once(request),
             .report_interval = job->setup.report_interval,
             .trouble_limit = job->setup.timeout,
             .silence_limit = job->setup.timeout,

@@ -130,11 +130,21 @@ static inline bool job_is_tunnelled(const struct job_request *request)
     return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
 }
 
+/*
+ * Whether the launcher must send each block only once, since it may have to go through a cluster's
+ * API server. A tree may start with two copies, and so may a host that joins a chain at its head.
+ */
+static inline bool job_sends_once(const struct job_request *request)
+{
+    return request->launch.method == LAUNCH_KUBECTL;
+}
+
 /* Returns SCHEDULE_KINDS if it is to be chosen. Hosts cannot relay to each other by tunnels. */
 static inline enum schedule_kind job_schedule(const struct job_request *request)
 {
     return job_is_tunnelled(request)  ? SCHEDULE_SEQUENTIAL
            : request->schedule_forced ? request->schedule
+           : job_sends_once(request)  ? SCHEDULE_CHAIN
                                       : SCHEDULE_KINDS;
 }
 

@@ -37,6 +37,18 @@ count_traffic() {
     echo "the laptop sent $sent bytes and received $received"
 }
 
+# Packets have headers, and each login costs a little, but a second copy would cost more.
+assert_one_copy() { ((sent > $1 && sent < $1 * 3 / 2)); }
+
+limit_laptop() { machine laptop tc qdisc replace dev eth0 root tbf rate "$1" burst 256kb latency 1s; }
+
+# isolate_pods on|off
+isolate_pods() {
+    machine run ip -json link show master cni0 |
+        jq -r --arg state "$1" '.[] | "link set \(.ifname) type bridge_slave isolated \($state)"' |
+        machine run ip -batch -
+}
+
 setup_file() {
     ((EUID == 0)) || return 0
     export LAB=pods$$
@@ -60,6 +72,7 @@ teardown() {
     ((EUID == 0)) || return 0
     local left pod
     eventually machine_is_idle || left=$(job_processes)
+    limit_laptop 10gbit
     kubectl delete pods --all-namespaces -l app!=worker --now >/dev/null
     for pod in worker-{0..2}; do kubectl exec "$pod" -- rm -rf /data; done
     find "$(machine dir)" -mindepth 1 -maxdepth 1 ! -name bin -exec rm -r {} +
@@ -118,32 +131,45 @@ teardown() {
     assert_output --regexp '^failed +bare-\[0-1\] +no private folder can hold .*; mount a volume at /tmp, or'
 }
 
-@test "the API server carries one copy of the data, and with a cold cache one of the agent" {
-    local number size=$((40 * MIB)) agent
-    for number in {0..5}; do make_pod "cold-$number" busybox cold; done
+@test "with a cold cache the API server carries one agent, and then one copy of a small file" {
+    local number size=$((MIB / 2)) agent
+    for number in {0..7}; do make_pod "cold-$number" busybox cold; done
     await_pods -l app=cold
-    random_file folder/large "$size"
+    echo data >folder/large
+    # The link is slow, so that every pod has been entered while the agent is still on its way.
+    limit_laptop 8mbit
     count_traffic on_laptop push --selector app=cold folder /data/
-    assert_in_pods folder cold-{0..5}
+    assert_in_pods folder cold-{0..7}
     agent=$(kubectl exec cold-0 -- sh -c 'cat ~/.cache/relaycp/relaycp-* | wc -c')
-    ((sent > size + agent && sent < size + 2 * agent && received < size / 20))
+    assert_one_copy "$agent"
     random_file folder/large "$size"
     count_traffic on_laptop push --selector app=cold folder /data/
-    assert_in_pods folder cold-{0..5}
-    ((sent > size && sent < size + size / 20 && received < size / 20))
+    assert_in_pods folder cold-{0..7}
+    assert_one_copy "$size"
 }
 
-@test "the API server carries one copy of a small file too, and over a slow link" {
-    local size
+@test "the API server carries one copy over a fast link or a slow one, and if the first pod is late" {
+    local rate size=$((24 * MIB))
     on_laptop push -q --selector app=worker folder /data/
-    machine laptop tc qdisc add dev eth0 root tbf rate 20mbit burst 128kb latency 50ms
-    for size in $MIB $((30 * MIB)); do
+    printf '#!/bin/sh\ncase $* in *worker-0*) sleep 8 ;; esac\nexec kubectl "$@"\n' >late
+    chmod +x late
+    for rate in 20mbit 10gbit; do
+        limit_laptop "$rate"
         random_file folder/large "$size"
-        count_traffic on_laptop push --selector app=worker folder /data/
+        count_traffic on_laptop push -e ./late --selector app=worker folder /data/
         assert_in_pods folder worker-{0..2}
-        ((sent > size && sent < size + size / 10 + MIB / 4))
+        assert_one_copy "$size"
+        ((received < size / 10))
     done
-    machine laptop tc qdisc del dev eth0 root
+}
+
+@test "pods that cannot reach each other get a copy each, with a warning" {
+    isolate_pods on
+    run on_laptop push --selector app=worker folder /data/
+    isolate_pods off
+    assert_success
+    assert_line --partial 'no other host could be reached, so the launcher sent to each'
+    assert_in_pods folder worker-{0..2}
 }
 
 @test "a launcher that has a route to the pods connects to them directly" {
