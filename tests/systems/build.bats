@@ -58,8 +58,8 @@ assert_only_the_api_is_exported() {
 }
 
 builds_for_all_hosts() {
-    within "$(build_root "$1")" 'build all static deb; use_libraries'
-    assert_equal "$(grep -v '^dpkg-deb: building' said)" ''
+    within "$(build_root "$1")" 'build all static; make -s deb; use_libraries'
+    assert_equal "$(<said)" ''
     assert_only_the_api_is_exported
     assert_regex "$(needed_by build/librelaycp.so)" '^libcrypto( lib(dl|pthread|c)| ld-linux[^ ]*)+$'
     dpkg-deb --fsys-tarfile build/relaycp_*.deb | tar -xO ./usr/bin/relaycp | cmp - build/relaycp

@@ -142,10 +142,15 @@ static bool deliver(struct inbox *inbox, relaycp_request *request, struct envelo
 }
 
 /* A receive must fail if its senders leave, and only a duplex link to them brings that news. */
-static void connect_senders(const relaycp_request *request)
+static void connect_sender(const relaycp_request *request)
 {
     if (request->message.rank != RELAYCP_ANY_RANK)
         peers_connect(request->context->peers, request->message.rank);
+}
+
+static void connect_senders(const relaycp_request *request)
+{
+    connect_sender(request);
     for (size_t i = 0; i < request->source_count; i++)
         peers_connect(request->context->peers, request->sources[i]);
 }
@@ -174,7 +179,7 @@ relaycp_status inbox_peek(struct inbox *inbox, int rank, uint64_t tag, relaycp_m
 
     if (envelope && message)
         *message = (relaycp_message){envelope->rank, tag, envelope->length, NULL};
-    connect_senders(&receive);
+    connect_sender(&receive);
     if (failure)
         return api_error_report(failure);
     return envelope ? RELAYCP_OK : RELAYCP_PENDING;
