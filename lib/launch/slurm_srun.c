@@ -5,6 +5,10 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "hosts/fold.h"
+
+/* Linux takes no argument of 128 KiB or more. */
+#define PLAIN_LIST_MAX (100 * KIB)
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
@@ -72,16 +76,31 @@ static void put_task(struct buffer *arguments, const struct slurm_request *reque
         buffer_printf(arguments, "%s%c%u%c", slurm_dial_script, '\0', request->port, '\0');
 }
 
-/* Appends the part of the step that lies in one component, if any does. */
-static void put_component(struct buffer *arguments, const struct slurm_request *request,
-                          const struct slurm_component *component, bool *is_first)
+/* Old releases of Slurm cannot read every folded list, so the names are folded only if need be. */
+static void put_node_list(struct buffer *arguments, const char *const *names, size_t count)
 {
-    struct buffer names = {0};
+    size_t start = arguments->length;
+
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(arguments, "%s%s", i > 0 ? "," : "--nodelist=", names[i]);
+    if (arguments->length - start > PLAIN_LIST_MAX) {
+        arguments->length = start + strlen("--nodelist=");
+        fold_names(arguments, names, count);
+    }
+    wire_put_u8(arguments, 0);
+}
+
+/* Appends the part of the step that lies in one component, if any does. `names` is scratch space.
+ */
+static void put_component(struct buffer *arguments, const struct slurm_request *request,
+                          const struct slurm_component *component, const char **names,
+                          bool *is_first)
+{
     size_t count = 0;
 
     for (size_t i = 0; i < request->count; i++)
         if (slurm_job_find(request->job, request->nodes[i]) == component)
-            buffer_printf(&names, "%s%s", count++ > 0 ? "," : "", request->nodes[i]->machine);
+            names[count++] = request->nodes[i]->machine;
     if (count == 0)
         return;
     wire_put_string(arguments, *is_first ? "srun" : ":");
@@ -89,11 +108,8 @@ static void put_component(struct buffer *arguments, const struct slurm_request *
     if (request->job->components.count > 1)
         buffer_printf(arguments, "--het-group=%u%c", component->group, '\0');
     buffer_printf(arguments, "--nodes=%zu%c--ntasks=%zu%c", count, '\0', count, '\0');
-    /* The names of a very large job would not fit in one argument. */
     if (count < component->nodes.hosts.count)
-        buffer_printf(arguments, "--nodelist=%s%c", buffer_text(&names), '\0');
-    arguments->failed |= names.failed;
-    buffer_free(&names);
+        put_node_list(arguments, names, count);
     put_gres(arguments, component, request->options->runs_commands);
     put_options(arguments, request);
     put_task(arguments, request);
@@ -103,13 +119,14 @@ static void put_component(struct buffer *arguments, const struct slurm_request *
  * srun takes some ninety variables for options, and each release adds more. They describe the
  * user's own steps, and would spoil this one. So it sees only those that lead to the job.
  */
-static bool is_hidden(const char *variable)
+static bool is_hidden(const char *variable, const struct slurm_job *job)
 {
     static const char *const needed[] = {
-        "SLURM_CONF=",    "SLURM_CONF_SERVER=", "SLURM_CLUSTERS=", "SLURM_WORKING_CLUSTER=",
-        "SLURM_JWT=",     "SLURM_SACK_",        "SLURM_STEPMGR=",  "SLURM_JOB_ID=",
-        "SLURM_HET_SIZE="};
+        "SLURM_CONF=", "SLURM_CONF_SERVER=", "SLURM_CLUSTERS=", "SLURM_WORKING_CLUSTER=",
+        "SLURM_JWT=",  "SLURM_SACK_",        "SLURM_STEPMGR=",  "SLURM_JOB_ID="};
 
+    if (text_has_prefix(variable, "SLURM_HET_SIZE="))
+        return job->components.count == 1;
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         if (text_has_prefix(variable, needed[i]))
             return false;
@@ -126,7 +143,7 @@ static void put_settings(struct buffer *settings, const struct slurm_job *job)
     for (char **variable = environ; *variable; variable++) {
         int length = (int)strcspn(*variable, "=");
 
-        if (!is_hidden(*variable))
+        if (!is_hidden(*variable, job))
             continue;
         buffer_printf(settings, "%.*s%cRELAYCP_HIDDEN_%s%c", length, *variable, '\0', *variable,
                       '\0');
@@ -146,9 +163,12 @@ static void put_settings(struct buffer *settings, const struct slurm_job *job)
 void slurm_srun_put(struct buffer *arguments, struct buffer *settings,
                     const struct slurm_request *request)
 {
+    const char **names = calloc(request->count, sizeof *names);
     bool is_first = true;
 
-    for (size_t i = 0; i < request->job->components.count; i++)
-        put_component(arguments, request, &request->job->components.items[i], &is_first);
+    arguments->failed |= !names;
+    for (size_t i = 0; names && i < request->job->components.count; i++)
+        put_component(arguments, request, &request->job->components.items[i], names, &is_first);
+    free(names);
     put_settings(settings, request->job);
 }

@@ -37,6 +37,10 @@
 /* Slurm records a step as cancelled unless srun sees it end. */
 #define EXIT_PATIENCE SECOND
 
+enum {
+    FEW_STRAGGLERS = 2
+};
+
 enum task_state {
     TASK_ABSENT, /* The node is not in the step, or its task has connected and ended. */
     TASK_AWAITED,
@@ -151,23 +155,29 @@ static void release_tasks(struct slurm_step *step)
     }
 }
 
-static void warn_of_tasks_that_cannot_dial(const struct slurm_step *step)
+/* Warns of the tasks that have not started if `awaited` is set, and else of those that cannot dial.
+ */
+static void warn_of_own_steps(const struct slurm_step *step, bool awaited)
 {
     const char **labels = calloc(step->config.count, sizeof *labels);
     struct buffer text = {0};
     size_t count = 0;
 
     for (struct task *task = NULL; (task = next_member(step, task));)
-        if (labels && (task->state == TASK_DIALLING || task->state == TASK_STUCK))
+        if (labels && task->state != TASK_HELD && (task->state == TASK_AWAITED) == awaited)
             labels[count++] = step->config.hosts[index_of(step, task)].label;
     if (count > 0) {
         fold_names(&text, labels, count);
-        buffer_printf(&text,
-                      ": cannot connect to port %u of the launcher (%s), so each takes a job step "
-                      "of its own; one step for all needs bash on the nodes, and --ports that they "
-                      "can reach here",
-                      step->listener.port,
-                      *step->obstacle.text ? step->obstacle.text : "no answer");
+        if (awaited)
+            buffer_printf(&text, ": no task started in time (see --timeout), so each takes a job "
+                                 "step of its own");
+        else
+            buffer_printf(
+                &text,
+                ": cannot connect to port %u of the launcher (%s), so each takes a job step "
+                "of its own; one step for all needs bash on the nodes, and --ports that they "
+                "can reach here",
+                step->listener.port, *step->obstacle.text ? step->obstacle.text : "no answer");
         step->config.events.warned(step->config.events.context, buffer_text(&text));
     }
     buffer_free(&text);
@@ -194,7 +204,8 @@ static void decide(struct slurm_step *step)
             error_set(&cause, "srun ended without a word");
         fail_all(step, &cause);
     } else {
-        warn_of_tasks_that_cannot_dial(step);
+        warn_of_own_steps(step, true);
+        warn_of_own_steps(step, false);
         for (struct task *task = NULL; (task = next_member(step, task));)
             if (task->state != TASK_HELD)
                 leave_out(step, task);
@@ -211,7 +222,10 @@ static micros choose_patience(const struct slurm_step *step)
         return NAMING_PATIENCE;
     if (step->counts[TASK_AWAITED] == count_members(step))
         return timeout + TIMEOUT_MARGIN;
-    /* The stragglers then have the whole timeout again, in steps of their own. */
+    /* Stragglers then have the whole timeout again, in steps of their own. Many steps would hurt.
+     */
+    if (step->counts[TASK_AWAITED] > FEW_STRAGGLERS)
+        return MAX(timeout, DIAL_PATIENCE);
     if (step->counts[TASK_AWAITED] > 0)
         return MAX(timeout / 2, DIAL_PATIENCE);
     return step->counts[TASK_DIALLING] > 0 ? DIAL_PATIENCE : 0;

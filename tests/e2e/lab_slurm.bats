@@ -130,6 +130,15 @@ node4: none none 2
 END
 }
 
+@test "a job that is submitted from a heterogeneous one takes its own nodes" {
+    echo data | tee file >"$(srv node3)/source"
+    cp "$(home head)/relaycp" "$(home node3)/"
+    in_job 'sbatch -Q --wait -N2 -w node3,node4 -o /srv/log --wrap "\$HOME/relaycp push source /srv/file"' \
+        -N1 -w node1 : -N1 -w node2
+    assert_on_nodes file 3 4
+    [[ ! -e $(srv node1)/file ]]
+}
+
 @test "variables that srun takes for options spoil nothing, and commands see the job's but no task's" {
     run -0 in_job 'export SLURM_DEBUG=1 SRUN_OUTPUT=/dev/null SRUN_ERROR=/dev/null SLURM_STDERRMODE=/dev/null \
         SLURM_TASK_PROLOG=/bin/false SLURM_GRES=absent:1 SLURM_MEM_PER_NODE=1T SLURM_EXACT=1 SLURM_SITE="a  \$(b)"
