@@ -107,7 +107,8 @@ static bool go_home(const char *destination, struct error *error)
     const char *home = getenv(getenv(LOGIN_HOME_VARIABLE) ? LOGIN_HOME_VARIABLE : "HOME");
 
     if (home && chdir(home) == 0)
-        return setenv("PWD", home, 1) == 0 || FAIL_MEMORY(error);
+        return (setenv("PWD", home, 1) == 0 && unsetenv(LOGIN_HOME_VARIABLE) == 0) ||
+               FAIL_MEMORY(error);
     if (*destination && *destination != '/')
         return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
     return chdir("/") == 0 || FAIL_ERRNO(error, "/");

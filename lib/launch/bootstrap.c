@@ -21,15 +21,42 @@ enum {
 };
 
 /*
- * The whole bootstrap runs as root, so it takes only a cache folder that is root's own. The options
- * keep it from making one among the user's files, whatever variables sudo is set to pass on.
+ * The whole bootstrap runs as root, so it takes only a cache folder that is root's own. Whatever
+ * variables sudo is set to pass on, it must neither make that folder among the user's files, nor
+ * find its tools there.
  */
 void bootstrap_put_command(struct buffer *command, bool sudo)
 {
     static const char as_root[] =
-        "sudo -n -H env -u XDG_CACHE_HOME -u XDG_RUNTIME_DIR " LOGIN_HOME_VARIABLE "=\"$HOME\" ";
+        "sudo -n -H /usr/bin/env -u XDG_CACHE_HOME -u XDG_RUNTIME_DIR "
+        "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin " LOGIN_HOME_VARIABLE
+        "=\"$HOME\" ";
 
     buffer_printf(command, "exec %s%s", sudo ? as_root : "", bootstrap_command + strlen("exec "));
+}
+
+bool bootstrap_explain_sudo(const char *error_text, struct error *error)
+{
+    static const struct {
+        const char *symptom;
+        const char *need;
+    } known[] = {
+        {"a password is required", "a rule with NOPASSWD"},
+        {"interactive authentication is required", "a rule with NOPASSWD"},
+        {"must have a tty to run sudo", "the sudoers setting !requiretty"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        const char *at = strstr(error_text, known[i].symptom);
+
+        if (at) {
+            struct span line = text_line_around(error_text, at);
+
+            error_set(error, "%.*s; --sudo needs %s", (int)line.length, line.data, known[i].need);
+            return true;
+        }
+    }
+    return false;
 }
 
 void bootstrap_explain_failure(const char *error_text, struct error *error)

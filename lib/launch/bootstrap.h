@@ -41,6 +41,9 @@ extern const char bootstrap_command[];
 /* Appends the command that a login runs: bootstrap_command, or the same under sudo. */
 void bootstrap_put_command(struct buffer *command, bool sudo);
 
+/* If the standard error of a login holds a refusal by sudo, sets `error` to that and its cure. */
+bool bootstrap_explain_sudo(const char *error_text, struct error *error);
+
 /*
  * For an agent that could not be executed: adds to `error` the likely reason, judged by what the
  * host's shell or dynamic linker wrote to standard error, and advice.

@@ -65,7 +65,8 @@ static void read_error_text(void *context)
 
     if (is_end(read_tail(login->error_pipe.fd, SIZE_MAX, &login->error_text)))
         watch_close(&login->error_pipe);
-    ssh_drop_chatter(&login->error_text);
+    if (login->context->options.method == LAUNCH_SSH)
+        ssh_drop_chatter(&login->error_text, &login->trace);
 }
 
 void login_take_task_line(struct login *login, const char *line)
@@ -84,6 +85,28 @@ bool login_reap(struct login *login)
     return login->process == 0;
 }
 
+/* Sets `cause` to the reason that the login's standard error gives. Returns false if it is blank.
+ */
+static bool read_reason(struct login *login, struct error *cause)
+{
+    const struct launch_options *options = &login->context->options;
+    bool is_container = launch_enters_containers(options->method);
+
+    if (is_container)
+        container_drop_chatter(&login->error_text);
+
+    const char *text = buffer_text(&login->error_text);
+    if ((options->sudo && bootstrap_explain_sudo(text, cause)) ||
+        (is_container && !login->handed_over && container_explain(text, cause)) ||
+        (options->method == LAUNCH_SSH && ssh_explain(text, cause)))
+        return true;
+
+    struct span last = text_last_line(text);
+    if (last.length > 0)
+        error_set(cause, "%.*s", (int)last.length, last.data);
+    return last.length > 0;
+}
+
 /* Sets `cause` to why the process has ended, as far as that is known now. */
 static void explain(struct login *login, struct error *cause)
 {
@@ -92,12 +115,7 @@ static void explain(struct login *login, struct error *cause)
 
     for (int i = 0; i < 16 && login->error_pipe.loop; i++)
         read_error_text(login);
-    if (launch_enters_containers(method)) {
-        container_drop_chatter(&login->error_text);
-        if (!login->handed_over && container_explain(buffer_text(&login->error_text), cause))
-            return;
-    }
-    if (ssh_explain(buffer_text(&login->error_text), cause))
+    if (read_reason(login, cause))
         return;
     if (!ended || login->task != LOGIN_NO_TASK ||
         (method != LAUNCH_LOCAL && login->delivery.stage == DELIVERY_DONE))
@@ -150,7 +168,7 @@ bool login_was_turned_away(struct login *login)
 {
     return login->context->options.method == LAUNCH_SSH &&
            login->delivery.stage == DELIVERY_UNHEARD &&
-           ssh_server_was_busy(buffer_text(&login->error_text));
+           ssh_server_was_busy(buffer_text(&login->error_text), &login->trace);
 }
 
 static void fail(struct login *login, const struct error *cause)
@@ -317,6 +335,7 @@ static bool invoke_ssh(struct login *login, struct invocation *invocation, struc
 {
     struct login_context *context = login->context;
     char *remote_socket = login->delivery.control_socket, forwarding[256];
+    bool is_pilot = jump_has_pilot(login->jump, login->host);
     uint8_t unique[16];
 
     if (context->socket_folder) {
@@ -333,7 +352,8 @@ static bool invoke_ssh(struct login *login, struct invocation *invocation, struc
                               .command = buffer_text(&context->command),
                               .forwarding = context->socket_folder ? forwarding : NULL,
                               .may_prompt = context->may_prompt,
-                              .verbose = login->is_pilot,
+                              .verbose = is_pilot || login->attempts > 1,
+                              .proxy_command = is_pilot ? login->jump->verbose_proxy : NULL,
                               .timeout = context->options.timeout});
     /*
      * BatchMode does not reach the ssh to a jump host. With no terminal and no askpass, that one
@@ -429,6 +449,8 @@ bool login_start(struct login *login, struct error *error)
         return false;
     }
     login->line.length = login->error_text.length = 0;
+    login->trace = (struct ssh_trace){0};
+    login->attempts++;
     login->active_at = clock_now();
     bool ok = ((socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, stdio_ends) == 0 &&
                 pipe2(error_ends, O_CLOEXEC) == 0) ||

@@ -8,9 +8,9 @@
 #include <sys/types.h>
 
 #include "launch/delivery.h"
+#include "launch/jump.h"
 #include "launch/login_queue.h"
 #include "launch/slurm_job.h"
-#include "launch/ssh.h"
 
 /* All logins of a job share this. */
 struct login_context {
@@ -53,9 +53,11 @@ struct login {
     struct buffer line;       /* The line of output that is being read. */
     struct buffer error_text; /* The last few KiB of standard error. */
     struct delivery delivery;
-    micros active_at; /* When the login began, or the bootstrap last reported. */
-    bool is_pilot;    /* It is the first through a jump host (jump.h). */
-    bool handed_over; /* The control channel belongs to the caller. */
+    micros active_at;       /* When the login began, or the bootstrap last reported. */
+    unsigned attempts;      /* How often it has been started. */
+    struct jump *jump;      /* The jump host that is thought to be on its way, or NULL. */
+    struct ssh_trace trace; /* It stays empty unless the login is a pilot or a second attempt. */
+    bool handed_over;       /* The control channel belongs to the caller. */
 };
 
 /*
@@ -71,8 +73,7 @@ bool login_start_task(struct login *login, int socket, struct error *error);
 /* Takes a line of the task's standard error, or NULL when the task has ended. */
 void login_take_task_line(struct login *login, const char *line);
 
-/* For a login that has ended: returns whether a busy server refused it, so that it may be retried.
- */
+/* For a login that has ended: returns whether a busy server seems to have refused it. */
 bool login_was_turned_away(struct login *login);
 
 /* Kills the process, and closes every descriptor that has not been handed over. */

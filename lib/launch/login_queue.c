@@ -5,7 +5,6 @@
 #include "base/io.h"
 #include "base/workers.h"
 #include "launch/container.h"
-#include "launch/jump.h"
 #include "launch/limits.h"
 #include "launch/login.h"
 #include "launch/slurm.h"
@@ -45,10 +44,8 @@ struct entry {
     enum login_state state;
     int task_socket; /* The socket of its task in the common step until the login starts, or -1. */
     bool is_counted; /* Whether the login counts towards the queue's `at_once_max`. */
-    unsigned attempts;
     micros not_before; /* The earliest time for the next attempt. */
-    bool is_routed;    /* Whether `jump` has been looked for. */
-    struct jump *jump; /* The jump host on the way to the host, or NULL. */
+    bool is_routed;    /* Whether the login's `jump` has been guessed. */
 };
 
 struct login_queue {
@@ -66,13 +63,6 @@ struct login_queue {
     struct timer tick;
 };
 
-/* Lets the logins that wait for this one, if any do, pass its jump host. */
-static void open_jump(struct entry *entry)
-{
-    if (entry->login.is_pilot && entry->jump->state == JUMP_ON_TRIAL)
-        entry->jump->state = JUMP_OPEN;
-}
-
 static void set_state(struct login_queue *queue, struct entry *entry, enum login_state state)
 {
     queue->counted -= entry->is_counted;
@@ -82,7 +72,7 @@ static void set_state(struct login_queue *queue, struct entry *entry, enum login
     if (state == LOGIN_OVER) {
         io_close(&entry->task_socket);
         delivery_end(&entry->login.delivery);
-        open_jump(entry);
+        jump_open(entry->login.jump, entry->login.host);
     }
     timer_soon(&queue->start_timer);
 }
@@ -93,31 +83,28 @@ static void enqueue(struct login_queue *queue, struct entry *entry)
     set_state(queue, entry, LOGIN_WAITING);
 }
 
+/* Only a second attempt shows for sure that a host is busy, but a jump host is likely to be. */
 static void retry_later(struct login_queue *queue, struct entry *entry)
 {
-    queue->at_once_max = LOGINS_AT_ONCE_WHEN_BUSY;
-    entry->not_before = clock_now() + entry->attempts * TICK;
+    if (entry->login.jump || entry->login.attempts > 1)
+        queue->at_once_max = LOGINS_AT_ONCE_WHEN_BUSY;
+    entry->not_before = clock_now() + entry->login.attempts * TICK;
     enqueue(queue, entry);
 }
 
 /* Adds to `cause` what the server's part in a failed login was, and keeps a pilot's refusal. */
-static void blame_server(struct entry *entry, struct error *cause)
+static void blame_server(struct login *login, struct error *cause)
 {
-    struct login *login = &entry->login;
-
     if (login_was_turned_away(login))
         error_advise(cause,
                      "sshd%s turns logins away: it has too many (MaxStartups), or it shuts out "
                      "this address for a while after failed ones (PerSourcePenalties)",
-                     entry->jump ? " there or on the jump host" : "");
-    if (!entry->jump || login->delivery.stage != DELIVERY_UNHEARD ||
+                     login->jump ? " there or on the jump host" : "");
+    if (!jump_has_pilot(login->jump, login->host) || login->delivery.stage != DELIVERY_UNHEARD ||
         !ssh_jump_was_refused(buffer_text(&login->error_text)))
         return;
-    error_prefix(cause, "the jump host %s", entry->jump->name.text);
-    if (login->is_pilot) {
-        entry->jump->state = JUMP_REFUSED;
-        entry->jump->refusal = *cause;
-    }
+    error_prefix(cause, "the jump host %s", login->jump->name.text);
+    jump_close(login->jump, login->host, cause);
 }
 
 static void login_ended(struct login_context *context, size_t index, int channel,
@@ -129,29 +116,28 @@ static void login_ended(struct login_context *context, size_t index, int channel
     if (!cause) {
         set_state(queue, entry, LOGIN_OVER);
         queue->events.ready(queue->events.context, index, channel);
-    } else if (entry->attempts < ATTEMPTS_MAX && login_was_turned_away(&entry->login)) {
+    } else if (entry->login.attempts < ATTEMPTS_MAX && login_was_turned_away(&entry->login)) {
         retry_later(queue, entry);
     } else {
         struct error blamed = *cause;
 
-        blame_server(entry, &blamed);
+        blame_server(&entry->login, &blamed);
         set_state(queue, entry, LOGIN_OVER);
         queue->events.failed(queue->events.context, index, &blamed);
     }
 }
 
-/* Finds the host's jump host, and makes the login the pilot if it is the first to go there. */
+/* A guess is enough to make a host wait for a pilot, but not to fail it. */
 static bool route(struct login_queue *queue, struct entry *entry, struct error *error)
 {
-    if (entry->is_routed || queue->context.options.method != LAUNCH_SSH)
-        return true;
-    entry->is_routed = true;
-    if (!jumps_find(&queue->jumps, &queue->context.ssh, entry->login.host, &entry->jump, error))
+    const struct ssh_client *ssh = &queue->context.ssh;
+    struct login *login = &entry->login;
+
+    if (!entry->is_routed && !jumps_guess(&queue->jumps, ssh, login->host, &login->jump, error))
         return false;
-    entry->login.is_pilot = entry->jump && entry->jump->state == JUMP_UNTRIED;
-    if (entry->login.is_pilot)
-        entry->jump->state = JUMP_ON_TRIAL;
-    return true;
+    entry->is_routed = true;
+    return !jump_refusal(login->jump) ||
+           jumps_look_up(&queue->jumps, ssh, login->host, &login->jump, error);
 }
 
 static bool start_process_or_task(struct entry *entry, struct error *error)
@@ -163,40 +149,38 @@ static bool start_process_or_task(struct entry *entry, struct error *error)
                        : login_start(&entry->login, error);
 }
 
-/* Starts the login, or fails it. Returns false if it has to wait for a pilot. */
-static bool start_login(struct login_queue *queue, struct entry *entry)
+/* Starts the login or fails it, unless it has to wait for a pilot. */
+static void start_login(struct login_queue *queue, struct entry *entry)
 {
+    struct login *login = &entry->login;
     struct error error;
     bool ok = route(queue, entry, &error);
-    enum jump_state jump = entry->jump ? entry->jump->state : JUMP_OPEN;
 
-    if (jump == JUMP_ON_TRIAL && !entry->login.is_pilot)
-        return false;
-    entry->attempts++;
+    if (ok && jump_holds_back(login->jump, login->host))
+        return;
     set_state(queue, entry, LOGIN_RUNNING);
-    if (jump == JUMP_REFUSED)
-        login_ended(&queue->context, entry->login.index, -1, &entry->jump->refusal);
+    if (ok && jump_refusal(login->jump))
+        login_ended(&queue->context, login->index, -1, jump_refusal(login->jump));
     else if (!ok || !start_process_or_task(entry, &error))
-        login_ended(&queue->context, entry->login.index, -1, &error);
-    return true;
+        login_ended(&queue->context, login->index, -1, &error);
 }
 
-/* Each start blocks the loop for some milliseconds, so one call makes only so many. */
+/* Each start blocks the loop, so after a tick's time the logins that are under way get a turn. */
 static void start_logins(void *context)
 {
     struct login_queue *queue = context;
     micros now = clock_now();
-    size_t started = 0;
 
     for (size_t i = queue->first_waiting; i < queue->count && queue->counted < queue->at_once_max;
          i++) {
         struct entry *entry = &queue->entries[i];
 
         if (entry->state == LOGIN_WAITING && entry->not_before <= now) {
-            if (started++ == LOGINS_AT_ONCE)
+            if (clock_now() - now > TICK) {
+                timer_start(&queue->start_timer, MILLISECOND);
                 return;
-            if (!start_login(queue, entry))
-                break;
+            }
+            start_login(queue, entry);
         }
         if (i == queue->first_waiting && entry->state != LOGIN_WAITING)
             queue->first_waiting++;
@@ -223,9 +207,10 @@ static void tick(void *context)
 
         micros timeout = queue->context.options.timeout;
         bool logged_in = entry->login.delivery.stage != DELIVERY_UNHEARD;
-        /* A pilot that is slow has most likely passed the jump host, and waits for a dead host. */
-        if (logged_in || idle > SLOW_LOGIN)
-            open_jump(entry);
+        /* Unless the first server has yet to decide, a slow pilot waits for a dead host. */
+        if (logged_in || (idle > SLOW_LOGIN && (entry->login.trace.greetings == 0 ||
+                                                entry->login.trace.acceptances > 0)))
+            jump_open(entry->login.jump, entry->login.host);
         if (queue->context.may_prompt && !logged_in)
             timeout = MAX(timeout, PROMPT_PATIENCE);
         if (idle > timeout + TIMEOUT_MARGIN) {
@@ -358,7 +343,8 @@ static bool prepare_remote(struct login_context *context, size_t hosts, struct e
         return FAIL_MEMORY(error);
     if (!remote_shell_parse(&context->shell, launch_command(options), error))
         return false;
-    ssh_client_init(&context->ssh, &context->shell, options->user);
+    if (options->method == LAUNCH_SSH)
+        ssh_client_init(&context->ssh, &context->shell, options->user);
     return delivery_context_init(&context->deliveries, options->agent_path, hosts,
                                  options->listening, error);
 }

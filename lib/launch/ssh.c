@@ -6,8 +6,7 @@
 #include "base/capture.h"
 #include "base/text.h"
 
-/* `ssh -G` reads only files, unless the user's settings run commands or look up names. */
-#define SETTINGS_PATIENCE (2 * SECOND)
+#define VERSION_PATIENCE (2 * SECOND)
 
 /*
  * Each undoes a setting that is common in ~/.ssh/config and would break the channel. They came with
@@ -15,15 +14,6 @@
  * would replace the user's own.
  */
 static const char *const new_options[] = {"-oRemoteCommand=none", "-oStdinNull=no"};
-
-void ssh_client_init(struct ssh_client *client, const struct remote_shell *shell, const char *user)
-{
-    *client =
-        (struct ssh_client){.shell = shell, .user = user, .new_options = COUNT_OF(new_options)};
-    for (size_t i = 0; i < shell->words.count; i++)
-        client->is_ssh |= strcmp(shell->words.items[i], "ssh") == 0 ||
-                          text_has_suffix(shell->words.items[i], "/ssh");
-}
 
 static void put_new_options(struct buffer *arguments, size_t count)
 {
@@ -48,37 +38,50 @@ static void put_host(struct buffer *arguments, const struct ssh_client *client,
     wire_put_string(arguments, host->machine);
 }
 
-static bool ask_for_settings(const struct ssh_client *client, size_t option_count,
-                             const struct host *host, struct buffer *settings, struct error *error)
+/* ssh reads its options in order, and ends at -V before it has read any file. */
+static bool takes_options(const struct remote_shell *shell, size_t count)
+{
+    struct buffer arguments = {0}, output = {0};
+    struct error ignored;
+
+    remote_shell_put(&arguments, shell);
+    put_new_options(&arguments, count);
+    wire_put_string(&arguments, "-V");
+
+    bool ok = capture_output(&arguments, VERSION_PATIENCE, &output, &ignored);
+    buffer_free(&arguments);
+    buffer_free(&output);
+    return ok;
+}
+
+void ssh_client_init(struct ssh_client *client, const struct remote_shell *shell, const char *user)
+{
+    *client =
+        (struct ssh_client){.shell = shell, .user = user, .new_options = COUNT_OF(new_options)};
+    for (size_t i = 0; i < shell->words.count; i++)
+        client->is_ssh |= strcmp(shell->words.items[i], "ssh") == 0 ||
+                          text_has_suffix(shell->words.items[i], "/ssh");
+    /* A wrapper that does not know -V fails each time, and is taken for a new ssh. */
+    for (size_t count = COUNT_OF(new_options) + 1; client->is_ssh && count-- > 0;) {
+        if (takes_options(shell, count)) {
+            client->new_options = count;
+            break;
+        }
+    }
+}
+
+bool ssh_read_settings(const struct ssh_client *client, const struct host *host, micros timeout,
+                       struct buffer *settings, struct error *error)
 {
     struct buffer arguments = {0};
 
     remote_shell_put(&arguments, client->shell);
     wire_put_string(&arguments, "-G");
-    put_new_options(&arguments, option_count);
     put_host(&arguments, client, host);
-    settings->length = 0;
 
-    bool ok = capture_output(&arguments, SETTINGS_PATIENCE, settings, error);
+    bool ok = capture_output(&arguments, timeout, settings, error);
     buffer_free(&arguments);
     return ok;
-}
-
-bool ssh_read_settings(struct ssh_client *client, const struct host *host, struct buffer *settings,
-                       struct error *error)
-{
-    micros deadline = clock_now() + SETTINGS_PATIENCE;
-    size_t count = client->new_options;
-
-    if (!client->is_ssh)
-        return FAIL(error, "the remote shell is not ssh");
-    /* An ssh that dislikes an option says so at once. One that hangs is not asked again. */
-    for (; !ask_for_settings(client, count, host, settings, error); count--)
-        if (client->has_answered || count == 0 || clock_now() >= deadline)
-            return false;
-    client->new_options = count;
-    client->has_answered = true;
-    return true;
 }
 
 /* ssh keeps the first value that it gets, so the user's own options in -e win over these. */
@@ -101,6 +104,8 @@ static void put_options(struct buffer *arguments, const struct ssh_client *clien
         wire_put_string(arguments, "-oBatchMode=yes");
     if (request->verbose)
         wire_put_string(arguments, "-v");
+    if (request->proxy_command)
+        buffer_printf(arguments, "-oProxyCommand=%s%c", request->proxy_command, '\0');
     buffer_printf(arguments, "-oConnectTimeout=%" PRId64, MAX(request->timeout / SECOND, 1));
     wire_put_u8(arguments, 0);
 }
@@ -132,7 +137,7 @@ static bool is_chatter(const char *line)
     return false;
 }
 
-void ssh_drop_chatter(struct buffer *error_text)
+void ssh_drop_chatter(struct buffer *error_text, struct ssh_trace *trace)
 {
     const char *line = buffer_text(error_text);
     size_t kept = 0;
@@ -145,6 +150,9 @@ void ssh_drop_chatter(struct buffer *error_text)
         if (!is_whole || !is_chatter(line)) {
             memmove(error_text->data + kept, line, length);
             kept += length;
+        } else {
+            trace->greetings += text_has_prefix(line, "debug1: Remote protocol version ");
+            trace->acceptances += text_has_prefix(line, "Authenticated to ");
         }
         line += length;
     }
@@ -158,7 +166,7 @@ static bool has_any(const char *text, const char *const *words)
     return *words;
 }
 
-bool ssh_server_was_busy(const char *error_text)
+bool ssh_server_was_busy(const char *error_text, const struct ssh_trace *trace)
 {
     /* From OpenSSH 9.5 on, a server that closes before its greeting no longer gives the first. */
     static const char *const closed[] = {"_exchange_identification", "Connection closed by ",
@@ -166,7 +174,9 @@ bool ssh_server_was_busy(const char *error_text)
     static const char *const other_causes[] = {
         "open failed", "denied", "verification failed", "expired", "Too many", "ssh: ", NULL};
 
-    return has_any(error_text, closed) && !has_any(error_text, other_causes);
+    /* A server that closes after its greeting has other reasons, such as PAM's refusal. */
+    return trace->greetings <= trace->acceptances && has_any(error_text, closed) &&
+           !has_any(error_text, other_causes);
 }
 
 bool ssh_jump_was_refused(const char *error_text)
@@ -197,9 +207,6 @@ static const char *find_reason(const char *error_text, const char **advice)
          "log in to it once with ssh"},
         {"Permission denied (", "logins must need no prompt: see ssh-copy-id and ssh-add", NULL},
         {"Too many authentication failures", "offer fewer keys: see IdentitiesOnly", NULL},
-        {"sudo: a password is required", "--sudo needs a rule with NOPASSWD", NULL},
-        {"interactive authentication is required", "--sudo needs a rule with NOPASSWD", NULL},
-        {"must have a tty to run sudo", "--sudo needs the sudoers setting !requiretty", NULL},
         {"open failed", NULL, NULL},
         {"ssh: ", NULL, NULL},
     };
@@ -220,10 +227,11 @@ static const char *find_reason(const char *error_text, const char **advice)
 bool ssh_explain(const char *error_text, struct error *error)
 {
     const char *advice = NULL, *at = find_reason(error_text, &advice);
-    struct span line = at ? text_line_around(error_text, at) : text_last_line(error_text);
 
-    if (line.length == 0)
+    if (!at)
         return false;
+
+    struct span line = text_line_around(error_text, at);
     error_set(error, "%.*s", (int)line.length - (advice && line.data[line.length - 1] == '.'),
               line.data);
     if (advice)

@@ -10,7 +10,6 @@ struct ssh_client {
     const struct remote_shell *shell;
     const char *user;   /* The user for a host that names none, or NULL. */
     bool is_ssh;        /* Any other program gets only -l, and -p and -R where those are needed. */
-    bool has_answered;  /* Whether ssh_read_settings has succeeded yet. */
     size_t new_options; /* How many of the options that old versions lack this one takes. */
 };
 
@@ -19,38 +18,45 @@ struct ssh_request {
     const char *command;    /* For the user's login shell. */
     const char *forwarding; /* The argument of -R, or NULL. */
     bool may_prompt;
-    bool verbose; /* Only so does a jump host's refusal show whatever ~/.ssh/config says. */
+    bool verbose; /* Only so does ssh tell how far it got, and a jump host's refusal for sure. */
+    const char *proxy_command; /* In place of the user's own, or NULL. */
     micros timeout;
 };
 
-/* `shell` and `user` must outlive the client. */
+/* What a verbose ssh has told of the servers on its way, of which the host is the last. */
+struct ssh_trace {
+    unsigned greetings;
+    unsigned acceptances; /* The number that have accepted the user. */
+};
+
+/* Runs the remote shell, if it is ssh, to learn its options. `shell` and `user` must outlive this.
+ */
 void ssh_client_init(struct ssh_client *client, const struct remote_shell *shell, const char *user);
 
 /*
- * Sets `settings` to what `ssh -G` prints for the host: a line for each setting, with its name in
- * lower case. It blocks, but contacts no host. The first call also finds out which options this ssh
- * takes, so make it before any login. Until one has succeeded, a new ssh is assumed.
+ * Appends what `ssh -G` prints for the host: a line for each setting, with its name in lower case.
+ * It blocks, but contacts no host.
  */
-bool ssh_read_settings(struct ssh_client *client, const struct host *host, struct buffer *settings,
-                       struct error *error);
+bool ssh_read_settings(const struct ssh_client *client, const struct host *host, micros timeout,
+                       struct buffer *settings, struct error *error);
 
 /* Appends the whole command line of a login, as strings. */
 void ssh_put_arguments(struct buffer *arguments, const struct ssh_client *client,
                        const struct ssh_request *request);
 
-/* Removes from ssh's standard error the whole lines that can never be the cause of a failure. */
-void ssh_drop_chatter(struct buffer *error_text);
+/*
+ * Removes from ssh's standard error the whole lines that can never be the cause of a failure, and
+ * adds what they tell to `trace`.
+ */
+void ssh_drop_chatter(struct buffer *error_text, struct ssh_trace *trace);
 
 /* The next two judge the standard error of a login that ended before its command began. */
 
 /* Returns whether a server seems to have had too many logins to take this one. */
-bool ssh_server_was_busy(const char *error_text);
+bool ssh_server_was_busy(const char *error_text, const struct ssh_trace *trace);
 
 /* Returns whether a jump host refused the user's keys, or ssh refused the jump host's key. */
 bool ssh_jump_was_refused(const char *error_text);
 
-/*
- * Sets `error` to the line of a login's standard error that gives the reason, with advice if any is
- * known. Returns false if the text is blank.
- */
+/* If ssh's standard error has a known reason, sets `error` to its line and any advice. */
 bool ssh_explain(const char *error_text, struct error *error);

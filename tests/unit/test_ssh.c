@@ -1,5 +1,6 @@
 #include "tests/unit/support.h"
 
+#include "base/text.h"
 #include "launch/ssh.h"
 
 static void the_remote_shell_is_cut_as_rsync_cuts_it(void **state)
@@ -30,16 +31,16 @@ static void the_reason_is_picked_from_what_ssh_says(void **state)
         {"u@a: Permission denied (publickey).\r\n",
          "u@a: Permission denied (publickey); logins must need no prompt: see ssh-copy-id and "
          "ssh-add"},
-        {"first\nThis account is currently not available.\n\n",
-         "This account is currently not available."},
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(ssh_explain(cases[i][0], &failure));
         assert_string_equal(failure.text, cases[i][1]);
-        assert_false(ssh_server_was_busy(cases[i][0]));
+        assert_false(ssh_server_was_busy(cases[i][0], &(struct ssh_trace){0}));
     }
-    assert_false(ssh_explain(" \n", &failure));
+    assert_false(ssh_explain("This account is currently not available.\n", &failure));
+    assert_true(span_equal(text_last_line("first\nlast one\r\n \n"), span_of("last one")));
+    assert_int_equal(text_last_line(" \n").length, 0);
 }
 
 #define OLD_CUT_OFF "ssh_exchange_identification: Connection closed by remote host\r\n"
@@ -66,9 +67,12 @@ static void a_busy_server_and_a_refusing_jump_host_are_told_from_other_failures(
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        assert_int_equal(ssh_server_was_busy(cases[i].text), cases[i].was_busy);
+        assert_int_equal(ssh_server_was_busy(cases[i].text, &(struct ssh_trace){0}),
+                         cases[i].was_busy);
         assert_int_equal(ssh_jump_was_refused(cases[i].text), cases[i].jump_was_refused);
     }
+    assert_true(ssh_server_was_busy(NEW_CUT_OFF, &(struct ssh_trace){1, 1}));
+    assert_false(ssh_server_was_busy(NEW_CUT_OFF, &(struct ssh_trace){2, 1}));
 }
 
 static void the_cure_for_an_unknown_key_suits_whose_key_it_is(void **state)
@@ -82,13 +86,17 @@ static void the_cure_for_an_unknown_key_suits_whose_key_it_is(void **state)
 static void chatter_is_dropped_once_its_line_is_whole(void **state)
 {
     struct buffer text = {0};
+    struct ssh_trace trace = {0};
 
-    buffer_printf(&text, "OpenSSH_9.2p1\r\ndebug1: ssh: x\r\nthe cause\r\ndebug1: Exit");
-    ssh_drop_chatter(&text);
+    buffer_printf(&text, "OpenSSH_9.2p1\r\ndebug1: Remote protocol version 2.0, ssh: x\r\nthe "
+                         "cause\r\ndebug1: Exit");
+    ssh_drop_chatter(&text, &trace);
     assert_string_equal(buffer_text(&text), "the cause\r\ndebug1: Exit");
-    buffer_printf(&text, " status 1\r\nTransferred: sent 1, received 2 bytes\r\n");
-    ssh_drop_chatter(&text);
+    buffer_printf(&text,
+                  " status 1\r\nAuthenticated to a\r\nTransferred: sent 1, received 2 bytes\r\n");
+    ssh_drop_chatter(&text, &trace);
     assert_string_equal(buffer_text(&text), "the cause\r\n");
+    assert_true(trace.greetings == 1 && trace.acceptances == 1);
     buffer_free(&text);
 }
 
