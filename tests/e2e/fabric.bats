@@ -3,7 +3,6 @@
 # shellcheck disable=SC2030,SC2031,SC2154
 
 load common
-load library
 
 @test "fabric:tcp passes the conformance suite" {
     run -0 "$BUILD/tests/unit/test_pair" 127.0.0.1 fabric:tcp
@@ -57,10 +56,6 @@ load library
     strace -f -o calls -e trace=openat relaycp push --local hosts -w n1 file copy
     grep -q libcrypto calls
     run -1 grep -E 'libfabric|libibverbs' calls
-}
-
-@test "the library sets no variable for libfabric, and keeps its caller's signals" {
-    play 2 --transport fabric:tcp -- broadcasts signals environment
 }
 
 @test "--ports holds for the provider's own listener" {

@@ -27,11 +27,10 @@ free_port() {
 @test "they work over fabric:tcp" { plays_all --transport fabric:tcp; }
 
 # bats test_tags=large
-@test "the caller's environment is touched only to load libfabric, and not if the caller has set that up" {
+@test "the caller's environment, signals and limits are left alone, also by libfabric" {
     ulimit -Sl 64
     play 2 --transport tcp -- broadcasts environment memlock
-    play 2 --transport fabric:tcp -- signals later-environment memlock
-    IPATH_NO_BACKTRACE=1 play 2 --transport fabric:tcp -- broadcasts signals environment
+    play 2 --transport fabric:tcp -- broadcasts signals environment later-environment memlock
 }
 
 @test "they work with busy polling" { RELAYCP_BUSY_POLL=1 play 4 -- order senders threads broadcasts timeout; }

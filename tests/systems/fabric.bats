@@ -83,7 +83,7 @@ setup() {
     [[ -e $old/lib/libibverbs.so.1 ]] || micromamba create -q -y -p "$old" --override-channels -c conda-forge rdma-core=28.9
     cd "$PROJECT"
     run tests/tools/rdma-vm --timeout 1500 -- env BUILD="$BUILD" BATS_LIB_PATH="$BATS_LIB_PATH" RDMA_CORE_28="$old/lib" \
-        ROOT_debian11="$ROOT_debian11" ROOT_debian13="$ROOT_debian13" "$BATS_ROOT/bin/bats" --tap tests/systems/in_vm/rdma.bats
+        ROOT_debian11="$ROOT_debian11" ROOT_debian13="$ROOT_debian13" "$BATS_ROOT/bin/bats" --tap --print-output-on-failure tests/systems/in_vm/rdma.bats
     assert_success
     assert_line 1..3
 }

@@ -3,6 +3,7 @@
 
 # Writes `agent`. A host named after a system, as debian11a is, runs in that root, which is in the
 # variable ROOT_debian11. HOST_SETTINGS holds assignments for every host's environment.
+# The verbs provider looks up localhost, which a root by itself does not know.
 write_system_agent() {
     cp "$BUILD/agents/portable" "$WORK/bin/portable"
     cat >agent <<END
@@ -10,7 +11,7 @@ write_system_agent() {
 host=\${HOME##*/}
 root=ROOT_\${host%[a-z]}
 [[ -n \${!root} ]] || exec env \$HOST_SETTINGS relaycp "\$@"
-exec "$PROJECT/tests/tools/in-root" --bind "$WORK" --chdir "\$PWD" "\${!root}" \\
+exec "$PROJECT/tests/tools/in-root" --bind "$WORK" --read /etc/hosts --chdir "\$PWD" "\${!root}" \\
     env HOME="\$HOME" \$HOST_SETTINGS "$WORK/bin/portable" "\$@"
 END
     chmod +x agent
