@@ -57,6 +57,13 @@ sys.exit(not all(file in command for file in carried))' "$BUILD"/{relaycp,agents
     assert_output --partial 'newer than 2.17'
 }
 
+@test "the command and its dynamic agents have the RDMA transports" {
+    for program in relaycp agents/{native,portable}; do
+        run -0 "$BUILD/$program" --version
+        assert_line 'transports: verbs fabric tcp tunnel'
+    done
+}
+
 @test "the command is linked anew when what the machine offers changes, and only then" {
     in_project -q "$(realpath --relative-to "$PROJECT" "$BUILD")/relaycp"
     for change in WITH_VERBS= WITH_FABRIC= MUSL= AGENTS=native LINKAGE=shared; do

@@ -36,16 +36,15 @@ use_libraries() {
 }
 
 # within ROOT SCRIPT
-within() {
-    "$PROJECT/tests/tools/in-root" --bind "$WORK" --chdir "$PWD" "$1" \
-        bash -ec "$(declare -f build use_libraries); $2"
-}
+within() { run_in "$1" bash -ec "$(declare -f build use_libraries); $2"; }
+
+# run_in ROOT COMMAND...
+run_in() { "$PROJECT/tests/tools/in-root" --bind "$WORK" --chdir "$PWD" "$@"; }
 
 # pushes_on SYSTEM PROGRAM [VARIABLE=VALUE...]: it launches there, and reaches hosts of that system.
 pushes_on() {
     rm -rf hosts
-    "$PROJECT/tests/tools/in-root" --bind "$WORK" --chdir "$PWD" "$(system_root "$1")" \
-        env "${@:3}" "$2" push --local hosts -w 'n[1-2]' payload copy || return
+    run_in "$(system_root "$1")" env "${@:3}" "$2" push --local hosts -w 'n[1-2]' payload copy || return
     assert_copies 2 payload copy
 }
 
@@ -116,6 +115,13 @@ END
     assert_only_the_api_is_exported
 }
 
+@test "a distribution's flag to pack relocations does not reach the programs for glibc 2.17" {
+    within "$(build_root debian12)" 'build build/loader LDFLAGS=-Wl,-z,pack-relative-relocs'
+    assert_equal "$(<said)" ''
+    run -0 readelf --dynamic build/loader
+    refute_output --partial RELR
+}
+
 @test "rpmbuild makes packages whose command and library work" {
     env -u MAKEFLAGS -u MAKELEVEL -u BUILD make -s -j"$(nproc)" rpm RPM_OPTIONS=--nodeps
     run -0 rpm -qp --requires build/rpm/RPMS/*/relaycp-[0-9]*.rpm
@@ -152,6 +158,10 @@ END
     cp "$BUILD"/release/relaycp-* .
     pushes_on glibc2.17 ./relaycp-x86_64
     pushes_on arm64 ./relaycp-aarch64
+    for pair in glibc2.17:x86_64 arm64:aarch64; do
+        run -0 run_in "$(system_root "${pair%:*}")" "./relaycp-${pair#*:}" --version
+        assert_line 'transports: verbs fabric tcp tunnel'
+    done
 }
 
 # It takes a constructor to turn the configuration off, which an old glibc would not run unasked.
