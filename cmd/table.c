@@ -60,7 +60,7 @@ static char *without_host_name(const char *text, const char *machine)
     struct buffer generic = {0};
 
     for (const char *at = text; *at;) {
-        bool named = at > text && at[-1] == ' ' && strncmp(at, machine, length) == 0 &&
+        bool named = at > text && strchr(" @", at[-1]) && strncmp(at, machine, length) == 0 &&
                      (!at[length] || strchr(" :", at[length]));
 
         buffer_append(&generic, named ? "HOST" : at, named ? strlen("HOST") : 1);

@@ -98,7 +98,7 @@ static bool read_reason(struct login *login, struct error *cause)
     const char *text = buffer_text(&login->error_text);
     if ((options->sudo && bootstrap_explain_sudo(text, cause)) ||
         (is_container && !login->handed_over && container_explain(text, cause)) ||
-        (options->method == LAUNCH_SSH && ssh_explain(text, cause)))
+        (options->method == LAUNCH_SSH && ssh_explain(&login->context->ssh, text, cause)))
         return true;
 
     struct span last = text_last_line(text);

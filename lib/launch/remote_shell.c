@@ -26,6 +26,7 @@ bool remote_shell_parse(struct remote_shell *shell, const char *command, struct 
 {
     char *out = shell->storage = memory_allocate(strlen(command) + 1, 1, error);
 
+    shell->command = command;
     for (const char *at = command; out && *(at += strspn(at, " "));) {
         const char *word = out;
 

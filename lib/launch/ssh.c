@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #define VERSION_PATIENCE (2 * SECOND)
+#define UNKNOWN_KEY "Host key verification failed"
 
 /*
  * Each undoes a setting that is common in ~/.ssh/config and would break the channel. They came with
@@ -181,7 +182,7 @@ bool ssh_server_was_busy(const char *error_text, const struct ssh_trace *trace)
 
 bool ssh_jump_was_refused(const char *error_text)
 {
-    static const char *const refusals[] = {"Permission denied (", "Host key verification failed",
+    static const char *const refusals[] = {"Permission denied (", UNKNOWN_KEY,
                                            "Too many authentication failures", NULL};
     /* The ssh to the jump host has ended, so the ssh that goes through it never got a greeting. */
     static const char *const cut_off[] = {"_exchange_identification",
@@ -190,25 +191,34 @@ bool ssh_jump_was_refused(const char *error_text)
     return has_any(error_text, refusals) && has_any(error_text, cut_off);
 }
 
-/* Returns where the text gives its most telling reason, or NULL. `advice` may become NULL. */
-static const char *find_reason(const char *error_text, const char **advice)
+/* Options in -e do not reach the ssh to a jump host. accept-new came with OpenSSH 7.6. */
+static void advise_on_unknown_key(const struct ssh_client *client, const char *error_text,
+                                  struct error *error)
+{
+    if (ssh_jump_was_refused(error_text))
+        error_advise(error, "log in to it once with ssh");
+    else
+        error_advise(error,
+                     "to trust the keys that the hosts show now, run once with "
+                     "-e '%s -oStrictHostKeyChecking=%s'",
+                     client->shell->command, client->new_options > 0 ? "accept-new" : "no");
+}
+
+bool ssh_explain(const struct ssh_client *client, const char *error_text, struct error *error)
 {
     /* The most telling come first. Behind a jump host, ssh's last line says the least. */
     static const struct {
         const char *symptom;
         const char *advice;
-        const char *advice_for_jump; /* Options in -e do not reach the ssh to a jump host. */
     } known[] = {
         {"has changed and you have requested strict",
-         "if the change is expected, run ssh-keygen -R on it", NULL},
-        {"Host key verification failed",
-         "to trust the keys that the hosts show now, run once with "
-         "-e 'ssh -oStrictHostKeyChecking=accept-new'",
-         "log in to it once with ssh"},
-        {"Permission denied (", "logins must need no prompt: see ssh-copy-id and ssh-add", NULL},
-        {"Too many authentication failures", "offer fewer keys: see IdentitiesOnly", NULL},
-        {"open failed", NULL, NULL},
-        {"ssh: ", NULL, NULL},
+         "if the change is expected, run ssh-keygen -R on it"},
+        {UNKNOWN_KEY, NULL},
+        {"Permission denied (", "logins must need no prompt: see ssh-copy-id and ssh-add"},
+        {"Too many authentication failures", "offer fewer keys: see IdentitiesOnly"},
+        {"open failed", NULL},
+        {"ssh: ", NULL},
+        {"timed out during banner exchange", NULL},
     };
 
     for (size_t i = 0; i < COUNT_OF(known); i++) {
@@ -216,25 +226,14 @@ static const char *find_reason(const char *error_text, const char **advice)
 
         if (!at)
             continue;
-        *advice = known[i].advice_for_jump && ssh_jump_was_refused(error_text)
-                      ? known[i].advice_for_jump
-                      : known[i].advice;
-        return at;
+
+        struct span line = text_line_around(error_text, at);
+        error_set(error, "%.*s", (int)line.length - (line.data[line.length - 1] == '.'), line.data);
+        if (known[i].advice)
+            error_advise(error, "%s", known[i].advice);
+        else if (text_has_prefix(at, UNKNOWN_KEY))
+            advise_on_unknown_key(client, error_text, error);
+        return true;
     }
-    return NULL;
-}
-
-bool ssh_explain(const char *error_text, struct error *error)
-{
-    const char *advice = NULL, *at = find_reason(error_text, &advice);
-
-    if (!at)
-        return false;
-
-    struct span line = text_line_around(error_text, at);
-    error_set(error, "%.*s", (int)line.length - (advice && line.data[line.length - 1] == '.'),
-              line.data);
-    if (advice)
-        error_advise(error, "%s", advice);
-    return true;
+    return false;
 }

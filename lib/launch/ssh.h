@@ -59,4 +59,4 @@ bool ssh_server_was_busy(const char *error_text, const struct ssh_trace *trace);
 bool ssh_jump_was_refused(const char *error_text);
 
 /* If ssh's standard error has a known reason, sets `error` to its line and any advice. */
-bool ssh_explain(const char *error_text, struct error *error);
+bool ssh_explain(const struct ssh_client *client, const char *error_text, struct error *error);

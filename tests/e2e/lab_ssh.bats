@@ -96,6 +96,8 @@ setup_file() { start_lab 16; }
     run -1 on_head push -l stranger -w lab@node1,node2 file /srv/
     assert_line --regexp '^ok      lab@node1 '
     assert_line --regexp '^failed  node2 +stranger@node2: Permission denied'
+    run -1 on_head push -l stranger -w 'node[1-3]' file /srv/
+    assert_line --regexp '^failed  node\[1-3\] +stranger@HOST: Permission denied'
 }
 
 @test "a host that cannot be reached fails with ssh's reason, and the others finish" {

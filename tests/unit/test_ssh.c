@@ -3,6 +3,10 @@
 #include "base/text.h"
 #include "launch/ssh.h"
 
+static const struct remote_shell through_gate = {.command = "ssh -J gate"};
+static const struct ssh_client old_ssh = {.shell = &through_gate},
+                               new_ssh = {.shell = &through_gate, .new_options = 2};
+
 static void the_remote_shell_is_cut_as_rsync_cuts_it(void **state)
 {
     static const char *const expected[] = {"/usr/bin/ssh", "-o", "A=b c", "it's", "$HOME;x"};
@@ -34,11 +38,11 @@ static void the_reason_is_picked_from_what_ssh_says(void **state)
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        assert_true(ssh_explain(cases[i][0], &failure));
+        assert_true(ssh_explain(&new_ssh, cases[i][0], &failure));
         assert_string_equal(failure.text, cases[i][1]);
         assert_false(ssh_server_was_busy(cases[i][0], &(struct ssh_trace){0}));
     }
-    assert_false(ssh_explain("This account is currently not available.\n", &failure));
+    assert_false(ssh_explain(&new_ssh, "This account is currently not available.\n", &failure));
     assert_true(span_equal(text_last_line("first\nlast one\r\n \n"), span_of("last one")));
     assert_int_equal(text_last_line(" \n").length, 0);
 }
@@ -77,9 +81,11 @@ static void a_busy_server_and_a_refusing_jump_host_are_told_from_other_failures(
 
 static void the_cure_for_an_unknown_key_suits_whose_key_it_is(void **state)
 {
-    assert_true(ssh_explain("Host key verification failed.\r\n", &failure));
-    assert_non_null(strstr(failure.text, "-e 'ssh -oStrictHostKeyChecking=accept-new'"));
-    assert_true(ssh_explain("Host key verification failed.\r\n" NEW_CUT_OFF, &failure));
+    assert_true(ssh_explain(&new_ssh, "Host key verification failed.\r\n", &failure));
+    assert_non_null(strstr(failure.text, "-e 'ssh -J gate -oStrictHostKeyChecking=accept-new'"));
+    assert_true(ssh_explain(&old_ssh, "Host key verification failed.\r\n", &failure));
+    assert_non_null(strstr(failure.text, "-e 'ssh -J gate -oStrictHostKeyChecking=no'"));
+    assert_true(ssh_explain(&new_ssh, "Host key verification failed.\r\n" NEW_CUT_OFF, &failure));
     assert_string_equal(failure.text, "Host key verification failed; log in to it once with ssh");
 }
 
