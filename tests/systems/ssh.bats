@@ -6,8 +6,6 @@
 
 load common
 
-# shellcheck disable=SC2034 # bats reads it
-BATS_TEST_TIMEOUT=900
 JUMP=node33
 MASTERS=('ControlMaster auto' 'ControlPath ~/%C' 'ControlPersist 1')
 
