@@ -61,10 +61,10 @@ push_often() {
 no_master_is_left() { [[ -z $(find "$(home head)" -maxdepth 1 -type s) ]]; }
 
 # Whether logins pile up at a quick jump host is a matter of luck. They are sure to at one that
-# takes a second to look up each key, as it might in a directory.
+# takes $1 seconds to look up each key, as it might in a directory.
 slow_down_jump() {
     echo "AuthorizedKeysFile none
-AuthorizedKeysCommand /bin/sh -c 'sleep 1; cat /home/lab/.ssh/authorized_keys'
+AuthorizedKeysCommand /bin/sh -c 'sleep $1; cat /home/lab/.ssh/authorized_keys'
 AuthorizedKeysCommandUser lab" >>"$(lab etc "$JUMP")/sshd_config"
 }
 
@@ -78,7 +78,7 @@ survives_refusals() {
 
 @test "no login is lost when the jump host turns some away, even if settings hide why" {
     begin_with debian13 10
-    slow_down_jump
+    slow_down_jump 1
     survives_refusals -e 'ssh -J jump'
     configure_ssh 'LogLevel QUIET' 'Host node*' 'ProxyJump jump'
     survives_refusals
@@ -119,29 +119,39 @@ refused_once() {
     refused_once
 }
 
+@test "a jump host that is slow to refuse is tried only once too" {
+    begin_with debian13 10
+    slow_down_jump 4
+    lab reboot "$JUMP"
+    lab run head ssh-keygen -q -t ed25519 -N '' -f /srv/wrong
+    configure_ssh 'Host jump' 'IdentityFile /srv/wrong' 'IdentitiesOnly yes'
+    run -1 push -e 'ssh -J jump'
+    assert_line --regexp '^failed +node\[1-32\] +the jump host jump: .*Permission denied'
+    assert_equal "$(failed_logins)" 1
+}
+
 @test "hosts that lack the key cost only themselves, even the first" {
     begin_with debian13 10
     configure_ssh 'Host node*' 'ProxyJump jump'
     for node in node1 node2 node17; do mv "$(home "$node")"/.ssh/{authorized_keys,away}; done
-    run push --failed-hosts failed
+    run push
     for node in node1 node2 node17; do mv "$(home "$node")"/.ssh/{away,authorized_keys}; done
     assert_failure 1
-    assert_line --regexp '^failed +node[^ ]* +lab@[^ ]*: Permission denied.*ssh-copy-id'
-    assert_equal "$(sort -V failed | xargs)" 'node1 node2 node17'
+    assert_line --regexp '^failed +node\[1-2,17\] +lab@HOST: Permission denied.*ssh-copy-id'
     assert_on_nodes file {3..16} {18..32}
     assert_equal "$(failed_logins)" 0
 }
 
 @test "the cures for unknown host keys work, for the jump host and then for all hosts at once" {
     begin_with debian13 10
-    configure_ssh 'UserKnownHostsFile /srv/known' 'Host node*' 'ProxyJump jump'
-    run -1 push
+    configure_ssh 'UserKnownHostsFile /srv/known'
+    run -1 push -e 'ssh -J jump'
     assert_line --regexp '^failed +node\[1-32\] +the jump host jump: Host key verification failed; log in to it once'
     lab run head ssh -oStrictHostKeyChecking=accept-new jump true
-    run -1 push
+    run -1 push -e 'ssh -J jump'
     assert_line --regexp "^failed +node\[1-32\] +Host key verification failed; .* -e '.*'$"
     push_often 1 -e "$(grep ^failed <<<"$output" | cut -d "'" -f 2)"
-    push_often 1
+    push_often 1 -e 'ssh -J jump'
 }
 
 # works_from SYSTEM VERSION
