@@ -26,8 +26,7 @@ enum {
 #endif
 
 enum {
-    CALL_FACCESSAT2 =
-        439, /* The calls that have come since Linux 5.1 have one number everywhere. */
+    CALL_FACCESSAT2 = 439, /* Since Linux 5.1, a new call has one number everywhere. */
     MEMORY_FILE_CLOSE_ON_EXEC = 1,
     STATUS_BASIC_FIELDS = 0x7ff,
     ATTRIBUTE_MOUNT_ROOT = 0x2000,

@@ -23,8 +23,11 @@ static void put_network(struct buffer *variables, const struct network_options *
     if (transport->lowest_port > 0)
         buffer_printf(variables, "=%d-%d", transport->lowest_port, transport->highest_port - 1);
     wire_put_u8(variables, 0);
-    buffer_printf(variables, "RELAYCP_TRAFFIC_CLASS=%d%c", transport->traffic_class, 0);
-    buffer_printf(variables, "RELAYCP_SERVICE_LEVEL=%d%c", transport->service_level, 0);
+    /* Without these options, the ranks keep what their hosts' own variables say. */
+    if (transport->traffic_class > 0)
+        buffer_printf(variables, "RELAYCP_TRAFFIC_CLASS=%d%c", transport->traffic_class, 0);
+    if (transport->service_level > 0)
+        buffer_printf(variables, "RELAYCP_SERVICE_LEVEL=%d%c", transport->service_level, 0);
 }
 
 static void put_shared(struct buffer *variables, const struct job *job, const struct key *secret)

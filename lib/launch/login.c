@@ -85,8 +85,7 @@ bool login_reap(struct login *login)
     return login->process == 0;
 }
 
-/* Sets `cause` to the reason that the login's standard error gives. Returns false if it is blank.
- */
+/* Sets `cause` to the reason that standard error gives. Returns false if that is blank. */
 static bool read_reason(struct login *login, struct error *cause)
 {
     const struct launch_options *options = &login->context->options;

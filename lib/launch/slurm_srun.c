@@ -90,8 +90,7 @@ static void put_node_list(struct buffer *arguments, const char *const *names, si
     wire_put_u8(arguments, 0);
 }
 
-/* Appends the part of the step that lies in one component, if any does. `names` is scratch space.
- */
+/* Appends the part of the step that lies in one component, if any does. `names` is scratch. */
 static void put_component(struct buffer *arguments, const struct slurm_request *request,
                           const struct slurm_component *component, const char **names,
                           bool *is_first)

@@ -155,8 +155,7 @@ static void release_tasks(struct slurm_step *step)
     }
 }
 
-/* Warns of the tasks that have not started if `awaited` is set, and else of those that cannot dial.
- */
+/* Warns either of the tasks that are still `awaited`, or of those that cannot dial. */
 static void warn_of_own_steps(const struct slurm_step *step, bool awaited)
 {
     const char **labels = calloc(step->config.count, sizeof *labels);

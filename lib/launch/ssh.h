@@ -29,8 +29,7 @@ struct ssh_trace {
     unsigned acceptances; /* The number that have accepted the user. */
 };
 
-/* Runs the remote shell, if it is ssh, to learn its options. `shell` and `user` must outlive this.
- */
+/* If the shell is ssh, runs it to learn its options. `shell` and `user` must outlive `client`. */
 void ssh_client_init(struct ssh_client *client, const struct remote_shell *shell, const char *user);
 
 /*

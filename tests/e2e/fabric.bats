@@ -81,6 +81,8 @@ load common
     # shellcheck disable=SC2016
     run -0 on 1 run -q --traffic-class 255 --service-level 15 -- sh -c 'echo $RELAYCP_TRAFFIC_CLASS $RELAYCP_SERVICE_LEVEL'
     assert_output --partial '255 15'
+    RELAYCP_TRAFFIC_CLASS=106 run -0 on 1 run -q -- printenv RELAYCP_TRAFFIC_CLASS
+    assert_output 'n1: 106'
     run -2 on 1 run --traffic-class 256 -- true
     assert_output --partial '--traffic-class: 256 is more than 255'
     RELAYCP_RANK=0 RELAYCP_SIZE=1 RELAYCP_SERVICE_LEVEL=16 run -1 "$BUILD/tests/scenarios"

@@ -1,5 +1,4 @@
-/* The GNU extensions that the loader's sources use and musl lacks. The build includes this first.
- */
+/* The GNU extensions that the loader uses and musl lacks. The build includes this first. */
 #pragma once
 
 #include <errno.h>
