@@ -58,8 +58,10 @@ fetch_from_launcher() {
 
 # Fills $upload_file, and gives it its name in the cache, $agent_file.
 fetch_agent() {
-    # The file is empty, so it runs unless the mount is noexec. BusyBox's `[ -x ]` misses that.
-    chmod 700 "$upload_file" && "./$upload_file" || return
+    chmod 700 "$upload_file" || return
+    # The file is still empty. Running it gives 126 on a noexec mount, which BusyBox's `[ -x ]` misses.
+    "./$upload_file"
+    [ "$?" -ne 126 ] || return
     { [ "$loader_size" -gt 0 ] && fetch_with_loader; } || fetch_from_launcher || return
     agent_file=$(cache_name "$upload_file")
     # Hosts that share a home race here. Unlike mv, ln never replaces a program that is running.

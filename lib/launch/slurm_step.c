@@ -221,8 +221,7 @@ static micros choose_patience(const struct slurm_step *step)
         return NAMING_PATIENCE;
     if (step->counts[TASK_AWAITED] == count_members(step))
         return timeout + TIMEOUT_MARGIN;
-    /* Stragglers then have the whole timeout again, in steps of their own. Many steps would hurt.
-     */
+    /* Each straggler then takes a step of its own, so it pays to wait longer for many. */
     if (step->counts[TASK_AWAITED] > FEW_STRAGGLERS)
         return MAX(timeout, DIAL_PATIENCE);
     if (step->counts[TASK_AWAITED] > 0)

@@ -1,5 +1,4 @@
-/* What starting libfabric does to the process, for each provider, in the command and the library.
- */
+/* What starting libfabric does to the process, by provider, in the command and the library. */
 #include "tests/unit/support.h"
 
 #include <rdma/fabric.h>
