@@ -154,7 +154,11 @@ free_port() {
     assert_equal "$(nm -D --defined-only "$BUILD/librelaycp.so" | awk '$2 != "A" { print $3 }' | sed -n 's/@@RELAYCP_0\.1$//p; t; p' | sort)" "$declared"
     refute grep -qv '@@RELAYCP_\| A ' <(nm -D --defined-only "$BUILD/librelaycp.so")
     assert_equal "$(nm -g --defined-only "$BUILD/librelaycp.a" | awk 'NF == 3 { print $3 }' | sort)" "$declared"
-    run -1 grep -wE '_?exit|abort|sigaction|signal|printf|puts' <(nm -D --undefined-only "$BUILD/librelaycp.so")
+    run -1 grep -wE '_?exit|abort|signal|printf|puts' <(nm -D --undefined-only "$BUILD/librelaycp.so")
+    # Only one file touches the caller's signals, to take them back from libfabric's providers.
+    run -1 grep -w sigaction <(find "$BUILD"/{lib/{api,base,broadcast,links,relay},schedules,transport} \
+        -name '*.o' ! -name signals.o ! -name fabric_process.o -exec nm --undefined-only {} +)
+    run -1 grep -w signals_start <(nm "$BUILD/librelaycp.so")
 
     printf '#include <relaycp.h>\nint main(void) { return !*relaycp_version(); }\n' >use.c
     cc -std=c11 -pedantic -Wall -Wextra -Werror -I"$PROJECT/lib" use.c -L"$BUILD" -lrelaycp -o in-c

@@ -1,10 +1,10 @@
 #!/usr/bin/env bats
-# The README's examples, on local hosts whose /srv and /scratch are in their homes.
+# The README's examples, on local hosts whose /srv, /scratch and the like are in their homes.
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 
 load common
 
-localised() { sed -E 's#relaycp ([a-z]+) #relaycp \1 --local homes #; s# /(srv|scratch)/# \1/#'; }
+localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes #; s# /(srv|scratch|local|data)/# \1/#'; }
 
 @test "the first example prints what the README shows" {
     random_file model.bin 100000
@@ -21,11 +21,14 @@ localised() { sed -E 's#relaycp ([a-z]+) #relaycp \1 --local homes #; s# /(srv|s
     seq 1000 | tee dataset/part >step-9000/weights
     tar --zstd -cf rootfs.tar.zst dataset
     printf '#!/bin/sh\nif [ "$1" = save ]; then seq 5; else cat >loaded; fi\n' >"$WORK/bin/docker"
-    chmod +x "$WORK/bin/docker"
+    printf '#!/bin/sh\n[ "$1" = exec ] || exec echo b Running\nshift 5\nHOME=$PWD/homes/b XDG_CACHE_HOME= exec "$@"\n' >"$WORK/bin/kubectl"
+    chmod +x "$WORK/bin/"{docker,kubectl}
     grep -oP '^\|.*\| `\Krelaycp [^`]+' "$PROJECT/README.md" | localised >commands
     (($(wc -l <commands) >= 6))
-    sh -ex commands </dev/null
+    LSB_HOSTS='a b' sh -ex commands </dev/null
     diff -r dataset homes/b/scratch/dataset
+    diff -r dataset homes/b/local/dataset
+    diff -r dataset homes/b/data/dataset
     diff -r step-9000 homes/b/scratch/model
     diff -r dataset homes/b/scratch/rootfs/dataset
     seq 5 | cmp - homes/b/loaded
