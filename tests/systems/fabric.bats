@@ -80,10 +80,11 @@ setup() {
 
 @test "they meet on Soft-RoCE, and so do all four rdma-core" {
     old=${XDG_CACHE_HOME:-$HOME/.cache}/relaycp-tests/rdma-core-28
-    [[ -e $old/lib/libibverbs.so.1 ]] || micromamba create -q -y -p "$old" --override-channels -c conda-forge rdma-core=28.9
+    [[ -e $old/lib/libnl-3.so.200 ]] || micromamba create -q -y -p "$old" --override-channels -c conda-forge rdma-core=28.9 libnl
     cd "$PROJECT"
     run tests/tools/rdma-vm --timeout 1500 -- env BUILD="$BUILD" BATS_LIB_PATH="$BATS_LIB_PATH" RDMA_CORE_28="$old/lib" \
+        OLD_GLIBC="$(tests/tools/system-root glibc2.17)/lib64" \
         ROOT_debian11="$ROOT_debian11" ROOT_debian13="$ROOT_debian13" "$BATS_ROOT/bin/bats" --tap --print-output-on-failure tests/systems/in_vm/rdma.bats
     assert_success
-    assert_line 1..3
+    assert_line 1..4
 }

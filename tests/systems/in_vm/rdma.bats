@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The part of ../fabric.bats that runs inside tests/tools/rdma-vm.
-# shellcheck disable=SC2030,SC2031,SC2154
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 
 load ../../rdma/common
 load ../rdma_hosts
@@ -28,4 +28,15 @@ carries_between_systems() {
     grep -q "init: $RDMA_CORE_28/libibverbs.so.1" loaded.*
     LD_LIBRARY_PATH=$RDMA_CORE_28 run -0 "$BUILD/tests/unit/test_library_rdma" rdma0 verbs
     assert_crossed_the_device $((6 * MIB))
+}
+
+@test "the portable agent uses verbs on glibc 2.17" {
+    random_file file "$MIB"
+    printf '#!/bin/sh\nLD_DEBUG=files LD_DEBUG_OUTPUT=%s exec %s --library-path %s %s "$@"\n' "$PWD/loaded" \
+        "$OLD_GLIBC/ld-linux-x86-64.so.2" "$OLD_GLIBC:$RDMA_CORE_28" "$BUILD/agents/portable" >agent
+    chmod +x agent
+    run -0 on 1 push --agent agent --transport verbs "${DEVICE[@]}" file copy
+    assert_copies 1 file copy
+    grep -q "init: $OLD_GLIBC/libc.so.6" loaded.*
+    assert_crossed_the_device "$MIB"
 }
