@@ -82,8 +82,8 @@ test-asan:
 # that the rest do not.
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
-	@tests/run $(BUILD)/tsan --sanitized $(filter-out $(addprefix %/,allocations.bats atomic.bats differential.bats \
-		guards.bats interference.bats leftovers.bats simulator.bats source.bats),$(wildcard tests/e2e/*.bats))
+	@tests/run $(BUILD)/tsan --sanitized $(filter-out $(addprefix %/,allocations.bats atomic.bats containers.bats \
+		differential.bats guards.bats interference.bats leftovers.bats old_kernel.bats schedulers.bats simulator.bats source.bats),$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:

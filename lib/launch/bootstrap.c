@@ -59,6 +59,17 @@ bool bootstrap_explain_sudo(const char *error_text, struct error *error)
     return false;
 }
 
+/* The agent's file has a name of up to 140 characters, which would bury the reason. */
+static void shorten_agent_name(struct error *error)
+{
+    struct error whole = *error;
+    const char *name = strstr(whole.text, "./" AGENT_PREFIX);
+
+    if (name)
+        error_set(error, "%.*sagent%s", (int)(name - whole.text), whole.text,
+                  name + strcspn(name, ": '"));
+}
+
 void bootstrap_explain_failure(const char *error_text, struct error *error)
 {
     /*
@@ -80,6 +91,7 @@ void bootstrap_explain_failure(const char *error_text, struct error *error)
 
     while (!strstr(error_text, known[i].symptom))
         i++;
+    shorten_agent_name(error);
     error_prefix(error, "%s", known[i].meaning);
     error_advise(error,
                  "use the program of 'make release', or name a build that suits it with --agent");

@@ -304,7 +304,7 @@ confine() {
 
     cp "$BUILD/agents/native" "$BUILD/relaycp-static" .
     run -1 push --agent native
-    assert_line --regexp '^failed +node2 +the host lacks libcrypto'
+    assert_line --regexp '^failed +node2 +the host lacks the libcrypto that the agent needs: agent: error while loading'
     assert_line --regexp '^failed +node3 +the host has another architecture or libc: .*--agent'
     push --agent relaycp-static
 }

@@ -33,6 +33,7 @@ export RELAYCP_TIMEOUT=$PATIENCE
     assert_crossed_the_device $((3 * MIB))
 }
 
+# bats test_tags=slow
 @test "over fabric:verbs, the library sets no variable, and names those that a small device needs" {
     export RELAYCP_RANK=0 RELAYCP_SIZE=1 RELAYCP_TRANSPORT=fabric:verbs RELAYCP_INTERFACE=rdma0
     FI_UNIVERSE_SIZE=64 "$BUILD/tests/scenarios" signals environment

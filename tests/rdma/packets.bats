@@ -62,6 +62,7 @@ assert_all_marked() {
     assert_equal "$(counted 1 2) $(counted 2 2)" '0 0'
 }
 
+# bats test_tags=slow
 @test "every packet of a push has the traffic class" {
     random_file file "$MIB"
     run -0 on 1 push "${CABLE[@]}" --traffic-class 106 file copy
