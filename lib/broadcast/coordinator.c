@@ -230,6 +230,7 @@ static bool start_planner(struct coordinator *self, struct error *error)
             .fallback = config->fallback,
             .report_interval = config->report_interval,
             .timeout = config->trouble_limit,
+            .send_limit = config->workload.send_limit,
             .neighbours = self->neighbours,
             .send_plan = send_plan,
             .give_up = give_up,

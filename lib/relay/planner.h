@@ -31,7 +31,8 @@ struct planner_config {
     bool paced; /* The source runs only a bounded distance ahead of the floor. */
     enum fallback fallback;
     micros report_interval;
-    micros timeout; /* For how long a host may have no supplier that works. */
+    micros timeout;      /* For how long a host may have no supplier that works. */
+    uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */
 
     /*
      * For each host, the nearest one before it on the same machine, or else itself. A member is

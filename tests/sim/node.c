@@ -16,7 +16,7 @@ static uint32_t lead_of(const struct scenario *scenario)
 
 static size_t length_of(const struct slot_data *slot_data)
 {
-    return slot_data->same ? 1 : 1000;
+    return slot_data->same ? 1 : BLOCK_LENGTH;
 }
 
 static void after_work(struct node *node, enum disk_work work, struct event event)
@@ -130,9 +130,12 @@ static void start_sending(struct node *node, struct link *link)
     micros done_at = world->now + 1;
 
     if (slot != NO_SLOT && !node->slots[slot].slot_data.same) {
-        node->uplink_free_at = MAX(node->uplink_free_at, world->now) + node->uplink_time;
+        micros begins_at = MAX(node->throttle_free_at, world->now);
+
+        node->throttle_free_at = begins_at + world->scenario->send_gap;
+        node->uplink_free_at = MAX(node->uplink_free_at, begins_at) + node->uplink_time;
         consumer->downlink_free_at =
-            MAX(consumer->downlink_free_at, world->now) + consumer->downlink_time;
+            MAX(consumer->downlink_free_at, begins_at) + consumer->downlink_time;
         done_at = MAX(node->uplink_free_at, consumer->downlink_free_at);
         world->result->source_blocks_sent += node->id == SOURCE_HOST;
     }

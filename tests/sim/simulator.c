@@ -292,6 +292,8 @@ static void populate(struct world *world)
 {
     const struct scenario *scenario = world->scenario;
     host_id count = scenario->hosts + 1;
+    uint64_t send_limit =
+        scenario->send_gap > 0 ? (uint64_t)(BLOCK_LENGTH * SECOND / scenario->send_gap) : 0;
 
     world->nodes = memory_allocate(count, sizeof *world->nodes, world->error);
     world->result->outcomes = memory_allocate(count, sizeof *world->result->outcomes, world->error);
@@ -301,7 +303,7 @@ static void populate(struct world *world)
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
                                  scenario->fallback, planner_report_interval(count), TIMEOUT,
-                                 world->neighbours, send_plan, give_up, world},
+                                 send_limit, world->neighbours, send_plan, give_up, world},
         world->error);
     REQUIRE(world, world->nodes && world->result->outcomes && world->neighbours && world->planner,
             "out of memory");

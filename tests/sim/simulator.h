@@ -63,6 +63,7 @@ struct scenario {
     bool hosts_keep;
     enum fallback fallback;
     micros block_time;     /* The time that a block takes on one link. */
+    micros send_gap;       /* The least time between a host's sends, as under --bwlimit, or 0. */
     micros work_time;      /* The time to load, hash or write a block. */
     micros disk_time;      /* For how long a load, hash or write also occupies the host's disk. */
     micros prepare_time;   /* The time from a host's first plan until it has any room. */

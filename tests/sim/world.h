@@ -10,6 +10,10 @@
 
 #define LINK_TIMEOUT (3200 * MILLISECOND)
 
+enum {
+    BLOCK_LENGTH = 1000 /* The engines count this many bytes for a whole block. */
+};
+
 enum event_kind {
     /* These happen at the planner. */
     EVENT_TICK,
@@ -116,6 +120,7 @@ struct node {
     micros handshakes_end_at; /* Its last handshake is computed by then. */
     micros last_plan_at;
     micros last_message_at;
+    micros throttle_free_at;
     micros uplink_time;
     micros downlink_time;
     micros uplink_free_at;

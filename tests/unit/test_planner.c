@@ -132,6 +132,44 @@ static void a_long_clean_run_loses_little_to_the_trial(void **state)
     }
 }
 
+/* The hosts send at the plain scenario's rate, over links that are `speed` times as fast. */
+static struct scenario with_send_limit(struct scenario scenario, micros speed)
+{
+    scenario.send_gap = scenario.block_time;
+    scenario.block_time /= speed;
+    return scenario;
+}
+
+/* The hiccup leaves a queue at one host's limit for good, while the other hosts have none. */
+static void a_send_limit_is_not_taken_for_a_slow_link(void **state)
+{
+    FOR_EACH_SCHEDULE (schedule) {
+        for (host_id host = 1; host <= HOSTS; host++) {
+            struct scenario lengthy = scenario_plain(HOSTS, 3ULL * BLOCKS, schedule);
+            struct fault hiccup = {FAULT_FREEZE, SECOND, .duration = 50 * MILLISECOND,
+                                   .host = host};
+            struct scenario limited = with_fault(with_send_limit(lengthy, 20), hiccup);
+
+            run(&limited);
+            assert_int_equal(result.plans, 1);
+        }
+    }
+}
+
+static void a_link_far_below_the_send_limit_is_still_named(void **state)
+{
+    FOR_EACH_SCHEDULE (schedule) {
+        for (host_id host = 1; host <= HOSTS; host++) {
+            struct scenario clean = with_send_limit(scenario_plain(HOSTS, BLOCKS, schedule), 2);
+            struct scenario slowed = with_fault(clean, (struct fault){FAULT_SLOW, .host = host});
+            micros clean_time = run(&clean);
+
+            assert_in_range(run(&slowed), 0, clean_time + 5 * SECOND);
+            assert_true(result.outcomes[host].found_slow);
+        }
+    }
+}
+
 static void a_silent_host_is_off_the_path_within_seconds(void **state)
 {
     FOR_EACH_SCHEDULE (schedule) {
@@ -425,6 +463,8 @@ int main(void)
         cmocka_unit_test(in_sequence_the_source_alone_serves_a_silent_host),
         cmocka_unit_test(slow_neighbours_and_a_slow_uplink_get_out_of_the_way),
         cmocka_unit_test(a_long_clean_run_loses_little_to_the_trial),
+        cmocka_unit_test(a_send_limit_is_not_taken_for_a_slow_link),
+        cmocka_unit_test(a_link_far_below_the_send_limit_is_still_named),
         cmocka_unit_test(a_silent_host_is_off_the_path_within_seconds),
         cmocka_unit_test(a_dead_link_between_live_hosts_blames_neither),
         cmocka_unit_test(a_host_that_gets_only_damage_is_given_up_alone),

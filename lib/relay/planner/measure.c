@@ -42,7 +42,12 @@ void measure_end_period(struct planner *planner)
         struct measure *from = &planner->hosts[samples[i].supplier].measure;
         struct measure *to = &planner->hosts[backlog->consumer].measure;
         double share = (double)backlog->blocks / from->reports;
-        double capacity = backlog->delay ? (double)backlog->timed / (double)backlog->delay : 0;
+        double timed = backlog->delay ? (double)backlog->timed / (double)backlog->delay : 0;
+        /*
+         * A block that finds no queue at the send limit crosses at the speed of the wire. Beside
+         * that, every host that has such a queue would look narrow.
+         */
+        double capacity = planner_allowed_rate(planner, timed);
 
         to->backlog_in += share;
         if (share > to->main_backlog) {

@@ -78,6 +78,14 @@ static inline bool planner_is_done(const struct planner *planner, uint64_t low)
     return planner->blocks > 0 && low >= planner->blocks;
 }
 
+/* Returns as much of a rate, in bytes a microsecond, as a host is allowed to send. */
+static inline double planner_allowed_rate(const struct planner *planner, double rate)
+{
+    double limit = (double)planner->config.send_limit / SECOND;
+
+    return limit > 0 ? MIN(rate, limit) : rate;
+}
+
 /* Gives the host its role from the next plan on. */
 void planner_set_role(struct planner *planner, struct host_state *host, enum role role);
 

@@ -93,6 +93,8 @@ static bool has_longer_to_go(const struct planner *planner, const struct host_st
 /* A trial begins by setting a rate that no member reaches, so that all count as held back. */
 static void consider_trial(struct planner *planner, const struct host_state *fastest, micros now)
 {
+    double goal = host_rate(fastest) * TRIAL_GAIN;
+
     /* While a disk holds members back, their rate says nothing about links. */
     for (uint32_t position = 1; position < planner->member_count; position++)
         if (host_is_disk_bound(planner->members[position]) &&
@@ -100,10 +102,11 @@ static void consider_trial(struct planner *planner, const struct host_state *fas
             planner->steady_since = now;
     if (planner->tried || now - planner->steady_since < TRIAL_AFTER ||
         fastest->measure.blocks == 0 || is_held_back(planner, fastest) || planner->trial_rate > 0 ||
+        planner_allowed_rate(planner, goal) < goal ||
         !has_longer_to_go(planner, fastest, TRIAL_WORTH_IF_LEFT, now))
         return;
     planner->tried = true;
-    planner->trial_rate = host_rate(fastest) * TRIAL_GAIN;
+    planner->trial_rate = goal;
 }
 
 static void sum_backlogs_out(struct planner *planner)
