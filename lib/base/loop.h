@@ -44,6 +44,8 @@ void loop_destroy(struct loop *loop);
 
 /* Calls callbacks until loop_quit or loop_abort. After loop_abort it fails, with that cause. */
 bool loop_run(struct loop *loop, struct error *error);
+
+/* Ends the run. If none is under way, the next one ends before it has called anything. */
 void loop_quit(struct loop *loop);
 
 /*

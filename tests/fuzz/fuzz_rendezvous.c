@@ -3,7 +3,8 @@
  * and later hears only of ranks that exist. The fuzzer stands in for the links and the loop.
  *
  * The input is a byte that picks rank 0 or rank 1, and then steps. A step is a byte that names the
- * other end and may break its link, and otherwise a packet's length and its bytes.
+ * other end and may break its link, and otherwise a packet's length and its bytes. The byte also
+ * says whether the step comes so soon after the last that a poll of the links would find it.
  */
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 
 enum {
     RANKS = 3,
+    AT_ONCE = 0x40,
     BREAK_LINK = 0x80,
 };
 
@@ -58,6 +60,12 @@ WRAP(bool, loop_run, struct loop *loop, struct error *error)
 WRAP(void, loop_quit, struct loop *loop)
 {
     quitting = true;
+}
+
+WRAP(void, links_poll, struct links *links)
+{
+    while (input.left > 0 && *input.at & AT_ONCE)
+        take_step();
 }
 
 WRAP(int, usleep, useconds_t span)

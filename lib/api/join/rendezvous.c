@@ -43,6 +43,7 @@ struct rendezvous {
     int rank;
     int size;
     micros timeout;
+    struct span own_record; /* It is the caller's, and lasts only during rendezvous_run. */
     struct network network;
     struct links *links;
     struct key job_key;
@@ -68,6 +69,18 @@ static void send_packet(struct rendezvous *self, int to, enum rendezvous_packet 
         if (self->by_rank[rank].connected)
             duplex_send(self->links, (host_id)rank, (struct span){&(uint8_t){(uint8_t)kind}, 1},
                         buffer_span(body));
+}
+
+static void send_arrival(struct rendezvous *self)
+{
+    STACK_BUFFER(arrival, LINK_MESSAGE_MAX - 1);
+
+    wire_put_u32(&arrival, PROTOCOL_VERSION);
+    wire_put_u32(&arrival, (uint32_t)self->size);
+    wire_put_blob(&arrival, self->own_record);
+    send_packet(self, ROOT, RENDEZVOUS_ARRIVAL, &arrival);
+    /* The root restarts its timeout at each arrival, which this rank does not see, so allow two. */
+    timer_start(&self->deadline, 2 * self->timeout + ROOT_HEAD_START);
 }
 
 static void send_gone(struct rendezvous *self, int to, int rank, bool left, const char *cause)
@@ -278,8 +291,8 @@ static void on_up(void *context, host_id host)
     struct rendezvous *self = context;
 
     self->by_rank[host].connected = true;
-    if (self->rank != ROOT)
-        loop_quit(self->loop); /* try_to_join goes on from here. */
+    if (self->rank != ROOT && !self->complete)
+        send_arrival(self);
 }
 
 static void on_down(void *context, host_id host, const char *cause)
@@ -352,22 +365,26 @@ static bool open_links(struct rendezvous *self, const struct key *key, struct er
     return self->links != NULL;
 }
 
-static bool run_loop(struct rendezvous *self)
+/*
+ * Runs the loop until the rendezvous is complete or has failed. That the loop stops proves neither,
+ * since the last poll of an earlier attempt may have asked for it.
+ */
+static bool await_outcome(struct rendezvous *self)
 {
-    if (!loop_run(self->loop, &self->failure.error))
-        api_error_mark(&self->failure, RELAYCP_FAILED);
+    while (!self->complete && self->failure.status == RELAYCP_OK)
+        if (!loop_run(self->loop, &self->failure.error))
+            api_error_mark(&self->failure, RELAYCP_FAILED);
     links_poll(self->links); /* This sends what the last callbacks have queued. */
     return self->failure.status == RELAYCP_OK;
 }
 
-static bool run_as_root(struct rendezvous *self, const struct settings *settings,
-                        struct span record)
+static bool run_as_root(struct rendezvous *self, const struct settings *settings)
 {
     struct error *error = &self->failure.error;
     struct meeting_point point;
 
     if (!seal_random(self->job_key.bytes, KEY_SIZE, error) ||
-        !(add_record(self, ROOT, record) || FAIL_MEMORY(error)))
+        !(add_record(self, ROOT, self->own_record) || FAIL_MEMORY(error)))
         return api_error_mark(&self->failure, RELAYCP_FAILED);
     if (self->size == 1)
         return true;
@@ -375,27 +392,13 @@ static bool run_as_root(struct rendezvous *self, const struct settings *settings
         !open_links(self, &point.key, error))
         return api_error_mark(&self->failure, RELAYCP_FAILED);
 
-    bool ok = run_loop(self);
+    bool ok = await_outcome(self);
     meeting_point_withdraw(settings);
     return ok;
 }
 
-static bool send_arrival(struct rendezvous *self, struct span record)
-{
-    STACK_BUFFER(arrival, LINK_MESSAGE_MAX - 1);
-
-    wire_put_u32(&arrival, PROTOCOL_VERSION);
-    wire_put_u32(&arrival, (uint32_t)self->size);
-    wire_put_blob(&arrival, record);
-    send_packet(self, ROOT, RENDEZVOUS_ARRIVAL, &arrival);
-    /* The root restarts its timeout at each arrival, which this rank does not see, so allow two. */
-    timer_start(&self->deadline, 2 * self->timeout + ROOT_HEAD_START);
-    return run_loop(self);
-}
-
 /* Connects to the root once. After a failure, `try_again` tells whether to repeat that. */
-static bool try_to_join(struct rendezvous *self, const struct settings *settings,
-                        struct span record)
+static bool try_to_join(struct rendezvous *self, const struct settings *settings)
 {
     struct error *error = &self->failure.error;
     struct meeting_point point;
@@ -408,11 +411,10 @@ static bool try_to_join(struct rendezvous *self, const struct settings *settings
         return api_error_mark(&self->failure, RELAYCP_FAILED);
     }
     duplex_open(self->links, ROOT);
-    return run_loop(self) && send_arrival(self, record);
+    return await_outcome(self);
 }
 
-static bool run_as_other(struct rendezvous *self, const struct settings *settings,
-                         struct span record)
+static bool run_as_other(struct rendezvous *self, const struct settings *settings)
 {
     const struct network_options dialling_only = {
         .forced = true, .kind = TRANSPORT_TCP, .transport.local = true};
@@ -421,7 +423,7 @@ static bool run_as_other(struct rendezvous *self, const struct settings *setting
         return api_error_mark(&self->failure, RELAYCP_FAILED);
 
     micros end = clock_now() + self->timeout;
-    while (!try_to_join(self, settings, record)) {
+    while (!try_to_join(self, settings)) {
         if (!self->try_again)
             return false;
         if (clock_now() >= end) {
@@ -451,10 +453,10 @@ struct rendezvous *rendezvous_run(struct loop *loop, const struct settings *sett
     self->rank = settings->rank;
     self->size = settings->size;
     self->timeout = settings->timeout;
+    self->own_record = record;
     timer_init(&self->deadline, loop, on_deadline, self);
 
-    bool ok = self->rank == ROOT ? run_as_root(self, settings, record)
-                                 : run_as_other(self, settings, record);
+    bool ok = self->rank == ROOT ? run_as_root(self, settings) : run_as_other(self, settings);
     timer_stop(&self->deadline);
     if (ok)
         return self;
