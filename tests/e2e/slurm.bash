@@ -17,10 +17,15 @@ start_slurm_lab() {
     start_slurm "${@:2}"
 }
 
+no_job_is_ending() { [[ -z $(lab run head squeue --noheader --states=completing) ]]; }
+
 # in_job SCRIPT [SALLOC_OPTION...]
 # The script may call count_steps once. Slurm numbers a job's steps from 0, so the number of one
 # more is the count of those so far.
 in_job() {
+    # Until a job has left its nodes, they keep calling any srun of it that was killed. A new salloc
+    # may draw the same port, and fails if it gets such a call while it waits for those nodes.
+    eventually no_job_is_ending || return
     lab run head salloc -Q -N4 "${@:2}" sh -c '
         count_steps() {
             env -i PATH="$PATH" srun --jobid="$SLURM_JOB_ID" ${SLURM_HET_SIZE:+--het-group=0} -N1 -n1 --gres=none \
