@@ -238,6 +238,7 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
                               .failed_writer = failed_writer,
                               .block_size = setup->params.block_size,
                               .window = setup->params.window,
+                              .threads = workers_suggested(),
                               .loop = agent->loop,
                               .changed = &agent->sink_changed,
                               .output = send_output,

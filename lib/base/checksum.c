@@ -2,15 +2,20 @@
 
 #include "base/checksum_kernel.h"
 
-struct checksum checksum_of(const void *data, size_t length)
+struct checksum checksum_of_produced(struct span data, struct producer *producer)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f"))
-        return checksum_avx512f(data, length);
+        return checksum_avx512f(data, producer);
     if (__builtin_cpu_supports("avx2"))
-        return checksum_avx2(data, length);
+        return checksum_avx2(data, producer);
 #endif
-    return checksum_baseline(data, length);
+    return checksum_baseline(data, producer);
+}
+
+struct checksum checksum_of(const void *data, size_t length)
+{
+    return checksum_of_produced((struct span){data, length}, NULL);
 }
 
 void checksum_put(struct buffer *buffer, struct checksum sum)

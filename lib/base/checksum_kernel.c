@@ -7,8 +7,24 @@
 #define KERNEL checksum_baseline
 #endif
 
-struct checksum KERNEL(const void *data, size_t length) {
-    XXH128_hash_t hash = XXH3_128bits(data, length);
+static XXH128_hash_t hash_pieces(struct span data, struct producer *producer)
+{
+    const uint8_t *end = data.data + data.length;
+    XXH3_state_t state;
+
+    /* These calls fail only if they are given a null pointer. */
+    XXH3_INITSTATE(&state);
+    (void)XXH3_128bits_reset(&state);
+    for (const uint8_t *next = data.data, *made; next < end; next = made) {
+        made = producer->produce(producer, next);
+        (void)XXH3_128bits_update(&state, next, (size_t)((made < end ? made : end) - next));
+    }
+    return XXH3_128bits_digest(&state);
+}
+
+struct checksum KERNEL(struct span data, struct producer *producer) {
+    XXH128_hash_t hash =
+        producer ? hash_pieces(data, producer) : XXH3_128bits(data.data, data.length);
 
     return (struct checksum){hash.high64, hash.low64};
 }

@@ -1,8 +1,8 @@
-/* The variants of checksum_of. The build compiles checksum_kernel.c once for each of them. */
+/* The variants of checksum_of_produced. The build compiles checksum_kernel.c once for each. */
 #pragma once
 
 #include "base/checksum.h"
 
-struct checksum checksum_baseline(const void *data, size_t length);
-struct checksum checksum_avx2(const void *data, size_t length);
-struct checksum checksum_avx512f(const void *data, size_t length);
+typedef struct checksum checksum_kernel(struct span data, struct producer *producer);
+
+checksum_kernel checksum_baseline, checksum_avx2, checksum_avx512f;

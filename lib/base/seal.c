@@ -198,15 +198,31 @@ bool cipher_seal(struct cipher *cipher, uint64_t nonce, struct span associated,
     return true;
 }
 
+bool cipher_begin_opening(struct cipher *cipher, uint64_t nonce, struct span associated)
+{
+    return begin(cipher, false, nonce, associated);
+}
+
+bool cipher_open_piece(struct cipher *cipher, struct span piece, uint8_t *plain)
+{
+    return update(cipher, plain, piece);
+}
+
+bool cipher_end_opening(struct cipher *cipher, const uint8_t tag[static SEAL_TAG_SIZE])
+{
+    return EVP_CIPHER_CTX_ctrl(cipher->state, EVP_CTRL_GCM_SET_TAG, SEAL_TAG_SIZE, (void *)tag) ==
+               1 &&
+           finish(cipher);
+}
+
 bool cipher_open(struct cipher *cipher, uint64_t nonce, struct span associated, struct span sealed,
                  uint8_t *plain)
 {
     if (sealed.length < SEAL_TAG_SIZE)
         return false;
     struct span body = {sealed.data, sealed.length - SEAL_TAG_SIZE};
-    void *tag = (void *)(sealed.data + body.length);
 
-    return begin(cipher, false, nonce, associated) && update(cipher, plain, body) &&
-           EVP_CIPHER_CTX_ctrl(cipher->state, EVP_CTRL_GCM_SET_TAG, SEAL_TAG_SIZE, tag) == 1 &&
-           finish(cipher);
+    return cipher_begin_opening(cipher, nonce, associated) &&
+           cipher_open_piece(cipher, body, plain) &&
+           cipher_end_opening(cipher, body.data + body.length);
 }

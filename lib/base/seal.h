@@ -57,7 +57,7 @@ void cipher_destroy(struct cipher *cipher);
 
 /*
  * Appends to `sealed` the encryption of `parts`, and a tag that also covers `associated`.
- * A `nonce` must never be used twice with one key.
+ * A part may lie just where its encryption goes. A `nonce` must never be used twice with one key.
  */
 bool cipher_seal(struct cipher *cipher, uint64_t nonce, struct span associated,
                  const struct span *parts, size_t part_count, struct buffer *sealed,
@@ -66,3 +66,11 @@ bool cipher_seal(struct cipher *cipher, uint64_t nonce, struct span associated,
 /* Writes `sealed.length - SEAL_TAG_SIZE` bytes to `plain`. Fails if they are not authentic. */
 bool cipher_open(struct cipher *cipher, uint64_t nonce, struct span associated, struct span sealed,
                  uint8_t *plain);
+
+/*
+ * These do the work of cipher_open a piece at a time. Until cipher_end_opening has succeeded, the
+ * plain text may be anybody's.
+ */
+bool cipher_begin_opening(struct cipher *cipher, uint64_t nonce, struct span associated);
+bool cipher_open_piece(struct cipher *cipher, struct span piece, uint8_t *plain);
+bool cipher_end_opening(struct cipher *cipher, const uint8_t tag[static SEAL_TAG_SIZE]);

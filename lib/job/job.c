@@ -141,6 +141,7 @@ static bool open_source(struct job *job, struct error *error)
     struct span preamble = job->payload.preamble;
 
     source->config = (struct source_config){.block_size = params->block_size,
+                                            .threads = workers_suggested(),
                                             .blocks_kept = params->lead,
                                             .changed = &job->source_changed,
                                             .wants_sums = sums_path,

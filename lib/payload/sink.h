@@ -73,6 +73,7 @@ struct sink_config {
     host_id failed_writer; /* A host whose locks on a shared DEST no longer count, or 0. */
     uint32_t block_size;
     uint32_t window;
+    unsigned threads; /* How many threads of its own it may keep busy, from 1 to WORKERS_MAX. */
     struct loop *loop;
     struct wakeup *changed; /* The sink signals this when its status may have changed. */
 

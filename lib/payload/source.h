@@ -16,7 +16,8 @@
 /* What is settled only once the source's size is known. */
 struct source_config {
     uint32_t block_size;
-    uint32_t blocks_kept;   /* How many blocks a source that forgets must hold at a time. */
+    unsigned threads;     /* How many threads of its own it may keep busy, from 1 to WORKERS_MAX. */
+    uint32_t blocks_kept; /* How many blocks a source that forgets must hold at a time. */
     struct wakeup *changed; /* The source signals this when its status has changed. */
     bool wants_sums;        /* The source is to fill in its `sums`. */
     enum hash_kind sums_kind;

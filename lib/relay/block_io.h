@@ -5,14 +5,16 @@
  *
  * Operations run on worker threads, several at once but never two on one block. `worker` is below
  * WORKERS_MAX, and lets an implementation keep state for each thread.
- * `scratch` has room for one block.
+ * `scratch` has room for one block. It begins at a multiple of BLOCK_ALIGNMENT, and so does the
+ * data of a block that is to be written.
  */
 #pragma once
 
 #include "base/checksum.h"
 
 enum {
-    BLOCK_EXTENTS_MAX = 256
+    BLOCK_EXTENTS_MAX = 256,
+    BLOCK_ALIGNMENT = 4096, /* It suits direct I/O on all common disks. */
 };
 
 /* The values are fixed: they travel in asks and answers. */

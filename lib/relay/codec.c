@@ -1,18 +1,23 @@
 #include "relay/codec.h"
 
 #include <string.h>
+#include <sys/mman.h>
 #include <zstd.h>
 
 #include "base/workers.h"
 
 #define BYTES_PER_SALT (64ULL << 30)
 
+/* This much sealed data and its plain text together fit into the innermost cache. */
+#define PIECE_SIZE (16 * KIB)
+
 enum {
     SALT_SIZE = 16,
-    HEADER_SIZE = 4 + 8 + SALT_SIZE + 8 + 4,
+    TRAILER_SIZE = 4 + 8 + SALT_SIZE + 8 + 4,
     TABLE_SIZE_MAX = 1 + 8 + 4 + BLOCK_EXTENTS_MAX * (1 + 4 + CHECKSUM_SIZE),
     OPENERS = 2 * WORKERS_MAX, /* This is enough for all threads of the source and one more host. */
     COMPRESSION_LEVEL = 1,
+    BUFFERS = 4,
 };
 
 enum table_flag {
@@ -40,15 +45,26 @@ struct codec {
 
     ZSTD_CCtx *compressor;
     ZSTD_DCtx *decompressor;
-    uint8_t *opened; /* A decrypted block, or data that is gathered for compression. */
+    size_t room;     /* The size of each of the buffers below, which share one mapping. */
+    uint8_t *opened; /* Decrypted data, or data that is gathered for compression. */
     uint8_t *zipped; /* The output of compression or decompression. */
     uint8_t *scratch;
-    struct buffer copy;
+    uint8_t *copy;
+};
+
+/* Decrypts a block's data as the checksums get to it. */
+struct opening {
+    struct producer producer;
+    struct cipher *cipher;
+    struct reader sealed; /* What is left to decrypt. */
+    uint8_t *end;         /* The end of the plain text so far. */
 };
 
 size_t codec_packed_size_max(const struct transfer_params *params)
 {
-    return HEADER_SIZE + TABLE_SIZE_MAX + params->block_size + SEAL_TAG_SIZE;
+    size_t most = params->block_size + TABLE_SIZE_MAX + 2 * SEAL_TAG_SIZE + TRAILER_SIZE;
+
+    return number_divide_up(most, BLOCK_ALIGNMENT) * BLOCK_ALIGNMENT;
 }
 
 struct codec *codec_create(const struct key *job_key, uint32_t transfer,
@@ -61,14 +77,16 @@ struct codec *codec_create(const struct key *job_key, uint32_t transfer,
     codec->job_key = *job_key;
     codec->transfer = transfer;
     codec->params = *params;
-    codec->opened = malloc(codec_packed_size_max(params));
-    codec->zipped = malloc(params->block_size);
-    codec->scratch = malloc(params->block_size);
-    if (codec->opened && codec->zipped && codec->scratch)
-        return codec;
-    error_set(error, "out of memory");
-    codec_destroy(codec);
-    return NULL;
+    codec->room = codec_packed_size_max(params);
+    codec->opened = memory_map_buffers(BUFFERS * codec->room, error);
+    if (!codec->opened) {
+        free(codec);
+        return NULL;
+    }
+    codec->zipped = codec->opened + codec->room;
+    codec->scratch = codec->zipped + codec->room;
+    codec->copy = codec->scratch + codec->room;
+    return codec;
 }
 
 void codec_destroy(struct codec *codec)
@@ -80,10 +98,7 @@ void codec_destroy(struct codec *codec)
         cipher_destroy(codec->openers[i].cipher);
     ZSTD_freeCCtx(codec->compressor);
     ZSTD_freeDCtx(codec->decompressor);
-    free(codec->opened);
-    free(codec->zipped);
-    free(codec->scratch);
-    buffer_free(&codec->copy);
+    munmap(codec->opened, BUFFERS * codec->room);
     free(codec);
 }
 
@@ -168,36 +183,57 @@ static void put_table(struct buffer *table, const struct block *block, unsigned 
     }
 }
 
+/* Appends the data to `packed`, which is empty. Sealed data is written only once. */
+static bool put_data(struct codec *codec, struct span *parts, size_t count, bool clear,
+                     uint64_t nonce, struct buffer *packed, struct error *error)
+{
+    size_t length = 0;
+
+    for (size_t i = 0; i < count; length += parts[i++].length) {
+        uint8_t *place = packed->data + length;
+        bool is_inside = (uintptr_t)parts[i].data - (uintptr_t)packed->data < codec->room;
+
+        /* The cipher can work in place, but not between places that only overlap. */
+        if ((clear || is_inside) && parts[i].data != place)
+            parts[i].data = memmove(place, parts[i].data, parts[i].length);
+    }
+    if (clear) {
+        packed->length = length;
+        return true;
+    }
+    codec->sealed_bytes += length;
+    return cipher_seal(codec->sealer.cipher, nonce, (struct span){0}, parts, count, packed, error);
+}
+
 bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
                 struct error *error)
 {
     STACK_BUFFER(table, TABLE_SIZE_MAX);
-    struct span parts[1 + BLOCK_EXTENTS_MAX];
-    size_t data_parts = list_data(block, parts + 1);
+    STACK_BUFFER(trailer, TRAILER_SIZE);
+    struct span parts[BLOCK_EXTENTS_MAX];
+    size_t count = list_data(block, parts);
     unsigned flags = block->preamble ? FLAG_PREAMBLE : codec->params.encrypt ? 0 : FLAG_CLEAR;
 
     if (!refresh_sealer(codec, error))
         return false;
-    if (data_parts > 0 && (codec->params.compress || block->preamble) &&
-        compress(codec, parts + 1, &data_parts))
+    if (count > 0 && (codec->params.compress || block->preamble) && compress(codec, parts, &count))
         flags |= FLAG_COMPRESSED;
     put_table(&table, block, flags);
-    parts[0] = buffer_span(&table);
 
-    size_t sealed_parts = flags & FLAG_CLEAR ? 1 : 1 + data_parts, sealed_length = SEAL_TAG_SIZE;
-    for (size_t i = 0; i < sealed_parts; i++)
-        sealed_length += parts[i].length;
-    wire_put_u32(packed, codec->transfer);
-    wire_put_u64(packed, block->number);
-    buffer_append(packed, codec->sealer.salt, SALT_SIZE);
-    wire_put_u64(packed, codec->nonce);
-    wire_put_u32(packed, (uint32_t)sealed_length);
-    codec->sealed_bytes += sealed_length;
-    if (!cipher_seal(codec->sealer.cipher, codec->nonce++, buffer_span(packed), parts, sealed_parts,
-                     packed, error))
+    uint64_t nonce = codec->nonce;
+    struct span plain_table = buffer_span(&table);
+    codec->nonce += 2;
+    codec->sealed_bytes += table.length;
+    wire_put_u32(&trailer, codec->transfer);
+    wire_put_u64(&trailer, block->number);
+    buffer_append(&trailer, codec->sealer.salt, SALT_SIZE);
+    wire_put_u64(&trailer, nonce);
+    wire_put_u32(&trailer, (uint32_t)table.length);
+    if (!put_data(codec, parts, count, flags & FLAG_CLEAR, nonce + 1, packed, error) ||
+        !cipher_seal(codec->sealer.cipher, nonce, buffer_span(&trailer), &plain_table, 1, packed,
+                     error))
         return false;
-    for (size_t i = sealed_parts; i < 1 + data_parts; i++)
-        buffer_append(packed, parts[i].data, parts[i].length);
+    buffer_append(packed, trailer.data, trailer.length);
     return !packed->failed || FAIL(error, "a block does not fit its buffer");
 }
 
@@ -214,22 +250,32 @@ static struct cipher *opener_for(struct codec *codec, const uint8_t *salt)
     return derive_cipher(codec, opener, &ignored) ? opener->cipher : NULL;
 }
 
-/* Checks the header, opens the sealed part, and leaves `packed` at the clear part. */
-static bool unseal(struct codec *codec, uint64_t number, struct reader *packed, struct span *opened)
+/*
+ * Checks the trailer, opens the table, and cuts both off `packed`. Returns the cipher for the data,
+ * which goes with `nonce`, or NULL.
+ */
+static struct cipher *open_table(struct codec *codec, uint64_t number, struct span *packed,
+                                 struct buffer *table, uint64_t *nonce)
 {
-    struct span header = {packed->at, HEADER_SIZE};
+    if (packed->length < TRAILER_SIZE + SEAL_TAG_SIZE || packed->length > codec->room)
+        return NULL;
+
+    struct span trailer = {packed->data + packed->length - TRAILER_SIZE, TRAILER_SIZE};
+    struct reader reader = reader_over(trailer);
     uint8_t salt[SALT_SIZE];
 
-    if (packed->left > codec_packed_size_max(&codec->params) ||
-        wire_get_u32(packed) != codec->transfer || wire_get_u64(packed) != number)
-        return false;
-    wire_get_raw(packed, salt, SALT_SIZE);
-    uint64_t nonce = wire_get_u64(packed);
-    struct span sealed = wire_get_blob(packed);
-    struct cipher *opener = packed->failed ? NULL : opener_for(codec, salt);
+    packed->length -= TRAILER_SIZE + SEAL_TAG_SIZE;
+    if (wire_get_u32(&reader) != codec->transfer || wire_get_u64(&reader) != number)
+        return NULL;
+    wire_get_raw(&reader, salt, SALT_SIZE);
+    uint64_t table_nonce = wire_get_u64(&reader);
+    table->length = wire_get_bounded(&reader, 0, (uint32_t)MIN(packed->length, TABLE_SIZE_MAX));
+    packed->length -= table->length;
+    *nonce = table_nonce + 1;
 
-    *opened = (struct span){codec->opened, sealed.length - SEAL_TAG_SIZE};
-    return opener && cipher_open(opener, nonce, header, sealed, codec->opened);
+    struct cipher *opener = reader.failed ? NULL : opener_for(codec, salt);
+    struct span sealed = {packed->data + packed->length, table->length + SEAL_TAG_SIZE};
+    return opener && cipher_open(opener, table_nonce, trailer, sealed, table->data) ? opener : NULL;
 }
 
 static unsigned get_table(struct reader *table, uint32_t block_size, struct block *block)
@@ -252,50 +298,93 @@ static unsigned get_table(struct reader *table, uint32_t block_size, struct bloc
     return flags;
 }
 
-static bool decompress(struct codec *codec, struct reader *data)
+static bool decompress(struct codec *codec, struct span *data)
 {
     if (!codec->decompressor && !(codec->decompressor = ZSTD_createDCtx()))
         return false;
 
     size_t length = ZSTD_decompressDCtx(codec->decompressor, codec->zipped,
-                                        codec->params.block_size, data->at, data->left);
-    *data = reader_over((struct span){codec->zipped, length});
+                                        codec->params.block_size, data->data, data->length);
+    *data = (struct span){codec->zipped, length};
     return !ZSTD_isError(length);
 }
 
-bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block)
+/* Shares `data` out among the extents that are present, and compares their checksums. */
+static bool check_extents(struct block *block, struct span data, struct producer *producer)
 {
-    struct reader outer = reader_over(packed);
-    struct span opened;
+    struct reader rest = reader_over(data);
 
-    if (!unseal(codec, number, &outer, &opened))
-        return false;
-    struct reader inner = reader_over(opened);
-    unsigned flags = get_table(&inner, codec->params.block_size, block);
-    struct reader *data = flags & FLAG_CLEAR ? &outer : &inner;
-
-    block->number = number;
-    if (inner.failed || ((flags & FLAG_COMPRESSED) && !decompress(codec, data)))
-        return false;
     for (uint32_t i = 0; i < block->count; i++) {
         struct extent *extent = &block->extents[i];
 
         if (extent->state != EXTENT_PRESENT)
             continue;
-        extent->data = wire_get_span(data, extent->length).data;
-        if (!extent->data ||
-            !checksum_equal(checksum_of(extent->data, extent->length), extent->sum))
+
+        struct span bytes = wire_get_span(&rest, extent->length);
+        extent->data = bytes.data;
+        if (rest.failed || !checksum_equal(checksum_of_produced(bytes, producer), extent->sum))
             return false;
     }
-    return reader_finished(&inner) && reader_finished(&outer);
+    return reader_finished(&rest);
+}
+
+static const uint8_t *open_piece(struct producer *producer, const uint8_t *next)
+{
+    struct opening *opening = CONTAINER_OF(producer, struct opening, producer);
+
+    if (next == opening->end) {
+        struct span piece = wire_get_span(&opening->sealed, MIN(opening->sealed.left, PIECE_SIZE));
+
+        /* If this fails, so does the check of the tag. */
+        (void)cipher_open_piece(opening->cipher, piece, opening->end);
+        opening->end += piece.length;
+    }
+    return opening->end;
+}
+
+/* Opens data that is not compressed, and checks it in the same pass. */
+static bool open_and_check(struct codec *codec, struct cipher *opener, uint64_t nonce,
+                           struct span sealed, struct block *block)
+{
+    struct span body = {sealed.data, sealed.length - SEAL_TAG_SIZE};
+    struct opening opening = {{open_piece}, opener, reader_over(body), codec->opened};
+
+    return cipher_begin_opening(opener, nonce, (struct span){0}) &&
+           check_extents(block, (struct span){codec->opened, body.length}, &opening.producer) &&
+           cipher_end_opening(opener, body.data + body.length);
+}
+
+bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block)
+{
+    STACK_BUFFER(plain_table, TABLE_SIZE_MAX);
+    struct span data = packed;
+    uint64_t nonce;
+    struct cipher *opener = open_table(codec, number, &data, &plain_table, &nonce);
+
+    if (!opener)
+        return false;
+
+    struct reader table = reader_over(buffer_span(&plain_table));
+    unsigned flags = get_table(&table, codec->params.block_size, block);
+    block->number = number;
+    if (!reader_finished(&table) || (!(flags & FLAG_CLEAR) && data.length < SEAL_TAG_SIZE))
+        return false;
+    if (!(flags & (FLAG_CLEAR | FLAG_COMPRESSED)))
+        return open_and_check(codec, opener, nonce, data, block);
+    if (!(flags & FLAG_CLEAR)) {
+        if (!cipher_open(opener, nonce, (struct span){0}, data, codec->opened))
+            return false;
+        data = (struct span){codec->opened, data.length - SEAL_TAG_SIZE};
+    }
+    return (!(flags & FLAG_COMPRESSED) || decompress(codec, &data)) &&
+           check_extents(block, data, NULL);
 }
 
 struct span codec_copy(struct codec *codec, struct span packed)
 {
-    codec->copy.length = 0;
-    codec->copy.failed = false; /* A copy that fails is empty, and so counts as damaged. */
-    buffer_append(&codec->copy, packed.data, packed.length);
-    return buffer_span(&codec->copy);
+    size_t length = MIN(packed.length, codec->room);
+
+    return (struct span){memcpy(codec->copy, packed.data, length), length};
 }
 
 struct checksum codec_block_digest(const struct block *block)

@@ -2,9 +2,12 @@
  * Blocks as they travel. Whoever loads a block packs it once. Other hosts unpack it to check
  * it, and forward the packed bytes as they are.
  *
- *   header    transfer, block number, salt, nonce, and the length of the sealed part
- *   sealed    a table of the extents, then the data, under AES-256-GCM with the header bound in
- *   clear     the data, if the transfer is not encrypted and the block is not the preamble's
+ *   data      sealed, unless the transfer is not encrypted and the block is not the preamble's
+ *   table     the extents and their checksums, sealed with the trailer bound in
+ *   trailer   transfer, block number, salt, the table's nonce, and the table's length
+ *
+ * The data comes first, so that it can be read into a slot and written from one, also by direct
+ * I/O. Its nonce is the one after the table's.
  */
 #pragma once
 
@@ -23,19 +26,23 @@ struct codec *codec_create(const struct key *job_key, uint32_t transfer,
                            const struct transfer_params *params, struct error *error);
 void codec_destroy(struct codec *codec);
 
-/* Returns the most bytes that a packed block can take. */
+/* Returns the room that a packed block needs, which is a multiple of BLOCK_ALIGNMENT. */
 size_t codec_packed_size_max(const struct transfer_params *params);
 
 /* Returns a block's worth of room that neither packing nor unpacking touches. */
 uint8_t *codec_scratch(struct codec *codec);
 
-/* Writes the block into `packed`, which must be empty, with room for codec_packed_size_max. */
+/*
+ * Writes the block into `packed`, which must be empty, with room for codec_packed_size_max. The
+ * extents' data may lie in that room already, in their order, and is then overwritten.
+ */
 bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
                 struct error *error);
 
 /*
  * Checks the seal, the block's number and the checksums of all data. False if any is wrong.
- * The extents' data is valid until the next call, and while `packed` is.
+ * The extents' data is valid until the next call, and while `packed` is. Any that is sealed has
+ * been copied, and any other may have been left where it is.
  */
 bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block);
 

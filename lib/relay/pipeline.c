@@ -136,9 +136,10 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
         !choose_reads(pipeline, &block, old_sums, first_reading, error))
         return false;
 
+    /* Reading into the slot saves a copy, but a closed pair might still be sending from there. */
+    uint8_t *scratch = pipeline->slots_may_change ? codec_scratch(codec) : packed->data;
     micros read_at = clock_now();
-    if (!add_time(&pipeline->reading, read_at,
-                  io->ops->read(io, worker, &block, codec_scratch(codec), error)) ||
+    if (!add_time(&pipeline->reading, read_at, io->ops->read(io, worker, &block, scratch, error)) ||
         !sum_reads(pipeline, &block, first_reading, totals, error))
         return false;
 

@@ -6,7 +6,6 @@
 #include "relay/transfer_state.h"
 #include "transport/devices.h"
 
-#define SLOT_ALIGNMENT ((size_t)64)
 #define SERVING_SLOTS_MIN ((size_t)2)
 
 /* The first byte of each message from a consumer to its supplier. */
@@ -206,11 +205,6 @@ static size_t task_count(const struct transfer *transfer)
     return (size_t)transfer->slot_count + transfer->window;
 }
 
-static size_t slot_size_for(const struct transfer_params *params)
-{
-    return number_divide_up(codec_packed_size_max(params), SLOT_ALIGNMENT) * SLOT_ALIGNMENT;
-}
-
 /* Returns the window for a pool that the limit on locked memory keeps below two windows. */
 static uint32_t narrow_window(const struct transfer_params *params)
 {
@@ -219,7 +213,7 @@ static uint32_t narrow_window(const struct transfer_params *params)
 
 size_t transfer_pool_min(const struct transfer_params *params)
 {
-    return (narrow_window(params) + SERVING_SLOTS_MIN) * slot_size_for(params);
+    return (narrow_window(params) + SERVING_SLOTS_MIN) * codec_packed_size_max(params);
 }
 
 static bool make_pool(struct transfer *transfer, struct error *error)
@@ -229,7 +223,7 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
     bool small = config->self == config->source && config->params.lead > 0;
 
-    transfer->slot_size = slot_size_for(&config->params);
+    transfer->slot_size = codec_packed_size_max(&config->params);
     transfer->slot_count = small ? 2 * config->params.window : config->params.slots;
     if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->params)) {
         error_set(error, "too little memory can be locked for blocks of %s",

@@ -18,16 +18,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             codec_create(&key, 1, &(struct transfer_params){.block_size = BLOCK_SIZE_MIN}, &error);
         cipher = cipher_create(&key, (struct span){salt, sizeof salt}, "relaycp blocks", &error);
     }
-    size_t clear = wire_get_u8(&input);
-    struct span table = wire_get_span(&input, input.left - MIN(clear, input.left));
-    buffer_reserve(&packed, size + 128);
-    wire_put_u32(&packed, 1);
-    wire_put_u64(&packed, 0);
-    buffer_append(&packed, salt, sizeof salt);
-    wire_put_u64(&packed, 0);
-    wire_put_u32(&packed, (uint32_t)table.length + SEAL_TAG_SIZE);
-    require(cipher_seal(cipher, 0, buffer_span(&packed), &table, 1, &packed, &error));
-    buffer_append(&packed, input.at, input.left);
+    bool seals_data = wire_get_u8(&input) & 1;
+    size_t data_length = wire_get_u8(&input);
+    struct span table = wire_get_span(&input, input.left - MIN(data_length, input.left));
+    struct span bytes = wire_get_span(&input, input.left);
+    STACK_BUFFER(trailer, 64);
+
+    wire_put_u32(&trailer, 1);
+    wire_put_u64(&trailer, 0);
+    buffer_append(&trailer, salt, sizeof salt);
+    wire_put_u64(&trailer, 0);
+    wire_put_u32(&trailer, (uint32_t)table.length);
+    if (seals_data)
+        require(cipher_seal(cipher, 1, (struct span){0}, &bytes, 1, &packed, &error));
+    else
+        buffer_append(&packed, bytes.data, bytes.length);
+    require(cipher_seal(cipher, 0, buffer_span(&trailer), &table, 1, &packed, &error));
+    buffer_append(&packed, trailer.data, trailer.length);
 
     if (codec_unpack(codec, 0, buffer_span(&packed), &block)) {
         uint64_t total = 0;

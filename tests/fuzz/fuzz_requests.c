@@ -77,11 +77,12 @@ static void on_release(void *context, uint64_t floor)
 
 static void check_answer(struct span packed)
 {
-    struct reader header = reader_over(packed);
     struct block block;
+    uint64_t number = 0;
 
-    wire_get_u32(&header);
-    require(codec_unpack(opener, wire_get_u64(&header), packed, &block) && block.number < BLOCKS);
+    while (number < BLOCKS && !codec_unpack(opener, number, packed, &block))
+        number++;
+    require(number < BLOCKS);
     for (size_t i = 0; i < EXTENTS; i++)
         require(
             block.extents[i].state == EXTENT_TRUSTED ||

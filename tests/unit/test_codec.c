@@ -14,10 +14,11 @@
 #define BYTES_PER_KEY (64ULL << 30)
 
 enum {
-    SALT_SIZE = 16
+    SALT_SIZE = 16,
+    TRAILER_SIZE = 40,
 };
 
-/* What a packed block's header says of its seal. No two blocks may have the same. */
+/* What a packed block's trailer says of its seal. No two blocks may have the same. */
 struct seal_name {
     uint8_t salt[SALT_SIZE];
     uint64_t nonce;
@@ -52,14 +53,15 @@ static bool pack(struct span data, struct checksum sum, struct buffer *packed)
 
 static struct seal_name name_of(struct span packed)
 {
-    struct reader header = reader_over(packed);
+    struct reader trailer =
+        reader_over((struct span){packed.data + packed.length - TRAILER_SIZE, TRAILER_SIZE});
     struct seal_name name;
 
-    wire_get_u32(&header);
-    wire_get_u64(&header);
-    wire_get_raw(&header, name.salt, SALT_SIZE);
-    name.nonce = wire_get_u64(&header);
-    assert_false(header.failed);
+    wire_get_u32(&trailer);
+    wire_get_u64(&trailer);
+    wire_get_raw(&trailer, name.salt, SALT_SIZE);
+    name.nonce = wire_get_u64(&trailer);
+    assert_false(trailer.failed);
     return name;
 }
 
@@ -67,7 +69,7 @@ static bool pack_text(struct buffer *packed)
 {
     const struct span text = span_of("the same text each time");
 
-    assert_non_null(buffer_reserve(packed, 1024));
+    assert_non_null(buffer_reserve(packed, codec_packed_size_max(&params)));
     return pack(text, checksum_of(text.data, text.length), packed);
 }
 
@@ -87,12 +89,12 @@ static struct seal_name send_text(void)
 
 static void pretend_to_send(uint64_t bytes)
 {
-    uint8_t *unread = malloc(BLOCK_SIZE_MAX), header[64];
+    uint8_t *unread = malloc(BLOCK_SIZE_MAX), trailer[TRAILER_SIZE];
 
     assert_non_null(unread);
     skipping_encryption = true;
     for (uint64_t sent = 0; sent < bytes; sent += BLOCK_SIZE_MAX) {
-        struct buffer packed = buffer_over(header, sizeof header);
+        struct buffer packed = buffer_over(trailer, sizeof trailer);
 
         assert_ok(pack((struct span){unread, BLOCK_SIZE_MAX}, (struct checksum){0}, &packed));
     }
@@ -123,7 +125,7 @@ static void the_key_changes_after_every_64_gib_and_the_receiver_follows(void **s
         pretend_to_send(BYTES_PER_KEY - BLOCK_SIZE_MAX);
         struct seal_name last = send_text();
         assert_memory_equal(last.salt, first.salt, SALT_SIZE);
-        assert_int_equal(last.nonce, BYTES_PER_KEY / BLOCK_SIZE_MAX);
+        assert_int_equal(last.nonce, 2 * BYTES_PER_KEY / BLOCK_SIZE_MAX);
 
         pretend_to_send(BLOCK_SIZE_MAX);
         first = send_text();

@@ -32,8 +32,11 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
                        struct error *error)
 {
     for (size_t i = 0; i < EXTENTS; i++) {
-        block->extents[i].data = host_of(io)->disk[i];
-        host_of(io)->extents_read += block->extents[i].state == EXTENT_PRESENT;
+        if (block->extents[i].state != EXTENT_PRESENT)
+            continue;
+        block->extents[i].data = memcpy(scratch, host_of(io)->disk[i], EXTENT_SIZE);
+        scratch += EXTENT_SIZE;
+        host_of(io)->extents_read++;
     }
     return true;
 }
