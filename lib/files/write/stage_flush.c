@@ -2,15 +2,12 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "base/workers.h"
+#include "files/parallel.h"
 #include "files/write/stage.h"
 
 enum {
     /* Up to here a flush of each is cheaper than one of everything that others have written too. */
     ENTRIES_FLUSHED_ONE_BY_ONE = 16,
-
-    /* A flush is mostly waiting, for a server perhaps, so this does not follow the cores. */
-    FLUSH_THREADS = 16,
 };
 
 enum flush_pass {
@@ -22,9 +19,6 @@ enum flush_pass {
 struct flushing {
     struct placement *placement;
     enum flush_pass pass;
-    atomic_uint next;
-    atomic_bool failed;
-    struct error *error; /* The first thread that fails fills it. */
 };
 
 static bool has_many_entries(const struct placement *placement)
@@ -83,33 +77,20 @@ static bool flush_entry(struct flushing *flushing, uint32_t index)
            (errno == EACCES && (committed || !(mode & S_IRUSR)));
 }
 
-static void *flush_entries(void *argument)
+static bool visit_entry(void *context, unsigned thread, uint64_t index, struct error *error)
 {
-    struct flushing *flushing = argument;
-    struct placement *placement = flushing->placement;
-    uint32_t count = manifest_count(&placement->manifest);
+    struct flushing *flushing = context;
 
-    for (uint32_t index; !flushing->failed && (index = flushing->next++) < count;
-         placement->sink->progress_count++)
-        if (!flush_entry(flushing, index) && !atomic_exchange(&flushing->failed, true))
-            placement_fail(placement, index, "cannot flush it", flushing->error);
-    return NULL;
+    flushing->placement->sink->progress_count++;
+    return flush_entry(flushing, (uint32_t)index) ||
+           placement_fail(flushing->placement, (uint32_t)index, "cannot flush it", error);
 }
 
 static bool flush_each(struct placement *placement, enum flush_pass pass, struct error *error)
 {
-    struct flushing flushing = {.placement = placement, .pass = pass, .error = error};
-    pthread_t threads[FLUSH_THREADS - 1];
-    struct error ignored; /* With fewer threads it only takes longer. */
-    size_t started = 0;
-
-    while (has_many_entries(placement) && started < COUNT_OF(threads) &&
-           workers_start_thread(&threads[started], flush_entries, &flushing, &ignored))
-        started++;
-    flush_entries(&flushing);
-    while (started > 0)
-        (void)pthread_join(threads[--started], NULL); /* It cannot fail for a thread of ours. */
-    return !flushing.failed;
+    return parallel_for(has_many_entries(placement) ? PARALLEL_WAITING_THREADS : 1,
+                        manifest_count(&placement->manifest), visit_entry,
+                        &(struct flushing){placement, pass}, error);
 }
 
 static bool flush_all(struct placement *placement, struct error *error)
