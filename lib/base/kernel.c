@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdint.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -93,6 +94,17 @@ ssize_t kernel_copy_range(int from, int to, off_t offset, size_t length)
     off_t in = offset, out = offset;
 
     return syscall(CALL_COPY_FILE_RANGE, from, &in, to, &out, length, 0);
+}
+
+bool kernel_share_range(int from, int to, off_t offset, size_t length)
+{
+    struct raw_clone_range {
+        int64_t from;
+        uint64_t from_offset, length, to_offset;
+    } range = {from, (uint64_t)offset, length, (uint64_t)offset};
+
+    return syscall(SYS_ioctl, to, (unsigned long)_IOW(0x94, 13, struct raw_clone_range), &range) ==
+           0;
 }
 
 bool kernel_rename(int from_folder, const char *from, int to_folder, const char *to, unsigned flags)

@@ -39,6 +39,12 @@ int kernel_memory_file(const char *name);
 /* This is copy_file_range, which came with Linux 4.5, for one offset in both files. */
 ssize_t kernel_copy_range(int from, int to, off_t offset, size_t length);
 
+/*
+ * This is FICLONERANGE, of the same age. It makes two files share the blocks of a range that is not
+ * empty, and fails at once where the file system cannot do that.
+ */
+bool kernel_share_range(int from, int to, off_t offset, size_t length);
+
 /* This is renameat2. A flag needs Linux 3.15, and a file system that knows it. */
 bool kernel_rename(int from_folder, const char *from, int to_folder, const char *to,
                    unsigned flags);

@@ -38,9 +38,11 @@ static struct file_system describe_type(uint32_t type)
     case EXT4_SUPER_MAGIC:
     case XFS_MAGIC:
     case F2FS_MAGIC:
+        return (struct file_system){.is_local = true, .syncfs_suffices = syncfs_reports_errors()};
     case TMPFS_MAGIC:
     case RAMFS_MAGIC:
-        return (struct file_system){.is_local = true, .syncfs_suffices = syncfs_reports_errors()};
+        return (struct file_system){
+            .is_local = true, .syncfs_suffices = syncfs_reports_errors(), .is_in_memory = true};
     case BTRFS_SUPER_MAGIC:
         return (struct file_system){
             .is_local = true, .syncfs_suffices = syncfs_reports_errors(), .may_compress = true};

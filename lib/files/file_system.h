@@ -14,6 +14,7 @@ struct file_system {
     bool syncfs_suffices; /* syncfs makes all of it durable, and reports failed writes. */
     bool may_compress;    /* A file may take less room than its size. */
     bool is_overlay;
+    bool is_in_memory;  /* The page cache is all that it has. */
     uint64_t capacity;  /* Its size in bytes. */
     uint64_t available; /* The number of bytes that this user can still write. */
 };

@@ -5,6 +5,8 @@
 /* A stream is laid out as one file of this length, which it can never reach. */
 #define STREAM_LENGTH ((uint64_t)1 << 62)
 
+#define BULK_LENGTH_MIN (8 * MIB)
+
 /* The state of layout_build, which packs each segment into the last block if it fits there. */
 struct packer {
     uint64_t extents; /* The extents in all blocks so far. */
@@ -85,6 +87,18 @@ size_t layout_piece_at(const struct layout *layout, uint64_t block)
     return search(layout, ROOT_ENTRY, block);
 }
 
+bool layout_is_stream(const struct layout *layout)
+{
+    return layout->pieces.count == 1 && layout->pieces.items[0].length == STREAM_LENGTH;
+}
+
+bool layout_is_bulk(struct place place)
+{
+    uint64_t length = place.piece->length;
+
+    return (length == STREAM_LENGTH ? place.offset : length) >= BULK_LENGTH_MIN;
+}
+
 static void describe(const struct layout *layout, struct block *block, struct place *places)
 {
     block->preamble = false;
@@ -96,7 +110,7 @@ static void describe(const struct layout *layout, struct block *block, struct pl
 
         if (block->count == 0)
             block->first_extent = piece->first_extent + passed;
-        places[block->count] = (struct place){piece->entry, piece->offset + done};
+        places[block->count] = (struct place){piece->entry, piece->offset + done, piece};
         block->extents[block->count++] =
             (struct extent){.length = (uint32_t)MIN(piece->length - done, layout->block_size)};
     }
@@ -112,7 +126,7 @@ void layout_shape(const struct layout *layout, struct block *block)
 bool layout_locate(const struct layout *layout, const struct block *block,
                    struct place places[static BLOCK_EXTENTS_MAX], struct error *error)
 {
-    bool stream = layout->pieces.count == 1 && layout->pieces.items[0].length == STREAM_LENGTH;
+    bool stream = layout_is_stream(layout);
     struct block expected;
 
     expected.number = block->number;

@@ -22,15 +22,18 @@ struct layout {
     ARRAY(struct piece) pieces; /* They are in the order of both entries and blocks. */
 };
 
-/* Where an extent lies: in which file, and at which offset. */
+/* Where an extent lies: in which file, at which offset, and in which piece. */
 struct place {
     uint32_t entry;
     uint64_t offset;
+    const struct piece *piece;
 };
 
 bool layout_build(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
                   struct error *error);
 void layout_free(struct layout *layout);
+
+bool layout_is_stream(const struct layout *layout);
 
 /* Does what a block I/O's `shape` must do: given the block's number, it lists its extents. */
 void layout_shape(const struct layout *layout, struct block *block);
@@ -38,6 +41,12 @@ void layout_shape(const struct layout *layout, struct block *block);
 /* Finds the places of a block's extents. Fails if the block does not fit the layout. */
 bool layout_locate(const struct layout *layout, const struct block *block,
                    struct place places[static BLOCK_EXTENTS_MAX], struct error *error);
+
+/*
+ * Returns whether an extent is part of a long run of data, which repays special handling. Only the
+ * first of a block can be. A stream counts from where it has shown itself to be long.
+ */
+bool layout_is_bulk(struct place place);
 
 /* Returns the index of the entry's first piece, or of the next piece if it has none. */
 size_t layout_first_piece(const struct layout *layout, uint32_t entry);

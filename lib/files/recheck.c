@@ -1,18 +1,25 @@
 #include "files/recheck.h"
 
 #include "base/io.h"
+#include "base/workers.h"
 #include "files/content.h"
+#include "files/parallel.h"
+
+/* A thread compares this much at a time, which is enough for the kernel to read ahead. */
+#define RUN_LENGTH (32 * MIB)
 
 struct comparison {
     const struct recheck *recheck;
     int fd;
     uint64_t size;
-    uint8_t *scratch;
-    bool same;
+    const struct piece *piece; /* The one that is being compared. */
+    uint64_t extent_count;     /* How many of its extents are. */
+    uint8_t *scratch[WORKERS_MAX];
+    atomic_bool same;
 };
 
-static bool compare_extent(struct comparison *comparison, uint64_t number, uint64_t offset,
-                           struct error *error)
+static bool compare_extent(struct comparison *comparison, uint8_t *scratch, uint64_t number,
+                           uint64_t offset, struct error *error)
 {
     struct block block;
     const struct extent *extent = &block.extents[0];
@@ -25,10 +32,35 @@ static bool compare_extent(struct comparison *comparison, uint64_t number, uint6
         return comparison->recheck->skip_unknown ||
                FAIL(error, "cannot check it again: its checksums could not be kept (see TMPDIR)");
 
-    ssize_t count = io_read_at(comparison->fd, comparison->scratch, extent->length, offset);
+    ssize_t count = io_read_at(comparison->fd, scratch, extent->length, offset);
     if (count < 0)
         return FAIL_ERRNO(error, "cannot read it again");
-    comparison->same = checksum_equal(checksum_of(comparison->scratch, (size_t)count), extent->sum);
+    if (!checksum_equal(checksum_of(scratch, (size_t)count), extent->sum))
+        comparison->same = false;
+    return true;
+}
+
+static uint64_t extents_in_run(const struct recheck *recheck)
+{
+    return number_divide_up(RUN_LENGTH, recheck->layout->block_size);
+}
+
+static bool compare_run(void *context, unsigned thread, uint64_t run, struct error *error)
+{
+    struct comparison *comparison = context;
+    const struct recheck *recheck = comparison->recheck;
+    const struct piece *piece = comparison->piece;
+    uint32_t block_size = recheck->layout->block_size;
+    uint64_t first = run * extents_in_run(recheck);
+    uint64_t end = MIN(first + extents_in_run(recheck), comparison->extent_count);
+    uint8_t **scratch = &comparison->scratch[thread];
+
+    if (!*scratch && !(*scratch = memory_allocate(block_size, 1, error)))
+        return false;
+    for (uint64_t i = first; comparison->same && i < end; i++, ++*recheck->progress_count)
+        if (!compare_extent(comparison, *scratch, piece->first_extent + i,
+                            piece->offset + i * block_size, error))
+            return false;
     return true;
 }
 
@@ -37,14 +69,18 @@ static bool compare_piece(struct comparison *comparison, const struct piece *pie
                           struct error *error)
 {
     const struct recheck *recheck = comparison->recheck;
-    uint64_t end = MIN(piece->offset + piece->length, comparison->size);
 
-    for (uint64_t number = piece->first_extent, offset = piece->offset;
-         comparison->same && offset < end && number < recheck->extent_limit;
-         number++, offset += recheck->layout->block_size, ++*recheck->progress_count)
-        if (!compare_extent(comparison, number, offset, error))
-            return false;
-    return true;
+    if (!comparison->same || piece->offset >= comparison->size ||
+        piece->first_extent >= recheck->extent_limit)
+        return true;
+
+    uint64_t length = MIN(piece->length, comparison->size - piece->offset);
+    comparison->piece = piece;
+    comparison->extent_count = MIN(number_divide_up(length, recheck->layout->block_size),
+                                   recheck->extent_limit - piece->first_extent);
+    return parallel_for(recheck->threads,
+                        number_divide_up(comparison->extent_count, extents_in_run(recheck)),
+                        compare_run, comparison, error);
 }
 
 bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
@@ -64,15 +100,15 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
         .recheck = recheck,
         .fd = fd,
         .size = (uint64_t)status.st_size,
-        .scratch = memory_allocate(layout->block_size, 1, error),
         .same = data.length == 0 &&
                 ((entry.flags & ENTRY_STREAM) || (uint64_t)status.st_size == entry.size),
     };
-    bool ok = comparison.scratch != NULL;
+    bool ok = true;
     for (size_t i = layout_first_piece(layout, index);
          ok && i < layout->pieces.count && layout->pieces.items[i].entry == index; i++)
         ok = compare_piece(&comparison, &layout->pieces.items[i], error);
-    free(comparison.scratch);
+    for (size_t i = 0; i < COUNT_OF(comparison.scratch); i++)
+        free(comparison.scratch[i]);
     if (!ok)
         return false;
 

@@ -12,6 +12,7 @@ struct recheck {
     const struct layout *layout;
     const struct ledger *ledger;
     atomic_uint_least64_t *progress_count;
+    unsigned threads;      /* How many may share a large file, up to WORKERS_MAX. */
     uint64_t extent_limit; /* Extents from this number on are not compared. */
     bool skip_unknown;     /* An extent without a checksum is passed over, and is no failure. */
 };

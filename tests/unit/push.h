@@ -100,7 +100,7 @@ static inline bool push_piece(const struct piece *piece)
     bool ok =
         span_equal(buffer_span(&bytes), (struct span){old, (size_t)MAX(length, 0)}) ||
         (file_writer_write(
-             &push.writer, &file, (struct place){piece->entry, 0}, piece->first_extent,
+             &push.writer, &file, (struct place){piece->entry, 0, piece}, piece->first_extent,
              &(struct extent){.data = bytes.data, .length = (uint32_t)bytes.length}, &failure) &&
          file_writer_close(&push.writer, &file, &failure));
     buffer_free(&path);

@@ -7,8 +7,8 @@
 #include "base/io.h"
 #include "base/workers.h"
 #include "files/content.h"
+#include "files/direct.h"
 #include "files/layout.h"
-#include "files/verify/direct.h"
 #include "files/write/extras.h"
 
 /* Blocks arrive nearly in order, so a range's neighbour is among the last few. */

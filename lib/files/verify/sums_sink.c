@@ -13,8 +13,8 @@
 #include "base/kernel.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "files/direct.h"
 #include "files/sums.h"
-#include "files/verify/direct.h"
 #include "files/write/destination.h"
 #include "payload/sink.h"
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/kernel.h"
 #include "files/content.h"
 #include "files/write/room.h"
 #include "files/write/stage.h"
@@ -16,6 +17,7 @@ void file_writer_init(struct file_writer *writer, struct placement *placement)
         writer->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t i = 0; i < PINNED_FILES_MAX; i++)
         writer->pinned[i] = -1;
+    bulk_init(&writer->bulk);
 }
 
 static void pin(struct file_writer *writer, int fd)
@@ -145,7 +147,7 @@ static bool open_staged(struct file_writer *writer, struct open_file *file, uint
         return placement_fail_as_source(placement, index, error);
     if (!file_writer_close(writer, file, error))
         return false;
-    file->entry = index;
+    *file = (struct open_file){.entry = index, .fd = -1};
     pthread_mutex_lock(creation);
 
     bool is_new = !entry_is_staged(state);
@@ -170,6 +172,19 @@ static bool open_staged(struct file_writer *writer, struct open_file *file, uint
     return ok;
 }
 
+/*
+ * No space is allocated ahead where blocks will be shared, nor in a partial copy. SEEK_DATA is
+ * telling what that holds, and takes such space for data once the kernel has read ahead into it.
+ */
+static bool put_extent(struct file_writer *writer, struct open_file *file,
+                       struct bulk_extent extent)
+{
+    extent.may_allocate =
+        !writer->shares_blocks && writer->placement->states[file->entry].copy != COPY_RESUMED;
+    return bulk_write(&writer->bulk, file, &extent) ||
+           (room_make(writer->placement) && bulk_write(&writer->bulk, file, &extent));
+}
+
 bool file_writer_write(struct file_writer *writer, struct open_file *file, struct place place,
                        uint64_t number, const struct extent *extent, struct error *error)
 {
@@ -180,15 +195,53 @@ bool file_writer_write(struct file_writer *writer, struct open_file *file, struc
         return FAIL_MEMORY(error);
     if (!open_staged(writer, file, place.entry, &entry, error))
         return false;
-    if (!io_write_at(file->fd, extent->data, extent->length, place.offset) &&
-        !(room_make(placement) &&
-          io_write_at(file->fd, extent->data, extent->length, place.offset)))
+    if (!put_extent(
+            writer, file,
+            (struct bulk_extent){.place = place, .length = extent->length, .data = extent->data}))
         return placement_fail(placement, place.entry, "cannot write it", error);
     return !is_small(placement, place.entry, &entry) ||
            stage_complete_written(placement, place.entry, &entry, &file->fd, error);
 }
 
-/* Copies the runs of extents that were confirmed in the old file. */
+/*
+ * A server, or a file system that shares blocks, does better with the long runs that are copied at
+ * the end, since it need not move their bytes through this host's memory. A file of one block is
+ * left to the end too, since open_staged expects it to be opened only once.
+ */
+bool file_writer_wants_copy(struct file_writer *writer, struct place place, uint64_t number)
+{
+    const struct entry_state *state = &writer->placement->states[place.entry];
+
+    return layout_is_bulk(place) && place.piece->length > writer->placement->layout->block_size &&
+           !writer->placement->flusher.has_remote && !writer->shares_blocks &&
+           state->copy != COPY_COMPLETE &&
+           (entry_is_staged(state) || state->found == FOUND_SAME_KIND) &&
+           !file_writer_has_extent(writer, place.entry, number);
+}
+
+/*
+ * The stamp is checked each time, since the old file may be gone when the staged one is completed.
+ * The extent is recorded last, since other threads may be reading it back meanwhile.
+ */
+bool file_writer_copy(struct file_writer *writer, struct open_file *file, struct place place,
+                      uint64_t number, size_t length, int old, struct error *error)
+{
+    struct placement *placement = writer->placement;
+    struct entry entry = manifest_get(&placement->manifest, place.entry);
+
+    if (!placement_check_file(placement, place.entry, old, error) ||
+        !open_staged(writer, file, place.entry, &entry, error))
+        return false;
+    if (kernel_share_range(old, file->fd, (off_t)place.offset, length))
+        writer->shares_blocks = true;
+    else if (!put_extent(writer, file,
+                         (struct bulk_extent){.place = place, .length = length, .from = old}))
+        return placement_fail(placement, place.entry, "cannot rebuild it", error);
+    return placement_check_file(placement, place.entry, old, error) &&
+           (record_extent(writer, place.entry, number) || FAIL_MEMORY(error));
+}
+
+/* Copies the runs of extents that were confirmed in the old file, and are still only there. */
 static bool fill_piece(struct file_writer *writer, const struct piece *piece, uint64_t size,
                        int old, int staged)
 {

@@ -5,22 +5,19 @@
 #pragma once
 
 #include "base/workers.h"
+#include "files/write/bulk.h"
 #include "files/write/placement.h"
 
 enum {
     PINNED_FILES_MAX = 64
 };
 
-/* The file that a thread has used last, and keeps open. `fd` is -1 if there is none. */
-struct open_file {
-    uint32_t entry;
-    int fd;
-};
-
 struct file_writer {
     struct placement *placement;
     pthread_mutex_t creations[8 * WORKERS_MAX]; /* An entry's number picks the one for its file. */
     atomic_uint_least64_t resumed_end; /* One past the last extent found in a partial copy. */
+    struct bulk_writer bulk;
+    atomic_bool shares_blocks; /* DEST has let a staged file share blocks with an old one. */
 
     /*
      * The kernel forgets a failed write along with the file's inode, so the first files stay open
@@ -50,9 +47,22 @@ bool file_writer_resume_extent(struct file_writer *writer, uint32_t entry, uint6
 bool file_writer_write(struct file_writer *writer, struct open_file *file, struct place place,
                        uint64_t number, const struct extent *extent, struct error *error);
 
-/* Closes a file that file_writer_write has left open. Only this may reveal a failed write. */
+/*
+ * Returns whether an extent that was confirmed in the old file is worth copying before its file is
+ * completed. It never is in a file that may yet turn out to be unchanged.
+ */
+bool file_writer_wants_copy(struct file_writer *writer, struct place place, uint64_t number);
+
+/* Copies such an extent from the old file, which `old` holds. It works as file_writer_write. */
+bool file_writer_copy(struct file_writer *writer, struct open_file *file, struct place place,
+                      uint64_t number, size_t length, int old, struct error *error);
+
+/* Closes a file that these have left open. Only this may reveal a failed write. */
 bool file_writer_close(struct file_writer *writer, struct open_file *file, struct error *error);
 
-/* After the last block, completes an entry's staged file, unless its old file is right. */
+/*
+ * After the last block, completes an entry's staged file, unless its old file is right. Threads
+ * may complete different entries at once.
+ */
 bool file_writer_complete(struct file_writer *writer, uint32_t index, const struct entry *entry,
                           struct error *error);

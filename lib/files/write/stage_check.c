@@ -14,6 +14,7 @@ static bool reread(struct placement *placement, uint32_t index, const struct ent
                                     .layout = placement->layout,
                                     .ledger = placement->sink->ledger,
                                     .progress_count = &placement->sink->progress_count,
+                                    .threads = placement->sink->config.threads,
                                     .extent_limit = extent_limit};
     struct recheck_result result;
     int fd = placement_open_entry(placement, index, NAME_CURRENT, O_RDONLY);

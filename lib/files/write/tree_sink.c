@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "files/page_cache.h"
+#include "files/parallel.h"
 #include "files/write/file_writer.h"
 #include "files/write/shared_copy.h"
 #include "files/write/stage.h"
@@ -40,12 +41,37 @@ static struct tree_sink *tree_sink_of(struct block_io *io)
     return CONTAINER_OF(io, struct tree_sink, sink.io);
 }
 
+static void init_files(struct worker_files *workers, size_t count)
+{
+    for (struct worker_files *worker = workers; worker < workers + count; worker++) {
+        worker->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        for (size_t use = 0; use < FILE_USES; use++)
+            worker->files[use].fd = -1;
+    }
+}
+
+static bool close_written_files(struct tree_sink *self, struct worker_files *workers, size_t count,
+                                struct error *error)
+{
+    for (struct worker_files *worker = workers; worker < workers + count; worker++)
+        if (!file_writer_close(&self->writer, &worker->files[FILE_WRITTEN], error))
+            return false;
+    return true;
+}
+
+static void drop_files(struct worker_files *workers, size_t count)
+{
+    for (struct worker_files *worker = workers; worker < workers + count; worker++)
+        for (size_t use = 0; use < FILE_USES; use++)
+            io_close(&worker->files[use].fd);
+}
+
 /* After the commit a staged file is found under its final name. */
-static int open_for_reading(struct tree_sink *self, unsigned worker, enum file_use use,
+static int open_for_reading(struct tree_sink *self, struct worker_files *worker, enum file_use use,
                             uint32_t entry)
 {
     const struct placement *placement = &self->placement;
-    struct open_file *file = &self->workers[worker].files[use];
+    struct open_file *file = &worker->files[use];
 
     if (file->fd >= 0 && file->entry == entry)
         return file->fd;
@@ -79,7 +105,8 @@ static bool read_extents(struct tree_sink *self, unsigned worker, struct block *
         bool staged = self->all_staged
                           ? entry_is_staged(&self->placement.states[entry])
                           : file_writer_has_extent(&self->writer, entry, block->first_extent + i);
-        int fd = open_for_reading(self, worker, staged ? FILE_STAGED : FILE_OLD, entry);
+        int fd =
+            open_for_reading(self, &self->workers[worker], staged ? FILE_STAGED : FILE_OLD, entry);
         if (fd < 0 || io_read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
             return placement_fail(&self->placement, entry, "cannot read it back", error);
         extent->data = scratch;
@@ -102,7 +129,7 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
 /* Comparing the attributes while the file is open spares the finish step from opening it again. */
 static int open_old(struct tree_sink *self, unsigned worker, struct place place)
 {
-    int fd = open_for_reading(self, worker, FILE_OLD, place.entry);
+    int fd = open_for_reading(self, &self->workers[worker], FILE_OLD, place.entry);
 
     if (fd < 0 || place.offset > 0)
         return fd;
@@ -128,7 +155,7 @@ static void hash_old_extent(struct tree_sink *self, unsigned worker, struct plac
         return;
     }
     if (state->copy == COPY_RESUMED) {
-        fd = open_for_reading(self, worker, FILE_STAGED, place.entry);
+        fd = open_for_reading(self, &self->workers[worker], FILE_STAGED, place.entry);
         if (fd >= 0 && (lseek(fd, (off_t)place.offset, SEEK_DATA) != (off_t)place.offset ||
                         !file_writer_resume_extent(&self->writer, place.entry, number)))
             fd = -1;
@@ -157,7 +184,7 @@ static void hash_old(struct block_io *io, unsigned worker, struct block *block, 
 
 struct cache_visit {
     struct tree_sink *self;
-    unsigned worker;
+    struct worker_files *worker;
     struct error *error;
 };
 
@@ -179,22 +206,43 @@ static bool trim_cache(void *context, uint32_t entry, struct segment range,
     return true;
 }
 
+static bool advance_cache(struct tree_sink *self, struct worker_files *worker, uint64_t block,
+                          struct error *error)
+{
+    return page_cache_advance(&self->layout, block, self->cache_allowance,
+                              self->sink.config.request.sync, trim_cache,
+                              &(struct cache_visit){self, worker, error});
+}
+
+/* If the old file cannot be opened, the extent is left to file_writer_complete, which says so. */
+static bool copy_first_extent(struct tree_sink *self, struct worker_files *worker,
+                              const struct block *block, struct place place, struct error *error)
+{
+    int old = open_for_reading(self, worker, FILE_OLD, place.entry);
+
+    return old < 0 || file_writer_copy(&self->writer, &worker->files[FILE_WRITTEN], place,
+                                       block->first_extent, block->extents[0].length, old, error);
+}
+
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
     struct tree_sink *self = tree_sink_of(io);
+    struct worker_files *files = &self->workers[worker];
     struct place places[BLOCK_EXTENTS_MAX];
 
     if (!layout_locate(&self->layout, block, places, error))
         return false;
+    if (block->extents[0].state == EXTENT_SUMMED &&
+        file_writer_wants_copy(&self->writer, places[0], block->first_extent) &&
+        !copy_first_extent(self, files, block, places[0], error))
+        return false;
     for (uint32_t i = 0; i < block->count; i++)
         if (block->extents[i].state == EXTENT_PRESENT &&
-            !file_writer_write(&self->writer, &self->workers[worker].files[FILE_WRITTEN], places[i],
+            !file_writer_write(&self->writer, &files->files[FILE_WRITTEN], places[i],
                                block->first_extent + i, &block->extents[i], error))
             return false;
-    return page_cache_advance(&self->layout, block->number, self->cache_allowance,
-                              self->sink.config.request.sync, trim_cache,
-                              &(struct cache_visit){self, worker, error});
+    return advance_cache(self, files, block->number, error);
 }
 
 static bool prepare(struct sink *sink, struct error *error)
@@ -221,22 +269,77 @@ static void close_old_files(struct tree_sink *self)
     }
 }
 
+struct finishing {
+    struct tree_sink *self;
+    uint64_t stream_size;
+    struct worker_files *threads; /* The workers' own are in use for reading blocks back. */
+};
+
+static bool rebuild_block(void *context, unsigned thread, uint64_t number, struct error *error)
+{
+    struct finishing *finishing = context;
+    struct tree_sink *self = finishing->self;
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct block block;
+
+    self->sink.progress_count++;
+    block.number = number;
+    layout_shape(&self->layout, &block);
+    if (!layout_locate(&self->layout, &block, places, error))
+        return false;
+    return !file_writer_wants_copy(&self->writer, places[0], block.first_extent) ||
+           (copy_first_extent(self, &finishing->threads[thread], &block, places[0], error) &&
+            advance_cache(self, &finishing->threads[thread], number, error));
+}
+
+/*
+ * Copies what was confirmed in large files before they were known to differ. A stream is known to
+ * from its start, and its layout does not say where it ends.
+ */
+static bool rebuild_blocks(struct tree_sink *self, struct error *error)
+{
+    unsigned count = self->sink.config.threads;
+
+    if (!self->placement.has_old_content || layout_is_stream(&self->layout))
+        return true;
+
+    struct finishing finishing = {
+        .self = self, .threads = memory_allocate(count, sizeof *finishing.threads, error)};
+    if (!finishing.threads)
+        return false;
+    init_files(finishing.threads, count);
+    bulk_rewind(&self->writer.bulk);
+
+    bool ok = parallel_for(count, self->layout.blocks, rebuild_block, &finishing, error) &&
+              close_written_files(self, finishing.threads, count, error);
+    drop_files(finishing.threads, count);
+    free(finishing.threads);
+    return ok;
+}
+
+static bool complete_entry(void *context, unsigned thread, uint64_t index, struct error *error)
+{
+    struct finishing *finishing = context;
+    struct tree_sink *self = finishing->self;
+    struct entry entry = manifest_get(&self->placement.manifest, (uint32_t)index);
+
+    self->sink.progress_count++;
+    if (entry.flags & ENTRY_STREAM)
+        entry.size = finishing->stream_size;
+    return !entry_has_content(&entry) ||
+           file_writer_complete(&self->writer, (uint32_t)index, &entry, error);
+}
+
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
     struct tree_sink *self = tree_sink_of(&sink->io);
-    const struct manifest *manifest = &self->placement.manifest;
 
-    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
-        if (!file_writer_close(&self->writer, &self->workers[worker].files[FILE_WRITTEN], error))
-            return false;
-    for (uint32_t index = 0; index < manifest_count(manifest); index++, sink->progress_count++) {
-        struct entry entry = manifest_get(manifest, index);
-
-        if (entry.flags & ENTRY_STREAM)
-            entry.size = bytes;
-        if (entry_has_content(&entry) && !file_writer_complete(&self->writer, index, &entry, error))
-            return false;
-    }
+    if (!close_written_files(self, self->workers, WORKERS_MAX, error) ||
+        !rebuild_blocks(self, error) ||
+        !parallel_for(sink->config.threads, manifest_count(&self->placement.manifest),
+                      complete_entry, &(struct finishing){.self = self, .stream_size = bytes},
+                      error))
+        return false;
     if (!stage_finish(&self->placement, error))
         return false;
     file_writer_unpin(&self->writer);
@@ -263,9 +366,7 @@ static void destroy(struct sink *sink, bool keep_partial)
 {
     struct tree_sink *self = tree_sink_of(&sink->io);
 
-    for (size_t worker = 0; worker < WORKERS_MAX; worker++)
-        for (size_t use = 0; use < FILE_USES; use++)
-            io_close(&self->workers[worker].files[use].fd);
+    drop_files(self->workers, WORKERS_MAX);
     file_writer_free(&self->writer);
     stage_abandon(&self->placement, keep_partial);
     placement_free(&self->placement);
@@ -286,10 +387,6 @@ struct sink *tree_sink_create(const struct sink_config *config, struct error *er
         return NULL;
     file_writer_init(&self->writer, &self->placement);
     self->cache_allowance = page_cache_allowance();
-    for (size_t worker = 0; worker < WORKERS_MAX; worker++) {
-        self->workers[worker].lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-        for (size_t use = 0; use < FILE_USES; use++)
-            self->workers[worker].files[use].fd = -1;
-    }
+    init_files(self->workers, WORKERS_MAX);
     return &self->sink;
 }

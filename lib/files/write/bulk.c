@@ -1,0 +1,153 @@
+#include "files/write/bulk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/io.h"
+#include "files/content.h"
+#include "files/file_system.h"
+
+/* Each allocation waits for all writes to its file, so they have to be few. */
+#define ALLOCATION_STEP ((uint64_t)256 * MIB)
+
+void bulk_init(struct bulk_writer *writer)
+{
+    *writer =
+        (struct bulk_writer){.gauge = GAUGE_INITIALIZER, .allocating = PTHREAD_MUTEX_INITIALIZER};
+    for (size_t i = 0; i < COUNT_OF(writer->gates); i++)
+        writer->gates[i] = (struct bulk_gate){.turn = PTHREAD_MUTEX_INITIALIZER,
+                                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                                              .emptied = PTHREAD_COND_INITIALIZER};
+}
+
+void bulk_rewind(struct bulk_writer *writer)
+{
+    writer->allocated_piece = NULL;
+}
+
+/*
+ * Reading a block back can bring a large page into the cache that also spans the range of a direct
+ * write. The kernel drops that page after the write, but cannot if a cached write has dirtied it
+ * meanwhile, and its stale part would then reach the disk. So the two kinds take turns.
+ */
+static struct bulk_gate *enter_gate(struct bulk_writer *writer, uint32_t entry, bool is_direct)
+{
+    struct bulk_gate *gate = &writer->gates[entry % COUNT_OF(writer->gates)];
+
+    pthread_mutex_lock(&gate->turn);
+    pthread_mutex_lock(&gate->lock);
+    while (gate->writers > 0 && gate->is_direct != is_direct)
+        pthread_cond_wait(&gate->emptied, &gate->lock);
+    gate->writers++;
+    gate->is_direct = is_direct;
+    pthread_mutex_unlock(&gate->lock);
+    pthread_mutex_unlock(&gate->turn);
+    return gate;
+}
+
+static void leave_gate(struct bulk_gate *gate)
+{
+    pthread_mutex_lock(&gate->lock);
+    if (--gate->writers == 0)
+        pthread_cond_signal(&gate->emptied);
+    pthread_mutex_unlock(&gate->lock);
+}
+
+/*
+ * Local file systems run direct writes one at a time if they make the file longer, and ext4 also if
+ * they fill a hole. The range stays within the piece, so that the source's holes are kept. A stream
+ * gets more than it needs, until it is cut to its size. If this fails, the write will tell.
+ */
+static void allocate_ahead(struct bulk_writer *writer, int fd, struct place place)
+{
+    const struct piece *piece = place.piece;
+    uint64_t start = place.offset - (place.offset - piece->offset) % ALLOCATION_STEP;
+    uint64_t end = MIN(start + ALLOCATION_STEP, piece->offset + piece->length);
+
+    pthread_mutex_lock(&writer->allocating);
+    if (!writer->allocated_piece || piece > writer->allocated_piece ||
+        (piece == writer->allocated_piece && end > writer->allocated_end)) {
+        struct file_system file_system = file_system_of(fd);
+
+        if (file_system.is_local && file_system.available > 2 * (end - start))
+            (void)fallocate(fd, 0, (off_t)start, (off_t)(end - start));
+        writer->allocated_piece = piece;
+        writer->allocated_end = end;
+    }
+    pthread_mutex_unlock(&writer->allocating);
+}
+
+/* Direct writes would be stored without compression, and have nothing to pass by in memory. */
+static bool may_go_direct(struct open_file *file, const struct bulk_extent *extent)
+{
+    if (!layout_is_bulk(extent->place) || !direct_fits(extent->place.offset, extent->length) ||
+        !direct_fits_memory(extent->data))
+        return false;
+    if (!file->is_examined) {
+        struct file_system file_system = file_system_of(file->fd);
+
+        if (file_system.may_compress || file_system.is_in_memory)
+            file->mode = DIRECT_REFUSED;
+        file->is_examined = true;
+    }
+    return file->mode != DIRECT_REFUSED;
+}
+
+static bool copy_directly(int fd, const struct bulk_extent *extent)
+{
+    uint8_t *data = direct_allocate(extent->length);
+    ssize_t count =
+        data ? io_read_at(extent->from, data, extent->length, extent->place.offset) : -1;
+    bool ok = count == (ssize_t)extent->length &&
+              io_write_at(fd, data, extent->length, extent->place.offset);
+    int code = count >= 0 && count < (ssize_t)extent->length ? ENODATA : errno;
+
+    free(data);
+    errno = code;
+    return ok;
+}
+
+static bool write_as_set(struct bulk_writer *writer, const struct open_file *file,
+                         const struct bulk_extent *extent)
+{
+    bool is_direct = file->mode == DIRECT_ON, ok;
+    atomic_uint_least64_t uncounted = 0; /* One extent is soon done. */
+
+    if (is_direct && extent->may_allocate)
+        allocate_ahead(writer, file->fd, extent->place);
+
+    struct bulk_gate *gate = enter_gate(writer, file->entry, is_direct);
+    if (extent->data)
+        ok = io_write_at(file->fd, extent->data, extent->length, extent->place.offset);
+    else if (is_direct)
+        ok = copy_directly(file->fd, extent);
+    else
+        ok = content_copy_range(extent->from, file->fd,
+                                (struct segment){extent->place.offset, extent->length}, &uncounted);
+    leave_gate(gate);
+    return ok;
+}
+
+/* A device may want a coarser alignment. Any other cause of EINVAL will show again. */
+static bool write_in_mode(struct bulk_writer *writer, struct open_file *file,
+                          const struct bulk_extent *extent, enum direct_mode mode)
+{
+    if (!direct_set(file->fd, &file->mode, mode))
+        return false;
+    return write_as_set(writer, file, extent) ||
+           (errno == EINVAL && file->mode == DIRECT_ON &&
+            direct_set(file->fd, &file->mode, DIRECT_REFUSED) &&
+            write_as_set(writer, file, extent));
+}
+
+bool bulk_write(struct bulk_writer *writer, struct open_file *file,
+                const struct bulk_extent *extent)
+{
+    if (!may_go_direct(file, extent))
+        return write_in_mode(writer, file, extent, DIRECT_OFF);
+
+    bool is_direct = gauge_begin(&writer->gauge, clock_now());
+    bool ok = write_in_mode(writer, file, extent, is_direct ? DIRECT_ON : DIRECT_OFF);
+    gauge_end(&writer->gauge, extent->length, clock_now());
+    return ok;
+}

@@ -1,0 +1,53 @@
+/*
+ * Puts extents into staged files. Those of large files go past the page cache while a gauge finds
+ * that faster, since cached writes to one file queue on its lock.
+ */
+#pragma once
+
+#include "files/direct.h"
+#include "files/gauge.h"
+#include "files/layout.h"
+
+/* The file that a thread has used last, and keeps open. `fd` is -1 if there is none. */
+struct open_file {
+    uint32_t entry;
+    int fd;
+    enum direct_mode mode;
+    bool is_examined; /* Its file system has been asked whether it suits direct writes. */
+};
+
+/* Lets direct writes to a file overlap, or cached ones, but not both kinds. */
+struct bulk_gate {
+    pthread_mutex_t turn; /* A writer holds it while it waits, so that none can overtake. */
+    pthread_mutex_t lock;
+    pthread_cond_t emptied;
+    unsigned writers;
+    bool is_direct;
+};
+
+struct bulk_writer {
+    struct gauge gauge;
+    struct bulk_gate gates[16]; /* An entry's number picks the one for its file. */
+
+    pthread_mutex_t allocating; /* It guards the last range that was given its space ahead. */
+    const struct piece *allocated_piece;
+    uint64_t allocated_end;
+};
+
+/* One extent to be written. */
+struct bulk_extent {
+    struct place place;
+    size_t length;
+    const uint8_t *data; /* If it is NULL, the bytes are at the same offset in `from`. */
+    int from;
+    bool may_allocate; /* The space around it may be allocated before that is written. */
+};
+
+void bulk_init(struct bulk_writer *writer);
+
+/* Call this, while nothing is being written, before going through the blocks a second time. */
+void bulk_rewind(struct bulk_writer *writer);
+
+/* Any thread may call this, with a file of its own. It reports a failure in errno. */
+bool bulk_write(struct bulk_writer *writer, struct open_file *file,
+                const struct bulk_extent *extent);
