@@ -4,6 +4,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#define READ_AHEAD_STEP (2 * MIB)
+
+/* The kernel cuts each request down to the mount's own read-ahead, which is often only this. */
+#define FETCH_LENGTH (128 * KIB)
+
 enum {
     STEPS_UNTIL_WRITE_BACK = 2, /* So far back, hardly a block is still on its way. */
     STEPS_UNTIL_DROP = 16,      /* So far back, no block is wanted by a host that keeps up. */
@@ -55,6 +60,27 @@ bool page_cache_advance(const struct layout *layout, uint64_t block, uint64_t al
         return true;
     first = block - STEPS_UNTIL_DROP * step;
     return visit_blocks(layout, first, first + step, 0, CACHE_DROP, visit, context);
+}
+
+/* At first the lead grows by a step at every step, so that no single block is held up for long. */
+void page_cache_look_ahead(const struct layout *layout, uint64_t first, uint64_t block,
+                           cache_visitor *visit, void *context)
+{
+    uint64_t step = number_divide_up(READ_AHEAD_STEP, layout->block_size);
+    uint64_t depth = number_divide_up(READ_AHEAD_DEPTH, layout->block_size);
+    uint64_t passed = block - first;
+
+    if (passed % step == 0)
+        (void)visit_blocks(layout, block + step + MIN(passed, depth),
+                           block + 2 * step + MIN(passed + step, depth), FETCH_LENGTH,
+                           CACHE_READ_AHEAD, visit, context);
+}
+
+void page_cache_fetch(int fd, struct segment range)
+{
+    for (uint64_t done = 0; done < range.length; done += FETCH_LENGTH)
+        (void)posix_fadvise(fd, (off_t)(range.offset + done),
+                            (off_t)MIN(range.length - done, FETCH_LENGTH), POSIX_FADV_WILLNEED);
 }
 
 /*

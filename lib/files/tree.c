@@ -1,6 +1,10 @@
 #include "files/tree.h"
 
+#include <errno.h>
+#include <fcntl.h>
+
 #include "files/metadata.h"
+#include "files/parallel.h"
 
 void tree_free(struct tree *tree)
 {
@@ -30,6 +34,28 @@ const char *tree_source_path(const struct tree *tree, uint32_t index, struct buf
     buffer_printf(path, "%s%s", tree->prefixes.items[low].text,
                   manifest_path(&tree->manifest, index, &relative));
     return buffer_text(path);
+}
+
+unsigned tree_threads(const struct tree *tree, unsigned threads)
+{
+    return tree->has_remote ? MAX(threads, PARALLEL_WAITING_THREADS) : threads;
+}
+
+/* The file is opened non-blocking, in case a FIFO has taken its place. */
+int tree_open(const struct tree *tree, uint32_t index, struct buffer *path)
+{
+    return open(tree_source_path(tree, index, path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+bool tree_fail_to_read(struct buffer *path, struct error *error)
+{
+    const char *text = buffer_text(path);
+
+    if (!*text) /* tree_source_path has run out of memory. */
+        return FAIL_MEMORY(error);
+    if (errno == ENOENT)
+        return FAIL(error, "%s: vanished while it was being sent", text);
+    return FAIL_ERRNO(error, "cannot read %s", text);
 }
 
 bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,

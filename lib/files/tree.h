@@ -28,6 +28,7 @@ struct tree {
     ARRAY(struct stamp) stamps; /* For each entry, its status at the time of the walk. */
     struct buffer source_ids;   /* As source_ids_put writes them. */
     uint64_t data_bytes;        /* The bytes that travel in blocks. */
+    bool has_remote;            /* A file is on a file system that is not known to be local. */
     struct omissions omissions;
     uint64_t escaping_symlinks; /* The number of symbolic links that point out of what is sent. */
     char *first_escaping_symlink;
@@ -50,6 +51,15 @@ void tree_free(struct tree *tree);
  * of `path`.
  */
 const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path);
+
+/* Returns how many threads should go through the files, if `threads` may be kept busy. */
+unsigned tree_threads(const struct tree *tree, unsigned threads);
+
+/* Opens an entry for reading, and leaves its path in `path`. Reports a failure in errno. */
+int tree_open(const struct tree *tree, uint32_t index, struct buffer *path);
+
+/* Records errno as the reason why the file at such a path cannot be read, and returns false. */
+bool tree_fail_to_read(struct buffer *path, struct error *error);
 
 /* Fails, naming the file, if `status` shows for certain that it has changed since the walk. */
 bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,

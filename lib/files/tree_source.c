@@ -1,20 +1,19 @@
 #include "files/tree_source.h"
 
-#include <errno.h>
-#include <fcntl.h>
-
 #include "base/io.h"
 #include "base/workers.h"
+#include "files/direct.h"
+#include "files/gauge.h"
 #include "files/page_cache.h"
+#include "files/parallel.h"
 #include "files/recheck.h"
-#include "files/sums.h"
-
-#define HASH_READ_SIZE (256 * KIB)
+#include "files/tree_sums.h"
 
 /* A worker's last file stays open, which keeps the kernel's read-ahead going. */
 struct open_file {
     uint32_t entry;
     int fd;
+    enum direct_mode mode;
     struct buffer path;
 };
 
@@ -23,6 +22,8 @@ struct tree_source {
     const struct tree *tree;
     struct layout layout;
     uint64_t cache_allowance;
+    struct gauge gauge;
+    atomic_uint_least64_t direct_end; /* One past the block that was last read directly. */
     struct open_file files[WORKERS_MAX];
 };
 
@@ -36,78 +37,147 @@ static void shape(struct block_io *io, struct block *block)
     layout_shape(&tree_source_of(io)->layout, block);
 }
 
-static bool fail_on_file(const char *path, struct error *error)
-{
-    if (!*path) /* tree_source_path has run out of memory. */
-        return FAIL_MEMORY(error);
-    if (errno == ENOENT)
-        return FAIL(error, "%s: vanished while it was being sent", path);
-    return FAIL_ERRNO(error, "cannot read %s", path);
-}
-
-/* The file is opened non-blocking, in case a FIFO has taken its place. */
-static int open_source(const struct tree *tree, uint32_t entry, struct buffer *path)
-{
-    return open(tree_source_path(tree, entry, path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-}
-
 /*
  * The job has written nothing to a source, so it has nothing to write back, and cannot fail here.
  */
-static bool drop_from_cache(void *tree, uint32_t entry, struct segment range,
-                            enum cache_action action)
+static bool advise_cache(void *tree, uint32_t entry, struct segment range, enum cache_action action)
 {
     struct buffer path = {0};
-    int fd = action == CACHE_DROP ? open_source(tree, entry, &path) : -1;
+    int fd = action == CACHE_WRITE_BACK ? -1 : tree_open(tree, entry, &path);
 
-    if (fd >= 0)
+    if (fd >= 0 && action == CACHE_DROP)
         page_cache_drop(fd, range);
+    else if (fd >= 0)
+        page_cache_fetch(fd, range);
     io_close(&fd);
     buffer_free(&path);
     return true;
 }
 
-static bool read_extent(const struct tree *tree, struct open_file *file, struct place place,
-                        uint8_t *data, size_t length, struct error *error)
+static void close_files(struct open_file *files, size_t count)
 {
+    for (size_t i = 0; i < count; i++) {
+        io_close(&files[i].fd);
+        buffer_free(&files[i].path);
+    }
+}
+
+/* Files that are being hashed as wholes stay with the cache, so that the disk reads them once. */
+static ssize_t read_range(struct tree_source *self, struct open_file *file, struct place place,
+                          uint8_t *data, size_t length)
+{
+    bool may_be_direct = layout_is_bulk(place) && direct_fits(place.offset, length) &&
+                         direct_fits_memory(data) && !self->source.config.wants_sums;
+    bool is_direct = may_be_direct && gauge_begin(&self->gauge, clock_now());
+    ssize_t count = direct_set(file->fd, &file->mode, is_direct ? DIRECT_ON : DIRECT_OFF)
+                        ? direct_read_at(file->fd, &file->mode, data, length, place.offset)
+                        : -1;
+
+    if (may_be_direct)
+        gauge_end(&self->gauge, length, clock_now());
+    return count;
+}
+
+/* The reading of one block. */
+struct reading {
+    struct tree_source *self;
+    const struct block *block;
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct open_file *own_file;
+    struct open_file helpers_files[PARALLEL_WAITING_THREADS - 1];
+};
+
+static bool read_extent(void *context, unsigned thread, uint64_t index, struct error *error)
+{
+    struct reading *reading = context;
+    const struct tree *tree = reading->self->tree;
+    const struct extent *extent = &reading->block->extents[index];
+    struct open_file *file = thread == 0 ? reading->own_file : &reading->helpers_files[thread - 1];
+    struct place place = reading->places[index];
     struct stat status;
 
+    if (extent->state != EXTENT_PRESENT)
+        return true;
     if (file->fd < 0 || file->entry != place.entry) {
         io_close(&file->fd);
         file->entry = place.entry;
-        file->fd = open_source(tree, place.entry, &file->path);
+        file->mode = DIRECT_OFF;
+        file->fd = tree_open(tree, place.entry, &file->path);
     }
 
-    ssize_t count = file->fd < 0 ? -1 : io_read_at(file->fd, data, length, place.offset);
+    ssize_t count = file->fd < 0 ? -1
+                                 : read_range(reading->self, file, place, (uint8_t *)extent->data,
+                                              extent->length);
     if (count < 0 || fstat(file->fd, &status) < 0)
-        return fail_on_file(buffer_text(&file->path), error);
+        return tree_fail_to_read(&file->path, error);
     if (!tree_check_unchanged(tree, place.entry, &status, error))
         return false;
-    return (size_t)count == length ||
+    return (size_t)count == extent->length ||
            FAIL(error, "%s: is shorter than its stated size", buffer_text(&file->path));
 }
 
+/* A file that hosts may be taking on trust is left alone until one of them asks for it. */
+static bool fetch_ahead(void *context, uint32_t entry, struct segment range,
+                        enum cache_action action)
+{
+    const struct reading *reading = context;
+    const struct open_file *file = reading->own_file;
+
+    if (file->fd >= 0 && file->entry == entry)
+        page_cache_fetch(file->fd, range);
+    else if (!reading->self->source.config.may_skip_files)
+        return advise_cache((void *)reading->self->tree, entry, range, action);
+    return true;
+}
+
+static void look_ahead(struct reading *reading)
+{
+    struct tree_source *self = reading->self;
+    uint64_t number = reading->block->number, direct_end = self->direct_end;
+
+    if (reading->own_file->mode == DIRECT_ON)
+        self->direct_end = number + 1;
+    else
+        page_cache_look_ahead(&self->layout, number < direct_end ? 0 : direct_end, number,
+                              fetch_ahead, reading);
+}
+
+/* Gives each extent that is to be read its room, and returns how many there are. */
+static unsigned share_out(struct block *block, const uint8_t *scratch)
+{
+    unsigned count = 0;
+
+    for (struct extent *extent = block->extents; extent < block->extents + block->count; extent++) {
+        if (extent->state != EXTENT_PRESENT)
+            continue;
+        extent->data = scratch;
+        scratch += extent->length;
+        count++;
+    }
+    return count;
+}
+
+/* On a server each small file costs several round trips, so those of a block are read at once. */
 static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
     struct tree_source *self = tree_source_of(io);
-    struct place places[BLOCK_EXTENTS_MAX];
+    struct reading reading = {.self = self, .block = block, .own_file = &self->files[worker]};
+    unsigned count = share_out(block, scratch);
+    bool is_remote = self->tree->has_remote;
 
-    if (!layout_locate(&self->layout, block, places, error))
+    for (size_t i = 0; i < COUNT_OF(reading.helpers_files); i++)
+        reading.helpers_files[i].fd = -1;
+    bool ok = layout_locate(&self->layout, block, reading.places, error) &&
+              parallel_for(is_remote ? MIN(count, PARALLEL_WAITING_THREADS) : 1, block->count,
+                           read_extent, &reading, error);
+    close_files(reading.helpers_files, COUNT_OF(reading.helpers_files));
+    if (!ok)
         return false;
-    for (uint32_t i = 0; i < block->count; i++) {
-        struct extent *extent = &block->extents[i];
-
-        if (extent->state != EXTENT_PRESENT)
-            continue;
-        if (!read_extent(self->tree, &self->files[worker], places[i], scratch, extent->length,
-                         error))
-            return false;
-        extent->data = scratch;
-        scratch += extent->length;
-    }
+    if (is_remote && count > 0)
+        look_ahead(&reading);
     return page_cache_advance(&self->layout, block->number, self->cache_allowance, false,
-                              drop_from_cache, (void *)self->tree);
+                              advise_cache, (void *)self->tree);
 }
 
 static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
@@ -130,127 +200,99 @@ static bool get_status(struct source *source, struct source_status *status, stru
     return true;
 }
 
-static bool hash_file(struct source *source, uint32_t index, struct hasher *hasher, uint8_t *chunk,
-                      struct error *error)
-{
-    const struct tree *tree = tree_source_of(&source->io)->tree;
-    struct buffer path = {0};
-    int fd = open_source(tree, index, &path);
-    ssize_t count = -1;
-    struct stat status;
-
-    for (uint64_t at = 0;
-         fd >= 0 && !source->cancelled && (count = io_read_at(fd, chunk, HASH_READ_SIZE, at)) > 0;
-         at += (uint64_t)count, source->progress_count++)
-        hasher_add(hasher, chunk, (size_t)count);
-    bool ok = count == 0 && fstat(fd, &status) == 0
-                  ? tree_check_unchanged(tree, index, &status, error)
-                  : FAIL_ERRNO(error, "cannot read %s", buffer_text(&path));
-    io_close(&fd);
-    buffer_free(&path);
-    return ok;
-}
-
 static bool hash(struct source *source, struct error *error)
 {
-    const struct manifest *manifest = &tree_source_of(&source->io)->tree->manifest;
-
-    if (!source->config.wants_sums)
-        return true;
-
-    struct hasher *hasher = hasher_create(source->config.sums_kind, error);
-    uint8_t *chunk = hasher ? memory_allocate(HASH_READ_SIZE, 1, error) : NULL;
-    bool ok = chunk != NULL;
-
-    source->sums.length = 0;
-    for (uint32_t index = 0; ok && index < manifest_count(manifest); index++) {
-        struct sum sum = {.kind = source->config.sums_kind};
-        struct path path;
-
-        if (!S_ISREG(manifest_get(manifest, index).mode))
-            continue;
-        sum.path = manifest_path(manifest, index, &path);
-        ok = hash_file(source, index, hasher, chunk, error) &&
-             hasher_finish(hasher, &sum.hash, error);
-        sum_put(&source->sums, &sum);
-        source->progress_count++;
-    }
-    free(chunk);
-    hasher_destroy(hasher);
-    return ok && (!source->sums.failed || FAIL_MEMORY(error));
+    return !source->config.wants_sums ||
+           tree_sums_compute(tree_source_of(&source->io)->tree, source, error);
 }
+
+struct confirmation {
+    const struct tree *tree;
+    struct recheck recheck;
+    atomic_bool any_touched;
+};
 
 /*
  * Compares a touched file with what was sent. Of a sparse file that is untouched, only the holes
  * are read. A file system may report data that it has yet to write out as a hole, as some versions
  * of ZFS do.
  */
-static bool reread(const struct tree *tree, struct recheck *recheck, uint32_t index, bool touched,
+static bool reread(const struct confirmation *confirmation, uint32_t index, bool touched,
                    struct buffer *path, struct error *error)
 {
-    int fd = open_source(tree, index, path);
+    int fd = tree_open(confirmation->tree, index, path);
+    struct recheck recheck = confirmation->recheck;
     struct recheck_result result;
 
-    recheck->extent_limit = touched ? UINT64_MAX : 0;
-    bool ok = (fd >= 0 || fail_on_file(buffer_text(path), error)) &&
-              (recheck_file(recheck, index, fd, &result, error) ||
+    recheck.extent_limit = touched ? UINT64_MAX : 0;
+    bool ok = (fd >= 0 || tree_fail_to_read(path, error)) &&
+              (recheck_file(&recheck, index, fd, &result, error) ||
                FAIL_WITHIN(error, "%s", buffer_text(path)));
     io_close(&fd);
     return ok &&
            (result.same || FAIL(error, "%s: changed while it was being sent", buffer_text(path)));
 }
 
-static bool confirm_file(const struct tree *tree, struct recheck *recheck, uint32_t index,
-                         bool *any_touched, struct buffer *path, struct error *error)
+static bool confirm_file(struct confirmation *confirmation, uint32_t index, struct buffer *path,
+                         struct error *error)
 {
+    const struct tree *tree = confirmation->tree;
     struct entry entry = manifest_get(&tree->manifest, index);
     struct stat status;
 
     if (!S_ISREG(entry.mode))
         return true;
     if (stat(tree_source_path(tree, index, path), &status) < 0)
-        return fail_on_file(buffer_text(path), error);
+        return tree_fail_to_read(path, error);
     if (!tree_check_unchanged(tree, index, &status, error))
         return false;
 
     bool touched = stamp_compare(tree->stamps.items[index], stamp_of(&status)) != STAMP_SAME;
-    *any_touched |= touched;
+    if (touched)
+        confirmation->any_touched = true;
     return !entry_has_content(&entry) || (!touched && !(entry.flags & ENTRY_SPARSE)) ||
-           reread(tree, recheck, index, touched, path, error);
+           reread(confirmation, index, touched, path, error);
 }
 
-/* Under --quick some extents were never read, so there is nothing to compare those with. */
-static bool confirm_files(struct source *source, const struct ledger *ledger, bool *touched,
-                          struct error *error)
+static bool confirm_entry(void *context, unsigned thread, uint64_t index, struct error *error)
 {
-    const struct tree_source *self = tree_source_of(&source->io);
-    struct recheck recheck = {.manifest = &self->tree->manifest,
-                              .layout = &self->layout,
-                              .ledger = ledger,
-                              .progress_count = &source->progress_count,
-                              .skip_unknown = true};
+    struct confirmation *confirmation = context;
     struct buffer path = {0};
-    bool ok = true;
+    bool ok = confirm_file(confirmation, (uint32_t)index, &path, error);
 
-    for (uint32_t index = 0; ok && index < manifest_count(recheck.manifest);
-         index++, source->progress_count++)
-        ok = confirm_file(self->tree, &recheck, index, touched, &path, error);
     buffer_free(&path);
+    ++*confirmation->recheck.progress_count;
     return ok;
 }
 
+static bool confirm_files(struct confirmation *confirmation, struct error *error)
+{
+    return parallel_for(tree_threads(confirmation->tree, confirmation->recheck.threads),
+                        manifest_count(&confirmation->tree->manifest), confirm_entry, confirmation,
+                        error);
+}
+
 /*
+ * Under --quick some extents were never read, so there is nothing to compare those with.
+ *
  * A file that was touched may have been rewritten after it was hashed, and before it was sent. So
  * the hashing is repeated, and the files are confirmed once more after that.
  */
 static bool confirm(struct source *source, const struct ledger *ledger, struct error *error)
 {
-    bool touched = false;
+    const struct tree_source *self = tree_source_of(&source->io);
+    struct confirmation confirmation = {.tree = self->tree,
+                                        .recheck = {.manifest = &self->tree->manifest,
+                                                    .layout = &self->layout,
+                                                    .ledger = ledger,
+                                                    .progress_count = &source->progress_count,
+                                                    .threads = source->config.threads,
+                                                    .skip_unknown = true}};
 
-    if (!confirm_files(source, ledger, &touched, error))
+    if (!confirm_files(&confirmation, error))
         return false;
-    return !touched || !source->config.wants_sums ||
-           (hash(source, error) && confirm_files(source, ledger, &touched, error));
+    return !confirmation.any_touched || !source->config.wants_sums ||
+           (hash(source, error) && confirm_files(&confirmation, error));
 }
 
 static bool open_tree(struct source *source, struct error *error)
@@ -265,10 +307,7 @@ static void destroy(struct source *source)
 {
     struct tree_source *self = tree_source_of(&source->io);
 
-    for (size_t i = 0; i < WORKERS_MAX; i++) {
-        io_close(&self->files[i].fd);
-        buffer_free(&self->files[i].path);
-    }
+    close_files(self->files, WORKERS_MAX);
     layout_free(&self->layout);
     buffer_free(&source->sums);
     free(self);
@@ -289,6 +328,7 @@ struct source *tree_source_create(const struct tree *tree, struct error *error)
         return NULL;
     self->source = (struct source){.io.ops = &io_ops, .ops = &source_ops, .size = tree->data_bytes};
     self->tree = tree;
+    self->gauge = GAUGE_INITIALIZER;
     for (size_t i = 0; i < WORKERS_MAX; i++)
         self->files[i].fd = -1;
     return &self->source;

@@ -5,8 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/kernel.h"
 #include "base/text.h"
+#include "files/file_system.h"
 #include "files/hidden.h"
 #include "files/import.h"
 #include "files/source_ids.h"
@@ -38,6 +40,7 @@ struct walk {
     uint32_t parent;                   /* The entry at `parent_path`. */
     struct file_id last_id;            /* The last id that the file system was asked for. */
     struct buffer unsearchable_folder; /* The last folder that may be listed but not entered. */
+    dev_t local_device;                /* The last device that was found to be local, or 0. */
 
     /* These describe the SOURCE argument that is being walked. */
     const char *source;
@@ -293,6 +296,18 @@ static bool add_source_id(struct walk *walk, const char *on_disk, bool follow, u
     return ok;
 }
 
+/* This decides only how the files are read, so one that cannot be opened does no harm here. */
+static void note_file_system(struct walk *walk, const char *on_disk, const struct stat *status)
+{
+    if (!S_ISREG(status->st_mode) || walk->tree->has_remote || status->st_dev == walk->local_device)
+        return;
+
+    int fd = open(on_disk, O_PATH | O_CLOEXEC);
+    walk->tree->has_remote = !file_system_of(fd).is_local;
+    walk->local_device = status->st_dev;
+    io_close(&fd);
+}
+
 static bool add_found(struct walk *walk, struct archive_entry *found, struct error *error)
 {
     const char *path = path_in_manifest(walk, found), *on_disk = archive_entry_pathname(found);
@@ -301,6 +316,7 @@ static bool add_found(struct walk *walk, struct archive_entry *found, struct err
     struct stat status = status_of(found), link;
 
     walk->source_found = true;
+    note_file_system(walk, on_disk, &status);
     if ((manifest_count(manifest) == 0 && !add_root(walk, *path ? NULL : found, error)) ||
         (*path && !add_entry(walk, found, path, error)))
         return false;

@@ -19,6 +19,7 @@ struct source_config {
     unsigned threads;     /* How many threads of its own it may keep busy, from 1 to WORKERS_MAX. */
     uint32_t blocks_kept; /* How many blocks a source that forgets must hold at a time. */
     struct wakeup *changed; /* The source signals this when its status has changed. */
+    bool may_skip_files;    /* Hosts may take files on trust, and those must not be read. */
     bool wants_sums;        /* The source is to fill in its `sums`. */
     enum hash_kind sums_kind;
 };

@@ -8,7 +8,7 @@ enum {
 
 #define ALLOWANCE (50 * MIB)
 
-static uint64_t visited[2][FILES]; /* The bytes that were visited, by action and by file. */
+static uint64_t visited[3][FILES]; /* The bytes that were visited, by action and by file. */
 
 static bool count(void *context, uint32_t entry, struct segment range, enum cache_action action)
 {
@@ -68,12 +68,32 @@ static void before_a_flush_a_large_file_in_the_allowance_is_written_back_and_kep
     layout_free(&layout);
 }
 
+static void all_but_small_files_is_read_ahead_once_and_by_a_bounded_lead(void **state)
+{
+    struct layout layout;
+
+    advance_through_all(&layout, false);
+    for (uint64_t block = 0; block < layout.blocks; block++) {
+        uint64_t total = 0;
+
+        page_cache_look_ahead(&layout, 0, block, count, &layout);
+        for (size_t entry = 0; entry < FILES; entry++)
+            total += visited[CACHE_READ_AHEAD][entry];
+        assert_true(total <= block * BLOCK_SIZE + READ_AHEAD_DEPTH + WRITE_BACK_STEP);
+    }
+    for (size_t entry = 6; entry < FILES; entry++)
+        assert_int_equal(visited[CACHE_READ_AHEAD][entry],
+                         entry % 3 ? 0 : layout.pieces.items[entry].length);
+    layout_free(&layout);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
             all_between_the_allowance_and_the_end_is_written_back_and_then_dropped_once),
         cmocka_unit_test(before_a_flush_a_large_file_in_the_allowance_is_written_back_and_kept),
+        cmocka_unit_test(all_but_small_files_is_read_ahead_once_and_by_a_bounded_lead),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
