@@ -147,3 +147,13 @@ push() { relaycp push --local hosts --timeout 120 -w "$@"; }
     remote clean b
     assert_equal "$(cached)" 0
 }
+
+@test "a large file goes from one client to another, directly and through the cache, and is rebuilt" {
+    cp --remove-destination "$BUILD/tests/faulty-relaycp" "$WORK/bin/relaycp"
+    random_file "$EXPORT/large" $((9 * MIB + 1))
+    for _ in 1 2; do
+        DIRECT_OF_FOUR=2 push a hosts/b/large copy
+        cmp "$EXPORT/large" "$EXPORT/copy"
+        flip_byte hosts/a/copy 5
+    done
+}
