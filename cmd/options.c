@@ -159,6 +159,11 @@ static bool parse_count(const char *value, uint32_t highest, uint32_t *count, st
     return true;
 }
 
+static bool set_threads(struct options *options, const char *value, struct error *error)
+{
+    return parse_count(value, WORKERS_MAX, &options->job.threads, error);
+}
+
 static bool set_per_host(struct options *options, const char *value, struct error *error)
 {
     return parse_count(value, RANKS_PER_HOST_MAX, &options->job.ranks_per_host, error);
@@ -226,6 +231,7 @@ static const struct option_spec specs[] = {
     {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
     {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), NULL},
+    {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), NULL},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
     {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
     {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},

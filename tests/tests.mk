@@ -46,6 +46,9 @@ $(BUILD)/tests/faulty-scenarios: $(BUILD)/tests/faults/allocations.o $(SCENARIO_
 $(EXAMPLES) $(addprefix $(BUILD)/tests/bench/programs/,broadcast round_trip): %: %.o $(BUILD)/librelaycp.a
 	$(LINK) -o $@ $^ $(API_LIBS)
 
+$(addprefix $(BUILD)/tests/bench/programs/,bare_chain thread_times): %: %.o
+	$(LINK) -o $@ $^
+
 $(BUILD)/tests/bench/programs/simulated: %: %.o $(SIM_OBJECTS) $(LIB_AND_TABLE)
 	$(LINK) -o $@ $^ $(LIBS)
 

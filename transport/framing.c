@@ -197,11 +197,21 @@ size_t framing_output(const struct framing *framing, struct iovec *vectors, size
     return count;
 }
 
+static size_t frame_length(const struct outgoing_frame *frame)
+{
+    return frame->parts[0].iov_len + frame->parts[1].iov_len;
+}
+
+size_t framing_rest_of_first(const struct framing *framing)
+{
+    return frame_length(STAILQ_FIRST(&framing->unsent)) - framing->sent_of_first;
+}
+
 void framing_output_done(struct framing *framing, size_t bytes)
 {
     framing->sent_of_first += bytes;
     for (struct outgoing_frame *frame; (frame = STAILQ_FIRST(&framing->unsent));) {
-        size_t length = frame->parts[0].iov_len + frame->parts[1].iov_len;
+        size_t length = frame_length(frame);
 
         if (framing->sent_of_first < length)
             break;

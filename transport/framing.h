@@ -74,6 +74,8 @@ bool framing_poll(struct framed_transport *transport,
 /* Fills up to `capacity` vectors with up to `limit` bytes to send. Returns how many it filled. */
 size_t framing_output(const struct framing *framing, struct iovec *vectors, size_t capacity,
                       size_t limit);
+/* Returns the bytes that the first unsent frame still has to send. There must be such a frame. */
+size_t framing_rest_of_first(const struct framing *framing);
 void framing_output_done(struct framing *framing, size_t bytes);
 
 /* Names the room for arriving bytes. Call it only after framing_next has returned false. */

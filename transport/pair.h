@@ -16,6 +16,11 @@
 
 #include "base/wire.h"
 
+#define PAIR_CLOSED_TEXT "closed by the other end"
+
+struct timer;
+struct workers;
+
 enum {
     PAIR_ADDRESS_MAX = 64,
     PAIR_ADDRESSES_MAX = 20,
@@ -102,6 +107,11 @@ struct pair_buffer {
     size_t length;
 };
 
+enum pair_direction {
+    PAIR_SENDING,
+    PAIR_RECEIVING,
+};
+
 enum pair_event_kind {
     PAIR_CONNECTED, /* The pair from transport_connect has reached the other end. */
     PAIR_ACCEPTED,  /* Somebody connected. The new pair is the caller's to close. */
@@ -153,6 +163,13 @@ struct transport_ops {
      */
     void (*trust)(struct pair *pair);
 
+    /*
+     * Has `workers` copy the pair's bytes in one direction from now on. They start `poll` with
+     * timer_soon when there may be an event. It is NULL where no processor has to copy them.
+     */
+    void (*offload)(struct pair *pair, enum pair_direction direction, struct workers *workers,
+                    struct timer *poll);
+
     void (*post)(struct pair *pair, struct span message);
 
     /* Breaks the pair if the other end has no receive for `tag`, or one too small. */
@@ -167,7 +184,7 @@ struct transport_ops {
     uint32_t (*round_trip)(const struct pair *pair);
 
     /*
-     * Returns a count that grows while bytes arrive, also in the middle of a long receive. It is
+     * Returns a number that changes while bytes arrive, also in the middle of a long receive. It is
      * NULL where silence means nothing, because somebody else watches the connection.
      */
     uint64_t (*activity)(const struct pair *pair);

@@ -1,24 +1,30 @@
-/* The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. */
+/*
+ * The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. Where
+ * one direction has been offloaded, a mover waits for the socket and makes the system calls.
+ */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/io.h"
 #include "transport/framing.h"
 #include "transport/interfaces.h"
+#include "transport/mover.h"
 
 #ifndef TCP_NOTSENT_LOWAT
 #define TCP_NOTSENT_LOWAT 25
 #endif
 
 enum {
-    VECTORS_PER_SEND = 64,
     EVENTS_PER_POLL = 64,
     /* What waits in the kernel can be neither reordered nor taken back, so keep it short. */
     UNSENT_BYTES_IN_KERNEL = 512 * 1024,
+    /* So little is sent at once, which is cheaper than a task, and works with all workers stuck. */
+    SHORT_SEND_MAX = 4096,
 };
 
 enum tcp_state {
@@ -34,6 +40,11 @@ struct tcp_pair {
     bool readable;
     bool writable;
     bool ending; /* The kernel has reported a hang-up or an error, whose cause a read will give. */
+
+    struct mover *mover; /* It is NULL unless a direction has been offloaded. */
+    enum pair_direction offloaded;
+    struct timer *poll;
+    bool has_just_moved; /* The next batch follows straight on a send, or on a whole block. */
 };
 
 struct tcp {
@@ -43,6 +54,7 @@ struct tcp {
     bool may_accept; /* A listener may have connections waiting. */
     /* The epoll has been read to its end since tcp_poll last returned false. */
     bool epoll_drained;
+    struct abandoned_movers abandoned;
 };
 
 static struct tcp *tcp_of(struct transport *transport)
@@ -115,7 +127,10 @@ static void tcp_close(struct pair *pair)
 
     /* A child between fork and exec could keep the descriptor, and its events, alive. */
     (void)epoll_ctl(pair->transport->descriptor, EPOLL_CTL_DEL, self->fd, NULL);
-    close(self->fd);
+    if (self->mover)
+        mover_close(self->mover, &tcp_of(pair->transport)->abandoned);
+    else
+        close(self->fd);
     framing_free(&self->framing);
     free(self);
 }
@@ -137,16 +152,94 @@ static size_t total_length(const struct iovec *vectors, size_t count)
     return total;
 }
 
+static bool is_offloaded(const struct tcp_pair *self, enum pair_direction direction)
+{
+    return self->mover && self->offloaded == direction;
+}
+
+static void take_movement(void *context, struct movement movement)
+{
+    struct tcp_pair *self = context;
+    struct framing *framing = framing_wake(&self->framing.pair);
+
+    if (self->offloaded == PAIR_SENDING) {
+        self->has_just_moved = true;
+        self->writable = !movement.would_block;
+        framing_output_done(framing, movement.bytes);
+    } else {
+        self->has_just_moved = framing->payload.missing > 0;
+        self->readable = !movement.would_block;
+        framing_input_done(framing, movement.bytes);
+    }
+    if (movement.fault)
+        framing->fault = movement.fault;
+    timer_soon(self->poll);
+}
+
+static void tcp_offload(struct pair *pair, enum pair_direction direction, struct workers *workers,
+                        struct timer *poll)
+{
+    struct tcp_pair *self = pair_of(pair);
+    struct epoll_event rest = {
+        .events = EPOLLET | (direction == PAIR_SENDING ? EPOLLIN | EPOLLRDHUP : EPOLLOUT),
+        .data.ptr = self};
+    struct error error;
+
+    self->offloaded = direction;
+    self->poll = poll;
+    self->mover = mover_create(
+        &(struct mover_config){workers, self->fd, direction, take_movement, self}, &error);
+    framing_wake(pair);
+    if (!self->mover || epoll_ctl(pair->transport->descriptor, EPOLL_CTL_MOD, self->fd, &rest) < 0)
+        self->framing.fault = error_describe(errno);
+}
+
+/*
+ * The worker that has read a header goes on to the payload. One that has read a whole block is
+ * about to check it, so the next read goes to whichever is idle when there are bytes.
+ */
+static bool start_receiving(struct tcp_pair *self)
+{
+    struct iovec vectors[2];
+
+    if (mover_is_busy(self->mover))
+        return false;
+    framing_input(&self->framing, vectors);
+    mover_start(self->mover, vectors, 2, MAX(vectors[0].iov_len, 1),
+                self->readable && !self->has_just_moved ? MOVE_HERE : MOVE_WHEN_READY);
+    return false;
+}
+
+/* A block that finds the connection idle has just been made or checked, and is still in a cache. */
+static void start_sending(struct tcp_pair *self, const struct iovec *vectors, size_t count)
+{
+    enum mover_start start = !self->writable        ? MOVE_WHEN_READY
+                             : self->has_just_moved ? MOVE_NOW
+                                                    : MOVE_HERE;
+
+    mover_start(self->mover, vectors, count, framing_rest_of_first(&self->framing), start);
+}
+
 /* Returns true if it made a system call, whatever came of it. */
 static bool try_sending(struct tcp_pair *self)
 {
-    struct iovec vectors[VECTORS_PER_SEND];
+    struct iovec vectors[MOVER_VECTORS_MAX];
     struct msghdr message = {.msg_iov = vectors};
+    bool has_mover = is_offloaded(self, PAIR_SENDING);
 
-    if (self->writable)
-        message.msg_iovlen = framing_output(&self->framing, vectors, VECTORS_PER_SEND, SIZE_MAX);
-    if (message.msg_iovlen == 0)
+    if (has_mover ? mover_is_busy(self->mover) : !self->writable)
         return false;
+
+    size_t count = framing_output(&self->framing, vectors, COUNT_OF(vectors), SIZE_MAX);
+    if (count == 0) {
+        self->has_just_moved &= !has_mover;
+        return false;
+    }
+    if (has_mover && (!self->writable || total_length(vectors, count) > SHORT_SEND_MAX)) {
+        start_sending(self, vectors, count);
+        return false;
+    }
+    message.msg_iovlen = count;
 
     ssize_t sent = sendmsg(self->fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
@@ -161,6 +254,8 @@ static bool try_receiving(struct tcp_pair *self)
 {
     struct iovec vectors[2];
 
+    if (is_offloaded(self, PAIR_RECEIVING))
+        return start_receiving(self);
     if (!self->readable)
         return false;
     framing_input(&self->framing, vectors);
@@ -169,7 +264,7 @@ static bool try_receiving(struct tcp_pair *self)
     if (received < 0) {
         handle_io_error(self, &self->readable);
     } else if (received == 0) {
-        self->framing.fault = "closed by the other end";
+        self->framing.fault = PAIR_CLOSED_TEXT;
     } else {
         framing_input_done(&self->framing, (size_t)received);
         /* A short read has emptied the socket, which saves the read that would say so. */
@@ -274,9 +369,17 @@ static bool tcp_poll(struct transport *transport, struct pair_event *event)
     return false;
 }
 
+/* Bytes that wait for a busy worker count as activity for as long as they wait. */
 static uint64_t tcp_activity(const struct pair *pair)
 {
-    return pair_of(pair)->framing.bytes_in;
+    const struct tcp_pair *self = pair_of(pair);
+    int waiting;
+
+    if (!is_offloaded(self, PAIR_RECEIVING))
+        return self->framing.bytes_in;
+    if (ioctl(self->fd, FIONREAD, &waiting) == 0 && waiting > 0)
+        return (uint64_t)clock_now();
+    return self->framing.bytes_in + mover_progress(self->mover);
 }
 
 /*
@@ -315,6 +418,7 @@ static void tcp_destroy(struct transport *transport)
 
     for (size_t i = 0; i < tcp->listener_count; i++)
         close(tcp->listeners[i]);
+    mover_free_abandoned(&tcp->abandoned);
     io_close(&transport->descriptor);
     free(tcp);
 }
@@ -327,6 +431,7 @@ static const struct transport_ops tcp_ops = {
     .describe = ip_endpoint_describe,
     .connect = tcp_connect,
     .close = tcp_close,
+    .offload = tcp_offload,
     .round_trip = tcp_round_trip,
     .activity = tcp_activity,
 };

@@ -82,7 +82,7 @@ static bool start_transfer(struct agent *agent, struct error *error)
                      setup->params.block_size);
     agent->participant =
         (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
-    return (agent->workers = workers_create(agent->loop, workers_suggested(), error)) &&
+    return (agent->workers = workers_create_for_blocks(agent->loop, setup->threads, error)) &&
            (agent->stepper = workers_create(agent->loop, 1, error)) &&
            participant_start(&agent->participant,
                              (struct transfer_config){.id = JOB_TRANSFER,
@@ -134,6 +134,8 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     if (message.kind != CONTROL_SETUP)
         return FAIL(error, OUT_OF_TURN);
     agent->setup = message.setup;
+    if (setup->threads == 0)
+        agent->setup.threads = params_choose_threads(network_link_rate(&setup->network));
     if (!setup->cleans_cache)
         bootstrap_hold_agent();
     if (!go_home(setup->request.destination, error) ||

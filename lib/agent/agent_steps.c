@@ -52,7 +52,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
         outcome.stats = agent->stats;
-        stats_add_transfer(&outcome.stats, transfer_work_times(transfer), workers_suggested(),
+        stats_add_transfer(&outcome.stats, transfer_work_times(transfer), agent->setup.threads,
                            began_at ? ended_at - began_at : 0);
     }
     if (!failure) {
@@ -238,7 +238,7 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
                               .failed_writer = failed_writer,
                               .block_size = setup->params.block_size,
                               .window = setup->params.window,
-                              .threads = workers_suggested(),
+                              .threads = setup->threads,
                               .loop = agent->loop,
                               .changed = &agent->sink_changed,
                               .output = send_output,

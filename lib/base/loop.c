@@ -1,10 +1,15 @@
 #include "base/loop.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/memory.h"
+
+#define SLEEP_MAX (60 * SECOND)
+#define AWAKE INT64_MIN
 
 enum {
     EVENTS_PER_BATCH = 256,
@@ -13,6 +18,10 @@ enum {
 };
 
 struct loop {
+    pthread_mutex_t lock;
+    int alarm;       /* An eventfd that ends loop_sleep. A turn could consume a wakeup instead. */
+    micros wakes_at; /* When the sleeper will wake if nothing happens, or AWAKE. */
+    bool has_sleeper;
     int epoll;
     struct epoll_event events[EVENTS_PER_BATCH];
     int event_count;
@@ -29,10 +38,13 @@ struct loop *loop_create(struct error *error)
     if (!loop)
         return NULL;
     TAILQ_INIT(&loop->timers);
+    loop->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    loop->wakes_at = AWAKE;
     loop->epoll = epoll_create1(EPOLL_CLOEXEC);
-    if (loop->epoll < 0) {
+    loop->alarm = loop->epoll < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (loop->alarm < 0) {
         error_set_errno(error, "cannot create an event loop");
-        free(loop);
+        loop_destroy(loop);
         return NULL;
     }
     return loop;
@@ -40,8 +52,10 @@ struct loop *loop_create(struct error *error)
 
 void loop_destroy(struct loop *loop)
 {
-    if (loop)
-        close(loop->epoll);
+    if (!loop)
+        return;
+    io_close(&loop->epoll);
+    io_close(&loop->alarm);
     free(loop);
 }
 
@@ -65,20 +79,72 @@ static void abort_with_errno(struct loop *loop, const char *what)
     loop_abort(loop, &error);
 }
 
-static int milliseconds_to_sleep(const struct loop *loop)
+/* Returns when the next turn is needed, unless an event comes first. */
+static micros next_due(const struct loop *loop)
 {
-    const struct timer *next = TAILQ_FIRST(&loop->timers);
+    if (loop->quitting)
+        return 0;
+    return TAILQ_EMPTY(&loop->timers) ? INT64_MAX : TAILQ_FIRST(&loop->timers)->due;
+}
 
-    if (!next)
-        return -1;
-    micros left = next->due - clock_now();
-    return left <= 0 ? 0 : (int)MIN(left / MILLISECOND + 1, INT32_MAX);
+/* Returns whether the sleeper must be woken, which the caller then does. */
+static bool would_oversleep(struct loop *loop)
+{
+    if (next_due(loop) >= loop->wakes_at)
+        return false;
+    loop->wakes_at = AWAKE;
+    return true;
+}
+
+static void wake_sleeper(const struct loop *loop)
+{
+    (void)eventfd_write(loop->alarm, 1); /* It fails only if it is readable already. */
+}
+
+void loop_lock(struct loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+}
+
+/* The lock is released first, or the sleeper would wake only to wait for it. */
+void loop_unlock(struct loop *loop)
+{
+    bool must_wake = would_oversleep(loop);
+
+    pthread_mutex_unlock(&loop->lock);
+    if (must_wake)
+        wake_sleeper(loop);
+}
+
+void loop_await(struct loop *loop, pthread_cond_t *condition, micros deadline)
+{
+    struct timespec until = clock_timespec(deadline);
+
+    if (would_oversleep(loop))
+        wake_sleeper(loop);
+    pthread_cond_timedwait(condition, &loop->lock, &until);
+}
+
+/*
+ * The events themselves are fetched later, under the lock, since a stand-in may stop their watches.
+ * Errors are ignored, since they only end the sleep early.
+ */
+void loop_sleep(struct loop *loop)
+{
+    struct pollfd sources[] = {{loop->alarm, POLLIN, 0}, {loop->epoll, POLLIN, 0}};
+    micros due = loop->wakes_at = next_due(loop);
+    struct timespec span = clock_timespec(MIN(MAX(due - clock_now(), 0), SLEEP_MAX));
+
+    loop->has_sleeper = true;
+    pthread_mutex_unlock(&loop->lock);
+    if (ppoll(sources, COUNT_OF(sources), &span, NULL) > 0 && sources[0].revents)
+        (void)eventfd_read(loop->alarm, &(eventfd_t){0});
 }
 
 /* Returns whether more events may be waiting. With `to_the_end`, it ignores loop_quit. */
-static bool dispatch_events(struct loop *loop, int milliseconds, bool to_the_end)
+static bool dispatch_events(struct loop *loop, bool to_the_end)
 {
-    loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_BATCH, milliseconds);
+    loop->event_count = epoll_wait(loop->epoll, loop->events, EVENTS_PER_BATCH, 0);
     if (loop->event_count < 0 && errno != EINTR)
         abort_with_errno(loop, "cannot wait for events");
     for (int i = 0; i < loop->event_count && (to_the_end || !loop->quitting); i++) {
@@ -109,18 +175,25 @@ static void dispatch_timers(struct loop *loop)
 
 bool loop_run(struct loop *loop, struct error *error)
 {
+    loop_lock(loop);
     while (!loop->quitting) {
-        bool more = dispatch_events(loop, milliseconds_to_sleep(loop), false);
-
         /*
          * All waiting events come before the timers, or a timeout would blame a host whose message
          * has arrived and is only unread.
          */
-        for (int batch = 1; more && batch < BATCHES_PER_TURN && !loop->quitting; batch++)
-            more = dispatch_events(loop, 0, false);
+        for (int batch = 0; batch < BATCHES_PER_TURN && !loop->quitting; batch++)
+            if (!dispatch_events(loop, false))
+                break;
         dispatch_timers(loop);
+        if (next_due(loop) > 0) {
+            loop_sleep(loop);
+            loop_lock(loop);
+        }
     }
+    loop->has_sleeper = false;
+    loop->wakes_at = AWAKE;
     loop->quitting = loop->aborted;
+    loop_unlock(loop);
     if (loop->aborted)
         *error = loop->cause;
     return !loop->aborted;
@@ -129,7 +202,7 @@ bool loop_run(struct loop *loop, struct error *error)
 bool loop_turn(struct loop *loop, bool timers_only, struct error *error)
 {
     if (!timers_only)
-        dispatch_events(loop, 0, true); /* A wakeup that is skipped is not reported again. */
+        dispatch_events(loop, true); /* A wakeup that is skipped is not reported again. */
     dispatch_timers(loop);
 
     bool aborted = loop->aborted;
@@ -139,14 +212,36 @@ bool loop_turn(struct loop *loop, bool timers_only, struct error *error)
     return !aborted;
 }
 
-int loop_descriptor(const struct loop *loop)
+static struct timer *next_timer_for_stand_in(const struct loop *loop)
 {
-    return loop->epoll;
+    struct timer *timer;
+
+    TAILQ_FOREACH (timer, &loop->timers, link)
+        if (timer->due != 0 || timer->fires_anywhere)
+            break;
+    return timer && timer->due == 0 ? timer : NULL;
 }
 
-micros loop_next_due(const struct loop *loop)
+bool loop_stand_in(struct loop *loop, loop_callback *first, loop_callback *last, void *context)
 {
-    return TAILQ_EMPTY(&loop->timers) ? INT64_MAX : TAILQ_FIRST(&loop->timers)->due;
+    if (pthread_mutex_trylock(&loop->lock) != 0)
+        return false;
+    if (!loop->has_sleeper || loop->quitting) {
+        pthread_mutex_unlock(&loop->lock);
+        return false;
+    }
+    first(context);
+    for (int i = 0; i < TIMERS_PER_TURN && !loop->quitting; i++) {
+        struct timer *timer = next_timer_for_stand_in(loop);
+
+        if (!timer)
+            break;
+        timer_stop(timer);
+        timer->fire(timer->context);
+    }
+    last(context);
+    loop_unlock(loop);
+    return true;
 }
 
 static bool control(struct loop *loop, int operation, struct watch *watch)

@@ -1,12 +1,16 @@
 /*
- * The event loop, with watches on descriptors, timers and wakeups. Every call but wakeup_signal
- * belongs to the loop's thread.
+ * The event loop, with watches on descriptors, timers and wakeups. A lock guards the loop and all
+ * that its callbacks touch. The loop's own thread holds it except while it sleeps, and another
+ * thread may stand in for it meanwhile. "On the loop" means with that lock held, and every call
+ * here but wakeup_signal and loop_stand_in is made so. Until the loop first sleeps, and after
+ * loop_run, its owner needs no lock.
  *
  * Callers own the structures, and must stop one before they free it. It is safe to stop one from
  * any callback, to stop it twice, and to stop one that is all zeros.
  */
 #pragma once
 
+#include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/queue.h>
 
@@ -30,6 +34,7 @@ struct timer {
     loop_callback *fire;
     void *context;
     bool armed;
+    bool fires_anywhere; /* After timer_soon, a stand-in may fire it. Set it after timer_init. */
     micros due;
     TAILQ_ENTRY(timer) link;
 };
@@ -49,14 +54,25 @@ bool loop_run(struct loop *loop, struct error *error);
 void loop_quit(struct loop *loop);
 
 /*
- * These replace loop_run where several threads drive a loop under a lock. loop_turn dispatches what
- * is ready and never waits. With `timers_only` it makes no system call to look for events. It fails
- * as loop_run does. Another turn is needed when loop_descriptor is readable, or at the time that
- * loop_next_due gives.
+ * These replace loop_run where several threads drive a loop. loop_turn dispatches what is ready and
+ * never waits. With `timers_only` it makes no system call to look for events. It fails as loop_run
+ * does. loop_sleep releases the lock, and returns without it when another turn is needed or after
+ * loop_quit. Only one thread may sleep, and the others wake it in time when they release the lock.
  */
 bool loop_turn(struct loop *loop, bool timers_only, struct error *error);
-int loop_descriptor(const struct loop *loop);
-micros loop_next_due(const struct loop *loop);
+void loop_sleep(struct loop *loop);
+void loop_lock(struct loop *loop);
+void loop_unlock(struct loop *loop);
+
+/* Releases the lock until `condition` is signalled, or until `deadline` by that one's clock. */
+void loop_await(struct loop *loop, pthread_cond_t *condition, micros deadline);
+
+/*
+ * If the loop's thread is asleep and the lock is free, takes that thread's place, which saves a
+ * switch of threads. It calls `first`, the timers that are due and may fire anywhere, and `last`.
+ * Otherwise it returns false.
+ */
+bool loop_stand_in(struct loop *loop, loop_callback *first, loop_callback *last, void *context);
 
 /* Ends the run with a failure that no callback can handle. The first cause wins. */
 void loop_abort(struct loop *loop, const struct error *cause);

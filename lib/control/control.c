@@ -13,6 +13,7 @@ static void put_setup(struct buffer *buffer, const struct setup *setup)
     wire_put_u32(buffer, (uint32_t)(setup->report_interval / MILLISECOND));
     network_options_put(buffer, &setup->network);
     params_put(buffer, &setup->params);
+    wire_put_u32(buffer, setup->threads);
     wire_put_u32(buffer, (uint32_t)setup->preamble_length);
     sink_request_put(buffer, &setup->request);
     wire_put_u8(buffer, setup->cleans_cache);
@@ -27,6 +28,7 @@ static void get_setup(struct reader *reader, struct setup *setup)
     setup->report_interval = wire_get_bounded(reader, 1, DURATION_MAX_MS) * MILLISECOND;
     network_options_get(reader, &setup->network);
     params_get(reader, &setup->params);
+    setup->threads = wire_get_bounded(reader, 0, WORKERS_MAX);
     setup->preamble_length = wire_get_u32(reader);
     sink_request_get(reader, &setup->request);
     setup->cleans_cache = wire_get_u8(reader);

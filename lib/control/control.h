@@ -45,6 +45,7 @@ struct setup {
     micros report_interval;
     struct network_options network;
     struct transfer_params params;
+    uint32_t threads; /* The number of workers, or 0 if each host is to choose. */
     uint64_t preamble_length;
     struct sink_request request;
     bool cleans_cache; /* The commit also removes the cached agents, this one included. */

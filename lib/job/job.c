@@ -8,6 +8,7 @@
 
 #define SIGNAL_DEADLINE (1800 * MILLISECOND)
 #define WORKER_PATIENCE (200 * MILLISECOND)
+#define LOCAL_THREADS_MIN ((size_t)3)
 
 /* Comparing the paths to a supplier costs a MiB on each, and pays from this size of payload on. */
 #define WORTH_COMPARING_PATHS (16 * MIB)
@@ -141,7 +142,7 @@ static bool open_source(struct job *job, struct error *error)
     struct span preamble = job->payload.preamble;
 
     source->config = (struct source_config){.block_size = params->block_size,
-                                            .threads = workers_suggested(),
+                                            .threads = job->threads,
                                             .blocks_kept = params->lead,
                                             .changed = &job->source_changed,
                                             .wants_sums = sums_path,
@@ -215,7 +216,7 @@ static bool start_transfer(struct job *job, struct error *error)
 
     job->participant =
         (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
-    return (job->workers = workers_create(job->loop, workers_suggested(), error)) &&
+    return (job->workers = workers_create_for_blocks(job->loop, job->threads, error)) &&
            (job->background = workers_create(job->loop, 1, error)) &&
            participant_start(
                &job->participant,
@@ -238,6 +239,20 @@ static bool start_transfer(struct job *job, struct error *error)
                error);
 }
 
+static void choose_threads(struct job *job)
+{
+    const struct job_request *request = job->request;
+
+    job->setup.threads = request->threads;
+    /* Hosts on this machine share its cores. */
+    if (request->threads == 0 && request->launch.local_folder)
+        job->setup.threads =
+            (uint32_t)MAX(params_choose_threads(0) / request->host_count, LOCAL_THREADS_MIN);
+    job->threads = job->setup.threads > 0
+                       ? job->setup.threads
+                       : params_choose_threads(network_link_rate(&request->network));
+}
+
 /* The walk of the sources comes before any thread, and signals are caught before any child. */
 static bool begin(struct job *job, struct error *error)
 {
@@ -247,6 +262,8 @@ static bool begin(struct job *job, struct error *error)
     struct launch_options launch = request->launch;
     struct error line;
 
+    choose_threads(job);
+    launch.threads = job->threads;
     launch.runs_commands = job_runs_commands(request->kind);
     launch.listening = job_is_tunnelled(request) ? NULL : &request->network.transport;
     if (!job_payload_make(&job->payload, request, job->observer, error))
@@ -310,7 +327,7 @@ static void gather_result(struct job *job)
     result->block_size = job->setup.params.block_size;
     result->stats[LAUNCHER_HOST].spent[ACTIVITY_READ] = job->payload.source->waited;
     stats_add_transfer(&result->stats[LAUNCHER_HOST],
-                       transfer_work_times(job->participant.transfer), workers_suggested(), 0);
+                       transfer_work_times(job->participant.transfer), job->threads, 0);
     FOR_EACH_REMOTE (job, remote) {
         struct host_progress progress = coordinator_progress(job->coordinator, remote->id);
 

@@ -42,6 +42,7 @@ struct job_request {
     bool schedule_forced;
     enum schedule_kind schedule;
     uint32_t block_size; /* With 0, the job chooses one. */
+    uint32_t threads;    /* With 0, each host chooses a number. */
     bool compress;
     bool no_encrypt;
 

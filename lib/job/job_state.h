@@ -86,6 +86,7 @@ struct job {
     struct login_queue *logins;
     struct network network;
     struct links *links;
+    unsigned threads; /* The number of `workers`. */
     struct workers *workers;
     struct workers *background; /* One thread, for the source's long tasks and for printing. */
     struct preamble_io io;

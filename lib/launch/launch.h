@@ -31,6 +31,7 @@ struct launch_options {
     const char *container;    /* The container to enter in each pod. */
     bool sudo;
     bool runs_commands; /* Whether the agents start commands, which may need GPUs. */
+    unsigned threads;   /* The workers of the launcher, and of each agent on this machine. */
     enum control_form control;
     micros timeout;
     const struct transport_options *listening; /* Where loaders may listen, or NULL if nowhere. */

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "base/workers.h"
 
 enum {
     OWN_FILES = 64,
@@ -42,11 +41,11 @@ static size_t count_own_tasks(void)
     return count;
 }
 
-bool limits_raise_tasks(size_t hosts, size_t tasks_per_host, struct error *error)
+bool limits_raise_tasks(size_t hosts, size_t tasks_per_host, size_t workers, struct error *error)
 {
     struct rlimit limit;
     struct sysinfo machine;
-    size_t needed = hosts * tasks_per_host + workers_suggested() + OWN_THREADS;
+    size_t needed = hosts * tasks_per_host + workers + OWN_THREADS;
 
     if (getrlimit(RLIMIT_NPROC, &limit) < 0 || sysinfo(&machine) < 0)
         return FAIL_ERRNO(error, "cannot read the limit on processes");

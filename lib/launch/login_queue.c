@@ -258,7 +258,7 @@ static void take_left_out(void *context, size_t host)
     struct login_queue *queue = context;
     struct error error;
 
-    if (!limits_raise_tasks(++queue->own_steps, SRUN_TASKS, &error))
+    if (!limits_raise_tasks(++queue->own_steps, SRUN_TASKS, queue->context.options.threads, &error))
         take_task_failure(queue, host, &error);
     else if (queue->entries[host].state == LOGIN_HELD)
         enqueue(queue, &queue->entries[host]);
@@ -311,12 +311,13 @@ static bool choose_method(struct launch_options *options, const struct host *hos
 static bool raise_limits(const struct launch_options *options, size_t hosts, struct error *error)
 {
     size_t tasks = options->method == LAUNCH_SLURM             ? 0
-                   : options->method == LAUNCH_LOCAL           ? AGENT_TASKS + workers_suggested()
+                   : options->method == LAUNCH_LOCAL           ? AGENT_TASKS + options->threads
                    : launch_enters_containers(options->method) ? EXEC_TASKS
                                                                : 1;
 
     /* A host needs its channel, its standard error, and a link if the launcher has to supply it. */
-    return limits_raise_files(hosts, 3, error) && limits_raise_tasks(hosts, tasks, error);
+    return limits_raise_files(hosts, 3, error) &&
+           limits_raise_tasks(hosts, tasks, options->threads, error);
 }
 
 static bool prepare_local(struct login_context *context, struct error *error)

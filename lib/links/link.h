@@ -46,6 +46,7 @@ struct link {
     enum link_state state;
     bool accepted;  /* The other end dialled. */
     bool connected; /* The pair has reached the other end. */
+    bool offloaded; /* Workers copy the blocks on it, if its transport needs that. */
     bool announced; /* The user of a duplex link has been told that it is up. */
     struct session session;
     struct pair_address address; /* The address that this end dialled, if it did. */

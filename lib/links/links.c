@@ -167,6 +167,7 @@ struct links *links_create(struct loop *loop, const struct links_config *config,
     links->config = *config;
     TAILQ_INIT(&links->all);
     timer_init(&links->poll, loop, poll_transports, links);
+    links->poll.fires_anywhere = true;
     timer_init(&links->tick, loop, tick, links);
     throttle_init(links, loop);
     links_set_tick_step(links, IDLE_TICK_STEP);

@@ -69,6 +69,7 @@ struct links_config {
  */
 struct subscriber {
     uint32_t transfer;
+    struct workers *workers; /* They copy the blocks. All subscribers must name the same. */
     void (*supplier_up)(struct subscriber *self, host_id supplier, const struct route *route);
     /* Dialling has failed. The supplier must be told, by another way, to call links_call_back. */
     void (*needs_call)(struct subscriber *self, host_id supplier);

@@ -55,13 +55,26 @@ void links_ask(struct links *links, const struct subscriber *caller, host_id sup
         link_post(links, link, MESSAGE_USER, buffer_span(&head), message);
 }
 
+/* A link may be up before there are any workers, so this waits for the first block. */
+static void offload(struct links *links, const struct subscriber *caller, struct link *link,
+                    enum pair_direction direction)
+{
+    const struct transport_ops *ops = link->pair->transport->ops;
+
+    if (!link->offloaded && ops->offload)
+        ops->offload(link->pair, direction, caller->workers, &links->poll);
+    link->offloaded = true;
+}
+
 void links_receive(struct links *links, const struct subscriber *caller, host_id supplier,
                    uint32_t ticket, struct slice slice)
 {
     struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
 
-    if (link)
-        pair_receive(link->pair, users_tag(caller, ticket), slice_for_pair(link->pair, slice));
+    if (!link)
+        return;
+    offload(links, caller, link, PAIR_RECEIVING);
+    pair_receive(link->pair, users_tag(caller, ticket), slice_for_pair(link->pair, slice));
 }
 
 void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
@@ -69,5 +82,6 @@ void links_send(struct links *links, const struct subscriber *caller, host_id co
 {
     struct link *link = links->by_id[consumer]->links[ROLE_SUPPLIER];
 
+    offload(links, caller, link, PAIR_SENDING);
     throttle_send(links, (struct throttled_send){link, users_tag(caller, ticket), slice});
 }

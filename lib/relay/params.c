@@ -1,6 +1,8 @@
 /* docs/performance.md states the cost model. Times are in seconds, and rates in bytes a second. */
 #include "relay/params.h"
 
+#include "base/workers.h"
+
 #define POOL_BYTES (24 * MIB)
 #define WINDOW_BYTES (4 * MIB)
 #define AUTO_BLOCK_MIN (32 * KIB)
@@ -12,6 +14,9 @@
 #define CHECKING_RATE 2e9
 #define HANDSHAKE_TIME 3e-4
 
+/* One worker relays at least this much, even if it compresses or its processor is old. */
+#define RATE_PER_THREAD ((uint64_t)400 * 1000 * 1000)
+
 /* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
 #define LARGE_CHECK_BYTES (256 * MIB)
 #define LARGE_CHECK_BLOCK MIB
@@ -22,6 +27,10 @@ enum {
     WINDOW_MAX = 64,
     SLOTS_MIN = 3 * WINDOW_MIN,
     SLOTS_MAX = 768,
+
+    THREADS_MIN = 4, /* A disk needs several requests at once, however few cores there are. */
+    THREADS_ON_SLOW_LINKS = 8,
+    THREADS_ON_UNKNOWN_LINKS = 32,
 
     /* --bwlimit is applied to whole blocks, so it is smooth only with this many a second. */
     LIMITED_BLOCKS_PER_SECOND = 50,
@@ -153,6 +162,14 @@ enum schedule_kind params_choose(const struct workload *workload, enum schedule_
     if (small_pool)
         params->slots = WINDOWS_IN_SMALL_POOL * params->window;
     return schedule;
+}
+
+unsigned params_choose_threads(uint64_t link_rate)
+{
+    uint64_t useful = link_rate > 0 ? MAX(link_rate / RATE_PER_THREAD, THREADS_ON_SLOW_LINKS)
+                                    : THREADS_ON_UNKNOWN_LINKS;
+
+    return (unsigned)MAX(MIN(useful, workers_count_cores()), THREADS_MIN);
 }
 
 void params_put(struct buffer *buffer, const struct transfer_params *params)

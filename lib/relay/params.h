@@ -53,5 +53,9 @@ uint32_t params_choose_window(const struct workload *workload, enum schedule_kin
 /* Returns the widest window that the pool allows. That of a paced transfer cannot be widened. */
 uint32_t params_widest_window(const struct transfer_params *params);
 
+/* Returns how many workers suit this host, whose links carry `link_rate` together, or 0 if unknown.
+ */
+unsigned params_choose_threads(uint64_t link_rate);
+
 void params_put(struct buffer *buffer, const struct transfer_params *params);
 void params_get(struct reader *reader, struct transfer_params *params);

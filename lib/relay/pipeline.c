@@ -8,9 +8,8 @@ bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_
                    uint64_t ledger_wrap, struct error *error)
 {
     pipeline->ledger.fd = -1;
-    for (size_t i = 0; i < WORKERS_MAX; i++)
-        if (!(pipeline->codecs[i] = codec_create(job_key, transfer, &pipeline->params, error)))
-            return false;
+    pipeline->job_key = *job_key;
+    pipeline->transfer = transfer;
     return !pipeline->io->ops->read || ledger_open(&pipeline->ledger, ledger_wrap, error);
 }
 
@@ -23,10 +22,15 @@ void pipeline_close(struct pipeline *pipeline)
 
 struct work_times pipeline_work_times(const struct pipeline *pipeline)
 {
-    struct work_times times = {.reading = pipeline->reading, .writing = pipeline->writing};
+    return (struct work_times){pipeline->reading, pipeline->checking, pipeline->writing};
+}
 
-    times.checking = MAX(pipeline->working - times.reading - times.writing, 0);
-    return times;
+static struct codec *codec_of(struct pipeline *pipeline, unsigned worker, struct error *error)
+{
+    if (!pipeline->codecs[worker])
+        pipeline->codecs[worker] =
+            codec_create(&pipeline->job_key, pipeline->transfer, &pipeline->params, error);
+    return pipeline->codecs[worker];
 }
 
 /* Adds the time since `began` to `total`. Returns `result`, so that it can wrap the timed call. */
@@ -36,19 +40,21 @@ static bool add_time(_Atomic micros *total, micros began, bool result)
     return result;
 }
 
-void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                       struct buffer *old_sums)
+bool pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                       struct buffer *old_sums, struct error *error)
 {
     struct block_io *io = pipeline->io;
+    struct codec *codec = codec_of(pipeline, worker, error);
     micros began = clock_now();
     struct block block;
 
+    if (!codec)
+        return false;
     block.number = number;
     io->ops->shape(io, &block);
-    io->ops->hash_old(io, worker, &block, codec_scratch(pipeline->codecs[worker]));
+    io->ops->hash_old(io, worker, &block, codec_scratch(codec));
     codec_put_old_sums(old_sums, &block);
-    add_time(&pipeline->reading, began, true);
-    add_time(&pipeline->working, began, true);
+    return add_time(&pipeline->reading, began, !old_sums->failed || FAIL_MEMORY(error));
 }
 
 static struct block_totals totals_of(const struct block *block)
@@ -121,13 +127,14 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
                    struct error *error)
 {
     struct block_io *io = pipeline->io;
-    struct codec *codec = pipeline->codecs[worker];
-    micros began = clock_now();
+    struct codec *codec = codec_of(pipeline, worker, error);
     struct reader reader = reader_over(encoded_sums);
     struct extent old_sums[BLOCK_EXTENTS_MAX] = {0};
     bool first_reading[BLOCK_EXTENTS_MAX] = {0};
     struct block block;
 
+    if (!codec)
+        return false;
     block.number = number;
     io->ops->shape(io, &block);
     for (uint32_t i = 0; i < block.count; i++)
@@ -139,17 +146,19 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
     /* Reading into the slot saves a copy, but a closed pair might still be sending from there. */
     uint8_t *scratch = pipeline->slots_may_change ? codec_scratch(codec) : packed->data;
     micros read_at = clock_now();
-    if (!add_time(&pipeline->reading, read_at, io->ops->read(io, worker, &block, scratch, error)) ||
-        !sum_reads(pipeline, &block, first_reading, totals, error))
+    if (!add_time(&pipeline->reading, read_at, io->ops->read(io, worker, &block, scratch, error)))
         return false;
 
+    micros began = clock_now();
+    if (!sum_reads(pipeline, &block, first_reading, totals, error))
+        return false;
     for (uint32_t i = 0; i < block.count; i++) {
         if (old_sums[i].state == EXTENT_TRUSTED)
             block.extents[i].state = EXTENT_TRUSTED;
         else if (sum_suffices(pipeline, &block, &block.extents[i], &old_sums[i]))
             block.extents[i].state = EXTENT_SUMMED;
     }
-    return add_time(&pipeline->working, began, codec_pack(codec, &block, packed, error));
+    return add_time(&pipeline->checking, began, codec_pack(codec, &block, packed, error));
 }
 
 /* An answer may leave out only what this host's old sums cover, whoever it was made for. */
@@ -169,35 +178,37 @@ static bool matches_old_sums(const struct pipeline *pipeline, const struct block
     return true;
 }
 
-enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed,
-                                 struct block_totals *totals, struct error *error)
+enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                                 struct span old_sums, struct span packed, struct block *block,
+                                 struct error *error)
 {
+    struct codec *codec = codec_of(pipeline, worker, error);
     micros began = clock_now();
-    struct codec *codec = pipeline->codecs[worker];
-    struct block block;
-    struct error ignored; /* Without its record, a block only cannot be served from the disk. */
 
+    if (!codec)
+        return CHECK_FAILED;
     /* Without a copy, what is written might not be what was checked. Decryption makes its own. */
     if (pipeline->slots_may_change && !pipeline->params.encrypt)
         packed = codec_copy(codec, packed);
-    if (!codec_unpack(codec, number, packed, &block) ||
-        !matches_old_sums(pipeline, &block, old_sums))
-        return WRITE_DAMAGED;
 
+    bool intact =
+        codec_unpack(codec, number, packed, block) && matches_old_sums(pipeline, block, old_sums);
+    return add_time(&pipeline->checking, began, intact) ? CHECK_PASSED : CHECK_DAMAGED;
+}
+
+bool pipeline_write(struct pipeline *pipeline, unsigned worker, struct block *block,
+                    struct block_totals *totals, struct error *error)
+{
     /* Block I/O that is given only checksums spends its time reading, to compare them. */
     _Atomic micros *io_time = pipeline->params.sums_only ? &pipeline->reading : &pipeline->writing;
-    micros checked_at = clock_now();
-    if (!add_time(io_time, checked_at,
-                  pipeline->io->ops->write(pipeline->io, worker, &block, error)))
-        return WRITE_FAILED;
-    if (block.preamble)
-        return WRITE_DONE;
+    micros began = clock_now();
+    struct error ignored; /* Without its record, a block only cannot be served from the disk. */
+    bool written = pipeline->io->ops->write(pipeline->io, worker, block, error);
 
-    micros written_at = clock_now();
-    if (pipeline->ledger.fd >= 0)
-        add_time(&pipeline->writing, written_at, ledger_write(&pipeline->ledger, &block, &ignored));
-    *totals = totals_of(&block);
-    add_time(&pipeline->working, began, true);
-    return WRITE_DONE;
+    if (written && !block->preamble) {
+        if (pipeline->ledger.fd >= 0)
+            (void)ledger_write(&pipeline->ledger, block, &ignored);
+        *totals = totals_of(block);
+    }
+    return add_time(io_time, began, written);
 }

@@ -18,8 +18,10 @@ struct pipeline {
     bool is_source;
     bool slots_may_change; /* A stray write may hit a slot in use. See leaves_strays in pair.h. */
     struct ledger ledger;  /* It is not open if the block I/O cannot read blocks back. */
-    struct codec *codecs[WORKERS_MAX];
-    _Atomic micros reading, writing, working; /* `working` includes reading and writing. */
+    struct key job_key;
+    uint32_t transfer;
+    struct codec *codecs[WORKERS_MAX]; /* Each worker makes its own when it first needs it. */
+    _Atomic micros reading, checking, writing;
 };
 
 /* The totals of some blocks of the payload. A block counts only the first time that it passes. */
@@ -29,10 +31,10 @@ struct block_totals {
     uint64_t new_bytes; /* The bytes of payload that were not there already. */
 };
 
-enum write_result {
-    WRITE_DONE,
-    WRITE_DAMAGED, /* The answer failed its check, and is worth asking for again. */
-    WRITE_FAILED,  /* The error says why. */
+enum check_result {
+    CHECK_PASSED,
+    CHECK_DAMAGED, /* The answer is worth asking for again. */
+    CHECK_FAILED,  /* It could not be checked, and the error says why. */
 };
 
 /* The fields above `ledger` must be set. Call pipeline_close even if this fails. */
@@ -41,8 +43,8 @@ bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_
 void pipeline_close(struct pipeline *pipeline);
 
 /* Hashes a block's old content, and appends the result to `old_sums`. */
-void pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                       struct buffer *old_sums);
+bool pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                       struct buffer *old_sums, struct error *error);
 
 /*
  * Packs the answer to an ask with `old_sums`, reading only what differs or has no checksum yet.
@@ -52,9 +54,16 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
                    struct span old_sums, struct buffer *packed, struct block_totals *totals,
                    struct error *error);
 
-/* Checks the answer to an ask with `old_sums`, writes it, and sets `totals` if it is payload. */
-enum write_result pipeline_write(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed,
-                                 struct block_totals *totals, struct error *error);
+/*
+ * Checks the answer to an ask with `old_sums`, and unpacks it into `block`. That lasts as long as
+ * `packed`, and until the worker's next call other than pipeline_write.
+ */
+enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                                 struct span old_sums, struct span packed, struct block *block,
+                                 struct error *error);
+
+/* Writes a block that has passed its check, and sets `totals` if it is payload. */
+bool pipeline_write(struct pipeline *pipeline, unsigned worker, struct block *block,
+                    struct block_totals *totals, struct error *error);
 
 struct work_times pipeline_work_times(const struct pipeline *pipeline);

@@ -277,6 +277,7 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
         return NULL;
     transfer->config = *config;
     transfer->subscriber = (struct subscriber){.transfer = config->id,
+                                               .workers = config->workers,
                                                .supplier_up = on_supplier_up,
                                                .needs_call = on_needs_call,
                                                .unreachable = on_unreachable,
@@ -291,6 +292,7 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
                           .is_source = config->self == config->source,
                           .slots_may_change = links_network(config->links)->leaves_strays};
     timer_init(&transfer->run, config->loop, run_engine, transfer);
+    transfer->run.fires_anywhere = true;
     links_subscribe(config->links, &transfer->subscriber);
     if (pipeline_open(&transfer->pipeline, &config->key, config->id, config->ledger_wrap, error) &&
         make_pool(transfer, error) && make_engine(transfer, error))

@@ -6,6 +6,7 @@
 /* A worker's task on one block: to hash its old content, write it from a slot or load one. */
 struct block_task {
     struct task work;
+    struct task checked; /* The news that the block which is to be written has passed its check. */
     struct transfer *transfer;
     enum action_kind kind;
     uint64_t block;

@@ -26,19 +26,32 @@ struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
 static bool hash_old(struct block_task *task, unsigned worker, struct error *error)
 {
     task->old_sums.length = 0;
-    pipeline_hash_old(&task->transfer->pipeline, worker, task->block, &task->old_sums);
-    return !task->old_sums.failed || FAIL_MEMORY(error);
+    return pipeline_hash_old(&task->transfer->pipeline, worker, task->block, &task->old_sums,
+                             error);
+}
+
+/* This runs on the loop, while the worker is still busy with the block. */
+static void announce_check(struct task *checked)
+{
+    struct block_task *task = CONTAINER_OF(checked, struct block_task, checked);
+
+    engine_on_checked(transfer_wake_engine(task->transfer), slot_of(task));
 }
 
 static bool write_slot(struct block_task *task, unsigned worker, struct error *error)
 {
-    enum write_result result =
-        pipeline_write(&task->transfer->pipeline, worker, task->block,
-                       transfer_old_sums(task->transfer, task->block),
-                       (struct span){memory_of(task), task->length}, &task->totals, error);
+    struct transfer *transfer = task->transfer;
+    struct block block;
+    enum check_result result = pipeline_check(
+        &transfer->pipeline, worker, task->block, transfer_old_sums(transfer, task->block),
+        (struct span){memory_of(task), task->length}, &block, error);
 
-    task->intact = result == WRITE_DONE;
-    return result != WRITE_FAILED;
+    task->intact = result == CHECK_PASSED;
+    if (!task->intact)
+        return result == CHECK_DAMAGED;
+    task->checked = (struct task){.done = announce_check};
+    workers_report(transfer->config.workers, worker, &task->checked);
+    return pipeline_write(&transfer->pipeline, worker, &block, &task->totals, error);
 }
 
 /* A load that fails ends the transfer only at the source. Any other host answers "gone". */
@@ -122,5 +135,8 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
     task->block = action->block;
     task->totals = (struct block_totals){0};
     transfer->tasks_running++;
-    workers_submit(transfer->config.workers, &task->work);
+    if (action->kind == ACTION_WRITE)
+        workers_submit_here(transfer->config.workers, &task->work);
+    else
+        workers_submit(transfer->config.workers, &task->work);
 }

@@ -32,6 +32,22 @@ WRAP(struct workers *, workers_create, struct loop *loop, unsigned count, struct
     return (struct workers *)&tasks;
 }
 
+WRAP(struct workers *, workers_create_for_blocks, struct loop *loop, unsigned count,
+     struct error *error)
+{
+    return (struct workers *)&tasks;
+}
+
+WRAP(void, workers_report, struct workers *workers, unsigned worker, struct task *news)
+{
+    news->done(news);
+}
+
+WRAP(void, workers_submit_here, struct workers *workers, struct task *task)
+{
+    STAILQ_INSERT_TAIL(&tasks, task, link);
+}
+
 WRAP(void, workers_submit, struct workers *workers, struct task *task)
 {
     STAILQ_INSERT_TAIL(&tasks, task, link);

@@ -180,13 +180,14 @@ static void finish_sending(struct node *node, struct link *link)
         start_sending(node, link);
 }
 
-static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool may_be_sending)
+static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only_reads)
 {
     REQUIRE(node->world, slot < node->world->scenario->slots, "host %u exceeds its pool", node->id);
 
     struct shadow_slot *shadow = &node->slots[slot];
     REQUIRE(node->world,
-            !shadow->asked_on && !shadow->working && (may_be_sending || shadow->sends == 0),
+            !shadow->asked_on && !shadow->working &&
+                (only_reads || (shadow->sends == 0 && !shadow->writing)),
             "host %u uses slot %u for two things", node->id, slot);
     return shadow;
 }
@@ -231,8 +232,8 @@ static void perform(void *context, const struct action *action)
         break;
     case ACTION_WRITE:
         idle_slot(node, action->slot, false)->working = true;
-        after_work(node, world->scenario->hosts_keep ? WORK_WRITE : WORK_IN_MEMORY,
-                   (struct event){EVENT_WRITTEN, .action = *action});
+        world_schedule(world, world_later(world, world->scenario->work_time, &(micros){0}),
+                       (struct event){EVENT_CHECKED, node->id, .action = *action});
         break;
     case ACTION_RECEIPT:
     case ACTION_FLOOR:
@@ -258,23 +259,39 @@ static void perform(void *context, const struct action *action)
     }
 }
 
+static void finish_checking(struct node *node, const struct action *action)
+{
+    struct world *world = node->world;
+    struct shadow_slot *slot = &node->slots[action->slot];
+
+    slot->working = false;
+    if (slot->slot_data.damaged) {
+        engine_on_written(node->engine, action->slot, false);
+        return;
+    }
+    slot->writing = true;
+    engine_on_checked(node->engine, action->slot);
+    world_schedule(
+        world,
+        world_use_disk(world, node, world->scenario->hosts_keep ? WORK_WRITE : WORK_IN_MEMORY),
+        (struct event){EVENT_WRITTEN, node->id, .action = *action});
+}
+
 static void finish_writing(struct node *node, const struct action *action)
 {
     struct world *world = node->world;
     const struct slot_data *slot_data = &node->slots[action->slot].slot_data;
     uint64_t block = action->block;
 
-    node->slots[action->slot].working = false;
-    if (!slot_data->damaged) {
-        REQUIRE(world, !node->written[block], "host %u writes block %" PRIu64 " twice", node->id,
-                block);
-        if (!slot_data->same)
-            node->disk[block] = slot_data->content;
-        REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64,
-                node->id, block);
-        node->written[block] = true;
-    }
-    engine_on_written(node->engine, action->slot, !slot_data->damaged);
+    node->slots[action->slot].writing = false;
+    REQUIRE(world, !node->written[block], "host %u writes block %" PRIu64 " twice", node->id,
+            block);
+    if (!slot_data->same)
+        node->disk[block] = slot_data->content;
+    REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64, node->id,
+            block);
+    node->written[block] = true;
+    engine_on_written(node->engine, action->slot, true);
 }
 
 static void handle_as_consumer(struct node *node, const struct event *event)
@@ -422,6 +439,9 @@ void node_handle(struct node *node, const struct event *event)
         break;
     case EVENT_OLD_HASHED:
         engine_on_old_hashed(node->engine, event->action.block, node->disk[event->action.block]);
+        break;
+    case EVENT_CHECKED:
+        finish_checking(node, &event->action);
         break;
     case EVENT_WRITTEN:
         finish_writing(node, &event->action);

@@ -30,6 +30,7 @@ enum event_kind {
     EVENT_PREPARED,
     EVENT_CONSUMED,
     EVENT_OLD_HASHED,
+    EVENT_CHECKED,
     EVENT_WRITTEN,
     EVENT_LOADED,
 
@@ -95,7 +96,8 @@ struct timed_event {
 struct shadow_slot {
     struct slot_data slot_data;
     struct link *asked_on;
-    bool working; /* It is being written from, or loaded. */
+    bool working; /* It is being checked, or loaded. */
+    bool writing;
     uint32_t sends;
 };
 

@@ -56,7 +56,7 @@ static void launch(const char *script)
 
 static void turn(void)
 {
-    assert_true(poll(&(struct pollfd){loop_descriptor(loop), POLLIN, 0}, 1, 1) >= 0);
+    assert_true(poll(NULL, 0, 1) >= 0);
     assert_ok(loop_turn(loop, false, &failure));
 }
 

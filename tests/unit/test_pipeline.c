@@ -97,10 +97,15 @@ static bool load(struct host *host)
     return pipeline_load(&host->pipeline, 0, 9, buffer_span(&old_sums), &packed, &sent, &failure);
 }
 
-static enum write_result write_at_relay(uint64_t number, struct span bytes)
+static enum check_result write_at_relay(uint64_t number, struct span bytes)
 {
-    return pipeline_write(&relay.pipeline, 0, number, buffer_span(&old_sums), bytes, &received,
-                          &failure);
+    struct block block;
+    enum check_result result =
+        pipeline_check(&relay.pipeline, 0, number, buffer_span(&old_sums), bytes, &block, &failure);
+
+    if (result == CHECK_PASSED)
+        assert_ok(pipeline_write(&relay.pipeline, 0, &block, &received, &failure));
+    return result;
 }
 
 static void any_damage_or_cut_is_caught_in_every_mode(void **state)
@@ -114,12 +119,12 @@ static void any_damage_or_cut_is_caught_in_every_mode(void **state)
         for (size_t at = 0; at < packed.length; at++) {
             packed.data[at] ^= 0x10;
             /* zstd's frame has bits that change nothing. */
-            if (write_at_relay(9, buffer_span(&packed)) != WRITE_DAMAGED)
+            if (write_at_relay(9, buffer_span(&packed)) != CHECK_DAMAGED)
                 assert_true(mode == 2 && memcmp(relay.disk, source.disk, sizeof source.disk) == 0);
             packed.data[at] ^= 0x10;
-            assert_int_equal(write_at_relay(9, (struct span){packed.data, at}), WRITE_DAMAGED);
+            assert_int_equal(write_at_relay(9, (struct span){packed.data, at}), CHECK_DAMAGED);
         }
-        assert_int_equal(write_at_relay(9, buffer_span(&packed)), WRITE_DONE);
+        assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_PASSED);
         assert_memory_equal(relay.disk, source.disk, sizeof source.disk);
         assert_true(checksum_equal(sent.digest, received.digest));
         close_both();
@@ -130,10 +135,10 @@ static void a_block_is_bound_to_its_number_and_its_transfer(void **state)
 {
     open_both((struct transfer_params){.encrypt = true});
     assert_ok(load(&source));
-    assert_int_equal(write_at_relay(8, buffer_span(&packed)), WRITE_DAMAGED);
+    assert_int_equal(write_at_relay(8, buffer_span(&packed)), CHECK_DAMAGED);
     pipeline_close(&relay.pipeline);
     open_host(&relay, source.pipeline.params, 2);
-    assert_int_equal(write_at_relay(9, buffer_span(&packed)), WRITE_DAMAGED);
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_DAMAGED);
     close_both();
 }
 
@@ -142,10 +147,10 @@ static void only_the_extents_that_differ_travel(void **state)
     open_both((struct transfer_params){.encrypt = true});
     memcpy(relay.disk, source.disk, sizeof source.disk);
     relay.disk[2][5] ^= 1;
-    pipeline_hash_old(&relay.pipeline, 0, 9, &old_sums);
+    assert_ok(pipeline_hash_old(&relay.pipeline, 0, 9, &old_sums, &failure));
     assert_ok(load(&source));
     assert_in_range(packed.length, EXTENT_SIZE, EXTENT_SIZE + 200);
-    assert_int_equal(write_at_relay(9, buffer_span(&packed)), WRITE_DONE);
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_PASSED);
     assert_int_equal(relay.extents_written, 1);
     assert_int_equal(received.new_bytes, EXTENT_SIZE);
     assert_memory_equal(relay.disk, source.disk, sizeof source.disk);
@@ -156,7 +161,7 @@ static void only_the_extents_that_differ_travel(void **state)
 
     /* To a host with no old content, the same answer is of no use. */
     old_sums.length = 0;
-    assert_int_equal(write_at_relay(9, buffer_span(&packed)), WRITE_DAMAGED);
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_DAMAGED);
     close_both();
 }
 
@@ -165,7 +170,7 @@ static void what_is_read_back_must_match_the_first_reading(void **state)
     open_both((struct transfer_params){.encrypt = true});
     assert_fails_with(load(&relay), "no checksum");
     assert_ok(load(&source));
-    assert_int_equal(write_at_relay(9, buffer_span(&packed)), WRITE_DONE);
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_PASSED);
     sent = (struct block_totals){0};
     assert_ok(load(&source));
     assert_int_equal(sent.bytes, 0);

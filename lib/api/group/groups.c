@@ -226,7 +226,8 @@ static bool start_threads(relaycp_context *context, bool for_callbacks, struct e
     struct groups *groups = context->groups;
 
     return (groups->workers ||
-            (groups->workers = workers_create(context->loop, workers_suggested(), error))) &&
+            (groups->workers = workers_create_for_blocks(
+                 context->loop, params_choose_threads(context->link_rate), error))) &&
            (groups->callbacks || !for_callbacks ||
             (groups->callbacks = workers_create(context->loop, 1, error)));
 }

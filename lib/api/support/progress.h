@@ -1,5 +1,5 @@
 /*
- * Keeps a context's loop turning, and holds the one lock that guards the context. A background
+ * Keeps a context's loop turning, whose lock guards the whole context. A background
  * thread turns the loop. A caller also runs the timers that it has made due before it unlocks,
  * which spares a send the switch to that thread. With busy polling, waiting callers turn the loop.
  */
@@ -19,14 +19,10 @@ struct progress_config {
 
 struct progress {
     struct progress_config config;
-    pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t changes; /* The number of calls of progress_notify so far. */
     pthread_t thread;
-    /* This eventfd wakes the thread. A wakeup would not do: a caller's turn could consume it. */
-    int wake_fd;
     bool running;
-    micros wakes_at;        /* When the thread will wake if nothing happens. */
     unsigned spins;         /* The number of busy polls so far. */
     _Atomic micros spun_at; /* When a busy-polling caller last turned the loop. */
 };

@@ -181,7 +181,7 @@ static void write_answers(struct engine *engine)
 
         if (wanted->state != WANTED_ANSWERED)
             continue;
-        wanted->state = WANTED_WRITING;
+        wanted->state = WANTED_CHECKING;
         engine->answered--;
         engine->disk_work++;
         engine_emit(engine,
@@ -324,6 +324,15 @@ void engine_on_gone(struct engine *engine, uint32_t slot)
         set_trouble(find_supplier(engine, plan_supplier_of(&engine->plan, block)), TROUBLE_GONE);
 }
 
+void engine_on_checked(struct engine *engine, uint32_t slot)
+{
+    uint64_t block = engine->slots[slot].block;
+
+    engine->slots[slot].state = SLOT_WRITING;
+    engine_wanted(engine, block)->state = WANTED_WRITING;
+    engine->held_below = MAX(engine->held_below, block + 1);
+}
+
 void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
 {
     uint64_t block = engine->slots[slot].block;
@@ -346,7 +355,6 @@ void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
     }
     wanted->state = WANTED_HELD;
     engine->report.written++;
-    engine->held_below = MAX(engine->held_below, block + 1);
     while (engine_wanted(engine, engine->low)->state == WANTED_HELD)
         *engine_wanted(engine, engine->low++) = (struct wanted_block){0};
     engine->asked_below = MAX(engine->asked_below, engine->low);

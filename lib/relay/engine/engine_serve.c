@@ -78,7 +78,7 @@ static uint32_t find_slot(const struct engine *engine, const struct open_ask *as
 
         if (slot->block != ask->block)
             continue;
-        if (slot->state == SLOT_FULL && slot->fingerprint == ask->fingerprint)
+        if (slot_has_answer(slot) && slot->fingerprint == ask->fingerprint)
             return i;
         if (slot->state == SLOT_LOADING)
             loading = i;
@@ -105,6 +105,8 @@ static bool pin_answer(struct engine *engine, struct consumer *consumer, struct 
     uint32_t slot = find_slot(engine, ask);
     bool reserve_left = engine->slots_pinned < serving_reserve(engine);
 
+    if (slot == NO_SLOT && engine_is_writing(engine, ask->block))
+        return true;
     if (slot == NO_SLOT && !can_load(engine, ask->block))
         return false;
     if (slot == NO_SLOT && reserve_left)
@@ -127,7 +129,7 @@ static bool advance_ask(struct engine *engine, struct consumer *consumer, struct
         return false;
     if (ask->slot == NO_SLOT || ask->sending)
         return true;
-    if (engine->slots[ask->slot].state == SLOT_FULL) {
+    if (slot_has_answer(&engine->slots[ask->slot])) {
         ask->sending = true;
         consumer->unreceipted++;
         engine_record_answer(engine, consumer, engine->slots[ask->slot].length);

@@ -18,7 +18,8 @@ enum {
 
 enum slot_state {
     SLOT_EMPTY,
-    SLOT_RECEIVING, /* An ask names it, or the answer in it is being written. */
+    SLOT_RECEIVING, /* An ask names it, or the answer in it has yet to be checked. */
+    SLOT_WRITING,   /* It holds a checked answer, which is still being written. */
     SLOT_LOADING,
     SLOT_FULL,   /* It holds a checked answer. */
     SLOT_FAILED, /* Its load failed, and the asks that pin it have yet to hear "gone". */
@@ -39,6 +40,7 @@ enum wanted_state {
     WANTED_READY,
     WANTED_ASKED,
     WANTED_ANSWERED,
+    WANTED_CHECKING,
     WANTED_WRITING,
     WANTED_HELD,
 };
@@ -119,7 +121,7 @@ struct engine {
     uint32_t window_capacity;    /* The size of `window`, a power of two. */
     uint32_t answered;           /* The number of blocks in WANTED_ANSWERED. */
     uint64_t asked_below;        /* Every block below this has been asked for. */
-    uint64_t held_below;         /* No block from this one on is held. */
+    uint64_t held_below;         /* No block from this one on is held, or even checked. */
     uint32_t supplier_count;
     struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + 1]; /* The plan's, and the source. */
     uint64_t floor_sent; /* The floor that the first supplier last heard, or NO_BLOCK. */
@@ -164,14 +166,26 @@ static inline struct wanted_block *engine_wanted(const struct engine *engine, ui
     return &engine->window[block & (engine->window_capacity - 1)];
 }
 
-/* Whether this host can serve the block. A paced source keeps back what lies beyond its lead. */
+static inline bool slot_has_answer(const struct slot *slot)
+{
+    return slot->state == SLOT_WRITING || slot->state == SLOT_FULL;
+}
+
+/* Whether the block can be served only from the slot in which it arrived, for now. */
+static inline bool engine_is_writing(const struct engine *engine, uint64_t block)
+{
+    return block >= engine->low && block < engine->held_below &&
+           engine_wanted(engine, block)->state == WANTED_WRITING;
+}
+
+/* Whether this host has the block to serve. A paced source keeps back what lies beyond its lead. */
 static inline bool engine_holds(const struct engine *engine, uint64_t block)
 {
     if (engine_is_source(engine))
         return block < engine->low &&
                (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
     return block < engine->low ||
-           (block < engine->held_below && engine_wanted(engine, block)->state == WANTED_HELD);
+           (block < engine->held_below && engine_wanted(engine, block)->state >= WANTED_WRITING);
 }
 
 /* Empties a slot for `block`. There always is one, as serving never pins the window's share. */
