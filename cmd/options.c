@@ -91,8 +91,13 @@ static bool set_send_limit(struct options *options, const char *value, struct er
 
 static bool set_interface(struct options *options, const char *value, struct error *error)
 {
-    options->job.network.transport.interface = value;
-    return interfaces_check_wanted(value, error);
+    struct buffer *list = &options->interfaces;
+
+    if (!interfaces_check_wanted(value, error))
+        return false;
+    buffer_printf(list, "%s%s", list->length > 0 && *value ? "," : "", value);
+    options->job.network.transport.interface = buffer_text(list);
+    return !list->failed || FAIL_MEMORY(error);
 }
 
 static bool set_ports(struct options *options, const char *value, struct error *error)
@@ -223,7 +228,7 @@ static const struct option_spec specs[] = {
     {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), NULL},
     {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
     {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto, tcp, tunnel, verbs or fabric[:PROVIDER]"},
-    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only this interface, network or RDMA device"},
+    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only these interfaces, networks or RDMA devices"},
     {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), "listen only on these ports"},
     {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), NULL},
     {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), NULL},
@@ -410,5 +415,6 @@ void options_free(struct options *options)
     free(options->exclusions.items);
     free(options->ignored.items);
     buffer_free(&options->spared);
+    buffer_free(&options->interfaces);
     hostlist_free(&options->hosts);
 }

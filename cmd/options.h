@@ -30,6 +30,7 @@ struct options {
     ARRAY(struct host_source) host_sources;
     ARRAY(const char *) exclusions; /* The values of -x. */
     ARRAY(const char *) ignored;    /* The values of --ignore. */
+    struct buffer interfaces;       /* The values of --interface, as one list. */
     struct buffer spared;           /* The storage of `job.spared`. */
     struct hostlist hosts;          /* Empty until prepare_hosts fills it. */
     bool json;

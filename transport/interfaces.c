@@ -10,7 +10,8 @@
 #include "base/parse.h"
 
 enum {
-    NAME_LENGTH_MAX = 63 /* The longest name is that of an RDMA device. */
+    RAIL_SLOWNESS_MAX =
+        4 /* An interface that is slower than the best by more is not worth using. */
 };
 
 struct subnet {
@@ -102,7 +103,7 @@ static bool parse_subnet(const char *wanted, struct subnet *subnet, struct error
         subnet->base.any.sa_family = AF_INET;
     else if (inet_pton(AF_INET6, digits, &subnet->base.v6.sin6_addr) == 1)
         subnet->base.any.sa_family = AF_INET6;
-    else if (!slash && strlen(wanted) <= NAME_LENGTH_MAX)
+    else if (!slash)
         return true;
 
     subnet->prefix_bits = 8 * address_bytes(&subnet->base).length;
@@ -113,11 +114,31 @@ static bool parse_subnet(const char *wanted, struct subnet *subnet, struct error
     return true;
 }
 
+bool interfaces_next_name(const char **list, struct interface_name *name)
+{
+    if (!*list)
+        return false;
+
+    size_t length = strcspn(*list, ",");
+    name->is_cut = length >= sizeof name->text;
+    snprintf(name->text, sizeof name->text, "%.*s", (int)MIN(length, sizeof name->text), *list);
+    *list = (*list)[length] ? *list + length + 1 : NULL;
+    return true;
+}
+
 bool interfaces_check_wanted(const char *wanted, struct error *error)
 {
+    struct interface_name name;
     struct subnet subnet;
 
-    return parse_subnet(wanted, &subnet, error);
+    for (const char *rest = *wanted ? wanted : NULL; interfaces_next_name(&rest, &name);) {
+        if (name.is_cut || !*name.text)
+            return FAIL(error, "'%s' is neither an interface nor a network such as 10.1.0.0/16",
+                        wanted);
+        if (!parse_subnet(name.text, &subnet, error))
+            return false;
+    }
+    return true;
 }
 
 static bool subnet_holds(const struct subnet *subnet, const union ip_endpoint *endpoint)
@@ -168,6 +189,12 @@ static bool is_better(const struct interface *left, const struct interface *righ
     return left->megabits > right->megabits;
 }
 
+static bool is_nearly_as_good(const struct interface *interface, const struct interface *best)
+{
+    return interface->physical == best->physical &&
+           RAIL_SLOWNESS_MAX * interface->megabits >= best->megabits;
+}
+
 static void insert_in_order(struct interfaces *found, const struct interface *interface)
 {
     size_t at = found->count;
@@ -194,17 +221,28 @@ static bool read_usable(const struct ifaddrs *entry, struct interface *interface
     return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&interface->address.v6.sin6_addr);
 }
 
-static void collect(const struct ifaddrs *all, const char *wanted, const struct subnet *subnet,
-                    struct interfaces *found)
+static bool is_named(const struct interface *interface, const char *wanted)
+{
+    struct interface_name name;
+    struct subnet subnet;
+    struct error checked_already;
+
+    while (interfaces_next_name(&wanted, &name))
+        if (strcmp(name.text, interface->name) == 0 ||
+            (parse_subnet(name.text, &subnet, &checked_already) &&
+             subnet_holds(&subnet, &interface->address)))
+            return true;
+    return false;
+}
+
+static void collect(const struct ifaddrs *all, const char *wanted, struct interfaces *found)
 {
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         struct interface interface;
 
         if (!read_usable(entry, &interface))
             continue;
-        if (*wanted
-                ? strcmp(wanted, interface.name) != 0 && !subnet_holds(subnet, &interface.address)
-                : (entry->ifa_flags & IFF_LOOPBACK) != 0)
+        if (*wanted ? !is_named(&interface, wanted) : (entry->ifa_flags & IFF_LOOPBACK) != 0)
             continue;
 
         long speed = interface_number(interface.name, "speed", 0);
@@ -231,21 +269,22 @@ bool interfaces_list(const struct transport_options *options, struct interfaces 
                      struct error *error)
 {
     const char *wanted = options->interface ? options->interface : "";
-    struct subnet subnet;
     struct ifaddrs *all;
 
     if (!*wanted && options->local)
         wanted = "127.0.0.1";
-    if (!parse_subnet(wanted, &subnet, error))
+    if (!interfaces_check_wanted(wanted, error))
         return false;
     if (getifaddrs(&all) < 0)
         return FAIL_ERRNO(error, "cannot list the network interfaces");
     found->count = 0;
-    collect(all, wanted, &subnet, found);
+    collect(all, wanted, found);
     if (found->count == 0 && !*wanted)
-        collect(all, "lo", &subnet, found);
+        collect(all, "lo", found);
     freeifaddrs(all);
     number_paths(found);
+    for (size_t i = 0; i < found->count; i++)
+        found->items[i].is_rail = *wanted || is_nearly_as_good(&found->items[i], &found->items[0]);
     return found->count > 0 || FAIL(error, "no running interface has an address%s%s",
                                     *wanted ? " that matches --interface " : "", wanted);
 }

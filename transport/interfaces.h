@@ -21,6 +21,7 @@ struct interface {
     union ip_endpoint address;
     long megabits; /* The interface's speed, or 0 if the driver does not say. */
     bool physical; /* It is a device, or a bond, bridge or VLAN on one. */
+    bool is_rail;  /* It was named, or is of the same kind as the best and not far slower. */
     uint8_t path;  /* Addresses on the same interface have the same path. */
 };
 
@@ -30,14 +31,23 @@ struct interfaces {
 };
 
 /*
- * Lists the addresses on the interface or in the network that the options name. Otherwise it lists
- * all but loopback, or loopback if there is nothing else. Fails if the list would be empty.
+ * Lists the addresses on the interfaces or in the networks that the options name. Otherwise it
+ * lists all but loopback, or loopback if there is nothing else. Fails if the list would be empty.
  */
 bool interfaces_list(const struct transport_options *options, struct interfaces *found,
                      struct error *error);
 
-/* Checks only the spelling of a value of `--interface`, not that this host has it. */
+/* Checks only the spelling of the values of `--interface`, not that this host has them. */
 bool interfaces_check_wanted(const char *wanted, struct error *error);
+
+/* The values of `--interface` are kept as one list, with commas between them. */
+struct interface_name {
+    char text[64]; /* The longest name is that of an RDMA device. */
+    bool is_cut;
+};
+
+/* Takes the first name off `*list`. Returns false at the end, when `*list` is NULL. */
+bool interfaces_next_name(const char **list, struct interface_name *name);
 
 /* Reads a number, such as "speed", from /sys/class/net. Returns `absent` if it cannot. */
 long interface_number(const char *name, const char *attribute, long absent);

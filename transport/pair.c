@@ -9,6 +9,7 @@ void pair_addresses_put(struct buffer *buffer, const struct pair_addresses *addr
 
         wire_put_u32(buffer, address->transport);
         wire_put_u8(buffer, address->path);
+        wire_put_u8(buffer, address->is_rail);
         wire_put_blob(buffer, (struct span){address->bytes, address->length});
     }
 }
@@ -21,6 +22,7 @@ void pair_addresses_get(struct reader *reader, struct pair_addresses *addresses)
 
         address->transport = wire_get_bounded(reader, 0, TRANSPORT_KINDS - 1);
         address->path = wire_get_u8(reader);
+        address->is_rail = wire_get_u8(reader);
         address->length = (uint8_t)wire_get_bounded(reader, 0, PAIR_ADDRESS_MAX);
         wire_get_raw(reader, address->bytes, address->length);
     }

@@ -43,6 +43,7 @@ enum transport_kind {
 struct pair_address {
     enum transport_kind transport;
     uint8_t path; /* It counts from 0. Addresses with the same path lead over the same cable. */
+    bool is_rail; /* The path is among the host's fastest, and worth using beside the others. */
     uint8_t length;
     uint8_t bytes[PAIR_ADDRESS_MAX];
 };

@@ -453,6 +453,7 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
     }
     tcp->listeners[tcp->listener_count++] = fd;
     addresses->items[addresses->count] = ip_endpoint_encode(&endpoint);
+    addresses->items[addresses->count].is_rail = interface->is_rail;
     addresses->items[addresses->count++].path = interface->path;
     return true;
 }

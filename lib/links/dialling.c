@@ -1,5 +1,6 @@
 #include "links/dialling.h"
 
+#include "links/lanes.h"
 #include "links/users.h"
 
 /* Paths that finish the trial this close together are ranked by their nominal speed. */
@@ -70,27 +71,18 @@ static void dial(struct attempt *attempt, const struct pair_address *address, si
 {
     struct links *links = attempt->links;
     struct transport *transport = links->config.network->transports[address->transport];
-    STACK_BUFFER(greeting, HANDSHAKE_MESSAGE_MAX);
     struct error error;
 
     if (!transport)
         return;
-    struct pair *pair = transport_connect(transport, address, &error);
-    struct link *link = pair ? link_add(links, pair, LINK_DIALLED, &error) : NULL;
+
+    struct link *link = link_dial(links, address, attempt->peer->id, attempt->role, 0, &error);
     if (!link) {
         record_failure(attempt, transport, address, error.text);
         return;
     }
-    link->address = *address;
     link->address_index = address_index;
-    link->session.peer = attempt->peer->id;
-    link->session.role = attempt->role;
     join_attempt(attempt, link);
-    if (session_greet(&link->session, &greeting, &error))
-        pair_post(pair, buffer_span(&greeting));
-    else
-        dialling_drop_link(links, link, error.text);
-    timer_soon(&links->poll);
 }
 
 static bool is_same_path(const struct pair_address *left, const struct pair_address *right)
@@ -353,7 +345,7 @@ static void tell_last_break(struct links *links, struct link *link)
     host_id id = link->session.peer;
     const struct peer *peer = id < links->config.host_count ? links->by_id[id] : NULL;
 
-    if (link->session.role == ROLE_SUPPLIER && peer && *peer->last_break)
+    if (link->session.role == ROLE_SUPPLIER && link->session.lane == 0 && peer && *peer->last_break)
         link_post(links, link, MESSAGE_LAST_BREAK, span_of(peer->last_break), (struct span){0});
 }
 
@@ -366,13 +358,13 @@ bool dialling_take_handshake(struct links *links, struct link *link, struct span
                        : !session_conclude(&link->session, message, error))
         return false;
     if (link_role_is_duplex(link->session.role) &&
-        (!links->config.duplex ||
+        (!links->config.duplex || link->session.lane != 0 ||
          link_role_chooses(link->session.role) != (links->config.self < link->session.peer)))
         return FAIL(error, "no such duplex link is wanted");
     link->state = LINK_KEYED;
     if (link->accepted)
         pair_post(link->pair, buffer_span(&answer));
-    else if (link_role_chooses(link->session.role))
+    else if (link_role_chooses(link->session.role) && link->session.lane == 0)
         return make_candidate(links, link, error);
     else
         link_ping(links, link);
@@ -385,6 +377,8 @@ bool dialling_take_message(struct links *links, struct link *link, enum message_
 {
     static const uint8_t filler[FILLER_SIZE];
 
+    if (link->session.lane != 0)
+        return lanes_join(links, link, error);
     if (link_role_chooses(link->session.role) && link->state == LINK_KEYED)
         return make_candidate(links, link, error);
     if (link_role_chooses(link->session.role)) {

@@ -54,6 +54,7 @@ bool session_greet(struct session *session, struct buffer *greeting, struct erro
     wire_put_u32(&body, session->self);
     wire_put_u32(&body, session->peer);
     wire_put_u32(&body, session->role);
+    wire_put_u32(&body, session->lane);
     if (!seal_random(body.data + body.length, CHALLENGE_SIZE, error))
         return false;
     buffer_append(greeting, session->transcript, GREETING_BODY_SIZE);
@@ -73,6 +74,7 @@ bool session_answer(struct session *session, struct span greeting, struct buffer
     if (wire_get_u32(&body) != session->self)
         return FAIL(error, "the call was meant for another host");
     session->role = link_role_opposite(wire_get_bounded(&body, 0, LINK_ROLES - 1));
+    session->lane = wire_get_u32(&body);
     if (body.failed)
         return FAIL(error, "the caller has an unknown role");
     if (!seal_random(challenge, CHALLENGE_SIZE, error))

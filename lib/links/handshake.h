@@ -1,8 +1,8 @@
 /*
  * The handshake of a new pair, and the sealing of its messages afterwards. It does no I/O.
  *
- *   greeting, from the dialer   both ids, the dialer's role, a challenge, and a proof over these
- *   answer, from the acceptor   its own challenge, and a proof over everything so far
+ *   greeting, from the dialer   both ids, the dialer's role, the lane, a challenge, and a proof
+ * over these answer, from the acceptor   its own challenge, and a proof over everything so far
  *
  * Each direction's key comes from the job's key and both messages, so the first sealed message
  * shows that the dialer is not a recording. A message's nonce is its number in its direction.
@@ -41,7 +41,7 @@ static inline bool link_role_chooses(enum link_role role)
 
 enum {
     CHALLENGE_SIZE = 16,
-    GREETING_BODY_SIZE = 2 * sizeof(host_id) + sizeof(uint32_t) + CHALLENGE_SIZE,
+    GREETING_BODY_SIZE = 2 * sizeof(host_id) + 2 * sizeof(uint32_t) + CHALLENGE_SIZE,
     HANDSHAKE_MESSAGE_MAX = GREETING_BODY_SIZE + KEY_SIZE,
 };
 
@@ -50,6 +50,7 @@ struct session {
     host_id self;
     host_id peer;
     enum link_role role;
+    uint32_t lane; /* It is 0 for the first link in this role. See lanes.h. */
     uint8_t transcript[GREETING_BODY_SIZE + CHALLENGE_SIZE];
     struct cipher *outgoing; /* Both ciphers are NULL until the handshake has succeeded. */
     struct cipher *incoming;
@@ -57,12 +58,12 @@ struct session {
     uint64_t received;
 };
 
-/* The dialer makes the greeting. It must have set `job_key`, `self`, `peer` and `role`. */
+/* The dialer makes the greeting. It must have set `job_key`, `self`, `peer`, `role` and `lane`. */
 bool session_greet(struct session *session, struct buffer *greeting, struct error *error);
 
 /*
- * The acceptor checks the greeting, learns `peer` and `role`, and makes the answer. It must have
- * set `job_key` and `self`.
+ * The acceptor checks the greeting, learns `peer`, `role` and `lane`, and makes the answer. It must
+ * have set `job_key` and `self`.
  */
 bool session_answer(struct session *session, struct span greeting, struct buffer *answer,
                     struct error *error);

@@ -45,6 +45,34 @@ struct link *link_add(struct links *links, struct pair *pair, enum link_state st
     return link;
 }
 
+struct link *link_dial(struct links *links, const struct pair_address *address, host_id peer,
+                       enum link_role role, uint32_t lane, struct error *error)
+{
+    struct transport *transport = links->config.network->transports[address->transport];
+    STACK_BUFFER(greeting, HANDSHAKE_MESSAGE_MAX);
+
+    if (!transport) {
+        error_set(error, "this host lacks the transport");
+        return NULL;
+    }
+
+    struct pair *pair = transport_connect(transport, address, error);
+    struct link *link = pair ? link_add(links, pair, LINK_DIALLED, error) : NULL;
+    if (!link)
+        return NULL;
+    link->address = *address;
+    link->session.peer = peer;
+    link->session.role = role;
+    link->session.lane = lane;
+    if (!session_greet(&link->session, &greeting, error)) {
+        link_close(links, link);
+        return NULL;
+    }
+    pair_post(pair, buffer_span(&greeting));
+    timer_soon(&links->poll);
+    return link;
+}
+
 static void leave_attempt(struct link *link)
 {
     if (link->attempt)
@@ -57,16 +85,16 @@ void link_set_up(struct links *links, struct peer *peer, struct link *link)
     links->unproven_count -= link_is_unproven(link);
     link->state = LINK_UP;
     pair_trust(link->pair);
-    peer->links[link->session.role] = link;
+    if (link->session.lane == 0)
+        peer->links[link->session.role] = link;
+    else
+        peer->lanes[link->session.role]->links[link->session.lane] = link;
     leave_attempt(link);
 }
 
-void link_close(struct links *links, struct link *link)
+static void destroy(struct links *links, struct link *link)
 {
-    if (link->state == LINK_UP) {
-        links->by_id[link->session.peer]->links[link->session.role] = NULL;
-        throttle_forget(links, link);
-    }
+    throttle_forget(links, link);
     leave_attempt(link);
     links->unproven_count -= link_is_unproven(link);
     TAILQ_REMOVE(&links->all, link, entry);
@@ -74,6 +102,33 @@ void link_close(struct links *links, struct link *link)
     session_free(&link->session);
     free(link);
     timer_soon(&links->poll);
+}
+
+static void destroy_lanes(struct links *links, struct lanes *lanes)
+{
+    if (!lanes)
+        return;
+    for (size_t lane = 1; lane < LANES_MAX; lane++)
+        if (lanes->links[lane])
+            destroy(links, lanes->links[lane]);
+    spread_free(&lanes->spread);
+    free(lanes);
+}
+
+void link_close(struct links *links, struct link *link)
+{
+    struct peer *peer = link->state == LINK_UP ? links->by_id[link->session.peer] : NULL;
+    enum link_role role = link->session.role;
+
+    if (peer && link->session.lane == 0) {
+        destroy_lanes(links, peer->lanes[role]);
+        peer->lanes[role] = NULL;
+        peer->links[role] = NULL;
+    } else if (peer) {
+        peer->lanes[role]->links[link->session.lane] = NULL;
+        spread_set_usable(&peer->lanes[role]->spread, link->session.lane, false);
+    }
+    destroy(links, link);
 }
 
 void link_post(struct links *links, struct link *link, enum message_kind kind, struct span head,

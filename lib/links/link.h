@@ -6,12 +6,14 @@
  *   links_transfer.c, duplex.c   the calls that users make
  *   dialling.c                   makes links
  *   users.c                      calls users back
+ *   lanes.c                      makes and picks further links between the same two hosts
  *   link.c                       adds and closes a link, and posts on it
- *   throttle.c                   paces the sends of blocks
+ *   throttle.c, spread.c         pace the sends of blocks, and spread them over lanes
  */
 #pragma once
 
 #include "links/links.h"
+#include "links/spread.h"
 #include "links/throttle.h"
 
 /* The cause that is given for a link or an attempt that has heard nothing for too long. */
@@ -30,6 +32,8 @@ enum message_kind {
     MESSAGE_FILLER,
     MESSAGE_USER,       /* The rest is for a subscriber, or for the user of a duplex link. */
     MESSAGE_LAST_BREAK, /* A supplier says why its last link to this consumer ended. */
+    MESSAGE_ASK,        /* It is like MESSAGE_USER, but an answer is due on the same lane. */
+    MESSAGE_LANES,      /* A consumer asks for lanes. */
 };
 
 enum link_state {
@@ -63,11 +67,25 @@ struct link {
     LIST_ENTRY(link) attempt_entry;
 };
 
-/* Another host. Both arrays are indexed by the role of this end. */
+/* The links between a consumer and a supplier, once there may be more than the first. */
+struct lanes {
+    struct link *links[LANES_MAX]; /* Those that are up, by their numbers. */
+    struct spread spread;
+
+    /* Only the consumer uses the rest. */
+    uint32_t wanted; /* The lanes below this number get asks. */
+    uint32_t
+        requested_from; /* The last MESSAGE_LANES named the lanes from this to below the next. */
+    uint32_t requested_end;
+    unsigned ticks_until_dial; /* It is 0 unless none of those has come yet. */
+};
+
+/* Another host. The arrays are indexed by the role of this end. */
 struct peer {
     host_id id;
     struct pair_addresses addresses;
-    struct link *links[LINK_ROLES]; /* The links that are up. */
+    struct link *links[LINK_ROLES]; /* The first links that are up. */
+    struct lanes *lanes[LINK_ROLES];
     struct attempt *attempts[LINK_ROLES];
     bool disconnected; /* A subscriber has ended the link, and the others have yet to be told. */
     const struct subscriber *disconnected_by; /* The subscriber that need not be told, or NULL. */
@@ -105,10 +123,14 @@ bool link_is_unproven(const struct link *link);
 struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
                       struct error *error);
 
-/* Takes the link out of its attempt, and makes it the peer's one link in its role. */
+/* Dials, and sends the greeting. */
+struct link *link_dial(struct links *links, const struct pair_address *address, host_id peer,
+                       enum link_role role, uint32_t lane, struct error *error);
+
+/* Takes the link out of its attempt, and makes it the peer's first link in its role, or a lane. */
 void link_set_up(struct links *links, struct peer *peer, struct link *link);
 
-/* Closes and frees the link, and tells nobody. */
+/* Closes and frees the link, and tells nobody. A first link takes its lanes with it. */
 void link_close(struct links *links, struct link *link);
 
 /* Seals `head` and `body` into one message, and posts it. A failure to seal aborts the loop. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "links/dialling.h"
+#include "links/lanes.h"
 #include "links/users.h"
 
 enum {
@@ -123,8 +124,8 @@ void links_poll(struct links *links)
     poll_transports(links);
 }
 
-/* Pings a link that is up, and drops one that is silent or has taken too long to come up. */
-static void check_silence(struct links *links, struct link *link)
+/* Counts for how long a link has been silent or has tried to come up, and pings one that is up. */
+static void count_silence(struct links *links, struct link *link)
 {
     const struct transport_ops *ops = link->pair->transport->ops;
 
@@ -137,19 +138,35 @@ static void check_silence(struct links *links, struct link *link)
 
     link->activity = activity;
     link->silent_ticks = heard ? 0 : link->silent_ticks + links->tick_step;
-    if (link->silent_ticks >= TICKS_UNTIL_SILENT)
-        drop(links, link, LINK_SILENT);
-    else if (link->state == LINK_UP && ops->activity &&
-             (link->unpinged_ticks += links->tick_step) >= TICKS_BETWEEN_PINGS)
+    if (link->state == LINK_UP && ops->activity &&
+        (link->unpinged_ticks += links->tick_step) >= TICKS_BETWEEN_PINGS)
         link_ping(links, link);
+}
+
+static struct link *find_silent(const struct links *links)
+{
+    struct link *link;
+
+    TAILQ_FOREACH (link, &links->all, entry)
+        if (link->silent_ticks >= TICKS_UNTIL_SILENT ||
+            (link->state == LINK_UP && lanes_has_failed(links, link)))
+            break;
+    return link;
 }
 
 static void tick(void *context)
 {
     struct links *links = context;
+    struct link *link;
 
-    FOR_EACH_SAFE (TAILQ, link, &links->all, entry)
-        check_silence(links, link);
+    TAILQ_FOREACH (link, &links->all, entry) {
+        count_silence(links, link);
+        if (link->state == LINK_UP)
+            lanes_tick(links, link);
+    }
+    /* Dropping one link may free others, so each search starts anew. */
+    while ((link = find_silent(links)))
+        drop(links, link, LINK_SILENT);
     dialling_tick(links);
     links_set_tick_step(links, LIST_EMPTY(&links->attempts) ? IDLE_TICK_STEP : 1);
 }
@@ -187,8 +204,8 @@ void links_destroy(struct links *links)
 {
     if (!links)
         return;
-    FOR_EACH_SAFE (TAILQ, link, &links->all, entry)
-        link_close(links, link);
+    while (!TAILQ_EMPTY(&links->all))
+        link_close(links, TAILQ_FIRST(&links->all));
     FOR_EACH_SAFE (LIST, peer, &links->known, entry) {
         for (enum link_role role = 0; role < LINK_ROLES; role++)
             dialling_disconnect(links, peer, role);

@@ -5,7 +5,7 @@
  * Most links join a consumer, which asks, to a supplier, which answers with blocks. Two hosts that
  * supply each other have two links, so an ask never queues behind a block. Both ends ping, and a
  * link that stays silent is dropped. Transfers share these links as subscribers, and every message
- * and tag names its transfer.
+ * and tag names its transfer. Such a link can be widened with lanes, which subscribers never see.
  *
  * A duplex link carries any other traffic, in both directions. Two hosts have at most one, and it
  * is never dropped for silence.
@@ -19,7 +19,7 @@
 #include "links/network.h"
 
 enum {
-    LINK_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - sizeof(uint32_t)
+    LINK_MESSAGE_MAX = PAIR_MESSAGE_MAX - SEAL_TAG_SIZE - 1 - 2 * sizeof(uint32_t)
 };
 
 struct links;
@@ -117,11 +117,20 @@ void links_call_back(struct links *links, host_id consumer);
 /* Ends the link or the attempt, and all asks on it. The other subscribers get supplier_down. */
 void links_disconnect(struct links *links, const struct subscriber *caller, host_id supplier);
 
-/* The next three calls need the link to be up. A `ticket` matches a send to its receive. */
+/*
+ * Spreads the asks to a supplier over `count` lanes, if its link is up, and in any case over all of
+ * this host's rails. That lasts as long as the link. Lanes that cannot be made are done without.
+ */
+void links_set_lanes(struct links *links, host_id supplier, uint32_t count);
+
+/*
+ * The next three calls need the link to be up. Both messages reach the supplier's `asked`, but not
+ * always in order. An ask is answered into `slice`, by a send with the same `ticket`.
+ */
+void links_tell(struct links *links, const struct subscriber *caller, host_id supplier,
+                struct span message);
 void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
-               struct span message);
-void links_receive(struct links *links, const struct subscriber *caller, host_id supplier,
-                   uint32_t ticket, struct slice slice);
+               uint32_t ticket, struct slice slice, struct span message);
 void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
                 uint32_t ticket, struct slice slice);
 

@@ -1,5 +1,6 @@
 /* The calls of links.h that a transfer makes, on links between a consumer and a supplier. */
 #include "links/dialling.h"
+#include "links/lanes.h"
 #include "links/users.h"
 
 void links_subscribe(struct links *links, struct subscriber *subscriber)
@@ -9,10 +10,15 @@ void links_subscribe(struct links *links, struct subscriber *subscriber)
 
 void links_unsubscribe(struct links *links, struct subscriber *subscriber, bool idle)
 {
+    const struct peer *peer;
+
     LIST_REMOVE(subscriber, link);
-    FOR_EACH_SAFE (TAILQ, link, &links->all, entry)
-        if (!idle && link->state == LINK_UP && !link_role_is_duplex(link->session.role))
-            users_drop_link(links, link, "a transfer ended");
+    if (idle)
+        return;
+    LIST_FOREACH (peer, &links->known, entry)
+        for (enum link_role role = ROLE_CONSUMER; role <= ROLE_SUPPLIER; role++)
+            if (peer->links[role])
+                users_drop_link(links, peer->links[role], "a transfer ended");
 }
 
 void links_connect(struct links *links, host_id supplier)
@@ -44,8 +50,16 @@ void links_disconnect(struct links *links, const struct subscriber *caller, host
     timer_soon(&links->poll);
 }
 
-void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
-               struct span message)
+void links_set_lanes(struct links *links, host_id supplier, uint32_t count)
+{
+    struct peer *peer = links->by_id[supplier];
+
+    if (peer && peer->links[ROLE_CONSUMER])
+        lanes_want(links, peer, count);
+}
+
+void links_tell(struct links *links, const struct subscriber *caller, host_id supplier,
+                struct span message)
 {
     STACK_BUFFER(head, sizeof caller->transfer);
     struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
@@ -66,22 +80,30 @@ static void offload(struct links *links, const struct subscriber *caller, struct
     link->offloaded = true;
 }
 
-void links_receive(struct links *links, const struct subscriber *caller, host_id supplier,
-                   uint32_t ticket, struct slice slice)
+void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
+               uint32_t ticket, struct slice slice, struct span message)
 {
-    struct link *link = links->by_id[supplier]->links[ROLE_CONSUMER];
+    STACK_BUFFER(head, sizeof caller->transfer + sizeof ticket);
+    struct link *first = links->by_id[supplier]->links[ROLE_CONSUMER];
+    uint64_t tag = users_tag(caller, ticket);
 
-    if (!link)
+    if (!first)
         return;
+
+    struct link *link = lanes_choose(links, first, tag);
     offload(links, caller, link, PAIR_RECEIVING);
-    pair_receive(link->pair, users_tag(caller, ticket), slice_for_pair(link->pair, slice));
+    pair_receive(link->pair, tag, slice_for_pair(link->pair, slice));
+    wire_put_u32(&head, caller->transfer);
+    wire_put_u32(&head, ticket);
+    link_post(links, link, MESSAGE_ASK, buffer_span(&head), message);
 }
 
 void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
                 uint32_t ticket, struct slice slice)
 {
-    struct link *link = links->by_id[consumer]->links[ROLE_SUPPLIER];
+    uint64_t tag = users_tag(caller, ticket);
+    struct link *link = lanes_find(links, links->by_id[consumer]->links[ROLE_SUPPLIER], tag);
 
     offload(links, caller, link, PAIR_SENDING);
-    throttle_send(links, (struct throttled_send){link, users_tag(caller, ticket), slice});
+    throttle_send(links, (struct throttled_send){link, tag, slice});
 }

@@ -118,9 +118,16 @@ uint64_t network_link_rate(const struct network_options *options)
     struct interfaces found;
     struct error unknown;
 
-    return interfaces_list(&on_ip, &found, &unknown)
-               ? (uint64_t)found.items[0].megabits * 1000 * 1000 / 8
-               : 0;
+    uint64_t megabits = 0;
+    uint32_t counted = 0; /* Each path has a bit. */
+
+    if (!interfaces_list(&on_ip, &found, &unknown))
+        return 0;
+    for (const struct interface *each = found.items; each < found.items + found.count; each++) {
+        megabits += each->is_rail && !(counted >> each->path & 1) ? (uint64_t)each->megabits : 0;
+        counted |= UINT32_C(1) << each->path;
+    }
+    return megabits * 1000 * 1000 / 8;
 }
 
 uint64_t network_machine(void)

@@ -54,7 +54,7 @@ bool network_parse_service_level(const char *text, struct transport_options *opt
 void network_options_put(struct buffer *buffer, const struct network_options *options);
 void network_options_get(struct reader *reader, struct network_options *options);
 
-/* Returns the nominal speed of the most promising interface in bytes a second, or 0. */
+/* Returns the nominal speed of all rails together in bytes a second, or 0. */
 uint64_t network_link_rate(const struct network_options *options);
 
 /*

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "links/lanes.h"
+
 enum {
     ROUTE_TEXT_MAX = 200
 };
@@ -49,9 +51,15 @@ void users_drop_link(struct links *links, struct link *link, const char *cause)
 {
     host_id host = link->session.peer;
     enum link_role role = link->session.role;
-    bool fell_silent = link->silent_ticks >= TICKS_UNTIL_SILENT;
+    const struct peer *peer = links->by_id[host];
+    bool fell_silent = link->silent_ticks >= TICKS_UNTIL_SILENT && !lanes_has_failed(links, link);
     struct error kept; /* `cause` may belong to the pair, which is about to be closed. */
 
+    if (link->session.lane != 0 && peer->lanes[role]->spread.lanes[link->session.lane].open == 0) {
+        link_close(links, link);
+        return;
+    }
+    link = peer->links[role];
     if (*link->last_break && !fell_silent)
         error_set(&kept, "%s; the link before ended over there with: %s", cause, link->last_break);
     else
@@ -108,13 +116,18 @@ static struct subscriber *find_subscriber(struct links *links, uint64_t transfer
     return subscriber;
 }
 
-/* An ask for an unknown transfer is ignored: it may have been under way when the transfer ended. */
-static bool take_ask(struct links *links, const struct link *link, struct reader *message)
+/* A request for an unknown transfer is ignored: it may have been under way when that ended. */
+static bool take_request(struct links *links, const struct link *link, enum message_kind kind,
+                         struct reader *message)
 {
     struct subscriber *subscriber = find_subscriber(links, wire_get_u32(message));
 
-    return link->session.role == ROLE_SUPPLIER &&
-           (!subscriber || subscriber->asked(subscriber, link->session.peer, message));
+    if (link->session.role != ROLE_SUPPLIER)
+        return false;
+    if (subscriber && kind == MESSAGE_ASK &&
+        !lanes_record_ask(links, link, users_tag(subscriber, wire_get_u32(message))))
+        return false;
+    return !subscriber || subscriber->asked(subscriber, link->session.peer, message);
 }
 
 bool users_take_message(struct links *links, struct link *link, enum message_kind kind,
@@ -122,8 +135,11 @@ bool users_take_message(struct links *links, struct link *link, enum message_kin
 {
     const struct links_config *config = &links->config;
 
+    if (!link_role_is_duplex(link->session.role) && kind == MESSAGE_LANES)
+        return lanes_take_request(links, link, message);
     if (!link_role_is_duplex(link->session.role))
-        return kind != MESSAGE_USER || take_ask(links, link, message);
+        return (kind != MESSAGE_USER && kind != MESSAGE_ASK) ||
+               take_request(links, link, kind, message);
     /*
      * A duplex link is announced only with its first message, because the other end may have given
      * up just as this one chose the link.
@@ -144,6 +160,7 @@ bool users_take_completion(struct links *links, const struct link *link,
 
     struct subscriber *subscriber = find_subscriber(links, event->cookie >> 32);
     uint32_t ticket = (uint32_t)event->cookie;
+    lanes_record_answer(links, link, event->cookie);
     if (event->kind == PAIR_SENT)
         subscriber->sent(subscriber, link->session.peer, ticket);
     else

@@ -25,17 +25,25 @@ static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, 
     return (struct slice){&transfer->memory, slot * transfer->slot_size, length};
 }
 
-static void send_request(struct transfer *transfer, const struct action *action)
+static void send_ask(struct transfer *transfer, const struct action *action)
 {
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
 
-    if (action->kind == ACTION_ASK) {
-        wire_put_u8(&request, REQUEST_ASK);
-        wire_put_u64(&request, action->block);
-        wire_put_u64(&request, action->low);
-        wire_put_u32(&request, action->slot);
-        wire_put_blob(&request, transfer_old_sums(transfer, action->block));
-    } else if (action->kind == ACTION_RECEIPT) {
+    wire_put_u8(&request, REQUEST_ASK);
+    wire_put_u64(&request, action->block);
+    wire_put_u64(&request, action->low);
+    wire_put_u32(&request, action->slot);
+    wire_put_blob(&request, transfer_old_sums(transfer, action->block));
+    transfer->buffers_lent++;
+    links_ask(transfer->config.links, &transfer->subscriber, action->host, action->slot,
+              slot_buffer(transfer, action->slot, transfer->slot_size), buffer_span(&request));
+}
+
+static void send_news(struct transfer *transfer, const struct action *action)
+{
+    STACK_BUFFER(request, 16);
+
+    if (action->kind == ACTION_RECEIPT) {
         wire_put_u8(&request, REQUEST_RECEIPT);
         wire_put_u32(&request, action->count);
         plan_put_duration(&request, action->ago);
@@ -44,7 +52,7 @@ static void send_request(struct transfer *transfer, const struct action *action)
         wire_put_u32(&request, action->plan);
         wire_put_u64(&request, action->block);
     }
-    links_ask(transfer->config.links, &transfer->subscriber, action->host, buffer_span(&request));
+    links_tell(transfer->config.links, &transfer->subscriber, action->host, buffer_span(&request));
 }
 
 static const char *describe_trouble(const struct transfer *transfer, enum trouble trouble)
@@ -81,14 +89,11 @@ static void perform(void *context, const struct action *action)
         transfer_start_task(transfer, action);
         break;
     case ACTION_ASK:
-        transfer->buffers_lent++;
-        links_receive(config->links, self, peer, action->slot,
-                      slot_buffer(transfer, action->slot, transfer->slot_size));
-        send_request(transfer, action);
+        send_ask(transfer, action);
         break;
     case ACTION_RECEIPT:
     case ACTION_FLOOR:
-        send_request(transfer, action);
+        send_news(transfer, action);
         break;
     case ACTION_TROUBLE:
         tell_observer(transfer,

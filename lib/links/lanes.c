@@ -1,0 +1,230 @@
+#include "links/lanes.h"
+
+enum {
+    TICKS_UNTIL_CONSUMER_DIALS = 16,
+    /* Pings leave a live lane silent for at most 24 ticks, and one with a late ask for far less. */
+    TICKS_UNTIL_RAIL_FAILS = 32,
+    TICKS_UNTIL_LATE_RAIL_FAILS = 16,
+    TICKS_AHEAD_OF_FAILED_RAIL = 16,
+    ADDRESSES_PER_RAIL = 2,
+};
+
+static struct lanes *lanes_of(const struct links *links, const struct link *link)
+{
+    return link_role_is_duplex(link->session.role)
+               ? NULL
+               : links->by_id[link->session.peer]->lanes[link->session.role];
+}
+
+/* Finds or adds the lanes beside a first link that is up. */
+static struct lanes *get_lanes(struct peer *peer, enum link_role role, struct error *error)
+{
+    if (!peer->lanes[role] &&
+        (peer->lanes[role] = memory_allocate(1, sizeof(struct lanes), error))) {
+        peer->lanes[role]->links[0] = peer->links[role];
+        spread_set_usable(&peer->lanes[role]->spread, 0, true);
+    }
+    return peer->lanes[role];
+}
+
+/* Lists the first addresses of each rail, side by side. Returns the number of rails. */
+static uint32_t list_rails(const struct pair_addresses *all, enum transport_kind kind,
+                           struct pair_addresses *listed)
+{
+    uint32_t rails = 0;
+
+    listed->count = 0;
+    for (unsigned path = 0; path < PAIR_ADDRESSES_MAX; path++) {
+        size_t first = listed->count;
+
+        for (size_t i = 0; i < all->count && listed->count < first + ADDRESSES_PER_RAIL; i++) {
+            if (all->items[i].transport == kind && all->items[i].path == path &&
+                all->items[i].is_rail)
+                listed->items[listed->count++] = all->items[i];
+        }
+        rails += listed->count > first;
+    }
+    return rails;
+}
+
+/* Dials the lanes from `from` to below `end` on the rails in turn. One that fails is done without.
+ */
+static void dial(struct links *links, const struct link *first, const struct pair_addresses *rails,
+                 uint32_t from, uint32_t end)
+{
+    struct error ignored;
+    size_t next = 0;
+
+    for (uint32_t lane = 1; lane < end && rails->count > 0; lane++, next %= rails->count) {
+        for (uint8_t path = rails->items[next].path;
+             next < rails->count && rails->items[next].path == path; next++)
+            if (lane >= from)
+                (void)link_dial(links, &rails->items[next], first->session.peer,
+                                first->session.role, lane, &ignored);
+    }
+}
+
+static enum transport_kind kind_of(const struct link *link)
+{
+    return link->pair->transport->ops->kind;
+}
+
+/*
+ * Returns how many lanes there are to be, with the first link. Nobody knows which rail that has
+ * taken, so each rail gets lanes of its own. Only TCP gains by more than one on a rail.
+ */
+static uint32_t count_lanes(enum transport_kind kind, uint32_t rails, uint32_t wanted)
+{
+    if (kind != TRANSPORT_TCP)
+        wanted = 1;
+    if (rails < 2)
+        return wanted;
+    return 1 + rails * MIN((uint32_t)number_divide_up(wanted, rails), (LANES_MAX - 1) / rails);
+}
+
+void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
+{
+    struct link *first = supplier->links[ROLE_CONSUMER];
+    struct pair_addresses rails;
+    uint32_t rail_count = list_rails(&links->config.network->addresses, kind_of(first), &rails);
+    uint32_t count = MIN(count_lanes(kind_of(first), rail_count, wanted), LANES_MAX);
+    STACK_BUFFER(request, LINK_MESSAGE_MAX);
+    struct error error;
+
+    if (count <= 1 && !supplier->lanes[ROLE_CONSUMER])
+        return;
+
+    struct lanes *lanes = get_lanes(supplier, ROLE_CONSUMER, &error);
+    if (!lanes) {
+        loop_abort(links->poll.loop, &error);
+        return;
+    }
+    /* A lane that is no longer wanted stays open, since it may still have asks on it. */
+    lanes->wanted = count;
+    for (uint32_t lane = 1; lane < LANES_MAX; lane++)
+        spread_set_usable(&lanes->spread, lane, lanes->links[lane] && lane < count);
+    if (count <= lanes->requested_end)
+        return;
+    lanes->requested_from = MAX(lanes->requested_end, 1);
+    lanes->requested_end = count;
+    lanes->ticks_until_dial = TICKS_UNTIL_CONSUMER_DIALS;
+    wire_put_u32(&request, lanes->requested_from);
+    wire_put_u32(&request, lanes->requested_end);
+    pair_addresses_put(&request, &rails);
+    link_post(links, first, MESSAGE_LANES, buffer_span(&request), (struct span){0});
+}
+
+bool lanes_take_request(struct links *links, const struct link *first, struct reader *message)
+{
+    uint32_t from = wire_get_bounded(message, 1, LANES_MAX);
+    uint32_t end = wire_get_bounded(message, from, LANES_MAX);
+    struct pair_addresses rails;
+
+    pair_addresses_get(message, &rails);
+    if (!reader_finished(message) || first->session.role != ROLE_SUPPLIER)
+        return false;
+    dial(links, first, &rails, from, end);
+    return true;
+}
+
+bool lanes_join(struct links *links, struct link *lane, struct error *error)
+{
+    enum link_role role = lane->session.role;
+    uint32_t number = lane->session.lane;
+    struct peer *peer = peer_get(links, lane->session.peer, error);
+
+    if (!peer)
+        return false;
+    if (!peer->links[role] || number >= LANES_MAX)
+        return FAIL(error, "the lane is not wanted");
+
+    struct lanes *lanes = get_lanes(peer, role, error);
+    if (!lanes)
+        return false;
+    if (lanes->links[number])
+        return FAIL(error, "the lane is there already");
+    link_set_up(links, peer, lane);
+    spread_set_usable(&lanes->spread, number, number < lanes->wanted);
+    if (number >= lanes->requested_from)
+        lanes->ticks_until_dial = 0;
+    /* The dialer may have tried several addresses, and learns by this which one was taken. */
+    if (lane->accepted)
+        link_ping(links, lane);
+    return true;
+}
+
+/* A supplier that could only be reached off its rails is dialled at the address that worked. */
+static void dial_as_consumer(struct links *links, const struct link *first,
+                             const struct lanes *lanes)
+{
+    struct pair_addresses rails = {1, {first->address}};
+
+    if (first->address.is_rail)
+        list_rails(&links->by_id[first->session.peer]->addresses, kind_of(first), &rails);
+    dial(links, first, &rails, lanes->requested_from, lanes->requested_end);
+}
+
+void lanes_tick(struct links *links, struct link *link)
+{
+    struct lanes *lanes = lanes_of(links, link);
+
+    if (!lanes || link->session.lane != 0 || lanes->ticks_until_dial == 0)
+        return;
+    lanes->ticks_until_dial -= MIN(links->tick_step, lanes->ticks_until_dial);
+    if (lanes->ticks_until_dial == 0 && !link->accepted)
+        dial_as_consumer(links, link, lanes);
+}
+
+bool lanes_has_failed(const struct links *links, const struct link *link)
+{
+    const struct lanes *lanes = lanes_of(links, link);
+    bool other_is_heard = false;
+
+    if (!lanes || link->silent_ticks < TICKS_UNTIL_LATE_RAIL_FAILS)
+        return false;
+    for (size_t i = 0; i < LANES_MAX; i++)
+        other_is_heard |=
+            lanes->links[i] &&
+            lanes->links[i]->silent_ticks + TICKS_AHEAD_OF_FAILED_RAIL <= link->silent_ticks;
+    return other_is_heard && (link->silent_ticks >= TICKS_UNTIL_RAIL_FAILS ||
+                              (link->session.role == ROLE_CONSUMER &&
+                               spread_is_late(&lanes->spread, link->session.lane)));
+}
+
+struct link *lanes_choose(struct links *links, struct link *first, uint64_t tag)
+{
+    struct lanes *lanes = lanes_of(links, first);
+    struct error error;
+
+    if (!lanes)
+        return first;
+
+    uint32_t lane = spread_choose(&lanes->spread, clock_now());
+    if (!spread_add(&lanes->spread, tag, lane, &error))
+        loop_abort(links->poll.loop, &error);
+    return lanes->links[lane];
+}
+
+bool lanes_record_ask(struct links *links, const struct link *lane, uint64_t tag)
+{
+    struct lanes *lanes = lanes_of(links, lane);
+    struct error error;
+
+    return !lanes || (lanes->spread.asks.count < PAIR_RECEIVES_MAX &&
+                      spread_add(&lanes->spread, tag, lane->session.lane, &error));
+}
+
+struct link *lanes_find(const struct links *links, struct link *first, uint64_t tag)
+{
+    const struct lanes *lanes = lanes_of(links, first);
+
+    return lanes ? lanes->links[spread_find(&lanes->spread, tag)] : first;
+}
+
+void lanes_record_answer(struct links *links, const struct link *lane, uint64_t tag)
+{
+    struct lanes *lanes = lanes_of(links, lane);
+
+    if (lanes)
+        spread_answer(&lanes->spread, tag, lane->session.lane, clock_now());
+}

@@ -1,0 +1,43 @@
+/*
+ * Lanes are further links between a consumer and a supplier, beside their first. They get more out
+ * of a network that limits each flow, and out of hosts that are joined by several rails.
+ *
+ * The consumer says how many it wants, and names its rails. The supplier dials them, so that the
+ * blocks leave from different ports, whichever port a bond goes by. If none gets through, the
+ * consumer dials. An ask may then go on any lane, and its answer comes back on the same. A lane
+ * that ends with asks on it takes the first link and all other lanes with it, and they are made
+ * anew.
+ */
+#pragma once
+
+#include "links/link.h"
+
+/* The consumer wants `count` lanes to the supplier from now on. See links_set_lanes. */
+void lanes_want(struct links *links, struct peer *supplier, uint32_t count);
+
+/* The supplier takes a MESSAGE_LANES. Returns false if it is malformed. */
+bool lanes_take_request(struct links *links, const struct link *first, struct reader *message);
+
+/* Brings a lane up, on its first sealed message. If this fails, the caller drops it. */
+bool lanes_join(struct links *links, struct link *lane, struct error *error);
+
+/* Call it for every link that is up, at every tick. */
+void lanes_tick(struct links *links, struct link *link);
+
+/*
+ * Whether the link has been silent for so long, while another lane between the same two hosts was
+ * not, that its rail must have failed.
+ */
+bool lanes_has_failed(const struct links *links, const struct link *link);
+
+/* The consumer picks the lane for an ask. Running out of memory aborts the loop. */
+struct link *lanes_choose(struct links *links, struct link *first, uint64_t tag);
+
+/* The supplier records that an ask has come on `lane`. Returns false if it cannot. */
+bool lanes_record_ask(struct links *links, const struct link *lane, uint64_t tag);
+
+/* The supplier finds the lane for an answer. */
+struct link *lanes_find(const struct links *links, struct link *first, uint64_t tag);
+
+/* The answer on `lane` has left the supplier, or has reached the consumer. */
+void lanes_record_answer(struct links *links, const struct link *lane, uint64_t tag);
