@@ -67,12 +67,18 @@ struct action {
     struct span old_sums; /* It is valid only during the call. */
 };
 
+/* How much a host can have under way. */
+struct engine_buffers {
+    uint32_t window; /* The most blocks that a plan can have this host ask ahead. */
+    uint32_t slots;  /* It must exceed `window`, since that many are kept for receiving. */
+    uint32_t lead;   /* How far the source may run ahead of the floor, or 0 if it is not paced. */
+};
+
 struct engine_config {
     host_id self;
     host_id source;  /* The host that holds every block, and is everybody's last resort. */
-    uint32_t window; /* The most blocks that any plan can have this host ask ahead. */
-    uint32_t slots;  /* It must exceed `window`, since that many are kept for receiving. */
-    uint32_t lead;   /* How far the source may run ahead of the floor, or 0 if it is not paced. */
+    struct engine_buffers buffers; /* What the host begins with. */
+    uint32_t slots_max; /* The most slots that engine_on_buffers will give. */
     bool can_load;   /* The block I/O can read back the blocks that this host holds. */
     uint64_t forgets_from; /* Blocks from this one on are lost once released. It may be NO_BLOCK. */
     uint64_t warm_up;      /* How many blocks the source loads, unasked, before the first plan. */
@@ -96,6 +102,9 @@ void engine_report(struct engine *engine, micros now, struct report *report);
 
 /* A plan is ignored unless its number is the highest so far. */
 void engine_on_plan(struct engine *engine, const struct plan *plan);
+
+/* The buffers have grown. The slots must have grown by at least as many as the window. */
+void engine_on_buffers(struct engine *engine, struct engine_buffers buffers);
 
 /* This host is the source, and now holds the blocks below `count`. */
 void engine_on_offer(struct engine *engine, uint64_t count);

@@ -14,6 +14,12 @@
 #define CHECKING_RATE 2e9
 #define HANDSHAKE_TIME 3e-4
 
+/* For so long a block may also wait for a thread or a disk, which counts only on fast links. */
+#define HOST_DELAY 2e-3
+
+/* A slot is larger than a block by at most this. */
+#define SLOT_OVERHEAD (12 * KIB)
+
 /* One worker relays at least this much, even if it compresses or its processor is old. */
 #define RATE_PER_THREAD ((uint64_t)400 * 1000 * 1000)
 
@@ -25,8 +31,9 @@ enum {
     WINDOWS_IN_SMALL_POOL = 3,
     WINDOW_MIN = 4,
     WINDOW_MAX = 64,
-    SLOTS_MIN = 3 * WINDOW_MIN,
-    SLOTS_MAX = 768,
+    FIRST_SLOTS_MAX = 768,
+    SLOTS_MAX = 2048,
+    WINDOWS_IN_POOL = 6,
 
     THREADS_MIN = 4, /* A disk needs several requests at once, however few cores there are. */
     THREADS_ON_SLOW_LINKS = 8,
@@ -45,11 +52,16 @@ struct shape {
     double penalty; /* The factor by which a link is slower when several flows share it. */
 };
 
-static double rate_of(const struct workload *workload)
+double params_expected_rate(const struct workload *workload)
 {
     double rate = workload->link_rate > 0 ? (double)workload->link_rate : ASSUMED_RATE;
 
     return workload->send_limit > 0 ? MIN(rate, (double)workload->send_limit) : rate;
+}
+
+static uint64_t memory_of(const struct workload *workload)
+{
+    return workload->memory > 0 ? workload->memory : MEMORY_DEFAULT;
 }
 
 static double latency_of(const struct workload *workload)
@@ -73,7 +85,7 @@ static struct shape shape_of(const struct workload *workload, enum schedule_kind
 /* A block is passed on once it has arrived and been checked. */
 static double hop_time(const struct workload *workload, double block_size)
 {
-    return block_size / rate_of(workload) + block_size / CHECKING_RATE + latency_of(workload);
+    return block_size / params_expected_rate(workload) + block_size / CHECKING_RATE + latency_of(workload);
 }
 
 /* Returns for how long a block holds its place in the window. */
@@ -83,18 +95,43 @@ static double turnaround(const struct workload *workload, enum schedule_kind sch
     return shape_of(workload, schedule).skew * hop_time(workload, block_size);
 }
 
+/* Half of a pool is for receiving. A paced transfer keeps its proportions, for the sake of its lead. */
+static uint32_t widest_window_in(const struct transfer_params *params, uint32_t slots)
+{
+    return MAX(params->window, params->lead > 0 ? params->window * slots / params->slots : slots / 2);
+}
+
+uint32_t params_widest_first_window(const struct transfer_params *params)
+{
+    return widest_window_in(params, params->slots);
+}
+
 uint32_t params_widest_window(const struct transfer_params *params)
 {
-    return params->lead > 0 ? params->window : MAX(params->window, params->slots / 2);
+    return widest_window_in(params, params->slots_max);
+}
+
+struct transfer_params params_widen(const struct transfer_params *params, uint32_t window)
+{
+    struct transfer_params wider = *params;
+
+    wider.window = MIN(MAX(window, params->window), params_widest_window(params));
+    if (params->lead > 0) {
+        wider.slots = params->slots * wider.window / params->window;
+        wider.lead = params->lead * wider.window / params->window;
+    } else if (wider.window > params->window) {
+        wider.slots = MAX(params->slots, 2 * wider.window);
+    }
+    return wider;
 }
 
 uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
                               const struct transfer_params *params)
 {
-    double in_flight =
-        rate_of(workload) * turnaround(workload, schedule, params->block_size) / params->block_size;
+    double held = turnaround(workload, schedule, params->block_size) + HOST_DELAY;
+    double in_flight = params_expected_rate(workload) * held / params->block_size;
 
-    return (uint32_t)MIN(MAX(1.5 * in_flight, params->window), params_widest_window(params));
+    return (uint32_t)MIN(MAX(1.5 * in_flight, params->window), SLOTS_MAX);
 }
 
 static double cost(const struct workload *workload, enum schedule_kind schedule,
@@ -102,13 +139,13 @@ static double cost(const struct workload *workload, enum schedule_kind schedule,
 {
     double bytes = workload->bytes == SIZE_UNKNOWN ? ASSUMED_STREAM_BYTES : (double)workload->bytes;
     struct shape shape = shape_of(workload, schedule);
-    double last = MIN(block_size, bytes), rate = rate_of(workload);
+    double last = MIN(block_size, bytes), rate = params_expected_rate(workload);
     double fill = shape.hops * hop_time(workload, last) + shape.turns * last / rate;
     double each = MAX((block_size + BLOCK_OVERHEAD) / rate * shape.penalty, BLOCK_TIME_MIN);
     struct transfer_params params = {.block_size = block_size};
 
     params_choose_buffers(workload, &params);
-    each = MAX(each, turnaround(workload, schedule, block_size) / params_widest_window(&params));
+    each = MAX(each, turnaround(workload, schedule, block_size) / params_widest_first_window(&params));
     /* A paced source waits for the floor, which comes back only after the whole path. */
     if (workload->paced)
         each =
@@ -121,6 +158,7 @@ uint32_t params_choose_block_size(const struct workload *workload, enum schedule
     uint32_t best = AUTO_BLOCK_MIN;
     uint64_t largest = AUTO_BLOCK_MAX;
 
+    largest = MIN(largest, memory_of(workload) / (2 * (uint64_t)SLOTS_MIN));
     if (workload->send_limit > 0)
         largest = MIN(largest, workload->send_limit / LIMITED_BLOCKS_PER_SECOND);
     for (uint32_t size = 2 * best; size <= largest; size *= 2)
@@ -144,8 +182,14 @@ enum schedule_kind params_choose_schedule(const struct workload *workload, uint3
 
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params)
 {
-    params->window = (uint32_t)MIN(MAX(WINDOW_BYTES / params->block_size, WINDOW_MIN), WINDOW_MAX);
-    params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN), SLOTS_MAX);
+    /* Beside its pool, a host may keep two windows of a paced transfer for a reader. */
+    uint64_t bytes = memory_of(workload) / (WINDOWS_IN_POOL + (workload->paced ? 2 : 0)) * WINDOWS_IN_POOL;
+    uint64_t allowed = MAX(bytes / (params->block_size + SLOT_OVERHEAD), SLOTS_MIN);
+    uint64_t window = MIN(WINDOW_BYTES / params->block_size, allowed / WINDOWS_IN_POOL);
+
+    params->window = (uint32_t)MIN(MAX(window, WINDOW_MIN), WINDOW_MAX);
+    params->slots_max = (uint32_t)MIN(allowed, SLOTS_MAX);
+    params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN), MIN(allowed, FIRST_SLOTS_MAX));
     params->lead = workload->paced ? params->slots - params->window : 0;
 }
 
@@ -160,7 +204,7 @@ enum schedule_kind params_choose(const struct workload *workload, enum schedule_
                                  : params_choose_block_size(workload, schedule);
     params_choose_buffers(workload, params);
     if (small_pool)
-        params->slots = WINDOWS_IN_SMALL_POOL * params->window;
+        params->slots = MIN(params->slots, WINDOWS_IN_SMALL_POOL * params->window);
     return schedule;
 }
 
@@ -178,6 +222,7 @@ void params_put(struct buffer *buffer, const struct transfer_params *params)
     wire_put_u32(buffer, params->window);
     wire_put_u32(buffer, params->slots);
     wire_put_u32(buffer, params->lead);
+    wire_put_u32(buffer, params->slots_max);
     wire_put_u8(buffer, params->encrypt);
     wire_put_u8(buffer, params->compress);
     wire_put_u8(buffer, params->sums_only);
@@ -187,8 +232,9 @@ void params_get(struct reader *reader, struct transfer_params *params)
 {
     params->block_size = wire_get_bounded(reader, BLOCK_SIZE_MIN, BLOCK_SIZE_MAX);
     params->window = wire_get_bounded(reader, 1, WINDOW_MAX);
-    params->slots = wire_get_bounded(reader, params->window + 1, SLOTS_MAX);
+    params->slots = wire_get_bounded(reader, params->window + 1, FIRST_SLOTS_MAX);
     params->lead = wire_get_bounded(reader, 0, params->slots);
+    params->slots_max = wire_get_bounded(reader, params->slots, SLOTS_MAX);
     params->encrypt = wire_get_u8(reader);
     params->compress = wire_get_u8(reader);
     params->sums_only = wire_get_u8(reader);

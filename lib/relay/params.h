@@ -7,16 +7,23 @@
 
 #define BLOCK_SIZE_MIN (4 * KIB)
 #define BLOCK_SIZE_MAX (16 * MIB)
+#define MEMORY_DEFAULT (256 * MIB)
+#define MEMORY_MIN MIB
 #define SIZE_UNKNOWN UINT64_MAX
 
 /* A shorter or unmeasured round trip counts as this, which is about what waking a thread takes. */
 #define ROUND_TRIP_ASSUMED ((micros)50)
 
+enum {
+    SLOTS_MIN = 12 /* A pool has at least so many slots, whatever the limit on memory. */
+};
+
 struct transfer_params {
     uint32_t block_size;
     uint32_t window; /* How many blocks a host asks ahead, unless a plan widens that. */
-    uint32_t slots;  /* The number of buffers in a host's pool. */
+    uint32_t slots;  /* The number of buffers in a host's pool, until a wider window needs more. */
     uint32_t lead;   /* How many blocks the source may run ahead of the floor, or 0 if not paced. */
+    uint32_t slots_max;
     bool encrypt;
     bool compress;
     bool sums_only; /* Answers carry checksums and no data, except for the preamble. */
@@ -29,6 +36,7 @@ struct workload {
     bool paced;
     uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */
     uint64_t link_rate;  /* The bytes a second that a link carries, or 0 if that is unknown. */
+    uint64_t memory; /* The most bytes that a process may use for blocks, or 0 for the default. */
     micros round_trip;   /* It is 0 until it has been measured. */
 };
 
@@ -43,15 +51,22 @@ enum schedule_kind params_choose(const struct workload *workload, enum schedule_
 enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size);
 uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule);
 
-/* Sets the window, the slots and the lead to suit `block_size`. */
+/* Sets the window, the slots and the lead to suit `block_size` and the limit on memory. */
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params);
 
-/* Returns the window for a plan. It exceeds that of `params` if a link holds more blocks. */
+/* Returns the bytes a second that a link is taken to carry. */
+double params_expected_rate(const struct workload *workload);
+
+/* Returns the window that keeps a link full. It is at least that of `params`, and has no limit. */
 uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
                               const struct transfer_params *params);
 
-/* Returns the widest window that the pool allows. That of a paced transfer cannot be widened. */
+/* These return the widest window that `slots` allows, and that `slots_max` does. */
+uint32_t params_widest_first_window(const struct transfer_params *params);
 uint32_t params_widest_window(const struct transfer_params *params);
+
+/* Returns the params with a plan's window, as far as that is allowed, and the slots and lead for it. */
+struct transfer_params params_widen(const struct transfer_params *params, uint32_t window);
 
 /* Returns how many workers suit this host, whose links carry `link_rate` together, or 0 if unknown.
  */

@@ -24,7 +24,7 @@ struct plan {
     enum schedule_kind schedule;
     uint32_t members; /* The number of positions in the schedule, with the source's. */
     uint32_t position;
-    uint32_t window; /* How many blocks to ask ahead, as far as the host has room. */
+    uint32_t window; /* How many blocks to ask ahead, as far as the host has room. It only grows. */
 
     /*
      * In a paced transfer the source runs only so far ahead of the floor: the lowest block that

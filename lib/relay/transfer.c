@@ -1,7 +1,5 @@
 #include "relay/transfer.h"
 
-#include <sys/mman.h>
-
 #include "base/format.h"
 #include "relay/transfer_state.h"
 #include "transport/devices.h"
@@ -20,11 +18,6 @@ static struct transfer *transfer_of(struct subscriber *subscriber)
     return CONTAINER_OF(subscriber, struct transfer, subscriber);
 }
 
-static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
-{
-    return (struct slice){&transfer->memory, slot * transfer->slot_size, length};
-}
-
 static void send_ask(struct transfer *transfer, const struct action *action)
 {
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
@@ -36,7 +29,7 @@ static void send_ask(struct transfer *transfer, const struct action *action)
     wire_put_blob(&request, transfer_old_sums(transfer, action->block));
     transfer->buffers_lent++;
     links_ask(transfer->config.links, &transfer->subscriber, action->host, action->slot,
-              slot_buffer(transfer, action->slot, transfer->slot_size), buffer_span(&request));
+              pool_slice(&transfer->pool, action->slot, transfer->pool.slot_size), buffer_span(&request));
 }
 
 static void send_news(struct transfer *transfer, const struct action *action)
@@ -104,7 +97,7 @@ static void perform(void *context, const struct action *action)
     case ACTION_GONE: /* An empty answer means "gone". */
         transfer->buffers_lent++;
         links_send(config->links, self, peer, action->ticket,
-                   slot_buffer(transfer, action->slot, length));
+                   pool_slice(&transfer->pool, action->slot, length));
         break;
     case ACTION_RELEASE:
         config->released(config->context, action->block);
@@ -124,10 +117,19 @@ static void run_engine(void *context)
         transfer->retired(transfer->config.context);
 }
 
+/* The links to several suppliers are several flows already. */
+static void set_lanes(const struct transfer *transfer, host_id supplier)
+{
+    if (transfer->lanes > 0)
+        links_set_lanes(transfer->config.links, supplier,
+                        (uint32_t)number_divide_up(transfer->lanes, MAX(transfer->plan.supplier_count, 1)));
+}
+
 static void on_supplier_up(struct subscriber *self, host_id supplier, const struct route *route)
 {
     tell_observer(transfer_of(self),
                   (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
+    set_lanes(transfer_of(self), supplier);
     engine_on_supplier_up(transfer_wake_engine(transfer_of(self)), supplier);
 }
 
@@ -205,9 +207,9 @@ static void on_consumer_down(struct subscriber *self, host_id consumer)
     engine_on_consumer_down(transfer_wake_engine(transfer_of(self)), consumer);
 }
 
-static size_t task_count(const struct transfer *transfer)
+static size_t task_count(const struct transfer_params *params)
 {
-    return (size_t)transfer->slot_count + transfer->window;
+    return (size_t)params->slots_max + params_widest_window(params);
 }
 
 /* Returns the window for a pool that the limit on locked memory keeps below two windows. */
@@ -221,37 +223,49 @@ size_t transfer_pool_min(const struct transfer_params *params)
     return (narrow_window(params) + SERVING_SLOTS_MIN) * codec_packed_size_max(params);
 }
 
+/* Returns the buffers that this host needs for a plan's window, as far as it can have them. */
+static struct engine_buffers buffers_for(const struct transfer *transfer, uint32_t window)
+{
+    const struct transfer_config *config = &transfer->config;
+    struct transfer_params params = params_widen(&config->params, window);
+    /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
+    bool small = config->self == config->source && params.lead > 0;
+    uint32_t slots = MIN(small ? MIN(2 * params.window, params.slots) : params.slots, pool_limit(&transfer->pool));
+
+    if (slots < 2 * config->params.window)
+        return (struct engine_buffers){narrow_window(&config->params), slots, params.lead};
+    return (struct engine_buffers){params.lead > 0 ? MIN(params.window, slots / 2) : slots / 2, slots, params.lead};
+}
+
 static bool make_pool(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
     const struct network *network = links_network(config->links);
-    /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
-    bool small = config->self == config->source && config->params.lead > 0;
 
-    transfer->slot_size = codec_packed_size_max(&config->params);
-    transfer->slot_count = small ? 2 * config->params.window : config->params.slots;
+    transfer->pool = (struct pool){.network = network, .slot_size = codec_packed_size_max(&config->params)};
     if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->params)) {
         error_set(error, "too little memory can be locked for blocks of %s",
                   format_size(config->params.block_size).text);
         devices_advise_memlock(error);
         return false;
     }
-    if (network->pool_max > 0)
-        transfer->slot_count =
-            (uint32_t)MIN(transfer->slot_count, network->pool_max / transfer->slot_size);
-    transfer->window = transfer->slot_count < 2 * config->params.window
-                           ? narrow_window(&config->params)
-                           : MIN(params_widest_window(&config->params), transfer->slot_count / 2);
-    transfer->tasks = memory_allocate(task_count(transfer), sizeof *transfer->tasks, error);
-    if (!transfer->tasks)
-        return false;
-    for (size_t i = 0; i < task_count(transfer); i++)
-        transfer->tasks[i] = (struct block_task){.transfer = transfer, .block = NO_BLOCK};
+    transfer->buffers = buffers_for(transfer, 0);
+    transfer->tasks = memory_allocate(task_count(&config->params), sizeof *transfer->tasks, error);
+    return transfer->tasks && pool_grow(&transfer->pool, transfer->buffers.slots, error);
+}
 
-    size_t size = transfer->slot_count * transfer->slot_size;
-    transfer->pool = memory_map_buffers(size, error);
-    return transfer->pool &&
-           network_register(network, &transfer->memory, transfer->pool, size, REGION_LOCAL, error);
+/* A host that cannot get more memory goes on with the window that it has, which is only slower. */
+static void grow_buffers(struct transfer *transfer, uint32_t window)
+{
+    struct engine_buffers wanted = buffers_for(transfer, window), *buffers = &transfer->buffers;
+    struct error ignored;
+
+    buffers->lead = MAX(buffers->lead, wanted.lead);
+    if (wanted.slots > buffers->slots && pool_grow(&transfer->pool, wanted.slots, &ignored)) {
+        buffers->window = MAX(buffers->window, MIN(wanted.window, buffers->window + wanted.slots - buffers->slots));
+        buffers->slots = wanted.slots;
+    }
+    engine_on_buffers(transfer->engine, *buffers);
 }
 
 static bool make_engine(struct transfer *transfer, struct error *error)
@@ -262,10 +276,9 @@ static bool make_engine(struct transfer *transfer, struct error *error)
 
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
                                                              .source = config->source,
-                                                             .window = transfer->window,
-                                                             .slots = transfer->slot_count,
-                                                             .lead = config->params.lead,
-                                                             .can_load = config->io->ops->read,
+                                                             .buffers = transfer->buffers,
+.slots_max = config->params.slots_max,
+.can_load = config->io->ops->read,
                                                              .forgets_from = config->forgets_from,
                                                              .warm_up = warm_up,
                                                              .perform = perform,
@@ -322,10 +335,8 @@ void transfer_destroy(struct transfer *transfer)
         links_unsubscribe(transfer->config.links, &transfer->subscriber, false);
     timer_stop(&transfer->run);
     engine_destroy(transfer->engine);
-    if (network_deregister(links_network(transfer->config.links), &transfer->memory) &&
-        transfer->pool)
-        munmap(transfer->pool, transfer->slot_count * transfer->slot_size);
-    for (size_t i = 0; transfer->tasks && i < task_count(transfer); i++) {
+    pool_free(&transfer->pool);
+    for (size_t i = 0; transfer->tasks && i < task_count(&transfer->config.params); i++) {
         buffer_free(&transfer->tasks[i].old_sums);
         free(transfer->tasks[i].error);
     }
@@ -336,7 +347,18 @@ void transfer_destroy(struct transfer *transfer)
 
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan)
 {
+    if (plan->number <= transfer->plan.number)
+        return;
+    transfer->plan = *plan;
+    grow_buffers(transfer, plan->window);
     engine_on_plan(transfer_wake_engine(transfer), plan);
+}
+
+void transfer_on_lanes(struct transfer *transfer, uint32_t lanes)
+{
+    transfer->lanes = lanes;
+    for (uint32_t i = 0; i < transfer->plan.supplier_count; i++)
+        set_lanes(transfer, transfer->plan.suppliers[i].host);
 }
 
 void transfer_on_offer(struct transfer *transfer, uint64_t count)

@@ -76,6 +76,9 @@ void transfer_on_offer(struct transfer *transfer, uint64_t count);
 void transfer_on_settled(struct transfer *transfer, uint64_t floor);
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool has_old_content);
 
+/* Spreads this host's asks over so many lanes. See struct tuning. */
+void transfer_on_lanes(struct transfer *transfer, uint32_t lanes);
+
 /*
  * Where the block I/O only passes blocks on to a reader, such as an unpacker, this gives the time
  * that the reader has spent on them so far. Reports count it as work of the disk.

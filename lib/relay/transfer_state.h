@@ -1,6 +1,7 @@
 /* The state that transfer.c (the engine and the links) and transfer_tasks.c (the workers) share. */
 #pragma once
 
+#include "relay/pool.h"
 #include "relay/transfer.h"
 
 /* A worker's task on one block: to hash its old content, write it from a slot or load one. */
@@ -10,6 +11,7 @@ struct block_task {
     struct transfer *transfer;
     enum action_kind kind;
     uint64_t block;
+    uint8_t *slot_memory;
     size_t length;          /* The bytes of the packed block in the slot. */
     struct buffer old_sums; /* The old sums that a load answers, or that hashing found. */
     struct block_totals totals;
@@ -29,12 +31,12 @@ struct transfer {
     size_t tasks_running;
     size_t buffers_lent; /* The sends and receives on links. A broken link leaves it too high. */
 
-    uint32_t slot_count;
-    uint32_t window; /* The most blocks that this host has room to ask ahead. */
-    size_t slot_size;
-    uint8_t *pool;
-    struct memory memory;     /* The pool, as it is registered with the network. */
-    struct block_task *tasks; /* One for each slot, and then one for each place in the window. */
+    struct pool pool;
+    struct engine_buffers buffers;
+    /* There is one for each slot that there may be, and then one for each place in any window. */
+    struct block_task *tasks;
+    uint32_t lanes; /* See transfer_on_lanes. */
+    struct plan plan;
 
     struct block_totals totals;
     struct error link_failure; /* Why a link to a supplier last went down. */

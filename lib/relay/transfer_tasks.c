@@ -6,14 +6,11 @@ static uint32_t slot_of(const struct block_task *task)
     return (uint32_t)(task - task->transfer->tasks);
 }
 
-static uint8_t *memory_of(const struct block_task *task)
-{
-    return task->transfer->pool + slot_of(task) * task->transfer->slot_size;
-}
-
 static struct block_task *hashing_task(const struct transfer *transfer, uint64_t block)
 {
-    return &transfer->tasks[transfer->slot_count + block % transfer->window];
+    const struct transfer_params *params = &transfer->config.params;
+
+    return &transfer->tasks[params->slots_max + block % params_widest_window(params)];
 }
 
 struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
@@ -44,7 +41,7 @@ static bool write_slot(struct block_task *task, unsigned worker, struct error *e
     struct block block;
     enum check_result result = pipeline_check(
         &transfer->pipeline, worker, task->block, transfer_old_sums(transfer, task->block),
-        (struct span){memory_of(task), task->length}, &block, error);
+        (struct span){task->slot_memory, task->length}, &block, error);
 
     task->intact = result == CHECK_PASSED;
     if (!task->intact)
@@ -58,7 +55,7 @@ static bool write_slot(struct block_task *task, unsigned worker, struct error *e
 static bool load_slot(struct block_task *task, unsigned worker, struct error *error)
 {
     struct pipeline *pipeline = &task->transfer->pipeline;
-    struct buffer packed = buffer_over(memory_of(task), task->transfer->slot_size);
+    struct buffer packed = buffer_over(task->slot_memory, task->transfer->pool.slot_size);
     bool loaded = pipeline_load(pipeline, worker, task->block, buffer_span(&task->old_sums),
                                 &packed, &task->totals, error);
 
@@ -130,6 +127,12 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
         if (action->old_sums.length > 0)
             buffer_append(&task->old_sums, action->old_sums.data, action->old_sums.length);
     }
+    if (action->kind != ACTION_HASH_OLD) {
+        struct slice slot = pool_slice(&transfer->pool, action->slot, 0);
+
+        task->slot_memory = slot.memory->base + slot.offset;
+    }
+    task->transfer = transfer;
     task->work = (struct task){.run = run_task, .done = end_task};
     task->kind = action->kind;
     task->block = action->block;

@@ -9,9 +9,25 @@ static bool is_stream(const struct scenario *scenario)
     return scenario->fallback != FALLBACK_SOURCE;
 }
 
-static uint32_t lead_of(const struct scenario *scenario)
+static struct engine_buffers buffers_for(const struct world *world, uint32_t window)
 {
-    return scenario->paced ? scenario->slots - scenario->window : 0;
+    struct transfer_params params = world_params(world, window);
+
+    if (world->scenario->tuner)
+        params.window = params.slots / 2;
+    return (struct engine_buffers){params.window, params.slots, params.lead};
+}
+
+/* As in transfer.c, the window grows by no more than the slots do. */
+static void grow_buffers(struct node *node, uint32_t window)
+{
+    struct engine_buffers wanted = buffers_for(node->world, window);
+
+    if (wanted.slots <= node->buffers.slots)
+        return;
+    wanted.window = MIN(wanted.window, node->buffers.window + wanted.slots - node->buffers.slots);
+    node->buffers = wanted;
+    engine_on_buffers(node->engine, wanted);
 }
 
 static size_t length_of(const struct slot_data *slot_data)
@@ -92,7 +108,7 @@ static void connect_to(struct node *node, host_id supplier)
 static void close_consumer_end(struct node *node, struct link *link)
 {
     link->consumer_end = 0;
-    for (uint32_t slot = 0; slot < node->world->scenario->slots; slot++)
+    for (uint32_t slot = 0; slot < node->buffers.slots; slot++)
         if (node->slots[slot].asked_on == link)
             node->slots[slot].asked_on = NULL;
 }
@@ -182,7 +198,7 @@ static void finish_sending(struct node *node, struct link *link)
 
 static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only_reads)
 {
-    REQUIRE(node->world, slot < node->world->scenario->slots, "host %u exceeds its pool", node->id);
+    REQUIRE(node->world, slot < node->buffers.slots, "host %u exceeds its pool", node->id);
 
     struct shadow_slot *shadow = &node->slots[slot];
     REQUIRE(node->world,
@@ -376,13 +392,13 @@ static void follow_payload(struct node *node)
 {
     struct world *world = node->world;
     const struct scenario *scenario = world->scenario;
-    uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + scenario->window;
+    uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + node->buffers.window;
     bool more = node->consumed < engine_low(node->engine) && !scenario->hosts_keep;
 
     if (node->id == SOURCE_HOST) {
         engine_on_offer(node->engine, is_stream(scenario) ? node->consumed : scenario->blocks);
         more = is_stream(scenario) &&
-               node->consumed < MIN(scenario->blocks, world->released + lead_of(scenario));
+               node->consumed < MIN(scenario->blocks, world->released + node->buffers.lead);
     } else if (node->prepared) {
         engine_on_room(node->engine, MIN(room, scenario->blocks), scenario->old_content);
     }
@@ -424,6 +440,7 @@ void node_handle(struct node *node, const struct event *event)
         send_report(node);
         return; /* A heartbeat must not hide an event that failed to wake the engine. */
     case EVENT_PLAN:
+        grow_buffers(node, ((const struct plan *)event->attachment)->window);
         engine_on_plan(node->engine, event->attachment);
         if (!node->preparing)
             prepare(node);
@@ -468,19 +485,20 @@ void node_init(struct node *node, struct world *world, host_id id)
 {
     const struct scenario *scenario = world->scenario;
     bool source = id == SOURCE_HOST;
+    uint32_t slots_max = MAX(scenario->slots, scenario->slots_max);
     uint64_t age =
         scenario->old_content ? roll(&world->dice, 3) : 0; /* 0 none, 1 right, 2 mixed. */
 
     *node = (struct node){.world = world,
-                          .id = id,
+.id = id,
+.buffers = buffers_for(world, 0),
                           .uplink_time = scenario->block_time,
                           .downlink_time = scenario->block_time};
-    node->slots = memory_allocate(scenario->slots, sizeof *node->slots, world->error);
+    node->slots = memory_allocate(slots_max, sizeof *node->slots, world->error);
     node->disk = memory_allocate(scenario->blocks, sizeof *node->disk, world->error);
     node->written = memory_allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
-        &(struct engine_config){id, SOURCE_HOST, scenario->window, scenario->slots,
-                                lead_of(scenario), source || scenario->hosts_keep,
+        &(struct engine_config){id, SOURCE_HOST, node->buffers, slots_max, source || scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
                                 source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node},
         world->error);

@@ -66,5 +66,9 @@ struct scenario scenario_from_seed(uint64_t seed)
         scenario.faults[i] = random_fault(&dice, &scenario);
     if (roll(&dice, 4) == 0)
         scenario.per_machine = 2 + (host_id)roll(&dice, 3);
+    if (roll(&dice, 2)) {
+        scenario.slots_max = scenario.slots * (1 + (uint32_t)roll(&dice, 5));
+        scenario.widens_at = 1 + (micros)roll(&dice, 3 * SECOND);
+    }
     return scenario;
 }

@@ -172,6 +172,32 @@ static void inject(struct world *world, const struct fault *fault)
     }
 }
 
+struct transfer_params world_params(const struct world *world, uint32_t window)
+{
+    const struct scenario *scenario = world->scenario;
+
+    return params_widen(&(struct transfer_params){.window = scenario->window, .slots = scenario->slots,
+        .lead = scenario->paced ? scenario->slots - scenario->window : 0, .slots_max = MAX(scenario->slots, scenario->slots_max)}, window);
+}
+
+static void widen(struct world *world)
+{
+    const struct scenario *scenario = world->scenario;
+
+    if (scenario->widens_at > 0 && world->now >= scenario->widens_at)
+        planner_reshape(world->planner, scenario->schedule, world_params(world, UINT32_MAX).window);
+    if (scenario->tuner) {
+        tuner_tick(scenario->tuner);
+        planner_reshape(world->planner, scenario->schedule, scenario->tuner->tuning.window);
+    }
+}
+
+static void tell_tuner(struct tuner *tuner, struct node *node, struct report report)
+{
+    report.received = report.received / BLOCK_LENGTH * tuner->params.block_size;
+    tuner_on_report(tuner, &node->mark, &report);
+}
+
 static void send_plan(void *context, host_id id, const struct plan *plan)
 {
     struct world *world = context;
@@ -223,6 +249,7 @@ static bool tick(struct world *world)
         absent += !node->dead && !node->joined;
         working += !node->dead && !world->result->outcomes[id].done_at;
     }
+    widen(world);
     world->started |= absent == 0 || (scenario->fallback != FALLBACK_NONE &&
                                       world->now > LOGIN_LULL && joined >= 2);
     world_schedule(world, world->now + planner_report_interval(scenario->hosts + 1),
@@ -249,6 +276,8 @@ static bool handle_at_planner(struct world *world, const struct event *event)
     if (event->kind == EVENT_REPORT && !node->dead) {
         node->heard_at = world->now;
         planner_on_report(world->planner, event->about, event->attachment, world->now);
+        if (world->scenario->tuner && event->about != SOURCE_HOST)
+            tell_tuner(world->scenario->tuner, node, *(const struct report *)event->attachment);
     }
     if (event->kind == EVENT_TROUBLE && !node->dead)
         planner_on_trouble(world->planner, event->about, event->action.host, event->action.plan,

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "relay/planner.h"
+#include "relay/tuner.h"
 
 #define FOR_EVER (INT64_MAX / 2)
 
@@ -59,6 +60,9 @@ struct scenario {
     enum schedule_kind schedule;
     uint32_t window;
     uint32_t slots;
+    uint32_t slots_max; /* The pools can grow to this, if it is more than `slots`. */
+    micros widens_at;   /* If not 0, the plans have the widest window from then on. */
+    struct tuner *tuner; /* If not NULL, it sets the window. It must agree with the other fields. */
     bool paced;
     bool hosts_keep;
     enum fallback fallback;

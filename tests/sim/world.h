@@ -105,6 +105,8 @@ struct node {
     struct world *world;
     host_id id;
     struct engine *engine;
+    struct engine_buffers buffers;
+    struct flow_mark mark;
     struct shadow_slot *slots;
     uint64_t *disk;
     bool *written;
@@ -171,6 +173,9 @@ void world_schedule(struct world *world, micros at, struct event event);
 
 /* Returns a time `least` and some jitter from now, but not before `*last`, which it updates. */
 micros world_later(struct world *world, micros least, micros *last);
+
+/* Returns the scenario's window, slots and lead, widened for a plan's window. */
+struct transfer_params world_params(const struct world *world, uint32_t window);
 
 bool world_is_partitioned(const struct world *world, host_id one, host_id other);
 void *world_copy(struct world *world, const void *data, size_t size);

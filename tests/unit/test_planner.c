@@ -414,8 +414,6 @@ static void auto_follows_the_size_the_hosts_and_the_link(void **state)
     params_choose_buffers(&near, &params);
     assert_int_equal(params_choose_schedule(&near, 0), SCHEDULE_CHAIN);
     assert_int_equal(params_choose_schedule(&many, 0), SCHEDULE_TREE);
-    assert_int_equal(params_choose_window(&near, SCHEDULE_CHAIN, &params), params.window);
-    assert_int_equal(params_choose_window(&far, SCHEDULE_CHAIN, &params), params.slots / 2);
     far.bytes = 16 * MIB;
     assert_int_equal(params_choose_schedule(&far, params.block_size), SCHEDULE_BINOMIAL);
 }

@@ -8,9 +8,10 @@ struct engine *engine_create(const struct engine_config *config, struct error *e
     if (!engine)
         return NULL;
     engine->config = *config;
+    engine->buffers = config->buffers;
     engine->floor_sent = NO_BLOCK;
-    engine->slots = memory_allocate(config->slots, sizeof *engine->slots, error);
-    engine->window_capacity = 1U << number_floor_log2(2 * config->window - 1);
+    engine->slots = memory_allocate(config->slots_max, sizeof *engine->slots, error);
+    engine->window_capacity = 1U << number_floor_log2(2 * config->slots_max - 1);
     engine->window = memory_allocate(engine->window_capacity, sizeof *engine->window, error);
     if (engine->slots && engine->window)
         return engine;
@@ -74,8 +75,17 @@ uint64_t engine_low(const struct engine *engine)
 
 void engine_on_plan(struct engine *engine, const struct plan *plan)
 {
-    if (plan->number > engine->next_plan.number)
-        engine->next_plan = *plan;
+    uint32_t window = MAX(plan->window, engine->next_plan.window);
+
+    if (plan->number <= engine->next_plan.number)
+        return;
+    engine->next_plan = *plan;
+    engine->next_plan.window = window;
+}
+
+void engine_on_buffers(struct engine *engine, struct engine_buffers buffers)
+{
+    engine->buffers = buffers;
 }
 
 void engine_on_offer(struct engine *engine, uint64_t count)

@@ -42,8 +42,8 @@ static void ask_again(struct engine *engine, struct wanted_block *wanted)
 
 static void withdraw_asks(struct engine *engine, host_id supplier)
 {
-    for (uint32_t i = 0; i < engine->window_capacity; i++) {
-        struct wanted_block *wanted = &engine->window[i];
+    for (uint64_t block = engine->low; block < window_end(engine); block++) {
+        struct wanted_block *wanted = engine_wanted(engine, block);
 
         if (wanted->state == WANTED_ASKED && wanted->supplier == supplier) {
             engine->slots[wanted->slot].state = SLOT_EMPTY;
@@ -98,8 +98,8 @@ void engine_adopt_plan(struct engine *engine)
     for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
         add_supplier(engine, engine->plan.suppliers[i].host);
     add_supplier(engine, engine->config.source);
-    for (uint32_t i = 0; i < engine->window_capacity; i++)
-        engine->window[i].from_source = false;
+    for (uint64_t block = engine->low; block < window_end(engine); block++)
+        engine_wanted(engine, block)->from_source = false;
 }
 
 /* Returns whether requests can go to the supplier now. If it has no link, this asks for one. */
@@ -189,7 +189,7 @@ static void write_answers(struct engine *engine)
     }
 }
 
-/* All hosts round to the same steps, so the rounding does not add up along the path. */
+/* All hosts round to the same steps, whatever their buffers, so the rounding does not add up along the path. */
 static void send_floor(struct engine *engine, micros now)
 {
     uint64_t floor = engine_floor(engine);
@@ -197,7 +197,7 @@ static void send_floor(struct engine *engine, micros now)
 
     if (floor == NO_BLOCK)
         return;
-    floor -= floor % MAX(engine->config.lead / FLOOR_STEPS_PER_LEAD, 1);
+    floor -= floor % MAX(engine->config.buffers.lead / FLOOR_STEPS_PER_LEAD, 1);
     if (floor == engine->floor_sent || !ensure_link(engine, supplier, now))
         return;
     engine->floor_sent = floor;

@@ -4,7 +4,7 @@
 #include "relay/engine/engine_state.h"
 
 /* A new ask can overtake the news that an answer has left, so this is well over two windows. */
-#define OPEN_ASKS_MAX 2048
+#define OPEN_ASKS_MAX 4096
 
 static struct consumer *find_consumer(const struct engine *engine, host_id host)
 {
@@ -33,7 +33,7 @@ static bool can_load(const struct engine *engine, uint64_t block)
 /* Returns how many slots serving may pin. A window's worth stays free for receiving. */
 static uint32_t serving_reserve(const struct engine *engine)
 {
-    return engine->config.slots - (engine_is_source(engine) ? 0 : engine->config.window);
+    return engine->buffers.slots - (engine_is_source(engine) ? 0 : engine->buffers.window);
 }
 
 /* The limit keeps a few consumers that have stopped reading from pinning the whole reserve. */

@@ -24,7 +24,7 @@ uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t
                       (chosen == NO_SLOT || slots[i].block < slots[chosen].block)))
             chosen = i;
     }
-    if (!empty && engine->slots_used < engine->config.slots &&
+    if (!empty && engine->slots_used < engine->buffers.slots &&
         (chosen == NO_SLOT || !is_unneeded(engine, slots[chosen].block)))
         chosen = engine->slots_used++;
     engine->slots[chosen] = (struct slot){state, 0, block, fingerprint, 0};

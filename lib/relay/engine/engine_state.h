@@ -106,6 +106,7 @@ struct consumer {
 
 struct engine {
     struct engine_config config;
+    struct engine_buffers buffers;
     struct plan plan;
     struct plan next_plan; /* It takes over at the next run, if its number is higher. */
 
@@ -157,8 +158,8 @@ static inline void engine_emit(const struct engine *engine, struct action action
 /* Returns how many blocks to ask ahead under the present plan. */
 static inline uint32_t engine_window(const struct engine *engine)
 {
-    return engine->plan.number > 0 ? MIN(engine->plan.window, engine->config.window)
-                                   : engine->config.window;
+    return engine->plan.number > 0 ? MIN(engine->plan.window, engine->buffers.window)
+                                   : engine->buffers.window;
 }
 
 static inline struct wanted_block *engine_wanted(const struct engine *engine, uint64_t block)
@@ -183,7 +184,7 @@ static inline bool engine_holds(const struct engine *engine, uint64_t block)
 {
     if (engine_is_source(engine))
         return block < engine->low &&
-               (engine->config.lead == 0 || block < engine->floor + engine->config.lead);
+               (engine->buffers.lead == 0 || block < engine->floor + engine->buffers.lead);
     return block < engine->low ||
            (block < engine->held_below && engine_wanted(engine, block)->state >= WANTED_WRITING);
 }

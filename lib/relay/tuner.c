@@ -1,0 +1,203 @@
+#include "relay/tuner.h"
+
+/* One TCP connection seldom fills a link of this many bytes a second, so there is no trial. */
+#define RATE_BEYOND_ONE_LANE (25e9 / 8)
+
+/* From these sizes of payload on, it pays to connect over every rail, and several times. */
+#define WORTH_RAILS (16 * MIB)
+#define WORTH_LANES (256 * MIB)
+
+#define SECONDS_WORTH_A_TRIAL 3
+#define GAIN_WORTH_LANES 1.2
+#define NEAR_SEND_LIMIT 0.8
+
+/* A window that limits the rate must come out too small for it, and so grow until it does not. */
+#define RATE_HEADROOM 1.5
+#define GROWTH_WORTH_A_PLAN 1.25
+
+enum {
+    BASELINE_TICKS_MIN = 2,
+    BASELINE_BLOCKS_MIN = 8,
+    /* This leaves time for consumers to dial the lanes, where their suppliers cannot. */
+    TRIAL_TICKS = 7,
+    FIRST_PAUSE_TICKS = 50,
+    PAUSE_GROWTH = 4,
+    PAUSE_TICKS_MAX = 100000,
+
+    /* With fewer blocks than the first a lane runs dry, and with the second it is seen to be late. */
+    BLOCKS_PER_LANE_MIN = 2,
+    BLOCKS_PER_LANE = 3,
+};
+
+static void widen(struct tuner *tuner, uint32_t window)
+{
+    tuner->tuning.window =
+        MAX(tuner->tuning.window, MIN(window, params_widest_window(&tuner->params)));
+}
+
+static uint32_t lanes_that_fit(const struct tuner *tuner)
+{
+    return MIN(MAX(tuner->tuning.window / BLOCKS_PER_LANE_MIN, 1), LANES_WIDE);
+}
+
+/* Until a rate has shown the need, the window stays within the pool that every host begins with. */
+static void widen_within_pool(struct tuner *tuner, uint32_t window)
+{
+    widen(tuner, MIN(window, params_widest_first_window(&tuner->params)));
+}
+
+static void keep_lanes(struct tuner *tuner)
+{
+    tuner->phase = TRIAL_OVER;
+    widen_within_pool(tuner, BLOCKS_PER_LANE * LANES_WIDE);
+    tuner->tuning.lanes = lanes_that_fit(tuner);
+}
+
+void tuner_init(struct tuner *tuner, const struct workload *workload,
+                const struct transfer_params *params, enum schedule_kind schedule,
+                bool schedule_is_forced)
+{
+    bool moves_bulk =
+        !params->sums_only && schedule != SCHEDULE_SEQUENTIAL && workload->bytes >= WORTH_RAILS;
+
+    *tuner = (struct tuner){.tuning = {schedule, params->window, .lanes = moves_bulk},
+                            .workload = *workload,
+                            .params = *params,
+                            .schedule_is_forced = schedule_is_forced,
+                            .phase = moves_bulk ? TRIAL_BASELINE : TRIAL_OVER};
+    widen_within_pool(tuner, params_choose_window(workload, schedule, params));
+    if (moves_bulk && workload->bytes >= WORTH_LANES &&
+        params_expected_rate(workload) >= RATE_BEYOND_ONE_LANE)
+        keep_lanes(tuner);
+}
+
+/* The source may be far away, but its link is only one hop, as in a chain. */
+static uint32_t window_for_rate(const struct tuner *tuner, uint64_t rate)
+{
+    struct workload among_hosts = tuner->workload, from_source = tuner->workload;
+
+    among_hosts.link_rate = from_source.link_rate = rate;
+    from_source.round_trip = tuner->source_round_trip;
+    return MAX(params_choose_window(&among_hosts, tuner->tuning.schedule, &tuner->params),
+               params_choose_window(&from_source, SCHEDULE_CHAIN, &tuner->params));
+}
+
+bool tuner_on_round_trip(struct tuner *tuner, bool from_source, micros round_trip)
+{
+    if (round_trip == 0 || (from_source ? tuner->source_round_trip > 0 : tuner->measured_hop))
+        return false;
+    if (from_source) {
+        tuner->source_round_trip = round_trip;
+    } else {
+        tuner->measured_hop = true;
+        tuner->workload.round_trip = round_trip;
+    }
+    if (!from_source && round_trip > ROUND_TRIP_ASSUMED && !tuner->schedule_is_forced)
+        tuner->tuning.schedule = params_choose_schedule(&tuner->workload, tuner->params.block_size);
+    widen_within_pool(tuner, window_for_rate(tuner, tuner->workload.link_rate));
+    return true;
+}
+
+void tuner_forgo_lanes(struct tuner *tuner)
+{
+    if (tuner->phase != TRIAL_WIDE)
+        tuner->phase = TRIAL_OVER;
+}
+
+void tuner_on_size(struct tuner *tuner, uint64_t blocks)
+{
+    tuner->blocks = blocks;
+}
+
+static void add_flow(struct flow *sum, struct flow part)
+{
+    sum->bytes += part.bytes;
+    sum->time += part.time;
+    sum->reports += part.reports;
+}
+
+/* A period says something of the rate only if the host was receiving from its start to its end. */
+void tuner_on_report(struct tuner *tuner, struct flow_mark *mark, const struct report *report)
+{
+    micros time = report->at - mark->at;
+
+    if (mark->received > 0 && report->received >= mark->received && time > 0 && time < 60 * SECOND &&
+        report->low < tuner->blocks) {
+        add_flow(&tuner->recent, (struct flow){report->received - mark->received, time, 1, 0});
+        tuner->low = report->low;
+    }
+    *mark = (struct flow_mark){report->at, report->received};
+}
+
+/* Returns the bytes a second that a host received on average. */
+static double rate_of(struct flow flow)
+{
+    return (double)flow.bytes / clock_seconds(flow.time);
+}
+
+static void begin_phase(struct tuner *tuner, enum trial_phase phase)
+{
+    tuner->phase = phase;
+    tuner->trial = (struct flow){0};
+    tuner->tuning.lanes = phase == TRIAL_WIDE ? lanes_that_fit(tuner) : 1;
+}
+
+static bool is_worth_a_trial(const struct tuner *tuner, double rate)
+{
+    const struct workload *workload = &tuner->workload;
+    double left = (double)(tuner->blocks - MIN(tuner->low, tuner->blocks)) * tuner->params.block_size;
+
+    return (workload->bytes == SIZE_UNKNOWN || left >= SECONDS_WORTH_A_TRIAL * rate) &&
+           (workload->send_limit == 0 || rate < NEAR_SEND_LIMIT * (double)workload->send_limit);
+}
+
+static bool has_baseline(const struct tuner *tuner)
+{
+    const struct flow *flow = &tuner->trial;
+    double bytes_per_host = (double)flow->bytes / flow->reports * flow->ticks;
+
+    return flow->ticks >= BASELINE_TICKS_MIN &&
+           bytes_per_host >= (double)BASELINE_BLOCKS_MIN * tuner->params.block_size;
+}
+
+/*
+ * Nothing on a host tells whether the network limits each flow. And where it does not, several
+ * connections only make every block take longer. So they are tried, and kept if they are faster.
+ */
+static void advance_trial(struct tuner *tuner)
+{
+    add_flow(&tuner->trial, tuner->recent);
+    tuner->trial.ticks++;
+
+    double rate = rate_of(tuner->trial);
+    if (tuner->phase == TRIAL_BASELINE && has_baseline(tuner)) {
+        tuner->baseline = rate;
+        begin_phase(tuner, is_worth_a_trial(tuner, rate) ? TRIAL_WIDE : TRIAL_BASELINE);
+    } else if (tuner->phase == TRIAL_WIDE && tuner->trial.ticks >= BASELINE_TICKS_MIN &&
+               rate >= GAIN_WORTH_LANES * tuner->baseline) {
+        keep_lanes(tuner);
+    } else if (tuner->phase == TRIAL_WIDE && tuner->trial.ticks == TRIAL_TICKS) {
+        tuner->pause = MIN(MAX(PAUSE_GROWTH * tuner->pause, FIRST_PAUSE_TICKS), PAUSE_TICKS_MAX);
+        begin_phase(tuner, TRIAL_PAUSED);
+    } else if (tuner->phase == TRIAL_PAUSED && tuner->trial.ticks == tuner->pause) {
+        begin_phase(tuner, TRIAL_BASELINE);
+    }
+}
+
+void tuner_tick(struct tuner *tuner)
+{
+    if (tuner->recent.reports == 0)
+        return;
+
+    double rate = MIN(RATE_HEADROOM * rate_of(tuner->recent), (double)INT64_MAX);
+    uint32_t window = window_for_rate(tuner, MAX((uint64_t)rate, 1));
+    bool is_widest = window >= params_widest_window(&tuner->params);
+
+    if (is_widest || window >= GROWTH_WORTH_A_PLAN * tuner->tuning.window)
+        widen(tuner, window);
+    if (tuner->phase != TRIAL_OVER)
+        advance_trial(tuner);
+    else if (tuner->tuning.lanes > 1)
+        tuner->tuning.lanes = lanes_that_fit(tuner);
+    tuner->recent = (struct flow){0};
+}
