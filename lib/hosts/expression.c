@@ -147,14 +147,12 @@ static bool expand_rest(struct expansion *expansion, const char *at, size_t leng
     return true;
 }
 
-#define SEPARATORS ", \t\r\n"
-
 static size_t word_length(const char *text)
 {
     size_t length = 0;
 
     for (bool in_ranges = false; text[length]; length++) {
-        if (!in_ranges && strchr(SEPARATORS, text[length]))
+        if (!in_ranges && strchr(WORD_SEPARATORS, text[length]))
             break;
         in_ranges = text[length] != ']' && (in_ranges || opens_ranges(text + length));
     }
@@ -163,7 +161,7 @@ static size_t word_length(const char *text)
 
 char *expression_next_word(char **text)
 {
-    char *word = *text + strspn(*text, SEPARATORS), *end = word + word_length(word);
+    char *word = *text + strspn(*text, WORD_SEPARATORS), *end = word + word_length(word);
 
     *text = *end ? end + 1 : end;
     *end = '\0';
@@ -176,7 +174,7 @@ bool expression_expand(const char *expression, name_visitor *visit, void *contex
     struct expansion expansion = {expression, expression, visit, context, error, ""};
 
     for (;;) {
-        const char *word = expansion.end + strspn(expansion.end, SEPARATORS);
+        const char *word = expansion.end + strspn(expansion.end, WORD_SEPARATORS);
 
         if (!*word)
             return true;

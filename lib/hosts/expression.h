@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#define WORD_SEPARATORS ", \t\r\n"
+
 enum {
     HOSTS_MAX = 65536,
     HOST_NAME_LENGTH_MAX = 320,

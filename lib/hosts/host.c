@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/parse.h"
 #include "hosts/expression.h"
+#include "hosts/rack.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+"
 
@@ -63,7 +64,7 @@ bool host_init(struct host *host, const char *user, const char *machine, uint16_
         return FAIL_MEMORY(error);
     }
     char *label = (char *)strings.data;
-    *host = (struct host){label, label + user_at, label + machine_at, port};
+    *host = (struct host){label, label + user_at, label + machine_at, port, NULL};
     return true;
 }
 
@@ -105,8 +106,19 @@ bool host_parse(const char *text, struct host *host, struct error *error)
     return host_init(host, at ? copy : "", machine, port, error);
 }
 
+bool host_set_rack(struct host *host, const char *rack, struct error *error)
+{
+    if (host->rack)
+        return rack_id(host->rack) == rack_id(rack) ||
+               FAIL(error, "'%s' cannot be in rack '%s' and in rack '%s'", host->label, host->rack,
+                    rack);
+    host->rack = memory_copy_string(rack, error);
+    return host->rack != NULL;
+}
+
 void host_free(struct host *host)
 {
+    free(host->rack);
     free(host->label);
     *host = (struct host){0};
 }
@@ -116,5 +128,7 @@ void host_put_line(struct buffer *buffer, const struct host *host)
     buffer_printf(buffer, "%s%s%s", host->user, *host->user ? "@" : "", host->machine);
     if (host->port)
         buffer_printf(buffer, " port=%u", host->port);
+    if (host->rack)
+        buffer_printf(buffer, strchr(host->rack, ' ') ? " rack=\"%s\"" : " rack=%s", host->rack);
     wire_put_u8(buffer, '\n');
 }

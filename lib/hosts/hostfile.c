@@ -10,6 +10,8 @@
 #include "base/text_file.h"
 #include "hosts/columns.h"
 #include "hosts/expression.h"
+#include "hosts/line_racks.h"
+#include "hosts/rack.h"
 
 #define HOSTFILE_SIZE_MAX (256 * MIB)
 
@@ -40,14 +42,18 @@ struct line {
     bool at_further_word; /* The present word follows a host, and is not a setting. */
     enum line_look look;
     const char *deciding_word; /* The word that gave the line its look. */
+    bool names_racks;          /* Without a `rack=`, `racks` need not remember the hosts. */
+    struct line_racks racks;
 };
 
 /* A host expression, with the NAME=VALUE settings that follow it. */
 struct group {
     struct hostlist *list;
+    struct line *line;
     const char *expression;
     const char *user;
     uint16_t port;
+    const char *rack;
 };
 
 static bool add_name(void *context, const char *name, struct error *error)
@@ -63,10 +69,14 @@ static bool add_name(void *context, const char *name, struct error *error)
         error_set(error,
                   "'%s' may give a port or a slot count; write '%s port=%u' or '%s slots=%u'", name,
                   host.machine, host.port, host.machine, host.port);
-    bool ok = !ambiguous &&
-              host_init(&amended, group->user ? group->user : host.user, host.machine,
-                        group->port ? group->port : host.port, error) &&
-              hostlist_add(group->list, amended, error);
+
+    const struct host key = {.user = group->user ? group->user : host.user,
+                             .machine = host.machine,
+                             .port = group->port ? group->port : host.port};
+    bool ok = !ambiguous && host_init(&amended, key.user, key.machine, key.port, error) &&
+              hostlist_add(group->list, amended, error) &&
+              (!group->line->names_racks ||
+               line_racks_add_host(&group->line->racks, hostlist_find(group->list, &key), error));
     host_free(&host);
     return ok;
 }
@@ -76,10 +86,12 @@ static bool add_group(struct group *group, struct line *line, struct error *erro
 {
     size_t old_count = group->list->hosts.count;
 
+    if (group->expression && !expression_expand(group->expression, add_name, group, error))
+        return false;
+    if (group->rack && !line_racks_add_setting(&line->racks, group->rack, error))
+        return false;
     if (!group->expression)
         return true;
-    if (!expression_expand(group->expression, add_name, group, error))
-        return false;
 
     bool is_new = group->list->hosts.count > old_count;
     if (!line->first) {
@@ -116,9 +128,18 @@ static bool read_setting(struct group *group, char *setting, struct error *error
     for (size_t i = 0; i < COUNT_OF(ignored); i++)
         if (strcasecmp(name, ignored[i]) == 0)
             return true;
-    return FAIL(error,
-                "'%s=' is not known; a host may have port=, user= and slots=; " COLUMNS_ADVICE,
-                name);
+    return FAIL(
+        error,
+        "'%s=' is not known; a host may have port=, user=, rack= and slots=; " COLUMNS_ADVICE,
+        name);
+}
+
+static bool set_rack(struct group *group, const char *rack, struct error *error)
+{
+    if (group->rack && rack_id(group->rack) != rack_id(rack))
+        return FAIL(error, "a host cannot be in rack '%s' and in rack '%s'", group->rack, rack);
+    group->rack = rack;
+    return true;
 }
 
 static void remove_blanks_around_equals(char *line)
@@ -185,9 +206,21 @@ static void record_numbers(struct parser *parser, const char *word)
 
 static bool read_words(struct parser *parser, char *text, struct line *line, struct error *error)
 {
-    struct group group = {.list = parser->list};
+    struct group group = {.list = parser->list, .line = line};
 
-    for (char *word; (word = expression_next_word(&text));) {
+    for (;;) {
+        const char *rack;
+
+        line->at_further_word = false;
+        if (!line_racks_cut_setting(&text, &rack, error) ||
+            (rack && !set_rack(&group, rack, error)))
+            return false;
+        if (rack)
+            continue;
+
+        char *word = expression_next_word(&text);
+        if (!word)
+            break;
         line->at_further_word = group.expression && !strchr(word, '=');
         if (strchr(word, '=')) {
             if (!read_setting(&group, word, error))
@@ -198,7 +231,7 @@ static bool read_words(struct parser *parser, char *text, struct line *line, str
             !add_group(&group, line, error))
             return false;
         record_numbers(parser, word);
-        group = (struct group){.list = parser->list, .expression = word};
+        group = (struct group){.list = parser->list, .line = line, .expression = word};
     }
     line->at_further_word = line->first != NULL;
     return add_group(&group, line, error);
@@ -206,16 +239,20 @@ static bool read_words(struct parser *parser, char *text, struct line *line, str
 
 static bool read_line(struct parser *parser, char *text, struct error *error)
 {
-    struct line line = {0};
+    struct line line = {.racks.list = parser->list};
 
     parser->line_number++;
     text[strcspn(text, "#")] = '\0';
     remove_blanks_around_equals(text);
-    if (!read_words(parser, text, &line, error)) {
-        if (line.at_further_word)
-            error_advise(error, "%s", COLUMNS_ADVICE);
+    line.names_racks = strcasestr(text, "rack=") != NULL;
+
+    bool ok = read_words(parser, text, &line, error);
+    if (!ok && line.at_further_word && !line.names_racks)
+        error_advise(error, "%s", COLUMNS_ADVICE);
+    ok = ok && line_racks_check(&line.racks, error);
+    line_racks_free(&line.racks);
+    if (!ok)
         return FAIL_WITHIN(error, "line %zu", parser->line_number);
-    }
     if (!line.first)
         return true;
     parser->has_count |=

@@ -16,21 +16,26 @@ static uint32_t hash_host(const struct host *host)
                        lookup_hash(span_of(host->user), host->port));
 }
 
-bool hostlist_has(const struct hostlist *list, const struct host *host)
+struct host *hostlist_find(const struct hostlist *list, const struct host *host)
 {
     uint32_t position;
 
     if (list->hosts.count == 0)
-        return false;
+        return NULL;
     for (struct lookup_cursor cursor = lookup_start(&list->index, hash_host(host));
          lookup_next(&cursor, &position);) {
-        const struct host *other = &list->hosts.items[position];
+        struct host *other = &list->hosts.items[position];
 
         if (other->port == host->port && strcmp(other->user, host->user) == 0 &&
             strcasecmp(other->machine, host->machine) == 0)
-            return true;
+            return other;
     }
-    return false;
+    return NULL;
+}
+
+bool hostlist_has(const struct hostlist *list, const struct host *host)
+{
+    return hostlist_find(list, host) != NULL;
 }
 
 void hostlist_free(struct hostlist *list)

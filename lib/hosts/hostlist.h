@@ -14,6 +14,9 @@ struct hostlist {
 void hostlist_free(struct hostlist *list);
 bool hostlist_has(const struct hostlist *list, const struct host *host);
 
+/* Returns the list's entry for the host, or NULL. Adding to the list may move it. */
+struct host *hostlist_find(const struct hostlist *list, const struct host *host);
+
 /* Takes `host` over, even if it is a repeat or the call fails. Fails beyond HOSTS_MAX hosts. */
 bool hostlist_add(struct hostlist *list, struct host host, struct error *error);
 

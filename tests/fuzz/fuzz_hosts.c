@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/kernel.h"
 #include "hosts/hostfile.h"
+#include "hosts/rack.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Reads the bytes as a host file. */
@@ -35,7 +36,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 !strpbrk(host->label, " \t\n;&|$`'\"\\/<>(){}*?!~#="));
         host_put_line(&line, host);
         require(parse_file(buffer_span(&line), &again) && again.hosts.count == 1 &&
-                strcmp(again.hosts.items[0].label, host->label) == 0);
+                strcmp(again.hosts.items[0].label, host->label) == 0 &&
+                rack_id(again.hosts.items[0].rack) == rack_id(host->rack));
         hostlist_free(&again);
         buffer_free(&line);
     }

@@ -163,6 +163,18 @@ static void ambiguous_host_lines_are_refused(void **state)
         {"[web:vars]\n", "is a heading"},
         {"---\nall:\n", "line 1: '---' is a heading"},
         {"all:\n  hosts:\n", "line 1: 'all:' is a heading"},
+        {"n[1-4] rack=a\nn4 rack=b\n", "line 2: 'n4' cannot be in rack 'a' and in rack 'b'"},
+        {"n1 rack=a rack=b\n", "cannot be in rack 'a' and in rack 'b'"},
+        {"n1 rack=row A\n", "'A' follows rack 'row', and has no rack itself"},
+        {"n1 rack=a,b\n", "'b' follows rack 'a'"},
+        {"rack=a\nn1\n", "line 1: rack 'a' has no hosts"},
+        {"rack=a n1 rack=b\n", "rack 'b' has no hosts"},
+        {"n1 rack=\n", "name is empty"},
+        {"n1 rack= slots=4\n", "cannot hold '='"},
+        {"n[1-2] rack=r[1-2]\n", "cannot hold '['"},
+        {"n1 rack=\"a\n", "must enclose the whole name"},
+        {"n1 rack='a'b\n", "must enclose the whole name"},
+        {"n1 rack=\x1b[2J\n", "must be printable"},
         {"n[07:09]\n", "column 2: a range is written [1-4]"},
     };
 
@@ -170,6 +182,36 @@ static void ambiguous_host_lines_are_refused(void **state)
         struct hostlist list = {0};
 
         assert_fails_with(parse_file(cases[i][0], &list), cases[i][1]);
+        hostlist_free(&list);
+    }
+}
+
+static void racks_are_read_as_people_type_them_and_written_back(void **state)
+{
+    static const char *const cases[][2] = {
+        {"n[1-2] rack=a\nn3\n", "n1 rack=a\nn2 rack=a\nn3\n"},
+        {"n1 RACK = 12 port=22 slots=8 # top\r\n", "n1 port=22 rack=12\n"},
+        {"n1,n2 n3 rack=a n4,rack=b", "n1 rack=a\nn2 rack=a\nn3 rack=a\nn4 rack=b\n"},
+        {"rack=a n1 n2 rack=b n3 user=u", "n1 rack=a\nn2 rack=a\nu@n3 rack=b\n"},
+        {"n1 rack=\"Row 1\"\nn2 rack='b' port=2", "n1 rack=\"Row 1\"\nn2 port=2 rack=b\n"},
+        {"n1 rack=/dc1/r:7\nn2 rack=S\xc3\xbc"
+         "d",
+         "n1 rack=/dc1/r:7\nn2 rack=S\xc3\xbc"
+         "d\n"},
+        {"n1\nn2\nn1 rack=a\nN1 rack=A rack=a\nn1\n", "n1 rack=a\nn2\n"},
+        {"n:2001 rack=a\nn:2002 rack=b\n", "n port=2001 rack=a\nn port=2002 rack=b\n"},
+        {"rack rack1 rack=rack\n", "rack rack=rack\nrack1 rack=rack\n"},
+    };
+
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        struct hostlist list = {0};
+        struct buffer text = {0};
+
+        assert_ok(parse_file(cases[i / 2][i % 2], &list));
+        for (size_t host = 0; host < list.hosts.count; host++)
+            host_put_line(&text, &list.hosts.items[host]);
+        assert_string_equal(buffer_text(&text), cases[i / 2][1]);
+        buffer_free(&text);
         hostlist_free(&list);
     }
 }
@@ -254,6 +296,7 @@ int main(void)
         cmocka_unit_test(a_bare_exclusion_matches_any_user_and_port),
         cmocka_unit_test(host_files_are_read_as_people_keep_them),
         cmocka_unit_test(ambiguous_host_lines_are_refused),
+        cmocka_unit_test(racks_are_read_as_people_type_them_and_written_back),
         cmocka_unit_test(a_written_host_line_reads_back),
         cmocka_unit_test(names_fold_into_short_expressions),
         cmocka_unit_test(folding_then_expanding_gives_the_same_set),
