@@ -101,4 +101,4 @@ static bool time_hops(struct timetable *timetable, struct error *error)
     return true;
 }
 
-const struct schedule binomial_schedule = {"binomial", supplier, period, time_hops};
+const struct schedule binomial_schedule = {"binomial", supplier, NULL, period, time_hops};

@@ -22,4 +22,4 @@ static bool time_hops(struct timetable *timetable, struct error *error)
     return true;
 }
 
-const struct schedule chain_schedule = {"chain", supplier, period, time_hops};
+const struct schedule chain_schedule = {"chain", supplier, NULL, period, time_hops};

@@ -27,6 +27,12 @@ enum schedule_kind {
     SCHEDULE_KINDS,
 };
 
+/* Positions that are grouped by rack. The first rack is the source's, and may have no other. */
+struct rack_layout {
+    uint32_t count;
+    const uint32_t *starts; /* The first position of each rack, and then the number of members. */
+};
+
 /* One block going from one position to another. */
 struct hop {
     uint64_t round;
@@ -35,12 +41,13 @@ struct hop {
     uint32_t block;
 };
 
-/* Every hop of a whole broadcast. The caller sets `members`, `blocks` and `open_ended`. */
+/* Every hop of a whole broadcast. The caller sets the fields before `hops`. */
 struct timetable {
     uint32_t members;
     uint32_t blocks;
     bool open_ended;
-    struct hop *hops; /* There is one hop for each receiver and block. */
+    const struct rack_layout *racks; /* It may be NULL. */
+    struct hop *hops;                /* There is one hop for each receiver and block. */
     size_t hop_count;
 };
 
@@ -49,6 +56,14 @@ struct schedule {
 
     /* Returns the position that supplies `block` to `position`, which is not 0. */
     uint32_t (*supplier)(uint32_t members, uint32_t position, uint64_t block);
+
+    /*
+     * Takes the place of `supplier` so that each block enters each rack once, with the same period.
+     * Blocks that `supplier` takes from one position must still come from one. It is NULL if the
+     * schedule has no such form. A chain needs none.
+     */
+    uint32_t (*supplier_in_racks)(const struct rack_layout *racks, uint32_t position,
+                                  uint64_t block);
 
     /* Returns the number of blocks after which the suppliers repeat. */
     uint32_t (*period)(uint32_t members);

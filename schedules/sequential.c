@@ -22,4 +22,4 @@ static bool time_hops(struct timetable *timetable, struct error *error)
     return true;
 }
 
-const struct schedule sequential_schedule = {"sequential", supplier, period, time_hops};
+const struct schedule sequential_schedule = {"sequential", supplier, NULL, period, time_hops};

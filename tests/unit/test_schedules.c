@@ -21,19 +21,18 @@ static void check_rounds(enum schedule_kind kind, const struct timetable *table,
         assert_in_range(rounds, k - 1 + q, k - 1 + q + table->open_ended);
 }
 
-static void check_timetable(enum schedule_kind kind, uint32_t members, uint32_t blocks,
-                            bool open_ended)
+/* Fills in the table, and checks that each block reaches each rank once, from one that holds it. */
+static void check_hops(const struct schedule *schedule, struct timetable *table)
 {
-    const struct schedule *schedule = schedule_get(kind);
-    struct timetable table = {.members = members, .blocks = blocks, .open_ended = open_ended};
+    uint32_t members = table->members, blocks = table->blocks;
     /* Each holds a round plus one, so that 0 means never. */
     uint64_t *arrived = test_calloc((size_t)members * blocks, sizeof *arrived);
     uint64_t *last_sent = test_calloc(members, sizeof *last_sent);
     uint64_t *last_received = test_calloc(members, sizeof *last_received);
 
-    assert_ok(schedule_timetable(schedule, &table, &failure));
-    assert_int_equal(table.hop_count, (size_t)(members - 1) * blocks);
-    for (const struct hop *hop = table.hops; hop < table.hops + table.hop_count; hop++) {
+    assert_ok(schedule_timetable(schedule, table, &failure));
+    assert_int_equal(table->hop_count, (size_t)(members - 1) * blocks);
+    for (const struct hop *hop = table->hops; hop < table->hops + table->hop_count; hop++) {
         assert_in_range(hop->receiver, 1, members - 1);
         assert_in_range(hop->sender, 0, members - 1);
         if (hop->sender != 0)
@@ -43,14 +42,22 @@ static void check_timetable(enum schedule_kind kind, uint32_t members, uint32_t 
                     last_received[hop->receiver] <= hop->round);
         arrived[hop->receiver * blocks + hop->block] = hop->round + 1;
         last_sent[hop->sender] = last_received[hop->receiver] = hop->round + 1;
-        if (open_ended)
+        if (table->open_ended)
             assert_int_equal(hop->sender, schedule->supplier(members, hop->receiver, hop->block));
     }
-    check_rounds(kind, &table, table.hops[table.hop_count - 1].round + 1);
-    free(table.hops);
     test_free(arrived);
     test_free(last_sent);
     test_free(last_received);
+}
+
+static void check_timetable(enum schedule_kind kind, uint32_t members, uint32_t blocks,
+                            bool open_ended)
+{
+    struct timetable table = {.members = members, .blocks = blocks, .open_ended = open_ended};
+
+    check_hops(schedule_get(kind), &table);
+    check_rounds(kind, &table, table.hops[table.hop_count - 1].round + 1);
+    free(table.hops);
 }
 
 static void each_block_reaches_each_rank_once_from_a_holder_in_the_stated_rounds(void **state)
@@ -66,6 +73,43 @@ static void each_block_reaches_each_rank_once_from_a_holder_in_the_stated_rounds
             for (size_t i = 0; i < COUNT_OF(large); i++)
                 check_timetable(kind, large[i], 40, open_ended);
         }
+    }
+}
+
+static void a_tree_takes_each_block_into_each_rack_once_and_one_copy_out_at_most(void **state)
+{
+    enum {
+        RACKS_MAX = 20,
+        RACK_SIZE_MAX = 17,
+        BLOCKS = 6,
+    };
+    struct dice dice = {.seed = 3};
+
+    for (int i = 0; i < 2000; i++) {
+        uint32_t starts[RACKS_MAX + 1] = {0}, rack_of[RACKS_MAX * RACK_SIZE_MAX];
+        uint32_t entered[RACKS_MAX] = {0}, left[RACKS_MAX] = {0};
+        struct rack_layout racks = {2 + (uint32_t)roll(&dice, RACKS_MAX - 1), starts};
+        uint64_t largest = 1 + roll(&dice, RACK_SIZE_MAX);
+
+        for (uint32_t rack = 0; rack < racks.count; rack++) {
+            starts[rack + 1] = starts[rack] + 1 + (uint32_t)roll(&dice, largest);
+            for (uint32_t position = starts[rack]; position < starts[rack + 1]; position++)
+                rack_of[position] = rack;
+        }
+
+        struct timetable table = {starts[racks.count], BLOCKS, .racks = &racks};
+        check_hops(&tree_schedule, &table);
+        for (const struct hop *hop = table.hops; hop < table.hops + table.hop_count; hop++) {
+            bool crosses = rack_of[hop->sender] != rack_of[hop->receiver];
+
+            entered[rack_of[hop->receiver]] += crosses;
+            left[rack_of[hop->sender]] += crosses;
+        }
+        for (uint32_t rack = 0; rack < racks.count; rack++) {
+            assert_int_equal(entered[rack], rack == 0 ? 0 : BLOCKS);
+            assert_in_range(left[rack], 0, BLOCKS);
+        }
+        free(table.hops);
     }
 }
 
@@ -108,6 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_block_reaches_each_rank_once_from_a_holder_in_the_stated_rounds),
+        cmocka_unit_test(a_tree_takes_each_block_into_each_rack_once_and_one_copy_out_at_most),
         cmocka_unit_test(one_rank_or_no_block_needs_no_transfer),
         cmocka_unit_test(the_listed_suppliers_cover_every_block),
     };
