@@ -53,6 +53,10 @@ static struct shape shape_of(const struct workload *workload, enum schedule_kind
 {
     double depth = number_floor_log2(workload->hosts) + 1;
 
+    /* A path through a tree crosses several racks, and goes down a tree in each. */
+    if (schedule == SCHEDULE_TREE && workload->racks > 1)
+        depth = (number_floor_log2(workload->racks) + 1) *
+                (number_floor_log2(workload->hosts / workload->racks) + 1);
     if (schedule == SCHEDULE_TREE)
         return (struct shape){
             .links = 2, .hops = depth, .turns = depth, .skew = depth + 1, .penalty = 1.04};
@@ -123,9 +127,11 @@ uint32_t params_choose_block_size(const struct workload *workload, enum schedule
 enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size)
 {
     enum schedule_kind best = SCHEDULE_CHAIN;
+    /* The binomial schedule would take each block across an uplink many times. */
+    enum schedule_kind last = workload->racks > 1 ? SCHEDULE_TREE : SCHEDULE_BINOMIAL;
     double costs[SCHEDULE_KINDS];
 
-    for (enum schedule_kind kind = SCHEDULE_CHAIN; kind <= SCHEDULE_BINOMIAL; kind++) {
+    for (enum schedule_kind kind = SCHEDULE_CHAIN; kind <= last; kind++) {
         costs[kind] = cost(workload, kind,
                            block_size ? block_size : params_choose_block_size(workload, kind));
         best = costs[kind] < costs[best] ? kind : best;

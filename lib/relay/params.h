@@ -25,6 +25,7 @@ struct transfer_params {
 /* What is known of a broadcast when its params are chosen. */
 struct workload {
     uint32_t hosts; /* The number of hosts, without the source. */
+    uint32_t racks; /* The number of racks that they are in. 0 counts as 1. */
     uint64_t bytes; /* The size of the payload, or SIZE_UNKNOWN. */
     bool paced;
     uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */

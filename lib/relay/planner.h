@@ -2,8 +2,9 @@
  * The planner decides who supplies whom. It has no sockets, files, threads or clock, and its work
  * grows with the number of hosts, not of blocks. Its sources are in relay/planner/.
  *
- * Members of a plan keep the host list's order. A host that is silent, slow, late, held by its disk
- * or cut off from its supplier becomes a leaf. A leaf that has caught up becomes a member again.
+ * Members of a plan keep the host list's order, except that those of a rack are put together. A
+ * host that is silent, slow, late, held by its disk or cut off from its supplier becomes a leaf. A
+ * leaf that has caught up becomes a member again.
  *
  * Every host_id that goes into or comes out of the planner, also within a plan or a report, is a
  * place in the broadcast's list of hosts. The coordinator translates it to and from the job's id.
@@ -40,6 +41,13 @@ struct planner_config {
      * share a machine. It stays the caller's, and is read anew for every plan.
      */
     const host_id *neighbours;
+
+    /*
+     * For each host, the number of its rack, which is 0 for the source and below `host_count`.
+     * Plans visit the racks in that order, and keep blocks from entering one twice. It is NULL if
+     * no rack is known. It stays the caller's, and is read anew for every plan.
+     */
+    const uint32_t *racks;
 
     /* Takes a host's part of a new plan to it. It must not call the planner. */
     void (*send_plan)(void *context, host_id host, const struct plan *plan);

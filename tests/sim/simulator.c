@@ -303,7 +303,7 @@ static void populate(struct world *world)
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
                                  scenario->fallback, planner_report_interval(count), TIMEOUT,
-                                 send_limit, world->neighbours, send_plan, give_up, world},
+                                 send_limit, world->neighbours, NULL, send_plan, give_up, world},
         world->error);
     REQUIRE(world, world->nodes && world->result->outcomes && world->neighbours && world->planner,
             "out of memory");

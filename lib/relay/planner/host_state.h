@@ -50,15 +50,18 @@ struct measure {
 struct host_state {
     host_id id; /* Its place in the broadcast's list. */
     enum role role;
-    uint32_t demotions; /* How often it was demoted. Some reasons count twice, and stalls never. */
-    bool rejoined;      /* It is a member that has been a leaf. */
-    bool given_up;      /* The give_up callback is due for it. */
+    uint32_t demotions;  /* How often it was demoted. Some reasons count twice, and stalls never. */
+    bool rejoined;       /* It is a member that has been a leaf. */
+    uint32_t role_since; /* The number of the last plan before it got its role. */
+    bool given_up;       /* The give_up callback is due for it. */
     micros heard_at;
     struct report last; /* Its latest report. */
     struct measure measure;
 
-    /* Its part in the present plan, which suppliers.c sets. */
+    /* Its part in the present plan, which positions.c and suppliers.c set. */
+    uint32_t position; /* It is POSITION_LEAF unless host_is_scheduled. */
     uint32_t followers;
+    uint32_t leaves;       /* As the last member of its rack: the leaves that the rack serves. */
     bool supplied_locally; /* It has ROLE_MEMBER but no position, as its own machine supplies it. */
     bool in_queue;         /* It has ROLE_BEHIND and is not silent. These supply each other. */
     host_id ahead;         /* The leaf that supplies it in the queue, or 0. */

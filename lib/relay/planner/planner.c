@@ -33,7 +33,8 @@ struct planner *planner_create(const struct planner_config *config, struct error
     planner->hosts = memory_allocate(config->host_count, sizeof *planner->hosts, error);
     planner->members = memory_allocate(config->host_count, sizeof(struct host_state *), error);
     planner->queue = memory_allocate(config->host_count, sizeof(struct host_state *), error);
-    if (!planner->hosts || !planner->members || !planner->queue) {
+    planner->rack_starts = memory_allocate(config->host_count + 1, sizeof(uint32_t), error);
+    if (!planner->hosts || !planner->members || !planner->queue || !planner->rack_starts) {
         planner_destroy(planner);
         return NULL;
     }
@@ -51,6 +52,7 @@ void planner_destroy(struct planner *planner)
     free(planner->hosts);
     free(planner->members);
     free(planner->queue);
+    free(planner->rack_starts);
     free(planner);
 }
 
@@ -58,7 +60,7 @@ void planner_destroy(struct planner *planner)
  * A member that is behind holds the others up until it has caught up. A leaf costs them bandwidth
  * for the rest of the transfer: half of the source's uplink if hosts keep no copy to serve it from,
  * and otherwise a share of some members' uplinks. Only a chain has an uplink to spare, the last
- * member's, and only while no slow leaves use it.
+ * member's, and only for its own rack and while no slow leaves use it.
  */
 static bool is_cheaper_as_member(const struct planner *planner, const struct host_state *host,
                                  bool has_slow_leaves)
@@ -73,7 +75,7 @@ static bool is_cheaper_as_member(const struct planner *planner, const struct hos
         return false;
     if (config->paced)
         return lag <= left;
-    return (config->schedule != SCHEDULE_CHAIN || has_slow_leaves) &&
+    return (!suppliers_have_spare_uplink(planner, host) || has_slow_leaves) &&
            lag <= left / SUPPLIERS_PER_LEAF;
 }
 

@@ -10,6 +10,7 @@ void planner_set_role(struct planner *planner, struct host_state *host, enum rol
         planner->regroup_at = MAX(planner->regroup_at, planner->members_low);
     host->holding_for = 0;
     host->role = role;
+    host->role_since = planner->plan_number;
     planner->stale = true;
 }
 

@@ -6,6 +6,7 @@
  *   slow_disks.c     demotes the hosts whose disks hang or crawl
  *   capacity.c       finds the hosts whose links are narrow
  *   suppliers.c      chooses the suppliers of members and leaves, and sends the plans
+ *   positions.c      gives the members their positions, rack by rack
  *   measure.c        adds up the reports of a measuring period
  *   planner_state.c  changes a host's role
  */
@@ -24,6 +25,12 @@ struct backlog_sample {
     struct backlog backlog;
 };
 
+/* A run of positions. */
+struct position_range {
+    uint32_t first;
+    uint32_t count;
+};
+
 struct planner {
     struct planner_config config;
     struct host_state *hosts; /* By place in the list, so the source comes first. */
@@ -32,6 +39,8 @@ struct planner {
     uint32_t plan_number;
     struct host_state **members; /* The members of the present plan, by position. */
     uint32_t member_count;
+    uint32_t *rack_starts;     /* The storage of `layout`. */
+    struct rack_layout layout; /* The racks that have members. Without racks, all are in one. */
     struct host_state **queue; /* Room in which to sort the leaves that supply each other. */
     bool stale;                /* The present plan no longer fits the hosts' roles. */
     micros started_at;         /* When the first plan was made. */
@@ -63,6 +72,11 @@ static inline bool planner_is_silent(const struct planner *planner, const struct
 {
     return host->id != SOURCE_HOST &&
            now - host->heard_at > REPORTS_UNTIL_SILENT * planner->config.report_interval;
+}
+
+static inline uint32_t planner_rack_of(const struct planner *planner, const struct host_state *host)
+{
+    return planner->config.racks ? planner->config.racks[host->id] : 0;
 }
 
 /* Whether the source has blocks that the host lacks. */
@@ -109,8 +123,18 @@ void measure_report(struct planner *planner, struct host_state *host, const stru
 void measure_end_period(struct planner *planner);
 void measure_begin_period(struct planner *planner, micros now);
 
+/* Sets `members`, `layout` and each host's position, for the hosts that host_is_scheduled. */
+void positions_assign(struct planner *planner);
+
+/* Returns the positions of the members in the host's rack, without the source's. */
+struct position_range positions_in_rack_of(const struct planner *planner,
+                                           const struct host_state *host);
+
 /* Gives the members their positions, and sends every host its part of a new plan. */
 void suppliers_send_plans(struct planner *planner, micros now);
+
+/* Whether a leaf is served by the end of a chain, and so costs the members nothing. */
+bool suppliers_have_spare_uplink(const struct planner *planner, const struct host_state *leaf);
 
 /* Updates which hosts are narrow or send poorly. Returns how many members are known to be good. */
 uint32_t capacity_judge(struct planner *planner);

@@ -1,7 +1,8 @@
 /*
  * Who supplies whom: this file turns the hosts' roles into a plan for each. The schedule names a
  * member's suppliers, unless a host on its own machine can supply it. A leaf is supplied by the
- * leaf ahead of it in the queue, or else by members, or else by the source.
+ * leaf ahead of it in the queue, or else by members of its own rack, or else by other members, or
+ * else by the source.
  */
 #include "relay/planner/planner_state.h"
 
@@ -33,18 +34,33 @@ static bool stays_with_source(const struct planner *planner, const struct host_s
             planner->config.fallback == FALLBACK_SOURCE && leaf->role != ROLE_REROUTED);
 }
 
-static int compare_queued(const void *left, const void *right)
+static int compare_queued(const void *left, const void *right, void *planner)
 {
     const struct host_state *one = *(struct host_state *const *)left;
     const struct host_state *other = *(struct host_state *const *)right;
+    int order = number_compare(planner_rack_of(planner, one), planner_rack_of(planner, other));
 
-    return one->last.low != other->last.low ? number_compare(other->last.low, one->last.low)
-                                            : number_compare(one->id, other->id);
+    if (order == 0)
+        order = number_compare(other->last.low, one->last.low);
+    return order ? order : number_compare(one->id, other->id);
 }
 
 /*
- * Leaves that are only behind would each take a whole uplink from the members. So they queue up in
- * a chain of their own, the furthest first, and however many they are, they cost as much as one.
+ * The first leaf of a rack is best served by the rack's members. If there are none, the blocks have
+ * to come from outside anyway, and so may come from a leaf that is no further behind.
+ */
+static bool may_follow(const struct planner *planner, const struct host_state *leaf,
+                       const struct host_state *ahead)
+{
+    return !host_avoids(leaf, ahead->id) &&
+           (planner_rack_of(planner, leaf) == planner_rack_of(planner, ahead) ||
+            (positions_in_rack_of(planner, leaf).count == 0 && ahead->last.low >= leaf->last.low));
+}
+
+/*
+ * Leaves that are only behind would each take a whole uplink from the members. So those of a rack
+ * queue up in a chain of their own, the furthest first, and however many they are, they cost as
+ * much as one.
  */
 static void queue_leaves(struct planner *planner, micros now)
 {
@@ -57,47 +73,100 @@ static void queue_leaves(struct planner *planner, micros now)
         if (host->in_queue && !stays_with_source(planner, host))
             queue[count++] = host;
     }
-    qsort(queue, count, sizeof(struct host_state *), compare_queued);
+    qsort_r(queue, count, sizeof(struct host_state *), compare_queued, planner);
     for (size_t i = 1; i < count; i++)
-        if (!host_avoids(queue[i], queue[i - 1]->id))
+        if (may_follow(planner, queue[i], queue[i - 1]))
             queue[i]->ahead = queue[i - 1]->id;
 }
 
-/*
- * In a chain the last member has a whole uplink to spare, so it serves the first few leaves, and
- * further leaves take a member each. In the other schedules nobody has an uplink to spare, so a
- * leaf's blocks are spread over several members. Both count back from the last position.
- */
-static void choose_leaf_suppliers(const struct planner *planner, const struct host_state *leaf,
-                                  uint32_t leaf_index, struct plan *plan)
+static bool ends_chain(const struct planner *planner, struct position_range range)
 {
-    bool chain = planner->config.schedule == SCHEDULE_CHAIN;
-    uint32_t others = planner->member_count - 1, wanted = chain ? 1 : SUPPLIERS_PER_LEAF;
-    uint32_t skipped = chain ? leaf_index - MIN(leaf_index, LEAVES_OF_LAST_MEMBER - 1)
-                             : leaf_index * SUPPLIERS_PER_LEAF;
+    return planner->config.schedule == SCHEDULE_CHAIN &&
+           range.first + range.count == planner->member_count;
+}
+
+static struct position_range all_members(const struct planner *planner)
+{
+    return (struct position_range){1, planner->member_count - 1};
+}
+
+bool suppliers_have_spare_uplink(const struct planner *planner, const struct host_state *leaf)
+{
+    struct position_range rack = positions_in_rack_of(planner, leaf);
+
+    return ends_chain(planner, rack.count > 0 ? rack : all_members(planner));
+}
+
+/*
+ * The last member of a chain has a whole uplink to spare, so it serves the first few leaves, and
+ * further leaves take a member each. Nobody else has an uplink to spare, so elsewhere a leaf's
+ * blocks are spread over several members. Both count back from the last position of the range,
+ * whose member keeps the count of the leaves so far.
+ */
+static void choose_among(struct planner *planner, struct position_range range,
+                         const struct host_state *leaf, struct plan *plan)
+{
+    if (range.count == 0)
+        return;
+
+    bool has_spare = ends_chain(planner, range);
+    uint32_t last = range.first + range.count - 1, earlier = planner->members[last]->leaves++;
+    uint32_t wanted = has_spare ? 1 : SUPPLIERS_PER_LEAF;
+    uint32_t skipped = has_spare ? earlier - MIN(earlier, LEAVES_OF_LAST_MEMBER - 1)
+                                 : earlier * SUPPLIERS_PER_LEAF;
     bool stays = stays_with_source(planner, leaf);
 
-    for (uint32_t i = 0; !stays && i < others && plan->supplier_count < wanted; i++) {
-        uint32_t position = others - (skipped + i) % others;
+    for (uint32_t i = 0; !stays && i < range.count && plan->supplier_count < wanted; i++) {
+        uint32_t position = last - (skipped + i) % range.count;
         host_id member = planner->members[position]->id;
 
         if (!host_avoids(leaf, member))
             plan->suppliers[plan->supplier_count++] = (struct plan_supplier){position, member};
     }
+}
+
+static void choose_leaf_suppliers(struct planner *planner, const struct host_state *leaf,
+                                  struct plan *plan)
+{
+    struct position_range rack = positions_in_rack_of(planner, leaf), all = all_members(planner);
+
+    choose_among(planner, rack, leaf, plan);
+    if (plan->supplier_count == 0 && rack.count < all.count)
+        choose_among(planner, all, leaf, plan);
     if (plan->supplier_count == 0)
         plan->suppliers[plan->supplier_count++].host = last_resort(planner, leaf);
+}
+
+/*
+ * A host knows only the plain form of the schedule. So where racks call for another supplier, the
+ * plan names that host for the position that the plain form asks.
+ */
+static void heed_racks(const struct planner *planner, const struct schedule *schedule,
+                       struct plan *plan)
+{
+    for (uint32_t block = 0; block < schedule->period(plan->members); block++) {
+        uint32_t asked = schedule->supplier(plan->members, plan->position, block);
+        uint32_t meant = schedule->supplier_in_racks(&planner->layout, plan->position, block);
+
+        for (uint32_t i = 0; i < plan->supplier_count; i++)
+            if (plan->suppliers[i].position == asked)
+                plan->suppliers[i].host = planner->members[meant]->id;
+    }
 }
 
 static void choose_member_suppliers(const struct planner *planner, const struct host_state *member,
                                     struct plan *plan)
 {
+    const struct schedule *schedule = schedule_get(plan->schedule);
     uint32_t positions[SCHEDULE_SUPPLIERS_MAX];
 
-    plan->supplier_count = (uint32_t)schedule_suppliers(schedule_get(plan->schedule), plan->members,
-                                                        plan->position, positions);
+    plan->supplier_count =
+        (uint32_t)schedule_suppliers(schedule, plan->members, plan->position, positions);
     for (uint32_t i = 0; i < plan->supplier_count; i++)
         plan->suppliers[i] = (struct plan_supplier){
             positions[i], member->unreachable ? SOURCE_HOST : planner->members[positions[i]]->id};
+    if (planner->layout.count > 1 && schedule->supplier_in_racks && !member->unreachable)
+        heed_racks(planner, schedule, plan);
 }
 
 /* Returns the nearest earlier host on the same machine that can supply `host`, or else `host`. */
@@ -126,25 +195,25 @@ static bool floor_includes_leaves(const struct planner *planner)
 /* With `send` false it only counts each host's followers, which that host's plan must state. */
 static void make_plans(struct planner *planner, bool send)
 {
-    uint32_t position = 0, leaf_index = 0;
-
+    FOR_EACH_RECEIVER (host, planner)
+        host->leaves = 0;
     for (host_id id = 0; id < planner->config.host_count; id++) {
         const struct host_state *host = &planner->hosts[id];
         struct plan plan = {.number = planner->plan_number,
                             .schedule = planner->config.schedule,
                             .members = planner->member_count,
+                            .position = host->position,
                             .window = planner->config.window,
                             .followers = host->followers};
 
         if (host->role == ROLE_ABSENT)
             continue;
-        plan.position = host_is_scheduled(host) ? position++ : POSITION_LEAF;
         if (host->supplied_locally)
             plan.suppliers[plan.supplier_count++].host = find_neighbour(planner, host);
         else if (host->ahead)
             plan.suppliers[plan.supplier_count++].host = host->ahead;
         else if (host_is_leaf(host))
-            choose_leaf_suppliers(planner, host, leaf_index++, &plan);
+            choose_leaf_suppliers(planner, host, &plan);
         else if (id != SOURCE_HOST)
             choose_member_suppliers(planner, host, &plan);
         plan.paces = planner->config.paced && id != SOURCE_HOST &&
@@ -159,15 +228,13 @@ static void make_plans(struct planner *planner, bool send)
 void suppliers_send_plans(struct planner *planner, micros now)
 {
     planner->plan_number++;
-    planner->member_count = 0;
     for (host_id id = 0; id < planner->config.host_count; id++) {
         struct host_state *host = &planner->hosts[id];
 
         host->followers = 0;
         host->supplied_locally = host->role == ROLE_MEMBER && find_neighbour(planner, host) != id;
-        if (host_is_scheduled(host))
-            planner->members[planner->member_count++] = host;
     }
+    positions_assign(planner);
     queue_leaves(planner, now);
     if (planner->config.paced)
         make_plans(planner, false);
