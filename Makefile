@@ -103,7 +103,7 @@ $(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS) $(BUILD)/carried/relaycp.o
 
 # The libraries contain BUNDLED, and need API_LIBS. All in them but relaycp_* is hidden.
 API_FOLDERS := lib/api lib/base lib/broadcast lib/links lib/relay schedules transport
-API_OBJECTS := $(filter $(API_FOLDERS:%=$(BUILD)/%/%),$(LIB_OBJECTS))
+API_OBJECTS := $(filter $(API_FOLDERS:%=$(BUILD)/%/%) $(BUILD)/lib/hosts/rack.o,$(LIB_OBJECTS))
 SONAME := librelaycp.so.0
 
 $(BUILD)/librelaycp.a: $(API_OBJECTS)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/format.h"
+#include "broadcast/locality.h"
 #include "broadcast/message.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
@@ -23,7 +24,7 @@ enum join_state {
 };
 
 struct host_view {
-    struct broadcast_host host;
+    struct broadcast_host host; /* Its machine and its rack are kept in the locality. */
     enum join_state state;
     micros heard_at;       /* It is 0 while the host is not watched. */
     struct buffer contact; /* Its id and addresses, as messages carry them. It may be empty. */
@@ -38,9 +39,9 @@ struct coordinator {
     struct planner *planner;
     struct host_view *views; /* By place in the list. */
     host_id *places;         /* By id. */
-    host_id *neighbours;     /* By place: see planner_config. */
-    size_t counts[STATES];   /* The number of hosts in each state. */
-    size_t joins;            /* How many hosts have joined so far, not counting the source. */
+    struct locality locality;
+    size_t counts[STATES]; /* The number of hosts in each state. */
+    size_t joins;          /* How many hosts have joined so far, not counting the source. */
 
     micros now;        /* It stands still during a pause of this process, so no host is blamed. */
     micros joined_at;  /* When the last host joined, by `now`. */
@@ -63,9 +64,10 @@ static host_id place_of(const struct coordinator *self, const struct host_view *
     return (host_id)(view - self->views);
 }
 
-static bool share_machine(const struct host_view *one, const struct host_view *other)
+static bool share_machine(const struct coordinator *self, const struct host_view *one,
+                          const struct host_view *other)
 {
-    return one->host.machine != 0 && one->host.machine == other->host.machine;
+    return locality_shares_machine(&self->locality, place_of(self, one), place_of(self, other));
 }
 
 PRINTF_LIKE(2) static void log_line(const struct coordinator *self, const char *format, ...)
@@ -90,6 +92,16 @@ static void send_message(const struct coordinator *self, const struct host_view 
     buffer_free(&bytes);
 }
 
+static void log_plan(const struct coordinator *self, const struct plan *plan)
+{
+    char racks[32] = "";
+
+    if (self->locality.rack_count > 1)
+        snprintf(racks, sizeof racks, " of %u racks", self->locality.rack_count);
+    log_line(self, "plan %u: %s over %u hosts%s, asking %u blocks ahead", plan->number,
+             schedule_get(plan->schedule)->name, plan->members - 1, racks, plan->window);
+}
+
 static void send_plan(void *context, host_id place, const struct plan *plan)
 {
     struct coordinator *self = context;
@@ -99,12 +111,11 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
     struct buffer contacts = {0};
 
     if (place == SOURCE_HOST) {
-        log_line(self, "plan %u: %s over %u hosts, asking %u blocks ahead", plan->number,
-                 schedule_get(plan->schedule)->name, plan->members - 1, plan->window);
+        log_plan(self, plan);
         self->planned_at = clock_now();
     } else if (plan->position == POSITION_LEAF) {
         log_line(self, "plan %u: %s is a leaf, served by %s%s", plan->number, view->host.name,
-                 first->host.name, share_machine(view, first) ? " on the same machine" : "");
+                 first->host.name, share_machine(self, view, first) ? " on the same machine" : "");
     }
     buffer_append(&contacts, source->contact.data, source->contact.length);
     for (uint32_t i = 0; i < plan->supplier_count; i++) {
@@ -134,37 +145,6 @@ static void give_up(void *context, host_id place)
                          view->trouble.length > 0 ? buffer_text(&view->trouble) : NULL);
 }
 
-static int compare_machines(const void *left, const void *right, void *views)
-{
-    host_id one = *(const host_id *)left, other = *(const host_id *)right;
-    const struct host_view *view = views;
-    int order = number_compare(view[one].host.machine, view[other].host.machine);
-
-    return order ? order : number_compare(one, other);
-}
-
-/* Sets `neighbours`, and counts the machines. */
-static bool find_neighbours(struct coordinator *self, uint32_t *machines, struct error *error)
-{
-    size_t count = self->config.count;
-    host_id *sorted = memory_allocate(count, sizeof *sorted, error);
-
-    if (!sorted)
-        return false;
-    for (host_id place = 0; place < count; place++)
-        sorted[place] = place;
-    qsort_r(sorted, count, sizeof *sorted, compare_machines, self->views);
-    *machines = 0;
-    for (size_t i = 0; i < count; i++) {
-        bool shares = i > 0 && share_machine(&self->views[sorted[i]], &self->views[sorted[i - 1]]);
-
-        self->neighbours[sorted[i]] = shares ? sorted[i - 1] : sorted[i];
-        *machines += !shares;
-    }
-    free(sorted);
-    return true;
-}
-
 /*
  * Whether hosts may be admitted while others have yet to join. The latecomers must be able to get
  * the blocks that they miss: from the source or, for a stream, from the disks of two hosts.
@@ -184,7 +164,7 @@ static void admit_joined_hosts(struct coordinator *self)
 {
     struct error error;
 
-    if (!find_neighbours(self, &(uint32_t){0}, &error))
+    if (!locality_update(&self->locality, &error))
         loop_abort(self->config.loop, &error);
     for (host_id place = 1; place < self->config.count; place++) {
         if (self->views[place].state == STATE_JOINED) {
@@ -214,11 +194,12 @@ static void review(void *context)
 static bool start_planner(struct coordinator *self, struct error *error)
 {
     struct coordinator_config *config = &self->config;
-    uint32_t machines;
+    struct locality *locality = &self->locality;
 
-    if (!find_neighbours(self, &machines, error))
+    if (!locality_update(locality, error))
         return false;
-    config->workload.hosts = MAX(machines - 1, 1);
+    config->workload.hosts = MAX(locality->machine_count - 1, 1);
+    config->workload.racks = MIN(locality->rack_count, config->workload.hosts);
     self->schedule =
         params_choose(&config->workload, config->schedule, config->small_pool, &config->params);
     self->planner = planner_create(
@@ -231,7 +212,8 @@ static bool start_planner(struct coordinator *self, struct error *error)
             .report_interval = config->report_interval,
             .timeout = config->trouble_limit,
             .send_limit = config->workload.send_limit,
-            .neighbours = self->neighbours,
+            .neighbours = locality->neighbours,
+            .racks = locality->rack_count > 0 ? locality->racks : NULL,
             .send_plan = send_plan,
             .give_up = give_up,
             .context = self},
@@ -245,13 +227,15 @@ static bool list_hosts(struct coordinator *self, struct error *error)
 
     if (!(self->views = memory_allocate(config->count, sizeof *self->views, error)) ||
         !(self->places = memory_allocate(config->host_count, sizeof *self->places, error)) ||
-        !(self->neighbours = memory_allocate(config->count, sizeof *self->neighbours, error)))
+        !locality_init(&self->locality, config->count, error))
         return false;
     for (host_id id = 0; id < config->host_count; id++)
         self->places[id] = NOT_LISTED;
     for (host_id place = 0; place < config->count; place++) {
         self->views[place].host = config->hosts[place];
         self->places[config->hosts[place].id] = place;
+        self->locality.locations[place] =
+            (struct location){config->hosts[place].machine, config->hosts[place].rack};
     }
     self->counts[STATE_EXPECTED] = config->count;
     set_state(self, &self->views[SOURCE_HOST], STATE_ADMITTED);
@@ -285,7 +269,7 @@ void coordinator_destroy(struct coordinator *self)
     }
     free(self->views);
     free(self->places);
-    free(self->neighbours);
+    locality_free(&self->locality);
     free(self);
 }
 
@@ -323,7 +307,7 @@ bool coordinator_describe(struct coordinator *self, host_id host, uint64_t machi
 {
     struct host_view *view = view_of(self, host);
 
-    view->host.machine = machine;
+    self->locality.locations[place_of(self, view)].machine = machine;
     wire_put_u32(&view->contact, host);
     pair_addresses_put(&view->contact, addresses);
     return !view->contact.failed || FAIL_MEMORY(error);
@@ -435,7 +419,7 @@ static void take_route(struct coordinator *self, struct host_view *consumer,
 
     log_line(self, "%s: reaches %s by %s %s", consumer->host.name, supplier->host.name,
              route->transport, route->details);
-    if (!share_machine(consumer, supplier))
+    if (!share_machine(self, consumer, supplier))
         take_round_trip(self, place_of(self, supplier) == SOURCE_HOST, route->round_trip);
     if (*progress->transport && route->kind <= consumer->worst_transport)
         return;

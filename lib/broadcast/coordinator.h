@@ -18,18 +18,19 @@ struct coordinator;
 struct broadcast_host {
     host_id id;
     const char *name; /* For the log. It must outlive the coordinator. */
-    uint64_t machine; /* Hosts with the same one get one copy over the network. 0 is unknown. */
+    uint64_t machine; /* See struct location, for this and the next. */
+    uint64_t rack;
 };
 
 struct coordinator_config {
     struct loop *loop;
 
-    /* The source, and then the others in the schedule's order. The list is copied. */
+    /* The source, and then the others in the order that plans keep within a rack. It is copied. */
     const struct broadcast_host *hosts;
     size_t count;
     host_id host_count; /* All ids are below this. */
 
-    struct workload workload;      /* The coordinator fills in its `hosts`. */
+    struct workload workload;      /* The coordinator fills in its `hosts` and `racks`. */
     enum schedule_kind schedule;   /* SCHEDULE_KINDS to have it chosen. */
     struct transfer_params params; /* The flags, and the block size unless it is to be chosen. */
     bool small_pool;               /* Blocks that have left the pool are cheap to load again. */

@@ -78,8 +78,10 @@ static bool start_coordinator(struct job *job, struct error *error)
     if (!hosts)
         return false;
     hosts[LAUNCHER_HOST].name = "the launcher";
+    hosts[LAUNCHER_HOST].rack = rack_id(request->launcher_rack);
     FOR_EACH_REMOTE (job, remote)
-        hosts[remote->id] = (struct broadcast_host){.id = remote->id, remote_label(remote)};
+        hosts[remote->id] = (struct broadcast_host){remote->id, remote_label(remote),
+                                                    .rack = rack_id(remote_rack(remote))};
     job->setup.host_count = count;
     job->setup.timeout = request->launch.timeout;
     job->setup.report_interval = MIN(planner_report_interval(count), job->setup.timeout / 4);

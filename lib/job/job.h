@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/stats.h"
+#include "hosts/rack.h"
 #include "job/merged_findings.h"
 #include "launch/login_queue.h"
 #include "links/network.h"
@@ -36,6 +37,7 @@ struct job_request {
     enum job_kind kind;
     const struct host *hosts;
     size_t host_count;
+    char launcher_rack[RACK_NAME_LENGTH_MAX + 1]; /* It is "" if it is not known. */
     struct launch_options launch;
     struct network_options network;
 

@@ -198,6 +198,12 @@ static inline const char *remote_label(const struct remote *remote)
     return remote->job->request->hosts[remote->id - 1].label;
 }
 
+/* Returns NULL if the rack is not known. */
+static inline const char *remote_rack(const struct remote *remote)
+{
+    return remote->job->request->hosts[remote->id - 1].rack;
+}
+
 static inline bool remote_is_pending(const struct remote *remote, enum remote_phase phase)
 {
     return remote->phase == phase && remote->result->status == HOST_PENDING;

@@ -60,6 +60,9 @@ bool ranks_start(struct job *job, struct error *error)
 
         size_t shared_length = variables.length;
         put_variable(&variables, "RELAYCP_HOST", remote_label(remote));
+        /* A host may name its own rack, but under srun it would inherit the launcher's. */
+        if (remote_rack(remote) || getenv(RACK_VARIABLE))
+            put_variable(&variables, RACK_VARIABLE, remote_rack(remote));
         if (!variables.failed)
             remote_commit(remote,
                           (struct commit_order){.first_rank = rank, buffer_span(&variables)});

@@ -65,7 +65,7 @@ WRAP(struct rendezvous *, rendezvous_run, struct loop *loop, const struct settin
 
 WRAP(struct span, rendezvous_record, const struct rendezvous *rendezvous, int rank)
 {
-    static const uint8_t record[sizeof(uint64_t) + sizeof(uint32_t)];
+    static const uint8_t record[2 * sizeof(uint64_t) + sizeof(uint32_t)];
 
     require(rank >= 0 && rank < RANKS);
     return (struct span){record, sizeof record};

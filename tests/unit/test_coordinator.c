@@ -17,8 +17,10 @@ enum {
 #define SILENCE_LIMIT (10 * INTERVAL)
 
 /* Some of the ids, in an order of their own. */
-static const struct broadcast_host apart[] = {
-    {SOURCE, "seven", 0}, {2, "two", 0}, {0, "zero", 0}, {9, "nine", 0}};
+static const struct broadcast_host apart[] = {{SOURCE, "seven", .machine = 0},
+                                              {2, "two", .machine = 0},
+                                              {0, "zero", .machine = 0},
+                                              {9, "nine", .machine = 0}};
 
 static micros now;
 static micros known_round_trip;
@@ -163,11 +165,30 @@ static void plans_name_hosts_by_their_own_ids_whichever_is_the_source(void **sta
 
 static void a_host_is_supplied_by_an_earlier_one_on_its_machine(void **state)
 {
-    begin((const struct broadcast_host[]){
-        {SOURCE, "seven", 0}, {2, "two", 55}, {0, "zero", 0}, {9, "nine", 55}});
+    begin((const struct broadcast_host[]){{SOURCE, "seven", .machine = 0},
+                                          {2, "two", .machine = 55},
+                                          {0, "zero", .machine = 0},
+                                          {9, "nine", .machine = 55}});
     assert_int_equal(plans[SOURCE].members, 3);
     assert_int_equal(supplier_of(0), 2);
     assert_int_equal(supplier_of(9), 2);
+}
+
+static void the_rack_of_a_host_on_the_sources_machine_comes_first(void **state)
+{
+    struct error error;
+
+    create((const struct broadcast_host[]){{SOURCE, "seven", .machine = 55},
+                                           {2, "two", .rack = 1},
+                                           {0, "zero", .rack = 2},
+                                           {9, "nine", .rack = 2}},
+           true);
+    assert_true(coordinator_describe(coordinator, 9, 55, &(struct pair_addresses){0}, &error));
+    for (size_t i = 1; i < COUNT_OF(apart); i++)
+        coordinator_join(coordinator, apart[i].id);
+    settle();
+    assert_int_equal(supplier_of(0), SOURCE);
+    assert_int_equal(supplier_of(2), 0);
 }
 
 static void the_first_plan_is_made_after_a_lull_in_the_joins(void **state)
@@ -270,6 +291,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(plans_name_hosts_by_their_own_ids_whichever_is_the_source, end),
         cmocka_unit_test_teardown(a_host_is_supplied_by_an_earlier_one_on_its_machine, end),
+        cmocka_unit_test_teardown(the_rack_of_a_host_on_the_sources_machine_comes_first, end),
         cmocka_unit_test_teardown(the_first_plan_is_made_after_a_lull_in_the_joins, end),
         cmocka_unit_test_teardown(
             a_broadcast_that_waits_for_all_starts_when_the_last_host_is_removed, end),

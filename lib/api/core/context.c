@@ -1,5 +1,6 @@
 #include "api/core/context.h"
 
+#include "api/join/address_record.h"
 #include "api/support/log.h"
 #include "base/format.h"
 
@@ -25,6 +26,11 @@ void context_time_out(relaycp_context *context, int rank, const char *action, mi
                       time.text);
     log_line(RELAYCP_LOG_WARN, context->rank, "%s", cause.error.text);
     context_fail(context, &cause);
+}
+
+uint64_t context_rack_of(const relaycp_context *context, int rank)
+{
+    return address_record_get_rack(context->rendezvous, rank);
 }
 
 bool context_check_rank(const relaycp_context *context, int rank, struct api_error *failure)

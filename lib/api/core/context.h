@@ -49,5 +49,8 @@ void context_fail(relaycp_context *context, const struct api_error *cause);
 /* Fails the context with "rank RANK has not ACTION in TIMEOUT". `rank` may be RELAYCP_ANY_RANK. */
 void context_time_out(relaycp_context *context, int rank, const char *action, micros timeout);
 
+/* Returns the id of the rank's rack. */
+uint64_t context_rack_of(const relaycp_context *context, int rank);
+
 /* Fails with RELAYCP_INVALID unless the job has such a rank. */
 bool context_check_rank(const relaycp_context *context, int rank, struct api_error *failure);

@@ -147,7 +147,8 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
         member->state = MEMBER_INVITED;
         snprintf(member->name, sizeof member->name, "rank %d", rank);
         hosts[i] = (struct broadcast_host){(host_id)rank, member->name,
-                                           .machine = (uint64_t)context->machines[rank] + 1};
+                                           .machine = (uint64_t)context->machines[rank] + 1,
+                                           .rack = context_rack_of(context, rank)};
     }
     self->coordinator = coordinator_create(
         &(struct coordinator_config){

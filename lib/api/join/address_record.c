@@ -20,6 +20,7 @@ bool address_record_put(struct buffer *record, const struct settings *settings,
         return FAIL_ERRNO(
             error, "set RELAYCP_HOST to this host's name, since /proc does not tell which it is");
     wire_put_u64(record, machine);
+    wire_put_u64(record, settings->rack);
     pair_addresses_put(record, &network->addresses);
     return !record->failed || FAIL_MEMORY(error);
 }
@@ -29,9 +30,17 @@ bool address_record_get(const struct rendezvous *rendezvous, int rank,
 {
     struct reader record = reader_over(rendezvous_record(rendezvous, rank));
 
-    (void)wire_get_u64(&record);
+    (void)wire_get_span(&record, 2 * sizeof(uint64_t));
     pair_addresses_get(&record, addresses);
     return reader_finished(&record) || FAIL(error, "the addresses of rank %d are malformed", rank);
+}
+
+uint64_t address_record_get_rack(const struct rendezvous *rendezvous, int rank)
+{
+    struct reader record = reader_over(rendezvous_record(rendezvous, rank));
+
+    (void)wire_get_u64(&record);
+    return wire_get_u64(&record);
 }
 
 static int compare_locations(const void *left, const void *right)

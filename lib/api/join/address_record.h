@@ -1,6 +1,6 @@
 /*
- * The record that each rank hands in at the rendezvous, and that all ranks get: a number that
- * identifies the rank's machine, and the addresses at which the rank listens.
+ * The record that each rank hands in at the rendezvous, and that all ranks get: numbers that
+ * identify the rank's machine and its rack, and the addresses at which the rank listens.
  */
 #pragma once
 
@@ -12,6 +12,9 @@ bool address_record_put(struct buffer *record, const struct settings *settings,
 
 bool address_record_get(const struct rendezvous *rendezvous, int rank,
                         struct pair_addresses *addresses, struct error *error);
+
+/* Returns the id of the rank's rack. */
+uint64_t address_record_get_rack(const struct rendezvous *rendezvous, int rank);
 
 /* Returns, for free(), an array that gives for each rank the lowest rank on the same machine. */
 int *address_record_map_machines(const struct rendezvous *rendezvous, int size,

@@ -14,7 +14,7 @@
 enum {
     ROOT = 0,       /* The rank that all others connect to. */
     EVERYBODY = -1, /* All connected ranks. For any rank but the root, that is only the root. */
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     PAGE_SIZE_MAX = LINK_MESSAGE_MAX - 64,
 };
 

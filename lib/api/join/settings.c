@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/parse.h"
 #include "base/text.h"
+#include "hosts/rack.h"
 #include "transport/interfaces.h"
 
 #define DEFAULT_TIMEOUT (60 * SECOND)
@@ -144,6 +145,7 @@ bool settings_resolve(const relaycp_options *options, struct settings *settings,
     if (options->timeout_ms == 0 && timeout && !parse_timeout(timeout, &settings->timeout, error))
         return FAIL_WITHIN(error, "RELAYCP_TIMEOUT");
     if (!read_number("RELAYCP_BUSY_POLL", 1, &busy_poll, error) ||
+        !rack_read_environment(&settings->rack, error) ||
         (options->size == 0 && !read_rank(settings, error)))
         return false;
     settings->busy_poll = options->busy_poll || busy_poll;

@@ -11,6 +11,7 @@ struct settings {
     int size;
     int local_rank;           /* The local rank from the environment, or -1 if that has none. */
     const char *machine;      /* This host's name from RELAYCP_HOST, or NULL. */
+    uint64_t rack;            /* See rack_read_environment. */
     const char *secret;       /* It may be NULL with a store, or in a job of one rank. */
     char meeting_point[1024]; /* One or more "HOST:PORT", with commas. It is empty with a store. */
     relaycp_store store;      /* All zeros if there is no store. */
