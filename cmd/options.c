@@ -19,7 +19,7 @@ enum {
 
     FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
     FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
-    FOR_LISTS = FOR_JOBS | FOR_HOSTS,
+    FOR_LISTS = FOR_JOBS | FOR_HOSTS | FOR_PLAN,
     FOR_TREES = FOR_PUSH | FOR_VERIFY,
 };
 
@@ -257,7 +257,7 @@ static const struct option_spec specs[] = {
     {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), "the number of ranks, the source included"},
     {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), "the number of blocks"},
     {"open-ended", 0, NULL, FOR_PLAN, INTO(open_ended), "as transfers run it, not knowing the last block"},
-    {"help", 'h', NULL, FOR_LISTS | FOR_PLAN, INTO(help), "print this"},
+    {"help", 'h', NULL, FOR_LISTS, INTO(help), "print this"},
 };
 /* clang-format on */
 

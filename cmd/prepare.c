@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cmd/habits.h"
+#include "cmd/racks.h"
 #include "cmd/terminal.h"
 #include "hosts/hostfile.h"
 #include "launch/container.h"
@@ -68,7 +69,8 @@ bool prepare_hosts(struct options *options, struct error *error)
         return false;
     if (options->hosts.hosts.count == 0)
         return FAIL(error, "the host list is empty");
-    return options->exclusions.count == 0 || exclude_hosts(options, error);
+    return racks_find_launcher(options, error) &&
+           (options->exclusions.count == 0 || exclude_hosts(options, error));
 }
 
 bool prepare_paths(struct options *options, struct error *error)
@@ -141,6 +143,22 @@ static bool check_ranks(const struct job_request *job, struct error *error)
                 ports);
 }
 
+static bool show_racks(const struct options *options, struct error *error)
+{
+    struct racks racks = {0};
+    struct buffer lines = {0};
+    bool ok = racks_arrange(&racks, options, error);
+
+    if (ok)
+        racks_describe(&lines, &racks, options);
+    ok = ok && (!lines.failed || FAIL_MEMORY(error));
+    for (struct reader reader = reader_over(buffer_span(&lines)); ok && reader.left > 0;)
+        terminal_say("%s", wire_get_string(&reader));
+    buffer_free(&lines);
+    racks_free(&racks);
+    return ok;
+}
+
 bool prepare_job(struct options *options, struct error *error)
 {
     struct job_request *job = &options->job;
@@ -148,7 +166,8 @@ bool prepare_job(struct options *options, struct error *error)
     if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
         !check_writable(job->failed_hosts_path, error) ||
         (options->hosts.hosts.count == 0 && !prepare_hosts(options, error)) ||
-        !habits_check_destination(options, error))
+        !habits_check_destination(options, error) || !racks_ask_slurm(options, error) ||
+        (options->verbose && !show_racks(options, error)))
         return false;
     job->hosts = options->hosts.hosts.items;
     job->host_count = options->hosts.hosts.count;

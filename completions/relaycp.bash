@@ -16,7 +16,7 @@ _relaycp_options() {
     run) echo "$jobs --per-host --copy" ;;
     probe) echo "$jobs --no-encrypt --pattern --method --size --iterations --window" ;;
     hosts) echo "$lists" ;;
-    plan) echo --schedule --ranks --blocks --open-ended --help ;;
+    plan) echo "$lists --schedule --ranks --blocks --open-ended" ;;
     esac
 }
 

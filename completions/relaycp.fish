@@ -19,7 +19,7 @@ complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print a schedule, ro
 
 complete -c relaycp -n '__fish_seen_subcommand_from pipe run; and string match -q -- -- (commandline -opc)[-1]' -xa '(__fish_complete_command)'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts plan'
 complete $within -s w -l hosts -xa '(__relaycp_hosts)' -d 'hosts to use'
 complete $within -s H -l hostfile -rF -d 'read hosts from FILE, or - for standard input'
 complete $within -s x -l exclude -xa '(__relaycp_hosts)' -d 'leave these hosts out'

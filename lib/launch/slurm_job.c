@@ -6,6 +6,7 @@
 #include "base/capture.h"
 #include "base/parse.h"
 #include "base/text.h"
+#include "hosts/rack.h"
 
 /* Returns what follows `prefix`, or NULL if the text does not begin with it. */
 static char *after(char *text, const char *prefix)
@@ -163,4 +164,48 @@ bool slurm_ports_load(struct slurm_ports *ports, micros timeout, struct error *e
 
     buffer_free(&text);
     return ok || FAIL_WITHIN(error, "cannot look up Slurm's SrunPortRange");
+}
+
+/*
+ * Reads a line such as "SwitchName=s1 Level=0 LinkSpeed=1 Nodes=n[1-4]" or "BlockName=b1
+ * BlockIndex=0 Nodes=n[1-4]". A higher switch lists the nodes of all below it, and is passed over.
+ */
+static bool read_topology_line(struct hostlist *nodes, char *line, struct error *error)
+{
+    const char *name = NULL, *list = NULL;
+    size_t first_new = nodes->hosts.count;
+
+    for (char *word, *value; (word = strsep(&line, " "));) {
+        if ((value = after(word, "SwitchName=")) || (value = after(word, "BlockName=")))
+            name = value;
+        else if ((value = after(word, "Nodes=")) && strcmp(value, "(null)") != 0)
+            list = value;
+        else if ((value = after(word, "Level=")) && strcmp(value, "0") != 0)
+            return true;
+    }
+    if (!name || !list)
+        return true;
+
+    bool ok = rack_check_name(name, error) && hostlist_add_expression(nodes, list, error);
+    for (size_t i = first_new; ok && i < nodes->hosts.count; i++)
+        ok = host_set_rack(&nodes->hosts.items[i], name, error);
+    return ok || FAIL_WITHIN(error, "'%s'", name);
+}
+
+bool slurm_topology_parse(struct hostlist *nodes, char *text, struct error *error)
+{
+    for (char *line; (line = strsep(&text, "\n"));)
+        if (!read_topology_line(nodes, line, error))
+            return false;
+    return true;
+}
+
+bool slurm_topology_load(struct hostlist *nodes, micros timeout, struct error *error)
+{
+    struct buffer text = {0};
+    bool ok = show("topology", NULL, timeout, &text, error) &&
+              slurm_topology_parse(nodes, (char *)text.data, error);
+
+    buffer_free(&text);
+    return ok || FAIL_WITHIN(error, "cannot look up Slurm's topology");
 }

@@ -1,6 +1,7 @@
 /*
- * What Slurm's controller says of a job now, asked through scontrol. The job's variables (slurm.h)
- * are not enough to start a step: they keep nodes that have been lost, and omit most GPUs.
+ * What Slurm's controller says of a job and its site now, asked through scontrol. The job's
+ * variables (slurm.h) are not enough to start a step: they keep nodes that have been lost, and omit
+ * most GPUs.
  */
 #pragma once
 
@@ -42,3 +43,12 @@ bool slurm_ports_load(struct slurm_ports *ports, micros timeout, struct error *e
 
 /* Does the same from the output of `scontrol show config`. */
 bool slurm_ports_parse(struct slurm_ports *ports, const char *text, struct error *error);
+
+/*
+ * Adds the nodes of the site's topology, each with its lowest switch or its block as its rack. A
+ * node on several switches gets the first. A site without a topology has no such nodes.
+ */
+bool slurm_topology_load(struct hostlist *nodes, micros timeout, struct error *error);
+
+/* Does the same from the output of `scontrol show topology`, which it cuts up. */
+bool slurm_topology_parse(struct hostlist *nodes, char *text, struct error *error);

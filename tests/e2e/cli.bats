@@ -173,6 +173,41 @@ refused() {
     assert_output 'relaycp: secret: Permission denied'
 }
 
+@test "plan shows the racks, the launcher's first, and hosts keeps the list's order" {
+    printf 'n1 rack=a\nn2 rack=b\nn3 rack=a\nn4\n' >list
+    run -0 relaycp hosts -H list
+    assert_output $'n1\nn2\nn3\nn4'
+    RELAYCP_RACK=B run -0 relaycp plan -H list -k 1 --schedule chain
+    assert_output - <<'END'
+# rack B: the launcher and n2
+# rack a: n[1,3]
+# no known rack: n4
+launcher>n2:0
+n2>n1:0
+n1>n3:0
+n3>n4:0
+END
+    echo "$HOSTNAME.example.org rack=b" >>list
+    run -0 relaycp plan -H list -x "$HOSTNAME.example.org" -k 1
+    assert_line --index 0 '# rack b: the launcher and n2'
+    assert_equal "$(relaycp plan -w n1 -k 1)" 'launcher>n1:0'
+    refused 'either hosts or -n' plan -H list -n 4 -k 1
+    RELAYCP_RACK=$'\e[2J' refused 'RELAYCP_RACK: ' plan -H list -k 1
+}
+
+@test "ranks are numbered as listed, and get their own racks and not the launcher's" {
+    printf 'n1 rack=a\nn2 rack=b\nn3 rack=a\nn4\n' >list
+    # shellcheck disable=SC2016
+    RELAYCP_RACK=c run -0 relaycp run -q --local hosts -H list -- sh -c 'echo $RELAYCP_RANK ${RELAYCP_RACK-none}'
+    assert_equal "$(sort <<<"$output")" $'n1: 0 a\nn2: 1 b\nn3: 2 a\nn4: 3 none'
+}
+
+@test "--failed-hosts keeps the racks" {
+    printf 'n1 rack="Row 1"\nn2 rack=b\n' >list
+    run -1 relaycp run --local hosts -H list --failed-hosts failed -- false
+    cmp list failed
+}
+
 @test "plan prints one line a round" {
     run -0 relaycp plan -n 4 -k 2 --schedule chain
     assert_output $'0>1:0\n0>1:1 1>2:0\n1>2:1 2>3:0\n2>3:1'

@@ -23,7 +23,7 @@ enter_work_folder() {
     # Its providers leak what they know of a connection.
     echo leak:libfabric.so >"$WORK/leaks"
     export LSAN_OPTIONS="suppressions=$WORK/leaks:print_suppressions=0"
-    unset PBS_NODEFILE WCOLL SLURM_JOB_ID LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_HOSTS PE_HOSTFILE
+    unset PBS_NODEFILE WCOLL SLURM_JOB_ID LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_HOSTS PE_HOSTFILE RELAYCP_RACK
     umask 022
     cd "$WORK/files" || return
 }

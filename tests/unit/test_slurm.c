@@ -113,6 +113,28 @@ static void gpus_are_asked_for_only_if_every_node_has_one(void **state)
                             "--nodes=2 --ntasks=2 --gpus-per-socket=1 --gres=nic:1");
 }
 
+static void a_nodes_rack_is_its_lowest_switch_or_its_block(void **state)
+{
+    char text[] = "SwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-4] Switches=s[1-2]\n"
+                  "SwitchName=s1 Level=0 LinkSpeed=1 Nodes=n[1,3]\n"
+                  "SwitchName=s2 Level=0 LinkSpeed=1 Nodes=n[2-3] \n"
+                  "SwitchName=s3 Level=0 LinkSpeed=1 Nodes=(null)\n"
+                  "AggregatedBlock=b1,b2 BlockIndex=2 Nodes=m[1-2] BlockSize=2\n"
+                  "BlockName=b1 BlockIndex=0 Nodes=m1 BlockSize=1\n"
+                  "BlockName=b2 BlockIndex=1\n";
+    char cut_short[] = "SwitchName=s1 Level=0 LinkSpeed=1 Nodes=n[1,\n";
+    struct hostlist nodes = {0};
+    struct buffer lines = {0};
+
+    assert_ok(slurm_topology_parse(&nodes, text, &failure));
+    for (size_t i = 0; i < nodes.hosts.count; i++)
+        host_put_line(&lines, &nodes.hosts.items[i]);
+    assert_string_equal(buffer_text(&lines), "n1 rack=s1\nn3 rack=s1\nn2 rack=s2\nm1 rack=b1\n");
+    assert_fails_with(slurm_topology_parse(&nodes, cut_short, &failure), "'s1'");
+    buffer_free(&lines);
+    hostlist_free(&nodes);
+}
+
 static void the_sites_port_range_is_read(void **state)
 {
     struct slurm_ports ports;
@@ -258,6 +280,7 @@ int main(void)
         cmocka_unit_test(only_the_jobs_own_records_count),
         cmocka_unit_test(a_node_in_two_components_gets_one_task),
         cmocka_unit_test(gpus_are_asked_for_only_if_every_node_has_one),
+        cmocka_unit_test(a_nodes_rack_is_its_lowest_switch_or_its_block),
         cmocka_unit_test(the_sites_port_range_is_read),
         LISTENING_TEST(a_socket_is_claimed_once_and_only_by_its_challenge),
         LISTENING_TEST(idle_callers_make_way_for_new_ones),
