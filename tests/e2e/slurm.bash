@@ -4,15 +4,19 @@
 
 start_slurm() { "$PROJECT/tests/tools/lab-slurm" "$@" 3>&-; }
 
+use_slurm_system() {
+    local host root
+    [[ -n ${SLURM_SYSTEM:-} ]] || return 0
+    root=$("$PROJECT/tests/tools/system-root" "$SLURM_SYSTEM" slurmctld slurmd slurm-client munge)
+    for host in head $(lab hosts); do lab system "$host" "$root"; done
+    install -m 755 "$BUILD/relaycp-static" "$(home head)/relaycp"
+}
+
 # start_slurm_lab NODES [SETTING...]
 start_slurm_lab() {
-    local host root
+    local host
     start_lab "$1"
-    if [[ -n ${SLURM_SYSTEM:-} ]]; then
-        root=$("$PROJECT/tests/tools/system-root" "$SLURM_SYSTEM" slurmctld slurmd slurm-client munge)
-        for host in head $(lab hosts); do lab system "$host" "$root"; done
-        install -m 755 "$BUILD/relaycp-static" "$(home head)/relaycp"
-    fi
+    use_slurm_system
     for host in $(lab hosts); do rm "$(home "$host")/.ssh/authorized_keys"; done
     start_slurm "${@:2}"
 }

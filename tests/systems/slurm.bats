@@ -42,3 +42,9 @@ run_lab_tests() { bats --tap "$PROJECT/tests/e2e/lab_slurm.bats" 3>&-; }
 @test "Slurm 20.11: a push to 16 nodes makes one step" { SLURM_SYSTEM=debian11 push_to_sixteen 20.11; }
 @test "Slurm 24.11 passes the lab's tests" { SLURM_SYSTEM=debian13 run_lab_tests; }
 @test "Slurm 20.11 passes the lab's tests" { SLURM_SYSTEM=debian11 run_lab_tests; }
+
+@test "Slurm 24.11 gives racks from switches and from blocks" {
+    for topology in tree block; do
+        SLURM_SYSTEM=debian13 TOPOLOGY=$topology bats --tap --filter 'srun|Slurm' "$PROJECT/tests/e2e/lab_racks.bats" 3>&-
+    done
+}
