@@ -2,7 +2,7 @@
 #include "tests/unit/support.h"
 
 #include "relay/params.h"
-#include "relay/planner.h"
+#include "relay/planner/planner_state.h"
 
 enum {
     RACKS = 3,
@@ -132,6 +132,16 @@ static void racks_without_members_share_one_queue(void **state)
     assert_int_equal(racks[plan_supplier_of(&plans[2], 0)], 1);
 }
 
+static void a_rack_whose_hosts_are_all_slow_still_gets_one_copy(void **state)
+{
+    begin(SCHEDULE_CHAIN, false, 1);
+    for (host_id id = 1; id < HOSTS; id += RACKS) {
+        planner_set_role(planner, &planner->hosts[id], ROLE_SLOW);
+        run_planner();
+        assert_one_copy_enters_each_rack();
+    }
+}
+
 static void a_leaf_that_its_own_rack_fails_is_served_from_another(void **state)
 {
     begin(SCHEDULE_CHAIN, false, HOSTS - 2 * RACKS);
@@ -168,6 +178,7 @@ int main(void)
         cmocka_unit_test_teardown(a_late_member_of_a_chain_catches_up_inside_its_rack, end),
         cmocka_unit_test_teardown(late_leaves_of_a_stream_queue_up_inside_their_racks, end),
         cmocka_unit_test_teardown(racks_without_members_share_one_queue, end),
+        cmocka_unit_test_teardown(a_rack_whose_hosts_are_all_slow_still_gets_one_copy, end),
         cmocka_unit_test_teardown(a_leaf_that_its_own_rack_fails_is_served_from_another, end),
         cmocka_unit_test(auto_keeps_to_schedules_that_heed_racks),
     };

@@ -41,6 +41,8 @@ static int compare_queued(const void *left, const void *right, void *planner)
     int order = number_compare(planner_rack_of(planner, one), planner_rack_of(planner, other));
 
     if (order == 0)
+        order = number_compare(other->in_queue, one->in_queue);
+    if (order == 0)
         order = number_compare(other->last.low, one->last.low);
     return order ? order : number_compare(one->id, other->id);
 }
@@ -52,9 +54,23 @@ static int compare_queued(const void *left, const void *right, void *planner)
 static bool may_follow(const struct planner *planner, const struct host_state *leaf,
                        const struct host_state *ahead)
 {
-    return !host_avoids(leaf, ahead->id) &&
-           (planner_rack_of(planner, leaf) == planner_rack_of(planner, ahead) ||
-            (positions_in_rack_of(planner, leaf).count == 0 && ahead->last.low >= leaf->last.low));
+    if (host_avoids(leaf, ahead->id))
+        return false;
+    if (planner_rack_of(planner, leaf) == planner_rack_of(planner, ahead))
+        return true;
+    return ahead->in_queue && positions_in_rack_of(planner, leaf).count == 0 &&
+           ahead->last.low >= leaf->last.low;
+}
+
+/*
+ * Behind a narrow uplink, every host of a rack is taken for slow in turn. Serving each from outside
+ * would divide that uplink among them, so these leaves queue up too.
+ */
+static bool is_slow_with_its_rack(const struct planner *planner, const struct host_state *host,
+                                  micros now)
+{
+    return planner->config.racks && host->role == ROLE_SLOW &&
+           !planner_is_silent(planner, host, now) && positions_in_rack_of(planner, host).count == 0;
 }
 
 /*
@@ -70,7 +86,8 @@ static void queue_leaves(struct planner *planner, micros now)
     FOR_EACH_RECEIVER (host, planner) {
         host->ahead = 0;
         host->in_queue = host->role == ROLE_BEHIND && !planner_is_silent(planner, host, now);
-        if (host->in_queue && !stays_with_source(planner, host))
+        if ((host->in_queue || is_slow_with_its_rack(planner, host, now)) &&
+            !stays_with_source(planner, host))
             queue[count++] = host;
     }
     qsort_r(queue, count, sizeof(struct host_state *), compare_queued, planner);
