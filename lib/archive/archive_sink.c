@@ -1,11 +1,11 @@
 /*
- * Unpacks the stream, on a thread of its own, into a hidden folder. Only an archive that was read
+ * Unpacks the stream, on threads of its own, into a hidden folder. Only an archive that was read
  * to its end without error is then staged and committed, like any other tree.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "archive/spool_stage.h"
 #include "archive/unpack.h"
 #include "base/io.h"
 #include "files/write/room.h"
@@ -19,6 +19,7 @@ struct archive_sink {
     struct reorder reorder;
     int base; /* The hidden folder's parent, kept since --atomic may move the base up. */
     struct beneath folder; /* The hidden folder. */
+    struct spool *spool;   /* The files in it. */
     atomic_bool failed;
     struct error failure;
 };
@@ -34,10 +35,16 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
     return reorder_put(&archive_sink_of(io)->reorder, block, error);
 }
 
+/*
+ * The spool is drained before any wait for the network. So its threads work only while the reader
+ * counts as busy, and a failure of theirs does not wait for the next block.
+ */
 static bool supply(void *context, struct span *bytes, struct error *error)
 {
     struct archive_sink *self = context;
 
+    if (reorder_would_wait(&self->reorder) && !spool_drain(self->spool, error))
+        return false;
     self->sink.disk_busy = false;
     enum reorder_result result = reorder_take(&self->reorder, bytes);
     self->sink.disk_busy = true;
@@ -56,13 +63,12 @@ static void unpack(void *argument)
 
     self->failed =
         !unpack_archive(&(struct unpack_target){.folder = self->folder.fd,
+                                                .spool = self->spool,
                                                 .manifest = &self->placement.manifest,
                                                 .ignore = &self->placement.ignore,
                                                 .omissions = &self->sink.omissions,
                                                 .warnings = &self->sink.warnings,
-                                                .progress_count = &self->sink.progress_count,
-                                                .make_room = make_room,
-                                                .context = &self->placement},
+                                                .progress_count = &self->sink.progress_count},
                         supply, self, &self->failure);
     self->sink.disk_busy = false;
 }
@@ -116,6 +122,15 @@ static bool prepare(struct sink *sink, struct error *error)
         return destination_blame(destination, ".", error);
     }
     beneath_init(&self->folder, folder, &sink->progress_count);
+    self->spool = spool_create(&(struct spool_config){.folder = folder,
+                                                      .threads = sink->config.threads,
+                                                      .progress_count = &sink->progress_count,
+                                                      .cancelled = &sink->cancelled,
+                                                      .make_room = make_room,
+                                                      .context = &self->placement},
+                               error);
+    if (!self->spool)
+        return false;
 
     struct stat base;
     uint32_t number;
@@ -124,48 +139,6 @@ static bool prepare(struct sink *sink, struct error *error)
     return flusher_watch(&self->placement.flusher, &destination->base, ".", base.st_dev, &number,
                          error) &&
            reorder_start(&self->reorder, unpack, self, error);
-}
-
-/* This is for a file that belongs on another file system, which is mounted inside DEST. */
-static bool stage_as_copy(struct archive_sink *self, uint32_t index, const struct entry *entry,
-                          struct error *error)
-{
-    int from = beneath_open(&self->folder, unpack_file_name(index).text, O_RDONLY, 0);
-    int to = from < 0 ? -1 : stage_copy(&self->placement, index, from);
-
-    io_close(&from);
-    return to >= 0 ? stage_complete_written(&self->placement, index, entry, &to, error)
-                   : placement_fail(&self->placement, index, "cannot create it", error);
-}
-
-/* The file is opened while it is still in the job's own folder, where nobody else can swap it. */
-static bool stage_file(struct archive_sink *self, uint32_t index, const struct entry *entry,
-                       struct error *error)
-{
-    struct placement *placement = &self->placement;
-    struct phrase name = unpack_file_name(index);
-    struct path path;
-    struct stat status;
-
-    placement->states[index].copy = COPY_STARTED;
-    self->sink.progress_count++;
-    /* A rename would replace another entry's file, whose name DEST takes for the same. */
-    if (placement_stat(placement, index, NAME_STAGED, &status)) {
-        errno = EEXIST;
-        return placement_fail(placement, index, "cannot create it", error);
-    }
-
-    struct metadata_target file = stage_open_target(placement, &self->folder, name.text, entry);
-    bool ok;
-    if (file.fd >= 0 && beneath_move_in(placement->base, self->folder.fd, name.text,
-                                        placement_path(placement, index, NAME_STAGED, &path), 0))
-        ok = stage_complete(placement, index, entry, file.fd, file.is_open, error);
-    else if (errno == EXDEV)
-        ok = stage_as_copy(self, index, entry, error);
-    else
-        ok = placement_fail(placement, index, "cannot create it", error);
-    io_close(&file.fd);
-    return ok;
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
@@ -178,17 +151,10 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         *error = self->failure;
         return false;
     }
-    if (!placement_begin(placement, error) || !placement_set_scope(placement, error) ||
-        !destination_claim_again(&placement->destination, &placement->claimant, error) ||
-        !stage_prepare(placement, false, error))
-        return false;
-    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
-        struct entry entry = manifest_get(&placement->manifest, index);
-
-        if (S_ISREG(entry.mode) && !stage_file(self, index, &entry, error))
-            return false;
-    }
-    return remove_folder(self, error) && stage_finish(placement, error);
+    return placement_begin(placement, error) && placement_set_scope(placement, error) &&
+           destination_claim_again(&placement->destination, &placement->claimant, error) &&
+           stage_prepare(placement, false, error) && spool_stage(self->spool, placement, error) &&
+           remove_folder(self, error) && stage_finish(placement, error);
 }
 
 static bool commit(struct sink *sink, struct error *error)
@@ -222,6 +188,7 @@ static void destroy(struct sink *sink, bool keep_partial)
     sink->stuck = !reorder_free(&self->reorder);
     if (sink->stuck)
         return;
+    spool_destroy(self->spool);
     if (!self->placement.committed)
         (void)remove_folder(self, &ignored);
     stage_abandon(&self->placement, false);

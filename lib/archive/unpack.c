@@ -207,5 +207,6 @@ bool unpack_archive(const struct unpack_target *target, byte_reader *read_bytes,
               unpack_stream(&self, read_bytes, context, 0, error);
 
     archive_read_free(self.archive);
-    return ok;
+    /* A file that the spool fails to write came before whatever else has failed, so it is named. */
+    return spool_finish(target->spool, error) && ok;
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -14,13 +13,15 @@
 #define UNCHANGED_OWNER UINT32_MAX /* To chown, -1 means "leave it as it is". */
 #define NO_GROUP 0U
 
-struct phrase unpack_file_name(uint32_t index)
-{
-    struct phrase name;
+/* Beside a file of this size, it costs little to wait for the small ones before it. */
+#define HUGE_FILE_SIZE (16 * MIB)
 
-    snprintf(name.text, sizeof name.text, "%u", index);
-    return name;
-}
+/* What libarchive has given of a member's content. */
+struct piece {
+    int result; /* The rest counts only if this is ARCHIVE_OK. */
+    struct span bytes;
+    la_int64_t offset;
+};
 
 static bool fail_archive(struct archive *archive, struct error *error)
 {
@@ -99,45 +100,77 @@ static bool record_entry(struct unpacker *self, const struct entry *entry, uint3
     }
     if (*index < self->link_groups.count)
         self->link_groups.items[*index] = NO_GROUP;
-    if (unlinkat(self->target.folder, unpack_file_name(*index).text, 0) < 0 && errno != ENOENT)
-        return FAIL_ERRNO(error, "cannot replace it");
-    return manifest_replace(self->target.manifest, *index, entry, error);
+    return spool_remove(self->target.spool, *index, error) &&
+           manifest_replace(self->target.manifest, *index, entry, error);
 }
 
-static bool copy_content(struct unpacker *self, int fd, la_int64_t size, struct error *error)
+static struct piece read_piece(struct unpacker *self)
 {
-    const void *data;
-    size_t length;
-    la_int64_t offset, end = 0;
-    int result;
+    struct piece piece = {0};
+    const void *data = NULL;
 
-    while ((result = archive_read_data_block(self->archive, &data, &length, &offset)) ==
-           ARCHIVE_OK) {
-        if (!io_write_at(fd, data, length, (uint64_t)offset) &&
-            !(self->target.make_room && self->target.make_room(self->target.context) &&
-              io_write_at(fd, data, length, (uint64_t)offset)))
-            return FAIL_ERRNO(error, "cannot write it");
-        end = offset + (la_int64_t)length;
-        ++*self->target.progress_count;
+    piece.result =
+        archive_read_data_block(self->archive, &data, &piece.bytes.length, &piece.offset);
+    piece.bytes.data = data;
+    return piece;
+}
+
+/* Writes the `start` of a member, and then the rest from `piece` on. */
+static bool copy_content(struct unpacker *self, int fd, struct span start, struct piece piece,
+                         la_int64_t size, struct error *error)
+{
+    la_int64_t end = (la_int64_t)start.length;
+
+    if (!spool_write(self->target.spool, fd, start, 0, error))
+        return false;
+    for (; piece.result == ARCHIVE_OK; piece = read_piece(self)) {
+        if (!spool_write(self->target.spool, fd, piece.bytes, (uint64_t)piece.offset, error))
+            return false;
+        end = piece.offset + (la_int64_t)piece.bytes.length;
     }
-    if (result != ARCHIVE_EOF)
+    if (piece.result != ARCHIVE_EOF)
         return fail_archive(self->archive, error);
     /* A file that ends in a hole has yet to get its full size. */
     return end >= size || ftruncate(fd, size) == 0 || FAIL_ERRNO(error, "cannot write it");
 }
 
-static bool unpack_content(struct unpacker *self, uint32_t index, int flags, la_int64_t size,
-                           struct error *error)
+static bool unpack_content(struct unpacker *self, uint32_t index, int flags, struct span start,
+                           struct piece piece, la_int64_t size, struct error *error)
 {
-    int fd = openat(self->target.folder, unpack_file_name(index).text,
-                    O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | flags, 0600);
+    int fd = spool_open(self->target.spool, index, flags, error);
 
-    if (fd < 0)
-        return FAIL_ERRNO(error, "cannot create it");
-    if (copy_content(self, fd, size, error))
+    if (fd >= 0 && copy_content(self, fd, start, piece, size, error))
         return close(fd) == 0 || FAIL_ERRNO(error, "cannot write it");
-    close(fd);
+    io_close(&fd);
     return false;
+}
+
+/*
+ * A small file without holes is left to the spool's threads, and any other is written here. Only
+ * its pieces can tell, since a header may lack the size, or be wrong.
+ */
+static bool unpack_file(struct unpacker *self, uint32_t index, const char *name, la_int64_t size,
+                        struct error *error)
+{
+    struct buffer *content = &self->content;
+    struct piece piece;
+
+    /* Otherwise the failure of a small file would show only after all of this one. */
+    if (size >= (la_int64_t)HUGE_FILE_SIZE && !spool_drain(self->target.spool, error))
+        return false;
+    content->length = 0;
+    while ((piece = read_piece(self)).result == ARCHIVE_OK &&
+           size <= (la_int64_t)SPOOL_SMALL_FILE_MAX &&
+           piece.offset == (la_int64_t)content->length &&
+           piece.bytes.length <= SPOOL_SMALL_FILE_MAX - content->length) {
+        buffer_append(content, piece.bytes.data, piece.bytes.length);
+        if (content->failed)
+            return FAIL_MEMORY(error);
+        ++*self->target.progress_count;
+    }
+    if (piece.result == ARCHIVE_EOF && (la_int64_t)content->length >= size)
+        return spool_put(self->target.spool, index, name, buffer_span(content), error);
+    return unpack_content(self, index, O_CREAT | O_EXCL, buffer_span(content), piece, size, error);
 }
 
 static bool find_link_target(struct unpacker *self, const char *target, uint32_t *index,
@@ -235,10 +268,9 @@ static bool unpack_hard_link(struct unpacker *self, struct archive_entry *header
         return false;
     if (!S_ISREG(entry.mode))
         return join_link_group(self, index, first, error);
-    if (linkat(self->target.folder, unpack_file_name(first).text, self->target.folder,
-               unpack_file_name(index).text, 0) < 0)
-        return FAIL_ERRNO(error, "cannot make the hard link");
-    return archive_entry_size(header) == 0 || unpack_content(self, index, 0, 0, error);
+    return spool_link(self->target.spool, first, index, error) &&
+           (archive_entry_size(header) == 0 ||
+            unpack_content(self, index, 0, (struct span){0}, read_piece(self), 0, error));
 }
 
 /*
@@ -292,7 +324,7 @@ static bool unpack_entry(struct unpacker *self, struct archive_entry *header, co
         return unpack_hard_link(self, header, &entry, error);
     return record_entry(self, &entry, &index, error) &&
            (!S_ISREG(entry.mode) ||
-            unpack_content(self, index, O_CREAT | O_EXCL, archive_entry_size(header), error));
+            unpack_file(self, index, name, archive_entry_size(header), error));
 }
 
 /*
@@ -329,6 +361,7 @@ bool unpack_members(struct unpacker *self, struct error *error)
     bool ok = unpack_entries(self, error) && resolve_link_groups(self, error);
 
     importer_free(&self->importer);
+    buffer_free(&self->content);
     free(self->link_groups.items);
     return ok;
 }

@@ -14,11 +14,12 @@ struct unpacker {
 
     /* The fields below belong to unpack_members, and start as zeros. */
     struct importer importer;
+    struct buffer content; /* The bytes of a small file, as far as they have been read. */
     bool warned_of_absolute;
 
     /*
      * For each entry, a number that it shares with its hard links. Files need none, since their
-     * links are made in the folder. The array grows only as far as it is needed.
+     * links are made in the spool. The array grows only as far as it is needed.
      */
     ARRAY(uint32_t) link_groups;
     uint32_t link_group_count;

@@ -103,6 +103,20 @@ void reorder_stop(struct reorder *reorder)
     unlock_and_wake_reader(reorder);
 }
 
+static bool is_awaited(const struct reorder *reorder, uint64_t block)
+{
+    return !reorder->stopped && block < reorder->end &&
+           reorder->lengths[block % reorder->capacity] == 0;
+}
+
+bool reorder_would_wait(struct reorder *reorder)
+{
+    pthread_mutex_lock(&reorder->lock);
+    bool would_wait = is_awaited(reorder, reorder->next + reorder->holding);
+    pthread_mutex_unlock(&reorder->lock);
+    return would_wait;
+}
+
 enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
 {
     pthread_mutex_lock(&reorder->lock);
@@ -115,7 +129,7 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
     }
 
     const uint32_t *length = &reorder->lengths[reorder->next % reorder->capacity];
-    while (!reorder->stopped && reorder->next < reorder->end && *length == 0)
+    while (is_awaited(reorder, reorder->next))
         pthread_cond_wait(&reorder->changed, &reorder->lock);
     enum reorder_result result = reorder->stopped ? REORDER_STOPPED
                                  : *length        ? REORDER_DATA

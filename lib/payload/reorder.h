@@ -59,5 +59,8 @@ bool reorder_put(struct reorder *reorder, const struct block *block, struct erro
 /* Makes reorder_take return REORDER_STOPPED, now and from now on. */
 void reorder_stop(struct reorder *reorder);
 
+/* Returns whether the reader's next reorder_take would wait, as things stand. */
+bool reorder_would_wait(struct reorder *reorder);
+
 /* Waits for the next block, whose bytes last until the next call. Without one, `bytes` is empty. */
 enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes);

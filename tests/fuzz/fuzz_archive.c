@@ -1,5 +1,5 @@
 /*
- * Whatever an archive holds, it stays inside the flat folder, and one that is accepted gives a
+ * Whatever an archive holds, it stays inside the spool, and one that is accepted gives a
  * manifest whose files are all there.
  *
  * A fuzzer cannot guess checksums, so the first byte may ask for the rest to be made into a tar or
@@ -144,13 +144,13 @@ static bool read_bytes(void *context, struct span *bytes, struct error *error)
     return true;
 }
 
-static void check_manifest(const struct manifest *manifest)
+static void check_manifest(const struct manifest *manifest, struct spool *spool)
 {
     for (uint32_t index = 0; index < manifest_count(manifest); index++) {
         struct entry entry = manifest_get(manifest, index);
         struct stat status;
-        bool exists =
-            fstatat(folder, unpack_file_name(index).text, &status, AT_SYMLINK_NOFOLLOW) == 0;
+        struct beneath *place = spool_folder(spool, index);
+        bool exists = place->is_open && beneath_stat(place, spool_name(index).text, &status);
 
         require(exists == S_ISREG(entry.mode) && (!exists || S_ISREG(status.st_mode)));
         require(!strchr(entry.name, '/') && strcmp(entry.name, "..") != 0);
@@ -167,12 +167,23 @@ static void check_manifest(const struct manifest *manifest)
 }
 
 /* Any other name stays, and is noticed when the folder is removed at the end. */
-static void empty_folder(const struct manifest *manifest)
+static void empty_folder(const struct manifest *manifest, struct spool *spool)
 {
-    for (uint32_t index = 1; index < manifest_count(manifest); index++)
-        require(unlinkat(folder, unpack_file_name(index).text, 0) == 0 || errno == ENOENT);
+    for (uint32_t index = 1; index < manifest_count(manifest); index++) {
+        struct beneath *place = spool_folder(spool, index);
+
+        require(!place->is_open || beneath_unlink(place, spool_name(index).text, 0) ||
+                errno == ENOENT);
+    }
+    for (uint32_t run = 0; run <= manifest_count(manifest) / SPOOL_RUN_LENGTH; run++)
+        require(unlinkat(folder, spool_name(run).text, AT_REMOVEDIR) == 0 || errno == ENOENT);
     require(unlinkat(folder, "zip", 0) == 0 || errno == ENOENT);
     require(unlinkat(folder, "mode", AT_REMOVEDIR) == 0);
+}
+
+static bool make_no_room(void *context)
+{
+    return false;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -182,23 +193,35 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct manifest manifest = {0};
     struct omissions omissions = {0};
     atomic_uint_least64_t progress_count = 0;
+    const atomic_bool cancelled = false;
     struct error error;
 
     if (folder < 0)
         open_folder();
     make_input(reader_over((struct span){data, size}), &bytes);
 
+    /* With one thread, an input takes the same course each time. */
+    struct spool *spool = spool_create(&(struct spool_config){.folder = folder,
+                                                              .threads = 1,
+                                                              .progress_count = &progress_count,
+                                                              .cancelled = &cancelled,
+                                                              .make_room = make_no_room},
+                                       &error);
+    require(spool);
+
     struct reader input = reader_over(buffer_span(&bytes));
     const struct ignore nothing = {0};
     struct unpack_target target = {.folder = folder,
+                                   .spool = spool,
                                    .manifest = &manifest,
                                    .ignore = &nothing,
                                    .omissions = &omissions,
                                    .warnings = &warnings,
                                    .progress_count = &progress_count};
     if (unpack_archive(&target, read_bytes, &input, &error))
-        check_manifest(&manifest);
-    empty_folder(&manifest);
+        check_manifest(&manifest, spool);
+    empty_folder(&manifest, spool);
+    spool_destroy(spool);
     manifest_free(&manifest);
     buffer_free(&warnings);
     return 0;
