@@ -121,10 +121,16 @@ bool spool_stage(struct spool *spool, struct placement *placement, struct error 
 
     if (!crew)
         return false;
-    for (uint32_t run = 0; run < runs; run++)
-        crew_add(crew);
+    /*
+     * The first run goes alone. What a file system cannot hold tends to show in every file, and the
+     * warning should name the same one on each host.
+     */
+    crew_add(crew);
 
-    bool ok = crew_wait(crew, runs, error);
+    bool ok = crew_wait(crew, 1, error);
+    for (uint32_t run = 1; ok && run < runs; run++)
+        crew_add(crew);
+    ok = ok && crew_wait(crew, runs, error);
     crew_destroy(crew);
     return ok;
 }

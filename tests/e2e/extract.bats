@@ -42,6 +42,12 @@ unpacks_tree() {
     diff -r --no-dereference tree "hosts/n1/from-$1/tree"
 }
 
+# small_files FOLDER COUNT SIZE: f000, f001 and so on.
+small_files() {
+    mkdir -p "$1"
+    head -c $(($2 * $3)) /dev/urandom | split -b "$3" -a 3 -d - "$1/f"
+}
+
 @test "every format is unpacked, from a file and from a stream" {
     make_tree
     LC_ALL=C.UTF-8 zip -qry a.zip tree
@@ -278,6 +284,65 @@ END
     assert_equal "$(cd hosts/n1/dest && grep -r . | sort | xargs)" 'beside:old tree/extra:old tree/file:second tree/sub/hard:first'
     on 1 push --extract --atomic --delete --ignore '*.o' a.tar dest
     assert_equal "$(cd hosts/n1/dest && grep -r . | sort | xargs)" 'beside:old tree/file:second tree/sub/hard:first'
+    assert_nothing_hidden
+}
+
+@test "many small files, with links, holes and repeated names among them, unpack as with tar" {
+    small_files tree/a 300 700
+    small_files tree/b 20 30000
+    for size in 0 131071 131072 131073; do random_file "tree/a/f100-$size" "$size"; done
+    truncate -s 64K tree/a/f200-{hole,ends-in-data}
+    echo data | tee -a tree/a/f200-ends-in-data >tree/a/f200-ends-in-hole
+    truncate -s 64K tree/a/f200-ends-in-hole
+    zip -qr a.zip tree
+    for name in f0{0..9}0; do
+        ln "tree/a/$name" "tree/a/$name-near"
+        ln "tree/a/$name" "tree/b/$name-far"
+    done
+    chmod 444 tree/a/f0?0
+    find tree | cpio --quiet -o -H newc >a.cpio
+    tar cSf a.tar --sort=name tree
+    # Each round replaces files that may still wait to be written, and some that have links.
+    for _ in 1 2 3; do
+        small_files new/tree/a 50 900
+        tar rf a.tar -C new tree/a
+    done
+    unpacks_like a.zip unzip -q
+    unpacks_like a.cpio cpio --quiet -idF
+    unpacks_like a.tar tar xf
+    assert_equal "$(listing hosts/n1/dest '%p %Ts %s\n' | grep /f)" "$(listing expected '%p %Ts %s\n' | grep /f)"
+    assert_equal "$(stat -c %b hosts/n1/dest/tree/a/f200-hole)" 0
+}
+
+@test "a disk that small files fill is named before later damage, and before more input comes" {
+    require_root
+    mkdir -p hosts/n1
+    mount -t tmpfs -o size=512k none hosts/n1
+    small_files tree 140 4096
+    tar c --sort=name tree | head -c 640000 >cut.tar
+    run -1 on 1 push --extract cut.tar dest
+    assert_output --regexp 'tree/f[0-9]+: cannot write it: No space left'
+
+    start_fed 1 push --block-size 4K --extract - dest
+    cat cut.tar >&4 || true
+    eventually is_gone "$job"
+    await_job
+    assert_failure 1
+    assert_output --regexp 'tree/f[0-9]+: cannot write it: No space left'
+    assert_nothing_hidden
+}
+
+@test "a push that is stopped does not write the small files that wait, and leaves nothing" {
+    small_files tree 200 10
+    tar cf a.tar tree
+    wrap_host n1 'strace -f --seccomp-bpf -o /dev/null -e trace=pwrite64 -e inject=pwrite64:delay_enter=100000'
+    start_on 1 push --agent ./agent --extract a.tar dest
+    has_file() { [[ -n $(find hosts -path '*.part/*' -type f 2>/dev/null) ]]; }
+    eventually has_file
+    kill -TERM "$job"
+    await_job
+    assert_failure 143
+    eventually no_process_left
     assert_nothing_hidden
 }
 
