@@ -169,6 +169,11 @@ static bool set_threads(struct options *options, const char *value, struct error
     return parse_count(value, WORKERS_MAX, &options->job.threads, error);
 }
 
+static bool set_memory(struct options *options, const char *value, struct error *error)
+{
+    return params_parse_memory(value, &options->job.memory, error);
+}
+
 static bool set_per_host(struct options *options, const char *value, struct error *error)
 {
     return parse_count(value, RANKS_PER_HOST_MAX, &options->job.ranks_per_host, error);
@@ -237,6 +242,7 @@ static const struct option_spec specs[] = {
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
     {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), NULL},
     {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), NULL},
+    {"memory", 0, "SIZE", FOR_BLOCKS, BY(set_memory), NULL},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
     {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
     {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
@@ -403,6 +409,8 @@ bool options_parse(struct options *options, enum command_bit command, int count,
         if (!apply(options, spec, optarg, error))
             return false;
     }
+    if (!params_check_memory(options->job.memory, options->job.block_size, error))
+        return FAIL_WITHIN(error, "--memory");
     options->operands =
         (struct strings){(const char *const *)arguments + optind, (size_t)(count - optind)};
     options->job.ignored = (struct strings){options->ignored.items, options->ignored.count};

@@ -46,6 +46,14 @@ static void send_to_coordinator(void *context, struct span message)
     control_send(&agent->channel, &(struct control){CONTROL_BROADCAST, .bulk = {0, message}});
 }
 
+static void widen_sink(void *context, const struct plan *plan)
+{
+    struct agent *agent = context;
+
+    agent->window = params_widen(&agent->setup.params, MAX(agent->window, plan->window)).window;
+    agent->sink->config.window = agent->window;
+}
+
 static bool send_through_tunnel(void *context, host_id to, struct span packet)
 {
     struct agent *agent = context;
@@ -80,8 +88,8 @@ static bool start_transfer(struct agent *agent, struct error *error)
 
     preamble_io_init(&agent->io, &agent->sink->io, agent->preamble, setup->preamble_length,
                      setup->params.block_size);
-    agent->participant =
-        (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
+    agent->participant = (struct participant){
+        .host_count = setup->host_count, .send = send_to_coordinator, .planned = widen_sink};
     return (agent->workers = workers_create_for_blocks(agent->loop, setup->threads, error)) &&
            (agent->stepper = workers_create(agent->loop, 1, error)) &&
            participant_start(&agent->participant,

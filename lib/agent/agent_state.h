@@ -42,6 +42,7 @@ struct agent {
     uint8_t *preamble;
     struct preamble_io io;
     struct participant participant;
+    uint32_t window; /* That of the latest plan, or 0. */
 
     enum agent_phase phase;
     bool is_sharing; /* Another host of the job writes this host's DEST. */

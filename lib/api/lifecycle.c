@@ -152,6 +152,8 @@ relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **jo
     context->size = settings.size;
     context->timeout = settings.timeout;
     context->encrypt = settings.encrypt;
+    context->threads = (unsigned)settings.threads;
+    context->memory = settings.memory;
     if (!meet_ranks(context, &settings, &failure) ||
         !start_parts(context, &settings, &failure.error)) {
         destroy(context);

@@ -211,8 +211,7 @@ struct sink *archive_sink_create(const struct sink_config *config, struct error 
     if (!self)
         return NULL;
     self->base = -1;
-    if (reorder_init(&self->reorder, 2 * config->window, config->block_size, config->changed,
-                     error))
+    if (reorder_init(&self->reorder, &self->sink.config, error))
         return &self->sink;
     sink_destroy(&self->sink, false);
     return NULL;

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "broadcast/locality.h"
 #include "broadcast/message.h"
+#include "relay/tuner.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
 #define JOIN_LULL_IN_REPORTS 3
@@ -31,11 +32,13 @@ struct host_view {
     struct buffer trouble; /* The text of the last trouble that it reported. */
     enum transport_kind worst_transport;
     struct host_progress progress;
+    struct flow_mark flow;
+    uint32_t lanes; /* The number that it was last told to use. */
 };
 
 struct coordinator {
     struct coordinator_config config;
-    enum schedule_kind schedule;
+    struct tuner tuner;
     struct planner *planner;
     struct host_view *views; /* By place in the list. */
     host_id *places;         /* By id. */
@@ -50,8 +53,6 @@ struct coordinator {
     struct timer review;
     bool started;
     bool stopped;
-    bool measured_source_link;
-    bool measured_hop;
 };
 
 static struct host_view *view_of(const struct coordinator *self, host_id host)
@@ -102,6 +103,16 @@ static void log_plan(const struct coordinator *self, const struct plan *plan)
              schedule_get(plan->schedule)->name, plan->members - 1, racks, plan->window);
 }
 
+static void send_lanes(const struct coordinator *self, struct host_view *view)
+{
+    uint32_t lanes = self->tuner.tuning.lanes;
+
+    if (view->lanes != lanes && place_of(self, view) != SOURCE_HOST)
+        send_message(self, view, &(struct broadcast_message){BROADCAST_LANES, .lanes = lanes},
+                     &(struct buffer){0});
+    view->lanes = lanes;
+}
+
 static void send_plan(void *context, host_id place, const struct plan *plan)
 {
     struct coordinator *self = context;
@@ -125,6 +136,7 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
         buffer_append(&contacts, supplier->contact.data, supplier->contact.length);
     }
     send_message(self, view, &message, &contacts);
+    send_lanes(self, &self->views[place]);
     buffer_free(&contacts);
 }
 
@@ -200,23 +212,25 @@ static bool start_planner(struct coordinator *self, struct error *error)
         return false;
     config->workload.hosts = MAX(locality->machine_count - 1, 1);
     config->workload.racks = MIN(locality->rack_count, config->workload.hosts);
-    self->schedule =
+
+    enum schedule_kind schedule =
         params_choose(&config->workload, config->schedule, config->small_pool, &config->params);
+    tuner_init(&self->tuner, &config->workload, &config->params, schedule,
+               config->schedule != SCHEDULE_KINDS);
     self->planner = planner_create(
-        &(struct planner_config){
-            .host_count = (host_id)config->count,
-            .schedule = self->schedule,
-            .window = params_choose_window(&config->workload, self->schedule, &config->params),
-            .paced = config->workload.paced,
-            .fallback = config->fallback,
-            .report_interval = config->report_interval,
-            .timeout = config->trouble_limit,
-            .send_limit = config->workload.send_limit,
-            .neighbours = locality->neighbours,
-            .racks = locality->rack_count > 0 ? locality->racks : NULL,
-            .send_plan = send_plan,
-            .give_up = give_up,
-            .context = self},
+        &(struct planner_config){.host_count = (host_id)config->count,
+                                 .schedule = schedule,
+                                 .window = self->tuner.tuning.window,
+                                 .paced = config->workload.paced,
+                                 .fallback = config->fallback,
+                                 .report_interval = config->report_interval,
+                                 .timeout = config->trouble_limit,
+                                 .send_limit = config->workload.send_limit,
+                                 .neighbours = locality->neighbours,
+                                 .racks = locality->rack_count > 0 ? locality->racks : NULL,
+                                 .send_plan = send_plan,
+                                 .give_up = give_up,
+                                 .context = self},
         error);
     return self->planner != NULL;
 }
@@ -280,12 +294,12 @@ const struct transfer_params *coordinator_params(const struct coordinator *self)
 
 enum schedule_kind coordinator_schedule(const struct coordinator *self)
 {
-    return self->schedule;
+    return self->tuner.tuning.schedule;
 }
 
 micros coordinator_round_trip(const struct coordinator *self)
 {
-    return self->config.workload.round_trip;
+    return self->tuner.workload.round_trip;
 }
 
 bool coordinator_has_started(const struct coordinator *self)
@@ -338,11 +352,27 @@ void coordinator_remove(struct coordinator *self, host_id host)
 void coordinator_set_size(struct coordinator *self, uint64_t blocks)
 {
     planner_on_size(self->planner, blocks);
+    tuner_on_size(&self->tuner, blocks);
 }
 
 void coordinator_hear(struct coordinator *self, host_id host)
 {
     view_of(self, host)->heard_at = self->now;
+}
+
+/* New lanes need no new plan, which would make the planner begin to measure anew. */
+static void apply_tuning(struct coordinator *self)
+{
+    const struct tuning *tuning = &self->tuner.tuning;
+
+    planner_reshape(self->planner, tuning->schedule, tuning->window);
+    if (self->stopped || !self->started || self->views[SOURCE_HOST].lanes == tuning->lanes)
+        return;
+    log_line(self, "each host now gets its blocks over %u connection%s", tuning->lanes,
+             tuning->lanes == 1 ? "" : "s");
+    for (host_id place = 0; place < self->config.count; place++)
+        if (self->views[place].state == STATE_ADMITTED)
+            send_lanes(self, &self->views[place]);
 }
 
 void coordinator_tick(struct coordinator *self)
@@ -359,6 +389,8 @@ void coordinator_tick(struct coordinator *self)
             self->config.silent(self->config.context, view->host.id);
         }
     }
+    tuner_tick(&self->tuner);
+    apply_tuning(self);
     timer_soon(&self->review);
 }
 
@@ -381,34 +413,20 @@ static bool take_report(struct coordinator *self, struct host_view *view, struct
     view->progress.low = report->low;
     view->progress.bytes = bytes;
     view->progress.damaged = report->damaged;
+    if (place_of(self, view) != SOURCE_HOST)
+        tuner_on_report(&self->tuner, &view->flow, report);
     planner_on_report(self->planner, place_of(self, view), report, self->now);
     return true;
 }
 
-/*
- * Only two links are measured, and only the first of each kind, since data queues up on later ones:
- * one from the source, which may be far away, and one between hosts, which stands for all hops.
- */
 static void take_round_trip(struct coordinator *self, bool from_source, micros round_trip)
 {
-    struct coordinator_config *config = &self->config;
-    bool *measured = from_source ? &self->measured_source_link : &self->measured_hop;
-    struct workload workload = config->workload;
-
-    if (*measured || round_trip == 0)
+    if (!tuner_on_round_trip(&self->tuner, from_source, round_trip))
         return;
-    *measured = true;
-    workload.round_trip = round_trip;
-    if (!from_source)
-        config->workload.round_trip = round_trip;
-    if (!from_source && round_trip > ROUND_TRIP_ASSUMED && config->schedule == SCHEDULE_KINDS)
-        self->schedule = params_choose_schedule(&workload, config->params.block_size);
     log_line(self, "a round trip %s%s takes %" PRId64 " microseconds",
              from_source ? "to " : "between hosts",
              from_source ? self->views[SOURCE_HOST].host.name : "", round_trip);
-    planner_reshape(self->planner, self->schedule,
-                    params_choose_window(&workload, from_source ? SCHEDULE_CHAIN : self->schedule,
-                                         &config->params));
+    apply_tuning(self);
     timer_soon(&self->review);
 }
 
@@ -421,6 +439,8 @@ static void take_route(struct coordinator *self, struct host_view *consumer,
              route->transport, route->details);
     if (!share_machine(self, consumer, supplier))
         take_round_trip(self, place_of(self, supplier) == SOURCE_HOST, route->round_trip);
+    if (route->kind < TRANSPORT_TCP)
+        tuner_forgo_lanes(&self->tuner);
     if (*progress->transport && route->kind <= consumer->worst_transport)
         return;
     consumer->worst_transport = route->kind;

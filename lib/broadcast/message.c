@@ -1,5 +1,7 @@
 #include "broadcast/message.h"
 
+#include "links/spread.h"
+
 static void put_link_event(struct buffer *buffer, const struct link_event *event)
 {
     wire_put_u32(buffer, event->kind);
@@ -49,6 +51,9 @@ void broadcast_message_put(struct buffer *buffer, const struct broadcast_message
     case BROADCAST_LINK:
         put_link_event(buffer, &message->link);
         break;
+    case BROADCAST_LANES:
+        wire_put_u32(buffer, message->lanes);
+        break;
     }
 }
 
@@ -73,6 +78,9 @@ bool broadcast_message_decode(struct span bytes, host_id host_count,
         break;
     case BROADCAST_LINK:
         get_link_event(&reader, host_count, &message->link);
+        break;
+    case BROADCAST_LANES:
+        message->lanes = wire_get_bounded(&reader, 1, LANES_MAX);
         break;
     default:
         return false;

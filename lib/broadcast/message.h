@@ -12,6 +12,7 @@ enum broadcast_message_kind {
     BROADCAST_CALL,     /* To a supplier: dial `consumer`, which cannot get through. */
     BROADCAST_REPORT,   /* To the coordinator, at every interval. */
     BROADCAST_LINK,     /* To the coordinator: something has happened to a link. */
+    BROADCAST_LANES,    /* To a participant: use this many `lanes`. See struct tuning. */
 };
 
 /* In a decoded message, strings and spans point into the bytes that it came from. */
@@ -20,6 +21,7 @@ struct broadcast_message {
     union {
         struct plan plan;
         host_id consumer;
+        uint32_t lanes;
         struct report report;
         struct link_event link;
     };

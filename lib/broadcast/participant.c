@@ -87,8 +87,12 @@ bool participant_receive(struct participant *participant, struct span bytes, str
     struct broadcast_message message;
 
     if (!broadcast_message_decode(bytes, participant->host_count, &message) ||
-        message.kind > BROADCAST_CALL)
+        message.kind == BROADCAST_REPORT || message.kind == BROADCAST_LINK)
         return FAIL(error, MALFORMED);
+    if (message.kind == BROADCAST_LANES) {
+        transfer_on_lanes(participant->transfer, message.lanes);
+        return true;
+    }
     if (message.kind == BROADCAST_PLAN)
         return take_plan(participant, &message.plan, message.contacts, error);
     if (!introduce(participant, message.consumer, message.contacts, error))

@@ -164,8 +164,7 @@ struct sink *command_sink_create(const struct sink_config *config, struct error 
         return NULL;
     self->sink.ends_by_itself = true;
     self->input = self->leftover = -1;
-    if (!reorder_init(&self->reorder, 2 * config->window, config->block_size, config->changed,
-                      error) ||
+    if (!reorder_init(&self->reorder, &self->sink.config, error) ||
         !supervisor_init(&self->supervisor, &self->sink.config, 1, error) ||
         !start_command(self, error) || !reorder_start(&self->reorder, feed, self, error)) {
         sink_destroy(&self->sink, false);

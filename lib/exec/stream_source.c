@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/workers.h"
 #include "files/sums.h"
+#include "payload/block_ring.h"
 
 #define PIPE_SIZE MIB
 
@@ -23,16 +24,17 @@ struct stream_source {
     struct guard producer;
     struct hasher *hasher; /* It gets every byte, if sums are wanted. */
     int input;
-    int stop;          /* An eventfd, which ends the thread's wait for input. */
-    uint8_t *ring;     /* Room for `blocks_kept` blocks. */
-    uint32_t *lengths; /* The length of each block in the ring. */
+    int stop; /* An eventfd, which ends the thread's wait for input. */
     pthread_t thread;
     bool started;
 
     /* The lock guards the fields below it. */
     pthread_mutex_t lock;
     pthread_cond_t room; /* It is signalled when `released` or `stopping` changes. */
-    uint64_t released;   /* The blocks below this may be overwritten. */
+    struct block_ring
+        ring;          /* A block that is offered stays as it is, and is read without the lock. */
+    uint64_t released; /* The blocks below this have left the ring. */
+    uint32_t kept;     /* The most blocks that it may hold. */
     bool stopping;
     struct source_status status;
     bool failed;
@@ -44,20 +46,20 @@ static struct stream_source *stream_of(struct block_io *io)
     return CONTAINER_OF(io, struct stream_source, source.io);
 }
 
-static uint8_t *data_of(const struct stream_source *self, uint64_t block)
+/* Returns the block's buffer. It fails if the source is being destroyed. */
+static uint8_t *await_room(struct stream_source *self, uint64_t block, struct error *error)
 {
-    return self->ring + block % self->source.config.blocks_kept * self->source.config.block_size;
-}
+    uint8_t *data = NULL;
 
-/* Returns false if the source is being destroyed. */
-static bool await_room(struct stream_source *self, uint64_t block)
-{
     pthread_mutex_lock(&self->lock);
-    while (!self->stopping && block >= self->released + self->source.config.blocks_kept)
+    while (!self->stopping && block >= self->released + self->kept)
         pthread_cond_wait(&self->room, &self->lock);
-    bool stopping = self->stopping;
+    if (self->stopping)
+        error_set(error, "stopped");
+    else
+        data = block_ring_claim(&self->ring, block, error);
     pthread_mutex_unlock(&self->lock);
-    return !stopping;
+    return data;
 }
 
 static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length, bool *ended,
@@ -88,9 +90,11 @@ static bool fill_block(struct stream_source *self, uint8_t *data, size_t *length
 
 static void publish(struct stream_source *self, uint64_t block, size_t length)
 {
+    struct held_block *held = block_ring_at(&self->ring, block);
+
     if (self->hasher)
-        hasher_add(self->hasher, data_of(self, block), length);
-    self->lengths[block % self->source.config.blocks_kept] = (uint32_t)length;
+        hasher_add(self->hasher, held->data, length);
+    held->length = (uint32_t)length;
     pthread_mutex_lock(&self->lock);
     self->status.blocks++;
     self->status.bytes += length;
@@ -104,13 +108,14 @@ static bool read_all(struct stream_source *self, struct error *error)
     bool ended = false;
 
     for (uint64_t block = 0; !ended; block++) {
+        uint8_t *data = await_room(self, block, error);
         size_t length = 0;
 
-        if (!await_room(self, block))
-            return FAIL(error, "stopped");
+        if (!data)
+            return false;
 
         micros began = clock_now();
-        if (!fill_block(self, data_of(self, block), &length, &ended, error))
+        if (!fill_block(self, data, &length, &ended, error))
             return false;
         self->source.waited += clock_now() - began;
         if (length > 0)
@@ -151,13 +156,13 @@ static void shape(struct block_io *io, struct block *block)
 {
     const struct stream_source *self = stream_of(io);
 
-    block_shape_single(block, self->lengths[block->number % self->source.config.blocks_kept]);
+    block_shape_single(block, block_ring_at(&self->ring, block->number)->length);
 }
 
 static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
-    block->extents[0].data = data_of(stream_of(io), block->number);
+    block->extents[0].data = block_ring_at(&stream_of(io)->ring, block->number)->data;
     return true;
 }
 
@@ -174,12 +179,14 @@ static bool get_status(struct source *source, struct source_status *status, stru
     return !failed;
 }
 
-static void release(struct source *source, uint64_t floor)
+static void release(struct source *source, uint64_t floor, uint32_t kept)
 {
     struct stream_source *self = stream_of(&source->io);
 
     pthread_mutex_lock(&self->lock);
-    self->released = floor;
+    for (; self->released < floor; self->released++)
+        block_ring_release(&self->ring, self->released);
+    self->kept = kept;
     pthread_mutex_unlock(&self->lock);
     pthread_cond_signal(&self->room);
 }
@@ -202,8 +209,7 @@ static void destroy(struct source *source)
     io_close(&self->stop);
     hasher_destroy(self->hasher);
     buffer_free(&source->sums);
-    free(self->ring);
-    free(self->lengths);
+    block_ring_free(&self->ring);
     free(self);
 }
 
@@ -249,9 +255,9 @@ static bool open_stream(struct source *source, struct error *error)
 
     if (config->wants_sums && !(self->hasher = hasher_create(config->sums_kind, error)))
         return false;
-    self->ring = memory_allocate(config->blocks_kept, config->block_size, error);
-    self->lengths = memory_allocate(config->blocks_kept, sizeof *self->lengths, error);
-    if (!self->ring || !self->lengths || !open_input(self, error))
+    self->kept = config->blocks_kept;
+    if (!block_ring_init(&self->ring, config->blocks_kept_max, config->block_size, error) ||
+        !open_input(self, error))
         return false;
     /* A larger pipe is faster, but any will do, and the input need not be one. */
     (void)fcntl(self->input, F_SETPIPE_SZ, PIPE_SIZE);

@@ -95,6 +95,7 @@ static bool start_coordinator(struct job *job, struct error *error)
             .workload = {.bytes = size == SIZE_UNKNOWN ? size : size + payload->preamble.length,
                          .paced = payload->paced,
                          .send_limit = request->network.send_limit,
+                         .memory = request->memory,
                          .link_rate = request->launch.local_folder
                                           ? 0
                                           : network_link_rate(&request->network)},
@@ -143,12 +144,14 @@ static bool open_source(struct job *job, struct error *error)
     struct source *source = job->payload.source;
     struct span preamble = job->payload.preamble;
 
-    source->config = (struct source_config){.block_size = params->block_size,
-                                            .threads = job->threads,
-                                            .blocks_kept = params->lead,
-                                            .changed = &job->source_changed,
-                                            .wants_sums = sums_path,
-                                            .sums_kind = sums_path ? sums_kind_for(sums_path) : 0};
+    source->config =
+        (struct source_config){.block_size = params->block_size,
+                               .threads = job->threads,
+                               .blocks_kept = params->lead,
+                               .blocks_kept_max = params_widen(params, UINT32_MAX).lead,
+                               .changed = &job->source_changed,
+                               .wants_sums = sums_path,
+                               .sums_kind = sums_path ? sums_kind_for(sums_path) : 0};
     preamble_io_init(&job->io, &source->io, (uint8_t *)preamble.data, preamble.length,
                      params->block_size);
     return source->ops->open(source, error);
@@ -208,7 +211,8 @@ static void release_blocks(void *context, uint64_t floor)
     struct source *source = job->payload.source;
 
     if (source_forgets(source))
-        source->ops->release(source, floor - MIN(floor, job->io.blocks));
+        source->ops->release(source, floor - MIN(floor, job->io.blocks),
+                             transfer_lead(job->participant.transfer));
 }
 
 static bool start_transfer(struct job *job, struct error *error)
@@ -230,7 +234,7 @@ static bool start_transfer(struct job *job, struct error *error)
                    .params = setup->params,
                    .forgets_from = forgets ? job->io.blocks : NO_BLOCK,
                    /* A source that forgets blocks has no use for their checksums either. */
-                   .ledger_wrap = forgets ? 2 * (uint64_t)setup->params.slots : 0,
+                   .ledger_wrap = forgets ? 2 * (uint64_t)setup->params.slots_max : 0,
                    .loop = job->loop,
                    .links = job->links,
                    .workers = job->workers,

@@ -45,6 +45,7 @@ struct job_request {
     enum schedule_kind schedule;
     uint32_t block_size; /* With 0, the job chooses one. */
     uint32_t threads;    /* With 0, each host chooses a number. */
+    uint64_t memory;
     bool compress;
     bool no_encrypt;
 

@@ -32,7 +32,8 @@ static void put_network(struct buffer *variables, const struct network_options *
 
 static void put_shared(struct buffer *variables, const struct job *job, const struct key *secret)
 {
-    static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL"};
+    static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL",
+                                            "RELAYCP_THREADS", "RELAYCP_MEMORY"};
 
     buffer_printf(variables, "RELAYCP_SIZE=%zu%c",
                   job->pending[REMOTE_STAGED] * job->request->ranks_per_host, 0);

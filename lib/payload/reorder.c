@@ -5,19 +5,18 @@
 #include "base/memory.h"
 #include "base/workers.h"
 
-bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
-                  struct wakeup *status_changed, struct error *error)
+enum {
+    WINDOWS_HELD = 2 /* One can arrive while the reader works through another. */
+};
+
+bool reorder_init(struct reorder *reorder, const struct sink_config *config, struct error *error)
 {
-    *reorder = (struct reorder){.lock = PTHREAD_MUTEX_INITIALIZER,
+    *reorder = (struct reorder){.config = config,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER,
-                                .status_changed = status_changed,
-                                .capacity = capacity,
-                                .block_size = block_size,
-                                .end = UINT64_MAX,
-                                .status.room = capacity};
-    reorder->ring = memory_allocate(capacity, block_size, error);
-    reorder->lengths = memory_allocate(capacity, sizeof *reorder->lengths, error);
-    return reorder->ring && reorder->lengths;
+                                .end = UINT64_MAX};
+    return block_ring_init(&reorder->ring, WINDOWS_HELD * config->window_max, config->block_size,
+                           error);
 }
 
 /* The reader's work since it last took a block counts as its time too. */
@@ -31,7 +30,7 @@ static void *run_reader(void *argument)
     if (reorder->taken_at)
         reorder->status.reader_time += reorder->status.reader_ended_at - reorder->taken_at;
     pthread_mutex_unlock(&reorder->lock);
-    wakeup_signal(reorder->status_changed);
+    wakeup_signal(reorder->config->changed);
     return NULL;
 }
 
@@ -49,14 +48,8 @@ bool reorder_free(struct reorder *reorder)
     reorder_stop(reorder);
     if (reorder->has_reader && !workers_join_thread(reorder->reader, SECOND))
         return false;
-    free(reorder->ring);
-    free(reorder->lengths);
+    block_ring_free(&reorder->ring);
     return true;
-}
-
-static uint8_t *data_of(const struct reorder *reorder, uint64_t block)
-{
-    return reorder->ring + block % reorder->capacity * reorder->block_size;
 }
 
 static void unlock_and_wake_reader(struct reorder *reorder)
@@ -69,6 +62,7 @@ struct sink_status reorder_status(struct reorder *reorder)
 {
     pthread_mutex_lock(&reorder->lock);
     struct sink_status status = reorder->status;
+    status.room = reorder->next + WINDOWS_HELD * (uint64_t)reorder->config->window;
     pthread_mutex_unlock(&reorder->lock);
     return status;
 }
@@ -79,9 +73,14 @@ bool reorder_put(struct reorder *reorder, const struct block *block, struct erro
 
     if (block->count != 1 || extent->state != EXTENT_PRESENT)
         return FAIL(error, "a block of the stream is malformed");
-    memcpy(data_of(reorder, block->number), extent->data, extent->length);
     pthread_mutex_lock(&reorder->lock);
-    reorder->lengths[block->number % reorder->capacity] = extent->length;
+    uint8_t *data = block_ring_claim(&reorder->ring, block->number, error);
+    pthread_mutex_unlock(&reorder->lock);
+    if (!data)
+        return false;
+    memcpy(data, extent->data, extent->length);
+    pthread_mutex_lock(&reorder->lock);
+    block_ring_at(&reorder->ring, block->number)->length = extent->length;
     reorder->status.unread += extent->length;
     unlock_and_wake_reader(reorder);
     return true;
@@ -106,7 +105,7 @@ void reorder_stop(struct reorder *reorder)
 static bool is_awaited(const struct reorder *reorder, uint64_t block)
 {
     return !reorder->stopped && block < reorder->end &&
-           reorder->lengths[block % reorder->capacity] == 0;
+           block_ring_at(&reorder->ring, block)->length == 0;
 }
 
 bool reorder_would_wait(struct reorder *reorder)
@@ -122,21 +121,20 @@ enum reorder_result reorder_take(struct reorder *reorder, struct span *bytes)
     pthread_mutex_lock(&reorder->lock);
     if (reorder->holding) {
         reorder->status.reader_time += clock_now() - reorder->taken_at;
-        reorder->status.unread -= reorder->lengths[reorder->next % reorder->capacity];
-        reorder->lengths[reorder->next++ % reorder->capacity] = 0;
-        reorder->status.room++;
-        wakeup_signal(reorder->status_changed);
+        reorder->status.unread -= block_ring_at(&reorder->ring, reorder->next)->length;
+        block_ring_release(&reorder->ring, reorder->next++);
+        wakeup_signal(reorder->config->changed);
     }
 
-    const uint32_t *length = &reorder->lengths[reorder->next % reorder->capacity];
+    const struct held_block *held = block_ring_at(&reorder->ring, reorder->next);
     while (is_awaited(reorder, reorder->next))
         pthread_cond_wait(&reorder->changed, &reorder->lock);
     enum reorder_result result = reorder->stopped ? REORDER_STOPPED
-                                 : *length        ? REORDER_DATA
+                                 : held->length   ? REORDER_DATA
                                                   : REORDER_END;
     reorder->holding = result == REORDER_DATA;
     reorder->taken_at = clock_now();
-    *bytes = (struct span){data_of(reorder, reorder->next), reorder->holding ? *length : 0};
+    *bytes = reorder->holding ? (struct span){held->data, held->length} : (struct span){0};
     pthread_mutex_unlock(&reorder->lock);
     return result;
 }

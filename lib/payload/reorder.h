@@ -6,13 +6,12 @@
 
 #include <pthread.h>
 
+#include "payload/block_ring.h"
 #include "payload/sink.h"
 
 struct reorder {
-    struct wakeup *status_changed; /* It is signalled for more room, and when the reader ends. */
-    uint8_t *ring;                 /* Room for `capacity` blocks. */
-    uint32_t capacity;
-    uint32_t block_size;
+    const struct sink_config
+        *config; /* Its `changed` is signalled for more room, and at the end. */
     void (*read)(void *context);
     void *context;
     pthread_t reader;
@@ -21,10 +20,10 @@ struct reorder {
     /* The lock guards the fields below it. */
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    uint32_t *lengths; /* The length of each block in the ring, or 0 if it has yet to come. */
-    uint64_t next;     /* The block that the reader holds, or will take. */
-    uint64_t end;      /* The number of blocks in the stream, or UINT64_MAX until it is known. */
-    bool holding;      /* The reader is using the bytes of block `next`. */
+    struct block_ring ring; /* A block has no length until it has come. */
+    uint64_t next;          /* The block that the reader holds, or will take. */
+    uint64_t end; /* The number of blocks in the stream, or UINT64_MAX until it is known. */
+    bool holding; /* The reader is using the bytes of block `next`. */
     bool stopped;
     micros taken_at; /* When reorder_take last returned. */
     struct sink_status status;
@@ -37,8 +36,7 @@ enum reorder_result {
 };
 
 /* Call reorder_free even if this fails. */
-bool reorder_init(struct reorder *reorder, uint32_t capacity, uint32_t block_size,
-                  struct wakeup *status_changed, struct error *error);
+bool reorder_init(struct reorder *reorder, const struct sink_config *config, struct error *error);
 
 /* Starts the reader. `read` calls reorder_take until that gives no data, or it wants no more. */
 bool reorder_start(struct reorder *reorder, void (*read)(void *), void *context,
@@ -50,7 +48,7 @@ void reorder_finish(struct reorder *reorder, uint64_t blocks);
 /* Stops the reader. Returns false, and frees nothing, if that is still running a second later. */
 bool reorder_free(struct reorder *reorder);
 
-/* Tells which blocks may be put, and how the reader is doing. */
+/* Tells which blocks may be put, and how the reader is doing. Call it on the loop. */
 struct sink_status reorder_status(struct reorder *reorder);
 
 /* Copies a block, whose number must be below the status's `room`. */

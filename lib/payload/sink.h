@@ -72,7 +72,8 @@ struct sink_config {
     host_id host;
     host_id failed_writer; /* A host whose locks on a shared DEST no longer count, or 0. */
     uint32_t block_size;
-    uint32_t window;
+    uint32_t window; /* The agent raises it in the sink's copy, on the loop, up to `window_max`. */
+    uint32_t window_max;
     unsigned threads; /* How many threads of its own it may keep busy, from 1 to WORKERS_MAX. */
     struct loop *loop;
     struct wakeup *changed; /* The sink signals this when its status may have changed. */

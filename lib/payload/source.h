@@ -17,7 +17,8 @@
 struct source_config {
     uint32_t block_size;
     unsigned threads;     /* How many threads of its own it may keep busy, from 1 to WORKERS_MAX. */
-    uint32_t blocks_kept; /* How many blocks a source that forgets must hold at a time. */
+    uint32_t blocks_kept; /* How many blocks a source that forgets must hold at first. */
+    uint32_t blocks_kept_max;
     struct wakeup *changed; /* The source signals this when its status has changed. */
     bool wants_sums;        /* The source is to fill in its `sums`. */
     enum hash_kind sums_kind;
@@ -39,8 +40,11 @@ struct source_ops {
     /* False if the source has failed. */
     bool (*status)(struct source *source, struct source_status *status, struct error *error);
 
-    /* The blocks below `floor` will not be read again. Only a source that forgets has this. */
-    void (*release)(struct source *source, uint64_t floor);
+    /*
+     * The blocks below `floor` will not be read again, and `kept` blocks are to be held from now
+     * on. Only a source that forgets has this.
+     */
+    void (*release)(struct source *source, uint64_t floor, uint32_t kept);
 
     /*
      * Fills in `sums`, on a worker, while the blocks are being sent. It is NULL in a source that
@@ -70,7 +74,7 @@ struct source {
     _Atomic micros waited;                /* The time that it has waited for its input. */
 };
 
-/* Whether it holds only `blocks_kept` blocks, and cannot read released ones again. */
+/* Whether it holds only some blocks at a time, and cannot read released ones again. */
 static inline bool source_forgets(const struct source *source)
 {
     return source->ops->release != NULL;

@@ -1,8 +1,12 @@
 /* docs/performance.md states the cost model. Times are in seconds, and rates in bytes a second. */
 #include "relay/params.h"
 
+#include "base/format.h"
+#include "base/parse.h"
 #include "base/workers.h"
 
+#define MEMORY_DEFAULT (256 * MIB)
+#define MEMORY_MIN MIB
 #define POOL_BYTES (24 * MIB)
 #define WINDOW_BYTES (4 * MIB)
 #define AUTO_BLOCK_MIN (32 * KIB)
@@ -31,6 +35,8 @@ enum {
     WINDOWS_IN_SMALL_POOL = 3,
     WINDOW_MIN = 4,
     WINDOW_MAX = 64,
+    SLOTS_MIN = 3 * WINDOW_MIN,
+    BLOCKS_HELD_MIN = SLOTS_MIN + 2 * WINDOW_MIN, /* This counts those that wait for a reader. */
     FIRST_SLOTS_MAX = 768,
     SLOTS_MAX = 2048,
     WINDOWS_IN_POOL = 6,
@@ -89,7 +95,8 @@ static struct shape shape_of(const struct workload *workload, enum schedule_kind
 /* A block is passed on once it has arrived and been checked. */
 static double hop_time(const struct workload *workload, double block_size)
 {
-    return block_size / params_expected_rate(workload) + block_size / CHECKING_RATE + latency_of(workload);
+    return block_size / params_expected_rate(workload) + block_size / CHECKING_RATE +
+           latency_of(workload);
 }
 
 /* Returns for how long a block holds its place in the window. */
@@ -99,10 +106,12 @@ static double turnaround(const struct workload *workload, enum schedule_kind sch
     return shape_of(workload, schedule).skew * hop_time(workload, block_size);
 }
 
-/* Half of a pool is for receiving. A paced transfer keeps its proportions, for the sake of its lead. */
+/* Half of a pool is for receiving. A paced transfer keeps its proportions, for the sake of its
+ * lead. */
 static uint32_t widest_window_in(const struct transfer_params *params, uint32_t slots)
 {
-    return MAX(params->window, params->lead > 0 ? params->window * slots / params->slots : slots / 2);
+    return MAX(params->window,
+               params->lead > 0 ? params->window * slots / params->slots : slots / 2);
 }
 
 uint32_t params_widest_first_window(const struct transfer_params *params)
@@ -149,7 +158,8 @@ static double cost(const struct workload *workload, enum schedule_kind schedule,
     struct transfer_params params = {.block_size = block_size};
 
     params_choose_buffers(workload, &params);
-    each = MAX(each, turnaround(workload, schedule, block_size) / params_widest_first_window(&params));
+    each =
+        MAX(each, turnaround(workload, schedule, block_size) / params_widest_first_window(&params));
     /* A paced source waits for the floor, which comes back only after the whole path. */
     if (workload->paced)
         each =
@@ -162,7 +172,7 @@ uint32_t params_choose_block_size(const struct workload *workload, enum schedule
     uint32_t best = AUTO_BLOCK_MIN;
     uint64_t largest = AUTO_BLOCK_MAX;
 
-    largest = MIN(largest, memory_of(workload) / (2 * (uint64_t)SLOTS_MIN));
+    largest = MIN(largest, memory_of(workload) / BLOCKS_HELD_MIN - SLOT_OVERHEAD);
     if (workload->send_limit > 0)
         largest = MIN(largest, workload->send_limit / LIMITED_BLOCKS_PER_SECOND);
     for (uint32_t size = 2 * best; size <= largest; size *= 2)
@@ -189,13 +199,15 @@ enum schedule_kind params_choose_schedule(const struct workload *workload, uint3
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params)
 {
     /* Beside its pool, a host may keep two windows of a paced transfer for a reader. */
-    uint64_t bytes = memory_of(workload) / (WINDOWS_IN_POOL + (workload->paced ? 2 : 0)) * WINDOWS_IN_POOL;
+    uint64_t bytes =
+        memory_of(workload) / (WINDOWS_IN_POOL + (workload->paced ? 2U : 0)) * WINDOWS_IN_POOL;
     uint64_t allowed = MAX(bytes / (params->block_size + SLOT_OVERHEAD), SLOTS_MIN);
     uint64_t window = MIN(WINDOW_BYTES / params->block_size, allowed / WINDOWS_IN_POOL);
 
     params->window = (uint32_t)MIN(MAX(window, WINDOW_MIN), WINDOW_MAX);
     params->slots_max = (uint32_t)MIN(allowed, SLOTS_MAX);
-    params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN), MIN(allowed, FIRST_SLOTS_MAX));
+    params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN),
+                                  MIN(allowed, FIRST_SLOTS_MAX));
     params->lead = workload->paced ? params->slots - params->window : 0;
 }
 
@@ -212,6 +224,21 @@ enum schedule_kind params_choose(const struct workload *workload, enum schedule_
     if (small_pool)
         params->slots = MIN(params->slots, WINDOWS_IN_SMALL_POOL * params->window);
     return schedule;
+}
+
+bool params_parse_memory(const char *text, uint64_t *memory, struct error *error)
+{
+    return parse_size(text, memory, error) &&
+           (*memory >= MEMORY_MIN || FAIL(error, "%s is below 1M", text));
+}
+
+bool params_check_memory(uint64_t memory, uint32_t block_size, struct error *error)
+{
+    uint64_t needed = number_divide_up(BLOCKS_HELD_MIN * (block_size + SLOT_OVERHEAD), MIB) * MIB;
+
+    return memory == 0 || memory >= needed ||
+           FAIL(error, "blocks of %s need at least %s", format_size(block_size).text,
+                format_size(needed).text);
 }
 
 unsigned params_choose_threads(uint64_t link_rate)

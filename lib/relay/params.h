@@ -7,16 +7,10 @@
 
 #define BLOCK_SIZE_MIN (4 * KIB)
 #define BLOCK_SIZE_MAX (16 * MIB)
-#define MEMORY_DEFAULT (256 * MIB)
-#define MEMORY_MIN MIB
 #define SIZE_UNKNOWN UINT64_MAX
 
 /* A shorter or unmeasured round trip counts as this, which is about what waking a thread takes. */
 #define ROUND_TRIP_ASSUMED ((micros)50)
-
-enum {
-    SLOTS_MIN = 12 /* A pool has at least so many slots, whatever the limit on memory. */
-};
 
 struct transfer_params {
     uint32_t block_size;
@@ -37,8 +31,8 @@ struct workload {
     bool paced;
     uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */
     uint64_t link_rate;  /* The bytes a second that a link carries, or 0 if that is unknown. */
-    uint64_t memory; /* The most bytes that a process may use for blocks, or 0 for the default. */
-    micros round_trip;   /* It is 0 until it has been measured. */
+    uint64_t memory;   /* The most bytes that a process may use for blocks, or 0 for the default. */
+    micros round_trip; /* It is 0 until it has been measured. */
 };
 
 /*
@@ -66,8 +60,15 @@ uint32_t params_choose_window(const struct workload *workload, enum schedule_kin
 uint32_t params_widest_first_window(const struct transfer_params *params);
 uint32_t params_widest_window(const struct transfer_params *params);
 
-/* Returns the params with a plan's window, as far as that is allowed, and the slots and lead for it. */
+/* Returns the params with a plan's window, as far as that is allowed, and the slots and lead for
+ * it. */
 struct transfer_params params_widen(const struct transfer_params *params, uint32_t window);
+
+/* Reads a limit on memory, such as "1G". */
+bool params_parse_memory(const char *text, uint64_t *memory, struct error *error);
+
+/* Fails if a limit is too low for a size of block. Either may be 0, if it was not given. */
+bool params_check_memory(uint64_t memory, uint32_t block_size, struct error *error);
 
 /* Returns how many workers suit this host, whose links carry `link_rate` together, or 0 if unknown.
  */

@@ -1,6 +1,8 @@
 /* A transfer's slots: memory that is registered with the network, and that can grow. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "base/memory.h"
 #include "links/network.h"
 

@@ -29,7 +29,8 @@ static void send_ask(struct transfer *transfer, const struct action *action)
     wire_put_blob(&request, transfer_old_sums(transfer, action->block));
     transfer->buffers_lent++;
     links_ask(transfer->config.links, &transfer->subscriber, action->host, action->slot,
-              pool_slice(&transfer->pool, action->slot, transfer->pool.slot_size), buffer_span(&request));
+              pool_slice(&transfer->pool, action->slot, transfer->pool.slot_size),
+              buffer_span(&request));
 }
 
 static void send_news(struct transfer *transfer, const struct action *action)
@@ -121,8 +122,9 @@ static void run_engine(void *context)
 static void set_lanes(const struct transfer *transfer, host_id supplier)
 {
     if (transfer->lanes > 0)
-        links_set_lanes(transfer->config.links, supplier,
-                        (uint32_t)number_divide_up(transfer->lanes, MAX(transfer->plan.supplier_count, 1)));
+        links_set_lanes(
+            transfer->config.links, supplier,
+            (uint32_t)number_divide_up(transfer->lanes, MAX(transfer->plan.supplier_count, 1)));
 }
 
 static void on_supplier_up(struct subscriber *self, host_id supplier, const struct route *route)
@@ -230,11 +232,13 @@ static struct engine_buffers buffers_for(const struct transfer *transfer, uint32
     struct transfer_params params = params_widen(&config->params, window);
     /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
     bool small = config->self == config->source && params.lead > 0;
-    uint32_t slots = MIN(small ? MIN(2 * params.window, params.slots) : params.slots, pool_limit(&transfer->pool));
+    uint32_t slots = MIN(small ? MIN(2 * params.window, params.slots) : params.slots,
+                         pool_limit(&transfer->pool));
 
     if (slots < 2 * config->params.window)
         return (struct engine_buffers){narrow_window(&config->params), slots, params.lead};
-    return (struct engine_buffers){params.lead > 0 ? MIN(params.window, slots / 2) : slots / 2, slots, params.lead};
+    return (struct engine_buffers){params.lead > 0 ? MIN(params.window, slots / 2) : slots / 2,
+                                   slots, params.lead};
 }
 
 static bool make_pool(struct transfer *transfer, struct error *error)
@@ -242,7 +246,8 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     const struct transfer_config *config = &transfer->config;
     const struct network *network = links_network(config->links);
 
-    transfer->pool = (struct pool){.network = network, .slot_size = codec_packed_size_max(&config->params)};
+    transfer->pool =
+        (struct pool){.network = network, .slot_size = codec_packed_size_max(&config->params)};
     if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->params)) {
         error_set(error, "too little memory can be locked for blocks of %s",
                   format_size(config->params.block_size).text);
@@ -262,7 +267,8 @@ static void grow_buffers(struct transfer *transfer, uint32_t window)
 
     buffers->lead = MAX(buffers->lead, wanted.lead);
     if (wanted.slots > buffers->slots && pool_grow(&transfer->pool, wanted.slots, &ignored)) {
-        buffers->window = MAX(buffers->window, MIN(wanted.window, buffers->window + wanted.slots - buffers->slots));
+        buffers->window = MAX(buffers->window,
+                              MIN(wanted.window, buffers->window + wanted.slots - buffers->slots));
         buffers->slots = wanted.slots;
     }
     engine_on_buffers(transfer->engine, *buffers);
@@ -277,8 +283,8 @@ static bool make_engine(struct transfer *transfer, struct error *error)
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
                                                              .source = config->source,
                                                              .buffers = transfer->buffers,
-.slots_max = config->params.slots_max,
-.can_load = config->io->ops->read,
+                                                             .slots_max = config->params.slots_max,
+                                                             .can_load = config->io->ops->read,
                                                              .forgets_from = config->forgets_from,
                                                              .warm_up = warm_up,
                                                              .perform = perform,
@@ -384,6 +390,11 @@ void transfer_on_reader_time(struct transfer *transfer, micros total)
 uint64_t transfer_low(const struct transfer *transfer)
 {
     return engine_low(transfer->engine);
+}
+
+uint32_t transfer_lead(const struct transfer *transfer)
+{
+    return transfer->buffers.lead;
 }
 
 void transfer_report(const struct transfer *transfer, struct report *report)

@@ -88,6 +88,9 @@ void transfer_on_reader_time(struct transfer *transfer, micros total);
 /* Returns the lowest block that this host lacks. */
 uint64_t transfer_low(const struct transfer *transfer);
 
+/* Returns how far the source may now run ahead of the floor. It only grows. */
+uint32_t transfer_lead(const struct transfer *transfer);
+
 /* The times in a report are those since the call before. */
 void transfer_report(const struct transfer *transfer, struct report *report);
 

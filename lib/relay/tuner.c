@@ -24,7 +24,8 @@ enum {
     PAUSE_GROWTH = 4,
     PAUSE_TICKS_MAX = 100000,
 
-    /* With fewer blocks than the first a lane runs dry, and with the second it is seen to be late. */
+    /* With fewer blocks than the first a lane runs dry, and with the second it is seen to be late.
+     */
     BLOCKS_PER_LANE_MIN = 2,
     BLOCKS_PER_LANE = 3,
 };
@@ -40,16 +41,27 @@ static uint32_t lanes_that_fit(const struct tuner *tuner)
     return MIN(MAX(tuner->tuning.window / BLOCKS_PER_LANE_MIN, 1), LANES_WIDE);
 }
 
-/* Until a rate has shown the need, the window stays within the pool that every host begins with. */
-static void widen_within_pool(struct tuner *tuner, uint32_t window)
+static bool is_known_fast(const struct workload *workload)
 {
-    widen(tuner, MIN(window, params_widest_first_window(&tuner->params)));
+    return workload->bytes >= WORTH_LANES && workload->bytes != SIZE_UNKNOWN &&
+           params_expected_rate(workload) >= RATE_BEYOND_ONE_LANE;
+}
+
+/*
+ * An ordinary interface may lead to a far slower link. So until a rate has shown the need, the
+ * window stays within the pool that every host begins with.
+ */
+static void widen_unproven(struct tuner *tuner, uint32_t window)
+{
+    widen(tuner, is_known_fast(&tuner->workload)
+                     ? window
+                     : MIN(window, params_widest_first_window(&tuner->params)));
 }
 
 static void keep_lanes(struct tuner *tuner)
 {
     tuner->phase = TRIAL_OVER;
-    widen_within_pool(tuner, BLOCKS_PER_LANE * LANES_WIDE);
+    widen_unproven(tuner, BLOCKS_PER_LANE * LANES_WIDE);
     tuner->tuning.lanes = lanes_that_fit(tuner);
 }
 
@@ -65,9 +77,8 @@ void tuner_init(struct tuner *tuner, const struct workload *workload,
                             .params = *params,
                             .schedule_is_forced = schedule_is_forced,
                             .phase = moves_bulk ? TRIAL_BASELINE : TRIAL_OVER};
-    widen_within_pool(tuner, params_choose_window(workload, schedule, params));
-    if (moves_bulk && workload->bytes >= WORTH_LANES &&
-        params_expected_rate(workload) >= RATE_BEYOND_ONE_LANE)
+    widen_unproven(tuner, params_choose_window(workload, schedule, params));
+    if (moves_bulk && is_known_fast(workload))
         keep_lanes(tuner);
 }
 
@@ -94,7 +105,7 @@ bool tuner_on_round_trip(struct tuner *tuner, bool from_source, micros round_tri
     }
     if (!from_source && round_trip > ROUND_TRIP_ASSUMED && !tuner->schedule_is_forced)
         tuner->tuning.schedule = params_choose_schedule(&tuner->workload, tuner->params.block_size);
-    widen_within_pool(tuner, window_for_rate(tuner, tuner->workload.link_rate));
+    widen_unproven(tuner, window_for_rate(tuner, tuner->workload.link_rate));
     return true;
 }
 
@@ -121,8 +132,8 @@ void tuner_on_report(struct tuner *tuner, struct flow_mark *mark, const struct r
 {
     micros time = report->at - mark->at;
 
-    if (mark->received > 0 && report->received >= mark->received && time > 0 && time < 60 * SECOND &&
-        report->low < tuner->blocks) {
+    if (mark->received > 0 && report->received >= mark->received && time > 0 &&
+        time < 60 * SECOND && report->low < tuner->blocks) {
         add_flow(&tuner->recent, (struct flow){report->received - mark->received, time, 1, 0});
         tuner->low = report->low;
     }
@@ -145,7 +156,8 @@ static void begin_phase(struct tuner *tuner, enum trial_phase phase)
 static bool is_worth_a_trial(const struct tuner *tuner, double rate)
 {
     const struct workload *workload = &tuner->workload;
-    double left = (double)(tuner->blocks - MIN(tuner->low, tuner->blocks)) * tuner->params.block_size;
+    double left =
+        (double)(tuner->blocks - MIN(tuner->low, tuner->blocks)) * tuner->params.block_size;
 
     return (workload->bytes == SIZE_UNKNOWN || left >= SECONDS_WORTH_A_TRIAL * rate) &&
            (workload->send_limit == 0 || rate < NEAR_SEND_LIMIT * (double)workload->send_limit);

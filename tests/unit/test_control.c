@@ -5,12 +5,13 @@
 
 static void a_decoded_message_keeps_nothing_of_its_memory(void **state)
 {
-    const struct setup setup = {.self = 1,
-                                .host_count = 2,
-                                .timeout = SECOND,
-                                .report_interval = SECOND,
-                                .params = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2},
-                                .request = {.destination = "", .holder = ""}};
+    const struct setup setup = {
+        .self = 1,
+        .host_count = 2,
+        .timeout = SECOND,
+        .report_interval = SECOND,
+        .params = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2, .slots_max = 2},
+        .request = {.destination = "", .holder = ""}};
     struct buffer bytes = {0};
     struct control clean, dirty;
 
@@ -46,23 +47,24 @@ static void assert_span(struct span span, const char *text)
 
 static void a_setup_comes_back_field_by_field(void **state)
 {
-    struct setup sent = {.self = 3,
-                         .host_count = 9,
-                         .key.bytes = {1, 2, 3},
-                         .timeout = 7 * SECOND,
-                         .report_interval = 200 * MILLISECOND,
-                         .params = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2},
-                         .preamble_length = 500,
-                         .request = {.kind = SINK_ARCHIVE,
-                                     .destination = "dest",
-                                     .holder = "holder",
-                                     .job = 0x123456789,
-                                     .words = span_of("words"),
-                                     .spared = span_of("spared"),
-                                     .manifest_length = 400,
-                                     .wait = 90 * SECOND,
-                                     .ranks = 4,
-                                     .program = PROGRAM_SENT}};
+    struct setup sent = {
+        .self = 3,
+        .host_count = 9,
+        .key.bytes = {1, 2, 3},
+        .timeout = 7 * SECOND,
+        .report_interval = 200 * MILLISECOND,
+        .params = {.block_size = BLOCK_SIZE_MIN, .window = 1, .slots = 2, .slots_max = 2},
+        .preamble_length = 500,
+        .request = {.kind = SINK_ARCHIVE,
+                    .destination = "dest",
+                    .holder = "holder",
+                    .job = 0x123456789,
+                    .words = span_of("words"),
+                    .spared = span_of("spared"),
+                    .manifest_length = 400,
+                    .wait = 90 * SECOND,
+                    .ranks = 4,
+                    .program = PROGRAM_SENT}};
     bool *flags[] = {&sent.request.dry_run, &sent.request.atomic, &sent.request.delete_extra,
                      &sent.request.quick,   &sent.request.sync,   &sent.request.fail_fast};
     struct buffer bytes = {0};

@@ -13,6 +13,8 @@ struct relaycp_context {
     int *machines;      /* For each rank, the lowest rank on the same machine. */
     micros timeout;     /* How long a wait may make no progress. */
     uint64_t link_rate; /* The speed of the network in bytes a second, or 0 if unknown. */
+    unsigned threads;   /* The number of workers, or 0 to have it chosen. */
+    uint64_t memory;    /* See struct workload. */
     bool encrypt;
     char description[400];
     struct key key; /* The job's key, which is the same in all ranks. */

@@ -224,10 +224,11 @@ static void begin_as_sender(relaycp_group *group, enum schedule_kind schedule)
 static bool start_threads(relaycp_context *context, bool for_callbacks, struct error *error)
 {
     struct groups *groups = context->groups;
+    unsigned threads =
+        context->threads ? context->threads : params_choose_threads(context->link_rate);
 
     return (groups->workers ||
-            (groups->workers = workers_create_for_blocks(
-                 context->loop, params_choose_threads(context->link_rate), error))) &&
+            (groups->workers = workers_create_for_blocks(context->loop, threads, error))) &&
            (groups->callbacks || !for_callbacks ||
             (groups->callbacks = workers_create(context->loop, 1, error)));
 }

@@ -310,6 +310,7 @@ void member_init(relaycp_group *group)
     group->slowest = group->sender;
     message_list_init(&group->messages);
     timer_init(&group->review, group->context->loop, review, group);
+    group->review.fires_anywhere = true;
     timer_init(&group->tick, group->context->loop, tick, group);
 }
 

@@ -158,6 +158,7 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
             .host_count = (host_id)context->size,
             .workload = {.bytes = group->is_broadcast ? group->buffer.size : SIZE_UNKNOWN,
                          .link_rate = context->link_rate,
+                         .memory = context->memory,
                          .round_trip = context->groups->round_trip},
             .schedule = schedule,
             .params = {.block_size = (uint32_t)group->options.block_size,

@@ -6,7 +6,9 @@
 #include "base/memory.h"
 #include "base/parse.h"
 #include "base/text.h"
+#include "base/workers.h"
 #include "hosts/rack.h"
+#include "relay/params.h"
 #include "transport/interfaces.h"
 
 #define DEFAULT_TIMEOUT (60 * SECOND)
@@ -127,6 +129,15 @@ static bool choose_network(const relaycp_options *options, struct settings *sett
            interfaces_check_wanted(network->transport.interface, error);
 }
 
+static bool read_resources(struct settings *settings, struct error *error)
+{
+    const char *memory = given_or(NULL, "RELAYCP_MEMORY");
+
+    if (memory && !params_parse_memory(memory, &settings->memory, error))
+        return FAIL_WITHIN(error, "RELAYCP_MEMORY");
+    return read_number("RELAYCP_THREADS", WORKERS_MAX, &settings->threads, error);
+}
+
 bool settings_resolve(const relaycp_options *options, struct settings *settings,
                       struct error *error)
 {
@@ -145,7 +156,7 @@ bool settings_resolve(const relaycp_options *options, struct settings *settings,
     if (options->timeout_ms == 0 && timeout && !parse_timeout(timeout, &settings->timeout, error))
         return FAIL_WITHIN(error, "RELAYCP_TIMEOUT");
     if (!read_number("RELAYCP_BUSY_POLL", 1, &busy_poll, error) ||
-        !rack_read_environment(&settings->rack, error) ||
+        !read_resources(settings, error) || !rack_read_environment(&settings->rack, error) ||
         (options->size == 0 && !read_rank(settings, error)))
         return false;
     settings->busy_poll = options->busy_poll || busy_poll;

@@ -16,6 +16,8 @@ struct settings {
     char meeting_point[1024]; /* One or more "HOST:PORT", with commas. It is empty with a store. */
     relaycp_store store;      /* All zeros if there is no store. */
     struct network_options network;
+    int threads;     /* The number of workers, or 0 to have it chosen. */
+    uint64_t memory; /* See struct workload. */
     micros timeout;
     bool busy_poll;
     bool encrypt;

@@ -15,6 +15,8 @@
 #define BLOCK_TIME_MIN 2e-6
 #define HANDSHAKE_TIME 3e-4
 
+#define LATENCY_UNSTRETCHED 1e-3
+
 enum {
     HOPS_SIMULATED_MAX = 1 << 17
 };
@@ -46,27 +48,30 @@ int main(int count, char **arguments)
     struct workload workload = {.hosts = (uint32_t)strtoul(arguments[1], NULL, 10) - 1,
                                 .bytes = strtoull(arguments[4], NULL, 10) * MIB,
                                 .link_rate = (uint64_t)rate};
-    enum schedule_kind schedule = params_choose_schedule(&workload, 0);
     struct transfer_params params = {
-        .block_size = count == 7 ? (uint32_t)(strtoul(arguments[6], NULL, 10) * KIB)
-                                 : params_choose_block_size(&workload, schedule)};
+        .block_size = count == 7 ? (uint32_t)(strtoul(arguments[6], NULL, 10) * KIB) : 0};
+    enum schedule_kind schedule = SCHEDULE_KINDS;
+    struct tuner tuner;
     struct error error;
 
-    /* As in a job, the round trip is known only once the block size is fixed. */
-    workload.round_trip = (micros)(2 * latency * SECOND);
-    if (count == 5)
-        schedule = params_choose_schedule(&workload, params.block_size);
     if (count == 7 && !schedule_parse(arguments[5], &schedule, &error))
         errx(EXIT_FAILURE, "%s", error.text);
-    params_choose_buffers(&workload, &params);
+    schedule = params_choose(&workload, schedule, false, &params);
+    tuner_init(&tuner, &workload, &params, schedule, count == 7);
+    /* As in a job, the round trip is known only once the block size is fixed. */
+    tuner_on_round_trip(&tuner, false, (micros)(2 * latency * SECOND));
+    schedule = tuner.tuning.schedule;
 
-    double stretch = MAX(MIN(100e-6 * rate / params.block_size, 0.2 / latency), 1),
+    double stretch = latency >= LATENCY_UNSTRETCHED
+                         ? 1
+                         : MAX(MIN(100e-6 * rate / params.block_size, 0.2 / latency), 1),
            ticks = stretch * SECOND;
     struct scenario scenario = {
         .hosts = workload.hosts,
         .schedule = schedule,
-        .window = params_choose_window(&workload, schedule, &params),
-        .slots = params.slots,
+        .window = tuner.tuning.window,
+        .slots = params_widen(&params, tuner.tuning.window).slots,
+        .slots_max = params.slots_max,
         .hosts_keep = true,
         .fallback = FALLBACK_SOURCE,
         .block_time = (micros)(MAX(params.block_size / rate, BLOCK_TIME_MIN) * ticks + 0.5),
@@ -76,6 +81,13 @@ int main(int count, char **arguments)
     uint64_t blocks = workload.bytes / params.block_size,
              most = MAX(HOPS_SIMULATED_MAX / workload.hosts, 4 * (uint64_t)scenario.window), events,
              fewer;
+
+    /* A broadcast whose time need not be stretched runs whole, so that its window can grow. */
+    if (latency >= LATENCY_UNSTRETCHED) {
+        scenario.tuner = &tuner;
+        tuner_on_size(&tuner, most = blocks);
+    }
+
     double seconds = seconds_for(scenario, MIN(blocks, most), stretch, &events);
 
     /* Once the pipeline is full, every block adds the same time. */
@@ -86,7 +98,7 @@ int main(int count, char **arguments)
                    (double)(most - half) * (double)(blocks - most);
     }
     printf("%.3f %s %u %u %.1f%s\n", seconds / ((double)workload.bytes / rate + latency),
-           schedule_get(schedule)->name, params.block_size / 1024, scenario.window,
+           schedule_get(schedule)->name, params.block_size / 1024, tuner.tuning.window,
            (double)events / workload.hosts, blocks > most ? " extrapolated" : "");
     return EXIT_SUCCESS;
 }
