@@ -69,6 +69,8 @@ seconds() {
     calc "$(now) - $start"
 }
 
+least() { sort -g | awk 'NF && !seen++'; }
+
 # best COMMAND...: the least of the figures that it prints, run on empty nodes.
 best() {
     local run
@@ -76,7 +78,7 @@ best() {
         wipe
         "$@"
         echo
-    done | sort -g | awk 'NF && !seen++'
+    done | least
 }
 
 await_listener() { until "$lab" run "$1" ss -Hltn 'sport = :9000' | grep -q .; do sleep 0.02; done; }
