@@ -18,9 +18,6 @@
 #define CHECKING_RATE 2e9
 #define HANDSHAKE_TIME 3e-4
 
-/* For so long a block may also wait for a thread or a disk, which counts only on fast links. */
-#define HOST_DELAY 2e-3
-
 /* A slot is larger than a block by at most this. */
 #define SLOT_OVERHEAD (12 * KIB)
 
@@ -139,9 +136,9 @@ struct transfer_params params_widen(const struct transfer_params *params, uint32
 }
 
 uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
-                              const struct transfer_params *params)
+                              const struct transfer_params *params, micros delay)
 {
-    double held = turnaround(workload, schedule, params->block_size) + HOST_DELAY;
+    double held = turnaround(workload, schedule, params->block_size) + clock_seconds(delay);
     double in_flight = params_expected_rate(workload) * held / params->block_size;
 
     return (uint32_t)MIN(MAX(1.5 * in_flight, params->window), SLOTS_MAX);

@@ -52,9 +52,12 @@ void params_choose_buffers(const struct workload *workload, struct transfer_para
 /* Returns the bytes a second that a link is taken to carry. */
 double params_expected_rate(const struct workload *workload);
 
-/* Returns the window that keeps a link full. It is at least that of `params`, and has no limit. */
+/*
+ * Returns the window that keeps a link full if each block also waits for `delay` on its host. It is
+ * at least that of `params`, and may exceed the widest.
+ */
 uint32_t params_choose_window(const struct workload *workload, enum schedule_kind schedule,
-                              const struct transfer_params *params);
+                              const struct transfer_params *params, micros delay);
 
 /* These return the widest window that `slots` allows, and that `slots_max` does. */
 uint32_t params_widest_first_window(const struct transfer_params *params);

@@ -7,6 +7,9 @@
 #define WORTH_RAILS (16 * MIB)
 #define WORTH_LANES (256 * MIB)
 
+/* For so long a block may also wait for a thread or a disk, which counts only on fast links. */
+#define HOST_DELAY (2 * MILLISECOND)
+
 #define SECONDS_WORTH_A_TRIAL 3
 #define GAIN_WORTH_LANES 1.2
 #define NEAR_SEND_LIMIT 0.8
@@ -47,21 +50,38 @@ static bool is_known_fast(const struct workload *workload)
            params_expected_rate(workload) >= RATE_BEYOND_ONE_LANE;
 }
 
+/* The source may be far away, but its link is only one hop, as in a chain. */
+static uint32_t window_for_rate(const struct tuner *tuner, uint64_t rate, micros delay)
+{
+    struct workload among_hosts = tuner->workload, from_source = tuner->workload;
+
+    among_hosts.link_rate = from_source.link_rate = rate;
+    from_source.round_trip = tuner->source_round_trip;
+    return MAX(params_choose_window(&among_hosts, tuner->tuning.schedule, &tuner->params, delay),
+               params_choose_window(&from_source, SCHEDULE_CHAIN, &tuner->params, delay));
+}
+
+static void widen_within_pool(struct tuner *tuner, uint32_t window)
+{
+    widen(tuner, MIN(window, params_widest_first_window(&tuner->params)));
+}
+
 /*
- * An ordinary interface may lead to a far slower link. So until a rate has shown the need, the
+ * An ordinary interface may lead to a far slower link. So until a rate has shown the need, its
  * window stays within the pool that every host begins with.
  */
-static void widen_unproven(struct tuner *tuner, uint32_t window)
+static void widen_for_stated_rate(struct tuner *tuner)
 {
-    widen(tuner, is_known_fast(&tuner->workload)
-                     ? window
-                     : MIN(window, params_widest_first_window(&tuner->params)));
+    if (is_known_fast(&tuner->workload))
+        widen(tuner, window_for_rate(tuner, tuner->workload.link_rate, HOST_DELAY));
+    else
+        widen_within_pool(tuner, window_for_rate(tuner, tuner->workload.link_rate, 0));
 }
 
 static void keep_lanes(struct tuner *tuner)
 {
     tuner->phase = TRIAL_OVER;
-    widen_unproven(tuner, BLOCKS_PER_LANE * LANES_WIDE);
+    widen_within_pool(tuner, BLOCKS_PER_LANE * LANES_WIDE);
     tuner->tuning.lanes = lanes_that_fit(tuner);
 }
 
@@ -77,20 +97,9 @@ void tuner_init(struct tuner *tuner, const struct workload *workload,
                             .params = *params,
                             .schedule_is_forced = schedule_is_forced,
                             .phase = moves_bulk ? TRIAL_BASELINE : TRIAL_OVER};
-    widen_unproven(tuner, params_choose_window(workload, schedule, params));
+    widen_for_stated_rate(tuner);
     if (moves_bulk && is_known_fast(workload))
         keep_lanes(tuner);
-}
-
-/* The source may be far away, but its link is only one hop, as in a chain. */
-static uint32_t window_for_rate(const struct tuner *tuner, uint64_t rate)
-{
-    struct workload among_hosts = tuner->workload, from_source = tuner->workload;
-
-    among_hosts.link_rate = from_source.link_rate = rate;
-    from_source.round_trip = tuner->source_round_trip;
-    return MAX(params_choose_window(&among_hosts, tuner->tuning.schedule, &tuner->params),
-               params_choose_window(&from_source, SCHEDULE_CHAIN, &tuner->params));
 }
 
 bool tuner_on_round_trip(struct tuner *tuner, bool from_source, micros round_trip)
@@ -105,7 +114,7 @@ bool tuner_on_round_trip(struct tuner *tuner, bool from_source, micros round_tri
     }
     if (!from_source && round_trip > ROUND_TRIP_ASSUMED && !tuner->schedule_is_forced)
         tuner->tuning.schedule = params_choose_schedule(&tuner->workload, tuner->params.block_size);
-    widen_unproven(tuner, window_for_rate(tuner, tuner->workload.link_rate));
+    widen_for_stated_rate(tuner);
     return true;
 }
 
@@ -202,7 +211,7 @@ void tuner_tick(struct tuner *tuner)
         return;
 
     double rate = MIN(RATE_HEADROOM * rate_of(tuner->recent), (double)INT64_MAX);
-    uint32_t window = window_for_rate(tuner, MAX((uint64_t)rate, 1));
+    uint32_t window = window_for_rate(tuner, MAX((uint64_t)rate, 1), HOST_DELAY);
     bool is_widest = window >= params_widest_window(&tuner->params);
 
     if (is_widest || window >= GROWTH_WORTH_A_PLAN * tuner->tuning.window)
