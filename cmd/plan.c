@@ -56,7 +56,7 @@ static bool print_rounds(const struct timetable *timetable, const struct options
     struct buffer text = {0};
     uint64_t round = 0;
 
-    if (timetable->racks)
+    if (racks->order)
         put_racks(&text, options, racks);
     for (size_t i = 0; i < timetable->hop_count; i++) {
         const struct hop *hop = &timetable->hops[i];
@@ -65,7 +65,7 @@ static bool print_rounds(const struct timetable *timetable, const struct options
             wire_put_u8(&text, ' ');
         for (; round < hop->round; round++)
             wire_put_u8(&text, '\n');
-        if (timetable->racks)
+        if (racks->order)
             buffer_printf(&text, "%s>%s:%u", name_at(options, racks, hop->sender),
                           name_at(options, racks, hop->receiver), hop->block);
         else

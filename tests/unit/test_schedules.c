@@ -86,7 +86,7 @@ static void a_tree_takes_each_block_into_each_rack_once_and_one_copy_out_at_most
     struct dice dice = {.seed = 3};
 
     for (int i = 0; i < 2000; i++) {
-        uint32_t starts[RACKS_MAX + 1] = {0}, rack_of[RACKS_MAX * RACK_SIZE_MAX];
+        uint32_t starts[RACKS_MAX + 1] = {0}, rack_of[RACKS_MAX * RACK_SIZE_MAX] = {0};
         uint32_t entered[RACKS_MAX] = {0}, left[RACKS_MAX] = {0};
         struct rack_layout racks = {2 + (uint32_t)roll(&dice, RACKS_MAX - 1), starts};
         uint64_t largest = 1 + roll(&dice, RACK_SIZE_MAX);
