@@ -91,9 +91,7 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
     struct error error;
 
-    if (count <= 1 && !supplier->lanes[ROLE_CONSUMER])
-        return;
-
+    /* The asks on the first link are counted from the start, in case more lanes follow. */
     struct lanes *lanes = get_lanes(supplier, ROLE_CONSUMER, &error);
     if (!lanes) {
         loop_abort(links->poll.loop, &error);
@@ -103,7 +101,7 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
     lanes->wanted = count;
     for (uint32_t lane = 1; lane < LANES_MAX; lane++)
         spread_set_usable(&lanes->spread, lane, lanes->links[lane] && lane < count);
-    if (count <= lanes->requested_end)
+    if (count <= MAX(lanes->requested_end, 1))
         return;
     lanes->requested_from = MAX(lanes->requested_end, 1);
     lanes->requested_end = count;

@@ -3,8 +3,11 @@
 #include <string.h>
 
 #define REST_MAX (30 * SECOND)
+#define SHARE_MIN 0.01
 
 enum {
+    WINDOWS_REMEMBERED = 2,
+    UNPROVEN_ASKS_MAX = 2,
     /* Each rest is four times as long, up to 64 times the delay that the lane has caused. */
     REST_GROWTH_BITS = 2,
     RESTS_COUNTED = 3,
@@ -17,28 +20,33 @@ void spread_free(struct spread *spread)
     free(spread->asks.items);
 }
 
+/* With other lanes beside it a lane's past says little, so all begin anew as equals. */
 void spread_set_usable(struct spread *spread, uint32_t lane, bool usable)
 {
+    if (spread->lanes[lane].usable == usable)
+        return;
     spread->lanes[lane].usable = usable;
-    spread->lanes[lane].share = MAX(spread->lanes[lane].share, 1);
+    for (size_t i = 0; i < LANES_MAX; i++)
+        spread->lanes[i].share = 1;
 }
 
-/* A lane with the least share may be very slow, so it is tried with one ask at a time. */
+/* A lane that may be very slow is tried with few asks. */
 static bool is_free(const struct spread_lane *lane, micros now)
 {
-    return now >= lane->rests_until && (lane->share > 1 || lane->open == 0);
+    if (lane->rests > 0)
+        return now >= lane->rests_until && lane->open == 0;
+    return lane->is_proven || lane->open < UNPROVEN_ASKS_MAX;
 }
 
 static bool is_better(const struct spread_lane *one, const struct spread_lane *other, micros now)
 {
-    uint64_t load = (uint64_t)one->open * other->share;
-    uint64_t other_load = (uint64_t)other->open * one->share;
+    double load = one->open * other->share, other_load = other->open * one->share;
 
     if (is_free(one, now) != is_free(other, now))
         return is_free(one, now);
-    /* If no lane is free, the one that has given the least trouble has to take the ask. */
-    if (!is_free(one, now))
-        return one->rests_until < other->rests_until;
+    /* If no lane is free, those that have given the least trouble have to take the ask. */
+    if (!is_free(one, now) && one->rests != other->rests)
+        return one->rests < other->rests;
     return load != other_load ? load < other_load : one->last_ask < other->last_ask;
 }
 
@@ -54,7 +62,7 @@ uint32_t spread_choose(const struct spread *spread, micros now)
 
 bool spread_add(struct spread *spread, uint64_t tag, uint32_t lane, struct error *error)
 {
-    struct spread_ask ask = {.tag = tag, .number = spread->asked + 1, .lane = lane};
+    struct spread_ask ask = {.tag = tag, .lane = lane, .is_alone = spread->lanes[lane].open == 0};
 
     if (!ARRAY_PUSH(&spread->asks, ask, error))
         return false;
@@ -93,18 +101,19 @@ static size_t overtaken_when_late(const struct spread *spread)
 static void judge(struct spread *spread, const struct spread_ask *ask, micros now)
 {
     struct spread_lane *lane = &spread->lanes[ask->lane];
+    double kept = 1 - 1.0 / (double)(WINDOWS_REMEMBERED * spread->most_open);
 
+    for (size_t i = 0; i < LANES_MAX; i++)
+        spread->lanes[i].share = MAX(kept * spread->lanes[i].share, SHARE_MIN);
+    lane->share++;
     if (ask->late_since == 0) {
-        lane->share = (uint32_t)MIN(lane->share + 1, MAX(spread->most_open, 2));
+        lane->is_proven = true;
         lane->rests = 0;
-    } else if (lane->share == 1) {
+    } else if (ask->is_alone || lane->rests > 0) {
         micros rest = (now - ask->late_since) << (REST_GROWTH_BITS * lane->rests);
 
         lane->rests_until = now + MIN(rest, REST_MAX);
         lane->rests = MIN(lane->rests + 1, RESTS_COUNTED);
-    } else if (ask->number > lane->cut_at) {
-        lane->share /= 2;
-        lane->cut_at = spread->asked;
     }
 }
 

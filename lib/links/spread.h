@@ -2,11 +2,10 @@
  * Spreads a consumer's asks over the lanes to one supplier, so that each lane carries what its
  * speed allows. It does no I/O.
  *
- * Speeds are not measured, since a lane that waits for its supplier has none to show. What counts
- * is order: a supplier answers in about the order of the asks, so an ask that many later ones have
- * overtaken is late, and soon stalls the window. Each lane has a share, which grows with every ask
- * that is in time, and halves with one that is late. A lane that is late even with the least share
- * rests, for longer each time.
+ * A lane gets asks in proportion to what it has delivered of late, so that all queues take equally
+ * long and the blocks arrive nearly in order. A far slower lane would stall the window even with
+ * one ask. That shows in the order: an ask that half a window of later ones have overtaken is late,
+ * and a lane that is late with a single ask rests, for longer each time.
  */
 #pragma once
 
@@ -20,17 +19,17 @@ enum {
 struct spread_lane {
     bool usable;
     uint32_t open;     /* The asks on it that have had no answer. */
-    uint32_t share;    /* It gets asks in proportion to this. */
+    bool is_proven;    /* An answer has come on it in time. */
+    double share;      /* The number of its answers, of which older ones count for less. */
     uint64_t last_ask; /* The number of the latest ask on it. */
-    uint64_t cut_at;   /* The asks up to this one were made before its share was last cut. */
     unsigned rests;    /* How often in a row it has had to rest. */
     micros rests_until;
 };
 
 struct spread_ask {
     uint64_t tag; /* Only asks whose tags have the same upper half are answered in order. */
-    uint64_t number;
     uint32_t lane;
+    bool is_alone;      /* No other ask was open on the lane when it was made. */
     uint32_t overtaken; /* The later asks that have been answered. */
     micros late_since;  /* It is 0 while the ask is in time. */
 };

@@ -11,7 +11,7 @@
 #define HOST_DELAY (2 * MILLISECOND)
 
 #define SECONDS_WORTH_A_TRIAL 3
-#define GAIN_WORTH_LANES 1.2
+#define GAIN_WORTH_LANES 1.3
 #define NEAR_SEND_LIMIT 0.8
 
 /* A window that limits the rate must come out too small for it, and so grow until it does not. */
@@ -30,7 +30,7 @@ enum {
     /* With fewer blocks than the first a lane runs dry, and with the second it is seen to be late.
      */
     BLOCKS_PER_LANE_MIN = 2,
-    BLOCKS_PER_LANE = 3,
+    BLOCKS_PER_LANE = 6,
 };
 
 static void widen(struct tuner *tuner, uint32_t window)
@@ -192,7 +192,8 @@ static void advance_trial(struct tuner *tuner)
 
     double rate = rate_of(tuner->trial);
     if (tuner->phase == TRIAL_BASELINE && has_baseline(tuner)) {
-        tuner->baseline = rate;
+        /* The rate may still be rising, which must not pass for a gain. */
+        tuner->baseline = MAX(rate, rate_of(tuner->recent));
         begin_phase(tuner, is_worth_a_trial(tuner, rate) ? TRIAL_WIDE : TRIAL_BASELINE);
     } else if (tuner->phase == TRIAL_WIDE && tuner->trial.ticks >= BASELINE_TICKS_MIN &&
                rate >= GAIN_WORTH_LANES * tuner->baseline) {
