@@ -70,6 +70,7 @@ bool framing_deregister(struct transport *transport, struct region *region)
 void framing_init(struct framing *framing, struct framed_transport *transport)
 {
     framing->pair.transport = &transport->transport;
+    framing->receiver = framing;
     STAILQ_INIT(&framing->unsent);
     STAILQ_INIT(&framing->sent);
 }
@@ -294,7 +295,8 @@ static void begin_payload(struct framing *framing, const struct frame_header *he
                           struct reader *input)
 {
     bool tagged = header->kind == FRAME_TAGGED;
-    uint8_t *place = tagged ? take_receive(framing, header) : find_written_place(framing, header);
+    uint8_t *place =
+        tagged ? take_receive(framing->receiver, header) : find_written_place(framing, header);
 
     if (!place) {
         framing->fault = "data arrived that was not asked for";

@@ -45,6 +45,7 @@ struct framing {
     size_t unsent_count;
 
     ARRAY(struct posted_receive) receives;
+    struct framing *receiver; /* The pair whose `receives` tagged sends land in, often this one. */
     /* The tagged send or the write that is arriving. */
     struct {
         uint8_t *next;

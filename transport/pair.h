@@ -171,6 +171,14 @@ struct transport_ops {
     void (*offload)(struct pair *pair, enum pair_direction direction, struct workers *workers,
                     struct timer *poll);
 
+    /*
+     * Makes `pair` one of several to the same process, of which `first` is closed last. Its tagged
+     * sends then land in the receives that are posted on `first`, so a sender can use whichever
+     * pair is free. PAIR_SENT comes late enough to tell that. With `first` NULL, a pair that was
+     * its own first works alone again. It is NULL where a receive belongs to one pair.
+     */
+    void (*bundle)(struct pair *pair, struct pair *first);
+
     void (*post)(struct pair *pair, struct span message);
 
     /* Breaks the pair if the other end has no receive for `tag`, or one too small. */

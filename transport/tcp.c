@@ -23,8 +23,13 @@ enum {
     EVENTS_PER_POLL = 64,
     /* What waits in the kernel can be neither reordered nor taken back, so keep it short. */
     UNSENT_BYTES_IN_KERNEL = 512 * 1024,
+    /* In a bundle it would also be lost to a connection that is free, and others cover a gap. */
+    UNSENT_BYTES_IN_BUNDLE = 128 * 1024,
     /* So little is sent at once, which is cheaper than a task, and works with all workers stuck. */
     SHORT_SEND_MAX = 4096,
+    PORTS_IN_A_RUN = 32,
+    PORT_STEP =
+        3, /* It is odd, and also varies the second bit, since some hashes skip the first. */
 };
 
 enum tcp_state {
@@ -55,6 +60,8 @@ struct tcp {
     /* The epoll has been read to its end since tcp_poll last returned false. */
     bool epoll_drained;
     struct abandoned_movers abandoned;
+    uint16_t next_port;    /* The source port for the next connection. */
+    unsigned ports_in_run; /* How many more connections may follow on from there. */
 };
 
 static struct tcp *tcp_of(struct transport *transport)
@@ -70,6 +77,12 @@ static struct tcp_pair *pair_of(const struct pair *pair)
 static bool set_option(int fd, int level, int name, int value)
 {
     return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+/* Before Linux 3.12 there is no such limit, and a change of route only takes effect later. */
+static void limit_unsent(int fd, int bytes)
+{
+    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, bytes);
 }
 
 /* `pair` is NULL for a listener. */
@@ -94,12 +107,30 @@ static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, stru
         close(fd);
         return NULL;
     }
-    /* Before Linux 3.12 there is no such limit, and a new plan only takes effect a little later. */
-    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_IN_KERNEL);
+    limit_unsent(fd, UNSENT_BYTES_IN_KERNEL);
     self->fd = fd;
     self->state = state;
     framing_init(&self->framing, &tcp->framed);
     return &self->framing.pair;
+}
+
+/*
+ * Bonds and switches spread flows by a hash of their ports. That spreads ports in a row evenly,
+ * while random ones leave some members unused. If a port is taken, the kernel picks a new start.
+ */
+static bool connect_from_next_port(struct tcp *tcp, int fd, const union ip_endpoint *to)
+{
+    union ip_endpoint from = {.v6.sin6_family = to->any.sa_family};
+
+    ip_endpoint_set_port(&from, tcp->next_port);
+    if (tcp->ports_in_run == 0 || bind(fd, &from.any, ip_endpoint_size(&from)) < 0)
+        tcp->ports_in_run = PORTS_IN_A_RUN;
+    if ((connect(fd, &to->any, ip_endpoint_size(to)) < 0 && errno != EINPROGRESS) ||
+        getsockname(fd, &from.any, &(socklen_t){sizeof from}) < 0)
+        return false;
+    tcp->next_port = (uint16_t)(ip_endpoint_port(&from) + PORT_STEP);
+    tcp->ports_in_run--;
+    return true;
 }
 
 static struct pair *tcp_connect(struct transport *transport, const struct pair_address *address,
@@ -112,8 +143,7 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
         return NULL;
     }
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 ||
-        (connect(fd, &endpoint.any, ip_endpoint_size(&endpoint)) < 0 && errno != EINPROGRESS)) {
+    if (fd < 0 || !connect_from_next_port(tcp_of(transport), fd, &endpoint)) {
         error_set_errno(error, "cannot connect");
         io_close(&fd);
         return NULL;
@@ -133,6 +163,12 @@ static void tcp_close(struct pair *pair)
         close(self->fd);
     framing_free(&self->framing);
     free(self);
+}
+
+static void tcp_bundle(struct pair *pair, struct pair *first)
+{
+    pair_of(pair)->framing.receiver = &pair_of(first ? first : pair)->framing;
+    limit_unsent(pair_of(pair)->fd, first ? UNSENT_BYTES_IN_BUNDLE : UNSENT_BYTES_IN_KERNEL);
 }
 
 /* After a failed send or read, clears `ready` unless the call was only interrupted. */
@@ -432,6 +468,7 @@ static const struct transport_ops tcp_ops = {
     .connect = tcp_connect,
     .close = tcp_close,
     .offload = tcp_offload,
+    .bundle = tcp_bundle,
     .round_trip = tcp_round_trip,
     .activity = tcp_activity,
 };

@@ -1,11 +1,13 @@
 #include "links/lanes.h"
 
+#include <string.h>
+
 enum {
-    TICKS_UNTIL_CONSUMER_DIALS = 16,
-    /* Pings leave a live lane silent for at most 24 ticks, and one with a late ask for far less. */
-    TICKS_UNTIL_RAIL_FAILS = 32,
-    TICKS_UNTIL_LATE_RAIL_FAILS = 16,
+    TICKS_UNTIL_CONSUMER_DIALS = 9,
+    /* Lanes ping at every count of ticks, so that a failed rail is soon told from an idle one. */
+    TICKS_UNTIL_RAIL_FAILS = 24,
     TICKS_AHEAD_OF_FAILED_RAIL = 16,
+    TICKS_BETWEEN_PINGS = 8,
     ADDRESSES_PER_RAIL = 2,
 };
 
@@ -22,9 +24,27 @@ static struct lanes *get_lanes(struct peer *peer, enum link_role role, struct er
     if (!peer->lanes[role] &&
         (peer->lanes[role] = memory_allocate(1, sizeof(struct lanes), error))) {
         peer->lanes[role]->links[0] = peer->links[role];
+        peer->lanes[role]->wanted = peer->lanes[role]->dialled_end = 1;
         spread_set_usable(&peer->lanes[role]->spread, 0, true);
     }
     return peer->lanes[role];
+}
+
+static bool can_bundle(const struct link *link)
+{
+    return link->pair->transport->ops->bundle != NULL;
+}
+
+/* A lane that is no longer wanted stays open, since it may still have blocks on it. */
+static void set_wanted(struct lanes *lanes, uint32_t count)
+{
+    struct pair *first = lanes->links[0]->pair;
+
+    lanes->wanted = count;
+    for (uint32_t lane = 1; lane < LANES_MAX; lane++)
+        spread_set_usable(&lanes->spread, lane, lanes->links[lane] && lane < count);
+    if (can_bundle(lanes->links[0]))
+        first->transport->ops->bundle(first, count > 1 ? first : NULL);
 }
 
 /* Lists the first addresses of each rail, side by side. Returns the number of rails. */
@@ -91,38 +111,65 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
     struct error error;
 
-    /* The asks on the first link are counted from the start, in case more lanes follow. */
+    if (count == (supplier->lanes[ROLE_CONSUMER] ? supplier->lanes[ROLE_CONSUMER]->wanted : 1))
+        return;
+
     struct lanes *lanes = get_lanes(supplier, ROLE_CONSUMER, &error);
     if (!lanes) {
         loop_abort(links->poll.loop, &error);
         return;
     }
-    /* A lane that is no longer wanted stays open, since it may still have asks on it. */
-    lanes->wanted = count;
-    for (uint32_t lane = 1; lane < LANES_MAX; lane++)
-        spread_set_usable(&lanes->spread, lane, lanes->links[lane] && lane < count);
-    if (count <= MAX(lanes->requested_end, 1))
-        return;
-    lanes->requested_from = MAX(lanes->requested_end, 1);
-    lanes->requested_end = count;
-    lanes->ticks_until_dial = TICKS_UNTIL_CONSUMER_DIALS;
-    wire_put_u32(&request, lanes->requested_from);
-    wire_put_u32(&request, lanes->requested_end);
+    set_wanted(lanes, count);
+    if (count > lanes->dialled_end) {
+        lanes->awaited = lanes->dialled_end;
+        lanes->dialled_end = count;
+        lanes->ticks_until_dial = TICKS_UNTIL_CONSUMER_DIALS;
+    }
+    wire_put_u32(&request, count);
     pair_addresses_put(&request, &rails);
     link_post(links, first, MESSAGE_LANES, buffer_span(&request), (struct span){0});
 }
 
 bool lanes_take_request(struct links *links, const struct link *first, struct reader *message)
 {
-    uint32_t from = wire_get_bounded(message, 1, LANES_MAX);
-    uint32_t end = wire_get_bounded(message, from, LANES_MAX);
+    uint32_t count = wire_get_bounded(message, 1, LANES_MAX);
     struct pair_addresses rails;
+    struct error error;
 
     pair_addresses_get(message, &rails);
     if (!reader_finished(message) || first->session.role != ROLE_SUPPLIER)
         return false;
-    dial(links, first, &rails, from, end);
+
+    struct lanes *lanes = get_lanes(links->by_id[first->session.peer], ROLE_SUPPLIER, &error);
+    if (!lanes)
+        return false;
+    set_wanted(lanes, count);
+    dial(links, first, &rails, lanes->dialled_end, count);
+    lanes->dialled_end = MAX(lanes->dialled_end, count);
     return true;
+}
+
+/* Gives the waiting blocks to the lanes that have none. */
+static void send_waiting(struct links *links, struct lanes *lanes)
+{
+    const struct waiting_send *waiting = lanes->waiting.items;
+    micros now = clock_now();
+    struct error error;
+    size_t sent = 0;
+
+    for (; sent < lanes->waiting.count; sent++) {
+        uint32_t lane = spread_choose(&lanes->spread, now);
+
+        if (lanes->spread.lanes[lane].open > 0)
+            break;
+        if (!spread_add(&lanes->spread, waiting[sent].tag, lane, &error))
+            loop_abort(links->poll.loop, &error);
+        throttle_send(links, (struct throttled_send){lanes->links[lane], waiting[sent].tag,
+                                                     waiting[sent].slice});
+    }
+    lanes->waiting.count -= sent;
+    if (lanes->waiting.count > 0)
+        memmove(lanes->waiting.items, waiting + sent, lanes->waiting.count * sizeof *waiting);
 }
 
 bool lanes_join(struct links *links, struct link *lane, struct error *error)
@@ -133,21 +180,22 @@ bool lanes_join(struct links *links, struct link *lane, struct error *error)
 
     if (!peer)
         return false;
-    if (!peer->links[role] || number >= LANES_MAX)
-        return FAIL(error, "the lane is not wanted");
 
-    struct lanes *lanes = get_lanes(peer, role, error);
-    if (!lanes)
-        return false;
-    if (lanes->links[number])
-        return FAIL(error, "the lane is there already");
+    struct lanes *lanes = peer->lanes[role];
+    if (!lanes || number >= lanes->dialled_end || lanes->links[number] ||
+        kind_of(lane) != kind_of(lanes->links[0]))
+        return FAIL(error, "the lane is not wanted");
     link_set_up(links, peer, lane);
     spread_set_usable(&lanes->spread, number, number < lanes->wanted);
-    if (number >= lanes->requested_from)
+    link_offload(links, lane);
+    if (can_bundle(lane))
+        lane->pair->transport->ops->bundle(lane->pair, lanes->links[0]->pair);
+    if (number >= lanes->awaited)
         lanes->ticks_until_dial = 0;
     /* The dialer may have tried several addresses, and learns by this which one was taken. */
     if (lane->accepted)
         link_ping(links, lane);
+    send_waiting(links, lanes);
     return true;
 }
 
@@ -159,13 +207,15 @@ static void dial_as_consumer(struct links *links, const struct link *first,
 
     if (first->address.is_rail)
         list_rails(&links->by_id[first->session.peer]->addresses, kind_of(first), &rails);
-    dial(links, first, &rails, lanes->requested_from, lanes->requested_end);
+    dial(links, first, &rails, lanes->awaited, lanes->dialled_end);
 }
 
 void lanes_tick(struct links *links, struct link *link)
 {
     struct lanes *lanes = lanes_of(links, link);
 
+    if (lanes && link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
+        link_ping(links, link);
     if (!lanes || link->session.lane != 0 || lanes->ticks_until_dial == 0)
         return;
     lanes->ticks_until_dial -= MIN(links->tick_step, lanes->ticks_until_dial);
@@ -178,15 +228,13 @@ bool lanes_has_failed(const struct links *links, const struct link *link)
     const struct lanes *lanes = lanes_of(links, link);
     bool other_is_heard = false;
 
-    if (!lanes || link->silent_ticks < TICKS_UNTIL_LATE_RAIL_FAILS)
+    if (!lanes || link->silent_ticks < TICKS_UNTIL_RAIL_FAILS)
         return false;
     for (size_t i = 0; i < LANES_MAX; i++)
         other_is_heard |=
             lanes->links[i] &&
             lanes->links[i]->silent_ticks + TICKS_AHEAD_OF_FAILED_RAIL <= link->silent_ticks;
-    return other_is_heard && (link->silent_ticks >= TICKS_UNTIL_RAIL_FAILS ||
-                              (link->session.role == ROLE_CONSUMER &&
-                               spread_is_late(&lanes->spread, link->session.lane)));
+    return other_is_heard;
 }
 
 struct link *lanes_choose(struct links *links, struct link *first, uint64_t tag)
@@ -194,7 +242,7 @@ struct link *lanes_choose(struct links *links, struct link *first, uint64_t tag)
     struct lanes *lanes = lanes_of(links, first);
     struct error error;
 
-    if (!lanes)
+    if (!lanes || can_bundle(first))
         return first;
 
     uint32_t lane = spread_choose(&lanes->spread, clock_now());
@@ -208,21 +256,35 @@ bool lanes_record_ask(struct links *links, const struct link *lane, uint64_t tag
     struct lanes *lanes = lanes_of(links, lane);
     struct error error;
 
-    return !lanes || (lanes->spread.asks.count < PAIR_RECEIVES_MAX &&
-                      spread_add(&lanes->spread, tag, lane->session.lane, &error));
+    return !lanes || can_bundle(lane) ||
+           (lanes->spread.open.count < PAIR_RECEIVES_MAX &&
+            spread_add(&lanes->spread, tag, lane->session.lane, &error));
 }
 
-struct link *lanes_find(const struct links *links, struct link *first, uint64_t tag)
+void lanes_send(struct links *links, struct link *first, uint64_t tag, struct slice slice)
 {
-    const struct lanes *lanes = lanes_of(links, first);
+    struct lanes *lanes = lanes_of(links, first);
+    struct error error;
 
-    return lanes ? lanes->links[spread_find(&lanes->spread, tag)] : first;
+    link_offload(links, first);
+    if (!lanes || !can_bundle(first) || (lanes->wanted == 1 && lanes->waiting.count == 0)) {
+        struct link *lane =
+            lanes && !can_bundle(first) ? lanes->links[spread_find(&lanes->spread, tag)] : first;
+
+        throttle_send(links, (struct throttled_send){lane, tag, slice});
+    } else if (ARRAY_PUSH(&lanes->waiting, ((struct waiting_send){tag, slice}), &error)) {
+        send_waiting(links, lanes);
+    } else {
+        loop_abort(links->poll.loop, &error);
+    }
 }
 
-void lanes_record_answer(struct links *links, const struct link *lane, uint64_t tag)
+void lanes_finish(struct links *links, const struct link *lane, uint64_t tag)
 {
     struct lanes *lanes = lanes_of(links, lane);
 
-    if (lanes)
-        spread_answer(&lanes->spread, tag, lane->session.lane, clock_now());
+    if (!lanes)
+        return;
+    spread_finish(&lanes->spread, tag, lane->session.lane, clock_now());
+    send_waiting(links, lanes);
 }

@@ -4,9 +4,12 @@
  *
  * The consumer says how many it wants, and names its rails. The supplier dials them, so that the
  * blocks leave from different ports, whichever port a bond goes by. If none gets through, the
- * consumer dials. An ask may then go on any lane, and its answer comes back on the same. A lane
- * that ends with asks on it takes the first link and all other lanes with it, and they are made
- * anew.
+ * consumer dials. A lane that ends takes the first link and all other lanes with it, and they are
+ * made anew.
+ *
+ * Where the transport can bundle its pairs, the asks travel on the first link, and the supplier
+ * gives each block to a lane that is free. Elsewhere a receive belongs to one pair, so the consumer
+ * picks the lane when it asks, and the answer comes back on the same.
  */
 #pragma once
 
@@ -36,8 +39,8 @@ struct link *lanes_choose(struct links *links, struct link *first, uint64_t tag)
 /* The supplier records that an ask has come on `lane`. Returns false if it cannot. */
 bool lanes_record_ask(struct links *links, const struct link *lane, uint64_t tag);
 
-/* The supplier finds the lane for an answer. */
-struct link *lanes_find(const struct links *links, struct link *first, uint64_t tag);
+/* The supplier sends an answer, at once or when a lane is free. Running out of memory aborts. */
+void lanes_send(struct links *links, struct link *first, uint64_t tag, struct slice slice);
 
 /* The answer on `lane` has left the supplier, or has reached the consumer. */
-void lanes_record_answer(struct links *links, const struct link *lane, uint64_t tag);
+void lanes_finish(struct links *links, const struct link *lane, uint64_t tag);

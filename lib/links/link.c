@@ -112,6 +112,7 @@ static void destroy_lanes(struct links *links, struct lanes *lanes)
         if (lanes->links[lane])
             destroy(links, lanes->links[lane]);
     spread_free(&lanes->spread);
+    free(lanes->waiting.items);
     free(lanes);
 }
 
@@ -126,9 +127,19 @@ void link_close(struct links *links, struct link *link)
         peer->links[role] = NULL;
     } else if (peer) {
         peer->lanes[role]->links[link->session.lane] = NULL;
-        spread_set_usable(&peer->lanes[role]->spread, link->session.lane, false);
     }
     destroy(links, link);
+}
+
+void link_offload(struct links *links, struct link *link)
+{
+    const struct transport_ops *ops = link->pair->transport->ops;
+
+    if (link->offloaded || !ops->offload || !links->workers)
+        return;
+    link->offloaded = true;
+    ops->offload(link->pair, link->session.role == ROLE_SUPPLIER ? PAIR_SENDING : PAIR_RECEIVING,
+                 links->workers, &links->poll);
 }
 
 void link_post(struct links *links, struct link *link, enum message_kind kind, struct span head,

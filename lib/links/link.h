@@ -67,16 +67,21 @@ struct link {
     LIST_ENTRY(link) attempt_entry;
 };
 
+struct waiting_send {
+    uint64_t tag;
+    struct slice slice;
+};
+
 /* The links between a consumer and a supplier, once there may be more than the first. */
 struct lanes {
     struct link *links[LANES_MAX]; /* Those that are up, by their numbers. */
+    uint32_t wanted;               /* The lanes below this number get blocks. */
+    uint32_t dialled_end;          /* The supplier has dialled those below this number. */
     struct spread spread;
+    ARRAY(struct waiting_send) waiting; /* At a supplier, the blocks that no lane is free for. */
 
-    /* Only the consumer uses the rest. */
-    uint32_t wanted; /* The lanes below this number get asks. */
-    uint32_t
-        requested_from; /* The last MESSAGE_LANES named the lanes from this to below the next. */
-    uint32_t requested_end;
+    /* At a consumer: the first of the lanes that it last asked for, and its patience with them. */
+    uint32_t awaited;
     unsigned ticks_until_dial; /* It is 0 unless none of those has come yet. */
 };
 
@@ -106,8 +111,9 @@ struct links {
     LIST_HEAD(, attempt) attempts;
     LIST_HEAD(, subscriber) subscribers;
     struct throttle throttle;
-    size_t unproven_count; /* The number of links for which link_is_unproven holds. */
-    bool events_deferred;  /* Some peer has `disconnected` or `wanted_again` set. */
+    struct workers *workers; /* Those of the subscribers, or NULL until there is one. */
+    size_t unproven_count;   /* The number of links for which link_is_unproven holds. */
+    bool events_deferred;    /* Some peer has `disconnected` or `wanted_again` set. */
 };
 
 /* Sets the tick timer to fire after that many ticks. */
@@ -132,6 +138,9 @@ void link_set_up(struct links *links, struct peer *peer, struct link *link);
 
 /* Closes and frees the link, and tells nobody. A first link takes its lanes with it. */
 void link_close(struct links *links, struct link *link);
+
+/* Has the workers copy the blocks on the link from now on, if its transport needs that. */
+void link_offload(struct links *links, struct link *link);
 
 /* Seals `head` and `body` into one message, and posts it. A failure to seal aborts the loop. */
 void link_post(struct links *links, struct link *link, enum message_kind kind, struct span head,

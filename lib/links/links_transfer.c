@@ -5,6 +5,7 @@
 
 void links_subscribe(struct links *links, struct subscriber *subscriber)
 {
+    links->workers = subscriber->workers;
     LIST_INSERT_HEAD(&links->subscribers, subscriber, link);
 }
 
@@ -69,17 +70,6 @@ void links_tell(struct links *links, const struct subscriber *caller, host_id su
         link_post(links, link, MESSAGE_USER, buffer_span(&head), message);
 }
 
-/* A link may be up before there are any workers, so this waits for the first block. */
-static void offload(struct links *links, const struct subscriber *caller, struct link *link,
-                    enum pair_direction direction)
-{
-    const struct transport_ops *ops = link->pair->transport->ops;
-
-    if (!link->offloaded && ops->offload)
-        ops->offload(link->pair, direction, caller->workers, &links->poll);
-    link->offloaded = true;
-}
-
 void links_ask(struct links *links, const struct subscriber *caller, host_id supplier,
                uint32_t ticket, struct slice slice, struct span message)
 {
@@ -91,7 +81,7 @@ void links_ask(struct links *links, const struct subscriber *caller, host_id sup
         return;
 
     struct link *link = lanes_choose(links, first, tag);
-    offload(links, caller, link, PAIR_RECEIVING);
+    link_offload(links, link);
     pair_receive(link->pair, tag, slice_for_pair(link->pair, slice));
     wire_put_u32(&head, caller->transfer);
     wire_put_u32(&head, ticket);
@@ -101,9 +91,6 @@ void links_ask(struct links *links, const struct subscriber *caller, host_id sup
 void links_send(struct links *links, const struct subscriber *caller, host_id consumer,
                 uint32_t ticket, struct slice slice)
 {
-    uint64_t tag = users_tag(caller, ticket);
-    struct link *link = lanes_find(links, links->by_id[consumer]->links[ROLE_SUPPLIER], tag);
-
-    offload(links, caller, link, PAIR_SENDING);
-    throttle_send(links, (struct throttled_send){link, tag, slice});
+    lanes_send(links, links->by_id[consumer]->links[ROLE_SUPPLIER], users_tag(caller, ticket),
+               slice);
 }

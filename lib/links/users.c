@@ -55,10 +55,6 @@ void users_drop_link(struct links *links, struct link *link, const char *cause)
     bool fell_silent = link->silent_ticks >= TICKS_UNTIL_SILENT && !lanes_has_failed(links, link);
     struct error kept; /* `cause` may belong to the pair, which is about to be closed. */
 
-    if (link->session.lane != 0 && peer->lanes[role]->spread.lanes[link->session.lane].open == 0) {
-        link_close(links, link);
-        return;
-    }
     link = peer->links[role];
     if (*link->last_break && !fell_silent)
         error_set(&kept, "%s; the link before ended over there with: %s", cause, link->last_break);
@@ -160,7 +156,7 @@ bool users_take_completion(struct links *links, const struct link *link,
 
     struct subscriber *subscriber = find_subscriber(links, event->cookie >> 32);
     uint32_t ticket = (uint32_t)event->cookie;
-    lanes_record_answer(links, link, event->cookie);
+    lanes_finish(links, link, event->cookie);
     if (event->kind == PAIR_SENT)
         subscriber->sent(subscriber, link->session.peer, ticket);
     else

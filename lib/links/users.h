@@ -9,10 +9,7 @@
 /* Reports the route of a link. `linked` hears of it only if it `is_new`. */
 void users_link_up(struct links *links, const struct link *link, bool is_new);
 
-/*
- * Closes a link that is up, with all lanes between the same two hosts, and tells its users why. A
- * further lane with no asks on it goes alone, and unnoticed.
- */
+/* Closes a link that is up, with all lanes beside it, and tells its users why. */
 void users_drop_link(struct links *links, struct link *link, const char *cause);
 
 /* Reports the end of the link or attempt in which this end has `role`. */

@@ -22,12 +22,13 @@ enum {
     BASELINE_TICKS_MIN = 2,
     BASELINE_BLOCKS_MIN = 8,
     /* This leaves time for consumers to dial the lanes, where their suppliers cannot. */
-    TRIAL_TICKS = 7,
+    TRIAL_TICKS = 5,
+    LANES_ON_TRIAL = 4,
     FIRST_PAUSE_TICKS = 50,
     PAUSE_GROWTH = 4,
     PAUSE_TICKS_MAX = 100000,
 
-    /* With fewer blocks than the first a lane runs dry, and with the second it is seen to be late.
+    /* With fewer blocks than the first a lane runs dry, and the second allows for unequal ones.
      */
     BLOCKS_PER_LANE_MIN = 2,
     BLOCKS_PER_LANE = 6,
@@ -159,7 +160,7 @@ static void begin_phase(struct tuner *tuner, enum trial_phase phase)
 {
     tuner->phase = phase;
     tuner->trial = (struct flow){0};
-    tuner->tuning.lanes = phase == TRIAL_WIDE ? lanes_that_fit(tuner) : 1;
+    tuner->tuning.lanes = phase == TRIAL_WIDE ? MIN(lanes_that_fit(tuner), LANES_ON_TRIAL) : 1;
 }
 
 static bool is_worth_a_trial(const struct tuner *tuner, double rate)

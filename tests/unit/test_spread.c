@@ -39,7 +39,7 @@ static void take_next_arrival(struct flow *flow)
             next = block;
     flow->now = flow->arrives_at[next];
     flow->arrives_at[next] = 0;
-    spread_answer(&flow->spread, next, spread_find(&flow->spread, next), flow->now);
+    spread_finish(&flow->spread, next, spread_find(&flow->spread, next), flow->now);
     while (flow->low < flow->asked && flow->arrives_at[flow->low] == 0)
         flow->low++;
 }
@@ -60,7 +60,7 @@ static unsigned percent_used(uint32_t window, const micros *block_times)
         fill_window(&flow, window);
         take_next_arrival(&flow);
     }
-    assert_int_equal(flow.spread.asks.count, 0);
+    assert_int_equal(flow.spread.open.count, 0);
     spread_free(&flow.spread);
     return (unsigned)(100 * BLOCKS / (double)(flow.now - SECOND) / capacity);
 }
@@ -98,15 +98,14 @@ static void only_the_same_transfer_can_overtake_an_ask(void **state)
     assert_ok(spread_add(&spread, 0, 1, &failure));
     for (uint64_t tag = 1; tag < 20; tag++) {
         assert_ok(spread_add(&spread, other_transfer + tag, 0, &failure));
-        spread_answer(&spread, other_transfer + tag, 0, SECOND);
+        spread_finish(&spread, other_transfer + tag, 0, SECOND);
     }
-    assert_false(spread_is_late(&spread, 1));
+    assert_false(spread.open.items[0].late_since);
     for (uint64_t tag = 1; tag < 20; tag++) {
         assert_ok(spread_add(&spread, tag, 0, &failure));
-        spread_answer(&spread, tag, 0, SECOND);
+        spread_finish(&spread, tag, 0, SECOND);
     }
-    assert_true(spread_is_late(&spread, 1));
-    assert_false(spread_is_late(&spread, 0));
+    assert_true(spread.open.items[0].late_since);
     spread_free(&spread);
 }
 
