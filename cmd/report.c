@@ -180,7 +180,7 @@ static void put_activity(struct buffer *text, const struct job_request *request,
         slowest = stats[id].spent[activity] > stats[slowest].spent[activity] ? id : slowest;
     }
     buffer_printf(text, "%-8s", activity_name(activity));
-    if (activity == ACTIVITY_READ || activity == ACTIVITY_CHECKSUM)
+    if (activity == ACTIVITY_READ || activity == ACTIVITY_CHECKSUM || activity >= ACTIVITY_PREPARE)
         buffer_printf(text, " %7.2f", clock_seconds(stats[LAUNCHER_HOST].spent[activity]));
     else
         buffer_printf(text, " %7s", "-");
@@ -188,6 +188,17 @@ static void put_activity(struct buffer *text, const struct job_request *request,
                   clock_seconds(stats[slowest].spent[activity]));
     buffer_printf(text, stats[slowest].spent[activity] >= 5 * MILLISECOND ? "  %s\n" : "\n",
                   name_of(request, slowest));
+}
+
+/* Whether the payload took about as long to reach the first host as --bwlimit makes it take. */
+static bool is_held_back(const struct job_request *request, const struct job_result *result,
+                         struct limit limit)
+{
+    uint64_t rate = request->network.send_limit;
+
+    return limit.activity == ACTIVITY_NETWORK && rate > 0 &&
+           (double)result->hosts[0].new_bytes / (double)rate >=
+               0.7 * clock_seconds(result->stats[1].spent[ACTIVITY_NETWORK]);
 }
 
 /* Appends the table of --stats. */
@@ -199,11 +210,12 @@ static void put_stats(struct buffer *text, const struct job_request *request,
     buffer_printf(text, "\nseconds launcher    mean slowest\n");
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
         put_activity(text, request, result, activity);
-    buffer_printf(text, "limit: %s %s %s\n", activity_name(limit.activity),
+    buffer_printf(text, "limit: %s %s %s%s\n", activity_name(limit.activity),
                   limit.activity != ACTIVITY_NETWORK ? "on"
                   : limit.host == LAUNCHER_HOST      ? "from"
                                                      : "into",
-                  name_of(request, limit.host));
+                  name_of(request, limit.host),
+                  is_held_back(request, result, limit) ? ", at --bwlimit" : "");
 }
 
 void report_put_summary(struct buffer *text, const struct options *options,

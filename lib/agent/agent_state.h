@@ -51,6 +51,8 @@ struct agent {
     uint64_t unread;    /* The bytes that wait for the sink's reader, as its status last said. */
     micros finished_at; /* When the last block had been written or read, or 0. */
     micros step_began_at;
+    micros blocks_began_at;
+    micros cpu_before; /* The result of cpu_demand at that time. */
     struct host_stats stats;
     bool outcome_sent;
     bool leaving;

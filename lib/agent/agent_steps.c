@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "agent/agent_state.h"
+#include "base/cpu.h"
 #include "launch/bootstrap.h"
 
 #define FINDINGS_PER_MESSAGE (256 * KIB)
@@ -52,7 +53,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
         outcome.stats = agent->stats;
-        stats_add_transfer(&outcome.stats, transfer_work_times(transfer), agent->setup.threads,
+        stats_add_transfer(&outcome.stats, transfer_work_times(transfer),
                            began_at ? ended_at - began_at : 0);
     }
     if (!failure) {
@@ -112,17 +113,21 @@ static void begin_sharing(struct agent *agent)
 /* A stream's reader works on while the sink finishes, which counts as writing, not as flushing. */
 static void time_step(struct agent *agent)
 {
-    micros flush_began_at = agent->step_began_at;
+    micros counted_from = agent->step_began_at;
     struct sink_status status;
     struct error error; /* The step, or a later status, reports it. */
 
     if (agent->phase == AGENT_FINISHING &&
         sink_get_status(agent->sink, &status, &error) != SINK_FAILED) {
         agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;
-        flush_began_at = agent->finished_at = MAX(flush_began_at, status.reader_ended_at);
+        counted_from = agent->finished_at = MAX(counted_from, status.reader_ended_at);
     }
-    if (agent->phase != AGENT_PREPARING)
-        agent->stats.spent[ACTIVITY_FLUSH] += clock_now() - flush_began_at;
+    agent->stats.spent[agent->phase == AGENT_PREPARING ? ACTIVITY_PREPARE : ACTIVITY_FLUSH] +=
+        clock_now() - counted_from;
+    if (agent->phase == AGENT_PREPARING) {
+        agent->blocks_began_at = clock_now();
+        agent->cpu_before = cpu_demand();
+    }
 }
 
 static void end_step(struct task *task)
@@ -157,8 +162,11 @@ void agent_begin_step(struct agent *agent)
     agent->phase++;
     agent->sink->ledger = transfer_ledger(agent->participant.transfer);
     agent->step_began_at = clock_now();
-    if (agent->phase == AGENT_FINISHING)
+    if (agent->phase == AGENT_FINISHING) {
         agent->finished_at = agent->step_began_at;
+        stats_add_cpu(&agent->stats, cpu_demand() - agent->cpu_before, agent->setup.threads,
+                      agent->finished_at - agent->blocks_began_at);
+    }
     agent->step = (struct task){.run = run_step, .done = end_step};
     workers_submit(agent->stepper, &agent->step);
 }

@@ -5,7 +5,6 @@
 #include "base/workers.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
@@ -70,15 +69,6 @@ bool workers_join_thread(pthread_t thread, micros patience)
     struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + patience);
 
     return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
-}
-
-unsigned workers_count_cores(void)
-{
-    cpu_set_t cores;
-
-    if (sched_getaffinity(0, sizeof cores, &cores) < 0)
-        return WORKERS_MAX; /* There are more cores than the set can name. */
-    return (unsigned)MIN(CPU_COUNT(&cores), WORKERS_MAX);
 }
 
 static void ring_bell(const struct workers *workers)
@@ -332,6 +322,11 @@ struct workers *workers_create(struct loop *loop, unsigned count, struct error *
 struct workers *workers_create_for_blocks(struct loop *loop, unsigned count, struct error *error)
 {
     return create(loop, count, true, error);
+}
+
+unsigned workers_slow_max(const struct workers *workers)
+{
+    return workers->slow_max;
 }
 
 /* A hang-up before the first task waits has no task to name, and passes for the bell. */

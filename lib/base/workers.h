@@ -30,9 +30,6 @@ struct task {
     STAILQ_ENTRY(task) link;
 };
 
-/* Returns how many cores this process may keep busy, from 1 to WORKERS_MAX. */
-unsigned workers_count_cores(void);
-
 /* With `count` 1, tasks run in the order of submission. `done` comes from the loop's own thread. */
 struct workers *workers_create(struct loop *loop, unsigned count, struct error *error);
 
@@ -42,6 +39,9 @@ struct workers *workers_create(struct loop *loop, unsigned count, struct error *
  * what follows. Unless there is only one, one of them is always kept for brief tasks.
  */
 struct workers *workers_create_for_blocks(struct loop *loop, unsigned count, struct error *error);
+
+/* Returns how many tasks that are not brief can run at the same time. */
+unsigned workers_slow_max(const struct workers *workers);
 
 /* Lets tasks wait for `fd`, one at a time, until it is closed. */
 bool workers_watch(struct workers *workers, int fd, struct error *error);

@@ -11,7 +11,9 @@ enum activity {
     ACTIVITY_NETWORK,  /* The part of the transfer that the other activities leave. */
     ACTIVITY_CHECKSUM, /* It includes sealing and compression. */
     ACTIVITY_WRITE,
-    ACTIVITY_FLUSH, /* It includes renaming and deleting. */
+    ACTIVITY_FLUSH,   /* It includes renaming and deleting. */
+    ACTIVITY_PREPARE, /* On the launcher it is the listing of the sources. */
+    ACTIVITY_CPU,     /* It overlaps the others: see stats_add_cpu. */
     ACTIVITIES,
 };
 
@@ -29,9 +31,14 @@ struct limit {
 
 const char *activity_name(enum activity activity);
 
-/* Adds a transfer's work, and makes the rest of `duration` the network's. */
-void stats_add_transfer(struct host_stats *stats, struct work_times work_times, unsigned threads,
-                        micros duration);
+/* Adds a transfer's work, and makes what that and preparing leave of `duration` the network's. */
+void stats_add_transfer(struct host_stats *stats, struct work_times work_times, micros duration);
+
+/*
+ * Records for how long a transfer kept all the cores busy that its `threads` can use, or waited for
+ * them. `demand` is by how much cpu_demand has grown in its `duration`.
+ */
+void stats_add_cpu(struct host_stats *stats, micros demand, unsigned threads, micros duration);
 
 /*
  * Finds what set the job's pace. `stats` is indexed by host id, and `count` includes the launcher.

@@ -19,7 +19,7 @@ static bool take_hello(struct remote *remote, const struct hello *hello, struct 
     const struct pair_addresses *addresses = &hello->addresses;
     micros took = clock_now() - job->began_at;
 
-    job->result->stats[remote->id].spent[ACTIVITY_LOGIN] = took;
+    job->result->stats[remote->id].spent[ACTIVITY_LOGIN] = took - job->listing_took;
     remote_log(remote, "ready after %s", format_duration(clock_seconds(took)).text);
     if (*hello->remark)
         remote_log(remote, "%s", hello->remark);

@@ -1,6 +1,7 @@
 /* Sets up the launcher's side of a job, runs its loop, and gathers the result. */
 #include <string.h>
 
+#include "base/cpu.h"
 #include "base/format.h"
 #include "files/sums.h"
 #include "hosts/fold.h"
@@ -215,13 +216,21 @@ static void release_blocks(void *context, uint64_t floor)
                              transfer_lead(job->participant.transfer));
 }
 
+static void note_plan(void *context, const struct plan *plan)
+{
+    struct job *job = context;
+
+    if (job->cpu_before == 0)
+        job->cpu_before = cpu_demand();
+}
+
 static bool start_transfer(struct job *job, struct error *error)
 {
     const struct setup *setup = &job->setup;
     bool forgets = source_forgets(job->payload.source);
 
-    job->participant =
-        (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
+    job->participant = (struct participant){
+        .host_count = setup->host_count, .send = send_to_coordinator, .planned = note_plan};
     return (job->workers = workers_create_for_blocks(job->loop, job->threads, error)) &&
            (job->background = workers_create(job->loop, 1, error)) &&
            participant_start(
@@ -274,6 +283,7 @@ static bool begin(struct job *job, struct error *error)
     launch.listening = job_is_tunnelled(request) ? NULL : &request->network.transport;
     if (!job_payload_make(&job->payload, request, job->observer, error))
         return false;
+    job->listing_took = clock_now() - job->began_at;
     if (request->schedule_forced && request->schedule != job_schedule(request))
         warn(job,
              "with --transport tunnel the launcher supplies every host, whatever --schedule says");
@@ -331,9 +341,13 @@ static void gather_result(struct job *job)
 
     result->schedule = coordinator_schedule(job->coordinator);
     result->block_size = job->setup.params.block_size;
+    result->stats[LAUNCHER_HOST].spent[ACTIVITY_PREPARE] = job->listing_took;
     result->stats[LAUNCHER_HOST].spent[ACTIVITY_READ] = job->payload.source->waited;
     stats_add_transfer(&result->stats[LAUNCHER_HOST],
-                       transfer_work_times(job->participant.transfer), job->threads, 0);
+                       transfer_work_times(job->participant.transfer), 0);
+    if (job->participant.first_plan_at > 0)
+        stats_add_cpu(&result->stats[LAUNCHER_HOST], cpu_demand() - job->cpu_before, job->threads,
+                      clock_now() - job->participant.first_plan_at);
     FOR_EACH_REMOTE (job, remote) {
         struct host_progress progress = coordinator_progress(job->coordinator, remote->id);
 

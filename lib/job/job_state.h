@@ -86,7 +86,9 @@ struct job {
     struct login_queue *logins;
     struct network network;
     struct links *links;
-    unsigned threads; /* The number of `workers`. */
+    micros listing_took; /* The time in which the sources were walked. */
+    micros cpu_before;   /* The result of cpu_demand at the first plan, or 0. */
+    unsigned threads;    /* The number of `workers`. */
     struct workers *workers;
     struct workers *background; /* One thread, for the source's long tasks and for printing. */
     struct preamble_io io;

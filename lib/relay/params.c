@@ -1,6 +1,7 @@
 /* docs/performance.md states the cost model. Times are in seconds, and rates in bytes a second. */
 #include "relay/params.h"
 
+#include "base/cpu.h"
 #include "base/format.h"
 #include "base/parse.h"
 #include "base/workers.h"
@@ -242,8 +243,9 @@ unsigned params_choose_threads(uint64_t link_rate)
 {
     uint64_t useful = link_rate > 0 ? MAX(link_rate / RATE_PER_THREAD, THREADS_ON_SLOW_LINKS)
                                     : THREADS_ON_UNKNOWN_LINKS;
+    unsigned cores = cpu_count();
 
-    return (unsigned)MAX(MIN(useful, workers_count_cores()), THREADS_MIN);
+    return (unsigned)MAX(MIN(MIN(useful, cores), WORKERS_MAX), THREADS_MIN);
 }
 
 void params_put(struct buffer *buffer, const struct transfer_params *params)

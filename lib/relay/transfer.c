@@ -409,7 +409,12 @@ struct block_totals transfer_totals(const struct transfer *transfer)
 
 struct work_times transfer_work_times(const struct transfer *transfer)
 {
-    return pipeline_work_times(&transfer->pipeline);
+    struct work_times sums = pipeline_work_times(&transfer->pipeline);
+    size_t workers = workers_slow_max(transfer->config.workers);
+    micros sharers = (micros)MAX(MIN(transfer->most_tasks_running, workers), 1);
+
+    return (struct work_times){sums.reading / sharers, sums.checking / sharers,
+                               sums.writing / sharers};
 }
 
 const struct ledger *transfer_ledger(const struct transfer *transfer)

@@ -97,6 +97,7 @@ void transfer_report(const struct transfer *transfer, struct report *report);
 /* Returns the totals of all blocks that this host has written or, at the source, read. */
 struct block_totals transfer_totals(const struct transfer *transfer);
 
+/* Returns the workers' times, divided by the most that have been at work together. */
 struct work_times transfer_work_times(const struct transfer *transfer);
 
 /* Returns the checksums of what has passed through this host. Any thread may read them. */

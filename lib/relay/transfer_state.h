@@ -29,6 +29,7 @@ struct transfer {
     bool stopped;     /* The transfer has failed or is retiring, so the engine runs no more. */
     loop_callback *retired;
     size_t tasks_running;
+    size_t most_tasks_running;
     size_t buffers_lent; /* The sends and receives on links. A broken link leaves it too high. */
 
     struct pool pool;

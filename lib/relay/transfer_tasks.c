@@ -138,6 +138,7 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
     task->block = action->block;
     task->totals = (struct block_totals){0};
     transfer->tasks_running++;
+    transfer->most_tasks_running = MAX(transfer->most_tasks_running, transfer->tasks_running);
     if (action->kind == ACTION_WRITE)
         workers_submit_here(transfer->config.workers, &task->work);
     else

@@ -35,7 +35,23 @@ delay_calls() { wrap_host "$1" "strace -f --seccomp-bpf -o /dev/null -e trace=$2
     assert_equal "$(field '.hosts[1].stats | .flush < .write / 2')" true
     run -0 on 3 push --json --stats --bwlimit 1M file copy
     assert_equal "$(field .limit.stage)" network
-    assert_equal "$(field '.hosts[0].stats | keys_unsorted | join(" ")')" 'login read network checksum write flush'
+    assert_equal "$(field '.hosts[0].stats | keys_unsorted | join(" ")')" 'login read network checksum write flush prepare cpu'
+    run -0 on 3 push --stats --bwlimit 2M file other
+    assert_line --regexp '^limit: network .*, at --bwlimit$'
+}
+
+@test "a slow preparation is named, and not the network of the hosts that waited for it" {
+    random_file file $((2 * MIB))
+    delay_calls n1 statfs,fstatfs 1500000
+    run -0 on 3 push --json --stats --agent ./agent --schedule chain file copy
+    assert_limit 'prepare n1'
+}
+
+@test "so are cores that the hosts had to share" {
+    head -c 200M /dev/zero >zeros
+    run -0 taskset -c "$(taskset -cp $$ | grep -o '[0-9]*$')" relaycp push --local hosts -w 'n[1-3]' --json --stats \
+        --no-sync zeros copy
+    assert_equal "$(field .limit.stage)" cpu
 }
 
 @test "unpacking that outlasts the transfer counts as writing" {
