@@ -5,7 +5,7 @@ _relaycp_options() {
     local lists='--hosts --hostfile --exclude --rsh --launcher --selector --namespace --help'
     local jobs="$lists --user --container --sudo --control --agent --local --transport --interface --ports
         --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
-    local blocks="$jobs --bwlimit --schedule --block-size --compress --no-encrypt --from --stats"
+    local blocks="$jobs --bwlimit --schedule --block-size --threads --memory --compress --no-encrypt --from --stats"
     local trees="$blocks --delete --ignore --follow-links --quick"
 
     case $1 in

@@ -50,6 +50,8 @@ complete $within -s v -l verbose -d 'tell of logins, plans and routes'
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify'
 complete $within -l bwlimit -x -d 'what each host may send, such as 50M or 400mbit'
 complete $within -l block-size -x -d 'size of a block'
+complete $within -l threads -x -d 'threads that work on blocks'
+complete $within -l memory -x -d 'most memory for blocks in each process'
 complete $within -s z -l compress -d 'compress each block with zstd'
 complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
 complete $within -l stats -d 'say where the time went, and what was the limit'

@@ -57,6 +57,17 @@ static void a_fixed_buffer_fails_instead_of_overflowing(void **state)
     assert_int_equal(buffer.length, 4);
 }
 
+static const uint8_t *produce_odd_piece(struct producer *producer, const uint8_t *next)
+{
+    return next + 1 + (uintptr_t)next * 7 % 1499;
+}
+
+static void assert_kernel_gives(checksum_kernel *kernel, struct span data, struct checksum expected)
+{
+    assert_true(checksum_equal(kernel(data, NULL), expected));
+    assert_true(checksum_equal(kernel(data, &(struct producer){produce_odd_piece}), expected));
+}
+
 static void every_checksum_kernel_agrees_with_libxxhash(void **state)
 {
     static uint8_t data[70000];
@@ -69,10 +80,10 @@ static void every_checksum_kernel_agrees_with_libxxhash(void **state)
         struct checksum expected = {library.high64, library.low64};
 
         assert_true(checksum_equal(checksum_of(data + start, length), expected));
-        assert_true(checksum_equal(checksum_baseline(data + start, length), expected));
+        assert_kernel_gives(checksum_baseline, (struct span){data + start, length}, expected);
 #ifdef __x86_64__
         if (__builtin_cpu_supports("avx2"))
-            assert_true(checksum_equal(checksum_avx2(data + start, length), expected));
+            assert_kernel_gives(checksum_avx2, (struct span){data + start, length}, expected);
 #endif
     }
 }
