@@ -19,7 +19,7 @@ enum {
 
     FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
     FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
-    FOR_LISTS = FOR_JOBS | FOR_HOSTS,
+    FOR_LISTS = FOR_JOBS | FOR_HOSTS | FOR_PLAN,
     FOR_TREES = FOR_PUSH | FOR_VERIFY,
 };
 
@@ -91,8 +91,13 @@ static bool set_send_limit(struct options *options, const char *value, struct er
 
 static bool set_interface(struct options *options, const char *value, struct error *error)
 {
-    options->job.network.transport.interface = value;
-    return interfaces_check_wanted(value, error);
+    struct buffer *list = &options->interfaces;
+
+    if (!interfaces_check_wanted(value, error))
+        return false;
+    buffer_printf(list, "%s%s", list->length > 0 && *value ? "," : "", value);
+    options->job.network.transport.interface = buffer_text(list);
+    return !list->failed || FAIL_MEMORY(error);
 }
 
 static bool set_ports(struct options *options, const char *value, struct error *error)
@@ -159,6 +164,16 @@ static bool parse_count(const char *value, uint32_t highest, uint32_t *count, st
     return true;
 }
 
+static bool set_threads(struct options *options, const char *value, struct error *error)
+{
+    return parse_count(value, WORKERS_MAX, &options->job.threads, error);
+}
+
+static bool set_memory(struct options *options, const char *value, struct error *error)
+{
+    return params_parse_memory(value, &options->job.memory, error);
+}
+
 static bool set_per_host(struct options *options, const char *value, struct error *error)
 {
     return parse_count(value, RANKS_PER_HOST_MAX, &options->job.ranks_per_host, error);
@@ -218,7 +233,7 @@ static const struct option_spec specs[] = {
     {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), NULL},
     {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
     {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto, tcp, tunnel, verbs or fabric[:PROVIDER]"},
-    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only this interface, network or RDMA device"},
+    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only these interfaces, networks or RDMA devices"},
     {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), "listen only on these ports"},
     {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), NULL},
     {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), NULL},
@@ -226,6 +241,8 @@ static const struct option_spec specs[] = {
     {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
     {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
     {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), NULL},
+    {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), NULL},
+    {"memory", 0, "SIZE", FOR_BLOCKS, BY(set_memory), NULL},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
     {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
     {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
@@ -257,7 +274,7 @@ static const struct option_spec specs[] = {
     {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), "the number of ranks, the source included"},
     {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), "the number of blocks"},
     {"open-ended", 0, NULL, FOR_PLAN, INTO(open_ended), "as transfers run it, not knowing the last block"},
-    {"help", 'h', NULL, FOR_LISTS | FOR_PLAN, INTO(help), "print this"},
+    {"help", 'h', NULL, FOR_LISTS, INTO(help), "print this"},
 };
 /* clang-format on */
 
@@ -392,6 +409,8 @@ bool options_parse(struct options *options, enum command_bit command, int count,
         if (!apply(options, spec, optarg, error))
             return false;
     }
+    if (!params_check_memory(options->job.memory, options->job.block_size, error))
+        return FAIL_WITHIN(error, "--memory");
     options->operands =
         (struct strings){(const char *const *)arguments + optind, (size_t)(count - optind)};
     options->job.ignored = (struct strings){options->ignored.items, options->ignored.count};
@@ -404,5 +423,6 @@ void options_free(struct options *options)
     free(options->exclusions.items);
     free(options->ignored.items);
     buffer_free(&options->spared);
+    buffer_free(&options->interfaces);
     hostlist_free(&options->hosts);
 }

@@ -19,7 +19,7 @@ complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print a schedule, ro
 
 complete -c relaycp -n '__fish_seen_subcommand_from pipe run; and string match -q -- -- (commandline -opc)[-1]' -xa '(__fish_complete_command)'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts plan'
 complete $within -s w -l hosts -xa '(__relaycp_hosts)' -d 'hosts to use'
 complete $within -s H -l hostfile -rF -d 'read hosts from FILE, or - for standard input'
 complete $within -s x -l exclude -xa '(__relaycp_hosts)' -d 'leave these hosts out'
@@ -50,6 +50,8 @@ complete $within -s v -l verbose -d 'tell of logins, plans and routes'
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify'
 complete $within -l bwlimit -x -d 'what each host may send, such as 50M or 400mbit'
 complete $within -l block-size -x -d 'size of a block'
+complete $within -l threads -x -d 'threads that work on blocks'
+complete $within -l memory -x -d 'most memory for blocks in each process'
 complete $within -s z -l compress -d 'compress each block with zstd'
 complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
 complete $within -l stats -d 'say where the time went, and what was the limit'

@@ -70,6 +70,7 @@ bool framing_deregister(struct transport *transport, struct region *region)
 void framing_init(struct framing *framing, struct framed_transport *transport)
 {
     framing->pair.transport = &transport->transport;
+    framing->receiver = framing;
     STAILQ_INIT(&framing->unsent);
     STAILQ_INIT(&framing->sent);
 }
@@ -197,11 +198,21 @@ size_t framing_output(const struct framing *framing, struct iovec *vectors, size
     return count;
 }
 
+static size_t frame_length(const struct outgoing_frame *frame)
+{
+    return frame->parts[0].iov_len + frame->parts[1].iov_len;
+}
+
+size_t framing_rest_of_first(const struct framing *framing)
+{
+    return frame_length(STAILQ_FIRST(&framing->unsent)) - framing->sent_of_first;
+}
+
 void framing_output_done(struct framing *framing, size_t bytes)
 {
     framing->sent_of_first += bytes;
     for (struct outgoing_frame *frame; (frame = STAILQ_FIRST(&framing->unsent));) {
-        size_t length = frame->parts[0].iov_len + frame->parts[1].iov_len;
+        size_t length = frame_length(frame);
 
         if (framing->sent_of_first < length)
             break;
@@ -284,7 +295,8 @@ static void begin_payload(struct framing *framing, const struct frame_header *he
                           struct reader *input)
 {
     bool tagged = header->kind == FRAME_TAGGED;
-    uint8_t *place = tagged ? take_receive(framing, header) : find_written_place(framing, header);
+    uint8_t *place =
+        tagged ? take_receive(framing->receiver, header) : find_written_place(framing, header);
 
     if (!place) {
         framing->fault = "data arrived that was not asked for";

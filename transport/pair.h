@@ -16,6 +16,11 @@
 
 #include "base/wire.h"
 
+#define PAIR_CLOSED_TEXT "closed by the other end"
+
+struct timer;
+struct workers;
+
 enum {
     PAIR_ADDRESS_MAX = 64,
     PAIR_ADDRESSES_MAX = 20,
@@ -38,6 +43,7 @@ enum transport_kind {
 struct pair_address {
     enum transport_kind transport;
     uint8_t path; /* It counts from 0. Addresses with the same path lead over the same cable. */
+    bool is_rail; /* The path is among the host's fastest, and worth using beside the others. */
     uint8_t length;
     uint8_t bytes[PAIR_ADDRESS_MAX];
 };
@@ -102,6 +108,11 @@ struct pair_buffer {
     size_t length;
 };
 
+enum pair_direction {
+    PAIR_SENDING,
+    PAIR_RECEIVING,
+};
+
 enum pair_event_kind {
     PAIR_CONNECTED, /* The pair from transport_connect has reached the other end. */
     PAIR_ACCEPTED,  /* Somebody connected. The new pair is the caller's to close. */
@@ -153,6 +164,21 @@ struct transport_ops {
      */
     void (*trust)(struct pair *pair);
 
+    /*
+     * Has `workers` copy the pair's bytes in one direction from now on. They start `poll` with
+     * timer_soon when there may be an event. It is NULL where no processor has to copy them.
+     */
+    void (*offload)(struct pair *pair, enum pair_direction direction, struct workers *workers,
+                    struct timer *poll);
+
+    /*
+     * Makes `pair` one of several to the same process, of which `first` is closed last. Its tagged
+     * sends then land in the receives that are posted on `first`, so a sender can use whichever
+     * pair is free. PAIR_SENT comes late enough to tell that. With `first` NULL, a pair that was
+     * its own first works alone again. It is NULL where a receive belongs to one pair.
+     */
+    void (*bundle)(struct pair *pair, struct pair *first);
+
     void (*post)(struct pair *pair, struct span message);
 
     /* Breaks the pair if the other end has no receive for `tag`, or one too small. */
@@ -167,7 +193,7 @@ struct transport_ops {
     uint32_t (*round_trip)(const struct pair *pair);
 
     /*
-     * Returns a count that grows while bytes arrive, also in the middle of a long receive. It is
+     * Returns a number that changes while bytes arrive, also in the middle of a long receive. It is
      * NULL where silence means nothing, because somebody else watches the connection.
      */
     uint64_t (*activity)(const struct pair *pair);

@@ -1,24 +1,35 @@
-/* The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. */
+/*
+ * The TCP transport. Each pair is one connection, and one edge-triggered epoll watches all. Where
+ * one direction has been offloaded, a mover waits for the socket and makes the system calls.
+ */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/io.h"
 #include "transport/framing.h"
 #include "transport/interfaces.h"
+#include "transport/mover.h"
 
 #ifndef TCP_NOTSENT_LOWAT
 #define TCP_NOTSENT_LOWAT 25
 #endif
 
 enum {
-    VECTORS_PER_SEND = 64,
     EVENTS_PER_POLL = 64,
     /* What waits in the kernel can be neither reordered nor taken back, so keep it short. */
     UNSENT_BYTES_IN_KERNEL = 512 * 1024,
+    /* In a bundle it would also be lost to a connection that is free, and others cover a gap. */
+    UNSENT_BYTES_IN_BUNDLE = 128 * 1024,
+    /* So little is sent at once, which is cheaper than a task, and works with all workers stuck. */
+    SHORT_SEND_MAX = 4096,
+    PORTS_IN_A_RUN = 32,
+    PORT_STEP =
+        3, /* It is odd, and also varies the second bit, since some hashes skip the first. */
 };
 
 enum tcp_state {
@@ -34,6 +45,11 @@ struct tcp_pair {
     bool readable;
     bool writable;
     bool ending; /* The kernel has reported a hang-up or an error, whose cause a read will give. */
+
+    struct mover *mover; /* It is NULL unless a direction has been offloaded. */
+    enum pair_direction offloaded;
+    struct timer *poll;
+    bool has_just_moved; /* The next batch follows straight on a send, or on a whole block. */
 };
 
 struct tcp {
@@ -43,6 +59,9 @@ struct tcp {
     bool may_accept; /* A listener may have connections waiting. */
     /* The epoll has been read to its end since tcp_poll last returned false. */
     bool epoll_drained;
+    struct abandoned_movers abandoned;
+    uint16_t next_port;    /* The source port for the next connection. */
+    unsigned ports_in_run; /* How many more connections may follow on from there. */
 };
 
 static struct tcp *tcp_of(struct transport *transport)
@@ -58,6 +77,12 @@ static struct tcp_pair *pair_of(const struct pair *pair)
 static bool set_option(int fd, int level, int name, int value)
 {
     return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+/* Before Linux 3.12 there is no such limit, and a change of route only takes effect later. */
+static void limit_unsent(int fd, int bytes)
+{
+    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, bytes);
 }
 
 /* `pair` is NULL for a listener. */
@@ -82,12 +107,30 @@ static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, stru
         close(fd);
         return NULL;
     }
-    /* Before Linux 3.12 there is no such limit, and a new plan only takes effect a little later. */
-    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_IN_KERNEL);
+    limit_unsent(fd, UNSENT_BYTES_IN_KERNEL);
     self->fd = fd;
     self->state = state;
     framing_init(&self->framing, &tcp->framed);
     return &self->framing.pair;
+}
+
+/*
+ * Bonds and switches spread flows by a hash of their ports. That spreads ports in a row evenly,
+ * while random ones leave some members unused. If a port is taken, the kernel picks a new start.
+ */
+static bool connect_from_next_port(struct tcp *tcp, int fd, const union ip_endpoint *to)
+{
+    union ip_endpoint from = {.v6.sin6_family = to->any.sa_family};
+
+    ip_endpoint_set_port(&from, tcp->next_port);
+    if (tcp->ports_in_run == 0 || bind(fd, &from.any, ip_endpoint_size(&from)) < 0)
+        tcp->ports_in_run = PORTS_IN_A_RUN;
+    if ((connect(fd, &to->any, ip_endpoint_size(to)) < 0 && errno != EINPROGRESS) ||
+        getsockname(fd, &from.any, &(socklen_t){sizeof from}) < 0)
+        return false;
+    tcp->next_port = (uint16_t)(ip_endpoint_port(&from) + PORT_STEP);
+    tcp->ports_in_run--;
+    return true;
 }
 
 static struct pair *tcp_connect(struct transport *transport, const struct pair_address *address,
@@ -100,8 +143,7 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
         return NULL;
     }
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 ||
-        (connect(fd, &endpoint.any, ip_endpoint_size(&endpoint)) < 0 && errno != EINPROGRESS)) {
+    if (fd < 0 || !connect_from_next_port(tcp_of(transport), fd, &endpoint)) {
         error_set_errno(error, "cannot connect");
         io_close(&fd);
         return NULL;
@@ -115,9 +157,18 @@ static void tcp_close(struct pair *pair)
 
     /* A child between fork and exec could keep the descriptor, and its events, alive. */
     (void)epoll_ctl(pair->transport->descriptor, EPOLL_CTL_DEL, self->fd, NULL);
-    close(self->fd);
+    if (self->mover)
+        mover_close(self->mover, &tcp_of(pair->transport)->abandoned);
+    else
+        close(self->fd);
     framing_free(&self->framing);
     free(self);
+}
+
+static void tcp_bundle(struct pair *pair, struct pair *first)
+{
+    pair_of(pair)->framing.receiver = &pair_of(first ? first : pair)->framing;
+    limit_unsent(pair_of(pair)->fd, first ? UNSENT_BYTES_IN_BUNDLE : UNSENT_BYTES_IN_KERNEL);
 }
 
 /* After a failed send or read, clears `ready` unless the call was only interrupted. */
@@ -137,16 +188,94 @@ static size_t total_length(const struct iovec *vectors, size_t count)
     return total;
 }
 
+static bool is_offloaded(const struct tcp_pair *self, enum pair_direction direction)
+{
+    return self->mover && self->offloaded == direction;
+}
+
+static void take_movement(void *context, struct movement movement)
+{
+    struct tcp_pair *self = context;
+    struct framing *framing = framing_wake(&self->framing.pair);
+
+    if (self->offloaded == PAIR_SENDING) {
+        self->has_just_moved = true;
+        self->writable = !movement.would_block;
+        framing_output_done(framing, movement.bytes);
+    } else {
+        self->has_just_moved = framing->payload.missing > 0;
+        self->readable = !movement.would_block;
+        framing_input_done(framing, movement.bytes);
+    }
+    if (movement.fault)
+        framing->fault = movement.fault;
+    timer_soon(self->poll);
+}
+
+static void tcp_offload(struct pair *pair, enum pair_direction direction, struct workers *workers,
+                        struct timer *poll)
+{
+    struct tcp_pair *self = pair_of(pair);
+    struct epoll_event rest = {
+        .events = EPOLLET | (direction == PAIR_SENDING ? EPOLLIN | EPOLLRDHUP : EPOLLOUT),
+        .data.ptr = self};
+    struct error error;
+
+    self->offloaded = direction;
+    self->poll = poll;
+    self->mover = mover_create(
+        &(struct mover_config){workers, self->fd, direction, take_movement, self}, &error);
+    framing_wake(pair);
+    if (!self->mover || epoll_ctl(pair->transport->descriptor, EPOLL_CTL_MOD, self->fd, &rest) < 0)
+        self->framing.fault = error_describe(errno);
+}
+
+/*
+ * The worker that has read a header goes on to the payload. One that has read a whole block is
+ * about to check it, so the next read goes to whichever is idle when there are bytes.
+ */
+static bool start_receiving(struct tcp_pair *self)
+{
+    struct iovec vectors[2];
+
+    if (mover_is_busy(self->mover))
+        return false;
+    framing_input(&self->framing, vectors);
+    mover_start(self->mover, vectors, 2, MAX(vectors[0].iov_len, 1),
+                self->readable && !self->has_just_moved ? MOVE_HERE : MOVE_WHEN_READY);
+    return false;
+}
+
+/* A block that finds the connection idle has just been made or checked, and is still in a cache. */
+static void start_sending(struct tcp_pair *self, const struct iovec *vectors, size_t count)
+{
+    enum mover_start start = !self->writable        ? MOVE_WHEN_READY
+                             : self->has_just_moved ? MOVE_NOW
+                                                    : MOVE_HERE;
+
+    mover_start(self->mover, vectors, count, framing_rest_of_first(&self->framing), start);
+}
+
 /* Returns true if it made a system call, whatever came of it. */
 static bool try_sending(struct tcp_pair *self)
 {
-    struct iovec vectors[VECTORS_PER_SEND];
+    struct iovec vectors[MOVER_VECTORS_MAX];
     struct msghdr message = {.msg_iov = vectors};
+    bool has_mover = is_offloaded(self, PAIR_SENDING);
 
-    if (self->writable)
-        message.msg_iovlen = framing_output(&self->framing, vectors, VECTORS_PER_SEND, SIZE_MAX);
-    if (message.msg_iovlen == 0)
+    if (has_mover ? mover_is_busy(self->mover) : !self->writable)
         return false;
+
+    size_t count = framing_output(&self->framing, vectors, COUNT_OF(vectors), SIZE_MAX);
+    if (count == 0) {
+        self->has_just_moved &= !has_mover;
+        return false;
+    }
+    if (has_mover && (!self->writable || total_length(vectors, count) > SHORT_SEND_MAX)) {
+        start_sending(self, vectors, count);
+        return false;
+    }
+    message.msg_iovlen = count;
 
     ssize_t sent = sendmsg(self->fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
@@ -161,6 +290,8 @@ static bool try_receiving(struct tcp_pair *self)
 {
     struct iovec vectors[2];
 
+    if (is_offloaded(self, PAIR_RECEIVING))
+        return start_receiving(self);
     if (!self->readable)
         return false;
     framing_input(&self->framing, vectors);
@@ -169,7 +300,7 @@ static bool try_receiving(struct tcp_pair *self)
     if (received < 0) {
         handle_io_error(self, &self->readable);
     } else if (received == 0) {
-        self->framing.fault = "closed by the other end";
+        self->framing.fault = PAIR_CLOSED_TEXT;
     } else {
         framing_input_done(&self->framing, (size_t)received);
         /* A short read has emptied the socket, which saves the read that would say so. */
@@ -274,9 +405,17 @@ static bool tcp_poll(struct transport *transport, struct pair_event *event)
     return false;
 }
 
+/* Bytes that wait for a busy worker count as activity for as long as they wait. */
 static uint64_t tcp_activity(const struct pair *pair)
 {
-    return pair_of(pair)->framing.bytes_in;
+    const struct tcp_pair *self = pair_of(pair);
+    int waiting;
+
+    if (!is_offloaded(self, PAIR_RECEIVING))
+        return self->framing.bytes_in;
+    if (ioctl(self->fd, FIONREAD, &waiting) == 0 && waiting > 0)
+        return (uint64_t)clock_now();
+    return self->framing.bytes_in + mover_progress(self->mover);
 }
 
 /*
@@ -315,6 +454,7 @@ static void tcp_destroy(struct transport *transport)
 
     for (size_t i = 0; i < tcp->listener_count; i++)
         close(tcp->listeners[i]);
+    mover_free_abandoned(&tcp->abandoned);
     io_close(&transport->descriptor);
     free(tcp);
 }
@@ -327,6 +467,8 @@ static const struct transport_ops tcp_ops = {
     .describe = ip_endpoint_describe,
     .connect = tcp_connect,
     .close = tcp_close,
+    .offload = tcp_offload,
+    .bundle = tcp_bundle,
     .round_trip = tcp_round_trip,
     .activity = tcp_activity,
 };
@@ -348,6 +490,7 @@ static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16
     }
     tcp->listeners[tcp->listener_count++] = fd;
     addresses->items[addresses->count] = ip_endpoint_encode(&endpoint);
+    addresses->items[addresses->count].is_rail = interface->is_rail;
     addresses->items[addresses->count++].path = interface->path;
     return true;
 }

@@ -46,6 +46,14 @@ static void send_to_coordinator(void *context, struct span message)
     control_send(&agent->channel, &(struct control){CONTROL_BROADCAST, .bulk = {0, message}});
 }
 
+static void widen_sink(void *context, const struct plan *plan)
+{
+    struct agent *agent = context;
+
+    agent->window = params_widen(&agent->setup.params, MAX(agent->window, plan->window)).window;
+    agent->sink->config.window = agent->window;
+}
+
 static bool send_through_tunnel(void *context, host_id to, struct span packet)
 {
     struct agent *agent = context;
@@ -80,9 +88,9 @@ static bool start_transfer(struct agent *agent, struct error *error)
 
     preamble_io_init(&agent->io, &agent->sink->io, agent->preamble, setup->preamble_length,
                      setup->params.block_size);
-    agent->participant =
-        (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
-    return (agent->workers = workers_create(agent->loop, workers_suggested(), error)) &&
+    agent->participant = (struct participant){
+        .host_count = setup->host_count, .send = send_to_coordinator, .planned = widen_sink};
+    return (agent->workers = workers_create_for_blocks(agent->loop, setup->threads, error)) &&
            (agent->stepper = workers_create(agent->loop, 1, error)) &&
            participant_start(&agent->participant,
                              (struct transfer_config){.id = JOB_TRANSFER,
@@ -134,6 +142,8 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
     if (message.kind != CONTROL_SETUP)
         return FAIL(error, OUT_OF_TURN);
     agent->setup = message.setup;
+    if (setup->threads == 0)
+        agent->setup.threads = params_choose_threads(network_link_rate(&setup->network));
     if (!setup->cleans_cache)
         bootstrap_hold_agent();
     if (!go_home(setup->request.destination, error) ||

@@ -4,7 +4,9 @@
 #include <stdio.h>
 
 #include "base/format.h"
+#include "broadcast/locality.h"
 #include "broadcast/message.h"
+#include "relay/tuner.h"
 
 /* A new plan breaks most links, so one that only admits hosts waits this long for more of them. */
 #define JOIN_LULL_IN_REPORTS 3
@@ -23,24 +25,26 @@ enum join_state {
 };
 
 struct host_view {
-    struct broadcast_host host;
+    struct broadcast_host host; /* Its machine and its rack are kept in the locality. */
     enum join_state state;
     micros heard_at;       /* It is 0 while the host is not watched. */
     struct buffer contact; /* Its id and addresses, as messages carry them. It may be empty. */
     struct buffer trouble; /* The text of the last trouble that it reported. */
     enum transport_kind worst_transport;
     struct host_progress progress;
+    struct flow_mark flow;
+    uint32_t lanes; /* The number that it was last told to use. */
 };
 
 struct coordinator {
     struct coordinator_config config;
-    enum schedule_kind schedule;
+    struct tuner tuner;
     struct planner *planner;
     struct host_view *views; /* By place in the list. */
     host_id *places;         /* By id. */
-    host_id *neighbours;     /* By place: see planner_config. */
-    size_t counts[STATES];   /* The number of hosts in each state. */
-    size_t joins;            /* How many hosts have joined so far, not counting the source. */
+    struct locality locality;
+    size_t counts[STATES]; /* The number of hosts in each state. */
+    size_t joins;          /* How many hosts have joined so far, not counting the source. */
 
     micros now;        /* It stands still during a pause of this process, so no host is blamed. */
     micros joined_at;  /* When the last host joined, by `now`. */
@@ -49,8 +53,6 @@ struct coordinator {
     struct timer review;
     bool started;
     bool stopped;
-    bool measured_source_link;
-    bool measured_hop;
 };
 
 static struct host_view *view_of(const struct coordinator *self, host_id host)
@@ -63,9 +65,10 @@ static host_id place_of(const struct coordinator *self, const struct host_view *
     return (host_id)(view - self->views);
 }
 
-static bool share_machine(const struct host_view *one, const struct host_view *other)
+static bool share_machine(const struct coordinator *self, const struct host_view *one,
+                          const struct host_view *other)
 {
-    return one->host.machine != 0 && one->host.machine == other->host.machine;
+    return locality_shares_machine(&self->locality, place_of(self, one), place_of(self, other));
 }
 
 PRINTF_LIKE(2) static void log_line(const struct coordinator *self, const char *format, ...)
@@ -90,6 +93,26 @@ static void send_message(const struct coordinator *self, const struct host_view 
     buffer_free(&bytes);
 }
 
+static void log_plan(const struct coordinator *self, const struct plan *plan)
+{
+    char racks[32] = "";
+
+    if (self->locality.rack_count > 1)
+        snprintf(racks, sizeof racks, " of %u racks", self->locality.rack_count);
+    log_line(self, "plan %u: %s over %u hosts%s, asking %u blocks ahead", plan->number,
+             schedule_get(plan->schedule)->name, plan->members - 1, racks, plan->window);
+}
+
+static void send_lanes(const struct coordinator *self, struct host_view *view)
+{
+    uint32_t lanes = self->tuner.tuning.lanes;
+
+    if (view->lanes != lanes && place_of(self, view) != SOURCE_HOST)
+        send_message(self, view, &(struct broadcast_message){BROADCAST_LANES, .lanes = lanes},
+                     &(struct buffer){0});
+    view->lanes = lanes;
+}
+
 static void send_plan(void *context, host_id place, const struct plan *plan)
 {
     struct coordinator *self = context;
@@ -99,12 +122,11 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
     struct buffer contacts = {0};
 
     if (place == SOURCE_HOST) {
-        log_line(self, "plan %u: %s over %u hosts, asking %u blocks ahead", plan->number,
-                 schedule_get(plan->schedule)->name, plan->members - 1, plan->window);
+        log_plan(self, plan);
         self->planned_at = clock_now();
     } else if (plan->position == POSITION_LEAF) {
         log_line(self, "plan %u: %s is a leaf, served by %s%s", plan->number, view->host.name,
-                 first->host.name, share_machine(view, first) ? " on the same machine" : "");
+                 first->host.name, share_machine(self, view, first) ? " on the same machine" : "");
     }
     buffer_append(&contacts, source->contact.data, source->contact.length);
     for (uint32_t i = 0; i < plan->supplier_count; i++) {
@@ -114,6 +136,7 @@ static void send_plan(void *context, host_id place, const struct plan *plan)
         buffer_append(&contacts, supplier->contact.data, supplier->contact.length);
     }
     send_message(self, view, &message, &contacts);
+    send_lanes(self, &self->views[place]);
     buffer_free(&contacts);
 }
 
@@ -132,37 +155,6 @@ static void give_up(void *context, host_id place)
     set_state(self, view, STATE_REMOVED);
     self->config.give_up(self->config.context, view->host.id,
                          view->trouble.length > 0 ? buffer_text(&view->trouble) : NULL);
-}
-
-static int compare_machines(const void *left, const void *right, void *views)
-{
-    host_id one = *(const host_id *)left, other = *(const host_id *)right;
-    const struct host_view *view = views;
-    int order = number_compare(view[one].host.machine, view[other].host.machine);
-
-    return order ? order : number_compare(one, other);
-}
-
-/* Sets `neighbours`, and counts the machines. */
-static bool find_neighbours(struct coordinator *self, uint32_t *machines, struct error *error)
-{
-    size_t count = self->config.count;
-    host_id *sorted = memory_allocate(count, sizeof *sorted, error);
-
-    if (!sorted)
-        return false;
-    for (host_id place = 0; place < count; place++)
-        sorted[place] = place;
-    qsort_r(sorted, count, sizeof *sorted, compare_machines, self->views);
-    *machines = 0;
-    for (size_t i = 0; i < count; i++) {
-        bool shares = i > 0 && share_machine(&self->views[sorted[i]], &self->views[sorted[i - 1]]);
-
-        self->neighbours[sorted[i]] = shares ? sorted[i - 1] : sorted[i];
-        *machines += !shares;
-    }
-    free(sorted);
-    return true;
 }
 
 /*
@@ -184,7 +176,7 @@ static void admit_joined_hosts(struct coordinator *self)
 {
     struct error error;
 
-    if (!find_neighbours(self, &(uint32_t){0}, &error))
+    if (!locality_update(&self->locality, &error))
         loop_abort(self->config.loop, &error);
     for (host_id place = 1; place < self->config.count; place++) {
         if (self->views[place].state == STATE_JOINED) {
@@ -214,27 +206,31 @@ static void review(void *context)
 static bool start_planner(struct coordinator *self, struct error *error)
 {
     struct coordinator_config *config = &self->config;
-    uint32_t machines;
+    struct locality *locality = &self->locality;
 
-    if (!find_neighbours(self, &machines, error))
+    if (!locality_update(locality, error))
         return false;
-    config->workload.hosts = MAX(machines - 1, 1);
-    self->schedule =
+    config->workload.hosts = MAX(locality->machine_count - 1, 1);
+    config->workload.racks = MIN(locality->rack_count, config->workload.hosts);
+
+    enum schedule_kind schedule =
         params_choose(&config->workload, config->schedule, config->small_pool, &config->params);
+    tuner_init(&self->tuner, &config->workload, &config->params, schedule,
+               config->schedule != SCHEDULE_KINDS);
     self->planner = planner_create(
-        &(struct planner_config){
-            .host_count = (host_id)config->count,
-            .schedule = self->schedule,
-            .window = params_choose_window(&config->workload, self->schedule, &config->params),
-            .paced = config->workload.paced,
-            .fallback = config->fallback,
-            .report_interval = config->report_interval,
-            .timeout = config->trouble_limit,
-            .send_limit = config->workload.send_limit,
-            .neighbours = self->neighbours,
-            .send_plan = send_plan,
-            .give_up = give_up,
-            .context = self},
+        &(struct planner_config){.host_count = (host_id)config->count,
+                                 .schedule = schedule,
+                                 .window = self->tuner.tuning.window,
+                                 .paced = config->workload.paced,
+                                 .fallback = config->fallback,
+                                 .report_interval = config->report_interval,
+                                 .timeout = config->trouble_limit,
+                                 .send_limit = config->workload.send_limit,
+                                 .neighbours = locality->neighbours,
+                                 .racks = locality->rack_count > 0 ? locality->racks : NULL,
+                                 .send_plan = send_plan,
+                                 .give_up = give_up,
+                                 .context = self},
         error);
     return self->planner != NULL;
 }
@@ -245,13 +241,15 @@ static bool list_hosts(struct coordinator *self, struct error *error)
 
     if (!(self->views = memory_allocate(config->count, sizeof *self->views, error)) ||
         !(self->places = memory_allocate(config->host_count, sizeof *self->places, error)) ||
-        !(self->neighbours = memory_allocate(config->count, sizeof *self->neighbours, error)))
+        !locality_init(&self->locality, config->count, error))
         return false;
     for (host_id id = 0; id < config->host_count; id++)
         self->places[id] = NOT_LISTED;
     for (host_id place = 0; place < config->count; place++) {
         self->views[place].host = config->hosts[place];
         self->places[config->hosts[place].id] = place;
+        self->locality.locations[place] =
+            (struct location){config->hosts[place].machine, config->hosts[place].rack};
     }
     self->counts[STATE_EXPECTED] = config->count;
     set_state(self, &self->views[SOURCE_HOST], STATE_ADMITTED);
@@ -285,7 +283,7 @@ void coordinator_destroy(struct coordinator *self)
     }
     free(self->views);
     free(self->places);
-    free(self->neighbours);
+    locality_free(&self->locality);
     free(self);
 }
 
@@ -296,12 +294,12 @@ const struct transfer_params *coordinator_params(const struct coordinator *self)
 
 enum schedule_kind coordinator_schedule(const struct coordinator *self)
 {
-    return self->schedule;
+    return self->tuner.tuning.schedule;
 }
 
 micros coordinator_round_trip(const struct coordinator *self)
 {
-    return self->config.workload.round_trip;
+    return self->tuner.workload.round_trip;
 }
 
 bool coordinator_has_started(const struct coordinator *self)
@@ -323,7 +321,7 @@ bool coordinator_describe(struct coordinator *self, host_id host, uint64_t machi
 {
     struct host_view *view = view_of(self, host);
 
-    view->host.machine = machine;
+    self->locality.locations[place_of(self, view)].machine = machine;
     wire_put_u32(&view->contact, host);
     pair_addresses_put(&view->contact, addresses);
     return !view->contact.failed || FAIL_MEMORY(error);
@@ -354,11 +352,27 @@ void coordinator_remove(struct coordinator *self, host_id host)
 void coordinator_set_size(struct coordinator *self, uint64_t blocks)
 {
     planner_on_size(self->planner, blocks);
+    tuner_on_size(&self->tuner, blocks);
 }
 
 void coordinator_hear(struct coordinator *self, host_id host)
 {
     view_of(self, host)->heard_at = self->now;
+}
+
+/* New lanes need no new plan, which would make the planner begin to measure anew. */
+static void apply_tuning(struct coordinator *self)
+{
+    const struct tuning *tuning = &self->tuner.tuning;
+
+    planner_reshape(self->planner, tuning->schedule, tuning->window);
+    if (self->stopped || !self->started || self->views[SOURCE_HOST].lanes == tuning->lanes)
+        return;
+    log_line(self, "each host now gets its blocks over %u connection%s", tuning->lanes,
+             tuning->lanes == 1 ? "" : "s");
+    for (host_id place = 0; place < self->config.count; place++)
+        if (self->views[place].state == STATE_ADMITTED)
+            send_lanes(self, &self->views[place]);
 }
 
 void coordinator_tick(struct coordinator *self)
@@ -375,6 +389,8 @@ void coordinator_tick(struct coordinator *self)
             self->config.silent(self->config.context, view->host.id);
         }
     }
+    tuner_tick(&self->tuner);
+    apply_tuning(self);
     timer_soon(&self->review);
 }
 
@@ -397,34 +413,20 @@ static bool take_report(struct coordinator *self, struct host_view *view, struct
     view->progress.low = report->low;
     view->progress.bytes = bytes;
     view->progress.damaged = report->damaged;
+    if (place_of(self, view) != SOURCE_HOST)
+        tuner_on_report(&self->tuner, &view->flow, report);
     planner_on_report(self->planner, place_of(self, view), report, self->now);
     return true;
 }
 
-/*
- * Only two links are measured, and only the first of each kind, since data queues up on later ones:
- * one from the source, which may be far away, and one between hosts, which stands for all hops.
- */
 static void take_round_trip(struct coordinator *self, bool from_source, micros round_trip)
 {
-    struct coordinator_config *config = &self->config;
-    bool *measured = from_source ? &self->measured_source_link : &self->measured_hop;
-    struct workload workload = config->workload;
-
-    if (*measured || round_trip == 0)
+    if (!tuner_on_round_trip(&self->tuner, from_source, round_trip))
         return;
-    *measured = true;
-    workload.round_trip = round_trip;
-    if (!from_source)
-        config->workload.round_trip = round_trip;
-    if (!from_source && round_trip > ROUND_TRIP_ASSUMED && config->schedule == SCHEDULE_KINDS)
-        self->schedule = params_choose_schedule(&workload, config->params.block_size);
     log_line(self, "a round trip %s%s takes %" PRId64 " microseconds",
              from_source ? "to " : "between hosts",
              from_source ? self->views[SOURCE_HOST].host.name : "", round_trip);
-    planner_reshape(self->planner, self->schedule,
-                    params_choose_window(&workload, from_source ? SCHEDULE_CHAIN : self->schedule,
-                                         &config->params));
+    apply_tuning(self);
     timer_soon(&self->review);
 }
 
@@ -435,8 +437,10 @@ static void take_route(struct coordinator *self, struct host_view *consumer,
 
     log_line(self, "%s: reaches %s by %s %s", consumer->host.name, supplier->host.name,
              route->transport, route->details);
-    if (!share_machine(consumer, supplier))
+    if (!share_machine(self, consumer, supplier))
         take_round_trip(self, place_of(self, supplier) == SOURCE_HOST, route->round_trip);
+    if (route->kind < TRANSPORT_TCP)
+        tuner_forgo_lanes(&self->tuner);
     if (*progress->transport && route->kind <= consumer->worst_transport)
         return;
     consumer->worst_transport = route->kind;

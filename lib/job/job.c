@@ -1,6 +1,7 @@
 /* Sets up the launcher's side of a job, runs its loop, and gathers the result. */
 #include <string.h>
 
+#include "base/cpu.h"
 #include "base/format.h"
 #include "files/sums.h"
 #include "hosts/fold.h"
@@ -8,6 +9,7 @@
 
 #define SIGNAL_DEADLINE (1800 * MILLISECOND)
 #define WORKER_PATIENCE (200 * MILLISECOND)
+#define LOCAL_THREADS_MIN ((size_t)3)
 
 /* Comparing the paths to a supplier costs a MiB on each, and pays from this size of payload on. */
 #define WORTH_COMPARING_PATHS (16 * MIB)
@@ -78,8 +80,10 @@ static bool start_coordinator(struct job *job, struct error *error)
     if (!hosts)
         return false;
     hosts[LAUNCHER_HOST].name = "the launcher";
+    hosts[LAUNCHER_HOST].rack = rack_id(request->launcher_rack);
     FOR_EACH_REMOTE (job, remote)
-        hosts[remote->id] = (struct broadcast_host){.id = remote->id, remote_label(remote)};
+        hosts[remote->id] = (struct broadcast_host){remote->id, remote_label(remote),
+                                                    .rack = rack_id(remote_rack(remote))};
     job->setup.host_count = count;
     job->setup.timeout = request->launch.timeout;
     job->setup.report_interval = MIN(planner_report_interval(count), job->setup.timeout / 4);
@@ -92,6 +96,7 @@ static bool start_coordinator(struct job *job, struct error *error)
             .workload = {.bytes = size == SIZE_UNKNOWN ? size : size + payload->preamble.length,
                          .paced = payload->paced,
                          .send_limit = request->network.send_limit,
+                         .memory = request->memory,
                          .link_rate = request->launch.local_folder
                                           ? 0
                                           : network_link_rate(&request->network)},
@@ -140,13 +145,15 @@ static bool open_source(struct job *job, struct error *error)
     struct source *source = job->payload.source;
     struct span preamble = job->payload.preamble;
 
-    source->config = (struct source_config){.block_size = params->block_size,
-                                            .threads = workers_suggested(),
-                                            .blocks_kept = params->lead,
-                                            .changed = &job->source_changed,
-                                            .may_skip_files = job->setup.request.quick,
-                                            .wants_sums = sums_path,
-                                            .sums_kind = sums_path ? sums_kind_for(sums_path) : 0};
+    source->config =
+        (struct source_config){.block_size = params->block_size,
+                               .threads = job->threads,
+                               .blocks_kept = params->lead,
+                               .blocks_kept_max = params_widen(params, UINT32_MAX).lead,
+                               .changed = &job->source_changed,
+.may_skip_files = job->setup.request.quick,
+                               .wants_sums = sums_path,
+                               .sums_kind = sums_path ? sums_kind_for(sums_path) : 0};
     preamble_io_init(&job->io, &source->io, (uint8_t *)preamble.data, preamble.length,
                      params->block_size);
     return source->ops->open(source, error);
@@ -206,7 +213,16 @@ static void release_blocks(void *context, uint64_t floor)
     struct source *source = job->payload.source;
 
     if (source_forgets(source))
-        source->ops->release(source, floor - MIN(floor, job->io.blocks));
+        source->ops->release(source, floor - MIN(floor, job->io.blocks),
+                             transfer_lead(job->participant.transfer));
+}
+
+static void note_plan(void *context, const struct plan *plan)
+{
+    struct job *job = context;
+
+    if (job->cpu_before == 0)
+        job->cpu_before = cpu_demand();
 }
 
 static bool start_transfer(struct job *job, struct error *error)
@@ -214,9 +230,9 @@ static bool start_transfer(struct job *job, struct error *error)
     const struct setup *setup = &job->setup;
     bool forgets = source_forgets(job->payload.source);
 
-    job->participant =
-        (struct participant){.host_count = setup->host_count, .send = send_to_coordinator};
-    return (job->workers = workers_create(job->loop, workers_suggested(), error)) &&
+    job->participant = (struct participant){
+        .host_count = setup->host_count, .send = send_to_coordinator, .planned = note_plan};
+    return (job->workers = workers_create_for_blocks(job->loop, job->threads, error)) &&
            (job->background = workers_create(job->loop, 1, error)) &&
            participant_start(
                &job->participant,
@@ -228,7 +244,7 @@ static bool start_transfer(struct job *job, struct error *error)
                    .params = setup->params,
                    .forgets_from = forgets ? job->io.blocks : NO_BLOCK,
                    /* A source that forgets blocks has no use for their checksums either. */
-                   .ledger_wrap = forgets ? 2 * (uint64_t)setup->params.slots : 0,
+                   .ledger_wrap = forgets ? 2 * (uint64_t)setup->params.slots_max : 0,
                    .loop = job->loop,
                    .links = job->links,
                    .workers = job->workers,
@@ -237,6 +253,20 @@ static bool start_transfer(struct job *job, struct error *error)
                    .released = release_blocks,
                    .context = job},
                error);
+}
+
+static void choose_threads(struct job *job)
+{
+    const struct job_request *request = job->request;
+
+    job->setup.threads = request->threads;
+    /* Hosts on this machine share its cores. */
+    if (request->threads == 0 && request->launch.local_folder)
+        job->setup.threads =
+            (uint32_t)MAX(params_choose_threads(0) / request->host_count, LOCAL_THREADS_MIN);
+    job->threads = job->setup.threads > 0
+                       ? job->setup.threads
+                       : params_choose_threads(network_link_rate(&request->network));
 }
 
 /* The walk of the sources comes before any thread, and signals are caught before any child. */
@@ -248,10 +278,13 @@ static bool begin(struct job *job, struct error *error)
     struct launch_options launch = request->launch;
     struct error line;
 
+    choose_threads(job);
+    launch.threads = job->threads;
     launch.runs_commands = job_runs_commands(request->kind);
     launch.listening = job_is_tunnelled(request) ? NULL : &request->network.transport;
     if (!job_payload_make(&job->payload, request, job->observer, error))
         return false;
+    job->listing_took = clock_now() - job->began_at;
     if (request->schedule_forced && request->schedule != job_schedule(request))
         warn(job,
              "with --transport tunnel the launcher supplies every host, whatever --schedule says");
@@ -309,9 +342,13 @@ static void gather_result(struct job *job)
 
     result->schedule = coordinator_schedule(job->coordinator);
     result->block_size = job->setup.params.block_size;
+    result->stats[LAUNCHER_HOST].spent[ACTIVITY_PREPARE] = job->listing_took;
     result->stats[LAUNCHER_HOST].spent[ACTIVITY_READ] = job->payload.source->waited;
     stats_add_transfer(&result->stats[LAUNCHER_HOST],
-                       transfer_work_times(job->participant.transfer), workers_suggested(), 0);
+                       transfer_work_times(job->participant.transfer), 0);
+    if (job->participant.first_plan_at > 0)
+        stats_add_cpu(&result->stats[LAUNCHER_HOST], cpu_demand() - job->cpu_before, job->threads,
+                      clock_now() - job->participant.first_plan_at);
     FOR_EACH_REMOTE (job, remote) {
         struct host_progress progress = coordinator_progress(job->coordinator, remote->id);
 

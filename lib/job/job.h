@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/stats.h"
+#include "hosts/rack.h"
 #include "job/merged_findings.h"
 #include "launch/login_queue.h"
 #include "links/network.h"
@@ -36,12 +37,15 @@ struct job_request {
     enum job_kind kind;
     const struct host *hosts;
     size_t host_count;
+    char launcher_rack[RACK_NAME_LENGTH_MAX + 1]; /* It is "" if it is not known. */
     struct launch_options launch;
     struct network_options network;
 
     bool schedule_forced;
     enum schedule_kind schedule;
     uint32_t block_size; /* With 0, the job chooses one. */
+    uint32_t threads;    /* With 0, each host chooses a number. */
+    uint64_t memory;
     bool compress;
     bool no_encrypt;
 

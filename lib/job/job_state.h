@@ -86,6 +86,9 @@ struct job {
     struct login_queue *logins;
     struct network network;
     struct links *links;
+    micros listing_took; /* The time in which the sources were walked. */
+    micros cpu_before;   /* The result of cpu_demand at the first plan, or 0. */
+    unsigned threads;    /* The number of `workers`. */
     struct workers *workers;
     struct workers *background; /* One thread, for the source's long tasks and for printing. */
     struct preamble_io io;
@@ -196,6 +199,12 @@ bool ranks_start(struct job *job, struct error *error);
 static inline const char *remote_label(const struct remote *remote)
 {
     return remote->job->request->hosts[remote->id - 1].label;
+}
+
+/* Returns NULL if the rack is not known. */
+static inline const char *remote_rack(const struct remote *remote)
+{
+    return remote->job->request->hosts[remote->id - 1].rack;
 }
 
 static inline bool remote_is_pending(const struct remote *remote, enum remote_phase phase)

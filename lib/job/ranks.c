@@ -32,7 +32,8 @@ static void put_network(struct buffer *variables, const struct network_options *
 
 static void put_shared(struct buffer *variables, const struct job *job, const struct key *secret)
 {
-    static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL"};
+    static const char *const passed_on[] = {"RELAYCP_LOG", "RELAYCP_TIMEOUT", "RELAYCP_BUSY_POLL",
+                                            "RELAYCP_THREADS", "RELAYCP_MEMORY"};
 
     buffer_printf(variables, "RELAYCP_SIZE=%zu%c",
                   job->pending[REMOTE_STAGED] * job->request->ranks_per_host, 0);
@@ -60,6 +61,9 @@ bool ranks_start(struct job *job, struct error *error)
 
         size_t shared_length = variables.length;
         put_variable(&variables, "RELAYCP_HOST", remote_label(remote));
+        /* A host may name its own rack, but under srun it would inherit the launcher's. */
+        if (remote_rack(remote) || getenv(RACK_VARIABLE))
+            put_variable(&variables, RACK_VARIABLE, remote_rack(remote));
         if (!variables.failed)
             remote_commit(remote,
                           (struct commit_order){.first_rank = rank, buffer_span(&variables)});

@@ -6,12 +6,14 @@
  *   links_transfer.c, duplex.c   the calls that users make
  *   dialling.c                   makes links
  *   users.c                      calls users back
+ *   lanes.c                      makes and picks further links between the same two hosts
  *   link.c                       adds and closes a link, and posts on it
- *   throttle.c                   paces the sends of blocks
+ *   throttle.c, spread.c         pace the sends of blocks, and spread them over lanes
  */
 #pragma once
 
 #include "links/links.h"
+#include "links/spread.h"
 #include "links/throttle.h"
 
 /* The cause that is given for a link or an attempt that has heard nothing for too long. */
@@ -30,6 +32,8 @@ enum message_kind {
     MESSAGE_FILLER,
     MESSAGE_USER,       /* The rest is for a subscriber, or for the user of a duplex link. */
     MESSAGE_LAST_BREAK, /* A supplier says why its last link to this consumer ended. */
+    MESSAGE_ASK,        /* It is like MESSAGE_USER, but an answer is due on the same lane. */
+    MESSAGE_LANES,      /* A consumer asks for lanes. */
 };
 
 enum link_state {
@@ -46,6 +50,7 @@ struct link {
     enum link_state state;
     bool accepted;  /* The other end dialled. */
     bool connected; /* The pair has reached the other end. */
+    bool offloaded; /* Workers copy the blocks on it, if its transport needs that. */
     bool announced; /* The user of a duplex link has been told that it is up. */
     struct session session;
     struct pair_address address; /* The address that this end dialled, if it did. */
@@ -62,11 +67,30 @@ struct link {
     LIST_ENTRY(link) attempt_entry;
 };
 
-/* Another host. Both arrays are indexed by the role of this end. */
+struct waiting_send {
+    uint64_t tag;
+    struct slice slice;
+};
+
+/* The links between a consumer and a supplier, once there may be more than the first. */
+struct lanes {
+    struct link *links[LANES_MAX]; /* Those that are up, by their numbers. */
+    uint32_t wanted;               /* The lanes below this number get blocks. */
+    uint32_t dialled_end;          /* The supplier has dialled those below this number. */
+    struct spread spread;
+    ARRAY(struct waiting_send) waiting; /* At a supplier, the blocks that no lane is free for. */
+
+    /* At a consumer: the first of the lanes that it last asked for, and its patience with them. */
+    uint32_t awaited;
+    unsigned ticks_until_dial; /* It is 0 unless none of those has come yet. */
+};
+
+/* Another host. The arrays are indexed by the role of this end. */
 struct peer {
     host_id id;
     struct pair_addresses addresses;
-    struct link *links[LINK_ROLES]; /* The links that are up. */
+    struct link *links[LINK_ROLES]; /* The first links that are up. */
+    struct lanes *lanes[LINK_ROLES];
     struct attempt *attempts[LINK_ROLES];
     bool disconnected; /* A subscriber has ended the link, and the others have yet to be told. */
     const struct subscriber *disconnected_by; /* The subscriber that need not be told, or NULL. */
@@ -87,8 +111,9 @@ struct links {
     LIST_HEAD(, attempt) attempts;
     LIST_HEAD(, subscriber) subscribers;
     struct throttle throttle;
-    size_t unproven_count; /* The number of links for which link_is_unproven holds. */
-    bool events_deferred;  /* Some peer has `disconnected` or `wanted_again` set. */
+    struct workers *workers; /* Those of the subscribers, or NULL until there is one. */
+    size_t unproven_count;   /* The number of links for which link_is_unproven holds. */
+    bool events_deferred;    /* Some peer has `disconnected` or `wanted_again` set. */
 };
 
 /* Sets the tick timer to fire after that many ticks. */
@@ -104,11 +129,18 @@ bool link_is_unproven(const struct link *link);
 struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
                       struct error *error);
 
-/* Takes the link out of its attempt, and makes it the peer's one link in its role. */
+/* Dials, and sends the greeting. */
+struct link *link_dial(struct links *links, const struct pair_address *address, host_id peer,
+                       enum link_role role, uint32_t lane, struct error *error);
+
+/* Takes the link out of its attempt, and makes it the peer's first link in its role, or a lane. */
 void link_set_up(struct links *links, struct peer *peer, struct link *link);
 
-/* Closes and frees the link, and tells nobody. */
+/* Closes and frees the link, and tells nobody. A first link takes its lanes with it. */
 void link_close(struct links *links, struct link *link);
+
+/* Has the workers copy the blocks on the link from now on, if its transport needs that. */
+void link_offload(struct links *links, struct link *link);
 
 /* Seals `head` and `body` into one message, and posts it. A failure to seal aborts the loop. */
 void link_post(struct links *links, struct link *link, enum message_kind kind, struct span head,

@@ -1,7 +1,5 @@
 #include "relay/transfer.h"
 
-#include <sys/mman.h>
-
 #include "base/format.h"
 #include "relay/transfer_state.h"
 #include "transport/devices.h"
@@ -20,22 +18,26 @@ static struct transfer *transfer_of(struct subscriber *subscriber)
     return CONTAINER_OF(subscriber, struct transfer, subscriber);
 }
 
-static struct slice slot_buffer(const struct transfer *transfer, uint32_t slot, size_t length)
-{
-    return (struct slice){&transfer->memory, slot * transfer->slot_size, length};
-}
-
-static void send_request(struct transfer *transfer, const struct action *action)
+static void send_ask(struct transfer *transfer, const struct action *action)
 {
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
 
-    if (action->kind == ACTION_ASK) {
-        wire_put_u8(&request, REQUEST_ASK);
-        wire_put_u64(&request, action->block);
-        wire_put_u64(&request, action->low);
-        wire_put_u32(&request, action->slot);
-        wire_put_blob(&request, transfer_old_sums(transfer, action->block));
-    } else if (action->kind == ACTION_RECEIPT) {
+    wire_put_u8(&request, REQUEST_ASK);
+    wire_put_u64(&request, action->block);
+    wire_put_u64(&request, action->low);
+    wire_put_u32(&request, action->slot);
+    wire_put_blob(&request, transfer_old_sums(transfer, action->block));
+    transfer->buffers_lent++;
+    links_ask(transfer->config.links, &transfer->subscriber, action->host, action->slot,
+              pool_slice(&transfer->pool, action->slot, transfer->pool.slot_size),
+              buffer_span(&request));
+}
+
+static void send_news(struct transfer *transfer, const struct action *action)
+{
+    STACK_BUFFER(request, 16);
+
+    if (action->kind == ACTION_RECEIPT) {
         wire_put_u8(&request, REQUEST_RECEIPT);
         wire_put_u32(&request, action->count);
         plan_put_duration(&request, action->ago);
@@ -44,7 +46,7 @@ static void send_request(struct transfer *transfer, const struct action *action)
         wire_put_u32(&request, action->plan);
         wire_put_u64(&request, action->block);
     }
-    links_ask(transfer->config.links, &transfer->subscriber, action->host, buffer_span(&request));
+    links_tell(transfer->config.links, &transfer->subscriber, action->host, buffer_span(&request));
 }
 
 static const char *describe_trouble(const struct transfer *transfer, enum trouble trouble)
@@ -81,14 +83,11 @@ static void perform(void *context, const struct action *action)
         transfer_start_task(transfer, action);
         break;
     case ACTION_ASK:
-        transfer->buffers_lent++;
-        links_receive(config->links, self, peer, action->slot,
-                      slot_buffer(transfer, action->slot, transfer->slot_size));
-        send_request(transfer, action);
+        send_ask(transfer, action);
         break;
     case ACTION_RECEIPT:
     case ACTION_FLOOR:
-        send_request(transfer, action);
+        send_news(transfer, action);
         break;
     case ACTION_TROUBLE:
         tell_observer(transfer,
@@ -99,7 +98,7 @@ static void perform(void *context, const struct action *action)
     case ACTION_GONE: /* An empty answer means "gone". */
         transfer->buffers_lent++;
         links_send(config->links, self, peer, action->ticket,
-                   slot_buffer(transfer, action->slot, length));
+                   pool_slice(&transfer->pool, action->slot, length));
         break;
     case ACTION_RELEASE:
         config->released(config->context, action->block);
@@ -119,10 +118,20 @@ static void run_engine(void *context)
         transfer->retired(transfer->config.context);
 }
 
+/* The links to several suppliers are several flows already. */
+static void set_lanes(const struct transfer *transfer, host_id supplier)
+{
+    if (transfer->lanes > 0)
+        links_set_lanes(
+            transfer->config.links, supplier,
+            (uint32_t)number_divide_up(transfer->lanes, MAX(transfer->plan.supplier_count, 1)));
+}
+
 static void on_supplier_up(struct subscriber *self, host_id supplier, const struct route *route)
 {
     tell_observer(transfer_of(self),
                   (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
+    set_lanes(transfer_of(self), supplier);
     engine_on_supplier_up(transfer_wake_engine(transfer_of(self)), supplier);
 }
 
@@ -200,9 +209,9 @@ static void on_consumer_down(struct subscriber *self, host_id consumer)
     engine_on_consumer_down(transfer_wake_engine(transfer_of(self)), consumer);
 }
 
-static size_t task_count(const struct transfer *transfer)
+static size_t task_count(const struct transfer_params *params)
 {
-    return (size_t)transfer->slot_count + transfer->window;
+    return (size_t)params->slots_max + params_widest_window(params);
 }
 
 /* Returns the window for a pool that the limit on locked memory keeps below two windows. */
@@ -216,37 +225,53 @@ size_t transfer_pool_min(const struct transfer_params *params)
     return (narrow_window(params) + SERVING_SLOTS_MIN) * codec_packed_size_max(params);
 }
 
+/* Returns the buffers that this host needs for a plan's window, as far as it can have them. */
+static struct engine_buffers buffers_for(const struct transfer *transfer, uint32_t window)
+{
+    const struct transfer_config *config = &transfer->config;
+    struct transfer_params params = params_widen(&config->params, window);
+    /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
+    bool small = config->self == config->source && params.lead > 0;
+    uint32_t slots = MIN(small ? MIN(2 * params.window, params.slots) : params.slots,
+                         pool_limit(&transfer->pool));
+
+    if (slots < 2 * config->params.window)
+        return (struct engine_buffers){narrow_window(&config->params), slots, params.lead};
+    return (struct engine_buffers){params.lead > 0 ? MIN(params.window, slots / 2) : slots / 2,
+                                   slots, params.lead};
+}
+
 static bool make_pool(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
     const struct network *network = links_network(config->links);
-    /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
-    bool small = config->self == config->source && config->params.lead > 0;
 
-    transfer->slot_size = codec_packed_size_max(&config->params);
-    transfer->slot_count = small ? 2 * config->params.window : config->params.slots;
+    transfer->pool =
+        (struct pool){.network = network, .slot_size = codec_packed_size_max(&config->params)};
     if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->params)) {
         error_set(error, "too little memory can be locked for blocks of %s",
                   format_size(config->params.block_size).text);
         devices_advise_memlock(error);
         return false;
     }
-    if (network->pool_max > 0)
-        transfer->slot_count =
-            (uint32_t)MIN(transfer->slot_count, network->pool_max / transfer->slot_size);
-    transfer->window = transfer->slot_count < 2 * config->params.window
-                           ? narrow_window(&config->params)
-                           : MIN(params_widest_window(&config->params), transfer->slot_count / 2);
-    transfer->tasks = memory_allocate(task_count(transfer), sizeof *transfer->tasks, error);
-    if (!transfer->tasks)
-        return false;
-    for (size_t i = 0; i < task_count(transfer); i++)
-        transfer->tasks[i] = (struct block_task){.transfer = transfer, .block = NO_BLOCK};
+    transfer->buffers = buffers_for(transfer, 0);
+    transfer->tasks = memory_allocate(task_count(&config->params), sizeof *transfer->tasks, error);
+    return transfer->tasks && pool_grow(&transfer->pool, transfer->buffers.slots, error);
+}
 
-    size_t size = transfer->slot_count * transfer->slot_size;
-    transfer->pool = memory_map_buffers(size, error);
-    return transfer->pool &&
-           network_register(network, &transfer->memory, transfer->pool, size, REGION_LOCAL, error);
+/* A host that cannot get more memory goes on with the window that it has, which is only slower. */
+static void grow_buffers(struct transfer *transfer, uint32_t window)
+{
+    struct engine_buffers wanted = buffers_for(transfer, window), *buffers = &transfer->buffers;
+    struct error ignored;
+
+    buffers->lead = MAX(buffers->lead, wanted.lead);
+    if (wanted.slots > buffers->slots && pool_grow(&transfer->pool, wanted.slots, &ignored)) {
+        buffers->window = MAX(buffers->window,
+                              MIN(wanted.window, buffers->window + wanted.slots - buffers->slots));
+        buffers->slots = wanted.slots;
+    }
+    engine_on_buffers(transfer->engine, *buffers);
 }
 
 static bool make_engine(struct transfer *transfer, struct error *error)
@@ -257,9 +282,8 @@ static bool make_engine(struct transfer *transfer, struct error *error)
 
     transfer->engine = engine_create(&(struct engine_config){.self = config->self,
                                                              .source = config->source,
-                                                             .window = transfer->window,
-                                                             .slots = transfer->slot_count,
-                                                             .lead = config->params.lead,
+                                                             .buffers = transfer->buffers,
+                                                             .slots_max = config->params.slots_max,
                                                              .can_load = config->io->ops->read,
                                                              .forgets_from = config->forgets_from,
                                                              .warm_up = warm_up,
@@ -277,6 +301,7 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
         return NULL;
     transfer->config = *config;
     transfer->subscriber = (struct subscriber){.transfer = config->id,
+                                               .workers = config->workers,
                                                .supplier_up = on_supplier_up,
                                                .needs_call = on_needs_call,
                                                .unreachable = on_unreachable,
@@ -291,6 +316,7 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
                           .is_source = config->self == config->source,
                           .slots_may_change = links_network(config->links)->leaves_strays};
     timer_init(&transfer->run, config->loop, run_engine, transfer);
+    transfer->run.fires_anywhere = true;
     links_subscribe(config->links, &transfer->subscriber);
     if (pipeline_open(&transfer->pipeline, &config->key, config->id, config->ledger_wrap, error) &&
         make_pool(transfer, error) && make_engine(transfer, error))
@@ -315,10 +341,8 @@ void transfer_destroy(struct transfer *transfer)
         links_unsubscribe(transfer->config.links, &transfer->subscriber, false);
     timer_stop(&transfer->run);
     engine_destroy(transfer->engine);
-    if (network_deregister(links_network(transfer->config.links), &transfer->memory) &&
-        transfer->pool)
-        munmap(transfer->pool, transfer->slot_count * transfer->slot_size);
-    for (size_t i = 0; transfer->tasks && i < task_count(transfer); i++) {
+    pool_free(&transfer->pool);
+    for (size_t i = 0; transfer->tasks && i < task_count(&transfer->config.params); i++) {
         buffer_free(&transfer->tasks[i].old_sums);
         free(transfer->tasks[i].error);
     }
@@ -329,7 +353,18 @@ void transfer_destroy(struct transfer *transfer)
 
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan)
 {
+    if (plan->number <= transfer->plan.number)
+        return;
+    transfer->plan = *plan;
+    grow_buffers(transfer, plan->window);
     engine_on_plan(transfer_wake_engine(transfer), plan);
+}
+
+void transfer_on_lanes(struct transfer *transfer, uint32_t lanes)
+{
+    transfer->lanes = lanes;
+    for (uint32_t i = 0; i < transfer->plan.supplier_count; i++)
+        set_lanes(transfer, transfer->plan.suppliers[i].host);
 }
 
 void transfer_on_offer(struct transfer *transfer, uint64_t count)
@@ -357,6 +392,11 @@ uint64_t transfer_low(const struct transfer *transfer)
     return engine_low(transfer->engine);
 }
 
+uint32_t transfer_lead(const struct transfer *transfer)
+{
+    return transfer->buffers.lead;
+}
+
 void transfer_report(const struct transfer *transfer, struct report *report)
 {
     engine_report(transfer->engine, clock_now(), report);
@@ -369,7 +409,12 @@ struct block_totals transfer_totals(const struct transfer *transfer)
 
 struct work_times transfer_work_times(const struct transfer *transfer)
 {
-    return pipeline_work_times(&transfer->pipeline);
+    struct work_times sums = pipeline_work_times(&transfer->pipeline);
+    size_t workers = workers_slow_max(transfer->config.workers);
+    micros sharers = (micros)MAX(MIN(transfer->most_tasks_running, workers), 1);
+
+    return (struct work_times){sums.reading / sharers, sums.checking / sharers,
+                               sums.writing / sharers};
 }
 
 const struct ledger *transfer_ledger(const struct transfer *transfer)

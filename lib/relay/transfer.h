@@ -76,6 +76,9 @@ void transfer_on_offer(struct transfer *transfer, uint64_t count);
 void transfer_on_settled(struct transfer *transfer, uint64_t floor);
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool has_old_content);
 
+/* Spreads this host's asks over so many lanes. See struct tuning. */
+void transfer_on_lanes(struct transfer *transfer, uint32_t lanes);
+
 /*
  * Where the block I/O only passes blocks on to a reader, such as an unpacker, this gives the time
  * that the reader has spent on them so far. Reports count it as work of the disk.
@@ -85,12 +88,16 @@ void transfer_on_reader_time(struct transfer *transfer, micros total);
 /* Returns the lowest block that this host lacks. */
 uint64_t transfer_low(const struct transfer *transfer);
 
+/* Returns how far the source may now run ahead of the floor. It only grows. */
+uint32_t transfer_lead(const struct transfer *transfer);
+
 /* The times in a report are those since the call before. */
 void transfer_report(const struct transfer *transfer, struct report *report);
 
 /* Returns the totals of all blocks that this host has written or, at the source, read. */
 struct block_totals transfer_totals(const struct transfer *transfer);
 
+/* Returns the workers' times, divided by the most that have been at work together. */
 struct work_times transfer_work_times(const struct transfer *transfer);
 
 /* Returns the checksums of what has passed through this host. Any thread may read them. */

@@ -6,14 +6,11 @@ static uint32_t slot_of(const struct block_task *task)
     return (uint32_t)(task - task->transfer->tasks);
 }
 
-static uint8_t *memory_of(const struct block_task *task)
-{
-    return task->transfer->pool + slot_of(task) * task->transfer->slot_size;
-}
-
 static struct block_task *hashing_task(const struct transfer *transfer, uint64_t block)
 {
-    return &transfer->tasks[transfer->slot_count + block % transfer->window];
+    const struct transfer_params *params = &transfer->config.params;
+
+    return &transfer->tasks[params->slots_max + block % params_widest_window(params)];
 }
 
 struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
@@ -26,26 +23,39 @@ struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
 static bool hash_old(struct block_task *task, unsigned worker, struct error *error)
 {
     task->old_sums.length = 0;
-    pipeline_hash_old(&task->transfer->pipeline, worker, task->block, &task->old_sums);
-    return !task->old_sums.failed || FAIL_MEMORY(error);
+    return pipeline_hash_old(&task->transfer->pipeline, worker, task->block, &task->old_sums,
+                             error);
+}
+
+/* This runs on the loop, while the worker is still busy with the block. */
+static void announce_check(struct task *checked)
+{
+    struct block_task *task = CONTAINER_OF(checked, struct block_task, checked);
+
+    engine_on_checked(transfer_wake_engine(task->transfer), slot_of(task));
 }
 
 static bool write_slot(struct block_task *task, unsigned worker, struct error *error)
 {
-    enum write_result result =
-        pipeline_write(&task->transfer->pipeline, worker, task->block,
-                       transfer_old_sums(task->transfer, task->block),
-                       (struct span){memory_of(task), task->length}, &task->totals, error);
+    struct transfer *transfer = task->transfer;
+    struct block block;
+    enum check_result result = pipeline_check(
+        &transfer->pipeline, worker, task->block, transfer_old_sums(transfer, task->block),
+        (struct span){task->slot_memory, task->length}, &block, error);
 
-    task->intact = result == WRITE_DONE;
-    return result != WRITE_FAILED;
+    task->intact = result == CHECK_PASSED;
+    if (!task->intact)
+        return result == CHECK_DAMAGED;
+    task->checked = (struct task){.done = announce_check};
+    workers_report(transfer->config.workers, worker, &task->checked);
+    return pipeline_write(&transfer->pipeline, worker, &block, &task->totals, error);
 }
 
 /* A load that fails ends the transfer only at the source. Any other host answers "gone". */
 static bool load_slot(struct block_task *task, unsigned worker, struct error *error)
 {
     struct pipeline *pipeline = &task->transfer->pipeline;
-    struct buffer packed = buffer_over(memory_of(task), task->transfer->slot_size);
+    struct buffer packed = buffer_over(task->slot_memory, task->transfer->pool.slot_size);
     bool loaded = pipeline_load(pipeline, worker, task->block, buffer_span(&task->old_sums),
                                 &packed, &task->totals, error);
 
@@ -117,10 +127,20 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
         if (action->old_sums.length > 0)
             buffer_append(&task->old_sums, action->old_sums.data, action->old_sums.length);
     }
+    if (action->kind != ACTION_HASH_OLD) {
+        struct slice slot = pool_slice(&transfer->pool, action->slot, 0);
+
+        task->slot_memory = slot.memory->base + slot.offset;
+    }
+    task->transfer = transfer;
     task->work = (struct task){.run = run_task, .done = end_task};
     task->kind = action->kind;
     task->block = action->block;
     task->totals = (struct block_totals){0};
     transfer->tasks_running++;
-    workers_submit(transfer->config.workers, &task->work);
+    transfer->most_tasks_running = MAX(transfer->most_tasks_running, transfer->tasks_running);
+    if (action->kind == ACTION_WRITE)
+        workers_submit_here(transfer->config.workers, &task->work);
+    else
+        workers_submit(transfer->config.workers, &task->work);
 }

@@ -9,9 +9,25 @@ static bool is_stream(const struct scenario *scenario)
     return scenario->fallback != FALLBACK_SOURCE;
 }
 
-static uint32_t lead_of(const struct scenario *scenario)
+static struct engine_buffers buffers_for(const struct world *world, uint32_t window)
 {
-    return scenario->paced ? scenario->slots - scenario->window : 0;
+    struct transfer_params params = world_params(world, window);
+
+    if (world->scenario->tuner)
+        params.window = params.slots / 2;
+    return (struct engine_buffers){params.window, params.slots, params.lead};
+}
+
+/* As in transfer.c, the window grows by no more than the slots do. */
+static void grow_buffers(struct node *node, uint32_t window)
+{
+    struct engine_buffers wanted = buffers_for(node->world, window);
+
+    if (wanted.slots <= node->buffers.slots)
+        return;
+    wanted.window = MIN(wanted.window, node->buffers.window + wanted.slots - node->buffers.slots);
+    node->buffers = wanted;
+    engine_on_buffers(node->engine, wanted);
 }
 
 static size_t length_of(const struct slot_data *slot_data)
@@ -92,7 +108,7 @@ static void connect_to(struct node *node, host_id supplier)
 static void close_consumer_end(struct node *node, struct link *link)
 {
     link->consumer_end = 0;
-    for (uint32_t slot = 0; slot < node->world->scenario->slots; slot++)
+    for (uint32_t slot = 0; slot < node->buffers.slots; slot++)
         if (node->slots[slot].asked_on == link)
             node->slots[slot].asked_on = NULL;
 }
@@ -180,13 +196,14 @@ static void finish_sending(struct node *node, struct link *link)
         start_sending(node, link);
 }
 
-static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool may_be_sending)
+static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only_reads)
 {
-    REQUIRE(node->world, slot < node->world->scenario->slots, "host %u exceeds its pool", node->id);
+    REQUIRE(node->world, slot < node->buffers.slots, "host %u exceeds its pool", node->id);
 
     struct shadow_slot *shadow = &node->slots[slot];
     REQUIRE(node->world,
-            !shadow->asked_on && !shadow->working && (may_be_sending || shadow->sends == 0),
+            !shadow->asked_on && !shadow->working &&
+                (only_reads || (shadow->sends == 0 && !shadow->writing)),
             "host %u uses slot %u for two things", node->id, slot);
     return shadow;
 }
@@ -231,8 +248,8 @@ static void perform(void *context, const struct action *action)
         break;
     case ACTION_WRITE:
         idle_slot(node, action->slot, false)->working = true;
-        after_work(node, world->scenario->hosts_keep ? WORK_WRITE : WORK_IN_MEMORY,
-                   (struct event){EVENT_WRITTEN, .action = *action});
+        world_schedule(world, world_later(world, world->scenario->work_time, &(micros){0}),
+                       (struct event){EVENT_CHECKED, node->id, .action = *action});
         break;
     case ACTION_RECEIPT:
     case ACTION_FLOOR:
@@ -258,23 +275,39 @@ static void perform(void *context, const struct action *action)
     }
 }
 
+static void finish_checking(struct node *node, const struct action *action)
+{
+    struct world *world = node->world;
+    struct shadow_slot *slot = &node->slots[action->slot];
+
+    slot->working = false;
+    if (slot->slot_data.damaged) {
+        engine_on_written(node->engine, action->slot, false);
+        return;
+    }
+    slot->writing = true;
+    engine_on_checked(node->engine, action->slot);
+    world_schedule(
+        world,
+        world_use_disk(world, node, world->scenario->hosts_keep ? WORK_WRITE : WORK_IN_MEMORY),
+        (struct event){EVENT_WRITTEN, node->id, .action = *action});
+}
+
 static void finish_writing(struct node *node, const struct action *action)
 {
     struct world *world = node->world;
     const struct slot_data *slot_data = &node->slots[action->slot].slot_data;
     uint64_t block = action->block;
 
-    node->slots[action->slot].working = false;
-    if (!slot_data->damaged) {
-        REQUIRE(world, !node->written[block], "host %u writes block %" PRIu64 " twice", node->id,
-                block);
-        if (!slot_data->same)
-            node->disk[block] = slot_data->content;
-        REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64,
-                node->id, block);
-        node->written[block] = true;
-    }
-    engine_on_written(node->engine, action->slot, !slot_data->damaged);
+    node->slots[action->slot].writing = false;
+    REQUIRE(world, !node->written[block], "host %u writes block %" PRIu64 " twice", node->id,
+            block);
+    if (!slot_data->same)
+        node->disk[block] = slot_data->content;
+    REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64, node->id,
+            block);
+    node->written[block] = true;
+    engine_on_written(node->engine, action->slot, true);
 }
 
 static void handle_as_consumer(struct node *node, const struct event *event)
@@ -359,13 +392,13 @@ static void follow_payload(struct node *node)
 {
     struct world *world = node->world;
     const struct scenario *scenario = world->scenario;
-    uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + scenario->window;
+    uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + node->buffers.window;
     bool more = node->consumed < engine_low(node->engine) && !scenario->hosts_keep;
 
     if (node->id == SOURCE_HOST) {
         engine_on_offer(node->engine, is_stream(scenario) ? node->consumed : scenario->blocks);
         more = is_stream(scenario) &&
-               node->consumed < MIN(scenario->blocks, world->released + lead_of(scenario));
+               node->consumed < MIN(scenario->blocks, world->released + node->buffers.lead);
     } else if (node->prepared) {
         engine_on_room(node->engine, MIN(room, scenario->blocks), scenario->old_content);
     }
@@ -407,6 +440,7 @@ void node_handle(struct node *node, const struct event *event)
         send_report(node);
         return; /* A heartbeat must not hide an event that failed to wake the engine. */
     case EVENT_PLAN:
+        grow_buffers(node, ((const struct plan *)event->attachment)->window);
         engine_on_plan(node->engine, event->attachment);
         if (!node->preparing)
             prepare(node);
@@ -422,6 +456,9 @@ void node_handle(struct node *node, const struct event *event)
         break;
     case EVENT_OLD_HASHED:
         engine_on_old_hashed(node->engine, event->action.block, node->disk[event->action.block]);
+        break;
+    case EVENT_CHECKED:
+        finish_checking(node, &event->action);
         break;
     case EVENT_WRITTEN:
         finish_writing(node, &event->action);
@@ -448,19 +485,20 @@ void node_init(struct node *node, struct world *world, host_id id)
 {
     const struct scenario *scenario = world->scenario;
     bool source = id == SOURCE_HOST;
+    uint32_t slots_max = MAX(scenario->slots, scenario->slots_max);
     uint64_t age =
         scenario->old_content ? roll(&world->dice, 3) : 0; /* 0 none, 1 right, 2 mixed. */
 
     *node = (struct node){.world = world,
-                          .id = id,
+.id = id,
+.buffers = buffers_for(world, 0),
                           .uplink_time = scenario->block_time,
                           .downlink_time = scenario->block_time};
-    node->slots = memory_allocate(scenario->slots, sizeof *node->slots, world->error);
+    node->slots = memory_allocate(slots_max, sizeof *node->slots, world->error);
     node->disk = memory_allocate(scenario->blocks, sizeof *node->disk, world->error);
     node->written = memory_allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
-        &(struct engine_config){id, SOURCE_HOST, scenario->window, scenario->slots,
-                                lead_of(scenario), source || scenario->hosts_keep,
+        &(struct engine_config){id, SOURCE_HOST, node->buffers, slots_max, source || scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
                                 source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node},
         world->error);

@@ -13,6 +13,8 @@ struct relaycp_context {
     int *machines;      /* For each rank, the lowest rank on the same machine. */
     micros timeout;     /* How long a wait may make no progress. */
     uint64_t link_rate; /* The speed of the network in bytes a second, or 0 if unknown. */
+    unsigned threads;   /* The number of workers, or 0 to have it chosen. */
+    uint64_t memory;    /* See struct workload. */
     bool encrypt;
     char description[400];
     struct key key; /* The job's key, which is the same in all ranks. */
@@ -48,6 +50,9 @@ void context_fail(relaycp_context *context, const struct api_error *cause);
 
 /* Fails the context with "rank RANK has not ACTION in TIMEOUT". `rank` may be RELAYCP_ANY_RANK. */
 void context_time_out(relaycp_context *context, int rank, const char *action, micros timeout);
+
+/* Returns the id of the rank's rack. */
+uint64_t context_rack_of(const relaycp_context *context, int rank);
 
 /* Fails with RELAYCP_INVALID unless the job has such a rank. */
 bool context_check_rank(const relaycp_context *context, int rank, struct api_error *failure);

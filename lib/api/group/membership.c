@@ -147,7 +147,8 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
         member->state = MEMBER_INVITED;
         snprintf(member->name, sizeof member->name, "rank %d", rank);
         hosts[i] = (struct broadcast_host){(host_id)rank, member->name,
-                                           .machine = (uint64_t)context->machines[rank] + 1};
+                                           .machine = (uint64_t)context->machines[rank] + 1,
+                                           .rack = context_rack_of(context, rank)};
     }
     self->coordinator = coordinator_create(
         &(struct coordinator_config){
@@ -157,6 +158,7 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
             .host_count = (host_id)context->size,
             .workload = {.bytes = group->is_broadcast ? group->buffer.size : SIZE_UNKNOWN,
                          .link_rate = context->link_rate,
+                         .memory = context->memory,
                          .round_trip = context->groups->round_trip},
             .schedule = schedule,
             .params = {.block_size = (uint32_t)group->options.block_size,
