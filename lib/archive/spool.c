@@ -115,7 +115,7 @@ static bool write_file(struct spool *spool, uint32_t index, struct span content,
     return false;
 }
 
-static bool write_batch(void *context, uint64_t number, struct error *error)
+static bool write_batch(void *context, unsigned thread, uint64_t number, struct error *error)
 {
     struct spool *spool = context;
 
@@ -178,7 +178,7 @@ static void submit_batch(struct spool *spool)
         return;
     spool->is_filling = false;
     spool->submitted++;
-    crew_add(spool->crew);
+    crew_add(spool->crew, 1);
 }
 
 static bool await_batches(struct spool *spool, uint64_t count, struct error *error)

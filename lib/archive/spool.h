@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "archive/crew.h"
+#include "base/crew.h"
 #include "base/format.h"
 #include "base/memory.h"
 #include "files/write/beneath.h"

@@ -93,7 +93,7 @@ static bool stage_linked_file(struct staging *staging, uint32_t index, const str
     return ok;
 }
 
-static bool stage_run(void *context, uint64_t run, struct error *error)
+static bool stage_run(void *context, unsigned thread, uint64_t run, struct error *error)
 {
     struct staging *staging = context;
     const struct manifest *manifest = &staging->placement->manifest;
@@ -125,11 +125,10 @@ bool spool_stage(struct spool *spool, struct placement *placement, struct error 
      * The first run goes alone. What a file system cannot hold tends to show in every file, and the
      * warning should name the same one on each host.
      */
-    crew_add(crew);
+    crew_add(crew, 1);
 
     bool ok = crew_wait(crew, 1, error);
-    for (uint32_t run = 1; ok && run < runs; run++)
-        crew_add(crew);
+    crew_add(crew, runs - 1);
     ok = ok && crew_wait(crew, runs, error);
     crew_destroy(crew);
     return ok;

@@ -1,9 +1,9 @@
 #include "files/recheck.h"
 
+#include "base/crew.h"
 #include "base/io.h"
 #include "base/workers.h"
 #include "files/content.h"
-#include "files/parallel.h"
 
 /* A thread compares this much at a time, which is enough for the kernel to read ahead. */
 #define RUN_LENGTH (32 * MIB)
@@ -78,9 +78,9 @@ static bool compare_piece(struct comparison *comparison, const struct piece *pie
     comparison->piece = piece;
     comparison->extent_count = MIN(number_divide_up(length, recheck->layout->block_size),
                                    recheck->extent_limit - piece->first_extent);
-    return parallel_for(recheck->threads,
-                        number_divide_up(comparison->extent_count, extents_in_run(recheck)),
-                        compare_run, comparison, error);
+    return crew_for(recheck->threads,
+                    number_divide_up(comparison->extent_count, extents_in_run(recheck)),
+                    compare_run, comparison, error);
 }
 
 bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,

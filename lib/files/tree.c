@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/crew.h"
 #include "files/metadata.h"
-#include "files/parallel.h"
 
 void tree_free(struct tree *tree)
 {
@@ -38,7 +38,7 @@ const char *tree_source_path(const struct tree *tree, uint32_t index, struct buf
 
 unsigned tree_threads(const struct tree *tree, unsigned threads)
 {
-    return tree->has_remote ? MAX(threads, PARALLEL_WAITING_THREADS) : threads;
+    return tree->has_remote ? MAX(threads, CREW_WAITING_THREADS) : threads;
 }
 
 /* The file is opened non-blocking, in case a FIFO has taken its place. */

@@ -1,11 +1,11 @@
 #include "files/tree_source.h"
 
+#include "base/crew.h"
 #include "base/io.h"
 #include "base/workers.h"
 #include "files/direct.h"
 #include "files/gauge.h"
 #include "files/page_cache.h"
-#include "files/parallel.h"
 #include "files/recheck.h"
 #include "files/tree_sums.h"
 
@@ -84,7 +84,7 @@ struct reading {
     const struct block *block;
     struct place places[BLOCK_EXTENTS_MAX];
     struct open_file *own_file;
-    struct open_file helpers_files[PARALLEL_WAITING_THREADS - 1];
+    struct open_file helpers_files[CREW_WAITING_THREADS - 1];
 };
 
 static bool read_extent(void *context, unsigned thread, uint64_t index, struct error *error)
@@ -169,8 +169,8 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
     for (size_t i = 0; i < COUNT_OF(reading.helpers_files); i++)
         reading.helpers_files[i].fd = -1;
     bool ok = layout_locate(&self->layout, block, reading.places, error) &&
-              parallel_for(is_remote ? MIN(count, PARALLEL_WAITING_THREADS) : 1, block->count,
-                           read_extent, &reading, error);
+              crew_for(is_remote ? MIN(count, CREW_WAITING_THREADS) : 1, block->count, read_extent,
+                       &reading, error);
     close_files(reading.helpers_files, COUNT_OF(reading.helpers_files));
     if (!ok)
         return false;
@@ -267,9 +267,9 @@ static bool confirm_entry(void *context, unsigned thread, uint64_t index, struct
 
 static bool confirm_files(struct confirmation *confirmation, struct error *error)
 {
-    return parallel_for(tree_threads(confirmation->tree, confirmation->recheck.threads),
-                        manifest_count(&confirmation->tree->manifest), confirm_entry, confirmation,
-                        error);
+    return crew_for(tree_threads(confirmation->tree, confirmation->recheck.threads),
+                    manifest_count(&confirmation->tree->manifest), confirm_entry, confirmation,
+                    error);
 }
 
 /*

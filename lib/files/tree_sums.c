@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/crew.h"
 #include "base/io.h"
 #include "base/workers.h"
 #include "files/page_cache.h"
-#include "files/parallel.h"
 #include "files/sums.h"
 
 #define CHUNK_SIZE (256 * KIB)
@@ -114,10 +114,9 @@ bool tree_sums_compute(const struct tree *tree, struct source *source, struct er
                               .lead = tree->has_remote ? READ_AHEAD_DEPTH : 0};
 
     hashing.hashes = memory_allocate(count, hashing.hash_length, error);
-    bool ok =
-        hashing.hashes &&
-        parallel_for(MIN(threads, COUNT_OF(hashing.tools)), count, hash_entry, &hashing, error) &&
-        list_sums(&hashing, error);
+    bool ok = hashing.hashes &&
+              crew_for(MIN(threads, COUNT_OF(hashing.tools)), count, hash_entry, &hashing, error) &&
+              list_sums(&hashing, error);
     for (size_t i = 0; i < COUNT_OF(hashing.tools); i++) {
         hasher_destroy(hashing.tools[i].hasher);
         free(hashing.tools[i].chunk);

@@ -364,8 +364,9 @@ bool dialling_take_handshake(struct links *links, struct link *link, struct span
     link->state = LINK_KEYED;
     if (link->accepted)
         pair_post(link->pair, buffer_span(&answer));
-    else if (link_role_chooses(link->session.role) && link->session.lane == 0)
-        return make_candidate(links, link, error);
+    else if (link_role_chooses(link->session.role))
+        return link->session.lane == 0 ? make_candidate(links, link, error)
+                                       : lanes_join(links, link, error);
     else
         link_ping(links, link);
     tell_last_break(links, link);

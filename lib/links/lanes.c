@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#define PATIENCE_WITH_SUPPLIER (200 * MILLISECOND)
+
 enum {
-    TICKS_UNTIL_CONSUMER_DIALS = 9,
+    ROUND_TRIPS_TO_DIAL = 4,
     /* Lanes ping at every count of ticks, so that a failed rail is soon told from an idle one. */
     TICKS_UNTIL_RAIL_FAILS = 24,
     TICKS_AHEAD_OF_FAILED_RAIL = 16,
@@ -19,10 +21,12 @@ static struct lanes *lanes_of(const struct links *links, const struct link *link
 }
 
 /* Finds or adds the lanes beside a first link that is up. */
-static struct lanes *get_lanes(struct peer *peer, enum link_role role, struct error *error)
+static struct lanes *get_lanes(struct links *links, struct peer *peer, enum link_role role,
+                               struct error *error)
 {
     if (!peer->lanes[role] &&
         (peer->lanes[role] = memory_allocate(1, sizeof(struct lanes), error))) {
+        peer->lanes[role]->owner = links;
         peer->lanes[role]->links[0] = peer->links[role];
         peer->lanes[role]->wanted = peer->lanes[role]->dialled_end = 1;
         spread_set_usable(&peer->lanes[role]->spread, 0, true);
@@ -102,6 +106,20 @@ static uint32_t count_lanes(enum transport_kind kind, uint32_t rails, uint32_t w
     return 1 + rails * MIN((uint32_t)number_divide_up(wanted, rails), (LANES_MAX - 1) / rails);
 }
 
+/* A supplier that could only be reached off its rails is dialled at the address that worked. */
+static void dial_as_consumer(void *context)
+{
+    const struct lanes *lanes = context;
+    const struct link *first = lanes->links[0];
+    struct pair_addresses rails = {1, {first->address}};
+
+    if (first->accepted)
+        return;
+    if (first->address.is_rail)
+        list_rails(&lanes->owner->by_id[first->session.peer]->addresses, kind_of(first), &rails);
+    dial(lanes->owner, first, &rails, lanes->awaited, lanes->dialled_end);
+}
+
 void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
 {
     struct link *first = supplier->links[ROLE_CONSUMER];
@@ -114,7 +132,7 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
     if (count == (supplier->lanes[ROLE_CONSUMER] ? supplier->lanes[ROLE_CONSUMER]->wanted : 1))
         return;
 
-    struct lanes *lanes = get_lanes(supplier, ROLE_CONSUMER, &error);
+    struct lanes *lanes = get_lanes(links, supplier, ROLE_CONSUMER, &error);
     if (!lanes) {
         loop_abort(links->poll.loop, &error);
         return;
@@ -123,7 +141,9 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
     if (count > lanes->dialled_end) {
         lanes->awaited = lanes->dialled_end;
         lanes->dialled_end = count;
-        lanes->ticks_until_dial = TICKS_UNTIL_CONSUMER_DIALS;
+        timer_stop(&lanes->dial);
+        timer_init(&lanes->dial, links->poll.loop, dial_as_consumer, lanes);
+        timer_start(&lanes->dial, PATIENCE_WITH_SUPPLIER + ROUND_TRIPS_TO_DIAL * first->round_trip);
     }
     wire_put_u32(&request, count);
     pair_addresses_put(&request, &rails);
@@ -140,7 +160,8 @@ bool lanes_take_request(struct links *links, const struct link *first, struct re
     if (!reader_finished(message) || first->session.role != ROLE_SUPPLIER)
         return false;
 
-    struct lanes *lanes = get_lanes(links->by_id[first->session.peer], ROLE_SUPPLIER, &error);
+    struct lanes *lanes =
+        get_lanes(links, links->by_id[first->session.peer], ROLE_SUPPLIER, &error);
     if (!lanes)
         return false;
     set_wanted(lanes, count);
@@ -191,36 +212,18 @@ bool lanes_join(struct links *links, struct link *lane, struct error *error)
     if (can_bundle(lane))
         lane->pair->transport->ops->bundle(lane->pair, lanes->links[0]->pair);
     if (number >= lanes->awaited)
-        lanes->ticks_until_dial = 0;
-    /* The dialer may have tried several addresses, and learns by this which one was taken. */
-    if (lane->accepted)
+        timer_stop(&lanes->dial);
+    /* Several connections may have been made for one lane. This tells which has been taken. */
+    if (role == ROLE_CONSUMER)
         link_ping(links, lane);
     send_waiting(links, lanes);
     return true;
 }
 
-/* A supplier that could only be reached off its rails is dialled at the address that worked. */
-static void dial_as_consumer(struct links *links, const struct link *first,
-                             const struct lanes *lanes)
-{
-    struct pair_addresses rails = {1, {first->address}};
-
-    if (first->address.is_rail)
-        list_rails(&links->by_id[first->session.peer]->addresses, kind_of(first), &rails);
-    dial(links, first, &rails, lanes->awaited, lanes->dialled_end);
-}
-
 void lanes_tick(struct links *links, struct link *link)
 {
-    struct lanes *lanes = lanes_of(links, link);
-
-    if (lanes && link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
+    if (lanes_of(links, link) && link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
         link_ping(links, link);
-    if (!lanes || link->session.lane != 0 || lanes->ticks_until_dial == 0)
-        return;
-    lanes->ticks_until_dial -= MIN(links->tick_step, lanes->ticks_until_dial);
-    if (lanes->ticks_until_dial == 0 && !link->accepted)
-        dial_as_consumer(links, link, lanes);
 }
 
 bool lanes_has_failed(const struct links *links, const struct link *link)

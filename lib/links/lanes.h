@@ -21,7 +21,10 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t count);
 /* The supplier takes a MESSAGE_LANES. Returns false if it is malformed. */
 bool lanes_take_request(struct links *links, const struct link *first, struct reader *message);
 
-/* Brings a lane up, on its first sealed message. If this fails, the caller drops it. */
+/*
+ * Brings a lane up: at the consumer once the supplier has proved itself, and then at the supplier,
+ * on the consumer's first message. If this fails, the caller drops it.
+ */
 bool lanes_join(struct links *links, struct link *lane, struct error *error);
 
 /* Call it for every link that is up, at every tick. */

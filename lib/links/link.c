@@ -111,6 +111,7 @@ static void destroy_lanes(struct links *links, struct lanes *lanes)
     for (size_t lane = 1; lane < LANES_MAX; lane++)
         if (lanes->links[lane])
             destroy(links, lanes->links[lane]);
+    timer_stop(&lanes->dial);
     spread_free(&lanes->spread);
     free(lanes->waiting.items);
     free(lanes);

@@ -74,15 +74,16 @@ struct waiting_send {
 
 /* The links between a consumer and a supplier, once there may be more than the first. */
 struct lanes {
+    struct links *owner;
     struct link *links[LANES_MAX]; /* Those that are up, by their numbers. */
     uint32_t wanted;               /* The lanes below this number get blocks. */
     uint32_t dialled_end;          /* The supplier has dialled those below this number. */
     struct spread spread;
     ARRAY(struct waiting_send) waiting; /* At a supplier, the blocks that no lane is free for. */
 
-    /* At a consumer: the first of the lanes that it last asked for, and its patience with them. */
+    /* At a consumer: the first of the lanes that it last asked for. */
     uint32_t awaited;
-    unsigned ticks_until_dial; /* It is 0 unless none of those has come yet. */
+    struct timer dial; /* It has the consumer dial them, unless one has come by then. */
 };
 
 /* Another host. The arrays are indexed by the role of this end. */

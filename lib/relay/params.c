@@ -37,7 +37,7 @@ enum {
     BLOCKS_HELD_MIN = SLOTS_MIN + 2 * WINDOW_MIN, /* This counts those that wait for a reader. */
     FIRST_SLOTS_MAX = 768,
     SLOTS_MAX = 2048,
-    WINDOWS_IN_POOL = 6,
+    WINDOWS_IN_MEMORY_MIN = 8,
 
     THREADS_MIN = 4, /* A disk needs several requests at once, however few cores there are. */
     THREADS_ON_SLOW_LINKS = 8,
@@ -196,16 +196,19 @@ enum schedule_kind params_choose_schedule(const struct workload *workload, uint3
 
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params)
 {
-    /* Beside its pool, a host may keep two windows of a paced transfer for a reader. */
-    uint64_t bytes =
-        memory_of(workload) / (WINDOWS_IN_POOL + (workload->paced ? 2U : 0)) * WINDOWS_IN_POOL;
-    uint64_t allowed = MAX(bytes / (params->block_size + SLOT_OVERHEAD), SLOTS_MIN);
-    uint64_t window = MIN(WINDOW_BYTES / params->block_size, allowed / WINDOWS_IN_POOL);
+    uint64_t in_all =
+        MAX(memory_of(workload) / (params->block_size + SLOT_OVERHEAD), BLOCKS_HELD_MIN);
+    uint64_t window = MIN(WINDOW_BYTES / params->block_size, in_all / WINDOWS_IN_MEMORY_MIN);
 
     params->window = (uint32_t)MIN(MAX(window, WINDOW_MIN), WINDOW_MAX);
-    params->slots_max = (uint32_t)MIN(allowed, SLOTS_MAX);
-    params->slots = (uint32_t)MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN),
-                                  MIN(allowed, FIRST_SLOTS_MAX));
+
+    /* Beside its pool, a host may keep two windows of a paced transfer for a reader. */
+    uint64_t for_reader = workload->paced ? 2 * params->window : 0;
+    uint64_t slots = MIN(MAX(POOL_BYTES / params->block_size, SLOTS_MIN), in_all - for_reader);
+
+    params->slots = (uint32_t)MIN(slots, FIRST_SLOTS_MAX);
+    params->slots_max =
+        (uint32_t)MIN(in_all * params->slots / (params->slots + for_reader), SLOTS_MAX);
     params->lead = workload->paced ? params->slots - params->window : 0;
 }
 

@@ -53,7 +53,7 @@ struct report {
     uint32_t plan;     /* The number of the plan that the reporter follows. */
     uint64_t low;      /* It holds every block below this. */
     uint64_t written;  /* The blocks that it has written so far, in any order. */
-    uint64_t received; /* The bytes of the answers that it has received so far. */
+    uint64_t received; /* The bytes of the answers that it has dealt with so far. */
     uint64_t sent;     /* The bytes of the answers that it has sent so far. */
     uint32_t damaged;  /* The answers so far that failed their check. */
 

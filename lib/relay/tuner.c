@@ -19,17 +19,17 @@
 #define GROWTH_WORTH_A_PLAN 1.25
 
 enum {
-    BASELINE_TICKS_MIN = 2,
-    BASELINE_BLOCKS_MIN = 8,
-    /* This leaves time for consumers to dial the lanes, where their suppliers cannot. */
-    TRIAL_TICKS = 5,
+    /* A rate is judged only over this many ticks, and blocks for each host. */
+    TICKS_MIN = 2,
+    BLOCKS_MIN = 8,
+    TRIAL_TICKS = 4,
+    TRIAL_BLOCKS = 24,
     LANES_ON_TRIAL = 4,
-    FIRST_PAUSE_TICKS = 50,
+    FIRST_PAUSE_TICKS = 25,
     PAUSE_GROWTH = 4,
     PAUSE_TICKS_MAX = 100000,
 
-    /* With fewer blocks than the first a lane runs dry, and the second allows for unequal ones.
-     */
+    /* A lane runs dry with less of the window than the first. Unequal ones need the second. */
     BLOCKS_PER_LANE_MIN = 2,
     BLOCKS_PER_LANE = 6,
 };
@@ -121,7 +121,7 @@ bool tuner_on_round_trip(struct tuner *tuner, bool from_source, micros round_tri
 
 void tuner_forgo_lanes(struct tuner *tuner)
 {
-    if (tuner->phase != TRIAL_WIDE)
+    if (tuner->phase == TRIAL_BASELINE)
         tuner->phase = TRIAL_OVER;
 }
 
@@ -160,7 +160,7 @@ static void begin_phase(struct tuner *tuner, enum trial_phase phase)
 {
     tuner->phase = phase;
     tuner->trial = (struct flow){0};
-    tuner->tuning.lanes = phase == TRIAL_WIDE ? MIN(lanes_that_fit(tuner), LANES_ON_TRIAL) : 1;
+    tuner->tuning.lanes = phase == TRIAL_DIALLING ? MIN(lanes_that_fit(tuner), LANES_ON_TRIAL) : 1;
 }
 
 static bool is_worth_a_trial(const struct tuner *tuner, double rate)
@@ -173,13 +173,12 @@ static bool is_worth_a_trial(const struct tuner *tuner, double rate)
            (workload->send_limit == 0 || rate < NEAR_SEND_LIMIT * (double)workload->send_limit);
 }
 
-static bool has_baseline(const struct tuner *tuner)
+static bool has_lasted(const struct tuner *tuner, unsigned ticks, unsigned blocks)
 {
     const struct flow *flow = &tuner->trial;
     double bytes_per_host = (double)flow->bytes / flow->reports * flow->ticks;
 
-    return flow->ticks >= BASELINE_TICKS_MIN &&
-           bytes_per_host >= (double)BASELINE_BLOCKS_MIN * tuner->params.block_size;
+    return flow->ticks >= ticks && bytes_per_host >= (double)blocks * tuner->params.block_size;
 }
 
 /*
@@ -188,18 +187,23 @@ static bool has_baseline(const struct tuner *tuner)
  */
 static void advance_trial(struct tuner *tuner)
 {
+    /* The first reports of a trial mostly cover the time before it, and the dialling. */
+    if (tuner->phase == TRIAL_DIALLING) {
+        tuner->phase = TRIAL_WIDE;
+        return;
+    }
     add_flow(&tuner->trial, tuner->recent);
     tuner->trial.ticks++;
 
     double rate = rate_of(tuner->trial);
-    if (tuner->phase == TRIAL_BASELINE && has_baseline(tuner)) {
+    if (tuner->phase == TRIAL_BASELINE && has_lasted(tuner, TICKS_MIN, BLOCKS_MIN)) {
         /* The rate may still be rising, which must not pass for a gain. */
         tuner->baseline = MAX(rate, rate_of(tuner->recent));
-        begin_phase(tuner, is_worth_a_trial(tuner, rate) ? TRIAL_WIDE : TRIAL_BASELINE);
-    } else if (tuner->phase == TRIAL_WIDE && tuner->trial.ticks >= BASELINE_TICKS_MIN &&
+        begin_phase(tuner, is_worth_a_trial(tuner, rate) ? TRIAL_DIALLING : TRIAL_BASELINE);
+    } else if (tuner->phase == TRIAL_WIDE && has_lasted(tuner, TICKS_MIN, BLOCKS_MIN) &&
                rate >= GAIN_WORTH_LANES * tuner->baseline) {
         keep_lanes(tuner);
-    } else if (tuner->phase == TRIAL_WIDE && tuner->trial.ticks == TRIAL_TICKS) {
+    } else if (tuner->phase == TRIAL_WIDE && has_lasted(tuner, TRIAL_TICKS, TRIAL_BLOCKS)) {
         tuner->pause = MIN(MAX(PAUSE_GROWTH * tuner->pause, FIRST_PAUSE_TICKS), PAUSE_TICKS_MAX);
         begin_phase(tuner, TRIAL_PAUSED);
     } else if (tuner->phase == TRIAL_PAUSED && tuner->trial.ticks == tuner->pause) {

@@ -33,8 +33,9 @@ struct flow {
 
 enum trial_phase {
     TRIAL_BASELINE, /* The rate over one lane is being measured. */
-    TRIAL_WIDE,     /* The rate over several is. */
-    TRIAL_PAUSED,   /* Several were no better, and will be tried again later. */
+    TRIAL_DIALLING,
+    TRIAL_WIDE,   /* The rate over several is being measured. */
+    TRIAL_PAUSED, /* Several were no better, and will be tried again later. */
     TRIAL_OVER,
 };
 

@@ -9,13 +9,13 @@ mkdir "$folder/one" "$folder/eight"
 noise() { openssl enc -aes-128-ctr -K "$(printf %032x "$1")" -iv "$(printf %032x 0)" -in <(head -c "$2" /dev/zero); }
 ratio() { row "$1" "$(calc "$2 / $3")" "${4:--}" "$2 s against $3 s"; }
 
-# least COMMAND...: as `best`, without a lab.
-least() {
+# best_here COMMAND...: as `best`, without a lab.
+best_here() {
     local run
     for ((run = 0; run < RUNS; run++)); do
         "$@"
         echo
-    done | sort -g | awk 'NF && !seen++'
+    done | least
 }
 
 # uncached COMMAND...: how long it takes once the large files have left the page cache.
@@ -81,24 +81,24 @@ copy_from_afar() {
 
 heading "$size MiB from disk to disk, in times of dd"
 noise 0 $((size * MIB)) >"$folder/one/file"
-by_dd=$(least copy_by_dd)
-fresh=$(least fresh_push one)
+by_dd=$(best_here copy_by_dd)
+fresh=$(best_here fresh_push one)
 ratio "a new copy" "$fresh" "$by_dd" 1.0
-ratio "an unchanged copy" "$(least disk_push one)" "$by_dd"
-ratio "rebuilding a copy that differs at its start" "$(least mend 0)" "$by_dd"
-ratio "and one that differs at its end" "$(least mend $((size - 1)))" "$by_dd"
+ratio "an unchanged copy" "$(best_here disk_push one)" "$by_dd"
+ratio "rebuilding a copy that differs at its start" "$(best_here mend 0)" "$by_dd"
+ratio "and one that differs at its end" "$(best_here mend $((size - 1)))" "$by_dd"
 
 heading "--write-sums, in times of a push without it"
-ratio "XXH128 of that file" "$(least push_with_sums one xxh128sum)" "$fresh"
+ratio "XXH128 of that file" "$(best_here push_with_sums one xxh128sum)" "$fresh"
 split -n 8 "$folder/one/file" "$folder/eight/"
 rm -r "$folder/one"
-ratio "SHA-256 of eight files" "$(least push_with_sums eight sha256sum)" "$(least fresh_push eight)"
+ratio "SHA-256 of eight files" "$(best_here push_with_sums eight sha256sum)" "$(best_here fresh_push eight)"
 rm -r "$folder/eight"
 
 heading "from a server that answers in 2 ms, in times of cp"
 mkdir -p "$folder"/{far,near/{large,small}}
 noise 1 $((512 * MIB)) >"$folder/near/large/file"
 noise 2 $((2000 * 4096)) | split -b 4096 -a 4 - "$folder/near/small/"
-ratio "512 MiB" "$(least push_from_afar large)" "$(least copy_from_afar large)"
-ratio "2,000 files of 4 KiB" "$(least push_from_afar small)" "$(least copy_from_afar small)"
+ratio "512 MiB" "$(best_here push_from_afar large)" "$(best_here copy_from_afar large)"
+ratio "2,000 files of 4 KiB" "$(best_here push_from_afar small)" "$(best_here copy_from_afar small)"
 rm -r "$folder"

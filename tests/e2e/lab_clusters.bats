@@ -106,7 +106,7 @@ put_head_outside() {
     assert_everywhere
 }
 
-@test "of a slow link, a fast one and docker0, the fast one is used; --interface overrides" {
+@test "of a slow link, a fast one and docker0, the fast one carries most; --interface overrides" {
     cluster 3 $((20 * MIB))
     on_head pipe -q -w 'node[1-3]' true </dev/null
     index=0
@@ -118,7 +118,7 @@ put_head_outside() {
     done
     run -0 push -v --schedule chain
     assert_line --regexp '^relaycp: node2: reaches node1 by tcp 198.19.1.2:[0-9]+, the fastest in a trial$'
-    for node in $(lab hosts); do (($(lab received "$node" fast) > 20 * MIB)); done
+    for node in $(lab hosts); do (($(lab received "$node" fast) > 15 * MIB)); done
     assert_everywhere
     random_file file $((2 * MIB))
     for choice in eth0 198.18.0.0/16; do

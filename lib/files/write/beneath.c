@@ -24,9 +24,10 @@ void beneath_init(struct beneath *base, int fd, atomic_uint_least64_t *progress_
 {
     *base = (struct beneath){.is_open = true,
                              .fd = fd,
+                             .cache_size = BENEATH_CACHE_SIZE,
                              .progress_count = progress_count,
                              .lock = PTHREAD_MUTEX_INITIALIZER};
-    for (size_t i = 0; i < BENEATH_CACHE_SIZE; i++)
+    for (size_t i = 0; i < COUNT_OF(base->cache); i++)
         base->cache[i].fd = -1;
 }
 
@@ -69,7 +70,7 @@ void beneath_forget(struct beneath *base, const char *path)
     if (!base->is_open)
         return;
     pthread_mutex_lock(&base->lock);
-    for (struct cached_folder *folder = base->cache; folder < base->cache + BENEATH_CACHE_SIZE;
+    for (struct cached_folder *folder = base->cache; folder < base->cache + base->cache_size;
          folder++)
         if (all || (folder->path && is_within(folder->path, top, length)))
             evict(folder);
@@ -81,7 +82,7 @@ static struct cached_folder *find_nearest(struct beneath *base, const char *path
 {
     struct cached_folder *nearest = NULL;
 
-    for (struct cached_folder *folder = base->cache; folder < base->cache + BENEATH_CACHE_SIZE;
+    for (struct cached_folder *folder = base->cache; folder < base->cache + base->cache_size;
          folder++)
         if (folder->path && folder->length <= length &&
             (!nearest || folder->length > nearest->length) &&
@@ -96,11 +97,13 @@ static struct cached_folder *open_child(struct beneath *base, const struct cache
 {
     struct cached_folder *oldest = NULL;
 
-    for (struct cached_folder *folder = base->cache; folder < base->cache + BENEATH_CACHE_SIZE;
+    for (struct cached_folder *folder = base->cache; folder < base->cache + base->cache_size;
          folder++)
         if (folder != parent && folder->users == 0 &&
             (!oldest || folder->used_at < oldest->used_at))
             oldest = folder;
+    if (!oldest && base->cache_size < COUNT_OF(base->cache))
+        oldest = &base->cache[base->cache_size++];
     if (!oldest) {
         errno = EMFILE;
         return NULL;

@@ -20,7 +20,9 @@
 #include "files/folder.h"
 
 enum {
-    BENEATH_CACHE_SIZE = 32 /* This exceeds the number of locations that are ever held at once. */
+    BENEATH_CACHE_SIZE = 32,
+    /* It grows only while all are held. This is two for each thread that there can be. */
+    BENEATH_CACHE_MAX = 264,
 };
 
 struct cached_folder {
@@ -38,7 +40,8 @@ struct beneath {
     atomic_uint_least64_t *progress_count; /* Listing and removing make it grow. */
     pthread_mutex_t lock;                  /* It guards `clock` and `cache`. */
     uint64_t clock;
-    struct cached_folder cache[BENEATH_CACHE_SIZE];
+    struct cached_folder cache[BENEATH_CACHE_MAX];
+    size_t cache_size;
 };
 
 /* The two arguments that an *at call takes in place of a path. */

@@ -17,7 +17,7 @@ void file_writer_init(struct file_writer *writer, struct placement *placement)
         writer->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t i = 0; i < PINNED_FILES_MAX; i++)
         writer->pinned[i] = -1;
-    bulk_init(&writer->bulk);
+    extent_writer_init(&writer->extents);
 }
 
 static void pin(struct file_writer *writer, int fd)
@@ -177,12 +177,12 @@ static bool open_staged(struct file_writer *writer, struct open_file *file, uint
  * telling what that holds, and takes such space for data once the kernel has read ahead into it.
  */
 static bool put_extent(struct file_writer *writer, struct open_file *file,
-                       struct bulk_extent extent)
+                       struct placed_extent extent)
 {
     extent.may_allocate =
         !writer->shares_blocks && writer->placement->states[file->entry].copy != COPY_RESUMED;
-    return bulk_write(&writer->bulk, file, &extent) ||
-           (room_make(writer->placement) && bulk_write(&writer->bulk, file, &extent));
+    return extent_writer_put(&writer->extents, file, &extent) ||
+           (room_make(writer->placement) && extent_writer_put(&writer->extents, file, &extent));
 }
 
 bool file_writer_write(struct file_writer *writer, struct open_file *file, struct place place,
@@ -197,7 +197,7 @@ bool file_writer_write(struct file_writer *writer, struct open_file *file, struc
         return false;
     if (!put_extent(
             writer, file,
-            (struct bulk_extent){.place = place, .length = extent->length, .data = extent->data}))
+            (struct placed_extent){.place = place, .length = extent->length, .data = extent->data}))
         return placement_fail(placement, place.entry, "cannot write it", error);
     return !is_small(placement, place.entry, &entry) ||
            stage_complete_written(placement, place.entry, &entry, &file->fd, error);
@@ -235,7 +235,7 @@ bool file_writer_copy(struct file_writer *writer, struct open_file *file, struct
     if (kernel_share_range(old, file->fd, (off_t)place.offset, length))
         writer->shares_blocks = true;
     else if (!put_extent(writer, file,
-                         (struct bulk_extent){.place = place, .length = length, .from = old}))
+                         (struct placed_extent){.place = place, .length = length, .from = old}))
         return placement_fail(placement, place.entry, "cannot rebuild it", error);
     return placement_check_file(placement, place.entry, old, error) &&
            (record_extent(writer, place.entry, number) || FAIL_MEMORY(error));

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/workers.h"
-#include "files/write/bulk.h"
+#include "files/write/extent_writer.h"
 #include "files/write/placement.h"
 
 enum {
@@ -16,7 +16,7 @@ struct file_writer {
     struct placement *placement;
     pthread_mutex_t creations[8 * WORKERS_MAX]; /* An entry's number picks the one for its file. */
     atomic_uint_least64_t resumed_end; /* One past the last extent found in a partial copy. */
-    struct bulk_writer bulk;
+    struct extent_writer extents;
     atomic_bool shares_blocks; /* DEST has let a staged file share blocks with an old one. */
 
     /*

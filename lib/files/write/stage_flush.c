@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "files/parallel.h"
+#include "base/crew.h"
 #include "files/write/stage.h"
 
 enum {
@@ -88,9 +88,9 @@ static bool visit_entry(void *context, unsigned thread, uint64_t index, struct e
 
 static bool flush_each(struct placement *placement, enum flush_pass pass, struct error *error)
 {
-    return parallel_for(has_many_entries(placement) ? PARALLEL_WAITING_THREADS : 1,
-                        manifest_count(&placement->manifest), visit_entry,
-                        &(struct flushing){placement, pass}, error);
+    return crew_for(has_many_entries(placement) ? CREW_WAITING_THREADS : 1,
+                    manifest_count(&placement->manifest), visit_entry,
+                    &(struct flushing){placement, pass}, error);
 }
 
 static bool flush_all(struct placement *placement, struct error *error)

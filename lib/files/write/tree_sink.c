@@ -6,9 +6,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/crew.h"
 #include "base/io.h"
 #include "files/page_cache.h"
-#include "files/parallel.h"
 #include "files/write/file_writer.h"
 #include "files/write/shared_copy.h"
 #include "files/write/stage.h"
@@ -308,9 +308,9 @@ static bool rebuild_blocks(struct tree_sink *self, struct error *error)
     if (!finishing.threads)
         return false;
     init_files(finishing.threads, count);
-    bulk_rewind(&self->writer.bulk);
+    extent_writer_rewind(&self->writer.extents);
 
-    bool ok = parallel_for(count, self->layout.blocks, rebuild_block, &finishing, error) &&
+    bool ok = crew_for(count, self->layout.blocks, rebuild_block, &finishing, error) &&
               close_written_files(self, finishing.threads, count, error);
     drop_files(finishing.threads, count);
     free(finishing.threads);
@@ -336,9 +336,8 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
 
     if (!close_written_files(self, self->workers, WORKERS_MAX, error) ||
         !rebuild_blocks(self, error) ||
-        !parallel_for(sink->config.threads, manifest_count(&self->placement.manifest),
-                      complete_entry, &(struct finishing){.self = self, .stream_size = bytes},
-                      error))
+        !crew_for(sink->config.threads, manifest_count(&self->placement.manifest), complete_entry,
+                  &(struct finishing){.self = self, .stream_size = bytes}, error))
         return false;
     if (!stage_finish(&self->placement, error))
         return false;

@@ -189,7 +189,8 @@ static void write_answers(struct engine *engine)
     }
 }
 
-/* All hosts round to the same steps, whatever their buffers, so the rounding does not add up along the path. */
+/* All hosts round to the same steps, whatever their buffers, so the rounding does not add up along
+ * the path. */
 static void send_floor(struct engine *engine, micros now)
 {
     uint64_t floor = engine_floor(engine);
@@ -306,7 +307,6 @@ void engine_on_old_hashed(struct engine *engine, uint64_t block, uint64_t finger
 void engine_on_answer(struct engine *engine, uint32_t slot, size_t length)
 {
     engine->slots[slot].length = length;
-    engine->report.received += length;
     engine_wanted(engine, engine->slots[slot].block)->state = WANTED_ANSWERED;
     engine->answered++;
 }
@@ -341,6 +341,8 @@ void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
 
     engine->slots[slot].state = intact ? SLOT_FULL : SLOT_EMPTY;
     engine->disk_work--;
+    /* Answers can arrive a window ahead of the disk, at a rate that the host cannot keep up. */
+    engine->report.received += engine->slots[slot].length;
     if (supplier) {
         supplier->receipts++;
         supplier->written_at = 0;

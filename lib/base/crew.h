@@ -4,7 +4,8 @@
  * thread would give: the error of the first task that fails.
  *
  * The owner is one of the threads, and runs tasks while it waits. The others start only when tasks
- * pile up, so a crew that never has more than one starts none.
+ * pile up, so a crew that never has more than one starts none. All crews of a process together
+ * start no more than 64. A thread that hangs on a dead disk holds up its owner, and nothing else.
  */
 #pragma once
 
@@ -12,9 +13,15 @@
 
 #include "base/error.h"
 
+enum {
+    /* This many suit work that is mostly waiting, for a server perhaps, whatever the cores. */
+    CREW_WAITING_THREADS = 16
+};
+
 struct crew;
 
-typedef bool crew_task(void *context, uint64_t number, struct error *error);
+/* `thread` is below the number of threads that were asked for, and is 0 for the owner. */
+typedef bool crew_task(void *context, unsigned thread, uint64_t number, struct error *error);
 
 /* `threads` counts the owner, which is the thread that makes all the calls below. */
 struct crew *crew_create(unsigned threads, crew_task *run, void *context, struct error *error);
@@ -22,11 +29,14 @@ struct crew *crew_create(unsigned threads, crew_task *run, void *context, struct
 /* Drops the tasks that have not begun, and waits for the others without a limit. Accepts NULL. */
 void crew_destroy(struct crew *crew);
 
-/* Adds the next task. The latest one may stay undone until another is added, or until crew_wait. */
-void crew_add(struct crew *crew);
+/* Adds `count` tasks. The latest one may stay undone until another is added, or until crew_wait. */
+void crew_add(struct crew *crew, uint64_t count);
 
 /*
  * Returns when the first `count` tasks are done, all of which must have been added. Once any task
  * has failed no more begin, and this waits for those that have, and fails.
  */
 bool crew_wait(struct crew *crew, uint64_t count, struct error *error);
+
+/* Runs the tasks below `count` with a crew that lasts only as long as the call. */
+bool crew_for(unsigned threads, uint64_t count, crew_task *run, void *context, struct error *error);

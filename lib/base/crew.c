@@ -1,9 +1,16 @@
-#include "archive/crew.h"
+#include "base/crew.h"
 
 #include "base/memory.h"
 #include "base/workers.h"
 
 #define NO_TASK UINT64_MAX
+
+/* Crews work on several workers at once, and within each other, so the limit is for all of them. */
+enum {
+    HELPERS_IN_PROCESS_MAX = 64
+};
+
+static atomic_uint helpers_in_process;
 
 struct helper {
     struct crew *crew;
@@ -55,6 +62,7 @@ void crew_destroy(struct crew *crew)
     pthread_cond_broadcast(&crew->task_added);
     for (unsigned i = 0; i < crew->helper_count; i++)
         (void)pthread_join(crew->helpers[i].thread, NULL); /* It cannot fail for one of ours. */
+    helpers_in_process -= crew->helper_count;
     free(crew);
 }
 
@@ -64,13 +72,13 @@ static bool has_task(const struct crew *crew)
 }
 
 /* The caller holds the lock, which is released while the task runs. */
-static void run_next(struct crew *crew)
+static void run_next(struct crew *crew, unsigned thread)
 {
     uint64_t number = crew->begun++;
     struct error error;
 
     pthread_mutex_unlock(&crew->lock);
-    bool ok = crew->run(crew->context, number, &error);
+    bool ok = crew->run(crew->context, thread, number, &error);
     pthread_mutex_lock(&crew->lock);
     if (!ok && number < crew->failed_task) {
         crew->failed_task = number;
@@ -91,7 +99,7 @@ static void *help(void *argument)
         }
         helper->task = crew->begun;
         crew->busy_helpers++;
-        run_next(crew);
+        run_next(crew, 1 + (unsigned)(helper - crew->helpers));
         crew->busy_helpers--;
         helper->task = NO_TASK;
         pthread_cond_signal(&crew->task_ended);
@@ -106,25 +114,28 @@ static void start_helper(struct crew *crew)
     struct error ignored; /* With fewer threads it only takes longer. */
 
     *helper = (struct helper){.crew = crew, .task = NO_TASK};
-    if (workers_start_thread(&helper->thread, help, helper, &ignored))
+    if (helpers_in_process++ < HELPERS_IN_PROCESS_MAX &&
+        workers_start_thread(&helper->thread, help, helper, &ignored)) {
         crew->helper_count++;
-    else
-        crew->helpers_max = crew->helper_count;
+        return;
+    }
+    helpers_in_process--;
+    crew->helpers_max = crew->helper_count;
 }
 
 /* The latest task wakes nobody, since an owner that is about to wait for it is quicker alone. */
-void crew_add(struct crew *crew)
+void crew_add(struct crew *crew, uint64_t count)
 {
     pthread_mutex_lock(&crew->lock);
-    uint64_t earlier = crew->failed_task == NO_TASK ? crew->added - crew->begun : 0;
-    unsigned free_helpers = crew->helper_count - crew->busy_helpers;
-    crew->added++;
+    crew->added += count;
+    uint64_t earlier = has_task(crew) ? crew->added - crew->begun - 1 : 0;
+    uint64_t free_helpers = crew->helper_count - crew->busy_helpers;
     pthread_mutex_unlock(&crew->lock);
 
-    if (earlier > free_helpers && crew->helper_count < crew->helpers_max)
-        start_helper(crew);
-    if (earlier > 0)
+    for (uint64_t i = 0; i < MIN(MIN(earlier, count), free_helpers); i++)
         pthread_cond_signal(&crew->task_added);
+    for (uint64_t i = free_helpers; i < earlier && crew->helper_count < crew->helpers_max; i++)
+        start_helper(crew);
 }
 
 /* Returns the number below which all tasks have ended. */
@@ -142,7 +153,7 @@ bool crew_wait(struct crew *crew, uint64_t count, struct error *error)
     pthread_mutex_lock(&crew->lock);
     while (first_unfinished(crew) < (crew->failed_task == NO_TASK ? count : crew->begun)) {
         if (has_task(crew))
-            run_next(crew);
+            run_next(crew, 0);
         else
             pthread_cond_wait(&crew->task_ended, &crew->lock);
     }
@@ -151,5 +162,18 @@ bool crew_wait(struct crew *crew, uint64_t count, struct error *error)
     if (!ok)
         *error = crew->failure;
     pthread_mutex_unlock(&crew->lock);
+    return ok;
+}
+
+bool crew_for(unsigned threads, uint64_t count, crew_task *run, void *context, struct error *error)
+{
+    struct crew *crew = crew_create(MAX(threads, 1), run, context, error);
+
+    if (!crew)
+        return false;
+    crew_add(crew, count);
+
+    bool ok = crew_wait(crew, count, error);
+    crew_destroy(crew);
     return ok;
 }

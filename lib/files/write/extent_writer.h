@@ -17,7 +17,7 @@ struct open_file {
 };
 
 /* Lets direct writes to a file overlap, or cached ones, but not both kinds. */
-struct bulk_gate {
+struct write_gate {
     pthread_mutex_t turn; /* A writer holds it while it waits, so that none can overtake. */
     pthread_mutex_t lock;
     pthread_cond_t emptied;
@@ -25,9 +25,9 @@ struct bulk_gate {
     bool is_direct;
 };
 
-struct bulk_writer {
+struct extent_writer {
     struct gauge gauge;
-    struct bulk_gate gates[16]; /* An entry's number picks the one for its file. */
+    struct write_gate gates[16]; /* An entry's number picks the one for its file. */
 
     pthread_mutex_t allocating; /* It guards the last range that was given its space ahead. */
     const struct piece *allocated_piece;
@@ -35,7 +35,7 @@ struct bulk_writer {
 };
 
 /* One extent to be written. */
-struct bulk_extent {
+struct placed_extent {
     struct place place;
     size_t length;
     const uint8_t *data; /* If it is NULL, the bytes are at the same offset in `from`. */
@@ -43,11 +43,11 @@ struct bulk_extent {
     bool may_allocate; /* The space around it may be allocated before that is written. */
 };
 
-void bulk_init(struct bulk_writer *writer);
+void extent_writer_init(struct extent_writer *writer);
 
 /* Call this, while nothing is being written, before going through the blocks a second time. */
-void bulk_rewind(struct bulk_writer *writer);
+void extent_writer_rewind(struct extent_writer *writer);
 
 /* Any thread may call this, with a file of its own. It reports a failure in errno. */
-bool bulk_write(struct bulk_writer *writer, struct open_file *file,
-                const struct bulk_extent *extent);
+bool extent_writer_put(struct extent_writer *writer, struct open_file *file,
+                       const struct placed_extent *extent);

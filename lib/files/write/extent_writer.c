@@ -1,4 +1,4 @@
-#include "files/write/bulk.h"
+#include "files/write/extent_writer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,17 +10,17 @@
 /* Each allocation waits for all writes to its file, so they have to be few. */
 #define ALLOCATION_STEP ((uint64_t)256 * MIB)
 
-void bulk_init(struct bulk_writer *writer)
+void extent_writer_init(struct extent_writer *writer)
 {
     *writer =
-        (struct bulk_writer){.gauge = GAUGE_INITIALIZER, .allocating = PTHREAD_MUTEX_INITIALIZER};
+        (struct extent_writer){.gauge = GAUGE_INITIALIZER, .allocating = PTHREAD_MUTEX_INITIALIZER};
     for (size_t i = 0; i < COUNT_OF(writer->gates); i++)
-        writer->gates[i] = (struct bulk_gate){.turn = PTHREAD_MUTEX_INITIALIZER,
-                                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                                              .emptied = PTHREAD_COND_INITIALIZER};
+        writer->gates[i] = (struct write_gate){.turn = PTHREAD_MUTEX_INITIALIZER,
+                                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                                               .emptied = PTHREAD_COND_INITIALIZER};
 }
 
-void bulk_rewind(struct bulk_writer *writer)
+void extent_writer_rewind(struct extent_writer *writer)
 {
     writer->allocated_piece = NULL;
 }
@@ -30,9 +30,9 @@ void bulk_rewind(struct bulk_writer *writer)
  * write. The kernel drops that page after the write, but cannot if a cached write has dirtied it
  * meanwhile, and its stale part would then reach the disk. So the two kinds take turns.
  */
-static struct bulk_gate *enter_gate(struct bulk_writer *writer, uint32_t entry, bool is_direct)
+static struct write_gate *enter_gate(struct extent_writer *writer, uint32_t entry, bool is_direct)
 {
-    struct bulk_gate *gate = &writer->gates[entry % COUNT_OF(writer->gates)];
+    struct write_gate *gate = &writer->gates[entry % COUNT_OF(writer->gates)];
 
     pthread_mutex_lock(&gate->turn);
     pthread_mutex_lock(&gate->lock);
@@ -45,7 +45,7 @@ static struct bulk_gate *enter_gate(struct bulk_writer *writer, uint32_t entry, 
     return gate;
 }
 
-static void leave_gate(struct bulk_gate *gate)
+static void leave_gate(struct write_gate *gate)
 {
     pthread_mutex_lock(&gate->lock);
     if (--gate->writers == 0)
@@ -58,7 +58,7 @@ static void leave_gate(struct bulk_gate *gate)
  * they fill a hole. The range stays within the piece, so that the source's holes are kept. A stream
  * gets more than it needs, until it is cut to its size. If this fails, the write will tell.
  */
-static void allocate_ahead(struct bulk_writer *writer, int fd, struct place place)
+static void allocate_ahead(struct extent_writer *writer, int fd, struct place place)
 {
     const struct piece *piece = place.piece;
     uint64_t start = place.offset - (place.offset - piece->offset) % ALLOCATION_STEP;
@@ -78,7 +78,7 @@ static void allocate_ahead(struct bulk_writer *writer, int fd, struct place plac
 }
 
 /* Direct writes would be stored without compression, and have nothing to pass by in memory. */
-static bool may_go_direct(struct open_file *file, const struct bulk_extent *extent)
+static bool may_go_direct(struct open_file *file, const struct placed_extent *extent)
 {
     if (!layout_is_bulk(extent->place) || !direct_fits(extent->place.offset, extent->length) ||
         !direct_fits_memory(extent->data))
@@ -93,7 +93,7 @@ static bool may_go_direct(struct open_file *file, const struct bulk_extent *exte
     return file->mode != DIRECT_REFUSED;
 }
 
-static bool copy_directly(int fd, const struct bulk_extent *extent)
+static bool copy_directly(int fd, const struct placed_extent *extent)
 {
     uint8_t *data = direct_allocate(extent->length);
     ssize_t count =
@@ -107,8 +107,8 @@ static bool copy_directly(int fd, const struct bulk_extent *extent)
     return ok;
 }
 
-static bool write_as_set(struct bulk_writer *writer, const struct open_file *file,
-                         const struct bulk_extent *extent)
+static bool write_as_set(struct extent_writer *writer, const struct open_file *file,
+                         const struct placed_extent *extent)
 {
     bool is_direct = file->mode == DIRECT_ON, ok;
     atomic_uint_least64_t uncounted = 0; /* One extent is soon done. */
@@ -116,7 +116,7 @@ static bool write_as_set(struct bulk_writer *writer, const struct open_file *fil
     if (is_direct && extent->may_allocate)
         allocate_ahead(writer, file->fd, extent->place);
 
-    struct bulk_gate *gate = enter_gate(writer, file->entry, is_direct);
+    struct write_gate *gate = enter_gate(writer, file->entry, is_direct);
     if (extent->data)
         ok = io_write_at(file->fd, extent->data, extent->length, extent->place.offset);
     else if (is_direct)
@@ -129,8 +129,8 @@ static bool write_as_set(struct bulk_writer *writer, const struct open_file *fil
 }
 
 /* A device may want a coarser alignment. Any other cause of EINVAL will show again. */
-static bool write_in_mode(struct bulk_writer *writer, struct open_file *file,
-                          const struct bulk_extent *extent, enum direct_mode mode)
+static bool write_in_mode(struct extent_writer *writer, struct open_file *file,
+                          const struct placed_extent *extent, enum direct_mode mode)
 {
     if (!direct_set(file->fd, &file->mode, mode))
         return false;
@@ -140,8 +140,8 @@ static bool write_in_mode(struct bulk_writer *writer, struct open_file *file,
             write_as_set(writer, file, extent));
 }
 
-bool bulk_write(struct bulk_writer *writer, struct open_file *file,
-                const struct bulk_extent *extent)
+bool extent_writer_put(struct extent_writer *writer, struct open_file *file,
+                       const struct placed_extent *extent)
 {
     if (!may_go_direct(file, extent))
         return write_in_mode(writer, file, extent, DIRECT_OFF);
