@@ -40,7 +40,7 @@ thread_count() { find "/proc/$1/task" -mindepth 1 -maxdepth 1 | wc -l; }
     run -2 on 1 push --memory 100K file copy
     assert_output --partial '--memory: 100K is below 1M'
     run -2 on 1 push --memory 64M --block-size 8M file copy
-    assert_output --partial '--memory: blocks of 8 MiB need at least 161 MiB'
+    assert_output --partial '--memory: blocks of 8.0 MiB need at least 161 MiB'
     run -2 on 1 push --interface eth0, file copy
     assert_output --partial "'eth0,' is neither an interface nor a network"
 }
