@@ -1,7 +1,7 @@
 /*
- * The fabric transport, on libfabric. All pairs share one reliable datagram endpoint, and tags keep
- * them apart. Work that has begun to move cannot be cancelled, so bytes may still land in the
- * buffers of a closed pair. Such work is called a stray.
+ * The fabric transport, on libfabric. All pairs of a rail share one reliable datagram endpoint, and
+ * tags keep them apart. Work that has begun to move cannot be cancelled, so bytes may still land in
+ * the buffers of a closed pair. Such work is called a stray.
  */
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
@@ -392,9 +392,10 @@ static const struct rdma_backend fabric_backend = {
     .prepare_sleep = fabric_prepare_sleep,
 };
 
-static bool open_provider(struct fabric *fabric, const struct transport_options *options,
-                          struct error *error)
+static bool open_provider(struct fabric *fabric, size_t offer,
+                          const struct transport_options *options, struct error *error)
 {
+    const struct provider *first = &fabric_of(&fabric->rdma.first->transport)->provider;
     struct provider *provider = &fabric->provider;
     struct transport *transport = &fabric->rdma.transport;
     micros began_at = clock_now();
@@ -402,35 +403,62 @@ static bool open_provider(struct fabric *fabric, const struct transport_options 
     fabric->nap_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (fabric->nap_timer < 0)
         return FAIL_ERRNO(error, "cannot create a timer");
-    if (!provider_open(provider, options, error))
+    if (provider == first ? !provider_open(provider, options, error)
+                          : !provider_open_rail(provider, first, offer, options, error))
         return false;
     fabric->rdma.piece_max = provider->info->ep_attr->max_msg_size;
+    fabric->rdma.home = fabric_offer_address(provider->info);
     fabric->virtual_network = provider_virtual_network(provider);
     fabric->active_at = clock_now();
     snprintf(fabric->name, sizeof fabric->name, "fabric:%s", provider->name);
-    snprintf(transport->device, sizeof transport->device, "%s on %s, loaded in %.2f s",
-             provider->info->fabric_attr->prov_name, provider->info->domain_attr->name,
-             clock_seconds(fabric->active_at - began_at));
+    if (provider == first)
+        snprintf(transport->device, sizeof transport->device, "%s on %s, loaded in %.2f s",
+                 provider->info->fabric_attr->prov_name, provider->info->domain_attr->name,
+                 clock_seconds(fabric->active_at - began_at));
+    else
+        snprintf(transport->device, sizeof transport->device, "%s",
+                 provider->info->domain_attr->name);
     return rdma_wake_on(&fabric->rdma, fabric->nap_timer, error) &&
-           (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error)) &&
-           (!provider_needs(provider, FI_MR_ALLOCATED) ||
-            devices_limit_pool(transport, options, provider_locked_bytes(provider), error));
+           (provider->wait_fd < 0 || rdma_wake_on(&fabric->rdma, provider->wait_fd, error));
 }
 
-struct transport *fabric_create(const struct transport_options *options, struct error *error)
+/* `first` is NULL for the first rail, which takes offer 0. */
+static struct fabric *open_rail(struct rdma *first, size_t offer,
+                                const struct transport_options *options, struct error *error)
 {
     struct fabric *fabric = memory_allocate(1, sizeof *fabric, error);
 
     if (!fabric)
         return NULL;
-
-    struct transport *transport = &fabric->rdma.transport;
-    transport->ops = &fabric_ops;
-    transport->name = fabric->name;
+    fabric->rdma.transport.ops = &fabric_ops;
+    fabric->rdma.transport.name = fabric->name;
     fabric->rdma.backend = &fabric_backend;
     fabric->nap_timer = -1;
-    if (rdma_open(&fabric->rdma, error) && open_provider(fabric, options, error) &&
-        rdma_listen(&fabric->rdma, options, error))
+    if (rdma_open(&fabric->rdma, first, error) && open_provider(fabric, offer, options, error))
+        return fabric;
+    fabric_destroy(&fabric->rdma.transport);
+    return NULL;
+}
+
+/* Only the first rail is needed. A later one that fails is done without. */
+struct transport *fabric_create(const struct transport_options *options, struct error *error)
+{
+    struct fabric *first = open_rail(NULL, 0, options, error), *rail;
+
+    if (!first)
+        return NULL;
+
+    struct transport *transport = &first->rdma.transport;
+    bool locks = provider_needs(&first->provider, FI_MR_ALLOCATED);
+    size_t reserve = provider_locked_bytes(&first->provider);
+
+    for (size_t offer = 1; offer < first->provider.offers.count; offer++)
+        if ((!locks || devices_check_room(transport_count_rails(transport) + 1, options, reserve,
+                                          &transport->shortfall)) &&
+            (rail = open_rail(&first->rdma, offer, options, &transport->shortfall)))
+            rdma_add_rail(&rail->rdma);
+    if ((!locks || devices_limit_pool(transport, options, reserve, error)) &&
+        rdma_listen(&first->rdma, options, error))
         return transport;
     fabric_destroy(transport);
     return NULL;

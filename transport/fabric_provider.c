@@ -12,17 +12,6 @@
 #include "transport/fabric_process.h"
 #include "transport/interfaces.h"
 
-/* Version 1.5 brought the bits of `mr_mode`. Before 1.18, efa leaves RDMA off on older devices. */
-#define API_VERSION_MIN FI_VERSION(1, 5)
-#define API_VERSION_MAX FI_VERSION(1, 18)
-
-/*
- * The offer with the lowest cost wins. One that has the address of an interface costs the index of
- * that interface.
- */
-#define COST_UNMATCHED ((size_t)INTERFACES_MAX)
-#define COST_UNUSABLE SIZE_MAX
-
 /*
  * efa locks a packet for each place in its two queues. ofi_rxm locks 1,024 buffers for each
  * direction, and offers the size of one as `inject_size`.
@@ -55,159 +44,6 @@ bool provider_check(const struct provider *provider, ssize_t result, const char 
     if (result == -FI_ENOMEM)
         devices_advise_memlock(error);
     return false;
-}
-
-/*
- * Lists the offers of the provider `name`, or of all if that is NULL. Returns NULL for none. Unless
- * they may be `only_local`, most providers leave out loopback.
- */
-static struct fi_info *list_offers(const struct provider *provider, const char *name,
-                                   bool only_local)
-{
-    /* A newer library's structures are larger than the header's, so it must make them. */
-    struct fi_info *hints = provider->library.dupinfo(NULL), *offers = NULL;
-    uint32_t version = MAX(MIN(provider->library.version(), API_VERSION_MAX), API_VERSION_MIN);
-
-    if (!hints)
-        return NULL;
-    hints->caps = FI_TAGGED | FI_SEND | FI_RECV | FI_RMA | FI_WRITE | FI_REMOTE_WRITE |
-                  FI_LOCAL_COMM | (only_local ? 0 : FI_REMOTE_COMM);
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
-    hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-    hints->domain_attr->mr_mode =
-        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-    hints->fabric_attr->prov_name = (char *)name;
-    if (provider->library.getinfo(version, NULL, NULL, 0, hints, &offers) != 0)
-        offers = NULL;
-    hints->fabric_attr->prov_name = NULL;
-    provider->library.freeinfo(hints);
-    return offers;
-}
-
-static struct span core_name(const struct fi_info *offer)
-{
-    const char *name = offer->fabric_attr->prov_name;
-
-    return (struct span){(const uint8_t *)name, strcspn(name, ";")};
-}
-
-static void advise_providers(const struct provider *provider, struct error *error)
-{
-    struct fi_info *offers = list_offers(provider, NULL, false);
-    struct buffer names = {0};
-
-    for (const struct fi_info *offer = offers; offer; offer = offer->next) {
-        const struct fi_info *first = offers;
-        struct span name = core_name(offer);
-
-        while (!span_equal(core_name(first), name))
-            first = first->next;
-        if (first == offer)
-            buffer_printf(&names, "%s%.*s", names.length > 0 ? ", " : "", (int)name.length,
-                          (const char *)name.data);
-    }
-    if (offers) {
-        error_advise(error, "those present are %s", buffer_text(&names));
-        provider->library.freeinfo(offers);
-    } else {
-        error_advise(error, "none is present: see fi_info, and FI_PROVIDER");
-    }
-    buffer_free(&names);
-}
-
-static bool has_address(const struct fi_info *offer, const struct interface *interface)
-{
-    union ip_endpoint source = {0};
-
-    if ((offer->addr_format != FI_SOCKADDR_IN && offer->addr_format != FI_SOCKADDR_IN6) ||
-        !offer->src_addr || offer->src_addrlen > sizeof source)
-        return false;
-    memcpy(&source, offer->src_addr, offer->src_addrlen);
-    return ip_endpoint_same_host(&source, &interface->address);
-}
-
-/* A domain is named after its device, as in "efa_0-rdm", or after its interface. */
-static bool has_domain(const struct fi_info *offer, const char *wanted)
-{
-    const char *domain = offer->domain_attr->name;
-    size_t length = strcspn(wanted, ":");
-
-    return domain && strncmp(domain, wanted, length) == 0 &&
-           (domain[length] == '\0' || domain[length] == '-');
-}
-
-static size_t cost_of(const struct fi_info *offer, const char *wanted,
-                      const struct interfaces *interfaces)
-{
-    bool by_device = devices_include(wanted);
-
-    if (by_device && !has_domain(offer, wanted))
-        return COST_UNUSABLE;
-    for (size_t i = 0; i < interfaces->count; i++) {
-        if (has_address(offer, &interfaces->items[i]))
-            return i;
-        if (has_domain(offer, interfaces->items[i].name))
-            return COST_UNMATCHED - 1;
-    }
-    return !text_is_given(wanted) || by_device ? COST_UNMATCHED : COST_UNUSABLE;
-}
-
-/*
- * libfabric lists its best provider first. From 1.18 on, that may be tcp with a protocol of its
- * own, which older hosts do not speak. All speak that of ofi_rxm over tcp.
- */
-static bool is_preferred(const struct fi_info *offer, const struct fi_info *best)
-{
-    return strcmp(best->fabric_attr->prov_name, "tcp") == 0 &&
-           strcmp(offer->fabric_attr->prov_name, "tcp;ofi_rxm") == 0;
-}
-
-/* Among the offers of the best provider, the best interface wins. */
-static bool choose(struct provider *provider, const struct transport_options *options,
-                   struct error *error)
-{
-    const char *name = text_is_given(options->provider) ? options->provider : NULL;
-    struct transport_options on_ip = devices_set_aside(options);
-    struct interfaces interfaces;
-    size_t best_cost = COST_UNUSABLE;
-
-    if (!interfaces_list(&on_ip, &interfaces, error))
-        return false;
-
-    /* With no name, shared memory would come before TCP. */
-    struct fi_info *offers = list_offers(provider, name, name && options->local), *best = NULL;
-    if (!offers) {
-        error_set(error, "libfabric has no usable provider%s%s", name ? " named " : "",
-                  name ? name : "");
-        advise_providers(provider, error);
-        return false;
-    }
-    for (struct fi_info *offer = offers; offer; offer = offer->next) {
-        size_t cost = cost_of(offer, options->interface, &interfaces);
-
-        if (best && cost != COST_UNUSABLE && is_preferred(offer, best)) {
-            best = NULL;
-            best_cost = COST_UNUSABLE;
-        }
-        if (cost < best_cost &&
-            (!best || strcmp(best->fabric_attr->prov_name, offer->fabric_attr->prov_name) == 0)) {
-            best = offer;
-            best_cost = cost;
-        }
-    }
-    if (best) {
-        snprintf(provider->name, sizeof provider->name, "%.*s", (int)core_name(best).length,
-                 best->fabric_attr->prov_name);
-        provider->info = provider->library.dupinfo(best);
-    }
-    provider->library.freeinfo(offers);
-    if (!best)
-        return FAIL(error, "no libfabric provider%s%s serves --interface %s", name ? " named " : "",
-                    name ? name : "", options->interface);
-    return provider->info || FAIL_MEMORY(error);
 }
 
 static bool open_completions(struct provider *provider, struct error *error)
@@ -336,8 +172,7 @@ static void close_objects(struct provider *provider)
 void provider_close(struct provider *provider)
 {
     close_objects(provider);
-    if (provider->info)
-        provider->library.freeinfo(provider->info);
+    fabric_offers_free(&provider->library, &provider->offers);
 }
 
 /* The ports of the verbs provider are RDMA's own, which no firewall sees. */
@@ -366,13 +201,14 @@ static bool open_within_ports(struct provider *provider, const struct transport_
                 options->highest_port);
 }
 
-static bool start(struct provider *provider, struct fabric_process *process,
+static bool start(struct provider *provider, struct fi_info *offer,
                   const struct transport_options *options, struct error *error)
 {
-    if (!load(provider, error) ||
-        !fabric_set_variables(process, options, provider->library.version(), error) ||
-        !choose(provider, options, error))
-        return false;
+    struct span name = fabric_offer_provider(offer);
+
+    provider->info = offer;
+    snprintf(provider->name, sizeof provider->name, "%.*s", (int)name.length,
+             (const char *)name.data);
     provider->sends_bare_messages = fabric_sends_bare_messages(
         provider->info->fabric_attr->prov_name, provider->library.version());
     /* Only writes wait for delivery, and each asks for that itself. */
@@ -395,8 +231,26 @@ bool provider_open(struct provider *provider, const struct transport_options *op
 
     provider->wait_fd = -1;
 
+    bool ok = fabric_prepare_process(&process, options, error) && load(provider, error) &&
+              fabric_set_variables(&process, options, provider->library.version(), error) &&
+              fabric_offers_choose(&provider->library, options, &provider->offers, error) &&
+              start(provider, provider->offers.items[0], options, error);
+    fabric_restore_process(&process);
+    return ok;
+}
+
+/* A provider may read its variables, or take the signals, whenever it opens a domain. */
+bool provider_open_rail(struct provider *provider, const struct provider *first, size_t offer,
+                        const struct transport_options *options, struct error *error)
+{
+    struct fabric_process process;
+
+    provider->wait_fd = -1;
+    provider->library = first->library;
+
     bool ok = fabric_prepare_process(&process, options, error) &&
-              start(provider, &process, options, error);
+              fabric_set_variables(&process, options, provider->library.version(), error) &&
+              start(provider, first->offers.items[offer], options, error);
     fabric_restore_process(&process);
     return ok;
 }

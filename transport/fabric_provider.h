@@ -1,4 +1,4 @@
-/* Loads libfabric at run time, chooses a provider, and opens one reliable datagram endpoint. */
+/* Loads libfabric at run time, and opens the reliable datagram endpoint of one rail. */
 #pragma once
 
 #include <rdma/fabric.h>
@@ -6,7 +6,7 @@
 #include <rdma/fi_endpoint.h>
 #include <string.h>
 
-#include "transport/pair.h"
+#include "transport/fabric_offers.h"
 
 enum {
     FABRIC_NAME_MAX = 256
@@ -14,18 +14,11 @@ enum {
 
 /* It must be all zeros before provider_open. */
 struct provider {
-    /* The functions that are looked up in the library. All others in its headers are inline. */
-    struct {
-        __typeof__(fi_getinfo) *getinfo;
-        __typeof__(fi_version) *version;
-        __typeof__(fi_freeinfo) *freeinfo;
-        __typeof__(fi_dupinfo) *dupinfo;
-        __typeof__(fi_fabric) *fabric;
-        const char *(*strerror)(int code);
-    } library;
+    struct fabric_library library;
+    struct fabric_offers offers; /* In the first rail: one for each rail that there may be. */
     /* The core provider's name, without layers such as ofi_rxm. */
     char name[PROVIDER_NAME_MAX + 1];
-    struct fi_info *info;
+    struct fi_info *info; /* It is one of the first rail's offers. */
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *addresses;
@@ -38,9 +31,13 @@ struct provider {
     size_t name_length;
 };
 
-/* Call provider_close even if this fails. */
+/* Opens the first rail. Call provider_close even if this fails. */
 bool provider_open(struct provider *provider, const struct transport_options *options,
                    struct error *error);
+
+/* Does the same for another of the offers of `first`, which must be closed last. */
+bool provider_open_rail(struct provider *provider, const struct provider *first, size_t offer,
+                        const struct transport_options *options, struct error *error);
 
 /* Drops all work. Registrations are closed between this and provider_close. */
 void provider_close_endpoint(struct provider *provider);

@@ -9,11 +9,6 @@
 #include "base/memory.h"
 #include "base/parse.h"
 
-enum {
-    RAIL_SLOWNESS_MAX =
-        4 /* An interface that is slower than the best by more is not worth using. */
-};
-
 struct subnet {
     union ip_endpoint base; /* Its family is AF_UNSPEC if an interface was named instead. */
     uint64_t prefix_bits;
@@ -189,10 +184,19 @@ static bool is_better(const struct interface *left, const struct interface *righ
     return left->megabits > right->megabits;
 }
 
-static bool is_nearly_as_good(const struct interface *interface, const struct interface *best)
+bool interface_is_nearly_as_good(const struct interface *interface, const struct interface *best)
 {
     return interface->physical == best->physical &&
            RAIL_SLOWNESS_MAX * interface->megabits >= best->megabits;
+}
+
+void interface_put_network(struct buffer *buffer, const struct interface *interface)
+{
+    struct span address = address_bytes(&interface->address);
+    const uint8_t *mask = address_bytes(&interface->netmask).data;
+
+    for (size_t i = 0; i < address.length; i++)
+        wire_put_u8(buffer, address.data[i] & mask[i]);
 }
 
 static void insert_in_order(struct interfaces *found, const struct interface *interface)
@@ -217,6 +221,9 @@ static bool read_usable(const struct ifaddrs *entry, struct interface *interface
     memset(interface, 0, sizeof *interface);
     interface->address.any.sa_family = (sa_family_t)family;
     memcpy(&interface->address, entry->ifa_addr, ip_endpoint_size(&interface->address));
+    if (entry->ifa_netmask)
+        memcpy(&interface->netmask, entry->ifa_netmask, ip_endpoint_size(&interface->address));
+    interface->netmask.any.sa_family = (sa_family_t)family;
     snprintf(interface->name, sizeof interface->name, "%s", entry->ifa_name);
     return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&interface->address.v6.sin6_addr);
 }
@@ -284,7 +291,8 @@ bool interfaces_list(const struct transport_options *options, struct interfaces 
     freeifaddrs(all);
     number_paths(found);
     for (size_t i = 0; i < found->count; i++)
-        found->items[i].is_rail = *wanted || is_nearly_as_good(&found->items[i], &found->items[0]);
+        found->items[i].is_rail =
+            *wanted || interface_is_nearly_as_good(&found->items[i], &found->items[0]);
     return found->count > 0 || FAIL(error, "no running interface has an address%s%s",
                                     *wanted ? " that matches --interface " : "", wanted);
 }

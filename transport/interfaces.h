@@ -19,6 +19,7 @@ union ip_endpoint {
 struct interface {
     char name[IF_NAMESIZE];
     union ip_endpoint address;
+    union ip_endpoint netmask;
     long megabits; /* The interface's speed, or 0 if the driver does not say. */
     bool physical; /* It is a device, or a bond, bridge or VLAN on one. */
     bool is_rail;  /* It was named, or is of the same kind as the best and not far slower. */
@@ -36,6 +37,12 @@ struct interfaces {
  */
 bool interfaces_list(const struct transport_options *options, struct interfaces *found,
                      struct error *error);
+
+/* Says whether the interface is of the same kind as `best`, and not far slower. */
+bool interface_is_nearly_as_good(const struct interface *interface, const struct interface *best);
+
+/* Appends the interface's address without the bits of the host. */
+void interface_put_network(struct buffer *buffer, const struct interface *interface);
 
 /* Checks only the spelling of the values of `--interface`, not that this host has them. */
 bool interfaces_check_wanted(const char *wanted, struct error *error);

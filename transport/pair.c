@@ -1,5 +1,34 @@
-/* The wire encoding of addresses. The rest of pair.h is implemented by each transport. */
+/* The choice of a rail, and the encoding of addresses. The rest of pair.h is implemented by each
+ * transport. */
 #include "transport/pair.h"
+
+size_t transport_count_rails(const struct transport *first)
+{
+    size_t count = 1;
+
+    while ((first = first->next_rail))
+        count++;
+    return count;
+}
+
+struct transport *transport_rail_towards(struct transport *first,
+                                         const struct pair_address *address)
+{
+    struct transport *by_number = first;
+
+    if (!first->next_rail)
+        return first;
+    for (size_t left = address->path % transport_count_rails(first); left > 0; left--)
+        by_number = by_number->next_rail;
+
+    struct transport *rail = by_number;
+    while (!rail->ops->shares_network(rail, address)) {
+        rail = rail->next_rail ? rail->next_rail : first;
+        if (rail == by_number)
+            break;
+    }
+    return rail;
+}
 
 void pair_addresses_put(struct buffer *buffer, const struct pair_addresses *addresses)
 {

@@ -11,6 +11,10 @@
  * No call blocks, and no call on a pair fails: trouble shows as PAIR_BROKEN. Work may wait for the
  * next transport_poll. Nothing here is authenticated or checked; the layers above do that.
  * One thread at a time uses a transport.
+ *
+ * A transport on several RDMA devices is a list of transports, one for each rail. Each has its own
+ * pairs and regions. The first stands for all in `addresses`, `descriptor`, `pool_max`, `poll` and
+ * `destroy`.
  */
 #pragma once
 
@@ -22,12 +26,14 @@ struct timer;
 struct workers;
 
 enum {
-    PAIR_ADDRESS_MAX = 64,
-    PAIR_ADDRESSES_MAX = 20,
+    PAIR_ADDRESS_MAX = 32,
+    PAIR_ADDRESSES_MAX = 36, /* There is room for 20 of RDMA and 16 of TCP. */
     PAIR_MESSAGE_MAX = 8192,
     PAIR_RECEIVES_MAX = 4096, /* The most that may be posted on one pair. */
     PROVIDER_NAME_MAX = 24,
     SERVICE_LEVEL_MAX = 15,
+    RAILS_MAX = 16,
+    RAIL_SLOWNESS_MAX = 4, /* A path that is slower than the best by more is not worth using. */
 };
 
 /* The better transports come first. The values are fixed, because they travel in addresses. */
@@ -54,7 +60,7 @@ struct pair_addresses {
 };
 
 struct transport_options {
-    const char *interface; /* An interface, a CIDR or an RDMA device. NULL or "" means any. */
+    const char *interface; /* A list of interfaces, CIDRs and RDMA devices. NULL or "" is any. */
     const char *provider;  /* A provider of libfabric. NULL or "" means any. */
     bool local;            /* All ends are on this machine, so the default is loopback. */
     bool wildcard; /* Listen on every address, present or not. The `addresses` are then useless. */
@@ -64,6 +70,7 @@ struct transport_options {
     uint8_t service_level; /* For RDMA packets: InfiniBand's service level. */
     bool in_library; /* The process is a caller's, which may fork and use RDMA libraries itself. */
     size_t pool_min; /* Creation fails unless this many bytes can be registered. */
+    bool all_rails;  /* Every RDMA device that is worth using is opened, and not only the best. */
 };
 
 enum region_access {
@@ -94,11 +101,15 @@ struct transport {
     size_t pool_max;  /* The most bytes that can be registered, or 0 for no limit. */
     /* The latest error that belongs to no one pair, and may explain a silence. It may be empty. */
     struct error trouble;
+    uint8_t rail; /* Its place in the list, which is the `path` of the addresses that lead to it. */
+    struct transport *next_rail;
+    struct error shortfall; /* In the first: why some rail was left out. It may be empty. */
 };
 
 struct pair {
-    struct transport *transport;
-    void *owner; /* The caller may keep anything here. */
+    struct transport
+        *transport; /* An accepted pair may move to another rail until it has an event. */
+    void *owner;    /* The caller may keep anything here. */
 };
 
 /* Part of a region. It belongs to the transport until its event comes or its pair is closed. */
@@ -151,6 +162,9 @@ struct transport_ops {
 
     void (*describe)(const struct pair_address *address, struct buffer *text);
 
+    /* Says whether this rail is known to be on the address's network. It is NULL without rails. */
+    bool (*shares_network)(const struct transport *transport, const struct pair_address *address);
+
     /* The pair can be used at once. Returns NULL only if the attempt could not begin. */
     struct pair *(*connect)(struct transport *transport, const struct pair_address *address,
                             struct error *error);
@@ -198,6 +212,15 @@ transport_factory verbs_create, fabric_create, tcp_create;
 
 /* Returns NULL for a transport that this build lacks, and for the tunnel: see tunnel_create. */
 transport_factory *builtin_factory_for(enum transport_kind kind);
+
+size_t transport_count_rails(const struct transport *first);
+
+/*
+ * Returns the rail from which to dial an address: one on the same network, and among those, or else
+ * among all, the one that corresponds by number. So hosts that are alike pair up rail for rail.
+ */
+struct transport *transport_rail_towards(struct transport *first,
+                                         const struct pair_address *address);
 
 void pair_addresses_put(struct buffer *buffer, const struct pair_addresses *addresses);
 void pair_addresses_get(struct reader *reader, struct pair_addresses *addresses);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "base/checksum.h"
 #include "base/io.h"
 #include "base/seal.h"
 #include "transport/devices.h"
@@ -11,8 +12,48 @@
 #define REFUSAL UINT64_MAX
 
 enum {
-    SIDE_ADDRESSES_MAX = 4
+    ADDRESSES_MAX = PAIR_ADDRESSES_MAX - INTERFACES_MAX,
+    ADDRESSES_OF_FIRST_RAIL = 4,
+    ADDRESSES_OF_LATER_RAIL = 2,
 };
+
+static struct rdma *next_rail(const struct rdma *rdma)
+{
+    return rdma->transport.next_rail ? rdma_of(rdma->transport.next_rail) : NULL;
+}
+
+#define FOR_EACH_RAIL(rail, first) \
+    for (struct rdma * (rail) = (first); (rail); (rail) = next_rail(rail))
+
+/* An address is that of a side listener, followed by the rail's network. Returns the first part. */
+static struct pair_address split_address(const struct pair_address *address, uint32_t *network)
+{
+    struct pair_address side = *address;
+
+    side.length -= MIN(side.length, sizeof *network);
+
+    struct reader rest =
+        reader_over((struct span){address->bytes + side.length, address->length - side.length});
+    *network = wire_get_u32(&rest);
+    return side;
+}
+
+void rdma_describe(const struct pair_address *address, struct buffer *text)
+{
+    struct pair_address side = split_address(address, &(uint32_t){0});
+
+    ip_endpoint_describe(&side, text);
+    if (address->path > 0)
+        buffer_printf(text, ", rail %u", address->path + 1U);
+}
+
+bool rdma_shares_network(const struct transport *transport, const struct pair_address *address)
+{
+    uint32_t network;
+
+    split_address(address, &network);
+    return network != 0 && network == rdma_of(transport)->network;
+}
 
 /* Takes `side` over. An accepted pair gets nothing on the device until its hello has come. */
 static struct rdma_pair *add_pair(struct rdma *rdma, struct pair *side, struct error *error)
@@ -31,11 +72,13 @@ static struct rdma_pair *add_pair(struct rdma *rdma, struct pair *side, struct e
     return self;
 }
 
-static bool open_end(struct rdma_pair *self, struct buffer *hello, struct error *error)
+static bool open_end(struct rdma_pair *self, uint8_t acceptors_rail, struct buffer *hello,
+                     struct error *error)
 {
     if (!rdma_flow_make_packets(self, error))
         return false;
     wire_put_u64(hello, self->first_tag);
+    wire_put_u8(hello, acceptors_rail);
     return rdma_of(self->pair.transport)->backend->open(self, hello, error);
 }
 
@@ -43,14 +86,15 @@ struct pair *rdma_connect_pair(struct transport *transport, const struct pair_ad
                                struct error *error)
 {
     struct rdma *rdma = rdma_of(transport);
-    struct pair *side = transport_connect(rdma->side, address, error);
+    struct pair_address listener = split_address(address, &(uint32_t){0});
+    struct pair *side = transport_connect(rdma->first->side, &listener, error);
     struct rdma_pair *self = side ? add_pair(rdma, side, error) : NULL;
     STACK_BUFFER(hello, HELLO_SIZE_MAX);
 
     if (!self)
         return NULL;
     self->dialled = true;
-    if (!open_end(self, &hello, error)) {
+    if (!open_end(self, address->path, &hello, error)) {
         rdma_close_pair(&self->pair);
         return NULL;
     }
@@ -70,6 +114,22 @@ static void refuse(struct rdma_pair *self, const struct error *reason)
     self->state = RDMA_REFUSED;
 }
 
+/* The pair is on the first rail, and has nothing on its device yet. */
+static bool move_to_rail(struct rdma_pair *self, uint8_t number, struct error *error)
+{
+    struct rdma *first = rdma_of(self->pair.transport), *rail = first;
+
+    while (rail && rail->transport.rail != number)
+        rail = next_rail(rail);
+    if (!rail)
+        return FAIL(error, "there is no rail %u", number + 1U);
+    busy_remove(&first->busy, &self->busy);
+    LIST_REMOVE(self, link);
+    LIST_INSERT_HEAD(&rail->pairs, self, link);
+    self->pair.transport = &rail->transport;
+    return true;
+}
+
 static bool take_hello(struct rdma_pair *self, struct span theirs, struct error *error)
 {
     struct reader reader = reader_over(theirs);
@@ -80,7 +140,10 @@ static bool take_hello(struct rdma_pair *self, struct span theirs, struct error 
     self->their_first_tag = wire_get_u64(&reader);
     if (self->their_first_tag == REFUSAL)
         return FAIL(error, "refused: %.*s", (int)reader.left, (const char *)reader.at);
-    if ((!self->dialled && !open_end(self, &hello, error)) ||
+
+    uint8_t rail = wire_get_u8(&reader);
+    if ((!self->dialled &&
+         !(move_to_rail(self, rail, error) && open_end(self, rail, &hello, error))) ||
         !rdma_of(self->pair.transport)->backend->connect(self, &reader, error)) {
         if (!self->dialled)
             refuse(self, error);
@@ -167,34 +230,68 @@ static bool step_busy_pairs(struct rdma *rdma, struct pair_event *event)
     return false;
 }
 
-static void retry_stalled(struct rdma *rdma)
+static bool step_rails(struct rdma *first, struct pair_event *event)
+{
+    FOR_EACH_RAIL (rail, first)
+        if (step_busy_pairs(rail, event))
+            return true;
+    return false;
+}
+
+/* Every rail has its turn, so that a busy one cannot starve the others. */
+static bool progress_rails(struct rdma *first)
+{
+    bool progressed = false;
+
+    FOR_EACH_RAIL (rail, first)
+        progressed |= rail->backend->progress(rail);
+    return progressed;
+}
+
+/* Returns false if no work was stalled. */
+static bool retry_stalled(struct rdma *first)
 {
     struct rdma_pair *self;
+    bool any = false;
 
-    rdma->stalled = false;
-    LIST_FOREACH (self, &rdma->pairs, link)
-        rdma_wake(&self->pair);
+    FOR_EACH_RAIL (rail, first) {
+        if (!rail->stalled)
+            continue;
+        any = true;
+        rail->stalled = false;
+        LIST_FOREACH (self, &rail->pairs, link)
+            rdma_wake(&self->pair);
+    }
+    return any;
+}
+
+static bool prepare_sleep(struct rdma *first)
+{
+    bool settled = true;
+
+    FOR_EACH_RAIL (rail, first)
+        settled &= rail->backend->prepare_sleep(rail);
+    return settled;
 }
 
 bool rdma_poll(struct transport *transport, struct pair_event *event)
 {
-    struct rdma *rdma = rdma_of(transport);
+    struct rdma *first = rdma_of(transport);
     bool retried = false;
 
-    while (!step_busy_pairs(rdma, event)) {
-        if (rdma->backend->progress(rdma)) {
+    while (!step_rails(first, event)) {
+        if (progress_rails(first)) {
             retried = false;
-        } else if (rdma->stalled && !retried) {
+        } else if (!retried && retry_stalled(first)) {
             retried = true;
-            retry_stalled(rdma);
-        } else if (transport_poll(rdma->side, event)) {
-            struct rdma_pair *accepted = take_side_event(rdma, event);
+        } else if (transport_poll(first->side, event)) {
+            struct rdma_pair *accepted = take_side_event(first, event);
 
             if (accepted) {
                 event->pair = &accepted->pair;
                 return true;
             }
-        } else if (rdma->backend->prepare_sleep(rdma)) {
+        } else if (prepare_sleep(first)) {
             return false;
         }
     }
@@ -220,16 +317,17 @@ bool rdma_region_in_use(const struct rdma *rdma, const struct region *region)
 
 bool rdma_wake_on(struct rdma *rdma, int fd, struct error *error)
 {
-    return epoll_ctl(rdma->transport.descriptor, EPOLL_CTL_ADD, fd,
+    return epoll_ctl(rdma->first->transport.descriptor, EPOLL_CTL_ADD, fd,
                      &(struct epoll_event){.events = EPOLLIN}) == 0 ||
            FAIL_ERRNO(error, "cannot watch for completions");
 }
 
-bool rdma_open(struct rdma *rdma, struct error *error)
+bool rdma_open(struct rdma *rdma, struct rdma *first, struct error *error)
 {
     TAILQ_INIT(&rdma->busy);
-    rdma->transport.descriptor = epoll_create1(EPOLL_CLOEXEC);
-    if (rdma->transport.descriptor < 0)
+    rdma->first = first ? first : rdma;
+    rdma->transport.descriptor = first ? -1 : epoll_create1(EPOLL_CLOEXEC);
+    if (rdma->first->transport.descriptor < 0)
         return FAIL_ERRNO(error, "cannot create an epoll descriptor");
     if (!seal_random(&rdma->next_tag, sizeof rdma->next_tag, error))
         return false;
@@ -237,28 +335,110 @@ bool rdma_open(struct rdma *rdma, struct error *error)
     return true;
 }
 
-/*
- * All addresses get path 0: whichever the side connection takes, the traffic takes the one device.
- */
-bool rdma_listen(struct rdma *rdma, const struct transport_options *options, struct error *error)
+void rdma_set_network(struct rdma *rdma, struct span name)
 {
-    struct pair_addresses *addresses = &rdma->transport.addresses;
-    struct transport_options on_ip = devices_set_aside(options);
+    rdma->network = (uint32_t)checksum_of(name.data, name.length).low | 1;
+}
 
-    rdma->side = tcp_create(&on_ip, error);
-    if (!rdma->side)
-        return false;
-    *addresses = rdma->side->addresses;
-    addresses->count = MIN(addresses->count, SIDE_ADDRESSES_MAX);
-    for (size_t i = 0; i < addresses->count; i++) {
-        addresses->items[i].transport = rdma->transport.ops->kind;
-        addresses->items[i].path = 0;
+void rdma_add_rail(struct rdma *rail)
+{
+    struct transport *last = &rail->first->transport;
+
+    while (last->next_rail)
+        last = last->next_rail;
+    last->next_rail = &rail->transport;
+    rail->transport.rail = last->rail + 1;
+}
+
+static bool is_home(const struct rdma *rail, const union ip_endpoint *address)
+{
+    return rail->home.any.sa_family == address->any.sa_family &&
+           ip_endpoint_same_host(&rail->home, address);
+}
+
+/* A rail whose network stays unknown is paired by its number. */
+static void find_networks(struct rdma *first)
+{
+    struct interfaces all;
+    struct error unknown;
+
+    if (!interfaces_list(&(struct transport_options){0}, &all, &unknown))
+        return;
+    FOR_EACH_RAIL (rail, first) {
+        for (size_t i = 0; i < all.count; i++) {
+            STACK_BUFFER(network, sizeof(struct in6_addr));
+
+            if (!is_home(rail, &all.items[i].address))
+                continue;
+            interface_put_network(&network, &all.items[i]);
+            rdma_set_network(rail, buffer_span(&network));
+        }
     }
-    return rdma_wake_on(rdma, rdma->side->descriptor, error);
+}
+
+static void add_address(const struct rdma *rail, const struct pair_address *listener)
+{
+    struct pair_addresses *addresses = &rail->first->transport.addresses;
+    struct pair_address *address = &addresses->items[addresses->count++];
+    struct buffer writer = buffer_over(address->bytes, sizeof address->bytes);
+
+    buffer_append(&writer, listener->bytes, listener->length);
+    wire_put_u32(&writer, rail->network);
+    address->length = (uint8_t)writer.length;
+    address->transport = rail->transport.ops->kind;
+    address->path = rail->transport.rail;
+    address->is_rail = true;
+}
+
+/*
+ * Whichever listener the side connection takes, the traffic takes the rail. The one on the rail's
+ * own interface comes first, since it can be reached when the other rails have failed.
+ */
+static void add_addresses(const struct rdma *rail, size_t count)
+{
+    const struct pair_addresses *listeners = &rail->first->side->addresses;
+    size_t home = SIZE_MAX;
+
+    for (size_t i = 0; i < listeners->count; i++) {
+        union ip_endpoint endpoint;
+
+        if (ip_endpoint_decode(&listeners->items[i], &endpoint) && is_home(rail, &endpoint))
+            home = i;
+    }
+    if (home != SIZE_MAX) {
+        add_address(rail, &listeners->items[home]);
+        count--;
+    }
+    for (size_t i = 0; i < listeners->count && count > 0; i++) {
+        if (i != home) {
+            add_address(rail, &listeners->items[i]);
+            count--;
+        }
+    }
+}
+
+bool rdma_listen(struct rdma *first, const struct transport_options *options, struct error *error)
+{
+    struct transport_options on_ip = devices_set_aside(options);
+    size_t later_rails = transport_count_rails(&first->transport) - 1;
+    bool has_room =
+        ADDRESSES_OF_FIRST_RAIL + later_rails * ADDRESSES_OF_LATER_RAIL <= ADDRESSES_MAX;
+
+    _Static_assert(ADDRESSES_OF_FIRST_RAIL + RAILS_MAX - 1 <= ADDRESSES_MAX,
+                   "every rail has an address");
+    first->side = tcp_create(&on_ip, error);
+    if (!first->side)
+        return false;
+    find_networks(first);
+    add_addresses(first, ADDRESSES_OF_FIRST_RAIL);
+    FOR_EACH_RAIL (rail, next_rail(first))
+        add_addresses(rail, has_room ? ADDRESSES_OF_LATER_RAIL : 1);
+    return rdma_wake_on(first, first->side->descriptor, error);
 }
 
 void rdma_close(struct rdma *rdma)
 {
+    transport_destroy(rdma->transport.next_rail);
     FOR_EACH_SAFE (LIST, self, &rdma->pairs, link)
         free_pair(self);
     transport_destroy(rdma->side);

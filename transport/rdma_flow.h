@@ -9,7 +9,7 @@
 
 #include "base/busy.h"
 #include "base/memory.h"
-#include "transport/pair.h"
+#include "transport/interfaces.h"
 
 enum {
     PACKETS_IN = 8,
@@ -104,7 +104,10 @@ struct rdma_pair {
 struct rdma {
     struct transport transport;
     const struct rdma_backend *backend;
-    struct transport *side; /* The TCP transport that makes the side connections. */
+    struct rdma *first;     /* The first rail, which may be this one. */
+    struct transport *side; /* The first rail's TCP transport makes all side connections. */
+    union ip_endpoint home; /* The device's IP address. Its family is AF_UNSPEC if it has none. */
+    uint32_t network;       /* A hash of the subnet that the device is on, or 0 if unknown. */
     size_t piece_max;       /* The most bytes that the device moves at once. */
     uint64_t next_tag;
     bool stalled; /* Some work got START_LATER, and is to be tried again. */

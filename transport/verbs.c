@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/io.h"
 #include "base/seal.h"
@@ -357,49 +358,97 @@ static bool make_fork_safe(const struct verbs_library *library)
     return result == 0;
 }
 
-static bool open_device(struct verbs *verbs, const struct transport_options *options,
-                        struct error *error)
+static bool set_up_port(struct verbs *verbs, struct error *error)
 {
     const struct verbs_port *port = &verbs->port;
 
-    if (!verbs_load(&verbs->library, error))
-        return false;
-
-    /* The command only vforks. */
-    bool fork_safe = !options->in_library || make_fork_safe(&verbs->library);
-
-    if (!verbs_choose_port(&verbs->library, options, &verbs->port, error))
-        return false;
     if (!(verbs->domain = verbs->library.ibv_alloc_pd(port->context)) ||
         !(verbs->channel = verbs->library.ibv_create_comp_channel(port->context)))
         return FAIL_ERRNO(error, "cannot use %s", port->context->device->name);
     verbs->rdma.piece_max = port->attributes.max_msg_sz;
+    if (verbs_is_roce(port))
+        verbs->rdma.home = verbs_port_address(port);
+    else
+        rdma_set_network(&verbs->rdma,
+                         (struct span){port->gid.raw, sizeof port->gid.global.subnet_prefix});
     snprintf(verbs->rdma.transport.device, sizeof verbs->rdma.transport.device,
-             "%s port %u, GID %u, MTU %u%s", port->context->device->name, port->number,
-             port->gid_index, 128U << port->attributes.active_mtu,
-             fork_safe ? "" : "; to fork, set RDMAV_FORK_SAFE=1");
+             "%s port %u, GID %u, MTU %u", port->context->device->name, port->number,
+             port->gid_index, 128U << port->attributes.active_mtu);
     return io_set_nonblocking(port->context->async_fd, error) &&
            io_set_nonblocking(verbs->channel->fd, error) &&
            rdma_wake_on(&verbs->rdma, verbs->channel->fd, error);
 }
 
-struct transport *verbs_create(const struct transport_options *options, struct error *error)
+/* Takes the port's context over, also on failure. `first` is NULL for the first rail. */
+static struct rdma *open_rail(const struct verbs_library *library, const struct verbs_port *port,
+                              struct rdma *first, const struct transport_options *options,
+                              struct error *error)
 {
     struct verbs *verbs = memory_allocate(1, sizeof *verbs, error);
 
-    if (!verbs)
+    if (!verbs) {
+        (void)library->ibv_close_device(port->context);
         return NULL;
-
-    struct transport *transport = &verbs->rdma.transport;
-    transport->ops = &verbs_ops;
-    transport->name = "verbs";
+    }
+    verbs->rdma.transport.ops = &verbs_ops;
+    verbs->rdma.transport.name = "verbs";
     verbs->rdma.backend = &verbs_backend;
+    verbs->library = *library;
+    verbs->port = *port;
     verbs->traffic_class = options->traffic_class;
     verbs->service_level = options->service_level;
     verbs->ack_timeout = options->in_library ? ACK_TIMEOUT_IN_LIBRARY : ACK_TIMEOUT;
-    if (rdma_open(&verbs->rdma, error) && open_device(verbs, options, error) &&
-        devices_limit_pool(transport, options, 0, error) &&
-        rdma_listen(&verbs->rdma, options, error))
+    if (rdma_open(&verbs->rdma, first, error) &&
+        (!first ||
+         devices_check_room(transport_count_rails(&first->transport) + 1, options, 0, error)) &&
+        set_up_port(verbs, error))
+        return &verbs->rdma;
+    verbs_destroy(&verbs->rdma.transport);
+    return NULL;
+}
+
+/* Only the first rail is needed. A later one that fails is done without. */
+static struct rdma *open_rails(const struct verbs_library *library,
+                               const struct transport_options *options, struct error *error)
+{
+    struct verbs_ports *ports = memory_allocate(1, sizeof *ports, error);
+
+    if (!ports || !verbs_choose_ports(library, options, ports, error)) {
+        free(ports);
+        return NULL;
+    }
+
+    struct rdma *first = open_rail(library, &ports->items[0], NULL, options, error), *rail;
+    for (size_t i = 1; i < ports->count; i++) {
+        if (!first)
+            (void)library->ibv_close_device(ports->items[i].context);
+        else if ((rail = open_rail(library, &ports->items[i], first, options,
+                                   &first->transport.shortfall)))
+            rdma_add_rail(rail);
+    }
+    free(ports);
+    return first;
+}
+
+struct transport *verbs_create(const struct transport_options *options, struct error *error)
+{
+    struct verbs_library library;
+
+    if (!verbs_load(&library, error))
+        return NULL;
+
+    /* The command only vforks. */
+    bool fork_safe = !options->in_library || make_fork_safe(&library);
+    struct rdma *first = open_rails(&library, options, error);
+    if (!first)
+        return NULL;
+
+    struct transport *transport = &first->transport;
+    size_t described = strlen(transport->device);
+    if (!fork_safe)
+        snprintf(transport->device + described, sizeof transport->device - described,
+                 "; to fork, set RDMAV_FORK_SAFE=1");
+    if (devices_limit_pool(transport, options, 0, error) && rdma_listen(first, options, error))
         return transport;
     verbs_destroy(transport);
     return NULL;

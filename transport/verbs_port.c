@@ -19,10 +19,10 @@ enum {
 
 struct search {
     const struct verbs_library *library;
-    const char *wanted;           /* The value of --interface, or NULL. */
-    bool by_device;               /* --interface names an RDMA device. */
+    const char *wanted;           /* The values of --interface, or NULL. */
     struct interfaces interfaces; /* The IP interfaces that --interface names, if any. */
-    struct verbs_port best;
+    struct verbs_ports *found;
+    size_t limit;         /* The most ports that are kept. */
     struct error refusal; /* Why a port was passed over. */
     bool refused_late;    /* That port had a usable GID, so no other port's reason is as good. */
 };
@@ -52,6 +52,20 @@ static struct phrase read_attribute(const struct verbs_port *port, const char *n
         *value.text = '\0';
     io_close(&fd);
     return value;
+}
+
+union ip_endpoint verbs_port_address(const struct verbs_port *port)
+{
+    union ip_endpoint address = {0};
+
+    if (IN6_IS_ADDR_V4MAPPED(port->gid.raw)) {
+        address.v4.sin_family = AF_INET;
+        memcpy(&address.v4.sin_addr, port->gid.raw + 12, sizeof address.v4.sin_addr);
+    } else {
+        address.v6.sin6_family = AF_INET6;
+        memcpy(&address.v6.sin6_addr, port->gid.raw, sizeof address.v6.sin6_addr);
+    }
+    return address;
 }
 
 static bool is_address_of(const union ibv_gid *gid, const union ip_endpoint *address)
@@ -232,15 +246,6 @@ bool verbs_refresh_port(const struct verbs_library *library, struct verbs_port *
     return !port->stale;
 }
 
-static bool is_named(const struct search *search, const char *device, unsigned port)
-{
-    char full[IBV_SYSFS_NAME_MAX + 8];
-
-    snprintf(full, sizeof full, "%s:%u", device, port);
-    return !search->by_device || strcmp(search->wanted, device) == 0 ||
-           strcmp(search->wanted, full) == 0;
-}
-
 /* A RoCE port with only a link-local GID has probably not been set up for use. */
 static bool is_configured(const struct verbs_port *port)
 {
@@ -249,8 +254,6 @@ static bool is_configured(const struct verbs_port *port)
 
 static bool is_better(const struct verbs_port *port, const struct verbs_port *best)
 {
-    if (!best->context)
-        return true;
     if (is_configured(port) != is_configured(best))
         return is_configured(port);
     if (port->gigabits != best->gigabits)
@@ -270,48 +273,116 @@ static bool is_usable(struct search *search, struct verbs_port *port)
     return false;
 }
 
+/* A named interface decides the GID and the partition, also where the device is named as well. */
+static bool is_wanted(struct search *search, struct verbs_port *port)
+{
+    port->interfaces = search->interfaces;
+    if ((!search->wanted || port->interfaces.count > 0) && is_usable(search, port))
+        return true;
+    port->interfaces.count = 0;
+    return devices_is_named(search->wanted, span_of(port->context->device->name), port->number) &&
+           is_usable(search, port);
+}
+
+/* Nothing has been made on the context, so closing it cannot fail. */
+static void close_port(const struct search *search, const struct verbs_port *port)
+{
+    (void)search->library->ibv_close_device(port->context);
+}
+
+/* Takes the port's context over. Only the best ports so far stay open. */
+static void keep_port(struct search *search, const struct verbs_port *port)
+{
+    struct verbs_ports *found = search->found;
+
+    if (found->count == search->limit) {
+        bool displaces = is_better(port, &found->items[found->count - 1]);
+
+        close_port(search, displaces ? &found->items[--found->count] : port);
+        if (!displaces)
+            return;
+    }
+
+    size_t at = found->count++;
+    for (; at > 0 && is_better(port, &found->items[at - 1]); at--)
+        found->items[at] = found->items[at - 1];
+    found->items[at] = *port;
+}
+
+static struct ibv_context *open_device(struct search *search, struct ibv_device *device)
+{
+    struct ibv_context *context = search->library->ibv_open_device(device);
+
+    if (!context) {
+        error_set_errno(&search->refusal, "cannot open %s", device->name);
+        error_advise(&search->refusal, "check the access to /dev/infiniband");
+    }
+    return context;
+}
+
+/* Each port gets a context of its own, since an event of the device is told to a context once. */
 static void search_device(struct search *search, struct ibv_device *device)
 {
-    const struct verbs_library *library = search->library;
-    struct ibv_context *earlier = search->best.context, *context;
     struct ibv_device_attr attributes = {0};
+    struct verbs_port port = {0};
 
     if (device->transport_type != IBV_TRANSPORT_IB) {
         error_set(&search->refusal, "%s is neither InfiniBand nor RoCE; try --transport fabric",
                   device->name);
         return;
     }
-    if (!(context = library->ibv_open_device(device))) {
-        error_set_errno(&search->refusal, "cannot open %s", device->name);
-        error_advise(&search->refusal, "check the access to /dev/infiniband");
+    if (!(port.context = open_device(search, device)))
         return;
-    }
-    if (library->ibv_query_device(context, &attributes) != 0)
+    if (search->library->ibv_query_device(port.context, &attributes) != 0)
         error_set(&search->refusal, "cannot query %s", device->name);
     for (unsigned number = 1; number <= attributes.phys_port_cnt; number++) {
-        struct verbs_port port = {
-            .context = context, .number = (uint8_t)number, .interfaces = search->interfaces};
-
-        if (is_named(search, device->name, number) && is_usable(search, &port) &&
-            is_better(&port, &search->best))
-            search->best = port;
+        port = (struct verbs_port){.context =
+                                       port.context ? port.context : open_device(search, device),
+                                   .number = (uint8_t)number};
+        if (port.context && is_wanted(search, &port)) {
+            keep_port(search, &port);
+            port.context = NULL;
+        }
     }
-
-    /* Only the device with the best port so far stays open. */
-    struct ibv_context *unused = search->best.context == context ? earlier : context;
-    if (unused)
-        (void)library->ibv_close_device(unused);
+    if (port.context)
+        close_port(search, &port);
 }
 
-bool verbs_choose_port(const struct verbs_library *library, const struct transport_options *options,
-                       struct verbs_port *port, struct error *error)
+static bool is_nearly_as_good(const struct verbs_port *port, const struct verbs_port *best)
 {
-    struct search search = {.library = library, .by_device = devices_include(options->interface)};
+    return verbs_is_roce(port) == verbs_is_roce(best) &&
+           is_configured(port) == is_configured(best) &&
+           RAIL_SLOWNESS_MAX * port->gigabits >= best->gigabits;
+}
 
-    search.wanted = text_is_given(options->interface) ? options->interface : NULL;
-    if (search.wanted && !search.by_device && !interfaces_list(options, &search.interfaces, error))
+static void drop_lesser_ports(struct search *search)
+{
+    struct verbs_ports *found = search->found;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < found->count; i++) {
+        if (is_nearly_as_good(&found->items[i], &found->items[0]))
+            found->items[kept++] = found->items[i];
+        else
+            close_port(search, &found->items[i]);
+    }
+    found->count = kept;
+}
+
+bool verbs_choose_ports(const struct verbs_library *library,
+                        const struct transport_options *options, struct verbs_ports *ports,
+                        struct error *error)
+{
+    struct transport_options on_ip = devices_set_aside(options);
+    struct search search = {.library = library,
+                            .wanted = text_is_given(options->interface) ? options->interface : NULL,
+                            .found = ports,
+                            .limit = options->all_rails ? RAILS_MAX : 1};
+
+    ports->count = 0;
+    if (text_is_given(on_ip.interface) && !interfaces_list(&on_ip, &search.interfaces, error))
         return false;
-    if (search.by_device)
+    if (devices_include(search.wanted))
         error_set(&search.refusal, "there is no usable port %s", search.wanted);
     else if (devices_present() == DEVICES_NONE)
         error_set(&search.refusal, "there is no RDMA device; load its driver, or use --transport "
@@ -325,8 +396,9 @@ bool verbs_choose_port(const struct verbs_library *library, const struct transpo
         search_device(&search, devices[i]);
     if (devices)
         library->ibv_free_device_list(devices);
-    *port = search.best;
-    if (!port->context)
+    if (!search.wanted)
+        drop_lesser_ports(&search);
+    if (ports->count == 0)
         *error = search.refusal;
-    return port->context != NULL;
+    return ports->count > 0;
 }

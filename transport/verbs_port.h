@@ -1,4 +1,4 @@
-/* Loads libibverbs at run time, and chooses a device, a port, a GID and a partition. */
+/* Loads libibverbs at run time, and chooses ports, and the GID and partition of each. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -55,9 +55,22 @@ struct verbs_port {
 
 bool verbs_load(struct verbs_library *library, struct error *error);
 
-/* Opens the fastest active port that `--interface` allows. Close its `context` afterwards. */
-bool verbs_choose_port(const struct verbs_library *library, const struct transport_options *options,
-                       struct verbs_port *port, struct error *error);
+struct verbs_ports {
+    size_t count;
+    struct verbs_port items[RAILS_MAX]; /* The fastest come first, and equals by their names. */
+};
+
+/*
+ * Opens the fastest active port that `--interface` allows. With `all_rails` it adds all others that
+ * are named, or else those of the same kind that are not far slower. Close each `context`
+ * afterwards.
+ */
+bool verbs_choose_ports(const struct verbs_library *library,
+                        const struct transport_options *options, struct verbs_ports *ports,
+                        struct error *error);
+
+/* Returns the IP address that a RoCE port's GID stands for. */
+union ip_endpoint verbs_port_address(const struct verbs_port *port);
 
 /*
  * Reads the port again if its device has told of an event, such as a new LID or GID. The context's

@@ -50,6 +50,7 @@ static bool meet_ranks(relaycp_context *context, struct settings *settings,
     struct buffer record = {0};
 
     settings->network.transport.pool_min = REGISTERED_MIN;
+    settings->network.compare_paths = true; /* Nothing tells how much its groups will send. */
     context->link_rate = network_link_rate(&settings->network);
     if ((context->loop = loop_create(error)) &&
         network_open(&context->network, &settings->network, NULL, error) &&

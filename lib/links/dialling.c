@@ -19,12 +19,14 @@ enum {
     FILLERS_IN_FLIGHT = 32,
 };
 
+_Static_assert(PAIR_ADDRESSES_MAX < 64, "each address has a bit");
+
 struct attempt {
     struct links *links;
     struct peer *peer;
     enum link_role role;
     LIST_HEAD(, link) contenders; /* The links of which one may come up. */
-    uint32_t dialled; /* Each of the peer's addresses has a bit, set once it has been dialled. */
+    uint64_t dialled; /* Each of the peer's addresses has a bit, set once it has been dialled. */
     unsigned ticks;
     bool tried_fallback;
     struct timer timer; /* It calls `reconsider`. */
@@ -67,22 +69,52 @@ static void end_attempt(struct attempt *attempt)
     free(attempt);
 }
 
-static void dial(struct attempt *attempt, const struct pair_address *address, size_t address_index)
+static void dial_from(struct attempt *attempt, struct transport *rail,
+                      const struct pair_address *address, size_t address_index)
 {
-    struct links *links = attempt->links;
-    struct transport *transport = links->config.network->transports[address->transport];
     struct error error;
+    struct link *link =
+        link_dial_from(attempt->links, rail, address, attempt->peer->id, attempt->role, 0, &error);
 
-    if (!transport)
-        return;
-
-    struct link *link = link_dial(links, address, attempt->peer->id, attempt->role, 0, &error);
     if (!link) {
-        record_failure(attempt, transport, address, error.text);
+        record_failure(attempt, rail, address, error.text);
         return;
     }
     link->address_index = address_index;
     join_attempt(attempt, link);
+}
+
+static size_t count_paths(const struct pair_addresses *addresses, enum transport_kind kind)
+{
+    size_t count = 1;
+
+    for (size_t i = 0; i < addresses->count; i++)
+        if (addresses->items[i].transport == kind)
+            count = MAX(count, addresses->items[i].path + (size_t)1);
+    return count;
+}
+
+/*
+ * A duplex link joins the first rails, since its users' memory is registered only there. For other
+ * links, the rails that this host has more than the peer dial too, in case the others are dead.
+ */
+static void dial(struct attempt *attempt, const struct pair_address *address, size_t address_index)
+{
+    struct transport *first = attempt->links->config.network->transports[address->transport];
+
+    if (!first)
+        return;
+    if (link_role_is_duplex(attempt->role)) {
+        if (address->transport >= TRANSPORT_TCP || address->path == 0)
+            dial_from(attempt, first, address, address_index);
+        return;
+    }
+
+    const struct transport *suited = transport_rail_towards(first, address);
+    size_t theirs = count_paths(&attempt->peer->addresses, address->transport);
+    for (struct transport *rail = first; rail; rail = rail->next_rail)
+        if (rail == suited || (rail->rail >= theirs && rail->rail % theirs == address->path))
+            dial_from(attempt, rail, address, address_index);
 }
 
 static bool is_same_path(const struct pair_address *left, const struct pair_address *right)
@@ -94,7 +126,7 @@ static bool is_same_path(const struct pair_address *left, const struct pair_addr
 static void dial_next_addresses(struct attempt *attempt)
 {
     const struct pair_addresses *addresses = &attempt->peer->addresses;
-    uint32_t skipped = attempt->dialled;
+    uint64_t skipped = attempt->dialled;
     const struct link *link;
 
     for (size_t i = 0; i < addresses->count; i++) {
@@ -106,8 +138,8 @@ static void dial_next_addresses(struct attempt *attempt)
         if (!wanted)
             continue;
         for (size_t j = i; j < addresses->count; j++)
-            skipped |= (uint32_t)is_same_path(&addresses->items[i], &addresses->items[j]) << j;
-        attempt->dialled |= UINT32_C(1) << i;
+            skipped |= (uint64_t)is_same_path(&addresses->items[i], &addresses->items[j]) << j;
+        attempt->dialled |= UINT64_C(1) << i;
         dial(attempt, &addresses->items[i], i);
     }
 }
@@ -137,7 +169,7 @@ static void consider_fallback(struct attempt *attempt)
         proven |= link->state >= LINK_KEYED;
     }
     bool exhausted = LIST_EMPTY(&attempt->contenders) &&
-                     attempt->dialled == (UINT32_C(1) << attempt->peer->addresses.count) - 1;
+                     attempt->dialled == (UINT64_C(1) << attempt->peer->addresses.count) - 1;
     /* With nobody to ask for a call, the attempt fails at the next tick after its last address. */
     if (link_role_is_duplex(attempt->role) && !config->duplex->unreachable) {
         attempt->ticks = exhausted ? TICKS_UNTIL_SILENT : attempt->ticks;
@@ -358,7 +390,7 @@ bool dialling_take_handshake(struct links *links, struct link *link, struct span
                        : !session_conclude(&link->session, message, error))
         return false;
     if (link_role_is_duplex(link->session.role) &&
-        (!links->config.duplex || link->session.lane != 0 ||
+        (!links->config.duplex || link->session.lane != 0 || link->pair->transport->rail != 0 ||
          link_role_chooses(link->session.role) != (links->config.self < link->session.peer)))
         return FAIL(error, "no such duplex link is wanted");
     link->state = LINK_KEYED;

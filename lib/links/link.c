@@ -45,19 +45,14 @@ struct link *link_add(struct links *links, struct pair *pair, enum link_state st
     return link;
 }
 
-struct link *link_dial(struct links *links, const struct pair_address *address, host_id peer,
-                       enum link_role role, uint32_t lane, struct error *error)
+struct link *link_dial_from(struct links *links, struct transport *rail,
+                            const struct pair_address *address, host_id peer, enum link_role role,
+                            uint32_t lane, struct error *error)
 {
-    struct transport *transport = links->config.network->transports[address->transport];
+    struct pair *pair = transport_connect(rail, address, error);
+    struct link *link = pair ? link_add(links, pair, LINK_DIALLED, error) : NULL;
     STACK_BUFFER(greeting, HANDSHAKE_MESSAGE_MAX);
 
-    if (!transport) {
-        error_set(error, "this host lacks the transport");
-        return NULL;
-    }
-
-    struct pair *pair = transport_connect(transport, address, error);
-    struct link *link = pair ? link_add(links, pair, LINK_DIALLED, error) : NULL;
     if (!link)
         return NULL;
     link->address = *address;
@@ -71,6 +66,19 @@ struct link *link_dial(struct links *links, const struct pair_address *address, 
     pair_post(pair, buffer_span(&greeting));
     timer_soon(&links->poll);
     return link;
+}
+
+struct link *link_dial(struct links *links, const struct pair_address *address, host_id peer,
+                       enum link_role role, uint32_t lane, struct error *error)
+{
+    struct transport *first = links->config.network->transports[address->transport];
+
+    if (!first) {
+        error_set(error, "this host lacks the transport");
+        return NULL;
+    }
+    return link_dial_from(links, transport_rail_towards(first, address), address, peer, role, lane,
+                          error);
 }
 
 static void leave_attempt(struct link *link)

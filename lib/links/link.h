@@ -123,7 +123,12 @@ bool link_is_unproven(const struct link *link);
 struct link *link_add(struct links *links, struct pair *pair, enum link_state state,
                       struct error *error);
 
-/* Dials, and sends the greeting. */
+/* Dials from the rail, and sends the greeting. */
+struct link *link_dial_from(struct links *links, struct transport *rail,
+                            const struct pair_address *address, host_id peer, enum link_role role,
+                            uint32_t lane, struct error *error);
+
+/* Does the same from the rail that suits the address. */
 struct link *link_dial(struct links *links, const struct pair_address *address, host_id peer,
                        enum link_role role, uint32_t lane, struct error *error);
 

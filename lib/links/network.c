@@ -112,12 +112,11 @@ void network_options_get(struct reader *reader, struct network_options *options)
     options->compare_paths = wire_get_u8(reader);
 }
 
-uint64_t network_link_rate(const struct network_options *options)
+static uint64_t megabits_of_interfaces(const struct network_options *options)
 {
     struct transport_options on_ip = devices_set_aside(&options->transport);
     struct interfaces found;
     struct error unknown;
-
     uint64_t megabits = 0;
     uint32_t counted = 0; /* Each path has a bit. */
 
@@ -127,7 +126,27 @@ uint64_t network_link_rate(const struct network_options *options)
         megabits += each->is_rail && !(counted >> each->path & 1) ? (uint64_t)each->megabits : 0;
         counted |= UINT32_C(1) << each->path;
     }
-    return megabits * 1000 * 1000 / 8;
+    return megabits;
+}
+
+/* No library is loaded for a job that stays on loopback, unless it names the transport. */
+static bool may_use_rdma(const struct network_options *options)
+{
+    if (options->forced)
+        return options->kind < TRANSPORT_TCP;
+    return !options->transport.local || text_is_given(options->transport.interface);
+}
+
+/* An InfiniBand or EFA port may have no IP interface to tell its speed. */
+uint64_t network_link_rate(const struct network_options *options)
+{
+    bool has_rdma =
+        network_has_transport(TRANSPORT_VERBS) || network_has_transport(TRANSPORT_FABRIC);
+    uint64_t on_ip = megabits_of_interfaces(options);
+    uint64_t on_rdma =
+        has_rdma && may_use_rdma(options) ? devices_megabits(options->transport.interface) : 0;
+
+    return MAX(on_ip, on_rdma) * 1000 * 1000 / 8;
 }
 
 uint64_t network_machine(void)
@@ -169,25 +188,36 @@ static bool open_transport(struct network *network, enum transport_kind kind,
     return network->transports[kind] != NULL;
 }
 
-static bool open_rdma(struct network *network, enum transport_kind kind,
-                      const struct transport_options *options, struct error *error)
+static void describe_rails(const struct transport *first, struct error *remark)
 {
-    if (!open_transport(network, kind, options, error))
+    error_set(remark, "%s uses %s", first->name, first->device);
+    for (const struct transport *rail = first->next_rail; rail; rail = rail->next_rail)
+        error_advise(remark, "and %s", rail->device);
+    if (*first->shortfall.text)
+        error_advise(remark, "a rail is left out: %s", first->shortfall.text);
+}
+
+static bool open_rdma(struct network *network, enum transport_kind kind,
+                      const struct network_options *options, struct error *error)
+{
+    struct transport_options on_device = options->transport;
+
+    on_device.all_rails = options->compare_paths;
+    if (!open_transport(network, kind, &on_device, error))
         return FAIL_WITHIN(error, "%s", names[kind]);
-    error_set(&network->remark, "%s uses %s", network->transports[kind]->name,
-              network->transports[kind]->device);
+    describe_rails(network->transports[kind], &network->remark);
     return true;
 }
 
-/* No library is loaded on a host without a device, nor for a job that stays on loopback. */
-static void try_rdma(struct network *network, const struct transport_options *options)
+/* No library is loaded on a host without a device. */
+static void try_rdma(struct network *network, const struct network_options *options)
 {
     enum device_family family = devices_present();
-    struct transport_options on_device = *options;
+    struct network_options on_device = *options;
 
-    if (family == DEVICES_NONE || (options->local && !text_is_given(options->interface)))
+    if (family == DEVICES_NONE || !may_use_rdma(options))
         return;
-    on_device.provider = family == DEVICES_EFA ? "efa" : "cxi";
+    on_device.transport.provider = family == DEVICES_EFA ? "efa" : "cxi";
     if (!open_rdma(network, family == DEVICES_VERBS ? TRANSPORT_VERBS : TRANSPORT_FABRIC,
                    &on_device, &network->remark))
         error_prefix(&network->remark, "passes over RDMA");
@@ -202,7 +232,7 @@ static bool open_transports(struct network *network, const struct network_option
         (on_ip.traffic_class != 0 || on_ip.service_level != 0))
         return FAIL(error, "fabric: a traffic class or service level needs --transport verbs");
     if (options->forced && options->kind < TRANSPORT_TCP)
-        return open_rdma(network, options->kind, &options->transport, error);
+        return open_rdma(network, options->kind, options, error);
     if (options->forced && options->kind == TRANSPORT_TCP)
         return open_transport(network, TRANSPORT_TCP, &on_ip, error);
     if (carrier && !(network->transports[TRANSPORT_TUNNEL] = tunnel_create(carrier, error)))
@@ -212,7 +242,7 @@ static bool open_transports(struct network *network, const struct network_option
     /* TCP is opened before RDMA, so that it gets the port if --ports has only one. */
     if (!open_transport(network, TRANSPORT_TCP, &on_ip, error))
         return false;
-    try_rdma(network, &options->transport);
+    try_rdma(network, options);
     return true;
 }
 
@@ -257,16 +287,42 @@ bool network_register(const struct network *network, struct memory *memory, void
     return true;
 }
 
+/* Returns the second rail of the transport that has several, or NULL. */
+static struct transport *later_rails(const struct network *network)
+{
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
+        if (network->transports[kind] && network->transports[kind]->next_rail)
+            return network->transports[kind]->next_rail;
+    return NULL;
+}
+
+bool network_register_on_all_rails(const struct network *network, struct memory *memory, void *base,
+                                   size_t length, struct error *error)
+{
+    if (!network_register(network, memory, base, length, REGION_LOCAL, error))
+        return false;
+    for (struct transport *rail = later_rails(network); rail; rail = rail->next_rail)
+        if (!(memory->on_later_rails[rail->rail] =
+                  rail->ops->register_memory(rail, base, length, REGION_LOCAL, error)))
+            return false;
+    return true;
+}
+
+static bool deregister(struct transport *transport, struct region **region)
+{
+    bool released = !*region || transport->ops->deregister_memory(transport, *region);
+
+    *region = NULL;
+    return released;
+}
+
 bool network_deregister(const struct network *network, struct memory *memory)
 {
     bool released = true;
 
-    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
-        struct transport *transport = network->transports[kind];
-
-        if (memory->regions[kind])
-            released &= transport->ops->deregister_memory(transport, memory->regions[kind]);
-        memory->regions[kind] = NULL;
-    }
+    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
+        released &= deregister(network->transports[kind], &memory->regions[kind]);
+    for (struct transport *rail = later_rails(network); rail; rail = rail->next_rail)
+        released &= deregister(rail, &memory->on_later_rails[rail->rail]);
     return released;
 }

@@ -8,7 +8,8 @@ struct network_options {
     enum transport_kind kind;
     struct transport_options transport;
     uint64_t send_limit; /* The bytes a second that this host may send, or 0 for no limit. */
-    bool compare_paths;  /* Enough will be sent to pay for measuring which path is the fastest. */
+    /* Enough will be sent to pay for finding the fastest path, and for opening every RDMA rail. */
+    bool compare_paths;
 };
 
 /* All zeros is a network with no transports. */
@@ -18,13 +19,14 @@ struct network {
     struct pair_addresses addresses;
     size_t pool_max;     /* The most bytes that can be registered, or 0 for no limit. */
     bool leaves_strays;  /* Bytes may still land in the buffers of a closed pair. */
-    struct error remark; /* Which RDMA device is used, or why none is. It may be empty. */
+    struct error remark; /* Which RDMA devices are used, or why none is. It may be empty. */
 };
 
 /* Memory that is registered with each open transport. */
 struct memory {
     uint8_t *base;
     struct region *regions[TRANSPORT_KINDS];
+    struct region *on_later_rails[RAILS_MAX]; /* By rail. Only one transport can have several. */
 };
 
 /* A part of registered memory. */
@@ -72,9 +74,13 @@ bool network_open(struct network *network, const struct network_options *options
                   const struct tunnel_carrier *carrier, struct error *error);
 void network_close(struct network *network);
 
-/* Call network_deregister even if this fails. */
+/* Registers with the first rail of each transport. Call network_deregister even if this fails. */
 bool network_register(const struct network *network, struct memory *memory, void *base,
                       size_t length, enum region_access access, struct error *error);
+
+/* Does the same with all rails, for memory that is used on other links than duplex ones. */
+bool network_register_on_all_rails(const struct network *network, struct memory *memory, void *base,
+                                   size_t length, struct error *error);
 
 /* Returns false if the memory must stay mapped, because a closed pair may still use it. */
 bool network_deregister(const struct network *network, struct memory *memory);
@@ -82,6 +88,9 @@ bool network_deregister(const struct network *network, struct memory *memory);
 /* Returns the slice as the pair's transport knows it. */
 static inline struct pair_buffer slice_for_pair(const struct pair *pair, struct slice slice)
 {
-    return (struct pair_buffer){slice.memory->regions[pair->transport->ops->kind], slice.offset,
-                                slice.length};
+    const struct transport *transport = pair->transport;
+    struct region *region = transport->rail > 0 ? slice.memory->on_later_rails[transport->rail]
+                                                : slice.memory->regions[transport->ops->kind];
+
+    return (struct pair_buffer){region, slice.offset, slice.length};
 }

@@ -37,7 +37,7 @@ bool pool_grow(struct pool *pool, uint32_t count, struct error *error)
 
     void *base = memory_map_buffers(part->size, error);
     if (!base ||
-        !network_register(pool->network, &part->memory, base, part->size, REGION_LOCAL, error)) {
+        !network_register_on_all_rails(pool->network, &part->memory, base, part->size, error)) {
         free_part(pool, part);
         return false;
     }

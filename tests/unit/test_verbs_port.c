@@ -1,11 +1,14 @@
-/* The choice of a port, its GID and its partition, among made-up devices. */
+/* The choice of ports, and of their GIDs and partitions, among made-up devices. */
 #include "tests/unit/support.h"
 
 #include <arpa/inet.h>
 #include <ftw.h>
+#include <glob.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "tests/faults/wrap.h"
+#include "transport/devices.h"
 #include "transport/verbs_port.h"
 
 enum {
@@ -19,7 +22,9 @@ static struct device {
     union ibv_gid gids[TABLE_SIZE];
     uint16_t keys[TABLE_SIZE];
     int events;
-} devices[2];
+    uint8_t ports;
+    int open; /* The contexts that have not been closed. */
+} devices[3];
 
 static char sysfs[32];
 
@@ -30,7 +35,8 @@ static struct device *device_of(struct ibv_context *context)
 
 static struct ibv_device **list_devices(int *count)
 {
-    static struct ibv_device *list[] = {&devices[0].device, &devices[1].device, NULL};
+    static struct ibv_device *list[] = {&devices[2].device, &devices[0].device, &devices[1].device,
+                                        NULL};
 
     return list;
 }
@@ -41,17 +47,21 @@ static void free_list(struct ibv_device **list)
 
 static struct ibv_context *open_device(struct ibv_device *device)
 {
-    return &CONTAINER_OF(device, struct device, device)->context;
+    struct device *self = CONTAINER_OF(device, struct device, device);
+
+    self->open++;
+    return &self->context;
 }
 
 static int close_device(struct ibv_context *context)
 {
+    assert_true(device_of(context)->open-- > 0);
     return 0;
 }
 
 static int query_device(struct ibv_context *context, struct ibv_device_attr *attributes)
 {
-    attributes->phys_port_cnt = 1;
+    attributes->phys_port_cnt = device_of(context)->ports;
     return 0;
 }
 
@@ -99,7 +109,8 @@ WRAP(bool, interfaces_list, const struct transport_options *options, struct inte
      struct error *error)
 {
     *found = (struct interfaces){1, {{.name = "ib0.8005"}}};
-    return true;
+    return !options->interface || strstr(options->interface, "ib0.8005") ||
+           FAIL(error, "no such interface");
 }
 
 WRAP(long, interface_number, const char *name, const char *attribute, long absent)
@@ -109,7 +120,16 @@ WRAP(long, interface_number, const char *name, const char *attribute, long absen
 
 WRAP(bool, io_any_path_matches, const char *pattern)
 {
-    return strcmp(pattern, "/sys/class/net/ib0/device/infiniband/mlx5_0") == 0;
+    return strcmp(pattern, "/sys/class/net/ib0/device/infiniband/mlx5_0") == 0 ||
+           text_has_prefix(pattern, "/sys/class/infiniband/mlx5_");
+}
+
+WRAP(int, glob64, const char *pattern, int flags, int (*failed)(const char *, int), glob64_t *found)
+{
+    char moved[PATH_MAX];
+
+    snprintf(moved, sizeof moved, "%s%s", sysfs, pattern + strlen("/sys/class/infiniband"));
+    return REAL(glob64)(moved, flags, failed, found);
 }
 
 static void write_attribute(const struct device *device, const char *name, const char *text)
@@ -122,12 +142,12 @@ static void write_attribute(const struct device *device, const char *name, const
     assert_ok(io_write_file(path, span_of(text), &failure));
 }
 
-/* Both are InfiniBand, with only the default partition. */
+/* All are InfiniBand, with only the default partition. */
 static int make_devices(void **state)
 {
     strcpy(sysfs, "/tmp/sysfs.XXXXXX");
     assert_non_null(mkdtemp(sysfs));
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < (int)COUNT_OF(devices); i++) {
         struct ibv_device *device = &devices[i].device;
 
         devices[i] = (struct device){.device.transport_type = IBV_TRANSPORT_IB,
@@ -137,9 +157,10 @@ static int make_devices(void **state)
                                                     .gid_tbl_len = TABLE_SIZE,
                                                     .pkey_tbl_len = TABLE_SIZE},
                                      .gids = {{.raw = {0xfe, 0x80}}},
-                                     .keys = {0xffff}};
+                                     .keys = {0xffff},
+                                     .ports = 1};
         snprintf(device->name, sizeof device->name, "mlx5_%d", i);
-        snprintf(device->ibdev_path, sizeof device->ibdev_path, "%s/%d", sysfs, i);
+        snprintf(device->ibdev_path, sizeof device->ibdev_path, "%s/mlx5_%d", sysfs, i);
     }
     return 0;
 }
@@ -156,11 +177,12 @@ static int remove_devices(void **state)
 
 static struct verbs_port choose(const char *interface)
 {
-    struct verbs_port port;
+    struct verbs_ports ports;
 
-    assert_ok(verbs_choose_port(&library, &(struct transport_options){.interface = interface},
-                                &port, &failure));
-    return port;
+    assert_ok(verbs_choose_ports(&library, &(struct transport_options){.interface = interface},
+                                 &ports, &failure));
+    assert_int_equal(ports.count, 1);
+    return ports.items[0];
 }
 
 static void the_faster_port_wins(void **state)
@@ -176,6 +198,84 @@ static void the_faster_port_wins(void **state)
             assert_ptr_equal(choose(NULL).context, &devices[faster].context);
         }
     }
+}
+
+static void set_rates(const char *first, const char *second, const char *third)
+{
+    write_attribute(&devices[0], "rate", first);
+    write_attribute(&devices[1], "rate", second);
+    write_attribute(&devices[2], "rate", third);
+}
+
+/* Checks the rails, as in "0:1 2:1" for the first ports of two devices, and that no other is open.
+ */
+static void assert_rails(const char *interface, const char *expected)
+{
+    const struct transport_options options = {.interface = interface, .all_rails = true};
+    struct verbs_ports ports;
+    STACK_BUFFER(text, 64);
+
+    assert_ok(verbs_choose_ports(&library, &options, &ports, &failure));
+    for (size_t i = 0; i < ports.count; i++) {
+        buffer_printf(&text, "%s%td:%u", i > 0 ? " " : "",
+                      device_of(ports.items[i].context) - devices, ports.items[i].number);
+        close_device(ports.items[i].context);
+    }
+    assert_string_equal(buffer_text(&text), expected);
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        assert_int_equal(devices[i].open, 0);
+}
+
+static void rails_are_the_active_ports_that_are_nearly_as_fast_as_the_best(void **state)
+{
+    assert_rails(NULL, "0:1 1:1 2:1");
+    devices[1].ports = 2;
+    assert_rails(NULL, "0:1 1:1 1:2 2:1");
+    devices[1].ports = 1;
+    set_rates("100 Gb/sec", "56 Gb/sec", "400 Gb/sec");
+    assert_rails(NULL, "2:1 0:1");
+    devices[2].attributes.state = IBV_PORT_DOWN;
+    assert_rails(NULL, "0:1 1:1");
+}
+
+static void roce_is_no_rail_beside_infiniband(void **state)
+{
+    devices[1].attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
+    assert_int_equal(inet_pton(AF_INET6, "::ffff:192.0.2.1", devices[1].gids[0].raw), 1);
+    write_attribute(&devices[1], "gid_attrs/types/0", "RoCE v2\n");
+    assert_rails(NULL, "0:1 2:1");
+    assert_rails("mlx5_0,mlx5_1", "0:1 1:1");
+}
+
+static void all_that_is_named_is_a_rail_however_slow(void **state)
+{
+    set_rates("10 Gb/sec", "400 Gb/sec", "400 Gb/sec");
+    devices[0].keys[1] = 0x8005;
+    devices[2].ports = 2;
+    assert_rails("mlx5_0,mlx5_1,absent", "1:1 0:1");
+    assert_rails("mlx5_2:2", "2:2");
+    assert_rails("mlx5_2", "2:1 2:2");
+    assert_rails("ib0.8005,mlx5_1", "1:1 0:1");
+}
+
+static void a_small_job_keeps_only_the_best_device_open(void **state)
+{
+    assert_ptr_equal(choose(NULL).context, &devices[0].context);
+    assert_int_equal(devices[0].open, 1);
+    assert_int_equal(devices[1].open + devices[2].open, 0);
+}
+
+static void the_speeds_of_the_rails_add_up(void **state)
+{
+    set_rates("100 Gb/sec", "56 Gb/sec", "400 Gb/sec");
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        write_attribute(&devices[i], "state", "4: ACTIVE\n");
+    assert_int_equal(devices_megabits(NULL), 500000);
+    assert_int_equal(devices_megabits("mlx5_1:1,mlx5_2,mlx5_0:2"), 456000);
+    write_attribute(&devices[2], "state", "1: DOWN\n");
+    assert_int_equal(devices_megabits(NULL), 156000);
+    write_attribute(&devices[0], "link_layer", "Ethernet\n");
+    assert_int_equal(devices_megabits(NULL), 56000);
 }
 
 static void roce_takes_its_ipv4_gid_of_version_2(void **state)
@@ -225,9 +325,9 @@ static void an_interface_selects_its_partition_also_for_a_limited_member(void **
 {
     assert_int_equal(agree(KEYS(0xffff, 0x0005), KEYS(0xffff, 0x8005), "ib0.8005"), 1);
     devices[0].keys[1] = 0;
-    assert_fails_with(verbs_choose_port(&library,
-                                        &(struct transport_options){.interface = "ib0.8005"},
-                                        &(struct verbs_port){0}, &failure),
+    assert_fails_with(verbs_choose_ports(&library,
+                                         &(struct transport_options){.interface = "ib0.8005"},
+                                         &(struct verbs_ports){0}, &failure),
                       "mlx5_0 is in no partition of that --interface");
 }
 
@@ -250,6 +350,11 @@ int main(void)
 #define TEST(function) cmocka_unit_test_setup_teardown(function, make_devices, remove_devices)
     const struct CMUnitTest tests[] = {
         TEST(the_faster_port_wins),
+        TEST(rails_are_the_active_ports_that_are_nearly_as_fast_as_the_best),
+        TEST(roce_is_no_rail_beside_infiniband),
+        TEST(all_that_is_named_is_a_rail_however_slow),
+        TEST(a_small_job_keeps_only_the_best_device_open),
+        TEST(the_speeds_of_the_rails_add_up),
         TEST(roce_takes_its_ipv4_gid_of_version_2),
         TEST(two_ends_take_the_same_partition_in_which_one_is_a_full_member),
         TEST(an_interface_selects_its_partition_also_for_a_limited_member),
