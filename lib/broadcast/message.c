@@ -1,6 +1,6 @@
 #include "broadcast/message.h"
 
-#include "links/spread.h"
+#include "relay/tuner.h"
 
 static void put_link_event(struct buffer *buffer, const struct link_event *event)
 {
@@ -80,7 +80,7 @@ bool broadcast_message_decode(struct span bytes, host_id host_count,
         get_link_event(&reader, host_count, &message->link);
         break;
     case BROADCAST_LANES:
-        message->lanes = wire_get_bounded(&reader, 1, LANES_MAX);
+        message->lanes = wire_get_bounded(&reader, 1, LANES_WIDE);
         break;
     default:
         return false;

@@ -22,6 +22,7 @@ enum {
     /* A rate is judged only over this many ticks, and blocks for each host. */
     TICKS_MIN = 2,
     BLOCKS_MIN = 8,
+    BASELINE_TICKS = 3, /* This also gives the planner an undisturbed period. */
     TRIAL_TICKS = 4,
     TRIAL_BLOCKS = 24,
     LANES_ON_TRIAL = 4,
@@ -196,7 +197,7 @@ static void advance_trial(struct tuner *tuner)
     tuner->trial.ticks++;
 
     double rate = rate_of(tuner->trial);
-    if (tuner->phase == TRIAL_BASELINE && has_lasted(tuner, TICKS_MIN, BLOCKS_MIN)) {
+    if (tuner->phase == TRIAL_BASELINE && has_lasted(tuner, BASELINE_TICKS, BLOCKS_MIN)) {
         /* The rate may still be rising, which must not pass for a gain. */
         tuner->baseline = MAX(rate, rate_of(tuner->recent));
         begin_phase(tuner, is_worth_a_trial(tuner, rate) ? TRIAL_DIALLING : TRIAL_BASELINE);

@@ -2,7 +2,13 @@
  * Finds hosts whose links are narrow, even while an earlier bottleneck keeps them from filling up.
  * A block crosses a good link quickly, however seldom one comes. So a block's size over its delay
  * shows what the link could carry, and both of its ends can do at least that.
+ *
+ * Delays can mislead. A queue stays for good on a link that is just full, and a shaper lets a lone
+ * block through at the speed of the wire. So a host is not narrow while it keeps the even rate: the
+ * best that all members have had while none looked narrow.
  */
+#include <float.h>
+
 #include "relay/planner/planner_state.h"
 
 /* A narrow host has under this share of the best member's capacity. */
@@ -10,6 +16,9 @@
 
 /* A narrow host uses over this share of its capacity. Otherwise its delays come from distance. */
 #define NARROW_LOAD 0.2
+
+/* At this share of the even rate, nothing has become slower. */
+#define STILL_EVEN_SHARE 0.7
 
 static double mean_answer_size(const struct host_state *host)
 {
@@ -25,7 +34,8 @@ static bool is_narrow(double capacity, double rate, double best)
 uint32_t capacity_judge(struct planner *planner)
 {
     uint32_t good_members = 0;
-    double best = 0, full_answer = 0;
+    double best = 0, full_answer = 0, slowest = DBL_MAX;
+    bool is_even = true;
 
     FOR_EACH_RECEIVER (host, planner) {
         double timed = MAX(host->measure.capacity_in, host->measure.capacity_out);
@@ -48,9 +58,17 @@ uint32_t capacity_judge(struct planner *planner)
         host->sends_poorly =
             !narrow && is_narrow(host->measure.capacity_out, host_sending_rate(host),
                                  host->measure.consumers_capacity);
+        if (host_is_scheduled(host)) {
+            is_even &= host->capacity > 0 && !narrow && !host->sends_poorly;
+            slowest = MIN(slowest, host_rate(host));
+        }
+        if (planner->even_rate > 0 && host_rate(host) >= planner->even_rate * STILL_EVEN_SHARE)
+            narrow = host->sends_poorly = false;
         host->narrow_periods = narrow || host->sends_poorly ? host->narrow_periods + 1 : 0;
         good_members += host->role == ROLE_MEMBER && !host->sends_poorly &&
                         host->capacity >= best * NARROW_SHARE;
     }
+    if (is_even && slowest < DBL_MAX)
+        planner->even_rate = MAX(planner->even_rate, slowest);
     return good_members;
 }
