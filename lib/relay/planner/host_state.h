@@ -77,7 +77,9 @@ struct host_state {
     micros troubled_at;      /* When it last reported trouble, or 0. */
 
     /* The speed of its links, which slow_hosts.c and capacity.c judge. */
-    double capacity;            /* The capacity of its fastest link, when one was last timed. */
+    double capacity;       /* The capacity of its fastest link, when one was last timed. */
+    double shown_capacity; /* The highest since its rate last fell from `rate_when_shown`. */
+    double rate_when_shown;
     uint32_t narrow_periods;    /* The periods in a row in which it was narrow or sent poorly. */
     uint32_t slow_periods;      /* The periods in which it was slow as a leaf. */
     uint32_t consumers_demoted; /* How many of its consumers were demoted for a backlog. */

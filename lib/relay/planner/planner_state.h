@@ -56,7 +56,6 @@ struct planner {
     micros period_start;
     ARRAY(struct backlog_sample) samples; /* The backlogs that were reported in this period. */
     double proven_rate;   /* The best rate that a member has shown, in bytes a microsecond. */
-    double even_rate;     /* See capacity.c. It is 0 until there has been such a period. */
     uint64_t best_period; /* The most blocks that the fastest member has gained in a period. */
     double trial_rate;    /* The rate that members have to beat in a trial, or 0 outside one. */
     bool tried;           /* The one trial that is made without evidence has been made. */
