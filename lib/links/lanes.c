@@ -211,6 +211,9 @@ bool lanes_join(struct links *links, struct link *lane, struct error *error)
     link_offload(links, lane);
     if (can_bundle(lane))
         lane->pair->transport->ops->bundle(lane->pair, lanes->links[0]->pair);
+    /* An RDMA device gains nothing by a second lane, and would get twice its share. */
+    else if (lane->pair->transport == lanes->links[0]->pair->transport && number < lanes->wanted)
+        spread_set_usable(&lanes->spread, 0, false);
     if (number >= lanes->awaited)
         timer_stop(&lanes->dial);
     /* Several connections may have been made for one lane. This tells which has been taken. */

@@ -46,7 +46,7 @@ static void advance(int reports, uint64_t last_pace, uint32_t waiting)
     }
 }
 
-static int start_with_a_leaf(void **state)
+static int start(void **state)
 {
     struct planner_config config = {.host_count = LAST + 1,
                                     .schedule = SCHEDULE_CHAIN,
@@ -63,6 +63,12 @@ static int start_with_a_leaf(void **state)
         planner_on_join(planner, host, now);
     planner_on_size(planner, BLOCKS);
     planner_run(planner, now);
+    return 0;
+}
+
+static int start_with_a_leaf(void **state)
+{
+    start(state);
     advance(6, FULL_PACE, 1);
     advance(3, SLOW_PACE, WINDOW);
     assert_true(last_is_leaf && !planner_found_slow(planner, LAST));
@@ -102,6 +108,40 @@ static void a_leaf_that_recovers_after_the_others_have_finished_is_still_named(v
     assert_true(last_is_leaf && planner_found_slow(planner, LAST));
 }
 
+/* The first host's links take `first_delay` for a block, and the last link `last_delay`. */
+static void advance_timed(int reports, uint64_t pace, micros first_delay, micros last_delay)
+{
+    while (reports-- > 0) {
+        now += INTERVAL;
+        for (host_id host = 0; host <= LAST; host++) {
+            held[host] += pace;
+
+            struct report report = {.at = now,
+                                    .plan = plan_number,
+                                    .low = host ? held[host] : BLOCKS,
+                                    .received = held[host] * 128 * KIB,
+                                    .backlog_count = host < LAST,
+                                    .backlogs = {{host + 1, host == 0 ? WINDOW : 1, 128 * KIB,
+                                                  host < LAST - 1 ? first_delay : last_delay, 0}}};
+            planner_on_report(planner, host, &report, now);
+        }
+        planner_run(planner, now);
+    }
+}
+
+static void a_queue_that_forms_on_a_full_link_makes_no_host_narrow(void **state)
+{
+    advance_timed(6, FULL_PACE, 3000, 800);
+    advance_timed(18, FULL_PACE, 20000, 800);
+    assert_int_equal(plan_number, 1);
+}
+
+static void the_same_delays_from_the_start_do(void **state)
+{
+    advance_timed(12, FULL_PACE, 20000, 800);
+    assert_true(plan_number > 1);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start_with_a_leaf, finish)
@@ -110,6 +150,9 @@ int main(void)
         TEST(a_leaf_for_which_nothing_waits_is_not_slow),
         TEST(a_leaf_that_catches_up_with_the_others_is_cleared),
         TEST(a_leaf_that_recovers_after_the_others_have_finished_is_still_named),
+        cmocka_unit_test_setup_teardown(a_queue_that_forms_on_a_full_link_makes_no_host_narrow,
+                                        start, finish),
+        cmocka_unit_test_setup_teardown(the_same_delays_from_the_start_do, start, finish),
     };
 
     return cmocka_run_group_tests_name("slow_hosts", tests, NULL, NULL);

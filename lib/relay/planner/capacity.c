@@ -14,8 +14,12 @@
 /* A narrow host uses over this share of its capacity. Otherwise its delays come from distance. */
 #define NARROW_LOAD 0.2
 
-/* A host that has shown this many times its present capacity is only behind a queue. */
-#define SPARE_FACTOR 1.5
+/*
+ * Nor has it shown this share while its rate held. It is lower, since a shaper lets a lone block
+ * through at the speed of the wire, which makes links that are not quite full look several times
+ * wider.
+ */
+#define SHOWN_SHARE (1.0 / 6)
 
 /* A host whose rate falls below this share of what it was may have become slower itself. */
 #define STEADY_SHARE 0.7
@@ -66,8 +70,7 @@ uint32_t capacity_judge(struct planner *planner)
     FOR_EACH_RECEIVER (host, planner) {
         /* A host that has most blocks already moves few bytes, whatever its link. */
         bool narrow = is_narrow(host->capacity, host_rate(host), best) &&
-                      host->shown_capacity <= host->capacity * SPARE_FACTOR &&
-                      !host_is_disk_bound(host) &&
+                      host->shown_capacity < best * SHOWN_SHARE && !host_is_disk_bound(host) &&
                       mean_answer_size(host) > full_answer * NARROW_SHARE;
 
         host->sends_poorly =
