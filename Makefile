@@ -5,7 +5,7 @@
 # make demo     install missing build packages, build, and push a file to 8 local hosts
 # make test     the same for the tests; as root they include the lab
 # make test-all those, and the slow ones, a real NFS, other systems, and more random trees
-# make bench    measure in the lab (root)
+# make bench    measure in the lab (root); bench-host measures this machine, as any user
 # make lint     clang-format, clang-tidy, shellcheck, ruff, mypy, mandoc, and a build with -Werror
 # make fuzz     run every fuzzer for FUZZ_SECONDS
 

@@ -11,12 +11,12 @@ BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c)
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
 PYTHON_FILES := tests/tools/random-tree tests/tools/symbols $(wildcard docs/examples/*.py)
-SCRIPTS := .ci/run tests/run tests/bench/run tests/bench/rival completions/relaycp.bash \
+SCRIPTS := .ci/run tests/run tests/bench/run tests/bench/rival tests/bench/host completions/relaycp.bash \
 	$(addprefix cmd/package/,carry old-glibc sysroot) $(wildcard lib/*/*.sh tests/tools/* tests/*/*.ba* tests/*/*/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all
 
-.PHONY: test test-all test-programs test-asan test-tsan fuzz fuzzers lint bench soak
+.PHONY: test test-all test-programs test-asan test-tsan fuzz fuzzers lint bench bench-host soak
 
 # The linker's options for the functions that a rule's test objects wrap: see tests/faults/wrap.h.
 WRAPS = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_0-9]*\),.*/-Wl,--wrap=\1/p' \
@@ -81,11 +81,10 @@ test-asan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/asan CC=clang CFLAGS='$(SANITIZE) -fsanitize=address,undefined'
 	@SEEDS=6 tests/run $(BUILD)/asan --sanitized
 
-# The unit tests and the simulator start no threads, and the other files that are left out none
-# that the rest do not.
+# The files that are left out start no threads that the rest do not.
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
-	@tests/run $(BUILD)/tsan --sanitized $(filter-out $(addprefix %/,allocations.bats atomic.bats containers.bats \
+	@tests/run $(BUILD)/tsan --sanitized $(patsubst %,tests/unit/test_%.c,crew mover workers) $(filter-out $(addprefix %/,allocations.bats atomic.bats containers.bats \
 		differential.bats guards.bats interference.bats leftovers.bats old_kernel.bats schedulers.bats simulator.bats source.bats),$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
@@ -113,6 +112,9 @@ bench:
 	@tests/tools/packages install build bench
 	@$(SUBMAKE) all $(EXAMPLES) $(BENCH_PROGRAMS)
 	@tests/bench/run $(BUILD)/relaycp $(SECTIONS)
+
+bench-host: all $(BUILD)/tests/bench/programs/thread_times
+	@tests/bench/host $(BUILD)/relaycp
 
 SOAK_RUNS ?= 200
 soak: all

@@ -6,7 +6,8 @@
 enum {
     FAILURES_UNTIL_TROUBLE = 3,
     FLOOR_STEPS_PER_LEAD = 8,
-    BATCHES_PER_WINDOW_MIN = 8,
+    BATCHES_PER_WINDOW = 8,
+    BATCH_MIN = 2,
     BATCH_MAX = 8,
 };
 
@@ -18,7 +19,9 @@ static uint32_t batch_size(const struct engine *engine)
 {
     if (engine->plan.schedule == SCHEDULE_BINOMIAL)
         return 1;
-    return MAX(MIN(engine_window(engine) / BATCHES_PER_WINDOW_MIN, BATCH_MAX), 1);
+    if (engine_window(engine) < BATCHES_PER_WINDOW)
+        return 1;
+    return MAX(MIN(engine_window(engine) / BATCHES_PER_WINDOW, BATCH_MAX), BATCH_MIN);
 }
 
 static uint64_t window_end(const struct engine *engine)
