@@ -95,7 +95,8 @@ static struct phrase read_attribute(const char *port, const char *name)
     return value;
 }
 
-/* `port` is a folder, whose name ends as in mlx5_0/ports/1. Returns 0 if it is not to be counted.
+/*
+ * `port` is a folder, whose name ends as in mlx5_0/ports/1. Returns 0 if it is not to be counted.
  */
 static uint64_t gigabits_of(const char *port, const char *wanted)
 {

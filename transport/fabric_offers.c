@@ -158,7 +158,8 @@ static bool is_preferred(const struct fi_info *offer, const struct fi_info *best
            strcmp(offer->fabric_attr->prov_name, "tcp;ofi_rxm") == 0;
 }
 
-/* Among the offers of the best provider, the best interface wins. Returns NULL if none is usable.
+/*
+ * Among the offers of the best provider, the best interface wins. Returns NULL if none is usable.
  */
 static const struct fi_info *find_best(const struct search *search)
 {
@@ -180,7 +181,8 @@ static const struct fi_info *find_best(const struct search *search)
     return best;
 }
 
-/* Returns the bits a second of the offer's device, or 0. Offers have said that since version 1.7.
+/*
+ * Returns the bits a second of the offer's device, or 0. Offers have said that since version 1.7.
  */
 static uint64_t speed_of(const struct search *search, const struct fi_info *offer)
 {

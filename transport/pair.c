@@ -1,5 +1,7 @@
-/* The choice of a rail, and the encoding of addresses. The rest of pair.h is implemented by each
- * transport. */
+/*
+ * The choice of a rail, and the encoding of addresses. The rest of pair.h is implemented by each
+ * transport.
+ */
 #include "transport/pair.h"
 
 size_t transport_count_rails(const struct transport *first)
@@ -52,6 +54,7 @@ void pair_addresses_get(struct reader *reader, struct pair_addresses *addresses)
         address->transport = wire_get_bounded(reader, 0, TRANSPORT_KINDS - 1);
         address->path = wire_get_u8(reader);
         address->is_rail = wire_get_u8(reader);
+        address->is_one_of_several = false;
         address->length = (uint8_t)wire_get_bounded(reader, 0, PAIR_ADDRESS_MAX);
         wire_get_raw(reader, address->bytes, address->length);
     }

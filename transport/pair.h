@@ -50,6 +50,7 @@ struct pair_address {
     enum transport_kind transport;
     uint8_t path; /* It counts from 0. Addresses with the same path lead over the same cable. */
     bool is_rail; /* The path is among the host's fastest, and worth using beside the others. */
+    bool is_one_of_several; /* A dialer sets it if it wants flows on different routes. */
     uint8_t length;
     uint8_t bytes[PAIR_ADDRESS_MAX];
 };
@@ -107,9 +108,9 @@ struct transport {
 };
 
 struct pair {
-    struct transport
-        *transport; /* An accepted pair may move to another rail until it has an event. */
-    void *owner;    /* The caller may keep anything here. */
+    /* An accepted pair may move to another rail until it has an event. */
+    struct transport *transport;
+    void *owner; /* The caller may keep anything here. */
 };
 
 /* Part of a region. It belongs to the transport until its event comes or its pair is closed. */

@@ -114,6 +114,11 @@ static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, stru
     return &self->framing.pair;
 }
 
+static bool begin_connecting(int fd, const union ip_endpoint *to)
+{
+    return connect(fd, &to->any, ip_endpoint_size(to)) == 0 || errno == EINPROGRESS;
+}
+
 /*
  * Bonds and switches spread flows by a hash of their ports. That spreads ports in a row evenly,
  * while random ones leave some members unused. If a port is taken, the kernel picks a new start.
@@ -125,8 +130,7 @@ static bool connect_from_next_port(struct tcp *tcp, int fd, const union ip_endpo
     ip_endpoint_set_port(&from, tcp->next_port);
     if (tcp->ports_in_run == 0 || bind(fd, &from.any, ip_endpoint_size(&from)) < 0)
         tcp->ports_in_run = PORTS_IN_A_RUN;
-    if ((connect(fd, &to->any, ip_endpoint_size(to)) < 0 && errno != EINPROGRESS) ||
-        getsockname(fd, &from.any, &(socklen_t){sizeof from}) < 0)
+    if (!begin_connecting(fd, to) || getsockname(fd, &from.any, &(socklen_t){sizeof from}) < 0)
         return false;
     tcp->next_port = (uint16_t)(ip_endpoint_port(&from) + PORT_STEP);
     tcp->ports_in_run--;
@@ -143,7 +147,9 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
         return NULL;
     }
     int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || !connect_from_next_port(tcp_of(transport), fd, &endpoint)) {
+    if (fd < 0 ||
+        !(address->is_one_of_several ? connect_from_next_port(tcp_of(transport), fd, &endpoint)
+                                     : begin_connecting(fd, &endpoint))) {
         error_set_errno(error, "cannot connect");
         io_close(&fd);
         return NULL;

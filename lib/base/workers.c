@@ -30,6 +30,7 @@ struct workers {
     struct loop *loop;
     int epoll;
     int bell; /* An eventfd. Each write wakes one idle worker, unless one is waking already. */
+    atomic_uint watches; /* See watch_for. */
     bool may_stand_in;
     unsigned slow_max;           /* The most tasks that are not brief, and run at the same time. */
     pthread_mutex_t standing_in; /* Workers queue here, so that they never find each other in. */
@@ -107,15 +108,21 @@ static void enqueue(struct workers *workers, struct task *task)
     STAILQ_INSERT_TAIL(task->is_brief ? &workers->brief : &workers->slow, task, link);
 }
 
-/* If the descriptor cannot be watched, the task runs at once, and finds out for itself. */
+/*
+ * Another worker may take the task before the system call has returned. `watches` publishes the
+ * task to that one, and `watching` keeps the task from ending, and its descriptor from being
+ * closed, until then. If the descriptor cannot be watched, the task runs at once, and finds out for
+ * itself.
+ */
 static void watch_for(struct workers *workers, struct task *task)
 {
-    int fd = task->fd;
-    /* This write to `awaited` publishes the task to the worker that will clear it. */
-    struct epoll_event event = {atomic_fetch_or(&task->awaited, EPOLLONESHOT) | EPOLLONESHOT,
-                                {.ptr = task}};
+    struct epoll_event event = {task->awaited | EPOLLONESHOT, {.ptr = task}};
 
-    if (epoll_ctl(workers->epoll, EPOLL_CTL_MOD, fd, &event) == 0)
+    pthread_mutex_lock(&task->watching);
+    workers->watches++;
+    bool is_watched = epoll_ctl(workers->epoll, EPOLL_CTL_MOD, task->fd, &event) == 0;
+    pthread_mutex_unlock(&task->watching);
+    if (is_watched)
         return;
     pthread_mutex_lock(&workers->lock);
     enqueue(workers, task);
@@ -180,8 +187,10 @@ static void finish(struct worker *worker, struct task *task, bool ends_slow_task
 
 static void run(struct worker *worker, struct task *task)
 {
-    (void)atomic_exchange(&task->awaited, 0);
+    task->awaited = 0;
     task->run(task, (unsigned)(worker - worker->workers->threads));
+    pthread_mutex_lock(&task->watching);
+    pthread_mutex_unlock(&task->watching);
     if (task->awaited)
         watch_for(worker->workers, task);
     else
@@ -221,12 +230,8 @@ static struct task *await_event(struct workers *workers)
     int count = epoll_wait(workers->epoll, &event, 1, -1); /* It can only be interrupted. */
     pthread_mutex_lock(&workers->lock);
     workers->idle--;
-    if (count < 1 || !event.data.ptr || workers->stopping)
-        return NULL;
-
-    struct task *task = event.data.ptr;
-    (void)atomic_exchange(&task->awaited, 0);
-    return task;
+    (void)atomic_load(&workers->watches);
+    return count == 1 && !workers->stopping ? event.data.ptr : NULL;
 }
 
 static void *work(void *argument)

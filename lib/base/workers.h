@@ -26,7 +26,10 @@ struct task {
      * before `run`, which may set it to be run again. See workers_watch.
      */
     int fd;
-    _Atomic uint32_t awaited;
+    uint32_t awaited;
+
+    /* The rest is private, and must be zero when the task is first submitted. */
+    pthread_mutex_t watching;
     STAILQ_ENTRY(task) link;
 };
 

@@ -45,7 +45,8 @@ static host_id slowest_at(const struct host_stats *stats, size_t count, enum act
     return slowest;
 }
 
-/* A host that prepares holds up those that it supplies, and they count that as the network's time.
+/*
+ * A host that prepares holds up those that it supplies, and they count that as the network's time.
  */
 static micros transfer_duration(const struct host_stats *stats, size_t count)
 {

@@ -151,7 +151,7 @@ static bool open_source(struct job *job, struct error *error)
                                .blocks_kept = params->lead,
                                .blocks_kept_max = params_widen(params, UINT32_MAX).lead,
                                .changed = &job->source_changed,
-.may_skip_files = job->setup.request.quick,
+                               .may_skip_files = job->setup.request.quick,
                                .wants_sums = sums_path,
                                .sums_kind = sums_path ? sums_kind_for(sums_path) : 0};
     preamble_io_init(&job->io, &source->io, (uint8_t *)preamble.data, preamble.length,

@@ -71,20 +71,27 @@ static uint32_t list_rails(const struct pair_addresses *all, enum transport_kind
     return rails;
 }
 
-/* Dials the lanes from `from` to below `end` on the rails in turn. One that fails is done without.
- */
+/* A lane that cannot be made is done without. */
+static void dial_lane(struct links *links, const struct link *first, struct pair_address address,
+                      uint32_t lane)
+{
+    struct error ignored;
+
+    address.is_one_of_several = true;
+    (void)link_dial(links, &address, first->session.peer, first->session.role, lane, &ignored);
+}
+
+/* Dials the lanes from `from` to below `end`. The rails take turns, each with all its addresses. */
 static void dial(struct links *links, const struct link *first, const struct pair_addresses *rails,
                  uint32_t from, uint32_t end)
 {
-    struct error ignored;
     size_t next = 0;
 
     for (uint32_t lane = 1; lane < end && rails->count > 0; lane++, next %= rails->count) {
         for (uint8_t path = rails->items[next].path;
              next < rails->count && rails->items[next].path == path; next++)
             if (lane >= from)
-                (void)link_dial(links, &rails->items[next], first->session.peer,
-                                first->session.role, lane, &ignored);
+                dial_lane(links, first, rails->items[next], lane);
     }
 }
 

@@ -76,10 +76,10 @@ struct engine_buffers {
 
 struct engine_config {
     host_id self;
-    host_id source;  /* The host that holds every block, and is everybody's last resort. */
+    host_id source; /* The host that holds every block, and is everybody's last resort. */
     struct engine_buffers buffers; /* What the host begins with. */
-    uint32_t slots_max; /* The most slots that engine_on_buffers will give. */
-    bool can_load;   /* The block I/O can read back the blocks that this host holds. */
+    uint32_t slots_max;            /* The most slots that engine_on_buffers will give. */
+    bool can_load;         /* The block I/O can read back the blocks that this host holds. */
     uint64_t forgets_from; /* Blocks from this one on are lost once released. It may be NO_BLOCK. */
     uint64_t warm_up;      /* How many blocks the source loads, unasked, before the first plan. */
 

@@ -104,8 +104,10 @@ static double turnaround(const struct workload *workload, enum schedule_kind sch
     return shape_of(workload, schedule).skew * hop_time(workload, block_size);
 }
 
-/* Half of a pool is for receiving. A paced transfer keeps its proportions, for the sake of its
- * lead. */
+/*
+ * Half of a pool is for receiving. A paced transfer keeps its proportions, for the sake of its
+ * lead.
+ */
 static uint32_t widest_window_in(const struct transfer_params *params, uint32_t slots)
 {
     return MAX(params->window,

@@ -63,8 +63,10 @@ uint32_t params_choose_window(const struct workload *workload, enum schedule_kin
 uint32_t params_widest_first_window(const struct transfer_params *params);
 uint32_t params_widest_window(const struct transfer_params *params);
 
-/* Returns the params with a plan's window, as far as that is allowed, and the slots and lead for
- * it. */
+/*
+ * Returns the params with a plan's window, as far as that is allowed, and the slots and lead for
+ * it.
+ */
 struct transfer_params params_widen(const struct transfer_params *params, uint32_t window);
 
 /* Reads a limit on memory, such as "1G". */
@@ -73,7 +75,8 @@ bool params_parse_memory(const char *text, uint64_t *memory, struct error *error
 /* Fails if a limit is too low for a size of block. Either may be 0, if it was not given. */
 bool params_check_memory(uint64_t memory, uint32_t block_size, struct error *error);
 
-/* Returns how many workers suit this host, whose links carry `link_rate` together, or 0 if unknown.
+/*
+ * Returns how many workers suit this host, whose links carry `link_rate` together, or 0 if unknown.
  */
 unsigned params_choose_threads(uint64_t link_rate);
 

@@ -171,7 +171,7 @@ static struct transfer *start_source(uint8_t choice)
     const struct transfer_params params = {.block_size = BLOCK_SIZE_MIN,
                                            .window = 2,
                                            .slots = 4,
-.slots_max = 4,
+                                           .slots_max = 4,
                                            .lead = paced ? 2 : 0,
                                            .encrypt = choice & 2,
                                            .sums_only = !paced && (choice & 4)};

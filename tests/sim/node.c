@@ -490,15 +490,16 @@ void node_init(struct node *node, struct world *world, host_id id)
         scenario->old_content ? roll(&world->dice, 3) : 0; /* 0 none, 1 right, 2 mixed. */
 
     *node = (struct node){.world = world,
-.id = id,
-.buffers = buffers_for(world, 0),
+                          .id = id,
+                          .buffers = buffers_for(world, 0),
                           .uplink_time = scenario->block_time,
                           .downlink_time = scenario->block_time};
     node->slots = memory_allocate(slots_max, sizeof *node->slots, world->error);
     node->disk = memory_allocate(scenario->blocks, sizeof *node->disk, world->error);
     node->written = memory_allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
-        &(struct engine_config){id, SOURCE_HOST, node->buffers, slots_max, source || scenario->hosts_keep,
+        &(struct engine_config){id, SOURCE_HOST, node->buffers, slots_max,
+                                source || scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
                                 source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node},
         world->error);

@@ -70,5 +70,7 @@ struct scenario scenario_from_seed(uint64_t seed)
         scenario.slots_max = scenario.slots * (1 + (uint32_t)roll(&dice, 5));
         scenario.widens_at = 1 + (micros)roll(&dice, 3 * SECOND);
     }
+    if (roll(&dice, 3) == 0)
+        scenario.racks = 1 + (uint32_t)roll(&dice, 5);
     return scenario;
 }

@@ -176,8 +176,12 @@ struct transfer_params world_params(const struct world *world, uint32_t window)
 {
     const struct scenario *scenario = world->scenario;
 
-    return params_widen(&(struct transfer_params){.window = scenario->window, .slots = scenario->slots,
-        .lead = scenario->paced ? scenario->slots - scenario->window : 0, .slots_max = MAX(scenario->slots, scenario->slots_max)}, window);
+    return params_widen(
+        &(struct transfer_params){.window = scenario->window,
+                                  .slots = scenario->slots,
+                                  .lead = scenario->paced ? scenario->slots - scenario->window : 0,
+                                  .slots_max = MAX(scenario->slots, scenario->slots_max)},
+        window);
 }
 
 static void widen(struct world *world)
@@ -329,10 +333,15 @@ static void populate(struct world *world)
     world->neighbours = memory_allocate(count, sizeof *world->neighbours, world->error);
     for (host_id id = 0; world->neighbours && id < count; id++)
         world->neighbours[id] = id % MAX(scenario->per_machine, 1) == 0 ? id : id - 1;
+    world->racks =
+        scenario->racks > 0 ? memory_allocate(count, sizeof *world->racks, world->error) : NULL;
+    for (host_id id = 0; world->racks && id < count; id++)
+        world->racks[id] = id / MAX(scenario->per_machine, 1) % scenario->racks;
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
                                  scenario->fallback, planner_report_interval(count), TIMEOUT,
-                                 send_limit, world->neighbours, NULL, send_plan, give_up, world},
+                                 send_limit, world->neighbours, world->racks, send_plan, give_up,
+                                 world},
         world->error);
     REQUIRE(world, world->nodes && world->result->outcomes && world->neighbours && world->planner,
             "out of memory");
@@ -378,6 +387,7 @@ bool simulate(const struct scenario *scenario, struct simulation_result *result,
         node_free(&world.nodes[id]);
     free(world.nodes);
     free(world.neighbours);
+    free(world.racks);
     planner_destroy(world.planner);
     return ok;
 }

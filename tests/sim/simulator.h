@@ -56,12 +56,13 @@ struct scenario {
     uint64_t seed;
     host_id hosts;       /* The number of hosts, without the source. */
     host_id per_machine; /* So many hosts in a row, the source included, are on one machine. */
+    uint32_t racks;      /* If not 0, the machines are dealt out among so many racks. */
     uint64_t blocks;
     enum schedule_kind schedule;
     uint32_t window;
     uint32_t slots;
-    uint32_t slots_max; /* The pools can grow to this, if it is more than `slots`. */
-    micros widens_at;   /* If not 0, the plans have the widest window from then on. */
+    uint32_t slots_max;  /* The pools can grow to this, if it is more than `slots`. */
+    micros widens_at;    /* If not 0, the plans have the widest window from then on. */
     struct tuner *tuner; /* If not NULL, it sets the window. It must agree with the other fields. */
     bool paced;
     bool hosts_keep;

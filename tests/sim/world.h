@@ -154,6 +154,7 @@ struct world {
     struct node *nodes;
     struct planner *planner;
     host_id *neighbours;
+    uint32_t *racks;
     bool started;
     uint64_t generations;
     uint64_t released;

@@ -207,7 +207,8 @@ static void set_rates(const char *first, const char *second, const char *third)
     write_attribute(&devices[2], "rate", third);
 }
 
-/* Checks the rails, as in "0:1 2:1" for the first ports of two devices, and that no other is open.
+/*
+ * Checks the rails, as in "0:1 2:1" for the first ports of two devices, and that no other is open.
  */
 static void assert_rails(const char *interface, const char *expected)
 {

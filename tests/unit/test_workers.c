@@ -86,7 +86,8 @@ static void a_brief_task_runs_while_as_many_others_as_threads_wait_for_a_disk(vo
         workers_submit(workers, &probes[i].task);
     }
     assert_int_equal(usleep(50000), 0); /* This lets the others take every thread that they may. */
-    probes[THREADS].task = (struct task){note_thread, free_disk, true, ends[1], EPOLLOUT, {NULL}};
+    probes[THREADS].task =
+        (struct task){note_thread, free_disk, true, .fd = ends[1], .awaited = EPOLLOUT};
     workers_submit(workers, &probes[THREADS].task);
     assert_int_equal(workers_pending(workers), THREADS);
     run_until_done(THREADS + 1);

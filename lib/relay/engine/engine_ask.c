@@ -192,8 +192,10 @@ static void write_answers(struct engine *engine)
     }
 }
 
-/* All hosts round to the same steps, whatever their buffers, so the rounding does not add up along
- * the path. */
+/*
+ * All hosts round to the same steps, whatever their buffers, so the rounding does not add up along
+ * the path.
+ */
 static void send_floor(struct engine *engine, micros now)
 {
     uint64_t floor = engine_floor(engine);
