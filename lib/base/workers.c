@@ -258,19 +258,19 @@ static void *work(void *argument)
     return NULL;
 }
 
-void workers_report(struct workers *workers, unsigned number, struct task *news)
+void workers_report(struct workers *workers, unsigned worker, struct task *news)
 {
-    struct worker *worker = &workers->threads[number];
+    struct worker *self = &workers->threads[worker];
 
     news->is_brief = true;
-    finish(worker, news, false);
+    finish(self, news, false);
     for (;;) {
         pthread_mutex_lock(&workers->lock);
-        struct task *task = take_kept(worker, true);
+        struct task *task = take_kept(self, true);
         unlock_and_share(workers);
         if (!task)
             return;
-        run(worker, task);
+        run(self, task);
     }
 }
 

@@ -15,8 +15,8 @@
 
 #include "links/link.h"
 
-/* The consumer wants `count` lanes to the supplier from now on. See links_set_lanes. */
-void lanes_want(struct links *links, struct peer *supplier, uint32_t count);
+/* The consumer wants this many lanes to the supplier from now on. See links_set_lanes. */
+void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted);
 
 /* The supplier takes a MESSAGE_LANES. Returns false if it is malformed. */
 bool lanes_take_request(struct links *links, const struct link *first, struct reader *message);

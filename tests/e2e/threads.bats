@@ -47,9 +47,9 @@ thread_count() { find "/proc/$1/task" -mindepth 1 -maxdepth 1 | wc -l; }
 
 @test "no block passes through a relay's main thread" {
     random_file file $((16 * MIB))
-    wrap_host n1 "strace -o $PWD/trace -e trace=read,readv,recvmsg,recvfrom,write,writev,sendmsg,sendto,pwrite64"
+    wrap_host n1 "strace -y -o $PWD/trace -e trace=read,readv,recvmsg,recvfrom,write,writev,sendmsg,sendto,pwrite64"
     on 2 push --agent ./agent --schedule chain file copy
     assert_copies 2 file copy
-    moved=$(awk '/ = [0-9]+$/ { sum += $NF } END { print sum }' trace)
+    moved=$(awk '/<(socket:|[^>]*\/hosts\/n1\/).* = [0-9]+$/ { sum += $NF } END { print sum }' trace)
     ((moved > 0 && moved < MIB / 4))
 }
