@@ -50,10 +50,11 @@ await_agent() {
 
 # relay_times EXPRESSION [OPTION...]: a figure from the first host's seconds: main, busiest and all.
 relay_times() {
-    local main busiest all
+    local main busiest all pushing
     push model.bin "${@:2}" >/dev/null &
+    pushing=$!
     read -r main busiest all < <("$programs/thread_times" "$(await_agent node1)")
-    wait $!
+    wait "$pushing"
     awk -v main="$main" -v busiest="$busiest" -v all="$all" "BEGIN { printf \"%.3f\", $1 }"
 }
 
