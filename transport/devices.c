@@ -80,8 +80,7 @@ struct transport_options devices_set_aside(const struct transport_options *optio
     return rest;
 }
 
-/* The text is empty if the port has no such file. */
-static struct phrase read_attribute(const char *port, const char *name)
+struct phrase devices_read_attribute(const char *port, const char *name)
 {
     char path[PATH_MAX];
     struct phrase value = {""};
@@ -106,10 +105,10 @@ static uint64_t gigabits_of(const char *port, const char *wanted)
 
     if ((text_is_given(wanted) &&
          !devices_is_named(wanted, name, (unsigned)strtoul(number, NULL, 10))) ||
-        !text_has_prefix(read_attribute(port, "state").text, "4: ACTIVE") ||
-        text_has_prefix(read_attribute(port, "link_layer").text, "Ethernet"))
+        !text_has_prefix(devices_read_attribute(port, "state").text, "4: ACTIVE") ||
+        text_has_prefix(devices_read_attribute(port, "link_layer").text, "Ethernet"))
         return 0;
-    return strtoul(read_attribute(port, "rate").text, NULL, 10);
+    return strtoul(devices_read_attribute(port, "rate").text, NULL, 10);
 }
 
 uint64_t devices_megabits(const char *wanted)

@@ -1,6 +1,7 @@
 /* What can be learnt about this host's RDMA devices without loading a library. */
 #pragma once
 
+#include "base/format.h"
 #include "transport/pair.h"
 
 enum device_family {
@@ -23,6 +24,9 @@ bool devices_is_named(const char *wanted, struct span device, unsigned port);
  * host are RDMA devices.
  */
 struct transport_options devices_set_aside(const struct transport_options *options);
+
+/* Reads a file in `port`, a port's folder in sysfs. The text is empty if there is no such file. */
+struct phrase devices_read_attribute(const char *port, const char *name);
 
 /*
  * Returns the speed of the active ports that would be rails, all together. It leaves out RoCE,

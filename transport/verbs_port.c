@@ -1,6 +1,5 @@
 #include "transport/verbs_port.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -38,20 +37,12 @@ bool verbs_load(struct verbs_library *library, struct error *error)
     return false;
 }
 
-/* Reads one of the port's files in sysfs. The text is empty if there is no such file. */
 static struct phrase read_attribute(const struct verbs_port *port, const char *name)
 {
-    char path[IBV_SYSFS_PATH_MAX + 64];
-    struct phrase value = {""};
+    char folder[IBV_SYSFS_PATH_MAX + 16];
 
-    snprintf(path, sizeof path, "%s/ports/%u/%s", port->context->device->ibdev_path, port->number,
-             name);
-
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0 && io_read_at(fd, value.text, sizeof value.text - 1, 0) < 0)
-        *value.text = '\0';
-    io_close(&fd);
-    return value;
+    snprintf(folder, sizeof folder, "%s/ports/%u", port->context->device->ibdev_path, port->number);
+    return devices_read_attribute(folder, name);
 }
 
 union ip_endpoint verbs_port_address(const struct verbs_port *port)

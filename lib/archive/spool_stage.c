@@ -8,11 +8,8 @@
 #include "files/write/stage.h"
 
 enum {
-    /*
-     * Each thread holds a folder in the base's cache. More would gain little anyway, since a file
-     * system makes only one rename between folders at a time.
-     */
-    THREADS_MAX = BENEATH_CACHE_SIZE / 2,
+    /* More gain little, since a file system makes only one rename between folders at a time. */
+    THREADS_MAX = 16,
 };
 
 struct staging {

@@ -31,8 +31,8 @@ struct stream_source {
     /* The lock guards the fields below it. */
     pthread_mutex_t lock;
     pthread_cond_t room; /* It is signalled when `released` or `stopping` changes. */
-    struct block_ring
-        ring;          /* A block that is offered stays as it is, and is read without the lock. */
+    /* A block that is offered stays as it is, and is read without the lock. */
+    struct block_ring ring;
     uint64_t released; /* The blocks below this have left the ring. */
     uint32_t kept;     /* The most blocks that it may hold. */
     bool stopping;

@@ -34,11 +34,6 @@ struct attempt {
     LIST_ENTRY(attempt) entry;
 };
 
-static enum transport_kind kind_of(const struct link *link)
-{
-    return link->pair->transport->ops->kind;
-}
-
 static void record_failure(struct attempt *attempt, const struct transport *transport,
                            const struct pair_address *address, const char *cause)
 {
@@ -214,8 +209,8 @@ static bool has_finished_trial(const struct link *link)
 
 static bool is_better(const struct link *left, const struct link *right)
 {
-    if (kind_of(left) != kind_of(right))
-        return kind_of(left) < kind_of(right);
+    if (link_transport_kind(left) != link_transport_kind(right))
+        return link_transport_kind(left) < link_transport_kind(right);
     if (has_finished_trial(left) != has_finished_trial(right))
         return has_finished_trial(left);
     return left->address_index < right->address_index;
@@ -238,14 +233,15 @@ static bool needs_trial(const struct attempt *attempt, const struct link *best)
     const struct link *link;
     bool has_other_path = false;
 
-    if (!attempt->links->config.compare_paths || kind_of(best) != TRANSPORT_TCP ||
+    if (!attempt->links->config.compare_paths || link_transport_kind(best) != TRANSPORT_TCP ||
         has_finished_trial(best))
         return false;
     for (size_t i = 0; best->accepted && i < addresses->count; i++)
         has_other_path |=
             addresses->items[i].transport == TRANSPORT_TCP && addresses->items[i].path > 0;
     LIST_FOREACH (link, &attempt->contenders, attempt_entry)
-        has_other_path |= !best->accepted && link != best && kind_of(link) == TRANSPORT_TCP &&
+        has_other_path |= !best->accepted && link != best &&
+                          link_transport_kind(link) == TRANSPORT_TCP &&
                           (link->accepted || link->address.path != best->address.path);
     return has_other_path;
 }
@@ -261,7 +257,7 @@ static void choose(struct attempt *attempt)
     if (!best)
         return;
     LIST_FOREACH (link, &attempt->contenders, attempt_entry)
-        if (kind_of(link) < MIN(kind_of(best), TRANSPORT_TCP) &&
+        if (link_transport_kind(link) < MIN(link_transport_kind(best), TRANSPORT_TCP) &&
             !has_waited(attempt, TICKS_FOR_BETTER_TRANSPORT, link->connected))
             return;
     /* On paths so slow that the trial would never end, any will do. */
@@ -270,7 +266,7 @@ static void choose(struct attempt *attempt)
         return;
     }
     LIST_FOREACH (link, &attempt->contenders, attempt_entry)
-        if (link->state == LINK_CANDIDATE && kind_of(link) == TRANSPORT_TCP)
+        if (link->state == LINK_CANDIDATE && link_transport_kind(link) == TRANSPORT_TCP)
             keep_trial_going(attempt->links, link);
 }
 

@@ -1,8 +1,8 @@
 /*
  * The handshake of a new pair, and the sealing of its messages afterwards. It does no I/O.
  *
- *   greeting, from the dialer   both ids, the dialer's role, the lane, a challenge, and a proof
- * over these answer, from the acceptor   its own challenge, and a proof over everything so far
+ *   greeting, from the dialer   both ids, its role, the lane, a challenge, and a proof over these
+ *   answer, from the acceptor   its own challenge, and a proof over everything so far
  *
  * Each direction's key comes from the job's key and both messages, so the first sealed message
  * shows that the dialer is not a recording. A message's nonce is its number in its direction.

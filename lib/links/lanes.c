@@ -9,7 +9,6 @@ enum {
     /* Lanes ping at every count of ticks, so that a failed rail is soon told from an idle one. */
     TICKS_UNTIL_RAIL_FAILS = 24,
     TICKS_AHEAD_OF_FAILED_RAIL = 16,
-    TICKS_BETWEEN_PINGS = 8,
     ADDRESSES_PER_RAIL = 2,
 };
 
@@ -95,11 +94,6 @@ static void dial(struct links *links, const struct link *first, const struct pai
     }
 }
 
-static enum transport_kind kind_of(const struct link *link)
-{
-    return link->pair->transport->ops->kind;
-}
-
 /*
  * Returns how many lanes there are to be, with the first link. Nobody knows which rail that has
  * taken, so each rail gets lanes of its own. Only TCP gains by more than one on a rail.
@@ -123,7 +117,8 @@ static void dial_as_consumer(void *context)
     if (first->accepted)
         return;
     if (first->address.is_rail)
-        list_rails(&lanes->owner->by_id[first->session.peer]->addresses, kind_of(first), &rails);
+        list_rails(&lanes->owner->by_id[first->session.peer]->addresses, link_transport_kind(first),
+                   &rails);
     dial(lanes->owner, first, &rails, lanes->awaited, lanes->dialled_end);
 }
 
@@ -131,8 +126,9 @@ void lanes_want(struct links *links, struct peer *supplier, uint32_t wanted)
 {
     struct link *first = supplier->links[ROLE_CONSUMER];
     struct pair_addresses rails;
-    uint32_t rail_count = list_rails(&links->config.network->addresses, kind_of(first), &rails);
-    uint32_t count = MIN(count_lanes(kind_of(first), rail_count, wanted), LANES_MAX);
+    uint32_t rail_count =
+        list_rails(&links->config.network->addresses, link_transport_kind(first), &rails);
+    uint32_t count = MIN(count_lanes(link_transport_kind(first), rail_count, wanted), LANES_MAX);
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
     struct error error;
 
@@ -211,7 +207,7 @@ bool lanes_join(struct links *links, struct link *lane, struct error *error)
 
     struct lanes *lanes = peer->lanes[role];
     if (!lanes || number >= lanes->dialled_end || lanes->links[number] ||
-        kind_of(lane) != kind_of(lanes->links[0]))
+        link_transport_kind(lane) != link_transport_kind(lanes->links[0]))
         return FAIL(error, "the lane is not wanted");
     link_set_up(links, peer, lane);
     spread_set_usable(&lanes->spread, number, number < lanes->wanted);
@@ -230,10 +226,9 @@ bool lanes_join(struct links *links, struct link *lane, struct error *error)
     return true;
 }
 
-void lanes_tick(struct links *links, struct link *link)
+bool lanes_are_in_use(const struct links *links, const struct link *link)
 {
-    if (lanes_of(links, link) && link->unpinged_ticks >= TICKS_BETWEEN_PINGS)
-        link_ping(links, link);
+    return lanes_of(links, link) != NULL;
 }
 
 bool lanes_has_failed(const struct links *links, const struct link *link)

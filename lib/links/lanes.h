@@ -27,8 +27,8 @@ bool lanes_take_request(struct links *links, const struct link *first, struct re
  */
 bool lanes_join(struct links *links, struct link *lane, struct error *error);
 
-/* Call it for every link that is up, at every tick. */
-void lanes_tick(struct links *links, struct link *link);
+/* Whether the link, which must be up, is a lane or a first link that has lanes. */
+bool lanes_are_in_use(const struct links *links, const struct link *link);
 
 /*
  * Whether the link has been silent for so long, while another lane between the same two hosts was

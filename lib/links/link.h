@@ -117,6 +117,11 @@ struct links {
     bool events_deferred;    /* Some peer has `disconnected` or `wanted_again` set. */
 };
 
+static inline enum transport_kind link_transport_kind(const struct link *link)
+{
+    return link->pair->transport->ops->kind;
+}
+
 /* Sets the tick timer to fire after that many ticks. */
 void links_set_tick_step(struct links *links, unsigned ticks);
 

@@ -7,6 +7,7 @@
 
 enum {
     TICKS_BETWEEN_PINGS = 16,
+    TICKS_BETWEEN_LANE_PINGS = 8, /* A lane is given up after a shorter silence. */
     IDLE_TICK_STEP = 8, /* While nothing is being dialled, ticks are counted this many at a time. */
     UNPROVEN_MAX = 256,
     EVENTS_PER_POLL = 256,
@@ -138,8 +139,11 @@ static void count_silence(struct links *links, struct link *link)
 
     link->activity = activity;
     link->silent_ticks = heard ? 0 : link->silent_ticks + links->tick_step;
-    if (link->state == LINK_UP && ops->activity &&
-        (link->unpinged_ticks += links->tick_step) >= TICKS_BETWEEN_PINGS)
+    if (link->state != LINK_UP || !ops->activity)
+        return;
+    link->unpinged_ticks += links->tick_step;
+    if (link->unpinged_ticks >=
+        (lanes_are_in_use(links, link) ? TICKS_BETWEEN_LANE_PINGS : TICKS_BETWEEN_PINGS))
         link_ping(links, link);
 }
 
@@ -159,11 +163,8 @@ static void tick(void *context)
     struct links *links = context;
     struct link *link;
 
-    TAILQ_FOREACH (link, &links->all, entry) {
+    TAILQ_FOREACH (link, &links->all, entry)
         count_silence(links, link);
-        if (link->state == LINK_UP)
-            lanes_tick(links, link);
-    }
     /* Dropping one link may free others, so each search starts anew. */
     while ((link = find_silent(links)))
         drop(links, link, LINK_SILENT);

@@ -10,8 +10,8 @@
 #include "payload/sink.h"
 
 struct reorder {
-    const struct sink_config
-        *config; /* Its `changed` is signalled for more room, and at the end. */
+    /* Its `changed` is signalled for more room, and at the end. */
+    const struct sink_config *config;
     void (*read)(void *context);
     void *context;
     pthread_t reader;

@@ -21,7 +21,7 @@ on_head() { lab run head /home/lab/relaycp "$@"; }
 setup() {
     require_root
     enter_work_folder
-    cd "$(srv head)" || return
+    [[ -n ${LAB_FOR_EACH_TEST:-} ]] || cd "$(srv head)" || return
 }
 
 # The lab's ordinary user has no process but those of a job.

@@ -7,11 +7,6 @@ load common
 load lab
 export LAB_FOR_EACH_TEST=yes
 
-setup() {
-    require_root
-    enter_work_folder
-}
-
 # cluster NODES [BYTES]: a lab with a file to push.
 cluster() {
     start_lab "$1"
