@@ -29,6 +29,7 @@ struct outgoing_frame {
     struct iovec parts[2]; /* The frame's own `bytes`, and then the caller's buffer, if any. */
     uint64_t cookie;
     bool has_event; /* It is a send or a write, which ends in PAIR_SENT. */
+    bool is_lent;
     uint8_t bytes[];
 };
 
@@ -112,7 +113,7 @@ bool framing_poll(struct framed_transport *transport,
 
 /* A message is copied into its frame. Any other payload stays in the caller's buffer. */
 static void enqueue(struct pair *pair, struct frame_header header, const uint8_t *payload,
-                    uint64_t cookie)
+                    bool is_lent, uint64_t cookie)
 {
     struct framing *framing = framing_wake(pair);
     size_t copied = header.kind == FRAME_MESSAGE ? header.length : 0;
@@ -137,6 +138,7 @@ static void enqueue(struct pair *pair, struct frame_header header, const uint8_t
     frame->parts[0] = (struct iovec){frame->bytes, writer.length};
     frame->parts[1] = (struct iovec){(void *)payload, header.length - copied};
     frame->cookie = cookie;
+    frame->is_lent = is_lent;
     frame->has_event = header.kind != FRAME_MESSAGE;
     STAILQ_INSERT_TAIL(&framing->unsent, frame, link);
     framing->unsent_count++;
@@ -149,20 +151,21 @@ void framing_trust(struct pair *pair)
 
 void framing_post(struct pair *pair, struct span message)
 {
-    enqueue(pair, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, 0);
+    enqueue(pair, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, false,
+            0);
 }
 
 void framing_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
 {
     enqueue(pair, (struct frame_header){FRAME_TAGGED, buffer.length, tag, 0},
-            buffer.region->base + buffer.offset, cookie);
+            buffer.region->base + buffer.offset, buffer.is_lent, cookie);
 }
 
 void framing_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
                    uint64_t cookie)
 {
     enqueue(pair, (struct frame_header){FRAME_WRITE, buffer.length, place.key, place.address},
-            buffer.region->base + buffer.offset, cookie);
+            buffer.region->base + buffer.offset, buffer.is_lent, cookie);
 }
 
 void framing_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
@@ -206,6 +209,11 @@ static size_t frame_length(const struct outgoing_frame *frame)
 size_t framing_rest_of_first(const struct framing *framing)
 {
     return frame_length(STAILQ_FIRST(&framing->unsent)) - framing->sent_of_first;
+}
+
+bool framing_first_is_lent(const struct framing *framing)
+{
+    return STAILQ_FIRST(&framing->unsent)->is_lent;
 }
 
 void framing_output_done(struct framing *framing, size_t bytes)

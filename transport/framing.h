@@ -77,6 +77,8 @@ size_t framing_output(const struct framing *framing, struct iovec *vectors, size
                       size_t limit);
 /* Returns the bytes that the first unsent frame still has to send. There must be such a frame. */
 size_t framing_rest_of_first(const struct framing *framing);
+/* Whether that frame ends in a buffer that the caller has lent. */
+bool framing_first_is_lent(const struct framing *framing);
 void framing_output_done(struct framing *framing, size_t bytes);
 
 /* Names the room for arriving bytes. Call it only after framing_next has returned false. */

@@ -18,6 +18,7 @@ struct mover {
     struct iovec vectors[MOVER_VECTORS_MAX];
     struct msghdr rest; /* It names the vectors that are not done with. */
     size_t needed;
+    struct splicer *splicer; /* It sends the last vector. It is NULL if all are copied. */
     atomic_size_t bytes;
     int failure; /* An errno, or 0. */
     bool is_at_end;
@@ -38,35 +39,65 @@ static void skip_bytes(struct msghdr *rest, size_t bytes)
     rest->msg_iov->iov_len -= bytes;
 }
 
-/* One call moves all that can move now. Returns whether the batch has ended. */
-static bool move_bytes(struct mover *mover)
+static ssize_t call_system(struct mover *mover)
 {
-    bool sends = mover->config.direction == PAIR_SENDING;
-    ssize_t count = sends ? sendmsg(mover->config.fd, &mover->rest, MSG_NOSIGNAL)
-                          : recvmsg(mover->config.fd, &mover->rest, 0);
+    const struct iovec *next = mover->rest.msg_iov;
+    int fd = mover->config.fd;
+
+    if (mover->config.direction == PAIR_RECEIVING)
+        return recvmsg(fd, &mover->rest, 0);
+    if (!mover->splicer)
+        return sendmsg(fd, &mover->rest, MSG_NOSIGNAL);
+    if (mover->rest.msg_iovlen > 1)
+        return send(fd, next->iov_base, next->iov_len, MSG_NOSIGNAL | MSG_MORE);
+    return splicer_send(mover->splicer, fd, (struct span){next->iov_base, next->iov_len});
+}
+
+enum batch_state {
+    BATCH_GOES_ON,
+    BATCH_WAITS, /* The socket has no more bytes, or no more room. */
+    BATCH_ENDED,
+};
+
+static enum batch_state move_bytes(struct mover *mover)
+{
+    ssize_t count = call_system(mover);
 
     if (count < 0) {
         mover->failure = errno == EAGAIN || errno == EINTR ? 0 : errno;
-        return mover->failure != 0;
+        return mover->failure != 0 ? BATCH_ENDED : BATCH_WAITS;
     }
     skip_bytes(&mover->rest, (size_t)count);
     mover->bytes += (size_t)count;
     mover->is_at_end = count == 0;
-    return mover->is_at_end || mover->bytes >= mover->needed;
+    if (mover->is_at_end || mover->bytes >= mover->needed)
+        return BATCH_ENDED;
+    /* One call moves all that can move now, except in a batch that goes through a splicer. */
+    return mover->splicer ? BATCH_GOES_ON : BATCH_WAITS;
 }
 
 static void run(struct task *task, unsigned worker)
 {
     struct mover *mover = CONTAINER_OF(task, struct mover, task);
+    enum batch_state state = BATCH_GOES_ON;
 
     pthread_mutex_lock(&mover->lock);
-    if (!mover->is_abandoned && !move_bytes(mover))
+    while (!mover->is_abandoned && state == BATCH_GOES_ON)
+        state = move_bytes(mover);
+    if (state == BATCH_WAITS)
         task->awaited = readiness_of(mover);
     pthread_mutex_unlock(&mover->lock);
 }
 
+static void put_splicer_back(struct mover *mover)
+{
+    splicers_put_back(&mover->config.movers->splicers, mover->splicer);
+    mover->splicer = NULL;
+}
+
 static void destroy(struct mover *mover)
 {
+    put_splicer_back(mover);
     if (mover->is_abandoned)
         LIST_REMOVE(mover, link);
     close(mover->config.fd);
@@ -84,6 +115,7 @@ static void end_batch(struct task *task)
     }
     if (mover->failure != 0 || mover->is_at_end)
         movement.fault = mover->is_at_end ? PAIR_CLOSED_TEXT : error_describe(mover->failure);
+    put_splicer_back(mover);
     mover->is_busy = false;
     mover->bytes = 0;
     mover->config.moved(mover->config.context, movement);
@@ -128,7 +160,18 @@ void mover_start(struct mover *mover, const struct iovec *vectors, size_t count,
         workers_submit(mover->config.workers, &mover->task);
 }
 
-void mover_close(struct mover *mover, struct abandoned_movers *abandoned)
+void mover_start_splicing(struct mover *mover, const struct iovec *vectors, size_t length,
+                          enum mover_start start)
+{
+    size_t count = 0;
+
+    for (size_t counted = 0; counted < length; count++)
+        counted += vectors[count].iov_len;
+    mover->splicer = splicers_take(&mover->config.movers->splicers);
+    mover_start(mover, vectors, count, length, start);
+}
+
+void mover_close(struct mover *mover)
 {
     if (!mover->is_busy) {
         destroy(mover);
@@ -137,13 +180,14 @@ void mover_close(struct mover *mover, struct abandoned_movers *abandoned)
     pthread_mutex_lock(&mover->lock);
     mover->is_abandoned = true;
     pthread_mutex_unlock(&mover->lock);
-    LIST_INSERT_HEAD(abandoned, mover, link);
+    LIST_INSERT_HEAD(&mover->config.movers->abandoned, mover, link);
     /* This ends the task's wait. It fails only on a broken socket, which is ready anyway. */
     (void)shutdown(mover->config.fd, SHUT_RDWR);
 }
 
-void mover_free_abandoned(struct abandoned_movers *abandoned)
+void movers_free(struct movers *movers)
 {
-    FOR_EACH_SAFE (LIST, mover, abandoned, link)
+    FOR_EACH_SAFE (LIST, mover, &movers->abandoned, link)
         destroy(mover);
+    splicers_free(&movers->splicers);
 }

@@ -8,6 +8,7 @@
 
 #include "base/workers.h"
 #include "transport/pair.h"
+#include "transport/splicer.h"
 
 enum {
     MOVER_VECTORS_MAX = 64
@@ -15,8 +16,11 @@ enum {
 
 struct mover;
 
-/* The movers whose sockets were closed during a batch. It needs no initialisation. */
-LIST_HEAD(abandoned_movers, mover);
+/* What the movers of one transport share. It begins as all zeros. */
+struct movers {
+    LIST_HEAD(, mover) abandoned; /* Their sockets were closed during a batch. */
+    struct splicers splicers;
+};
 
 /* How a batch has ended. */
 struct movement {
@@ -33,6 +37,7 @@ enum mover_start {
 };
 
 struct mover_config {
+    struct movers *movers;
     struct workers *workers;
     int fd; /* A socket that does not block. */
     enum pair_direction direction;
@@ -53,10 +58,17 @@ void mover_start(struct mover *mover, const struct iovec *vectors, size_t count,
                  enum mover_start start);
 
 /*
+ * Begins a batch that sends whole vectors, of `length` bytes in all. The last of them is not copied
+ * if that can be avoided, so it must stay as it is until the other end has read it.
+ */
+void mover_start_splicing(struct mover *mover, const struct iovec *vectors, size_t length,
+                          enum mover_start start);
+
+/*
  * Closes the socket and frees the mover, at once or when a worker has let go of them. Either way
  * the batch's memory is not touched again, and `moved` is not called.
  */
-void mover_close(struct mover *mover, struct abandoned_movers *abandoned);
+void mover_close(struct mover *mover);
 
-/* Frees those that no worker has let go of. The workers must have been destroyed. */
-void mover_free_abandoned(struct abandoned_movers *abandoned);
+/* All movers must have been closed, and the workers destroyed. */
+void movers_free(struct movers *movers);

@@ -118,6 +118,11 @@ struct pair_buffer {
     struct region *region;
     size_t offset;
     size_t length;
+    /*
+     * In a send: the caller leaves the bytes as they are even after PAIR_SENT, until the other end
+     * has received them or the pair is closed. That lets a transport send them without a copy.
+     */
+    bool is_lent;
 };
 
 enum pair_direction {
@@ -170,7 +175,10 @@ struct transport_ops {
     struct pair *(*connect)(struct transport *transport, const struct pair_address *address,
                             struct error *error);
 
-    /* Drops whatever is under way. The pair has no more events. */
+    /*
+     * Drops whatever is under way. The pair has no more events. What a lent buffer holds later may
+     * still go out, from the queue of a network card for example, so that must be no secret.
+     */
     void (*close)(struct pair *pair);
 
     /*

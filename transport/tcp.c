@@ -3,7 +3,6 @@
  * one direction has been offloaded, a mover waits for the socket and makes the system calls.
  */
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -12,12 +11,8 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "transport/framing.h"
-#include "transport/interfaces.h"
 #include "transport/mover.h"
-
-#ifndef TCP_NOTSENT_LOWAT
-#define TCP_NOTSENT_LOWAT 25
-#endif
+#include "transport/tcp_socket.h"
 
 enum {
     EVENTS_PER_POLL = 64,
@@ -27,9 +22,8 @@ enum {
     UNSENT_BYTES_IN_BUNDLE = 128 * 1024,
     /* So little is sent at once, which is cheaper than a task, and works with all workers stuck. */
     SHORT_SEND_MAX = 4096,
-    PORTS_IN_A_RUN = 32,
-    PORT_STEP =
-        3, /* It is odd, and also varies the second bit, since some hashes skip the first. */
+    /* Below this, copying costs less than the further system calls of a splice. */
+    SPLICED_SEND_MIN = 64 * 1024,
 };
 
 enum tcp_state {
@@ -59,9 +53,8 @@ struct tcp {
     bool may_accept; /* A listener may have connections waiting. */
     /* The epoll has been read to its end since tcp_poll last returned false. */
     bool epoll_drained;
-    struct abandoned_movers abandoned;
-    uint16_t next_port;    /* The source port for the next connection. */
-    unsigned ports_in_run; /* How many more connections may follow on from there. */
+    struct movers movers;
+    struct tcp_ports ports;
 };
 
 static struct tcp *tcp_of(struct transport *transport)
@@ -72,17 +65,6 @@ static struct tcp *tcp_of(struct transport *transport)
 static struct tcp_pair *pair_of(const struct pair *pair)
 {
     return CONTAINER_OF(pair, struct tcp_pair, framing.pair);
-}
-
-static bool set_option(int fd, int level, int name, int value)
-{
-    return setsockopt(fd, level, name, &value, sizeof value) == 0;
-}
-
-/* Before Linux 3.12 there is no such limit, and a change of route only takes effect later. */
-static void limit_unsent(int fd, int bytes)
-{
-    (void)set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, bytes);
 }
 
 /* `pair` is NULL for a listener. */
@@ -96,45 +78,20 @@ static bool watch_edges(struct tcp *tcp, int fd, uint32_t events, struct tcp_pai
 /* Takes `fd` over. Closing resets the connection, so that no stale block is still sent. */
 static struct pair *add_pair(struct tcp *tcp, int fd, enum tcp_state state, struct error *error)
 {
-    const struct linger reset = {.l_onoff = 1};
     struct tcp_pair *self = calloc(1, sizeof *self);
 
-    if (!self || !set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) ||
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset) < 0 ||
+    if (!self || !tcp_socket_set_up(fd) ||
         !watch_edges(tcp, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, self)) {
         error_set_errno(error, "cannot set up a connection");
         free(self);
         close(fd);
         return NULL;
     }
-    limit_unsent(fd, UNSENT_BYTES_IN_KERNEL);
+    tcp_socket_limit_unsent(fd, UNSENT_BYTES_IN_KERNEL);
     self->fd = fd;
     self->state = state;
     framing_init(&self->framing, &tcp->framed);
     return &self->framing.pair;
-}
-
-static bool begin_connecting(int fd, const union ip_endpoint *to)
-{
-    return connect(fd, &to->any, ip_endpoint_size(to)) == 0 || errno == EINPROGRESS;
-}
-
-/*
- * Bonds and switches spread flows by a hash of their ports. That spreads ports in a row evenly,
- * while random ones leave some members unused. If a port is taken, the kernel picks a new start.
- */
-static bool connect_from_next_port(struct tcp *tcp, int fd, const union ip_endpoint *to)
-{
-    union ip_endpoint from = {.v6.sin6_family = to->any.sa_family};
-
-    ip_endpoint_set_port(&from, tcp->next_port);
-    if (tcp->ports_in_run == 0 || bind(fd, &from.any, ip_endpoint_size(&from)) < 0)
-        tcp->ports_in_run = PORTS_IN_A_RUN;
-    if (!begin_connecting(fd, to) || getsockname(fd, &from.any, &(socklen_t){sizeof from}) < 0)
-        return false;
-    tcp->next_port = (uint16_t)(ip_endpoint_port(&from) + PORT_STEP);
-    tcp->ports_in_run--;
-    return true;
 }
 
 static struct pair *tcp_connect(struct transport *transport, const struct pair_address *address,
@@ -146,12 +103,10 @@ static struct pair *tcp_connect(struct transport *transport, const struct pair_a
         error_set(error, "not a TCP address");
         return NULL;
     }
-    int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 ||
-        !(address->is_one_of_several ? connect_from_next_port(tcp_of(transport), fd, &endpoint)
-                                     : begin_connecting(fd, &endpoint))) {
+    int fd =
+        tcp_socket_dial(&endpoint, address->is_one_of_several ? &tcp_of(transport)->ports : NULL);
+    if (fd < 0) {
         error_set_errno(error, "cannot connect");
-        io_close(&fd);
         return NULL;
     }
     return add_pair(tcp_of(transport), fd, TCP_PAIR_CONNECTING, error);
@@ -164,7 +119,7 @@ static void tcp_close(struct pair *pair)
     /* A child between fork and exec could keep the descriptor, and its events, alive. */
     (void)epoll_ctl(pair->transport->descriptor, EPOLL_CTL_DEL, self->fd, NULL);
     if (self->mover)
-        mover_close(self->mover, &tcp_of(pair->transport)->abandoned);
+        mover_close(self->mover);
     else
         close(self->fd);
     framing_free(&self->framing);
@@ -174,7 +129,8 @@ static void tcp_close(struct pair *pair)
 static void tcp_bundle(struct pair *pair, struct pair *first)
 {
     pair_of(pair)->framing.receiver = &pair_of(first ? first : pair)->framing;
-    limit_unsent(pair_of(pair)->fd, first ? UNSENT_BYTES_IN_BUNDLE : UNSENT_BYTES_IN_KERNEL);
+    tcp_socket_limit_unsent(pair_of(pair)->fd,
+                            first ? UNSENT_BYTES_IN_BUNDLE : UNSENT_BYTES_IN_KERNEL);
 }
 
 /* After a failed send or read, clears `ready` unless the call was only interrupted. */
@@ -229,8 +185,9 @@ static void tcp_offload(struct pair *pair, enum pair_direction direction, struct
 
     self->offloaded = direction;
     self->poll = poll;
-    self->mover = mover_create(
-        &(struct mover_config){workers, self->fd, direction, take_movement, self}, &error);
+    self->mover = mover_create(&(struct mover_config){&tcp_of(pair->transport)->movers, workers,
+                                                      self->fd, direction, take_movement, self},
+                               &error);
     framing_wake(pair);
     if (!self->mover || epoll_ctl(pair->transport->descriptor, EPOLL_CTL_MOD, self->fd, &rest) < 0)
         self->framing.fault = error_describe(errno);
@@ -258,8 +215,12 @@ static void start_sending(struct tcp_pair *self, const struct iovec *vectors, si
     enum mover_start start = !self->writable        ? MOVE_WHEN_READY
                              : self->has_just_moved ? MOVE_NOW
                                                     : MOVE_HERE;
+    size_t needed = framing_rest_of_first(&self->framing);
 
-    mover_start(self->mover, vectors, count, framing_rest_of_first(&self->framing), start);
+    if (framing_first_is_lent(&self->framing) && needed >= SPLICED_SEND_MIN)
+        mover_start_splicing(self->mover, vectors, needed, start);
+    else
+        mover_start(self->mover, vectors, count, needed, start);
 }
 
 /* Returns true if it made a system call, whatever came of it. */
@@ -317,10 +278,8 @@ static bool try_receiving(struct tcp_pair *self)
 
 static bool finish_connecting(struct tcp_pair *self)
 {
-    int code;
+    int code = tcp_socket_dial_result(self->fd);
 
-    if (getsockopt(self->fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code}) < 0)
-        code = errno;
     self->state = TCP_PAIR_OPEN;
     if (code != 0)
         self->framing.fault = error_describe(code);
@@ -424,34 +383,9 @@ static uint64_t tcp_activity(const struct pair *pair)
     return self->framing.bytes_in + mover_progress(self->mover);
 }
 
-/*
- * Before Linux 4.6 the kernel tells only the smoothed round trip. Before 3.15 it rounds that up to
- * ticks of its clock, which would make every network look slow, so one tick is taken off.
- */
-static uint32_t estimate_round_trip(micros smoothed)
-{
-    struct timespec tick;
-
-    if (clock_getres(CLOCK_MONOTONIC_COARSE, &tick) < 0)
-        return 0;
-    return (uint32_t)MAX(smoothed - (tick.tv_nsec + 999) / 1000, 0);
-}
-
 static uint32_t tcp_round_trip(const struct pair *pair)
 {
-    /* The kernel's struct tcp_info only grows, and the C library's ends too early. */
-    enum {
-        SMOOTHED = offsetof(struct tcp_info, tcpi_rtt) / sizeof(uint32_t),
-        LEAST = 37,
-    };
-    uint32_t info[LEAST + 1] = {0};
-    socklen_t length = sizeof info;
-
-    if (getsockopt(pair_of(pair)->fd, IPPROTO_TCP, TCP_INFO, info, &length) < 0)
-        return 0;
-    if (length < sizeof info)
-        return estimate_round_trip(info[SMOOTHED]);
-    return info[LEAST] < UINT32_MAX ? info[LEAST] : 0;
+    return tcp_socket_round_trip(pair_of(pair)->fd);
 }
 
 static void tcp_destroy(struct transport *transport)
@@ -460,7 +394,7 @@ static void tcp_destroy(struct transport *transport)
 
     for (size_t i = 0; i < tcp->listener_count; i++)
         close(tcp->listeners[i]);
-    mover_free_abandoned(&tcp->abandoned);
+    movers_free(&tcp->movers);
     io_close(&transport->descriptor);
     free(tcp);
 }
@@ -482,15 +416,12 @@ static const struct transport_ops tcp_ops = {
 static bool listen_at(struct tcp *tcp, const struct interface *interface, uint16_t port)
 {
     union ip_endpoint endpoint = interface->address;
-    int fd = socket(endpoint.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     struct pair_addresses *addresses = &tcp->framed.transport.addresses;
 
     ip_endpoint_set_port(&endpoint, port);
-    if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, port != 0) ||
-        (endpoint.any.sa_family == AF_INET6 && !set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
-        bind(fd, &endpoint.any, ip_endpoint_size(&endpoint)) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
-        !watch_edges(tcp, fd, EPOLLIN, NULL)) {
+
+    int fd = tcp_socket_listen(&endpoint);
+    if (fd < 0 || !watch_edges(tcp, fd, EPOLLIN, NULL)) {
         io_close(&fd);
         return false;
     }

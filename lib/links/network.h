@@ -34,6 +34,7 @@ struct slice {
     const struct memory *memory;
     size_t offset;
     size_t length;
+    bool is_lent; /* See struct pair_buffer. */
 };
 
 const char *network_transport_name(enum transport_kind kind);
@@ -92,5 +93,5 @@ static inline struct pair_buffer slice_for_pair(const struct pair *pair, struct 
     struct region *region = transport->rail > 0 ? slice.memory->on_later_rails[transport->rail]
                                                 : slice.memory->regions[transport->ops->kind];
 
-    return (struct pair_buffer){region, slice.offset, slice.length};
+    return (struct pair_buffer){region, slice.offset, slice.length, slice.is_lent};
 }

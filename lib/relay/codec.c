@@ -183,20 +183,15 @@ static void put_table(struct buffer *table, const struct block *block, unsigned 
     }
 }
 
-/* Appends the data to `packed`, which is empty. Sealed data is written only once. */
-static bool put_data(struct codec *codec, struct span *parts, size_t count, bool clear,
+/* Appends the data to `packed`, which is empty. Clear data may be in its place already. */
+static bool put_data(struct codec *codec, const struct span *parts, size_t count, bool clear,
                      uint64_t nonce, struct buffer *packed, struct error *error)
 {
     size_t length = 0;
 
-    for (size_t i = 0; i < count; length += parts[i++].length) {
-        uint8_t *place = packed->data + length;
-        bool is_inside = (uintptr_t)parts[i].data - (uintptr_t)packed->data < codec->room;
-
-        /* The cipher can work in place, but not between places that only overlap. */
-        if ((clear || is_inside) && parts[i].data != place)
-            parts[i].data = memmove(place, parts[i].data, parts[i].length);
-    }
+    for (size_t i = 0; i < count; length += parts[i++].length)
+        if (clear && parts[i].data != packed->data + length)
+            memmove(packed->data + length, parts[i].data, parts[i].length);
     if (clear) {
         packed->length = length;
         return true;

@@ -33,8 +33,8 @@ size_t codec_packed_size_max(const struct transfer_params *params);
 uint8_t *codec_scratch(struct codec *codec);
 
 /*
- * Writes the block into `packed`, which must be empty, with room for codec_packed_size_max. The
- * extents' data may lie in that room already, in their order, and is then overwritten.
+ * Writes the block into `packed`, which must be empty, with room for codec_packed_size_max. Data
+ * that is not to be sealed may lie in that room already, in its order, and is then overwritten.
  */
 bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
                 struct error *error);

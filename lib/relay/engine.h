@@ -10,7 +10,8 @@
  * or else by loading the block into one. If it cannot, it says that the block is gone. An ask that
  * has to wait never blocks a later one.
  *
- * Slots are numbers, and the driver has the memory behind them.
+ * Slots are numbers, and the driver has the memory behind them. A slot that answers an ask is
+ * usually lent: it is not reused until the consumer has the block, so the driver need not copy it.
  */
 #pragma once
 
@@ -48,7 +49,7 @@ enum action_kind {
     ACTION_FLOOR,      /* Tell `host` that the floor is `block`, under the plan numbered `plan`. */
     ACTION_TROUBLE,    /* Tell the planner of `trouble` with `host`, under the plan `plan`. */
     ACTION_LOAD,       /* Make the answer for `block` and `old_sums` in `slot`. -> loaded */
-    ACTION_ANSWER,     /* Send `slot` to `host` under `ticket`. -> sent */
+    ACTION_ANSWER,     /* Send `slot`, which `is_lent` or not, to `host` under `ticket`. -> sent */
     ACTION_GONE,       /* Tell `host` that its ask `ticket` cannot be answered. */
     ACTION_RELEASE,    /* Let the block I/O forget the blocks below `block`. */
 };
@@ -60,6 +61,7 @@ struct action {
     uint64_t low;
     uint32_t slot;
     uint32_t ticket;
+    bool is_lent;
     uint32_t count;
     uint32_t plan;
     micros ago;

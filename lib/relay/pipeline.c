@@ -143,8 +143,13 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
         !choose_reads(pipeline, &block, old_sums, first_reading, error))
         return false;
 
-    /* Reading into the slot saves a copy, but a closed pair might still be sending from there. */
-    uint8_t *scratch = pipeline->slots_may_change ? codec_scratch(codec) : packed->data;
+    /*
+     * Data that travels as it is can be read straight into the slot, unless a stray write could
+     * change it before it is hashed. A secret cannot, as a closed pair may still send from there.
+     */
+    bool is_secret = pipeline->params.encrypt || block.preamble;
+    uint8_t *scratch =
+        is_secret || pipeline->slots_may_change ? codec_scratch(codec) : packed->data;
     micros read_at = clock_now();
     if (!add_time(&pipeline->reading, read_at, io->ops->read(io, worker, &block, scratch, error)))
         return false;

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#define SMALL_PAYLOAD_BYTES (2 * MIB)
+
 /* A device pins all that is registered, so each step of growth is mapped and registered apart. */
 struct pool_part {
     struct memory memory;
@@ -24,6 +26,16 @@ static void free_part(const struct pool *pool, struct pool_part *part)
     free(part);
 }
 
+/*
+ * Huge pages are cheaper to fault in, and to send by reference. A small payload touches only the
+ * first slots, and should not have to clear a whole huge page. Not every kernel has them.
+ */
+static void ask_for_huge_pages(uint8_t *base, size_t size)
+{
+    if (size > SMALL_PAYLOAD_BYTES)
+        (void)madvise(base + SMALL_PAYLOAD_BYTES, size - SMALL_PAYLOAD_BYTES, MADV_HUGEPAGE);
+}
+
 bool pool_grow(struct pool *pool, uint32_t count, struct error *error)
 {
     if (count <= pool->count)
@@ -36,6 +48,8 @@ bool pool_grow(struct pool *pool, uint32_t count, struct error *error)
     part->size = (count - pool->count) * pool->slot_size;
 
     void *base = memory_map_buffers(part->size, error);
+    if (base)
+        ask_for_huge_pages(base, part->size);
     if (!base ||
         !network_register_on_all_rails(pool->network, &part->memory, base, part->size, error)) {
         free_part(pool, part);
@@ -52,7 +66,8 @@ struct slice pool_slice(const struct pool *pool, uint32_t slot, size_t length)
 
     while (part->first_slot > slot)
         part = SLIST_NEXT(part, link);
-    return (struct slice){&part->memory, (slot - part->first_slot) * pool->slot_size, length};
+    return (struct slice){&part->memory, (slot - part->first_slot) * pool->slot_size,
+                          .length = length};
 }
 
 void pool_free(struct pool *pool)

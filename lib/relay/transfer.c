@@ -27,10 +27,21 @@ static void send_ask(struct transfer *transfer, const struct action *action)
     wire_put_u64(&request, action->low);
     wire_put_u32(&request, action->slot);
     wire_put_blob(&request, transfer_old_sums(transfer, action->block));
-    transfer->buffers_lent++;
+    transfer->buffers_on_links++;
     links_ask(transfer->config.links, &transfer->subscriber, action->host, action->slot,
               pool_slice(&transfer->pool, action->slot, transfer->pool.slot_size),
               buffer_span(&request));
+}
+
+/* An empty answer means "gone". */
+static void send_answer(struct transfer *transfer, const struct action *action)
+{
+    size_t length = action->kind == ACTION_ANSWER ? transfer->tasks[action->slot].length : 0;
+    struct slice slice = pool_slice(&transfer->pool, action->slot, length);
+
+    slice.is_lent = action->is_lent;
+    transfer->buffers_on_links++;
+    links_send(transfer->config.links, &transfer->subscriber, action->host, action->ticket, slice);
 }
 
 static void send_news(struct transfer *transfer, const struct action *action)
@@ -67,7 +78,6 @@ static void perform(void *context, const struct action *action)
     struct transfer *transfer = context;
     const struct transfer_config *config = &transfer->config;
     const struct subscriber *self = &transfer->subscriber;
-    size_t length = action->kind == ACTION_ANSWER ? transfer->tasks[action->slot].length : 0;
     host_id peer = action->host;
 
     switch (action->kind) {
@@ -95,10 +105,8 @@ static void perform(void *context, const struct action *action)
                                           .cause = describe_trouble(transfer, action->trouble)});
         break;
     case ACTION_ANSWER:
-    case ACTION_GONE: /* An empty answer means "gone". */
-        transfer->buffers_lent++;
-        links_send(config->links, self, peer, action->ticket,
-                   pool_slice(&transfer->pool, action->slot, length));
+    case ACTION_GONE:
+        send_answer(transfer, action);
         break;
     case ACTION_RELEASE:
         config->released(config->context, action->block);
@@ -158,7 +166,7 @@ static void on_received(struct subscriber *self, host_id supplier, uint32_t slot
 {
     struct transfer *transfer = transfer_of(self);
 
-    transfer->buffers_lent--;
+    transfer->buffers_on_links--;
     transfer->tasks[slot].length = length;
     if (length > 0)
         engine_on_answer(transfer_wake_engine(transfer), slot, length);
@@ -200,7 +208,7 @@ static void on_sent(struct subscriber *self, host_id consumer, uint32_t ticket)
 {
     struct transfer *transfer = transfer_of(self);
 
-    transfer->buffers_lent--;
+    transfer->buffers_on_links--;
     engine_on_sent(transfer_wake_engine(transfer), consumer, ticket);
 }
 
@@ -327,7 +335,8 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
 
 void transfer_retire(struct transfer *transfer, loop_callback *retired)
 {
-    links_unsubscribe(transfer->config.links, &transfer->subscriber, transfer->buffers_lent == 0);
+    links_unsubscribe(transfer->config.links, &transfer->subscriber,
+                      transfer->buffers_on_links == 0);
     transfer->stopped = true;
     transfer->retired = retired;
     timer_soon(&transfer->run);

@@ -30,7 +30,8 @@ struct transfer {
     loop_callback *retired;
     size_t tasks_running;
     size_t most_tasks_running;
-    size_t buffers_lent; /* The sends and receives on links. A broken link leaves it too high. */
+    size_t
+        buffers_on_links; /* The sends and receives on links. A broken link leaves it too high. */
 
     struct pool pool;
     struct engine_buffers buffers;

@@ -64,7 +64,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (uint64_t tag = 0; tag < RECEIVES; tag++) {
         posted[tag] =
             framing_register(transport, malloc(RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);
-        framing_receive(&framing.pair, tag, (struct pair_buffer){posted[tag], 0, RECEIVE_SIZE});
+        framing_receive(&framing.pair, tag,
+                        (struct pair_buffer){posted[tag], .length = RECEIVE_SIZE});
     }
     struct region *exposed =
         framing_register(transport, calloc(1, RECEIVE_SIZE), RECEIVE_SIZE, REGION_LOCAL, &error);

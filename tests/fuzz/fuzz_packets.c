@@ -135,7 +135,7 @@ static void complete(struct game *game, bool packet, struct span bytes)
 static void play(struct game *game, enum move move, struct span bytes)
 {
     struct pair *pair = &game->pair->pair;
-    struct pair_buffer buffer = {&game->region, 0, RECEIVE_SIZE};
+    struct pair_buffer buffer = {&game->region, .length = RECEIVE_SIZE};
     uint64_t tag = bytes.length % RECEIVES;
 
     if (move == MOVE_HELLO) {

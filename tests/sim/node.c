@@ -186,6 +186,8 @@ static void finish_sending(struct node *node, struct link *link)
 
     if (sent.slot != NO_SLOT) {
         arrival.slot_data = node->slots[sent.slot].slot_data;
+        arrival.lent = sent.is_lent ? &node->slots[sent.slot] : NULL;
+        arrival.lent_uses = node->slots[sent.slot].uses;
         node->slots[sent.slot].sends--;
     }
     world_schedule(world, world_later(world, world->scenario->latency, &link->last_answer_at),
@@ -205,6 +207,7 @@ static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only
             !shadow->asked_on && !shadow->working &&
                 (only_reads || (shadow->sends == 0 && !shadow->writing)),
             "host %u uses slot %u for two things", node->id, slot);
+    shadow->uses += !only_reads;
     return shadow;
 }
 
@@ -264,10 +267,10 @@ static void perform(void *context, const struct action *action)
         break;
     case ACTION_ANSWER:
         idle_slot(node, action->slot, true)->sends++;
-        answer(node, action->host, (struct answer){action->ticket, action->slot});
+        answer(node, action->host, (struct answer){action->ticket, action->slot, action->is_lent});
         break;
     case ACTION_GONE:
-        answer(node, action->host, (struct answer){action->ticket, NO_SLOT});
+        answer(node, action->host, (struct answer){action->ticket, .slot = NO_SLOT});
         break;
     case ACTION_RELEASE:
         world->released = action->block;
@@ -327,6 +330,8 @@ static void handle_as_consumer(struct node *node, const struct event *event)
     } else {
         REQUIRE(node->world, slot->asked_on == link,
                 "host %u gets an answer that it did not ask for", node->id);
+        REQUIRE(node->world, !event->lent || event->lent->uses == event->lent_uses,
+                "host %u has reused a slot that it had lent to %u", link->supplier, node->id);
         slot->asked_on = NULL;
         slot->slot_data = event->slot_data;
         slot->slot_data.damaged = roll(&node->world->dice, 10) < node->damage_in_ten;

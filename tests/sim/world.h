@@ -59,6 +59,7 @@ struct slot_data {
 struct answer {
     uint32_t ticket;
     uint32_t slot; /* It is NO_SLOT if the answer is "gone". */
+    bool is_lent;
 };
 
 /* Each connection has a new generation, and each end knows the one that it has open, or 0. */
@@ -83,7 +84,9 @@ struct event {
     bool fell_silent;
     struct action action;
     struct slot_data slot_data;
-    void *attachment; /* A plan or a report, which the event owns. */
+    const struct shadow_slot *lent; /* The supplier's slot, if an answer arrives from a lent one. */
+    uint64_t lent_uses;             /* The `uses` that it had when the answer left. */
+    void *attachment;               /* A plan or a report, which the event owns. */
 };
 
 struct timed_event {
@@ -99,6 +102,7 @@ struct shadow_slot {
     bool working; /* It is being checked, or loaded. */
     bool writing;
     uint32_t sends;
+    uint64_t uses; /* How often it has been given new content. */
 };
 
 struct node {

@@ -1,8 +1,11 @@
 #include "tests/unit/support.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "tests/faults/wrap.h"
 #include "transport/mover.h"
 
 #define LARGE (4 * MIB)
@@ -15,9 +18,24 @@ struct end {
 
 static struct loop *loop;
 static struct workers *workers;
-static struct abandoned_movers abandoned;
+static struct movers movers;
 static struct end sender, receiver;
 static unsigned batches_left;
+
+static int vmsplice_refusal, splice_refusal; /* Each is an errno, or 0. */
+
+WRAP(ssize_t, vmsplice, int fd, const struct iovec *vectors, size_t count, unsigned flags)
+{
+    errno = vmsplice_refusal;
+    return errno ? -1 : REAL(vmsplice)(fd, vectors, count, flags);
+}
+
+WRAP(ssize_t, splice, int from, loff_t *from_at, int to, loff_t *to_at, size_t length,
+     unsigned flags)
+{
+    errno = splice_refusal;
+    return errno ? -1 : REAL(splice)(from, from_at, to, to_at, length, flags);
+}
 
 static void take_movement(void *context, struct movement movement)
 {
@@ -35,15 +53,15 @@ static void await_batches(unsigned count)
 static void open_end(struct end *end, int fd, enum pair_direction direction)
 {
     *end = (struct end){.memory = calloc(1, LARGE)};
-    end->mover =
-        mover_create(&(struct mover_config){workers, fd, direction, take_movement, end}, &failure);
+    end->mover = mover_create(
+        &(struct mover_config){&movers, workers, fd, direction, take_movement, end}, &failure);
     assert_ok(end->mover && end->memory);
 }
 
 static void close_mover(struct end *end)
 {
     if (end->mover)
-        mover_close(end->mover, &abandoned);
+        mover_close(end->mover);
     end->mover = NULL;
 }
 
@@ -51,6 +69,7 @@ static int connect_ends(void **state)
 {
     int ends[2];
 
+    vmsplice_refusal = splice_refusal = 0;
     assert_ok((loop = loop_create(&failure)));
     assert_ok((workers = workers_create_for_blocks(loop, 2, &failure)));
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
@@ -65,7 +84,9 @@ static int close_ends(void **state)
     assert_true(workers_destroy(workers, 60 * SECOND));
     close_mover(&sender);
     close_mover(&receiver);
-    mover_free_abandoned(&abandoned);
+    movers_free(&movers);
+    assert_int_equal(movers.splicers.count, 0);
+    movers = (struct movers){0};
     loop_destroy(loop);
     free(sender.memory);
     free(receiver.memory);
@@ -90,6 +111,76 @@ static void a_batch_larger_than_the_socket_holds_arrives_whole(void **state)
     assert_int_equal(receiver.movement.bytes, LARGE);
     assert_null(receiver.movement.fault);
     assert_memory_equal(receiver.memory, sender.memory, LARGE);
+}
+
+/* The third vector is beyond the batch, and must stay behind. */
+static void start_splicing(size_t length)
+{
+    const struct iovec vectors[] = {
+        {sender.memory, 25}, {sender.memory + 25, length - 25}, {sender.memory, 1}};
+
+    mover_start_splicing(sender.mover, vectors, length, MOVE_NOW);
+}
+
+static void splice_all(void)
+{
+    memset(receiver.memory, 0, LARGE);
+    start(&receiver, 0, MOVE_WHEN_READY);
+    start_splicing(LARGE);
+    await_batches(2);
+    assert_null(sender.movement.fault);
+    assert_int_equal(sender.movement.bytes, LARGE);
+    assert_memory_equal(receiver.memory, sender.memory, LARGE);
+}
+
+static void spliced_batches_arrive_whole_and_reuse_one_pipe(void **state)
+{
+    splice_all();
+    splice_all();
+    assert_int_equal(movers.splicers.count, 1);
+}
+
+/* A change that is made between the send and the read shows that no copy lay between them. */
+static void spliced_bytes_are_not_copied(void **state)
+{
+    const size_t length = 32 * KIB;
+
+    start_splicing(length);
+    await_batches(1);
+    if (movers.splicers.is_refused)
+        skip();
+    sender.memory[length - 1] ^= 1;
+    mover_start(receiver.mover, &(struct iovec){receiver.memory, LARGE}, 1, length, MOVE_NOW);
+    await_batches(1);
+    assert_int_equal(receiver.movement.bytes, length);
+    assert_memory_equal(receiver.memory, sender.memory, length);
+}
+
+static void bytes_are_copied_where_vmsplice_is_forbidden(void **state)
+{
+    vmsplice_refusal = EPERM;
+    splice_all();
+    splice_all();
+    assert_true(movers.splicers.is_refused);
+}
+
+static void bytes_are_sent_once_where_splice_is_missing(void **state)
+{
+    splice_refusal = ENOSYS;
+    splice_all();
+    splice_all();
+    assert_true(movers.splicers.is_refused);
+}
+
+static void a_pipe_with_the_rest_of_a_broken_batch_is_not_used_again(void **state)
+{
+    start_splicing(LARGE);
+    mover_start(receiver.mover, &(struct iovec){receiver.memory, 100}, 1, 100, MOVE_WHEN_READY);
+    await_batches(1);
+    close_mover(&receiver);
+    await_batches(1);
+    assert_non_null(sender.movement.fault);
+    assert_int_equal(movers.splicers.count, 0);
 }
 
 static void the_end_of_the_other_side_is_a_fault(void **state)
@@ -120,6 +211,11 @@ int main(void)
 #define TEST(function) cmocka_unit_test_setup_teardown(function, connect_ends, close_ends)
     const struct CMUnitTest tests[] = {
         TEST(a_batch_larger_than_the_socket_holds_arrives_whole),
+        TEST(spliced_batches_arrive_whole_and_reuse_one_pipe),
+        TEST(spliced_bytes_are_not_copied),
+        TEST(bytes_are_copied_where_vmsplice_is_forbidden),
+        TEST(bytes_are_sent_once_where_splice_is_missing),
+        TEST(a_pipe_with_the_rest_of_a_broken_batch_is_not_used_again),
         TEST(the_end_of_the_other_side_is_a_fault),
         TEST(closing_in_the_middle_of_a_batch_lets_go_of_its_memory_at_once),
     };

@@ -74,7 +74,7 @@ static struct pair_event expect(struct end *end, enum pair_event_kind kind)
 
 static struct pair_buffer part(const struct end *end, size_t offset, size_t length)
 {
-    return (struct pair_buffer){end->region, offset, length};
+    return (struct pair_buffer){end->region, offset, .length = length};
 }
 
 /* The dialer is end 0 and the acceptor end 1. A test polls, so nothing is called back at once. */

@@ -12,6 +12,7 @@ struct host {
     struct block_io io;
     struct pipeline pipeline;
     uint8_t disk[EXTENTS][EXTENT_SIZE];
+    const uint8_t *read_into;
     unsigned extents_read;
     unsigned extents_written;
 };
@@ -31,6 +32,7 @@ static void shape(struct block_io *io, struct block *block)
 static bool read_block(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                        struct error *error)
 {
+    host_of(io)->read_into = scratch;
     for (size_t i = 0; i < EXTENTS; i++) {
         if (block->extents[i].state != EXTENT_PRESENT)
             continue;
@@ -131,6 +133,17 @@ static void any_damage_or_cut_is_caught_in_every_mode(void **state)
     }
 }
 
+/* A slot that was lent to a link that has since closed may still reach the network. */
+static void only_data_that_is_no_secret_is_read_into_its_slot(void **state)
+{
+    for (int encrypt = 0; encrypt < 2; encrypt++) {
+        open_both((struct transfer_params){.encrypt = encrypt});
+        assert_ok(load(&source));
+        assert_int_equal(source.read_into == packed.data, !encrypt);
+        close_both();
+    }
+}
+
 static void a_block_is_bound_to_its_number_and_its_transfer(void **state)
 {
     open_both((struct transfer_params){.encrypt = true});
@@ -186,6 +199,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_damage_or_cut_is_caught_in_every_mode),
+        cmocka_unit_test(only_data_that_is_no_secret_is_read_into_its_slot),
         cmocka_unit_test(a_block_is_bound_to_its_number_and_its_transfer),
         cmocka_unit_test(only_the_extents_that_differ_travel),
         cmocka_unit_test(what_is_read_back_must_match_the_first_reading),

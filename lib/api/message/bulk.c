@@ -152,7 +152,8 @@ static uint8_t *data_of(const relaycp_request *request, size_t offset)
 static struct slice registered_part(const relaycp_request *request, size_t offset, size_t length)
 {
     return (struct slice){request->memory,
-                          (size_t)(data_of(request, offset) - request->memory->base), length};
+                          (size_t)(data_of(request, offset) - request->memory->base),
+                          .length = length};
 }
 
 /* The sending end */
@@ -185,7 +186,8 @@ static void send_piece(struct bulk *bulk, const struct fetch *fetch, uint32_t nu
     }
     bulk->sending_to[number] = fetch->rank;
     pair_send(pair, fetch->ticket,
-              slice_for_pair(pair, (struct slice){&bulk->memory, at, packed.length}), number);
+              slice_for_pair(pair, (struct slice){&bulk->memory, at, .length = packed.length}),
+              number);
 }
 
 static void serve_fetches(struct bulk *bulk)
@@ -282,9 +284,9 @@ static void ask_for_piece(struct bulk *bulk, const struct piece *piece, struct p
         wire_put_u64(&packet.head, place.region->remote.key);
         wire_put_u64(&packet.head, place.region->remote.address + place.offset);
     } else {
-        pair_receive(
-            pair, ticket,
-            slice_for_pair(pair, (struct slice){&bulk->memory, ticket * BUFFER_SIZE, BUFFER_SIZE}));
+        pair_receive(pair, ticket,
+                     slice_for_pair(pair, (struct slice){&bulk->memory, ticket * BUFFER_SIZE,
+                                                         .length = BUFFER_SIZE}));
     }
     peers_send(bulk->context->peers, request->message.rank, &packet);
 }

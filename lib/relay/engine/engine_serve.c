@@ -56,6 +56,48 @@ static void unpin(struct engine *engine, uint32_t slot)
         engine->slots[slot].state = SLOT_EMPTY;
 }
 
+/*
+ * Lends a slot to the consumer if that is possible, and returns whether it has. A consumer may
+ * never say that it has the block, so loans are kept to half of the reserve, and nothing ever waits
+ * for one to end.
+ *
+ * A host that cannot load has just enough slots for the blocks above the floor, so its loans must
+ * end as the floor rises. A binomial consumer tells its floor to only one of its suppliers.
+ */
+static bool lend(struct engine *engine, struct consumer *consumer, uint32_t slot)
+{
+    bool is_first = engine->slots[slot].loans == 0;
+    struct error ignored; /* The answer is only copied. */
+
+    if (!engine->config.can_load && engine->plan.schedule == SCHEDULE_BINOMIAL)
+        return false;
+    if ((is_first && engine->slots_lent >= serving_reserve(engine) / 2) ||
+        !ARRAY_PUSH(&consumer->loans, slot, &ignored))
+        return false;
+    engine->slots[slot].loans++;
+    engine->slots_lent += is_first;
+    if (is_first)
+        pin(engine, slot);
+    return true;
+}
+
+static void end_loans(struct engine *engine, struct consumer *consumer, uint64_t below)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < consumer->loans.count; i++) {
+        uint32_t slot = consumer->loans.items[i];
+
+        if (engine->slots[slot].block >= below) {
+            consumer->loans.items[kept++] = slot;
+        } else if (--engine->slots[slot].loans == 0) {
+            engine->slots_lent--;
+            unpin(engine, slot);
+        }
+    }
+    consumer->loans.count = kept;
+}
+
 static void close_ask(struct engine *engine, struct consumer *consumer, size_t index)
 {
     struct open_ask *ask = &consumer->asks.items[index];
@@ -137,7 +179,8 @@ static bool advance_ask(struct engine *engine, struct consumer *consumer, struct
                                             .host = consumer->host,
                                             .block = ask->block,
                                             .slot = ask->slot,
-                                            .ticket = ask->ticket});
+                                            .ticket = ask->ticket,
+                                            .is_lent = lend(engine, consumer, ask->slot)});
     }
     return engine->slots[ask->slot].state != SLOT_FAILED;
 }
@@ -204,6 +247,8 @@ bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
     for (; at > 0 && consumer->asks.items[at - 1].block > ask->block; at--)
         consumer->asks.items[at] = consumer->asks.items[at - 1];
     consumer->asks.items[at] = opened;
+    if (ask->low > consumer->low)
+        end_loans(engine, consumer, ask->low);
     consumer->low = ask->low;
     return true;
 }
@@ -216,6 +261,7 @@ bool engine_on_floor(struct engine *engine, host_id host, uint32_t plan, uint64_
         return false;
     consumer->floor_plan = plan;
     consumer->floor = floor;
+    end_loans(engine, consumer, floor);
     return true;
 }
 
@@ -258,6 +304,8 @@ void engine_on_consumer_down(struct engine *engine, host_id host)
         return;
     while (consumer->asks.count > 0)
         close_ask(engine, consumer, consumer->asks.count - 1);
+    end_loans(engine, consumer, NO_BLOCK);
     free(consumer->asks.items);
+    free(consumer->loans.items);
     *consumer = engine->consumers.items[--engine->consumers.count];
 }

@@ -27,7 +27,7 @@ uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t
     if (!empty && engine->slots_used < engine->buffers.slots &&
         (chosen == NO_SLOT || !is_unneeded(engine, slots[chosen].block)))
         chosen = engine->slots_used++;
-    engine->slots[chosen] = (struct slot){state, 0, block, fingerprint, 0};
+    engine->slots[chosen] = (struct slot){state, .block = block, .fingerprint = fingerprint};
     return chosen;
 }
 

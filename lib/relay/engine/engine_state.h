@@ -27,7 +27,8 @@ enum slot_state {
 
 struct slot {
     enum slot_state state;
-    uint32_t pins; /* The asks that it is answering, and its load. A pinned slot is not reused. */
+    uint32_t pins;  /* The asks that it is answering, and its load. A pinned slot is not reused. */
+    uint32_t loans; /* The consumers that it is lent to. The loans together are one pin. */
     uint64_t block;
     uint64_t fingerprint; /* The hash of the old sums that it answers. */
     size_t length;        /* The bytes of the answer. */
@@ -90,9 +91,10 @@ struct consumer {
     host_id host;
     ARRAY(struct open_ask) asks; /* Its open asks, sorted by block. */
     uint32_t pins;               /* The number of its asks that pin a slot. */
-    uint64_t low;                /* It needs no block below this. */
-    uint64_t floor;              /* The floor that it last stated. */
-    uint32_t floor_plan;         /* The number of the plan under which it stated `floor`. */
+    ARRAY(uint32_t) loans; /* The slots that are lent to it, until `low` has passed their blocks. */
+    uint64_t low;          /* It needs no block below this. */
+    uint64_t floor;        /* The floor that it last stated. */
+    uint32_t floor_plan;   /* The number of the plan under which it stated `floor`. */
 
     /* What is measured of its link, for the next report. */
     struct backlog backlog;
@@ -113,6 +115,7 @@ struct engine {
     struct slot *slots;
     uint32_t slots_used; /* Slots from this one on have never been touched. */
     uint32_t slots_pinned;
+    uint32_t slots_lent;
 
     /* The receiving half. */
     uint64_t low;   /* This host holds every block below this. */
