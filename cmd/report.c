@@ -194,11 +194,13 @@ static void put_activity(struct buffer *text, const struct job_request *request,
 static bool is_held_back(const struct job_request *request, const struct job_result *result,
                          struct limit limit)
 {
+    /* The time on the network also includes dialling, and filling the path. */
+    const double least_share_of_time = 0.7;
     uint64_t rate = request->network.send_limit;
 
     return limit.activity == ACTIVITY_NETWORK && rate > 0 &&
            (double)result->hosts[0].new_bytes / (double)rate >=
-               0.7 * clock_seconds(result->stats[1].spent[ACTIVITY_NETWORK]);
+               least_share_of_time * clock_seconds(result->stats[1].spent[ACTIVITY_NETWORK]);
 }
 
 /* Appends the table of --stats. */

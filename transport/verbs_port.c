@@ -45,25 +45,30 @@ static struct phrase read_attribute(const struct verbs_port *port, const char *n
     return devices_read_attribute(folder, name);
 }
 
-union ip_endpoint verbs_port_address(const struct verbs_port *port)
+static union ip_endpoint address_of(const union ibv_gid *gid)
 {
     union ip_endpoint address = {0};
 
-    if (IN6_IS_ADDR_V4MAPPED(port->gid.raw)) {
+    if (IN6_IS_ADDR_V4MAPPED(gid->raw)) {
         address.v4.sin_family = AF_INET;
-        memcpy(&address.v4.sin_addr, port->gid.raw + 12, sizeof address.v4.sin_addr);
+        memcpy(&address.v4.sin_addr, gid->raw + 12, sizeof address.v4.sin_addr);
     } else {
         address.v6.sin6_family = AF_INET6;
-        memcpy(&address.v6.sin6_addr, port->gid.raw, sizeof address.v6.sin6_addr);
+        memcpy(&address.v6.sin6_addr, gid->raw, sizeof address.v6.sin6_addr);
     }
     return address;
 }
 
+union ip_endpoint verbs_port_address(const struct verbs_port *port)
+{
+    return address_of(&port->gid);
+}
+
 static bool is_address_of(const union ibv_gid *gid, const union ip_endpoint *address)
 {
-    if (address->any.sa_family == AF_INET6)
-        return memcmp(gid->raw, &address->v6.sin6_addr, sizeof gid->raw) == 0;
-    return IN6_IS_ADDR_V4MAPPED(gid->raw) && memcmp(gid->raw + 12, &address->v4.sin_addr, 4) == 0;
+    union ip_endpoint own = address_of(gid);
+
+    return ip_endpoint_same_host(&own, address);
 }
 
 /* On InfiniBand an IP interface belongs to a port. On RoCE its addresses are GIDs. */

@@ -2,20 +2,20 @@
 
 #include "base/checksum_kernel.h"
 
-struct checksum checksum_of_produced(struct span data, struct producer *producer)
+struct checksum checksum_of_pieces(struct span data, struct piece_maker *maker)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f"))
-        return checksum_avx512f(data, producer);
+        return checksum_avx512f(data, maker);
     if (__builtin_cpu_supports("avx2"))
-        return checksum_avx2(data, producer);
+        return checksum_avx2(data, maker);
 #endif
-    return checksum_baseline(data, producer);
+    return checksum_baseline(data, maker);
 }
 
 struct checksum checksum_of(const void *data, size_t length)
 {
-    return checksum_of_produced((struct span){data, length}, NULL);
+    return checksum_of_pieces((struct span){data, length}, NULL);
 }
 
 void checksum_put(struct buffer *buffer, struct checksum sum)

@@ -15,16 +15,16 @@ struct checksum {
 struct checksum checksum_of(const void *data, size_t length);
 
 /* Makes bytes a piece at a time, such as by decrypting them. */
-struct producer {
+struct piece_maker {
     /* Makes at least the byte at `next`, and returns the end of what has been made so far. */
-    const uint8_t *(*produce)(struct producer *self, const uint8_t *next);
+    const uint8_t *(*make)(struct piece_maker *self, const uint8_t *next);
 };
 
 /*
  * Gives the same result as checksum_of, but hashes each piece while it is still in the cache.
- * `producer` is NULL if all of `data` is there already.
+ * `maker` is NULL if all of `data` is there already.
  */
-struct checksum checksum_of_produced(struct span data, struct producer *producer);
+struct checksum checksum_of_pieces(struct span data, struct piece_maker *maker);
 
 static inline bool checksum_equal(struct checksum left, struct checksum right)
 {

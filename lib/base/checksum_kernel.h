@@ -1,8 +1,8 @@
-/* The variants of checksum_of_produced. The build compiles checksum_kernel.c once for each. */
+/* The variants of checksum_of_pieces. The build compiles checksum_kernel.c once for each. */
 #pragma once
 
 #include "base/checksum.h"
 
-typedef struct checksum checksum_kernel(struct span data, struct producer *producer);
+typedef struct checksum checksum_kernel(struct span data, struct piece_maker *maker);
 
 checksum_kernel checksum_baseline, checksum_avx2, checksum_avx512f;

@@ -11,9 +11,6 @@
 #define WORKER_PATIENCE (200 * MILLISECOND)
 #define LOCAL_THREADS_MIN ((size_t)3)
 
-/* Comparing the paths to a supplier costs a MiB on each, and pays from this size of payload on. */
-#define WORTH_COMPARING_PATHS (16 * MIB)
-
 static void log_line(void *context, bool is_trouble, const char *line)
 {
     const struct job *job = context;
@@ -132,9 +129,8 @@ static bool complete_setup(struct job *job, struct error *error)
     setup->network = request->network;
     setup->network.transport.local = request->launch.local_folder;
     setup->network.transport.pool_min = transfer_pool_min(&setup->params);
-    setup->network.compare_paths = !setup->params.sums_only &&
-                                   job_schedule(request) != SCHEDULE_SEQUENTIAL &&
-                                   job->payload.source->size >= WORTH_COMPARING_PATHS;
+    setup->network.compare_paths =
+        params_moves_bulk(&setup->params, job_schedule(request), job->payload.source->size);
     return seal_random(setup->key.bytes, KEY_SIZE, error);
 }
 

@@ -54,7 +54,7 @@ struct codec {
 
 /* Decrypts a block's data as the checksums get to it. */
 struct opening {
-    struct producer producer;
+    struct piece_maker maker;
     struct cipher *cipher;
     struct reader sealed; /* What is left to decrypt. */
     uint8_t *end;         /* The end of the plain text so far. */
@@ -305,7 +305,7 @@ static bool decompress(struct codec *codec, struct span *data)
 }
 
 /* Shares `data` out among the extents that are present, and compares their checksums. */
-static bool check_extents(struct block *block, struct span data, struct producer *producer)
+static bool check_extents(struct block *block, struct span data, struct piece_maker *maker)
 {
     struct reader rest = reader_over(data);
 
@@ -317,15 +317,15 @@ static bool check_extents(struct block *block, struct span data, struct producer
 
         struct span bytes = wire_get_span(&rest, extent->length);
         extent->data = bytes.data;
-        if (rest.failed || !checksum_equal(checksum_of_produced(bytes, producer), extent->sum))
+        if (rest.failed || !checksum_equal(checksum_of_pieces(bytes, maker), extent->sum))
             return false;
     }
     return reader_finished(&rest);
 }
 
-static const uint8_t *open_piece(struct producer *producer, const uint8_t *next)
+static const uint8_t *open_piece(struct piece_maker *maker, const uint8_t *next)
 {
-    struct opening *opening = CONTAINER_OF(producer, struct opening, producer);
+    struct opening *opening = CONTAINER_OF(maker, struct opening, maker);
 
     if (next == opening->end) {
         struct span piece = wire_get_span(&opening->sealed, MIN(opening->sealed.left, PIECE_SIZE));
@@ -345,7 +345,7 @@ static bool open_and_check(struct codec *codec, struct cipher *opener, uint64_t 
     struct opening opening = {{open_piece}, opener, reader_over(body), codec->opened};
 
     return cipher_begin_opening(opener, nonce, (struct span){0}) &&
-           check_extents(block, (struct span){codec->opened, body.length}, &opening.producer) &&
+           check_extents(block, (struct span){codec->opened, body.length}, &opening.maker) &&
            cipher_end_opening(opener, body.data + body.length);
 }
 

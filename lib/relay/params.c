@@ -19,6 +19,9 @@
 #define CHECKING_RATE 2e9
 #define HANDSHAKE_TIME 3e-4
 
+/* Comparing the paths to a supplier costs a MiB on each, and pays from this size of payload on. */
+#define BULK_BYTES_MIN (16 * MIB)
+
 /* A slot is larger than a block by at most this. */
 #define SLOT_OVERHEAD (12 * KIB)
 
@@ -55,6 +58,12 @@ struct shape {
     double skew;    /* For how many hops' time a block holds its place in the window. */
     double penalty; /* The factor by which a link is slower when several flows share it. */
 };
+
+bool params_moves_bulk(const struct transfer_params *params, enum schedule_kind schedule,
+                       uint64_t bytes)
+{
+    return !params->sums_only && schedule != SCHEDULE_SEQUENTIAL && bytes >= BULK_BYTES_MIN;
+}
 
 double params_expected_rate(const struct workload *workload)
 {

@@ -49,6 +49,10 @@ uint32_t params_choose_block_size(const struct workload *workload, enum schedule
 /* Sets the window, the slots and the lead to suit `block_size` and the limit on memory. */
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params);
 
+/* Whether each link will carry enough that it pays to compare its paths, and to use every rail. */
+bool params_moves_bulk(const struct transfer_params *params, enum schedule_kind schedule,
+                       uint64_t bytes);
+
 /* Returns the bytes a second that a link is taken to carry. */
 double params_expected_rate(const struct workload *workload);
 

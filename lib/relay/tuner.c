@@ -3,8 +3,7 @@
 /* One TCP connection seldom fills a link of this many bytes a second, so there is no trial. */
 #define RATE_BEYOND_ONE_LANE (25e9 / 8)
 
-/* From these sizes of payload on, it pays to connect over every rail, and several times. */
-#define WORTH_RAILS (16 * MIB)
+/* From this size of payload on, it pays to connect several times over one rail. */
 #define WORTH_LANES (256 * MIB)
 
 /* For so long a block may also wait for a thread or a disk, which counts only on fast links. */
@@ -91,8 +90,7 @@ void tuner_init(struct tuner *tuner, const struct workload *workload,
                 const struct transfer_params *params, enum schedule_kind schedule,
                 bool schedule_is_forced)
 {
-    bool moves_bulk =
-        !params->sums_only && schedule != SCHEDULE_SEQUENTIAL && workload->bytes >= WORTH_RAILS;
+    bool moves_bulk = params_moves_bulk(params, schedule, workload->bytes);
 
     *tuner = (struct tuner){.tuning = {schedule, params->window, .lanes = moves_bulk},
                             .workload = *workload,

@@ -57,7 +57,7 @@ static void a_fixed_buffer_fails_instead_of_overflowing(void **state)
     assert_int_equal(buffer.length, 4);
 }
 
-static const uint8_t *produce_odd_piece(struct producer *producer, const uint8_t *next)
+static const uint8_t *make_odd_piece(struct piece_maker *maker, const uint8_t *next)
 {
     return next + 1 + (uintptr_t)next * 7 % 1499;
 }
@@ -65,7 +65,7 @@ static const uint8_t *produce_odd_piece(struct producer *producer, const uint8_t
 static void assert_kernel_gives(checksum_kernel *kernel, struct span data, struct checksum expected)
 {
     assert_true(checksum_equal(kernel(data, NULL), expected));
-    assert_true(checksum_equal(kernel(data, &(struct producer){produce_odd_piece}), expected));
+    assert_true(checksum_equal(kernel(data, &(struct piece_maker){make_odd_piece}), expected));
 }
 
 static void every_checksum_kernel_agrees_with_libxxhash(void **state)
