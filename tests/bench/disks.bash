@@ -81,8 +81,14 @@ copy_from_afar() {
 
 heading "$size MiB from disk to disk, in times of dd"
 noise 0 $((size * MIB)) >"$folder/one/file"
-by_dd=$(best_here copy_by_dd)
-fresh=$(best_here fresh_push one)
+# A virtual disk's speed drifts, so the two take turns.
+turns=$(for ((run = 0; run < 2 * RUNS; run++)); do
+    by_dd=$(copy_by_dd)
+    fresh=$(fresh_push one)
+    echo "$by_dd $fresh"
+done)
+by_dd=$(cut -d' ' -f1 <<<"$turns" | least)
+fresh=$(cut -d' ' -f2 <<<"$turns" | least)
 ratio "a new copy" "$fresh" "$by_dd" 1.0
 ratio "an unchanged copy" "$(best_here disk_push one)" "$by_dd"
 ratio "rebuilding a copy that differs at its start" "$(best_here mend 0)" "$by_dd"
