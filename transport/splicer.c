@@ -8,7 +8,19 @@
 
 #include "base/memory.h"
 
+/*
+ * Up to this many bytes a second, copying takes only a few hundredths of a core. That is not worth
+ * pipes, which count against a limit that all of a user's programs share.
+ */
+#define SLOW_RATE 125000000
+
+/* Sending is fast once it is this far ahead of that rate, which is more than a socket holds. */
+#define LEAD_OF_FAST_SENDER (20 * MILLISECOND)
+#define LEAD_MAX (100 * MILLISECOND)
+
 enum {
+    /* Below this, copying costs less than the further system calls of a splice. */
+    SPLICED_BYTES_MIN = 64 * KIB,
     /* This is the most that Linux allows by default, and takes a whole block in one call. */
     PIPE_SIZE = MIB,
     /* Once the pipes of a user hold 64 MiB, Linux makes that user's further ones tiny. */
@@ -44,6 +56,17 @@ static struct splicer *create(struct splicers *splicers)
     splicers->is_refused = true;
     destroy(splicers, splicer);
     return NULL;
+}
+
+bool splicers_would_pay(struct splicers *splicers, size_t bytes, micros now)
+{
+    if (bytes < SPLICED_BYTES_MIN)
+        return false;
+
+    micros lead = MAX(splicers->slow_end - now, 0);
+
+    splicers->slow_end = now + MIN(lead + (micros)bytes * SECOND / SLOW_RATE, LEAD_MAX);
+    return lead >= LEAD_OF_FAST_SENDER;
 }
 
 struct splicer *splicers_take(struct splicers *splicers)

@@ -12,6 +12,7 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "base/clock.h"
 #include "base/wire.h"
 
 struct splicer;
@@ -21,7 +22,15 @@ struct splicers {
     SLIST_HEAD(, splicer) idle;
     unsigned count;  /* This includes those that are in use. */
     bool is_refused; /* The system does not allow splicing, as in some containers. */
+    micros slow_end; /* When a slow link would be done with the bytes that have been offered. */
 };
+
+/*
+ * Whether a send of so many bytes is worth a splicer. It is if it is large, and such sends have
+ * been going faster than a slow link would take them. So call it for each send that could be
+ * spliced.
+ */
+bool splicers_would_pay(struct splicers *splicers, size_t bytes, micros now);
 
 /* Returns NULL if there is none to be had, and then the caller copies the bytes as usual. */
 struct splicer *splicers_take(struct splicers *splicers);

@@ -22,8 +22,6 @@ enum {
     UNSENT_BYTES_IN_BUNDLE = 128 * 1024,
     /* So little is sent at once, which is cheaper than a task, and works with all workers stuck. */
     SHORT_SEND_MAX = 4096,
-    /* Below this, copying costs less than the further system calls of a splice. */
-    SPLICED_SEND_MIN = 64 * 1024,
 };
 
 enum tcp_state {
@@ -216,8 +214,9 @@ static void start_sending(struct tcp_pair *self, const struct iovec *vectors, si
                              : self->has_just_moved ? MOVE_NOW
                                                     : MOVE_HERE;
     size_t needed = framing_rest_of_first(&self->framing);
+    struct splicers *splicers = &tcp_of(self->framing.pair.transport)->movers.splicers;
 
-    if (framing_first_is_lent(&self->framing) && needed >= SPLICED_SEND_MIN)
+    if (framing_first_is_lent(&self->framing) && splicers_would_pay(splicers, needed, clock_now()))
         mover_start_splicing(self->mover, vectors, needed, start);
     else
         mover_start(self->mover, vectors, count, needed, start);

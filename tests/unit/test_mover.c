@@ -183,6 +183,27 @@ static void a_pipe_with_the_rest_of_a_broken_batch_is_not_used_again(void **stat
     assert_int_equal(movers.splicers.count, 0);
 }
 
+/* Offers 1,000 sends at even intervals. Returns how many of them would be spliced. */
+static unsigned count_spliced(micros *now, size_t bytes, micros interval)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < 1000; i++, *now += interval)
+        count += splicers_would_pay(&movers.splicers, bytes, *now);
+    return count;
+}
+
+static void only_large_sends_are_spliced_and_only_while_they_go_fast(void **state)
+{
+    const micros below_a_gigabit = 4300, ten_gigabits = 420; /* These are for 512 KiB. */
+    micros now = SECOND;
+
+    assert_int_equal(count_spliced(&now, 32 * KIB, 1), 0);
+    assert_int_equal(count_spliced(&now, 512 * KIB, below_a_gigabit), 0);
+    assert_in_range(count_spliced(&now, 512 * KIB, ten_gigabits), 990, 999);
+    assert_in_range(count_spliced(&now, 512 * KIB, 5 * below_a_gigabit), 1, 10);
+}
+
 static void the_end_of_the_other_side_is_a_fault(void **state)
 {
     start(&receiver, 1, MOVE_WHEN_READY);
@@ -216,6 +237,7 @@ int main(void)
         TEST(bytes_are_copied_where_vmsplice_is_forbidden),
         TEST(bytes_are_sent_once_where_splice_is_missing),
         TEST(a_pipe_with_the_rest_of_a_broken_batch_is_not_used_again),
+        TEST(only_large_sends_are_spliced_and_only_while_they_go_fast),
         TEST(the_end_of_the_other_side_is_a_fault),
         TEST(closing_in_the_middle_of_a_batch_lets_go_of_its_memory_at_once),
     };
