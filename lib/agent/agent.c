@@ -102,8 +102,8 @@ static bool start_transfer(struct agent *agent, struct error *error)
                                                       .loop = agent->loop,
                                                       .links = agent->links,
                                                       .workers = agent->workers,
-                                                      .io = &agent->io.io,
-                                                      .failed = agent_fail,
+                                                      .sink_io = &agent->io.io,
+                                                      .sink_failed = agent_fail,
                                                       .advanced = agent_advance,
                                                       .context = agent},
                              error);

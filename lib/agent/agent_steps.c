@@ -48,7 +48,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
 
         transfer_report(transfer, &report);
         outcome.damaged = report.damaged;
-        outcome.new_bytes = transfer_totals(transfer).new_bytes;
+        outcome.new_bytes = transfer_totals(transfer, SIDE_SINK).new_bytes;
         outcome.exit_status = sink->exit_status;
         outcome.rank_statuses = buffer_span(&sink->rank_statuses);
         outcome.switched = sink->switched;
@@ -133,7 +133,7 @@ static void time_step(struct agent *agent)
 static void end_step(struct task *task)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
-    struct block_totals written = transfer_totals(agent->participant.transfer);
+    struct block_totals written = transfer_totals(agent->participant.transfer, SIDE_SINK);
 
     time_step(agent);
     if (!agent->step_succeeded && agent->phase == AGENT_PREPARING && agent->sink->writer) {
@@ -160,7 +160,7 @@ static void end_step(struct task *task)
 void agent_begin_step(struct agent *agent)
 {
     agent->phase++;
-    agent->sink->ledger = transfer_ledger(agent->participant.transfer);
+    agent->sink->ledger = transfer_ledger(agent->participant.transfer, SIDE_SINK);
     agent->step_began_at = clock_now();
     if (agent->phase == AGENT_FINISHING) {
         agent->finished_at = agent->step_began_at;
@@ -189,6 +189,7 @@ void agent_advance(void *context)
         agent_fail(agent, &error);
         return;
     }
+    participant_report_early(&agent->participant);
     agent->unread = status.unread;
     transfer_on_reader_time(transfer, status.reader_time);
     agent->stats.spent[ACTIVITY_WRITE] = status.reader_time;

@@ -11,3 +11,4 @@
 typedef uint32_t host_id;
 
 #define LAUNCHER_HOST ((host_id)0)
+#define NO_HOST ((host_id)UINT32_MAX)

@@ -230,7 +230,8 @@ static bool start_planner(struct coordinator *self, struct error *error)
                                  .racks = locality->rack_count > 0 ? locality->racks : NULL,
                                  .send_plan = send_plan,
                                  .give_up = give_up,
-                                 .context = self},
+                                 .context = self,
+                                 .origins = config->origins},
         error);
     return self->planner != NULL;
 }
@@ -344,6 +345,8 @@ void coordinator_join(struct coordinator *self, host_id host)
 
 void coordinator_remove(struct coordinator *self, host_id host)
 {
+    if (self->places[host] == SOURCE_HOST)
+        return;
     set_state(self, view_of(self, host), STATE_REMOVED);
     planner_on_loss(self->planner, self->places[host]);
     timer_soon(&self->review);
@@ -381,7 +384,7 @@ void coordinator_tick(struct coordinator *self)
 
     self->now += MIN(real_now - self->ticked_at, 2 * self->config.report_interval);
     self->ticked_at = real_now;
-    for (host_id place = 1; place < self->config.count; place++) {
+    for (host_id place = 0; place < self->config.count; place++) {
         struct host_view *view = &self->views[place];
 
         if (view->heard_at > 0 && self->now - view->heard_at > self->config.silence_limit) {
@@ -402,6 +405,7 @@ void coordinator_stop(struct coordinator *self)
 static bool take_report(struct coordinator *self, struct host_view *view, struct report *report,
                         uint64_t bytes)
 {
+    uint64_t early = (uint64_t)EARLY_REPORT_BLOCKS * self->config.params.block_size;
     for (uint32_t i = 0; i < report->backlog_count; i++) {
         struct backlog *backlog = &report->backlogs[i];
 
@@ -410,6 +414,8 @@ static bool take_report(struct coordinator *self, struct host_view *view, struct
             return false;
         self->views[backlog->consumer].progress.backlog += backlog->blocks;
     }
+    if (view->progress.bytes < early && bytes >= early)
+        timer_soon(&self->review);
     view->progress.low = report->low;
     view->progress.bytes = bytes;
     view->progress.damaged = report->damaged;
@@ -448,7 +454,7 @@ static void take_route(struct coordinator *self, struct host_view *consumer,
 }
 
 static void take_trouble(struct coordinator *self, struct host_view *consumer,
-                         const struct host_view *supplier, const struct link_event *event)
+                         struct host_view *supplier, const struct link_event *event)
 {
     struct error line;
 
@@ -457,8 +463,15 @@ static void take_trouble(struct coordinator *self, struct host_view *consumer,
                   event->cause);
     error_set(&line, "%s: %s", consumer->host.name, buffer_text(&consumer->trouble));
     self->config.log(self->config.context, true, line.text);
-    planner_on_trouble(self->planner, place_of(self, consumer), place_of(self, supplier),
-                       event->plan, self->now);
+    if (event->at_origin) {
+        supplier->trouble.length = 0;
+        buffer_printf(&supplier->trouble, "%s", line.text);
+        planner_on_origin_trouble(self->planner, place_of(self, consumer), place_of(self, supplier),
+                                  self->now);
+    } else {
+        planner_on_trouble(self->planner, place_of(self, consumer), place_of(self, supplier),
+                           event->plan, self->now);
+    }
     timer_soon(&self->review);
 }
 
@@ -468,6 +481,12 @@ static void take_unreachable(struct coordinator *self, const struct host_view *s
     log_line(self, "%s and %s cannot connect to each other", supplier->host.name,
              consumer->host.name);
     planner_on_unreachable(self->planner, place_of(self, consumer), place_of(self, supplier));
+    timer_soon(&self->review);
+}
+
+static void take_cannot_read(struct coordinator *self, const struct host_view *view)
+{
+    planner_on_cannot_read(self->planner, place_of(self, view));
     timer_soon(&self->review);
 }
 
@@ -482,14 +501,21 @@ static void take_link_event(struct coordinator *self, struct host_view *view,
     if (place_of(self, view) == SOURCE_HOST || self->places[event->host] == NOT_LISTED)
         return;
 
-    const struct host_view *other = view_of(self, event->host);
-    if (event->kind == LINK_EVENT_ROUTE)
+    struct host_view *other = view_of(self, event->host);
+    bool takes_part = other->state == STATE_ADMITTED || self->config.origins >= ORIGINS_FIXED;
+    if (event->kind == LINK_EVENT_CANNOT_READ)
+        take_cannot_read(self, view);
+    else if (event->kind == LINK_EVENT_SEEKS && other->contact.length > 0)
+        send_message(self, view,
+                     &(struct broadcast_message){BROADCAST_CONTACT, .host = event->host},
+                     &other->contact);
+    else if (event->kind == LINK_EVENT_ROUTE)
         take_route(self, view, other, &event->route);
     else if (event->kind == LINK_EVENT_TROUBLE)
         take_trouble(self, view, other, event);
-    else if (event->kind == LINK_EVENT_NEEDS_CALL && other->state == STATE_ADMITTED)
+    else if (event->kind == LINK_EVENT_NEEDS_CALL && takes_part)
         send_message(self, other,
-                     &(struct broadcast_message){BROADCAST_CALL, .consumer = view->host.id},
+                     &(struct broadcast_message){BROADCAST_CALL, .host = view->host.id},
                      &view->contact);
     else if (event->kind == LINK_EVENT_UNREACHABLE && place_of(self, other) != SOURCE_HOST)
         take_unreachable(self, view, other);

@@ -35,6 +35,7 @@ struct coordinator_config {
     struct transfer_params params; /* The flags, and the block size unless it is to be chosen. */
     bool small_pool;               /* Blocks that have left the pool are cheap to load again. */
     enum fallback fallback;
+    enum origin_kind origins;
     bool waits_for_all; /* No plan is made until every host has joined or been removed. */
 
     micros report_interval;
@@ -44,7 +45,10 @@ struct coordinator_config {
     /* Takes a message to a host's participant. It must not call the coordinator. */
     void (*send)(void *context, host_id host, struct span message);
 
-    /* The host has been removed at the trouble limit. `trouble` is its last complaint, or NULL. */
+    /*
+     * The host has been removed at the trouble limit. `trouble` is its last complaint or, for an
+     * origin, the last one about it. It may be NULL.
+     */
     void (*give_up)(void *context, host_id host, const char *trouble);
 
     /* The host has passed the silence limit. This is said once, even of a host that was removed. */
@@ -93,7 +97,10 @@ bool coordinator_describe(struct coordinator *self, host_id host, uint64_t machi
 /* The host's transfer is ready for a plan. A host may join again after it has been removed. */
 void coordinator_join(struct coordinator *self, host_id host);
 
-/* Leaves the host out of the plans from now on, and does not wait for it to join. */
+/*
+ * Leaves the host out of the plans from now on, and does not wait for it to join. It can still be
+ * asked as an origin. The source stays in the plans.
+ */
 void coordinator_remove(struct coordinator *self, host_id host);
 
 /* The payload has this many blocks, or has grown to them. */

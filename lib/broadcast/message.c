@@ -8,6 +8,7 @@ static void put_link_event(struct buffer *buffer, const struct link_event *event
     wire_put_u32(buffer, event->host);
     if (event->kind == LINK_EVENT_TROUBLE) {
         wire_put_u32(buffer, event->plan);
+        wire_put_u8(buffer, event->at_origin);
         wire_put_string(buffer, event->cause);
     } else if (event->kind == LINK_EVENT_ROUTE) {
         wire_put_u32(buffer, event->route.kind);
@@ -23,6 +24,7 @@ static void get_link_event(struct reader *reader, host_id host_count, struct lin
     event->host = wire_get_bounded(reader, 0, host_count - 1);
     if (event->kind == LINK_EVENT_TROUBLE) {
         event->plan = wire_get_u32(reader);
+        event->at_origin = wire_get_u8(reader);
         event->cause = wire_get_string(reader);
     } else if (event->kind == LINK_EVENT_ROUTE) {
         event->route.kind = wire_get_bounded(reader, 0, TRANSPORT_KINDS - 1);
@@ -41,7 +43,8 @@ void broadcast_message_put(struct buffer *buffer, const struct broadcast_message
         wire_put_blob(buffer, message->contacts);
         break;
     case BROADCAST_CALL:
-        wire_put_u32(buffer, message->consumer);
+    case BROADCAST_CONTACT:
+        wire_put_u32(buffer, message->host);
         wire_put_blob(buffer, message->contacts);
         break;
     case BROADCAST_REPORT:
@@ -69,7 +72,8 @@ bool broadcast_message_decode(struct span bytes, host_id host_count,
         message->contacts = wire_get_blob(&reader);
         break;
     case BROADCAST_CALL:
-        message->consumer = wire_get_bounded(&reader, 0, host_count - 1);
+    case BROADCAST_CONTACT:
+        message->host = wire_get_bounded(&reader, 0, host_count - 1);
         message->contacts = wire_get_blob(&reader);
         break;
     case BROADCAST_REPORT:

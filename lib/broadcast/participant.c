@@ -26,11 +26,22 @@ static void send_link_event(struct link_observer *observer, const struct link_ev
 void participant_report(struct participant *participant, uint64_t unread)
 {
     struct broadcast_message message = {.kind = BROADCAST_REPORT};
-    uint64_t written = transfer_totals(participant->transfer).bytes;
+    uint64_t written = transfer_totals(participant->transfer, SIDE_SINK).bytes;
 
     transfer_report(participant->transfer, &message.report);
     message.bytes = written - MIN(unread, written);
     send_message(participant, &message);
+}
+
+void participant_report_early(struct participant *participant)
+{
+    uint64_t written = transfer_totals(participant->transfer, SIDE_SINK).bytes;
+
+    if (participant->has_reported_early || participant->config.params.lead > 0 ||
+        written < (uint64_t)EARLY_REPORT_BLOCKS * participant->config.params.block_size)
+        return;
+    participant->has_reported_early = true;
+    participant_report(participant, 0);
 }
 
 bool participant_start(struct participant *participant, struct transfer_config config,
@@ -95,8 +106,11 @@ bool participant_receive(struct participant *participant, struct span bytes, str
     }
     if (message.kind == BROADCAST_PLAN)
         return take_plan(participant, &message.plan, message.contacts, error);
-    if (!introduce(participant, message.consumer, message.contacts, error))
+    if (!introduce(participant, message.host, message.contacts, error))
         return false;
-    links_call_back(participant->config.links, message.consumer);
+    if (message.kind == BROADCAST_CONTACT)
+        transfer_on_found(participant->transfer, message.host);
+    else
+        links_call_back(participant->config.links, message.host);
     return true;
 }

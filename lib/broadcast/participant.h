@@ -23,6 +23,7 @@ struct participant {
     micros first_plan_at;      /* When the first plan came, or 0. */
 
     /* The rest is private. */
+    bool has_reported_early;
     struct link_observer observer;
     struct transfer_config config;
 };
@@ -36,3 +37,9 @@ bool participant_receive(struct participant *participant, struct span bytes, str
 
 /* Call it at every interval. `unread` bytes have been written, but still wait for their reader. */
 void participant_report(struct participant *participant, uint64_t unread);
+
+/*
+ * Call it as blocks are written. It reports once the first few are, since the planner learns from
+ * that which hosts hold the payload already, and until then the source may be sending in vain.
+ */
+void participant_report_early(struct participant *participant);

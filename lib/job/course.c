@@ -91,7 +91,7 @@ void course_follow_source(void *context)
         return;
     }
     job->result->bytes = job->source.bytes;
-    transfer_on_offer(job->participant.transfer, job->io.blocks + job->source.blocks);
+    transfer_on_offer(job->participant.transfer, 0, job->io.blocks + job->source.blocks);
     if (!job->source.complete)
         return;
     coordinator_set_size(job->coordinator, job->io.blocks + job->source.blocks);
@@ -113,7 +113,7 @@ static void confirm_source(struct task *task, unsigned worker)
     struct source *source = job->payload.source;
 
     job->source_task_failed = !source->ops->confirm(
-        source, transfer_ledger(job->participant.transfer), &job->source_task_error);
+        source, transfer_ledger(job->participant.transfer, SIDE_ORIGIN), &job->source_task_error);
 }
 
 static void end_source_task(struct task *task)

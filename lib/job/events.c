@@ -43,7 +43,8 @@ static bool take_staged(struct remote *remote, const struct totals *totals, stru
 
     if (!job->source.complete || totals->bytes != job->source.bytes ||
         (!job->request->quick &&
-         !checksum_equal(totals->digest, transfer_totals(job->participant.transfer).digest)))
+         !checksum_equal(totals->digest,
+                         transfer_totals(job->participant.transfer, SIDE_ORIGIN).digest)))
         return FAIL(error, "the digest of what it received is not the source's");
     remote_set_phase(remote, REMOTE_STAGED);
     timer_soon(&job->review);

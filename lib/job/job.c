@@ -244,8 +244,8 @@ static bool start_transfer(struct job *job, struct error *error)
                    .loop = job->loop,
                    .links = job->links,
                    .workers = job->workers,
-                   .io = &job->io.io,
-                   .failed = course_fail_source,
+                   .origin_io = &job->io.io,
+                   .origin_failed = course_fail_source,
                    .released = release_blocks,
                    .context = job},
                error);

@@ -90,6 +90,7 @@ struct lanes {
 struct peer {
     host_id id;
     struct pair_addresses addresses;
+    bool has_addresses; /* They have been set, though a host that only tunnels lists none. */
     struct link *links[LINK_ROLES]; /* The first links that are up. */
     struct lanes *lanes[LINK_ROLES];
     struct attempt *attempts[LINK_ROLES];

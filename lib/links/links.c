@@ -232,7 +232,14 @@ bool links_set_addresses(struct links *links, host_id host, const struct pair_ad
 {
     struct peer *peer = peer_get(links, host, error);
 
-    if (peer)
-        peer->addresses = *addresses;
-    return peer != NULL;
+    if (!peer)
+        return false;
+    peer->addresses = *addresses;
+    peer->has_addresses = true;
+    return true;
+}
+
+bool links_knows(const struct links *links, host_id host)
+{
+    return links->by_id[host] && links->by_id[host]->has_addresses;
 }

@@ -108,6 +108,9 @@ const struct network *links_network(const struct links *links);
 bool links_set_addresses(struct links *links, host_id host, const struct pair_addresses *addresses,
                          struct error *error);
 
+/* Whether the host's addresses have been set. */
+bool links_knows(const struct links *links, host_id host);
+
 /* Leads to supplier_up or supplier_down, also if the link is up already. */
 void links_connect(struct links *links, host_id supplier);
 

@@ -1,6 +1,6 @@
 /*
- * Block I/O is a transfer's view of the payload: the source reads blocks through it, and every
- * other host writes them through it. A block is a list of extents, so that each can be compared
+ * Block I/O is a transfer's view of the payload: an origin reads blocks through one, and a
+ * receiver writes them through another. A block is a list of extents, so that each can be compared
  * with old content on its own.
  *
  * Operations run on worker threads, several at once but never two on one block. `worker` is below

@@ -10,6 +10,10 @@
  * or else by loading the block into one. If it cannot, it says that the block is gone. An ask that
  * has to wait never blocks a later one.
  *
+ * A host has two sides, and may lack either. As an origin it loads the blocks that it has been
+ * offered from outside the job. As a receiver it asks for all blocks. It asks itself for those of
+ * which it is the origin, so the driver must be able to link a host to itself.
+ *
  * Slots are numbers, and the driver has the memory behind them. A slot that answers an ask is
  * usually lent: it is not reused until the consumer has the block, so the driver need not copy it.
  */
@@ -62,6 +66,8 @@ struct action {
     uint32_t slot;
     uint32_t ticket;
     bool is_lent;
+    bool at_origin; /* A load reads from outside the job, or a trouble is with an unplanned origin.
+                     */
     uint32_t count;
     uint32_t plan;
     micros ago;
@@ -78,10 +84,12 @@ struct engine_buffers {
 
 struct engine_config {
     host_id self;
-    host_id source; /* The host that holds every block, and is everybody's last resort. */
+    host_id
+        source; /* The host at the head of the schedule, and the origin unless another is named. */
+    bool receives;
     struct engine_buffers buffers; /* What the host begins with. */
     uint32_t slots_max;            /* The most slots that engine_on_buffers will give. */
-    bool can_load;         /* The block I/O can read back the blocks that this host holds. */
+    bool can_load;         /* The block I/O can read back the blocks that this host has written. */
     uint64_t forgets_from; /* Blocks from this one on are lost once released. It may be NO_BLOCK. */
     uint64_t warm_up;      /* How many blocks the source loads, unasked, before the first plan. */
 
@@ -108,8 +116,17 @@ void engine_on_plan(struct engine *engine, const struct plan *plan);
 /* The buffers have grown. The slots must have grown by at least as many as the window. */
 void engine_on_buffers(struct engine *engine, struct engine_buffers buffers);
 
-/* This host is the source, and now holds the blocks below `count`. */
-void engine_on_offer(struct engine *engine, uint64_t count);
+/* This host can now read the blocks from `first` up to `end` from outside the job. */
+void engine_on_offer(struct engine *engine, uint64_t first, uint64_t end);
+
+/*
+ * Names the origins, which must outlive the engine. It must come before there is room for any of
+ * their blocks, and before they are offered.
+ */
+void engine_on_origins(struct engine *engine, const struct origins *origins);
+
+/* This host can write no more, so it goes on only as an origin. */
+void engine_on_sink_lost(struct engine *engine);
 
 /* Nobody needs the blocks below `floor` any more. A paced transfer finds that out by itself. */
 void engine_on_settled(struct engine *engine, uint64_t floor);

@@ -85,7 +85,7 @@ static bool choose_reads(const struct pipeline *pipeline, struct block *block,
         struct extent *extent = &block->extents[i];
 
         first_reading[i] = extent->state == EXTENT_UNKNOWN && old_sums[i].state != EXTENT_TRUSTED;
-        if (first_reading[i] && !pipeline->is_source && !block->preamble)
+        if (first_reading[i] && !pipeline->is_origin && !block->preamble)
             return FAIL(error, "this host has no checksum for block %" PRIu64, block->number);
         if (first_reading[i] || (old_sums[i].state != EXTENT_TRUSTED &&
                                  !sum_suffices(pipeline, block, extent, &old_sums[i])))

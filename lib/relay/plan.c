@@ -15,6 +15,35 @@ host_id plan_supplier_of(const struct plan *plan, uint64_t block)
     return plan->suppliers[0].host; /* Only a malformed plan lacks a position. */
 }
 
+bool plan_has_turn(const struct plan *plan, const struct origins *origins,
+                   const struct origin_range *range, uint64_t block)
+{
+    return plan->ring.turn > 0 &&
+           (block - range->first_block) / origins->turn_length % plan->ring.readers + 1 ==
+               plan->ring.turn;
+}
+
+/* Whether a place lies between a member and its predecessor, going round the ring. */
+static bool is_just_before(const struct ring_position *ring, uint32_t place)
+{
+    bool after_predecessor = place > ring->predecessor_place, before_member = place < ring->place;
+
+    return ring->predecessor_place < ring->place ? after_predecessor && before_member
+                                                 : after_predecessor || before_member;
+}
+
+host_id plan_supplier_in_ring(const struct plan *plan, const struct origin_range *range,
+                              uint64_t block)
+{
+    bool in_turns = range->host == ORIGIN_IN_TURNS;
+
+    if (plan->position == POSITION_LEAF || (in_turns && plan->ring.readers == 0))
+        return plan_supplier_of(plan, block);
+    if (!in_turns && is_just_before(&plan->ring, range->place))
+        return range->host;
+    return plan->suppliers[plan->supplier_count - 1].host;
+}
+
 void plan_put(struct buffer *buffer, const struct plan *plan)
 {
     wire_put_u32(buffer, plan->number);
@@ -29,6 +58,10 @@ void plan_put(struct buffer *buffer, const struct plan *plan)
         wire_put_u32(buffer, plan->suppliers[i].position);
         wire_put_u32(buffer, plan->suppliers[i].host);
     }
+    wire_put_u32(buffer, plan->ring.place);
+    wire_put_u32(buffer, plan->ring.predecessor_place);
+    wire_put_u32(buffer, plan->ring.readers);
+    wire_put_u32(buffer, plan->ring.turn);
 }
 
 void plan_get(struct reader *reader, host_id host_count, struct plan *plan)
@@ -45,6 +78,10 @@ void plan_get(struct reader *reader, host_id host_count, struct plan *plan)
         plan->suppliers[i].position = wire_get_u32(reader);
         plan->suppliers[i].host = wire_get_bounded(reader, 0, host_count - 1);
     }
+    plan->ring.place = wire_get_u32(reader);
+    plan->ring.predecessor_place = wire_get_u32(reader);
+    plan->ring.readers = wire_get_bounded(reader, 0, host_count);
+    plan->ring.turn = wire_get_bounded(reader, 0, plan->ring.readers);
     if (plan->position != POSITION_LEAF && plan->position >= plan->members)
         reader->failed = true;
 }
@@ -61,6 +98,7 @@ void report_put(struct buffer *buffer, const struct report *report)
     wire_put_u32(buffer, report->plan);
     wire_put_u64(buffer, report->low);
     wire_put_u64(buffer, report->written);
+    wire_put_u64(buffer, report->spared);
     wire_put_u64(buffer, report->received);
     wire_put_u64(buffer, report->sent);
     wire_put_u32(buffer, report->damaged);
@@ -82,6 +120,7 @@ void report_get(struct reader *reader, host_id host_count, struct report *report
     report->plan = wire_get_u32(reader);
     report->low = wire_get_u64(reader);
     report->written = wire_get_u64(reader);
+    report->spared = wire_get_u64(reader);
     report->received = wire_get_u64(reader);
     report->sent = wire_get_u64(reader);
     report->damaged = wire_get_u32(reader);

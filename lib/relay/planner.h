@@ -4,7 +4,8 @@
  *
  * Members of a plan keep the host list's order, except that those of a rack are put together. A
  * host that is silent, slow, late, held by its disk or cut off from its supplier becomes a leaf. A
- * leaf that has caught up becomes a member again.
+ * leaf that has caught up becomes a member again. Members that lack what others hold move behind
+ * those, which spares the source.
  *
  * Every host_id that goes into or comes out of the planner, also within a plan or a report, is a
  * place in the broadcast's list of hosts. The coordinator translates it to and from the job's id.
@@ -23,6 +24,14 @@ enum fallback {
     FALLBACK_SOURCE, /* The source can read them again. */
     FALLBACK_DISKS,  /* Only hosts that wrote them have them, so the source waits for two hosts. */
     FALLBACK_NONE,   /* Nobody keeps them, so the source waits for every host. */
+};
+
+/* Where the payload enters the broadcast. With any but the first, the schedule must be a chain. */
+enum origin_kind {
+    ORIGINS_AT_SOURCE,
+    ORIGINS_IN_TURNS, /* The members take turns to read what the source could. */
+    ORIGINS_FIXED,    /* Each block has one origin, which need not join. */
+    ORIGINS_GATHERED, /* Likewise, but only one host joins, and it is never the one to blame. */
 };
 
 struct planner_config {
@@ -53,11 +62,14 @@ struct planner_config {
     void (*send_plan)(void *context, host_id host, const struct plan *plan);
 
     /*
-     * The host found no working supplier for `timeout`, and has been removed. This may call
-     * planner_on_join, planner_on_loss and the planner_found_ functions, but no other.
+     * The host found no working supplier for `timeout`, or is an origin from which nobody could get
+     * blocks for as long, and has been removed. This may call planner_on_join, planner_on_loss and
+     * the planner_found_ functions, but no other.
      */
     void (*give_up)(void *context, host_id host);
     void *context;
+
+    enum origin_kind origins; /* A ring follows the list, and heeds no neighbours or racks. */
 };
 
 struct planner *planner_create(const struct planner_config *config, struct error *error);
@@ -81,6 +93,12 @@ void planner_on_report(struct planner *planner, host_id id, const struct report 
 /* The host `id` could not get blocks from its supplier under the plan with the number `plan`. */
 void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id, uint32_t plan,
                         micros now);
+
+/* The host `id` could not get blocks from an origin that its plan does not name. */
+void planner_on_origin_trouble(struct planner *planner, host_id id, host_id origin_id, micros now);
+
+/* The host cannot read the blocks for which members take turns. */
+void planner_on_cannot_read(struct planner *planner, host_id id);
 
 /* Neither of two live hosts can connect to the other, as when both are behind firewalls. */
 void planner_on_unreachable(struct planner *planner, host_id consumer, host_id supplier);

@@ -73,6 +73,20 @@ static void tell_observer(struct transfer *transfer, struct link_event event)
     transfer->config.observer->tell(transfer->config.observer, &event);
 }
 
+static bool uses_link(enum action_kind kind)
+{
+    return kind != ACTION_HASH_OLD && kind != ACTION_WRITE && kind != ACTION_LOAD &&
+           kind != ACTION_TROUBLE && kind != ACTION_RELEASE;
+}
+
+static void connect_to(struct transfer *transfer, host_id supplier)
+{
+    if (links_knows(transfer->config.links, supplier))
+        links_connect(transfer->config.links, supplier);
+    else
+        tell_observer(transfer, (struct link_event){LINK_EVENT_SEEKS, .host = supplier});
+}
+
 static void perform(void *context, const struct action *action)
 {
     struct transfer *transfer = context;
@@ -80,12 +94,17 @@ static void perform(void *context, const struct action *action)
     const struct subscriber *self = &transfer->subscriber;
     host_id peer = action->host;
 
+    if (uses_link(action->kind) && peer == config->self) {
+        transfer_loop_back(transfer, action);
+        return;
+    }
     switch (action->kind) {
     case ACTION_CONNECT:
-        links_connect(config->links, peer);
+        connect_to(transfer, peer);
         break;
     case ACTION_DISCONNECT:
-        links_disconnect(config->links, self, peer);
+        if (links_knows(config->links, peer))
+            links_disconnect(config->links, self, peer);
         break;
     case ACTION_HASH_OLD:
     case ACTION_WRITE:
@@ -102,6 +121,7 @@ static void perform(void *context, const struct action *action)
     case ACTION_TROUBLE:
         tell_observer(transfer,
                       (struct link_event){LINK_EVENT_TROUBLE, peer, .plan = action->plan,
+                                          .at_origin = action->at_origin,
                                           .cause = describe_trouble(transfer, action->trouble)});
         break;
     case ACTION_ANSWER:
@@ -114,13 +134,15 @@ static void perform(void *context, const struct action *action)
     }
 }
 
+/* An event from the loopback has armed the timer for a run that comes sooner than `next`. */
 static void run_engine(void *context)
 {
     struct transfer *transfer = context;
     micros now = clock_now();
     micros next = transfer->stopped ? 0 : engine_run(transfer->engine, now);
 
-    if (next > 0)
+    transfer_deliver_loopback(transfer);
+    if (next > 0 && !transfer->run.armed)
         timer_start(&transfer->run, next - now);
     if (transfer->retired && transfer->tasks_running == 0)
         transfer->retired(transfer->config.context);
@@ -239,7 +261,7 @@ static struct engine_buffers buffers_for(const struct transfer *transfer, uint32
     const struct transfer_config *config = &transfer->config;
     struct transfer_params params = params_widen(&config->params, window);
     /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
-    bool small = config->self == config->source && params.lead > 0;
+    bool small = !config->sink_io && params.lead > 0;
     uint32_t slots = MIN(small ? MIN(2 * params.window, params.slots) : params.slots,
                          pool_limit(&transfer->pool));
 
@@ -288,17 +310,32 @@ static bool make_engine(struct transfer *transfer, struct error *error)
     /* Only checksums are worth loading ahead. The ledger keeps them, but data would be lost. */
     uint64_t warm_up = config->self == config->source && config->params.sums_only ? NO_BLOCK : 0;
 
-    transfer->engine = engine_create(&(struct engine_config){.self = config->self,
-                                                             .source = config->source,
-                                                             .buffers = transfer->buffers,
-                                                             .slots_max = config->params.slots_max,
-                                                             .can_load = config->io->ops->read,
-                                                             .forgets_from = config->forgets_from,
-                                                             .warm_up = warm_up,
-                                                             .perform = perform,
-                                                             .context = transfer},
-                                     error);
+    transfer->engine = engine_create(
+        &(struct engine_config){.self = config->self,
+                                .source = config->source,
+                                .receives = config->sink_io,
+                                .buffers = transfer->buffers,
+                                .slots_max = config->params.slots_max,
+                                .can_load = config->sink_io && config->sink_io->ops->read,
+                                .forgets_from = config->forgets_from,
+                                .warm_up = warm_up,
+                                .perform = perform,
+                                .context = transfer},
+        error);
     return transfer->engine != NULL;
+}
+
+static bool open_side(struct transfer *transfer, enum transfer_side side, struct block_io *io,
+                      struct error *error)
+{
+    const struct transfer_config *config = &transfer->config;
+    struct pipeline *pipeline = &transfer->pipelines[side];
+
+    *pipeline = (struct pipeline){.io = io,
+                                  .params = config->params,
+                                  .is_origin = side == SIDE_ORIGIN,
+                                  .slots_may_change = links_network(config->links)->leaves_strays};
+    return !io || pipeline_open(pipeline, &config->key, config->id, config->ledger_wrap, error);
 }
 
 struct transfer *transfer_create(const struct transfer_config *config, struct error *error)
@@ -318,16 +355,13 @@ struct transfer *transfer_create(const struct transfer_config *config, struct er
                                                .asked = on_request,
                                                .sent = on_sent,
                                                .consumer_down = on_consumer_down};
-    transfer->pipeline =
-        (struct pipeline){.io = config->io,
-                          .params = config->params,
-                          .is_source = config->self == config->source,
-                          .slots_may_change = links_network(config->links)->leaves_strays};
+
     timer_init(&transfer->run, config->loop, run_engine, transfer);
     transfer->run.fires_anywhere = true;
     links_subscribe(config->links, &transfer->subscriber);
-    if (pipeline_open(&transfer->pipeline, &config->key, config->id, config->ledger_wrap, error) &&
-        make_pool(transfer, error) && make_engine(transfer, error))
+    if (open_side(transfer, SIDE_ORIGIN, config->origin_io, error) &&
+        open_side(transfer, SIDE_SINK, config->sink_io, error) && make_pool(transfer, error) &&
+        make_engine(transfer, error))
         return transfer;
     transfer_destroy(transfer);
     return NULL;
@@ -356,7 +390,10 @@ void transfer_destroy(struct transfer *transfer)
         free(transfer->tasks[i].error);
     }
     free(transfer->tasks);
-    pipeline_close(&transfer->pipeline);
+    free(transfer->loopback.items);
+    for (enum transfer_side side = 0; side < SIDES; side++)
+        if (transfer->pipelines[side].io)
+            pipeline_close(&transfer->pipelines[side]);
     free(transfer);
 }
 
@@ -376,9 +413,31 @@ void transfer_on_lanes(struct transfer *transfer, uint32_t lanes)
         set_lanes(transfer, transfer->plan.suppliers[i].host);
 }
 
-void transfer_on_offer(struct transfer *transfer, uint64_t count)
+void transfer_on_offer(struct transfer *transfer, uint64_t first, uint64_t end)
 {
-    engine_on_offer(transfer_wake_engine(transfer), count);
+    engine_on_offer(transfer_wake_engine(transfer), first, end);
+}
+
+void transfer_on_origins(struct transfer *transfer, const struct origins *origins)
+{
+    engine_on_origins(transfer_wake_engine(transfer), origins);
+}
+
+void transfer_on_sink_lost(struct transfer *transfer)
+{
+    transfer->has_failed[SIDE_SINK] = true;
+    engine_on_sink_lost(transfer->engine);
+}
+
+void transfer_give_up_turns(struct transfer *transfer)
+{
+    tell_observer(transfer,
+                  (struct link_event){LINK_EVENT_CANNOT_READ, .host = transfer->config.self});
+}
+
+void transfer_on_found(struct transfer *transfer, host_id origin)
+{
+    links_connect(transfer->config.links, origin);
 }
 
 void transfer_on_settled(struct transfer *transfer, uint64_t floor)
@@ -409,24 +468,26 @@ uint32_t transfer_lead(const struct transfer *transfer)
 void transfer_report(const struct transfer *transfer, struct report *report)
 {
     engine_report(transfer->engine, clock_now(), report);
+    report->spared = transfer->spared;
 }
 
-struct block_totals transfer_totals(const struct transfer *transfer)
+struct block_totals transfer_totals(const struct transfer *transfer, enum transfer_side side)
 {
-    return transfer->totals;
+    return transfer->totals[side];
 }
 
 struct work_times transfer_work_times(const struct transfer *transfer)
 {
-    struct work_times sums = pipeline_work_times(&transfer->pipeline);
+    struct work_times origin = pipeline_work_times(&transfer->pipelines[SIDE_ORIGIN]);
+    struct work_times sink = pipeline_work_times(&transfer->pipelines[SIDE_SINK]);
     size_t workers = workers_slow_max(transfer->config.workers);
     micros sharers = (micros)MAX(MIN(transfer->most_tasks_running, workers), 1);
 
-    return (struct work_times){sums.reading / sharers, sums.checking / sharers,
-                               sums.writing / sharers};
+    return (struct work_times){(origin.reading + sink.reading) / sharers,
+                               (origin.checking + sink.checking) / sharers, sink.writing / sharers};
 }
 
-const struct ledger *transfer_ledger(const struct transfer *transfer)
+const struct ledger *transfer_ledger(const struct transfer *transfer, enum transfer_side side)
 {
-    return &transfer->pipeline.ledger;
+    return &transfer->pipelines[side].ledger;
 }

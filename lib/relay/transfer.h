@@ -11,12 +11,20 @@
 
 struct transfer;
 
+enum transfer_side {
+    SIDE_ORIGIN,
+    SIDE_SINK,
+    SIDES,
+};
+
 /* The values are fixed: they travel to the coordinator. */
 enum link_event_kind {
     LINK_EVENT_ROUTE,       /* The link to the supplier `host` is up, by `route`. */
     LINK_EVENT_TROUBLE,     /* Under plan number `plan`, the supplier `host` fails for `cause`. */
     LINK_EVENT_NEEDS_CALL,  /* The supplier `host` cannot be dialled, and must call this host. */
     LINK_EVENT_UNREACHABLE, /* The consumer `host` asked for a call, but cannot be dialled. */
+    LINK_EVENT_SEEKS,       /* The origin `host` is to be dialled, and no plan has named it. */
+    LINK_EVENT_CANNOT_READ, /* This host, `host`, can take no more turns as an origin. */
     LINK_EVENT_KINDS,
 };
 
@@ -25,6 +33,7 @@ struct link_event {
     enum link_event_kind kind;
     host_id host;
     uint32_t plan;
+    bool at_origin; /* The trouble is with an origin that the plan does not name. */
     const char *cause;
     struct route route;
 };
@@ -45,13 +54,18 @@ struct transfer_config {
     struct loop *loop;
     struct links *links;
     struct workers *workers;
-    struct block_io *io;
+    struct block_io *origin_io; /* It reads the blocks that this host is offered, or is NULL. */
+    struct block_io *sink_io;   /* It takes all blocks. It is NULL if this host receives none. */
     struct link_observer *observer;
 
-    /* The transfer has stopped for good. Like the other callbacks, this comes from the loop. */
-    void (*failed)(void *context, const struct error *cause);
+    /*
+     * One of the two sides has stopped for good, and the other goes on. Like the other callbacks,
+     * these come from the loop.
+     */
+    void (*origin_failed)(void *context, const struct error *cause);
+    void (*sink_failed)(void *context, const struct error *cause);
 
-    /* An answer has been checked, so transfer_low may have risen. The source needs no such call. */
+    /* An answer has been checked, so transfer_low may have risen. */
     void (*advanced)(void *context);
 
     /* The blocks below `floor` may be forgotten. It follows pacing or transfer_on_settled. */
@@ -72,9 +86,17 @@ void transfer_destroy(struct transfer *transfer);
 
 /* These pass on the events of engine.h. The links must know the addresses of a plan's hosts. */
 void transfer_on_plan(struct transfer *transfer, const struct plan *plan);
-void transfer_on_offer(struct transfer *transfer, uint64_t count);
+void transfer_on_offer(struct transfer *transfer, uint64_t first, uint64_t end);
+void transfer_on_origins(struct transfer *transfer, const struct origins *origins);
+void transfer_on_sink_lost(struct transfer *transfer);
 void transfer_on_settled(struct transfer *transfer, uint64_t floor);
 void transfer_on_room(struct transfer *transfer, uint64_t limit, bool has_old_content);
+
+/* This host cannot read the blocks for which hosts take turns, so the others must do without it. */
+void transfer_give_up_turns(struct transfer *transfer);
+
+/* The links have been given the addresses that a LINK_EVENT_SEEKS asked for. */
+void transfer_on_found(struct transfer *transfer, host_id origin);
 
 /* Spreads this host's asks over so many lanes. See struct tuning. */
 void transfer_on_lanes(struct transfer *transfer, uint32_t lanes);
@@ -94,11 +116,11 @@ uint32_t transfer_lead(const struct transfer *transfer);
 /* The times in a report are those since the call before. */
 void transfer_report(const struct transfer *transfer, struct report *report);
 
-/* Returns the totals of all blocks that this host has written or, at the source, read. */
-struct block_totals transfer_totals(const struct transfer *transfer);
+/* Returns the totals of all blocks that this host has read as an origin, or written. */
+struct block_totals transfer_totals(const struct transfer *transfer, enum transfer_side side);
 
 /* Returns the workers' times, divided by the most that have been at work together. */
 struct work_times transfer_work_times(const struct transfer *transfer);
 
-/* Returns the checksums of what has passed through this host. Any thread may read them. */
-const struct ledger *transfer_ledger(const struct transfer *transfer);
+/* Returns the checksums of what has passed through one side. Any thread may read them. */
+const struct ledger *transfer_ledger(const struct transfer *transfer, enum transfer_side side);

@@ -1,4 +1,7 @@
-/* The state that transfer.c (the engine and the links) and transfer_tasks.c (the workers) share. */
+/*
+ * The state that transfer.c (the engine and the links) shares with transfer_tasks.c (the workers)
+ * and transfer_loopback.c (a host's link to itself).
+ */
 #pragma once
 
 #include "relay/pool.h"
@@ -10,6 +13,7 @@ struct block_task {
     struct task checked; /* The news that the block which is to be written has passed its check. */
     struct transfer *transfer;
     enum action_kind kind;
+    enum transfer_side side;
     uint64_t block;
     uint8_t *slot_memory;
     size_t length;          /* The bytes of the packed block in the slot. */
@@ -24,9 +28,10 @@ struct transfer {
     struct transfer_config config;
     struct subscriber subscriber;
     struct engine *engine;
-    struct pipeline pipeline;
+    struct pipeline pipelines[SIDES]; /* One that has no block I/O is not open. */
+    bool has_failed[SIDES];
     struct timer run; /* It runs the engine. */
-    bool stopped;     /* The transfer has failed or is retiring, so the engine runs no more. */
+    bool stopped;     /* No side is left, or it is retiring, so the engine runs no more. */
     loop_callback *retired;
     size_t tasks_running;
     size_t most_tasks_running;
@@ -40,8 +45,10 @@ struct transfer {
     uint32_t lanes; /* See transfer_on_lanes. */
     struct plan plan;
 
-    struct block_totals totals;
-    struct error link_failure; /* Why a link to a supplier last went down. */
+    struct block_totals totals[SIDES];
+    uint64_t spared;               /* See struct report. */
+    ARRAY(struct action) loopback; /* What the engine's latest run has sent to this very host. */
+    struct error link_failure;     /* Why a link to a supplier last went down. */
 };
 
 /* Returns the engine for the caller to give it an event, and arranges for it to run afterwards. */
@@ -53,6 +60,15 @@ static inline struct engine *transfer_wake_engine(struct transfer *transfer)
 
 /* Gives a worker an ACTION_HASH_OLD, _WRITE or _LOAD. It ends in an event or a failure. */
 void transfer_start_task(struct transfer *transfer, const struct action *action);
+
+/* Stops one side for good, and tells the owner. `cause` is NULL if memory ran out. */
+void transfer_fail(struct transfer *transfer, enum transfer_side side, const struct error *cause);
+
+/* Keeps an action that is addressed to this very host, since the engine cannot be called now. */
+void transfer_loop_back(struct transfer *transfer, const struct action *action);
+
+/* Turns those actions into events. Call it after every run of the engine. */
+void transfer_deliver_loopback(struct transfer *transfer);
 
 /* Returns the old sums of a block in the window. They are empty if it was not hashed. */
 struct span transfer_old_sums(const struct transfer *transfer, uint64_t block);

@@ -13,6 +13,11 @@ static struct block_task *hashing_task(const struct transfer *transfer, uint64_t
     return &transfer->tasks[params->slots_max + block % params_widest_window(params)];
 }
 
+static struct pipeline *pipeline_of(const struct block_task *task)
+{
+    return &task->transfer->pipelines[task->side];
+}
+
 struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
 {
     const struct block_task *hashing = hashing_task(transfer, block);
@@ -23,8 +28,7 @@ struct span transfer_old_sums(const struct transfer *transfer, uint64_t block)
 static bool hash_old(struct block_task *task, unsigned worker, struct error *error)
 {
     task->old_sums.length = 0;
-    return pipeline_hash_old(&task->transfer->pipeline, worker, task->block, &task->old_sums,
-                             error);
+    return pipeline_hash_old(pipeline_of(task), worker, task->block, &task->old_sums, error);
 }
 
 /* This runs on the loop, while the worker is still busy with the block. */
@@ -40,7 +44,7 @@ static bool write_slot(struct block_task *task, unsigned worker, struct error *e
     struct transfer *transfer = task->transfer;
     struct block block;
     enum check_result result = pipeline_check(
-        &transfer->pipeline, worker, task->block, transfer_old_sums(transfer, task->block),
+        pipeline_of(task), worker, task->block, transfer_old_sums(transfer, task->block),
         (struct span){task->slot_memory, task->length}, &block, error);
 
     task->intact = result == CHECK_PASSED;
@@ -48,19 +52,19 @@ static bool write_slot(struct block_task *task, unsigned worker, struct error *e
         return result == CHECK_DAMAGED;
     task->checked = (struct task){.done = announce_check};
     workers_report(transfer->config.workers, worker, &task->checked);
-    return pipeline_write(&transfer->pipeline, worker, &block, &task->totals, error);
+    return pipeline_write(pipeline_of(task), worker, &block, &task->totals, error);
 }
 
-/* A load that fails ends the transfer only at the source. Any other host answers "gone". */
+/* A block that cannot be read back is only "gone", since its origin still has it. */
 static bool load_slot(struct block_task *task, unsigned worker, struct error *error)
 {
-    struct pipeline *pipeline = &task->transfer->pipeline;
+    struct pipeline *pipeline = pipeline_of(task);
     struct buffer packed = buffer_over(task->slot_memory, task->transfer->pool.slot_size);
     bool loaded = pipeline_load(pipeline, worker, task->block, buffer_span(&task->old_sums),
                                 &packed, &task->totals, error);
 
     task->length = loaded ? packed.length : 0;
-    return loaded || !pipeline->is_source;
+    return loaded || !pipeline->is_origin;
 }
 
 /* This runs on a worker. */
@@ -79,13 +83,33 @@ static void run_task(struct task *work, unsigned worker)
         *task->error = error;
 }
 
-static void fail(struct transfer *transfer, const struct error *cause)
+void transfer_fail(struct transfer *transfer, enum transfer_side side, const struct error *cause)
 {
     static const struct error out_of_memory = {.text = "out of memory"};
+    const struct transfer_config *config = &transfer->config;
+    enum transfer_side other = side == SIDE_SINK ? SIDE_ORIGIN : SIDE_SINK;
 
-    if (!transfer->stopped)
-        transfer->config.failed(transfer->config.context, cause ? cause : &out_of_memory);
-    transfer->stopped = true;
+    if (transfer->has_failed[side])
+        return;
+    transfer->has_failed[side] = true;
+    transfer->stopped |= transfer->has_failed[other] || !transfer->pipelines[other].io;
+    if (side == SIDE_SINK)
+        engine_on_sink_lost(transfer->engine);
+    else
+        engine_on_offer(transfer->engine, 0, 0);
+    (side == SIDE_SINK ? config->sink_failed
+                       : config->origin_failed)(config->context, cause ? cause : &out_of_memory);
+}
+
+static void add_totals(struct transfer *transfer, const struct block_task *task)
+{
+    struct block_totals *sum = &transfer->totals[task->side];
+
+    sum->digest = checksum_add(sum->digest, task->totals.digest);
+    sum->bytes += task->totals.bytes;
+    sum->new_bytes += task->totals.new_bytes;
+    transfer->spared +=
+        task->kind == ACTION_WRITE && 2 * task->totals.new_bytes < task->totals.bytes;
 }
 
 /* This runs on the loop, once the worker is done. */
@@ -99,12 +123,14 @@ static void end_task(struct task *work)
     if (transfer->retired)
         return;
     if (!task->ok) {
-        fail(transfer, task->error);
+        transfer_fail(transfer, task->side, task->error);
+        free(task->error);
+        task->error = NULL;
+        if (task->kind == ACTION_LOAD)
+            engine_on_loaded(engine, slot_of(task), 0);
         return;
     }
-    transfer->totals.digest = checksum_add(transfer->totals.digest, task->totals.digest);
-    transfer->totals.bytes += task->totals.bytes;
-    transfer->totals.new_bytes += task->totals.new_bytes;
+    add_totals(transfer, task);
     if (task->kind == ACTION_HASH_OLD) {
         engine_on_old_hashed(engine, task->block, codec_fingerprint(buffer_span(&task->old_sums)));
     } else if (task->kind == ACTION_LOAD) {
@@ -135,6 +161,7 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
     task->transfer = transfer;
     task->work = (struct task){.run = run_task, .done = end_task};
     task->kind = action->kind;
+    task->side = action->at_origin ? SIDE_ORIGIN : SIDE_SINK;
     task->block = action->block;
     task->totals = (struct block_totals){0};
     transfer->tasks_running++;

@@ -183,8 +183,8 @@ static struct transfer *start_source(uint8_t choice)
                                                   .ledger_wrap = (uint64_t)BLOCKS * EXTENTS,
                                                   .loop = loop,
                                                   .links = links,
-                                                  .io = &io,
-                                                  .failed = on_failure,
+                                                  .origin_io = &io,
+                                                  .origin_failed = on_failure,
                                                   .released = on_release},
                         &error);
 
@@ -192,7 +192,7 @@ static struct transfer *start_source(uint8_t choice)
     transfer_on_plan(
         transfer,
         &(struct plan){.number = 1, .members = HOSTS, .window = params.window, .followers = paced});
-    transfer_on_offer(transfer, BLOCKS);
+    transfer_on_offer(transfer, 0, BLOCKS);
     return transfer;
 }
 

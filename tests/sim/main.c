@@ -10,15 +10,18 @@
 static void describe(const struct scenario *scenario)
 {
     static const char *const faults[FAULT_KINDS] = {
-        "crash",    "freeze", "slow",      "slow uplink",  "damage",    "ruin",
-        "bad disk", "reset",  "partition", "garbled asks", "disk hang", "disk crawl"};
+        "crash", "freeze",    "slow",         "slow uplink", "damage",    "ruin",      "bad disk",
+        "reset", "partition", "garbled asks", "no source",   "disk hang", "disk crawl"};
     static const char *const fallbacks[] = {"the source", "disks", "none"};
+    static const char *const origins[] = {"the source", "in turns", "fixed", "gathered"};
 
     printf("  %u hosts, %u a machine, %" PRIu64
            " blocks, %s, window %u, %u slots, %s, fallback: %s\n",
            scenario->hosts, MAX(scenario->per_machine, 1), scenario->blocks,
            schedule_get(scenario->schedule)->name, scenario->window, scenario->slots,
            scenario->paced ? "paced" : "not paced", fallbacks[scenario->fallback]);
+    printf("  origins: %s, %u of them idle%s\n", origins[scenario->origins], scenario->idle_origins,
+           scenario->source_receives ? "; the source receives" : "");
     for (const struct fault *fault = scenario->faults;
          fault < scenario->faults + scenario->fault_count; fault++)
         printf("  at %.3f s: %s of host %u (other %u, work %u, for %.3g s)\n",

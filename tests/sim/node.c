@@ -87,6 +87,7 @@ static void connect_to(struct node *node, host_id supplier)
         link = world_copy(world, &(struct link){.consumer = node->id, .supplier = supplier},
                           sizeof *link);
         REQUIRE(world, ARRAY_PUSH(&node->links, link, world->error), "out of memory");
+        world->result->outcomes[node->id].suppliers += supplier != node->id;
     }
     REQUIRE(world, link->consumer_end == 0, "host %u dials %u twice", node->id, supplier);
     link->consumer_end = ++world->generations;
@@ -145,7 +146,7 @@ static void start_sending(struct node *node, struct link *link)
     uint32_t slot = link->queue.items[0].slot;
     micros done_at = world->now + 1;
 
-    if (slot != NO_SLOT && !node->slots[slot].slot_data.same) {
+    if (slot != NO_SLOT && !node->slots[slot].slot_data.same && consumer != node) {
         micros begins_at = MAX(node->throttle_free_at, world->now);
 
         node->throttle_free_at = begins_at + world->scenario->send_gap;
@@ -153,6 +154,7 @@ static void start_sending(struct node *node, struct link *link)
         consumer->downlink_free_at =
             MAX(consumer->downlink_free_at, begins_at) + consumer->downlink_time;
         done_at = MAX(node->uplink_free_at, consumer->downlink_free_at);
+        world->result->outcomes[node->id].blocks_sent++;
         world->result->source_blocks_sent += node->id == SOURCE_HOST;
     }
     world_schedule(
@@ -202,7 +204,9 @@ static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only
 {
     REQUIRE(node->world, slot < node->buffers.slots, "host %u exceeds its pool", node->id);
 
+    struct host_outcome *outcome = &node->world->result->outcomes[node->id];
     struct shadow_slot *shadow = &node->slots[slot];
+    outcome->slots_touched = MAX(outcome->slots_touched, slot + 1);
     REQUIRE(node->world,
             !shadow->asked_on && !shadow->working &&
                 (only_reads || (shadow->sends == 0 && !shadow->writing)),
@@ -211,21 +215,28 @@ static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only
     return shadow;
 }
 
+static bool can_read(const struct node *node, uint64_t block)
+{
+    return node->id == SOURCE_HOST ? block == 0 || node->world->scenario->origins < ORIGINS_FIXED
+                                   : block >= node->own_first && block < node->own_end;
+}
+
 static void load(struct node *node, const struct action *action)
 {
     struct world *world = node->world;
     struct shadow_slot *slot = idle_slot(node, action->slot, false);
-    uint64_t old_sum = 0;
+    uint64_t block = action->block, old_sum = 0;
+    uint64_t content = action->at_origin ? block + 1 : node->disk[block];
 
     REQUIRE(world,
-            node->written[action->block] &&
-                (node->id == SOURCE_HOST || world->scenario->hosts_keep),
-            "host %u loads block %" PRIu64 ", which it does not hold", node->id, action->block);
+            action->at_origin ? can_read(node, block)
+                              : node->written[block] && world->scenario->hosts_keep,
+            "host %u loads block %" PRIu64 ", which it does not hold", node->id, block);
     if (action->old_sums.length > 0)
         memcpy(&old_sum, action->old_sums.data, sizeof old_sum);
+    world->result->outcomes[node->id].blocks_read += action->at_origin;
     slot->working = true;
-    slot->slot_data = (struct slot_data){action->block, node->disk[action->block],
-                                         .same = old_sum == node->disk[action->block]};
+    slot->slot_data = (struct slot_data){block, content, .same = old_sum == content};
     after_work(node, WORK_READ_BACK, (struct event){EVENT_LOADED, .action = *action});
 }
 
@@ -310,6 +321,7 @@ static void finish_writing(struct node *node, const struct action *action)
     REQUIRE(world, node->disk[block] == block + 1, "host %u has the wrong block %" PRIu64, node->id,
             block);
     node->written[block] = true;
+    node->spared += slot_data->same;
     engine_on_written(node->engine, action->slot, true);
 }
 
@@ -334,7 +346,8 @@ static void handle_as_consumer(struct node *node, const struct event *event)
                 "host %u has reused a slot that it had lent to %u", link->supplier, node->id);
         slot->asked_on = NULL;
         slot->slot_data = event->slot_data;
-        slot->slot_data.damaged = roll(&node->world->dice, 10) < node->damage_in_ten;
+        slot->slot_data.damaged =
+            link->supplier != node->id && roll(&node->world->dice, 10) < node->damage_in_ten;
         if (event->slot_data.gone)
             engine_on_gone(node->engine, event->action.ticket);
         else
@@ -359,7 +372,8 @@ static void handle_as_supplier(struct node *node, const struct event *event)
         return;
     if (event->kind == EVENT_CONSUMER_LOST)
         close_supplier_end(node, link);
-    else if (event->kind == EVENT_ASKED && node->world->nodes[link->consumer].garbles)
+    else if (event->kind == EVENT_ASKED && node->world->nodes[link->consumer].garbles &&
+             link->consumer != node->id)
         link_break(node->world, link, node->world->scenario->latency);
     else if (event->kind == EVENT_SENT)
         finish_sending(node, link);
@@ -385,6 +399,7 @@ static void send_report(struct node *node)
     struct report report;
 
     engine_report(node->engine, world->now, &report);
+    report.spared = node->spared;
     world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
                    (struct event){EVENT_REPORT, .about = node->id,
                                   .attachment = world_copy(world, &report, sizeof report)});
@@ -399,14 +414,16 @@ static void follow_payload(struct node *node)
     const struct scenario *scenario = world->scenario;
     uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + node->buffers.window;
     bool more = node->consumed < engine_low(node->engine) && !scenario->hosts_keep;
+    uint64_t offered =
+        scenario->origins >= ORIGINS_FIXED ? MIN(scenario->blocks, 1) : scenario->blocks;
 
-    if (node->id == SOURCE_HOST) {
-        engine_on_offer(node->engine, is_stream(scenario) ? node->consumed : scenario->blocks);
-        more = is_stream(scenario) &&
-               node->consumed < MIN(scenario->blocks, world->released + node->buffers.lead);
-    } else if (node->prepared) {
-        engine_on_room(node->engine, MIN(room, scenario->blocks), scenario->old_content);
-    }
+    if (node->id == SOURCE_HOST)
+        engine_on_offer(node->engine, 0, is_stream(scenario) ? node->consumed : offered);
+    if (node->id == SOURCE_HOST && is_stream(scenario))
+        more = node->consumed < MIN(scenario->blocks, world->released + node->buffers.lead);
+    if (node->prepared)
+        engine_on_room(node->engine, MIN(room, scenario->blocks),
+                       scenario->old_content || world->last_pass);
     if (more && !node->consuming) {
         node->reading_since = world->now;
         after_work(node, WORK_WRITE, (struct event){.kind = EVENT_CONSUMED});
@@ -424,13 +441,33 @@ static void run(struct node *node)
     follow_payload(node);
     if (wake_at > 0 && wake_at != node->wake_at)
         world_schedule(world, node->wake_at = wake_at, (struct event){EVENT_RUN, .host = node->id});
-    if (engine_low(node->engine) == world->scenario->blocks &&
+    if (node_receives(node) && engine_low(node->engine) == world->scenario->blocks &&
         !world->result->outcomes[node->id].done_at) {
         for (uint64_t block = 0; block < world->scenario->blocks; block++)
             REQUIRE(world, node->written[block], "host %u is done without block %" PRIu64, node->id,
                     block);
         world->result->outcomes[node->id].done_at = world->now;
     }
+}
+
+/* As in transfer_tasks.c, an origin that has failed once offers nothing any more. */
+static void finish_loading(struct node *node, const struct action *action)
+{
+    struct world *world = node->world;
+    struct shadow_slot *slot = &node->slots[action->slot];
+    bool failed = action->at_origin ? node->no_source : node->bad_disk;
+
+    REQUIRE(world,
+            node->id != SOURCE_HOST || !is_stream(world->scenario) ||
+                action->block >= world->released,
+            "the source reads block %" PRIu64 " after releasing it", action->block);
+    slot->working = false;
+    engine_on_loaded(node->engine, action->slot, failed ? 0 : length_of(&slot->slot_data));
+    if (!failed || !action->at_origin)
+        return;
+    engine_on_offer(node->engine, 0, 0);
+    world_schedule(world, world_later(world, world->scenario->latency, &node->last_message_at),
+                   (struct event){EVENT_CANNOT_READ, .about = node->id});
 }
 
 void node_handle(struct node *node, const struct event *event)
@@ -447,7 +484,7 @@ void node_handle(struct node *node, const struct event *event)
     case EVENT_PLAN:
         grow_buffers(node, ((const struct plan *)event->attachment)->window);
         engine_on_plan(node->engine, event->attachment);
-        if (!node->preparing)
+        if (!node->preparing && node_receives(node))
             prepare(node);
         break;
     case EVENT_PREPARED:
@@ -469,14 +506,7 @@ void node_handle(struct node *node, const struct event *event)
         finish_writing(node, &event->action);
         break;
     case EVENT_LOADED:
-        REQUIRE(world,
-                node->id != SOURCE_HOST || !is_stream(world->scenario) ||
-                    event->action.block >= world->released,
-                "the source reads block %" PRIu64 " after releasing it", event->action.block);
-        node->slots[event->action.slot].working = false;
-        engine_on_loaded(node->engine, event->action.slot,
-                         node->bad_disk ? 0
-                                        : length_of(&node->slots[event->action.slot].slot_data));
+        finish_loading(node, &event->action);
         break;
     default:
         (event->kind < EVENT_ASKED ? handle_as_consumer : handle_as_supplier)(node, event);
@@ -503,18 +533,29 @@ void node_init(struct node *node, struct world *world, host_id id)
     node->disk = memory_allocate(scenario->blocks, sizeof *node->disk, world->error);
     node->written = memory_allocate(scenario->blocks, sizeof *node->written, world->error);
     node->engine = engine_create(
-        &(struct engine_config){id, SOURCE_HOST, node->buffers, slots_max,
-                                source || scenario->hosts_keep,
+        &(struct engine_config){id, SOURCE_HOST, node_receives(node), node->buffers, slots_max,
+                                node_receives(node) && scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
                                 source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node},
         world->error);
     REQUIRE(world, node->slots && node->disk && node->written && node->engine, "out of memory");
+    if (scenario->empty_hosts > 0)
+        age = id > scenario->empty_hosts;
     for (uint64_t block = 0; block < scenario->blocks; block++) {
         const uint64_t contents[] = {0, block + 1, UINT64_MAX - block};
 
-        node->disk[block] = contents[source ? 1 : age < 2 ? age : roll(&world->dice, 3)];
-        node->written[block] = source;
+        node->disk[block] = world->last_pass ? world->last_pass->nodes[id].disk[block]
+                                             : contents[age < 2 ? age : roll(&world->dice, 3)];
     }
+    node->dead = world->last_pass && world->last_pass->nodes[id].dead;
+    if (source && node_receives(node))
+        prepare(node);
+}
+
+void node_learn_origins(struct node *node)
+{
+    engine_on_origins(node->engine, &node->world->origins);
+    engine_on_offer(node->engine, node->own_first, node->own_end);
 }
 
 void node_free(struct node *node)

@@ -18,6 +18,31 @@ struct scenario scenario_plain(host_id hosts, uint64_t blocks, enum schedule_kin
                              .jitter = 20};
 }
 
+struct scenario scenario_ring(host_id hosts, uint64_t blocks, enum origin_kind origins)
+{
+    struct scenario scenario = scenario_plain(hosts, blocks, SCHEDULE_CHAIN);
+
+    scenario.origins = origins;
+    scenario.turn_length = 32;
+    scenario.idle_origins = origins == ORIGINS_GATHERED ? hosts - 1 : 0;
+    return scenario;
+}
+
+static void spread_origins(struct dice *dice, struct scenario *scenario)
+{
+    scenario->origins = (enum origin_kind)(1 + roll(dice, 3));
+    scenario->schedule = SCHEDULE_CHAIN;
+    scenario->turn_length = 1 + (uint32_t)roll(dice, 20);
+    if (scenario->origins == ORIGINS_FIXED && roll(dice, 2))
+        scenario->idle_origins = (host_id)roll(dice, scenario->hosts);
+    if (scenario->origins != ORIGINS_GATHERED)
+        return;
+    /* The one receiver runs on the launcher's machine, so its faults would be the job's. */
+    scenario->idle_origins = ++scenario->hosts - 1;
+    for (size_t i = 0; i < scenario->fault_count; i++)
+        scenario->faults[i].host++;
+}
+
 static struct fault random_fault(struct dice *dice, const struct scenario *scenario)
 {
     uint64_t span = scenario->blocks * (uint64_t)scenario->block_time +
@@ -42,7 +67,8 @@ struct scenario scenario_from_seed(uint64_t seed)
 {
     struct dice dice = {.seed = seed};
     struct scenario scenario = {.seed = seed, .work_time = 20};
-    uint64_t kind = roll(&dice, 5); /* 0 and 1 are a file, 2 a stream, 3 a pipe, 4 an archive. */
+    /* 0 is a file, 1 files with other origins, 2 a stream, 3 a pipe and 4 an archive. */
+    uint64_t kind = roll(&dice, 5);
 
     scenario.hosts = 1 + (host_id)roll(&dice, roll(&dice, 4) ? 10 : 40);
     scenario.blocks = roll(&dice, roll(&dice, 4) ? 200 : 6);
@@ -72,5 +98,9 @@ struct scenario scenario_from_seed(uint64_t seed)
     }
     if (roll(&dice, 3) == 0)
         scenario.racks = 1 + (uint32_t)roll(&dice, 5);
+    if (kind == 1)
+        spread_origins(&dice, &scenario);
+    scenario.source_receives = scenario.fallback == FALLBACK_SOURCE &&
+                               scenario.origins <= ORIGINS_IN_TURNS && roll(&dice, 3) == 0;
     return scenario;
 }

@@ -75,11 +75,11 @@ bool world_is_partitioned(const struct world *world, host_id one, host_id other)
     for (size_t i = 0; i < world->scenario->fault_count; i++) {
         const struct fault *fault = &world->scenario->faults[i];
 
-        if (fault->kind == FAULT_PARTITION && separates(fault, one, other) &&
+        if (fault->kind == FAULT_PARTITION && one != other && separates(fault, one, other) &&
             world->now >= fault->at && world->now < fault->at + fault->duration)
             return true;
     }
-    return world->scenario->source_cut_off && other == SOURCE_HOST;
+    return world->scenario->source_cut_off && other == SOURCE_HOST && one != other;
 }
 
 micros world_use_disk(struct world *world, struct node *node, enum disk_work work)
@@ -112,6 +112,8 @@ static void break_links(struct world *world, const struct fault *fault, micros d
         for (size_t i = 0; i < world->nodes[id].links.count; i++) {
             struct link *link = world->nodes[id].links.items[i];
 
+            if (link->supplier == id)
+                continue;
             if (fault->kind == FAULT_PARTITION ? separates(fault, id, link->supplier)
                                                : id == fault->host || link->supplier == fault->host)
                 link_break(world, link, delay);
@@ -119,8 +121,14 @@ static void break_links(struct world *world, const struct fault *fault, micros d
     }
 }
 
+static bool is_fixed_origin(const struct node *node)
+{
+    return node->world->scenario->origins >= ORIGINS_FIXED && node->own_first < node->own_end;
+}
+
 static void destroy(struct world *world, host_id id)
 {
+    world->has_lost_origin |= is_fixed_origin(&world->nodes[id]);
     world->nodes[id].dead = true;
     break_links(world, &(struct fault){.host = id}, world->scenario->latency);
 }
@@ -131,7 +139,8 @@ static void inject(struct world *world, const struct fault *fault)
     bool endless = (fault->kind == FAULT_FREEZE || fault->kind == FAULT_DISK_HANG) &&
                    fault->duration == FOR_EVER;
     bool fatal = endless || fault->kind == FAULT_CRASH || fault->kind == FAULT_RUIN ||
-                 fault->kind == FAULT_GARBLE;
+                 fault->kind == FAULT_GARBLE ||
+                 (fault->kind == FAULT_NO_SOURCE && is_fixed_origin(node));
 
     node->doomed |= fatal;
     world->copies_lost += fatal || fault->kind == FAULT_BAD_DISK ||
@@ -159,6 +168,9 @@ static void inject(struct world *world, const struct fault *fault)
         break;
     case FAULT_BAD_DISK:
         node->bad_disk = true;
+        break;
+    case FAULT_NO_SOURCE:
+        node->no_source = true;
         break;
     case FAULT_GARBLE:
         node->garbles = true;
@@ -217,6 +229,17 @@ static void send_plan(void *context, host_id id, const struct plan *plan)
         (struct event){EVENT_PLAN, id, .attachment = world_copy(world, plan, sizeof *plan)});
 }
 
+/* Whether some host can never reach some fixed origin, which may then cost either of the two. */
+static bool is_origin_cut_off(const struct world *world)
+{
+    const struct scenario *scenario = world->scenario;
+
+    for (size_t i = 0; scenario->origins >= ORIGINS_FIXED && i < scenario->fault_count; i++)
+        if (scenario->faults[i].kind == FAULT_PARTITION && scenario->faults[i].duration == FOR_EVER)
+            return true;
+    return false;
+}
+
 /* A stream is kept by two hosts, so two faults may leave a block nowhere. */
 static void give_up(void *context, host_id id)
 {
@@ -224,7 +247,7 @@ static void give_up(void *context, host_id id)
 
     REQUIRE(world,
             world->nodes[id].doomed || world->scenario->source_cut_off ||
-                world->result->outcomes[id].done_at ||
+                world->result->outcomes[id].done_at || is_origin_cut_off(world) ||
                 (world->scenario->fallback == FALLBACK_DISKS && world->copies_lost >= 2),
             "the planner gives up on healthy host %u", id);
     world->result->outcomes[id].given_up = true;
@@ -251,14 +274,16 @@ static bool tick(struct world *world)
         }
         joined += !node->dead && node->joined;
         absent += !node->dead && !node->joined;
-        working += !node->dead && !world->result->outcomes[id].done_at;
+        working += !node->dead && node_receives(node) && !world->result->outcomes[id].done_at;
     }
+    working += scenario->source_receives && !world->result->outcomes[SOURCE_HOST].done_at;
     widen(world);
-    world->started |= absent == 0 || (scenario->fallback != FALLBACK_NONE &&
-                                      world->now > LOGIN_LULL && joined >= 2);
+    world->started |=
+        absent == 0 || (scenario->fallback != FALLBACK_NONE && scenario->origins < ORIGINS_FIXED &&
+                        world->now > LOGIN_LULL && joined >= 2);
     world_schedule(world, world->now + planner_report_interval(scenario->hosts + 1),
                    (struct event){.kind = EVENT_TICK});
-    return working > 0;
+    return working > 0 && !world->has_lost_origin;
 }
 
 static bool handle_at_planner(struct world *world, const struct event *event)
@@ -274,7 +299,8 @@ static bool handle_at_planner(struct world *world, const struct event *event)
         planner_on_loss(world->planner, event->about);
     if (event->kind == EVENT_JOIN && !node->dead) {
         node->joined = true;
-        planner_on_join(world->planner, event->about, world->now);
+        if (node_receives(node))
+            planner_on_join(world->planner, event->about, world->now);
         world_schedule(world, world->now, (struct event){EVENT_HEARTBEAT, .host = event->about});
     }
     if (event->kind == EVENT_REPORT && !node->dead) {
@@ -283,7 +309,13 @@ static bool handle_at_planner(struct world *world, const struct event *event)
         if (world->scenario->tuner && event->about != SOURCE_HOST)
             tell_tuner(world->scenario->tuner, node, *(const struct report *)event->attachment);
     }
-    if (event->kind == EVENT_TROUBLE && !node->dead)
+    if (event->kind == EVENT_CANNOT_READ && is_fixed_origin(node))
+        destroy(world, event->about);
+    if (event->kind == EVENT_CANNOT_READ)
+        planner_on_cannot_read(world->planner, event->about);
+    if (event->kind == EVENT_TROUBLE && !node->dead && event->action.at_origin)
+        planner_on_origin_trouble(world->planner, event->about, event->action.host, world->now);
+    else if (event->kind == EVENT_TROUBLE && !node->dead)
         planner_on_trouble(world->planner, event->about, event->action.host, event->action.plan,
                            world->now);
     if (world->started && event->kind != EVENT_REPORT && event->kind != EVENT_JOIN)
@@ -321,6 +353,42 @@ static void run_world(struct world *world)
     }
 }
 
+static bool may_be_origin(const struct node *node)
+{
+    return !node->dead &&
+           (node->world->scenario->origins != ORIGINS_GATHERED || !node_receives(node));
+}
+
+/* Block 0 stands for the preamble. Fixed origins get equal shares of the others. */
+static void share_out_blocks(struct world *world)
+{
+    const struct scenario *scenario = world->scenario;
+    uint64_t blocks = scenario->blocks - MIN(scenario->blocks, 1), count = 0, before = 0;
+    bool in_turns = scenario->origins == ORIGINS_IN_TURNS;
+    bool ok =
+        !in_turns || ARRAY_PUSH(&world->origins.ranges,
+                                ((struct origin_range){1, .host = ORIGIN_IN_TURNS}), world->error);
+
+    world->origins.turn_length = scenario->turn_length;
+    for (host_id id = 1; id <= scenario->hosts; id++)
+        count += may_be_origin(&world->nodes[id]);
+    world->has_lost_origin = count == 0;
+    for (host_id id = 1; ok && count > 0 && id <= scenario->hosts; id++) {
+        struct node *node = &world->nodes[id];
+
+        if (!may_be_origin(node))
+            continue;
+        node->own_first = 1 + (in_turns ? 0 : blocks * before / count);
+        node->own_end = 1 + (in_turns ? blocks : blocks * ++before / count);
+        if (is_fixed_origin(node))
+            ok = ARRAY_PUSH(&world->origins.ranges,
+                            ((struct origin_range){node->own_first, id, id}), world->error);
+    }
+    REQUIRE(world, ok, "out of memory");
+    for (host_id id = 0; id <= scenario->hosts; id++)
+        node_learn_origins(&world->nodes[id]);
+}
+
 static void populate(struct world *world)
 {
     const struct scenario *scenario = world->scenario;
@@ -341,7 +409,7 @@ static void populate(struct world *world)
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
                                  scenario->fallback, planner_report_interval(count), TIMEOUT,
                                  send_limit, world->neighbours, world->racks, send_plan, give_up,
-                                 world},
+                                 world, scenario->origins},
         world->error);
     REQUIRE(world, world->nodes && world->result->outcomes && world->neighbours && world->planner,
             "out of memory");
@@ -353,6 +421,8 @@ static void populate(struct world *world)
             world, 1 + (micros)roll(&world->dice, (uint64_t)scenario->login_spread + 1),
             (struct event){id == SOURCE_HOST ? EVENT_HEARTBEAT : EVENT_JOIN, .about = id});
     }
+    if (scenario->origins != ORIGINS_AT_SOURCE)
+        share_out_blocks(world);
     for (size_t i = 0; i < scenario->fault_count; i++)
         world_schedule(world, 1 + scenario->faults[i].at,
                        (struct event){EVENT_FAULT, .generation = i});
@@ -370,24 +440,41 @@ static bool run_checked(struct world *world)
     return true;
 }
 
+static void free_world(struct world *world)
+{
+    free_event(world->current);
+    for (size_t i = 0; i < world->events.count; i++)
+        free_event(world->events.items[i].event);
+    free(world->events.items);
+    for (host_id id = 0; world->nodes && id <= world->scenario->hosts; id++)
+        node_free(&world->nodes[id]);
+    free(world->nodes);
+    free(world->neighbours);
+    free(world->racks);
+    origins_free(&world->origins);
+    planner_destroy(world->planner);
+}
+
 bool simulate(const struct scenario *scenario, struct simulation_result *result,
               struct error *error)
 {
-    struct world world = {
-        .scenario = scenario, .result = result, .error = error, .dice = {~scenario->seed, 0}};
+    struct world last = {0};
+    bool ok;
 
     *result = (struct simulation_result){0};
-    bool ok = run_checked(&world);
+    do {
+        struct world world = {.scenario = scenario,
+                              .result = result,
+                              .error = error,
+                              .dice = {~scenario->seed, 0},
+                              .last_pass = result->passes > 0 ? &last : NULL};
 
-    free_event(world.current);
-    for (size_t i = 0; i < world.events.count; i++)
-        free_event(world.events.items[i].event);
-    free(world.events.items);
-    for (host_id id = 0; world.nodes && id <= scenario->hosts; id++)
-        node_free(&world.nodes[id]);
-    free(world.nodes);
-    free(world.neighbours);
-    free(world.racks);
-    planner_destroy(world.planner);
+        free(result->outcomes);
+        *result = (struct simulation_result){.passes = result->passes + 1};
+        ok = run_checked(&world);
+        free_world(&last);
+        last = world;
+    } while (ok && last.has_lost_origin && last.origins.ranges.count > 0);
+    free_world(&last);
     return ok;
 }

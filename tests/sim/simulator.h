@@ -5,6 +5,9 @@
  * On every action it checks that no slot is used for two things or lies outside the pool, that a
  * host serves only what it holds, and that it writes each block once and with the right content.
  * At the end, every host that was not destroyed must hold every block.
+ *
+ * When a fixed origin is lost, a job begins another pass, in which other holders are the origins
+ * and the hosts keep what they have written. So does a simulation.
  */
 #pragma once
 
@@ -28,6 +31,7 @@ enum fault_kind {
     FAULT_RESET,       /* Its links break, once. */
     FAULT_PARTITION,   /* It and `other` cannot reach each other for `duration`. */
     FAULT_GARBLE,      /* Every ask that it sends costs it the link. */
+    FAULT_NO_SOURCE,   /* It cannot read the blocks of which it is the origin. */
     FAULT_DISK_HANG,   /* Its disk does no `work` for `duration`. */
     FAULT_DISK_CRAWL,  /* For `duration`, its `work` takes ten times `block_time`. */
     FAULT_KINDS,
@@ -78,7 +82,13 @@ struct scenario {
     micros jitter; /* The most that is added at random to every delay. */
     micros login_spread;
     bool old_content;
-    bool source_cut_off; /* No host can ever reach the source. */
+    host_id
+        empty_hosts; /* If not 0, so many hosts come first and hold nothing, and the rest all. */
+    enum origin_kind origins; /* With any but the first, only block 0 comes from the source. */
+    host_id idle_origins;     /* So many hosts, the last in the list, receive nothing. */
+    uint32_t turn_length;
+    bool source_receives; /* The source gets a copy too. */
+    bool source_cut_off;  /* No host can ever reach the source. */
     size_t fault_count;
     struct fault faults[FAULTS_MAX];
 };
@@ -87,11 +97,16 @@ struct host_outcome {
     micros done_at; /* When it held every block, or 0 if it never did. */
     bool found_slow;
     bool given_up;
+    uint64_t blocks_sent; /* The answers with data that it has sent to other hosts. */
+    uint64_t blocks_read; /* Its loads as an origin. */
+    uint32_t slots_touched;
+    uint32_t suppliers; /* The other hosts that it has dialled. */
 };
 
 struct simulation_result {
     struct host_outcome *outcomes; /* One for each host, by id. The caller frees them. */
     uint64_t source_blocks_sent;
+    uint32_t passes; /* All else is that of the last pass. */
     uint32_t plans;
     uint64_t planner_events; /* The messages to the planner, and the plans from it. */
     micros started_at;
@@ -99,6 +114,9 @@ struct simulation_result {
 
 /* Returns the broadcast of a file, with no faults. */
 struct scenario scenario_plain(host_id hosts, uint64_t blocks, enum schedule_kind schedule);
+
+/* Returns the same, with the hosts as origins. */
+struct scenario scenario_ring(host_id hosts, uint64_t blocks, enum origin_kind origins);
 
 /* Returns any kind of transfer, with any mix of faults. */
 struct scenario scenario_from_seed(uint64_t seed);

@@ -22,6 +22,7 @@ enum event_kind {
     EVENT_LOSS,
     EVENT_REPORT,
     EVENT_TROUBLE,
+    EVENT_CANNOT_READ,
 
     /* These happen at a host. */
     EVENT_RUN,
@@ -135,6 +136,10 @@ struct node {
     micros downlink_free_at;
     unsigned damage_in_ten;
     bool bad_disk;
+    bool no_source;
+    uint64_t own_first; /* It is the fixed origin of the blocks from this one up to `own_end`. */
+    uint64_t own_end;
+    uint64_t spared;
     bool garbles;
 
     bool preparing;
@@ -159,6 +164,9 @@ struct world {
     struct planner *planner;
     host_id *neighbours;
     uint32_t *racks;
+    struct origins origins;
+    const struct world *last_pass; /* It is NULL in the first. */
+    bool has_lost_origin;
     bool started;
     uint64_t generations;
     uint64_t released;
@@ -182,6 +190,14 @@ micros world_later(struct world *world, micros least, micros *last);
 /* Returns the scenario's window, slots and lead, widened for a plan's window. */
 struct transfer_params world_params(const struct world *world, uint32_t window);
 
+static inline bool node_receives(const struct node *node)
+{
+    const struct scenario *scenario = node->world->scenario;
+
+    return node->id == SOURCE_HOST ? scenario->source_receives
+                                   : node->id + scenario->idle_origins <= scenario->hosts;
+}
+
 bool world_is_partitioned(const struct world *world, host_id one, host_id other);
 void *world_copy(struct world *world, const void *data, size_t size);
 
@@ -190,6 +206,9 @@ micros world_use_disk(struct world *world, struct node *node, enum disk_work wor
 
 void node_init(struct node *node, struct world *world, host_id id);
 void node_free(struct node *node);
+
+/* Gives the node the origins, and its own blocks, once they have been shared out. */
+void node_learn_origins(struct node *node);
 void node_handle(struct node *node, const struct event *event);
 
 /* Lets nothing more through the link, and each end learns of it after `delay`. */

@@ -46,7 +46,7 @@ static void take_message(void *context, host_id host, struct span bytes)
     if (message.kind == BROADCAST_PLAN)
         plans[host] = message.plan;
     else
-        to_call[host] = message.consumer;
+        to_call[host] = message.host;
 }
 
 static void refuse_to_give_up(void *context, host_id host, const char *trouble)
@@ -283,7 +283,7 @@ static void a_report_counts_only_if_its_consumers_are_in_the_broadcast(void **st
     assert_false(tell(2, &message));
     message.report.backlogs[0].consumer = SOURCE;
     assert_false(tell(2, &message));
-    assert_false(tell(2, &(struct broadcast_message){BROADCAST_CALL, .consumer = 0}));
+    assert_false(tell(2, &(struct broadcast_message){BROADCAST_CALL, .host = 0}));
 }
 
 int main(void)

@@ -72,7 +72,7 @@ static void open_host(struct host *host, struct transfer_params params, uint32_t
 
     params.block_size = EXTENTS * EXTENT_SIZE;
     *host =
-        (struct host){.io = {&ops}, .pipeline = {&host->io, params, .is_source = host == &source}};
+        (struct host){.io = {&ops}, .pipeline = {&host->io, params, .is_origin = host == &source}};
     assert_ok(pipeline_open(&host->pipeline, &(struct key){{1}}, transfer, 0, &failure));
 }
 

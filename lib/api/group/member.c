@@ -95,6 +95,7 @@ static void on_retired(void *context)
 static bool start_transfer(relaycp_group *group, struct error *error)
 {
     relaycp_context *context = group->context;
+    bool sends = context->rank == group->sender;
     struct transfer_config config = {.id = group_transfer_id(group->serial),
                                      .self = (host_id)context->rank,
                                      .source = (host_id)group->sender,
@@ -103,8 +104,10 @@ static bool start_transfer(relaycp_group *group, struct error *error)
                                      .loop = context->loop,
                                      .links = context->links,
                                      .workers = context->groups->workers,
-                                     .io = &group->messages.io,
-                                     .failed = on_failed,
+                                     .origin_io = sends ? &group->messages.io : NULL,
+                                     .sink_io = sends ? NULL : &group->messages.io,
+                                     .origin_failed = on_failed,
+                                     .sink_failed = on_failed,
                                      .advanced = on_advanced,
                                      .released = on_released,
                                      .context = group};

@@ -227,7 +227,8 @@ bool membership_receive(struct membership *self, int rank, enum group_packet kin
 
     if (member->state == MEMBER_NOT_LISTED || member->state == MEMBER_DROPPED)
         return member->state == MEMBER_DROPPED;
-    coordinator_hear(self->coordinator, (host_id)rank);
+    if (rank != self->group->sender)
+        coordinator_hear(self->coordinator, (host_id)rank);
     if (kind == GROUP_FOR_COORDINATOR)
         return coordinator_receive(self->coordinator, (host_id)rank,
                                    wire_get_span(packet, packet->left));
@@ -271,7 +272,7 @@ static void announce_messages(struct membership *self)
             self->announced++;
             wire_put_u64(group_packet_begin(&packet, group, GROUP_MESSAGE), message->size);
             send_to_receivers(self, &packet);
-            transfer_on_offer(group->participant.transfer, message->end_block);
+            transfer_on_offer(group->participant.transfer, 0, message->end_block);
             coordinator_set_size(self->coordinator, group->messages.blocks);
         }
         bytes += message->size;

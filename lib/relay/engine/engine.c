@@ -62,7 +62,7 @@ micros engine_run(struct engine *engine, micros now)
     release_below_floor(engine);
     /* Serving comes first, so that an ask can pin a slot before that is reused for receiving. */
     engine_serve(engine);
-    if (!engine_is_source(engine) && engine->plan.number > 0)
+    if (engine_is_asking(engine))
         next_run = engine_ask(engine, now);
     engine_record_waits(engine);
     return next_run;
@@ -88,9 +88,20 @@ void engine_on_buffers(struct engine *engine, struct engine_buffers buffers)
     engine->buffers = buffers;
 }
 
-void engine_on_offer(struct engine *engine, uint64_t count)
+void engine_on_offer(struct engine *engine, uint64_t first, uint64_t end)
 {
-    engine->low = engine->held_below = count;
+    engine->offered_first = first;
+    engine->offered_end = end;
+}
+
+void engine_on_origins(struct engine *engine, const struct origins *origins)
+{
+    engine->origins = *origins;
+}
+
+void engine_on_sink_lost(struct engine *engine)
+{
+    engine->has_lost_sink = true;
 }
 
 void engine_on_settled(struct engine *engine, uint64_t floor)

@@ -37,6 +37,48 @@ static struct supplier *find_supplier(struct engine *engine, host_id host)
     return NULL;
 }
 
+/* Returns the host that can read the block when nobody else has it. */
+static host_id last_resort(const struct engine *engine, uint64_t block)
+{
+    const struct origin_range *range = origins_find(&engine->origins, block);
+
+    return range && range->host != ORIGIN_IN_TURNS ? range->host : engine->config.source;
+}
+
+static host_id planned_supplier(const struct engine *engine, uint64_t block)
+{
+    const struct origin_range *range = origins_find(&engine->origins, block);
+
+    if (engine_is_source(engine) || engine_originates(engine, block))
+        return engine->config.self;
+    if (!range)
+        return plan_supplier_of(&engine->plan, block);
+
+    host_id supplier = plan_supplier_in_ring(&engine->plan, range, block);
+    return supplier == engine->config.source ? last_resort(engine, block) : supplier;
+}
+
+static bool is_named_in_plan(const struct engine *engine, host_id supplier)
+{
+    for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
+        if (engine->plan.suppliers[i].host == supplier)
+            return true;
+    return false;
+}
+
+/* Whether a block in the window is to come from the supplier, or has come and is not written. */
+static bool is_in_use(const struct engine *engine, host_id supplier)
+{
+    for (uint64_t block = engine->low; block < window_end(engine); block++) {
+        const struct wanted_block *wanted = engine_wanted(engine, block);
+
+        if (wanted->supplier == supplier && wanted->state >= WANTED_READY &&
+            wanted->state != WANTED_HELD)
+            return true;
+    }
+    return false;
+}
+
 static void ask_again(struct engine *engine, struct wanted_block *wanted)
 {
     wanted->state = WANTED_READY;
@@ -61,24 +103,53 @@ static void withdraw_asks(struct engine *engine, host_id supplier)
  */
 static bool still_serves(const struct engine *engine, host_id supplier)
 {
-    bool named = false;
+    bool asked = false;
 
-    for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
-        named |= engine->plan.suppliers[i].host == supplier;
-    for (uint64_t block = engine->low; named && block < window_end(engine); block++) {
+    for (uint64_t block = engine->low; block < window_end(engine); block++) {
         const struct wanted_block *wanted = engine_wanted(engine, block);
 
-        if (wanted->state == WANTED_ASKED && wanted->supplier == supplier &&
-            plan_supplier_of(&engine->plan, block) != supplier)
+        if (wanted->state != WANTED_ASKED || wanted->supplier != supplier)
+            continue;
+        if (planned_supplier(engine, block) != supplier)
             return false;
+        asked = true;
     }
-    return named;
+    return asked || is_named_in_plan(engine, supplier);
 }
 
-static void add_supplier(struct engine *engine, host_id host)
+/* A host may have thousands of origins, so it hangs up on those that it has finished with. */
+static void drop_unused_suppliers(struct engine *engine)
 {
-    if (!find_supplier(engine, host))
-        engine->suppliers[engine->supplier_count++] = (struct supplier){.host = host};
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < engine->supplier_count; i++) {
+        struct supplier supplier = engine->suppliers[i];
+
+        if (is_named_in_plan(engine, supplier.host) || is_in_use(engine, supplier.host))
+            engine->suppliers[kept++] = supplier;
+        else if (supplier.state != SUPPLIER_IDLE)
+            engine_emit(engine, (struct action){.kind = ACTION_DISCONNECT, .host = supplier.host});
+    }
+    engine->supplier_count = kept;
+}
+
+/* Returns NULL while there is no room for another supplier. */
+static struct supplier *find_or_add_supplier(struct engine *engine, host_id host)
+{
+    struct supplier *supplier = find_supplier(engine, host);
+
+    uint32_t most = engine->plan.supplier_count + ORIGIN_LINKS_MAX;
+
+    if (supplier)
+        return supplier;
+    if (engine->supplier_count >= most && !engine->suppliers_are_busy)
+        drop_unused_suppliers(engine);
+    engine->suppliers_are_busy = engine->supplier_count >= most;
+    if (engine->suppliers_are_busy)
+        return NULL;
+    supplier = &engine->suppliers[engine->supplier_count++];
+    *supplier = (struct supplier){.host = host};
+    return supplier;
 }
 
 void engine_adopt_plan(struct engine *engine)
@@ -98,19 +169,17 @@ void engine_adopt_plan(struct engine *engine)
         }
     }
     engine->supplier_count = kept;
-    for (uint32_t i = 0; i < engine->plan.supplier_count; i++)
-        add_supplier(engine, engine->plan.suppliers[i].host);
-    add_supplier(engine, engine->config.source);
+
     for (uint64_t block = engine->low; block < window_end(engine); block++)
-        engine_wanted(engine, block)->from_source = false;
+        engine_wanted(engine, block)->from_origin = false;
 }
 
 /* Returns whether requests can go to the supplier now. If it has no link, this asks for one. */
 static bool ensure_link(struct engine *engine, host_id host, micros now)
 {
-    struct supplier *supplier = find_supplier(engine, host);
+    struct supplier *supplier = find_or_add_supplier(engine, host);
 
-    if (now < supplier->retry_at)
+    if (!supplier || now < supplier->retry_at)
         return false;
     if (supplier->state == SUPPLIER_IDLE) {
         supplier->state = SUPPLIER_CONNECTING;
@@ -134,7 +203,7 @@ static void advance_block(struct engine *engine, uint64_t block, micros now)
         return;
 
     wanted->supplier =
-        wanted->from_source ? engine->config.source : plan_supplier_of(&engine->plan, block);
+        wanted->from_origin ? last_resort(engine, block) : planned_supplier(engine, block);
     if (!ensure_link(engine, wanted->supplier, now))
         return;
     wanted->state = WANTED_ASKED;
@@ -237,10 +306,13 @@ static void send_receipts(struct engine *engine, bool with_asks)
 static void report_trouble(struct engine *engine, struct supplier *supplier, micros now)
 {
     if (supplier->trouble != TROUBLE_NONE && now >= supplier->retry_at) {
+        bool at_origin =
+            supplier->host != engine->config.source && !is_named_in_plan(engine, supplier->host);
         supplier->retry_at = now + RETRY_DELAY;
         engine_emit(engine, (struct action){.kind = ACTION_TROUBLE,
                                             .host = supplier->host,
                                             .plan = engine->plan.number,
+                                            .at_origin = at_origin,
                                             .trouble = supplier->trouble});
     }
     supplier->trouble = TROUBLE_NONE;
@@ -249,6 +321,8 @@ static void report_trouble(struct engine *engine, struct supplier *supplier, mic
 micros engine_ask(struct engine *engine, micros now)
 {
     micros next_run = 0;
+
+    engine->suppliers_are_busy = false;
 
     for (uint32_t i = 0; i < engine->supplier_count; i++) {
         struct supplier *supplier = &engine->suppliers[i];
@@ -323,10 +397,10 @@ void engine_on_gone(struct engine *engine, uint32_t slot)
 
     engine->slots[slot].state = SLOT_EMPTY;
     ask_again(engine, wanted);
-    wanted->from_source = wanted->supplier != engine->config.source;
-    /* If even the source lacks the block, the planner hears of the supplier that it chose. */
-    if (!wanted->from_source)
-        set_trouble(find_supplier(engine, plan_supplier_of(&engine->plan, block)), TROUBLE_GONE);
+    wanted->from_origin = wanted->supplier != last_resort(engine, block);
+    /* If even the origin lacks the block, the planner hears of the supplier that it chose. */
+    if (!wanted->from_origin)
+        set_trouble(find_supplier(engine, planned_supplier(engine, block)), TROUBLE_GONE);
 }
 
 void engine_on_checked(struct engine *engine, uint32_t slot)

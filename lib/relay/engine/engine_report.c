@@ -5,7 +5,7 @@ void engine_record_answer(struct engine *engine, struct consumer *consumer, size
 {
     consumer->recent[consumer->answers++ % ANSWER_TIMES_KEPT] =
         (struct sent_answer){engine->now, length};
-    engine->report.sent += length;
+    engine->report.sent += consumer->host == engine->config.self ? 0 : length;
     engine->longest_sent = MAX(engine->longest_sent, length);
 }
 
@@ -56,16 +56,14 @@ static bool waits_for_load(const struct engine *engine, const struct consumer *c
     for (size_t i = 0; i < consumer->asks.count; i++) {
         if (consumer->asks.items[i].sending)
             return false;
-        could_send |= engine_holds(engine, consumer->asks.items[i].block);
+        could_send |= engine_holds(engine, consumer->host, consumer->asks.items[i].block);
     }
     return could_send;
 }
 
 void engine_record_waits(struct engine *engine)
 {
-    bool receives = !engine_is_source(engine) && engine->plan.number > 0;
-
-    engine->is_disk_bound = receives && !engine_awaits_supplier(engine);
+    engine->is_disk_bound = engine_is_asking(engine) && !engine_awaits_supplier(engine);
     engine->is_disk_busy = engine->is_disk_bound || engine->disk_work > 0;
     for (size_t i = 0; i < engine->consumers.count; i++) {
         struct consumer *consumer = &engine->consumers.items[i];
@@ -82,8 +80,8 @@ static struct backlog take_backlog(const struct engine *engine, struct consumer 
     backlog.consumer = consumer->host;
     backlog.blocks = consumer->unreceipted;
     for (size_t i = 0; i < consumer->asks.count; i++)
-        backlog.blocks +=
-            !consumer->asks.items[i].sending && engine_holds(engine, consumer->asks.items[i].block);
+        backlog.blocks += !consumer->asks.items[i].sending &&
+                          engine_holds(engine, consumer->host, consumer->asks.items[i].block);
     consumer->backlog = (struct backlog){0};
     return backlog;
 }
@@ -109,12 +107,12 @@ void engine_report(struct engine *engine, micros now, struct report *report)
     *report = engine->report;
     report->at = now;
     report->plan = engine->plan.number;
-    report->low = engine->low;
+    report->low = engine_front(engine);
     engine->report.disk_busy = engine->report.disk_bound = 0;
     for (size_t i = 0; i < engine->consumers.count; i++) {
         struct backlog backlog = take_backlog(engine, &engine->consumers.items[i]);
 
-        if (backlog.blocks > 0 || backlog.delay > 0)
+        if (backlog.consumer != engine->config.self && (backlog.blocks > 0 || backlog.delay > 0))
             keep_largest(report, backlog);
     }
 }

@@ -24,16 +24,25 @@ static struct consumer *find_or_add_consumer(struct engine *engine, host_id host
     return find_consumer(engine, host);
 }
 
+/* A member that takes turns spares the shared source once it has the block on its own disk. */
+static bool loads_at_origin(const struct engine *engine, uint64_t block)
+{
+    bool takes_turns = engine->plan.ring.turn > 0;
+
+    return engine_originates(engine, block) && !(takes_turns && engine_has_received(engine, block));
+}
+
 static bool can_load(const struct engine *engine, uint64_t block)
 {
-    return engine->config.can_load &&
-           (block < engine->config.forgets_from || block >= engine->released);
+    if (!loads_at_origin(engine, block))
+        return engine->config.can_load;
+    return block < engine->config.forgets_from || block >= engine->released;
 }
 
 /* Returns how many slots serving may pin. A window's worth stays free for receiving. */
 static uint32_t serving_reserve(const struct engine *engine)
 {
-    return engine->buffers.slots - (engine_is_source(engine) ? 0 : engine->buffers.window);
+    return engine->buffers.slots - (engine->config.receives ? engine->buffers.window : 0);
 }
 
 /* The limit keeps a few consumers that have stopped reading from pinning the whole reserve. */
@@ -69,7 +78,9 @@ static bool lend(struct engine *engine, struct consumer *consumer, uint32_t slot
     bool is_first = engine->slots[slot].loans == 0;
     struct error ignored; /* The answer is only copied. */
 
-    if (!engine->config.can_load && engine->plan.schedule == SCHEDULE_BINOMIAL)
+    if (consumer->host == engine->config.self ||
+        (!engine->config.can_load && !engine_is_source(engine) &&
+         engine->plan.schedule == SCHEDULE_BINOMIAL))
         return false;
     if ((is_first && engine->slots_lent >= serving_reserve(engine) / 2) ||
         !ARRAY_PUSH(&consumer->loans, slot, &ignored))
@@ -137,6 +148,7 @@ static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
     engine_emit(engine, (struct action){.kind = ACTION_LOAD,
                                         .block = ask->block,
                                         .slot = slot,
+                                        .at_origin = loads_at_origin(engine, ask->block),
                                         .old_sums = buffer_span(&ask->old_sums)});
     return slot;
 }
@@ -147,13 +159,14 @@ static bool pin_answer(struct engine *engine, struct consumer *consumer, struct 
     uint32_t slot = find_slot(engine, ask);
     bool reserve_left = engine->slots_pinned < serving_reserve(engine);
 
-    if (slot == NO_SLOT && engine_is_writing(engine, ask->block))
+    if (slot == NO_SLOT && engine_is_writing(engine, ask->block) &&
+        !loads_at_origin(engine, ask->block))
         return true;
     if (slot == NO_SLOT && !can_load(engine, ask->block))
         return false;
     if (slot == NO_SLOT && reserve_left)
         slot = start_load(engine, ask);
-    /* Loads of one block take turns, since the first at the source records its checksums. */
+    /* Loads of one block take turns, since the first at the origin records its checksums. */
     if (slot != NO_SLOT && engine->slots[slot].fingerprint == ask->fingerprint &&
         (reserve_left || engine->slots[slot].pins > 0)) {
         ask->slot = slot;
@@ -167,7 +180,7 @@ static bool pin_answer(struct engine *engine, struct consumer *consumer, struct 
 static bool advance_ask(struct engine *engine, struct consumer *consumer, struct open_ask *ask)
 {
     if (ask->slot == NO_SLOT && consumer->pins < pins_per_consumer(engine) &&
-        engine_holds(engine, ask->block) && !pin_answer(engine, consumer, ask))
+        engine_holds(engine, consumer->host, ask->block) && !pin_answer(engine, consumer, ask))
         return false;
     if (ask->slot == NO_SLOT || ask->sending)
         return true;
@@ -188,10 +201,10 @@ static bool advance_ask(struct engine *engine, struct consumer *consumer, struct
 /* Returns whether a pin came free, which may let an earlier ask go on. */
 static bool serve_consumer(struct engine *engine, struct consumer *consumer)
 {
+    uint64_t end = MAX(engine->held_below, engine->offered_end);
     bool freed = false;
 
-    for (size_t i = 0;
-         i < consumer->asks.count && consumer->asks.items[i].block < engine->held_below;) {
+    for (size_t i = 0; i < consumer->asks.count && consumer->asks.items[i].block < end;) {
         struct open_ask *ask = &consumer->asks.items[i];
 
         if (advance_ask(engine, consumer, ask)) {
@@ -211,7 +224,8 @@ static bool serve_consumer(struct engine *engine, struct consumer *consumer)
 static void warm_up(struct engine *engine)
 {
     while (engine->plan.number == 0 && engine->consumers.count == 0 &&
-           engine->warmed < engine->config.warm_up && engine_holds(engine, engine->warmed) &&
+           engine->warmed < engine->config.warm_up &&
+           engine_holds(engine, NO_HOST, engine->warmed) &&
            engine->slots_pinned < pins_per_consumer(engine))
         start_load(engine, &(struct open_ask){.block = engine->warmed++});
 }

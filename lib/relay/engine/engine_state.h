@@ -13,7 +13,8 @@
 #include "relay/engine.h"
 
 enum {
-    ANSWER_TIMES_KEPT = 16
+    ANSWER_TIMES_KEPT = 16,
+    ORIGIN_LINKS_MAX = 32, /* A host asks at least so many origins at once, if it has to. */
 };
 
 enum slot_state {
@@ -50,7 +51,7 @@ enum wanted_state {
 struct wanted_block {
     enum wanted_state state;
     host_id supplier;
-    bool from_source; /* The planned supplier answered "gone", so the source is asked. */
+    bool from_origin; /* The planned supplier answered "gone", so the origin is asked. */
     uint8_t damaged;  /* The answers for it that failed their check. */
     uint32_t slot;
     uint64_t fingerprint; /* The hash of its old sums. */
@@ -117,17 +118,23 @@ struct engine {
     uint32_t slots_pinned;
     uint32_t slots_lent;
 
+    struct origins origins; /* It borrows the ranges. */
+    uint64_t offered_first; /* It can read the blocks from this one up to `offered_end`. */
+    uint64_t offered_end;
+
     /* The receiving half. */
     uint64_t low;   /* This host holds every block below this. */
     uint64_t limit; /* There is room for the blocks below this. */
     bool has_old_content;
+    bool has_lost_sink;
     struct wanted_block *window; /* A ring, indexed by block number. */
     uint32_t window_capacity;    /* The size of `window`, a power of two. */
     uint32_t answered;           /* The number of blocks in WANTED_ANSWERED. */
     uint64_t asked_below;        /* Every block below this has been asked for. */
     uint64_t held_below;         /* No block from this one on is held, or even checked. */
     uint32_t supplier_count;
-    struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + 1]; /* The plan's, and the source. */
+    bool suppliers_are_busy; /* This run has found none that can be dropped. */
+    struct supplier suppliers[SCHEDULE_SUPPLIERS_MAX + ORIGIN_LINKS_MAX];
     uint64_t floor_sent; /* The floor that the first supplier last heard, or NO_BLOCK. */
 
     /* The serving half. */
@@ -182,15 +189,32 @@ static inline bool engine_is_writing(const struct engine *engine, uint64_t block
            engine_wanted(engine, block)->state == WANTED_WRITING;
 }
 
-/* Whether this host has the block to serve. A paced source keeps back what lies beyond its lead. */
-static inline bool engine_holds(const struct engine *engine, uint64_t block)
+/* Whether the block has arrived here, and passed its check. */
+static inline bool engine_has_received(const struct engine *engine, uint64_t block)
 {
-    if (engine_is_source(engine))
-        return block < engine->low &&
-               (engine->buffers.lead == 0 || block < engine->floor + engine->buffers.lead);
     return block < engine->low ||
            (block < engine->held_below && engine_wanted(engine, block)->state >= WANTED_WRITING);
 }
+
+/* Returns the lowest block that this host cannot give out yet, by which others are judged. */
+static inline uint64_t engine_front(const struct engine *engine)
+{
+    return engine_is_source(engine) ? engine->offered_end : engine->low;
+}
+
+/* Whether this host asks for blocks now. The source has only itself to ask, and needs no plan. */
+static inline bool engine_is_asking(const struct engine *engine)
+{
+    return engine->config.receives && !engine->has_lost_sink &&
+           (engine->plan.number > 0 || engine_is_source(engine));
+}
+
+/* Whether this host is the block's origin under the present plan. */
+bool engine_originates(const struct engine *engine, uint64_t block);
+
+/* Whether this host has the block for a consumer. A paced source keeps back what lies beyond its
+ * lead. */
+bool engine_holds(const struct engine *engine, host_id consumer, uint64_t block);
 
 /* Empties a slot for `block`. There always is one, as serving never pins the window's share. */
 uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,

@@ -66,6 +66,15 @@ struct host_state {
     bool in_queue;         /* It has ROLE_BEHIND and is not silent. These supply each other. */
     host_id ahead;         /* The leaf that supplies it in the queue, or 0. */
 
+    bool is_needy;    /* It lacks blocks that other members hold, so it comes after them. */
+    bool cannot_read; /* It takes no turns as an origin. */
+
+    /* Trouble that others have with it as an origin. */
+    micros origin_failing_since;
+    micros origin_failed_at;   /* When that was last reported, or 0. */
+    host_id first_complainant; /* The host that has reported it first. */
+    bool fails_several;
+
     /* Trouble with its links, which planner.c follows. */
     host_id avoided[AVOIDED_MAX]; /* A ring of the suppliers that failed it most recently. */
     uint32_t avoided_count;

@@ -30,6 +30,10 @@ struct planner *planner_create(const struct planner_config *config, struct error
     if (!planner)
         return NULL;
     planner->config = *config;
+    if (planner_has_ring(planner)) {
+        planner->config.neighbours = NULL;
+        planner->config.racks = NULL;
+    }
     planner->hosts = memory_allocate(config->host_count, sizeof *planner->hosts, error);
     planner->members = memory_allocate(config->host_count, sizeof(struct host_state *), error);
     planner->queue = memory_allocate(config->host_count, sizeof(struct host_state *), error);
@@ -116,6 +120,7 @@ void planner_run(struct planner *planner, micros now)
 
     if (planner->plan_number > 0 && planner->config.fallback != FALLBACK_NONE) {
         review_roles(planner, now);
+        positions_review_needs(planner);
         if (now - planner->period_start >= REPORTS_PER_PERIOD * planner->config.report_interval) {
             measure_end_period(planner);
             slow_hosts_judge(planner, now);
@@ -170,7 +175,7 @@ static bool needs_no_supplier(const struct planner *planner, const struct host_s
     bool owes_floor = planner->config.paced && !planner_is_done(planner, report->low) &&
                       host->troubled_at > 0 && now - host->troubled_at < TROUBLE_REPEATS_WITHIN;
 
-    if (report->low >= planner->hosts[SOURCE_HOST].last.low)
+    if (report->low >= planner_blocks_offered(planner))
         return !owes_floor;
     return 2 * report->disk_busy > planner->config.report_interval &&
            report->damaged == host->damaged_before;
@@ -298,6 +303,47 @@ void planner_on_trouble(struct planner *planner, host_id id, host_id supplier_id
         planner_set_role(planner, host, ROLE_BEHIND); /* The stream had already moved on. */
     else
         planner_separate(planner, host, supplier);
+}
+
+static void blame_origin(struct host_state *origin, host_id complainant, micros now)
+{
+    if (origin->origin_failed_at == 0 || now - origin->origin_failed_at > TROUBLE_REPEATS_WITHIN) {
+        origin->origin_failing_since = now;
+        origin->first_complainant = complainant;
+        origin->fails_several = false;
+    }
+    origin->origin_failed_at = now;
+    origin->fails_several |= complainant != origin->first_complainant;
+}
+
+/*
+ * No plan can do without an origin, but one can have its blocks enter the ring at the next member.
+ * If that fails too, the fault is the origin's. A silent origin is left to the owner's own limit.
+ */
+void planner_on_origin_trouble(struct planner *planner, host_id id, host_id origin_id, micros now)
+{
+    struct host_state *host = &planner->hosts[id], *origin = &planner->hosts[origin_id];
+    micros timeout = planner->config.timeout;
+
+    if (host->role == ROLE_ABSENT || planner_is_silent(planner, origin, now))
+        return;
+    blame_origin(origin, id, now);
+
+    bool is_to_blame = origin->fails_several || planner->config.origins == ORIGINS_GATHERED;
+    if (now - origin->origin_failing_since >= timeout) {
+        origin->origin_failed_at = 0;
+        planner_on_loss(planner, is_to_blame ? origin_id : id);
+        planner->config.give_up(planner->config.context, is_to_blame ? origin_id : id);
+    } else if (!is_to_blame && host->role == ROLE_MEMBER && planner->member_count > 2) {
+        planner_avoid(planner, host, origin_id);
+        planner_set_role(planner, host, ROLE_REROUTED);
+    }
+}
+
+void planner_on_cannot_read(struct planner *planner, host_id id)
+{
+    planner->stale |= !planner->hosts[id].cannot_read;
+    planner->hosts[id].cannot_read = true;
 }
 
 bool planner_found_slow(const struct planner *planner, host_id id)

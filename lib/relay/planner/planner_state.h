@@ -6,7 +6,7 @@
  *   slow_disks.c     demotes the hosts whose disks hang or crawl
  *   capacity.c       finds the hosts whose links are narrow
  *   suppliers.c      chooses the suppliers of members and leaves, and sends the plans
- *   positions.c      gives the members their positions, rack by rack
+ *   positions.c      orders the members by rack, and by what they hold already
  *   measure.c        adds up the reports of a measuring period
  *   planner_state.c  changes a host's role
  */
@@ -48,6 +48,8 @@ struct planner {
     uint64_t members_low;      /* The lowest `low` among the members. */
     uint64_t regroup_at;       /* Members that rejoined have caught up once they hold this much. */
 
+    uint32_t reorderings; /* How often needy members have been moved back. */
+
     uint32_t unreachable_pairs; /* How often two live hosts could not connect. */
     uint32_t source_failures;   /* Members' troubles with the source since any host advanced. */
     micros source_failing_since;
@@ -79,11 +81,21 @@ static inline uint32_t planner_rack_of(const struct planner *planner, const stru
     return planner->config.racks ? planner->config.racks[host->id] : 0;
 }
 
-/* Whether the source has blocks that the host lacks. */
+static inline bool planner_has_ring(const struct planner *planner)
+{
+    return planner->config.origins != ORIGINS_AT_SOURCE;
+}
+
+static inline uint64_t planner_blocks_offered(const struct planner *planner)
+{
+    return planner_has_ring(planner) ? planner->blocks : planner->hosts[SOURCE_HOST].last.low;
+}
+
+/* Whether the origins have blocks that the host lacks. */
 static inline bool planner_has_blocks_for(const struct planner *planner,
                                           const struct host_state *host)
 {
-    return host->last.low < planner->hosts[SOURCE_HOST].last.low;
+    return host->last.low < planner_blocks_offered(planner);
 }
 
 /* Whether a host that holds the blocks below `low` holds the whole payload. */
@@ -125,6 +137,9 @@ void measure_begin_period(struct planner *planner, micros now);
 
 /* Sets `members`, `layout` and each host's position, for the hosts that host_is_scheduled. */
 void positions_assign(struct planner *planner);
+
+/* Calls for a new plan if the source is sending blocks that a member holds already. */
+void positions_review_needs(struct planner *planner);
 
 /* Returns the positions of the members in the host's rack, without the source's. */
 struct position_range positions_in_rack_of(const struct planner *planner,

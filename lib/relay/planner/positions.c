@@ -1,5 +1,83 @@
-/* The order of the members: that of the host list, or rack by rack if racks are known. */
+/*
+ * The order of the members: that of the host list, or rack by rack if racks are known.
+ *
+ * A host gets from its supplier whatever it lacks, and from the source if it is first. So a host
+ * that lacks more than others is moved behind them, and the source sends only checksums for the
+ * blocks that those hold.
+ */
 #include "relay/planner/planner_state.h"
+
+enum {
+    /* A smaller difference is not worth a plan. It doubles with each plan, which keeps those few.
+     */
+    NEED_IN_BLOCKS_MIN = 4,
+    REORDERINGS_MAX = 16,
+};
+
+/* Whether the plain form of the schedule has the source supply a position. */
+static bool is_fed_by_source(const struct planner *planner, uint32_t position)
+{
+    const struct schedule *schedule = schedule_get(planner->config.schedule);
+
+    for (uint32_t block = 0; block < schedule->period(planner->member_count); block++)
+        if (schedule->supplier(planner->member_count, position, block) == 0)
+            return true;
+    return false;
+}
+
+/* Either host may be further on, so only what both have been through may count. */
+static bool lacks_more(const struct planner *planner, const struct report *one,
+                       const struct report *other)
+{
+    uint64_t margin = (uint64_t)NEED_IN_BLOCKS_MIN << planner->reorderings;
+
+    return other->spared >= one->spared + margin &&
+           one->written - one->spared >= other->written - other->spared + margin;
+}
+
+void positions_review_needs(struct planner *planner)
+{
+    const struct host_state *richest = planner->members[planner->member_count - 1];
+    bool costs_source = false;
+
+    if (planner_has_ring(planner) || planner->config.paced || planner->stale ||
+        planner->config.schedule == SCHEDULE_SEQUENTIAL || planner->reorderings == REORDERINGS_MAX)
+        return;
+    for (uint32_t position = 1; position < planner->member_count; position++)
+        if (planner->members[position]->last.spared > richest->last.spared)
+            richest = planner->members[position];
+    for (uint32_t position = 1; position < planner->member_count && !costs_source; position++) {
+        const struct host_state *host = planner->members[position];
+
+        costs_source = !host->is_needy && planner_has_blocks_for(planner, host) &&
+                       lacks_more(planner, &host->last, &richest->last) &&
+                       is_fed_by_source(planner, position);
+    }
+    if (!costs_source)
+        return;
+    FOR_EACH_RECEIVER (host, planner)
+        host->is_needy = lacks_more(planner, &host->last, &richest->last);
+    planner->reorderings++;
+    planner->stale = true;
+}
+
+/* In a tree the source does not feed the first positions, and it may feed the last. */
+static void move_needy_from_source(struct planner *planner)
+{
+    struct host_state **members = planner->members;
+    uint32_t spare = 1;
+
+    for (uint32_t position = 1; position < planner->member_count; position++) {
+        struct host_state *needy = members[position];
+
+        if (!needy->is_needy || !is_fed_by_source(planner, position))
+            continue;
+        while (spare < position && (members[spare]->is_needy || is_fed_by_source(planner, spare)))
+            spare++;
+        members[position] = members[spare];
+        members[spare] = needy;
+    }
+}
 
 /*
  * Within a rack, later members come last. They then get the blocks that they missed from the rack's
@@ -12,6 +90,8 @@ static int compare_members(const void *left, const void *right, void *planner)
     int order = number_compare(planner_rack_of(planner, one), planner_rack_of(planner, other));
 
     if (order == 0)
+        order = number_compare(one->is_needy, other->is_needy);
+    if (order == 0 && ((const struct planner *)planner)->config.racks)
         order = number_compare(one->role_since, other->role_since);
     return order ? order : number_compare(one->id, other->id);
 }
@@ -31,9 +111,11 @@ void positions_assign(struct planner *planner)
         if (host_is_scheduled(&planner->hosts[id]))
             planner->members[planner->member_count++] = &planner->hosts[id];
     }
-    if (planner->config.racks)
+    if (planner->config.racks || planner->reorderings > 0)
         qsort_r(planner->members + 1, planner->member_count - 1, sizeof(struct host_state *),
                 compare_members, planner);
+    if (!planner->config.racks && planner->reorderings > 0)
+        move_needy_from_source(planner);
     for (uint32_t position = 0; position < planner->member_count; position++) {
         planner->members[position]->position = position;
         if (position == 0 || rack_at(planner, position) != rack_at(planner, position - 1))

@@ -98,7 +98,7 @@ static void queue_leaves(struct planner *planner, micros now)
 
 static bool ends_chain(const struct planner *planner, struct position_range range)
 {
-    return planner->config.schedule == SCHEDULE_CHAIN &&
+    return planner->config.schedule == SCHEDULE_CHAIN && !planner_has_ring(planner) &&
            range.first + range.count == planner->member_count;
 }
 
@@ -186,6 +186,34 @@ static void choose_member_suppliers(const struct planner *planner, const struct 
         heed_racks(planner, schedule, plan);
 }
 
+static bool takes_turns(const struct planner *planner, const struct host_state *host)
+{
+    return planner->config.origins == ORIGINS_IN_TURNS && host->id != SOURCE_HOST &&
+           host_is_scheduled(host) && !host->cannot_read;
+}
+
+static uint32_t count_readers(const struct planner *planner)
+{
+    uint32_t count = 0;
+
+    FOR_EACH_RECEIVER (host, planner)
+        count += takes_turns(planner, host);
+    return count;
+}
+
+/* The first member keeps the source as a supplier, for the preamble. */
+static void close_ring(const struct planner *planner, const struct host_state *member,
+                       struct plan *plan)
+{
+    uint32_t before = member->position > 1 ? member->position - 1 : planner->member_count - 1;
+    host_id predecessor = planner->members[before]->id;
+
+    plan->ring.place = member->id;
+    plan->ring.predecessor_place = predecessor;
+    if (member->position == 1 && predecessor != member->id && !member->unreachable)
+        plan->suppliers[plan->supplier_count++] = (struct plan_supplier){before, predecessor};
+}
+
 /* Returns the nearest earlier host on the same machine that can supply `host`, or else `host`. */
 static host_id find_neighbour(const struct planner *planner, const struct host_state *host)
 {
@@ -212,16 +240,19 @@ static bool floor_includes_leaves(const struct planner *planner)
 /* With `send` false it only counts each host's followers, which that host's plan must state. */
 static void make_plans(struct planner *planner, bool send)
 {
+    uint32_t readers = count_readers(planner), turns = 0;
     FOR_EACH_RECEIVER (host, planner)
         host->leaves = 0;
     for (host_id id = 0; id < planner->config.host_count; id++) {
         const struct host_state *host = &planner->hosts[id];
-        struct plan plan = {.number = planner->plan_number,
-                            .schedule = planner->config.schedule,
-                            .members = planner->member_count,
-                            .position = host->position,
-                            .window = planner->config.window,
-                            .followers = host->followers};
+        struct plan plan = {
+            .number = planner->plan_number,
+            .schedule = planner->config.schedule,
+            .members = planner->member_count,
+            .position = host->position,
+            .window = planner->config.window,
+            .followers = host->followers,
+            .ring = {.readers = readers, .turn = takes_turns(planner, host) ? ++turns : 0}};
 
         if (host->role == ROLE_ABSENT)
             continue;
@@ -233,6 +264,8 @@ static void make_plans(struct planner *planner, bool send)
             choose_leaf_suppliers(planner, host, &plan);
         else if (id != SOURCE_HOST)
             choose_member_suppliers(planner, host, &plan);
+        if (planner_has_ring(planner) && id != SOURCE_HOST && host_is_scheduled(host))
+            close_ring(planner, host, &plan);
         plan.paces = planner->config.paced && id != SOURCE_HOST &&
                      (!host_is_leaf(host) || floor_includes_leaves(planner));
         if (send)
