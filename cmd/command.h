@@ -36,8 +36,9 @@ struct command {
     int (*run)(struct options *options, struct error *error);
 };
 
-extern const struct command push_command, pipe_command, verify_command, clean_command, run_command,
-    probe_command, hosts_command, plan_command;
+extern const struct command push_command, pipe_command, gather_command, allgather_command,
+    verify_command, repair_command, clean_command, run_command, probe_command, hosts_command,
+    plan_command;
 
 /* Runs `options->job`, prints its result or its error, and returns the exit status. */
 int command_run_job(struct options *options, enum job_kind kind);

@@ -104,6 +104,8 @@ static json_t *describe_host(const struct options *options, const struct job_res
                                                                    : buffer_span(&host->error)));
     object = json_with_field(object, "seconds", json_real(host->seconds));
     object = json_with_field(object, "bytes_sent", count_value(host->new_bytes));
+    if (job_merges_lists(request->kind) && request->kind != JOB_COMPARE)
+        object = json_with_field(object, "bytes_given", count_value(host->given_bytes));
     object = json_with_field(object, "damaged_blocks", count_value(host->damaged));
     if (host->written_by)
         object = json_with_field(object, "written_by", json_string(host->written_by));

@@ -11,9 +11,10 @@
 #include "cmd/terminal.h"
 #include "relaycp.h"
 
-static const struct command *const commands[] = {&push_command,  &pipe_command, &verify_command,
-                                                 &clean_command, &run_command,  &probe_command,
-                                                 &hosts_command, &plan_command};
+static const struct command *const commands[] = {
+    &push_command,   &pipe_command,   &gather_command, &allgather_command,
+    &verify_command, &repair_command, &clean_command,  &run_command,
+    &probe_command,  &hosts_command,  &plan_command};
 
 /*
  * If a standard descriptor is closed, the next file to be opened would take its number. So it gets
@@ -43,7 +44,7 @@ static bool print_overview(struct error *error)
                   "  %s\n\nUsage:\n",
                   push_command.example);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buffer_printf(&text, "  relaycp %-6s %-21s %s\n", commands[i]->name, commands[i]->operands,
+        buffer_printf(&text, "  relaycp %-9s %-20s %s\n", commands[i]->name, commands[i]->operands,
                       commands[i]->summary);
     buffer_printf(
         &text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"

@@ -17,7 +17,9 @@ enum {
     HELP_COLUMN = 26,
     HELP_WIDTH = 80,
 
-    FOR_BLOCKS = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
+    FOR_WRITING = FOR_PUSH | FOR_GATHER | FOR_ALLGATHER | FOR_REPAIR,
+    FOR_SCHEDULES = FOR_PUSH | FOR_PIPE | FOR_VERIFY,
+    FOR_BLOCKS = FOR_SCHEDULES | FOR_WRITING,
     FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
     FOR_LISTS = FOR_JOBS | FOR_HOSTS | FOR_PLAN,
     FOR_TREES = FOR_PUSH | FOR_VERIFY,
@@ -239,24 +241,27 @@ static const struct option_spec specs[] = {
     {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), NULL},
     {"bwlimit", 0, "RATE", FOR_BLOCKS, BY(set_send_limit), "what each host may send, such as 50M or 400mbit"},
     {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
-    {"schedule", 0, "NAME", FOR_BLOCKS | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
+    {"schedule", 0, "NAME", FOR_SCHEDULES | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
     {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), NULL},
     {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), NULL},
     {"memory", 0, "SIZE", FOR_BLOCKS, BY(set_memory), NULL},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
     {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
-    {"from", 0, "COMMAND", FOR_BLOCKS, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
+    {"from", 0, "COMMAND", FOR_SCHEDULES, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
     {"extract", 0, NULL, FOR_PUSH, INTO(job.extract), "unpack the source, a tar, zip or cpio, in DEST"},
     {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), "remove what the source's folders lack"},
     {"delete", 0, NULL, FOR_VERIFY, INTO(job.delete_extra), "also name what the source's folders lack"},
-    {"ignore", 0, "PATTERN", FOR_TREES, BY(add_ignored), "leave out what matches, as rsync --exclude"},
-    {"follow-links", 'L', NULL, FOR_TREES, INTO(job.follow_links), "take what symbolic links point to"},
-    {"quick", 0, NULL, FOR_TREES, INTO(job.quick), "trust a file whose size and time match"},
+    {"ignore", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_ignored), "leave out what matches, as rsync --exclude"},
+    {"follow-links", 'L', NULL, FOR_TREES | FOR_GATHER, INTO(job.follow_links), "take what symbolic links point to"},
+    {"quick", 0, NULL, FOR_TREES | FOR_GATHER, INTO(job.quick), "trust a file whose size and time match"},
     {"write-sums", 0, "FILE", FOR_PUSH, INTO(job.sums_to_write), "write a file for xxh128sum or sha256sum -c"},
     {"sums", 0, "FILE", FOR_VERIFY, INTO(job.sums_to_check), "compare with a checksum file, not a source"},
-    {"dry-run", 'n', NULL, FOR_PUSH, INTO(job.dry_run), "only list what would be sent and removed"},
-    {"atomic", 0, NULL, FOR_PUSH, INTO(job.atomic), "switch over in one step, on all hosts or none"},
-    {"wait", 0, "SECONDS", FOR_PUSH, BY(set_wait), "wait this long for another push to the same place"},
+    {"sums", 0, "FILE", FOR_REPAIR, INTO(job.sums_to_check), "this checksum file says what is right"},
+    {"merge", 0, NULL, FOR_GATHER, INTO(job.merge), "put all hosts' files in one tree"},
+    {"read-on-hosts", 0, NULL, FOR_TREES, INTO(job.read_on_hosts), "the hosts see SOURCE, and each reads a share"},
+    {"dry-run", 'n', NULL, FOR_WRITING, INTO(job.dry_run), "only list what would be sent and removed"},
+    {"atomic", 0, NULL, FOR_WRITING, INTO(job.atomic), "switch over in one step, on all hosts or none"},
+    {"wait", 0, "SECONDS", FOR_WRITING, BY(set_wait), "wait this long for another push to the same place"},
     {"per-host", 0, "COUNT", FOR_RUN, BY(set_per_host), "start this many ranks on each host (1)"},
     {"copy", 0, NULL, FOR_RUN, INTO(copy), "first send PROGRAM to the hosts"},
     {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), "mesh, ring, gather or broadcast"},
@@ -265,7 +270,7 @@ static const struct option_spec specs[] = {
     {"iterations", 0, "COUNT", FOR_PROBE, BY(set_iterations), "messages on each link (16)"},
     {"window", 0, "COUNT", FOR_PROBE, BY(set_window), "messages under way on a link (4)"},
     {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), NULL},
-    {"no-sync", 0, NULL, FOR_PUSH, INTO(job.no_sync), NULL},
+    {"no-sync", 0, NULL, FOR_WRITING, INTO(job.no_sync), NULL},
     {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), "list the hosts that are not ok, for -H"},
     {"json", 0, NULL, FOR_JOBS, INTO(json), "print the result as one JSON object"},
     {"stats", 0, NULL, FOR_BLOCKS, INTO(stats), "say where the time went, and what was the limit"},
@@ -425,4 +430,7 @@ void options_free(struct options *options)
     buffer_free(&options->spared);
     buffer_free(&options->interfaces);
     hostlist_free(&options->hosts);
+    host_free(&options->source_host);
+    free(options->source_paths.items);
+    buffer_free(&options->folder);
 }

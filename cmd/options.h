@@ -15,6 +15,9 @@ enum command_bit {
     FOR_PLAN = 1 << 5,
     FOR_RUN = 1 << 6,
     FOR_PROBE = 1 << 7,
+    FOR_GATHER = 1 << 8,
+    FOR_ALLGATHER = 1 << 9,
+    FOR_REPAIR = 1 << 10,
 };
 
 /* One -w or -H. */
@@ -33,6 +36,9 @@ struct options {
     struct buffer interfaces;       /* The values of --interface, as one list. */
     struct buffer spared;           /* The storage of `job.spared`. */
     struct hostlist hosts;          /* Empty until prepare_hosts fills it. */
+    struct host source_host;        /* The NAME of sources that are given as NAME:PATH. */
+    ARRAY(const char *) source_paths;
+    struct buffer folder; /* It may be the storage of `job.destination`. */
     bool json;
     bool stats;
     bool quiet;

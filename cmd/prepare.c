@@ -6,6 +6,7 @@
 
 #include "cmd/habits.h"
 #include "cmd/racks.h"
+#include "cmd/remote_source.h"
 #include "cmd/terminal.h"
 #include "hosts/hostfile.h"
 #include "launch/container.h"
@@ -32,7 +33,7 @@ static bool add_listed_hosts(struct options *options, struct buffer *warnings, s
 static bool has_sources(const struct options *options)
 {
     return options->job.destination && options->job.kind != JOB_CLEAN &&
-           !options->job.sums_to_check;
+           !(options->job.kind == JOB_VERIFY && options->job.sums_to_check);
 }
 
 static bool exclude_hosts(struct options *options, struct error *error)
@@ -91,13 +92,37 @@ bool prepare_paths(struct options *options, struct error *error)
     return true;
 }
 
+bool prepare_one_path(struct options *options, struct error *error)
+{
+    struct job_request *job = &options->job;
+
+    if (options->operands.count != 1)
+        return FAIL(error, "one PATH is needed, which is the same on every host");
+    if (!*options->operands.items[0])
+        return FAIL(error, "PATH is empty");
+    job->sources = options->operands;
+    job->destination = options->operands.items[0];
+    job->atomic &= !job->dry_run;
+    return true;
+}
+
+static bool check_read_on_hosts(const struct job_request *job, struct error *error)
+{
+    if (job->read_on_hosts && job->extract)
+        return FAIL(error,
+                    "--read-on-hosts does not go with --extract, where hosts keep no blocks");
+    return !job->read_on_hosts || !job->schedule_forced || job->schedule == SCHEDULE_CHAIN ||
+           FAIL(error,
+                "--read-on-hosts sends round a closed chain, so it takes no other --schedule");
+}
+
 static bool check_standard_input(const struct options *options, struct error *error)
 {
     const struct job_request *job = &options->job;
     size_t readers = (job->kind == JOB_PIPE && !job->producer) ||
                      (job->sums_to_check && strcmp(job->sums_to_check, "-") == 0);
 
-    for (size_t i = 0; i < job->sources.count; i++)
+    for (size_t i = 0; !job_merges_lists(job->kind) && i < job->sources.count; i++)
         readers += strcmp(job->sources.items[i], "-") == 0;
     for (size_t i = 0; i < options->host_sources.count; i++)
         readers += options->host_sources.items[i].is_file &&
@@ -163,13 +188,16 @@ bool prepare_job(struct options *options, struct error *error)
 {
     struct job_request *job = &options->job;
 
-    if (!check_standard_input(options, error) || !check_writable(job->sums_to_write, error) ||
+    if (!check_standard_input(options, error) || !check_read_on_hosts(job, error) ||
+        !check_writable(job->sums_to_write, error) ||
         !check_writable(job->failed_hosts_path, error) ||
         (options->hosts.hosts.count == 0 && !prepare_hosts(options, error)) ||
-        !habits_check_destination(options, error) || !racks_ask_slurm(options, error) ||
-        (options->verbose && !show_racks(options, error)))
+        (job->kind != JOB_GATHER && !habits_check_destination(options, error)) ||
+        !racks_ask_slurm(options, error) || (options->verbose && !show_racks(options, error)))
         return false;
     job->hosts = options->hosts.hosts.items;
     job->host_count = options->hosts.hosts.count;
+    if (job->kind == JOB_PUSH || job->kind == JOB_VERIFY)
+        return remote_source_find(options, error);
     return !job_starts_ranks(job->kind) || check_ranks(job, error);
 }

@@ -88,8 +88,8 @@ static void describe_transfer(struct buffer parts[static PARTS], const struct pr
 static void describe(struct buffer parts[static PARTS], const struct progress_meter *meter,
                      const struct job_progress *progress)
 {
-    size_t hosts =
-        progress->connecting + progress->working + progress->succeeded + progress->failed;
+    size_t hosts = progress->connecting + progress->surveying + progress->working +
+                   progress->succeeded + progress->failed;
 
     if (is_transferring(progress)) {
         describe_transfer(parts, meter, progress);
@@ -100,6 +100,9 @@ static void describe(struct buffer parts[static PARTS], const struct progress_me
         /* The share will fall back when such a host joins, so say that it is to come. */
         if (progress->connecting > 0)
             buffer_printf(&parts[PART_CONNECTING], "%zu logging in", progress->connecting);
+    } else if (progress->surveying > 0 && progress->connecting == 0) {
+        buffer_printf(&parts[PART_SHARE], "looking at the files of %zu host%s", progress->surveying,
+                      progress->surveying == 1 ? "" : "s");
     } else if (progress->started && progress->connecting == 0) {
         buffer_printf(&parts[PART_SHARE], "finishing");
     } else {

@@ -1,6 +1,7 @@
 #include "cmd/report.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/format.h"
@@ -12,8 +13,15 @@ enum {
     RANGES_SHOWN = 8
 };
 
+static bool writes_copies(const struct job_request *request)
+{
+    return request->kind == JOB_PUSH || request->kind == JOB_ALLGATHER ||
+           request->kind == JOB_REPAIR;
+}
+
 static void describe_success(struct buffer *text, const struct job_request *request,
-                             const struct job_result *result, double seconds, uint64_t new_bytes)
+                             const struct job_result *result, const struct host_result *model,
+                             double seconds, uint64_t new_bytes)
 {
     struct phrase size = format_size(result->bytes), time = format_duration(seconds);
 
@@ -23,14 +31,23 @@ static void describe_success(struct buffer *text, const struct job_request *requ
         buffer_printf(text, "%s exited with status 0 within %s",
                       request->ranks_per_host > 1 ? "all ranks" : request->command.items[0],
                       time.text);
-    else if (request->sums_to_check)
+    else if (request->kind == JOB_VERIFY && request->sums_to_check)
         buffer_printf(text, "all checksums match, checked in %s", time.text);
-    else if (request->kind == JOB_VERIFY)
+    else if (request->kind == JOB_VERIFY || request->kind == JOB_COMPARE)
         buffer_printf(text, "%s match, checked in %s", size.text, time.text);
+    else if (model->needed_nothing && request->kind != JOB_GATHER)
+        buffer_printf(text, "nothing had to be sent, checked in %s", time.text);
+    else if (request->dry_run && job_merges_lists(request->kind))
+        buffer_printf(text, "compared in %s; a dry run, so nothing was changed", time.text);
     else if (request->dry_run)
         buffer_printf(text, "%s compared in %s; a dry run, so nothing was changed", size.text,
                       time.text);
-    else if (request->kind == JOB_PUSH && new_bytes < result->bytes)
+    else if (request->kind == JOB_GATHER)
+        buffer_printf(text, "%s from all hosts in %s, %s", size.text, time.text,
+                      format_rate((double)result->bytes / seconds).text);
+    else if (request->kind == JOB_REPAIR)
+        buffer_printf(text, "%s had to be sent, in %s", format_size(new_bytes).text, time.text);
+    else if (writes_copies(request) && new_bytes < result->bytes)
         buffer_printf(text, "%s in %s, of which %s had to be sent", size.text, time.text,
                       format_size(new_bytes).text);
     else
@@ -38,10 +55,26 @@ static void describe_success(struct buffer *text, const struct job_request *requ
                       format_rate((double)result->bytes / seconds).text);
 }
 
-static bool same_outcome(const struct host_result *left, const struct host_result *right)
+/*
+ * Hosts share a row if they needed nothing, or all, or about as much as each other. That keeps the
+ * rows few, however many hosts there are.
+ */
+static int class_of_need(const struct job_request *request, const struct job_result *result,
+                         const struct host_result *host)
+{
+    if (!writes_copies(request) || host->needed_nothing)
+        return -1;
+    if (host->new_bytes == 0 || host->new_bytes == result->bytes)
+        return host->new_bytes == 0 ? 0 : INT_MAX;
+    return __builtin_clzll(host->new_bytes) + 1;
+}
+
+static bool same_outcome(const struct job_request *request, const struct job_result *result,
+                         const struct host_result *left, const struct host_result *right)
 {
     return left->status == right->status && left->slow == right->slow &&
-           strcmp(left->transport, right->transport) == 0;
+           class_of_need(request, result, left) == class_of_need(request, result, right) &&
+           (job_merges_lists(request->kind) || strcmp(left->transport, right->transport) == 0);
 }
 
 /* Adds a row for host `first` and the later ones with its outcome, and marks them `shown`. */
@@ -54,22 +87,31 @@ static void add_success(struct table *table, const struct job_request *request,
     double seconds = 0;
 
     for (size_t i = first; i < result->host_count; i++) {
-        if (!same_outcome(model, &result->hosts[i]))
+        if (!same_outcome(request, result, model, &result->hosts[i]))
             continue;
         shown[i] = true;
         table_add_host(table, i);
         seconds = MAX(seconds, result->hosts[i].seconds);
         new_bytes = MAX(new_bytes, result->hosts[i].new_bytes);
     }
-    describe_success(&text, request, result, seconds, new_bytes);
+    describe_success(&text, request, result, model, seconds, new_bytes);
     if (model->slow)
         buffer_printf(&text, " (slow, so served apart from the others)");
-    else if (request->kind == JOB_PIPE || (request->kind == JOB_PUSH && !request->dry_run))
+    else if (request->kind == JOB_PIPE ||
+             (writes_copies(request) && !request->dry_run && !model->needed_nothing))
         buffer_printf(&text, " (%s over %s)", schedule_get(result->schedule)->name,
                       model->transport);
-    table_add_row(table, "ok", buffer_text(&text));
+    table_add_row(table, model->status == HOST_OK ? "ok" : "partly", buffer_text(&text));
     table->failed |= text.failed;
     buffer_free(&text);
+}
+
+/* A host whose copy has a conflict has still got all the rest. */
+static bool has_done_its_part(const struct job_request *request, const struct host_result *host)
+{
+    return host->status == HOST_OK ||
+           (host->status == HOST_DIFFERS && !request->dry_run &&
+            (request->kind == JOB_GATHER || (writes_copies(request) && !host->needed_nothing)));
 }
 
 /* Slow hosts come after the others. */
@@ -81,7 +123,8 @@ static void add_successes(struct table *table, const struct job_request *request
     table->failed |= !shown;
     for (int slow = 0; shown && slow < 2; slow++)
         for (size_t i = 0; i < result->host_count; i++)
-            if (!shown[i] && result->hosts[i].status == HOST_OK && result->hosts[i].slow == slow)
+            if (!shown[i] && has_done_its_part(request, &result->hosts[i]) &&
+                result->hosts[i].slow == slow)
                 add_success(table, request, result, i, shown);
     free(shown);
 }
@@ -128,6 +171,10 @@ static void describe_finding(struct buffer *text, const struct finding *finding,
     buffer_printf(text, "%s", finding->path);
     if (dry_run && finding->kind == FINDING_EXTRA)
         return;
+    if (finding->kind == FINDING_VERSION || finding->kind == FINDING_LOST) {
+        buffer_printf(text, ": %s", *finding->detail ? finding->detail : "no other host has it");
+        return;
+    }
     buffer_printf(text, ": %s",
                   finding->kind == FINDING_WRONG_KIND ? "wrong kind" : finding_name(finding->kind));
     if (*finding->detail)
@@ -142,21 +189,45 @@ static void describe_finding(struct buffer *text, const struct finding *finding,
         buffer_printf(text, " and %zu more ranges", ranges.left / sizeof(struct segment));
 }
 
+static const char *word_for(const struct job_request *request, enum finding_kind kind)
+{
+    if (request->kind == JOB_VERIFY || request->kind == JOB_COMPARE)
+        return "differs";
+    if (kind == FINDING_VERSION || kind == FINDING_LOST)
+        return kind == FINDING_LOST ? "lost" : "conflict";
+    if (!request->dry_run)
+        return "mended";
+    return kind == FINDING_EXTRA ? "remove" : "send";
+}
+
+/* What a repair has found on a host that then failed has not been mended. */
+static void add_finding(struct table *table, const struct job_request *request,
+                        const struct job_result *result, size_t index, const char *text)
+{
+    const char *word = word_for(request, findings_get(&result->findings, index).kind);
+    bool is_mending = strcmp(word, "mended") == 0;
+
+    for (int failed = 0; failed < 2; failed++) {
+        for (size_t host = 0; host < result->host_count; host++)
+            if (findings_has(&result->findings, index, host) &&
+                (is_mending && result->hosts[host].status == HOST_FAILED) == failed)
+                table_add_host(table, host);
+        if (table->labels.count > 0)
+            table_add_row(table, failed ? "differs" : word, text);
+    }
+}
+
 static void add_findings(struct table *table, const struct job_request *request,
-                         const struct findings *findings)
+                         const struct job_result *result)
 {
     struct buffer text = {0};
 
-    for (size_t index = 0; index < findings_count(findings); index++) {
-        struct finding finding = findings_get(findings, index);
-        const char *action = finding.kind == FINDING_EXTRA ? "remove" : "send";
+    for (size_t index = 0; index < findings_count(&result->findings); index++) {
+        struct finding finding = findings_get(&result->findings, index);
 
-        for (size_t host = 0; host < findings->host_count; host++)
-            if (findings_has(findings, index, host))
-                table_add_host(table, host);
         text.length = 0;
         describe_finding(&text, &finding, request->dry_run);
-        table_add_row(table, request->dry_run ? action : "differs", buffer_text(&text));
+        add_finding(table, request, result, index, buffer_text(&text));
     }
     table->failed |= text.failed;
     buffer_free(&text);
@@ -234,7 +305,7 @@ void report_put_summary(struct buffer *text, const struct options *options,
         add_successes(&table, &options->job, result);
         add_shared_destinations(&table, result);
     }
-    add_findings(&table, &options->job, &result->findings);
+    add_findings(&table, &options->job, result);
     add_problems(&table, &options->job, result);
     table_put(text, &table, terminal_output_width());
     table_free(&table);

@@ -1,23 +1,39 @@
-/* `relaycp verify` compares the hosts' copies with a source or a checksum file. */
+/* `relaycp verify` compares the hosts' copies with a source, a checksum file, or each other. */
 #include "cmd/command.h"
 #include "cmd/prepare.h"
+
+static int compare_hosts(struct options *options, struct error *error)
+{
+    const struct job_request *job = &options->job;
+
+    if (job->delete_extra || job->quick || job->read_on_hosts || job->schedule_forced)
+        return FAIL_USAGE(
+            error, "%s needs a SOURCE; without one, verify compares the hosts with each other",
+            job->delete_extra    ? "--delete"
+            : job->quick         ? "--quick"
+            : job->read_on_hosts ? "--read-on-hosts"
+                                 : "--schedule");
+    return prepare_one_path(options, error) ? command_run_job(options, JOB_COMPARE) : EXIT_USAGE;
+}
 
 static int run(struct options *options, struct error *error)
 {
     const struct job_request *job = &options->job;
 
     if (job->sums_to_check && (job->producer || job->delete_extra || job->quick ||
-                               job->follow_links || job->ignored.count > 0))
+                               job->follow_links || job->read_on_hosts || job->ignored.count > 0))
         return FAIL_USAGE(
             error, "--sums checks just the files that it lists, so it does not go with --from, "
-                   "--delete, --quick, -L or --ignore");
+                   "--delete, --quick, -L, --read-on-hosts or --ignore");
+    if (!job->sums_to_check && !job->producer && options->operands.count == 1)
+        return compare_hosts(options, error);
     return prepare_paths(options, error) ? command_run_job(options, JOB_VERIFY) : EXIT_USAGE;
 }
 
 const struct command verify_command = {
     .name = "verify",
     .bit = FOR_VERIFY,
-    .operands = "HOSTS SOURCE... DEST",
+    .operands = "HOSTS [SOURCE...] DEST",
     .summary = "compare, moving only checksums",
     .example = "relaycp verify -w 'node[1-16]' dataset/ /scratch/dataset",
     .run = run,

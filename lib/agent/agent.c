@@ -31,8 +31,12 @@ static void tick(void *context)
                 agent, &(struct error){.text = "heard nothing from the launcher (see --timeout)"});
         agent_leave(agent, true);
     }
-    if (agent->phase == AGENT_NEW)
+    origin_watch_disk(&agent->origin, agent->setup.report_interval, agent->setup.timeout);
+    if (agent->phase == AGENT_NEW) {
+        if (agent->survey_bytes.length > 0)
+            control_send(&agent->channel, &(struct control){.kind = CONTROL_PING});
         return;
+    }
     /* Unread bytes do not count, or a slow reader would look no slower than the hosts it feeds. */
     participant_report(&agent->participant, agent->unread);
     agent_watch_disk(agent);
@@ -46,21 +50,30 @@ static void send_to_coordinator(void *context, struct span message)
     control_send(&agent->channel, &(struct control){CONTROL_BROADCAST, .bulk = {0, message}});
 }
 
-static void widen_sink(void *context, const struct plan *plan)
+static void follow_plan(void *context, const struct plan *plan)
 {
     struct agent *agent = context;
 
     agent->window = params_widen(&agent->setup.params, MAX(agent->window, plan->window)).window;
     agent->sink->config.window = agent->window;
+    origin_follow_plan(&agent->origin, plan);
 }
 
 static bool send_through_tunnel(void *context, host_id to, struct span packet)
 {
     struct agent *agent = context;
 
-    if (to == LAUNCHER_HOST)
-        control_send(&agent->channel, &(struct control){CONTROL_TUNNEL, .bulk = {0, packet}});
-    return to == LAUNCHER_HOST;
+    control_send(&agent->channel, &(struct control){CONTROL_TUNNEL, .tunnel = {to, packet}});
+    return true;
+}
+
+/* Other hosts can be done without, but an origin has to get through, even by way of the launcher.
+ */
+static bool opens_tunnels(const struct setup *setup)
+{
+    bool has_no_other_way = setup->network.forced && setup->network.kind == TRANSPORT_TUNNEL;
+
+    return setup->is_origin || (has_no_other_way && setup->origins != ORIGINS_AT_SOURCE);
 }
 
 static bool join_network(struct agent *agent, struct error *error)
@@ -77,49 +90,72 @@ static bool join_network(struct agent *agent, struct error *error)
                                             .key = setup->key,
                                             .network = &agent->network,
                                             .send_limit = setup->network.send_limit,
-                                            .compare_paths = setup->network.compare_paths},
+                                            .compare_paths = setup->network.compare_paths,
+                                            .tunnels = opens_tunnels(setup)},
                      error);
     return agent->links != NULL;
+}
+
+static void fail_origin(void *context, const struct error *cause)
+{
+    origin_fail(&((struct agent *)context)->origin, cause);
 }
 
 static bool start_transfer(struct agent *agent, struct error *error)
 {
     const struct setup *setup = &agent->setup;
+    bool receives = setup->request.kind != SINK_NONE;
+    struct block_io *origin_io;
+
+    if (!origin_open(&agent->origin, setup, &origin_io, error))
+        return false;
 
     preamble_io_init(&agent->io, &agent->sink->io, agent->preamble, setup->preamble_length,
                      setup->params.block_size);
     agent->participant = (struct participant){
-        .host_count = setup->host_count, .send = send_to_coordinator, .planned = widen_sink};
+        .host_count = setup->host_count, .send = send_to_coordinator, .planned = follow_plan};
     return (agent->workers = workers_create_for_blocks(agent->loop, setup->threads, error)) &&
            (agent->stepper = workers_create(agent->loop, 1, error)) &&
            participant_start(&agent->participant,
                              (struct transfer_config){.id = JOB_TRANSFER,
                                                       .self = setup->self,
-                                                      .source = LAUNCHER_HOST,
+                                                      .source = setup->source,
                                                       .key = setup->key,
                                                       .params = setup->params,
                                                       .forgets_from = NO_BLOCK,
                                                       .loop = agent->loop,
                                                       .links = agent->links,
                                                       .workers = agent->workers,
-                                                      .sink_io = &agent->io.io,
-                                                      .sink_failed = agent_fail,
+                                                      .origin_io = origin_io,
+                                                      .sink_io = receives ? &agent->io.io : NULL,
+                                                      .origin_failed = fail_origin,
+                                                      .sink_failed = agent_fail_sink,
                                                       .advanced = agent_advance,
                                                       .context = agent},
                              error);
 }
 
-/* The bootstrap has left the working folder elsewhere. Commands and a relative DEST start here. */
-static bool go_home(const char *destination, struct error *error)
+/* The bootstrap has left the working folder elsewhere. Commands and relative paths start here. */
+static bool go_home(struct agent *agent, struct error *error)
 {
     const char *home = getenv(getenv(LOGIN_HOME_VARIABLE) ? LOGIN_HOME_VARIABLE : "HOME");
 
+    if (agent->has_gone_home)
+        return true;
+    agent->has_gone_home = true;
     if (home && chdir(home) == 0)
         return (setenv("PWD", home, 1) == 0 && unsetenv(LOGIN_HOME_VARIABLE) == 0) ||
                FAIL_MEMORY(error);
-    if (*destination && *destination != '/')
-        return FAIL_ERRNO(error, "cannot enter the home folder, where a relative DEST starts");
+    agent->home_failure = home ? errno : ENOENT;
     return chdir("/") == 0 || FAIL_ERRNO(error, "/");
+}
+
+static bool check_start_of(const struct agent *agent, const char *path, const char *name,
+                           struct error *error)
+{
+    errno = agent->home_failure;
+    return errno == 0 || !*path || *path == '/' ||
+           FAIL_ERRNO(error, "cannot enter the home folder, where a relative %s starts", name);
 }
 
 /* Decodes a message from a copy of its bytes, so that what it points to lasts. */
@@ -132,36 +168,88 @@ static bool keep_message(struct span bytes, struct buffer *copy, struct control 
     return control_decode(buffer_span(copy), 1, message) || FAIL(error, MALFORMED);
 }
 
+static bool begin_survey(struct agent *agent, struct span bytes, struct error *error)
+{
+    struct control message;
+    struct survey_order *order = &message.survey;
+
+    if (!keep_message(bytes, &agent->survey_bytes, &message, error) || !go_home(agent, error))
+        return false;
+    for (struct reader paths = reader_over(order->request.paths); paths.left > 0;) {
+        const char *path = path_strip_home(wire_get_string(&paths));
+
+        if (!check_start_of(agent, path, "path", error))
+            return false;
+        wire_put_string(&agent->survey_paths, path);
+    }
+    order->request.paths = buffer_span(&agent->survey_paths);
+    agent->setup.timeout = order->timeout;
+    agent->setup.report_interval = order->report_interval;
+    timer_start(&agent->tick, order->report_interval);
+    return (!agent->survey_paths.failed || FAIL_MEMORY(error)) &&
+           origin_survey(&agent->origin, order, error);
+}
+
 static bool set_up(struct agent *agent, struct span bytes, struct error *error)
 {
     const struct setup *setup = &agent->setup;
+    struct totals payload = {0};
     struct control message;
 
     if (!keep_message(bytes, &agent->setup_bytes, &message, error))
         return false;
-    if (message.kind != CONTROL_SETUP)
-        return FAIL(error, OUT_OF_TURN);
+
+    bool receives = message.setup.request.kind != SINK_NONE;
     agent->setup = message.setup;
     if (setup->threads == 0)
         agent->setup.threads = params_choose_threads(network_link_rate(&setup->network));
     if (!setup->cleans_cache)
         bootstrap_hold_agent();
-    if (!go_home(setup->request.destination, error) ||
-        !(agent->preamble = memory_allocate(setup->preamble_length, 1, error)) ||
+    if (!go_home(agent, error) ||
+        !check_start_of(agent, setup->request.destination, "DEST", error) ||
+        !(agent->preamble = memory_allocate(receives ? setup->preamble_length : 0, 1, error)) ||
         !agent_open_sink(agent, setup->request.kind, 0, error) || !join_network(agent, error) ||
         !start_transfer(agent, error) ||
+        !origin_offer(&agent->origin, agent->participant.transfer, &payload, error) ||
         (setup->request.ranks > 0 &&
          !rendezvous_port_reserve(&agent->rendezvous, &setup->network.transport, error)))
         return false;
 
-    agent->phase = AGENT_PREAMBLE;
+    agent->phase = receives ? AGENT_PREAMBLE : AGENT_SERVING;
     transfer_on_room(agent->participant.transfer, agent->io.blocks, false);
-    control_send(&agent->channel,
-                 &(struct control){CONTROL_HELLO,
-                                   .hello = {agent->network.addresses, network_machine(),
-                                             agent->network.remark.text, agent->rendezvous.point}});
+    control_send(
+        &agent->channel,
+        &(struct control){CONTROL_HELLO,
+                          .hello = {agent->network.addresses, network_machine(),
+                                    agent->network.remark.text, agent->rendezvous.point, payload}});
     timer_start(&agent->tick, setup->report_interval);
     return true;
+}
+
+static bool obey_before_setup(struct agent *agent, struct span bytes, struct error *error)
+{
+    struct buffer *files = &agent->origin.files;
+    struct control message;
+
+    if (!control_decode(bytes, 1, &message))
+        return FAIL(error, MALFORMED);
+    switch (message.kind) {
+    case CONTROL_SETUP:
+        return set_up(agent, bytes, error);
+    case CONTROL_SURVEY:
+        return agent->survey_bytes.length == 0 ? begin_survey(agent, bytes, error)
+                                               : FAIL(error, OUT_OF_TURN);
+    case CONTROL_LIST:
+        return origin_send_listing(&agent->origin) || FAIL(error, OUT_OF_TURN);
+    case CONTROL_ATTACHMENT:
+        buffer_append(files, message.bulk.bytes.data, message.bulk.bytes.length);
+        return !files->failed || FAIL_MEMORY(error);
+    case CONTROL_LEAVE:
+        agent_leave(agent, true);
+        return true;
+    default:
+        return message.kind == CONTROL_PING || FAIL(error, OUT_OF_TURN);
+    }
 }
 
 static bool begin_commit(struct agent *agent, struct span bytes, struct error *error)
@@ -203,10 +291,12 @@ static bool obey(struct agent *agent, struct span bytes, struct error *error)
         agent->is_sharing = false;
         agent->phase = AGENT_PREAMBLE;
         return agent_open_sink(agent, agent->setup.request.kind, message.host, error);
+    case CONTROL_CONFIRM:
+        return origin_confirm(&agent->origin) || FAIL(error, OUT_OF_TURN);
     case CONTROL_TUNNEL:
         if (!tunnel)
             break;
-        tunnel_deliver(tunnel, LAUNCHER_HOST, message.bulk.bytes);
+        tunnel_deliver(tunnel, message.tunnel.end, message.tunnel.packet);
         return true;
     case CONTROL_OUTPUT_TAKEN:
         if (!agent->sink->ops->resume_output)
@@ -232,7 +322,7 @@ static void receive(struct channel *channel, struct span bytes)
     agent->unheard_for = 0;
     if (agent->leaving)
         return;
-    if (agent->phase == AGENT_NEW ? set_up(agent, bytes, &error) : obey(agent, bytes, &error))
+    if ((agent->phase == AGENT_NEW ? obey_before_setup : obey)(agent, bytes, &error))
         agent_advance(agent);
     else
         agent_fail(agent, &error);
@@ -300,7 +390,8 @@ static void shut_down(struct agent *agent)
     channel_drain(&agent->channel, LEAVING_PATIENCE);
     sink_cancel(agent->sink);
     /* Threads that are stuck on a disk still use the rest, so it all goes with the process. */
-    if (!workers_destroy(agent->stepper, LEAVING_PATIENCE) ||
+    if (!origin_stop(&agent->origin, LEAVING_PATIENCE) ||
+        !workers_destroy(agent->stepper, LEAVING_PATIENCE) ||
         !workers_destroy(agent->workers, LEAVING_PATIENCE))
         _exit(EXIT_FAILURE);
     transfer_destroy(agent->participant.transfer);
@@ -309,7 +400,10 @@ static void shut_down(struct agent *agent)
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
     io_close(&agent->rendezvous.holder);
+    origin_free(&agent->origin);
     free(agent->preamble);
+    buffer_free(&agent->survey_bytes);
+    buffer_free(&agent->survey_paths);
     buffer_free(&agent->setup_bytes);
     buffer_free(&agent->order_bytes);
     channel_close(&agent->channel);
@@ -327,6 +421,8 @@ bool agent_run(const char *socket_path, struct error *error)
     agent.loop = loop_create(error);
     if (!agent.loop)
         return false;
+    agent.origin.loop = agent.loop;
+    agent.origin.channel = &agent.channel;
     timer_init(&agent.tick, agent.loop, tick, &agent);
     timer_start(&agent.tick, agent.setup.report_interval);
 

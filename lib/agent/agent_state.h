@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "agent/origin.h"
 #include "base/signals.h"
 #include "base/stall.h"
 #include "broadcast/participant.h"
@@ -21,6 +22,7 @@ enum agent_phase {
     AGENT_STAGED, /* A host whose DEST another host writes comes here straight from preparing. */
     AGENT_COMMITTING,
     AGENT_COMMITTED,
+    AGENT_SERVING, /* A host that is only an origin comes here straight from its setup. */
 };
 
 struct agent {
@@ -31,6 +33,8 @@ struct agent {
     struct timer tick;
     struct wakeup sink_changed;
 
+    struct buffer survey_bytes; /* The message that the origin's survey points into. */
+    struct buffer survey_paths;
     struct buffer setup_bytes; /* The message that `setup` points into. */
     struct setup setup;
     struct buffer order_bytes; /* The message that the sink's order points into. */
@@ -38,6 +42,7 @@ struct agent {
     struct rendezvous_port rendezvous;
     struct links *links;
     struct workers *workers;
+    struct origin origin;
     struct sink *sink;
     uint8_t *preamble;
     struct preamble_io io;
@@ -54,6 +59,9 @@ struct agent {
     micros blocks_began_at;
     micros cpu_before; /* The result of cpu_demand at that time. */
     struct host_stats stats;
+    bool has_gone_home;
+    int home_failure;   /* The errno with which the home folder could not be entered, or 0. */
+    bool has_lost_sink; /* Its copy has failed, and it goes on as an origin. */
     bool outcome_sent;
     bool leaving;
     bool keep_partial;
@@ -85,6 +93,9 @@ void agent_send_outcome(struct agent *agent, const struct error *failure);
 
 /* Sends the failure, removes the partial copy, and leaves. */
 void agent_fail(void *context, const struct error *cause);
+
+/* The sink has failed. An origin stays for the other hosts' sake, and any other host leaves. */
+void agent_fail_sink(void *context, const struct error *cause);
 
 /* Ends the loop, but only after a commit that has begun. */
 void agent_leave(struct agent *agent, bool keep_partial);

@@ -10,7 +10,7 @@
 void agent_leave(struct agent *agent, bool keep_partial)
 {
     if (!agent->leaving)
-        agent->keep_partial = keep_partial;
+        agent->keep_partial = keep_partial && !agent->has_lost_sink;
     agent->leaving = true;
     if (agent->phase != AGENT_COMMITTING)
         loop_quit(agent->loop);
@@ -30,11 +30,24 @@ static void send_findings(struct agent *agent)
     }
 }
 
+static void warn_of_lost_turns(struct agent *agent)
+{
+    const struct origin *origin = &agent->origin;
+
+    if (!*origin->failure.text || agent->setup.is_origin)
+        return;
+    buffer_printf(&agent->sink->warnings, "%s, so the other hosts read its share",
+                  origin->failure.text);
+    wire_put_u8(&agent->sink->warnings, 0);
+}
+
 /* A failure may come while a step runs, so the sink's buffers are then left alone. */
 void agent_send_outcome(struct agent *agent, const struct error *failure)
 {
-    struct outcome outcome = {
-        .error = failure ? failure->text : "", .landed_as = "", .exit_status = -1};
+    struct outcome outcome = {.error = failure ? failure->text : "",
+                              .landed_as = "",
+                              .exit_status = -1,
+                              .stays = agent->has_lost_sink};
     const struct transfer *transfer = agent->participant.transfer;
     struct sink *sink = agent->sink;
 
@@ -59,6 +72,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
     if (!failure) {
         if (omissions_describe(&sink->omissions, &sink->warnings))
             wire_put_u8(&sink->warnings, 0);
+        warn_of_lost_turns(agent);
         if (sink->findings.failed)
             outcome.error = "out of memory";
         outcome.warnings = buffer_span(&sink->warnings);
@@ -78,6 +92,19 @@ void agent_fail(void *context, const struct error *cause)
     agent_leave(agent, false);
 }
 
+void agent_fail_sink(void *context, const struct error *cause)
+{
+    struct agent *agent = context;
+
+    if (!agent->setup.is_origin || agent->leaving) {
+        agent_fail(agent, cause);
+        return;
+    }
+    agent->has_lost_sink = true;
+    transfer_on_sink_lost(agent->participant.transfer);
+    agent_send_outcome(agent, cause);
+}
+
 static void run_step(struct task *task, unsigned worker)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
@@ -86,7 +113,11 @@ static void run_step(struct task *task, unsigned worker)
     struct error *error = &agent->step_error;
 
     if (agent->phase == AGENT_PREPARING)
-        agent->step_succeeded = !ops->prepare || ops->prepare(sink, error);
+        agent->step_succeeded =
+            (!ops->prepare || ops->prepare(sink, error)) &&
+            origin_read_appendix(&agent->origin,
+                                 (struct span){agent->preamble, agent->setup.preamble_length},
+                                 error);
     else if (agent->phase == AGENT_FINISHING)
         agent->step_succeeded =
             !ops->finish || ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
@@ -142,9 +173,11 @@ static void end_step(struct task *task)
     }
     agent->phase++;
     if (!agent->step_succeeded) {
-        agent_fail(agent, &agent->step_error);
+        agent_fail_sink(agent, &agent->step_error);
         return;
     }
+    if (agent->phase == AGENT_BLOCKS)
+        origin_take_appendix(&agent->origin);
     if (agent->phase == AGENT_STAGED)
         control_send(&agent->channel,
                      &(struct control){CONTROL_STAGED, .totals = {agent->end.blocks, written.bytes,
@@ -180,13 +213,13 @@ void agent_advance(void *context)
 
     if (agent->phase == AGENT_PREAMBLE && transfer_low(transfer) == agent->io.blocks)
         agent_begin_step(agent);
-    if (agent->phase < AGENT_BLOCKS || agent->leaving ||
+    if (agent->phase < AGENT_BLOCKS || agent->leaving || agent->has_lost_sink ||
         (agent->phase > AGENT_BLOCKS && !agent->sink->ends_by_itself))
         return;
 
     enum sink_state state = sink_get_status(agent->sink, &status, &error);
     if (state == SINK_FAILED) {
-        agent_fail(agent, &error);
+        agent_fail_sink(agent, &error);
         return;
     }
     participant_report_early(&agent->participant);
@@ -238,21 +271,23 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
         [SINK_SUMS] = sums_sink_create,       [SINK_ARCHIVE] = archive_sink_create,
         [SINK_COMMAND] = command_sink_create, [SINK_CLEAN] = clean_sink_create,
         [SINK_RANKS] = ranks_sink_create,     [SINK_SHARED] = shared_sink_create,
+        [SINK_NONE] = sink_create_none,
     };
     const struct setup *setup = &agent->setup;
     struct sink *sink = constructors[kind](
-        &(struct sink_config){.request = setup->request,
-                              .preamble = {agent->preamble, setup->preamble_length},
-                              .host = setup->self,
-                              .failed_writer = failed_writer,
-                              .block_size = setup->params.block_size,
-                              .window = MAX(setup->params.window, agent->window),
-                              .window_max = params_widest_window(&setup->params),
-                              .threads = setup->threads,
-                              .loop = agent->loop,
-                              .changed = &agent->sink_changed,
-                              .output = send_output,
-                              .context = agent},
+        &(struct sink_config){
+            .request = setup->request,
+            .preamble = {agent->preamble, setup->preamble_length - setup->appendix_length},
+            .host = setup->self,
+            .failed_writer = failed_writer,
+            .block_size = setup->params.block_size,
+            .window = MAX(setup->params.window, agent->window),
+            .window_max = params_widest_window(&setup->params),
+            .threads = setup->threads,
+            .loop = agent->loop,
+            .changed = &agent->sink_changed,
+            .output = send_output,
+            .context = agent},
         error);
 
     if (!sink)

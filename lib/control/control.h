@@ -3,9 +3,11 @@
 
 #include "control/channel.h"
 #include "control/stats.h"
+#include "files/survey.h"
 #include "links/network.h"
 #include "payload/sink.h"
 #include "relay/params.h"
+#include "relay/planner.h"
 
 /* The id of a job's transfer, of which it has only one. */
 enum {
@@ -18,10 +20,13 @@ enum control_kind {
     CONTROL_SETUP = 1,
     CONTROL_END,
     CONTROL_COMMIT,
-    CONTROL_PING,
+
     CONTROL_OUTPUT_TAKEN,
     CONTROL_LEAVE,
     CONTROL_TAKE_OVER,
+    CONTROL_SURVEY,
+    CONTROL_LIST,    /* Send the survey's listing. */
+    CONTROL_CONFIRM, /* All has been read, so check that the origin's files are still the same. */
 
     /* These go to the launcher. */
     CONTROL_HELLO = 32,
@@ -30,13 +35,42 @@ enum control_kind {
     CONTROL_FINDINGS,
     CONTROL_OUTCOME,
     CONTROL_SHARING,
+    CONTROL_SURVEYED,
+    CONTROL_LISTED,    /* Its attachment is the listing. */
+    CONTROL_CONFIRMED, /* Its attachment is the sums for --write-sums. */
+    CONTROL_ORIGIN_FAILED,
 
     /* These go either way. */
     CONTROL_TUNNEL = 64,
     CONTROL_BROADCAST, /* It carries one of the messages in broadcast/message.h. */
+    CONTROL_PING,
+    CONTROL_ATTACHMENT, /* A piece of what belongs to a later message, and may be too long for one.
+                         */
 };
 
-/* The first message to an agent. */
+/* Where hosts have the files, this comes before the setup. */
+struct survey_order {
+    micros timeout;
+    micros report_interval;
+    struct network_options network;
+    uint32_t threads; /* As in the setup. */
+    struct survey_request request;
+};
+
+/* The agent's answer to that. Struct survey describes the fields that it has too. */
+struct survey_summary {
+    uint64_t bytes;
+    uint64_t link_rate; /* The result of network_link_rate. */
+    uint32_t preamble_length;
+    uint32_t manifest_length;
+    uint32_t appendix_length;
+    uint64_t listing_length;
+    struct checksum listing_sum;
+    struct span warnings;
+    struct span offer_ids;
+};
+
+/* What an agent needs to take part in the transfer. Its attachment is `share.files`. */
 struct setup {
     host_id self;
     host_id host_count; /* It counts the launcher too. */
@@ -47,8 +81,23 @@ struct setup {
     struct transfer_params params;
     uint32_t threads; /* The number of workers, or 0 if each host is to choose. */
     uint64_t preamble_length;
+
+    host_id source;
+    enum origin_kind origins;
+    uint32_t turn_length; /* With ORIGINS_IN_TURNS, the blocks that a host reads in one turn. */
+    /* The preamble ends in the files' locations with ORIGINS_IN_TURNS, or else in the origins. */
+    uint32_t appendix_length;
+    bool is_origin; /* The agent is to offer what it has surveyed. */
+    struct share share;
     struct sink_request request;
     bool cleans_cache; /* The commit also removes the cached agents, this one included. */
+};
+
+/* An END gives the size of the payload, a STAGED what a host has, and a CONFIRMED what it read. */
+struct totals {
+    uint64_t blocks; /* The preamble's are not counted. */
+    uint64_t bytes;
+    struct checksum digest;
 };
 
 /* The agent's answer to the setup. */
@@ -57,13 +106,7 @@ struct hello {
     uint64_t machine;       /* The result of network_machine. */
     const char *remark;     /* What -v should say of the host's network, or "". */
     const char *rendezvous; /* Where rank 0 could listen, or "". */
-};
-
-/* An END gives the size of the payload, and a STAGED what the host has of it. */
-struct totals {
-    uint64_t blocks; /* The preamble's are not counted. */
-    uint64_t bytes;
-    struct checksum digest;
+    struct totals payload;  /* The source gives the size of the payload. */
 };
 
 /* How the job ended on a host. Struct sink describes the fields that it has too. */
@@ -75,6 +118,7 @@ struct outcome {
     int32_t exit_status;
     struct span rank_statuses;
     bool switched;
+    bool stays; /* Only its copy has failed, and it goes on as an origin. */
     uint64_t new_bytes;
     uint32_t damaged;
     struct host_stats stats; /* Only the times travel. */
@@ -84,6 +128,8 @@ struct outcome {
 struct control {
     enum control_kind kind;
     union {
+        struct survey_order survey;
+        struct survey_summary summary;
         struct setup setup;
         struct hello hello;
         struct totals totals;
@@ -93,17 +139,25 @@ struct control {
             host_id writer;
             struct span mounts;
         } sharing;
+        const char *cause; /* In an ORIGIN_FAILED. */
         bool keep_partial; /* In a LEAVE. */
         host_id host;      /* In a TAKE_OVER: the writer that has failed. */
         struct {
+            host_id end; /* Where it is to go or, on its way to an agent, where it comes from. */
+            struct span packet;
+        } tunnel;
+        struct {
             uint32_t stream; /* In an OUTPUT: the number that the sink gave. */
             struct span bytes;
-        } bulk; /* In an OUTPUT, a FINDINGS, a TUNNEL or a BROADCAST. */
+        } bulk; /* In an OUTPUT, a FINDINGS, a BROADCAST or an ATTACHMENT. */
     };
 };
 
 void control_put(struct buffer *buffer, const struct control *message);
 void control_send(struct channel *channel, const struct control *message);
+
+/* Sends the attachment of the message that is to follow. */
+void control_attach(struct channel *channel, struct span bytes);
 
 /* False unless the bytes are one well-formed message whose host ids are below `host_count`. */
 bool control_decode(struct span bytes, host_id host_count, struct control *message);

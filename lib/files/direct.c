@@ -51,14 +51,19 @@ ssize_t direct_read_at(int fd, enum direct_mode *mode, void *data, size_t length
     return count;
 }
 
-bool direct_use(struct direct_reader *reader, int fd)
+bool direct_use_cached(struct direct_reader *reader, int fd)
 {
     if (reader->is_open)
         io_close(&reader->fd);
     reader->fd = fd;
     reader->is_open = fd >= 0;
     reader->mode = DIRECT_OFF;
-    return reader->is_open && direct_set(fd, &reader->mode, DIRECT_ON);
+    return reader->is_open;
+}
+
+bool direct_use(struct direct_reader *reader, int fd)
+{
+    return direct_use_cached(reader, fd) && direct_set(fd, &reader->mode, DIRECT_ON);
 }
 
 bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes)

@@ -42,6 +42,9 @@ struct direct_reader {
 /* Takes over `fd` in place of the reader's file. Returns false, and keeps errno, if that is -1. */
 bool direct_use(struct direct_reader *reader, int fd);
 
+/* Does the same for a file that is to be read through the cache. */
+bool direct_use_cached(struct direct_reader *reader, int fd);
+
 /* Gives up to `length` bytes, which last until the next call. */
 bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, struct span *bytes);
 void direct_free(struct direct_reader *reader);

@@ -86,6 +86,14 @@ bool ignore_add(struct ignore *ignore, const char *pattern, struct error *error)
     return false;
 }
 
+bool ignore_add_all(struct ignore *ignore, struct span strings, struct error *error)
+{
+    for (struct reader words = reader_over(strings); words.left > 0;)
+        if (!ignore_add(ignore, wire_get_string(&words), error))
+            return false;
+    return true;
+}
+
 void ignore_free(struct ignore *ignore)
 {
     for (size_t i = 0; i < ignore->rules.count; i++) {

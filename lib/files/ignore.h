@@ -4,6 +4,7 @@
 #include <regex.h>
 
 #include "base/memory.h"
+#include "base/wire.h"
 
 struct ignore_rule {
     regex_t *expression; /* The pattern, translated into a regular expression. */
@@ -16,6 +17,7 @@ struct ignore {
 };
 
 bool ignore_add(struct ignore *ignore, const char *pattern, struct error *error);
+bool ignore_add_all(struct ignore *ignore, struct span strings, struct error *error);
 void ignore_free(struct ignore *ignore);
 
 /* `path` is relative to the root of the tree. Whether a parent of it is ignored is not checked. */

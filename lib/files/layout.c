@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/bits.h"
+
 /* A stream is laid out as one file of this length, which it can never reach. */
 #define STREAM_LENGTH ((uint64_t)1 << 62)
 
@@ -34,19 +36,34 @@ static bool add_piece(struct layout *layout, struct packer *packer, uint32_t ent
     return ARRAY_PUSH(&layout->pieces, piece, error);
 }
 
+bool layout_includes(const struct share *share, uint32_t index, const struct entry *entry)
+{
+    return share->files.length == 0 ? entry_has_content(entry)
+                                    : S_ISREG(entry->mode) && bits_has(share->files, index);
+}
+
 bool layout_build(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
                   struct error *error)
 {
-    struct packer packer = {0};
+    return layout_build_share(layout, manifest, block_size, &(struct share){0}, error);
+}
 
-    *layout = (struct layout){.block_size = block_size};
+bool layout_build_share(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
+                        const struct share *share, struct error *error)
+{
+    struct packer packer = {.extents = share->first_extent};
+
+    *layout = (struct layout){.block_size = block_size, .blocks = share->first_block};
     for (uint32_t index = 0; index < manifest_count(manifest); index++) {
         struct entry entry = manifest_get(manifest, index);
         struct segment segment;
 
         if (entry.flags & ENTRY_STREAM)
             entry.size = STREAM_LENGTH;
-        for (size_t at = 0; entry_has_content(&entry) && entry_next_segment(&entry, &at, &segment);)
+        if (entry.flags & ENTRY_NEW_BLOCK)
+            packer.room = 0;
+        for (size_t at = 0;
+             layout_includes(share, index, &entry) && entry_next_segment(&entry, &at, &segment);)
             if (!add_piece(layout, &packer, index, segment, error))
                 return false;
     }

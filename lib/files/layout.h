@@ -5,6 +5,7 @@
 #pragma once
 
 #include "files/manifest.h"
+#include "payload/source.h"
 #include "relay/block_io.h"
 
 /* One segment of one file. It is cut into an extent for each block that it lies in. */
@@ -31,6 +32,16 @@ struct place {
 
 bool layout_build(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
                   struct error *error);
+/*
+ * Lays out the files of a share, each with its own content even if it is a hard link. Blocks and
+ * extents get the numbers that they have in the whole payload.
+ */
+bool layout_build_share(struct layout *layout, const struct manifest *manifest, uint32_t block_size,
+                        const struct share *share, struct error *error);
+
+/* Whether the bytes of an entry are among those of the share. */
+bool layout_includes(const struct share *share, uint32_t index, const struct entry *entry);
+
 void layout_free(struct layout *layout);
 
 bool layout_is_stream(const struct layout *layout);

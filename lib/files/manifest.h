@@ -29,6 +29,8 @@ enum entry_flag {
     ENTRY_SPARSE = 2,  /* Only its `segments` hold data, and the rest is holes. */
     ENTRY_STREAM = 4,  /* Its size is known only at the end. */
     ENTRY_LONE = 8,    /* It is the only source and no folder, so DEST may be its new name. */
+    ENTRY_NEW_BLOCK =
+        16, /* It has another origin than the file before it, so they share no block. */
 };
 
 /* The strings and spans point into the manifest, and last until it changes. */

@@ -62,6 +62,17 @@ bool page_cache_advance(const struct layout *layout, uint64_t block, uint64_t al
     return visit_blocks(layout, first, first + step, 0, CACHE_DROP, visit, context);
 }
 
+void page_cache_look_at(const struct layout *layout, uint64_t first, uint64_t end,
+                        cache_visitor *visit, void *context)
+{
+    (void)visit_blocks(layout, first, end, FETCH_LENGTH, CACHE_READ_AHEAD, visit, context);
+}
+
+void page_cache_read_no_further(int fd)
+{
+    (void)posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM); /* Reading too much only costs time. */
+}
+
 /* At first the lead grows by a step at every step, so that no single block is held up for long. */
 void page_cache_look_ahead(const struct layout *layout, uint64_t first, uint64_t block,
                            cache_visitor *visit, void *context)
@@ -71,9 +82,8 @@ void page_cache_look_ahead(const struct layout *layout, uint64_t first, uint64_t
     uint64_t passed = block - first;
 
     if (passed % step == 0)
-        (void)visit_blocks(layout, block + step + MIN(passed, depth),
-                           block + 2 * step + MIN(passed + step, depth), FETCH_LENGTH,
-                           CACHE_READ_AHEAD, visit, context);
+        page_cache_look_at(layout, block + step + MIN(passed, depth),
+                           block + 2 * step + MIN(passed + step, depth), visit, context);
 }
 
 void page_cache_fetch(int fd, struct segment range)

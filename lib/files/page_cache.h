@@ -42,6 +42,13 @@ bool page_cache_advance(const struct layout *layout, uint64_t block, uint64_t al
 void page_cache_look_ahead(const struct layout *layout, uint64_t first, uint64_t block,
                            cache_visitor *visit, void *context);
 
+/* Visits the ranges of the blocks from `first` up to `end` that are worth reading ahead. */
+void page_cache_look_at(const struct layout *layout, uint64_t first, uint64_t end,
+                        cache_visitor *visit, void *context);
+
+/* Keeps the kernel from reading beyond what is asked for, where the rest is another host's. */
+void page_cache_read_no_further(int fd);
+
 /* Starts reading the range into the cache. A failure will show when the range is read. */
 void page_cache_fetch(int fd, struct segment range);
 

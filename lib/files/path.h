@@ -1,9 +1,18 @@
-/* A relative path that is built from its last component to its first, as parents are looked up. */
+/* Paths on a host. */
 #pragma once
 
 #include <limits.h>
 #include <string.h>
 
+/* Returns a path without a leading `~/`, since a relative one starts at home anyway. */
+static inline const char *path_strip_home(const char *path)
+{
+    if (path[0] == '~' && (!path[1] || path[1] == '/'))
+        path += 1 + strspn(path + 1, "/");
+    return *path ? path : ".";
+}
+
+/* A relative path that is built from its last component to its first, as parents are looked up. */
 struct path {
     char storage[PATH_MAX]; /* It is filled from the end. */
     char *text;             /* The path so far, within `storage`. */

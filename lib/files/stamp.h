@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <endian.h>
 #include <sys/stat.h>
 
 #include "base/lookup.h"
@@ -27,7 +28,7 @@ enum stamp_difference {
 
 static inline uint32_t stamp_digest(uint64_t first, uint64_t second, uint64_t third)
 {
-    const uint64_t facts[] = {first, second, third};
+    const uint64_t facts[] = {htole64(first), htole64(second), htole64(third)};
 
     return lookup_hash((struct span){(const uint8_t *)facts, sizeof facts}, 0);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/crew.h"
 #include "files/metadata.h"
@@ -17,10 +18,19 @@ void tree_free(struct tree *tree)
     free(tree->first_escaping_symlink);
 }
 
-const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
+bool tree_add_prefix(struct tree *tree, uint32_t first_entry, const char *text, struct error *error)
+{
+    struct disk_prefix prefix = {first_entry, memory_copy_string(text, error)};
+
+    if (prefix.text && ARRAY_PUSH(&tree->prefixes, prefix, error))
+        return true;
+    free(prefix.text);
+    return false;
+}
+
+const char *tree_prefix_of(const struct tree *tree, uint32_t index)
 {
     size_t low = 0, high = tree->prefixes.count;
-    struct path relative;
 
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
@@ -30,8 +40,15 @@ const char *tree_source_path(const struct tree *tree, uint32_t index, struct buf
         else
             high = middle;
     }
+    return tree->prefixes.items[low].text;
+}
+
+const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path)
+{
+    struct path relative;
+
     path->length = 0;
-    buffer_printf(path, "%s%s", tree->prefixes.items[low].text,
+    buffer_printf(path, "%s%s", tree_prefix_of(tree, index),
                   manifest_path(&tree->manifest, index, &relative));
     return buffer_text(path);
 }
@@ -70,6 +87,54 @@ bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct 
     error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
     buffer_free(&path);
     return false;
+}
+
+bool tree_put_locations(const struct tree *tree, struct buffer *buffer, struct error *error)
+{
+    char here[PATH_MAX];
+
+    wire_put_u8(buffer, tree->has_remote);
+    wire_put_u32(buffer, (uint32_t)tree->prefixes.count);
+    for (size_t i = 0; i < tree->prefixes.count; i++) {
+        const struct disk_prefix *prefix = &tree->prefixes.items[i];
+
+        wire_put_u32(buffer, prefix->first_entry);
+        if (*prefix->text != '/' && !getcwd(here, sizeof here))
+            return FAIL_ERRNO(error, "cannot learn the working folder");
+        if (*prefix->text != '/')
+            buffer_printf(buffer, "%s/", here);
+        wire_put_string(buffer, prefix->text);
+    }
+    for (size_t i = 0; i < tree->stamps.count; i++) {
+        wire_put_u32(buffer, tree->stamps.items[i].outline);
+        wire_put_u32(buffer, tree->stamps.items[i].inode);
+        wire_put_u32(buffer, tree->stamps.items[i].times);
+    }
+    return !buffer->failed || FAIL_MEMORY(error);
+}
+
+bool tree_get_locations(struct tree *tree, struct span bytes, struct error *error)
+{
+    struct reader reader = reader_over(bytes);
+
+    tree->has_remote = wire_get_u8(&reader);
+    for (uint32_t left = wire_get_bounded(&reader, 1, UINT32_MAX); left > 0 && !reader.failed;
+         left--) {
+        uint32_t first_entry = wire_get_u32(&reader);
+
+        if (!tree_add_prefix(tree, first_entry, wire_get_string(&reader), error))
+            return false;
+    }
+    for (uint32_t index = 0; index < manifest_count(&tree->manifest); index++) {
+        struct stamp stamp;
+
+        stamp.outline = wire_get_u32(&reader);
+        stamp.inode = wire_get_u32(&reader);
+        stamp.times = wire_get_u32(&reader);
+        if (!ARRAY_PUSH(&tree->stamps, stamp, error))
+            return false;
+    }
+    return reader_finished(&reader) || FAIL(error, "the list of files is malformed");
 }
 
 bool tree_of_stream(struct tree *tree, struct error *error)

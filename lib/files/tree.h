@@ -9,7 +9,9 @@
 struct walk_options {
     const struct ignore *ignore;
     bool follow_links;
-    bool bytes_only; /* The one file is sent as plain bytes, and hosts get no manifest. */
+    bool bytes_only;        /* The one file is sent as plain bytes, and hosts get no manifest. */
+    bool expects_leftovers; /* The tree is a DEST, so the hidden names of pushes need no warning. */
+    atomic_uint_least64_t *progress_count; /* It grows with each entry. It may be NULL. */
 };
 
 /*
@@ -41,6 +43,19 @@ struct tree {
 bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
                const struct walk_options *options, struct error *error);
 
+/*
+ * Puts the entries in an order that depends only on their names, so that equal trees on two hosts
+ * get equal manifests. The sources' ids no longer fit then, and are dropped.
+ */
+bool tree_sort(struct tree *tree, struct error *error);
+
+/*
+ * These carry a tree to a host that has its manifest and sees the same files: where each is, by an
+ * absolute path, and its stamp. tree_get_locations needs the manifest to be in `tree`.
+ */
+bool tree_put_locations(const struct tree *tree, struct buffer *buffer, struct error *error);
+bool tree_get_locations(struct tree *tree, struct span bytes, struct error *error);
+
 /* Makes a tree of one file whose content is a stream. */
 bool tree_of_stream(struct tree *tree, struct error *error);
 
@@ -51,6 +66,13 @@ void tree_free(struct tree *tree);
  * of `path`.
  */
 const char *tree_source_path(const struct tree *tree, uint32_t index, struct buffer *path);
+
+/* Returns the text that is put before an entry's path to find it on this host. */
+const char *tree_prefix_of(const struct tree *tree, uint32_t index);
+
+/* Records where the entries from `first_entry` on lie. */
+bool tree_add_prefix(struct tree *tree, uint32_t first_entry, const char *text,
+                     struct error *error);
 
 /* Returns how many threads should go through the files, if `threads` may be kept busy. */
 unsigned tree_threads(const struct tree *tree, unsigned threads);

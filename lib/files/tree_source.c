@@ -62,12 +62,13 @@ static void close_files(struct open_file *files, size_t count)
     }
 }
 
-/* Files that are being hashed as wholes stay with the cache, so that the disk reads them once. */
+/* Files that are also hashed as wholes, or fetched a turn ahead, stay with the cache. */
 static ssize_t read_range(struct tree_source *self, struct open_file *file, struct place place,
                           uint8_t *data, size_t length)
 {
     bool may_be_direct = layout_is_bulk(place) && direct_fits(place.offset, length) &&
-                         direct_fits_memory(data) && !self->source.config.wants_sums;
+                         direct_fits_memory(data) && !self->source.config.wants_sums &&
+                         !self->source.config.takes_turns;
     bool is_direct = may_be_direct && gauge_begin(&self->gauge, clock_now());
     ssize_t count = direct_set(file->fd, &file->mode, is_direct ? DIRECT_ON : DIRECT_OFF)
                         ? direct_read_at(file->fd, &file->mode, data, length, place.offset)
@@ -87,6 +88,20 @@ struct reading {
     struct open_file helpers_files[CREW_WAITING_THREADS - 1];
 };
 
+/* Only the very file that the source has listed, untouched since, is sure to have its content. */
+static bool check_very_same(const struct tree *tree, uint32_t index, const struct stat *status,
+                            struct error *error)
+{
+    struct buffer path = {0};
+
+    if (stamp_compare(tree->stamps.items[index], stamp_of(status)) == STAMP_SAME)
+        return true;
+    error_set(error, "%s: is not the very file that the source has",
+              tree_source_path(tree, index, &path));
+    buffer_free(&path);
+    return false;
+}
+
 static bool read_extent(void *context, unsigned thread, uint64_t index, struct error *error)
 {
     struct reading *reading = context;
@@ -94,6 +109,7 @@ static bool read_extent(void *context, unsigned thread, uint64_t index, struct e
     const struct extent *extent = &reading->block->extents[index];
     struct open_file *file = thread == 0 ? reading->own_file : &reading->helpers_files[thread - 1];
     struct place place = reading->places[index];
+    bool takes_turns = reading->self->source.config.takes_turns;
     struct stat status;
 
     if (extent->state != EXTENT_PRESENT)
@@ -103,6 +119,8 @@ static bool read_extent(void *context, unsigned thread, uint64_t index, struct e
         file->entry = place.entry;
         file->mode = DIRECT_OFF;
         file->fd = tree_open(tree, place.entry, &file->path);
+        if (takes_turns && file->fd >= 0)
+            page_cache_read_no_further(file->fd);
     }
 
     ssize_t count = file->fd < 0 ? -1
@@ -110,7 +128,7 @@ static bool read_extent(void *context, unsigned thread, uint64_t index, struct e
                                               extent->length);
     if (count < 0 || fstat(file->fd, &status) < 0)
         return tree_fail_to_read(&file->path, error);
-    if (!tree_check_unchanged(tree, place.entry, &status, error))
+    if (!(takes_turns ? check_very_same : tree_check_unchanged)(tree, place.entry, &status, error))
         return false;
     return (size_t)count == extent->length ||
            FAIL(error, "%s: is shorter than its stated size", buffer_text(&file->path));
@@ -140,6 +158,22 @@ static void look_ahead(struct reading *reading)
     else
         page_cache_look_ahead(&self->layout, number < direct_end ? 0 : direct_end, number,
                               fetch_ahead, reading);
+}
+
+/*
+ * The next turn is fetched during this one, so that the hosts read at the same time although they
+ * send one after the other.
+ */
+static void look_a_turn_ahead(struct reading *reading)
+{
+    struct tree_source *self = reading->self;
+    uint64_t number = reading->block->number, length = self->source.config.turn_length;
+    uint64_t next = number + self->source.readers * length;
+
+    if (number % length != 0)
+        return;
+    page_cache_look_at(&self->layout, number, number + length, fetch_ahead, reading);
+    page_cache_look_at(&self->layout, next, next + length, fetch_ahead, reading);
 }
 
 /* Gives each extent that is to be read its room, and returns how many there are. */
@@ -174,7 +208,9 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
     close_files(reading.helpers_files, COUNT_OF(reading.helpers_files));
     if (!ok)
         return false;
-    if (is_remote && count > 0)
+    if (self->source.config.takes_turns && count > 0)
+        look_a_turn_ahead(&reading);
+    else if (is_remote && count > 0)
         look_ahead(&reading);
     return page_cache_advance(&self->layout, block->number, self->cache_allowance, false,
                               advise_cache, (void *)self->tree);
@@ -208,6 +244,7 @@ static bool hash(struct source *source, struct error *error)
 
 struct confirmation {
     const struct tree *tree;
+    const struct source_config *config;
     struct recheck recheck;
     atomic_bool any_touched;
 };
@@ -237,10 +274,12 @@ static bool confirm_file(struct confirmation *confirmation, uint32_t index, stru
                          struct error *error)
 {
     const struct tree *tree = confirmation->tree;
+    const struct share *share = &confirmation->config->share;
     struct entry entry = manifest_get(&tree->manifest, index);
+    bool is_read = layout_includes(share, index, &entry);
     struct stat status;
 
-    if (!S_ISREG(entry.mode))
+    if (!S_ISREG(entry.mode) || (!is_read && share->files.length > 0))
         return true;
     if (stat(tree_source_path(tree, index, path), &status) < 0)
         return tree_fail_to_read(path, error);
@@ -248,9 +287,12 @@ static bool confirm_file(struct confirmation *confirmation, uint32_t index, stru
         return false;
 
     bool touched = stamp_compare(tree->stamps.items[index], stamp_of(&status)) != STAMP_SAME;
+    if (touched && confirmation->config->turn_length > 0)
+        return FAIL(error, "%s: was changed or touched while hosts were reading it",
+                    buffer_text(path));
     if (touched)
         confirmation->any_touched = true;
-    return !entry_has_content(&entry) || (!touched && !(entry.flags & ENTRY_SPARSE)) ||
+    return !is_read || (!touched && !(entry.flags & ENTRY_SPARSE)) ||
            reread(confirmation, index, touched, path, error);
 }
 
@@ -282,6 +324,7 @@ static bool confirm(struct source *source, const struct ledger *ledger, struct e
 {
     const struct tree_source *self = tree_source_of(&source->io);
     struct confirmation confirmation = {.tree = self->tree,
+                                        .config = &source->config,
                                         .recheck = {.manifest = &self->tree->manifest,
                                                     .layout = &self->layout,
                                                     .ledger = ledger,
@@ -295,12 +338,32 @@ static bool confirm(struct source *source, const struct ledger *ledger, struct e
            (hash(source, error) && confirm_files(&confirmation, error));
 }
 
+/* A host that does not see the source at all then says so before anybody waits for its turn. */
+static bool check_first_file(const struct tree_source *self, struct error *error)
+{
+    struct buffer path = {0};
+    struct stat status;
+
+    if (self->layout.pieces.count == 0)
+        return true;
+
+    uint32_t first = self->layout.pieces.items[0].entry;
+    bool ok = stat(tree_source_path(self->tree, first, &path), &status) == 0
+                  ? check_very_same(self->tree, first, &status, error)
+                  : FAIL_ERRNO(error, "%s", buffer_text(&path));
+    buffer_free(&path);
+    return ok;
+}
+
 static bool open_tree(struct source *source, struct error *error)
 {
     struct tree_source *self = tree_source_of(&source->io);
+    const struct source_config *config = &source->config;
 
     self->cache_allowance = page_cache_allowance();
-    return layout_build(&self->layout, &self->tree->manifest, source->config.block_size, error);
+    return layout_build_share(&self->layout, &self->tree->manifest, config->block_size,
+                              &config->share, error) &&
+           (!config->takes_turns || check_first_file(self, error));
 }
 
 static void destroy(struct source *source)

@@ -3,101 +3,187 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/bits.h"
 #include "base/crew.h"
 #include "base/io.h"
 #include "base/workers.h"
+#include "files/direct.h"
 #include "files/page_cache.h"
 #include "files/sums.h"
 
-#define CHUNK_SIZE (256 * KIB)
+#define CHUNK_SIZE MIB
 
 /* What a thread needs. It gets that with its first file. */
 struct hashing_tools {
-    struct hasher *hasher;
-    uint8_t *chunk;
+    struct hasher *hashers[HASH_KINDS];
+    struct direct_reader reader;
     struct buffer path;
 };
 
 struct hashing {
-    const struct tree *tree;
-    struct source *source;
-    size_t hash_length;
-    uint8_t *hashes; /* It has room for one for each entry. */
-    uint64_t lead;   /* How far each thread has its file fetched ahead. */
+    const struct hashing_request *request;
+    uint8_t *records;
+    uint64_t lead; /* How far each thread has its file fetched ahead. */
     struct hashing_tools tools[WORKERS_MAX];
 };
 
-static bool hash_content(const struct hashing *hashing, struct hashing_tools *tools, int fd,
-                         uint64_t size)
+size_t tree_record_offset(unsigned kinds, enum hash_kind kind)
 {
-    struct source *source = hashing->source;
-    uint64_t fetched = CHUNK_SIZE;
-    ssize_t count = -1;
+    size_t offset = 1;
 
-    for (uint64_t at = 0; !source->cancelled; at += (uint64_t)count, source->progress_count++) {
+    for (enum hash_kind earlier = 0; earlier < kind; earlier++)
+        offset += kinds >> earlier & 1 ? hash_length(earlier) : 0;
+    return offset;
+}
+
+size_t tree_record_size(unsigned kinds)
+{
+    return tree_record_offset(kinds, HASH_KINDS);
+}
+
+static uint8_t *record_of(const struct hashing *hashing, uint32_t index)
+{
+    return hashing->records + index * tree_record_size(hashing->request->kinds);
+}
+
+/* Reports a failure in errno. */
+static bool hash_content(const struct hashing *hashing, struct hashing_tools *tools, uint64_t size)
+{
+    const struct hashing_request *request = hashing->request;
+    uint64_t fetched = CHUNK_SIZE;
+    struct span chunk;
+
+    for (uint64_t at = 0; !*request->cancelled; at += chunk.length, ++*request->progress_count) {
         uint64_t wanted = MIN(at + hashing->lead, size);
 
         if (hashing->lead > 0 && wanted > fetched) {
-            page_cache_fetch(fd, (struct segment){fetched, wanted - fetched});
+            page_cache_fetch(tools->reader.fd, (struct segment){fetched, wanted - fetched});
             fetched = wanted;
         }
-        count = io_read_at(fd, tools->chunk, CHUNK_SIZE, at);
-        if (count < 0)
+        if (!direct_read(&tools->reader, at, CHUNK_SIZE, &chunk))
             return false;
-        hasher_add(tools->hasher, tools->chunk, (size_t)count);
-        if ((size_t)count < CHUNK_SIZE)
+        for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
+            if (tools->hashers[kind])
+                hasher_add(tools->hashers[kind], chunk.data, chunk.length);
+        if (chunk.length < CHUNK_SIZE)
             return true;
     }
     errno = ECANCELED;
     return false;
 }
 
-static bool hash_entry(void *context, unsigned thread, uint64_t item, struct error *error)
+static bool make_hashers(struct hashing_tools *tools, unsigned kinds, struct error *error)
 {
-    struct hashing *hashing = context;
-    struct hashing_tools *tools = &hashing->tools[thread];
-    uint32_t index = (uint32_t)item;
-    struct entry entry = manifest_get(&hashing->tree->manifest, index);
-    struct stat status;
-    struct hash hash;
-
-    hashing->source->progress_count++;
-    if (!entry_has_content(&entry))
-        return true;
-    if (!tools->hasher &&
-        !(tools->hasher = hasher_create(hashing->source->config.sums_kind, error)))
-        return false;
-    if (!tools->chunk && !(tools->chunk = memory_allocate(CHUNK_SIZE, 1, error)))
-        return false;
-
-    int fd = tree_open(hashing->tree, index, &tools->path);
-    bool ok =
-        (fd >= 0 && hash_content(hashing, tools, fd, entry.size) && fstat(fd, &status) == 0) ||
-        tree_fail_to_read(&tools->path, error);
-    io_close(&fd);
-    if (!ok || !tree_check_unchanged(hashing->tree, index, &status, error) ||
-        !hasher_finish(tools->hasher, &hash, error))
-        return false;
-    memcpy(hashing->hashes + index * hashing->hash_length, hash.bytes, hashing->hash_length);
+    for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
+        if ((kinds >> kind & 1) && !tools->hashers[kind] &&
+            !(tools->hashers[kind] = hasher_create(kind, error)))
+            return false;
     return true;
 }
 
-/* A hard link gets the hash of its first name, as the hosts give it that one's content. */
-static bool list_sums(const struct hashing *hashing, struct error *error)
+static bool finish_hashes(const struct hashing *hashing, struct hashing_tools *tools,
+                          uint8_t *record, struct error *error)
 {
-    const struct manifest *manifest = &hashing->tree->manifest;
-    struct source *source = hashing->source;
-    struct sum sum = {.kind = source->config.sums_kind, .hash.length = hashing->hash_length};
+    struct hash hash;
+
+    for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++) {
+        if (!tools->hashers[kind])
+            continue;
+        if (!hasher_finish(tools->hashers[kind], &hash, error))
+            return false;
+        if (*record == 0)
+            memcpy(record + tree_record_offset(hashing->request->kinds, kind), hash.bytes,
+                   hash.length);
+    }
+    return true;
+}
+
+/* Whether a failure to read says something of the file, and not of this process or of a race. */
+static bool is_fault_of_file(int code)
+{
+    return code == EIO || code == EACCES || code == EPERM || code == EBADMSG || code == EUCLEAN;
+}
+
+static bool hash_entry(void *context, unsigned thread, uint64_t item, struct error *error)
+{
+    struct hashing *hashing = context;
+    const struct hashing_request *request = hashing->request;
+    struct hashing_tools *tools = &hashing->tools[thread];
+    struct direct_reader *reader = &tools->reader;
+    uint32_t index = (uint32_t)item;
+    struct entry entry = manifest_get(&request->tree->manifest, index);
+    struct stat status;
+
+    ++*request->progress_count;
+    if (request->only.length > 0 ? !bits_has(request->only, index) : !entry_has_content(&entry))
+        return true;
+    if (!make_hashers(tools, request->kinds, error))
+        return false;
+
+    int fd = tree_open(request->tree, index, &tools->path);
+    if ((request->checks_disk ? direct_use : direct_use_cached)(reader, fd) &&
+        hash_content(hashing, tools, entry.size) && fstat(fd, &status) == 0) {
+        if (!tree_check_unchanged(request->tree, index, &status, error))
+            return false;
+    } else if (request->checks_disk && is_fault_of_file(errno)) {
+        *record_of(hashing, index) = (uint8_t)errno;
+    } else {
+        return tree_fail_to_read(&tools->path, error);
+    }
+    return finish_hashes(hashing, tools, record_of(hashing, index), error);
+}
+
+/* A hard link gets the hash of its first name, as the hosts give it that one's content. */
+static void copy_to_hard_links(const struct hashing *hashing)
+{
+    const struct manifest *manifest = &hashing->request->tree->manifest;
+
+    for (uint32_t index = 0; index < manifest_count(manifest); index++) {
+        uint32_t first = manifest_get(manifest, index).same_as;
+
+        if (first != NO_ENTRY)
+            memcpy(record_of(hashing, index), record_of(hashing, first),
+                   tree_record_size(hashing->request->kinds));
+    }
+}
+
+bool tree_hash(const struct hashing_request *request, uint8_t *records, struct error *error)
+{
+    const struct tree *tree = request->tree;
+    struct hashing hashing = {.request = request,
+                              .lead =
+                                  tree->has_remote && !request->checks_disk ? READ_AHEAD_DEPTH : 0};
+
+    hashing.records = records;
+
+    bool ok = crew_for(MIN(tree_threads(tree, request->threads), COUNT_OF(hashing.tools)),
+                       manifest_count(&tree->manifest), hash_entry, &hashing, error);
+    if (ok && request->only.length == 0)
+        copy_to_hard_links(&hashing);
+    for (struct hashing_tools *tools = hashing.tools; tools < hashing.tools + WORKERS_MAX;
+         tools++) {
+        for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
+            hasher_destroy(tools->hashers[kind]);
+        direct_free(&tools->reader);
+        buffer_free(&tools->path);
+    }
+    return ok;
+}
+
+static bool list_sums(const struct manifest *manifest, const uint8_t *records,
+                      struct source *source, struct error *error)
+{
+    enum hash_kind kind = source->config.sums_kind;
+    struct sum sum = {.kind = kind, .hash.length = hash_length(kind)};
     struct path path;
 
     source->sums.length = 0;
     for (uint32_t index = 0; index < manifest_count(manifest); index++) {
-        struct entry entry = manifest_get(manifest, index);
-        uint32_t first = entry.same_as == NO_ENTRY ? index : entry.same_as;
+        const uint8_t *record = records + index * tree_record_size(1U << kind);
 
-        if (!S_ISREG(entry.mode))
+        if (!S_ISREG(manifest_get(manifest, index).mode))
             continue;
-        memcpy(sum.hash.bytes, hashing->hashes + first * sum.hash.length, sum.hash.length);
+        memcpy(sum.hash.bytes, record + tree_record_offset(1U << kind, kind), sum.hash.length);
         sum.path = manifest_path(manifest, index, &path);
         sum_put(&source->sums, &sum);
     }
@@ -106,22 +192,16 @@ static bool list_sums(const struct hashing *hashing, struct error *error)
 
 bool tree_sums_compute(const struct tree *tree, struct source *source, struct error *error)
 {
-    unsigned threads = tree_threads(tree, source->config.threads);
-    uint32_t count = manifest_count(&tree->manifest);
-    struct hashing hashing = {.tree = tree,
-                              .source = source,
-                              .hash_length = hash_length(source->config.sums_kind),
-                              .lead = tree->has_remote ? READ_AHEAD_DEPTH : 0};
+    const struct hashing_request request = {.tree = tree,
+                                            .kinds = 1U << source->config.sums_kind,
+                                            .threads = source->config.threads,
+                                            .cancelled = &source->cancelled,
+                                            .progress_count = &source->progress_count};
+    uint8_t *records =
+        memory_allocate(manifest_count(&tree->manifest), tree_record_size(request.kinds), error);
+    bool ok = records && tree_hash(&request, records, error) &&
+              list_sums(&tree->manifest, records, source, error);
 
-    hashing.hashes = memory_allocate(count, hashing.hash_length, error);
-    bool ok = hashing.hashes &&
-              crew_for(MIN(threads, COUNT_OF(hashing.tools)), count, hash_entry, &hashing, error) &&
-              list_sums(&hashing, error);
-    for (size_t i = 0; i < COUNT_OF(hashing.tools); i++) {
-        hasher_destroy(hashing.tools[i].hasher);
-        free(hashing.tools[i].chunk);
-        buffer_free(&hashing.tools[i].path);
-    }
-    free(hashing.hashes);
+    free(records);
     return ok;
 }

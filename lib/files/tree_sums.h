@@ -1,8 +1,28 @@
-/* Hashes a tree's files as wholes, for a checksum file. */
+/* Hashes a tree's files as wholes, for a checksum file or for comparing hosts with each other. */
 #pragma once
 
 #include "files/tree.h"
 #include "payload/source.h"
 
-/* Replaces the source's `sums` by those of the tree's files, of which it hashes several at once. */
+struct hashing_request {
+    const struct tree *tree;
+    struct span only; /* A bit for each file that is to be hashed. Empty means all. */
+    unsigned kinds;   /* A bit for each enum hash_kind. */
+    unsigned threads;
+    bool checks_disk; /* Read past the cache, and record a file that cannot be read as such. */
+    const atomic_bool *cancelled;
+    atomic_uint_least64_t *progress_count;
+};
+
+/*
+ * A file's *record* is one byte, which is 0 or the errno of reading it, and then its hash of each
+ * kind in their order. These return its size, and where the hash of one of the kinds begins.
+ */
+size_t tree_record_size(unsigned kinds);
+size_t tree_record_offset(unsigned kinds, enum hash_kind kind);
+
+/* Fills in the files' records. `records` has room for one for each entry, and is all zeros. */
+bool tree_hash(const struct hashing_request *request, uint8_t *records, struct error *error);
+
+/* Fills in the source's `sums`, in place of any earlier ones. */
 bool tree_sums_compute(const struct tree *tree, struct source *source, struct error *error);

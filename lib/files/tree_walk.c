@@ -255,7 +255,8 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
         return false;
     /* On a host such a name would be taken for a leftover, or for the very copy being written. */
     if (walk->source_found && hidden_parse(basename(path), &domain) != HIDDEN_NOT) {
-        omissions_add(&walk->tree->omissions, path, "a file of another push");
+        if (!walk->options->expects_leftovers)
+            omissions_add(&walk->tree->omissions, path, "a file of another push");
         return false;
     }
     if (S_ISSOCK(kind))
@@ -394,6 +395,8 @@ static bool read_headers(struct walk *walk, struct error *error)
             ok = fail_without_path(walk, error);
             break;
         }
+        if (walk->options->progress_count)
+            ++*walk->options->progress_count;
         shown_path.length = 0;
         buffer_printf(&shown_path, "%s%s", prefix, path_in_manifest(walk, found));
         ok = shown_path.failed
@@ -413,22 +416,19 @@ static bool add_prefix(struct walk *walk, const char *source, struct buffer *sta
                        struct error *error)
 {
     const char *slash = strrchr(source, '/');
-    struct disk_prefix prefix = {manifest_count(&walk->tree->manifest), NULL};
 
     walk->sends_contents = names_contents(source);
     if (walk->sends_contents)
         buffer_printf(start, "%s%s", source, text_has_suffix(source, "/") ? "" : "/");
     else
         buffer_append(start, source, slash ? (size_t)(slash + 1 - source) : 0);
-    prefix.text = memory_copy_string(buffer_text(start), error);
+    if (!tree_add_prefix(walk->tree, manifest_count(&walk->tree->manifest), buffer_text(start),
+                         error))
+        return false;
     walk->prefix_length = start->length + (walk->sends_contents ? strlen("./") : 0);
     /* libarchive drops a last slash, and would then not follow a link to the folder. */
     buffer_printf(start, "%s", walk->sends_contents ? "." : source + start->length);
-    if (prefix.text && (!start->failed || FAIL_MEMORY(error)) &&
-        ARRAY_PUSH(&walk->tree->prefixes, prefix, error))
-        return true;
-    free(prefix.text);
-    return false;
+    return !start->failed || FAIL_MEMORY(error);
 }
 
 /*

@@ -8,6 +8,9 @@
 #define SIGNAL_PATIENCE (700 * MILLISECOND)
 #define LEAVING_PATIENCE (2 * SECOND)
 
+/* An agent that has yet to hear the job's timeout allows two minutes. */
+#define PING_GAP_MAX (30 * SECOND)
+
 enum {
     PINGS_PER_TIMEOUT = 8
 };
@@ -32,11 +35,12 @@ static bool outlasts_stop(struct remote *remote)
 static void stop(struct job *job, const char *reason)
 {
     job->phase = MAX(job->phase, JOB_STOPPING);
-    job->payload.source->cancelled = true;
+    job->payload->source->cancelled = true;
     coordinator_stop(job->coordinator);
     FOR_EACH_REMOTE (job, remote) {
         if (outlasts_stop(remote))
             continue;
+        remote->is_stopped |= remote->result->status == HOST_PENDING;
         remote_fail(remote, reason);
         remote_dismiss(remote, !job->result->source_failed);
     }
@@ -67,6 +71,29 @@ void course_fail_source(void *context, const struct error *cause)
     stop(job, "stopped, because the source failed");
 }
 
+/*
+ * Once commits have begun, some host has every block, and the others may still get theirs from it.
+ * So an origin that merely goes away then fails nobody by itself.
+ */
+static void review_origins(struct job *job)
+{
+    bool matters = job->lost_origin && (!job->has_committed || job->source_is_faulty);
+
+    if (matters && job->source_remote)
+        course_fail_source(job, &job->loss);
+    if (job->gatherer && job->gatherer->result->status == HOST_FAILED &&
+        job->phase < JOB_STOPPING) {
+        error_set(&job->loss, "%s", buffer_text(&job->gatherer->result->error));
+        course_fail_source(job, &job->loss);
+    }
+    if (job->culprit && job->phase < JOB_STOPPING)
+        stop_for_culprit(job);
+    if ((matters || job->needs_another_pass) && job->phase < JOB_STOPPING) {
+        job->needs_another_pass = true;
+        stop(job, "stopped, in order to begin again");
+    }
+}
+
 void course_take_signal(void *context, int number)
 {
     struct job *job = context;
@@ -81,7 +108,7 @@ void course_take_signal(void *context, int number)
 void course_follow_source(void *context)
 {
     struct job *job = context;
-    struct source *source = job->payload.source;
+    struct source *source = job->payload->source;
     struct error error;
 
     if (job->source.complete)
@@ -102,7 +129,7 @@ void course_follow_source(void *context)
 static void hash_source(struct task *task, unsigned worker)
 {
     struct job *job = CONTAINER_OF(task, struct job, source_task);
-    struct source *source = job->payload.source;
+    struct source *source = job->payload->source;
 
     job->source_task_failed = !source->ops->hash(source, &job->source_task_error);
 }
@@ -110,7 +137,7 @@ static void hash_source(struct task *task, unsigned worker)
 static void confirm_source(struct task *task, unsigned worker)
 {
     struct job *job = CONTAINER_OF(task, struct job, source_task);
-    struct source *source = job->payload.source;
+    struct source *source = job->payload->source;
 
     job->source_task_failed = !source->ops->confirm(
         source, transfer_ledger(job->participant.transfer, SIDE_ORIGIN), &job->source_task_error);
@@ -137,22 +164,102 @@ static void begin_source_task(struct job *job, enum job_phase phase,
         workers_submit(job->background, &job->source_task);
 }
 
+/* Returns whether every host that is to get a copy has staged it, or waits for one that has. */
+static bool have_all_staged(const struct job *job)
+{
+    return job->pending[REMOTE_STAGED] + job->pending[REMOTE_SHARING] == job_count_receiving(job);
+}
+
+/*
+ * A host that has staged has been sent everything, so the origins can be checked a last time. The
+ * source's own copy does not count, since that would be lost together with the source.
+ */
+static bool may_confirm(const struct job *job)
+{
+    bool own_copy = job->source_remote && remote_is_pending(job->source_remote, REMOTE_STAGED);
+
+    return job->pending[REMOTE_STAGED] > own_copy || (own_copy && have_all_staged(job));
+}
+
+static void begin_confirming(struct job *job)
+{
+    if (!job_surveys_hosts(job->request)) {
+        begin_source_task(job, JOB_CONFIRMING,
+                          job->payload->source->ops->confirm ? confirm_source : NULL);
+        return;
+    }
+    job->phase = JOB_CONFIRMING;
+    FOR_EACH_REMOTE (job, remote) {
+        if (!remote->is_origin)
+            continue;
+        job->unconfirmed++;
+        remote->is_confirming = true;
+        remote->attachment_max = job->request->sums_to_write ? UINT64_MAX : 0;
+        control_send(&remote->channel, &(struct control){.kind = CONTROL_CONFIRM});
+    }
+}
+
+static void check_digests(struct job *job)
+{
+    FOR_EACH_REMOTE (job, remote)
+        if (remote_is_pending(remote, REMOTE_STAGED) && !remote_has_digest(remote))
+            remote_fail_copy(remote, WRONG_DIGEST);
+}
+
+/*
+ * Until all hosts have staged merged lists, the loss of an origin can still change what they are to
+ * get. Hosts that share a home must all be running before `clean` removes their agent.
+ */
+static bool commits_together(const struct job_request *request)
+{
+    return request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind) ||
+           job_merges_lists(request->kind);
+}
+
 static void order_commits(struct job *job)
 {
     const struct job_request *request = job->request;
-    /* Hosts that share a home must all be running before `clean` removes their agent. */
-    bool together =
-        request->atomic || request->kind == JOB_CLEAN || job_starts_ranks(request->kind);
-    size_t ready = job->pending[REMOTE_STAGED] + job->pending[REMOTE_SHARING];
     struct error error;
 
-    if (together && ready < job_count_pending(job))
+    check_digests(job);
+    if (job->culprit || (commits_together(request) && !have_all_staged(job)))
         return;
+    job->has_committed = true;
     if (job_starts_ranks(request->kind) && !ranks_start(job, &error))
         course_fail_source(job, &error);
     FOR_EACH_REMOTE (job, remote)
         if (remote_is_pending(remote, REMOTE_STAGED))
             remote_commit(remote, (struct commit_order){0});
+}
+
+static void begin_sending(struct job *job)
+{
+    bool hashes = !job_surveys_hosts(job->request) && job->payload->source->ops->hash;
+
+    begin_source_task(job, JOB_HASHING, hashes ? hash_source : NULL);
+    FOR_EACH_REMOTE (job, remote)
+        if (remote_is_pending(remote, REMOTE_WAITING))
+            remote_set_up(remote);
+}
+
+static void review_surveys(struct job *job)
+{
+    if (job->source.complete)
+        begin_sending(job);
+    else if (!job->is_surveyed && census_is_complete(job))
+        timer_soon(&job->surveyed);
+}
+
+static void release_servers(struct job *job)
+{
+    if (job->pending[REMOTE_SERVING] == 0 || job_count_receiving(job) > 0)
+        return;
+    FOR_EACH_REMOTE (job, remote) {
+        if (!remote_is_pending(remote, REMOTE_SERVING))
+            continue;
+        remote->result->switched = SWITCHED_YES;
+        remote_succeed(remote);
+    }
 }
 
 static bool has_open_channel(const struct job *job)
@@ -175,8 +282,9 @@ static void wind_down(struct job *job)
     if (job->phase < JOB_LEAVING && job_count_pending(job) == 0) {
         job->phase = JOB_LEAVING;
         stop(job, "");
-        /* Removing a large partial copy may take as long as anything else. */
-        set_deadline(job, job->result->source_failed ? job->setup.timeout : LEAVING_PATIENCE);
+        /* Removing a large partial copy may take long, and another pass needs the locks. */
+        set_deadline(job, job->result->source_failed || job->needs_another_pass ? job->setup.timeout
+                                                                                : LEAVING_PATIENCE);
     }
 
     bool printing = job_runs_commands(job->request->kind) && workers_pending(job->background) > 0;
@@ -188,19 +296,19 @@ static void wind_down(struct job *job)
 static void review(void *context)
 {
     struct job *job = context;
-    const struct source_ops *source_ops = job->payload.source->ops;
-
-    if (job->culprit && job->phase < JOB_STOPPING)
-        stop_for_culprit(job);
+    review_origins(job);
+    if (job->phase == JOB_SURVEYING)
+        review_surveys(job);
     sharing_review(job);
-
-    /* A host that has staged has been sent everything, so the source can be checked a last time. */
-    if (job->pending[REMOTE_STAGED] > 0 && !job->culprit) {
-        if (job->phase == JOB_SENDING)
-            begin_source_task(job, JOB_CONFIRMING, source_ops->confirm ? confirm_source : NULL);
-        if (job->phase == JOB_COMMITTING)
-            order_commits(job);
-    }
+    if (job->phase == JOB_SENDING && !job->culprit && may_confirm(job))
+        begin_confirming(job);
+    if (job->phase == JOB_CONFIRMING && job_surveys_hosts(job->request) && job->unconfirmed == 0)
+        job->phase = JOB_COMMITTING;
+    if (job->phase == JOB_COMMITTING && job->pending[REMOTE_STAGED] > 0)
+        order_commits(job);
+    if (job->phase < JOB_STOPPING &&
+        (!job->gatherer || job->gatherer->result->status != HOST_FAILED))
+        release_servers(job);
     wind_down(job);
 }
 
@@ -208,13 +316,18 @@ static void show_progress(const struct job *job)
 {
     struct job_progress progress = {.connecting = job->pending[REMOTE_LOGGING_IN] +
                                                   job->pending[REMOTE_SETTING_UP],
+                                    .surveying = job->pending[REMOTE_SURVEYING],
                                     .started = coordinator_has_started(job->coordinator),
                                     .total_known = job->source.complete,
                                     .total = job->source.bytes,
-                                    .others_wait = job->payload.fallback == FALLBACK_NONE};
+                                    .others_wait = job->payload->fallback == FALLBACK_NONE};
 
     FOR_EACH_REMOTE (job, remote) {
-        progress.failed += remote->result->status == HOST_FAILED;
+        bool is_listed = remote->id <= job->request->host_count;
+        enum host_status status = remote->result->status;
+
+        progress.failed += is_listed && status == HOST_FAILED;
+        progress.succeeded += is_listed && (status == HOST_OK || status == HOST_DIFFERS);
         if (remote->result->status != HOST_PENDING || remote->phase < REMOTE_WORKING ||
             remote->phase == REMOTE_SHARING)
             continue;
@@ -222,19 +335,21 @@ static void show_progress(const struct job *job)
         uint64_t bytes = coordinator_progress(job->coordinator, remote->id).bytes;
         if (progress.working++ == 0 || bytes < progress.done) {
             progress.done = bytes;
-            progress.slowest = remote->id - 1;
+            progress.slowest = is_listed ? remote->id - 1 : 0;
         }
     }
-    progress.succeeded = job->request->host_count - job_count_pending(job) - progress.failed;
+
     job->observer->progress(job->observer->context, &progress);
 }
 
 /* Waiting for a stream's producer, or for the reader of the commands' output, does not count. */
 static void watch_disk(struct job *job)
 {
+    if (job_surveys_hosts(job->request))
+        return;
     bool busy = workers_pending(job->workers) > 0 || job->phase == JOB_HASHING ||
                 job->phase == JOB_CONFIRMING;
-    uint64_t count = workers_completed(job->workers) + job->payload.source->progress_count;
+    uint64_t count = workers_completed(job->workers) + job->payload->source->progress_count;
     struct error error;
 
     if (!stall_check(&job->disk, busy, count, job->setup.report_interval, job->setup.timeout))
@@ -250,8 +365,9 @@ static void tick(void *context)
 
     timer_start(&job->tick, job->setup.report_interval);
     coordinator_tick(job->coordinator);
-    participant_report(&job->participant, 0);
-    if (clock_now() - job->pinged_at >= job->setup.timeout / PINGS_PER_TIMEOUT) {
+    if (job->participant.transfer)
+        participant_report(&job->participant, 0);
+    if (clock_now() - job->pinged_at >= MIN(job->setup.timeout / PINGS_PER_TIMEOUT, PING_GAP_MAX)) {
         job->pinged_at = clock_now();
         FOR_EACH_REMOTE (job, remote)
             control_send(&remote->channel, &(struct control){.kind = CONTROL_PING});
@@ -268,6 +384,8 @@ void course_begin(struct job *job)
     timer_init(&job->tick, job->loop, tick, job);
     timer_start(&job->tick, job->setup.report_interval);
     job->pinged_at = clock_now();
-    begin_source_task(job, JOB_HASHING, job->payload.source->ops->hash ? hash_source : NULL);
+    if (job_surveys_hosts(job->request))
+        return;
+    begin_sending(job);
     course_follow_source(job);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/format.h"
+#include "files/sums.h"
 #include "job/job_state.h"
 
 #define MALFORMED "the agent sent a malformed message"
@@ -11,6 +12,18 @@ static void cut_off(struct remote *remote, const char *cause)
 {
     remote_drop(remote);
     remote_fail(remote, cause);
+}
+
+/* The other hosts are set up only now, since their plans need the source's addresses. */
+static void take_size(struct job *job, const struct totals *payload)
+{
+    uint64_t preamble_blocks =
+        number_divide_up(job->setup.preamble_length, job->setup.params.block_size);
+
+    job->source = (struct source_status){payload->blocks, payload->bytes, true};
+    job->result->bytes = payload->bytes;
+    coordinator_set_size(job->coordinator, preamble_blocks + payload->blocks);
+    timer_soon(&job->review);
 }
 
 static bool take_hello(struct remote *remote, const struct hello *hello, struct error *error)
@@ -28,27 +41,104 @@ static bool take_hello(struct remote *remote, const struct hello *hello, struct 
              network_transport_name(addresses->count > 0 ? addresses->items[0].transport
                                                          : TRANSPORT_TUNNEL));
     buffer_printf(&remote->rendezvous, "%s", hello->rendezvous);
-    remote_set_phase(remote, REMOTE_WORKING);
+    if (remote == job->source_remote)
+        take_size(job, &hello->payload);
+    remote_set_phase(remote, remote->receives ? REMOTE_WORKING : REMOTE_SERVING);
     remote_send_end(remote);
-    coordinator_join(job->coordinator, remote->id);
+    (remote->receives ? coordinator_join : coordinator_remove)(job->coordinator, remote->id);
+    if (!remote->receives)
+        timer_soon(&job->review);
     return coordinator_describe(job->coordinator, remote->id,
                                 job_groups_machines(job->request) ? hello->machine : 0, addresses,
                                 error);
 }
 
-/* With --quick nobody has read every extent, and there is no digest to compare. */
+/*
+ * Where hosts are origins, the right digest is known only once they have confirmed. Hosts that take
+ * turns cannot add theirs up, since a block may be read twice, so there all must agree instead.
+ */
 static bool take_staged(struct remote *remote, const struct totals *totals, struct error *error)
 {
     struct job *job = remote->job;
+    bool in_turns = job->payload->origins == ORIGINS_IN_TURNS;
 
+    if (in_turns && !job->has_staged)
+        job->digest = totals->digest;
+    else if (!in_turns && !job_surveys_hosts(job->request))
+        job->digest = transfer_totals(job->participant.transfer, SIDE_ORIGIN).digest;
+    job->has_staged = true;
+    remote->digest = totals->digest;
     if (!job->source.complete || totals->bytes != job->source.bytes ||
-        (!job->request->quick &&
-         !checksum_equal(totals->digest,
-                         transfer_totals(job->participant.transfer, SIDE_ORIGIN).digest)))
-        return FAIL(error, "the digest of what it received is not the source's");
+        (!job_surveys_hosts(job->request) && !remote_has_digest(remote)))
+        return FAIL(error, WRONG_DIGEST);
     remote_set_phase(remote, REMOTE_STAGED);
     timer_soon(&job->review);
     return true;
+}
+
+static bool take_attachment(struct remote *remote, struct span piece, struct error *error)
+{
+    if (remote->attachment.length + piece.length > remote->attachment_max)
+        return FAIL(error, MALFORMED);
+    buffer_append(&remote->attachment, piece.data, piece.length);
+    return !remote->attachment.failed || FAIL_MEMORY(error);
+}
+
+static bool take_confirmation(struct remote *remote, const struct totals *totals,
+                              struct error *error)
+{
+    struct job *job = remote->job;
+    struct reader sums = reader_over(buffer_span(&remote->attachment));
+
+    while (sums.left > 0)
+        sum_get(&sums);
+    if (sums.failed)
+        return FAIL(error, MALFORMED);
+    if (remote == job->source_remote) {
+        job->payload->source->sums = remote->attachment;
+        remote->attachment = (struct buffer){0};
+    }
+    if (job->payload->origins != ORIGINS_IN_TURNS)
+        job->digest = checksum_add(job->digest, totals->digest);
+    remote->is_confirming = false;
+    remote->attachment_max = 0;
+    job->unconfirmed--;
+    timer_soon(&job->review);
+    return true;
+}
+
+/* After the commits have begun, the source can still fail those hosts that need its blocks. */
+static void take_origin_failure(struct remote *remote, const char *cause)
+{
+    remote_fail(remote, cause);
+    if (remote != remote->job->source_remote)
+        remote_dismiss(remote, true);
+    else
+        remote->job->source_is_faulty = true;
+}
+
+/* Hosts that can reach each other in no other way do so through both their channels. */
+static void take_packet(struct remote *remote, host_id end, struct span packet)
+{
+    struct job *job = remote->job;
+    struct transport *tunnel = job->network.transports[TRANSPORT_TUNNEL];
+
+    if (end == LAUNCHER_HOST && tunnel)
+        tunnel_deliver(tunnel, remote->id, packet);
+    else if (end != LAUNCHER_HOST && job->remotes[end].phase >= REMOTE_SETTING_UP &&
+             (job->source_remote || job->payload->origins != ORIGINS_AT_SOURCE))
+        control_send(&job->remotes[end].channel,
+                     &(struct control){CONTROL_TUNNEL, .tunnel = {remote->id, packet}});
+}
+
+static bool take_findings(struct remote *remote, struct span list, struct error *error)
+{
+    struct job *job = remote->job;
+
+    if (remote == job->gatherer)
+        return census_take_findings(job, list, error);
+    remote->differs |= job->request->kind == JOB_VERIFY;
+    return findings_add(&job->result->findings, remote->id - 1, list, error);
 }
 
 static void take_success(struct remote *remote, const struct outcome *outcome)
@@ -61,8 +151,7 @@ static void take_success(struct remote *remote, const struct outcome *outcome)
         snprintf(job->landed_as, sizeof job->landed_as, "%s", outcome->landed_as);
     job->any_succeeded = true;
     job->landed_differently |= strcmp(job->landed_as, outcome->landed_as) != 0;
-    remote_conclude(remote, remote->has_findings && job->request->kind == JOB_VERIFY ? HOST_DIFFERS
-                                                                                     : HOST_OK);
+    remote_succeed(remote);
     remote_log(remote, "done after %s", format_duration(remote->result->seconds).text);
 }
 
@@ -86,7 +175,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
         if (!ARRAY_PUSH(&result->rank_statuses, wire_get_u16(&ranks) - 1, error))
             return false;
     if (*outcome->error)
-        remote_fail(remote, outcome->error);
+        (outcome->stays ? remote_fail_copy : remote_fail)(remote, outcome->error);
     else
         take_success(remote, outcome);
     return true;
@@ -129,7 +218,17 @@ static bool is_in_turn(const struct remote *remote, enum control_kind kind)
 {
     switch (kind) {
     case CONTROL_OUTCOME:
+    case CONTROL_PING:
+    case CONTROL_ATTACHMENT:
         return true;
+    case CONTROL_SURVEYED:
+    case CONTROL_LISTED:
+        return remote->phase == REMOTE_SURVEYING &&
+               (remote->attachment_max > 0) == (kind == CONTROL_LISTED);
+    case CONTROL_ORIGIN_FAILED:
+        return remote->phase == REMOTE_SURVEYING || remote->is_origin;
+    case CONTROL_CONFIRMED:
+        return remote->is_confirming;
     case CONTROL_HELLO:
         return remote->phase == REMOTE_SETTING_UP;
     case CONTROL_STAGED:
@@ -140,24 +239,34 @@ static bool is_in_turn(const struct remote *remote, enum control_kind kind)
     case CONTROL_FINDINGS:
         return remote->phase == REMOTE_COMMITTING;
     default:
-        return remote->phase >= REMOTE_WORKING;
+        return remote->phase >= REMOTE_SERVING && (remote->receives || remote->is_origin);
     }
 }
 
 static bool take_message(struct remote *remote, const struct control *message, struct error *error)
 {
     struct job *job = remote->job;
-    struct transport *tunnel = job->network.transports[TRANSPORT_TUNNEL];
-
     switch (message->kind) {
+    case CONTROL_PING:
+        return true;
+    case CONTROL_ATTACHMENT:
+        return take_attachment(remote, message->bulk.bytes, error);
+    case CONTROL_SURVEYED:
+        return census_take_summary(remote, &message->summary, error);
+    case CONTROL_LISTED:
+        return census_take_listing(remote, error);
+    case CONTROL_CONFIRMED:
+        return take_confirmation(remote, &message->totals, error);
+    case CONTROL_ORIGIN_FAILED:
+        take_origin_failure(remote, message->cause);
+        return true;
     case CONTROL_HELLO:
         return take_hello(remote, &message->hello, error);
     case CONTROL_BROADCAST:
         return coordinator_receive(job->coordinator, remote->id, message->bulk.bytes) ||
                FAIL(error, MALFORMED);
     case CONTROL_TUNNEL:
-        if (tunnel)
-            tunnel_deliver(tunnel, remote->id, message->bulk.bytes);
+        take_packet(remote, message->tunnel.end, message->tunnel.packet);
         return true;
     case CONTROL_SHARING:
         return sharing_begin(remote, message->sharing.writer, message->sharing.mounts, error);
@@ -166,8 +275,7 @@ static bool take_message(struct remote *remote, const struct control *message, s
     case CONTROL_OUTPUT:
         return take_output(remote, message->bulk.stream, message->bulk.bytes, error);
     case CONTROL_FINDINGS:
-        remote->has_findings = true;
-        return findings_add(&job->result->findings, remote->id - 1, message->bulk.bytes, error);
+        return take_findings(remote, message->bulk.bytes, error);
     case CONTROL_OUTCOME:
         return take_outcome(remote, &message->outcome, error);
     default:
@@ -182,7 +290,7 @@ static void receive(struct channel *channel, struct span bytes)
     struct error error;
 
     coordinator_hear(remote->job->coordinator, remote->id);
-    if (remote->result->status == HOST_FAILED)
+    if (remote->result->status == HOST_FAILED && (!remote->is_origin || remote->dismissed))
         return;
     if (!control_decode(bytes, remote->job->setup.host_count, &message) ||
         !is_in_turn(remote, message.kind))
@@ -202,11 +310,15 @@ static void lose_channel(struct channel *channel, const char *cause)
      * A host that has not joined is removed only when it fails. Until then the first plan waits for
      * it, and so cannot start a job that this failure is about to stop.
      */
-    if (remote->phase >= REMOTE_WORKING)
+    if (remote->phase >= REMOTE_SERVING)
         coordinator_remove(job->coordinator, remote->id);
     timer_soon(&job->review);
-    if (remote->result->status != HOST_PENDING)
+    if (remote->result->status != HOST_PENDING) {
+        remote_fail(remote, remote->result->status == HOST_FAILED
+                                ? buffer_text(&remote->result->error)
+                                : "lost the connection");
         return;
+    }
     if (cause) {
         error_set(&error, "lost the connection: %s", cause);
         remote_fail(remote, error.text);
@@ -215,32 +327,25 @@ static void lose_channel(struct channel *channel, const char *cause)
     /* It fails once its login has said why. Meanwhile it must not count as ready to commit. */
     if (remote->phase == REMOTE_STAGED || remote->phase == REMOTE_SHARING)
         remote_set_phase(remote, REMOTE_WORKING);
-    login_queue_explain_loss(job->logins, remote->id - 1);
+    login_queue_explain_loss(remote->logins, remote->login);
 }
 
-void events_take_login(void *context, size_t index, int channel)
+void events_take_login(struct remote *remote, int channel)
 {
-    struct job *job = context;
-    struct remote *remote = &job->remotes[index + 1];
-    struct control message = {CONTROL_SETUP, .setup = job->setup};
+    struct job *job = remote->job;
     struct error error;
 
     remote->channel = (struct channel){.received = receive, .broken = lose_channel};
-    if (!channel_open(&remote->channel, job->loop, channel, channel, &error)) {
+    if (!channel_open(&remote->channel, job->loop, channel, channel, &error))
         remote_fail(remote, error.text);
-        return;
-    }
-    remote_set_phase(remote, REMOTE_SETTING_UP);
-    coordinator_hear(job->coordinator, remote->id);
-    message.setup.self = remote->id;
-    control_send(&remote->channel, &message);
-}
-
-void events_take_login_failure(void *context, size_t index, const struct error *cause)
-{
-    struct job *job = context;
-
-    remote_fail(&job->remotes[index + 1], cause->text);
+    else if (job->phase > JOB_SURVEYING)
+        remote_set_up(remote);
+    else if (job->source_remote ? remote == job->source_remote : remote != job->gatherer)
+        census_ask(remote);
+    else
+        remote_set_phase(remote, REMOTE_WAITING);
+    if (remote == job->gatherer)
+        timer_soon(&job->review);
 }
 
 void events_take_silence(void *context, host_id id)
@@ -260,5 +365,7 @@ void events_take_give_up(void *context, host_id id, const char *trouble)
 
     remote_dismiss(remote, true);
     remote_fail(remote, trouble ? trouble
-                                : "cannot get blocks: no host that tried could reach the launcher");
+                        : remote->job->source_remote
+                            ? "cannot get blocks: no host that tried could reach the source"
+                            : "cannot get blocks: no host that tried could reach the launcher");
 }

@@ -1,8 +1,7 @@
-/* Sets up the launcher's side of a job, runs its loop, and gathers the result. */
+/* Begins each pass of a job, runs its loop, and gathers the result. */
 #include <string.h>
 
 #include "base/cpu.h"
-#include "base/format.h"
 #include "files/sums.h"
 #include "hosts/fold.h"
 #include "job/job_state.h"
@@ -11,12 +10,14 @@
 #define WORKER_PATIENCE (200 * MILLISECOND)
 #define LOCAL_THREADS_MIN ((size_t)3)
 
-static void log_line(void *context, bool is_trouble, const char *line)
-{
-    const struct job *job = context;
-
-    job->observer->detail(job->observer->context, line);
-}
+/* What outlasts a pass. */
+struct run {
+    struct job job;
+    struct loop *loop;
+    struct signals signals;
+    struct job_payload payload;
+    struct census census;
+};
 
 static void warn(const struct job *job, const char *text)
 {
@@ -28,227 +29,180 @@ static void take_login_warning(void *context, const char *text)
     warn(context, text);
 }
 
-static bool list_hosts(struct job *job, struct error *error)
+static void take_login(void *context, size_t index, int channel)
+{
+    struct job *job = context;
+
+    events_take_login(&job->remotes[job->login_ids[index]], channel);
+}
+
+static void take_login_failure(void *context, size_t index, const struct error *cause)
+{
+    struct job *job = context;
+
+    remote_fail(&job->remotes[job->login_ids[index]], cause->text);
+}
+
+static struct remote *extra_of(const struct job *job)
+{
+    return &job->remotes[job->request->host_count + 1];
+}
+
+static void take_extra_login(void *context, size_t index, int channel)
+{
+    events_take_login(extra_of(context), channel);
+}
+
+static void take_extra_failure(void *context, size_t index, const struct error *cause)
+{
+    remote_fail(extra_of(context), cause->text);
+}
+
+static void clear_result(struct host_result *result)
+{
+    buffer_free(&result->error);
+    buffer_free(&result->warnings);
+    free(result->rank_statuses.items);
+    *result = (struct host_result){.transport = "none", .exit_status = -1};
+}
+
+static bool make_result(struct job *job, struct error *error)
 {
     size_t count = job->request->host_count;
     struct job_result *result = job->result;
 
-    job->remotes = memory_allocate(count + 1, sizeof *job->remotes, error);
     result->hosts = memory_allocate(count, sizeof *result->hosts, error);
-    result->stats = memory_allocate(count + 1, sizeof *result->stats, error);
-    if (!job->remotes || !result->hosts || !result->stats)
+    result->stats = memory_allocate(count + 2, sizeof *result->stats, error);
+    job->census->listing_of = memory_allocate(count, sizeof(uint32_t), error);
+    if (!result->hosts || !result->stats || !job->census->listing_of)
         return false;
-    result->host_count = result->findings.host_count = job->pending[REMOTE_LOGGING_IN] = count;
-    for (host_id id = 1; id <= count; id++) {
-        result->hosts[id - 1] = (struct host_result){.transport = "none", .exit_status = -1};
-        job->remotes[id] = (struct remote){.job = job, .id = id, .result = &result->hosts[id - 1]};
+    result->host_count = result->findings.host_count = count;
+    for (size_t i = 0; i < count; i++) {
+        clear_result(&result->hosts[i]);
+        job->census->listing_of[i] = NO_LISTING;
     }
     return true;
 }
 
-static void send_to_participant(void *context, host_id host, struct span message)
+static void add_remote(struct job *job, const struct host *host, struct host_result *result)
 {
-    struct job *job = context;
-    struct error error;
+    struct remote *remote = &job->remotes[++job->remote_count];
 
-    if (host != LAUNCHER_HOST)
-        control_send(&job->remotes[host].channel,
-                     &(struct control){CONTROL_BROADCAST, .bulk = {0, message}});
-    else if (!participant_receive(&job->participant, message, &error))
-        loop_abort(job->loop, &error);
+    *remote = (struct remote){.job = job,
+                              .id = (host_id)job->remote_count,
+                              .host = host,
+                              .result = result,
+                              .receives = !job_merges_lists(job->request->kind)};
+    job->pending[REMOTE_LOGGING_IN] += result->status == HOST_PENDING;
+    if (host != job->request->source_host)
+        return;
+    job->source_remote = remote;
+    remote->is_origin = true;
+    remote->receives = remote->id <= job->request->host_count;
 }
 
-static void send_to_coordinator(void *context, struct span message)
+static bool list_remotes(struct job *job, struct error *error)
 {
-    struct job *job = context;
-
-    if (!coordinator_receive(job->coordinator, LAUNCHER_HOST, message))
-        loop_abort(job->loop, &(struct error){.text = "the launcher's own report is malformed"});
-}
-
-static bool start_coordinator(struct job *job, struct error *error)
-{
+    static const struct host this_machine = {"the launcher", "", .machine = "localhost"};
     const struct job_request *request = job->request;
-    const struct job_payload *payload = &job->payload;
-    host_id count = (host_id)request->host_count + 1;
-    struct broadcast_host *hosts = memory_allocate(count, sizeof *hosts, error);
-    uint64_t size = payload->source->size;
 
-    if (!hosts)
+    if (!(job->remotes = memory_allocate(request->host_count + 2, sizeof *job->remotes, error)))
         return false;
-    hosts[LAUNCHER_HOST].name = "the launcher";
-    hosts[LAUNCHER_HOST].rack = rack_id(request->launcher_rack);
-    FOR_EACH_REMOTE (job, remote)
-        hosts[remote->id] = (struct broadcast_host){remote->id, remote_label(remote),
-                                                    .rack = rack_id(remote_rack(remote))};
-    job->setup.host_count = count;
-    job->setup.timeout = request->launch.timeout;
-    job->setup.report_interval = MIN(planner_report_interval(count), job->setup.timeout / 4);
-    job->coordinator = coordinator_create(
-        &(struct coordinator_config){
-            .loop = job->loop,
-            .hosts = hosts,
-            .count = count,
-            .host_count = count,
-            .workload = {.bytes = size == SIZE_UNKNOWN ? size : size + payload->preamble.length,
-                         .paced = payload->paced,
-                         .send_limit = request->network.send_limit,
-                         .memory = request->memory,
-                         .link_rate = request->launch.local_folder
-                                          ? 0
-                                          : network_link_rate(&request->network)},
-            .schedule = job_schedule(request),
-            .params = {.block_size = request->block_size,
-                       .encrypt = !request->no_encrypt,
-                       .compress = request->compress,
-                       .sums_only = payload->sums_only},
-            .fallback = payload->fallback,
-            .waits_for_all = job_sends_once(request),
-            .report_interval = job->setup.report_interval,
-            .trouble_limit = job->setup.timeout,
-            .silence_limit = job->setup.timeout,
-            .send = send_to_participant,
-            .give_up = events_take_give_up,
-            .silent = events_take_silence,
-            .log = log_line,
-            .context = job},
-        error);
-    free(hosts);
-    return job->coordinator != NULL;
-}
-
-static bool complete_setup(struct job *job, struct error *error)
-{
-    const struct job_request *request = job->request;
-    struct setup *setup = &job->setup;
-
-    setup->params = *coordinator_params(job->coordinator);
-    setup->preamble_length = job->payload.preamble.length;
-    setup->request = job->payload.sink;
-    setup->cleans_cache = request->kind == JOB_CLEAN;
-    setup->network = request->network;
-    setup->network.transport.local = request->launch.local_folder;
-    setup->network.transport.pool_min = transfer_pool_min(&setup->params);
-    setup->network.compare_paths =
-        params_moves_bulk(&setup->params, job_schedule(request), job->payload.source->size);
-    return seal_random(setup->key.bytes, KEY_SIZE, error);
-}
-
-static bool open_source(struct job *job, struct error *error)
-{
-    const char *sums_path = job->request->sums_to_write;
-    const struct transfer_params *params = &job->setup.params;
-    struct source *source = job->payload.source;
-    struct span preamble = job->payload.preamble;
-
-    source->config =
-        (struct source_config){.block_size = params->block_size,
-                               .threads = job->threads,
-                               .blocks_kept = params->lead,
-                               .blocks_kept_max = params_widen(params, UINT32_MAX).lead,
-                               .changed = &job->source_changed,
-                               .may_skip_files = job->setup.request.quick,
-                               .wants_sums = sums_path,
-                               .sums_kind = sums_path ? sums_kind_for(sums_path) : 0};
-    preamble_io_init(&job->io, &source->io, (uint8_t *)preamble.data, preamble.length,
-                     params->block_size);
-    return source->ops->open(source, error);
-}
-
-static bool send_through_tunnel(void *context, host_id to, struct span packet)
-{
-    struct channel *channel = &((struct job *)context)->remotes[to].channel;
-
-    control_send(channel, &(struct control){CONTROL_TUNNEL, .bulk = {0, packet}});
-    return channel_is_open(channel);
-}
-
-/* A launcher outside the cluster does not have the interface that the hosts are to use. */
-static bool open_network(struct job *job, struct error *error)
-{
-    const struct tunnel_carrier carrier = {send_through_tunnel, job};
-    struct network_options options = job->setup.network;
-
-    if (network_open(&job->network, &options, &carrier, error))
-        return true;
-    if (options.forced || options.transport.local || !options.transport.interface)
-        return false;
-    error_prefix(error, "the launcher can use only tunnels");
-    log_line(job, false, error->text);
-    network_close(&job->network);
-    options.forced = true;
-    options.kind = TRANSPORT_TUNNEL;
-    return network_open(&job->network, &options, &carrier, error);
-}
-
-static bool open_links(struct job *job, struct error *error)
-{
-    const struct setup *setup = &job->setup;
-    struct error remark = job->network.remark;
-
-    if (*remark.text) {
-        error_prefix(&remark, "the launcher");
-        log_line(job, false, remark.text);
+    clear_result(&job->result->extra);
+    for (size_t i = 0; i < request->host_count; i++)
+        add_remote(job, &request->hosts[i], &job->result->hosts[i]);
+    if (request->source_host && !job->source_remote)
+        add_remote(job, request->source_host, &job->result->extra);
+    if (request->kind == JOB_GATHER) {
+        add_remote(job, &this_machine, &job->result->extra);
+        job->gatherer = extra_of(job);
+        job->gatherer->receives = true;
     }
-    job->links = links_create(job->loop,
-                              &(struct links_config){.host_count = setup->host_count,
-                                                     .key = setup->key,
-                                                     .network = &job->network,
-                                                     .send_limit = setup->network.send_limit,
-                                                     .tunnels = true},
-                              error);
-    return job->links &&
-           coordinator_describe(job->coordinator, LAUNCHER_HOST,
-                                job_groups_machines(job->request) ? network_machine() : 0,
-                                &job->network.addresses, error);
+    return true;
 }
 
-static void release_blocks(void *context, uint64_t floor)
+static int compare_racks(const void *left, const void *right, void *numbers)
 {
-    struct job *job = context;
-    struct source *source = job->payload.source;
+    uint32_t one = *(const uint32_t *)left, other = *(const uint32_t *)right;
+    const uint32_t *rack_of = (const uint32_t *)numbers + 1;
+    int order = number_compare(rack_of[one], rack_of[other]);
 
-    if (source_forgets(source))
-        source->ops->release(source, floor - MIN(floor, job->io.blocks),
-                             transfer_lead(job->participant.transfer));
+    return order ? order : number_compare(one, other);
 }
 
-static void note_plan(void *context, const struct plan *plan)
+/* A ring keeps the order that it is given, so the hosts of a rack are put together here. */
+static bool order_hosts(struct job *job, struct error *error)
 {
-    struct job *job = context;
+    const struct job_request *request = job->request;
+    size_t count = request->host_count;
 
-    if (job->cpu_before == 0)
-        job->cpu_before = cpu_demand();
+    if (!(job->ring = memory_allocate(count, sizeof *job->ring, error)))
+        return false;
+    for (uint32_t i = 0; i < count; i++)
+        job->ring[i] = i;
+    if (job->payload->origins == ORIGINS_AT_SOURCE)
+        return true;
+
+    uint64_t *ids = memory_allocate(count + 1, sizeof *ids, error);
+    uint32_t *numbers = memory_allocate(count + 1, sizeof *numbers, error), racks;
+    for (size_t i = 0; ids && i < count; i++)
+        ids[i + 1] = rack_id(request->hosts[i].rack);
+
+    bool ok = ids && numbers && rack_number(ids, count + 1, numbers, &racks, error);
+    if (ok)
+        qsort_r(job->ring, count, sizeof *job->ring, compare_racks, numbers);
+    free(ids);
+    free(numbers);
+    return ok;
 }
 
-static bool start_transfer(struct job *job, struct error *error)
+/* The extra host has a queue of its own, since it may lie outside the hosts' Slurm job. */
+static bool log_in_extra(struct job *job, struct launch_options launch, struct error *error)
 {
-    const struct setup *setup = &job->setup;
-    bool forgets = source_forgets(job->payload.source);
+    const struct launch_events events = {take_extra_login, take_extra_failure, take_login_warning,
+                                         job};
+    struct remote *extra = extra_of(job);
 
-    job->participant = (struct participant){
-        .host_count = setup->host_count, .send = send_to_coordinator, .planned = note_plan};
-    return (job->workers = workers_create_for_blocks(job->loop, job->threads, error)) &&
-           (job->background = workers_create(job->loop, 1, error)) &&
-           participant_start(
-               &job->participant,
-               (struct transfer_config){
-                   .id = JOB_TRANSFER,
-                   .self = LAUNCHER_HOST,
-                   .source = LAUNCHER_HOST,
-                   .key = setup->key,
-                   .params = setup->params,
-                   .forgets_from = forgets ? job->io.blocks : NO_BLOCK,
-                   /* A source that forgets blocks has no use for their checksums either. */
-                   .ledger_wrap = forgets ? 2 * (uint64_t)setup->params.slots_max : 0,
-                   .loop = job->loop,
-                   .links = job->links,
-                   .workers = job->workers,
-                   .origin_io = &job->io.io,
-                   .origin_failed = course_fail_source,
-                   .released = release_blocks,
-                   .context = job},
-               error);
+    if (job->remote_count == job->request->host_count)
+        return true;
+    if (job->gatherer)
+        launch = (struct launch_options){.method = LAUNCH_LOCAL,
+                                         .is_here = true,
+                                         .threads = launch.threads,
+                                         .timeout = launch.timeout};
+    job->extra_login = extra->logins =
+        login_queue_create(job->loop, extra->host, 1, &launch, &events, error);
+    return job->extra_login != NULL;
+}
+
+static bool log_in(struct job *job, struct error *error)
+{
+    const struct job_request *request = job->request;
+    const struct launch_events events = {take_login, take_login_failure, take_login_warning, job};
+    struct launch_options launch = request->launch;
+    size_t count = 0;
+
+    launch.threads = job->threads;
+    launch.runs_commands = job_runs_commands(request->kind);
+    launch.listening = job_is_tunnelled(request) ? NULL : &request->network.transport;
+    job->login_hosts = memory_allocate(request->host_count, sizeof *job->login_hosts, error);
+    job->login_ids = memory_allocate(request->host_count, sizeof *job->login_ids, error);
+    if (!job->login_hosts || !job->login_ids)
+        return false;
+    for (host_id id = 1; id <= request->host_count; id++) {
+        if (job->remotes[id].result->status != HOST_PENDING)
+            continue;
+        job->login_hosts[count] = request->hosts[id - 1];
+        job->login_ids[count++] = id;
+    }
+    if (!(job->logins =
+              login_queue_create(job->loop, job->login_hosts, count, &launch, &events, error)))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        job->remotes[job->login_ids[i]].logins = job->logins;
+        job->remotes[job->login_ids[i]].login = i;
+    }
+    return log_in_extra(job, launch, error);
 }
 
 static void choose_threads(struct job *job)
@@ -265,38 +219,35 @@ static void choose_threads(struct job *job)
                        : params_choose_threads(network_link_rate(&request->network));
 }
 
-/* The walk of the sources comes before any thread, and signals are caught before any child. */
-static bool begin(struct job *job, struct error *error)
+static bool begin_pass(struct job *job, struct error *error)
 {
-    const struct job_request *request = job->request;
-    const struct launch_events events = {events_take_login, events_take_login_failure,
-                                         take_login_warning, job};
-    struct launch_options launch = request->launch;
-    struct error line;
-
     choose_threads(job);
-    launch.threads = job->threads;
-    launch.runs_commands = job_runs_commands(request->kind);
-    launch.listening = job_is_tunnelled(request) ? NULL : &request->network.transport;
-    if (!job_payload_make(&job->payload, request, job->observer, error))
+    timer_init(&job->surveyed, job->loop, job_follow_surveys, job);
+    if (!list_remotes(job, error) || !order_hosts(job, error) ||
+        !wakeup_start(&job->source_changed, job->loop, course_follow_source, job, error) ||
+        !log_in(job, error) || !job_plan_transfer(job, error) ||
+        (!job_surveys_hosts(job->request) && !job_start_transfer(job, error)))
+        return false;
+    course_begin(job);
+    return true;
+}
+
+/* The walk of the sources comes before any thread, and signals are caught before any child. */
+static bool begin(struct run *run, struct error *error)
+{
+    struct job *job = &run->job;
+    const struct job_request *request = job->request;
+
+    if (!job_payload_make(job->payload, request, job->observer, error))
         return false;
     job->listing_took = clock_now() - job->began_at;
     if (request->schedule_forced && request->schedule != job_schedule(request))
         warn(job,
-             "with --transport tunnel the launcher supplies every host, whatever --schedule says");
-    if (!list_hosts(job, error) || !(job->loop = loop_create(error)) ||
-        !signals_start(&job->signals, job->loop, SIGNAL_DEADLINE, course_take_signal, job, error) ||
-        !wakeup_start(&job->source_changed, job->loop, course_follow_source, job, error) ||
-        !(job->logins = login_queue_create(job->loop, request->hosts, request->host_count, &launch,
-                                           &events, error)) ||
-        !start_coordinator(job, error) || !complete_setup(job, error) || !open_source(job, error) ||
-        !open_network(job, error) || !open_links(job, error) || !start_transfer(job, error))
-        return false;
-    error_set(&line, "%s, blocks of %s", schedule_get(coordinator_schedule(job->coordinator))->name,
-              format_size(job->setup.params.block_size).text);
-    log_line(job, false, line.text);
-    course_begin(job);
-    return true;
+             "with --transport tunnel the source supplies every host, whatever --schedule says");
+    return make_result(job, error) && (job->loop = run->loop = loop_create(error)) &&
+           signals_start(&run->signals, job->loop, SIGNAL_DEADLINE, course_take_signal, job,
+                         error) &&
+           begin_pass(job, error);
 }
 
 static void warn_of_unreachable_hosts(const struct job *job)
@@ -310,8 +261,10 @@ static void warn_of_unreachable_hosts(const struct job *job)
             labels[count++] = remote_label(remote);
     if (count > 0) {
         fold_names(&text, labels, count);
-        buffer_printf(&text, ": no other host could be reached, so the launcher sent to each; open "
-                             "some ports between the hosts, and name them with --ports");
+        buffer_printf(&text,
+                      ": no other host could be reached, so the %s sent to each; open "
+                      "some ports between the hosts, and name them with --ports",
+                      job_surveys_hosts(job->request) ? "source" : "launcher");
         warn(job, buffer_text(&text));
     }
     buffer_free(&text);
@@ -328,8 +281,38 @@ static void write_sums(struct job *job)
     if (job->landed_differently)
         warn(job, "DEST is a folder on some hosts and a file on others, so the checksum file fits "
                   "only some");
-    result->source_failed = !sums_write(path, buffer_span(&job->payload.source->sums),
+    result->source_failed = !sums_write(path, buffer_span(&job->payload->source->sums),
                                         job->landed_as, &result->source_error);
+}
+
+static void add_own_stats(const struct job *job)
+{
+    struct host_stats *own = &job->result->stats[LAUNCHER_HOST];
+
+    if (job->gatherer) {
+        *own = job->result->stats[job->gatherer->id];
+        own->spent[ACTIVITY_LOGIN] = 0;
+        return;
+    }
+    own->spent[ACTIVITY_PREPARE] = job->listing_took;
+    own->spent[ACTIVITY_READ] = job->payload->source->waited;
+    if (job->participant.transfer)
+        stats_add_transfer(own, transfer_work_times(job->participant.transfer), 0);
+    if (job->participant.first_plan_at > 0)
+        stats_add_cpu(own, cpu_demand() - job->cpu_before, job->threads,
+                      clock_now() - job->participant.first_plan_at);
+}
+
+/* The receiver of a gather is no host to the user, so what it has to say is the launcher's. */
+static void speak_for_gatherer(const struct job *job)
+{
+    const struct host_result *own = job->gatherer->result;
+
+    for (struct reader warnings = reader_over(buffer_span(&own->warnings)); warnings.left > 0;)
+        warn(job, wire_get_string(&warnings));
+    for (size_t i = 0; i < job->request->host_count; i++)
+        if (job->remotes[i + 1].is_origin)
+            memcpy(job->result->hosts[i].transport, own->transport, sizeof own->transport);
 }
 
 static void gather_result(struct job *job)
@@ -337,14 +320,9 @@ static void gather_result(struct job *job)
     struct job_result *result = job->result;
 
     result->schedule = coordinator_schedule(job->coordinator);
-    result->block_size = job->setup.params.block_size;
-    result->stats[LAUNCHER_HOST].spent[ACTIVITY_PREPARE] = job->listing_took;
-    result->stats[LAUNCHER_HOST].spent[ACTIVITY_READ] = job->payload.source->waited;
-    stats_add_transfer(&result->stats[LAUNCHER_HOST],
-                       transfer_work_times(job->participant.transfer), 0);
-    if (job->participant.first_plan_at > 0)
-        stats_add_cpu(&result->stats[LAUNCHER_HOST], cpu_demand() - job->cpu_before, job->threads,
-                      clock_now() - job->participant.first_plan_at);
+    result->block_size =
+        job->source.complete || !job_surveys_hosts(job->request) ? job->setup.params.block_size : 0;
+    add_own_stats(job);
     FOR_EACH_REMOTE (job, remote) {
         struct host_progress progress = coordinator_progress(job->coordinator, remote->id);
 
@@ -353,21 +331,22 @@ static void gather_result(struct job *job)
         if (*progress.transport)
             memcpy(remote->result->transport, progress.transport, sizeof progress.transport);
     }
+    if (job->gatherer)
+        speak_for_gatherer(job);
     findings_sort(&result->findings);
     warn_of_unreachable_hosts(job);
     write_sums(job);
 }
 
 /* False if a thread is stuck, on a disk or a full pipe, and still uses the job. */
-static bool end(struct job *job)
+static bool end_pass(struct job *job)
 {
-    size_t remote_count = job->remotes ? job->request->host_count + 1 : 0;
-
-    if (job->payload.source)
-        job->payload.source->cancelled = true;
-    for (size_t id = 0; id < remote_count; id++)
+    if (job->payload->source)
+        job->payload->source->cancelled = true;
+    for (size_t id = 1; id <= job->remote_count; id++)
         channel_close(&job->remotes[id].channel);
     login_queue_destroy(job->logins);
+    login_queue_destroy(job->extra_login);
     if (!workers_destroy(job->workers, WORKER_PATIENCE) ||
         !workers_destroy(job->background, WORKER_PATIENCE))
         return false;
@@ -376,50 +355,128 @@ static bool end(struct job *job)
     links_destroy(job->links);
     network_close(&job->network);
     /* The remotes outlast the network, since a tunnel that closes looks for its host's channel. */
-    for (size_t id = 0; id < remote_count; id++)
+    for (size_t id = 1; id <= job->remote_count; id++)
         remote_free(&job->remotes[id]);
     free(job->remotes);
-    job_payload_free(&job->payload);
+    free(job->login_hosts);
+    free(job->login_ids);
+    free(job->ring);
+    buffer_free(&job->offer_ids);
+    merge_free(&job->merge);
     wakeup_stop(&job->source_changed);
-    signals_stop(&job->signals);
-    loop_destroy(job->loop);
+    timer_stop(&job->tick);
+    timer_stop(&job->review);
+    timer_stop(&job->surveyed);
     return true;
+}
+
+/* Returns whether any host is left. Only those that have failed of themselves keep their results.
+ */
+static bool recall_hosts(struct job *job)
+{
+    struct job_result *result = job->result;
+    bool any_left = false;
+
+    for (size_t i = 0; i < result->host_count; i++) {
+        if (result->hosts[i].status == HOST_FAILED && !job->remotes[i + 1].is_stopped)
+            continue;
+        clear_result(&result->hosts[i]);
+        any_left = true;
+    }
+    if (!any_left)
+        return false;
+    findings_free(&result->findings);
+    result->findings = (struct findings){.host_count = result->host_count};
+    result->bytes = 0;
+    return true;
+}
+
+static void run_pass(struct job *job)
+{
+    struct error failure;
+
+    if (loop_run(job->loop, &failure))
+        return;
+    job->needs_another_pass = false;
+    course_fail_source(job, &failure);
+    FOR_EACH_REMOTE (job, remote)
+        remote_fail(remote, failure.text);
+}
+
+static void fail_all(struct job_result *result, const struct error *cause)
+{
+    result->source_failed = true;
+    result->source_error = *cause;
+    for (size_t i = 0; i < result->host_count; i++) {
+        if (result->hosts[i].status != HOST_PENDING)
+            continue;
+        result->hosts[i].status = HOST_FAILED;
+        buffer_printf(&result->hosts[i].error, "stopped, because the job could not begin again");
+    }
+}
+
+/* Each pass has fewer hosts than the one before, but for one that tries another hash. */
+static void run_passes(struct job *job)
+{
+    struct job_result *result = job->result;
+    struct error error = {.text = "a thread of the launcher is stuck"};
+
+    for (run_pass(job); job->needs_another_pass && !result->signal && recall_hosts(job);
+         run_pass(job)) {
+        job->observer->detail(job->observer->context,
+                              "beginning again, with the hosts that are left");
+        result->thread_stuck = !end_pass(job);
+        if (!result->thread_stuck)
+            *job = (struct job){.request = job->request,
+                                .observer = job->observer,
+                                .result = result,
+                                .payload = job->payload,
+                                .census = job->census,
+                                .loop = job->loop,
+                                .began_at = job->began_at};
+        if (result->thread_stuck || !begin_pass(job, &error)) {
+            fail_all(result, &error);
+            return;
+        }
+    }
+    gather_result(job);
 }
 
 bool job_run(const struct job_request *request, const struct job_observer *observer,
              struct job_result *result, struct error *error)
 {
-    struct job *job = memory_allocate(1, sizeof *job, error);
-    struct error failure;
+    struct run *run = memory_allocate(1, sizeof *run, error);
 
     *result = (struct job_result){0};
-    if (!job)
+    if (!run)
         return false;
-    *job = (struct job){
-        .request = request, .observer = observer, .result = result, .began_at = clock_now()};
+    run->job = (struct job){.request = request,
+                            .observer = observer,
+                            .result = result,
+                            .payload = &run->payload,
+                            .census = &run->census,
+                            .began_at = clock_now()};
 
-    bool began = begin(job, error);
-    if (began && !loop_run(job->loop, &failure)) {
-        course_fail_source(job, &failure);
-        FOR_EACH_REMOTE (job, remote)
-            remote_fail(remote, failure.text);
-    }
+    bool began = begin(run, error);
     if (began)
-        gather_result(job);
-    result->seconds = clock_seconds(clock_now() - job->began_at);
-    result->thread_stuck = !end(job);
-    if (!result->thread_stuck)
-        free(job);
+        run_passes(&run->job);
+    result->seconds = clock_seconds(clock_now() - run->job.began_at);
+    result->thread_stuck = result->thread_stuck || !end_pass(&run->job);
+    if (result->thread_stuck)
+        return began;
+    job_payload_free(&run->payload);
+    census_free(&run->census);
+    signals_stop(&run->signals);
+    loop_destroy(run->loop);
+    free(run);
     return began;
 }
 
 void job_result_free(struct job_result *result)
 {
-    for (size_t i = 0; i < result->host_count; i++) {
-        buffer_free(&result->hosts[i].error);
-        buffer_free(&result->hosts[i].warnings);
-        free(result->hosts[i].rank_statuses.items);
-    }
+    for (size_t i = 0; i < result->host_count; i++)
+        clear_result(&result->hosts[i]);
+    clear_result(&result->extra);
     free(result->hosts);
     free(result->stats);
     findings_free(&result->findings);

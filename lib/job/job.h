@@ -15,7 +15,18 @@ enum job_kind {
     JOB_CLEAN,
     JOB_RUN,
     JOB_PROBE, /* Runs the agent itself as the ranks, on the hosts that could be reached. */
+
+    /* In these, each host lists its own files, and the lists decide what moves. */
+    JOB_GATHER,
+    JOB_ALLGATHER,
+    JOB_REPAIR,
+    JOB_COMPARE, /* A `verify` with no source. */
 };
+
+static inline bool job_merges_lists(enum job_kind kind)
+{
+    return kind >= JOB_GATHER;
+}
 
 static inline bool job_starts_ranks(enum job_kind kind)
 {
@@ -49,9 +60,10 @@ struct job_request {
     bool compress;
     bool no_encrypt;
 
-    struct strings sources;    /* "-" is standard input. In a run, this is the program to send. */
+    struct strings sources; /* "-" is standard input. In a run, this is the program to send. */
+    const struct host *source_host; /* Where they are, if not here. It may be one of `hosts`. */
     const char *producer;      /* A command whose output is sent in place of sources, or NULL. */
-    const char *sums_to_check; /* A checksum file to verify against in place of sources, or NULL. */
+    const char *sums_to_check; /* A checksum file that says what is right, or NULL. */
     const char *destination;
     struct strings command;
     uint32_t ranks_per_host;
@@ -68,10 +80,13 @@ struct job_request {
     bool atomic;
     bool no_sync;
     bool fail_fast;
+    bool merge;
+    bool read_on_hosts;
 };
 
 struct job_progress {
     size_t connecting; /* The number of hosts that have yet to log in. */
+    size_t surveying;  /* The number that are listing or hashing their files. */
     size_t working;
     size_t succeeded;
     size_t failed;
@@ -119,6 +134,8 @@ struct host_result {
     const char *written_by; /* The host that wrote the DEST that this one shares, or NULL. */
     double seconds;
     uint64_t new_bytes;       /* The bytes that it did not have already. */
+    uint64_t given_bytes;     /* The bytes of which it was the fixed origin. */
+    bool needed_nothing;      /* The lists showed that it has everything, so it was sent nothing. */
     uint32_t damaged;         /* The number of blocks that arrived damaged. */
     int exit_status;          /* Its command's exit status, or -1. */
     ARRAY(int) rank_statuses; /* Each rank's exit status, or -1 if it had not ended. */
@@ -130,6 +147,7 @@ struct job_result {
     struct host_result *hosts; /* They are in the request's order. */
     size_t host_count;
     struct findings findings;
+    struct host_result extra; /* That of a source that is not listed, or of a gather's receiver. */
     struct host_stats *stats; /* The launcher's come first, and then those of each host. */
     uint64_t bytes;
     double seconds;

@@ -1,6 +1,5 @@
 #include "job/job_payload.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -29,7 +28,7 @@ static enum sink_kind choose_sink(const struct job_request *request)
         return SINK_RANKS;
     if (request->kind == JOB_CLEAN)
         return SINK_CLEAN;
-    if (request->sums_to_check)
+    if (request->sums_to_check && request->kind == JOB_VERIFY)
         return SINK_SUMS;
     if (request->extract)
         return SINK_ARCHIVE;
@@ -59,6 +58,7 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
                               .dry_run = request->dry_run,
                               .atomic = request->atomic,
                               .delete_extra = request->delete_extra,
+                              .only_adds = request->kind == JOB_ALLGATHER,
                               .quick = request->quick,
                               .sync = !request->no_sync,
                               .ranks = request->ranks_per_host,
@@ -68,27 +68,6 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
                               .fail_fast = request->fail_fast};
     return (!(payload->words.failed || payload->holder.failed) || FAIL_MEMORY(error)) &&
            seal_random(&payload->sink.job, sizeof payload->sink.job, error);
-}
-
-static void warn_about_tree(const struct tree *tree, const struct job_observer *observer)
-{
-    struct buffer text = {0};
-
-    if (omissions_describe(&tree->omissions, &text))
-        observer->warning(observer->context, buffer_text(&text));
-    text.length = 0;
-    if (tree->escaping_symlinks == 1)
-        buffer_printf(
-            &text, "%s is a link to something that is not being sent; -L sends what it points to",
-            tree->first_escaping_symlink);
-    else if (tree->escaping_symlinks > 1)
-        buffer_printf(&text,
-                      "%s and %" PRIu64 " more are links to things that are not being sent; "
-                      "-L sends what they point to",
-                      tree->first_escaping_symlink, tree->escaping_symlinks - 1);
-    if (text.length > 0)
-        observer->warning(observer->context, buffer_text(&text));
-    buffer_free(&text);
 }
 
 /* Fails if `output`, a file that the launcher is to write, is among those being sent. */
@@ -119,7 +98,7 @@ static bool check_not_sent(const struct tree *tree, const char *output, struct e
 
 static bool is_stream(const struct job_request *request)
 {
-    if (job_runs_commands(request->kind))
+    if (job_runs_commands(request->kind) || job_surveys_hosts(request))
         return request->kind == JOB_PIPE;
     return request->producer ||
            (request->sources.count > 0 && names_stream(*request->sources.items, request->extract));
@@ -134,96 +113,87 @@ static struct source *make_stream(const struct job_request *request, struct erro
         error);
 }
 
-/* Finds an archive or a program, of which only the bytes are sent. `need` says what it must be. */
-static bool walk_plain_file(struct job_payload *payload, const char *const *path, const char *need,
+static enum survey_kind choose_survey(const struct job_request *request)
+{
+    if (job_merges_lists(request->kind))
+        return request->kind == JOB_GATHER ? SURVEY_OFFER : SURVEY_COPY;
+    if (job_starts_ranks(request->kind))
+        return SURVEY_PROGRAM;
+    return request->extract ? SURVEY_ARCHIVE : SURVEY_SOURCES;
+}
+
+static unsigned choose_hashes(const struct job_payload *payload, const struct job_request *request)
+{
+    unsigned kinds = 0;
+
+    if (request->sums_to_write)
+        return 1U << sums_kind_for(request->sums_to_write);
+    if (!job_merges_lists(request->kind) || (request->kind == JOB_GATHER && !request->merge))
+        return 0;
+    for (struct reader sums = reader_over(buffer_span(&payload->sums_to_check)); sums.left > 0;)
+        kinds |= 1U << sum_get(&sums).kind;
+    return kinds ? kinds : 1U << HASH_XXH128;
+}
+
+static bool describe_survey(struct job_payload *payload, const struct job_request *request,
                             struct error *error)
 {
-    const struct ignore nothing = {0};
-    struct stat status;
-
-    if (stat(*path, &status) == 0 && !S_ISREG(status.st_mode))
-        return FAIL(error, "%s: is %s, and %s", *path, manifest_kind_name(status.st_mode), need);
-    return tree_walk(&payload->tree, path, 1, &(struct walk_options){&nothing, true, true}, error);
+    for (size_t i = 0; i < request->sources.count; i++)
+        wire_put_string(&payload->paths, request->sources.items[i]);
+    payload->survey.request = (struct survey_request){
+        .kind = choose_survey(request),
+        .paths = buffer_span(&payload->paths),
+        .ignored =
+            job_runs_commands(request->kind) ? (struct span){0} : buffer_span(&payload->words),
+        .follow_links = request->follow_links,
+        .with_locations = request->read_on_hosts,
+        .checks_disk = request->kind == JOB_REPAIR || request->kind == JOB_COMPARE,
+        .hashes = choose_hashes(payload, request)};
+    return !payload->paths.failed || FAIL_MEMORY(error);
 }
 
-static bool walk_files(struct job_payload *payload, const struct job_request *request,
-                       bool from_stream, struct error *error)
-{
-    if (!from_stream)
-        return tree_walk(&payload->tree, request->sources.items, request->sources.count,
-                         &(struct walk_options){&payload->ignore, request->follow_links, false},
-                         error);
-    if (text_has_suffix(request->destination, "/"))
-        return FAIL(error, "%s: is a folder, and a stream needs a file name", request->destination);
-    return tree_of_stream(&payload->tree, error);
-}
-
-/*
- * The sources' ids follow the manifest in its own buffer, which spares a second copy of it. The
- * manifest is read by offsets, so what lies past its end does not disturb it.
- */
-static bool put_manifest_in_preamble(struct job_payload *payload, struct error *error)
-{
-    struct buffer *manifest = &payload->tree.manifest.bytes;
-    struct span ids = buffer_span(&payload->tree.source_ids);
-
-    payload->sink.manifest_length = (uint32_t)manifest->length;
-    buffer_append(manifest, ids.data, ids.length);
-    payload->preamble = buffer_span(manifest);
-    if (manifest->failed)
-        return FAIL_MEMORY(error);
-    return manifest->length <= MANIFEST_SIZE_MAX ||
-           FAIL(error, "names and metadata take more than the limit of 4 GiB");
-}
-
-/* Fills in the tree and the preamble. */
+/* Surveys the sources, if they are files on this machine or a stream that is to become a file. */
 static bool read_sources(struct job_payload *payload, const struct job_request *request,
                          bool from_stream, struct error *error)
 {
-    const char *const *first = request->sources.items;
-    bool ok;
+    bool makes_file = payload->sink.kind == SINK_TREE || payload->sink.kind == SINK_CHECK;
 
-    switch (payload->sink.kind) {
-    case SINK_TREE:
-    case SINK_CHECK:
-        return walk_files(payload, request, from_stream, error) &&
-               put_manifest_in_preamble(payload, error);
-    case SINK_SUMS:
-        ok = sums_read(request->sums_to_check, &payload->sums_to_check, error);
-        payload->preamble = buffer_span(&payload->sums_to_check);
-        return ok;
-    case SINK_ARCHIVE:
-        ok = from_stream || walk_plain_file(payload, first, "--extract needs an archive", error);
-        payload->preamble = buffer_span(&payload->tree.source_ids);
-        return ok;
-    case SINK_RANKS:
-        return request->sources.count == 0 ||
-               walk_plain_file(payload, first, "--copy needs a program", error);
-    default:
-        return true;
-    }
+    if (!from_stream)
+        return request->sources.count == 0 || job_surveys_hosts(request) ||
+               survey_run(&payload->survey, error);
+    if (makes_file && text_has_suffix(request->destination, "/"))
+        return FAIL(error, "%s: is a folder, and a stream needs a file name", request->destination);
+    return !makes_file || survey_of_stream(&payload->survey, error);
 }
 
-static bool check_request(struct job_payload *payload, const struct job_request *request,
-                          struct error *error)
+static bool check_request(const struct job_request *request, bool from_stream, struct error *error)
 {
-    for (size_t i = 0; i < request->ignored.count; i++)
-        if (!ignore_add(&payload->ignore, request->ignored.items[i], error))
-            return FAIL_WITHIN(error, "--ignore");
-    for (size_t i = 0; request->sources.count > 1 && i < request->sources.count; i++)
-        if (names_stream(request->sources.items[i], request->extract))
+    struct ignore trial = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < request->ignored.count; i++)
+        ok = ignore_add(&trial, request->ignored.items[i], error) || FAIL_WITHIN(error, "--ignore");
+    ignore_free(&trial);
+    for (size_t i = 0; ok && request->sources.count > 1 && i < request->sources.count; i++)
+        if (!job_surveys_hosts(request) &&
+            names_stream(request->sources.items[i], request->extract))
             return FAIL(error, "%s: a stream must be the only source", request->sources.items[i]);
-    return true;
+    return ok && (!from_stream || !request->read_on_hosts ||
+                  FAIL(error, "--read-on-hosts needs files that the hosts can see, not a stream"));
 }
 
 static bool check_outputs(const struct tree *tree, const struct job_request *request,
                           struct error *error)
 {
-    const char *sums = request->sums_to_write;
+    return check_not_sent(tree, request->sums_to_write, error) &&
+           check_not_sent(tree, request->failed_hosts_path, error);
+}
 
-    return check_not_sent(tree, sums, error) &&
-           check_not_sent(tree, request->failed_hosts_path, error) &&
-           (!sums || sums_check_names(tree, sums_kind_for(sums), error));
+static enum origin_kind choose_origins(const struct job_request *request)
+{
+    if (job_merges_lists(request->kind))
+        return request->kind == JOB_GATHER ? ORIGINS_GATHERED : ORIGINS_FIXED;
+    return request->read_on_hosts ? ORIGINS_IN_TURNS : ORIGINS_AT_SOURCE;
 }
 
 bool job_payload_make(struct job_payload *payload, const struct job_request *request,
@@ -232,17 +202,29 @@ bool job_payload_make(struct job_payload *payload, const struct job_request *req
     bool hosts_keep_copy = !job_runs_commands(request->kind) && !request->extract;
     bool from_stream = is_stream(request);
 
-    if (!describe_sink(payload, request, error) || !check_request(payload, request, error) ||
+    const struct survey *survey = &payload->survey;
+
+    if (!describe_sink(payload, request, error) || !check_request(request, from_stream, error) ||
+        (request->sums_to_check &&
+         !sums_read(request->sums_to_check, &payload->sums_to_check, error)) ||
+        !describe_survey(payload, request, error) ||
         !read_sources(payload, request, from_stream, error) ||
-        !check_outputs(&payload->tree, request, error))
+        !check_outputs(&survey->tree, request, error))
         return false;
-    warn_about_tree(&payload->tree, observer);
+    for (struct reader warnings = reader_over(buffer_span(&survey->warnings)); warnings.left > 0;)
+        observer->warning(observer->context, wire_get_string(&warnings));
     payload->source =
-        from_stream ? make_stream(request, error) : tree_source_create(&payload->tree, error);
+        from_stream ? make_stream(request, error) : tree_source_create(&survey->tree, error);
     if (!payload->source)
         return false;
 
     bool forgets = source_forgets(payload->source);
+    payload->size = payload->source->size;
+    payload->preamble =
+        payload->sink.kind == SINK_SUMS ? buffer_span(&payload->sums_to_check) : survey->preamble;
+    payload->appendix_length = survey->appendix_length;
+    payload->sink.manifest_length = survey->manifest_length;
+    payload->origins = choose_origins(request);
     payload->sums_only = payload->sink.kind == SINK_CHECK;
     payload->paced = forgets || !hosts_keep_copy;
     payload->fallback = !forgets          ? FALLBACK_SOURCE
@@ -254,8 +236,8 @@ bool job_payload_make(struct job_payload *payload, const struct job_request *req
 void job_payload_free(struct job_payload *payload)
 {
     source_destroy(payload->source);
-    tree_free(&payload->tree);
-    ignore_free(&payload->ignore);
+    survey_free(&payload->survey);
+    buffer_free(&payload->paths);
     buffer_free(&payload->sums_to_check);
     buffer_free(&payload->words);
     buffer_free(&payload->holder);

@@ -4,28 +4,40 @@
  */
 #pragma once
 
-#include "files/tree.h"
+#include "files/survey.h"
 #include "job/job.h"
 #include "payload/sink.h"
 #include "payload/source.h"
 #include "relay/planner.h"
 
-/* It must be all zeros to begin with. */
+/*
+ * It must be all zeros to begin with. Where hosts have the files, the source here has no blocks,
+ * and the sizes and the preamble are filled in once the hosts have made the survey.
+ */
 struct job_payload {
     struct source *source; /* It has not been opened. */
-    struct span preamble;
+    uint64_t size;         /* In bytes, or SIZE_UNKNOWN. */
+    struct span preamble;  /* It has only a length if the source is a host. */
+    uint32_t appendix_length;
     struct sink_request sink;
     bool sums_only; /* The sinks compare checksums, and need no data. */
     bool paced;     /* The source or the sinks hold only a few blocks at a time. */
     enum fallback fallback;
+    enum origin_kind origins;
 
     /* The fields above point into these. */
-    struct tree tree;
-    struct ignore ignore;
+    struct survey survey;
+    struct buffer paths;
     struct buffer sums_to_check;
     struct buffer words;  /* The command's arguments, or the patterns to ignore. */
     struct buffer holder; /* Who runs the job, as the hosts' lock files say it. */
 };
+
+/* Whether the files are on hosts, so that those have to be asked what the payload is. */
+static inline bool job_surveys_hosts(const struct job_request *request)
+{
+    return request->source_host || job_merges_lists(request->kind);
+}
 
 /*
  * Reads all that can be read before a host is contacted. It walks the sources, so no other thread
@@ -33,4 +45,5 @@ struct job_payload {
  */
 bool job_payload_make(struct job_payload *payload, const struct job_request *request,
                       const struct job_observer *observer, struct error *error);
+
 void job_payload_free(struct job_payload *payload);

@@ -2,15 +2,22 @@
  * The launcher's state during a job. The files of this folder share it, and each calls only those
  * below it in this list:
  *
- *   job.c            sets everything up, runs the loop, and gathers the result
+ *   job.c            runs the loop for each pass, and gathers the result
+ *   job_transfer.c   sets up the broadcast, and the launcher's own part in it
  *   course.c         takes the job through its phases
  *   events.c         takes what happens on each host's control channel
+ *   census.c         collects the hosts' surveys, and merges their listings
  *   sharing.c        follows hosts that share one DEST
  *   ranks.c          starts the ranks of a program
  *   remote.c         keeps one host's phase and result, and sends it orders
  *   job_payload.c    turns the request into a source and a request for the sinks
  *
- * A host's id is its index in the request plus one.
+ * A host's id is its index in the request plus one. A job may have one *extra* host after those: a
+ * source that is not listed, or the agent on this machine that receives a gather.
+ *
+ * If an origin of merged lists is lost, the payload is no longer the same. The job then begins
+ * another *pass* with the hosts that are left, which resumes their partial copies. All of `struct
+ * job` is made anew for it, but for what it points to.
  */
 #pragma once
 
@@ -19,14 +26,17 @@
 #include "broadcast/coordinator.h"
 #include "broadcast/participant.h"
 #include "control/control.h"
+#include "files/merge/merge.h"
 #include "job/job_payload.h"
 #include "payload/preamble.h"
 
 /* A job's phase only moves forward. It can skip to either of the last two. */
 enum job_phase {
+    JOB_SURVEYING,  /* Hosts that have the files are looking at them. */
     JOB_HASHING,    /* Blocks are being sent, while a worker hashes the source for --write-sums. */
     JOB_SENDING,    /* Blocks are being sent, and no host has been found to have them all. */
-    JOB_CONFIRMING, /* All has been read, and a worker checks that the source is still the same. */
+    JOB_CONFIRMING, /* All has been read, and each origin checks that its files are still the same.
+                     */
     JOB_COMMITTING, /* Hosts are told to commit as they stage, or together once all have. */
     JOB_STOPPING,   /* The job has been cut short. Only commits that had begun go on. */
     JOB_LEAVING,    /* Every host has its result, and the agents are tidying up. */
@@ -34,7 +44,10 @@ enum job_phase {
 
 enum remote_phase {
     REMOTE_LOGGING_IN,
+    REMOTE_SURVEYING, /* It is making its survey, or sending its listing. */
+    REMOTE_WAITING,   /* It waits for other hosts' surveys. */
     REMOTE_SETTING_UP,
+    REMOTE_SERVING, /* It receives nothing, and is done when those that do are. */
     REMOTE_WORKING,
     REMOTE_SHARING, /* It waits for the host that writes its DEST. */
     REMOTE_STAGED,
@@ -49,12 +62,24 @@ enum remote_phase {
 struct remote {
     struct job *job;
     host_id id;
+    const struct host *host;
+    struct login_queue *logins; /* It is NULL if the host failed in an earlier pass. */
+    size_t login;               /* Its index there. */
     enum remote_phase phase;
     struct host_result *result;
     struct channel channel;
     struct buffer rendezvous; /* Where rank 0 could listen on this host. */
     bool dismissed;
-    bool has_findings;
+    bool differs;
+    bool is_stopped; /* It has failed only because the job was stopped. */
+    struct buffer attachment;
+    uint64_t attachment_max; /* How long a one it has been asked for. */
+
+    bool receives;
+    bool is_origin; /* It has blocks that no other host can read, and so outlasts its own copy. */
+    bool is_confirming;
+    struct share share;
+    struct checksum digest; /* That of what it has staged. */
 
     /* These are for hosts that share DEST. */
     host_id writer;              /* The host that writes this one's DEST. */
@@ -71,20 +96,42 @@ struct remote {
     struct buffer output;
 };
 
+/* A listing that one or more hosts have. Only one of them has to send it. */
+struct census_entry {
+    struct checksum sum;
+    uint64_t length;
+    host_id sender; /* The host that has been asked for it in this pass, or 0. */
+    bool has_arrived;
+};
+
+/* What the hosts have listed. It outlasts a pass, since what a lost host had still counts. */
+struct census {
+    ARRAY(struct census_entry) entries;
+    ARRAY(struct listing) listings; /* One for each entry. */
+    struct lookup index;            /* It finds an entry by its sum. */
+    uint32_t *listing_of;           /* By the host's index, or NO_LISTING. */
+    bool tries_md5;                 /* No line of a checksum file has matched as XXH128. */
+};
+
 struct job {
     const struct job_request *request;
     const struct job_observer *observer;
     struct job_result *result;
-    struct job_payload payload;
+    struct job_payload *payload;
     struct setup setup;
 
     struct loop *loop;
-    struct signals signals;
+
     struct wakeup source_changed;
     struct timer tick;
-    struct timer review; /* Start it after anything that may let the job go on. */
+    struct timer review;   /* Start it after anything that may let the job go on. */
+    struct timer surveyed; /* It sets up the transfer, once the payload is known. */
     struct login_queue *logins;
+    struct host *login_hosts; /* The hosts of that queue, whose strings are the request's. */
+    host_id *login_ids;
+    struct login_queue *extra_login;
     struct network network;
+    bool only_tunnels; /* This machine lacks the interface that the hosts are to use. */
     struct links *links;
     micros listing_took; /* The time in which the sources were walked. */
     micros cpu_before;   /* The result of cpu_demand at the first plan, or 0. */
@@ -95,11 +142,31 @@ struct job {
     struct coordinator *coordinator;
     struct participant participant;
     struct remote *remotes; /* By id. The first is not used. */
+    size_t remote_count;
+    struct remote *source_remote; /* The host that is the source, or NULL. */
+    struct remote *gatherer;      /* The agent that receives a gather, or NULL. */
+    uint32_t *ring;               /* The listed hosts' indices, in the order of the broadcast. */
+
+    struct census *census;
+    bool is_surveyed;
+    uint64_t link_rate;      /* The bytes a second that an origin's links carry, or 0. */
+    struct buffer offer_ids; /* The ids of the paths that hosts offer to a gather. */
+    struct merge merge;
 
     enum job_phase phase;
     size_t pending[REMOTE_PHASES]; /* The number of pending hosts in each phase; see remote.c. */
     const struct remote *culprit;  /* The first host whose failure must stop the others, or NULL. */
+    const struct remote *lost_origin; /* The first origin that was lost, or NULL. */
+    struct error loss;                /* Why. */
+    bool source_is_faulty; /* A source that is a host has said that its files changed or are
+                              unreadable. */
+    bool needs_another_pass;
+
     struct source_status source;
+    size_t unconfirmed;      /* The origins among the hosts that have yet to confirm. */
+    struct checksum digest;  /* What every host's must be, where hosts are origins. */
+    bool has_staged;         /* Some host has. */
+    bool has_committed;      /* Some host has been told to. */
     struct task source_task; /* It runs in JOB_HASHING and JOB_CONFIRMING. */
     bool source_task_failed;
     struct error source_task_error;
@@ -116,7 +183,7 @@ struct job {
 
 #define FOR_EACH_REMOTE(job, remote)                    \
     for (struct remote * (remote) = (job)->remotes + 1; \
-         (remote) <= (job)->remotes + (job)->request->host_count; (remote)++)
+         (remote) <= (job)->remotes + (job)->remote_count; (remote)++)
 
 /* The number of hosts that have no result yet. */
 static inline size_t job_count_pending(const struct job *job)
@@ -126,6 +193,12 @@ static inline size_t job_count_pending(const struct job *job)
     for (size_t phase = 0; phase < REMOTE_PHASES; phase++)
         count += job->pending[phase];
     return count;
+}
+
+/* The number of those that are to get a copy, or may be. */
+static inline size_t job_count_receiving(const struct job *job)
+{
+    return job_count_pending(job) - job->pending[REMOTE_SERVING];
 }
 
 static inline bool job_is_tunnelled(const struct job_request *request)
@@ -142,9 +215,12 @@ static inline bool job_sends_once(const struct job_request *request)
     return request->launch.method == LAUNCH_KUBECTL;
 }
 
-/* Returns SCHEDULE_KINDS if it is to be chosen. Hosts cannot relay to each other by tunnels. */
+/* Returns SCHEDULE_KINDS if it is to be chosen. With tunnels, relaying would spare nobody's link.
+ */
 static inline enum schedule_kind job_schedule(const struct job_request *request)
 {
+    if (request->read_on_hosts || job_merges_lists(request->kind))
+        return SCHEDULE_CHAIN;
     return job_is_tunnelled(request)  ? SCHEDULE_SEQUENTIAL
            : request->schedule_forced ? request->schedule
            : job_sends_once(request)  ? SCHEDULE_CHAIN
@@ -161,6 +237,20 @@ static inline bool job_groups_machines(const struct job_request *request)
            job_schedule(request) != SCHEDULE_SEQUENTIAL;
 }
 
+/* job_transfer.c */
+
+/*
+ * Makes the coordinator and the setup for the payload as it is known, in place of earlier ones.
+ * Before the surveys are in, the coordinator only watches for silence.
+ */
+bool job_plan_transfer(struct job *job, struct error *error);
+
+/* Opens the launcher's source and network, and starts its transfer. */
+bool job_start_transfer(struct job *job, struct error *error);
+
+/* Goes on from the surveys to the transfer. It is the callback of the job's timer `surveyed`. */
+void job_follow_surveys(void *context);
+
 /* course.c */
 
 /* Starts the timers and the first phase. Call it once everything else is set up. */
@@ -171,12 +261,39 @@ void course_follow_source(void *context);
 void course_fail_source(void *context, const struct error *cause);
 void course_take_signal(void *context, int number);
 
-/* events.c. These are callbacks whose context is the job. */
+/* events.c */
 
-void events_take_login(void *context, size_t index, int channel);
-void events_take_login_failure(void *context, size_t index, const struct error *cause);
+void events_take_login(struct remote *remote, int channel);
+
+/* These are callbacks whose context is the job. */
 void events_take_silence(void *context, host_id id);
 void events_take_give_up(void *context, host_id id, const char *trouble);
+
+/* census.c */
+
+/* Orders the host to survey its files. */
+void census_ask(struct remote *remote);
+
+bool census_take_summary(struct remote *remote, const struct survey_summary *summary,
+                         struct error *error);
+
+/* Takes the listing that is the host's attachment. */
+bool census_take_listing(struct remote *remote, struct error *error);
+
+/* Returns whether all surveys are in. It asks another host for a listing whose sender has failed.
+ */
+bool census_is_complete(struct job *job);
+
+/* Merges the listings, and gives each host its role. It may find that another pass is needed. */
+bool census_merge(struct job *job, struct error *error);
+
+/* Completes the payload of merged listings, once the size of its blocks is known. */
+bool census_lay_out(struct job *job, struct error *error);
+
+/* Adds what a gather's receiver has found, each under the host whose file it is. */
+bool census_take_findings(struct job *job, struct span list, struct error *error);
+
+void census_free(struct census *census);
 
 /* sharing.c */
 
@@ -198,18 +315,26 @@ bool ranks_start(struct job *job, struct error *error);
 
 static inline const char *remote_label(const struct remote *remote)
 {
-    return remote->job->request->hosts[remote->id - 1].label;
+    return remote->host->label;
 }
 
 /* Returns NULL if the rack is not known. */
 static inline const char *remote_rack(const struct remote *remote)
 {
-    return remote->job->request->hosts[remote->id - 1].rack;
+    return remote->host->rack;
 }
 
 static inline bool remote_is_pending(const struct remote *remote, enum remote_phase phase)
 {
     return remote->phase == phase && remote->result->status == HOST_PENDING;
+}
+
+#define WRONG_DIGEST "the digest of what it received is not the source's"
+
+/* With --quick nobody has read every extent, and there is no digest to compare. */
+static inline bool remote_has_digest(const struct remote *remote)
+{
+    return remote->job->request->quick || checksum_equal(remote->digest, remote->job->digest);
 }
 
 /* Adds a line about this host to what -v prints. */
@@ -220,11 +345,19 @@ void remote_set_phase(struct remote *remote, enum remote_phase phase);
 /* Gives a pending host its result. */
 void remote_conclude(struct remote *remote, enum host_status status);
 
+/* Gives a pending host that has done its part the result that its findings call for. */
+void remote_succeed(struct remote *remote);
+
 /*
  * Takes the host out of the plans, and records the failure unless the host has a result. What that
- * means for the other hosts is left to the job's next review.
+ * means for the other hosts is left to the job's next review. After remote_fail_copy an origin goes
+ * on giving its blocks, and after remote_fail it is lost.
  */
+void remote_fail_copy(struct remote *remote, const char *cause);
 void remote_fail(struct remote *remote, const char *cause);
+
+/* Sends the job's setup, as it is for this host. */
+void remote_set_up(struct remote *remote);
 
 /* Tells a working host the payload's size, if that is known. */
 void remote_send_end(struct remote *remote);

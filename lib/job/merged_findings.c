@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "base/bits.h"
+
 static size_t host_set_size(const struct findings *findings)
 {
-    return number_divide_up(findings->host_count, 8);
+    return bits_size(findings->host_count);
 }
 
 static struct reader reader_at(const struct findings *findings, size_t offset)
@@ -49,7 +51,7 @@ bool findings_add(struct findings *findings, size_t host, struct span list, stru
         finding.length -= reader.left;
         if (!find_or_add(findings, finding, &offset, error))
             return false;
-        findings->records.data[offset + host / 8] |= (uint8_t)(1U << host % 8);
+        bits_add(findings->records.data + offset, host);
     }
     return true;
 }
@@ -70,7 +72,9 @@ struct finding findings_get(const struct findings *findings, size_t index)
 
 bool findings_has(const struct findings *findings, size_t index, size_t host)
 {
-    return findings->records.data[findings->offsets.items[index] + host / 8] >> host % 8 & 1;
+    return bits_has((struct span){findings->records.data + findings->offsets.items[index],
+                                  host_set_size(findings)},
+                    host);
 }
 
 static int compare_paths(const void *left_offset, const void *right_offset, void *findings)

@@ -35,7 +35,12 @@ void remote_conclude(struct remote *remote, enum host_status status)
     timer_soon(&job->review);
 }
 
-void remote_fail(struct remote *remote, const char *cause)
+void remote_succeed(struct remote *remote)
+{
+    remote_conclude(remote, remote->differs ? HOST_DIFFERS : HOST_OK);
+}
+
+void remote_fail_copy(struct remote *remote, const char *cause)
 {
     struct job *job = remote->job;
     const struct job_request *request = job->request;
@@ -51,6 +56,40 @@ void remote_fail(struct remote *remote, const char *cause)
             job->culprit = remote;
     }
     coordinator_remove(job->coordinator, remote->id);
+}
+
+void remote_fail(struct remote *remote, const char *cause)
+{
+    struct job *job = remote->job;
+
+    if (remote->is_origin && !job->lost_origin) {
+        job->lost_origin = remote;
+        error_set(&job->loss, "%s: %s", remote_label(remote), cause);
+        timer_soon(&job->review);
+    }
+    remote_fail_copy(remote, cause);
+}
+
+void remote_set_up(struct remote *remote)
+{
+    struct job *job = remote->job;
+    struct control message = {CONTROL_SETUP, .setup = job->setup};
+    struct setup *setup = &message.setup;
+
+    setup->self = remote->id;
+    setup->is_origin = remote->is_origin;
+    setup->share = remote->share;
+    if (!remote->receives)
+        setup->request = (struct sink_request){SINK_NONE, .destination = "", .holder = "",
+                                               .quick = setup->request.quick};
+    if (remote == job->gatherer && job->only_tunnels) {
+        setup->network.forced = true;
+        setup->network.kind = TRANSPORT_TUNNEL;
+    }
+    remote_set_phase(remote, REMOTE_SETTING_UP);
+    coordinator_hear(job->coordinator, remote->id);
+    control_attach(&remote->channel, remote->share.files);
+    control_send(&remote->channel, &message);
 }
 
 void remote_send_end(struct remote *remote)
@@ -82,8 +121,8 @@ void remote_dismiss(struct remote *remote, bool keep_partial)
     if (channel_is_open(&remote->channel))
         control_send(&remote->channel,
                      &(struct control){CONTROL_LEAVE, .keep_partial = keep_partial});
-    else if (remote->phase == REMOTE_LOGGING_IN)
-        login_queue_drop(remote->job->logins, remote->id - 1);
+    else if (remote->phase == REMOTE_LOGGING_IN && remote->logins)
+        login_queue_drop(remote->logins, remote->login);
 }
 
 void remote_close_tunnels(const struct remote *remote)
@@ -97,7 +136,7 @@ void remote_close_tunnels(const struct remote *remote)
 void remote_drop(struct remote *remote)
 {
     channel_close(&remote->channel);
-    login_queue_drop(remote->job->logins, remote->id - 1);
+    login_queue_drop(remote->logins, remote->login);
     remote_close_tunnels(remote);
     timer_soon(&remote->job->review);
 }
@@ -109,4 +148,5 @@ void remote_free(struct remote *remote)
     buffer_free(&remote->sharer_mounts);
     buffer_free(&remote->receipt);
     buffer_free(&remote->output);
+    buffer_free(&remote->attachment);
 }

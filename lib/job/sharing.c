@@ -76,14 +76,14 @@ static void review_sharer(struct remote *remote)
     if (writer->result->status == HOST_OK) {
         remote->result->written_by = remote_label(writer);
         remote_commit(remote, (struct commit_order){0});
-    } else if (job->phase < JOB_STOPPING && job->payload.fallback != FALLBACK_NONE &&
+    } else if (job->phase < JOB_STOPPING && job->payload->fallback != FALLBACK_NONE &&
                !writer->successor && writer->takeovers < TAKEOVERS_MAX) {
         take_over(remote, writer);
     } else {
         error_set(&cause, "shares DEST with %s, which failed: %s", remote_label(writer),
                   buffer_text(&writer->result->error));
         remote->result->switched = writer->result->switched;
-        remote_fail(remote, cause.text);
+        remote_fail_copy(remote, cause.text);
     }
 }
 

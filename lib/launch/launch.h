@@ -29,6 +29,7 @@ struct launch_options {
     const char *selector;     /* The labels of the pods or containers that are hosts. */
     const char *namespace;    /* The pods' namespace. */
     const char *container;    /* The container to enter in each pod. */
+    bool is_here; /* The one host is this machine, and its home is the working folder. */
     bool sudo;
     bool runs_commands; /* Whether the agents start commands, which may need GPUs. */
     unsigned threads;   /* The workers of the launcher, and of each agent on this machine. */

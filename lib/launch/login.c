@@ -323,6 +323,10 @@ static bool invoke_locally(struct login *login, struct invocation *invocation, s
     wire_put_string(&invocation->arguments, "agent");
     if (context->socket_folder)
         wire_put_string(&invocation->arguments, socket_address(login).sun_path);
+    if (context->options.is_here) {
+        wire_put_string(&invocation->settings, LOGIN_HOME_VARIABLE "=.");
+        return true;
+    }
     buffer_printf(&invocation->settings, "HOME=%s/%s", context->local_folder, login->host->label);
     wire_put_u8(&invocation->settings, 0);
     wire_put_string(&invocation->settings, "XDG_CACHE_HOME=");

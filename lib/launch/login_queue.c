@@ -328,6 +328,8 @@ static bool prepare_local(struct login_context *context, struct error *error)
     const char *agent = options->agent_path ? options->agent_path : "/proc/self/exe";
     if (!realpath(agent, context->agent_path))
         return FAIL_ERRNO(error, "cannot read the agent %s", agent);
+    if (options->is_here)
+        return true;
     return io_make_folders(options->local_folder, error) &&
            ((context->local_folder = realpath(options->local_folder, NULL)) ||
             FAIL_ERRNO(error, "--local %s", options->local_folder));

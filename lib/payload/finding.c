@@ -2,8 +2,8 @@
 
 const char *finding_name(enum finding_kind kind)
 {
-    static const char *const names[FINDING_KINDS] = {"missing", "changed", "wrong-kind", "extra",
-                                                     "unreadable"};
+    static const char *const names[FINDING_KINDS] = {"missing",    "changed", "wrong-kind", "extra",
+                                                     "unreadable", "version", "lost"};
 
     return names[kind];
 }

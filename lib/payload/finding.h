@@ -1,6 +1,6 @@
 /*
- * A finding is one way in which a host's copy differs from the source. This is its wire form; the
- * launcher gathers the findings of all hosts in job/merged_findings.h.
+ * A finding is one way in which a host's copy differs from the source, or from other hosts' copies.
+ * This is its wire form; the launcher gathers the findings of all hosts in job/merged_findings.h.
  */
 #pragma once
 
@@ -13,6 +13,8 @@ enum finding_kind {
     FINDING_WRONG_KIND,
     FINDING_EXTRA,
     FINDING_UNREADABLE,
+    FINDING_VERSION, /* The host has one of a path's several versions, which `detail` describes. */
+    FINDING_LOST,    /* No host that is left has the right version. */
     FINDING_KINDS,
 };
 
@@ -27,7 +29,7 @@ struct finding {
     struct span ranges; /* Where a changed file differs, as segment_put writes them. */
 };
 
-/* Returns "missing", "changed", "wrong-kind", "extra" or "unreadable". */
+/* Returns the name that the JSON report has for a kind, such as "wrong-kind". */
 const char *finding_name(enum finding_kind kind);
 
 void finding_put(struct buffer *buffer, const struct finding *finding);

@@ -36,6 +36,13 @@ void *sink_allocate(size_t size, const struct block_io_ops *io_ops, const struct
     return sink;
 }
 
+struct sink *sink_create_none(const struct sink_config *config, struct error *error)
+{
+    static const struct sink_ops ops = {0};
+
+    return sink_allocate(sizeof(struct sink), NULL, &ops, config, error);
+}
+
 enum sink_state sink_get_status(struct sink *sink, struct sink_status *status, struct error *error)
 {
     *status = (struct sink_status){0};
@@ -81,6 +88,7 @@ void sink_request_put(struct buffer *buffer, const struct sink_request *request)
     wire_put_u8(buffer, request->dry_run);
     wire_put_u8(buffer, request->atomic);
     wire_put_u8(buffer, request->delete_extra);
+    wire_put_u8(buffer, request->only_adds);
     wire_put_u8(buffer, request->quick);
     wire_put_u8(buffer, request->sync);
     wire_put_u32(buffer, request->ranks);
@@ -101,6 +109,7 @@ void sink_request_get(struct reader *reader, struct sink_request *request)
     request->dry_run = wire_get_u8(reader);
     request->atomic = wire_get_u8(reader);
     request->delete_extra = wire_get_u8(reader);
+    request->only_adds = wire_get_u8(reader);
     request->quick = wire_get_u8(reader);
     request->sync = wire_get_u8(reader);
     request->ranks = wire_get_bounded(reader, 0, RANKS_PER_HOST_MAX);

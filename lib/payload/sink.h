@@ -29,6 +29,7 @@ enum sink_kind {
     SINK_CLEAN,   /* Removes what earlier jobs left. */
     SINK_RANKS,   /* Starts the ranks of a program. */
     SINK_SHARED,  /* Checks that this host sees what another has written to a shared DEST. */
+    SINK_NONE,    /* Stands in on a host that is only an origin. */
     SINK_KINDS,
 };
 
@@ -58,6 +59,8 @@ struct sink_request {
     bool dry_run;
     bool atomic;
     bool delete_extra;
+    bool
+        only_adds; /* Content that differs from the manifest's has changed since a survey saw it. */
     bool quick;
     bool sync;
     bool fail_fast;
@@ -170,6 +173,7 @@ sink_constructor tree_sink_create, clean_sink_create, shared_sink_create; /* fil
 sink_constructor check_sink_create, sums_sink_create;                     /* files/verify */
 sink_constructor archive_sink_create;                                     /* archive */
 sink_constructor command_sink_create, ranks_sink_create;                  /* exec */
+sink_constructor sink_create_none;
 
 /*
  * For a constructor: allocates a structure of `size` bytes that begins with a sink. `io_ops` is

@@ -13,6 +13,13 @@
 #include "relay/ledger.h"
 #include "relay/params.h"
 
+/* The part of a payload that one of several fixed origins reads. */
+struct share {
+    struct span files; /* A bit for each entry of the origin's own list. Empty means all. */
+    uint64_t first_block;
+    uint64_t first_extent;
+};
+
 /* What is settled only once the source's size is known. */
 struct source_config {
     uint32_t block_size;
@@ -23,6 +30,15 @@ struct source_config {
     bool may_skip_files;    /* Hosts may take files on trust, and those must not be read. */
     bool wants_sums;        /* The source is to fill in its `sums`. */
     enum hash_kind sums_kind;
+
+    struct share share;
+
+    /*
+     * If this is not 0, members of the ring read the same files, so many blocks at a turn. Nobody
+     * then has all the checksums, so a file that has only been touched counts as changed.
+     */
+    uint32_t turn_length;
+    bool takes_turns; /* This is one of those members, and not the source that listed the files. */
 };
 
 struct source_status {
@@ -68,6 +84,8 @@ struct source {
     const struct source_ops *ops;
     struct source_config config;
     uint64_t size; /* In bytes, or SIZE_UNKNOWN. */
+
+    atomic_uint readers; /* How many members take turns at present. The owner sets it. */
 
     struct buffer sums;                   /* The hash of each file, as sum_put writes them. */
     atomic_bool cancelled;                /* The job is ending, so `hash` should give up. */

@@ -23,8 +23,7 @@ const struct origin_range *origins_find(const struct origins *origins, uint64_t 
 
 void origins_put(struct buffer *buffer, const struct origins *origins)
 {
-    wire_put_u32(buffer, origins->turn_length);
-    wire_put_u32(buffer, (uint32_t)origins->ranges.count);
+
     for (size_t i = 0; i < origins->ranges.count; i++) {
         wire_put_u64(buffer, origins->ranges.items[i].first_block);
         wire_put_u32(buffer, origins->ranges.items[i].host);
@@ -32,23 +31,22 @@ void origins_put(struct buffer *buffer, const struct origins *origins)
     }
 }
 
-bool origins_get(struct reader *reader, host_id host_count, uint64_t preamble_blocks,
+bool origins_get(struct span bytes, host_id host_count, uint64_t preamble_blocks,
                  struct origins *origins, struct error *error)
 {
     uint64_t previous = 0;
 
-    origins->turn_length = wire_get_u32(reader);
-    for (uint32_t left = wire_get_bounded(reader, 0, host_count); left > 0; left--) {
-        uint64_t first = wire_get_u64(reader);
-        struct origin_range range = {preamble_blocks + first, .host = wire_get_u32(reader)};
+    for (struct reader reader = reader_over(bytes); reader.left > 0;) {
+        uint64_t first = wire_get_u64(&reader);
+        struct origin_range range = {.first_block = preamble_blocks + first};
 
-        range.place = wire_get_u32(reader);
-        reader->failed |=
-            first < previous || first > INT64_MAX ||
-            (range.host == ORIGIN_IN_TURNS ? origins->turn_length == 0 : range.host >= host_count);
-        previous = first;
-        if (!reader->failed && !ARRAY_PUSH(&origins->ranges, range, error))
+        range.host = wire_get_bounded(&reader, 0, host_count - 1);
+        range.place = wire_get_u32(&reader);
+        if (reader.failed || first < previous || first > INT64_MAX)
+            return FAIL(error, "the list of origins is malformed");
+        if (!ARRAY_PUSH(&origins->ranges, range, error))
             return false;
+        previous = first;
     }
-    return !reader->failed || FAIL(error, "the list of origins is malformed");
+    return true;
 }

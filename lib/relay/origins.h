@@ -30,9 +30,9 @@ void origins_free(struct origins *origins);
 const struct origin_range *origins_find(const struct origins *origins, uint64_t block);
 
 /*
- * On the wire, blocks count from the first after the preamble, since the preamble holds these very
- * bytes. origins_get adds `preamble_blocks` to each.
+ * Only fixed ranges travel. On the wire, blocks count from the first after the preamble, since
+ * the preamble holds these very bytes. origins_get adds `preamble_blocks` to each.
  */
 void origins_put(struct buffer *buffer, const struct origins *origins);
-bool origins_get(struct reader *reader, host_id host_count, uint64_t preamble_blocks,
+bool origins_get(struct span bytes, host_id host_count, uint64_t preamble_blocks,
                  struct origins *origins, struct error *error);

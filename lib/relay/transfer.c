@@ -129,7 +129,8 @@ static void perform(void *context, const struct action *action)
         send_answer(transfer, action);
         break;
     case ACTION_RELEASE:
-        config->released(config->context, action->block);
+        if (config->released)
+            config->released(config->context, action->block);
         break;
     }
 }

@@ -48,7 +48,7 @@ static bool prepare(struct sink *sink, struct error *error)
     const char *path = sink->config.request.destination;
     struct claimant claimant;
     struct stat status;
-    bool file = stat(destination_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
+    bool file = stat(path_strip_home(path), &status) == 0 && S_ISREG(status.st_mode);
 
     claimant_init(&claimant, sink);
     return destination_open(&self->destination, path, file ? "" : NULL, USE_READ, &claimant, error);

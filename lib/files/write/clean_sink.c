@@ -77,7 +77,7 @@ static bool clean_beside(struct clean_sink *self, char *path, struct error *erro
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
     struct clean_sink *self = CONTAINER_OF(sink, struct clean_sink, sink);
-    const char *given = sink->config.request.destination, *path = destination_strip_home(given);
+    const char *given = sink->config.request.destination, *path = path_strip_home(given);
     char real[PATH_MAX];
     struct stat status;
 

@@ -19,13 +19,6 @@ enum {
     FOLDER_LOCKS_ASKED = 16
 };
 
-const char *destination_strip_home(const char *path)
-{
-    if (strcmp(path, "~") == 0 || text_has_prefix(path, "~/"))
-        path += 1 + strspn(path + 1, "/");
-    return *path ? path : ".";
-}
-
 bool destination_blame(const struct destination *destination, const char *path, struct error *error)
 {
     const char *base = destination->path;
@@ -161,7 +154,7 @@ bool destination_visit_upwards(const char *path, ancestor_visitor *visit, void *
     char folder[PATH_MAX];
 
     /* What cannot be resolved cannot be opened either, and that will say why. */
-    if (!resolve(destination_strip_home(path), folder))
+    if (!resolve(path_strip_home(path), folder))
         return true;
     for (char *slash; (slash = strrchr(folder, '/')); *slash = '\0')
         if (slash[1] && !visit(context, folder, error))
@@ -411,7 +404,7 @@ bool destination_open(struct destination *destination, const char *path, const c
 {
     destination->is_written = use >= USE_WRITE;
     for (struct claim_retry retry = {0};
-         !try_to_open(destination, destination_strip_home(path), lone, use, claimant, error);) {
+         !try_to_open(destination, path_strip_home(path), lone, use, claimant, error);) {
         destination_close(destination);
         if (!claim_retry(&retry, claimant))
             return false;

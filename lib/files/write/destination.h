@@ -74,9 +74,6 @@ bool destination_blame(const struct destination *destination, const char *path,
 /* Puts the manifest's root in front of an error whose paths start there. Returns false. */
 bool destination_blame_root(const struct destination *destination, struct error *error);
 
-/* Returns DEST without a leading `~/`, since a relative DEST starts at home anyway. */
-const char *destination_strip_home(const char *path);
-
 typedef bool ancestor_visitor(void *context, const char *path, struct error *error);
 
 /* Visits DEST and then each folder above it, by absolute paths that need not exist. */

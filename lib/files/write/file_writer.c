@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/bits.h"
 #include "base/io.h"
 #include "base/kernel.h"
 #include "files/content.h"
@@ -52,7 +53,7 @@ static bool record_extent(struct file_writer *writer, uint32_t entry, uint64_t n
         wire_put_u64(bits, 0);
     bool ok = !bits->failed;
     if (ok)
-        bits->data[number / 8] |= (uint8_t)(1U << number % 8);
+        bits_add(bits->data, number);
     pthread_mutex_unlock(&writer->lock);
     return ok;
 }
@@ -64,7 +65,7 @@ bool file_writer_has_extent(struct file_writer *writer, uint32_t entry, uint64_t
     if (!entry_is_old(&writer->placement->states[entry]))
         return true;
     pthread_mutex_lock(&writer->lock);
-    bool set = number / 8 < bits->length && (bits->data[number / 8] >> number % 8 & 1);
+    bool set = bits_has(buffer_span(bits), number);
     pthread_mutex_unlock(&writer->lock);
     return set;
 }
@@ -191,6 +192,10 @@ bool file_writer_write(struct file_writer *writer, struct open_file *file, struc
     struct placement *placement = writer->placement;
     struct entry entry = manifest_get(&placement->manifest, place.entry);
 
+    if (placement->sink->config.request.only_adds &&
+        entry_is_old(&placement->states[place.entry]) &&
+        placement->states[place.entry].copy != COPY_RESUMED)
+        return placement_fail_as_changed(placement, place.entry, error);
     if (!record_extent(writer, place.entry, number))
         return FAIL_MEMORY(error);
     if (!open_staged(writer, file, place.entry, &entry, error))

@@ -10,14 +10,6 @@
 #include "files/file_system.h"
 #include "files/metadata.h"
 
-static bool compile_patterns(struct ignore *patterns, struct span strings, struct error *error)
-{
-    for (struct reader words = reader_over(strings); words.left > 0;)
-        if (!ignore_add(patterns, wire_get_string(&words), error))
-            return false;
-    return true;
-}
-
 bool placement_init(struct placement *placement, struct sink *sink, struct error *error)
 {
     const struct sink_request *request = &sink->config.request;
@@ -27,8 +19,8 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
     placement->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     claimant_init(&placement->claimant, sink);
     placement->sweeper.claimant = &placement->claimant;
-    return compile_patterns(&placement->ignore, request->words, error) &&
-           compile_patterns(&placement->spared, request->spared, error);
+    return ignore_add_all(&placement->ignore, request->words, error) &&
+           ignore_add_all(&placement->spared, request->spared, error);
 }
 
 void placement_free(struct placement *placement)

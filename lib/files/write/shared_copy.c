@@ -38,7 +38,7 @@ bool shared_copy_detect(struct placement *placement, struct error *error)
 
     if (placement->claimant.obstacle == OBSTACLE_WRITER &&
         list_mounts(
-            open(destination_strip_home(sink->config.request.destination), O_PATH | O_CLOEXEC),
+            open(path_strip_home(sink->config.request.destination), O_PATH | O_CLOEXEC),
             &sink->mounts, error))
         sink->writer = placement->claimant.writer;
     return false;

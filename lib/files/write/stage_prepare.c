@@ -316,6 +316,12 @@ static bool prepare_exchange(struct placement *placement, struct error *error)
     return false;
 }
 
+static bool would_replace(const struct entry_state *state, const struct entry *entry)
+{
+    return state->found != FOUND_NOTHING &&
+           state->found < (S_ISDIR(entry->mode) ? FOUND_SAME_KIND : FOUND_SAME_SIZE);
+}
+
 static bool prepare_entry(struct preparation *preparation, uint32_t index, bool needs_room,
                           struct error *error)
 {
@@ -327,6 +333,9 @@ static bool prepare_entry(struct preparation *preparation, uint32_t index, bool 
         !placement_inspect(placement, index, &entry, &old, error) ||
         !inventory_check_spelling(&preparation->inventory, index, error))
         return false;
+    if (placement->sink->config.request.only_adds &&
+        would_replace(&placement->states[index], &entry))
+        return placement_fail_as_changed(placement, index, error);
     if (placement_has(placement, index, MARK_SOURCE)) {
         if (!spare_source(placement, index, &entry, error))
             return false;

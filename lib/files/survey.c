@@ -1,0 +1,205 @@
+#include "files/survey.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "files/source_ids.h"
+#include "files/sums.h"
+
+static void put_warnings(struct survey *survey)
+{
+    const struct tree *tree = &survey->tree;
+    struct buffer *text = &survey->warnings;
+
+    if (omissions_describe(&tree->omissions, text))
+        wire_put_u8(text, 0);
+    /* A link in a host's own copy leads where it always has. */
+    if (tree->escaping_symlinks == 0 || survey->request.kind == SURVEY_COPY)
+        return;
+    if (tree->escaping_symlinks == 1)
+        buffer_printf(
+            text, "%s is a link to something that is not being sent; -L sends what it points to",
+            tree->first_escaping_symlink);
+    else
+        buffer_printf(text,
+                      "%s and %" PRIu64 " more are links to things that are not being sent; "
+                      "-L sends what they point to",
+                      tree->first_escaping_symlink, tree->escaping_symlinks - 1);
+    wire_put_u8(text, 0);
+}
+
+/* Finds an archive or a program, of which only the bytes are sent. */
+static bool walk_plain_file(struct survey *survey, const char *path, struct error *error)
+{
+    const struct ignore nothing = {0};
+    struct stat status;
+
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL(error, "%s: is %s, and %s", path, manifest_kind_name(status.st_mode),
+                    survey->request.kind == SURVEY_ARCHIVE ? "--extract needs an archive"
+                                                           : "--copy needs a program");
+    return tree_walk(&survey->tree, &path, 1,
+                     &(struct walk_options){&nothing, .follow_links = true, .bytes_only = true},
+                     error);
+}
+
+/* As with DEST, a link to a folder stands for that folder. */
+static bool walk_copy(struct survey *survey, const char *path, const struct walk_options *options,
+                      struct error *error)
+{
+    struct buffer contents = {0};
+    struct stat status;
+
+    if (stat(path, &status) < 0 && errno == ENOENT && lstat(path, &status) < 0)
+        return tree_add_prefix(&survey->tree, ROOT_ENTRY, "", error) &&
+               tree_walk(&survey->tree, NULL, 0, options, error);
+    if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
+        return tree_walk(&survey->tree, &path, 1, options, error);
+    buffer_printf(&contents, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/");
+    path = buffer_text(&contents);
+
+    bool ok = (!contents.failed || FAIL_MEMORY(error)) &&
+              tree_walk(&survey->tree, &path, 1, options, error);
+    buffer_free(&contents);
+    return ok;
+}
+
+static bool walk(struct survey *survey, const char *const *paths, struct error *error)
+{
+    const struct survey_request *request = &survey->request;
+    struct ignore ignore = {0};
+    const struct walk_options options = {&ignore, request->follow_links,
+                                         .expects_leftovers = request->kind == SURVEY_COPY,
+                                         .progress_count = &survey->progress_count};
+    size_t count = 0;
+
+    while (paths[count])
+        count++;
+    if (count == 0 || !*paths[0])
+        return FAIL(error, "there is no path to look at");
+    if (request->kind == SURVEY_ARCHIVE || request->kind == SURVEY_PROGRAM)
+        return walk_plain_file(survey, *paths, error);
+
+    bool ok =
+        ignore_add_all(&ignore, request->ignored, error) &&
+        (request->kind == SURVEY_COPY ? walk_copy(survey, *paths, &options, error)
+                                      : tree_walk(&survey->tree, paths, count, &options, error));
+    ignore_free(&ignore);
+    return ok;
+}
+
+/*
+ * The other parts follow the manifest in its own buffer, which spares a second copy of it. The
+ * manifest is read by offsets, so what lies past its end does not disturb it.
+ */
+static bool make_preamble(struct survey *survey, struct error *error)
+{
+    struct tree *tree = &survey->tree;
+    struct buffer *bytes = &tree->manifest.bytes;
+
+    survey->manifest_length = (uint32_t)bytes->length;
+    buffer_append(bytes, tree->source_ids.data, tree->source_ids.length);
+
+    size_t appendix_at = bytes->length;
+    if (survey->request.with_locations && !tree_put_locations(tree, bytes, error))
+        return false;
+    survey->appendix_length = (uint32_t)(bytes->length - appendix_at);
+    survey->preamble = buffer_span(bytes);
+    if (bytes->failed)
+        return FAIL_MEMORY(error);
+    return bytes->length <= MANIFEST_SIZE_MAX ||
+           FAIL(error, "names and metadata take more than the limit of 4 GiB");
+}
+
+static bool check_names_for_sums(const struct survey *survey, struct error *error)
+{
+    for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
+        if ((survey->request.hashes >> kind & 1) && !sums_check_names(&survey->tree, kind, error))
+            return false;
+    return true;
+}
+
+static struct hashing_request hashing_of(struct survey *survey, struct span only)
+{
+    return (struct hashing_request){.tree = &survey->tree,
+                                    .only = only,
+                                    .kinds = survey->request.hashes,
+                                    .threads = survey->threads,
+                                    .checks_disk = survey->request.checks_disk,
+                                    .cancelled = &survey->cancelled,
+                                    .progress_count = &survey->progress_count};
+}
+
+static bool make_listing(struct survey *survey, const char *const *paths, struct error *error)
+{
+    struct hashing_request hashing = hashing_of(survey, (struct span){0});
+    struct file_id id;
+
+    for (; survey->request.kind == SURVEY_OFFER && *paths; paths++)
+        if (!source_ids_put(&survey->offer_ids, *paths, survey->request.follow_links, NO_ENTRY, &id,
+                            error))
+            return FAIL_WITHIN(error, "%s", *paths);
+    return tree_sort(&survey->tree, error) && listing_make(&survey->listing, &hashing, error);
+}
+
+static bool conclude(struct survey *survey, const char *const *paths, struct error *error)
+{
+    put_warnings(survey);
+    if (survey_yields_listing(survey->request.kind))
+        return make_listing(survey, paths, error);
+    if (survey->request.kind == SURVEY_ARCHIVE)
+        survey->preamble = buffer_span(&survey->tree.source_ids);
+    return survey->request.kind != SURVEY_SOURCES ||
+           (check_names_for_sums(survey, error) && make_preamble(survey, error));
+}
+
+bool survey_run(struct survey *survey, struct error *error)
+{
+    const char **paths = wire_list_strings(survey->request.paths, error);
+    bool ok = paths && walk(survey, paths, error) && conclude(survey, paths, error);
+
+    free(paths);
+    return ok && (!survey->warnings.failed || FAIL_MEMORY(error));
+}
+
+bool survey_of_stream(struct survey *survey, struct error *error)
+{
+    return tree_of_stream(&survey->tree, error) && make_preamble(survey, error);
+}
+
+bool survey_confirm(struct survey *survey, struct span files, struct error *error)
+{
+    struct hashing_request hashing = hashing_of(survey, files);
+
+    return listing_confirm(&survey->listing, &hashing, error);
+}
+
+void survey_free(struct survey *survey)
+{
+    tree_free(&survey->tree);
+    listing_free(&survey->listing);
+    buffer_free(&survey->warnings);
+    buffer_free(&survey->offer_ids);
+}
+
+void survey_request_put(struct buffer *buffer, const struct survey_request *request)
+{
+    wire_put_u32(buffer, request->kind);
+    wire_put_blob(buffer, request->paths);
+    wire_put_blob(buffer, request->ignored);
+    wire_put_u8(buffer, request->follow_links);
+    wire_put_u8(buffer, request->with_locations);
+    wire_put_u8(buffer, request->checks_disk);
+    wire_put_u32(buffer, request->hashes);
+}
+
+void survey_request_get(struct reader *reader, struct survey_request *request)
+{
+    request->kind = wire_get_bounded(reader, 0, SURVEY_KINDS - 1);
+    request->paths = wire_get_blob(reader);
+    request->ignored = wire_get_blob(reader);
+    request->follow_links = wire_get_u8(reader);
+    request->with_locations = wire_get_u8(reader);
+    request->checks_disk = wire_get_u8(reader);
+    request->hashes = wire_get_bounded(reader, 0, (1U << HASH_KINDS) - 1);
+}

@@ -1,0 +1,65 @@
+/*
+ * A survey looks at the files that a host is to send or to compare, before any block moves. The
+ * launcher makes one of its own sources, and has agents make them where the files are on hosts.
+ */
+#pragma once
+
+#include "files/listing.h"
+
+/* The values travel to hosts. */
+enum survey_kind {
+    SURVEY_SOURCES, /* The paths are the job's SOURCE arguments. It yields the preamble. */
+    SURVEY_ARCHIVE, /* Likewise, but only the bytes of one file are sent. */
+    SURVEY_PROGRAM,
+    SURVEY_OFFER, /* The paths are this host's part of a gather. It yields a listing. */
+    SURVEY_COPY,  /* The one path is this host's copy, which may be absent. It yields a listing. */
+    SURVEY_KINDS,
+};
+
+struct survey_request {
+    enum survey_kind kind;
+    struct span paths;   /* Strings. */
+    struct span ignored; /* Strings: the patterns of --ignore. */
+    bool follow_links;
+    bool with_locations; /* The preamble is to tell other hosts where to read the files. */
+    bool checks_disk;    /* See struct hashing_request. */
+    unsigned hashes;     /* A bit for each kind of hash in the listing, or in --write-sums. */
+};
+
+/* The owner sets `request`, whose bytes must last, and `threads`. The rest starts as zeros. */
+struct survey {
+    struct survey_request request;
+    unsigned threads;
+    atomic_bool cancelled;
+    atomic_uint_least64_t progress_count;
+
+    struct tree tree;
+    struct buffer warnings; /* Strings. */
+
+    /* A preamble is a manifest, the sources' ids, and an appendix. Any of them may be empty. */
+    struct span preamble;
+    uint32_t manifest_length;
+    uint32_t appendix_length;
+
+    struct listing listing;
+    struct buffer offer_ids; /* The ids of an offer's paths, as source_ids_put writes them. */
+};
+
+static inline bool survey_yields_listing(enum survey_kind kind)
+{
+    return kind == SURVEY_OFFER || kind == SURVEY_COPY;
+}
+
+/* It walks folders, so no other thread may be using relative paths. */
+bool survey_run(struct survey *survey, struct error *error);
+
+/* In place of survey_run: makes the preamble of one file whose content is a stream. */
+bool survey_of_stream(struct survey *survey, struct error *error);
+
+/* Fails if one of `files`, a bit for each entry, no longer has the content that was listed. */
+bool survey_confirm(struct survey *survey, struct span files, struct error *error);
+
+void survey_free(struct survey *survey);
+
+void survey_request_put(struct buffer *buffer, const struct survey_request *request);
+void survey_request_get(struct reader *reader, struct survey_request *request);

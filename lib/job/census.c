@@ -1,0 +1,354 @@
+/*
+ * Collects the surveys of hosts that have the files. A source's survey only says how large the
+ * payload is. Where every host lists its files, the listings are merged into the payload here.
+ */
+#include <stdio.h>
+
+#include "base/format.h"
+#include "files/layout.h"
+#include "files/source_ids.h"
+#include "files/sums.h"
+#include "job/job_state.h"
+
+static enum merge_rule rule_of(const struct job_request *request)
+{
+    if (request->kind == JOB_GATHER)
+        return request->merge ? MERGE_TOGETHER : MERGE_APART;
+    if (request->kind == JOB_REPAIR)
+        return request->sums_to_check ? MERGE_SUMS : MERGE_MAJORITY;
+    return request->kind == JOB_ALLGATHER ? MERGE_UNION : MERGE_COMPARE;
+}
+
+static unsigned hashes_of(const struct job *job)
+{
+    return job->payload->survey.request.hashes | (job->census->tries_md5 ? 1U << HASH_MD5 : 0);
+}
+
+void census_ask(struct remote *remote)
+{
+    struct job *job = remote->job;
+    struct survey_order order = {job->setup.timeout, job->setup.report_interval, job->setup.network,
+                                 job->setup.threads, job->payload->survey.request};
+
+    order.request.hashes = hashes_of(job);
+    remote_set_phase(remote, REMOTE_SURVEYING);
+    coordinator_hear(job->coordinator, remote->id);
+    control_send(&remote->channel, &(struct control){CONTROL_SURVEY, .survey = order});
+}
+
+static void take_source(struct remote *remote, const struct survey_summary *summary)
+{
+    struct job *job = remote->job;
+    struct error warning;
+
+    job->payload->size = summary->bytes;
+    job->payload->preamble.length = summary->preamble_length;
+    job->payload->appendix_length = summary->appendix_length;
+    job->payload->sink.manifest_length = summary->manifest_length;
+    for (struct reader warnings = reader_over(summary->warnings); warnings.left > 0;) {
+        error_set(&warning, "%s: %s", remote_label(remote), wire_get_string(&warnings));
+        job->observer->warning(job->observer->context, warning.text);
+    }
+}
+
+/* A host may say which files are its own, but not that they are entries of the manifest. */
+static bool take_offer_ids(struct job *job, struct span wire, struct error *error)
+{
+    struct source_ids ids = {0};
+    bool ok = source_ids_decode(&ids, wire, error);
+
+    for (size_t i = 0; ok && i < ids.list.count; i++)
+        ok = source_ids_put_known(&job->offer_ids, &ids.list.items[i].file, NO_ENTRY, error);
+    free(ids.list.items);
+    return ok;
+}
+
+static bool find_entry(struct census *census, const struct survey_summary *summary, uint32_t *index,
+                       struct error *error)
+{
+    uint32_t hash = (uint32_t)summary->listing_sum.low;
+    struct census_entry entry = {summary->listing_sum, .length = summary->listing_length};
+
+    for (struct lookup_cursor cursor = lookup_start(&census->index, hash);
+         lookup_next(&cursor, index);)
+        if (checksum_equal(census->entries.items[*index].sum, entry.sum) &&
+            census->entries.items[*index].length == entry.length)
+            return true;
+    *index = (uint32_t)census->entries.count;
+    return (census->listings.count > *index ||
+            ARRAY_PUSH(&census->listings, (struct listing){0}, error)) &&
+           ARRAY_PUSH(&census->entries, entry, error) &&
+           lookup_add(&census->index, hash, *index, error);
+}
+
+/* Asks a waiting host for its listing, unless that has come or another host is sending it. */
+static void fetch_listing(struct remote *remote)
+{
+    struct job *job = remote->job;
+    struct census_entry *entry =
+        &job->census->entries.items[job->census->listing_of[remote->id - 1]];
+
+    if (entry->has_arrived ||
+        (entry->sender && remote_is_pending(&job->remotes[entry->sender], REMOTE_SURVEYING) &&
+         job->remotes[entry->sender].attachment_max > 0))
+        return;
+    entry->sender = remote->id;
+    remote->attachment_max = MAX(entry->length, 1);
+    remote_set_phase(remote, REMOTE_SURVEYING);
+    control_send(&remote->channel, &(struct control){.kind = CONTROL_LIST});
+}
+
+bool census_take_summary(struct remote *remote, const struct survey_summary *summary,
+                         struct error *error)
+{
+    struct job *job = remote->job;
+    uint32_t index;
+
+    remote_log(remote, "has %s, and took %s to say so", format_size(summary->bytes).text,
+               format_duration(clock_seconds(clock_now() - job->began_at)).text);
+    job->link_rate = MAX(job->link_rate, summary->link_rate);
+    remote_set_phase(remote, REMOTE_WAITING);
+    timer_soon(&job->review);
+    if (remote == job->source_remote) {
+        take_source(remote, summary);
+        return true;
+    }
+    job->result->bytes = MAX(job->result->bytes, summary->bytes);
+    buffer_append(&remote->result->warnings, summary->warnings.data, summary->warnings.length);
+    if (!take_offer_ids(job, summary->offer_ids, error) ||
+        !find_entry(job->census, summary, &index, error))
+        return false;
+    job->census->listing_of[remote->id - 1] = index;
+    fetch_listing(remote);
+    return true;
+}
+
+bool census_take_listing(struct remote *remote, struct error *error)
+{
+    struct job *job = remote->job;
+    uint32_t index = job->census->listing_of[remote->id - 1];
+    struct census_entry *entry = &job->census->entries.items[index];
+    struct listing *listing = &job->census->listings.items[index];
+    size_t prefix_length = rule_of(job->request) == MERGE_APART ? NAME_MAX + 1 : 0;
+
+    listing->bytes = remote->attachment;
+    remote->attachment = (struct buffer){0};
+    remote->attachment_max = 0;
+    entry->has_arrived =
+        (checksum_equal(checksum_of(listing->bytes.data, listing->bytes.length), entry->sum) ||
+         FAIL(error, "its list of files is not the one that it announced")) &&
+        listing_decode(listing, hashes_of(job), prefix_length, error);
+    if (!entry->has_arrived) {
+        listing_free(listing);
+        return false;
+    }
+    remote_log(remote, "has sent its list of %u entries", manifest_count(&listing->manifest));
+    remote_set_phase(remote, REMOTE_WAITING);
+    timer_soon(&job->review);
+    return true;
+}
+
+bool census_is_complete(struct job *job)
+{
+    if (job->source_remote)
+        return remote_is_pending(job->source_remote, REMOTE_WAITING);
+    if (job->pending[REMOTE_LOGGING_IN] + job->pending[REMOTE_SURVEYING] > 0)
+        return false;
+    FOR_EACH_REMOTE (job, remote)
+        if (remote != job->gatherer && remote_is_pending(remote, REMOTE_WAITING))
+            fetch_listing(remote);
+    return job->pending[REMOTE_SURVEYING] == 0;
+}
+
+static bool report_finding(void *context, uint32_t host, struct span finding, struct error *error)
+{
+    struct job *job = context;
+
+    return findings_add(&job->result->findings, host, finding, error);
+}
+
+static bool merge(struct job *job, struct error *error)
+{
+    const struct job_request *request = job->request;
+    const struct census *census = job->census;
+    struct merge_host *hosts = memory_allocate(request->host_count, sizeof *hosts, error);
+
+    if (!hosts)
+        return false;
+    for (size_t i = 0; i < request->host_count; i++) {
+        uint32_t index = census->listing_of[i];
+        bool has_listed = index != NO_LISTING && census->entries.items[index].has_arrived;
+
+        hosts[i] = (struct merge_host){request->hosts[i].label, has_listed ? index : NO_LISTING,
+                                       job->result->hosts[i].status != HOST_PENDING};
+    }
+
+    bool ok = merge_listings(
+        &job->merge,
+        &(struct merge_request){.rule = rule_of(request),
+                                .hosts = hosts,
+                                .host_count = (uint32_t)request->host_count,
+                                .ring = job->ring,
+                                .listings = census->listings.items,
+                                .listing_count = (uint32_t)census->entries.count,
+                                .sums = buffer_span(&job->payload->sums_to_check),
+                                .ignored = job->payload->survey.request.ignored,
+                                .names_needs = request->kind == JOB_REPAIR ||
+                                               (request->kind == JOB_ALLGATHER && request->dry_run),
+                                .report = report_finding,
+                                .context = job},
+        error);
+    free(hosts);
+    return ok;
+}
+
+/* Hashing every file twice would slow the lists that relaycp itself writes, so MD5 comes second. */
+static bool may_be_md5(const struct job *job)
+{
+    if (job->census->tries_md5 || job->merge.sums_matched > 0 || !hasher_is_offered(HASH_MD5))
+        return false;
+    for (struct reader sums = reader_over(buffer_span(&job->payload->sums_to_check));
+         sums.left > 0;) {
+        struct sum sum = sum_get(&sums);
+
+        if (sum.is_guessed && sum.kind == HASH_XXH128)
+            return true;
+    }
+    return false;
+}
+
+static void forget_listings(struct job *job)
+{
+    struct census *census = job->census;
+
+    for (size_t i = 0; i < census->listings.count; i++)
+        listing_free(&census->listings.items[i]);
+    census->listings.count = census->entries.count = 0;
+    lookup_free(&census->index);
+    census->index = (struct lookup){0};
+    for (size_t i = 0; i < job->request->host_count; i++)
+        census->listing_of[i] = NO_LISTING;
+}
+
+/* The hosts of a gather are done only when their files are in place, even if those have no bytes.
+ */
+static void give_role(struct remote *remote, const struct merge_role *role)
+{
+    const struct job *job = remote->job;
+    bool moves_blocks = !job->request->dry_run || job->gatherer;
+
+    remote->differs = role->differs;
+    remote->receives = role->receives && moves_blocks;
+    remote->is_origin = role->bytes > 0 && moves_blocks;
+    remote->share.files = buffer_span(&role->files);
+    remote->result->given_bytes = role->bytes;
+    remote->result->needed_nothing = !role->receives;
+    if (remote->receives || remote->is_origin)
+        return;
+    if (job->gatherer) {
+        remote_set_phase(remote, REMOTE_SERVING);
+        return;
+    }
+    remote->result->switched = SWITCHED_YES;
+    remote_succeed(remote);
+    remote_dismiss(remote, true);
+}
+
+bool census_merge(struct job *job, struct error *error)
+{
+    struct buffer warning = {0};
+
+    if (!merge(job, error))
+        return false;
+    if (job->merge.found_nothing)
+        return FAIL(error, "%s: none of the hosts has it", *job->request->sources.items);
+    if (may_be_md5(job)) {
+        job->census->tries_md5 = job->needs_another_pass = true;
+        forget_listings(job);
+        return true;
+    }
+    if (omissions_describe(&job->merge.omissions, &warning))
+        job->observer->warning(job->observer->context, buffer_text(&warning));
+    buffer_free(&warning);
+    FOR_EACH_REMOTE (job, remote)
+        if (remote != job->gatherer && remote->result->status == HOST_PENDING)
+            give_role(remote, &job->merge.roles[remote->id - 1]);
+    if (job->request->kind != JOB_COMPARE)
+        job->result->bytes = job->payload->size = job->merge.bytes;
+    /* The list of origins is still to come, and is too short to matter to the choice of params. */
+    job->payload->preamble = buffer_span(&job->merge.manifest.bytes);
+    return true;
+}
+
+static bool find_shares(struct job *job, struct origins *origins, struct error *error)
+{
+    struct layout layout;
+    bool ok = layout_build(&layout, &job->merge.manifest, job->setup.params.block_size, error);
+
+    for (uint32_t i = 0; ok && i < job->request->host_count; i++) {
+        struct remote *remote = &job->remotes[job->ring[i] + 1];
+        const struct merge_role *role = &job->merge.roles[job->ring[i]];
+
+        if (role->bytes == 0)
+            continue;
+
+        const struct piece *first =
+            &layout.pieces.items[layout_first_piece(&layout, role->first_entry)];
+        remote->share.first_block = first->first_block;
+        remote->share.first_extent = first->first_extent;
+        /* The launcher has the first place in the broadcast's list. */
+        ok = ARRAY_PUSH(&origins->ranges,
+                        ((struct origin_range){first->first_block, remote->id, i + 1}), error);
+    }
+    job->source = (struct source_status){layout.blocks, job->merge.bytes, true};
+    layout_free(&layout);
+    return ok;
+}
+
+/* As in a survey, the other parts of the preamble follow the manifest in its own buffer. */
+bool census_lay_out(struct job *job, struct error *error)
+{
+    struct buffer *bytes = &job->merge.manifest.bytes;
+    struct origins origins = {0};
+    bool ok = find_shares(job, &origins, error);
+
+    job->payload->sink.manifest_length = (uint32_t)bytes->length;
+    buffer_append(bytes, job->offer_ids.data, job->offer_ids.length);
+
+    size_t appendix_at = bytes->length;
+    origins_put(bytes, &origins);
+    origins_free(&origins);
+    job->payload->appendix_length = (uint32_t)(bytes->length - appendix_at);
+    job->payload->preamble = buffer_span(bytes);
+    return ok && (!bytes->failed || FAIL_MEMORY(error)) &&
+           (bytes->length <= MANIFEST_SIZE_MAX ||
+            FAIL(error, "names and metadata take more than the limit of 4 GiB"));
+}
+
+bool census_take_findings(struct job *job, struct span list, struct error *error)
+{
+    char path[PATH_MAX];
+
+    for (struct reader reader = reader_over(list); reader.left > 0;) {
+        struct span wire = {reader.at, reader.left};
+
+        snprintf(path, sizeof path, "%s", finding_get(&reader).path);
+        wire.length -= reader.left;
+
+        uint32_t index = manifest_find_path(&job->merge.manifest, path);
+        if (!findings_add(&job->result->findings,
+                          index == NO_ENTRY ? 0 : job->merge.givers.items[index], wire, error))
+            return false;
+    }
+    return true;
+}
+
+void census_free(struct census *census)
+{
+    for (size_t i = 0; i < census->listings.count; i++)
+        listing_free(&census->listings.items[i]);
+    free(census->listings.items);
+    free(census->entries.items);
+    free(census->listing_of);
+    lookup_free(&census->index);
+}
