@@ -191,10 +191,10 @@ static void describe_finding(struct buffer *text, const struct finding *finding,
 
 static const char *word_for(const struct job_request *request, enum finding_kind kind)
 {
-    if (request->kind == JOB_VERIFY || request->kind == JOB_COMPARE)
+    if (request->kind == JOB_VERIFY || request->kind == JOB_COMPARE || kind == FINDING_VERSION)
         return "differs";
-    if (kind == FINDING_VERSION || kind == FINDING_LOST)
-        return kind == FINDING_LOST ? "lost" : "conflict";
+    if (kind == FINDING_LOST)
+        return "lost";
     if (!request->dry_run)
         return "mended";
     return kind == FINDING_EXTRA ? "remove" : "send";
