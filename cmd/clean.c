@@ -17,7 +17,7 @@ const struct command clean_command = {
     .name = "clean",
     .bit = FOR_CLEAN,
     .operands = "HOSTS [DEST]",
-    .summary = "remove partial copies and cached agents",
+    .summary = "remove partial copies, cached agents",
     .example = "relaycp clean -w 'node[1-16]' /scratch",
     .run = run,
 };

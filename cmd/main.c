@@ -11,6 +11,8 @@
 #include "cmd/terminal.h"
 #include "relaycp.h"
 
+#define USAGE_WIDTH ((size_t)28)
+
 static const struct command *const commands[] = {
     &push_command,   &pipe_command,   &gather_command, &allgather_command,
     &verify_command, &repair_command, &clean_command,  &run_command,
@@ -44,7 +46,8 @@ static bool print_overview(struct error *error)
                   "  %s\n\nUsage:\n",
                   push_command.example);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buffer_printf(&text, "  relaycp %-9s %-20s %s\n", commands[i]->name, commands[i]->operands,
+        buffer_printf(&text, "  relaycp %s %-*s %s\n", commands[i]->name,
+                      (int)(USAGE_WIDTH - strlen(commands[i]->name)), commands[i]->operands,
                       commands[i]->summary);
     buffer_printf(
         &text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"

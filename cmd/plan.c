@@ -110,7 +110,7 @@ const struct command plan_command = {
     .name = "plan",
     .bit = FOR_PLAN,
     .operands = "-k BLOCKS {HOSTS | -n RANKS}",
-    .summary = "print a schedule, round by round",
+    .summary = "print a schedule's rounds",
     .example = "relaycp plan -n 6 -k 3 --schedule binomial",
     .run = run,
 };

@@ -31,7 +31,7 @@ const struct command push_command = {
     .name = "push",
     .bit = FOR_PUSH,
     .operands = "HOSTS SOURCE... DEST",
-    .summary = "files, folders, or - for standard input",
+    .summary = "files, folders, or - for a stream",
     .example = "relaycp push -w 'node[1-16]' model.bin /srv/",
     .run = run,
 };

@@ -52,7 +52,7 @@ const struct command run_command = {
     .name = "run",
     .bit = FOR_RUN,
     .operands = "HOSTS -- PROGRAM...",
-    .summary = "start the ranks of a librelaycp program",
+    .summary = "start a librelaycp program's ranks",
     .example = "relaycp run -w 'gpu[1-16]' --per-host 8 --copy -- ./train --resume",
     .run = run,
 };

@@ -5,12 +5,16 @@ _relaycp_options() {
     local lists='--hosts --hostfile --exclude --rsh --launcher --selector --namespace --help'
     local jobs="$lists --user --container --sudo --control --agent --local --transport --interface --ports
         --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
-    local blocks="$jobs --bwlimit --schedule --block-size --threads --memory --compress --no-encrypt --from --stats"
-    local trees="$blocks --delete --ignore --follow-links --quick"
+    local blocks="$jobs --bwlimit --block-size --threads --memory --compress --no-encrypt --stats"
+    local trees="$blocks --schedule --from --delete --ignore --follow-links --quick --read-on-hosts"
+    local writing='--dry-run --atomic --wait --no-sync'
 
     case $1 in
-    push) echo "$trees --extract --write-sums --dry-run --atomic --wait --no-sync" ;;
-    pipe) echo "$blocks" ;;
+    push) echo "$trees --extract --write-sums $writing" ;;
+    pipe) echo "$blocks --schedule --from" ;;
+    gather) echo "$blocks $writing --ignore --follow-links --quick --merge" ;;
+    allgather) echo "$blocks $writing --ignore" ;;
+    repair) echo "$blocks $writing --ignore --sums" ;;
     verify) echo "$trees --sums" ;;
     clean) echo "$jobs" ;;
     run) echo "$jobs --per-host --copy" ;;
@@ -36,7 +40,7 @@ _relaycp() {
     done
     [[ $3 != -- || $subcommand != @(pipe|run) ]] || option='(program)'
     case $COMP_CWORD:$option in
-    1:*) offer=(-W 'push pipe verify clean run probe hosts plan --help --version') ;;
+    1:*) offer=(-W 'push pipe gather allgather verify repair clean run probe hosts plan --help --version') ;;
     *:'(operand)') ;;
     *:'(program)') offer=(-c) ;;
     *:-w | *:--hosts | *:-x | *:--exclude)

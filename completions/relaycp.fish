@@ -10,7 +10,10 @@ end
 
 complete -c relaycp -f -n __fish_use_subcommand -a push -d 'files, folders, or - for standard input'
 complete -c relaycp -f -n __fish_use_subcommand -a pipe -d 'standard input into a command on each'
+complete -c relaycp -f -n __fish_use_subcommand -a gather -d "bring each host's files to DIR/HOST"
+complete -c relaycp -f -n __fish_use_subcommand -a allgather -d 'give every host what any of them has'
 complete -c relaycp -f -n __fish_use_subcommand -a verify -d 'compare, moving only checksums'
+complete -c relaycp -f -n __fish_use_subcommand -a repair -d 'mend copies from the other hosts'
 complete -c relaycp -f -n __fish_use_subcommand -a clean -d 'remove partial copies and cached agents'
 complete -c relaycp -f -n __fish_use_subcommand -a run -d 'start the ranks of a librelaycp program'
 complete -c relaycp -f -n __fish_use_subcommand -a probe -d 'check the hosts, and measure their links'
@@ -19,7 +22,7 @@ complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print a schedule, ro
 
 complete -c relaycp -n '__fish_seen_subcommand_from pipe run; and string match -q -- -- (commandline -opc)[-1]' -xa '(__fish_complete_command)'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts plan'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair clean run probe hosts plan'
 complete $within -s w -l hosts -xa '(__relaycp_hosts)' -d 'hosts to use'
 complete $within -s H -l hostfile -rF -d 'read hosts from FILE, or - for standard input'
 complete $within -s x -l exclude -xa '(__relaycp_hosts)' -d 'leave these hosts out'
@@ -28,7 +31,7 @@ complete $within -l launcher -xa 'auto ssh slurm kubectl docker podman' -d 'how 
 complete $within -l selector -x -d 'the hosts are the pods with these labels'
 complete $within -l namespace -x -d 'the namespace of the pods'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair clean run probe'
 complete $within -s l -l user -xa '(__fish_complete_users)' -d 'log in as NAME'
 complete $within -l container -x -d 'the container to enter in each pod'
 complete $within -l sudo -d 'work as root on the hosts'
@@ -47,41 +50,56 @@ complete $within -l json -d 'print the result as one JSON object'
 complete $within -s q -l quiet -d 'print only what went wrong'
 complete $within -s v -l verbose -d 'tell of logins, plans and routes'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair'
 complete $within -l bwlimit -x -d 'what each host may send, such as 50M or 400mbit'
 complete $within -l block-size -x -d 'size of a block'
 complete $within -l threads -x -d 'threads that work on blocks'
 complete $within -l memory -x -d 'most memory for blocks in each process'
 complete $within -s z -l compress -d 'compress each block with zstd'
-complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
 complete $within -l stats -d 'say where the time went, and what was the limit'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify'
+complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify plan'
 complete $within -l schedule -xa 'auto chain tree binomial sequential' -d 'who supplies whom'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify probe'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair probe'
 complete $within -l no-encrypt -d 'send the data readable, and forgeable'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push'
 complete $within -l extract -d 'unpack the source, a tar, zip or cpio, in DEST'
 complete $within -l delete -d "remove what the source's folders lack"
 complete $within -l write-sums -rF -d 'write a file for xxh128sum or sha256sum -c'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push gather allgather repair'
 complete $within -s n -l dry-run -d 'only list what would be sent and removed'
 complete $within -l atomic -d 'switch over in one step, on all hosts or none'
 complete $within -l wait -x -d 'wait this long for another push to the same place'
 complete $within -l no-sync -d "do not wait for the hosts' disks"
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push verify'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push gather allgather verify repair'
 complete $within -l ignore -x -d 'leave out what matches, as rsync --exclude'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push verify'
+complete $within -l read-on-hosts -d 'the hosts see the source, and each reads a share'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from push gather verify'
 complete $within -s L -l follow-links -d 'take what symbolic links point to'
 complete $within -l quick -d 'trust a file whose size and time match'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify clean run probe hosts plan'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair clean run probe hosts plan'
 complete $within -s h -l help -d 'print the options'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from verify'
 complete $within -l delete -d "also name what the source's folders lack"
 complete $within -l sums -rF -d 'compare with a checksum file, not a source'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from gather'
+complete $within -l merge -d "put all hosts' files in one tree"
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from repair'
+complete $within -l sums -rF -d 'this checksum file says what is right'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from run'
 complete $within -l per-host -x -d 'start this many ranks on each host'

@@ -68,7 +68,7 @@ const struct command probe_command = {
     .name = "probe",
     .bit = FOR_PROBE,
     .operands = "HOSTS",
-    .summary = "check the hosts, and measure their links",
+    .summary = "check the hosts, and time their links",
     .example = "relaycp probe -w 'gpu[1-16]' --pattern mesh",
     .run = run,
 };

@@ -1,4 +1,5 @@
 /* Takes the agent's sink through its steps, and tells the launcher how they went. */
+#include <string.h>
 #include <unistd.h>
 
 #include "agent/agent_state.h"
@@ -105,6 +106,23 @@ void agent_fail_sink(void *context, const struct error *cause)
     agent_send_outcome(agent, cause);
 }
 
+static bool prepare(struct agent *agent, struct error *error)
+{
+    const struct setup *setup = &agent->setup;
+    struct span preamble = {agent->preamble, setup->preamble_length};
+    uint8_t hash[PREAMBLE_HASH_SIZE];
+    struct sink *sink = agent->sink;
+
+    if (setup->origins == ORIGINS_GATHERED) {
+        if (!control_hash_preamble(preamble, hash, error))
+            return false;
+        if (memcmp(hash, setup->preamble_hash, sizeof hash) != 0)
+            return FAIL(error, "the list of files is not the one that the launcher has made");
+    }
+    return (!sink->ops->prepare || sink->ops->prepare(sink, error)) &&
+           origin_read_appendix(&agent->origin, preamble, error);
+}
+
 static void run_step(struct task *task, unsigned worker)
 {
     struct agent *agent = CONTAINER_OF(task, struct agent, step);
@@ -113,11 +131,7 @@ static void run_step(struct task *task, unsigned worker)
     struct error *error = &agent->step_error;
 
     if (agent->phase == AGENT_PREPARING)
-        agent->step_succeeded =
-            (!ops->prepare || ops->prepare(sink, error)) &&
-            origin_read_appendix(&agent->origin,
-                                 (struct span){agent->preamble, agent->setup.preamble_length},
-                                 error);
+        agent->step_succeeded = prepare(agent, error);
     else if (agent->phase == AGENT_FINISHING)
         agent->step_succeeded =
             !ops->finish || ops->finish(sink, agent->end.blocks, agent->end.bytes, error);

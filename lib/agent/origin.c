@@ -227,7 +227,7 @@ static void send_confirmation(struct origin *origin)
 
     control_attach(origin->channel, buffer_span(&origin->source->sums));
     control_send(origin->channel,
-                 &(struct control){CONTROL_CONFIRMED, .totals = {0, read.bytes, read.digest}});
+                 &(struct control){CONTROL_CONFIRMED, .totals = {0, read.new_bytes, read.digest}});
 }
 
 bool origin_confirm(struct origin *origin)

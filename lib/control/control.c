@@ -98,6 +98,7 @@ static void put_setup(struct buffer *buffer, const struct setup *setup)
     wire_put_u32(buffer, setup->origins);
     wire_put_u32(buffer, setup->turn_length);
     wire_put_u32(buffer, setup->appendix_length);
+    buffer_append(buffer, setup->preamble_hash, PREAMBLE_HASH_SIZE);
     wire_put_u8(buffer, setup->is_origin);
     wire_put_u64(buffer, setup->share.first_block);
     wire_put_u64(buffer, setup->share.first_extent);
@@ -120,6 +121,7 @@ static void get_setup(struct reader *reader, struct setup *setup)
     setup->origins = wire_get_bounded(reader, 0, ORIGINS_GATHERED);
     setup->turn_length = wire_get_bounded(reader, setup->origins == ORIGINS_IN_TURNS, UINT32_MAX);
     setup->appendix_length = wire_get_bounded(reader, 0, (uint32_t)setup->preamble_length);
+    wire_get_raw(reader, setup->preamble_hash, PREAMBLE_HASH_SIZE);
     setup->is_origin = wire_get_u8(reader);
     setup->share.first_block = get_size(reader);
     setup->share.first_extent = get_size(reader);
@@ -157,6 +159,23 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->damaged = wire_get_u32(reader);
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
         outcome->stats.spent[activity] = (micros)(wire_get_u64(reader) % (INT64_MAX / ACTIVITIES));
+}
+
+bool control_hash_preamble(struct span preamble, uint8_t hash[static PREAMBLE_HASH_SIZE],
+                           struct error *error)
+{
+    struct hasher *hasher = hasher_create(HASH_SHA256, error);
+    struct hash result;
+
+    if (!hasher)
+        return false;
+    hasher_add(hasher, preamble.data, preamble.length);
+
+    bool ok = hasher_finish(hasher, &result, error);
+    if (ok)
+        memcpy(hash, result.bytes, PREAMBLE_HASH_SIZE);
+    hasher_destroy(hasher);
+    return ok;
 }
 
 void control_put(struct buffer *buffer, const struct control *message)

@@ -14,6 +14,10 @@ enum {
     JOB_TRANSFER = 1
 };
 
+enum {
+    PREAMBLE_HASH_SIZE = 32
+};
+
 /* The values travel. */
 enum control_kind {
     /* These go to an agent. */
@@ -87,13 +91,21 @@ struct setup {
     uint32_t turn_length; /* With ORIGINS_IN_TURNS, the blocks that a host reads in one turn. */
     /* The preamble ends in the files' locations with ORIGINS_IN_TURNS, or else in the origins. */
     uint32_t appendix_length;
+    /*
+     * With ORIGINS_GATHERED, the preamble's SHA-256. Every host has the job key, so one could pass
+     * for the launcher on a link, and send a manifest that has not been made harmless.
+     */
+    uint8_t preamble_hash[PREAMBLE_HASH_SIZE];
     bool is_origin; /* The agent is to offer what it has surveyed. */
     struct share share;
     struct sink_request request;
     bool cleans_cache; /* The commit also removes the cached agents, this one included. */
 };
 
-/* An END gives the size of the payload, a STAGED what a host has, and a CONFIRMED what it read. */
+/*
+ * An END gives the size of the payload, and a STAGED what the host has of it. A CONFIRMED has the
+ * digest of what an origin has read, and the bytes of that which its first consumers lacked.
+ */
 struct totals {
     uint64_t blocks; /* The preamble's are not counted. */
     uint64_t bytes;
@@ -152,6 +164,9 @@ struct control {
         } bulk; /* In an OUTPUT, a FINDINGS, a BROADCAST or an ATTACHMENT. */
     };
 };
+
+bool control_hash_preamble(struct span preamble, uint8_t hash[static PREAMBLE_HASH_SIZE],
+                           struct error *error);
 
 void control_put(struct buffer *buffer, const struct control *message);
 void control_send(struct channel *channel, const struct control *message);

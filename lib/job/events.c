@@ -100,6 +100,8 @@ static bool take_confirmation(struct remote *remote, const struct totals *totals
     }
     if (job->payload->origins != ORIGINS_IN_TURNS)
         job->digest = checksum_add(job->digest, totals->digest);
+    if (job->gatherer)
+        remote->result->new_bytes = totals->bytes;
     remote->is_confirming = false;
     remote->attachment_max = 0;
     job->unconfirmed--;

@@ -324,7 +324,9 @@ static bool start_merged(struct job *job, struct error *error)
     if (!job_plan_transfer(job, error) || !census_lay_out(job, error))
         return false;
     describe_preamble(job);
-    if (!job_start_transfer(job, error))
+    if ((job->gatherer &&
+         !control_hash_preamble(job->payload->preamble, job->setup.preamble_hash, error)) ||
+        !job_start_transfer(job, error))
         return false;
     transfer_on_offer(job->participant.transfer, 0, job->io.blocks);
     coordinator_set_size(job->coordinator, job->io.blocks + job->source.blocks);

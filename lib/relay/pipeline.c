@@ -57,15 +57,22 @@ bool pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t numb
     return add_time(&pipeline->reading, began, !old_sums->failed || FAIL_MEMORY(error));
 }
 
+static uint64_t bytes_present(const struct block *block)
+{
+    uint64_t bytes = 0;
+
+    for (uint32_t i = 0; i < block->count; i++)
+        if (block->extents[i].state == EXTENT_PRESENT)
+            bytes += block->extents[i].length;
+    return bytes;
+}
+
 static struct block_totals totals_of(const struct block *block)
 {
-    struct block_totals totals = {.digest = codec_block_digest(block)};
+    struct block_totals totals = {codec_block_digest(block), .new_bytes = bytes_present(block)};
 
-    for (uint32_t i = 0; i < block->count; i++) {
+    for (uint32_t i = 0; i < block->count; i++)
         totals.bytes += block->extents[i].length;
-        if (block->extents[i].state == EXTENT_PRESENT)
-            totals.new_bytes += block->extents[i].length;
-    }
     return totals;
 }
 
@@ -163,6 +170,8 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
         else if (sum_suffices(pipeline, &block, &block.extents[i], &old_sums[i]))
             block.extents[i].state = EXTENT_SUMMED;
     }
+    if (totals->bytes > 0)
+        totals->new_bytes = bytes_present(&block);
     return add_time(&pipeline->checking, began, codec_pack(codec, &block, packed, error));
 }
 

@@ -29,7 +29,7 @@ struct pipeline {
 struct block_totals {
     struct checksum digest;
     uint64_t bytes;     /* The bytes of payload. */
-    uint64_t new_bytes; /* The bytes of payload that were not there already. */
+    uint64_t new_bytes; /* Those that were not there already, or that the first consumer lacked. */
 };
 
 enum check_result {

@@ -151,7 +151,7 @@ refused() {
 }
 
 @test "help opens with an example, and fits 80 columns and 40 lines" {
-    for command in '' push pipe verify clean run probe hosts plan; do
+    for command in '' push pipe gather allgather verify repair clean run probe hosts plan; do
         relaycp $command --help >help
         head -n 3 help | grep -q 'relaycp [a-z]* .*-'
         assert_equal "$(awk 'length > 80 || NR > 40' help)" ''

@@ -164,4 +164,5 @@ assert_same_tree() { assert_equal "$(rsync -aHAXnci --delete --modify-window=-1 
 hidden_names() { find "$@" -name '.relaycp-*' -prune -print; }
 assert_nothing_hidden() { assert_equal "$(hidden_names "${@:-hosts}")" ""; }
 has_partial() { [[ -n $(find "$1" -name '.relaycp-*.part' -size +"${2:-0}" 2>/dev/null) ]]; }
+statuses() { field '.hosts[].status' | xargs; }
 field() { jq -r "$1" <<<"$output"; }

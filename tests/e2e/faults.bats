@@ -4,8 +4,6 @@
 
 load common
 
-statuses() { field '.hosts[].status' | xargs; }
-
 # Only n2 fails, with this cause, and keeps its old file.
 assert_only_n2_fails() {
     run -1 on 3 push --json "${@:2}" file .

@@ -47,6 +47,20 @@ has_no_srun() { ! lab root head pgrep -x srun >/dev/null; }
     assert_on_nodes file 1 2 3 4
 }
 
+@test "the job's nodes can be the sources, listed or not" {
+    for node in $(lab hosts); do lab run "$node" sh -c "mkdir step && head -c 1M /dev/urandom >step/$node"; done
+    run -0 in_job 'set -e
+        relaycp gather --merge /srv/step/ step
+        relaycp allgather /srv/step
+        relaycp push -x node4 node4:/srv/step/ /srv/copy
+        srun -N1 -n1 -w node2 rm -r /srv/step
+        relaycp repair /srv/step
+        relaycp verify /srv/step'
+    assert_equal "$(find step -type f | wc -l)" 4
+    assert_on_nodes step 1 2 3 4
+    for number in 1 2 3; do diff -r step "$(srv "node$number")/copy"; done
+}
+
 @test "-w and -x pick a part of the job, and --launcher overrides the choice" {
     echo data >file
     run -0 in_job 'relaycp hosts -x node2 && relaycp push -q -w "node[2-4]" -x node3 file /srv/'

@@ -40,6 +40,7 @@ planted() {
     planted engine/engine_serve 's/.block >= below/.block > below/' 'that it had lent'
     planted engine/engine_ask 's/if (!intact) {/if (false) {/' 'without block|does not hold'
     planted engine/engine_ask 's/^    withdraw_asks(engine, host);//' 'deadlock'
+    planted plan 's/ && is_just_before(&plan->ring, range->place)/ \&\& false/' 'deadlock'
     planted planner/planner 's/plan != planner->plan_number ||/true ||/' 'deadlock'
     planted planner/planner 's/ || !may_plan//' 'too soon'
 }

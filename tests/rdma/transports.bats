@@ -51,6 +51,22 @@ resumes_a_folder_after_a_signal() {
     assert_crossed_the_device $((2 * 4 * MIB))
 }
 
+carries_data_from_the_hosts() {
+    local options=(--transport "$1" "${DEVICE[@]}")
+    mkdir -p hosts/n{1..3}/step whole
+    for host in n{1..3}; do
+        random_file "whole/$host" "$MIB"
+        cp "whole/$host" "hosts/$host/step/"
+    done
+    run -0 on 3 gather "${options[@]}" --merge step/ merged
+    assert_crossed_the_device $((3 * MIB))
+    run -0 on 3 allgather "${options[@]}" step
+    assert_crossed_the_device $((2 * 3 * MIB))
+    run -0 on 3 push "${options[@]}" n2:step/ copy
+    assert_crossed_the_device $((2 * 3 * MIB))
+    for copy in merged hosts/n{1..3}/{step,copy}; do diff -r whole "$copy"; done
+}
+
 has_partial_folder() { [[ -n $(find "$1" -name large -printf '%b\n' 2>/dev/null | awk '$1 >= 1024') ]]; }
 
 shrinks_its_pool() {
@@ -70,6 +86,7 @@ shrinks_its_pool() {
 
 @test "verbs: passes the conformance suite" { conforms verbs; }
 @test "verbs: carries every schedule" { carries_every_schedule verbs; }
+@test "verbs: carries data that starts on the hosts" { carries_data_from_the_hosts verbs; }
 @test "verbs: a killed agent costs only its host" { survives_a_killed_agent verbs; }
 # bats test_tags=slow
 @test "verbs: a folder resumes after a signal" { resumes_a_folder_after_a_signal verbs; }
@@ -79,6 +96,8 @@ shrinks_its_pool() {
 @test "fabric:verbs: passes the conformance suite" { conforms fabric:verbs; }
 # bats test_tags=slow
 @test "fabric:verbs: carries every schedule" { carries_every_schedule fabric:verbs; }
+# bats test_tags=slow
+@test "fabric:verbs: carries data that starts on the hosts" { carries_data_from_the_hosts fabric:verbs; }
 # bats test_tags=slow
 @test "fabric:verbs: a killed agent costs only its host" { survives_a_killed_agent fabric:verbs; }
 # bats test_tags=slow
