@@ -190,8 +190,10 @@ static void end_step(struct task *task)
         agent_fail_sink(agent, &agent->step_error);
         return;
     }
-    if (agent->phase == AGENT_BLOCKS)
+    if (agent->phase == AGENT_BLOCKS) {
+        agent->io.origins = &agent->origin.origins;
         origin_take_appendix(&agent->origin);
+    }
     if (agent->phase == AGENT_STAGED)
         control_send(&agent->channel,
                      &(struct control){CONTROL_STAGED, .totals = {agent->end.blocks, written.bytes,
@@ -298,6 +300,8 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
             .window = MAX(setup->params.window, agent->window),
             .window_max = params_widest_window(&setup->params),
             .threads = setup->threads,
+            .files_at_once =
+                setup->origins >= ORIGINS_FIXED ? params_origins_at_once(&setup->params) : 1,
             .loop = agent->loop,
             .changed = &agent->sink_changed,
             .output = send_output,

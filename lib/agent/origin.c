@@ -126,19 +126,27 @@ bool origin_open(struct origin *origin, const struct setup *setup, struct block_
     /* Only the source is asked for the preamble, but every origin's blocks come after it. */
     preamble_io_init(&origin->io, &origin->source->io, (uint8_t *)origin->survey.preamble.data,
                      setup->preamble_length, setup->params.block_size);
+    origin->io.origins = &origin->batch;
     *io = &origin->io.io;
+    if (!origins_get(setup->batch, setup->host_count, origin->io.blocks, &origin->batch, error))
+        return false;
     return takes_turns(origin) || origin->source->ops->open(origin->source, error);
 }
 
 static bool offer_blocks(struct origin *origin, struct source_status *status, struct error *error)
 {
-    const struct setup *setup = origin->setup;
-    uint64_t first =
-        setup->source == setup->self ? 0 : origin->io.blocks + setup->share.first_block;
+    const struct origins *batch = &origin->batch;
+    bool is_source = origin->setup->source == origin->setup->self;
 
     if (!origin->source->ops->status(origin->source, status, error))
         return false;
-    transfer_on_offer(origin->transfer, first, origin->io.blocks + status->blocks);
+    if (batch->ranges.count > 0) {
+        transfer_on_origins(origin->transfer, batch);
+        transfer_on_offer(origin->transfer, batch->ranges.items[0].first_block, batch->end_block);
+    } else {
+        transfer_on_offer(origin->transfer, is_source ? 0 : origin->io.blocks,
+                          origin->io.blocks + status->blocks);
+    }
     return true;
 }
 
@@ -188,7 +196,8 @@ bool origin_read_appendix(struct origin *origin, struct span preamble, struct er
         return true;
     if (setup->origins != ORIGINS_IN_TURNS)
         return origins_get(appendix, setup->host_count, blocks, &origin->origins, error);
-    origin->origins.turn_length = setup->turn_length;
+    origin->origins =
+        (struct origins){.end_block = NO_BLOCK, .at_once = 1, .turn_length = setup->turn_length};
     return ARRAY_PUSH(&origin->origins.ranges,
                       ((struct origin_range){blocks, .host = ORIGIN_IN_TURNS}), error) &&
            (!takes_turns(origin) || find_shared_files(origin, preamble, appendix, error));
@@ -265,5 +274,6 @@ void origin_free(struct origin *origin)
     source_destroy(origin->source);
     survey_free(&origin->survey);
     origins_free(&origin->origins);
+    origins_free(&origin->batch);
     buffer_free(&origin->files);
 }

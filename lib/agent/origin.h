@@ -33,7 +33,8 @@ struct origin {
     struct transfer *transfer;
     struct source *source; /* It is NULL if this host reads nothing for the job. */
     struct preamble_io io;
-    struct origins origins;
+    struct origins batch;   /* The fixed origins with which this one takes turns. */
+    struct origins origins; /* All of them, which only a receiver learns. */
     bool has_read_appendix;
     struct error failure; /* It is empty until the origin has failed. */
 

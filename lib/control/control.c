@@ -102,6 +102,7 @@ static void put_setup(struct buffer *buffer, const struct setup *setup)
     wire_put_u8(buffer, setup->is_origin);
     wire_put_u64(buffer, setup->share.first_block);
     wire_put_u64(buffer, setup->share.first_extent);
+    wire_put_blob(buffer, setup->batch);
     sink_request_put(buffer, &setup->request);
     wire_put_u8(buffer, setup->cleans_cache);
 }
@@ -125,6 +126,7 @@ static void get_setup(struct reader *reader, struct setup *setup)
     setup->is_origin = wire_get_u8(reader);
     setup->share.first_block = get_size(reader);
     setup->share.first_extent = get_size(reader);
+    setup->batch = wire_get_blob(reader);
     sink_request_get(reader, &setup->request);
     setup->cleans_cache = wire_get_u8(reader);
 }

@@ -98,6 +98,7 @@ struct setup {
     uint8_t preamble_hash[PREAMBLE_HASH_SIZE];
     bool is_origin; /* The agent is to offer what it has surveyed. */
     struct share share;
+    struct span batch; /* A fixed origin's batch, as origins_put writes it. */
     struct sink_request request;
     bool cleans_cache; /* The commit also removes the cached agents, this one included. */
 };

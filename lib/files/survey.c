@@ -69,6 +69,7 @@ static bool walk(struct survey *survey, const char *const *paths, struct error *
     const struct survey_request *request = &survey->request;
     struct ignore ignore = {0};
     const struct walk_options options = {&ignore, request->follow_links,
+                                         .lists_unreadable = request->checks_disk,
                                          .expects_leftovers = request->kind == SURVEY_COPY,
                                          .progress_count = &survey->progress_count};
     size_t count = 0;

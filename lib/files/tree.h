@@ -9,7 +9,9 @@
 struct walk_options {
     const struct ignore *ignore;
     bool follow_links;
-    bool bytes_only;        /* The one file is sent as plain bytes, and hosts get no manifest. */
+    bool bytes_only; /* The one file is sent as plain bytes, and hosts get no manifest. */
+    bool
+        lists_unreadable; /* A file that cannot be opened is listed, without holes or attributes. */
     bool expects_leftovers; /* The tree is a DEST, so the hidden names of pushes need no warning. */
     atomic_uint_least64_t *progress_count; /* It grows with each entry. It may be NULL. */
 };

@@ -261,9 +261,12 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
     }
     if (S_ISSOCK(kind))
         omissions_add(&walk->tree->omissions, path, manifest_kind_name(kind));
+    bool is_closed = walk->options->lists_unreadable && S_ISREG(kind) &&
+                     !kernel_may_access(AT_FDCWD, archive_entry_pathname(found), R_OK);
     (void)archive_read_disk_set_behavior(
         disk, ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_ACL |
-                  (may_have_holes(found) ? 0 : ARCHIVE_READDISK_NO_SPARSE));
+                  (is_closed ? ARCHIVE_READDISK_NO_XATTR : 0) |
+                  (!is_closed && may_have_holes(found) ? 0 : ARCHIVE_READDISK_NO_SPARSE));
     return !S_ISSOCK(kind);
 }
 

@@ -280,8 +280,30 @@ bool census_merge(struct job *job, struct error *error)
     return true;
 }
 
-static bool find_shares(struct job *job, struct origins *origins, struct error *error)
+/*
+ * In a ring that is longer than a batch, origins that took turns would each wait for the next one's
+ * blocks to come all the way round. In a gather, many senders overrun the one link, and a
+ * connection that times out stalls the window for all.
+ */
+static uint32_t choose_origins_at_once(const struct job *job)
 {
+    const uint64_t senders_to_an_equal_link = 4;
+    uint32_t most = params_origins_at_once(&job->setup.params), receivers = 0;
+
+    if (job->gatherer) {
+        uint64_t own_rate = network_link_rate(&job->request->network);
+
+        return (uint32_t)MIN(
+            most, MAX(senders_to_an_equal_link, job->link_rate ? own_rate / job->link_rate : 0));
+    }
+    FOR_EACH_REMOTE (job, remote)
+        receivers += remote->receives;
+    return receivers <= most ? most : 1;
+}
+
+static bool find_shares(struct job *job, struct error *error)
+{
+    struct origins *origins = &job->origins;
     struct layout layout;
     bool ok = layout_build(&layout, &job->merge.manifest, job->setup.params.block_size, error);
 
@@ -294,12 +316,15 @@ static bool find_shares(struct job *job, struct origins *origins, struct error *
 
         const struct piece *first =
             &layout.pieces.items[layout_first_piece(&layout, role->first_entry)];
+        remote->range = origins->ranges.count;
         remote->share.first_block = first->first_block;
         remote->share.first_extent = first->first_extent;
         /* The launcher has the first place in the broadcast's list. */
         ok = ARRAY_PUSH(&origins->ranges,
                         ((struct origin_range){first->first_block, remote->id, i + 1}), error);
     }
+    origins->end_block = layout.blocks;
+    origins->at_once = choose_origins_at_once(job);
     job->source = (struct source_status){layout.blocks, job->merge.bytes, true};
     layout_free(&layout);
     return ok;
@@ -309,15 +334,13 @@ static bool find_shares(struct job *job, struct origins *origins, struct error *
 bool census_lay_out(struct job *job, struct error *error)
 {
     struct buffer *bytes = &job->merge.manifest.bytes;
-    struct origins origins = {0};
-    bool ok = find_shares(job, &origins, error);
+    bool ok = find_shares(job, error);
 
     job->payload->sink.manifest_length = (uint32_t)bytes->length;
     buffer_append(bytes, job->offer_ids.data, job->offer_ids.length);
 
     size_t appendix_at = bytes->length;
-    origins_put(bytes, &origins);
-    origins_free(&origins);
+    origins_put(bytes, &job->origins);
     job->payload->appendix_length = (uint32_t)(bytes->length - appendix_at);
     job->payload->preamble = buffer_span(bytes);
     return ok && (!bytes->failed || FAIL_MEMORY(error)) &&

@@ -363,6 +363,7 @@ static bool end_pass(struct job *job)
     free(job->ring);
     buffer_free(&job->offer_ids);
     merge_free(&job->merge);
+    origins_free(&job->origins);
     wakeup_stop(&job->source_changed);
     timer_stop(&job->tick);
     timer_stop(&job->review);

@@ -79,6 +79,7 @@ struct remote {
     bool is_origin; /* It has blocks that no other host can read, and so outlasts its own copy. */
     bool is_confirming;
     struct share share;
+    size_t range;           /* A fixed origin's index among the job's `origins`. */
     struct checksum digest; /* That of what it has staged. */
 
     /* These are for hosts that share DEST. */
@@ -152,6 +153,7 @@ struct job {
     uint64_t link_rate;      /* The bytes a second that an origin's links carry, or 0. */
     struct buffer offer_ids; /* The ids of the paths that hosts offer to a gather. */
     struct merge merge;
+    struct origins origins; /* Their blocks count from the first after the preamble. */
 
     enum job_phase phase;
     size_t pending[REMOTE_PHASES]; /* The number of pending hosts in each phase; see remote.c. */

@@ -75,10 +75,17 @@ void remote_set_up(struct remote *remote)
     struct job *job = remote->job;
     struct control message = {CONTROL_SETUP, .setup = job->setup};
     struct setup *setup = &message.setup;
+    STACK_BUFFER(batch, (ORIGINS_AT_ONCE_MAX + 1) * sizeof(struct origin_range));
 
     setup->self = remote->id;
     setup->is_origin = remote->is_origin;
     setup->share = remote->share;
+    if (remote->is_origin && job->origins.ranges.count > 0) {
+        struct origins own = origins_batch(&job->origins, remote->range);
+
+        origins_put(&batch, &own);
+        setup->batch = buffer_span(&batch);
+    }
     if (!remote->receives)
         setup->request = (struct sink_request){SINK_NONE, .destination = "", .holder = "",
                                                .quick = setup->request.quick};

@@ -16,12 +16,16 @@ static size_t length_of(const struct preamble_io *self, uint64_t number)
 
 /*
  * Returns false for a block of the preamble. Any other block gets the number that the inner block
- * I/O knows it by, and the caller must add `blocks` to that again afterwards.
+ * I/O knows it by, and the caller must give it its `number` again afterwards.
  */
-static bool renumber_for_inner(const struct preamble_io *self, struct block *block)
+static bool renumber_for_inner(const struct preamble_io *self, struct block *block,
+                               uint64_t *number)
 {
+    *number = block->number;
     if (block->number < self->blocks)
         return false;
+    if (self->origins)
+        block->number = origins_payload_block(self->origins, block->number);
     block->number -= self->blocks;
     return true;
 }
@@ -29,10 +33,11 @@ static bool renumber_for_inner(const struct preamble_io *self, struct block *blo
 static void shape(struct block_io *io, struct block *block)
 {
     struct preamble_io *self = preamble_of(io);
+    uint64_t number;
 
-    if (renumber_for_inner(self, block)) {
+    if (renumber_for_inner(self, block, &number)) {
         self->inner->ops->shape(self->inner, block);
-        block->number += self->blocks;
+        block->number = number;
     } else {
         block_shape_single(block, length_of(self, block->number));
         block->preamble = true;
@@ -43,23 +48,25 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
                        struct error *error)
 {
     struct preamble_io *self = preamble_of(io);
+    uint64_t number;
 
-    if (!renumber_for_inner(self, block)) {
+    if (!renumber_for_inner(self, block, &number)) {
         block->extents[0].data = self->bytes + block->number * self->block_size;
         return true;
     }
     bool ok = self->inner->ops->read(self->inner, worker, block, scratch, error);
-    block->number += self->blocks;
+    block->number = number;
     return ok;
 }
 
 static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
     struct preamble_io *self = preamble_of(io);
+    uint64_t number;
 
-    if (self->inner->ops->hash_old && renumber_for_inner(self, block)) {
+    if (self->inner->ops->hash_old && renumber_for_inner(self, block, &number)) {
         self->inner->ops->hash_old(self->inner, worker, block, scratch);
-        block->number += self->blocks;
+        block->number = number;
     }
 }
 
@@ -67,12 +74,13 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
                         struct error *error)
 {
     struct preamble_io *self = preamble_of(io);
+    uint64_t number;
     const struct extent *extent = &block->extents[0];
 
-    if (renumber_for_inner(self, block)) {
+    if (renumber_for_inner(self, block, &number)) {
         bool ok = self->inner->ops->write(self->inner, worker, block, error);
 
-        block->number += self->blocks;
+        block->number = number;
         return ok;
     }
     if (!block->preamble || !extent->data || extent->length != length_of(self, block->number))
@@ -85,10 +93,11 @@ static void explain_change(struct block_io *io, struct block *block, uint32_t ex
                            struct error *error)
 {
     struct preamble_io *self = preamble_of(io);
+    uint64_t number;
 
-    if (self->inner->ops->explain_change && renumber_for_inner(self, block)) {
+    if (self->inner->ops->explain_change && renumber_for_inner(self, block, &number)) {
         self->inner->ops->explain_change(self->inner, block, extent, error);
-        block->number += self->blocks;
+        block->number = number;
     }
 }
 

@@ -1,15 +1,18 @@
 /*
  * A block I/O that puts a preamble, such as a manifest, in front of another one's blocks, so that
- * the preamble is broadcast like any data. The inner one sees its own blocks numbered from 0.
+ * the preamble is broadcast like any data. The inner one sees its own blocks numbered from 0,
+ * and in the order of the payload.
  */
 #pragma once
 
 #include "relay/block_io.h"
+#include "relay/origins.h"
 
 struct preamble_io {
     struct block_io io;
     struct block_io_ops ops; /* It has no `read` if the inner one has none. */
     struct block_io *inner;
+    const struct origins *origins; /* The owner may set it, before any of their blocks is used. */
     uint8_t *bytes; /* The preamble, which the source reads and every other host fills in. */
     size_t length;
     uint32_t block_size;

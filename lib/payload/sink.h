@@ -78,6 +78,7 @@ struct sink_config {
     uint32_t window; /* The agent raises it in the sink's copy, on the loop, up to `window_max`. */
     uint32_t window_max;
     unsigned threads; /* How many threads of its own it may keep busy, from 1 to WORKERS_MAX. */
+    unsigned files_at_once; /* The blocks of so many files may come in turn. 0 counts as 1. */
     struct loop *loop;
     struct wakeup *changed; /* The sink signals this when its status may have changed. */
 

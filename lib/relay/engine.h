@@ -116,12 +116,12 @@ void engine_on_plan(struct engine *engine, const struct plan *plan);
 /* The buffers have grown. The slots must have grown by at least as many as the window. */
 void engine_on_buffers(struct engine *engine, struct engine_buffers buffers);
 
-/* This host can now read the blocks from `first` up to `end` from outside the job. */
+/* This host can now read its own among the blocks from `first` up to `end` from outside the job. */
 void engine_on_offer(struct engine *engine, uint64_t first, uint64_t end);
 
 /*
- * Names the origins, which must outlive the engine. It must come before there is room for any of
- * their blocks, and before they are offered.
+ * Names the origins, which must outlive the engine. A host must have been told of its own batch
+ * before it is offered that, and of them all before there is room for any of their blocks.
  */
 void engine_on_origins(struct engine *engine, const struct origins *origins);
 

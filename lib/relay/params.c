@@ -35,6 +35,7 @@
 enum {
     WINDOWS_IN_SMALL_POOL = 3,
     WINDOW_MIN = 4,
+    WINDOW_PER_ORIGIN = 4,
     WINDOW_MAX = 64,
     SLOTS_MIN = 3 * WINDOW_MIN,
     BLOCKS_HELD_MIN = SLOTS_MIN + 2 * WINDOW_MIN, /* This counts those that wait for a reader. */
@@ -131,6 +132,16 @@ uint32_t params_widest_first_window(const struct transfer_params *params)
 uint32_t params_widest_window(const struct transfer_params *params)
 {
     return widest_window_in(params, params->slots_max);
+}
+
+uint32_t params_origins_at_once(const struct transfer_params *params)
+{
+    return MIN(MAX(params_widest_first_window(params) / WINDOW_PER_ORIGIN, 1), ORIGINS_AT_ONCE_MAX);
+}
+
+uint32_t params_window_for_origins(const struct transfer_params *params)
+{
+    return WINDOW_PER_ORIGIN * params_origins_at_once(params);
 }
 
 struct transfer_params params_widen(const struct transfer_params *params, uint32_t window)

@@ -29,6 +29,7 @@ struct workload {
     uint32_t racks; /* The number of racks that they are in. 0 counts as 1. */
     uint64_t bytes; /* The size of the payload, or SIZE_UNKNOWN. */
     bool paced;
+    bool has_fixed_origins;
     uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */
     uint64_t link_rate;  /* The bytes a second that a link carries, or 0 if that is unknown. */
     uint64_t memory;   /* The most bytes that a process may use for blocks, or 0 for the default. */
@@ -66,6 +67,13 @@ uint32_t params_choose_window(const struct workload *workload, enum schedule_kin
 /* These return the widest window that `slots` allows, and that `slots_max` does. */
 uint32_t params_widest_first_window(const struct transfer_params *params);
 uint32_t params_widest_window(const struct transfer_params *params);
+
+/*
+ * These return how many fixed origins can take turns block by block, and the window that they need.
+ * A block from the furthest of them has to pass all the others, and its place waits for as long.
+ */
+uint32_t params_origins_at_once(const struct transfer_params *params);
+uint32_t params_window_for_origins(const struct transfer_params *params);
 
 /*
  * Returns the params with a plan's window, as far as that is allowed, and the slots and lead for

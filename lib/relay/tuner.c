@@ -98,6 +98,8 @@ void tuner_init(struct tuner *tuner, const struct workload *workload,
                             .schedule_is_forced = schedule_is_forced,
                             .phase = moves_bulk ? TRIAL_BASELINE : TRIAL_OVER};
     widen_for_stated_rate(tuner);
+    if (workload->has_fixed_origins)
+        widen_within_pool(tuner, params_window_for_origins(params));
     if (moves_bulk && is_known_fast(workload))
         keep_lanes(tuner);
 }

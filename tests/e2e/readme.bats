@@ -4,7 +4,7 @@
 
 load common
 
-localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes #; s# /(srv|scratch|local|data)/# \1/#'; }
+localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes #; s#([ :])/(srv|scratch|local|data|ckpt|lustre|var)\b#\1\2#g'; }
 
 @test "the first example prints what the README shows" {
     random_file model.bin 100000
@@ -20,6 +20,10 @@ localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes 
     mkdir dataset step-9000
     seq 1000 | tee dataset/part >step-9000/weights
     tar --zstd -cf rootfs.tar.zst dataset
+    mkdir -p lustre homes/node3 homes/{a,b}/{scratch/step-9000,var/log/job}
+    cp -r dataset lustre/set
+    cp -r dataset homes/node3/ckpt
+    for host in a b; do echo "$host" | tee "homes/$host/scratch/step-9000/$host" >"homes/$host/var/log/job/out"; done
     printf '#!/bin/sh\nif [ "$1" = save ]; then seq 5; else cat >loaded; fi\n' >"$WORK/bin/docker"
     printf '#!/bin/sh\n[ "$1" = exec ] || exec echo b Running\nshift 5\nHOME=$PWD/homes/b XDG_CACHE_HOME= exec "$@"\n' >"$WORK/bin/kubectl"
     chmod +x "$WORK/bin/"{docker,kubectl}
@@ -32,4 +36,7 @@ localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes 
     diff -r step-9000 homes/b/scratch/model
     diff -r dataset homes/b/scratch/rootfs/dataset
     seq 5 | cmp - homes/b/loaded
+    diff -r dataset homes/b/scratch/ckpt
+    diff -r dataset homes/b/local/set
+    assert_equal "$(cat homes/b/scratch/step-9000/{a,b} logs/{a,b}/out | xargs)" 'a b a b'
 }

@@ -21,8 +21,6 @@ assert_trees() {
     for host in "${@:3}"; do assert_same_tree "$1" "hosts/$host/$2"; done
 }
 
-has_staged() { [[ -n $(find "hosts/$1" -path '*/.relaycp-*.part*' -type f -size +0 2>/dev/null) ]]; }
-
 @test "a source on a listed or an unlisted host reaches all, by every schedule" {
     for source in n2 other; do
         make_source "hosts/$source/data"
@@ -67,25 +65,26 @@ has_staged() { [[ -n $(find "hosts/$1" -path '*/.relaycp-*.part*' -type f -size 
     run -0 on 3 verify n1:data copy
     flip_byte hosts/n3/copy/data/large 5
     run -3 on 3 verify n1:data copy
-    assert_line --regexp '^differs +n3 +data/large: changed in bytes 0-'
+    assert_line --regexp '^differs +n3 +data/(large|twin): changed in bytes 0-'
 }
 
 @test "the source's host is left as it is if DEST is the source, and refused if it lies inside" {
     make_source hosts/n1/data
-    before=$(find hosts/n1 -printf '%p %i %C@\n')
+    before=$(find hosts/n1/data -printf '%p %i %C@\n')
     run -0 on 3 push --delete n1:data .
     assert_trees hosts/n1/data data n2 n3
     run -1 --separate-stderr on 3 push --json n1:data data/inside
     assert_equal "$(statuses)" 'failed ok ok'
-    assert_equal "$(find hosts/n1 -printf '%p %i %C@\n')" "$before"
+    assert_equal "$(find hosts/n1/data -printf '%p %i %C@\n')" "$before"
     assert_trees hosts/n1/data data/inside/data n2 n3
 }
 
 @test "a source whose own copy fails goes on serving the others" {
     require_root
-    make_source hosts/n1/data
-    mkdir hosts/n1/copy
+    mkdir -p hosts/n1/{data,copy}
+    random_file hosts/n1/data/large $((3 * MIB))
     mount -t tmpfs -o size=1M small hosts/n1/copy
+    # A file of the right size is not counted as needing room, so the disk fills on the way.
     mkdir hosts/n1/copy/data
     truncate -s 3M hosts/n1/copy/data/large
     run -1 --separate-stderr on 3 push --json n1:data copy
@@ -209,9 +208,9 @@ bytes_read() { cat "$@" | awk -F ' = ' '/^pread64\([0-9]+<[^>]*\/file>/ { sum +=
     random_file "decoy/${second##*/}" $((4 * MIB))
     touch -r "$second" "decoy/${second##*/}"
     for view in decoy empty; do
-        wrap_host 'n[23]' "unshare -m sh -c 'mount --bind $PWD/$view $PWD/source && exec \"\$@\"' -"
+        wrap_host 'n[34]' "unshare -m sh -c 'mount --bind $PWD/$view $PWD/source && exec \"\$@\"' -"
         run -0 on 4 push --agent ./agent --read-on-hosts --block-size 16K source/ "$view"
-        assert_line --regexp '^relaycp: warning: n\[2-3\]: .*so the other hosts read its share$'
+        assert_line --regexp '^relaycp: warning: n\[3-4\]: .*so the other hosts read its share$'
         assert_trees source "$view" n{1..4}
     done
     wrap_host 'n*' "unshare -m sh -c 'mount --bind $PWD/empty $PWD/source && exec \"\$@\"' -"

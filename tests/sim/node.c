@@ -217,8 +217,10 @@ static struct shadow_slot *idle_slot(struct node *node, uint32_t slot, bool only
 
 static bool can_read(const struct node *node, uint64_t block)
 {
+    uint64_t own = origins_payload_block(&node->world->origins, block);
+
     return node->id == SOURCE_HOST ? block == 0 || node->world->scenario->origins < ORIGINS_FIXED
-                                   : block >= node->own_first && block < node->own_end;
+                                   : own >= node->own_first && own < node->own_end;
 }
 
 static void load(struct node *node, const struct action *action)
@@ -446,7 +448,7 @@ static void run(struct node *node)
         for (uint64_t block = 0; block < world->scenario->blocks; block++)
             REQUIRE(world, node->written[block], "host %u is done without block %" PRIu64, node->id,
                     block);
-        world->result->outcomes[node->id].done_at = world->now;
+        world->result->outcomes[node->id].done_at = MAX(world->now, 1);
     }
 }
 
@@ -555,7 +557,8 @@ void node_init(struct node *node, struct world *world, host_id id)
 void node_learn_origins(struct node *node)
 {
     engine_on_origins(node->engine, &node->world->origins);
-    engine_on_offer(node->engine, node->own_first, node->own_end);
+    if (node->own_first < node->own_end)
+        engine_on_offer(node->engine, 1, node->world->scenario->blocks);
 }
 
 void node_free(struct node *node)

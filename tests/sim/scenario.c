@@ -24,6 +24,8 @@ struct scenario scenario_ring(host_id hosts, uint64_t blocks, enum origin_kind o
 
     scenario.origins = origins;
     scenario.turn_length = 32;
+    scenario.origins_at_once =
+        origins == ORIGINS_GATHERED || hosts <= ORIGINS_AT_ONCE_MAX ? ORIGINS_AT_ONCE_MAX : 1;
     scenario.idle_origins = origins == ORIGINS_GATHERED ? hosts - 1 : 0;
     return scenario;
 }
@@ -33,6 +35,7 @@ static void spread_origins(struct dice *dice, struct scenario *scenario)
     scenario->origins = (enum origin_kind)(1 + roll(dice, 3));
     scenario->schedule = SCHEDULE_CHAIN;
     scenario->turn_length = 1 + (uint32_t)roll(dice, 20);
+    scenario->origins_at_once = 1 + (uint32_t)roll(dice, ORIGINS_AT_ONCE_MAX);
     if (scenario->origins == ORIGINS_FIXED && roll(dice, 2))
         scenario->idle_origins = (host_id)roll(dice, scenario->hosts);
     if (scenario->origins != ORIGINS_GATHERED)

@@ -229,15 +229,18 @@ static void send_plan(void *context, host_id id, const struct plan *plan)
         (struct event){EVENT_PLAN, id, .attachment = world_copy(world, plan, sizeof *plan)});
 }
 
-/* Whether some host can never reach some fixed origin, which may then cost either of the two. */
-static bool is_origin_cut_off(const struct world *world)
+/*
+ * Whether a fixed origin cannot be told from a faulty one: some host can never reach it, or all
+ * that ask it may be faulty themselves.
+ */
+static bool is_origin_in_doubt(const struct world *world)
 {
     const struct scenario *scenario = world->scenario;
 
     for (size_t i = 0; scenario->origins >= ORIGINS_FIXED && i < scenario->fault_count; i++)
         if (scenario->faults[i].kind == FAULT_PARTITION && scenario->faults[i].duration == FOR_EVER)
             return true;
-    return false;
+    return scenario->origins == ORIGINS_FIXED && world->copies_lost >= 2;
 }
 
 /* A stream is kept by two hosts, so two faults may leave a block nowhere. */
@@ -247,7 +250,7 @@ static void give_up(void *context, host_id id)
 
     REQUIRE(world,
             world->nodes[id].doomed || world->scenario->source_cut_off ||
-                world->result->outcomes[id].done_at || is_origin_cut_off(world) ||
+                world->result->outcomes[id].done_at || is_origin_in_doubt(world) ||
                 (world->scenario->fallback == FALLBACK_DISKS && world->copies_lost >= 2),
             "the planner gives up on healthy host %u", id);
     world->result->outcomes[id].given_up = true;
@@ -370,6 +373,8 @@ static void share_out_blocks(struct world *world)
                                 ((struct origin_range){1, .host = ORIGIN_IN_TURNS}), world->error);
 
     world->origins.turn_length = scenario->turn_length;
+    world->origins.at_once = scenario->origins_at_once;
+    world->origins.end_block = scenario->blocks;
     for (host_id id = 1; id <= scenario->hosts; id++)
         count += may_be_origin(&world->nodes[id]);
     world->has_lost_origin = count == 0;

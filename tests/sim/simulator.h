@@ -87,6 +87,7 @@ struct scenario {
     enum origin_kind origins; /* With any but the first, only block 0 comes from the source. */
     host_id idle_origins;     /* So many hosts, the last in the list, receive nothing. */
     uint32_t turn_length;
+    uint32_t origins_at_once;
     bool source_receives; /* The source gets a copy too. */
     bool source_cut_off;  /* No host can ever reach the source. */
     size_t fault_count;

@@ -43,19 +43,52 @@ static struct host_outcome most_of_any_host(host_id hosts)
     return most;
 }
 
+static void the_transfer_takes_each_block_of_the_payload_once_and_origins_in_turn(void **state)
+{
+    struct dice dice = {.seed = 1};
+
+    for (int trial = 0; trial < 200; trial++) {
+        struct origins origins = {.end_block = 3,
+                                  .at_once = 1 + (uint32_t)roll(&dice, ORIGINS_AT_ONCE_MAX)};
+        uint64_t next[20] = {0};
+
+        for (host_id host = 0, count = 1 + (host_id)roll(&dice, COUNT_OF(next)); host < count;
+             host++) {
+            next[host] = origins.end_block;
+            assert_ok(ARRAY_PUSH(&origins.ranges, ((struct origin_range){next[host], host, host}),
+                                 &failure));
+            origins.end_block += 1 + roll(&dice, 12);
+        }
+        assert_null(origins_find(&origins, 2));
+        assert_null(origins_find(&origins, origins.end_block));
+        for (uint64_t block = 3; block < origins.end_block; block++) {
+            host_id host = origins_find(&origins, block)->host;
+            struct origins batch = origins_batch(&origins, host);
+
+            assert_int_equal(origins_payload_block(&origins, block), next[host]);
+            assert_int_equal(origins_payload_block(&batch, block), next[host]++);
+            if (block - 3 < MIN(origins.at_once, origins.ranges.count))
+                assert_int_equal(host, block - 3);
+        }
+        for (size_t i = 1; i < origins.ranges.count; i++)
+            assert_int_equal(next[i - 1], origins.ranges.items[i].first_block);
+        origins_free(&origins);
+    }
+}
+
 static void every_block_goes_round_the_ring_once(void **state)
 {
     for (enum origin_kind kind = ORIGINS_IN_TURNS; kind <= ORIGINS_FIXED; kind++) {
         struct scenario scenario = scenario_ring(HOSTS, BLOCKS, kind);
 
-        assert_true(run(&scenario) < 1.05);
+        /* A host does not receive its own eighth, but long turns do not gain from that. */
+        assert_true(run(&scenario) < (kind == ORIGINS_FIXED ? 0.89 : 1.05));
         assert_int_equal(result.plans, 1);
         assert_int_equal(result.source_blocks_sent, 1);
         assert_in_range(most_of_any_host(HOSTS).blocks_sent, BLOCKS * 3 / 4, BLOCKS * 9 / 10);
-        /* A fixed origin reads its own disk again for a consumer that has fallen behind it. */
-        if (kind == ORIGINS_IN_TURNS)
-            assert_in_range(most_of_any_host(HOSTS).blocks_read, BLOCKS / HOSTS,
-                            BLOCKS / HOSTS * 11 / 10);
+
+        assert_in_range(most_of_any_host(HOSTS).blocks_read, BLOCKS / HOSTS,
+                        BLOCKS / HOSTS * 11 / 10);
     }
 }
 
@@ -67,6 +100,23 @@ static void a_gather_fills_its_one_link_from_any_number_of_origins(void **state)
         assert_true(run(&scenario) < 1.02);
         assert_int_equal(result.outcomes[1].blocks_sent, 0);
     }
+}
+
+static void a_long_ring_takes_one_copy(void **state)
+{
+    struct scenario scenario = scenario_ring(60, 3 * BLOCKS, ORIGINS_FIXED);
+
+    assert_true(run(&scenario) < 1.03);
+    assert_int_equal(result.plans, 1);
+}
+
+static void a_gather_adds_up_the_links_of_slow_origins(void **state)
+{
+    struct scenario scenario = scenario_ring(HOSTS + 1, BLOCKS, ORIGINS_GATHERED);
+
+    for (host_id host = 2; host <= scenario.hosts; host++)
+        scenario = with_fault(scenario, (struct fault){FAULT_SLOW, .host = host});
+    assert_true(run(&scenario) < 1.03 * 10 / HOSTS);
 }
 
 static void origins_that_need_nothing_send_only_their_own_blocks(void **state)
@@ -101,7 +151,7 @@ static void a_slow_origin_holds_up_only_its_own_blocks(void **state)
     run(&scenario);
     /* Its eighth takes ten times as long. */
     for (host_id host = 1; host <= HOSTS; host++)
-        assert_true(host == 3 || result.outcomes[host].done_at < 3 * one_copy);
+        assert_true(host == 3 || result.outcomes[host].done_at < one_copy * 14 / 10);
 }
 
 static void after_the_loss_of_an_origin_only_the_rest_is_sent(void **state)
@@ -155,8 +205,11 @@ static int free_result(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_transfer_takes_each_block_of_the_payload_once_and_origins_in_turn),
         cmocka_unit_test(every_block_goes_round_the_ring_once),
         cmocka_unit_test(a_gather_fills_its_one_link_from_any_number_of_origins),
+        cmocka_unit_test(a_long_ring_takes_one_copy),
+        cmocka_unit_test(a_gather_adds_up_the_links_of_slow_origins),
         cmocka_unit_test(origins_that_need_nothing_send_only_their_own_blocks),
         cmocka_unit_test(a_host_that_cannot_read_or_dies_gives_its_turns_to_the_others),
         cmocka_unit_test(a_slow_origin_holds_up_only_its_own_blocks),

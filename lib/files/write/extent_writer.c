@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 
 #include "base/io.h"
 #include "files/content.h"
@@ -22,7 +23,7 @@ void extent_writer_init(struct extent_writer *writer)
 
 void extent_writer_rewind(struct extent_writer *writer)
 {
-    writer->allocated_piece = NULL;
+    memset(writer->allocations, 0, sizeof writer->allocations);
 }
 
 /*
@@ -53,6 +54,19 @@ static void leave_gate(struct write_gate *gate)
     pthread_mutex_unlock(&gate->lock);
 }
 
+static struct allocation *allocation_of(struct extent_writer *writer, const struct piece *piece)
+{
+    struct allocation *all = writer->allocations;
+
+    for (size_t i = 0; i < COUNT_OF(writer->allocations); i++)
+        if (all[i].piece == piece)
+            return &all[i];
+
+    struct allocation *oldest = &all[writer->allocation_count++ % COUNT_OF(writer->allocations)];
+    *oldest = (struct allocation){piece, 0};
+    return oldest;
+}
+
 /*
  * Local file systems run direct writes one at a time if they make the file longer, and ext4 also if
  * they fill a hole. The range stays within the piece, so that the source's holes are kept. A stream
@@ -65,14 +79,13 @@ static void allocate_ahead(struct extent_writer *writer, int fd, struct place pl
     uint64_t end = MIN(start + ALLOCATION_STEP, piece->offset + piece->length);
 
     pthread_mutex_lock(&writer->allocating);
-    if (!writer->allocated_piece || piece > writer->allocated_piece ||
-        (piece == writer->allocated_piece && end > writer->allocated_end)) {
+    struct allocation *allocation = allocation_of(writer, piece);
+    if (end > allocation->end) {
         struct file_system file_system = file_system_of(fd);
 
         if (file_system.is_local && file_system.available > 2 * (end - start))
             (void)fallocate(fd, 0, (off_t)start, (off_t)(end - start));
-        writer->allocated_piece = piece;
-        writer->allocated_end = end;
+        allocation->end = end;
     }
     pthread_mutex_unlock(&writer->allocating);
 }

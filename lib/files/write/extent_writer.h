@@ -7,6 +7,7 @@
 #include "files/direct.h"
 #include "files/gauge.h"
 #include "files/layout.h"
+#include "relay/origins.h"
 
 /* The file that a thread has used last, and keeps open. `fd` is -1 if there is none. */
 struct open_file {
@@ -25,13 +26,20 @@ struct write_gate {
     bool is_direct;
 };
 
+/* How far a piece has been given its space ahead. */
+struct allocation {
+    const struct piece *piece;
+    uint64_t end;
+};
+
 struct extent_writer {
     struct gauge gauge;
     struct write_gate gates[16]; /* An entry's number picks the one for its file. */
 
-    pthread_mutex_t allocating; /* It guards the last range that was given its space ahead. */
-    const struct piece *allocated_piece;
-    uint64_t allocated_end;
+    pthread_mutex_t allocating; /* It guards the next two. */
+    struct allocation
+        allocations[2 * ORIGINS_AT_ONCE_MAX]; /* A ring of those of the latest pieces. */
+    size_t allocation_count;
 };
 
 /* One extent to be written. */

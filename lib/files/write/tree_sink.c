@@ -16,7 +16,6 @@
 enum file_use {
     FILE_OLD,
     FILE_STAGED,
-    FILE_WRITTEN,
     FILE_USES,
 };
 
@@ -24,6 +23,10 @@ enum file_use {
 struct worker_files {
     pthread_mutex_t lock; /* It keeps the finish step from closing a file that is being read. */
     struct open_file files[FILE_USES];
+
+    /* A file server flushes a file when it is closed, so all that are written in turn stay open. */
+    struct open_file written[ORIGINS_AT_ONCE_MAX];
+    unsigned opened_count;
 };
 
 struct tree_sink {
@@ -47,6 +50,8 @@ static void init_files(struct worker_files *workers, size_t count)
         worker->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         for (size_t use = 0; use < FILE_USES; use++)
             worker->files[use].fd = -1;
+        for (size_t i = 0; i < COUNT_OF(worker->written); i++)
+            worker->written[i].fd = -1;
     }
 }
 
@@ -54,16 +59,32 @@ static bool close_written_files(struct tree_sink *self, struct worker_files *wor
                                 struct error *error)
 {
     for (struct worker_files *worker = workers; worker < workers + count; worker++)
-        if (!file_writer_close(&self->writer, &worker->files[FILE_WRITTEN], error))
-            return false;
+        for (size_t i = 0; i < COUNT_OF(worker->written); i++)
+            if (!file_writer_close(&self->writer, &worker->written[i], error))
+                return false;
     return true;
 }
 
 static void drop_files(struct worker_files *workers, size_t count)
 {
-    for (struct worker_files *worker = workers; worker < workers + count; worker++)
+    for (struct worker_files *worker = workers; worker < workers + count; worker++) {
         for (size_t use = 0; use < FILE_USES; use++)
             io_close(&worker->files[use].fd);
+        for (size_t i = 0; i < COUNT_OF(worker->written); i++)
+            io_close(&worker->written[i].fd);
+    }
+}
+
+/* Returns the worker's open file for an entry, or else the one that is to make way for it. */
+static struct open_file *written_file(const struct tree_sink *self, struct worker_files *worker,
+                                      uint32_t entry)
+{
+    unsigned count = MAX(self->sink.config.files_at_once, 1);
+
+    for (unsigned i = 0; i < count; i++)
+        if (worker->written[i].fd >= 0 && worker->written[i].entry == entry)
+            return &worker->written[i];
+    return &worker->written[worker->opened_count++ % count];
 }
 
 /* After the commit a staged file is found under its final name. */
@@ -220,8 +241,9 @@ static bool copy_first_extent(struct tree_sink *self, struct worker_files *worke
 {
     int old = open_for_reading(self, worker, FILE_OLD, place.entry);
 
-    return old < 0 || file_writer_copy(&self->writer, &worker->files[FILE_WRITTEN], place,
-                                       block->first_extent, block->extents[0].length, old, error);
+    return old < 0 ||
+           file_writer_copy(&self->writer, written_file(self, worker, place.entry), place,
+                            block->first_extent, block->extents[0].length, old, error);
 }
 
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
@@ -239,7 +261,7 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
         return false;
     for (uint32_t i = 0; i < block->count; i++)
         if (block->extents[i].state == EXTENT_PRESENT &&
-            !file_writer_write(&self->writer, &files->files[FILE_WRITTEN], places[i],
+            !file_writer_write(&self->writer, written_file(self, files, places[i].entry), places[i],
                                block->first_extent + i, &block->extents[i], error))
             return false;
     return advance_cache(self, files, block->number, error);

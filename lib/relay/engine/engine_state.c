@@ -8,8 +8,9 @@ bool engine_originates(const struct engine *engine, uint64_t block)
         return false;
 
     const struct origin_range *range = origins_find(&engine->origins, block);
-    return !range || range->host != ORIGIN_IN_TURNS || engine_is_source(engine) ||
-           plan_has_turn(&engine->plan, &engine->origins, range, block);
+    if (range && range->host == ORIGIN_IN_TURNS && !engine_is_source(engine))
+        return plan_has_turn(&engine->plan, &engine->origins, range, block);
+    return engine_is_source(engine) || (range && range->host == engine->config.self);
 }
 
 /* The source's own copy is no part of the floor, so it need not wait for that either. */
