@@ -1,15 +1,23 @@
 /* `relaycp gather` brings every host's files to this machine. */
+#include <string.h>
+
 #include "cmd/command.h"
 #include "cmd/prepare.h"
+#include "cmd/remote_source.h"
 
 static int run(struct options *options, struct error *error)
 {
     struct job_request *job = &options->job;
 
     if (options->operands.count < 2)
-        return FAIL_USAGE(error, "a SOURCE on the hosts and a FOLDER here are needed");
+        return FAIL_USAGE(error, "a SOURCE on the hosts and a DIR here are needed");
     if (!prepare_paths(options, error))
         return EXIT_USAGE;
+    if (strcmp(job->destination, "-") == 0 || remote_source_is_named(job->destination))
+        return FAIL_USAGE(
+            error,
+            "%s: gather writes to a folder on this machine; if that is its name, put ./ in front",
+            job->destination);
     /* A shell has left this tilde alone, so it is part of a name, and not a home folder. */
     if (*job->destination == '~') {
         buffer_printf(&options->folder, "./%s", job->destination);

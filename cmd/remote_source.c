@@ -35,6 +35,15 @@ static const char *split(const char *source, struct host *host)
     return colon[1] ? colon + 1 : ".";
 }
 
+bool remote_source_is_named(const char *argument)
+{
+    struct host host = {0};
+    bool is_named = split(argument, &host) != NULL;
+
+    host_free(&host);
+    return is_named;
+}
+
 /* NAME cannot give a port, so it stands for a listed host of that name, with its user and port. */
 static bool find_listed(const struct options *options, const struct host *named,
                         const struct host **found, struct error *error)

@@ -43,7 +43,7 @@ static void describe_success(struct buffer *text, const struct job_request *requ
         buffer_printf(text, "%s compared in %s; a dry run, so nothing was changed", size.text,
                       time.text);
     else if (request->kind == JOB_GATHER)
-        buffer_printf(text, "%s from all hosts in %s, %s", size.text, time.text,
+        buffer_printf(text, "%s gathered in %s, %s", size.text, time.text,
                       format_rate((double)result->bytes / seconds).text);
     else if (request->kind == JOB_REPAIR)
         buffer_printf(text, "%s had to be sent, in %s", format_size(new_bytes).text, time.text);
@@ -171,7 +171,8 @@ static void describe_finding(struct buffer *text, const struct finding *finding,
     buffer_printf(text, "%s", finding->path);
     if (dry_run && finding->kind == FINDING_EXTRA)
         return;
-    if (finding->kind == FINDING_VERSION || finding->kind == FINDING_LOST) {
+    if (finding->kind == FINDING_VERSION || finding->kind == FINDING_MOST ||
+        finding->kind == FINDING_LOST) {
         buffer_printf(text, ": %s", *finding->detail ? finding->detail : "no other host has it");
         return;
     }
@@ -191,6 +192,8 @@ static void describe_finding(struct buffer *text, const struct finding *finding,
 
 static const char *word_for(const struct job_request *request, enum finding_kind kind)
 {
+    if (kind == FINDING_MOST)
+        return "most";
     if (request->kind == JOB_VERIFY || request->kind == JOB_COMPARE || kind == FINDING_VERSION)
         return "differs";
     if (kind == FINDING_LOST)

@@ -48,7 +48,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
     struct outcome outcome = {.error = failure ? failure->text : "",
                               .landed_as = "",
                               .exit_status = -1,
-                              .stays = agent->has_lost_sink};
+                              .still_serves = agent->has_lost_sink};
     const struct transfer *transfer = agent->participant.transfer;
     struct sink *sink = agent->sink;
 
@@ -301,7 +301,7 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
             .window_max = params_widest_window(&setup->params),
             .threads = setup->threads,
             .files_at_once =
-                setup->origins >= ORIGINS_FIXED ? params_origins_at_once(&setup->params) : 1,
+                origins_are_fixed(setup->origins) ? params_origins_at_once(&setup->params) : 1,
             .loop = agent->loop,
             .changed = &agent->sink_changed,
             .output = send_output,

@@ -63,7 +63,7 @@ static void send_summary(struct origin *origin)
                                      .listing_length = listing.length,
                                      .listing_sum = checksum_of(listing.data, listing.length),
                                      .warnings = buffer_span(&survey->warnings),
-                                     .offer_ids = buffer_span(&survey->offer_ids)};
+                                     .path_ids = buffer_span(&survey->path_ids)};
 
     origin->is_surveyed = true;
     control_send(origin->channel, &(struct control){CONTROL_SURVEYED, .summary = summary});
@@ -100,6 +100,7 @@ static struct source_config configure_source(const struct origin *origin)
         .block_size = setup->params.block_size,
         .threads = setup->threads,
         .may_skip_files = setup->request.quick,
+        .checks_disk = request->checks_disk,
         .wants_sums = wants_sums,
         .sums_kind = wants_sums ? (enum hash_kind)__builtin_ctz(request->hashes) : 0,
         .share = {buffer_span(&origin->files), setup->share.first_block, setup->share.first_extent},
@@ -181,7 +182,7 @@ static bool find_shared_files(struct origin *origin, struct span preamble, struc
                          wire_get_span(&reader, origin->setup->request.manifest_length), error) ||
         !tree_get_locations(tree, appendix, error))
         return false;
-    origin->surveying.ok = origin->source->ops->open(origin->source, &origin->surveying.error);
+    origin->sees_shared_files = origin->source->ops->open(origin->source, &origin->why_unseen);
     return true;
 }
 
@@ -205,14 +206,14 @@ bool origin_read_appendix(struct origin *origin, struct span preamble, struct er
 
 void origin_take_appendix(struct origin *origin)
 {
-    struct error *error = &origin->surveying.error;
+    struct error *error = &origin->why_unseen;
     struct source_status status;
 
     if (origin->has_read_appendix)
         return;
     origin->has_read_appendix = true;
     transfer_on_origins(origin->transfer, &origin->origins);
-    if (takes_turns(origin) && !(origin->surveying.ok && offer_blocks(origin, &status, error)))
+    if (takes_turns(origin) && !(origin->sees_shared_files && offer_blocks(origin, &status, error)))
         origin_fail(origin, error);
 }
 
@@ -234,9 +235,13 @@ static void send_confirmation(struct origin *origin)
 {
     struct block_totals read = transfer_totals(origin->transfer, SIDE_ORIGIN);
 
+    STACK_BUFFER(warning, 2 * ERROR_TEXT_MAX);
+
+    (void)omissions_describe(&origin->source->omissions, &warning);
     control_attach(origin->channel, buffer_span(&origin->source->sums));
     control_send(origin->channel,
-                 &(struct control){CONTROL_CONFIRMED, .totals = {0, read.new_bytes, read.digest}});
+                 &(struct control){CONTROL_CONFIRMED, .confirmation = {read.new_bytes, read.digest,
+                                                                       buffer_text(&warning)}});
 }
 
 bool origin_confirm(struct origin *origin)

@@ -36,6 +36,8 @@ struct origin {
     struct origins batch;   /* The fixed origins with which this one takes turns. */
     struct origins origins; /* All of them, which only a receiver learns. */
     bool has_read_appendix;
+    bool sees_shared_files; /* It takes turns, and has found the first of the source's files. */
+    struct error why_unseen;
     struct error failure; /* It is empty until the origin has failed. */
 
     struct workers *worker; /* One thread, which runs these tasks in their order. */

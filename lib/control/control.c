@@ -66,7 +66,7 @@ static void put_summary(struct buffer *buffer, const struct survey_summary *summ
     wire_put_u64(buffer, summary->listing_length);
     checksum_put(buffer, summary->listing_sum);
     wire_put_blob(buffer, summary->warnings);
-    wire_put_blob(buffer, summary->offer_ids);
+    wire_put_blob(buffer, summary->path_ids);
 }
 
 static void get_summary(struct reader *reader, struct survey_summary *summary)
@@ -80,7 +80,7 @@ static void get_summary(struct reader *reader, struct survey_summary *summary)
     summary->listing_length = get_size(reader);
     summary->listing_sum = checksum_get(reader);
     summary->warnings = wire_get_blob(reader);
-    summary->offer_ids = wire_get_blob(reader);
+    summary->path_ids = wire_get_blob(reader);
 }
 
 static void put_setup(struct buffer *buffer, const struct setup *setup)
@@ -140,7 +140,7 @@ static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
     wire_put_u32(buffer, (uint32_t)(outcome->exit_status + 1));
     wire_put_blob(buffer, outcome->rank_statuses);
     wire_put_u8(buffer, outcome->switched);
-    wire_put_u8(buffer, outcome->stays);
+    wire_put_u8(buffer, outcome->still_serves);
     wire_put_u64(buffer, outcome->new_bytes);
     wire_put_u32(buffer, outcome->damaged);
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
@@ -156,7 +156,7 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->exit_status = (int32_t)wire_get_bounded(reader, 0, 256) - 1;
     outcome->rank_statuses = wire_get_blob(reader);
     outcome->switched = wire_get_u8(reader);
-    outcome->stays = wire_get_u8(reader);
+    outcome->still_serves = wire_get_u8(reader);
     outcome->new_bytes = wire_get_u64(reader);
     outcome->damaged = wire_get_u32(reader);
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
@@ -202,8 +202,12 @@ void control_put(struct buffer *buffer, const struct control *message)
         break;
     case CONTROL_END:
     case CONTROL_STAGED:
-    case CONTROL_CONFIRMED:
         put_totals(buffer, &message->totals);
+        break;
+    case CONTROL_CONFIRMED:
+        wire_put_u64(buffer, message->confirmation.sent_bytes);
+        checksum_put(buffer, message->confirmation.digest);
+        wire_put_string(buffer, message->confirmation.warning);
         break;
     case CONTROL_HELLO:
         pair_addresses_put(buffer, &message->hello.addresses);
@@ -289,8 +293,12 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         break;
     case CONTROL_END:
     case CONTROL_STAGED:
-    case CONTROL_CONFIRMED:
         get_totals(&reader, &message->totals);
+        break;
+    case CONTROL_CONFIRMED:
+        message->confirmation.sent_bytes = get_size(&reader);
+        message->confirmation.digest = checksum_get(&reader);
+        message->confirmation.warning = wire_get_string(&reader);
         break;
     case CONTROL_HELLO:
         pair_addresses_get(&reader, &message->hello.addresses);

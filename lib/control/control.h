@@ -71,7 +71,7 @@ struct survey_summary {
     uint64_t listing_length;
     struct checksum listing_sum;
     struct span warnings;
-    struct span offer_ids;
+    struct span path_ids;
 };
 
 /* What an agent needs to take part in the transfer. Its attachment is `share.files`. */
@@ -131,10 +131,17 @@ struct outcome {
     int32_t exit_status;
     struct span rank_statuses;
     bool switched;
-    bool stays; /* Only its copy has failed, and it goes on as an origin. */
+    bool still_serves; /* Only its copy has failed, and it goes on as an origin. */
     uint64_t new_bytes;
     uint32_t damaged;
     struct host_stats stats; /* Only the times travel. */
+};
+
+/* An origin's word that its files are still what it has sent. Its attachment is any `sums`. */
+struct confirmation {
+    uint64_t sent_bytes;
+    struct checksum digest; /* That of the blocks that it has read. */
+    const char *warning;    /* It is "" if there is none. */
 };
 
 /* In a decoded message, strings and spans point into the bytes that it came from. */
@@ -146,6 +153,7 @@ struct control {
         struct setup setup;
         struct hello hello;
         struct totals totals;
+        struct confirmation confirmation;
         struct commit_order order;
         struct outcome outcome;
         struct {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -86,6 +87,23 @@ bool direct_read(struct direct_reader *reader, uint64_t offset, size_t length, s
     *bytes = (struct span){reader->memory + skipped,
                            MIN((size_t)count - MIN((size_t)count, skipped), length)};
     return true;
+}
+
+ssize_t direct_read_once(int fd, void *data, size_t length, uint64_t offset)
+{
+    struct direct_reader reader = {.fd = fd};
+    struct span bytes = {0};
+    bool ok =
+        direct_set(fd, &reader.mode, DIRECT_ON) && direct_read(&reader, offset, length, &bytes);
+    int cause = errno;
+
+    if (bytes.length > 0)
+        memcpy(data, bytes.data, bytes.length);
+    free(reader.memory);
+    if (!direct_set(fd, &reader.mode, DIRECT_OFF))
+        return -1;
+    errno = cause;
+    return ok ? (ssize_t)bytes.length : -1;
 }
 
 void direct_free(struct direct_reader *reader)

@@ -30,6 +30,9 @@ bool direct_set(int fd, enum direct_mode *mode, enum direct_mode wanted);
 /* Works as io_read_at. It reads through the cache if the file system turns down a direct read. */
 ssize_t direct_read_at(int fd, enum direct_mode *mode, void *data, size_t length, uint64_t offset);
 
+/* Does the same for any range and any memory, on a descriptor that is DIRECT_OFF and stays so. */
+ssize_t direct_read_once(int fd, void *data, size_t length, uint64_t offset);
+
 /* Reads any range past the cache, into memory of its own. All zeros is a reader with no file. */
 struct direct_reader {
     int fd;

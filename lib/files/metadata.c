@@ -219,6 +219,13 @@ static bool set_time(const struct metadata_target *target, struct timespec modif
                 : utimensat(AT_FDCWD, file_system_fd_path(target->fd).text, times, 0)) == 0;
 }
 
+bool metadata_set_time(const struct metadata_target *target, const struct entry *entry,
+                       struct error *error)
+{
+    return (entry->flags & ENTRY_IMPLIED) || set_time(target, entry->modified) ||
+           tolerate(target, "the time", error);
+}
+
 /* The order matters: a new owner clears set-id bits and capabilities, and an ACL sets the mode. */
 bool metadata_set(const struct metadata_target *target, const struct entry *entry,
                   struct error *error)
@@ -238,7 +245,7 @@ bool metadata_set(const struct metadata_target *target, const struct entry *entr
            set_attributes(target, entry, true, error) &&
            (S_ISLNK(entry->mode) || set_mode(target, mode) ||
             tolerate(target, "the mode", error)) &&
-           (set_time(target, entry->modified) || tolerate(target, "the time", error));
+           metadata_set_time(target, entry, error);
 }
 
 bool metadata_copy(int from, const struct metadata_target *target, mode_t mode, struct error *error)

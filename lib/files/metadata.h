@@ -37,6 +37,10 @@ bool metadata_attributes_match(const struct metadata_target *target, const struc
 bool metadata_set(const struct metadata_target *target, const struct entry *entry,
                   struct error *error);
 
+/* Sets only the entry's modification time. */
+bool metadata_set_time(const struct metadata_target *target, const struct entry *entry,
+                       struct error *error);
+
 /* Gives a folder this mode, and all other metadata of the folder `from`, an O_PATH descriptor. */
 bool metadata_copy(int from, const struct metadata_target *target, mode_t mode,
                    struct error *error);

@@ -96,12 +96,13 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
          !content_find_data_in_holes(fd, &entry, 0, &data, recheck->progress_count)))
         return FAIL_ERRNO(error, "cannot read it again");
 
+    uint64_t size = (uint64_t)status.st_size;
     struct comparison comparison = {
         .recheck = recheck,
         .fd = fd,
-        .size = (uint64_t)status.st_size,
-        .same = data.length == 0 &&
-                ((entry.flags & ENTRY_STREAM) || (uint64_t)status.st_size == entry.size),
+        .size = size,
+        .same = data.length == 0 && ((entry.flags & ENTRY_STREAM) || size == entry.size ||
+                                     (recheck->allows_growth && size > entry.size)),
     };
     bool ok = true;
     for (size_t i = layout_first_piece(layout, index);
@@ -116,6 +117,8 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
     if (fstat(fd, &status) < 0)
         return FAIL_ERRNO(error, "cannot read it again");
     result->stamp = stamp_of(&status);
-    result->same = comparison.same && stamp_compare(before, result->stamp) == STAMP_SAME;
+    result->same =
+        comparison.same && (stamp_compare(before, result->stamp) == STAMP_SAME ||
+                            (recheck->allows_growth && (uint64_t)status.st_size > entry.size));
     return true;
 }

@@ -15,6 +15,7 @@ struct recheck {
     unsigned threads;      /* How many may share a large file, up to WORKERS_MAX. */
     uint64_t extent_limit; /* Extents from this number on are not compared. */
     bool skip_unknown;     /* An extent without a checksum is passed over, and is no failure. */
+    bool allows_growth;    /* A file may have been appended to, and still be. */
 };
 
 struct recheck_result {

@@ -131,16 +131,32 @@ static struct hashing_request hashing_of(struct survey *survey, struct span only
                                     .progress_count = &survey->progress_count};
 }
 
+/* A copy that is absent has no id, and one that is a folder may be reached through a link. */
+static bool identify_paths(struct survey *survey, const char *const *paths, struct error *error)
+{
+    const struct manifest *manifest = &survey->tree.manifest;
+    bool is_copy = survey->request.kind == SURVEY_COPY;
+    bool is_folder = !(manifest_get(manifest, ROOT_ENTRY).flags & ENTRY_IMPLIED);
+    struct file_id id;
+
+    if (is_copy && !is_folder && manifest_count(manifest) == 1)
+        return true;
+    for (; *paths; paths++)
+        if (!source_ids_put(&survey->path_ids, *paths,
+                            is_copy ? is_folder : survey->request.follow_links, NO_ENTRY, &id,
+                            error))
+            return FAIL_WITHIN(error, "%s", *paths);
+    return true;
+}
+
 static bool make_listing(struct survey *survey, const char *const *paths, struct error *error)
 {
     struct hashing_request hashing = hashing_of(survey, (struct span){0});
-    struct file_id id;
 
-    for (; survey->request.kind == SURVEY_OFFER && *paths; paths++)
-        if (!source_ids_put(&survey->offer_ids, *paths, survey->request.follow_links, NO_ENTRY, &id,
-                            error))
-            return FAIL_WITHIN(error, "%s", *paths);
-    return tree_sort(&survey->tree, error) && listing_make(&survey->listing, &hashing, error);
+    if (!identify_paths(survey, paths, error) || !tree_sort(&survey->tree, error))
+        return false;
+    survey->tree.allows_growth = survey->request.allows_growth;
+    return listing_make(&survey->listing, &hashing, error);
 }
 
 static bool conclude(struct survey *survey, const char *const *paths, struct error *error)
@@ -180,7 +196,7 @@ void survey_free(struct survey *survey)
     tree_free(&survey->tree);
     listing_free(&survey->listing);
     buffer_free(&survey->warnings);
-    buffer_free(&survey->offer_ids);
+    buffer_free(&survey->path_ids);
 }
 
 void survey_request_put(struct buffer *buffer, const struct survey_request *request)
@@ -189,6 +205,7 @@ void survey_request_put(struct buffer *buffer, const struct survey_request *requ
     wire_put_blob(buffer, request->paths);
     wire_put_blob(buffer, request->ignored);
     wire_put_u8(buffer, request->follow_links);
+    wire_put_u8(buffer, request->allows_growth);
     wire_put_u8(buffer, request->with_locations);
     wire_put_u8(buffer, request->checks_disk);
     wire_put_u32(buffer, request->hashes);
@@ -200,6 +217,7 @@ void survey_request_get(struct reader *reader, struct survey_request *request)
     request->paths = wire_get_blob(reader);
     request->ignored = wire_get_blob(reader);
     request->follow_links = wire_get_u8(reader);
+    request->allows_growth = wire_get_u8(reader);
     request->with_locations = wire_get_u8(reader);
     request->checks_disk = wire_get_u8(reader);
     request->hashes = wire_get_bounded(reader, 0, (1U << HASH_KINDS) - 1);

@@ -21,6 +21,7 @@ struct survey_request {
     struct span paths;   /* Strings. */
     struct span ignored; /* Strings: the patterns of --ignore. */
     bool follow_links;
+    bool allows_growth;  /* See struct tree. It goes only with a listing that has no hashes. */
     bool with_locations; /* The preamble is to tell other hosts where to read the files. */
     bool checks_disk;    /* See struct hashing_request. */
     unsigned hashes;     /* A bit for each kind of hash in the listing, or in --write-sums. */
@@ -42,7 +43,7 @@ struct survey {
     uint32_t appendix_length;
 
     struct listing listing;
-    struct buffer offer_ids; /* The ids of an offer's paths, as source_ids_put writes them. */
+    struct buffer path_ids; /* The ids of the paths that exist, as source_ids_put writes them. */
 };
 
 static inline bool survey_yields_listing(enum survey_kind kind)

@@ -75,14 +75,22 @@ bool tree_fail_to_read(struct buffer *path, struct error *error)
     return FAIL_ERRNO(error, "cannot read %s", text);
 }
 
+bool tree_has_grown(const struct tree *tree, uint32_t index, const struct stat *status)
+{
+    return tree->allows_growth && S_ISREG(status->st_mode) &&
+           stamp_of(status).inode == tree->stamps.items[index].inode &&
+           (uint64_t)status->st_size > manifest_get(&tree->manifest, index).size;
+}
+
 bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,
                           struct error *error)
 {
     struct entry entry = manifest_get(&tree->manifest, index);
     struct buffer path = {0};
 
-    if (stamp_compare(tree->stamps.items[index], stamp_of(status)) != STAMP_CHANGED &&
-        metadata_time_fits(status->st_mtim, entry.modified))
+    if ((stamp_compare(tree->stamps.items[index], stamp_of(status)) != STAMP_CHANGED &&
+         metadata_time_fits(status->st_mtim, entry.modified)) ||
+        tree_has_grown(tree, index, status))
         return true;
     error_set(error, "%s: changed while it was being sent", tree_source_path(tree, index, &path));
     buffer_free(&path);

@@ -9,9 +9,8 @@
 struct walk_options {
     const struct ignore *ignore;
     bool follow_links;
-    bool bytes_only; /* The one file is sent as plain bytes, and hosts get no manifest. */
-    bool
-        lists_unreadable; /* A file that cannot be opened is listed, without holes or attributes. */
+    bool bytes_only;        /* The one file is sent as plain bytes, and hosts get no manifest. */
+    bool lists_unreadable;  /* A file that cannot be opened is listed all the same. */
     bool expects_leftovers; /* The tree is a DEST, so the hidden names of pushes need no warning. */
     atomic_uint_least64_t *progress_count; /* It grows with each entry. It may be NULL. */
 };
@@ -33,6 +32,7 @@ struct tree {
     struct buffer source_ids;   /* As source_ids_put writes them. */
     uint64_t data_bytes;        /* The bytes that travel in blocks. */
     bool has_remote;            /* A file is on a file system that is not known to be local. */
+    bool allows_growth; /* A file may be appended to, and is then sent as far as it was listed. */
     struct omissions omissions;
     uint64_t escaping_symlinks; /* The number of symbolic links that point out of what is sent. */
     char *first_escaping_symlink;
@@ -84,6 +84,9 @@ int tree_open(const struct tree *tree, uint32_t index, struct buffer *path);
 
 /* Records errno as the reason why the file at such a path cannot be read, and returns false. */
 bool tree_fail_to_read(struct buffer *path, struct error *error);
+
+/* Returns whether `status` is that of the listed file, which is longer now and is allowed to be. */
+bool tree_has_grown(const struct tree *tree, uint32_t index, const struct stat *status);
 
 /* Fails, naming the file, if `status` shows for certain that it has changed since the walk. */
 bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct stat *status,

@@ -66,6 +66,9 @@ static void close_files(struct open_file *files, size_t count)
 static ssize_t read_range(struct tree_source *self, struct open_file *file, struct place place,
                           uint8_t *data, size_t length)
 {
+    if (self->source.config.checks_disk)
+        return direct_read_once(file->fd, data, length, place.offset);
+
     bool may_be_direct = layout_is_bulk(place) && direct_fits(place.offset, length) &&
                          direct_fits_memory(data) && !self->source.config.wants_sums &&
                          !self->source.config.takes_turns;
@@ -210,7 +213,7 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
         return false;
     if (self->source.config.takes_turns && count > 0)
         look_a_turn_ahead(&reading);
-    else if (is_remote && count > 0)
+    else if (is_remote && count > 0 && !self->source.config.checks_disk)
         look_ahead(&reading);
     return page_cache_advance(&self->layout, block->number, self->cache_allowance, false,
                               advise_cache, (void *)self->tree);
@@ -245,6 +248,7 @@ static bool hash(struct source *source, struct error *error)
 struct confirmation {
     const struct tree *tree;
     const struct source_config *config;
+    struct omissions *omissions;
     struct recheck recheck;
     atomic_bool any_touched;
 };
@@ -292,6 +296,9 @@ static bool confirm_file(struct confirmation *confirmation, uint32_t index, stru
                     buffer_text(path));
     if (touched)
         confirmation->any_touched = true;
+    if (tree_has_grown(tree, index, &status))
+        omissions_add(confirmation->omissions, buffer_text(path),
+                      "what was added to it after it had been listed");
     return !is_read || (!touched && !(entry.flags & ENTRY_SPARSE)) ||
            reread(confirmation, index, touched, path, error);
 }
@@ -325,12 +332,14 @@ static bool confirm(struct source *source, const struct ledger *ledger, struct e
     const struct tree_source *self = tree_source_of(&source->io);
     struct confirmation confirmation = {.tree = self->tree,
                                         .config = &source->config,
+                                        .omissions = &source->omissions,
                                         .recheck = {.manifest = &self->tree->manifest,
                                                     .layout = &self->layout,
                                                     .ledger = ledger,
                                                     .progress_count = &source->progress_count,
                                                     .threads = source->config.threads,
-                                                    .skip_unknown = true}};
+                                                    .skip_unknown = true,
+                                                    .allows_growth = self->tree->allows_growth}};
 
     if (!confirm_files(&confirmation, error))
         return false;

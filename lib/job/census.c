@@ -7,8 +7,12 @@
 #include "base/format.h"
 #include "files/layout.h"
 #include "files/source_ids.h"
-#include "files/sums.h"
+
+#include "hosts/fold.h"
 #include "job/job_state.h"
+
+/* A manifest of the greatest size has no more than this many bytes with its hashes. */
+#define LISTING_SIZE_MAX (2 * (uint64_t)MANIFEST_SIZE_MAX)
 
 static enum merge_rule rule_of(const struct job_request *request)
 {
@@ -51,14 +55,27 @@ static void take_source(struct remote *remote, const struct survey_summary *summ
     }
 }
 
-/* A host may say which files are its own, but not that they are entries of the manifest. */
-static bool take_offer_ids(struct job *job, struct span wire, struct error *error)
+/*
+ * The ids of an offer keep a gather from writing into its own sources. They are written anew, and
+ * not passed on, so that no host can have one of them taken for an entry of the manifest. The id of
+ * a copy shows which hosts see the same one.
+ */
+static bool take_path_ids(struct remote *remote, struct span wire, struct error *error)
 {
+    struct job *job = remote->job;
+    struct file_id *copy = &job->census->copy_ids[remote->id - 1];
     struct source_ids ids = {0};
     bool ok = source_ids_decode(&ids, wire, error);
 
-    for (size_t i = 0; ok && i < ids.list.count; i++)
-        ok = source_ids_put_known(&job->offer_ids, &ids.list.items[i].file, NO_ENTRY, error);
+    copy->kind = 0;
+    for (size_t i = 0; ok && i < ids.list.count; i++) {
+        const struct file_id *id = &ids.list.items[i].file;
+
+        if (job->gatherer)
+            ok = source_ids_put_known(&job->offer_ids, id, NO_ENTRY, error);
+        else if (!S_ISDIR(copy->kind))
+            *copy = *id;
+    }
     free(ids.list.items);
     return ok;
 }
@@ -67,7 +84,11 @@ static bool find_entry(struct census *census, const struct survey_summary *summa
                        struct error *error)
 {
     uint32_t hash = (uint32_t)summary->listing_sum.low;
-    struct census_entry entry = {summary->listing_sum, .length = summary->listing_length};
+    struct census_entry entry = {summary->listing_sum, .length = summary->listing_length,
+                                 .data_bytes = summary->bytes};
+
+    if (entry.length > LISTING_SIZE_MAX)
+        return FAIL(error, "its list of files is longer than the limit of 8 GiB");
 
     for (struct lookup_cursor cursor = lookup_start(&census->index, hash);
          lookup_next(&cursor, index);)
@@ -90,10 +111,11 @@ static void fetch_listing(struct remote *remote)
 
     if (entry->has_arrived ||
         (entry->sender && remote_is_pending(&job->remotes[entry->sender], REMOTE_SURVEYING) &&
-         job->remotes[entry->sender].attachment_max > 0))
+         job->remotes[entry->sender].owes_listing))
         return;
     entry->sender = remote->id;
-    remote->attachment_max = MAX(entry->length, 1);
+    remote->attachment_max = entry->length;
+    remote->owes_listing = true;
     remote_set_phase(remote, REMOTE_SURVEYING);
     control_send(&remote->channel, &(struct control){.kind = CONTROL_LIST});
 }
@@ -115,7 +137,7 @@ bool census_take_summary(struct remote *remote, const struct survey_summary *sum
     }
     job->result->bytes = MAX(job->result->bytes, summary->bytes);
     buffer_append(&remote->result->warnings, summary->warnings.data, summary->warnings.length);
-    if (!take_offer_ids(job, summary->offer_ids, error) ||
+    if (!take_path_ids(remote, summary->path_ids, error) ||
         !find_entry(job->census, summary, &index, error))
         return false;
     job->census->listing_of[remote->id - 1] = index;
@@ -134,6 +156,7 @@ bool census_take_listing(struct remote *remote, struct error *error)
     listing->bytes = remote->attachment;
     remote->attachment = (struct buffer){0};
     remote->attachment_max = 0;
+    remote->owes_listing = false;
     entry->has_arrived =
         (checksum_equal(checksum_of(listing->bytes.data, listing->bytes.length), entry->sum) ||
          FAIL(error, "its list of files is not the one that it announced")) &&
@@ -180,7 +203,8 @@ static bool merge(struct job *job, struct error *error)
         bool has_listed = index != NO_LISTING && census->entries.items[index].has_arrived;
 
         hosts[i] = (struct merge_host){request->hosts[i].label, has_listed ? index : NO_LISTING,
-                                       job->result->hosts[i].status != HOST_PENDING};
+                                       job->result->hosts[i].status != HOST_PENDING,
+                                       census->copy_ids[i].kind ? &census->copy_ids[i] : NULL};
     }
 
     bool ok = merge_listings(
@@ -191,6 +215,7 @@ static bool merge(struct job *job, struct error *error)
                                 .ring = job->ring,
                                 .listings = census->listings.items,
                                 .listing_count = (uint32_t)census->entries.count,
+                                .path = *request->sources.items,
                                 .sums = buffer_span(&job->payload->sums_to_check),
                                 .ignored = job->payload->survey.request.ignored,
                                 .names_needs = request->kind == JOB_REPAIR ||
@@ -205,16 +230,40 @@ static bool merge(struct job *job, struct error *error)
 /* Hashing every file twice would slow the lists that relaycp itself writes, so MD5 comes second. */
 static bool may_be_md5(const struct job *job)
 {
-    if (job->census->tries_md5 || job->merge.sums_matched > 0 || !hasher_is_offered(HASH_MD5))
-        return false;
-    for (struct reader sums = reader_over(buffer_span(&job->payload->sums_to_check));
-         sums.left > 0;) {
-        struct sum sum = sum_get(&sums);
+    return job->merge.has_failed_guess && !job->census->tries_md5 && hasher_is_offered(HASH_MD5);
+}
 
-        if (sum.is_guessed && sum.kind == HASH_XXH128)
-            return true;
+static void warn_of_shared_copies(const struct job *job)
+{
+    const char **labels = calloc(job->request->host_count, sizeof *labels);
+    struct buffer text = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; labels && i < job->request->host_count; i++)
+        if (job->merge.roles[i].has_no_vote)
+            labels[count++] = job->request->hosts[i].label;
+    if (count > 0) {
+        fold_names(&text, labels, count);
+        buffer_printf(&text, ": %s is the very same as on another host, and counts as one copy",
+                      *job->request->sources.items);
+        job->observer->warning(job->observer->context, buffer_text(&text));
     }
-    return false;
+    buffer_free(&text);
+    free(labels);
+}
+
+static void give_warnings(const struct job *job)
+{
+    struct buffer omissions = {0};
+
+    if (omissions_describe(&job->merge.omissions, &omissions))
+        job->observer->warning(job->observer->context, buffer_text(&omissions));
+    buffer_free(&omissions);
+    if (job->merge.sums_counted > 0 && job->merge.sums_matched == 0)
+        job->observer->warning(job->observer->context,
+                               "no line of the checksum file matches on any host; its names must "
+                               "start at PATH, and its hash must be one that verify --sums knows");
+    warn_of_shared_copies(job);
 }
 
 static void forget_listings(struct job *job)
@@ -230,13 +279,15 @@ static void forget_listings(struct job *job)
         census->listing_of[i] = NO_LISTING;
 }
 
-/* The hosts of a gather are done only when their files are in place, even if those have no bytes.
- */
+/* A gather's hosts are done only when their files are in place, even if those have no bytes. */
 static void give_role(struct remote *remote, const struct merge_role *role)
 {
     const struct job *job = remote->job;
     bool moves_blocks = !job->request->dry_run || job->gatherer;
 
+    if (job->request->kind == JOB_COMPARE && !role->differs)
+        job->result->bytes =
+            job->census->entries.items[job->census->listing_of[remote->id - 1]].data_bytes;
     remote->differs = role->differs;
     remote->receives = role->receives && moves_blocks;
     remote->is_origin = role->bytes > 0 && moves_blocks;
@@ -256,8 +307,6 @@ static void give_role(struct remote *remote, const struct merge_role *role)
 
 bool census_merge(struct job *job, struct error *error)
 {
-    struct buffer warning = {0};
-
     if (!merge(job, error))
         return false;
     if (job->merge.found_nothing)
@@ -267,9 +316,7 @@ bool census_merge(struct job *job, struct error *error)
         forget_listings(job);
         return true;
     }
-    if (omissions_describe(&job->merge.omissions, &warning))
-        job->observer->warning(job->observer->context, buffer_text(&warning));
-    buffer_free(&warning);
+    give_warnings(job);
     FOR_EACH_REMOTE (job, remote)
         if (remote != job->gatherer && remote->result->status == HOST_PENDING)
             give_role(remote, &job->merge.roles[remote->id - 1]);
@@ -373,5 +420,6 @@ void census_free(struct census *census)
     free(census->listings.items);
     free(census->entries.items);
     free(census->listing_of);
+    free(census->copy_ids);
     lookup_free(&census->index);
 }

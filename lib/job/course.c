@@ -57,6 +57,7 @@ static void stop_for_culprit(struct job *job)
               : before_start       ? "not started"
                                    : "stopped",
               remote_label(job->culprit));
+    job->needs_another_pass = false;
     stop(job, reason.text);
 }
 
@@ -66,32 +67,11 @@ void course_fail_source(void *context, const struct error *cause)
 
     if (job->phase >= JOB_STOPPING)
         return;
+    job->needs_another_pass = false;
     job->result->source_failed = true;
     job->result->source_error = *cause;
-    stop(job, "stopped, because the source failed");
-}
-
-/*
- * Once commits have begun, some host has every block, and the others may still get theirs from it.
- * So an origin that merely goes away then fails nobody by itself.
- */
-static void review_origins(struct job *job)
-{
-    bool matters = job->lost_origin && (!job->has_committed || job->source_is_faulty);
-
-    if (matters && job->source_remote)
-        course_fail_source(job, &job->loss);
-    if (job->gatherer && job->gatherer->result->status == HOST_FAILED &&
-        job->phase < JOB_STOPPING) {
-        error_set(&job->loss, "%s", buffer_text(&job->gatherer->result->error));
-        course_fail_source(job, &job->loss);
-    }
-    if (job->culprit && job->phase < JOB_STOPPING)
-        stop_for_culprit(job);
-    if ((matters || job->needs_another_pass) && job->phase < JOB_STOPPING) {
-        job->needs_another_pass = true;
-        stop(job, "stopped, in order to begin again");
-    }
+    stop(job, job_merges_lists(job->request->kind) ? "stopped, because the job as a whole failed"
+                                                   : "stopped, because the source failed");
 }
 
 void course_take_signal(void *context, int number)
@@ -190,12 +170,53 @@ static void begin_confirming(struct job *job)
     }
     job->phase = JOB_CONFIRMING;
     FOR_EACH_REMOTE (job, remote) {
-        if (!remote->is_origin)
+        if (!remote->is_origin || remote->is_lost)
             continue;
         job->unconfirmed++;
         remote->is_confirming = true;
         remote->attachment_max = job->request->sums_to_write ? UINT64_MAX : 0;
         control_send(&remote->channel, &(struct control){.kind = CONTROL_CONFIRM});
+    }
+}
+
+/*
+ * Hosts often have one fault in common, such as a file that keeps changing, and finding one such
+ * host in each pass would take as many passes as there are hosts. So all origins check their files
+ * before the pass ends. The hosts that lack blocks meanwhile must not run into their timeout.
+ */
+static bool awaits_other_faults(struct job *job)
+{
+    if (job->has_faulty_origin && job->phase == JOB_SENDING)
+        begin_confirming(job);
+    return job->has_faulty_origin && job->phase == JOB_CONFIRMING && job->unconfirmed > 0 &&
+           clock_now() - job->lost_at < job->setup.timeout / 4;
+}
+
+/*
+ * Once commits have begun, some host has every block, and the others may still get theirs from it.
+ * So an origin that merely goes away then fails nobody by itself.
+ */
+static bool has_lost_payload(const struct job *job)
+{
+    return job->lost_origin &&
+           (!job->has_committed || (job->source_remote && job->has_faulty_origin));
+}
+
+/* Stops the job, or this pass of it, if a failure leaves no way to go on. */
+static void review_failures(struct job *job)
+{
+    if (job->phase >= JOB_STOPPING)
+        return;
+    if (job->source_remote && has_lost_payload(job)) {
+        course_fail_source(job, &job->loss);
+    } else if (job->gatherer && job->gatherer->result->status == HOST_FAILED) {
+        error_set(&job->loss, "%s", buffer_text(&job->gatherer->result->error));
+        course_fail_source(job, &job->loss);
+    } else if (job->culprit) {
+        stop_for_culprit(job);
+    } else if (job->needs_another_pass || (has_lost_payload(job) && !awaits_other_faults(job))) {
+        job->needs_another_pass = true;
+        stop(job, "stopped, in order to begin again");
     }
 }
 
@@ -296,13 +317,15 @@ static void wind_down(struct job *job)
 static void review(void *context)
 {
     struct job *job = context;
-    review_origins(job);
+
+    review_failures(job);
     if (job->phase == JOB_SURVEYING)
         review_surveys(job);
     sharing_review(job);
     if (job->phase == JOB_SENDING && !job->culprit && may_confirm(job))
         begin_confirming(job);
-    if (job->phase == JOB_CONFIRMING && job_surveys_hosts(job->request) && job->unconfirmed == 0)
+    if (job->phase == JOB_CONFIRMING && job_surveys_hosts(job->request) && job->unconfirmed == 0 &&
+        !job->lost_origin)
         job->phase = JOB_COMMITTING;
     if (job->phase == JOB_COMMITTING && job->pending[REMOTE_STAGED] > 0)
         order_commits(job);

@@ -84,7 +84,7 @@ static bool take_attachment(struct remote *remote, struct span piece, struct err
     return !remote->attachment.failed || FAIL_MEMORY(error);
 }
 
-static bool take_confirmation(struct remote *remote, const struct totals *totals,
+static bool take_confirmation(struct remote *remote, const struct confirmation *confirmation,
                               struct error *error)
 {
     struct job *job = remote->job;
@@ -99,9 +99,11 @@ static bool take_confirmation(struct remote *remote, const struct totals *totals
         remote->attachment = (struct buffer){0};
     }
     if (job->payload->origins != ORIGINS_IN_TURNS)
-        job->digest = checksum_add(job->digest, totals->digest);
+        job->digest = checksum_add(job->digest, confirmation->digest);
     if (job->gatherer)
-        remote->result->new_bytes = totals->bytes;
+        remote->result->new_bytes = confirmation->sent_bytes;
+    if (*confirmation->warning)
+        wire_put_string(&remote->result->warnings, confirmation->warning);
     remote->is_confirming = false;
     remote->attachment_max = 0;
     job->unconfirmed--;
@@ -113,10 +115,9 @@ static bool take_confirmation(struct remote *remote, const struct totals *totals
 static void take_origin_failure(struct remote *remote, const char *cause)
 {
     remote_fail(remote, cause);
+    remote->job->has_faulty_origin |= remote->is_origin;
     if (remote != remote->job->source_remote)
         remote_dismiss(remote, true);
-    else
-        remote->job->source_is_faulty = true;
 }
 
 /* Hosts that can reach each other in no other way do so through both their channels. */
@@ -177,7 +178,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
         if (!ARRAY_PUSH(&result->rank_statuses, wire_get_u16(&ranks) - 1, error))
             return false;
     if (*outcome->error)
-        (outcome->stays ? remote_fail_copy : remote_fail)(remote, outcome->error);
+        (outcome->still_serves ? remote_fail_copy : remote_fail)(remote, outcome->error);
     else
         take_success(remote, outcome);
     return true;
@@ -226,7 +227,7 @@ static bool is_in_turn(const struct remote *remote, enum control_kind kind)
     case CONTROL_SURVEYED:
     case CONTROL_LISTED:
         return remote->phase == REMOTE_SURVEYING &&
-               (remote->attachment_max > 0) == (kind == CONTROL_LISTED);
+               remote->owes_listing == (kind == CONTROL_LISTED);
     case CONTROL_ORIGIN_FAILED:
         return remote->phase == REMOTE_SURVEYING || remote->is_origin;
     case CONTROL_CONFIRMED:
@@ -258,7 +259,7 @@ static bool take_message(struct remote *remote, const struct control *message, s
     case CONTROL_LISTED:
         return census_take_listing(remote, error);
     case CONTROL_CONFIRMED:
-        return take_confirmation(remote, &message->totals, error);
+        return take_confirmation(remote, &message->confirmation, error);
     case CONTROL_ORIGIN_FAILED:
         take_origin_failure(remote, message->cause);
         return true;

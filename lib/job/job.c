@@ -74,7 +74,8 @@ static bool make_result(struct job *job, struct error *error)
     result->hosts = memory_allocate(count, sizeof *result->hosts, error);
     result->stats = memory_allocate(count + 2, sizeof *result->stats, error);
     job->census->listing_of = memory_allocate(count, sizeof(uint32_t), error);
-    if (!result->hosts || !result->stats || !job->census->listing_of)
+    job->census->copy_ids = memory_allocate(count, sizeof(struct file_id), error);
+    if (!result->hosts || !result->stats || !job->census->listing_of || !job->census->copy_ids)
         return false;
     result->host_count = result->findings.host_count = count;
     for (size_t i = 0; i < count; i++) {

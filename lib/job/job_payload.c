@@ -48,24 +48,27 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
     if (getenv("USER"))
         buffer_printf(&payload->holder, "%.64s@", getenv("USER"));
     buffer_printf(&payload->holder, "%s, process %d", system.nodename, getpid());
-    payload->sink =
-        (struct sink_request){.kind = choose_sink(request),
-                              .destination = request->destination ? request->destination : "",
-                              .holder = buffer_text(&payload->holder),
-                              .words = buffer_span(&payload->words),
-                              .spared = request->spared,
-                              .wait = request->wait,
-                              .dry_run = request->dry_run,
-                              .atomic = request->atomic,
-                              .delete_extra = request->delete_extra,
-                              .only_adds = request->kind == JOB_ALLGATHER,
-                              .quick = request->quick,
-                              .sync = !request->no_sync,
-                              .ranks = request->ranks_per_host,
-                              .program = request->kind == JOB_PROBE   ? PROGRAM_AGENT
-                                         : request->sources.count > 0 ? PROGRAM_SENT
-                                                                      : PROGRAM_INSTALLED,
-                              .fail_fast = request->fail_fast};
+    payload->sink = (struct sink_request){
+        .kind = choose_sink(request),
+        .destination = request->destination ? request->destination : "",
+        .holder = buffer_text(&payload->holder),
+        .words = buffer_span(&payload->words),
+        .spared = request->spared,
+        .wait = request->wait,
+        .dry_run = request->dry_run,
+        .atomic = request->atomic,
+        .delete_extra = request->delete_extra,
+        .offers_delete = !job_merges_lists(request->kind),
+        .only_adds = request->kind == JOB_ALLGATHER,
+        .keeps_metadata = request->kind == JOB_ALLGATHER || request->kind == JOB_REPAIR,
+        .checks_disk = request->kind == JOB_REPAIR,
+        .quick = request->quick,
+        .sync = !request->no_sync,
+        .ranks = request->ranks_per_host,
+        .program = request->kind == JOB_PROBE   ? PROGRAM_AGENT
+                   : request->sources.count > 0 ? PROGRAM_SENT
+                                                : PROGRAM_INSTALLED,
+        .fail_fast = request->fail_fast};
     return (!(payload->words.failed || payload->holder.failed) || FAIL_MEMORY(error)) &&
            seal_random(&payload->sink.job, sizeof payload->sink.job, error);
 }
@@ -146,6 +149,7 @@ static bool describe_survey(struct job_payload *payload, const struct job_reques
         .ignored =
             job_runs_commands(request->kind) ? (struct span){0} : buffer_span(&payload->words),
         .follow_links = request->follow_links,
+        .allows_growth = request->kind == JOB_GATHER && !request->merge,
         .with_locations = request->read_on_hosts,
         .checks_disk = request->kind == JOB_REPAIR || request->kind == JOB_COMPARE,
         .hashes = choose_hashes(payload, request)};

@@ -17,7 +17,8 @@
  *
  * If an origin of merged lists is lost, the payload is no longer the same. The job then begins
  * another *pass* with the hosts that are left, which resumes their partial copies. All of `struct
- * job` is made anew for it, but for what it points to.
+ * job` is made anew for it. Only the request, the result, the payload, the census and the loop
+ * last.
  */
 #pragma once
 
@@ -26,6 +27,7 @@
 #include "broadcast/coordinator.h"
 #include "broadcast/participant.h"
 #include "control/control.h"
+#include "files/file_id.h"
 #include "files/merge/merge.h"
 #include "job/job_payload.h"
 #include "payload/preamble.h"
@@ -73,10 +75,12 @@ struct remote {
     bool differs;
     bool is_stopped; /* It has failed only because the job was stopped. */
     struct buffer attachment;
-    uint64_t attachment_max; /* How long a one it has been asked for. */
+    uint64_t attachment_max; /* The longest attachment that it may send at present. */
+    bool owes_listing;       /* It has been asked for its listing, which has yet to come. */
 
     bool receives;
     bool is_origin; /* It has blocks that no other host can read, and so outlasts its own copy. */
+    bool is_lost;   /* It has failed as a whole, and not just its copy. */
     bool is_confirming;
     struct share share;
     size_t range;           /* A fixed origin's index among the job's `origins`. */
@@ -101,7 +105,8 @@ struct remote {
 struct census_entry {
     struct checksum sum;
     uint64_t length;
-    host_id sender; /* The host that has been asked for it in this pass, or 0. */
+    uint64_t data_bytes; /* The size of the files that it lists. */
+    host_id sender;      /* The host that has been asked for it in this pass, or 0. */
     bool has_arrived;
 };
 
@@ -111,7 +116,8 @@ struct census {
     ARRAY(struct listing) listings; /* One for each entry. */
     struct lookup index;            /* It finds an entry by its sum. */
     uint32_t *listing_of;           /* By the host's index, or NO_LISTING. */
-    bool tries_md5;                 /* No line of a checksum file has matched as XXH128. */
+    struct file_id *copy_ids;       /* By the host's index. `kind` is 0 if it has no copy. */
+    bool tries_md5;                 /* A line of the checksum file has not matched as XXH128. */
 };
 
 struct job {
@@ -160,8 +166,8 @@ struct job {
     const struct remote *culprit;  /* The first host whose failure must stop the others, or NULL. */
     const struct remote *lost_origin; /* The first origin that was lost, or NULL. */
     struct error loss;                /* Why. */
-    bool source_is_faulty; /* A source that is a host has said that its files changed or are
-                              unreadable. */
+    micros lost_at;
+    bool has_faulty_origin; /* One has said that its files changed, or cannot be read. */
     bool needs_another_pass;
 
     struct source_status source;

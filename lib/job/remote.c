@@ -64,9 +64,13 @@ void remote_fail(struct remote *remote, const char *cause)
 
     if (remote->is_origin && !job->lost_origin) {
         job->lost_origin = remote;
+        job->lost_at = clock_now();
         error_set(&job->loss, "%s: %s", remote_label(remote), cause);
-        timer_soon(&job->review);
     }
+    job->unconfirmed -= remote->is_confirming;
+    remote->is_confirming = false;
+    remote->is_lost = true;
+    timer_soon(&job->review);
     remote_fail_copy(remote, cause);
 }
 

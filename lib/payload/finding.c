@@ -3,7 +3,7 @@
 const char *finding_name(enum finding_kind kind)
 {
     static const char *const names[FINDING_KINDS] = {"missing",    "changed", "wrong-kind", "extra",
-                                                     "unreadable", "version", "lost"};
+                                                     "unreadable", "version", "version",    "lost"};
 
     return names[kind];
 }

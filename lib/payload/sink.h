@@ -46,7 +46,7 @@ enum program_origin {
     PROGRAM_ORIGINS,
 };
 
-/* What the launcher asks of every host. The flags are the options of the same names. */
+/* What the launcher asks of every host. A flag with no comment is the option of that name. */
 struct sink_request {
     enum sink_kind kind;
     const char *destination;
@@ -59,8 +59,10 @@ struct sink_request {
     bool dry_run;
     bool atomic;
     bool delete_extra;
-    bool
-        only_adds; /* Content that differs from the manifest's has changed since a survey saw it. */
+    bool offers_delete; /* The subcommand has --delete, so an error may advise it. */
+    bool only_adds; /* Whatever would be replaced has changed since the survey, and must stay. */
+    bool keeps_metadata; /* Folders, and files that are right, keep their modes and owners. */
+    bool checks_disk;    /* Old files are compared as they are on the disk, not in the cache. */
     bool quick;
     bool sync;
     bool fail_fast;

@@ -34,6 +34,11 @@ enum origin_kind {
     ORIGINS_GATHERED, /* Likewise, but only one host joins, and it is never the one to blame. */
 };
 
+static inline bool origins_are_fixed(enum origin_kind kind)
+{
+    return kind == ORIGINS_FIXED || kind == ORIGINS_GATHERED;
+}
+
 struct planner_config {
     host_id host_count; /* The number of hosts, with the source. */
     enum schedule_kind schedule;

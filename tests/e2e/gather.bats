@@ -146,23 +146,87 @@ has_staged() { [[ -n $(find "$1" -path '*/.relaycp-*.part*' -type f -size +"${2:
     make_shards 3 "$MIB"
     start_on 3 gather --bwlimit 1M step/ logs
     eventually has_staged logs
-    echo more >>hosts/n3/step/ranks/3
+    echo shorter >hosts/n3/step/ranks/3
     await_job
     assert_failure 1
     assert_line --regexp '^failed +n3 +step/ranks/3: changed while it was being sent'
-    assert_line --regexp '^lost +n3 +ranks/3'
+    assert_line --regexp '^lost +n3 +ranks/3: was not gathered$'
     assert_equal "$(ls -A logs | xargs)" 'n1 n2'
     for host in n1 n2; do assert_same_tree "hosts/$host/step" "logs/$host"; done
+}
+
+@test "hosts whose files all keep changing cost one more pass, not one each" {
+    make_shards 6 "$MIB"
+    start_on 6 gather -v --bwlimit 1M step/ logs
+    eventually has_staged logs
+    kill -STOP "$job"
+    for host in {2..6}; do echo shorter >"hosts/n$host/step/ranks/$host"; done
+    kill -CONT "$job"
+    await_job
+    assert_failure 1
+    assert_equal "$(grep -c '^failed .*changed while it was being sent' <<<"$output")" 5
+    assert_equal "$(grep -c 'beginning again' <<<"$output")" 1
+    assert_same_tree hosts/n1/step logs/n1
+}
+
+@test "a log that grows is gathered as far as it was listed, unless its start changes too" {
+    make_shards 1 $((2 * MIB))
+    start_on 1 gather --bwlimit 1M step/ logs
+    eventually has_staged logs/ 512k
+    echo more >>hosts/n1/step/ranks/1
+    await_job
+    assert_success
+    assert_line 'relaycp: warning: n1: skipped step/ranks/1: what was added to it after it had been listed'
+    assert_whole logs/n1
+    start_on 1 gather --bwlimit 1M step/ again
+    eventually has_staged again/ 512k
+    flip_byte hosts/n1/step/ranks/1 9
+    echo more >>hosts/n1/step/ranks/1
+    await_job
+    assert_failure 1
+    assert_line --regexp '^failed +n1 +step/ranks/1: changed while it was being sent'
+}
+
+@test "allgather keeps a file that is made under one of the new names meanwhile" {
+    for option in --no-sync --atomic; do
+        rm -rf hosts whole
+        make_shards 2
+        start_paused n1 finish 2 allgather "$option" step
+        echo mine >hosts/n1/step/ranks/2
+        resume_job
+        assert_failure 1
+        assert_line --regexp '^failed +n1 .*step/ranks/2: something else changed it'
+        assert_equal "$(<hosts/n1/step/ranks/2)" mine
+    done
+}
+
+@test "allgather leaves the modes of what a host has, and a new folder has its mode at once" {
+    for option in --no-sync --atomic; do
+        rm -rf hosts whole
+        make_shards 3
+        rm hosts/n3/step/common
+        chmod 700 hosts/n2/step{,/ranks}
+        chmod 600 hosts/n2/step/common
+        run -0 on 3 allgather "$option" step
+        assert_whole hosts/n{1..3}/step
+        assert_equal "$(stat -c %a hosts/n2/step{,/ranks,/common} | xargs)" '700 700 600'
+    done
+    rm -r hosts/n{1,3}/step
+    start_paused n1 prepare 2 allgather step
+    assert_equal "$(stat -c %a hosts/n1/step)" 700
+    resume_job
+    assert_success
 }
 
 @test "content that changes after it was listed is neither spread nor overwritten" {
     make_shards 3
     rm hosts/n3/step/common
-    start_paused n1 prepare 3 allgather --json step
+    start_paused n2 prepare 3 allgather --json step
     flip_byte hosts/n2/step/common 9
     cp hosts/n2/step/common changed
     resume_job
-    ((status == 1 || status == 3)) || fail "$output"
+    assert_failure 1
+    assert_equal "$(statuses)" 'ok failed ok'
     cmp changed hosts/n2/step/common
     cmp whole/common hosts/n1/step/common
 }
@@ -224,6 +288,13 @@ has_staged() { [[ -n $(find "$1" -path '*/.relaycp-*.part*' -type f -size +"${2:
     run -2 on 2 gather step hosts/n1/step/logs
     assert_output --partial 'is the source itself'
     [[ ! -e hosts/n1/step/logs ]]
+    mkdir -p logs/n2/common/old
+    run -2 on 2 gather step/ logs
+    assert_line 'relaycp: logs/n2/common: is a folder that is not empty, where the source has a file; move it away first'
+    for folder in - n2:logs; do
+        run -2 on 2 gather step "$folder"
+        assert_output --partial 'gather writes to a folder on this machine'
+    done
 }
 
 @test "as root, gather makes no device, set-id file or capability for a host" {

@@ -38,6 +38,8 @@ findings() { field '.findings[] | "\(.path) \(.kind) \(.hosts | join(","))"'; }
     assert_regex "$(field '.findings[0].detail')" "$(xxh128sum <data/large | cut -c -32)"
     run -3 on 5 verify --ignore large --ignore link --failed-hosts failed data
     assert_equal "$(<failed)" n3
+    assert_line --regexp '^most +n\[1-2,4-5\] +sub: a folder$'
+    assert_line --regexp '^ok +n\[1-2,4-5\] +97.7 KiB match'
 }
 
 @test "repair mends a flipped byte, a missing file, a wrong kind and an emptied host" {
@@ -79,6 +81,62 @@ findings() { field '.findings[] | "\(.path) \(.kind) \(.hosts | join(","))"'; }
     assert_equal "$(find hosts -name extra -o -name precious | sort | xargs)" 'hosts/n1/data/sub/smallab/precious hosts/n3/data/extra'
 }
 
+@test "a file or link where most hosts have a folder is named, and stays" {
+    spread 5
+    mv hosts/n1/data/sub hosts/n1/elsewhere
+    ln -s ../elsewhere hosts/n1/data/sub
+    rm -r hosts/n2/data/sub
+    echo notes >hosts/n2/data/sub
+    for option in --no-sync --sums=xxh; do
+        run -3 on 5 repair "$option" data
+        assert_line --regexp '^differs +n1 +sub: version 2 of 3, a symbolic link'
+        assert_equal "$(readlink hosts/n1/data/sub) $(<hosts/n2/data/sub)" '../elsewhere notes'
+    done
+}
+
+@test "hosts that see one copy have one vote" {
+    spread 3
+    mkdir hosts/n{4..6}
+    for host in n{4..6}; do ln -s ../n3/data "hosts/$host/data"; done
+    flip_byte hosts/n3/data/large 1
+    run -3 on 6 verify data
+    assert_line 'relaycp: warning: n[4-6]: data is the very same as on another host, and counts as one copy'
+    assert_line --regexp '^differs +n\[3-6\] +large: version 2 of 2'
+    run -0 on 6 repair data
+    assert_mended n{1..3}
+}
+
+# put_on_disk FILE BYTE: sets the byte before its MARKER in the file system's image, not in the cache.
+put_on_disk() {
+    local offset
+    cat "$1" >/dev/null
+    grep -abo MARKER image | while IFS=: read -r offset _; do
+        printf %s "$2" | dd of=image bs=1 seek=$((offset - 1)) conv=notrunc status=none
+    done
+}
+
+@test "repair goes by the disk, whether the damage is there or in the cache" {
+    require_root
+    mkdir -p hosts/n1 data
+    truncate -s 32M image
+    mkfs.ext4 -q image
+    mount -o loop image hosts/n1
+    { echo xMARKER && head -c 1M /dev/urandom; } >data/large
+    on 3 push -q data .
+    put_on_disk hosts/n1/data/large y
+    cmp data/large hosts/n1/data/large
+    run -0 on 3 repair data
+    assert_line --regexp '^mended +n1 +large: changed$'
+    dd if=hosts/n1/data/large iflag=direct bs=1M status=none | cmp data/large -
+    flip_byte hosts/n1/data/large 0
+    sync hosts/n1/data/large
+    put_on_disk hosts/n1/data/large x
+    run -1 cmp data/large hosts/n1/data/large
+    rm hosts/n3/data/large
+    run -0 on 3 repair data
+    cmp data/large hosts/n3/data/large
+}
+
 @test "hosts that cannot be reached do not let a minority win" {
     spread 5
     flip_byte hosts/n1/data/large 1
@@ -100,6 +158,28 @@ findings() { field '.findings[] | "\(.path) \(.kind) \(.hosts | join(","))"'; }
         assert_line --regexp '^mended +n\[1-2\] +large: changed$'
         for host in n{1..3}; do diff -r data "hosts/$host/data"; done
     done
+}
+
+@test "--sums follows links within the folder, and takes absolute names and mixed lists" {
+    spread 2
+    on 2 push -q data/ "$PWD/shared"
+    for host in n1 n2; do ln -s sub "hosts/$host/data/way" && ln -s /etc/passwd "hosts/$host/data/out"; done
+    (cd hosts/n1/data && sha256sum link && md5sum way/smallaa) >mixed
+    flip_byte hosts/n2/data/large 1
+    rm hosts/n2/data/{link,sub/smallaa}
+    run -0 on 2 repair --sums mixed data
+    (cd hosts/n2/data && sha256sum -c --quiet <(head -n 1 "$OLDPWD/mixed") && [[ -L link ]])
+    cmp data/sub/smallaa hosts/n2/data/sub/smallaa
+    sha256sum "$PWD/shared/large" >absolute
+    run -0 on 1 repair --sums absolute "$PWD/shared/"
+    run -0 on 1 repair --sums absolute "$PWD/shared/large"
+    (cd hosts/n1/data && sha256sum out) >>absolute
+    run -3 on 2 repair --sums absolute data
+    assert_equal "$(grep -c '^lost .*lies outside PATH' <<<"$output")" 2
+    assert_line --partial 'warning: no line of the checksum file matches on any host'
+    ln -sf /dev/null hosts/n2/data/large
+    run -3 on 2 repair --sums xxh data
+    assert_equal "$(readlink hosts/n2/data/large)" /dev/null
 }
 
 @test "a listed file that no host has right is named, and contradicting lines are refused" {

@@ -5,6 +5,7 @@
  */
 #include "files/layout.h"
 #include "files/merge/merge.h"
+#include "files/sums.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -20,6 +21,7 @@ static void add_entry(struct manifest *manifest, struct reader *input)
                                      S_IFDIR | 0700, S_IFLNK | 0777,  S_IFBLK | 0666,
                                      S_IFIFO | 0600, S_IFREG};
     static const char *const names[] = {"a", "b", "c", "d", "e", "..", "a/b", "f"};
+    static const char *const targets[] = {"/", "a", "../b/", "/data/c/../a"};
     uint8_t first = wire_get_u8(input), second = wire_get_u8(input);
     struct entry entry = {.parent = second % 8U % manifest_count(manifest),
                           .same_as = second >> 6 == 3 ? second / 8U % 8 : NO_ENTRY,
@@ -27,7 +29,7 @@ static void add_entry(struct manifest *manifest, struct reader *input)
                           .flags = second == 255 ? ENTRY_LONE : 0,
                           .size = (uint64_t)(first >> 6) * 3000,
                           .name = names[first / 8 % 8],
-                          .target = S_ISLNK(modes[first % 8]) ? "/" : ""};
+                          .target = S_ISLNK(modes[first % 8]) ? targets[first >> 6] : ""};
     size_t length = manifest->bytes.length;
     struct error error;
 
@@ -110,15 +112,33 @@ static void check_merge(const struct merge *merge, const struct merge_request *r
     manifest_free(&received);
 }
 
+/* The hashes are those that make_listing gives to files. */
+static void make_sums(struct buffer *sums, struct reader *input)
+{
+    static const char *const paths[] = {"a",  "b/a",  "./c/a/b", "/data/d",
+                                        "/e", "../a", "a/../f",  "."};
+
+    for (unsigned left = wire_get_u8(input) % 4; left > 0; left--) {
+        uint8_t choice = wire_get_u8(input);
+        struct sum sum = {HASH_XXH128, .hash.length = hash_length(HASH_XXH128),
+                          .path = paths[choice % 8]};
+
+        sum.hash.bytes[0] = choice >> 7;
+        sum_put(sums, &sum);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const enum merge_rule rules[] = {MERGE_APART, MERGE_TOGETHER, MERGE_UNION,
-                                            MERGE_MAJORITY, MERGE_COMPARE};
+    static const enum merge_rule rules[] = {MERGE_APART,    MERGE_TOGETHER, MERGE_UNION,
+                                            MERGE_MAJORITY, MERGE_SUMS,     MERGE_COMPARE};
     static const char *const names[HOSTS] = {"n1", "n2", "n3", "n4"};
     static const uint32_t ring[HOSTS] = {2, 0, 3, 1};
     struct reader input = reader_over((struct span){data, size});
     struct listing listings[HOSTS] = {0};
     struct merge_host hosts[HOSTS];
+    struct file_id copies[HOSTS];
+    struct buffer sums = {0};
     struct merge merge = {0};
     struct error error;
     struct merge_request request = {.rule = rules[wire_get_u8(&input) % COUNT_OF(rules)],
@@ -127,6 +147,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                     .ring = ring,
                                     .listings = listings,
                                     .listing_count = HOSTS,
+                                    .path = "/data",
                                     .names_needs = true,
                                     .report = take_finding};
 
@@ -136,11 +157,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                            : make_listing(&listings[host], &input) ? host
                                                                    : NO_LISTING;
 
-        hosts[host] = (struct merge_host){names[host], listing, choice >= 224};
+        copies[host] = (struct file_id){.kernel = choice / 2U % 2, .is_local = choice / 4 % 2};
+        hosts[host] = (struct merge_host){names[host], listing, choice >= 224,
+                                          choice / 8 % 2 ? &copies[host] : NULL};
     }
+    make_sums(&sums, &input);
+    request.sums = buffer_span(&sums);
     if (merge_listings(&merge, &request, &error) && !merge.found_nothing)
         check_merge(&merge, &request);
     merge_free(&merge);
+    buffer_free(&sums);
     for (uint32_t host = 0; host < HOSTS; host++)
         listing_free(&listings[host]);
     return 0;

@@ -219,8 +219,9 @@ static bool can_read(const struct node *node, uint64_t block)
 {
     uint64_t own = origins_payload_block(&node->world->origins, block);
 
-    return node->id == SOURCE_HOST ? block == 0 || node->world->scenario->origins < ORIGINS_FIXED
-                                   : own >= node->own_first && own < node->own_end;
+    return node->id == SOURCE_HOST
+               ? block == 0 || !origins_are_fixed(node->world->scenario->origins)
+               : own >= node->own_first && own < node->own_end;
 }
 
 static void load(struct node *node, const struct action *action)
@@ -417,7 +418,7 @@ static void follow_payload(struct node *node)
     uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + node->buffers.window;
     bool more = node->consumed < engine_low(node->engine) && !scenario->hosts_keep;
     uint64_t offered =
-        scenario->origins >= ORIGINS_FIXED ? MIN(scenario->blocks, 1) : scenario->blocks;
+        origins_are_fixed(scenario->origins) ? MIN(scenario->blocks, 1) : scenario->blocks;
 
     if (node->id == SOURCE_HOST)
         engine_on_offer(node->engine, 0, is_stream(scenario) ? node->consumed : offered);

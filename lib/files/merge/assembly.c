@@ -125,8 +125,8 @@ static bool report_lost_files(const struct assembly *assembly, uint32_t host, st
         if (S_ISDIR(manifest_get(listed, index).mode))
             continue;
         finding.length = 0;
-        finding_put(&finding,
-                    &(struct finding){FINDING_LOST, .path = manifest_path(listed, index, &path)});
+        finding_put(&finding, &(struct finding){FINDING_LOST, manifest_path(listed, index, &path),
+                                                .detail = "was not gathered"});
         ok = (!finding.failed || FAIL_MEMORY(error)) &&
              request->report(request->context, host, buffer_span(&finding), error);
     }

@@ -28,7 +28,7 @@ static int compare_votes(const void *left_vote, const void *right_vote)
 static int compare_versions(const void *left_version, const void *right_version)
 {
     const struct version *left = left_version, *right = right_version;
-    int order = number_compare(right->host_count, left->host_count);
+    int order = number_compare(right->copy_count, left->copy_count);
 
     return order ? order : number_compare(left->first_host, right->first_host);
 }
@@ -38,23 +38,29 @@ static const struct group *group_of(const struct catalog *catalog, uint32_t hold
     return &catalog->groups[catalog->holdings.items[holding].group];
 }
 
-/* A damaged host's mode or time must not spread with the content that it happens to have right. */
+/*
+ * A damaged host's mode or time must not spread with the content that it happens to have right. Of
+ * equally good holdings the first host's is taken, so that the result can be foreseen.
+ */
 static uint32_t choose_model(const struct catalog *catalog, const struct vote *votes,
                              uint32_t count)
 {
-    uint32_t model = votes[0].holding, most = 0, run = 0;
+    uint32_t model = votes[0].holding, most = 0;
 
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t live = group_of(catalog, votes[i].holding)->live_count;
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        uint32_t live = 0, earliest = votes[first].holding;
 
-        run = live + (i > 0 && votes[i].metadata == votes[i - 1].metadata ? run : 0);
-        if (live == 0)
-            continue;
-        /* Of equally common ones, the first host's is taken, so that the result can be foreseen. */
-        if (run > most || (run == most && group_of(catalog, votes[i].holding)->first_live <
-                                              group_of(catalog, model)->first_live)) {
-            most = run;
-            model = votes[i].holding;
+        for (; end < count && votes[end].metadata == votes[first].metadata; end++) {
+            const struct group *group = group_of(catalog, votes[end].holding);
+
+            live += group->live_count;
+            if (group->first_live < group_of(catalog, earliest)->first_live)
+                earliest = votes[end].holding;
+        }
+        if (live > most || (live == most && group_of(catalog, earliest)->first_live <
+                                                group_of(catalog, model)->first_live)) {
+            most = live;
+            model = earliest;
         }
     }
     return model;
@@ -70,7 +76,7 @@ static struct version sum_up(const struct ballot *ballot, const struct catalog *
            checksum_equal(votes[version.vote_count].version, votes[0].version)) {
         const struct group *group = group_of(catalog, votes[version.vote_count++].holding);
 
-        version.host_count += group->host_count;
+        version.copy_count += group->copy_count;
         version.live_count += group->live_count;
         version.first_host = MIN(version.first_host, group->first_host);
     }
@@ -87,7 +93,7 @@ static struct version sum_up(const struct ballot *ballot, const struct catalog *
 bool ballot_count(struct ballot *ballot, const struct catalog *catalog, uint32_t node,
                   struct error *error)
 {
-    ballot->votes.count = ballot->versions.count = ballot->host_count = 0;
+    ballot->votes.count = ballot->versions.count = ballot->copy_count = 0;
     for (uint32_t holding = catalog->nodes.items[node].first_holding; holding != CATALOG_NONE;
          holding = catalog->holdings.items[holding].next)
         if (!ARRAY_PUSH(&ballot->votes, vote_of(catalog, holding), error))
@@ -101,7 +107,7 @@ bool ballot_count(struct ballot *ballot, const struct catalog *catalog, uint32_t
         if (!ARRAY_PUSH(&ballot->versions, version, error))
             return false;
         first += version.vote_count;
-        ballot->host_count += version.host_count;
+        ballot->copy_count += version.copy_count;
     }
     qsort(ballot->versions.items, ballot->versions.count, sizeof(struct version), compare_versions);
     return true;

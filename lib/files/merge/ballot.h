@@ -14,11 +14,10 @@ struct vote {
 struct version {
     uint32_t first_vote;
     uint32_t vote_count;
-    uint32_t host_count;
+    uint32_t copy_count; /* The hosts that have it, and have a vote. */
     uint32_t live_count;
     uint32_t first_host;
-    uint32_t
-        model; /* A holding with the most common metadata, among live hosts if there are any. */
+    uint32_t model;   /* A holding with the metadata that most live hosts have. */
     int read_failure; /* The errno with which these hosts could not read the file, or 0. */
     bool is_folder;
 };
@@ -27,7 +26,7 @@ struct version {
 struct ballot {
     ARRAY(struct vote) votes;
     ARRAY(struct version) versions; /* The one that most hosts have comes first. */
-    uint32_t host_count;            /* The hosts that have any of them. */
+    uint32_t copy_count;            /* The copies that have any of them. */
 };
 
 bool ballot_count(struct ballot *ballot, const struct catalog *catalog, uint32_t node,

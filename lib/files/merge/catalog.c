@@ -49,7 +49,8 @@ struct checksum catalog_version(const struct catalog *catalog, uint32_t holding)
     return checksum_of(facts.data, facts.length);
 }
 
-static void form_groups(struct catalog *catalog, const struct merge_request *request)
+static void form_groups(struct catalog *catalog, const struct merge_request *request,
+                        const struct merge_role *roles)
 {
     for (uint32_t index = 0; index < catalog->group_count; index++)
         catalog->groups[index] = (struct group){.listing = &request->listings[index],
@@ -58,14 +59,15 @@ static void form_groups(struct catalog *catalog, const struct merge_request *req
     for (uint32_t place = request->host_count; place-- > 0;) {
         uint32_t host = request->ring[place];
 
+        catalog->voter_count += !roles[host].has_no_vote;
         if (request->hosts[host].listing == NO_LISTING)
             continue;
 
         struct group *group = &catalog->groups[request->hosts[host].listing];
         catalog->next_hosts[host] = group->first_host;
         group->first_host = host;
-        group->host_count++;
-        catalog->listed_count++;
+        group->copy_count += !roles[host].has_no_vote;
+        catalog->listed_count += !roles[host].has_no_vote;
         if (request->hosts[host].is_lost)
             continue;
         group->first_live = host;
@@ -112,7 +114,7 @@ static bool add_entry(struct catalog *catalog, uint32_t group, uint32_t index, s
 /* A gather's folder is the user's own, so no host has a say in its metadata. */
 static bool has_root(const struct group *group, enum merge_rule rule)
 {
-    return group->host_count > 0 && !merge_gathers(rule) &&
+    return group->copy_count > 0 && !merge_gathers(rule) &&
            !(manifest_get(&group->listing->manifest, ROOT_ENTRY).flags & ENTRY_IMPLIED);
 }
 
@@ -137,7 +139,7 @@ static bool add_listing(struct catalog *catalog, uint32_t index, enum merge_rule
 }
 
 bool catalog_build(struct catalog *catalog, const struct merge_request *request,
-                   struct error *error)
+                   const struct merge_role *roles, struct error *error)
 {
     bool root_is_folder = false;
 
@@ -146,11 +148,11 @@ bool catalog_build(struct catalog *catalog, const struct merge_request *request,
     if (!catalog->groups || !catalog->next_hosts || !add_node(catalog, ROOT_NODE, error))
         return false;
     catalog->group_count = request->listing_count;
-    form_groups(catalog, request);
+    form_groups(catalog, request, roles);
     for (uint32_t index = 0; index < catalog->group_count; index++)
         root_is_folder |= has_root(&catalog->groups[index], request->rule);
     for (uint32_t index = 0; index < catalog->group_count; index++)
-        if (catalog->groups[index].host_count > 0 &&
+        if (catalog->groups[index].copy_count > 0 &&
             !add_listing(catalog, index, request->rule, root_is_folder, error))
             return false;
     return true;

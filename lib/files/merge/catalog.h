@@ -11,7 +11,7 @@ struct group {
     const struct listing *listing;
     uint32_t *nodes;     /* The node of each entry. It is NULL if the group has no hosts. */
     uint32_t first_host; /* The others follow through `next_hosts`, in the order of the ring. */
-    uint32_t host_count;
+    uint32_t copy_count; /* How many of them have a vote. It is 0 only if there are none. */
     uint32_t first_live; /* The first of them that is not lost, or CATALOG_NONE. */
     uint32_t live_count;
 };
@@ -46,8 +46,10 @@ struct catalog {
     struct group *groups; /* One for each listing. */
     uint32_t group_count;
     uint32_t *next_hosts;
-    uint32_t listed_count; /* The hosts that have a listing. */
-    uint32_t live_count;   /* Those of them that are not lost. */
+    uint32_t voter_count;  /* The hosts that have a vote, whether or not they have answered. */
+    uint32_t listed_count; /* Those of them that have a listing. */
+    uint32_t
+        live_count; /* The hosts that have a listing and are not lost, with or without a vote. */
     ARRAY(struct node) nodes;
     ARRAY(struct holding) holdings;
     struct lookup names; /* It finds a node by its parent and its name. */
@@ -55,7 +57,7 @@ struct catalog {
 
 /* Call catalog_free even if this fails. */
 bool catalog_build(struct catalog *catalog, const struct merge_request *request,
-                   struct error *error);
+                   const struct merge_role *roles, struct error *error);
 void catalog_free(struct catalog *catalog);
 
 /* Returns the node of that name in `parent`, or CATALOG_NONE. */
@@ -64,6 +66,5 @@ uint32_t catalog_find(const struct catalog *catalog, uint32_t parent, const char
 struct entry catalog_entry(const struct catalog *catalog, uint32_t holding);
 const char *catalog_path(const struct catalog *catalog, uint32_t node, struct path *path);
 
-/* Returns a value that two holdings share just if they are of one kind and have the same content.
- */
+/* Returns a value that two holdings share just if they have the same kind and content. */
 struct checksum catalog_version(const struct catalog *catalog, uint32_t holding);

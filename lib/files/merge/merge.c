@@ -2,12 +2,15 @@
 
 #include "files/merge/assembly.h"
 #include "files/merge/verdict.h"
+#include "files/merge/voters.h"
 
 static bool merge_paths(struct merge *merge, const struct merge_request *request,
                         struct error *error)
 {
     struct catalog catalog = {0};
-    bool ok = catalog_build(&catalog, request, error);
+    bool counts_votes = request->rule == MERGE_MAJORITY || request->rule == MERGE_COMPARE;
+    bool ok = (!counts_votes || voters_find(request, merge->roles, error)) &&
+              catalog_build(&catalog, request, merge->roles, error);
 
     merge->found_nothing = ok && !merge_gathers(request->rule) && catalog.listed_count > 0 &&
                            catalog.holdings.count == 0;

@@ -5,11 +5,14 @@
  *   merge.c       runs the steps below
  *   assembly.c    writes the manifest, in which each origin's files come in one run
  *   verdict.c     picks the right version of each path, and names those that have none
+ *   expected.c    finds what a checksum file says of each path
  *   ballot.c      sorts the hosts that have a path by their version of it
  *   catalog.c     finds the same path in all listings
+ *   voters.c      finds the hosts that see one and the same copy
  */
 #pragma once
 
+#include "files/file_id.h"
 #include "files/listing.h"
 #include "payload/finding.h"
 
@@ -32,8 +35,9 @@ static inline bool merge_gathers(enum merge_rule rule)
 
 struct merge_host {
     const char *name;
-    uint32_t listing; /* It is NO_LISTING if the host gave none. */
-    bool is_lost;     /* Its listing still counts, but it can neither send nor receive. */
+    uint32_t listing;           /* It is NO_LISTING if the host gave none. */
+    bool is_lost;               /* Its listing still counts, but it can neither send nor receive. */
+    const struct file_id *copy; /* The folder or file that it has listed, or NULL if unknown. */
 };
 
 struct merge_request {
@@ -43,6 +47,7 @@ struct merge_request {
     const uint32_t *ring; /* All hosts' indices, in the order in which their files are sent. */
     const struct listing *listings;
     uint32_t listing_count;
+    const char *path;    /* What the hosts have listed, as the user has named it. */
     struct span sums;    /* For MERGE_SUMS, as sum_put writes them. */
     struct span ignored; /* Strings: patterns for the lines of `sums` that do not count. */
     bool names_needs;    /* There is a finding for each path that a host is to get. */
@@ -55,7 +60,8 @@ struct merge_request {
 /* What one host has to do. */
 struct merge_role {
     bool receives;
-    bool differs; /* It has a part in a difference that stays. */
+    bool differs;     /* It has a part in a difference that stays. */
+    bool has_no_vote; /* It sees the very copy that another host does. */
 
     /* The host is an origin if it has any `bytes` to give. */
     uint64_t bytes;
@@ -72,7 +78,9 @@ struct merge {
     uint32_t role_count;
     struct omissions omissions;
     bool found_nothing;    /* No host has the path that was surveyed. */
-    uint64_t sums_matched; /* The lines of `sums` for which some host has the content. */
+    uint64_t sums_counted; /* The lines of `sums` that are not ignored. */
+    uint64_t sums_matched; /* The paths for which some host has the content that `sums` says. */
+    bool has_failed_guess; /* No host's file matches a line that may be of MD5 instead. */
 };
 
 /* Call merge_free even if this fails. */

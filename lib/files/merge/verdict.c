@@ -1,19 +1,17 @@
 #include "files/merge/verdict.h"
 
-#include <stdio.h>
-
 #include "files/merge/ballot.h"
-#include "files/sums.h"
+#include "files/merge/expected.h"
 
-/* In place of a line of the checksum file: the node is a folder on the way to a listed file. */
-#define LEADS_TO_SUM UINT32_MAX
+/* In place of the number of copies that are compared: having most of them counts for nothing. */
+#define NO_MAJORITY UINT32_MAX
 
 struct judge {
     struct catalog *catalog;
     const struct merge_request *request;
     struct merge *merge;
 
-    uint32_t *sum_offsets; /* For each node, where its line begins in the sums, plus one, or 0. */
+    struct expected expected; /* It is empty unless the rule is MERGE_SUMS. */
     uint32_t settled_count;
     uint32_t *right_counts; /* For each group, how many settled paths it has right. */
     uint32_t *last_held; /* For each group, the last node with a finding that it has, plus one. */
@@ -72,7 +70,7 @@ static uint32_t first_holding_above(const struct judge *judge)
     return judge->node == ROOT_NODE ? CATALOG_NONE : nodes[nodes[judge->node].parent].first_holding;
 }
 
-/* Counts the hosts that have the folder in which the node lies. */
+/* Counts the copies that have the folder in which the node lies. */
 static uint32_t count_with_folder(const struct judge *judge)
 {
     const struct catalog *catalog = judge->catalog;
@@ -82,12 +80,11 @@ static uint32_t count_with_folder(const struct judge *judge)
         return catalog->listed_count;
     for (; holding != CATALOG_NONE; holding = catalog->holdings.items[holding].next)
         if (S_ISDIR(catalog_entry(catalog, holding).mode))
-            count += catalog->groups[catalog->holdings.items[holding].group].host_count;
+            count += catalog->groups[catalog->holdings.items[holding].group].copy_count;
     return count;
 }
 
-/* With `only_topmost`, a host that lacks the whole folder is not named again for each file in it.
- */
+/* With `only_topmost`, a host that lacks a whole folder is not named for each file in it. */
 static bool report_absent(struct judge *judge, enum finding_kind kind, bool only_topmost,
                           bool differs, struct error *error)
 {
@@ -108,80 +105,115 @@ static bool report_absent(struct judge *judge, enum finding_kind kind, bool only
     return ok;
 }
 
-/* Names each version with its hosts. Those that agree with most of `electorate` do not differ. */
-static bool report_versions(struct judge *judge, uint32_t electorate, struct error *error)
+static bool is_majority(uint32_t count, uint32_t total)
+{
+    return count > total / 2;
+}
+
+/* Names each version with its hosts. Those that agree with most of `total` copies do not differ. */
+static bool report_versions(struct judge *judge, uint32_t total, struct error *error)
 {
     const struct ballot *ballot = &judge->ballot;
 
     for (size_t i = 0; i < ballot->versions.count; i++) {
         const struct version *version = &ballot->versions.items[i];
-        bool has_most = electorate > 0 && 2 * version->host_count > electorate;
+        bool differs = !is_majority(version->copy_count, total) || version->read_failure;
 
         if (ballot->versions.count > 1)
             buffer_printf(&judge->detail, "version %zu of %zu, ", i + 1, ballot->versions.count);
         ballot_describe(&judge->detail, judge->catalog, version);
-        if (!report_version(judge, version, FINDING_VERSION, !has_most || version->read_failure,
+        if (!report_version(judge, version, differs ? FINDING_VERSION : FINDING_MOST, differs,
                             error))
             return false;
     }
     return true;
 }
 
+/* Names the hosts that lack the node, as if that were one more version of it. */
+static bool report_absence_as_version(struct judge *judge, bool only_topmost, bool differs,
+                                      struct error *error)
+{
+    buffer_printf(&judge->detail, "missing");
+    return report_absent(judge, differs ? FINDING_VERSION : FINDING_MOST, only_topmost, differs,
+                         error);
+}
+
 static bool compare(struct judge *judge, struct error *error)
 {
     const struct ballot *ballot = &judge->ballot;
-    uint32_t electorate = count_with_folder(judge), absent = electorate - ballot->host_count;
+    uint32_t total = count_with_folder(judge), absent = total - ballot->copy_count;
 
     judge->catalog->nodes.items[judge->node].state = NODE_SETTLED;
     if (ballot->versions.count == 1 && absent == 0 && !ballot->versions.items[0].read_failure)
         return true;
-    return report_versions(judge, electorate, error) &&
-           report_absent(judge, FINDING_MISSING, true, 2 * absent <= electorate, error);
+    return report_versions(judge, total, error) &&
+           (is_majority(absent, total) ? report_absence_as_version(judge, true, false, error)
+                                       : report_absent(judge, FINDING_MISSING, true, true, error));
 }
 
-static struct sum sum_at(const struct judge *judge, uint32_t offset_plus_one)
+static enum expectation expectation_of(const struct judge *judge)
 {
-    struct reader reader = reader_over(judge->request->sums);
-
-    wire_get_span(&reader, offset_plus_one - 1);
-    return sum_get(&reader);
+    return judge->expected.kinds ? judge->expected.kinds[judge->node] : EXPECT_NOTHING;
 }
 
-/* 32 digits alone may be XXH128 or MD5, and the listings have the one that is being tried. */
+static uint32_t kind_of(const struct judge *judge, const struct version *version)
+{
+    return catalog_entry(judge->catalog, version->model).mode & S_IFMT;
+}
+
+static bool has_version_of_kind(const struct judge *judge, uint32_t kind)
+{
+    for (size_t i = 0; i < judge->ballot.versions.count; i++)
+        if (kind_of(judge, &judge->ballot.versions.items[i]) == kind)
+            return true;
+    return false;
+}
+
+static bool may_be_md5(const struct sum *sum)
+{
+    return sum->is_guessed && sum->kind == HASH_XXH128;
+}
+
+/* 32 digits alone may be XXH128 or MD5, and the listings have those that are being tried. */
 static bool has_sum(const struct judge *judge, const struct version *version, const struct sum *sum)
 {
     const struct holding *model = &judge->catalog->holdings.items[version->model];
     const struct listing *listing = judge->catalog->groups[model->group].listing;
-    bool may_be_md5 = sum->is_guessed && sum->kind == HASH_XXH128;
 
-    if (!S_ISREG(catalog_entry(judge->catalog, version->model).mode) || version->read_failure)
+    if (!S_ISREG(kind_of(judge, version)) || version->read_failure)
         return false;
     for (enum hash_kind kind = 0; kind < HASH_KINDS; kind++)
         if ((listing->kinds >> kind & 1) &&
-            (kind == sum->kind || (may_be_md5 && kind == HASH_MD5)) &&
+            (kind == sum->kind || (may_be_md5(sum) && kind == HASH_MD5)) &&
             span_equal(listing_hash(listing, model->entry, kind),
                        (struct span){sum->hash.bytes, sum->hash.length}))
             return true;
     return false;
 }
 
-static const struct version *find_listed(const struct judge *judge)
+/* A checksum file says nothing of links, so one counts as right only if no host disagrees. */
+static const struct version *find_listed(struct judge *judge)
 {
-    uint32_t offset = judge->sum_offsets[judge->node];
+    const struct version *versions = judge->ballot.versions.items;
+    size_t count = judge->ballot.versions.count;
 
-    for (size_t i = 0; i < judge->ballot.versions.count; i++) {
-        const struct version *version = &judge->ballot.versions.items[i];
-        struct sum sum;
+    if (expectation_of(judge) == EXPECT_WAY)
+        return count == 1 && (versions->is_folder || S_ISLNK(kind_of(judge, versions))) ? versions
+                                                                                        : NULL;
 
-        if (offset == LEADS_TO_SUM ? version->is_folder
-                                   : (sum = sum_at(judge, offset), has_sum(judge, version, &sum)))
-            return version;
+    struct sum sum = expected_sum(&judge->expected, judge->node);
+    for (size_t i = 0; i < count; i++) {
+        if (!has_sum(judge, &versions[i], &sum))
+            continue;
+        judge->merge->sums_matched++;
+        return &versions[i];
     }
+    judge->merge->has_failed_guess |= may_be_md5(&sum) && has_version_of_kind(judge, S_IFREG);
     return NULL;
 }
 
 /* Hosts that did not answer count against a majority, unless the others have nothing to mend. */
-static const struct version *find_right(const struct judge *judge)
+static const struct version *find_right(struct judge *judge)
 {
     const struct version *commonest = &judge->ballot.versions.items[0];
 
@@ -191,35 +223,43 @@ static const struct version *find_right(const struct judge *judge)
         return NULL;
     if (judge->request->rule != MERGE_MAJORITY)
         return judge->ballot.versions.count == 1 ? commonest : NULL;
-    return 2 * commonest->host_count > judge->request->host_count ||
-                   commonest->host_count == judge->catalog->listed_count
+    return is_majority(commonest->copy_count, judge->catalog->voter_count) ||
+                   commonest->copy_count == judge->catalog->listed_count
                ? commonest
                : NULL;
 }
 
-/* Putting anything else in a folder's place would delete what that holds. */
-static bool is_folder_in_the_way(const struct judge *judge, const struct version *right)
+/*
+ * Anything in a folder's place would delete what that holds. And what stands in the place of a
+ * folder, or of a listed file as a link, is no damaged copy: somebody has put it there.
+ */
+static bool would_delete(const struct judge *judge, const struct version *right)
 {
-    return !right->is_folder &&
-           (judge->node == ROOT_NODE || judge->catalog->nodes.items[judge->node].has_children);
+    if (right->is_folder)
+        return judge->ballot.versions.count > 1;
+    return judge->node == ROOT_NODE || judge->catalog->nodes.items[judge->node].has_children ||
+           (expectation_of(judge) == EXPECT_FILE && has_version_of_kind(judge, S_IFLNK));
 }
 
 static bool report_conflict(struct judge *judge, struct error *error)
 {
-    uint32_t electorate = judge->request->host_count;
-    uint32_t absent = judge->catalog->listed_count - judge->ballot.host_count;
+    uint32_t total = judge->catalog->voter_count;
+    uint32_t absent = judge->catalog->listed_count - judge->ballot.copy_count;
 
     if (judge->request->rule != MERGE_MAJORITY)
-        return report_versions(judge, 0, error);
-    if (!report_versions(judge, electorate, error))
-        return false;
-    buffer_printf(&judge->detail, "missing");
-    return report_absent(judge, FINDING_VERSION, false, 2 * absent <= electorate, error);
+        return report_versions(judge, NO_MAJORITY, error);
+    return report_versions(judge, total, error) &&
+           report_absence_as_version(judge, false, !is_majority(absent, total), error);
 }
 
-static bool report_unmatched(struct judge *judge, const char *path, struct error *error)
+/* A `path` of NULL stands for the node that is being judged. */
+static bool report_unmatched(void *context, const char *path, bool is_outside, struct error *error)
 {
-    buffer_printf(&judge->detail, "no host has a file with the listed checksum");
+    struct judge *judge = context;
+
+    buffer_printf(&judge->detail, "%s",
+                  is_outside ? "lies outside PATH, where repair does not look"
+                             : "no host has a file with the listed checksum");
 
     bool ok = prepare_finding(judge, FINDING_LOST, path, error);
     for (uint32_t group = 0; ok && group < judge->catalog->group_count; group++)
@@ -273,15 +313,14 @@ static bool settle(struct judge *judge, const struct version *right, struct erro
 static bool judge_node(struct judge *judge, struct error *error)
 {
     struct node *nodes = judge->catalog->nodes.items, *node = &nodes[judge->node];
-    uint32_t offset = judge->sum_offsets ? judge->sum_offsets[judge->node] : 0;
-    bool is_listed_file = offset != 0 && offset != LEADS_TO_SUM;
+    enum expectation expectation = expectation_of(judge);
 
     if (node->first_holding == CATALOG_NONE) {
         node->state = NODE_SETTLED;
         return true;
     }
     if ((judge->node != ROOT_NODE && nodes[node->parent].state == NODE_UNSETTLED) ||
-        (judge->sum_offsets && offset == 0))
+        (judge->request->rule == MERGE_SUMS && expectation == EXPECT_NOTHING))
         return true;
     if (!ballot_count(&judge->ballot, judge->catalog, judge->node, error))
         return false;
@@ -289,90 +328,11 @@ static bool judge_node(struct judge *judge, struct error *error)
         return compare(judge, error);
 
     const struct version *right = find_right(judge);
-    judge->merge->sums_matched += right && is_listed_file;
-    if (!right && is_listed_file)
-        return report_unmatched(judge, NULL, error);
-    if (!right || is_folder_in_the_way(judge, right))
+    if (!right && expectation == EXPECT_FILE && !has_version_of_kind(judge, S_IFLNK))
+        return report_unmatched(judge, NULL, false, error);
+    if (!right || would_delete(judge, right))
         return report_conflict(judge, error);
     return settle(judge, right, error);
-}
-
-/* Returns the node at a path of the checksum file, or CATALOG_NONE. */
-static uint32_t find_path(const struct catalog *catalog, const char *path)
-{
-    char copy[PATH_MAX], *rest = copy;
-    uint32_t node = ROOT_NODE;
-
-    snprintf(copy, sizeof copy, "%s", path);
-    for (const char *name; node != CATALOG_NONE && (name = strsep(&rest, "/"));)
-        if (*name && strcmp(name, ".") != 0)
-            node = catalog_find(catalog, node, name);
-    return *path == '/' || node == ROOT_NODE ? CATALOG_NONE : node;
-}
-
-static bool is_ignored(const struct ignore *ignore, const char *path)
-{
-    char copy[PATH_MAX];
-    bool is_folder = false;
-
-    snprintf(copy, sizeof copy, "%s", path);
-    while (!ignore_matches(ignore, copy, is_folder)) {
-        char *slash = strrchr(copy, '/');
-
-        if (!slash)
-            return false;
-        *slash = '\0';
-        is_folder = true;
-    }
-    return true;
-}
-
-static bool contradict(const struct sum *one, const struct sum *other)
-{
-    return one->kind == other->kind &&
-           memcmp(one->hash.bytes, other->hash.bytes, one->hash.length) != 0;
-}
-
-static bool place_sum(struct judge *judge, const struct sum *sum, uint32_t offset,
-                      struct error *error)
-{
-    uint32_t node = find_path(judge->catalog, sum->path), *offsets = judge->sum_offsets;
-    struct sum earlier;
-
-    if (node == CATALOG_NONE)
-        return report_unmatched(judge, sum->path, error);
-    if (offsets[node] == LEADS_TO_SUM ||
-        (offsets[node] != 0 && (earlier = sum_at(judge, offsets[node]), contradict(&earlier, sum))))
-        return FAIL(error, "%s: the checksum file has two contents for it", sum->path);
-    offsets[node] = offset + 1;
-    while (node != ROOT_NODE) {
-        node = judge->catalog->nodes.items[node].parent;
-        if (offsets[node] != 0 && offsets[node] != LEADS_TO_SUM)
-            return FAIL(error, "%s: the checksum file lists a folder on its way as a file",
-                        sum->path);
-        offsets[node] = LEADS_TO_SUM;
-    }
-    return true;
-}
-
-static bool place_sums(struct judge *judge, struct error *error)
-{
-    struct span sums = judge->request->sums;
-    struct ignore ignore = {0};
-
-    if (sums.length >= LEADS_TO_SUM)
-        return FAIL(error, "the checksum file is too long");
-    judge->sum_offsets = memory_allocate(judge->catalog->nodes.count, sizeof(uint32_t), error);
-
-    bool ok = judge->sum_offsets && ignore_add_all(&ignore, judge->request->ignored, error);
-    for (struct reader reader = reader_over(sums); ok && reader.left > 0;) {
-        uint32_t offset = (uint32_t)(sums.length - reader.left);
-        struct sum sum = sum_get(&reader);
-
-        ok = is_ignored(&ignore, sum.path) || place_sum(judge, &sum, offset, error);
-    }
-    ignore_free(&ignore);
-    return ok;
 }
 
 static void find_receivers(const struct judge *judge)
@@ -395,7 +355,8 @@ bool verdict_reach(struct catalog *catalog, const struct merge_request *request,
         .right_counts = memory_allocate(catalog->group_count, sizeof(uint32_t), error),
         .last_held = memory_allocate(catalog->group_count, sizeof(uint32_t), error)};
     bool ok = judge.right_counts && judge.last_held &&
-              (request->rule != MERGE_SUMS || place_sums(&judge, error));
+              (request->rule != MERGE_SUMS ||
+               expected_build(&judge.expected, catalog, request, report_unmatched, &judge, error));
 
     for (; ok && judge.node < catalog->nodes.count; judge.node++)
         ok = judge_node(&judge, error);
@@ -404,7 +365,8 @@ bool verdict_reach(struct catalog *catalog, const struct merge_request *request,
     ballot_free(&judge.ballot);
     buffer_free(&judge.finding);
     buffer_free(&judge.detail);
-    free(judge.sum_offsets);
+    merge->sums_counted = judge.expected.line_count;
+    expected_free(&judge.expected);
     free(judge.right_counts);
     free(judge.last_held);
     return ok;

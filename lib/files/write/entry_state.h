@@ -21,7 +21,8 @@
  *   COMPLETE   any, with MARK_INSIDE    None, since it arrives with its parent.
  *   COMPLETE   NOTHING, or an old file  Rename the copy to the final name.
  *   COMPLETE   CLASH, or an old folder  Exchange the two, and take the old one apart.
- *   NONE       an old folder            Delete its extras under --delete, and set its metadata.
+ *   NONE       an old folder            Delete its extras under --delete, and set its metadata or,
+ *                                       if it keeps that, only its time.
  *   NONE       SAME_SIZE, TRUSTED       Set its metadata in place.
  *   any other, or with MARK_SOURCE      None.
  *

@@ -193,17 +193,28 @@ bool extras_handle(struct placement *placement, uint32_t index, enum extras_acti
     return ok;
 }
 
+static const char *advise_on_folder(const struct sink_request *request)
+{
+    if (!request->offers_delete)
+        return "move it away first";
+    return request->delete_extra ? "it holds something that --delete must spare"
+                                 : "--delete replaces it";
+}
+
 bool extras_check_replaceable(struct placement *placement, uint32_t index,
                               const struct entry *entry, const struct stat *old,
                               enum extras_action action, struct error *error)
 {
     struct search search = {.placement = placement, .action = action, .folder = index};
 
+    const struct sink_request *request = &placement->sink->config.request;
+
     if (placement->states[index].found != FOUND_CLASH)
         return true;
     if (S_ISDIR(entry->mode) && (entry->flags & ENTRY_IMPLIED))
-        error_set(error, "is %s, and the archive has paths that lead through it",
-                  manifest_kind_name(old->st_mode));
+        error_set(error, "is %s, and the %s has paths that lead through it",
+                  manifest_kind_name(old->st_mode),
+                  request->kind == SINK_ARCHIVE ? "archive" : "source");
     else if (is_mounted_on(placement, index))
         error_set(error, "is a mount point, where the source has %s",
                   manifest_kind_name(entry->mode));
@@ -213,9 +224,6 @@ bool extras_check_replaceable(struct placement *placement, uint32_t index,
         return true;
     else
         error_set(error, "is a folder that is not empty, where the source has %s; %s",
-                  manifest_kind_name(entry->mode),
-                  placement->sink->config.request.delete_extra
-                      ? "it holds something that --delete must spare"
-                      : "--delete replaces it");
+                  manifest_kind_name(entry->mode), advise_on_folder(request));
     return placement_blame(placement, index, error);
 }

@@ -311,13 +311,15 @@ static bool keep_old_mode(struct placement *placement, uint32_t index, int stage
 
 /*
  * This job's own writes hide whether anything else has written into a partial copy since its blocks
- * were compared. So what was taken from it is always read again.
+ * were compared. So what was taken from it is always read again. So is what was compared on the
+ * disk, since it has been copied from the cache.
  */
 static bool check_rebuilt(struct file_writer *writer, uint32_t index, struct error *error)
 {
     struct placement *placement = writer->placement;
 
-    if (placement_has(placement, index, MARK_SUSPECT))
+    if (placement_has(placement, index, MARK_SUSPECT) ||
+        (placement->sink->config.request.checks_disk && entry_is_old(&placement->states[index])))
         return stage_recheck(placement, index, UINT64_MAX, error);
     return placement->states[index].copy != COPY_RESUMED ||
            stage_recheck(placement, index, writer->resumed_end, error);

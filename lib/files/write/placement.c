@@ -122,6 +122,14 @@ bool placement_begin(struct placement *placement, struct error *error)
     return placement->states != NULL;
 }
 
+bool placement_keeps_metadata(const struct placement *placement, uint32_t index)
+{
+    bool is_made_by_job = index == ROOT_ENTRY && placement->destination.made_folders > 0;
+
+    return placement->sink->config.request.keeps_metadata &&
+           entry_is_old(&placement->states[index]) && !is_made_by_job;
+}
+
 bool placement_deletes_in(const struct placement *placement, uint32_t index)
 {
     return placement->sink->config.request.delete_extra &&

@@ -90,6 +90,9 @@ static inline bool placement_has(const struct placement *placement, uint32_t ind
 /* Returns whether the source stands for the whole folder, and not just for some names in it. */
 bool placement_owns_folder(const struct placement *placement, uint32_t index);
 
+/* Returns whether an old entry keeps its own mode, owner and attributes, if its content stays. */
+bool placement_keeps_metadata(const struct placement *placement, uint32_t index);
+
 /* Returns whether --delete removes what the source lacks from the folder at an entry's name. */
 bool placement_deletes_in(const struct placement *placement, uint32_t index);
 

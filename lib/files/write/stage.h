@@ -36,6 +36,10 @@ bool stage_complete(struct placement *placement, uint32_t index, const struct en
 bool stage_complete_written(struct placement *placement, uint32_t index, const struct entry *entry,
                             int *fd, struct error *error);
 
+/* Gives a folder that keeps its other metadata the entry's time. */
+bool stage_set_time(struct placement *placement, uint32_t index, const struct entry *entry,
+                    enum entry_name name, struct error *error);
+
 /* Creates the entry's staged file as a copy of `from`. Returns it open, or -1 with errno. */
 int stage_copy(struct placement *placement, uint32_t index, int from);
 

@@ -108,6 +108,21 @@ static bool check_still_replaceable(struct placement *placement, uint32_t index,
            extras_check_replaceable(placement, index, entry, &old, EXTRAS_LOOK, error);
 }
 
+/* A job that only adds must not replace what has been given one of the new names meanwhile. */
+static bool check_still_free(struct placement *placement, uint32_t index, const struct entry *entry,
+                             struct error *error)
+{
+    const struct entry_state *states = placement->states;
+    struct stat status;
+
+    if (!placement->sink->config.request.only_adds || states[index].found != FOUND_NOTHING ||
+        (index != ROOT_ENTRY && !entry_is_old(&states[entry->parent])))
+        return true;
+    if (placement_stat(placement, index, NAME_FINAL, &status))
+        return placement_fail_as_changed(placement, index, error);
+    return errno == ENOENT || placement_fail(placement, index, "cannot look at it", error);
+}
+
 bool stage_check(struct placement *placement, struct error *error)
 {
     struct stat status;
@@ -119,7 +134,8 @@ bool stage_check(struct placement *placement, struct error *error)
         if (!check_present(placement, index, &entry, NAME_CURRENT, &status, error) ||
             (status.st_mode && !S_ISDIR(entry.mode) &&
              !placement_check_status(placement, index, &status, error)) ||
-            !check_still_replaceable(placement, index, &entry, error))
+            !check_still_replaceable(placement, index, &entry, error) ||
+            !check_still_free(placement, index, &entry, error))
             return false;
     }
     return stage_check_suspects(placement, error);

@@ -150,6 +150,14 @@ static bool is_kept_entry(const struct entry_state *state, const struct entry *e
            (now.inode == state->stamp.inode || status->st_nlink <= 1);
 }
 
+static bool restore_mode(struct placement *placement, uint32_t index, const char *path,
+                         struct error *error)
+{
+    return !placement_has(placement, index, MARK_OPENED_UP) ||
+           beneath_set_folder_mode(placement->base, path, placement->states[index].old_mode) ||
+           placement_fail(placement, index, "cannot restore its mode", error);
+}
+
 static bool set_metadata_in_place(struct placement *placement, uint32_t index,
                                   const struct entry *entry, struct error *error)
 {
@@ -159,8 +167,10 @@ static bool set_metadata_in_place(struct placement *placement, uint32_t index,
     struct stat status = {0};
 
     if ((entry->flags & ENTRY_IMPLIED) && (state->marks & MARK_OPENED_UP))
-        return beneath_set_folder_mode(placement->base, path, state->old_mode) ||
-               placement_fail(placement, index, "cannot restore its mode", error);
+        return restore_mode(placement, index, path, error);
+    if (!(entry->flags & ENTRY_IMPLIED) && placement_keeps_metadata(placement, index))
+        return stage_set_time(placement, index, entry, NAME_FINAL, error) &&
+               restore_mode(placement, index, path, error);
 
     struct metadata_target target = stage_open_target(placement, placement->base, path, entry);
     bool ok =
@@ -191,7 +201,8 @@ static bool tidy_entry(struct placement *placement, uint32_t index, bool *delete
     /* Removing a lock changes its folder's time, so that comes before the metadata. */
     mount_locks_release(placement, index);
     if (index == ROOT_ENTRY)
-        destination_unlock(&placement->destination, !placement_owns_folder(placement, index));
+        destination_unlock(&placement->destination, !placement_owns_folder(placement, index) ||
+                                                        placement_keeps_metadata(placement, index));
 
     return set_metadata_in_place(placement, index, &entry, error);
 }

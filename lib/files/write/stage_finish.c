@@ -238,6 +238,7 @@ static bool keep_old(struct placement *placement, uint32_t index, const struct e
     if (!check_unchanged(placement, index, &old, error))
         return false;
     if (placement_has(placement, index, MARK_SOURCE) ||
+        placement_keeps_metadata(placement, index) ||
         (metadata_status_matches(&old, entry) && has_right_attributes(placement, index, entry))) {
         if (inside)
             return link_or_copy(placement, index, entry, index, error);
@@ -329,7 +330,20 @@ bool stage_finish(struct placement *placement, struct error *error)
            destination_check_kept(&placement->destination, error);
 }
 
-/* A folder that an archive only implies keeps the old one's metadata. */
+bool stage_set_time(struct placement *placement, uint32_t index, const struct entry *entry,
+                    enum entry_name name, struct error *error)
+{
+    struct path shown;
+    struct metadata_target target = {
+        placement_open_entry(placement, index, name, O_PATH | O_DIRECTORY), false,
+        &placement->sink->omissions, placement_path(placement, index, NAME_FINAL, &shown)};
+    bool ok = (target.fd >= 0 || placement_fail(placement, index, "cannot look at it", error)) &&
+              metadata_set_time(&target, entry, error);
+
+    io_close(&target.fd);
+    return ok;
+}
+
 static bool complete_like_old(struct placement *placement, uint32_t index, struct error *error)
 {
     struct entry_state *state = &placement->states[index];
@@ -345,6 +359,18 @@ static bool complete_like_old(struct placement *placement, uint32_t index, struc
         state->marks & MARK_OPENED_UP ? S_IFDIR | state->old_mode : status.st_mode, error);
 }
 
+/* A folder that an archive only implies keeps the old one's time too. */
+static bool complete_replacement(struct placement *placement, uint32_t index,
+                                 const struct entry *entry, struct error *error)
+{
+    if (entry->flags & ENTRY_IMPLIED)
+        return complete_like_old(placement, index, error);
+    if (placement_keeps_metadata(placement, index))
+        return complete_like_old(placement, index, error) &&
+               stage_set_time(placement, index, entry, NAME_STAGED, error);
+    return complete_by_name(placement, index, entry, error);
+}
+
 bool stage_catch_up(struct placement *placement, struct error *error)
 {
     beneath_forget(placement->base, ".");
@@ -353,8 +379,7 @@ bool stage_catch_up(struct placement *placement, struct error *error)
 
         if (S_ISDIR(entry.mode) && placement->states[index].copy == COPY_STARTED &&
             !(carry_extras(placement, index, true, error) &&
-              (entry.flags & ENTRY_IMPLIED ? complete_like_old(placement, index, error)
-                                           : complete_by_name(placement, index, &entry, error))))
+              complete_replacement(placement, index, &entry, error)))
             return false;
     }
     return true;

@@ -203,6 +203,22 @@ static void open_up(struct placement *placement, uint32_t index, const char *pat
     placement->states[index].marks |= MARK_OPENED_UP;
 }
 
+/* If this job is cut short, the next one will find the folder there, and leave its mode alone. */
+static bool set_up_new_root(struct placement *placement, struct entry entry, struct error *error)
+{
+    struct omissions ignored = {0}; /* The commit meets the same, and reports them. */
+    struct metadata_target target = stage_open_target(placement, placement->base, ".", &entry);
+
+    entry.mode |= S_IRWXU;
+    target.omissions = &ignored;
+
+    bool ok =
+        (target.fd >= 0 || placement_fail(placement, ROOT_ENTRY, "cannot look at it", error)) &&
+        metadata_set(&target, &entry, error);
+    io_close(&target.fd);
+    return ok;
+}
+
 static bool prepare_folder(struct preparation *preparation, uint32_t index,
                            const struct entry *entry, const struct stat *old, struct error *error)
 {
@@ -214,6 +230,9 @@ static bool prepare_folder(struct preparation *preparation, uint32_t index,
     const char *path = placement_path(placement, index, NAME_FINAL, &storage);
 
     preparation->need_of[index] = preparation->need_of[entry->parent];
+    if (is_base && placement->sink->config.request.keeps_metadata &&
+        !placement_keeps_metadata(placement, index) && !set_up_new_root(placement, *entry, error))
+        return false;
     if (is_old && !is_base)
         open_up(placement, index, path, old, staged);
     if (!staged && !is_base && !use_device(preparation, index, path, old->st_dev, error))

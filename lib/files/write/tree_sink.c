@@ -8,6 +8,7 @@
 
 #include "base/crew.h"
 #include "base/io.h"
+#include "files/direct.h"
 #include "files/page_cache.h"
 #include "files/write/file_writer.h"
 #include "files/write/shared_copy.h"
@@ -184,7 +185,10 @@ static void hash_old_extent(struct tree_sink *self, unsigned worker, struct plac
     if (fd < 0 && entry_is_old(state))
         fd = open_old(self, worker, place);
 
-    ssize_t count = fd < 0 ? -1 : io_read_at(fd, scratch, extent->length, place.offset);
+    ssize_t count = fd < 0 ? -1
+                    : self->sink.config.request.checks_disk
+                        ? direct_read_once(fd, scratch, extent->length, place.offset)
+                        : io_read_at(fd, scratch, extent->length, place.offset);
     if (count > 0) {
         extent->state = EXTENT_SUMMED;
         extent->sum = checksum_of(scratch, (size_t)count);
