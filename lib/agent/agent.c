@@ -67,8 +67,7 @@ static bool send_through_tunnel(void *context, host_id to, struct span packet)
     return true;
 }
 
-/* Other hosts can be done without, but an origin has to get through, even by way of the launcher.
- */
+/* No other host can stand in for an origin, so it must get through, even by the launcher. */
 static bool opens_tunnels(const struct setup *setup)
 {
     bool has_no_other_way = setup->network.forced && setup->network.kind == TRANSPORT_TUNNEL;

@@ -300,8 +300,9 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
             .window = MAX(setup->params.window, agent->window),
             .window_max = params_widest_window(&setup->params),
             .threads = setup->threads,
-            .files_at_once =
-                origins_are_fixed(setup->origins) ? params_origins_at_once(&setup->params) : 1,
+            .files_at_once = planner_has_fixed_origins(setup->origins)
+                                 ? params_origins_at_once(&setup->params)
+                                 : 1,
             .loop = agent->loop,
             .changed = &agent->sink_changed,
             .output = send_output,

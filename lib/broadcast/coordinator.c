@@ -502,7 +502,8 @@ static void take_link_event(struct coordinator *self, struct host_view *view,
         return;
 
     struct host_view *other = view_of(self, event->host);
-    bool takes_part = other->state == STATE_ADMITTED || origins_are_fixed(self->config.origins);
+    bool takes_part =
+        other->state == STATE_ADMITTED || planner_has_fixed_origins(self->config.origins);
     if (event->kind == LINK_EVENT_CANNOT_READ)
         take_cannot_read(self, view);
     else if (event->kind == LINK_EVENT_SEEKS && other->contact.length > 0)

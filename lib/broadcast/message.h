@@ -34,8 +34,7 @@ struct broadcast_message {
     /* In a report: the bytes of payload that the participant's sink has taken so far. */
     uint64_t bytes;
 
-    /* In a plan, a call or a contact: the id and the addresses of each host that may have to be
-     * dialled. */
+    /* In a plan, a call or a contact: the id and addresses of each host that may be dialled. */
     struct span contacts;
 };
 

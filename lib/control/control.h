@@ -48,8 +48,7 @@ enum control_kind {
     CONTROL_TUNNEL = 64,
     CONTROL_BROADCAST, /* It carries one of the messages in broadcast/message.h. */
     CONTROL_PING,
-    CONTROL_ATTACHMENT, /* A piece of what belongs to a later message, and may be too long for one.
-                         */
+    CONTROL_ATTACHMENT, /* A piece of a later message's data, which may be too long for one. */
 };
 
 /* Where hosts have the files, this comes before the setup. */

@@ -97,7 +97,7 @@ ssize_t direct_read_once(int fd, void *data, size_t length, uint64_t offset)
         direct_set(fd, &reader.mode, DIRECT_ON) && direct_read(&reader, offset, length, &bytes);
     int cause = errno;
 
-    if (bytes.length > 0)
+    if (ok && bytes.data)
         memcpy(data, bytes.data, bytes.length);
     free(reader.memory);
     if (!direct_set(fd, &reader.mode, DIRECT_OFF))

@@ -372,8 +372,7 @@ static bool end_pass(struct job *job)
     return true;
 }
 
-/* Returns whether any host is left. Only those that have failed of themselves keep their results.
- */
+/* Clears the results of the hosts that were merely stopped. Returns false if there are none. */
 static bool recall_hosts(struct job *job)
 {
     struct job_result *result = job->result;

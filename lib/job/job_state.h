@@ -37,8 +37,7 @@ enum job_phase {
     JOB_SURVEYING,  /* Hosts that have the files are looking at them. */
     JOB_HASHING,    /* Blocks are being sent, while a worker hashes the source for --write-sums. */
     JOB_SENDING,    /* Blocks are being sent, and no host has been found to have them all. */
-    JOB_CONFIRMING, /* All has been read, and each origin checks that its files are still the same.
-                     */
+    JOB_CONFIRMING, /* Each origin checks that its files are still the same. */
     JOB_COMMITTING, /* Hosts are told to commit as they stage, or together once all have. */
     JOB_STOPPING,   /* The job has been cut short. Only commits that had begun go on. */
     JOB_LEAVING,    /* Every host has its result, and the agents are tidying up. */
@@ -138,10 +137,10 @@ struct job {
     host_id *login_ids;
     struct login_queue *extra_login;
     struct network network;
-    bool only_tunnels; /* This machine lacks the interface that the hosts are to use. */
     struct links *links;
     micros listing_took; /* The time in which the sources were walked. */
     micros cpu_before;   /* The result of cpu_demand at the first plan, or 0. */
+    bool only_tunnels;   /* This machine lacks the interface that the hosts are to use. */
     unsigned threads;    /* The number of `workers`. */
     struct workers *workers;
     struct workers *background; /* One thread, for the source's long tasks and for printing. */
@@ -155,13 +154,15 @@ struct job {
     uint32_t *ring;               /* The listed hosts' indices, in the order of the broadcast. */
 
     struct census *census;
-    bool is_surveyed;
     uint64_t link_rate;      /* The bytes a second that an origin's links carry, or 0. */
     struct buffer offer_ids; /* The ids of the paths that hosts offer to a gather. */
     struct merge merge;
     struct origins origins; /* Their blocks count from the first after the preamble. */
 
     enum job_phase phase;
+    bool is_surveyed;
+    bool has_staged;               /* Some host has. */
+    bool has_committed;            /* Some host has been told to. */
     size_t pending[REMOTE_PHASES]; /* The number of pending hosts in each phase; see remote.c. */
     const struct remote *culprit;  /* The first host whose failure must stop the others, or NULL. */
     const struct remote *lost_origin; /* The first origin that was lost, or NULL. */
@@ -173,8 +174,6 @@ struct job {
     struct source_status source;
     size_t unconfirmed;      /* The origins among the hosts that have yet to confirm. */
     struct checksum digest;  /* What every host's must be, where hosts are origins. */
-    bool has_staged;         /* Some host has. */
-    bool has_committed;      /* Some host has been told to. */
     struct task source_task; /* It runs in JOB_HASHING and JOB_CONFIRMING. */
     bool source_task_failed;
     struct error source_task_error;
@@ -223,8 +222,7 @@ static inline bool job_sends_once(const struct job_request *request)
     return request->launch.method == LAUNCH_KUBECTL;
 }
 
-/* Returns SCHEDULE_KINDS if it is to be chosen. With tunnels, relaying would spare nobody's link.
- */
+/* Returns SCHEDULE_KINDS if it is to be chosen. With tunnels, relaying would spare no link. */
 static inline enum schedule_kind job_schedule(const struct job_request *request)
 {
     if (request->read_on_hosts || job_merges_lists(request->kind))
@@ -288,8 +286,7 @@ bool census_take_summary(struct remote *remote, const struct survey_summary *sum
 /* Takes the listing that is the host's attachment. */
 bool census_take_listing(struct remote *remote, struct error *error);
 
-/* Returns whether all surveys are in. It asks another host for a listing whose sender has failed.
- */
+/* Returns whether all surveys are in. If a listing's sender has failed, it asks another host. */
 bool census_is_complete(struct job *job);
 
 /* Merges the listings, and gives each host its role. It may find that another pass is needed. */

@@ -77,7 +77,7 @@ static struct workload describe_workload(const struct job *job)
                                           ? SIZE_UNKNOWN
                                           : payload->size + payload->preamble.length,
                              .paced = payload->paced,
-                             .has_fixed_origins = origins_are_fixed(payload->origins),
+                             .has_fixed_origins = planner_has_fixed_origins(payload->origins),
                              .send_limit = request->network.send_limit,
                              .memory = request->memory,
                              .link_rate = request->launch.local_folder ? 0 : link_rate};

@@ -18,6 +18,7 @@
 #include "payload/finding.h"
 #include "payload/omissions.h"
 #include "relay/ledger.h"
+#include "relay/origins.h"
 
 /* The values travel to hosts. */
 enum sink_kind {
@@ -34,6 +35,7 @@ enum sink_kind {
 };
 
 enum {
+    FILES_AT_ONCE_MAX = ORIGINS_AT_ONCE_MAX, /* Each origin is at one file at a time. */
     RANKS_PER_HOST_MAX = 256,
     RECEIPT_SIZE_MAX = 1024 * 1024,
 };

@@ -66,8 +66,7 @@ struct action {
     uint32_t slot;
     uint32_t ticket;
     bool is_lent;
-    bool at_origin; /* A load reads from outside the job, or a trouble is with an unplanned origin.
-                     */
+    bool at_origin; /* A load is from outside the job, or a trouble is with an origin. */
     uint32_t count;
     uint32_t plan;
     micros ago;

@@ -15,8 +15,7 @@ struct work_times {
 struct pipeline {
     struct block_io *io;
     struct transfer_params params;
-    bool
-        is_origin; /* The block I/O reads from outside the job, so a first reading sets the sums. */
+    bool is_origin;        /* It reads from outside the job, so a first reading sets the sums. */
     bool slots_may_change; /* A stray write may hit a slot in use. See leaves_strays in pair.h. */
     struct ledger ledger;  /* It is not open if the block I/O cannot read blocks back. */
     struct key job_key;

@@ -34,7 +34,7 @@ enum origin_kind {
     ORIGINS_GATHERED, /* Likewise, but only one host joins, and it is never the one to blame. */
 };
 
-static inline bool origins_are_fixed(enum origin_kind kind)
+static inline bool planner_has_fixed_origins(enum origin_kind kind)
 {
     return kind == ORIGINS_FIXED || kind == ORIGINS_GATHERED;
 }

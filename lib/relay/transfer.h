@@ -68,8 +68,10 @@ struct transfer_config {
     /* An answer has been checked, so transfer_low may have risen. */
     void (*advanced)(void *context);
 
-    /* The blocks below `floor` may be forgotten, after pacing or transfer_on_settled. It may be
-     * NULL. */
+    /*
+     * The blocks below `floor` may be forgotten, after pacing or transfer_on_settled. It may be
+     * NULL.
+     */
     void (*released)(void *context, uint64_t floor);
     void *context;
 };

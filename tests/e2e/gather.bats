@@ -151,7 +151,7 @@ has_staged() { [[ -n $(find "$1" -path '*/.relaycp-*.part*' -type f -size +"${2:
     assert_failure 1
     assert_line --regexp '^failed +n3 +step/ranks/3: changed while it was being sent'
     assert_line --regexp '^lost +n3 +ranks/3: was not gathered$'
-    assert_equal "$(ls -A logs | xargs)" 'n1 n2'
+    assert_equal "$(ls -A logs)" $'n1\nn2'
     for host in n1 n2; do assert_same_tree "hosts/$host/step" "logs/$host"; done
 }
 

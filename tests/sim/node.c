@@ -220,7 +220,7 @@ static bool can_read(const struct node *node, uint64_t block)
     uint64_t own = origins_payload_block(&node->world->origins, block);
 
     return node->id == SOURCE_HOST
-               ? block == 0 || !origins_are_fixed(node->world->scenario->origins)
+               ? block == 0 || !planner_has_fixed_origins(node->world->scenario->origins)
                : own >= node->own_first && own < node->own_end;
 }
 
@@ -418,7 +418,7 @@ static void follow_payload(struct node *node)
     uint64_t room = scenario->hosts_keep ? scenario->blocks : node->consumed + node->buffers.window;
     bool more = node->consumed < engine_low(node->engine) && !scenario->hosts_keep;
     uint64_t offered =
-        origins_are_fixed(scenario->origins) ? MIN(scenario->blocks, 1) : scenario->blocks;
+        planner_has_fixed_origins(scenario->origins) ? MIN(scenario->blocks, 1) : scenario->blocks;
 
     if (node->id == SOURCE_HOST)
         engine_on_offer(node->engine, 0, is_stream(scenario) ? node->consumed : offered);

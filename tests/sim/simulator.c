@@ -123,7 +123,8 @@ static void break_links(struct world *world, const struct fault *fault, micros d
 
 static bool is_fixed_origin(const struct node *node)
 {
-    return origins_are_fixed(node->world->scenario->origins) && node->own_first < node->own_end;
+    return planner_has_fixed_origins(node->world->scenario->origins) &&
+           node->own_first < node->own_end;
 }
 
 static void destroy(struct world *world, host_id id)
@@ -237,7 +238,8 @@ static bool is_origin_in_doubt(const struct world *world)
 {
     const struct scenario *scenario = world->scenario;
 
-    for (size_t i = 0; origins_are_fixed(scenario->origins) && i < scenario->fault_count; i++)
+    for (size_t i = 0; planner_has_fixed_origins(scenario->origins) && i < scenario->fault_count;
+         i++)
         if (scenario->faults[i].kind == FAULT_PARTITION && scenario->faults[i].duration == FOR_EVER)
             return true;
     return scenario->origins == ORIGINS_FIXED && world->copies_lost >= 2;
@@ -282,7 +284,7 @@ static bool tick(struct world *world)
     working += scenario->source_receives && !world->result->outcomes[SOURCE_HOST].done_at;
     widen(world);
     world->started |= absent == 0 || (scenario->fallback != FALLBACK_NONE &&
-                                      !origins_are_fixed(scenario->origins) &&
+                                      !planner_has_fixed_origins(scenario->origins) &&
                                       world->now > LOGIN_LULL && joined >= 2);
     world_schedule(world, world->now + planner_report_interval(scenario->hosts + 1),
                    (struct event){.kind = EVENT_TICK});

@@ -48,8 +48,7 @@ struct catalog {
     uint32_t *next_hosts;
     uint32_t voter_count;  /* The hosts that have a vote, whether or not they have answered. */
     uint32_t listed_count; /* Those of them that have a listing. */
-    uint32_t
-        live_count; /* The hosts that have a listing and are not lost, with or without a vote. */
+    uint32_t live_count;   /* All hosts that have a listing and are not lost. */
     ARRAY(struct node) nodes;
     ARRAY(struct holding) holdings;
     struct lookup names; /* It finds a node by its parent and its name. */

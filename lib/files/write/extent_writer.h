@@ -7,7 +7,7 @@
 #include "files/direct.h"
 #include "files/gauge.h"
 #include "files/layout.h"
-#include "relay/origins.h"
+#include "payload/sink.h"
 
 /* The file that a thread has used last, and keeps open. `fd` is -1 if there is none. */
 struct open_file {
@@ -36,9 +36,8 @@ struct extent_writer {
     struct gauge gauge;
     struct write_gate gates[16]; /* An entry's number picks the one for its file. */
 
-    pthread_mutex_t allocating; /* It guards the next two. */
-    struct allocation
-        allocations[2 * ORIGINS_AT_ONCE_MAX]; /* A ring of those of the latest pieces. */
+    pthread_mutex_t allocating;                           /* It guards the next two. */
+    struct allocation allocations[2 * FILES_AT_ONCE_MAX]; /* A ring, for the latest pieces. */
     size_t allocation_count;
 };
 

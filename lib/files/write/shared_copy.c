@@ -37,9 +37,8 @@ bool shared_copy_detect(struct placement *placement, struct error *error)
     struct sink *sink = placement->sink;
 
     if (placement->claimant.obstacle == OBSTACLE_WRITER &&
-        list_mounts(
-            open(path_strip_home(sink->config.request.destination), O_PATH | O_CLOEXEC),
-            &sink->mounts, error))
+        list_mounts(open(path_strip_home(sink->config.request.destination), O_PATH | O_CLOEXEC),
+                    &sink->mounts, error))
         sink->writer = placement->claimant.writer;
     return false;
 }

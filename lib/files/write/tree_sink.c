@@ -26,7 +26,7 @@ struct worker_files {
     struct open_file files[FILE_USES];
 
     /* A file server flushes a file when it is closed, so all that are written in turn stay open. */
-    struct open_file written[ORIGINS_AT_ONCE_MAX];
+    struct open_file written[FILES_AT_ONCE_MAX];
     unsigned opened_count;
 };
 

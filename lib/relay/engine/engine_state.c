@@ -1,5 +1,4 @@
-/* What both halves of the engine use: which blocks it holds, the choice of a slot, and the floor.
- */
+/* What both halves of the engine use: the blocks it holds, the choice of a slot, and the floor. */
 #include "relay/engine/engine_state.h"
 
 bool engine_originates(const struct engine *engine, uint64_t block)

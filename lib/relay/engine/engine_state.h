@@ -212,8 +212,10 @@ static inline bool engine_is_asking(const struct engine *engine)
 /* Whether this host is the block's origin under the present plan. */
 bool engine_originates(const struct engine *engine, uint64_t block);
 
-/* Whether this host has the block for a consumer. A paced source keeps back what lies beyond its
- * lead. */
+/*
+ * Whether this host has the block for a consumer. A paced source keeps back what lies beyond its
+ * lead.
+ */
 bool engine_holds(const struct engine *engine, host_id consumer, uint64_t block);
 
 /* Empties a slot for `block`. There always is one, as serving never pins the window's share. */

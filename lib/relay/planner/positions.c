@@ -8,8 +8,7 @@
 #include "relay/planner/planner_state.h"
 
 enum {
-    /* A smaller difference is not worth a plan. It doubles with each plan, which keeps those few.
-     */
+    /* A smaller difference is not worth a plan. It doubles with each, so that plans are few. */
     NEED_IN_BLOCKS_MIN = 4,
     REORDERINGS_MAX = 16,
 };
