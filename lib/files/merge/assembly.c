@@ -188,8 +188,9 @@ static void include_dependencies(struct catalog *catalog)
         if (first != CATALOG_NONE)
             nodes[first].state = NODE_SENT;
     }
+    /* A listing may leave the root implied, so only lost hosts may have the root of a live file. */
     for (size_t index = catalog->nodes.count; index-- > 1;)
-        if (nodes[index].state == NODE_SENT)
+        if (nodes[index].state == NODE_SENT && nodes[nodes[index].parent].state != NODE_LOST)
             nodes[nodes[index].parent].state = NODE_SENT;
 }
 
