@@ -61,7 +61,7 @@ struct sink_request {
     bool dry_run;
     bool atomic;
     bool delete_extra;
-    bool offers_delete; /* The subcommand has --delete, so an error may advise it. */
+    bool never_deletes; /* The subcommand has no --delete that an error could advise. */
     bool only_adds; /* Whatever would be replaced has changed since the survey, and must stay. */
     bool keeps_metadata; /* Folders, and files that are right, keep their modes and owners. */
     bool checks_disk;    /* Old files are compared as they are on the disk, not in the cache. */

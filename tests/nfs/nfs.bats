@@ -157,3 +157,17 @@ push() { relaycp push --local hosts --timeout 120 -w "$@"; }
         flip_byte hosts/a/copy 5
     done
 }
+
+@test "in a repair the clients of one server have one vote, and their copy is mended once" {
+    rm hosts
+    mkdir -p hosts/{c,d}
+    ln -s /tmp/homes/{a,b,nolock-a} hosts/
+    push a,c,d tree/ dest
+    flip_byte hosts/a/dest/a 5
+    rm hosts/a/dest/sub/b
+    run -0 relaycp repair --local hosts --timeout 120 -w a,b,nolock-a,c,d dest
+    assert_output --partial 'is the very same as on another host'
+    assert_same_tree tree "$EXPORT/dest"
+    assert_same_tree tree hosts/c/dest
+    assert_nothing_hidden "$EXPORT"
+}

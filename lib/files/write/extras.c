@@ -195,7 +195,7 @@ bool extras_handle(struct placement *placement, uint32_t index, enum extras_acti
 
 static const char *advise_on_folder(const struct sink_request *request)
 {
-    if (!request->offers_delete)
+    if (request->never_deletes)
         return "move it away first";
     return request->delete_extra ? "it holds something that --delete must spare"
                                  : "--delete replaces it";
