@@ -15,6 +15,8 @@ struct run {
     struct job job;
     struct loop *loop;
     struct signals signals;
+    struct wakeup
+        source_changed; /* A source's thread may signal it for as long as the source lasts. */
     struct job_payload payload;
     struct census census;
 };
@@ -224,9 +226,8 @@ static bool begin_pass(struct job *job, struct error *error)
 {
     choose_threads(job);
     timer_init(&job->surveyed, job->loop, job_follow_surveys, job);
-    if (!list_remotes(job, error) || !order_hosts(job, error) ||
-        !wakeup_start(&job->source_changed, job->loop, course_follow_source, job, error) ||
-        !log_in(job, error) || !job_plan_transfer(job, error) ||
+    if (!list_remotes(job, error) || !order_hosts(job, error) || !log_in(job, error) ||
+        !job_plan_transfer(job, error) ||
         (!job_surveys_hosts(job->request) && !job_start_transfer(job, error)))
         return false;
     course_begin(job);
@@ -248,6 +249,7 @@ static bool begin(struct run *run, struct error *error)
     return make_result(job, error) && (job->loop = run->loop = loop_create(error)) &&
            signals_start(&run->signals, job->loop, SIGNAL_DEADLINE, course_take_signal, job,
                          error) &&
+           wakeup_start(&run->source_changed, job->loop, course_follow_source, job, error) &&
            begin_pass(job, error);
 }
 
@@ -365,7 +367,6 @@ static bool end_pass(struct job *job)
     buffer_free(&job->offer_ids);
     merge_free(&job->merge);
     origins_free(&job->origins);
-    wakeup_stop(&job->source_changed);
     timer_stop(&job->tick);
     timer_stop(&job->review);
     timer_stop(&job->surveyed);
@@ -434,6 +435,7 @@ static void run_passes(struct job *job)
                                 .payload = job->payload,
                                 .census = job->census,
                                 .loop = job->loop,
+                                .source_changed = job->source_changed,
                                 .began_at = job->began_at};
         if (result->thread_stuck || !begin_pass(job, &error)) {
             fail_all(result, &error);
@@ -456,6 +458,7 @@ bool job_run(const struct job_request *request, const struct job_observer *obser
                             .result = result,
                             .payload = &run->payload,
                             .census = &run->census,
+                            .source_changed = &run->source_changed,
                             .began_at = clock_now()};
 
     bool began = begin(run, error);
@@ -466,6 +469,7 @@ bool job_run(const struct job_request *request, const struct job_observer *obser
     if (result->thread_stuck)
         return began;
     job_payload_free(&run->payload);
+    wakeup_stop(&run->source_changed);
     census_free(&run->census);
     signals_stop(&run->signals);
     loop_destroy(run->loop);

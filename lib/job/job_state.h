@@ -17,8 +17,7 @@
  *
  * If an origin of merged lists is lost, the payload is no longer the same. The job then begins
  * another *pass* with the hosts that are left, which resumes their partial copies. All of `struct
- * job` is made anew for it. Only the request, the result, the payload, the census and the loop
- * last.
+ * job` is made anew for it. Only the request, the result and job.c's `struct run` last.
  */
 #pragma once
 
@@ -128,7 +127,7 @@ struct job {
 
     struct loop *loop;
 
-    struct wakeup source_changed;
+    struct wakeup *source_changed;
     struct timer tick;
     struct timer review;   /* Start it after anything that may let the job go on. */
     struct timer surveyed; /* It sets up the transfer, once the payload is known. */

@@ -188,7 +188,7 @@ static bool open_source(struct job *job, struct error *error)
                                .threads = job->threads,
                                .blocks_kept = params->lead,
                                .blocks_kept_max = params_widen(params, UINT32_MAX).lead,
-                               .changed = &job->source_changed,
+                               .changed = job->source_changed,
                                .may_skip_files = job->setup.request.quick,
                                .wants_sums = sums_path,
                                .sums_kind = sums_path ? sums_kind_for(sums_path) : 0,
