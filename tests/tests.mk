@@ -86,7 +86,7 @@ test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
 	@tests/run $(BUILD)/tsan --sanitized $(patsubst %,tests/unit/test_%.c,crew mover workers) $(filter-out $(addprefix %/,allocations.bats atomic.bats containers.bats \
 		differential.bats guards.bats interference.bats leftovers.bats mend.bats old_kernel.bats schedulers.bats simulator.bats \
-		source.bats swaps.bats),$(wildcard tests/e2e/*.bats))
+		source.bats stats.bats swaps.bats),$(wildcard tests/e2e/*.bats))
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:

@@ -99,6 +99,7 @@ findings() { field '.findings[] | "\(.path) \(.kind) \(.hosts | join(","))"'; }
     mkdir hosts/n{4..6}
     for host in n{4..6}; do ln -s ../n3/data "hosts/$host/data"; done
     flip_byte hosts/n3/data/large 1
+    rm hosts/n3/data/sub/smallaa
     run -3 on 6 verify data
     assert_line 'relaycp: warning: n[4-6]: data is the very same as on another host, and counts as one copy'
     assert_line --regexp '^differs +n\[3-6\] +large: version 2 of 2'

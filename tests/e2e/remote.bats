@@ -21,6 +21,7 @@ assert_trees() {
     for host in "${@:3}"; do assert_same_tree "$1" "hosts/$host/$2"; done
 }
 
+# bats test_tags=large
 @test "a source on a listed or an unlisted host reaches all, by every schedule" {
     for source in n2 other; do
         make_source "hosts/$source/data"
@@ -167,6 +168,7 @@ assert_trees() {
     done
 }
 
+# bats test_tags=large
 @test "every job with origins on hosts works over tunnels and libfabric" {
     for transport in tunnel fabric:tcp; do
         rm -rf hosts logs

@@ -86,6 +86,7 @@ shrinks_its_pool() {
 
 @test "verbs: passes the conformance suite" { conforms verbs; }
 @test "verbs: carries every schedule" { carries_every_schedule verbs; }
+# bats test_tags=slow
 @test "verbs: carries data that starts on the hosts" { carries_data_from_the_hosts verbs; }
 @test "verbs: a killed agent costs only its host" { survives_a_killed_agent verbs; }
 # bats test_tags=slow

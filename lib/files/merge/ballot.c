@@ -48,18 +48,18 @@ static uint32_t choose_model(const struct catalog *catalog, const struct vote *v
     uint32_t model = votes[0].holding, most = 0;
 
     for (uint32_t first = 0, end = 0; first < count; first = end) {
-        uint32_t live = 0, earliest = votes[first].holding;
+        uint32_t copies = 0, earliest = votes[first].holding;
 
         for (; end < count && votes[end].metadata == votes[first].metadata; end++) {
             const struct group *group = group_of(catalog, votes[end].holding);
 
-            live += group->live_count;
+            copies += group->live_count > 0 ? group->copy_count : 0;
             if (group->first_live < group_of(catalog, earliest)->first_live)
                 earliest = votes[end].holding;
         }
-        if (live > most || (live == most && group_of(catalog, earliest)->first_live <
-                                                group_of(catalog, model)->first_live)) {
-            most = live;
+        if (copies > most || (copies == most && group_of(catalog, earliest)->first_live <
+                                                    group_of(catalog, model)->first_live)) {
+            most = copies;
             model = earliest;
         }
     }

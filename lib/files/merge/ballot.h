@@ -17,7 +17,7 @@ struct version {
     uint32_t copy_count; /* The hosts that have it, and have a vote. */
     uint32_t live_count;
     uint32_t first_host;
-    uint32_t model;   /* A holding with the metadata that most live hosts have. */
+    uint32_t model;   /* A live host's holding, with the metadata that most copies have. */
     int read_failure; /* The errno with which these hosts could not read the file, or 0. */
     bool is_folder;
 };
