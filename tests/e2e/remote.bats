@@ -123,7 +123,8 @@ assert_trees() {
     assert_line 'relaycp: n1: nothing: No such file or directory'
     run -2 on 2 push n1:data copy
     assert_line --regexp '^relaycp: n1: .*closed: Permission denied'
-    assert_equal "$(ls hosts/n2)" ''
+    # As in any push, DEST itself may have been made before the file was read.
+    assert_equal "$(find hosts/n2 -mindepth 1 ! -path hosts/n2/copy)" ''
 }
 
 @test "a local file whose name has a colon is still sent, and sources on two machines are refused" {
