@@ -8,7 +8,6 @@
 #include "files/layout.h"
 #include "files/source_ids.h"
 
-#include "hosts/fold.h"
 #include "job/job_state.h"
 
 /* A manifest of the greatest size has no more than this many bytes with its hashes. */
@@ -51,7 +50,7 @@ static void take_source(struct remote *remote, const struct survey_summary *summ
     job->payload->sink.manifest_length = summary->manifest_length;
     for (struct reader warnings = reader_over(summary->warnings); warnings.left > 0;) {
         error_set(&warning, "%s: %s", remote_label(remote), wire_get_string(&warnings));
-        job->observer->warning(job->observer->context, warning.text);
+        job_warn(job, warning.text);
     }
 }
 
@@ -233,23 +232,11 @@ static bool may_be_md5(const struct job *job)
     return job->merge.has_failed_guess && !job->census->tries_md5 && hasher_is_offered(HASH_MD5);
 }
 
-static void warn_of_shared_copies(const struct job *job)
+static bool has_no_vote(const struct remote *remote)
 {
-    const char **labels = calloc(job->request->host_count, sizeof *labels);
-    struct buffer text = {0};
-    size_t count = 0;
+    const struct job *job = remote->job;
 
-    for (size_t i = 0; labels && i < job->request->host_count; i++)
-        if (job->merge.roles[i].has_no_vote)
-            labels[count++] = job->request->hosts[i].label;
-    if (count > 0) {
-        fold_names(&text, labels, count);
-        buffer_printf(&text, ": %s is the very same as on another host, and counts as one copy",
-                      *job->request->sources.items);
-        job->observer->warning(job->observer->context, buffer_text(&text));
-    }
-    buffer_free(&text);
-    free(labels);
+    return remote != job->gatherer && job->merge.roles[remote->id - 1].has_no_vote;
 }
 
 static void give_warnings(const struct job *job)
@@ -257,13 +244,14 @@ static void give_warnings(const struct job *job)
     struct buffer omissions = {0};
 
     if (omissions_describe(&job->merge.omissions, &omissions))
-        job->observer->warning(job->observer->context, buffer_text(&omissions));
+        job_warn(job, buffer_text(&omissions));
     buffer_free(&omissions);
     if (job->merge.sums_counted > 0 && job->merge.sums_matched == 0)
-        job->observer->warning(job->observer->context,
-                               "no line of the checksum file matches on any host; its names must "
-                               "start at PATH, and its hash must be one that verify --sums knows");
-    warn_of_shared_copies(job);
+        job_warn(job, "no line of the checksum file matches on any host; its names must "
+                      "start at PATH, and its hash must be one that verify --sums knows");
+    remote_warn_of_all(job, has_no_vote,
+                       "%s is the very same as on another host, and counts as one copy",
+                       *job->request->sources.items);
 }
 
 static void forget_listings(struct job *job)

@@ -3,7 +3,6 @@
 
 #include "base/cpu.h"
 #include "files/sums.h"
-#include "hosts/fold.h"
 #include "job/job_state.h"
 
 #define SIGNAL_DEADLINE (1800 * MILLISECOND)
@@ -21,14 +20,9 @@ struct run {
     struct census census;
 };
 
-static void warn(const struct job *job, const char *text)
-{
-    job->observer->warning(job->observer->context, text);
-}
-
 static void take_login_warning(void *context, const char *text)
 {
-    warn(context, text);
+    job_warn(context, text);
 }
 
 static void take_login(void *context, size_t index, int channel)
@@ -244,8 +238,9 @@ static bool begin(struct run *run, struct error *error)
         return false;
     job->listing_took = clock_now() - job->began_at;
     if (request->schedule_forced && request->schedule != job_schedule(request))
-        warn(job,
-             "with --transport tunnel the source supplies every host, whatever --schedule says");
+        job_warn(
+            job,
+            "with --transport tunnel the source supplies every host, whatever --schedule says");
     return make_result(job, error) && (job->loop = run->loop = loop_create(error)) &&
            signals_start(&run->signals, job->loop, SIGNAL_DEADLINE, course_take_signal, job,
                          error) &&
@@ -253,25 +248,9 @@ static bool begin(struct run *run, struct error *error)
            begin_pass(job, error);
 }
 
-static void warn_of_unreachable_hosts(const struct job *job)
+static bool reaches_no_other_host(const struct remote *remote)
 {
-    const char **labels = calloc(job->request->host_count, sizeof *labels);
-    struct buffer text = {0};
-    size_t count = 0;
-
-    FOR_EACH_REMOTE (job, remote)
-        if (labels && coordinator_progress(job->coordinator, remote->id).unreachable)
-            labels[count++] = remote_label(remote);
-    if (count > 0) {
-        fold_names(&text, labels, count);
-        buffer_printf(&text,
-                      ": no other host could be reached, so the %s sent to each; open "
-                      "some ports between the hosts, and name them with --ports",
-                      job_surveys_hosts(job->request) ? "source" : "launcher");
-        warn(job, buffer_text(&text));
-    }
-    buffer_free(&text);
-    free(labels);
+    return coordinator_progress(remote->job->coordinator, remote->id).unreachable;
 }
 
 static void write_sums(struct job *job)
@@ -282,8 +261,9 @@ static void write_sums(struct job *job)
     if (!path || !job->any_succeeded || result->source_failed || result->signal)
         return;
     if (job->landed_differently)
-        warn(job, "DEST is a folder on some hosts and a file on others, so the checksum file fits "
-                  "only some");
+        job_warn(job,
+                 "DEST is a folder on some hosts and a file on others, so the checksum file fits "
+                 "only some");
     result->source_failed = !sums_write(path, buffer_span(&job->payload->source->sums),
                                         job->landed_as, &result->source_error);
 }
@@ -312,7 +292,7 @@ static void speak_for_gatherer(const struct job *job)
     const struct host_result *own = job->gatherer->result;
 
     for (struct reader warnings = reader_over(buffer_span(&own->warnings)); warnings.left > 0;)
-        warn(job, wire_get_string(&warnings));
+        job_warn(job, wire_get_string(&warnings));
     for (size_t i = 0; i < job->request->host_count; i++)
         if (job->remotes[i + 1].is_origin)
             memcpy(job->result->hosts[i].transport, own->transport, sizeof own->transport);
@@ -337,7 +317,10 @@ static void gather_result(struct job *job)
     if (job->gatherer)
         speak_for_gatherer(job);
     findings_sort(&result->findings);
-    warn_of_unreachable_hosts(job);
+    remote_warn_of_all(job, reaches_no_other_host,
+                       "no other host could be reached, so the %s sent to each; open some ports "
+                       "between the hosts, and name them with --ports",
+                       job_surveys_hosts(job->request) ? "source" : "launcher");
     write_sums(job);
 }
 

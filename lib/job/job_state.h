@@ -207,6 +207,11 @@ static inline size_t job_count_receiving(const struct job *job)
     return job_count_pending(job) - job->pending[REMOTE_SERVING];
 }
 
+static inline void job_warn(const struct job *job, const char *text)
+{
+    job->observer->warning(job->observer->context, text);
+}
+
 static inline bool job_is_tunnelled(const struct job_request *request)
 {
     return request->network.forced && request->network.kind == TRANSPORT_TUNNEL;
@@ -343,6 +348,11 @@ static inline bool remote_has_digest(const struct remote *remote)
 
 /* Adds a line about this host to what -v prints. */
 PRINTF_LIKE(2) void remote_log(const struct remote *remote, const char *format, ...);
+
+/* Gives one warning that names all the hosts that it `concerns`, if there are any. */
+PRINTF_LIKE(3)
+void remote_warn_of_all(const struct job *job, bool (*concerns)(const struct remote *),
+                        const char *format, ...);
 
 void remote_set_phase(struct remote *remote, enum remote_phase phase);
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/format.h"
+#include "hosts/fold.h"
 #include "job/job_state.h"
 
 void remote_log(const struct remote *remote, const char *format, ...)
@@ -12,6 +13,27 @@ void remote_log(const struct remote *remote, const char *format, ...)
     FORMAT_INTO(text, format);
     snprintf(line, sizeof line, "%s: %s", remote_label(remote), text);
     observer->detail(observer->context, line);
+}
+
+void remote_warn_of_all(const struct job *job, bool (*concerns)(const struct remote *),
+                        const char *format, ...)
+{
+    const char **labels = calloc(job->remote_count, sizeof *labels);
+    char text[PATH_MAX + ERROR_TEXT_MAX];
+    struct buffer line = {0};
+    size_t count = 0;
+
+    FOR_EACH_REMOTE (job, remote)
+        if (labels && concerns(remote))
+            labels[count++] = remote_label(remote);
+    if (count > 0) {
+        FORMAT_INTO(text, format);
+        fold_names(&line, labels, count);
+        buffer_printf(&line, ": %s", text);
+        job_warn(job, buffer_text(&line));
+    }
+    buffer_free(&line);
+    free(labels);
 }
 
 /* Only this function and the next change the job's counts of pending hosts. */

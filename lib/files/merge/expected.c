@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-#include "base/text.h"
-
 enum {
     LINKS_MAX = 40 /* Linux follows no more in one path. */
 };

@@ -137,7 +137,6 @@ static void drop_unused_suppliers(struct engine *engine)
 static struct supplier *find_or_add_supplier(struct engine *engine, host_id host)
 {
     struct supplier *supplier = find_supplier(engine, host);
-
     uint32_t most = engine->plan.supplier_count + ORIGIN_LINKS_MAX;
 
     if (supplier)
