@@ -37,6 +37,7 @@ struct tcp_pair {
     bool readable;
     bool writable;
     bool ending; /* The kernel has reported a hang-up or an error, whose cause a read will give. */
+    const char *send_fault; /* Why sending has failed. It is reported when all input is read. */
 
     struct mover *mover; /* It is NULL unless a direction has been offloaded. */
     enum pair_direction offloaded;
@@ -131,12 +132,11 @@ static void tcp_bundle(struct pair *pair, struct pair *first)
                             first ? UNSENT_BYTES_IN_BUNDLE : UNSENT_BYTES_IN_KERNEL);
 }
 
-/* After a failed send or read, clears `ready` unless the call was only interrupted. */
-static void handle_io_error(struct tcp_pair *self, bool *ready)
+/* After a failed send or read, clears `ready` unless it was interrupted. Returns any fault. */
+static const char *judge_io_error(bool *ready)
 {
     *ready = errno == EINTR;
-    if (errno != EAGAIN && errno != EINTR)
-        self->framing.fault = error_describe(errno);
+    return errno == EAGAIN || errno == EINTR ? NULL : error_describe(errno);
 }
 
 static size_t total_length(const struct iovec *vectors, size_t count)
@@ -245,7 +245,7 @@ static bool try_sending(struct tcp_pair *self)
 
     ssize_t sent = sendmsg(self->fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
-        handle_io_error(self, &self->writable);
+        self->send_fault = judge_io_error(&self->writable);
     else
         framing_output_done(&self->framing, (size_t)sent);
     return true;
@@ -264,7 +264,7 @@ static bool try_receiving(struct tcp_pair *self)
 
     ssize_t received = readv(self->fd, vectors, 2);
     if (received < 0) {
-        handle_io_error(self, &self->readable);
+        self->framing.fault = judge_io_error(&self->readable);
     } else if (received == 0) {
         self->framing.fault = PAIR_CLOSED_TEXT;
     } else {
@@ -273,6 +273,25 @@ static bool try_receiving(struct tcp_pair *self)
         self->readable = self->ending || (size_t)received == total_length(vectors, 2);
     }
     return true;
+}
+
+/*
+ * A send fails as soon as the other end has closed, while its last messages, a farewell perhaps,
+ * still wait in the socket. Reads some of them, and breaks the pair when none are left.
+ */
+static void read_last_messages(struct tcp_pair *self)
+{
+    struct iovec vectors[2];
+    ssize_t received = 0;
+
+    if (!is_offloaded(self, PAIR_RECEIVING)) {
+        framing_input(&self->framing, vectors);
+        received = readv(self->fd, vectors, 2);
+    }
+    if (received > 0)
+        framing_input_done(&self->framing, (size_t)received);
+    else
+        self->framing.fault = self->send_fault;
 }
 
 static bool finish_connecting(struct tcp_pair *self)
@@ -302,7 +321,9 @@ static bool step(struct framing *framing, struct pair_event *event)
             *event = (struct pair_event){.kind = PAIR_BROKEN, .cause = framing->fault};
             return true;
         }
-        if (!try_sending(self) && !try_receiving(self))
+        if (self->send_fault)
+            read_last_messages(self);
+        else if (!try_sending(self) && !try_receiving(self))
             break;
     }
     return false;
