@@ -216,6 +216,12 @@ static bool start(struct provider *provider, struct fi_info *offer,
     /* efa then reaches its own host through the device, and leaves shared memory alone. */
     if (provider_is(provider, "efa"))
         provider->info->caps = (provider->info->caps & ~FI_LOCAL_COMM) | FI_REMOTE_COMM;
+    /*
+     * From libfabric 2.0, ofi_rxm looks up who sent each message that waits for a receive whenever
+     * an address is inserted. It crashes there unless it has been asked to keep track of senders.
+     */
+    if (provider_uses_rxm(provider) && provider->library.version() >= FI_VERSION(2, 0))
+        provider->info->caps |= FI_SOURCE;
     if (fabric_check_fork(provider->name, options, error) &&
         open_within_ports(provider, options, error))
         return true;

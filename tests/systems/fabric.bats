@@ -31,6 +31,12 @@ setup() {
     done
 }
 
+@test "libfabric 2.x passes the conformance suite" {
+    cp "$BUILD/tests/unit/test_pair" "$(cc -print-file-name=libcmocka.so.0)" .
+    run -0 "$PROJECT/tests/tools/in-root" --bind "$WORK" --chdir "$PWD" "$ROOT_debian13" \
+        env LD_LIBRARY_PATH=. ./test_pair 127.0.0.1 fabric:tcp
+}
+
 @test "they share a range of ports, and small blocks" {
     run -0 on_systems 'debian[11-13]a,debian[11-13]b' push --transport fabric:tcp --ports 23140-23159 \
         --block-size 4K --schedule binomial file copy

@@ -121,7 +121,8 @@ static void open_end(struct end *end, uint64_t seed)
 {
     *end = (struct end){0};
     end->transport = open_transport(&end->network);
-    end->memory = test_malloc(MEMORY_SIZE);
+    end->memory = malloc(MEMORY_SIZE);
+    assert_non_null(end->memory);
     fill_randomly(&(struct dice){.seed = seed}, end->memory, 65521);
     for (size_t i = 65521; i < MEMORY_SIZE; i += 65521)
         memcpy(end->memory + i, end->memory, MIN(65521, MEMORY_SIZE - i));
@@ -139,20 +140,25 @@ static void close_end(struct end *end)
         end->transport->ops->deregister_memory(end->transport, end->exposed);
     network_close(&end->network);
     end->transport = NULL;
-    test_free(end->memory);
+    free(end->memory);
     buffer_free(&end->heard);
+}
+
+static void connect_pair(void)
+{
+    struct pair_address address = address_of(acceptor.transport, 1);
+
+    dialer.pair = transport_connect(dialer.transport, &address, &failure);
+    assert_ok(dialer.pair);
+    assert_ptr_equal(expect(&dialer, PAIR_CONNECTED).pair, dialer.pair);
+    acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
 }
 
 static int connect_untrusted(void **state)
 {
     open_end(&dialer, 1);
     open_end(&acceptor, 2);
-
-    struct pair_address address = address_of(acceptor.transport, 1);
-    dialer.pair = transport_connect(dialer.transport, &address, &failure);
-    assert_ok(dialer.pair);
-    assert_ptr_equal(expect(&dialer, PAIR_CONNECTED).pair, dialer.pair);
-    acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
+    connect_pair();
     return 0;
 }
 
@@ -278,6 +284,31 @@ static void closing_frees_the_buffers_and_breaks_the_other_end(void **state)
     assert_memory_equal(acceptor.memory, acceptor.memory + 1, MEMORY_SIZE - 1);
 }
 
+static void a_message_for_a_closed_pair_does_not_disturb_the_next_caller(void **state)
+{
+    pair_close(acceptor.pair);
+    pair_post(dialer.pair, span_of("too late"));
+    expect(&dialer, PAIR_BROKEN);
+    assert_false(drain(&acceptor));
+    close_end(&dialer);
+    open_end(&dialer, 1);
+    connect_pair();
+    ask(&dialer, &acceptor);
+}
+
+/* Only TCP has sent a message for certain once it has been polled. */
+static void a_last_message_is_heard_although_a_send_meets_the_closed_end(void **state)
+{
+
+    pair_post(acceptor.pair, span_of("farewell"));
+    drain(&acceptor);
+    pair_close(acceptor.pair);
+    acceptor.pair = NULL;
+    pair_post(dialer.pair, span_of("too late"));
+    expect(&dialer, PAIR_MESSAGE);
+    expect(&dialer, PAIR_BROKEN);
+}
+
 static void dialling_an_address_that_is_gone_breaks_the_pair(void **state)
 {
     struct network gone = {0};
@@ -350,14 +381,9 @@ static void a_stranger_cannot_write_into_the_pool_even_with_its_key(void **state
 
 static void trust_in_one_pair_does_not_extend_to_the_next(void **state)
 {
-    struct pair_address address = address_of(acceptor.transport, 1);
-
     dialer.earlier = dialer.pair;
     acceptor.earlier = acceptor.pair;
-    dialer.pair = transport_connect(dialer.transport, &address, &failure);
-    assert_ok(dialer.pair);
-    expect(&dialer, PAIR_CONNECTED);
-    acceptor.pair = expect(&acceptor, PAIR_ACCEPTED).pair;
+    connect_pair();
     expect_refusal(expose_to_writes());
 }
 
@@ -373,16 +399,24 @@ static int run_suite(const char *name)
         TEST(a_send_without_a_receive_breaks_the_pair),
         TEST(a_send_larger_than_its_receive_breaks_the_pair),
         TEST(closing_frees_the_buffers_and_breaks_the_other_end),
+        TEST(a_message_for_a_closed_pair_does_not_disturb_the_next_caller),
         TEST(dialling_an_address_that_is_gone_breaks_the_pair),
         TEST(a_remote_write_lands_before_a_later_message_and_only_in_its_region),
         UNTRUSTED_TEST(a_stranger_cannot_write_into_an_exposed_region_even_with_its_key),
         UNTRUSTED_TEST(a_stranger_cannot_write_into_the_pool_even_with_its_key),
         TEST(trust_in_one_pair_does_not_extend_to_the_next),
     };
+    const struct CMUnitTest tcp_tests[] = {
+        TEST(a_last_message_is_heard_although_a_send_meets_the_closed_end),
+    };
 
     if (!network_parse_transport(name, &options, &failure))
         return 1;
-    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
+
+    int failures = cmocka_run_group_tests_name(name, tests, NULL, NULL);
+    if (options.kind == TRANSPORT_TCP)
+        failures += cmocka_run_group_tests_name("only tcp", tcp_tests, NULL, NULL);
+    return failures;
 }
 
 int main(int count, char **arguments)
