@@ -82,11 +82,12 @@ test-asan:
 	@SEEDS=6 tests/run $(BUILD)/asan --sanitized
 
 # The files that are left out start no threads that the rest do not.
+TSAN_FILES ?= $(filter-out lab_% allocations atomic containers differential guards interference leftovers \
+	old_kernel schedulers simulator source,$(basename $(notdir $(wildcard tests/e2e/*.bats))))
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
-	@tests/run $(BUILD)/tsan --sanitized $(patsubst %,tests/unit/test_%.c,crew mover workers) $(filter-out $(addprefix %/,allocations.bats atomic.bats containers.bats \
-		differential.bats guards.bats interference.bats leftovers.bats mend.bats old_kernel.bats schedulers.bats simulator.bats \
-		source.bats stats.bats swaps.bats),$(wildcard tests/e2e/*.bats))
+	@tests/run $(BUILD)/tsan --sanitized $(patsubst %,tests/unit/test_%.c,crew mover workers) \
+		$(TSAN_FILES:%=tests/e2e/%.bats)
 
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 fuzz:
@@ -94,6 +95,8 @@ fuzz:
 		CFLAGS='$(SANITIZE) -fsanitize=address,undefined,fuzzer-no-link'
 	@tests/tools/fuzz $(BUILD)/fuzz/tests/fuzz $(FUZZ_OPTIONS)
 
+# How far clang's analyzer follows the paths through a function. This is clang's own default.
+ANALYZER_NODES ?= 225000
 lint:
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck -x $(filter-out $(PYTHON_FILES),$(SCRIPTS))
@@ -107,7 +110,8 @@ lint:
 	! mandoc -Tlint man/* 2>&1 | grep -v 'referenced manual not found\|mandoc.db'
 	$(CC) $(OWN_CPPFLAGS) $(RDMA_FLAGS) $(MPI_FLAGS) $(OWN_CFLAGS) -Werror -fsyntax-only $(filter %.c,$(C_FILES))
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} \
-		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) $(MPI_FLAGS) -std=c11 2>&1 | { ! grep -v 'warnings\? generated'; }
+		clang-tidy --quiet {} -- $(OWN_CPPFLAGS) $(MPI_FLAGS) -std=c11 \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES) 2>&1 | { ! grep -v 'warnings\? generated'; }
 
 bench:
 	@tests/tools/packages install build bench

@@ -85,6 +85,7 @@ shrinks_its_pool() {
 }
 
 @test "verbs: passes the conformance suite" { conforms verbs; }
+# bats test_tags=slow
 @test "verbs: carries every schedule" { carries_every_schedule verbs; }
 # bats test_tags=slow
 @test "verbs: carries data that starts on the hosts" { carries_data_from_the_hosts verbs; }
