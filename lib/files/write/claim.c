@@ -68,9 +68,10 @@ static bool check_holder(int folder, uint32_t lock_id, const struct scope *scope
     if (!lock_record_read(folder, lock_id, true, &holder))
         return true;
 
+    bool is_own = holder.job == claimant->job && (holder.host == claimant->host || !meet_own_job);
     bool overlaps = scope && scope_overlaps(scope, &holder.scope);
     free(holder.scope.hashes.items);
-    if (holder.job == claimant->job && (holder.host == claimant->host || !meet_own_job))
+    if (is_own)
         return true;
     if (is_other_host_of_job(claimant, &holder) && !holder.brief)
         return fail_as_held(claimant, &holder, error);
