@@ -217,8 +217,8 @@ static bool start(struct provider *provider, struct fi_info *offer,
     if (provider_is(provider, "efa"))
         provider->info->caps = (provider->info->caps & ~FI_LOCAL_COMM) | FI_REMOTE_COMM;
     /*
-     * From libfabric 2.0, ofi_rxm looks up who sent each message that waits for a receive whenever
-     * an address is inserted. It crashes there unless it has been asked to keep track of senders.
+     * In libfabric 2.x, inserting an address makes ofi_rxm look up the sender of every message that
+     * is waiting for a receive. It records senders only with FI_SOURCE, and crashes without them.
      */
     if (provider_uses_rxm(provider) && provider->library.version() >= FI_VERSION(2, 0))
         provider->info->caps |= FI_SOURCE;

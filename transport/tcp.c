@@ -132,7 +132,10 @@ static void tcp_bundle(struct pair *pair, struct pair *first)
                             first ? UNSENT_BYTES_IN_BUNDLE : UNSENT_BYTES_IN_KERNEL);
 }
 
-/* After a failed send or read, clears `ready` unless it was interrupted. Returns any fault. */
+/*
+ * Call this after a failed send or read. It clears `ready` unless the call was only interrupted.
+ * Returns the cause of the failure, or NULL if the call can be tried again.
+ */
 static const char *judge_io_error(bool *ready)
 {
     *ready = errno == EINTR;

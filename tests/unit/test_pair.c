@@ -296,10 +296,9 @@ static void a_message_for_a_closed_pair_does_not_disturb_the_next_caller(void **
     ask(&dialer, &acceptor);
 }
 
-/* Only TCP has sent a message for certain once it has been polled. */
+/* This runs only over TCP, since other transports may not have sent a message after one poll. */
 static void a_last_message_is_heard_although_a_send_meets_the_closed_end(void **state)
 {
-
     pair_post(acceptor.pair, span_of("farewell"));
     drain(&acceptor);
     pair_close(acceptor.pair);
