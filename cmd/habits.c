@@ -50,12 +50,9 @@ static bool names_a_host(struct host_search *search, const char *expression)
  */
 static void spare(struct options *options, const char *pattern)
 {
-    struct ignore trial = {0};
-    struct error ignored;
+    struct error ignored; /* A lack of memory shows in the buffer. */
 
-    if (ignore_add(&trial, pattern, &ignored))
-        wire_put_string(&options->spared, pattern);
-    ignore_free(&trial);
+    (void)ignore_put_rule(&options->spared, VERDICT_IGNORE, pattern, &ignored);
 }
 
 /* The whole value is spared too, since a file's name may hold blanks and commas. */

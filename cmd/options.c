@@ -55,7 +55,17 @@ static bool add_exclusion(struct options *options, const char *value, struct err
 
 static bool add_ignored(struct options *options, const char *value, struct error *error)
 {
-    return ARRAY_PUSH(&options->ignored, value, error);
+    return ARRAY_PUSH(&options->filters, ((struct filter){FILTER_IGNORE, value}), error);
+}
+
+static bool add_included(struct options *options, const char *value, struct error *error)
+{
+    return ARRAY_PUSH(&options->filters, ((struct filter){FILTER_INCLUDE, value}), error);
+}
+
+static bool add_ignore_file(struct options *options, const char *value, struct error *error)
+{
+    return ARRAY_PUSH(&options->filters, ((struct filter){FILTER_IGNORE_FROM, value}), error);
 }
 
 static bool set_user(struct options *options, const char *value, struct error *error)
@@ -252,6 +262,11 @@ static const struct option_spec specs[] = {
     {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), "remove what the source's folders lack"},
     {"delete", 0, NULL, FOR_VERIFY, INTO(job.delete_extra), "also name what the source's folders lack"},
     {"ignore", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_ignored), "leave out what matches, as rsync --exclude"},
+    {"include", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_included), NULL},
+    {"ignore-from", 0, "FILE", FOR_TREES | FOR_WRITING, BY(add_ignore_file), NULL},
+    {"files-from", 0, "FILE", FOR_TREES, INTO(files_from), NULL},
+    {"from0", 0, NULL, FOR_TREES | FOR_WRITING, INTO(from0), NULL},
+    {"recursive", 'r', NULL, FOR_TREES, INTO(job.recursive), NULL},
     {"follow-links", 'L', NULL, FOR_TREES | FOR_GATHER, INTO(job.follow_links), "take what symbolic links point to"},
     {"quick", 0, NULL, FOR_TREES | FOR_GATHER, INTO(job.quick), "trust a file whose size and time match"},
     {"write-sums", 0, "FILE", FOR_PUSH, INTO(job.sums_to_write), "write a file for xxh128sum or sha256sum -c"},
@@ -418,7 +433,7 @@ bool options_parse(struct options *options, enum command_bit command, int count,
         return FAIL_WITHIN(error, "--memory");
     options->operands =
         (struct strings){(const char *const *)arguments + optind, (size_t)(count - optind)};
-    options->job.ignored = (struct strings){options->ignored.items, options->ignored.count};
+
     return true;
 }
 
@@ -426,7 +441,9 @@ void options_free(struct options *options)
 {
     free(options->host_sources.items);
     free(options->exclusions.items);
-    free(options->ignored.items);
+    free(options->filters.items);
+    buffer_free(&options->rules);
+    buffer_free(&options->listed);
     buffer_free(&options->spared);
     buffer_free(&options->interfaces);
     hostlist_free(&options->hosts);

@@ -26,17 +26,29 @@ struct host_source {
     const char *text;
 };
 
+enum filter_kind {
+    FILTER_IGNORE,
+    FILTER_INCLUDE,
+    FILTER_IGNORE_FROM,
+};
+
+/* One --ignore, --include or --ignore-from. Their order matters. */
+struct filter {
+    enum filter_kind kind;
+    const char *text;
+};
+
 /* It starts as all zeros. Its strings point into the program's arguments. */
 struct options {
     struct job_request job;
     struct strings operands;
     ARRAY(struct host_source) host_sources;
     ARRAY(const char *) exclusions; /* The values of -x. */
-    ARRAY(const char *) ignored;    /* The values of --ignore. */
-    struct buffer interfaces;       /* The values of --interface, as one list. */
-    struct buffer spared;           /* The storage of `job.spared`. */
-    struct hostlist hosts;          /* Empty until prepare_hosts fills it. */
-    struct host source_host;        /* The NAME of sources that are given as NAME:PATH. */
+
+    struct buffer interfaces; /* The values of --interface, as one list. */
+    struct buffer spared;     /* The storage of `job.spared`. */
+    struct hostlist hosts;    /* Empty until prepare_hosts fills it. */
+    struct host source_host;  /* The NAME of sources that are given as NAME:PATH. */
     ARRAY(const char *) source_paths;
     struct buffer folder; /* It may be the storage of `job.destination`. */
     bool json;
@@ -44,6 +56,14 @@ struct options {
     bool quiet;
     bool verbose;
     bool help;
+
+    /* The options that choose files, and what choice_read makes of them. */
+    ARRAY(struct filter) filters;
+    const char *files_from;
+    bool from0;
+    bool ignores_something;
+    struct buffer rules;
+    struct buffer listed;
 
     /* Only `plan` has the options of this group. */
     uint64_t ranks;

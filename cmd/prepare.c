@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cmd/choice.h"
 #include "cmd/habits.h"
 #include "cmd/racks.h"
 #include "cmd/remote_source.h"
@@ -127,6 +128,9 @@ static bool check_standard_input(const struct options *options, struct error *er
     for (size_t i = 0; i < options->host_sources.count; i++)
         readers += options->host_sources.items[i].is_file &&
                    strcmp(options->host_sources.items[i].text, "-") == 0;
+    if (choice_count_input_readers(options) > (readers == 0))
+        return FAIL(error, "standard input can be only one thing: the host list, the source, or a "
+                           "list of names or patterns");
     return readers <= 1 ||
            FAIL(error, "standard input can be only one thing: the host list or the source");
 }
@@ -190,7 +194,7 @@ bool prepare_job(struct options *options, struct error *error)
 
     if (!check_standard_input(options, error) || !check_read_on_hosts(job, error) ||
         !check_writable(job->sums_to_write, error) ||
-        !check_writable(job->failed_hosts_path, error) ||
+        !check_writable(job->failed_hosts_path, error) || !choice_read(options, error) ||
         (options->hosts.hosts.count == 0 && !prepare_hosts(options, error)) ||
         (job->kind != JOB_GATHER && !habits_check_destination(options, error)) ||
         !racks_ask_slurm(options, error) || (options->verbose && !show_racks(options, error)))

@@ -72,7 +72,10 @@ static void send_summary(struct origin *origin)
 bool origin_survey(struct origin *origin, const struct survey_order *order, struct error *error)
 {
     origin->link_rate = network_link_rate(&order->network);
+    origin->listed = origin->files;
+    origin->files = (struct buffer){0};
     origin->survey.request = order->request;
+    origin->survey.request.listed = buffer_span(&origin->listed);
     origin->survey.threads = order->threads ? order->threads : params_choose_threads(0);
     if (!(origin->worker = workers_create(origin->loop, 1, error)))
         return false;
@@ -281,4 +284,5 @@ void origin_free(struct origin *origin)
     origins_free(&origin->origins);
     origins_free(&origin->batch);
     buffer_free(&origin->files);
+    buffer_free(&origin->listed);
 }

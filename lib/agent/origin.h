@@ -27,7 +27,8 @@ struct origin {
     struct survey survey;
     bool is_surveyed;
     uint64_t link_rate;
-    struct buffer files; /* The setup's attachment. */
+    struct buffer files;  /* The attachment of the order that comes next, and then the setup's. */
+    struct buffer listed; /* The survey's attachment. */
 
     const struct setup *setup;
     struct transfer *transfer;

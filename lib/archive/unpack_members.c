@@ -50,19 +50,6 @@ static bool normalize_path(struct unpacker *self, const char *path, char normal[
            FAIL(error, "the path is longer than the limit of %d bytes", MANIFEST_PATH_MAX);
 }
 
-/* An archive lists what an ignored folder holds, so each of the path's parents is tested too. */
-static bool is_ignored(const struct unpacker *self, char *path, bool is_folder)
-{
-    const struct ignore *ignore = self->target.ignore;
-    bool ignored = *path && ignore_matches(ignore, path, is_folder);
-
-    for (char *slash = path; !ignored && (slash = strchr(slash, '/')); *slash++ = '/') {
-        *slash = '\0';
-        ignored = ignore_matches(ignore, path, true);
-    }
-    return ignored;
-}
-
 /* Sets the entry's parent and name from `path`, which it cuts up, adding the parents it lacks. */
 static bool set_parent_and_name(struct unpacker *self, char *path, struct entry *entry,
                                 struct error *error)
@@ -303,7 +290,8 @@ static bool unpack_entry(struct unpacker *self, struct archive_entry *header, co
 
     if (!normalize_path(self, name, path, error))
         return false;
-    if (is_ignored(self, path, archive_entry_filetype(header) == AE_IFDIR))
+    if (*path &&
+        ignore_covers(self->target.ignore, path, archive_entry_filetype(header) == AE_IFDIR))
         return true;
     if (archive_entry_filetype(header) == AE_IFSOCK) {
         omissions_add(omissions, name, manifest_kind_name(S_IFSOCK));

@@ -17,11 +17,11 @@ static void put_entry(struct buffer *buffer, const struct entry *entry)
 {
     wire_put_u32(buffer, entry->parent);
     wire_put_string(buffer, entry->name);
+    wire_put_u8(buffer, entry->flags);
     wire_put_u32(buffer, entry->same_as);
     wire_put_u32(buffer, entry->mode);
     wire_put_u32(buffer, entry->uid);
     wire_put_u32(buffer, entry->gid);
-    wire_put_u8(buffer, entry->flags);
     wire_put_u64(buffer, (uint64_t)entry->modified.tv_sec);
     wire_put_u32(buffer, (uint32_t)entry->modified.tv_nsec);
     wire_put_u64(buffer, entry->size);
@@ -42,11 +42,12 @@ static struct entry get_entry(struct reader *reader)
     struct entry entry;
 
     get_parent_and_name(reader, &entry);
+    entry.flags = wire_get_u8(reader);
     entry.same_as = wire_get_u32(reader);
     entry.mode = wire_get_bounded(reader, 0, S_IFMT | ALLPERMS);
     entry.uid = wire_get_u32(reader);
     entry.gid = wire_get_u32(reader);
-    entry.flags = wire_get_u8(reader);
+
     entry.modified.tv_sec = (time_t)wire_get_u64(reader);
     entry.modified.tv_nsec = wire_get_bounded(reader, 0, NANOSECONDS_MAX);
     entry.size = wire_get_u64(reader);
@@ -69,6 +70,14 @@ struct entry manifest_get(const struct manifest *manifest, uint32_t index)
     struct reader reader = reader_at(manifest, index);
 
     return get_entry(&reader);
+}
+
+void manifest_clear_flags(struct manifest *manifest, uint32_t index, uint8_t flags)
+{
+    struct reader reader = reader_at(manifest, index);
+
+    get_parent_and_name(&reader, &(struct entry){0});
+    manifest->bytes.data[manifest->bytes.length - reader.left] &= (uint8_t)~flags;
 }
 
 uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const char *name)

@@ -30,7 +30,8 @@ enum entry_flag {
     ENTRY_STREAM = 4,  /* Its size is known only at the end. */
     ENTRY_LONE = 8,    /* It is the only source and no folder, so DEST may be its new name. */
     ENTRY_NEW_BLOCK =
-        16, /* It has another origin than the file before it, so they share no block. */
+        16, /* It shares no block with the file before it, which has another origin. */
+    ENTRY_PARTLY_LISTED = 32, /* It is a folder that may hold more than the manifest has. */
 };
 
 /* The strings and spans point into the manifest, and last until it changes. */
@@ -79,6 +80,9 @@ bool manifest_add(struct manifest *manifest, const struct entry *entry, struct e
  */
 bool manifest_replace(struct manifest *manifest, uint32_t index, const struct entry *entry,
                       struct error *error);
+
+/* Takes flags from an entry, in place. */
+void manifest_clear_flags(struct manifest *manifest, uint32_t index, uint8_t flags);
 
 /* Checks and indexes received bytes, which must outlive the manifest. */
 bool manifest_decode(struct manifest *manifest, struct span bytes, struct error *error);

@@ -3,8 +3,34 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/bits.h"
 #include "files/source_ids.h"
 #include "files/sums.h"
+
+/* `find` lists a folder beside what it holds, so only one that arrives empty is worth a warning. */
+static bool warn_of_unlisted_contents(struct survey *survey, struct error *error)
+{
+    const struct manifest *manifest = &survey->tree.manifest;
+    uint32_t count = manifest_count(manifest), index = ROOT_ENTRY + 1;
+    uint8_t *parents = memory_allocate(bits_size(count), 1, error);
+    struct path path;
+
+    if (!parents)
+        return false;
+    for (uint32_t child = index; child < count; child++)
+        bits_add(parents, manifest_get(manifest, child).parent);
+    while (index < count && (bits_has((struct span){parents, bits_size(count)}, index) ||
+                             !(manifest_get(manifest, index).flags & ENTRY_PARTLY_LISTED)))
+        index++;
+    free(parents);
+    if (index == count)
+        return true;
+    buffer_printf(&survey->warnings,
+                  "%s is listed without anything in it; -r takes all that listed folders hold",
+                  manifest_path(manifest, index, &path));
+    wire_put_u8(&survey->warnings, 0);
+    return true;
+}
 
 static void put_warnings(struct survey *survey)
 {
@@ -81,10 +107,11 @@ static bool walk(struct survey *survey, const char *const *paths, struct error *
     if (request->kind == SURVEY_ARCHIVE || request->kind == SURVEY_PROGRAM)
         return walk_plain_file(survey, *paths, error);
 
-    bool ok =
-        ignore_add_all(&ignore, request->ignored, error) &&
-        (request->kind == SURVEY_COPY ? walk_copy(survey, *paths, &options, error)
-                                      : tree_walk(&survey->tree, paths, count, &options, error));
+    bool ok = ignore_add_all(&ignore, request->ignored, error) &&
+              (request->kind == SURVEY_COPY ? walk_copy(survey, *paths, &options, error)
+               : request->has_list          ? tree_walk_list(&survey->tree, *paths, request->listed,
+                                                             request->recursive, &options, error)
+                                   : tree_walk(&survey->tree, paths, count, &options, error));
     ignore_free(&ignore);
     return ok;
 }
@@ -161,6 +188,9 @@ static bool make_listing(struct survey *survey, const char *const *paths, struct
 
 static bool conclude(struct survey *survey, const char *const *paths, struct error *error)
 {
+    if (survey->request.has_list && !survey->request.recursive &&
+        !warn_of_unlisted_contents(survey, error))
+        return false;
     put_warnings(survey);
     if (survey_yields_listing(survey->request.kind))
         return make_listing(survey, paths, error);
@@ -204,6 +234,8 @@ void survey_request_put(struct buffer *buffer, const struct survey_request *requ
     wire_put_u32(buffer, request->kind);
     wire_put_blob(buffer, request->paths);
     wire_put_blob(buffer, request->ignored);
+    wire_put_u8(buffer, request->has_list);
+    wire_put_u8(buffer, request->recursive);
     wire_put_u8(buffer, request->follow_links);
     wire_put_u8(buffer, request->allows_growth);
     wire_put_u8(buffer, request->with_locations);
@@ -216,6 +248,9 @@ void survey_request_get(struct reader *reader, struct survey_request *request)
     request->kind = wire_get_bounded(reader, 0, SURVEY_KINDS - 1);
     request->paths = wire_get_blob(reader);
     request->ignored = wire_get_blob(reader);
+    request->listed = (struct span){0};
+    request->has_list = wire_get_u8(reader);
+    request->recursive = wire_get_u8(reader);
     request->follow_links = wire_get_u8(reader);
     request->allows_growth = wire_get_u8(reader);
     request->with_locations = wire_get_u8(reader);

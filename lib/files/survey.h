@@ -19,7 +19,11 @@ enum survey_kind {
 struct survey_request {
     enum survey_kind kind;
     struct span paths;   /* Strings. */
-    struct span ignored; /* Strings: the patterns of --ignore. */
+    struct span ignored; /* The rules for what is left out. See files/ignore.h. */
+    struct span
+        listed; /* With `has_list`, the names to take from the one path. It travels apart. */
+    bool has_list;
+    bool recursive; /* A listed folder stands for all that is in it. */
     bool follow_links;
     bool allows_growth;  /* See struct tree. It goes only with a listing that has no hashes. */
     bool with_locations; /* The preamble is to tell other hosts where to read the files. */

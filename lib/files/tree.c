@@ -20,8 +20,10 @@ void tree_free(struct tree *tree)
 
 bool tree_add_prefix(struct tree *tree, uint32_t first_entry, const char *text, struct error *error)
 {
-    struct disk_prefix prefix = {first_entry, memory_copy_string(text, error)};
+    if (tree->prefixes.count > 0 && strcmp(tree_last_prefix(tree), text) == 0)
+        return true;
 
+    struct disk_prefix prefix = {first_entry, memory_copy_string(text, error)};
     if (prefix.text && ARRAY_PUSH(&tree->prefixes, prefix, error))
         return true;
     free(prefix.text);

@@ -46,6 +46,14 @@ bool tree_walk(struct tree *tree, const char *const *sources, size_t count,
                const struct walk_options *options, struct error *error);
 
 /*
+ * Does the same for the names that file_list_add has put in `list`, which start from `folder`. The
+ * folders on the way to each are taken too. Unless `recursive`, a listed folder stands only for
+ * itself or, with a slash, also for the names right inside it.
+ */
+bool tree_walk_list(struct tree *tree, const char *folder, struct span list, bool recursive,
+                    const struct walk_options *options, struct error *error);
+
+/*
  * Puts the entries in an order that depends only on their names, so that equal trees on two hosts
  * get equal manifests. The sources' ids no longer fit then, and are dropped.
  */
@@ -71,6 +79,12 @@ const char *tree_source_path(const struct tree *tree, uint32_t index, struct buf
 
 /* Returns the text that is put before an entry's path to find it on this host. */
 const char *tree_prefix_of(const struct tree *tree, uint32_t index);
+
+/* Returns that of the entries which are added next. */
+static inline const char *tree_last_prefix(const struct tree *tree)
+{
+    return tree->prefixes.items[tree->prefixes.count - 1].text;
+}
 
 /* Records where the entries from `first_entry` on lie. */
 bool tree_add_prefix(struct tree *tree, uint32_t first_entry, const char *text,

@@ -36,6 +36,7 @@ void census_ask(struct remote *remote)
     order.request.hashes = hashes_of(job);
     remote_set_phase(remote, REMOTE_SURVEYING);
     coordinator_hear(job->coordinator, remote->id);
+    control_attach(&remote->channel, order.request.listed);
     control_send(&remote->channel, &(struct control){CONTROL_SURVEY, .survey = order});
 }
 

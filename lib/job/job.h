@@ -67,11 +67,15 @@ struct job_request {
     const char *destination;
     struct strings command;
     uint32_t ranks_per_host;
-    struct strings ignored;
-    struct span spared; /* Strings: patterns for what is sent as usual, but never deleted. */
+    struct span rules; /* What is left out, as ignore_put_rule writes it. */
+    struct span
+        listed; /* With `has_list`, the names of --files-from, as file_list_add writes them. */
+    struct span spared; /* Rules for what is sent as usual, but never deleted. */
     micros wait;        /* How long to wait for another push to end. */
     const char *sums_to_write;
     const char *failed_hosts_path; /* The caller writes it. The job checks that it is no source. */
+    bool has_list;
+    bool recursive;
     bool extract;
     bool follow_links;
     bool delete_extra;

@@ -38,11 +38,10 @@ static enum sink_kind choose_sink(const struct job_request *request)
 static bool describe_sink(struct job_payload *payload, const struct job_request *request,
                           struct error *error)
 {
-    struct strings words = job_runs_commands(request->kind) ? request->command : request->ignored;
     struct utsname system;
 
-    for (size_t i = 0; i < words.count; i++)
-        wire_put_string(&payload->words, words.items[i]);
+    for (size_t i = 0; i < request->command.count; i++)
+        wire_put_string(&payload->words, request->command.items[i]);
     if (uname(&system) < 0)
         return FAIL_ERRNO(error, "cannot learn this host's name");
     if (getenv("USER"))
@@ -53,6 +52,7 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
         .destination = request->destination ? request->destination : "",
         .holder = buffer_text(&payload->holder),
         .words = buffer_span(&payload->words),
+        .ignored = request->rules,
         .spared = request->spared,
         .wait = request->wait,
         .dry_run = request->dry_run,
@@ -146,8 +146,10 @@ static bool describe_survey(struct job_payload *payload, const struct job_reques
     payload->survey.request = (struct survey_request){
         .kind = choose_survey(request),
         .paths = buffer_span(&payload->paths),
-        .ignored =
-            job_runs_commands(request->kind) ? (struct span){0} : buffer_span(&payload->words),
+        .ignored = request->rules,
+        .listed = request->listed,
+        .has_list = request->has_list,
+        .recursive = request->recursive,
         .follow_links = request->follow_links,
         .allows_growth = request->kind == JOB_GATHER && !request->merge,
         .with_locations = request->read_on_hosts,
@@ -172,18 +174,14 @@ static bool read_sources(struct job_payload *payload, const struct job_request *
 
 static bool check_request(const struct job_request *request, bool from_stream, struct error *error)
 {
-    struct ignore trial = {0};
-    bool ok = true;
-
-    for (size_t i = 0; ok && i < request->ignored.count; i++)
-        ok = ignore_add(&trial, request->ignored.items[i], error) || FAIL_WITHIN(error, "--ignore");
-    ignore_free(&trial);
-    for (size_t i = 0; ok && request->sources.count > 1 && i < request->sources.count; i++)
+    for (size_t i = 0; request->sources.count > 1 && i < request->sources.count; i++)
         if (!job_surveys_hosts(request) &&
             names_stream(request->sources.items[i], request->extract))
             return FAIL(error, "%s: a stream must be the only source", request->sources.items[i]);
-    return ok && (!from_stream || !request->read_on_hosts ||
-                  FAIL(error, "--read-on-hosts needs files that the hosts can see, not a stream"));
+    if (from_stream && request->has_list)
+        return FAIL(error, "--files-from needs a folder as SOURCE, not a stream");
+    return !from_stream || !request->read_on_hosts ||
+           FAIL(error, "--read-on-hosts needs files that the hosts can see, not a stream");
 }
 
 static bool check_outputs(const struct tree *tree, const struct job_request *request,

@@ -29,7 +29,7 @@ struct job_payload {
     struct survey survey;
     struct buffer paths;
     struct buffer sums_to_check;
-    struct buffer words;  /* The command's arguments, or the patterns to ignore. */
+    struct buffer words;  /* The command's arguments. */
     struct buffer holder; /* Who runs the job, as the hosts' lock files say it. */
 };
 

@@ -82,6 +82,7 @@ void sink_request_put(struct buffer *buffer, const struct sink_request *request)
     wire_put_string(buffer, request->holder);
     wire_put_u64(buffer, request->job);
     wire_put_blob(buffer, request->words);
+    wire_put_blob(buffer, request->ignored);
     wire_put_blob(buffer, request->spared);
     wire_put_u32(buffer, request->manifest_length);
     wire_put_u32(buffer, (uint32_t)(request->wait / MILLISECOND));
@@ -106,6 +107,7 @@ void sink_request_get(struct reader *reader, struct sink_request *request)
     request->holder = wire_get_string(reader);
     request->job = wire_get_u64(reader);
     request->words = wire_get_blob(reader);
+    request->ignored = wire_get_blob(reader);
     request->spared = wire_get_blob(reader);
     request->manifest_length = wire_get_u32(reader);
     request->wait = wire_get_u32(reader) * MILLISECOND;

@@ -54,8 +54,9 @@ struct sink_request {
     const char *destination;
     const char *holder;       /* Who runs the job, as told to anybody who finds DEST locked. */
     uint64_t job;             /* A random number by which the job's hosts know its locks. */
-    struct span words;        /* Strings: the command to run, or the patterns to ignore. */
-    struct span spared;       /* Strings: the patterns for what is not to be deleted. */
+    struct span words;        /* Strings: the command to run. */
+    struct span ignored;      /* The rules for what is left out. See files/ignore.h. */
+    struct span spared;       /* The rules for what else is not to be deleted. */
     uint32_t manifest_length; /* In the preamble, the sources' ids follow the manifest. */
     micros wait;              /* How long to wait for another push to end. */
     bool dry_run;

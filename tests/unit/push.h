@@ -73,7 +73,7 @@ static inline bool push_prepare(struct sink_request request)
     request.destination = request.destination ? request.destination : "dest";
     request.holder = "the test";
     request.job = 1;
-    request.words = buffer_span(&push.patterns);
+    request.ignored = buffer_span(&push.patterns);
     request.manifest_length = (uint32_t)push.tree.manifest.bytes.length;
     push.sink.config = (struct sink_config){
         .request = request, .preamble = buffer_span(&push.preamble), .host = 1};

@@ -11,7 +11,7 @@ static void push_both_ways(bool delete_extra, const char *pattern, void (*check)
     for (int atomic = 0; atomic <= 1; atomic++) {
         assert_shell(OLD_TREE);
         if (pattern)
-            wire_put_string(&push.patterns, pattern);
+            assert_ok(ignore_put_rule(&push.patterns, VERDICT_IGNORE, pattern, &failure));
         assert_ok(
             push_prepare((struct sink_request){.delete_extra = delete_extra, .atomic = atomic}) &&
             push_finish());
@@ -101,7 +101,7 @@ static void a_full_folder_makes_way_for_a_file_only_if_delete_empties_it(void **
     assert_shell("touch src/name && mkdir dest/name && touch dest/name/a.keep");
     assert_fails_with(push_prepare((struct sink_request){0}), "--delete replaces it");
     push_end(false);
-    wire_put_string(&push.patterns, "*.keep");
+    assert_ok(ignore_put_rule(&push.patterns, VERDICT_IGNORE, "*.keep", &failure));
     assert_fails_with(push_prepare((struct sink_request){.delete_extra = true}),
                       "--delete must spare");
     push_end(false);

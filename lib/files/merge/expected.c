@@ -105,23 +105,6 @@ static void follow(const struct builder *builder, struct way *way, const char *p
     }
 }
 
-static bool is_ignored(const struct ignore *ignore, const char *path)
-{
-    char copy[PATH_MAX];
-    bool is_folder = false;
-
-    snprintf(copy, sizeof copy, "%s", path);
-    while (!ignore_matches(ignore, copy, is_folder)) {
-        char *slash = strrchr(copy, '/');
-
-        if (!slash)
-            return false;
-        *slash = '\0';
-        is_folder = true;
-    }
-    return true;
-}
-
 static bool contradicts(const struct expected *expected, uint32_t node, const struct sum *sum)
 {
     if (expected->kinds[node] != EXPECT_FILE)
@@ -195,7 +178,7 @@ bool expected_build(struct expected *expected, const struct catalog *catalog,
         const char *relative = make_relative(&builder, sum.path);
         struct way way = {.node = ROOT_NODE};
 
-        if (relative && is_ignored(&builder.ignore, relative))
+        if (relative && ignore_covers(&builder.ignore, relative, false))
             continue;
         expected->line_count++;
         follow(&builder, &way, sum.path);

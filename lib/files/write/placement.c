@@ -19,7 +19,7 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
     placement->room_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     claimant_init(&placement->claimant, sink);
     placement->sweeper.claimant = &placement->claimant;
-    return ignore_add_all(&placement->ignore, request->words, error) &&
+    return ignore_add_all(&placement->ignore, request->ignored, error) &&
            ignore_add_all(&placement->spared, request->spared, error);
 }
 
@@ -134,6 +134,7 @@ bool placement_deletes_in(const struct placement *placement, uint32_t index)
 {
     return placement->sink->config.request.delete_extra &&
            placement_owns_folder(placement, index) &&
+           !(manifest_get(&placement->manifest, index).flags & ENTRY_PARTLY_LISTED) &&
            !placement_has(placement, index, MARK_SPARED | MARK_SOURCE);
 }
 
