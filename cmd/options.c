@@ -5,6 +5,7 @@
 
 #include "base/parse.h"
 #include "cmd/suggest.h"
+#include "files/older.h"
 #include "payload/sink.h"
 #include "relay/params.h"
 #include "transport/interfaces.h"
@@ -66,6 +67,27 @@ static bool add_included(struct options *options, const char *value, struct erro
 static bool add_ignore_file(struct options *options, const char *value, struct error *error)
 {
     return ARRAY_PUSH(&options->filters, ((struct filter){FILTER_IGNORE_FROM, value}), error);
+}
+
+static bool add_older_folder(struct options *options, bool links, const char *path,
+                             struct error *error)
+{
+    if (++options->older_folder_count > OLDER_FOLDERS_MAX)
+        return FAIL(error, "more than the limit of %d older folders", OLDER_FOLDERS_MAX);
+    wire_put_u8(&options->older_folders, links);
+    wire_put_string(&options->older_folders, path);
+    options->job.older_folders = buffer_span(&options->older_folders);
+    return !options->older_folders.failed || FAIL_MEMORY(error);
+}
+
+static bool add_copy_dest(struct options *options, const char *value, struct error *error)
+{
+    return add_older_folder(options, false, value, error);
+}
+
+static bool add_link_dest(struct options *options, const char *value, struct error *error)
+{
+    return add_older_folder(options, true, value, error);
 }
 
 static bool set_user(struct options *options, const char *value, struct error *error)
@@ -267,6 +289,11 @@ static const struct option_spec specs[] = {
     {"files-from", 0, "FILE", FOR_TREES, INTO(files_from), NULL},
     {"from0", 0, NULL, FOR_TREES | FOR_WRITING, INTO(from0), NULL},
     {"recursive", 'r', NULL, FOR_TREES, INTO(job.recursive), NULL},
+    {"copy-dest", 0, "DIR", FOR_PUSH, BY(add_copy_dest), "reuse what this older folder on the hosts has"},
+    {"link-dest", 0, "DIR", FOR_PUSH, BY(add_link_dest), NULL},
+    {"delta-from", 0, "DIR", FOR_PUSH, INTO(job.delta_from), NULL},
+    {"inplace", 0, NULL, FOR_PUSH, INTO(job.in_place), NULL},
+    {"sparse", 'S', NULL, FOR_PUSH, INTO(job.sparse), NULL},
     {"follow-links", 'L', NULL, FOR_TREES | FOR_GATHER, INTO(job.follow_links), "take what symbolic links point to"},
     {"quick", 0, NULL, FOR_TREES | FOR_GATHER, INTO(job.quick), "trust a file whose size and time match"},
     {"write-sums", 0, "FILE", FOR_PUSH, INTO(job.sums_to_write), "write a file for xxh128sum or sha256sum -c"},
@@ -445,6 +472,7 @@ void options_free(struct options *options)
     buffer_free(&options->rules);
     buffer_free(&options->listed);
     buffer_free(&options->spared);
+    buffer_free(&options->older_folders);
     buffer_free(&options->interfaces);
     hostlist_free(&options->hosts);
     host_free(&options->source_host);

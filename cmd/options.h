@@ -45,10 +45,12 @@ struct options {
     ARRAY(struct host_source) host_sources;
     ARRAY(const char *) exclusions; /* The values of -x. */
 
-    struct buffer interfaces; /* The values of --interface, as one list. */
-    struct buffer spared;     /* The storage of `job.spared`. */
-    struct hostlist hosts;    /* Empty until prepare_hosts fills it. */
-    struct host source_host;  /* The NAME of sources that are given as NAME:PATH. */
+    struct buffer interfaces;    /* The values of --interface, as one list. */
+    struct buffer older_folders; /* The storage of `job.older_folders`. */
+    size_t older_folder_count;
+    struct buffer spared;    /* The storage of `job.spared`. */
+    struct hostlist hosts;   /* Empty until prepare_hosts fills it. */
+    struct host source_host; /* The NAME of sources that are given as NAME:PATH. */
     ARRAY(const char *) source_paths;
     struct buffer folder; /* It may be the storage of `job.destination`. */
     bool json;

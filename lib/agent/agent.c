@@ -182,6 +182,8 @@ static bool begin_survey(struct agent *agent, struct span bytes, struct error *e
         wire_put_string(&agent->survey_paths, path);
     }
     order->request.paths = buffer_span(&agent->survey_paths);
+    if (*order->request.delta_from)
+        order->request.delta_from = path_strip_home(order->request.delta_from);
     agent->setup.timeout = order->timeout;
     agent->setup.report_interval = order->report_interval;
     timer_start(&agent->tick, order->report_interval);

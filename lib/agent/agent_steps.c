@@ -287,7 +287,7 @@ bool agent_open_sink(struct agent *agent, enum sink_kind kind, host_id failed_wr
         [SINK_SUMS] = sums_sink_create,       [SINK_ARCHIVE] = archive_sink_create,
         [SINK_COMMAND] = command_sink_create, [SINK_CLEAN] = clean_sink_create,
         [SINK_RANKS] = ranks_sink_create,     [SINK_SHARED] = shared_sink_create,
-        [SINK_NONE] = sink_create_none,
+        [SINK_NONE] = sink_create_none,       [SINK_MEMBERS] = members_sink_create,
     };
     const struct setup *setup = &agent->setup;
     struct sink *sink = constructors[kind](

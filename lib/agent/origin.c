@@ -1,7 +1,7 @@
 #include "agent/origin.h"
 
+#include "archive/members.h"
 #include "base/format.h"
-#include "files/tree_source.h"
 
 static bool takes_turns(const struct origin *origin)
 {
@@ -48,14 +48,14 @@ static void begin_task(struct origin *origin, struct origin_task *task,
 
 static bool survey(struct origin *origin, struct error *error)
 {
-    return survey_run(&origin->survey, error);
+    return members_survey(&origin->survey, error);
 }
 
 static void send_summary(struct origin *origin)
 {
     const struct survey *survey = &origin->survey;
     struct span listing = buffer_span(&survey->listing.bytes);
-    struct survey_summary summary = {.bytes = survey->tree.data_bytes,
+    struct survey_summary summary = {.bytes = survey->data_bytes,
                                      .link_rate = origin->link_rate,
                                      .preamble_length = (uint32_t)survey->preamble.length,
                                      .manifest_length = survey->manifest_length,
@@ -124,7 +124,7 @@ bool origin_open(struct origin *origin, const struct setup *setup, struct block_
         return FAIL(error, "the launcher's setup does not fit its survey");
     if (!setup->is_origin && !takes_turns(origin))
         return true;
-    if (!(origin->source = tree_source_create(&origin->survey.tree, error)))
+    if (!(origin->source = members_source_create(&origin->survey, error)))
         return false;
     origin->source->config = configure_source(origin);
     /* Only the source is asked for the preamble, but every origin's blocks come after it. */
@@ -156,7 +156,7 @@ static bool offer_blocks(struct origin *origin, struct source_status *status, st
 
 static bool hash(struct origin *origin, struct error *error)
 {
-    return origin->source->ops->hash(origin->source, error);
+    return !origin->source->ops->hash || origin->source->ops->hash(origin->source, error);
 }
 
 bool origin_offer(struct origin *origin, struct transfer *transfer, struct totals *payload,

@@ -126,6 +126,7 @@ static bool prepare(struct sink *sink, struct error *error)
                                                       .threads = sink->config.threads,
                                                       .progress_count = &sink->progress_count,
                                                       .cancelled = &sink->cancelled,
+                                                      .sparse = request->sparse,
                                                       .make_room = make_room,
                                                       .context = &self->placement},
                                error);
@@ -153,7 +154,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     }
     return placement_begin(placement, error) && placement_set_scope(placement, error) &&
            destination_claim_again(&placement->destination, &placement->claimant, error) &&
-           stage_prepare(placement, false, error) && spool_stage(self->spool, placement, error) &&
+           stage_prepare(placement, error) && spool_stage(self->spool, placement, error) &&
            remove_folder(self, error) && stage_finish(placement, error);
 }
 

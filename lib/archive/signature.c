@@ -10,6 +10,11 @@ bool signature_matches(struct span start, struct signature signature)
            memcmp(start.data + signature.offset, signature.bytes, signature.length) == 0;
 }
 
+bool signature_is_later_volume(struct span start)
+{
+    return signature_matches(start, (struct signature)SIGNATURE_AT(156, "M\0"));
+}
+
 const char *signature_foreign_format(struct span start)
 {
     static const struct {

@@ -16,5 +16,8 @@ struct signature {
 
 bool signature_matches(struct span start, struct signature signature);
 
+/* Returns whether a tar begins with the rest of a file from an earlier volume. */
+bool signature_is_later_volume(struct span start);
+
 /* Names a well-known format that cannot be unpacked, such as "a 7z archive", or returns NULL. */
 const char *signature_foreign_format(struct span start);

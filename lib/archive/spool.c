@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "files/content.h"
 
 #define BATCH_SIZE (2 * SPOOL_SMALL_FILE_MAX)
 
@@ -94,11 +95,22 @@ int spool_open(struct spool *spool, uint32_t index, int flags, struct error *err
     return make_folder_for(spool, index, error) ? open_file(spool, index, flags, error) : -1;
 }
 
+/* A file is written from its start to its end, so zeros at the end of the bytes must make it
+ * longer. */
+static bool write_bytes(const struct spool *spool, int fd, struct span bytes, uint64_t offset)
+{
+    if (!spool->config.sparse)
+        return io_write_at(fd, bytes.data, bytes.length, offset);
+    return content_write(fd, bytes, offset, ZEROS_SKIPPED) &&
+           (bytes.length == 0 || bytes.data[bytes.length - 1] != 0 ||
+            ftruncate(fd, (off_t)(offset + bytes.length)) == 0);
+}
+
 bool spool_write(struct spool *spool, int fd, struct span bytes, uint64_t offset,
                  struct error *error)
 {
-    if (!io_write_at(fd, bytes.data, bytes.length, offset) &&
-        !(make_room(spool) && io_write_at(fd, bytes.data, bytes.length, offset)))
+    if (!write_bytes(spool, fd, bytes, offset) &&
+        !(make_room(spool) && write_bytes(spool, fd, bytes, offset)))
         return FAIL_ERRNO(error, "cannot write it");
     ++*spool->config.progress_count;
     return true;

@@ -22,6 +22,7 @@ enum {
 struct spool_config {
     int folder;                            /* The spool takes the names in it that are numbers. */
     unsigned threads;                      /* It counts the thread that fills the spool. */
+    bool sparse;                           /* Pages of zeros become holes. */
     atomic_uint_least64_t *progress_count; /* It grows while there is progress. */
     const atomic_bool *cancelled;          /* Once it is set, the files that wait fail. */
 

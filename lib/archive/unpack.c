@@ -1,14 +1,11 @@
 #include "archive/unpack.h"
 
-#include <fcntl.h>
-
 #include "archive/decompress.h"
 #include "archive/signature.h"
 #include "archive/zip.h"
 
 enum {
-    TAR_RECORD_SIZE = 512,
-    TAR_END_MARKER_SIZE = 2 * TAR_RECORD_SIZE,
+
     TAR_PADDING_MAX = 20 * TAR_RECORD_SIZE, /* This holds for the usual blocking factor. */
     COMPRESSION_LAYERS_MAX = 4,
 };
@@ -97,10 +94,10 @@ static bool check_end(struct unpacker *self, struct feed *feed, struct error *er
 
 static bool unpack_tar_or_cpio(struct unpacker *self, struct lookahead *input, struct error *error)
 {
-    static const struct signature continued_file = SIGNATURE_AT(156, "M\0");
+
     struct feed feed = {.input = input};
 
-    if (signature_matches(buffer_span(&input->start), continued_file))
+    if (signature_is_later_volume(buffer_span(&input->start)))
         return FAIL(error, "this is a later volume of a multi-volume tar");
 
     bool ok =
@@ -182,27 +179,13 @@ static bool unpack_stream(struct unpacker *self, byte_reader *read_bytes, void *
     return ok;
 }
 
-/*
- * Making a folder shows what the umask or a default ACL leaves of a mode, and whether the
- * set-group-id bit is inherited. umask() cannot be read without changing it for all threads.
- */
-static bool learn_new_folder_mode(struct unpacker *self, struct error *error)
-{
-    struct stat status;
-
-    if (mkdirat(self->target.folder, "mode", ACCESSPERMS) < 0 ||
-        fstatat(self->target.folder, "mode", &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return FAIL_ERRNO(error, "cannot create a folder");
-    self->new_folder_mode = status.st_mode & ALLPERMS;
-    return true;
-}
-
 bool unpack_archive(const struct unpack_target *target, byte_reader *read_bytes, void *context,
                     struct error *error)
 {
     struct unpacker self = {.target = *target, .archive = archive_read_new()};
     struct entry root = entry_implied_folder(ROOT_ENTRY, "");
-    bool ok = (self.archive || FAIL_MEMORY(error)) && learn_new_folder_mode(&self, error) &&
+    bool ok = (self.archive || FAIL_MEMORY(error)) &&
+              user_rules_learn(&self.rules, target->folder, "mode", error) &&
               manifest_add(target->manifest, &root, error) &&
               unpack_stream(&self, read_bytes, context, 0, error);
 

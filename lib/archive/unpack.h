@@ -12,6 +12,11 @@
 #include "files/manifest.h"
 #include "payload/omissions.h"
 
+enum {
+    TAR_RECORD_SIZE = 512,
+    TAR_END_MARKER_SIZE = 2 * TAR_RECORD_SIZE,
+};
+
 struct unpack_target {
     int folder;                /* The folder of the spool. Temporary names may be left in it too. */
     struct spool *spool;       /* An empty spool. */

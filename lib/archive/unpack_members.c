@@ -6,11 +6,9 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/process.h"
-#include "base/text.h"
-#include "files/metadata.h"
 
-#define UNCHANGED_OWNER UINT32_MAX /* To chown, -1 means "leave it as it is". */
+#include "base/text.h"
+
 #define NO_GROUP 0U
 
 /* Beside a file of this size, it costs little to wait for the small ones before it. */
@@ -87,7 +85,7 @@ static bool record_entry(struct unpacker *self, const struct entry *entry, uint3
     }
     if (*index < self->link_groups.count)
         self->link_groups.items[*index] = NO_GROUP;
-    return spool_remove(self->target.spool, *index, error) &&
+    return (self->listed || spool_remove(self->target.spool, *index, error)) &&
            manifest_replace(self->target.manifest, *index, entry, error);
 }
 
@@ -160,6 +158,31 @@ static bool unpack_file(struct unpacker *self, uint32_t index, const char *name,
     return unpack_content(self, index, O_CREAT | O_EXCL, buffer_span(content), piece, size, error);
 }
 
+static bool record_offset(struct unpacker *self, uint32_t index, uint64_t offset,
+                          struct error *error)
+{
+    while (self->listed->offsets.count <= index)
+        if (!ARRAY_PUSH(&self->listed->offsets, 0, error))
+            return false;
+    self->listed->offsets.items[index] = offset;
+    return true;
+}
+
+/* A tar holds a file's data in one run, without its holes. Skipping it shows whether this one does.
+ */
+static bool list_file(struct unpacker *self, uint32_t index, const struct entry *entry,
+                      struct error *error)
+{
+    la_int64_t start = archive_filter_bytes(self->archive, 0);
+    uint64_t records = number_divide_up(entry_data_size(entry), TAR_RECORD_SIZE);
+
+    if (archive_read_data_skip(self->archive) != ARCHIVE_OK)
+        return fail_archive(self->archive, error);
+    if ((uint64_t)(archive_filter_bytes(self->archive, 0) - start) != records * TAR_RECORD_SIZE)
+        return FAIL(error, "its data is stored in an unusual way");
+    return record_offset(self, index, (uint64_t)start, error);
+}
+
 static bool find_link_target(struct unpacker *self, const char *target, uint32_t *index,
                              struct error *error)
 {
@@ -190,6 +213,7 @@ static bool detach_entry(struct entry *entry, struct buffer *copies, struct erro
     wire_put_string(copies, entry->name);
     wire_put_string(copies, entry->target);
     wire_put_blob(copies, entry->attributes);
+    wire_put_blob(copies, entry->segments);
     if (copies->failed)
         return FAIL_MEMORY(error);
 
@@ -197,6 +221,7 @@ static bool detach_entry(struct entry *entry, struct buffer *copies, struct erro
     entry->name = wire_get_string(&reader);
     entry->target = wire_get_string(&reader);
     entry->attributes = wire_get_blob(&reader);
+    entry->segments = wire_get_blob(&reader);
     return true;
 }
 
@@ -255,29 +280,24 @@ static bool unpack_hard_link(struct unpacker *self, struct archive_entry *header
         return false;
     if (!S_ISREG(entry.mode))
         return join_link_group(self, index, first, error);
+    if (self->listed)
+        return (archive_entry_size(header) == 0 ||
+                FAIL(error, "is a hard link that brings data")) &&
+               record_offset(self, index, self->listed->offsets.items[first], error) &&
+               join_link_group(self, index, first, error);
     return spool_link(self->target.spool, first, index, error) &&
            (archive_entry_size(header) == 0 ||
             unpack_content(self, index, 0, (struct span){0}, read_piece(self), 0, error));
 }
 
-/*
- * Only root gets the owners and the exact modes of a tar. For anybody else the umask applies, and
- * set-id bits are dropped, since they would lend out that user's own rights. unzip gives no owners
- * even to root, and zip.c has already settled a zip's modes.
- */
-static void apply_user_rules(const struct unpacker *self, struct entry *entry)
+/* The manifest then needs no segments: holes are kept by writing only the data that the archive
+ * has. */
+static void adapt_to_spool(struct unpacker *self, struct entry *entry)
 {
-    bool is_zip = unpacker_has_format(self, ARCHIVE_FORMAT_ZIP);
-
-    if (process_user() == 0 && !is_zip)
-        return;
-    entry->uid = entry->gid = UNCHANGED_OWNER;
-    entry->mode &= S_IFMT | ACCESSPERMS;
-    /* An ACL overrides the umask, and its mask is in the mode. */
-    if (!is_zip && !metadata_find_attribute(entry->attributes, ACCESS_ACL, NULL))
-        entry->mode &= S_IFMT | self->new_folder_mode;
-    if (S_ISDIR(entry->mode))
-        entry->mode |= self->new_folder_mode & S_ISGID;
+    self->rules.is_zip = unpacker_has_format(self, ARCHIVE_FORMAT_ZIP);
+    user_rules_apply(&self->rules, entry);
+    entry->flags = 0;
+    entry->segments = (struct span){0};
 }
 
 static bool unpack_entry(struct unpacker *self, struct archive_entry *header, const char *name,
@@ -302,17 +322,16 @@ static bool unpack_entry(struct unpacker *self, struct archive_entry *header, co
     if (!import_entry(&self->importer, header, name, omissions, &entry, error) ||
         !set_parent_and_name(self, path, &entry, error))
         return false;
-    apply_user_rules(self, &entry);
-    /*
-     * The manifest needs no segments: holes are kept by writing only the data that the archive has.
-     */
-    entry.flags = 0;
-    entry.segments = (struct span){0};
+    if (!self->listed)
+        adapt_to_spool(self, &entry);
     if (archive_entry_hardlink(header))
         return unpack_hard_link(self, header, &entry, error);
-    return record_entry(self, &entry, &index, error) &&
-           (!S_ISREG(entry.mode) ||
-            unpack_file(self, index, name, archive_entry_size(header), error));
+    if (!record_entry(self, &entry, &index, error))
+        return false;
+    if (!S_ISREG(entry.mode))
+        return true;
+    return self->listed ? list_file(self, index, &entry, error)
+                        : unpack_file(self, index, name, archive_entry_size(header), error);
 }
 
 /*

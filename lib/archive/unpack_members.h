@@ -2,7 +2,9 @@
 #pragma once
 
 #include "archive/unpack.h"
+#include "archive/user_rules.h"
 #include "files/import.h"
+#include "files/survey.h"
 
 #define KNOWN_FORMATS \
     "a tar, zip or cpio, plain or under gzip, zstd, xz, lzma, bzip2, lz4, lzip or compress"
@@ -10,7 +12,13 @@
 struct unpacker {
     struct unpack_target target;
     struct archive *archive;
-    mode_t new_folder_mode; /* The mode that a folder gets in the target, if all is asked for. */
+    struct user_rules rules;
+
+    /*
+     * If this is not NULL, the archive is a plain tar that is only being listed. Each file's place
+     * in it is recorded here, the target needs no spool, and the rules are left for the hosts.
+     */
+    struct members *listed;
 
     /* The fields below belong to unpack_members, and start as zeros. */
     struct importer importer;
@@ -18,8 +26,8 @@ struct unpacker {
     bool warned_of_absolute;
 
     /*
-     * For each entry, a number that it shares with its hard links. Files need none, since their
-     * links are made in the spool. The array grows only as far as it is needed.
+     * For each entry, a number that it shares with its hard links. Files in a spool need none,
+     * since their links are made there. The array grows only as far as it is needed.
      */
     ARRAY(uint32_t) link_groups;
     uint32_t link_group_count;

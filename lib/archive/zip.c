@@ -250,7 +250,7 @@ static mode_t mode_of(const struct zip_copy *copy, const uint8_t *header, bool i
                          : system < 32 && (SYSTEMS_WITH_MODES >> system & 1) && stated != 0;
     if (is_stated)
         return (S_ISLNK(stated) ? S_IFLNK : S_IFREG) | (stated & ACCESSPERMS);
-    return S_IFREG | (implied & copy->unpacker->new_folder_mode);
+    return S_IFREG | (implied & copy->unpacker->rules.new_folder_mode);
 }
 
 /* Returns the first extra field with that id, label included, or else an empty span. */

@@ -31,6 +31,13 @@ static inline bool checksum_equal(struct checksum left, struct checksum right)
     return left.high == right.high && left.low == right.low;
 }
 
+/* Returns a name for a checksum, which is never 0. It is for choosing content, not for trusting it.
+ */
+static inline uint64_t checksum_shorten(struct checksum sum)
+{
+    return sum.low | 1;
+}
+
 /* Adds modulo 2^128, so that checksums can be combined in any order. */
 static inline struct checksum checksum_add(struct checksum left, struct checksum right)
 {

@@ -222,6 +222,7 @@ static bool start_planner(struct coordinator *self, struct error *error)
                                  .schedule = schedule,
                                  .window = self->tuner.tuning.window,
                                  .paced = config->workload.paced,
+                                 .has_differences = config->params.has_differences,
                                  .fallback = config->fallback,
                                  .report_interval = config->report_interval,
                                  .timeout = config->trouble_limit,

@@ -1,33 +1,77 @@
 #include "files/content.h"
 
 #include <errno.h>
-#include <string.h>
+#include <fcntl.h>
+#include <linux/falloc.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "base/kernel.h"
+#include "base/zeros.h"
 
 #define KERNEL_COPY_MAX (64 * MIB)
 #define CHUNK (64 * KIB)
 
-static ssize_t copy_through_memory(int from, int to, struct segment range)
+bool content_clear(int fd, struct segment range)
+{
+    static const uint8_t page[ZEROS_PAGE_SIZE];
+
+    if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.offset,
+                  (off_t)range.length) == 0)
+        return true;
+    /* Not every file system has the call. A real error will show again. */
+    for (uint64_t done = 0; done < range.length; done += sizeof page)
+        if (!io_write_at(fd, page, MIN(range.length - done, sizeof page), range.offset + done))
+            return false;
+    return true;
+}
+
+bool content_write(int fd, struct span bytes, uint64_t offset, enum zeros zeros)
+{
+    if (zeros == ZEROS_WRITTEN)
+        return io_write_at(fd, bytes.data, bytes.length, offset);
+    for (struct reader rest = reader_over(bytes); rest.left > 0;) {
+        struct run run = zeros_next_run(&rest, offset);
+        bool ok = !run.is_zeros ? io_write_at(fd, run.bytes.data, run.bytes.length, offset)
+                                : zeros == ZEROS_SKIPPED ||
+                                      content_clear(fd, (struct segment){offset, run.bytes.length});
+
+        if (!ok)
+            return false;
+        offset += run.bytes.length;
+    }
+    return true;
+}
+
+static ssize_t copy_through_memory(int from, int to, struct segment range, enum zeros zeros)
 {
     uint8_t chunk[CHUNK];
     ssize_t count = io_read_at(from, chunk, MIN(range.length, sizeof chunk), range.offset);
 
-    return count <= 0 || io_write_at(to, chunk, (size_t)count, range.offset) ? count : -1;
+    return count <= 0 || content_write(to, (struct span){chunk, (size_t)count}, range.offset, zeros)
+               ? count
+               : -1;
 }
 
-bool content_copy_range(int from, int to, struct segment range,
+/* A copy in the kernel would fill the holes in, unless it shares the blocks. */
+static ssize_t copy_in_kernel(int from, int to, struct segment range, enum zeros zeros)
+{
+    size_t length = MIN(range.length, KERNEL_COPY_MAX);
+
+    if (zeros == ZEROS_WRITTEN)
+        return kernel_copy_range(from, to, (off_t)range.offset, length);
+    return kernel_share_range(from, to, (off_t)range.offset, length) ? (ssize_t)length : -1;
+}
+
+bool content_copy_range(int from, int to, struct segment range, enum zeros zeros,
                         atomic_uint_least64_t *progress_count)
 {
     while (range.length > 0) {
-        ssize_t count =
-            kernel_copy_range(from, to, (off_t)range.offset, MIN(range.length, KERNEL_COPY_MAX));
+        ssize_t count = copy_in_kernel(from, to, range, zeros);
 
         /* Not every kernel or file system has the call. A real error will show again. */
         if (count <= 0)
-            count = copy_through_memory(from, to, range);
+            count = copy_through_memory(from, to, range, zeros);
         if (count == 0)
             errno = ENODATA;
         if (count <= 0)
@@ -47,7 +91,7 @@ bool content_copy(int from, int to, atomic_uint_least64_t *progress_count)
         end = lseek(from, start, SEEK_HOLE);
         if (end < 0 || !content_copy_range(
                            from, to, (struct segment){(uint64_t)start, (uint64_t)(end - start)},
-                           progress_count))
+                           ZEROS_WRITTEN, progress_count))
             return false;
     }
     return errno == ENXIO && size >= 0 && ftruncate(to, size) == 0;
@@ -67,7 +111,7 @@ static bool scan_hole(int fd, uint64_t at, uint64_t end, struct segment *found,
         count = io_read_at(fd, chunk, MIN(end - at, sizeof chunk), at);
         if (count <= 0)
             return count == 0;
-        if (chunk[0] != 0 || memcmp(chunk, chunk + 1, (size_t)count - 1) != 0) {
+        if (!zeros_fill((struct span){chunk, (size_t)count})) {
             *found = (struct segment){at, (uint64_t)count};
             break;
         }

@@ -1,6 +1,6 @@
 /*
- * Copies files that are already on this host, and looks into their holes. These functions report a
- * failure in errno, and make `progress_count` grow while they work.
+ * Copies files that are already on this host, and makes and inspects holes. These functions report
+ * a failure in errno, and make `progress_count` grow while they work.
  */
 #pragma once
 
@@ -8,8 +8,21 @@
 
 #include "files/manifest.h"
 
+/* What is to become of pages that hold only zeros. */
+enum zeros {
+    ZEROS_WRITTEN,
+    ZEROS_SKIPPED, /* The file has holes there already. It may end before them. */
+    ZEROS_PUNCHED, /* They become holes where the file system can make those, and are else written.
+                    */
+};
+
+bool content_write(int fd, struct span bytes, uint64_t offset, enum zeros zeros);
+
+/* Makes a range read as zeros, as ZEROS_PUNCHED does. */
+bool content_clear(int fd, struct segment range);
+
 /* Shares the blocks where the file system can, and else copies in the kernel if that works. */
-bool content_copy_range(int from, int to, struct segment range,
+bool content_copy_range(int from, int to, struct segment range, enum zeros zeros,
                         atomic_uint_least64_t *progress_count);
 
 /* Copies a whole file into an empty one, keeping its holes. */

@@ -10,9 +10,10 @@
 
 /* All zeros is what holds for a file system that is not known, or that cannot be asked. */
 struct file_system {
-    bool is_local;        /* Only this kernel writes to it, so its locks reach every writer. */
-    bool syncfs_suffices; /* syncfs makes all of it durable, and reports failed writes. */
-    bool may_compress;    /* A file may take less room than its size. */
+    bool is_local;         /* Only this kernel writes to it, so its locks reach every writer. */
+    bool syncfs_suffices;  /* syncfs makes all of it durable, and reports failed writes. */
+    bool may_compress;     /* A file may take less room than its size. */
+    bool may_share_blocks; /* A copy of a file may take no room. */
     bool is_overlay;
     bool is_in_memory;  /* The page cache is all that it has. */
     uint64_t capacity;  /* Its size in bytes. */

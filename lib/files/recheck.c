@@ -8,6 +8,10 @@
 /* A thread compares this much at a time, which is enough for the kernel to read ahead. */
 #define RUN_LENGTH (32 * MIB)
 
+enum {
+    TRIES_MAX = 8
+};
+
 struct comparison {
     const struct recheck *recheck;
     int fd;
@@ -83,8 +87,21 @@ static bool compare_piece(struct comparison *comparison, const struct piece *pie
                     compare_run, comparison, error);
 }
 
-bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
-                  struct recheck_result *result, struct error *error)
+/* Other hosts may be linking the file from a folder that they share, which moves its change time.
+ */
+static bool is_unwritten(const struct stat *before, const struct stat *after)
+{
+    struct stat relinked = *before;
+
+    if (after->st_nlink != before->st_nlink)
+        relinked.st_ctim = after->st_ctim;
+    return stamp_compare(stamp_of(&relinked), stamp_of(after)) == STAMP_SAME;
+}
+
+/* Sets `*may_be_relinked` if the content was right, and only a link in the making can have spoilt
+ * that. */
+static bool compare_file(const struct recheck *recheck, uint32_t index, int fd,
+                         struct recheck_result *result, bool *may_be_relinked, struct error *error)
 {
     const struct layout *layout = recheck->layout;
     struct entry entry = manifest_get(recheck->manifest, index);
@@ -113,12 +130,25 @@ bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
     if (!ok)
         return false;
 
-    struct stamp before = stamp_of(&status);
-    if (fstat(fd, &status) < 0)
+    struct stat after;
+    if (fstat(fd, &after) < 0)
         return FAIL_ERRNO(error, "cannot read it again");
-    result->stamp = stamp_of(&status);
+    result->stamp = stamp_of(&after);
     result->same =
-        comparison.same && (stamp_compare(before, result->stamp) == STAMP_SAME ||
-                            (recheck->allows_growth && (uint64_t)status.st_size > entry.size));
+        comparison.same && (is_unwritten(&status, &after) ||
+                            (recheck->allows_growth && (uint64_t)after.st_size > entry.size));
+    *may_be_relinked = comparison.same && !result->same && after.st_nlink > 1;
+    return true;
+}
+
+/* A new link moves the change time a moment before the count of links. */
+bool recheck_file(const struct recheck *recheck, uint32_t index, int fd,
+                  struct recheck_result *result, struct error *error)
+{
+    bool may_be_relinked = true;
+
+    for (unsigned tries = 0; may_be_relinked && tries < TRIES_MAX; tries++)
+        if (!compare_file(recheck, index, fd, result, &may_be_relinked, error))
+            return false;
     return true;
 }

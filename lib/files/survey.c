@@ -4,6 +4,8 @@
 #include <inttypes.h>
 
 #include "base/bits.h"
+#include "base/text.h"
+#include "files/delta_reader.h"
 #include "files/source_ids.h"
 #include "files/sums.h"
 
@@ -120,10 +122,10 @@ static bool walk(struct survey *survey, const char *const *paths, struct error *
  * The other parts follow the manifest in its own buffer, which spares a second copy of it. The
  * manifest is read by offsets, so what lies past its end does not disturb it.
  */
-static bool make_preamble(struct survey *survey, struct error *error)
+bool survey_make_preamble(struct survey *survey, struct manifest *manifest, struct error *error)
 {
     struct tree *tree = &survey->tree;
-    struct buffer *bytes = &tree->manifest.bytes;
+    struct buffer *bytes = &manifest->bytes;
 
     survey->manifest_length = (uint32_t)bytes->length;
     buffer_append(bytes, tree->source_ids.data, tree->source_ids.length);
@@ -186,18 +188,34 @@ static bool make_listing(struct survey *survey, const char *const *paths, struct
     return listing_make(&survey->listing, &hashing, error);
 }
 
+/* A wrong path is refused before any host is set to work. */
+static bool find_older_version(struct survey *survey, struct error *error)
+{
+    const char *path = survey->request.delta_from;
+
+    if (!text_is_given(path))
+        return true;
+
+    struct delta_reader *trial = delta_reader_open(path, &survey->tree.manifest, NULL, error);
+    survey->tree.delta_from = trial ? path : NULL;
+    delta_reader_close(trial);
+    return survey->tree.delta_from != NULL;
+}
+
 static bool conclude(struct survey *survey, const char *const *paths, struct error *error)
 {
     if (survey->request.has_list && !survey->request.recursive &&
         !warn_of_unlisted_contents(survey, error))
         return false;
     put_warnings(survey);
+    survey->data_bytes = survey->tree.data_bytes;
     if (survey_yields_listing(survey->request.kind))
         return make_listing(survey, paths, error);
     if (survey->request.kind == SURVEY_ARCHIVE)
         survey->preamble = buffer_span(&survey->tree.source_ids);
     return survey->request.kind != SURVEY_SOURCES ||
-           (check_names_for_sums(survey, error) && make_preamble(survey, error));
+           (check_names_for_sums(survey, error) && find_older_version(survey, error) &&
+            survey_make_preamble(survey, &survey->tree.manifest, error));
 }
 
 bool survey_run(struct survey *survey, struct error *error)
@@ -211,7 +229,8 @@ bool survey_run(struct survey *survey, struct error *error)
 
 bool survey_of_stream(struct survey *survey, struct error *error)
 {
-    return tree_of_stream(&survey->tree, error) && make_preamble(survey, error);
+    return tree_of_stream(&survey->tree, error) &&
+           survey_make_preamble(survey, &survey->tree.manifest, error);
 }
 
 bool survey_confirm(struct survey *survey, struct span files, struct error *error)
@@ -224,6 +243,8 @@ bool survey_confirm(struct survey *survey, struct span files, struct error *erro
 void survey_free(struct survey *survey)
 {
     tree_free(&survey->tree);
+    manifest_free(&survey->members.manifest);
+    free(survey->members.offsets.items);
     listing_free(&survey->listing);
     buffer_free(&survey->warnings);
     buffer_free(&survey->path_ids);
@@ -234,6 +255,7 @@ void survey_request_put(struct buffer *buffer, const struct survey_request *requ
     wire_put_u32(buffer, request->kind);
     wire_put_blob(buffer, request->paths);
     wire_put_blob(buffer, request->ignored);
+    wire_put_string(buffer, request->delta_from ? request->delta_from : "");
     wire_put_u8(buffer, request->has_list);
     wire_put_u8(buffer, request->recursive);
     wire_put_u8(buffer, request->follow_links);
@@ -249,6 +271,7 @@ void survey_request_get(struct reader *reader, struct survey_request *request)
     request->paths = wire_get_blob(reader);
     request->ignored = wire_get_blob(reader);
     request->listed = (struct span){0};
+    request->delta_from = wire_get_string(reader);
     request->has_list = wire_get_u8(reader);
     request->recursive = wire_get_u8(reader);
     request->follow_links = wire_get_u8(reader);

@@ -9,7 +9,7 @@
 /* The values travel to hosts. */
 enum survey_kind {
     SURVEY_SOURCES, /* The paths are the job's SOURCE arguments. It yields the preamble. */
-    SURVEY_ARCHIVE, /* Likewise, but only the bytes of one file are sent. */
+    SURVEY_ARCHIVE, /* Likewise, but the one path is an archive. */
     SURVEY_PROGRAM,
     SURVEY_OFFER, /* The paths are this host's part of a gather. It yields a listing. */
     SURVEY_COPY,  /* The one path is this host's copy, which may be absent. It yields a listing. */
@@ -22,6 +22,7 @@ struct survey_request {
     struct span ignored; /* The rules for what is left out. See files/ignore.h. */
     struct span
         listed; /* With `has_list`, the names to take from the one path. It travels apart. */
+    const char *delta_from; /* It may be NULL or "". */
     bool has_list;
     bool recursive; /* A listed folder stands for all that is in it. */
     bool follow_links;
@@ -29,6 +30,12 @@ struct survey_request {
     bool with_locations; /* The preamble is to tell other hosts where to read the files. */
     bool checks_disk;    /* See struct hashing_request. */
     unsigned hashes;     /* A bit for each kind of hash in the listing, or in --write-sums. */
+};
+
+/* The members of a plain tar file, which are sent in its place. See archive/members.h. */
+struct members {
+    struct manifest manifest; /* It is empty if the archive is sent as it is. */
+    ARRAY(uint64_t) offsets;  /* For each file, where its data begins in the archive. */
 };
 
 /* The owner sets `request`, whose bytes must last, and `threads`. The rest starts as zeros. */
@@ -39,6 +46,8 @@ struct survey {
     atomic_uint_least64_t progress_count;
 
     struct tree tree;
+    struct members members;
+    uint64_t data_bytes;    /* The bytes that travel in blocks. */
     struct buffer warnings; /* Strings. */
 
     /* A preamble is a manifest, the sources' ids, and an appendix. Any of them may be empty. */
@@ -57,6 +66,9 @@ static inline bool survey_yields_listing(enum survey_kind kind)
 
 /* It walks folders, so no other thread may be using relative paths. */
 bool survey_run(struct survey *survey, struct error *error);
+
+/* Makes the preamble of a manifest, which is the tree's or the members'. */
+bool survey_make_preamble(struct survey *survey, struct manifest *manifest, struct error *error);
 
 /* In place of survey_run: makes the preamble of one file whose content is a stream. */
 bool survey_of_stream(struct survey *survey, struct error *error);

@@ -99,21 +99,29 @@ bool tree_check_unchanged(const struct tree *tree, uint32_t index, const struct 
     return false;
 }
 
-bool tree_put_locations(const struct tree *tree, struct buffer *buffer, struct error *error)
+static bool put_absolute(struct buffer *buffer, const char *path, struct error *error)
 {
     char here[PATH_MAX];
 
+    if (*path != '/' && !getcwd(here, sizeof here))
+        return FAIL_ERRNO(error, "cannot learn the working folder");
+    if (*path != '/')
+        buffer_printf(buffer, "%s/", here);
+    wire_put_string(buffer, path);
+    return true;
+}
+
+bool tree_put_locations(const struct tree *tree, struct buffer *buffer, struct error *error)
+{
     wire_put_u8(buffer, tree->has_remote);
+    wire_put_u8(buffer, tree->delta_from != NULL);
+    if (tree->delta_from && !put_absolute(buffer, tree->delta_from, error))
+        return false;
     wire_put_u32(buffer, (uint32_t)tree->prefixes.count);
     for (size_t i = 0; i < tree->prefixes.count; i++) {
-        const struct disk_prefix *prefix = &tree->prefixes.items[i];
-
-        wire_put_u32(buffer, prefix->first_entry);
-        if (*prefix->text != '/' && !getcwd(here, sizeof here))
-            return FAIL_ERRNO(error, "cannot learn the working folder");
-        if (*prefix->text != '/')
-            buffer_printf(buffer, "%s/", here);
-        wire_put_string(buffer, prefix->text);
+        wire_put_u32(buffer, tree->prefixes.items[i].first_entry);
+        if (!put_absolute(buffer, tree->prefixes.items[i].text, error))
+            return false;
     }
     for (size_t i = 0; i < tree->stamps.count; i++) {
         wire_put_u32(buffer, tree->stamps.items[i].outline);
@@ -128,6 +136,7 @@ bool tree_get_locations(struct tree *tree, struct span bytes, struct error *erro
     struct reader reader = reader_over(bytes);
 
     tree->has_remote = wire_get_u8(&reader);
+    tree->delta_from = wire_get_u8(&reader) ? wire_get_string(&reader) : NULL;
     for (uint32_t left = wire_get_bounded(&reader, 1, UINT32_MAX); left > 0 && !reader.failed;
          left--) {
         uint32_t first_entry = wire_get_u32(&reader);

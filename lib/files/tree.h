@@ -30,9 +30,11 @@ struct tree {
     ARRAY(struct disk_prefix) prefixes;
     ARRAY(struct stamp) stamps; /* For each entry, its status at the time of the walk. */
     struct buffer source_ids;   /* As source_ids_put writes them. */
-    uint64_t data_bytes;        /* The bytes that travel in blocks. */
-    bool has_remote;            /* A file is on a file system that is not known to be local. */
-    bool allows_growth; /* A file may be appended to, and is then sent as far as it was listed. */
+    const char
+        *delta_from; /* The path of the older version that differences are made from, or NULL. */
+    uint64_t data_bytes; /* The bytes that travel in blocks. */
+    bool has_remote;     /* A file is on a file system that is not known to be local. */
+    bool allows_growth;  /* A file may be appended to, and is then sent as far as it was listed. */
     struct omissions omissions;
     uint64_t escaping_symlinks; /* The number of symbolic links that point out of what is sent. */
     char *first_escaping_symlink;
@@ -61,7 +63,8 @@ bool tree_sort(struct tree *tree, struct error *error);
 
 /*
  * These carry a tree to a host that has its manifest and sees the same files: where each is, by an
- * absolute path, and its stamp. tree_get_locations needs the manifest to be in `tree`.
+ * absolute path, and its stamp. tree_get_locations needs the manifest to be in `tree`, and `bytes`
+ * to last.
  */
 bool tree_put_locations(const struct tree *tree, struct buffer *buffer, struct error *error);
 bool tree_get_locations(struct tree *tree, struct span bytes, struct error *error);

@@ -3,6 +3,7 @@
 #include "base/crew.h"
 #include "base/io.h"
 #include "base/workers.h"
+#include "files/delta_reader.h"
 #include "files/direct.h"
 #include "files/gauge.h"
 #include "files/page_cache.h"
@@ -21,6 +22,7 @@ struct tree_source {
     struct source source;
     const struct tree *tree;
     struct layout layout;
+    struct delta_reader *delta; /* It is NULL without --delta-from. */
     uint64_t cache_allowance;
     struct gauge gauge;
     atomic_uint_least64_t direct_end; /* One past the block that was last read directly. */
@@ -219,6 +221,12 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
                               advise_cache, (void *)self->tree);
 }
 
+static void read_bases(struct block_io *io, unsigned worker, struct block *block)
+{
+    if (tree_source_of(io)->delta)
+        delta_reader_read(tree_source_of(io)->delta, worker, block);
+}
+
 static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error)
 {
@@ -372,7 +380,10 @@ static bool open_tree(struct source *source, struct error *error)
     self->cache_allowance = page_cache_allowance();
     return layout_build_share(&self->layout, &self->tree->manifest, config->block_size,
                               &config->share, error) &&
-           (!config->takes_turns || check_first_file(self, error));
+           (!config->takes_turns || check_first_file(self, error)) &&
+           (!self->tree->delta_from ||
+            (self->delta = delta_reader_open(self->tree->delta_from, &self->tree->manifest,
+                                             &self->layout, error)));
 }
 
 static void destroy(struct source *source)
@@ -380,6 +391,7 @@ static void destroy(struct source *source)
     struct tree_source *self = tree_source_of(&source->io);
 
     close_files(self->files, WORKERS_MAX);
+    delta_reader_close(self->delta);
     layout_free(&self->layout);
     buffer_free(&source->sums);
     free(self);
@@ -387,8 +399,10 @@ static void destroy(struct source *source)
 
 struct source *tree_source_create(const struct tree *tree, struct error *error)
 {
-    static const struct block_io_ops io_ops = {
-        .shape = shape, .read = read_block, .explain_change = explain_change};
+    static const struct block_io_ops io_ops = {.shape = shape,
+                                               .read = read_block,
+                                               .read_bases = read_bases,
+                                               .explain_change = explain_change};
     static const struct source_ops source_ops = {.open = open_tree,
                                                  .status = get_status,
                                                  .hash = hash,

@@ -48,7 +48,8 @@ static void take_source(struct remote *remote, const struct survey_summary *summ
     job->payload->size = summary->bytes;
     job->payload->preamble.length = summary->preamble_length;
     job->payload->appendix_length = summary->appendix_length;
-    job->payload->sink.manifest_length = summary->manifest_length;
+    job_payload_set_manifest(job->payload, job->request, summary->manifest_length);
+    job_payload_warn_of_options(job->payload, job->request, job->observer);
     for (struct reader warnings = reader_over(summary->warnings); warnings.left > 0;) {
         error_set(&warning, "%s: %s", remote_label(remote), wire_get_string(&warnings));
         job_warn(job, warning.text);

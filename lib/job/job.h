@@ -70,8 +70,10 @@ struct job_request {
     struct span rules; /* What is left out, as ignore_put_rule writes it. */
     struct span
         listed; /* With `has_list`, the names of --files-from, as file_list_add writes them. */
-    struct span spared; /* Rules for what is sent as usual, but never deleted. */
-    micros wait;        /* How long to wait for another push to end. */
+    struct span spared;        /* Rules for what is sent as usual, but never deleted. */
+    struct span older_folders; /* Those of --copy-dest and --link-dest. See struct sink_request. */
+    const char *delta_from;
+    micros wait; /* How long to wait for another push to end. */
     const char *sums_to_write;
     const char *failed_hosts_path; /* The caller writes it. The job checks that it is no source. */
     bool has_list;
@@ -82,6 +84,8 @@ struct job_request {
     bool quick;
     bool dry_run;
     bool atomic;
+    bool in_place;
+    bool sparse;
     bool no_sync;
     bool fail_fast;
     bool merge;

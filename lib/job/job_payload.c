@@ -4,11 +4,11 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "archive/members.h"
 #include "base/text.h"
 #include "exec/stream_source.h"
 #include "files/metadata.h"
 #include "files/sums.h"
-#include "files/tree_source.h"
 
 /* A shell spells <(command) as a path in /dev/fd. That is a link, and useless if sent as one. */
 static bool names_stream(const char *source, bool extract)
@@ -54,7 +54,11 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
         .words = buffer_span(&payload->words),
         .ignored = request->rules,
         .spared = request->spared,
+        .older_folders = request->older_folders,
         .wait = request->wait,
+        .finds_moved_files = request->kind == JOB_PUSH,
+        .in_place = request->in_place,
+        .sparse = request->sparse,
         .dry_run = request->dry_run,
         .atomic = request->atomic,
         .delete_extra = request->delete_extra,
@@ -148,6 +152,7 @@ static bool describe_survey(struct job_payload *payload, const struct job_reques
         .paths = buffer_span(&payload->paths),
         .ignored = request->rules,
         .listed = request->listed,
+        .delta_from = request->delta_from,
         .has_list = request->has_list,
         .recursive = request->recursive,
         .follow_links = request->follow_links,
@@ -166,7 +171,7 @@ static bool read_sources(struct job_payload *payload, const struct job_request *
 
     if (!from_stream)
         return request->sources.count == 0 || job_surveys_hosts(request) ||
-               survey_run(&payload->survey, error);
+               members_survey(&payload->survey, error);
     if (makes_file && text_has_suffix(request->destination, "/"))
         return FAIL(error, "%s: is a folder, and a stream needs a file name", request->destination);
     return !makes_file || survey_of_stream(&payload->survey, error);
@@ -178,6 +183,8 @@ static bool check_request(const struct job_request *request, bool from_stream, s
         if (!job_surveys_hosts(request) &&
             names_stream(request->sources.items[i], request->extract))
             return FAIL(error, "%s: a stream must be the only source", request->sources.items[i]);
+    if (from_stream && request->delta_from)
+        return FAIL(error, "--delta-from needs files as SOURCE, not a stream");
     if (from_stream && request->has_list)
         return FAIL(error, "--files-from needs a folder as SOURCE, not a stream");
     return !from_stream || !request->read_on_hosts ||
@@ -198,12 +205,37 @@ static enum origin_kind choose_origins(const struct job_request *request)
     return request->read_on_hosts ? ORIGINS_IN_TURNS : ORIGINS_AT_SOURCE;
 }
 
+void job_payload_set_manifest(struct job_payload *payload, const struct job_request *request,
+                              uint32_t manifest_length)
+{
+    bool is_unpacked = request->extract && manifest_length == 0;
+    bool hosts_keep_copy = !job_runs_commands(request->kind) && !is_unpacked;
+    bool forgets = source_forgets(payload->source);
+
+    payload->sink.manifest_length = manifest_length;
+    if (request->extract)
+        payload->sink.kind = is_unpacked ? SINK_ARCHIVE : SINK_MEMBERS;
+    payload->paced = forgets || !hosts_keep_copy;
+    payload->fallback = !forgets          ? FALLBACK_SOURCE
+                        : hosts_keep_copy ? FALLBACK_DISKS
+                                          : FALLBACK_NONE;
+}
+
+void job_payload_warn_of_options(const struct job_payload *payload,
+                                 const struct job_request *request,
+                                 const struct job_observer *observer)
+{
+    if (payload->sink.kind == SINK_ARCHIVE &&
+        (request->older_folders.length > 0 || request->delta_from || request->in_place))
+        observer->warning(observer->context,
+                          "the archive is no plain tar file, so it is sent whole, and --copy-dest, "
+                          "--link-dest, --delta-from and --inplace have no effect");
+}
+
 bool job_payload_make(struct job_payload *payload, const struct job_request *request,
                       const struct job_observer *observer, struct error *error)
 {
-    bool hosts_keep_copy = !job_runs_commands(request->kind) && !request->extract;
     bool from_stream = is_stream(request);
-
     const struct survey *survey = &payload->survey;
 
     if (!describe_sink(payload, request, error) || !check_request(request, from_stream, error) ||
@@ -216,22 +248,20 @@ bool job_payload_make(struct job_payload *payload, const struct job_request *req
     for (struct reader warnings = reader_over(buffer_span(&survey->warnings)); warnings.left > 0;)
         observer->warning(observer->context, wire_get_string(&warnings));
     payload->source =
-        from_stream ? make_stream(request, error) : tree_source_create(&survey->tree, error);
+        from_stream ? make_stream(request, error) : members_source_create(survey, error);
     if (!payload->source)
         return false;
 
-    bool forgets = source_forgets(payload->source);
     payload->size = payload->source->size;
     payload->preamble =
         payload->sink.kind == SINK_SUMS ? buffer_span(&payload->sums_to_check) : survey->preamble;
     payload->appendix_length = survey->appendix_length;
-    payload->sink.manifest_length = survey->manifest_length;
+
     payload->origins = choose_origins(request);
     payload->sums_only = payload->sink.kind == SINK_CHECK;
-    payload->paced = forgets || !hosts_keep_copy;
-    payload->fallback = !forgets          ? FALLBACK_SOURCE
-                        : hosts_keep_copy ? FALLBACK_DISKS
-                                          : FALLBACK_NONE;
+    job_payload_set_manifest(payload, request, survey->manifest_length);
+    if (!job_surveys_hosts(request))
+        job_payload_warn_of_options(payload, request, observer);
     return true;
 }
 

@@ -46,4 +46,16 @@ static inline bool job_surveys_hosts(const struct job_request *request)
 bool job_payload_make(struct job_payload *payload, const struct job_request *request,
                       const struct job_observer *observer, struct error *error);
 
+/*
+ * Sets the length of the manifest, and all that follows from that: an archive has one only if its
+ * members travel as files. A source on a host calls for this and the next, after its survey.
+ */
+void job_payload_set_manifest(struct job_payload *payload, const struct job_request *request,
+                              uint32_t manifest_length);
+
+/* Warns of options that have no effect on this kind of payload. */
+void job_payload_warn_of_options(const struct job_payload *payload,
+                                 const struct job_request *request,
+                                 const struct job_observer *observer);
+
 void job_payload_free(struct job_payload *payload);

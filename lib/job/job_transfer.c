@@ -93,28 +93,30 @@ static struct coordinator *make_coordinator(struct job *job, struct error *error
         return NULL;
 
     struct coordinator *coordinator = coordinator_create(
-        &(struct coordinator_config){.loop = job->loop,
-                                     .hosts = hosts,
-                                     .count = list_hosts(job, hosts),
-                                     .host_count = job->setup.host_count,
-                                     .workload = describe_workload(job),
-                                     .schedule = job_schedule(request),
-                                     .params = {.block_size = request->block_size,
-                                                .encrypt = !request->no_encrypt,
-                                                .compress = request->compress,
-                                                .sums_only = payload->sums_only},
-                                     .fallback = payload->fallback,
-                                     .origins = payload->origins,
-                                     .waits_for_all =
-                                         job_sends_once(request) || job_merges_lists(request->kind),
-                                     .report_interval = job->setup.report_interval,
-                                     .trouble_limit = job->setup.timeout,
-                                     .silence_limit = job->setup.timeout,
-                                     .send = send_to_participant,
-                                     .give_up = events_take_give_up,
-                                     .silent = events_take_silence,
-                                     .log = log_line,
-                                     .context = job},
+        &(struct coordinator_config){
+            .loop = job->loop,
+            .hosts = hosts,
+            .count = list_hosts(job, hosts),
+            .host_count = job->setup.host_count,
+            .workload = describe_workload(job),
+            .schedule = job_schedule(request),
+            .params = {.block_size = request->block_size,
+                       .encrypt = !request->no_encrypt,
+                       .compress = request->compress,
+                       .has_differences =
+                           request->delta_from && !payload->sums_only && !payload->paced,
+                       .sums_only = payload->sums_only},
+            .fallback = payload->fallback,
+            .origins = payload->origins,
+            .waits_for_all = job_sends_once(request) || job_merges_lists(request->kind),
+            .report_interval = job->setup.report_interval,
+            .trouble_limit = job->setup.timeout,
+            .silence_limit = job->setup.timeout,
+            .send = send_to_participant,
+            .give_up = events_take_give_up,
+            .silent = events_take_silence,
+            .log = log_line,
+            .context = job},
         error);
     free(hosts);
     return coordinator;

@@ -59,13 +59,25 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
     return ok;
 }
 
-static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block,
+                     struct old_extent *old, uint8_t *scratch)
 {
     struct preamble_io *self = preamble_of(io);
     uint64_t number;
 
     if (self->inner->ops->hash_old && renumber_for_inner(self, block, &number)) {
-        self->inner->ops->hash_old(self->inner, worker, block, scratch);
+        self->inner->ops->hash_old(self->inner, worker, block, old, scratch);
+        block->number = number;
+    }
+}
+
+static void read_bases(struct block_io *io, unsigned worker, struct block *block)
+{
+    struct preamble_io *self = preamble_of(io);
+    uint64_t number;
+
+    if (self->inner->ops->read_bases && renumber_for_inner(self, block, &number)) {
+        self->inner->ops->read_bases(self->inner, worker, block);
         block->number = number;
     }
 }
@@ -106,7 +118,8 @@ void preamble_io_init(struct preamble_io *preamble, struct block_io *inner, uint
 {
     *preamble = (struct preamble_io){
         .io = {&preamble->ops},
-        .ops = {shape, inner->ops->read ? read_block : NULL, hash_old, write_block, explain_change},
+        .ops = {shape, inner->ops->read ? read_block : NULL, hash_old, read_bases, write_block,
+                explain_change},
         .inner = inner,
         .bytes = bytes,
         .length = length,

@@ -84,6 +84,7 @@ void sink_request_put(struct buffer *buffer, const struct sink_request *request)
     wire_put_blob(buffer, request->words);
     wire_put_blob(buffer, request->ignored);
     wire_put_blob(buffer, request->spared);
+    wire_put_blob(buffer, request->older_folders);
     wire_put_u32(buffer, request->manifest_length);
     wire_put_u32(buffer, (uint32_t)(request->wait / MILLISECOND));
     wire_put_u8(buffer, request->dry_run);
@@ -93,6 +94,9 @@ void sink_request_put(struct buffer *buffer, const struct sink_request *request)
     wire_put_u8(buffer, request->only_adds);
     wire_put_u8(buffer, request->keeps_metadata);
     wire_put_u8(buffer, request->checks_disk);
+    wire_put_u8(buffer, request->finds_moved_files);
+    wire_put_u8(buffer, request->in_place);
+    wire_put_u8(buffer, request->sparse);
     wire_put_u8(buffer, request->quick);
     wire_put_u8(buffer, request->sync);
     wire_put_u32(buffer, request->ranks);
@@ -109,6 +113,7 @@ void sink_request_get(struct reader *reader, struct sink_request *request)
     request->words = wire_get_blob(reader);
     request->ignored = wire_get_blob(reader);
     request->spared = wire_get_blob(reader);
+    request->older_folders = wire_get_blob(reader);
     request->manifest_length = wire_get_u32(reader);
     request->wait = wire_get_u32(reader) * MILLISECOND;
     request->dry_run = wire_get_u8(reader);
@@ -118,6 +123,9 @@ void sink_request_get(struct reader *reader, struct sink_request *request)
     request->only_adds = wire_get_u8(reader);
     request->keeps_metadata = wire_get_u8(reader);
     request->checks_disk = wire_get_u8(reader);
+    request->finds_moved_files = wire_get_u8(reader);
+    request->in_place = wire_get_u8(reader);
+    request->sparse = wire_get_u8(reader);
     request->quick = wire_get_u8(reader);
     request->sync = wire_get_u8(reader);
     request->ranks = wire_get_bounded(reader, 0, RANKS_PER_HOST_MAX);

@@ -31,6 +31,7 @@ enum sink_kind {
     SINK_RANKS,   /* Starts the ranks of a program. */
     SINK_SHARED,  /* Checks that this host sees what another has written to a shared DEST. */
     SINK_NONE,    /* Stands in on a host that is only an origin. */
+    SINK_MEMBERS, /* Writes the members of a plain tar, which arrive as files. */
     SINK_KINDS,
 };
 
@@ -52,13 +53,14 @@ enum program_origin {
 struct sink_request {
     enum sink_kind kind;
     const char *destination;
-    const char *holder;       /* Who runs the job, as told to anybody who finds DEST locked. */
-    uint64_t job;             /* A random number by which the job's hosts know its locks. */
-    struct span words;        /* Strings: the command to run. */
-    struct span ignored;      /* The rules for what is left out. See files/ignore.h. */
-    struct span spared;       /* The rules for what else is not to be deleted. */
-    uint32_t manifest_length; /* In the preamble, the sources' ids follow the manifest. */
-    micros wait;              /* How long to wait for another push to end. */
+    const char *holder;        /* Who runs the job, as told to anybody who finds DEST locked. */
+    uint64_t job;              /* A random number by which the job's hosts know its locks. */
+    struct span words;         /* Strings: the command to run. */
+    struct span ignored;       /* The rules for what is left out. See files/ignore.h. */
+    struct span spared;        /* The rules for what else is not to be deleted. */
+    struct span older_folders; /* For each, a byte that is 1 for --link-dest, and a string. */
+    uint32_t manifest_length;  /* In the preamble, the sources' ids follow the manifest. */
+    micros wait;               /* How long to wait for another push to end. */
     bool dry_run;
     bool atomic;
     bool delete_extra;
@@ -66,6 +68,9 @@ struct sink_request {
     bool only_adds; /* Whatever would be replaced has changed since the survey, and must stay. */
     bool keeps_metadata; /* Folders, and files that are right, keep their modes and owners. */
     bool checks_disk;    /* Old files are compared as they are on the disk, not in the cache. */
+    bool finds_moved_files;
+    bool in_place;
+    bool sparse;
     bool quick;
     bool sync;
     bool fail_fast;
@@ -177,7 +182,7 @@ typedef struct sink *sink_constructor(const struct sink_config *config, struct e
 
 sink_constructor tree_sink_create, clean_sink_create, shared_sink_create; /* files/write */
 sink_constructor check_sink_create, sums_sink_create;                     /* files/verify */
-sink_constructor archive_sink_create;                                     /* archive */
+sink_constructor archive_sink_create, members_sink_create;                /* archive */
 sink_constructor command_sink_create, ranks_sink_create;                  /* exec */
 sink_constructor sink_create_none;
 

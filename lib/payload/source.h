@@ -67,7 +67,7 @@ struct source_ops {
 
     /*
      * Fills in `sums`, on a worker, while the blocks are being sent. It is NULL in a source that
-     * has them by the time that it is complete.
+     * has them by the time that it is complete, or is never asked for them.
      */
     bool (*hash)(struct source *source, struct error *error);
 

@@ -10,19 +10,24 @@
  */
 #pragma once
 
+#include <string.h>
+#include <sys/types.h>
+
 #include "base/checksum.h"
 
 enum {
     BLOCK_EXTENTS_MAX = 256,
     BLOCK_ALIGNMENT = 4096, /* It suits direct I/O on all common disks. */
+    OLD_VERSIONS_MAX = 4,   /* A host can offer old content for an extent from so many places. */
 };
 
-/* The values are fixed: they travel in asks and answers. */
+/* The values are fixed: they travel in answers. */
 enum extent_state {
-    EXTENT_UNKNOWN, /* Only its length is known. */
-    EXTENT_TRUSTED, /* Its old content is taken as right, unread and with no checksum. */
-    EXTENT_SUMMED,  /* It has a checksum. In an answer, that means "same". */
-    EXTENT_PRESENT, /* It has a checksum and data. */
+    EXTENT_UNKNOWN,    /* Only its length is known. */
+    EXTENT_TRUSTED,    /* Its old content is taken as right, unread and with no checksum. */
+    EXTENT_SUMMED,     /* It has a checksum. In an answer, that means "same". */
+    EXTENT_PRESENT,    /* It has a checksum and data. */
+    EXTENT_DIFFERENCE, /* It has a checksum, and its data is its difference from its base. */
 };
 
 struct extent {
@@ -30,7 +35,28 @@ struct extent {
     uint32_t length;
     struct checksum sum;
     const uint8_t *data;
+
+    /*
+     * The extent's base is the origin's older content, if a difference from that is worth sending.
+     * This is its short checksum, or 0. It goes wherever `sum` does.
+     */
+    uint64_t base;
+    uint32_t difference_length; /* It is 0 unless the extent travels as a difference. */
+    uint8_t matches; /* In a checked extent that needs no data, the set of old versions that are
+                        right. */
 };
+
+/* What a host already has for an extent. It numbers the versions as it likes. */
+struct old_extent {
+    uint8_t versions; /* The set of those that it has. */
+    bool is_trusted;  /* They are taken as right, and have no checksums. */
+    struct checksum sums[OLD_VERSIONS_MAX];
+};
+
+static inline uint8_t version_bit(unsigned version)
+{
+    return (uint8_t)(1U << version);
+}
 
 struct block {
     uint64_t number;
@@ -56,8 +82,15 @@ struct block_io_ops {
     bool (*read)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch,
                  struct error *error);
 
-    /* Marks the extents that have old content as summed or trusted. It may be NULL. */
-    void (*hash_old)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch);
+    /* Describes each extent's old content in `old`, which is all zeros. It may be NULL. */
+    void (*hash_old)(struct block_io *io, unsigned worker, struct block *block,
+                     struct old_extent *old, uint8_t *scratch);
+
+    /*
+     * Looks for the base of each extent that is marked as a difference: it reads old content into
+     * the room that `data` points to, until extent_take_base accepts that. It may be NULL.
+     */
+    void (*read_bases)(struct block_io *io, unsigned worker, struct block *block);
 
     /* Takes a checked block. Extents lack data if their old content is right, or if sums_only. */
     bool (*write)(struct block_io *io, unsigned worker, struct block *block, struct error *error);
@@ -70,6 +103,24 @@ struct block_io_ops {
 struct block_io {
     const struct block_io_ops *ops;
 };
+
+/*
+ * Marks the extent as present if the `count` bytes in its room are its base. With a `base` of 0 any
+ * will do, and become it. Old content that is shorter than the extent is filled up with zeros.
+ */
+static inline bool extent_take_base(struct extent *extent, ssize_t count)
+{
+    if (count <= 0)
+        return false;
+
+    uint64_t found = checksum_shorten(checksum_of(extent->data, (size_t)count));
+    if (extent->base != 0 && extent->base != found)
+        return false;
+    memset((uint8_t *)extent->data + count, 0, extent->length - (size_t)count);
+    extent->base = found;
+    extent->state = EXTENT_PRESENT;
+    return true;
+}
 
 /* Gives a block one extent, as every block of a stream has. */
 static inline void block_shape_single(struct block *block, size_t length)

@@ -5,6 +5,7 @@
 #include <zstd.h>
 
 #include "base/workers.h"
+#include "relay/zero_runs.h"
 
 #define BYTES_PER_SALT (64ULL << 30)
 
@@ -14,9 +15,11 @@
 enum {
     SALT_SIZE = 16,
     TRAILER_SIZE = 4 + 8 + SALT_SIZE + 8 + 4,
-    TABLE_SIZE_MAX = 1 + 8 + 4 + BLOCK_EXTENTS_MAX * (1 + 4 + CHECKSUM_SIZE),
+    DIFFERENCE_FIELDS_SIZE = 8 + 4,
+    TABLE_SIZE_MAX =
+        1 + 8 + 4 + BLOCK_EXTENTS_MAX * (1 + 4 + CHECKSUM_SIZE + DIFFERENCE_FIELDS_SIZE),
     OPENERS = 2 * WORKERS_MAX, /* This is enough for all threads of the source and one more host. */
-    COMPRESSION_LEVEL = 1,
+    HAS_BASE = 0x80,           /* This bit is added to an extent's state. */
     BUFFERS = 4,
 };
 
@@ -24,6 +27,7 @@ enum table_flag {
     FLAG_PREAMBLE = 1,
     FLAG_COMPRESSED = 2,
     FLAG_CLEAR = 4,
+    FLAG_ZERO_RUNS = 8,
 };
 
 /* Every codec seals under a key of its own, which comes from the job's key and a random salt. */
@@ -62,7 +66,8 @@ struct opening {
 
 size_t codec_packed_size_max(const struct transfer_params *params)
 {
-    size_t most = params->block_size + TABLE_SIZE_MAX + 2 * SEAL_TAG_SIZE + TRAILER_SIZE;
+    size_t unused = params->has_differences ? 0 : BLOCK_EXTENTS_MAX * DIFFERENCE_FIELDS_SIZE;
+    size_t most = params->block_size + TABLE_SIZE_MAX - unused + 2 * SEAL_TAG_SIZE + TRAILER_SIZE;
 
     return number_divide_up(most, BLOCK_ALIGNMENT) * BLOCK_ALIGNMENT;
 }
@@ -136,12 +141,15 @@ static size_t list_data(const struct block *block, struct span *parts)
     for (uint32_t i = 0; i < block->count; i++) {
         const struct extent *extent = &block->extents[i];
 
-        if (extent->state != EXTENT_PRESENT)
+        size_t length =
+            extent->state == EXTENT_PRESENT ? extent->length : extent->difference_length;
+
+        if (extent->state < EXTENT_PRESENT)
             continue;
         if (count > 0 && parts[count - 1].data + parts[count - 1].length == extent->data)
-            parts[count - 1].length += extent->length;
+            parts[count - 1].length += length;
         else
-            parts[count++] = (struct span){extent->data, extent->length};
+            parts[count++] = (struct span){extent->data, length};
     }
     return count;
 }
@@ -162,12 +170,28 @@ static bool compress(struct codec *codec, struct span *parts, size_t *count)
         return false;
 
     size_t length = ZSTD_compressCCtx(codec->compressor, codec->zipped, whole.length - 1,
-                                      whole.data, whole.length, COMPRESSION_LEVEL);
+                                      whole.data, whole.length, CODEC_COMPRESSION_LEVEL);
     if (ZSTD_isError(length))
         return false;
     parts[0] = (struct span){codec->zipped, length};
     *count = 1;
     return true;
+}
+
+/* Returns the flag for what it has done to make the parts smaller, or 0. */
+static unsigned shrink(struct codec *codec, const struct block *block, struct span *parts,
+                       size_t *count)
+{
+    struct buffer packed = buffer_over(codec->zipped, codec->room);
+
+    if (*count > 0 && (codec->params.compress || block->preamble) && compress(codec, parts, count))
+        return FLAG_COMPRESSED;
+    if (!zero_runs_found(parts, *count))
+        return 0;
+    zero_runs_pack(parts, *count, &packed);
+    parts[0] = buffer_span(&packed);
+    *count = 1;
+    return FLAG_ZERO_RUNS;
 }
 
 static void put_table(struct buffer *table, const struct block *block, unsigned flags)
@@ -176,10 +200,16 @@ static void put_table(struct buffer *table, const struct block *block, unsigned 
     wire_put_u64(table, block->first_extent);
     wire_put_u32(table, block->count);
     for (uint32_t i = 0; i < block->count; i++) {
-        wire_put_u8(table, (uint8_t)block->extents[i].state);
-        wire_put_u32(table, block->extents[i].length);
-        if (block->extents[i].state >= EXTENT_SUMMED)
-            checksum_put(table, block->extents[i].sum);
+        const struct extent *extent = &block->extents[i];
+
+        wire_put_u8(table, (uint8_t)(extent->state | (extent->base ? HAS_BASE : 0)));
+        wire_put_u32(table, extent->length);
+        if (extent->state >= EXTENT_SUMMED)
+            checksum_put(table, extent->sum);
+        if (extent->base)
+            wire_put_u64(table, extent->base);
+        if (extent->state == EXTENT_DIFFERENCE)
+            wire_put_u32(table, extent->difference_length);
     }
 }
 
@@ -211,8 +241,7 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
 
     if (!refresh_sealer(codec, error))
         return false;
-    if (count > 0 && (codec->params.compress || block->preamble) && compress(codec, parts, &count))
-        flags |= FLAG_COMPRESSED;
+    flags |= shrink(codec, block, parts, &count);
     put_table(&table, block, flags);
 
     uint64_t nonce = codec->nonce;
@@ -283,12 +312,18 @@ static unsigned get_table(struct reader *table, uint32_t block_size, struct bloc
     for (uint32_t i = 0, room = block_size; i < block->count && !table->failed; i++) {
         struct extent *extent = &block->extents[i];
 
-        *extent = (struct extent){.state = wire_get_u8(table)};
+        uint8_t state = wire_get_u8(table);
+
+        *extent = (struct extent){.state = state % HAS_BASE};
         extent->length = wire_get_bounded(table, 1, room);
         room -= extent->length;
-        table->failed |= extent->state == EXTENT_UNKNOWN || extent->state > EXTENT_PRESENT;
+        table->failed |= extent->state == EXTENT_UNKNOWN || extent->state > EXTENT_DIFFERENCE;
         if (extent->state >= EXTENT_SUMMED)
             extent->sum = checksum_get(table);
+        if (state & HAS_BASE)
+            extent->base = wire_get_u64(table);
+        if (extent->state == EXTENT_DIFFERENCE)
+            extent->difference_length = wire_get_bounded(table, 1, extent->length);
     }
     return flags;
 }
@@ -304,7 +339,21 @@ static bool decompress(struct codec *codec, struct span *data)
     return !ZSTD_isError(length);
 }
 
-/* Shares `data` out among the extents that are present, and compares their checksums. */
+static bool expand(struct codec *codec, unsigned flags, struct span *data)
+{
+    struct buffer expanded = buffer_over(codec->zipped, codec->params.block_size);
+
+    if (flags & FLAG_COMPRESSED)
+        return decompress(codec, data);
+    if (!(flags & FLAG_ZERO_RUNS))
+        return true;
+    if (!zero_runs_unpack(*data, &expanded))
+        return false;
+    *data = buffer_span(&expanded);
+    return true;
+}
+
+/* Shares `data` out among the extents, and compares the checksums of those that are present. */
 static bool check_extents(struct block *block, struct span data, struct piece_maker *maker)
 {
     struct reader rest = reader_over(data);
@@ -312,6 +361,8 @@ static bool check_extents(struct block *block, struct span data, struct piece_ma
     for (uint32_t i = 0; i < block->count; i++) {
         struct extent *extent = &block->extents[i];
 
+        if (extent->state == EXTENT_DIFFERENCE)
+            extent->data = wire_get_span(&rest, extent->difference_length).data;
         if (extent->state != EXTENT_PRESENT)
             continue;
 
@@ -337,7 +388,15 @@ static const uint8_t *open_piece(struct piece_maker *maker, const uint8_t *next)
     return opening->end;
 }
 
-/* Opens data that is not compressed, and checks it in the same pass. */
+static bool has_difference(const struct block *block)
+{
+    for (uint32_t i = 0; i < block->count; i++)
+        if (block->extents[i].state == EXTENT_DIFFERENCE)
+            return true;
+    return false;
+}
+
+/* Opens data that is all as it will be written, and checks it in the same pass. */
 static bool open_and_check(struct codec *codec, struct cipher *opener, uint64_t nonce,
                            struct span sealed, struct block *block)
 {
@@ -364,15 +423,14 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
     block->number = number;
     if (!reader_finished(&table) || (!(flags & FLAG_CLEAR) && data.length < SEAL_TAG_SIZE))
         return false;
-    if (!(flags & (FLAG_CLEAR | FLAG_COMPRESSED)))
+    if (!(flags & (FLAG_CLEAR | FLAG_COMPRESSED | FLAG_ZERO_RUNS)) && !has_difference(block))
         return open_and_check(codec, opener, nonce, data, block);
     if (!(flags & FLAG_CLEAR)) {
         if (!cipher_open(opener, nonce, (struct span){0}, data, codec->opened))
             return false;
         data = (struct span){codec->opened, data.length - SEAL_TAG_SIZE};
     }
-    return (!(flags & FLAG_COMPRESSED) || decompress(codec, &data)) &&
-           check_extents(block, data, NULL);
+    return expand(codec, flags, &data) && check_extents(block, data, NULL);
 }
 
 struct span codec_copy(struct codec *codec, struct span packed)
@@ -390,33 +448,4 @@ struct checksum codec_block_digest(const struct block *block)
     for (uint32_t i = 0; i < block->count; i++)
         checksum_put(&summary, block->extents[i].sum);
     return checksum_of(summary.data, summary.length);
-}
-
-void codec_put_old_sums(struct buffer *buffer, const struct block *hashed)
-{
-    uint32_t count = hashed->count;
-
-    while (count > 0 && hashed->extents[count - 1].state == EXTENT_UNKNOWN)
-        count--;
-    for (uint32_t i = 0; i < count; i++) {
-        wire_put_u8(buffer, (uint8_t)hashed->extents[i].state);
-        if (hashed->extents[i].state == EXTENT_SUMMED)
-            checksum_put(buffer, hashed->extents[i].sum);
-    }
-}
-
-struct extent codec_get_old_sum(struct reader *old_sums)
-{
-    struct extent old_sum = {.state = wire_get_u8(old_sums)};
-
-    if (old_sum.state == EXTENT_SUMMED)
-        old_sum.sum = checksum_get(old_sums);
-    if (old_sums->failed || old_sum.state > EXTENT_SUMMED)
-        old_sum.state = EXTENT_UNKNOWN;
-    return old_sum;
-}
-
-uint64_t codec_fingerprint(struct span old_sums)
-{
-    return old_sums.length > 0 ? checksum_of(old_sums.data, old_sums.length).low | 1 : 0;
 }

@@ -16,7 +16,7 @@
 #include "relay/params.h"
 
 enum {
-    OLD_SUMS_SIZE_MAX = BLOCK_EXTENTS_MAX * (1 + CHECKSUM_SIZE)
+    CODEC_COMPRESSION_LEVEL = 1
 };
 
 /* One thread's keys and working memory. */
@@ -40,7 +40,7 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
                 struct error *error);
 
 /*
- * Checks the seal, the block's number and the checksums of all data. False if any is wrong.
+ * Checks the seal, the block's number and the checksums of present extents. False if any is wrong.
  * The extents' data is valid until the next call, and while `packed` is. Any that is sealed has
  * been copied, and any other may have been left where it is.
  */
@@ -51,15 +51,3 @@ struct span codec_copy(struct codec *codec, struct span packed);
 
 /* Returns the block's term in the transfer's digest, which is the sum of all blocks' terms. */
 struct checksum codec_block_digest(const struct block *block);
-
-/*
- * Writes a block's old sums, which are the checksums of what this host already has in its place, as
- * an ask carries them. Nothing is written if there is no old content.
- */
-void codec_put_old_sums(struct buffer *buffer, const struct block *hashed);
-
-/* Reads the old sum of the next extent. Once they have run out, the extent is unknown. */
-struct extent codec_get_old_sum(struct reader *old_sums);
-
-/* Returns a hash by which the engine tells old sums apart. It is 0 only if there are none. */
-uint64_t codec_fingerprint(struct span old_sums);

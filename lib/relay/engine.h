@@ -32,6 +32,7 @@ struct ask {
     uint32_t ticket;      /* The consumer's slot for the answer. */
     uint64_t fingerprint; /* A hash of `old_sums`, or 0 if there are none. */
     struct span old_sums;
+    bool wants_difference; /* If only the origin has a difference, the answer is to be "gone". */
 };
 
 /* Why a supplier does not work. */
@@ -66,7 +67,8 @@ struct action {
     uint32_t slot;
     uint32_t ticket;
     bool is_lent;
-    bool at_origin; /* A load is from outside the job, or a trouble is with an origin. */
+    bool wants_difference; /* For an ask or a load. See struct ask. */
+    bool at_origin;        /* A load is from outside the job, or a trouble is with an origin. */
     uint32_t count;
     uint32_t plan;
     micros ago;
@@ -86,6 +88,7 @@ struct engine_config {
     host_id
         source; /* The host at the head of the schedule, and the origin unless another is named. */
     bool receives;
+
     struct engine_buffers buffers; /* What the host begins with. */
     uint32_t slots_max;            /* The most slots that engine_on_buffers will give. */
     bool can_load;         /* The block I/O can read back the blocks that this host has written. */
@@ -95,6 +98,8 @@ struct engine_config {
     /* Performs an action. It must not call the engine. */
     void (*perform)(void *context, const struct action *action);
     void *context;
+
+    bool has_differences; /* See struct transfer_params. */
 };
 
 struct engine *engine_create(const struct engine_config *config, struct error *error);

@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "base/memory.h"
 
-/* This holds 32,768 extents. A temporary folder without even that much room is passed over. */
+/* This holds over 26,000 extents. A temporary folder without even that much room is passed over. */
 #define INITIAL_SIZE MIB
 
 /* A record never leaves this process, so it needs no wire encoding. */
@@ -11,6 +11,7 @@ struct record {
     uint64_t extent_plus_one; /* It is 0 for an extent without a checksum, and in a hole. */
     uint64_t length;
     struct checksum sum;
+    uint64_t base;
 };
 
 bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error)
@@ -42,7 +43,7 @@ bool ledger_write(const struct ledger *ledger, const struct block *block, struct
 
         records[i] =
             (struct record){extent->state >= EXTENT_SUMMED ? block->first_extent + i + 1 : 0,
-                            extent->length, extent->sum};
+                            extent->length, extent->sum, extent->base};
     }
     return io_write_at(ledger->fd, records, block->count * sizeof *records,
                        offset_of(ledger, block)) ||
@@ -59,7 +60,7 @@ bool ledger_read(const struct ledger *ledger, struct block *block, struct error 
         return FAIL_ERRNO(error, "cannot read checksums from a temporary file");
     for (size_t i = 0; i < (size_t)length / sizeof *records; i++)
         if (records[i].extent_plus_one == block->first_extent + i + 1)
-            block->extents[i] =
-                (struct extent){EXTENT_SUMMED, (uint32_t)records[i].length, records[i].sum, NULL};
+            block->extents[i] = (struct extent){EXTENT_SUMMED, (uint32_t)records[i].length,
+                                                records[i].sum, .base = records[i].base};
     return true;
 }

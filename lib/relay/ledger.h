@@ -15,7 +15,7 @@ struct ledger {
 bool ledger_open(struct ledger *ledger, uint64_t wrap, struct error *error);
 void ledger_close(struct ledger *ledger);
 
-/* Records the lengths and checksums of a block. An extent without a checksum is left unknown. */
+/* Records a block's lengths, checksums and bases. An extent without a checksum is left unknown. */
 bool ledger_write(const struct ledger *ledger, const struct block *block, struct error *error);
 
 /* Marks the recorded extents of a shaped block as summed, with their lengths. */

@@ -20,7 +20,8 @@ struct transfer_params {
     uint32_t slots_max;
     bool encrypt;
     bool compress;
-    bool sums_only; /* Answers carry checksums and no data, except for the preamble. */
+    bool has_differences; /* The origins have an older version, and may answer with differences. */
+    bool sums_only;       /* Answers carry checksums and no data, except for the preamble. */
 };
 
 /* What is known of a broadcast when its params are chosen. */

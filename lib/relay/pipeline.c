@@ -16,8 +16,10 @@ bool pipeline_open(struct pipeline *pipeline, const struct key *job_key, uint32_
 void pipeline_close(struct pipeline *pipeline)
 {
     ledger_close(&pipeline->ledger);
-    for (size_t i = 0; i < WORKERS_MAX; i++)
+    for (size_t i = 0; i < WORKERS_MAX; i++) {
         codec_destroy(pipeline->codecs[i]);
+        differ_destroy(pipeline->differs[i]);
+    }
 }
 
 struct work_times pipeline_work_times(const struct pipeline *pipeline)
@@ -31,6 +33,13 @@ static struct codec *codec_of(struct pipeline *pipeline, unsigned worker, struct
         pipeline->codecs[worker] =
             codec_create(&pipeline->job_key, pipeline->transfer, &pipeline->params, error);
     return pipeline->codecs[worker];
+}
+
+static struct differ *differ_of(struct pipeline *pipeline, unsigned worker, struct error *error)
+{
+    if (!pipeline->differs[worker])
+        pipeline->differs[worker] = differ_create(&pipeline->params, error);
+    return pipeline->differs[worker];
 }
 
 /* Adds the time since `began` to `total`. Returns `result`, so that it can wrap the timed call. */
@@ -47,149 +56,262 @@ bool pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t numb
     struct codec *codec = codec_of(pipeline, worker, error);
     micros began = clock_now();
     struct block block;
+    struct old_extent old[BLOCK_EXTENTS_MAX];
 
     if (!codec)
         return false;
     block.number = number;
     io->ops->shape(io, &block);
-    io->ops->hash_old(io, worker, &block, codec_scratch(codec));
-    codec_put_old_sums(old_sums, &block);
+    memset(old, 0, block.count * sizeof *old);
+    io->ops->hash_old(io, worker, &block, old, codec_scratch(codec));
+    old_sums_put(old_sums, old, block.count);
     return add_time(&pipeline->reading, began, !old_sums->failed || FAIL_MEMORY(error));
 }
 
-static uint64_t bytes_present(const struct block *block)
+static uint64_t new_bytes_of(const struct extent *extent)
 {
-    uint64_t bytes = 0;
-
-    for (uint32_t i = 0; i < block->count; i++)
-        if (block->extents[i].state == EXTENT_PRESENT)
-            bytes += block->extents[i].length;
-    return bytes;
+    if (extent->state < EXTENT_PRESENT)
+        return 0;
+    return extent->difference_length > 0 ? extent->difference_length : extent->length;
 }
 
 static struct block_totals totals_of(const struct block *block)
 {
-    struct block_totals totals = {codec_block_digest(block), .new_bytes = bytes_present(block)};
+    struct block_totals totals = {.digest = codec_block_digest(block)};
 
-    for (uint32_t i = 0; i < block->count; i++)
+    for (uint32_t i = 0; i < block->count; i++) {
         totals.bytes += block->extents[i].length;
+        totals.new_bytes += new_bytes_of(&block->extents[i]);
+    }
     return totals;
 }
 
 /* Whether the consumer can do without the data of an extent that has a checksum. */
 static bool sum_suffices(const struct pipeline *pipeline, const struct block *block,
-                         const struct extent *extent, const struct extent *old_sum)
+                         const struct extent *extent, const struct old_extent *old)
 {
     return (pipeline->params.sums_only && !block->preamble) ||
-           (old_sum->state == EXTENT_SUMMED && checksum_equal(old_sum->sum, extent->sum));
+           old_sums_match(old, extent->sum) != 0;
 }
 
-/* Marks as present what has to be read, and sets `first_reading` where the ledger had no sum. */
-static bool choose_reads(const struct pipeline *pipeline, struct block *block,
-                         const struct extent *old_sums, bool *first_reading, struct error *error)
+static bool fail_as_changed(const struct pipeline *pipeline, struct block *block, uint32_t index,
+                            struct error *error)
 {
-    for (uint32_t i = 0; i < block->count; i++) {
-        struct extent *extent = &block->extents[i];
+    struct block_io *io = pipeline->io;
 
-        first_reading[i] = extent->state == EXTENT_UNKNOWN && old_sums[i].state != EXTENT_TRUSTED;
-        if (first_reading[i] && !pipeline->is_origin && !block->preamble)
+    error_set(error, "changed while it was being read");
+    if (io->ops->explain_change)
+        io->ops->explain_change(io, block, index, error);
+    return false;
+}
+
+/* The making of one answer. */
+struct load {
+    struct pipeline *pipeline;
+    unsigned worker;
+    struct block block;
+    struct old_extent old[BLOCK_EXTENTS_MAX]; /* What the consumer has. */
+    bool is_first_reading[BLOCK_EXTENTS_MAX]; /* The ledger had no checksum for the extent. */
+    bool has_first_reading;
+};
+
+static bool needs_data(const struct load *load, uint32_t index)
+{
+    return !load->old[index].is_trusted &&
+           !sum_suffices(load->pipeline, &load->block, &load->block.extents[index],
+                         &load->old[index]);
+}
+
+/* Marks as present what has to be read. */
+static bool choose_reads(struct load *load, struct error *error)
+{
+    struct block *block = &load->block;
+
+    load->has_first_reading = false;
+    for (uint32_t i = 0; i < block->count; i++) {
+        bool is_first = block->extents[i].state == EXTENT_UNKNOWN && !load->old[i].is_trusted;
+
+        if (is_first && !load->pipeline->is_origin && !block->preamble)
             return FAIL(error, "this host has no checksum for block %" PRIu64, block->number);
-        if (first_reading[i] || (old_sums[i].state != EXTENT_TRUSTED &&
-                                 !sum_suffices(pipeline, block, extent, &old_sums[i])))
-            extent->state = EXTENT_PRESENT;
+        if (is_first || needs_data(load, i))
+            block->extents[i].state = EXTENT_PRESENT;
+        load->is_first_reading[i] = is_first;
+        load->has_first_reading |= is_first;
     }
     return true;
 }
 
-/* Hashes what was read. A new checksum goes into the ledger, and a known one must match. */
-static bool sum_reads(const struct pipeline *pipeline, struct block *block,
-                      const bool *first_reading, struct block_totals *totals, struct error *error)
+/* Hashes what was read. A checksum that is known must match. */
+static bool sum_reads(struct load *load, struct error *error)
 {
-    struct block_io *io = pipeline->io;
-    bool has_new_sums = false;
-
-    for (uint32_t i = 0; i < block->count; i++) {
-        struct extent *extent = &block->extents[i];
+    for (uint32_t i = 0; i < load->block.count; i++) {
+        struct extent *extent = &load->block.extents[i];
 
         if (extent->state != EXTENT_PRESENT)
             continue;
         struct checksum sum = checksum_of(extent->data, extent->length);
-        if (!first_reading[i] && !checksum_equal(sum, extent->sum)) {
-            error_set(error, "changed while it was being read");
-            if (io->ops->explain_change)
-                io->ops->explain_change(io, block, i, error);
-            return false;
-        }
+        if (!load->is_first_reading[i] && !checksum_equal(sum, extent->sum))
+            return fail_as_changed(load->pipeline, &load->block, i, error);
         extent->sum = sum;
-        has_new_sums |= first_reading[i];
     }
-    if (!has_new_sums || block->preamble)
-        return true;
-    *totals = totals_of(block);
-    return ledger_write(&pipeline->ledger, block, error);
+    return true;
 }
 
-bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                   struct span encoded_sums, struct buffer *packed, struct block_totals *totals,
-                   struct error *error)
+static bool can_take_difference(const struct load *load, uint32_t index)
+{
+    return needs_data(load, index) &&
+           old_sums_have_base(&load->old[index], load->block.extents[index].base);
+}
+
+/*
+ * A first reading settles whether an extent has a base, whoever asks. So the other hosts try only
+ * those differences that pay, and know when the origin has one that they cannot make.
+ */
+static void try_difference(struct load *load, struct differ *differ, uint32_t index, uint64_t base)
+{
+    struct extent *extent = &load->block.extents[index];
+    struct span difference = {0};
+
+    if (base != checksum_shorten(extent->sum))
+        difference = differ_make(differ, &load->block, index);
+    if (difference.length == 0)
+        return;
+    extent->base = base;
+    if (can_take_difference(load, index)) {
+        extent->state = EXTENT_DIFFERENCE;
+        extent->data = difference.data;
+        extent->difference_length = (uint32_t)difference.length;
+    }
+}
+
+static bool make_differences(struct load *load, struct error *error)
+{
+    struct differ *differ = differ_of(load->pipeline, load->worker, error);
+    bool wanted[BLOCK_EXTENTS_MAX];
+
+    if (!differ)
+        return false;
+    for (uint32_t i = 0; i < load->block.count; i++)
+        wanted[i] = load->is_first_reading[i] || can_take_difference(load, i);
+
+    const struct block *bases =
+        differ_read_bases(differ, load->pipeline->io, load->worker, &load->block, wanted);
+    for (uint32_t i = 0; i < load->block.count; i++)
+        if (bases->extents[i].state == EXTENT_PRESENT)
+            try_difference(load, differ, i, bases->extents[i].base);
+    return true;
+}
+
+/* Whether most of the answer is data for which the origin has differences, and this host no bases.
+ */
+static bool is_left_to_origin(const struct load *load)
+{
+    uint64_t all = 0, avoidable = 0;
+
+    for (uint32_t i = 0; i < load->block.count; i++) {
+        const struct extent *extent = &load->block.extents[i];
+
+        all += new_bytes_of(extent);
+        if (extent->state == EXTENT_PRESENT && can_take_difference(load, i))
+            avoidable += extent->length;
+    }
+    return !load->pipeline->is_origin && 2 * avoidable > all;
+}
+
+static void drop_unneeded_data(struct load *load)
+{
+    for (uint32_t i = 0; i < load->block.count; i++)
+        if (!needs_data(load, i))
+            load->block.extents[i].state = load->old[i].is_trusted ? EXTENT_TRUSTED : EXTENT_SUMMED;
+}
+
+bool pipeline_load(struct pipeline *pipeline, unsigned worker, struct load_request request,
+                   struct buffer *packed, struct block_totals *totals, struct error *error)
 {
     struct block_io *io = pipeline->io;
     struct codec *codec = codec_of(pipeline, worker, error);
-    struct reader reader = reader_over(encoded_sums);
-    struct extent old_sums[BLOCK_EXTENTS_MAX] = {0};
-    bool first_reading[BLOCK_EXTENTS_MAX] = {0};
-    struct block block;
+    struct load load; /* It is large, and mostly unused, so it is not cleared. */
+    struct block *block = &load.block;
 
     if (!codec)
         return false;
-    block.number = number;
-    io->ops->shape(io, &block);
-    for (uint32_t i = 0; i < block.count; i++)
-        old_sums[i] = codec_get_old_sum(&reader);
-    if ((!block.preamble && !ledger_read(&pipeline->ledger, &block, error)) ||
-        !choose_reads(pipeline, &block, old_sums, first_reading, error))
+    load.pipeline = pipeline;
+    load.worker = worker;
+    block->number = request.number;
+    io->ops->shape(io, block);
+    old_sums_get(request.old_sums, load.old, block->count);
+    if ((!block->preamble && !ledger_read(&pipeline->ledger, block, error)) ||
+        !choose_reads(&load, error))
         return false;
 
     /*
      * Data that travels as it is can be read straight into the slot, unless a stray write could
      * change it before it is hashed. A secret cannot, as a closed pair may still send from there.
      */
-    bool is_secret = pipeline->params.encrypt || block.preamble;
+    bool is_secret = pipeline->params.encrypt || block->preamble;
     uint8_t *scratch =
         is_secret || pipeline->slots_may_change ? codec_scratch(codec) : packed->data;
     micros read_at = clock_now();
-    if (!add_time(&pipeline->reading, read_at, io->ops->read(io, worker, &block, scratch, error)))
+    if (!add_time(&pipeline->reading, read_at, io->ops->read(io, worker, block, scratch, error)))
         return false;
 
     micros began = clock_now();
-    if (!sum_reads(pipeline, &block, first_reading, totals, error))
+    bool is_recorded = load.has_first_reading && !block->preamble;
+    if (!sum_reads(&load, error) ||
+        (pipeline->params.has_differences && !block->preamble && !make_differences(&load, error)) ||
+        (is_recorded && !ledger_write(&pipeline->ledger, block, error)))
         return false;
-    for (uint32_t i = 0; i < block.count; i++) {
-        if (old_sums[i].state == EXTENT_TRUSTED)
-            block.extents[i].state = EXTENT_TRUSTED;
-        else if (sum_suffices(pipeline, &block, &block.extents[i], &old_sums[i]))
-            block.extents[i].state = EXTENT_SUMMED;
-    }
-    if (totals->bytes > 0)
-        totals->new_bytes = bytes_present(&block);
-    return add_time(&pipeline->checking, began, codec_pack(codec, &block, packed, error));
+    drop_unneeded_data(&load);
+    if (request.wants_difference && is_left_to_origin(&load))
+        return FAIL(error, "only the origin has a difference for block %" PRIu64, block->number);
+    if (is_recorded)
+        *totals = totals_of(block);
+    return add_time(&pipeline->checking, began, codec_pack(codec, block, packed, error));
 }
 
 /* An answer may leave out only what this host's old sums cover, whoever it was made for. */
-static bool matches_old_sums(const struct pipeline *pipeline, const struct block *block,
-                             struct span encoded_sums)
+static bool match_old_sums(const struct pipeline *pipeline, struct block *block,
+                           struct span old_sums)
 {
-    struct reader reader = reader_over(encoded_sums);
+    struct old_extent all_old[BLOCK_EXTENTS_MAX];
 
+    old_sums_get(old_sums, all_old, block->count);
     for (uint32_t i = 0; i < block->count; i++) {
-        const struct extent *extent = &block->extents[i];
-        struct extent old_sum = codec_get_old_sum(&reader);
+        struct extent *extent = &block->extents[i];
+        const struct old_extent *old = &all_old[i];
 
-        if ((extent->state == EXTENT_TRUSTED) != (old_sum.state == EXTENT_TRUSTED) ||
-            (extent->state == EXTENT_SUMMED && !sum_suffices(pipeline, block, extent, &old_sum)))
+        if ((extent->state == EXTENT_TRUSTED) != old->is_trusted ||
+            (extent->state == EXTENT_SUMMED && !sum_suffices(pipeline, block, extent, old)) ||
+            (extent->state == EXTENT_DIFFERENCE &&
+             !(pipeline->params.has_differences && old_sums_have_base(old, extent->base))))
             return false;
+        extent->matches = old->is_trusted ? old->versions : old_sums_match(old, extent->sum);
     }
     return true;
+}
+
+/* If the base is no longer what was hashed, asking again would only bring the same difference. */
+static enum check_result apply_differences(struct pipeline *pipeline, unsigned worker,
+                                           struct block *block, struct error *error)
+{
+    struct differ *differ = differ_of(pipeline, worker, error);
+    bool wanted[BLOCK_EXTENTS_MAX];
+
+    if (!differ)
+        return CHECK_FAILED;
+    for (uint32_t i = 0; i < block->count; i++)
+        wanted[i] = block->extents[i].state == EXTENT_DIFFERENCE;
+
+    const struct block *bases = differ_read_bases(differ, pipeline->io, worker, block, wanted);
+    for (uint32_t i = 0; i < block->count; i++) {
+        if (wanted[i] && bases->extents[i].state != EXTENT_PRESENT) {
+            fail_as_changed(pipeline, block, i, error);
+            return CHECK_FAILED;
+        }
+        if (wanted[i] && !differ_apply(differ, block, i))
+            return CHECK_DAMAGED;
+    }
+    return CHECK_PASSED;
 }
 
 enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uint64_t number,
@@ -198,16 +320,19 @@ enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uin
 {
     struct codec *codec = codec_of(pipeline, worker, error);
     micros began = clock_now();
+    enum check_result result = CHECK_PASSED;
 
     if (!codec)
         return CHECK_FAILED;
     /* Without a copy, what is written might not be what was checked. Decryption makes its own. */
     if (pipeline->slots_may_change && !pipeline->params.encrypt)
         packed = codec_copy(codec, packed);
-
-    bool intact =
-        codec_unpack(codec, number, packed, block) && matches_old_sums(pipeline, block, old_sums);
-    return add_time(&pipeline->checking, began, intact) ? CHECK_PASSED : CHECK_DAMAGED;
+    if (!codec_unpack(codec, number, packed, block) || !match_old_sums(pipeline, block, old_sums))
+        result = CHECK_DAMAGED;
+    else if (pipeline->params.has_differences && !block->preamble)
+        result = apply_differences(pipeline, worker, block, error);
+    add_time(&pipeline->checking, began, true);
+    return result;
 }
 
 bool pipeline_write(struct pipeline *pipeline, unsigned worker, struct block *block,

@@ -3,7 +3,9 @@
 
 #include "base/workers.h"
 #include "relay/codec.h"
+#include "relay/difference.h"
 #include "relay/ledger.h"
+#include "relay/old_sums.h"
 
 /* The time that the workers have spent on blocks, summed over all of them. */
 struct work_times {
@@ -21,6 +23,7 @@ struct pipeline {
     struct key job_key;
     uint32_t transfer;
     struct codec *codecs[WORKERS_MAX]; /* Each worker makes its own when it first needs it. */
+    struct differ *differs[WORKERS_MAX];
     _Atomic micros reading, checking, writing;
 };
 
@@ -28,7 +31,8 @@ struct pipeline {
 struct block_totals {
     struct checksum digest;
     uint64_t bytes;     /* The bytes of payload. */
-    uint64_t new_bytes; /* Those that were not there already, or that the first consumer lacked. */
+    uint64_t new_bytes; /* Those that this host, or its first consumer, lacked. A difference counts
+                           as its length. */
 };
 
 enum check_result {
@@ -46,17 +50,23 @@ void pipeline_close(struct pipeline *pipeline);
 bool pipeline_hash_old(struct pipeline *pipeline, unsigned worker, uint64_t number,
                        struct buffer *old_sums, struct error *error);
 
-/*
- * Packs the answer to an ask with `old_sums`, reading only what differs or has no checksum yet.
- * Sets `totals` only if this gave the ledger new checksums.
- */
-bool pipeline_load(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                   struct span old_sums, struct buffer *packed, struct block_totals *totals,
-                   struct error *error);
+struct load_request {
+    uint64_t number;
+    struct span old_sums;
+    bool wants_difference; /* The load is to fail if only the origin could make a difference. */
+};
 
 /*
- * Checks the answer to an ask with `old_sums`, and unpacks it into `block`. That lasts as long as
- * `packed`, and until the worker's next call other than pipeline_write.
+ * Packs the answer to an ask, reading only what differs or has no checksum yet. Sets `totals` only
+ * if this gave the ledger new checksums.
+ */
+bool pipeline_load(struct pipeline *pipeline, unsigned worker, struct load_request request,
+                   struct buffer *packed, struct block_totals *totals, struct error *error);
+
+/*
+ * Checks the answer to an ask with `old_sums`, and unpacks it into `block`, with differences
+ * applied. That lasts as long as `packed`, and until the worker's next call other than
+ * pipeline_write.
  */
 enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uint64_t number,
                                  struct span old_sums, struct span packed, struct block *block,

@@ -43,7 +43,8 @@ struct planner_config {
     host_id host_count; /* The number of hosts, with the source. */
     enum schedule_kind schedule;
     uint32_t window;
-    bool paced; /* The source runs only a bounded distance ahead of the floor. */
+    bool paced;           /* The source runs only a bounded distance ahead of the floor. */
+    bool has_differences; /* See struct transfer_params. */
     enum fallback fallback;
     micros report_interval;
     micros timeout;      /* For how long a host may have no supplier that works. */

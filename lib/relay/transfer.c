@@ -11,7 +11,10 @@ enum request_kind {
     REQUEST_ASK = 1,
     REQUEST_RECEIPT,
     REQUEST_FLOOR,
+    REQUEST_ASK_FOR_DIFFERENCE,
 };
+
+_Static_assert(OLD_SUMS_SIZE_MAX + 32 <= (int)LINK_MESSAGE_MAX, "an ask is one link message");
 
 static struct transfer *transfer_of(struct subscriber *subscriber)
 {
@@ -22,7 +25,7 @@ static void send_ask(struct transfer *transfer, const struct action *action)
 {
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
 
-    wire_put_u8(&request, REQUEST_ASK);
+    wire_put_u8(&request, action->wants_difference ? REQUEST_ASK_FOR_DIFFERENCE : REQUEST_ASK);
     wire_put_u64(&request, action->block);
     wire_put_u64(&request, action->low);
     wire_put_u32(&request, action->slot);
@@ -202,13 +205,17 @@ static bool on_request(struct subscriber *self, host_id consumer, struct reader 
     struct engine *engine = transfer_wake_engine(transfer_of(self));
     struct ask ask;
 
-    switch (wire_get_u8(request)) {
+    uint8_t kind = wire_get_u8(request);
+
+    switch (kind) {
     case REQUEST_ASK:
+    case REQUEST_ASK_FOR_DIFFERENCE:
+        ask.wants_difference = kind == REQUEST_ASK_FOR_DIFFERENCE;
         ask.block = wire_get_u64(request);
         ask.low = wire_get_u64(request);
         ask.ticket = wire_get_u32(request);
         ask.old_sums = wire_get_blob(request);
-        ask.fingerprint = codec_fingerprint(ask.old_sums);
+        ask.fingerprint = old_sums_fingerprint(ask.old_sums);
         return reader_finished(request) && engine_on_ask(engine, consumer, &ask);
     case REQUEST_RECEIPT: {
         uint32_t count = wire_get_u32(request);
@@ -315,6 +322,7 @@ static bool make_engine(struct transfer *transfer, struct error *error)
         &(struct engine_config){.self = config->self,
                                 .source = config->source,
                                 .receives = config->sink_io,
+                                .has_differences = config->params.has_differences,
                                 .buffers = transfer->buffers,
                                 .slots_max = config->params.slots_max,
                                 .can_load = config->sink_io && config->sink_io->ops->read,

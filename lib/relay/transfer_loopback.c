@@ -17,8 +17,8 @@ void transfer_loop_back(struct transfer *transfer, const struct action *action)
 static void deliver_ask(struct transfer *transfer, const struct action *action)
 {
     struct span old_sums = transfer_old_sums(transfer, action->block);
-    struct ask ask = {action->block, action->low, action->slot, codec_fingerprint(old_sums),
-                      old_sums};
+    struct ask ask = {action->block, action->low, action->slot, old_sums_fingerprint(old_sums),
+                      .old_sums = old_sums};
 
     if (!engine_on_ask(transfer_wake_engine(transfer), action->host, &ask))
         transfer_fail(transfer, SIDE_SINK, NULL);

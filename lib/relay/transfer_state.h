@@ -19,6 +19,7 @@ struct block_task {
     size_t length;          /* The bytes of the packed block in the slot. */
     struct buffer old_sums; /* The old sums that a load answers, or that hashing found. */
     struct block_totals totals;
+    bool wants_difference;
     bool intact; /* The block that was to be written passed its check. */
     bool ok;
     struct error *error; /* Why it is not `ok`, or NULL if there was no memory to keep that. */

@@ -60,8 +60,9 @@ static bool load_slot(struct block_task *task, unsigned worker, struct error *er
 {
     struct pipeline *pipeline = pipeline_of(task);
     struct buffer packed = buffer_over(task->slot_memory, task->transfer->pool.slot_size);
-    bool loaded = pipeline_load(pipeline, worker, task->block, buffer_span(&task->old_sums),
-                                &packed, &task->totals, error);
+    struct load_request request = {task->block, buffer_span(&task->old_sums),
+                                   task->wants_difference};
+    bool loaded = pipeline_load(pipeline, worker, request, &packed, &task->totals, error);
 
     task->length = loaded ? packed.length : 0;
     return loaded || !pipeline->is_origin;
@@ -132,7 +133,7 @@ static void end_task(struct task *work)
     }
     add_totals(transfer, task);
     if (task->kind == ACTION_HASH_OLD) {
-        engine_on_old_hashed(engine, task->block, codec_fingerprint(buffer_span(&task->old_sums)));
+        engine_on_old_hashed(engine, task->block, old_sums_fingerprint(buffer_span(&task->old_sums)));
     } else if (task->kind == ACTION_LOAD) {
         engine_on_loaded(engine, slot_of(task), task->length);
     } else {
@@ -163,6 +164,7 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
     task->kind = action->kind;
     task->side = action->at_origin ? SIDE_ORIGIN : SIDE_SINK;
     task->block = action->block;
+    task->wants_difference = action->wants_difference;
     task->totals = (struct block_totals){0};
     transfer->tasks_running++;
     transfer->most_tasks_running = MAX(transfer->most_tasks_running, transfer->tasks_running);

@@ -154,6 +154,13 @@ flip_byte() {
     touch -r "$WORK/time" "$1"
 }
 
+# small_disk HOST SIZE: the host's home holds only so much.
+small_disk() {
+    require_root
+    mkdir -p "hosts/$1"
+    mount -t tmpfs -o "size=$2" small "hosts/$1"
+}
+
 # assert_copies COUNT SOURCE PATH
 assert_copies() {
     local index
@@ -164,5 +171,6 @@ assert_same_tree() { assert_equal "$(rsync -aHAXnci --delete --modify-window=-1 
 hidden_names() { find "$@" -name '.relaycp-*' -prune -print; }
 assert_nothing_hidden() { assert_equal "$(hidden_names "${@:-hosts}")" ""; }
 has_partial() { [[ -n $(find "$1" -name '.relaycp-*.part' -size +"${2:-0}" 2>/dev/null) ]]; }
+sent() { field '.hosts[].bytes_sent' | xargs; }
 statuses() { field '.hosts[].status' | xargs; }
 field() { jq -r "$1" <<<"$output"; }

@@ -14,7 +14,6 @@ setup() {
 require_disk() { [[ $(stat -f -c %T .) =~ ext|xfs ]] || skip "needs TMPDIR on ext4 or XFS"; }
 cached() { fincore -bno RES "$1"; }
 uncache() { sync "$1" && dd if="$1" iflag=nocache count=0 status=none; }
-sent() { field '.hosts[].bytes_sent' | xargs; }
 
 # traced STRACE_OPTION... -- ARGUMENT...: pushes to n1, and writes the calls to `trace`.
 traced() {

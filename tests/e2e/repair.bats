@@ -4,8 +4,6 @@
 
 load common
 
-sent() { field '.hosts[].bytes_sent' | xargs; }
-
 # Leaves the first MiB of `file` as a partial copy on two hosts.
 interrupt_push() {
     start_fed 2 push --block-size 64K - "$2"

@@ -25,9 +25,9 @@ static void pause_at(const char *moment)
         (void)usleep(2000);
 }
 
-WRAP(bool, stage_prepare, struct placement *placement, bool needs_room, struct error *error)
+WRAP(bool, stage_prepare, struct placement *placement, struct error *error)
 {
-    bool ok = REAL(stage_prepare)(placement, needs_room, error);
+    bool ok = REAL(stage_prepare)(placement, error);
 
     pause_at("prepare");
     return ok;

@@ -1,5 +1,6 @@
 /* Even a block that is properly sealed unpacks only to data within one block's size. */
 #include "relay/codec.h"
+#include "relay/old_sums.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -44,8 +45,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         require(total <= BLOCK_SIZE_MIN);
     }
     require(!codec_unpack(codec, 0, (struct span){data, size}, &block));
-    for (struct reader old_sums = reader_over((struct span){data, size}); old_sums.left > 0;)
-        require(codec_get_old_sum(&old_sums).state != EXTENT_PRESENT);
+    struct old_extent old[BLOCK_EXTENTS_MAX];
+    old_sums_get((struct span){data, size}, old, BLOCK_EXTENTS_MAX);
+    for (size_t i = 0; i < BLOCK_EXTENTS_MAX; i++)
+        require(old[i].versions < version_bit(OLD_VERSIONS_MAX));
     buffer_free(&packed);
     return 0;
 }

@@ -386,13 +386,14 @@ static void handle_as_supplier(struct node *node, const struct event *event)
         REQUIRE(node->world,
                 event->kind == EVENT_FLOOR
                     ? engine_on_floor(node->engine, link->consumer, action->plan, action->block)
-                    : engine_on_ask(node->engine, link->consumer,
-                                    &(struct ask){action->block,
-                                                  action->low,
-                                                  action->slot,
-                                                  *old_sum,
-                                                  {(const uint8_t *)old_sum,
-                                                   *old_sum ? sizeof *old_sum : 0}}),
+                    : engine_on_ask(
+                          node->engine, link->consumer,
+                          &(struct ask){action->block,
+                                        action->low,
+                                        action->slot,
+                                        *old_sum,
+                                        {(const uint8_t *)old_sum, *old_sum ? sizeof *old_sum : 0},
+                                        action->wants_difference}),
                 "host %u refuses a request from %u", node->id, link->consumer);
 }
 
@@ -539,7 +540,7 @@ void node_init(struct node *node, struct world *world, host_id id)
         &(struct engine_config){id, SOURCE_HOST, node_receives(node), node->buffers, slots_max,
                                 node_receives(node) && scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
-                                source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node},
+                                source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node, false},
         world->error);
     REQUIRE(world, node->slots && node->disk && node->written && node->engine, "out of memory");
     if (scenario->empty_hosts > 0)

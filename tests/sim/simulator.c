@@ -414,7 +414,7 @@ static void populate(struct world *world)
         world->racks[id] = id / MAX(scenario->per_machine, 1) % scenario->racks;
     world->planner = planner_create(
         &(struct planner_config){count, scenario->schedule, scenario->window, scenario->paced,
-                                 scenario->fallback, planner_report_interval(count), TIMEOUT,
+                                 false, scenario->fallback, planner_report_interval(count), TIMEOUT,
                                  send_limit, world->neighbours, world->racks, send_plan, give_up,
                                  world, scenario->origins},
         world->error);

@@ -35,6 +35,9 @@ static inline bool is_legal_for_other(const struct entry_state *state, const str
            (state->copy != COPY_UNNEEDED ||
             (entry_is_old(state) && !(state->marks & MARK_INSIDE))) &&
            (state->copy != COPY_OMITTED || !S_ISREG(entry->mode)) &&
+           (state->donor_count == 0 || (entry_has_content(entry) && !trusted && !source)) &&
+           (!(state->marks & MARK_IN_PLACE) ||
+            (entry_is_old(state) && state->copy != COPY_RESUMED)) &&
            (state->copy != COPY_RESUMED || (entry_has_content(entry) && !trusted && !source));
 }
 

@@ -81,7 +81,7 @@ static inline bool push_prepare(struct sink_request request)
     return check_states(placement_init(&push.placement, &push.sink, &failure) &&
                         placement_open(&push.placement, USE_WRITE, &failure) &&
                         layout_build(&push.layout, &push.placement.manifest, 64 * KIB, &failure) &&
-                        stage_prepare(&push.placement, true, &failure));
+                        stage_prepare(&push.placement, &failure));
 }
 
 /* Writes the extent of a file unless the old file has the same bytes, as a transfer would. */

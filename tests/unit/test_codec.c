@@ -47,7 +47,7 @@ static bool pack(struct span data, struct checksum sum, struct buffer *packed)
     struct block block = {.number = 7};
 
     block_shape_single(&block, data.length);
-    block.extents[0] = (struct extent){EXTENT_PRESENT, (uint32_t)data.length, sum, data.data};
+    block.extents[0] = (struct extent){EXTENT_PRESENT, (uint32_t)data.length, sum, .data = data.data};
     return codec_pack(sender, &block, packed, &failure);
 }
 

@@ -1,4 +1,5 @@
 /* Blocks go from one host's disk, through their packed form, to another's. */
+
 #include "tests/unit/support.h"
 
 #include "relay/pipeline.h"
@@ -12,6 +13,8 @@ struct host {
     struct block_io io;
     struct pipeline pipeline;
     uint8_t disk[EXTENTS][EXTENT_SIZE];
+    uint8_t older[EXTENTS][EXTENT_SIZE]; /* It is the old version 1, if `has_older`. */
+    bool has_older;
     const uint8_t *read_into;
     unsigned extents_read;
     unsigned extents_written;
@@ -43,11 +46,25 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
     return true;
 }
 
-static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block,
+                     struct old_extent *old, uint8_t *scratch)
 {
+    const struct host *host = host_of(io);
+
     for (size_t i = 0; i < EXTENTS; i++)
-        block->extents[i] = (struct extent){EXTENT_SUMMED, EXTENT_SIZE,
-                                            checksum_of(host_of(io)->disk[i], EXTENT_SIZE), NULL};
+        old[i] = (struct old_extent){host->has_older ? 3 : 1,
+                                     .sums = {checksum_of(host->disk[i], EXTENT_SIZE),
+                                              checksum_of(host->older[i], EXTENT_SIZE)}};
+}
+
+static void read_bases(struct block_io *io, unsigned worker, struct block *block)
+{
+    for (size_t i = 0; i < EXTENTS && host_of(io)->has_older; i++) {
+        if (block->extents[i].state == EXTENT_DIFFERENCE) {
+            memcpy((uint8_t *)block->extents[i].data, host_of(io)->older[i], EXTENT_SIZE);
+            (void)extent_take_base(&block->extents[i], EXTENT_SIZE);
+        }
+    }
 }
 
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
@@ -68,7 +85,8 @@ static struct block_totals sent, received;
 
 static void open_host(struct host *host, struct transfer_params params, uint32_t transfer)
 {
-    static const struct block_io_ops ops = {shape, read_block, hash_old, write_block, NULL};
+    static const struct block_io_ops ops = {shape,      read_block,  hash_old,
+                                            read_bases, write_block, NULL};
 
     params.block_size = EXTENTS * EXTENT_SIZE;
     *host =
@@ -96,7 +114,8 @@ static bool load(struct host *host)
 {
     packed.length = 0;
     buffer_reserve(&packed, codec_packed_size_max(&host->pipeline.params));
-    return pipeline_load(&host->pipeline, 0, 9, buffer_span(&old_sums), &packed, &sent, &failure);
+    return pipeline_load(&host->pipeline, 0, (struct load_request){9, buffer_span(&old_sums), true},
+                         &packed, &sent, &failure);
 }
 
 static enum check_result write_at_relay(uint64_t number, struct span bytes)
@@ -195,6 +214,103 @@ static void what_is_read_back_must_match_the_first_reading(void **state)
     close_both();
 }
 
+static void fill_at_random(void *bytes, size_t length)
+{
+    for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+        static uint64_t seed;
+        uint64_t value = checksum_of(&seed, sizeof seed).low;
+
+        seed++;
+        memcpy((uint8_t *)bytes + at, &value, sizeof value);
+    }
+}
+
+/* Of the four extents, the first is unchanged, the last all new, and the others differ in a byte.
+ */
+static void open_with_older_version(struct transfer_params params)
+{
+    params.has_differences = true;
+    open_both(params);
+    fill_at_random(source.older, sizeof source.older);
+    memcpy(relay.older, source.older, sizeof source.older);
+    memcpy(source.disk, source.older, sizeof source.older);
+    source.disk[1][7] ^= 1;
+    source.disk[2][EXTENT_SIZE - 1] ^= 1;
+    fill_at_random(source.disk[3], EXTENT_SIZE);
+    source.has_older = relay.has_older = true;
+    assert_ok(pipeline_hash_old(&relay.pipeline, 0, 9, &old_sums, &failure));
+}
+
+static void a_difference_is_sent_where_it_pays_and_any_damage_to_it_is_caught(void **state)
+{
+    for (int mode = 0; mode < 4; mode++) {
+        open_with_older_version(
+            (struct transfer_params){.encrypt = mode & 1, .compress = mode & 2});
+        memcpy(relay.disk[0], source.disk[0], EXTENT_SIZE);
+        assert_ok(load(&source));
+        assert_in_range(packed.length, EXTENT_SIZE, EXTENT_SIZE + 300);
+        for (size_t at = 0; at < packed.length; at++) {
+            packed.data[at] ^= 0x10;
+            if (write_at_relay(9, buffer_span(&packed)) != CHECK_DAMAGED)
+                assert_memory_equal(relay.disk, source.disk, sizeof source.disk);
+            packed.data[at] ^= 0x10;
+        }
+        assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_PASSED);
+        assert_memory_equal(relay.disk, source.disk, sizeof source.disk);
+        assert_true(checksum_equal(sent.digest, received.digest));
+        assert_in_range(received.new_bytes, EXTENT_SIZE + 2, EXTENT_SIZE + 100);
+
+        assert_ok(load(&relay));
+        assert_in_range(packed.length, EXTENT_SIZE, EXTENT_SIZE + 300);
+        close_both();
+    }
+}
+
+static void a_difference_is_of_no_use_without_its_base(void **state)
+{
+    open_with_older_version((struct transfer_params){.encrypt = true});
+    assert_ok(load(&source));
+    relay.older[1][0] ^= 1;
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_FAILED);
+    old_sums.length = 0;
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_DAMAGED);
+    close_both();
+}
+
+static void a_relay_without_the_base_leaves_the_difference_to_the_origin(void **state)
+{
+    open_with_older_version((struct transfer_params){.encrypt = true});
+
+    size_t consumers_sums = old_sums.length;
+    relay.has_older = false;
+    old_sums.length = 0;
+    assert_ok(load(&source));
+    assert_true(packed.length > sizeof source.disk);
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_PASSED);
+    assert_ok(load(&relay));
+    old_sums.length = consumers_sums;
+    assert_fails_with(load(&relay), "only the origin");
+    close_both();
+}
+
+static void old_sums_of_many_extents_keep_to_their_limit(void **state)
+{
+    struct old_extent old[BLOCK_EXTENTS_MAX], read[BLOCK_EXTENTS_MAX];
+
+    for (uint32_t count = 1; count <= BLOCK_EXTENTS_MAX; count++) {
+        STACK_BUFFER(bytes, OLD_SUMS_SIZE_MAX);
+
+        old[count - 1] = (struct old_extent){.versions = 15};
+        fill_at_random(old[count - 1].sums, sizeof old->sums);
+        old_sums_put(&bytes, old, count);
+        assert_false(bytes.failed);
+        old_sums_get(buffer_span(&bytes), read, count);
+        assert_int_equal(old_sums_match(&read[count - 1], old[count - 1].sums[0]), 1);
+        assert_int_equal(old_sums_match(&read[0], old[0].sums[3]),
+                         count <= OLD_SUMS_MAX / 4 ? 8 : 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +319,10 @@ int main(void)
         cmocka_unit_test(a_block_is_bound_to_its_number_and_its_transfer),
         cmocka_unit_test(only_the_extents_that_differ_travel),
         cmocka_unit_test(what_is_read_back_must_match_the_first_reading),
+        cmocka_unit_test(a_difference_is_sent_where_it_pays_and_any_damage_to_it_is_caught),
+        cmocka_unit_test(a_difference_is_of_no_use_without_its_base),
+        cmocka_unit_test(a_relay_without_the_base_leaves_the_difference_to_the_origin),
+        cmocka_unit_test(old_sums_of_many_extents_keep_to_their_limit),
     };
 
     return cmocka_run_group_tests_name("pipeline", tests, NULL, NULL);

@@ -69,7 +69,8 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
     return true;
 }
 
-static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block,
+                     struct old_extent *old, uint8_t *scratch)
 {
     struct check_sink *self = check_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
@@ -78,7 +79,7 @@ static void hash_old(struct block_io *io, unsigned worker, struct block *block, 
     if (layout_locate(&self->layout, block, places, &ignored))
         for (uint32_t i = 0; i < block->count; i++)
             if (self->placement.states[places[i].entry].found == FOUND_TRUSTED)
-                block->extents[i].state = EXTENT_TRUSTED;
+                old[i] = (struct old_extent){.versions = version_bit(0), .is_trusted = true};
 }
 
 static bool compare_extent(struct check_sink *self, unsigned worker, struct place place,
@@ -313,7 +314,8 @@ static void destroy(struct sink *sink, bool keep_partial)
 
 struct sink *check_sink_create(const struct sink_config *config, struct error *error)
 {
-    static const struct block_io_ops io_ops = {shape, read_block, hash_old, write_block, NULL};
+    static const struct block_io_ops io_ops = {
+        .shape = shape, .read = read_block, .hash_old = hash_old, .write = write_block};
     static const struct sink_ops ops = {
         .prepare = prepare, .finish = finish, .status = get_status, .destroy = destroy};
     struct check_sink *self = sink_allocate(sizeof *self, &io_ops, &ops, config, error);

@@ -132,26 +132,6 @@ static bool carry_folder(struct carrying *carrying, struct child *child, const s
     return ok;
 }
 
-/* The lookup has no array behind it. Its hash and its position together stand for the inode. */
-static bool record_carried(struct placement *placement, const struct stat *status,
-                           struct error *error)
-{
-    return carry_has_linked(placement, status) ||
-           lookup_add(&placement->carried, stamp_of(status).inode,
-                      (uint32_t)(status->st_ino & INT32_MAX), error);
-}
-
-bool carry_has_linked(const struct placement *placement, const struct stat *status)
-{
-    uint32_t low_bits;
-
-    for (struct lookup_cursor cursor = lookup_start(&placement->carried, stamp_of(status).inode);
-         lookup_next(&cursor, &low_bits);)
-        if (low_bits == (status->st_ino & INT32_MAX))
-            return true;
-    return false;
-}
-
 static bool carry(struct carrying *carrying, struct child *child, const struct stat *status,
                   bool stays, const char *staged, struct error *error)
 {
@@ -159,7 +139,7 @@ static bool carry(struct carrying *carrying, struct child *child, const struct s
     struct stat earlier;
 
     if (carrying->is_last && !S_ISDIR(status->st_mode) &&
-        !record_carried(carrying->placement, status, error))
+        !inode_set_add(&carrying->placement->carried, status, error))
         return false;
     if (carrying->is_last && beneath_stat(base, staged, &earlier)) {
         bool fits =

@@ -17,6 +17,3 @@ bool carry_extras(struct placement *placement, uint32_t index, bool is_last, str
 /* Gives the folder at `staged` this mode, and all other metadata of the folder at `old`. */
 bool carry_metadata(struct placement *placement, const char *old, const char *staged, mode_t mode,
                     struct error *error);
-
-/* Returns whether the last call of carry_extras has linked this file. */
-bool carry_has_linked(const struct placement *placement, const struct stat *status);

@@ -12,6 +12,7 @@
  *   STARTED   COMPLETE   stage_complete    commit      a folder that replaces another
  *   RESUMED   COMPLETE   stage_complete    any later   a file
  *   NONE      COMPLETE   stage_finish      finish      a hard link to a finished file
+ *   NONE      COMPLETE   versions_try_link finish      a hard link to a donor
  *   NONE      UNNEEDED   stage_finish      finish      anything but a folder
  *   NONE      OMITTED    stage_finish      finish      a link, a device or a FIFO
  *
@@ -19,6 +20,7 @@
  *
  *   copy       found                    action
  *   COMPLETE   any, with MARK_INSIDE    None, since it arrives with its parent.
+ *   COMPLETE   with MARK_IN_PLACE       None, since it has its final name already.
  *   COMPLETE   NOTHING, or an old file  Rename the copy to the final name.
  *   COMPLETE   CLASH, or an old folder  Exchange the two, and take the old one apart.
  *   NONE       an old folder            Delete its extras under --delete, and set its metadata or,
@@ -35,6 +37,7 @@
  *   - A folder's copy is NONE, STARTED or COMPLETE. It has no MARK_SUSPECT or MARK_SAME_XATTRS.
  *   - UNNEEDED needs an old entry without MARK_INSIDE. A regular file is never OMITTED.
  *   - Only a regular file is TRUSTED. Only one with content that is not trusted is RESUMED.
+ *   - Only such a file has donors, or MARK_IN_PLACE. That needs an old file, and excludes RESUMED.
  */
 #pragma once
 
@@ -62,25 +65,33 @@ enum copy {
     COPY_COMPLETE, /* It has all its content and metadata. */
 };
 
-/* The first four are set in the prepare step, and no mark but MARK_SUSPECT is ever cleared. */
+/* Those below MARK_SUSPECT are set in the prepare step, and no mark but that one is ever cleared.
+ */
 enum mark {
-    MARK_INSIDE = 1 << 0,      /* It is staged under its own name, in its staged parent. */
-    MARK_SOURCE = 1 << 1,      /* The final name is the entry's own source, and is only read. */
-    MARK_SPARED = 1 << 2,      /* --delete removes nothing at or under this name. */
-    MARK_OPENED_UP = 1 << 3,   /* The old folder had `old_mode`, and was made writable. */
-    MARK_SUSPECT = 1 << 4,     /* A file that it is made from was touched, until stage_recheck. */
-    MARK_CARRIED = 1 << 5,     /* carry_extras has linked extras into the staged folder. */
-    MARK_SAME_XATTRS = 1 << 6, /* The old file had the right attributes when it was hashed. */
+    MARK_INSIDE = 1 << 0,       /* It is staged under its own name, in its staged parent. */
+    MARK_SOURCE = 1 << 1,       /* The final name is the entry's own source, and is only read. */
+    MARK_SPARED = 1 << 2,       /* --delete removes nothing at or under this name. */
+    MARK_OPENED_UP = 1 << 3,    /* The old folder had `old_mode`, and was made writable. */
+    MARK_IN_PLACE = 1 << 4,     /* The old file itself takes the place of a staged copy. */
+    MARK_HAS_LIKE = 1 << 5,     /* One of its old versions has its size and time. */
+    MARK_TRUSTS_DONOR = 1 << 6, /* --quick takes its last donor as right. */
+    MARK_SUSPECT = 1 << 7,      /* A file that it is made from was touched, until stage_recheck. */
+    MARK_CARRIED = 1 << 8,      /* carry_extras has linked extras into the staged folder. */
+    MARK_SAME_XATTRS = 1 << 9,  /* The old file had the right attributes when it was hashed. */
 };
 
-/* All zeros is the state before the prepare step. Workers change `copy` and `marks`. */
+/* All zeros is the state before the prepare step. Workers change the atomic fields. */
 struct entry_state {
     struct stamp stamp;    /* The old entry's stamp, or the staged one's once that is complete. */
     uint32_t staged_inode; /* The inode hash of a staged file that may be opened again, or 0. */
     uint16_t old_mode;
-    uint8_t found;         /* An enum found. */
-    _Atomic uint8_t copy;  /* An enum copy. */
-    _Atomic uint8_t marks; /* A set of enum mark. */
+    _Atomic uint16_t marks; /* A set of enum mark. */
+    uint8_t found;          /* An enum found. */
+    _Atomic uint8_t copy;   /* An enum copy. */
+    uint8_t donor_count;    /* See donors.h. */
+    /* The set of old versions that could be kept or linked as they are, if no extent of them
+     * differs. */
+    _Atomic uint8_t whole_versions;
 };
 
 static inline bool entry_is_old(const struct entry_state *state)
@@ -96,5 +107,11 @@ static inline bool entry_is_staged(const struct entry_state *state)
 /* Returns whether the commit gives the staged copy its final name by a rename of its own. */
 static inline bool entry_is_staged_top(const struct entry_state *state)
 {
-    return entry_is_staged(state) && !(state->marks & MARK_INSIDE);
+    return entry_is_staged(state) && !(state->marks & (MARK_INSIDE | MARK_IN_PLACE));
+}
+
+/* Returns whether --quick takes some old version of a file as right, unread. */
+static inline bool entry_is_trusted(const struct entry_state *state)
+{
+    return state->found == FOUND_TRUSTED || (state->marks & MARK_TRUSTS_DONOR);
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/io.h"
-#include "files/content.h"
+
 #include "files/file_system.h"
 
 /* Each allocation waits for all writes to its file, so they have to be few. */
@@ -93,8 +93,8 @@ static void allocate_ahead(struct extent_writer *writer, int fd, struct place pl
 /* Direct writes would be stored without compression, and have nothing to pass by in memory. */
 static bool may_go_direct(struct open_file *file, const struct placed_extent *extent)
 {
-    if (!layout_is_bulk(extent->place) || !direct_fits(extent->place.offset, extent->length) ||
-        !direct_fits_memory(extent->data))
+    if (extent->zeros != ZEROS_WRITTEN || !layout_is_bulk(extent->place) ||
+        !direct_fits(extent->place.offset, extent->length) || !direct_fits_memory(extent->data))
         return false;
     if (!file->is_examined) {
         struct file_system file_system = file_system_of(file->fd);
@@ -131,12 +131,14 @@ static bool write_as_set(struct extent_writer *writer, const struct open_file *f
 
     struct write_gate *gate = enter_gate(writer, file->entry, is_direct);
     if (extent->data)
-        ok = io_write_at(file->fd, extent->data, extent->length, extent->place.offset);
+        ok = content_write(file->fd, (struct span){extent->data, extent->length},
+                           extent->place.offset, extent->zeros);
     else if (is_direct)
         ok = copy_directly(file->fd, extent);
     else
         ok = content_copy_range(extent->from, file->fd,
-                                (struct segment){extent->place.offset, extent->length}, &uncounted);
+                                (struct segment){extent->place.offset, extent->length},
+                                extent->zeros, &uncounted);
     leave_gate(gate);
     return ok;
 }

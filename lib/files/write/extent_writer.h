@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "files/content.h"
 #include "files/direct.h"
 #include "files/gauge.h"
 #include "files/layout.h"
@@ -47,6 +48,7 @@ struct placed_extent {
     size_t length;
     const uint8_t *data; /* If it is NULL, the bytes are at the same offset in `from`. */
     int from;
+    enum zeros zeros;
     bool may_allocate; /* The space around it may be allocated before that is written. */
 };
 

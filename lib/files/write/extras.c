@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "files/write/versions.h"
 
 struct search {
     struct placement *placement;
@@ -22,6 +23,7 @@ bool extras_is_spared(const struct placement *placement, const struct child *chi
 
     return ignore_matches(&placement->ignore, path, S_ISDIR(status->st_mode)) ||
            ignore_matches(&placement->spared, path, S_ISDIR(status->st_mode)) ||
+           versions_is_older_folder(placement, status) ||
            source_ids_match(&placement->sources, child->folder, child->name, status, NO_ENTRY) !=
                SOURCE_NONE;
 }
@@ -214,7 +216,8 @@ bool extras_check_replaceable(struct placement *placement, uint32_t index,
     if (S_ISDIR(entry->mode) && (entry->flags & ENTRY_IMPLIED))
         error_set(error, "is %s, and the %s has paths that lead through it",
                   manifest_kind_name(old->st_mode),
-                  request->kind == SINK_ARCHIVE ? "archive" : "source");
+                  request->kind == SINK_ARCHIVE || request->kind == SINK_MEMBERS ? "archive"
+                                                                                 : "source");
     else if (is_mounted_on(placement, index))
         error_set(error, "is a mount point, where the source has %s",
                   manifest_kind_name(entry->mode));

@@ -4,16 +4,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "base/bits.h"
 #include "base/io.h"
 #include "base/kernel.h"
-#include "files/content.h"
+#include "files/file_system.h"
 #include "files/write/room.h"
 #include "files/write/stage.h"
+#include "files/write/versions.h"
 
 void file_writer_init(struct file_writer *writer, struct placement *placement)
 {
-    *writer = (struct file_writer){.placement = placement, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *writer = (struct file_writer){.placement = placement, .holders = EXTENT_MAP_INITIALIZER};
     for (size_t i = 0; i < COUNT_OF(writer->creations); i++)
         writer->creations[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t i = 0; i < PINNED_FILES_MAX; i++)
@@ -39,35 +39,40 @@ void file_writer_unpin(struct file_writer *writer)
 void file_writer_free(struct file_writer *writer)
 {
     file_writer_unpin(writer);
-    buffer_free(&writer->in_stage);
+    extent_map_free(&writer->holders);
 }
 
-static bool record_extent(struct file_writer *writer, uint32_t entry, uint64_t number)
+static bool record_staged(struct file_writer *writer, uint32_t entry, uint64_t number)
 {
-    struct buffer *bits = &writer->in_stage;
-
-    if (!entry_is_old(&writer->placement->states[entry]))
-        return true;
-    pthread_mutex_lock(&writer->lock);
-    while (bits->length <= number / 8 && !bits->failed)
-        wire_put_u64(bits, 0);
-    bool ok = !bits->failed;
-    if (ok)
-        bits_add(bits->data, number);
-    pthread_mutex_unlock(&writer->lock);
-    return ok;
+    return !versions_of(&writer->placement->states[entry]) ||
+           extent_map_set(&writer->holders, number, HOLDER_STAGED);
 }
 
-bool file_writer_has_extent(struct file_writer *writer, uint32_t entry, uint64_t number)
+unsigned file_writer_holder(struct file_writer *writer, uint32_t entry, uint64_t number)
 {
-    const struct buffer *bits = &writer->in_stage;
+    return versions_of(&writer->placement->states[entry]) ? extent_map_get(&writer->holders, number)
+                                                          : HOLDER_STAGED;
+}
 
-    if (!entry_is_old(&writer->placement->states[entry]))
-        return true;
-    pthread_mutex_lock(&writer->lock);
-    bool set = bits_has(buffer_span(bits), number);
-    pthread_mutex_unlock(&writer->lock);
-    return set;
+/* What a partial copy has is hashed as the own version, and is recorded already. */
+bool file_writer_confirm(struct file_writer *writer, uint32_t entry, uint64_t number,
+                         uint8_t versions)
+{
+    writer->placement->states[entry].whole_versions &= versions;
+    return (versions & version_bit(OWN_VERSION)) ||
+           extent_map_set(&writer->holders, number, (unsigned)__builtin_ctz(versions));
+}
+
+static bool has_earlier_content(const struct entry_state *state)
+{
+    return state->copy == COPY_RESUMED || (state->marks & MARK_IN_PLACE);
+}
+
+enum zeros file_writer_zeros(const struct file_writer *writer, uint32_t entry)
+{
+    if (!writer->placement->sink->config.request.sparse)
+        return ZEROS_WRITTEN;
+    return has_earlier_content(&writer->placement->states[entry]) ? ZEROS_PUNCHED : ZEROS_SKIPPED;
 }
 
 bool file_writer_resume_extent(struct file_writer *writer, uint32_t entry, uint64_t number)
@@ -75,7 +80,7 @@ bool file_writer_resume_extent(struct file_writer *writer, uint32_t entry, uint6
     for (uint_least64_t end = writer->resumed_end;
          end <= number && !atomic_compare_exchange_weak(&writer->resumed_end, &end, number + 1);)
         continue;
-    return record_extent(writer, entry, number);
+    return record_staged(writer, entry, number);
 }
 
 bool file_writer_close(struct file_writer *writer, struct open_file *file, struct error *error)
@@ -92,7 +97,7 @@ static bool is_small(const struct placement *placement, uint32_t index, const st
 {
     return entry->size <= placement->layout->block_size &&
            !(entry->flags & (ENTRY_SPARSE | ENTRY_STREAM)) &&
-           placement->states[index].copy != COPY_RESUMED;
+           !has_earlier_content(&placement->states[index]);
 }
 
 /* The name is looked up after the descriptor was, so that removing a hard link cannot hide it. */
@@ -129,18 +134,77 @@ static bool check_identity(struct placement *placement, uint32_t index, int fd, 
     return true;
 }
 
-/*
- * Makes `file` the entry's staged file. That is created only once, since making it again after
- * somebody has removed it would leave gaps.
- */
-static bool open_staged(struct file_writer *writer, struct open_file *file, uint32_t index,
-                        const struct entry *entry, struct error *error)
+/* A read-only file is made writable, until it gets the source's mode. A stream has none to give. */
+static int open_old_for_writing(const struct placement *placement, uint32_t index,
+                                const struct entry *entry)
+{
+    int fd = placement_open_entry(placement, index, NAME_FINAL, O_WRONLY);
+
+    if (fd >= 0 || errno != EACCES || (entry->flags & ENTRY_IMPLIED))
+        return fd;
+
+    int handle = placement_open_entry(placement, index, NAME_FINAL, O_PATH);
+    struct stat status;
+    errno = EACCES;
+    if (handle >= 0 && fstat(handle, &status) == 0 && status.st_nlink == 1 &&
+        stamp_of(&status).inode == placement->states[index].stamp.inode &&
+        chmod(file_system_fd_path(handle).text, status.st_mode | S_IWUSR) == 0)
+        fd = placement_open_entry(placement, index, NAME_FINAL, O_WRONLY);
+    io_close(&handle);
+    return fd;
+}
+
+/* The file must still be the one that was compared, and must have got no second name since. */
+static bool begin_in_place(struct placement *placement, uint32_t index, const struct entry *entry,
+                           int *fd, struct error *error)
+{
+    struct stat status;
+
+    *fd = open_old_for_writing(placement, index, entry);
+    if (*fd < 0 || fstat(*fd, &status) < 0)
+        return placement_fail(placement, index, "cannot write it", error);
+    if (!placement_check_status(placement, index, &status, error))
+        return false;
+    if (!has_only_staged_name(placement, index, &status))
+        return placement_fail_as_changed(placement, index, error);
+    placement->states[index].staged_inode = stamp_of(&status).inode;
+    placement->states[index].copy = COPY_STARTED;
+    placement->sink->switched = true;
+    return true;
+}
+
+static bool create_staged(struct placement *placement, uint32_t index, const struct entry *entry,
+                          int *fd, struct error *error)
+{
+    struct entry_state *state = &placement->states[index];
+    bool keeps_new_mode = (entry->flags & ENTRY_IMPLIED) && !entry_is_old(state);
+    struct path path;
+
+    *fd =
+        beneath_open(placement->base, placement_path(placement, index, NAME_STAGED, &path),
+                     O_WRONLY | O_CREAT | O_EXCL, keeps_new_mode ? DEFFILEMODE : S_IRUSR | S_IWUSR);
+    /* This must not come earlier, since other threads open a file as soon as it is staged. */
+    state->copy = COPY_STARTED;
+    if (*fd < 0)
+        return placement_fail(placement, index, "cannot create it", error);
+    return is_small(placement, index, entry) || check_identity(placement, index, *fd, true, error);
+}
+
+static bool reopen_staged(struct placement *placement, uint32_t index, int *fd, struct error *error)
+{
+    *fd = placement_open_entry(placement, index, NAME_STAGED, O_WRONLY);
+    return *fd >= 0 ? check_identity(placement, index, *fd, false, error)
+                    : placement_fail(placement, index, "cannot open its partial copy", error);
+}
+
+/* The file is created only once, since making it again after somebody has removed it would leave
+ * gaps. */
+bool file_writer_open(struct file_writer *writer, struct open_file *file, uint32_t index,
+                      const struct entry *entry, struct error *error)
 {
     struct placement *placement = writer->placement;
     struct entry_state *state = &placement->states[index];
     pthread_mutex_t *creation = &writer->creations[index % COUNT_OF(writer->creations)];
-    bool keeps_new_mode = (entry->flags & ENTRY_IMPLIED) && !entry_is_old(state);
-    struct path path;
 
     if (file->fd >= 0 && file->entry == index)
         return true;
@@ -152,19 +216,10 @@ static bool open_staged(struct file_writer *writer, struct open_file *file, uint
     pthread_mutex_lock(creation);
 
     bool is_new = !entry_is_staged(state);
-    file->fd = beneath_open(placement->base, placement_path(placement, index, NAME_STAGED, &path),
-                            O_WRONLY | (is_new ? O_CREAT | O_EXCL : 0),
-                            keeps_new_mode ? DEFFILEMODE : S_IRUSR | S_IWUSR);
-    /* This must not come earlier, since other threads open a file as soon as it is staged. */
-    if (is_new)
-        state->copy = COPY_STARTED;
-
-    bool ok =
-        (file->fd >= 0 ||
-         placement_fail(placement, index,
-                        is_new ? "cannot create it" : "cannot open its partial copy", error)) &&
-        ((is_new && is_small(placement, index, entry)) ||
-         check_identity(placement, index, file->fd, is_new, error));
+    bool ok = !is_new ? reopen_staged(placement, index, &file->fd, error)
+              : state->marks & MARK_IN_PLACE
+                  ? begin_in_place(placement, index, entry, &file->fd, error)
+                  : create_staged(placement, index, entry, &file->fd, error);
     pthread_mutex_unlock(creation);
     if (!ok)
         io_close(&file->fd);
@@ -181,7 +236,8 @@ static bool put_extent(struct file_writer *writer, struct open_file *file,
                        struct placed_extent extent)
 {
     extent.may_allocate =
-        !writer->shares_blocks && writer->placement->states[file->entry].copy != COPY_RESUMED;
+        !writer->shares_blocks && !has_earlier_content(&writer->placement->states[file->entry]);
+    extent.zeros = file_writer_zeros(writer, file->entry);
     return extent_writer_put(&writer->extents, file, &extent) ||
            (room_make(writer->placement) && extent_writer_put(&writer->extents, file, &extent));
 }
@@ -196,22 +252,27 @@ bool file_writer_write(struct file_writer *writer, struct open_file *file, struc
         entry_is_old(&placement->states[place.entry]) &&
         placement->states[place.entry].copy != COPY_RESUMED)
         return placement_fail_as_changed(placement, place.entry, error);
-    if (!record_extent(writer, place.entry, number))
+    placement->states[place.entry].whole_versions = 0;
+    if (!record_staged(writer, place.entry, number))
         return FAIL_MEMORY(error);
-    if (!open_staged(writer, file, place.entry, &entry, error))
+    if (!file_writer_open(writer, file, place.entry, &entry, error))
         return false;
     if (!put_extent(
             writer, file,
             (struct placed_extent){.place = place, .length = extent->length, .data = extent->data}))
         return placement_fail(placement, place.entry, "cannot write it", error);
-    return !is_small(placement, place.entry, &entry) ||
-           stage_complete_written(placement, place.entry, &entry, &file->fd, error);
+    if (!is_small(placement, place.entry, &entry))
+        return true;
+    if (file_writer_zeros(writer, place.entry) != ZEROS_WRITTEN &&
+        ftruncate(file->fd, (off_t)entry.size) < 0)
+        return placement_fail(placement, place.entry, "cannot write it", error);
+    return stage_complete_written(placement, place.entry, &entry, &file->fd, error);
 }
 
 /*
  * A server, or a file system that shares blocks, does better with the long runs that are copied at
  * the end, since it need not move their bytes through this host's memory. A file of one block is
- * left to the end too, since open_staged expects it to be opened only once.
+ * left to the end too, since file_writer_open expects it to be opened only once.
  */
 bool file_writer_wants_copy(struct file_writer *writer, struct place place, uint64_t number)
 {
@@ -219,9 +280,9 @@ bool file_writer_wants_copy(struct file_writer *writer, struct place place, uint
 
     return layout_is_bulk(place) && place.piece->length > writer->placement->layout->block_size &&
            !writer->placement->flusher.has_remote && !writer->shares_blocks &&
-           state->copy != COPY_COMPLETE &&
-           (entry_is_staged(state) || state->found == FOUND_SAME_KIND) &&
-           !file_writer_has_extent(writer, place.entry, number);
+           state->copy != COPY_COMPLETE && !(state->marks & MARK_IN_PLACE) &&
+           (entry_is_staged(state) || state->whole_versions == 0) &&
+           file_writer_holder(writer, place.entry, number) != HOLDER_STAGED;
 }
 
 /*
@@ -234,126 +295,16 @@ bool file_writer_copy(struct file_writer *writer, struct open_file *file, struct
     struct placement *placement = writer->placement;
     struct entry entry = manifest_get(&placement->manifest, place.entry);
 
-    if (!placement_check_file(placement, place.entry, old, error) ||
-        !open_staged(writer, file, place.entry, &entry, error))
+    unsigned version = file_writer_holder(writer, place.entry, number);
+
+    if (!versions_check(placement, place.entry, version, old, error) ||
+        !file_writer_open(writer, file, place.entry, &entry, error))
         return false;
     if (kernel_share_range(old, file->fd, (off_t)place.offset, length))
         writer->shares_blocks = true;
     else if (!put_extent(writer, file,
                          (struct placed_extent){.place = place, .length = length, .from = old}))
-        return placement_fail(placement, place.entry, "cannot rebuild it", error);
-    return placement_check_file(placement, place.entry, old, error) &&
-           (record_extent(writer, place.entry, number) || FAIL_MEMORY(error));
-}
-
-/* Copies the runs of extents that were confirmed in the old file, and are still only there. */
-static bool fill_piece(struct file_writer *writer, const struct piece *piece, uint64_t size,
-                       int old, int staged)
-{
-    const struct placement *placement = writer->placement;
-    uint64_t length = MIN(piece->length, size - piece->offset),
-             step = placement->layout->block_size;
-
-    for (uint64_t start = 0, end; start < length; start = end + step) {
-        for (end = start; end < length; end += step)
-            if (file_writer_has_extent(writer, piece->entry, piece->first_extent + end / step))
-                break;
-        if (!content_copy_range(old, staged,
-                                (struct segment){piece->offset + start, MIN(end, length) - start},
-                                &placement->sink->progress_count))
-            return false;
-    }
-    return true;
-}
-
-/* The stamp is checked before the copy too, so that no other file than the old one is read. */
-static bool fill_from_old(struct file_writer *writer, uint32_t index, const struct entry *entry,
-                          int staged, struct error *error)
-{
-    struct placement *placement = writer->placement;
-    const struct layout *layout = placement->layout;
-    /* If the old file cannot be opened, that is an error only when an extent is needed from it. */
-    int old = placement_open_entry(placement, index, NAME_FINAL, O_RDONLY);
-    bool ok = old < 0 || placement_check_file(placement, index, old, error);
-
-    for (size_t i = layout_first_piece(layout, index);
-         ok && i < layout->pieces.count && layout->pieces.items[i].entry == index; i++)
-        ok = fill_piece(writer, &layout->pieces.items[i], entry->size, old, staged) ||
-             placement_fail(placement, index, "cannot rebuild it", error);
-    ok = ok && (old < 0 || placement_check_file(placement, index, old, error));
-    io_close(&old);
-    return ok;
-}
-
-/* A stream has no mode of its own, and keeps the old one as a shell's `>` would. */
-static bool keep_old_mode(struct placement *placement, uint32_t index, int staged,
-                          struct error *error)
-{
-    struct path path;
-    struct stat old, own;
-
-    if (!placement_stat(placement, index, NAME_FINAL, &old))
-        return errno == ENOENT || placement_fail(placement, index, "cannot look at it", error);
-    if (!S_ISREG(old.st_mode))
-        return placement_fail_as_changed(placement, index, error);
-    if (fstat(staged, &own) == 0 && (own.st_mode & ALLPERMS) == (old.st_mode & ACCESSPERMS))
-        return true;
-    if (!(old.st_mode & S_IRUSR) && stage_flushes_each(placement) && fsync(staged) < 0)
-        return placement_fail(placement, index, "cannot flush it", error);
-    if (fchmod(staged, old.st_mode & ACCESSPERMS) == 0)
-        return true;
-    if (!omissions_tolerate_errno(errno))
-        return placement_fail(placement, index, "cannot keep its mode", error);
-    omissions_add(&placement->sink->omissions, placement_path(placement, index, NAME_FINAL, &path),
-                  "the mode of the file that it replaces");
-    return true;
-}
-
-/*
- * This job's own writes hide whether anything else has written into a partial copy since its blocks
- * were compared. So what was taken from it is always read again. So is what was compared on the
- * disk, since it has been copied from the cache.
- */
-static bool check_rebuilt(struct file_writer *writer, uint32_t index, struct error *error)
-{
-    struct placement *placement = writer->placement;
-
-    if (placement_has(placement, index, MARK_SUSPECT) ||
-        (placement->sink->config.request.checks_disk && entry_is_old(&placement->states[index])))
-        return stage_recheck(placement, index, UINT64_MAX, error);
-    return placement->states[index].copy != COPY_RESUMED ||
-           stage_recheck(placement, index, writer->resumed_end, error);
-}
-
-/* No extent of such a file has differed, and so only its holes still can. */
-static bool is_unchanged(const struct placement *placement, uint32_t index,
-                         const struct entry *entry)
-{
-    const struct entry_state *state = &placement->states[index];
-
-    return !entry_is_staged(state) && state->found >= FOUND_SAME_SIZE &&
-           (state->found == FOUND_TRUSTED || (state->marks & MARK_SOURCE) ||
-            placement_holes_are_blank(placement, index, NAME_FINAL, entry));
-}
-
-bool file_writer_complete(struct file_writer *writer, uint32_t index, const struct entry *entry,
-                          struct error *error)
-{
-    struct placement *placement = writer->placement;
-    bool is_old = entry_is_old(&placement->states[index]);
-    struct open_file file = {.fd = -1};
-
-    if (placement->states[index].copy == COPY_COMPLETE || is_unchanged(placement, index, entry))
-        return true;
-
-    bool ok = open_staged(writer, &file, index, entry, error) &&
-              (!is_old || fill_from_old(writer, index, entry, file.fd, error)) &&
-              (ftruncate(file.fd, (off_t)entry->size) == 0 ||
-               placement_fail(placement, index, "cannot write it", error)) &&
-              check_rebuilt(writer, index, error) &&
-              (!(entry->flags & ENTRY_IMPLIED) || !is_old ||
-               keep_old_mode(placement, index, file.fd, error)) &&
-              stage_complete_written(placement, index, entry, &file.fd, error);
-    io_close(&file.fd);
-    return ok;
+        return versions_fail(placement, place.entry, version, "cannot rebuild it", error);
+    return versions_check(placement, place.entry, version, old, error) &&
+           (record_staged(writer, place.entry, number) || FAIL_MEMORY(error));
 }

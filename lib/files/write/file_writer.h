@@ -1,10 +1,12 @@
 /*
- * Writes the staged files of a tree. A file is staged only when an extent of it differs, and is
- * then rebuilt from the extents that arrive and those of the old file that were confirmed.
+ * Writes the staged files of a tree. A file is staged only when no old version can be kept or
+ * linked, and is then rebuilt from the extents that arrive and those of old versions that were
+ * confirmed.
  */
 #pragma once
 
 #include "base/workers.h"
+#include "files/write/extent_map.h"
 #include "files/write/extent_writer.h"
 #include "files/write/placement.h"
 
@@ -26,9 +28,7 @@ struct file_writer {
     int pinned[PINNED_FILES_MAX];
     atomic_uint pinned_count; /* It may pass the limit. */
 
-    pthread_mutex_t lock; /* It guards `in_stage`. */
-    struct buffer
-        in_stage; /* A bit for each extent of an old file: set if the staged one has it. */
+    struct extent_map holders; /* It covers only the files that have old versions. */
 };
 
 void file_writer_init(struct file_writer *writer, struct placement *placement);
@@ -37,8 +37,19 @@ void file_writer_init(struct file_writer *writer, struct placement *placement);
 void file_writer_unpin(struct file_writer *writer);
 void file_writer_free(struct file_writer *writer);
 
-/* Returns whether an extent's bytes are in the staged file. If not, they are in the old one. */
-bool file_writer_has_extent(struct file_writer *writer, uint32_t entry, uint64_t number);
+/* Returns where an extent's bytes are, as struct extent_map does. */
+unsigned file_writer_holder(struct file_writer *writer, uint32_t entry, uint64_t number);
+
+/* Records the set of old versions that an extent was confirmed in. False if memory is short. */
+bool file_writer_confirm(struct file_writer *writer, uint32_t entry, uint64_t number,
+                         uint8_t versions);
+
+/* Returns what is to become of the zeros that are written to an entry's file. */
+enum zeros file_writer_zeros(const struct file_writer *writer, uint32_t entry);
+
+/* Makes `file` the entry's staged file, which it creates at the first call. */
+bool file_writer_open(struct file_writer *writer, struct open_file *file, uint32_t index,
+                      const struct entry *entry, struct error *error);
 
 /* Records that a partial copy has data in an extent. Returns false if memory is short. */
 bool file_writer_resume_extent(struct file_writer *writer, uint32_t entry, uint64_t number);
@@ -48,12 +59,12 @@ bool file_writer_write(struct file_writer *writer, struct open_file *file, struc
                        uint64_t number, const struct extent *extent, struct error *error);
 
 /*
- * Returns whether an extent that was confirmed in the old file is worth copying before its file is
- * completed. It never is in a file that may yet turn out to be unchanged.
+ * Returns whether an extent that was confirmed in an old version is worth copying before its file
+ * is completed. It never is in a file that may yet be kept or linked.
  */
 bool file_writer_wants_copy(struct file_writer *writer, struct place place, uint64_t number);
 
-/* Copies such an extent from the old file, which `old` holds. It works as file_writer_write. */
+/* Copies such an extent from its holder, which is open as `old`. It works as file_writer_write. */
 bool file_writer_copy(struct file_writer *writer, struct open_file *file, struct place place,
                       uint64_t number, size_t length, int old, struct error *error);
 

@@ -23,8 +23,20 @@ bool placement_init(struct placement *placement, struct sink *sink, struct error
            ignore_add_all(&placement->spared, request->spared, error);
 }
 
+static void free_donors(struct donors *donors)
+{
+    for (uint8_t i = 0; i < donors->folder_count; i++)
+        beneath_free(&donors->folders[i].base);
+    free(donors->folders);
+    free(donors->list.items);
+    free(donors->firsts);
+    buffer_free(&donors->paths);
+    lookup_free(&donors->linked);
+}
+
 void placement_free(struct placement *placement)
 {
+    free_donors(&placement->donors);
     for (size_t i = 0; i < placement->mount_locks.count; i++)
         lock_release(&placement->mount_locks.items[i].lock);
     free(placement->mount_locks.items);
@@ -144,6 +156,15 @@ bool placement_owns_folder(const struct placement *placement, uint32_t index)
            !(manifest_get(&placement->manifest, index).flags & ENTRY_IMPLIED);
 }
 
+bool placement_could_write_in_place(const struct placement *placement, uint32_t index)
+{
+    const struct sink_request *request = &placement->sink->config.request;
+
+    return placement->layout && !request->never_deletes && !request->atomic && !request->in_place &&
+           entry_is_old(&placement->states[index]) &&
+           S_ISREG(manifest_get(&placement->manifest, index).mode);
+}
+
 bool placement_holds_lock(const struct placement *placement, uint32_t lock_id)
 {
     const struct destination *destination = &placement->destination;
@@ -154,7 +175,7 @@ bool placement_holds_lock(const struct placement *placement, uint32_t lock_id)
 
 static bool is_final(const struct placement *placement, uint32_t index, enum entry_name name)
 {
-    return name == NAME_FINAL ||
+    return name == NAME_FINAL || placement_has(placement, index, MARK_IN_PLACE) ||
            (name == NAME_CURRENT && !entry_is_staged(&placement->states[index]));
 }
 
@@ -249,6 +270,8 @@ bool placement_fail(struct placement *placement, uint32_t index, const char *wha
     /* Only this job makes names in a staged folder, and it makes each once. */
     if (error->code == EEXIST && placement_has(placement, index, MARK_INSIDE))
         error_advise(error, "%s", SAME_NAME_ADVICE);
+    if (error->code == ENOSPC && placement_could_write_in_place(placement, index))
+        error_advise(error, "%s", IN_PLACE_ADVICE);
     return placement_blame(placement, index, error);
 }
 

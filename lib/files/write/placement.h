@@ -7,9 +7,11 @@
 #pragma once
 
 #include "files/ignore.h"
+#include "files/inode_set.h"
 #include "files/layout.h"
 #include "files/source_ids.h"
 #include "files/write/destination.h"
+#include "files/write/donors.h"
 #include "files/write/entry_state.h"
 #include "files/write/flush.h"
 #include "files/write/leftover.h"
@@ -17,6 +19,8 @@
 
 #define SAME_NAME_ADVICE \
     "DEST takes two of the source's names for one, as a file system that ignores letter case does"
+
+#define IN_PLACE_ADVICE "a changed file is rebuilt beside the old one, unless --inplace is given"
 
 /* The lock on a file system that is mounted at an entry. mount_locks.h says why it is taken. */
 struct mount_lock {
@@ -38,6 +42,7 @@ struct placement {
     struct beneath *base; /* The destination's base, at which the entries' paths start. */
     struct ignore ignore;
     struct ignore spared;
+    struct donors donors;
     struct sweeper sweeper;
     struct flusher flusher;
     struct lookup carried; /* The inode numbers of the extras that carry_extras has linked. */
@@ -56,7 +61,7 @@ struct placement {
 
 enum entry_name {
     NAME_FINAL,
-    NAME_STAGED,
+    NAME_STAGED,   /* With MARK_IN_PLACE, this is the final name. */
     NAME_CURRENT,  /* Before the commit: the staged name if it is staged, else the final. */
     NAME_REPLACED, /* The hidden name to which the commit moves what it replaces. */
 };
@@ -95,6 +100,9 @@ bool placement_keeps_metadata(const struct placement *placement, uint32_t index)
 
 /* Returns whether --delete removes what the source lacks from the folder at an entry's name. */
 bool placement_deletes_in(const struct placement *placement, uint32_t index);
+
+/* Returns whether --inplace is worth advising, if there is no room for an entry. */
+bool placement_could_write_in_place(const struct placement *placement, uint32_t index);
 
 /* Returns whether hidden names with this lock id are this job's own. */
 bool placement_holds_lock(const struct placement *placement, uint32_t lock_id);

@@ -10,7 +10,6 @@
 #include "base/kernel.h"
 #include "files/file_system.h"
 #include "files/metadata.h"
-#include "files/write/carry.h"
 #include "files/write/extras.h"
 #include "files/write/stage.h"
 
@@ -151,8 +150,8 @@ static bool keep(const struct level *level, struct child *child, const struct st
     if (S_ISDIR(status->st_mode))
         return keep_folder(level, child, status, target, &there, error);
 
-    bool own_is_stale = carry_has_linked(placement, status);
-    bool other_is_stale = carry_has_linked(placement, &there);
+    bool own_is_stale = inode_set_has(&placement->carried, status);
+    bool other_is_stale = inode_set_has(&placement->carried, &there);
     if (is_one_file(status, &there, own_is_stale != other_is_stale) ||
         (own_is_stale && !other_is_stale))
         return remove_file(level->dismantling, child);

@@ -61,27 +61,32 @@ bool room_make(struct placement *placement)
     return made;
 }
 
-/* Returns UINT64_MAX if the file system does not say, or compresses. There a write will tell. */
-static uint64_t free_bytes(struct placement *placement, const char *path)
+/* If the file system does not say, or compresses, a write will tell. */
+static bool has_room(struct placement *placement, const char *path, const struct need *need,
+                     struct error *error)
 {
     int fd = beneath_open(placement->base, path, O_PATH | O_DIRECTORY, 0);
     struct file_system file_system = file_system_of(fd);
+    uint64_t bytes = need->bytes - (file_system.may_share_blocks ? need->rebuilt_bytes : 0);
 
     io_close(&fd);
-    return file_system.capacity > 0 && !file_system.may_compress ? file_system.available
-                                                                 : UINT64_MAX;
+    return file_system.capacity == 0 || file_system.may_compress ||
+           bytes <= file_system.available ||
+           FAIL(error, "needs %s, %s free", format_size(bytes).text,
+                format_size(file_system.available).text);
 }
 
-bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, struct error *error)
+bool room_check(struct placement *placement, const struct need *need, struct error *error)
 {
     struct path storage;
-    const char *path =
-        folder == ROOT_ENTRY ? "." : placement_path(placement, folder, NAME_FINAL, &storage);
+    const char *path = need->folder == ROOT_ENTRY
+                           ? "."
+                           : placement_path(placement, need->folder, NAME_FINAL, &storage);
 
-    if (bytes <= free_bytes(placement, path) ||
-        (remove_leftovers(placement) && bytes <= free_bytes(placement, path)))
+    if (has_room(placement, path, need, error) ||
+        (remove_leftovers(placement) && has_room(placement, path, need, error)))
         return true;
-    error_set(error, "needs %s, %s free", format_size(bytes).text,
-              format_size(free_bytes(placement, path)).text);
+    if (need->could_be_in_place)
+        error_advise(error, "%s", IN_PLACE_ADVICE);
     return destination_blame(&placement->destination, path, error);
 }

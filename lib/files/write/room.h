@@ -3,8 +3,17 @@
 
 #include "files/write/placement.h"
 
-/* Fails unless the file system of an old folder entry has `bytes` free, or can be made to have. */
-bool room_check(struct placement *placement, uint32_t folder, uint64_t bytes, struct error *error);
+/* The room that one file system must have, and an old folder on it. */
+struct need {
+    uint32_t folder;
+    uint64_t bytes;
+    uint64_t
+        rebuilt_bytes; /* Those among them of files that have old versions to share blocks with. */
+    bool could_be_in_place;
+};
+
+/* Fails unless the file system has that much free, or can be made to have. */
+bool room_check(struct placement *placement, const struct need *need, struct error *error);
 
 /*
  * Call it after a write has failed, on any thread. If errno says that the disk is full, it removes

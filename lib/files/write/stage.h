@@ -12,9 +12,9 @@
 /*
  * Inspects every entry, makes the staged folders, takes over an earlier job's partial files, and
  * refuses what cannot work: too little room, a folder in a file's way, a mount point to exchange.
- * With `needs_room` false, the files' content is on the disk already.
+ * If the files are to arrive in blocks, it also finds their donors.
  */
-bool stage_prepare(struct placement *placement, bool needs_room, struct error *error);
+bool stage_prepare(struct placement *placement, struct error *error);
 
 /* stage_finish.c */
 

@@ -40,13 +40,13 @@ bool stage_recheck(struct placement *placement, uint32_t index, uint64_t extent_
     struct location at;
     struct stat status;
 
-    state->marks &= (uint8_t)~MARK_SUSPECT;
+    state->marks &= (uint16_t)~MARK_SUSPECT;
     /* A hard link is checked under its first name. */
     if (first != state && state->stamp.inode == first->stamp.inode)
         return true;
     /* An unpacked file has no checksums of its own, and --quick promises only size and time. */
     if (S_ISREG(entry.mode))
-        return !placement->layout || first->found == FOUND_TRUSTED ||
+        return !placement->layout || entry_is_trusted(first) ||
                reread(placement, index, &entry, extent_limit, error);
 
     bool same = placement_find(placement, index, NAME_CURRENT, &path, &at) &&

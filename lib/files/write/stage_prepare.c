@@ -13,20 +13,17 @@
 #include "files/write/extras.h"
 #include "files/write/inventory.h"
 #include "files/write/mount_locks.h"
+#include "files/write/moved.h"
 #include "files/write/room.h"
 #include "files/write/stage.h"
-
-/* The room that one file system must have, and an old folder on it. */
-struct need {
-    uint32_t folder;
-    uint64_t bytes;
-};
+#include "files/write/versions.h"
 
 struct preparation {
     struct placement *placement;
     struct inventory inventory;
     ARRAY(struct need) needs; /* They are numbered as the flusher numbers the file systems. */
     uint32_t *need_of;        /* For each folder entry, the number of its file system. */
+    uint64_t *held_bytes; /* For each file, the room that its partial copy or itself has already. */
 };
 
 /* A source that is pushed onto itself is found unchanged. Anything else would write into it. */
@@ -187,7 +184,7 @@ static bool use_device(struct preparation *preparation, uint32_t folder, const c
                        need, error))
         return false;
     while (preparation->needs.count <= *need)
-        if (!ARRAY_PUSH(&preparation->needs, ((struct need){folder, 0}), error))
+        if (!ARRAY_PUSH(&preparation->needs, (struct need){.folder = folder}, error))
             return false;
     return true;
 }
@@ -259,29 +256,74 @@ static void distrust_unreadable(struct placement *placement, uint32_t index, con
     io_close(&fd);
 }
 
-/* A file of the same size may turn out unchanged, and then takes no room. */
+/* Writing into a file with further names would change those too, as in a folder of --link-dest. */
+static bool suits_writing_in_place(const struct entry_state *state, const struct stat *old)
+{
+    return entry_is_old(state) && old->st_nlink == 1 &&
+           (process_user() == 0 || (old->st_uid == process_user() && (old->st_mode & S_IRUSR)));
+}
+
+/* Prepares a file whose content is to arrive in blocks, unless that is trusted or is the source. */
+static bool prepare_content(struct preparation *preparation, uint32_t index,
+                            const struct entry *entry, const struct stat *old, struct error *error)
+{
+    struct placement *placement = preparation->placement;
+    struct entry_state *state = &placement->states[index];
+    bool in_place = placement->sink->config.request.in_place && suits_writing_in_place(state, old);
+    struct stat found;
+
+    if (!take_over_leftover(preparation, index, entry, !in_place, &found, error))
+        return false;
+    if (found.st_mode) {
+        state->copy = COPY_RESUMED;
+        placement->has_old_content = true;
+        preparation->held_bytes[index] = (uint64_t)found.st_blocks * 512;
+    } else if (in_place) {
+        state->marks |= MARK_IN_PLACE;
+        preparation->held_bytes[index] = (uint64_t)old->st_size;
+    }
+    return versions_find_older(placement, index, entry, old, error);
+}
+
 static bool prepare_other(struct preparation *preparation, uint32_t index,
-                          const struct entry *entry, const struct stat *old, bool needs_room,
-                          struct error *error)
+                          const struct entry *entry, const struct stat *old, struct error *error)
 {
     struct placement *placement = preparation->placement;
     struct entry_state *state = &placement->states[index];
     struct stat found;
 
     distrust_unreadable(placement, index, old);
-
-    uint64_t bytes = needs_room && state->found < FOUND_SAME_SIZE ? entry_data_size(entry) : 0;
-    if (!take_over_leftover(preparation, index, entry,
-                            needs_room && state->found != FOUND_TRUSTED &&
-                                !(state->marks & MARK_SOURCE),
-                            &found, error))
-        return false;
-    if (found.st_mode) {
-        state->copy = COPY_RESUMED;
-        placement->has_old_content = true;
-        bytes -= MIN(bytes, (uint64_t)found.st_blocks * 512);
+    if (entry_has_content(entry) && state->found >= FOUND_SAME_SIZE) {
+        state->whole_versions = version_bit(OWN_VERSION);
+        state->marks |= metadata_time_fits(old->st_mtim, entry->modified) ? MARK_HAS_LIKE : 0;
     }
-    preparation->needs.items[preparation->need_of[entry->parent]].bytes += bytes;
+    if (placement->layout && entry_has_content(entry) && state->found != FOUND_TRUSTED &&
+        !(state->marks & MARK_SOURCE))
+        return prepare_content(preparation, index, entry, old, error);
+    return take_over_leftover(preparation, index, entry, false, &found, error);
+}
+
+/* A file that may turn out to be kept or linked takes no room, and nor may one under --sparse. */
+static bool check_room(struct preparation *preparation, struct error *error)
+{
+    struct placement *placement = preparation->placement;
+
+    if (!placement->layout || placement->sink->config.request.sparse)
+        return true;
+    for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++) {
+        const struct entry_state *state = &placement->states[index];
+        struct entry entry = manifest_get(&placement->manifest, index);
+        struct need *need = &preparation->needs.items[preparation->need_of[entry.parent]];
+        uint64_t bytes = state->whole_versions ? 0 : entry_data_size(&entry);
+
+        bytes -= MIN(bytes, preparation->held_bytes[index]);
+        need->bytes += bytes;
+        need->rebuilt_bytes += versions_of(state) ? bytes : 0;
+        need->could_be_in_place |= bytes > 0 && placement_could_write_in_place(placement, index);
+    }
+    for (size_t i = 0; i < preparation->needs.count; i++)
+        if (!room_check(placement, &preparation->needs.items[i], error))
+            return false;
     return true;
 }
 
@@ -341,8 +383,7 @@ static bool would_replace(const struct entry_state *state, const struct entry *e
            state->found < (S_ISDIR(entry->mode) ? FOUND_SAME_KIND : FOUND_SAME_SIZE);
 }
 
-static bool prepare_entry(struct preparation *preparation, uint32_t index, bool needs_room,
-                          struct error *error)
+static bool prepare_entry(struct preparation *preparation, uint32_t index, struct error *error)
 {
     struct placement *placement = preparation->placement;
     struct entry entry = manifest_get(&placement->manifest, index);
@@ -362,9 +403,8 @@ static bool prepare_entry(struct preparation *preparation, uint32_t index, bool 
             return true;
     }
     return extras_check_replaceable(placement, index, &entry, &old, EXTRAS_LOOK, error) &&
-           (S_ISDIR(entry.mode)
-                ? prepare_folder(preparation, index, &entry, &old, error)
-                : prepare_other(preparation, index, &entry, &old, needs_room, error));
+           (S_ISDIR(entry.mode) ? prepare_folder(preparation, index, &entry, &old, error)
+                                : prepare_other(preparation, index, &entry, &old, error));
 }
 
 /* Leftovers go before the room is measured, since they may be what takes it. */
@@ -382,7 +422,7 @@ static void sweep(struct preparation *preparation)
         destination_sweep_beside(&placement->destination, &placement->claimant);
 }
 
-static bool prepare_entries(struct preparation *preparation, bool needs_room, struct error *error)
+static bool prepare_entries(struct preparation *preparation, struct error *error)
 {
     struct placement *placement = preparation->placement;
     struct stat base;
@@ -392,17 +432,15 @@ static bool prepare_entries(struct preparation *preparation, bool needs_room, st
     if (!use_device(preparation, ROOT_ENTRY, ".", base.st_dev, error))
         return false;
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
-        if (!prepare_entry(preparation, index, needs_room, error))
+        if (!prepare_entry(preparation, index, error))
             return false;
     sweep(preparation);
-    for (size_t i = 0; i < preparation->needs.count; i++)
-        if (!room_check(placement, preparation->needs.items[i].folder,
-                        preparation->needs.items[i].bytes, error))
-            return false;
-    return true;
+    return (!placement->layout || !placement->sink->config.request.finds_moved_files ||
+            moved_find(placement, error)) &&
+           check_room(preparation, error);
 }
 
-bool stage_prepare(struct placement *placement, bool needs_room, struct error *error)
+bool stage_prepare(struct placement *placement, struct error *error)
 {
     struct preparation preparation = {.placement = placement};
     bool exchanges = placement->sink->config.request.atomic && !placement->is_in_source;
@@ -410,12 +448,17 @@ bool stage_prepare(struct placement *placement, bool needs_room, struct error *e
 
     preparation.need_of =
         memory_allocate(manifest_count(&placement->manifest), sizeof(uint32_t), error);
-    bool ok = preparation.need_of && (!exchanges || prepare_exchange(placement, error)) &&
+    preparation.held_bytes =
+        memory_allocate(manifest_count(&placement->manifest), sizeof(uint64_t), error);
+    bool ok = preparation.need_of && preparation.held_bytes &&
+              versions_open_folders(placement, error) &&
+              (!exchanges || prepare_exchange(placement, error)) &&
               (!writes_into_old_folders || mount_locks_take(placement, error)) &&
               inventory_init(&preparation.inventory, placement, error) &&
-              prepare_entries(&preparation, needs_room, error);
+              prepare_entries(&preparation, error);
     inventory_free(&preparation.inventory);
     free(preparation.needs.items);
     free(preparation.need_of);
+    free(preparation.held_bytes);
     return ok;
 }

@@ -2,6 +2,8 @@
  * The sink that writes a file tree. It hashes old content, hands the blocks that arrive to a
  * file_writer, reads blocks back for other hosts, and takes the tree through the steps of stage.h.
  */
+#include "files/write/tree_sink.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -13,17 +15,12 @@
 #include "files/write/file_writer.h"
 #include "files/write/shared_copy.h"
 #include "files/write/stage.h"
+#include "files/write/versions.h"
 
-enum file_use {
-    FILE_OLD,
-    FILE_STAGED,
-    FILE_USES,
-};
-
-/* The last file of each use stays open for a worker's next block. */
+/* The last file of each kind of holder stays open for a worker's next block. */
 struct worker_files {
     pthread_mutex_t lock; /* It keeps the finish step from closing a file that is being read. */
-    struct open_file files[FILE_USES];
+    struct open_file files[HOLDER_STAGED + 1];
 
     /* A file server flushes a file when it is closed, so all that are written in turn stay open. */
     struct open_file written[FILES_AT_ONCE_MAX];
@@ -33,6 +30,7 @@ struct worker_files {
 struct tree_sink {
     struct sink sink;
     struct placement placement;
+    manifest_adapter *adapt; /* It may be NULL. */
     struct layout layout;
     struct file_writer writer;
     uint64_t cache_allowance;
@@ -49,8 +47,8 @@ static void init_files(struct worker_files *workers, size_t count)
 {
     for (struct worker_files *worker = workers; worker < workers + count; worker++) {
         worker->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-        for (size_t use = 0; use < FILE_USES; use++)
-            worker->files[use].fd = -1;
+        for (size_t i = 0; i < COUNT_OF(worker->files); i++)
+            worker->files[i].fd = -1;
         for (size_t i = 0; i < COUNT_OF(worker->written); i++)
             worker->written[i].fd = -1;
     }
@@ -69,8 +67,8 @@ static bool close_written_files(struct tree_sink *self, struct worker_files *wor
 static void drop_files(struct worker_files *workers, size_t count)
 {
     for (struct worker_files *worker = workers; worker < workers + count; worker++) {
-        for (size_t use = 0; use < FILE_USES; use++)
-            io_close(&worker->files[use].fd);
+        for (size_t i = 0; i < COUNT_OF(worker->files); i++)
+            io_close(&worker->files[i].fd);
         for (size_t i = 0; i < COUNT_OF(worker->written); i++)
             io_close(&worker->written[i].fd);
     }
@@ -89,21 +87,29 @@ static struct open_file *written_file(const struct tree_sink *self, struct worke
 }
 
 /* After the commit a staged file is found under its final name. */
-static int open_for_reading(struct tree_sink *self, struct worker_files *worker, enum file_use use,
+static int open_for_reading(struct tree_sink *self, struct worker_files *worker, unsigned holder,
                             uint32_t entry)
 {
     const struct placement *placement = &self->placement;
-    struct open_file *file = &worker->files[use];
+    struct open_file *file = &worker->files[holder];
 
     if (file->fd >= 0 && file->entry == entry)
         return file->fd;
     io_close(&file->fd);
     file->entry = entry;
-    if (use == FILE_STAGED)
-        file->fd = placement_open_entry(placement, entry, NAME_STAGED, O_RDONLY);
-    if (use == FILE_OLD || (file->fd < 0 && errno == ENOENT && self->all_staged))
+    file->fd = holder == HOLDER_STAGED
+                   ? placement_open_entry(placement, entry, NAME_STAGED, O_RDONLY)
+                   : versions_open(placement, entry, holder);
+    if (file->fd < 0 && errno == ENOENT && self->all_staged)
         file->fd = placement_open_entry(placement, entry, NAME_FINAL, O_RDONLY);
     return file->fd;
+}
+
+static unsigned holder_of(struct tree_sink *self, uint32_t entry, uint64_t number)
+{
+    if (!self->all_staged)
+        return file_writer_holder(&self->writer, entry, number);
+    return entry_is_staged(&self->placement.states[entry]) ? HOLDER_STAGED : OWN_VERSION;
 }
 
 static void shape(struct block_io *io, struct block *block)
@@ -124,13 +130,13 @@ static bool read_extents(struct tree_sink *self, unsigned worker, struct block *
 
         if (extent->state != EXTENT_PRESENT)
             continue;
-        bool staged = self->all_staged
-                          ? entry_is_staged(&self->placement.states[entry])
-                          : file_writer_has_extent(&self->writer, entry, block->first_extent + i);
-        int fd =
-            open_for_reading(self, &self->workers[worker], staged ? FILE_STAGED : FILE_OLD, entry);
-        if (fd < 0 || io_read_at(fd, scratch, extent->length, places[i].offset) != extent->length)
+        int fd = open_for_reading(self, &self->workers[worker],
+                                  holder_of(self, entry, block->first_extent + i), entry);
+        ssize_t count = fd < 0 ? -1 : io_read_at(fd, scratch, extent->length, places[i].offset);
+        if (count < 0 || (count < extent->length && !self->sink.config.request.sparse))
             return placement_fail(&self->placement, entry, "cannot read it back", error);
+        /* Until it is complete, a sparse file ends with the last data that was written to it. */
+        memset(scratch + count, 0, extent->length - (size_t)count);
         extent->data = scratch;
         scratch += extent->length;
     }
@@ -149,11 +155,11 @@ static bool read_block(struct block_io *io, unsigned worker, struct block *block
 }
 
 /* Comparing the attributes while the file is open spares the finish step from opening it again. */
-static int open_old(struct tree_sink *self, unsigned worker, struct place place)
+static int open_old(struct tree_sink *self, unsigned worker, struct place place, unsigned version)
 {
-    int fd = open_for_reading(self, &self->workers[worker], FILE_OLD, place.entry);
+    int fd = open_for_reading(self, &self->workers[worker], version, place.entry);
 
-    if (fd < 0 || place.offset > 0)
+    if (fd < 0 || place.offset > 0 || version != OWN_VERSION)
         return fd;
 
     struct entry entry = manifest_get(&self->placement.manifest, place.entry);
@@ -162,40 +168,65 @@ static int open_old(struct tree_sink *self, unsigned worker, struct place place)
     return fd;
 }
 
+/* Returns the partial copy if that has data for an extent, or else -1. */
+static int open_resumed(struct tree_sink *self, unsigned worker, struct place place,
+                        uint64_t number, uint32_t length)
+{
+    if (self->placement.states[place.entry].copy != COPY_RESUMED)
+        return -1;
+
+    int fd = open_for_reading(self, &self->workers[worker], HOLDER_STAGED, place.entry);
+    off_t data = fd < 0 ? -1 : lseek(fd, (off_t)place.offset, SEEK_DATA);
+    /* Under --sparse, an extent that has arrived may begin with a hole. */
+    uint64_t latest_start = place.offset + (self->sink.config.request.sparse ? length - 1 : 0);
+    return data >= 0 && (uint64_t)data <= latest_start &&
+                   file_writer_resume_extent(&self->writer, place.entry, number)
+               ? fd
+               : -1;
+}
+
+/* The end of a file in place is not offered, since later blocks may move it before it is used. */
+static void hash_version(const struct tree_sink *self, int fd, struct place place, uint32_t length,
+                         unsigned version, struct old_extent *old, uint8_t *scratch)
+{
+    bool may_grow =
+        version == OWN_VERSION && placement_has(&self->placement, place.entry, MARK_IN_PLACE);
+    ssize_t count = fd < 0 ? -1
+                    : self->sink.config.request.checks_disk
+                        ? direct_read_once(fd, scratch, length, place.offset)
+                        : io_read_at(fd, scratch, length, place.offset);
+
+    if (count <= 0 || (may_grow && count < length && !layout_is_stream(&self->layout)))
+        return;
+    old->versions |= version_bit(version);
+    old->sums[version] = checksum_of(scratch, (size_t)count);
+}
+
 /*
- * Where a partial copy has data, that is hashed and not the old file. An extent that cannot be read
+ * Where a partial copy has data, that is hashed and no old version. An extent that cannot be read
  * is left without a sum, and so is sent.
  */
 static void hash_old_extent(struct tree_sink *self, unsigned worker, struct place place,
-                            uint64_t number, struct extent *extent, uint8_t *scratch)
+                            uint64_t number, uint32_t length, struct old_extent *old,
+                            uint8_t *scratch)
 {
     const struct entry_state *state = &self->placement.states[place.entry];
-    int fd = -1;
+    int partial = open_resumed(self, worker, place, number, length);
 
-    if (state->found == FOUND_TRUSTED) {
-        extent->state = EXTENT_TRUSTED;
-        return;
-    }
-    if (state->copy == COPY_RESUMED) {
-        fd = open_for_reading(self, &self->workers[worker], FILE_STAGED, place.entry);
-        if (fd >= 0 && (lseek(fd, (off_t)place.offset, SEEK_DATA) != (off_t)place.offset ||
-                        !file_writer_resume_extent(&self->writer, place.entry, number)))
-            fd = -1;
-    }
-    if (fd < 0 && entry_is_old(state))
-        fd = open_old(self, worker, place);
-
-    ssize_t count = fd < 0 ? -1
-                    : self->sink.config.request.checks_disk
-                        ? direct_read_once(fd, scratch, extent->length, place.offset)
-                        : io_read_at(fd, scratch, extent->length, place.offset);
-    if (count > 0) {
-        extent->state = EXTENT_SUMMED;
-        extent->sum = checksum_of(scratch, (size_t)count);
+    if (entry_is_trusted(state)) {
+        *old = (struct old_extent){.versions = version_bit(state->donor_count), .is_trusted = true};
+    } else if (partial >= 0) {
+        hash_version(self, partial, place, length, OWN_VERSION, old, scratch);
+    } else {
+        for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
+            if (versions_of(state) & version_bit(version))
+                hash_version(self, open_old(self, worker, place, version), place, length, version,
+                             old, scratch);
     }
 }
 
-static void hash_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
+static void hash_old(struct block_io *io, unsigned worker, struct block *block,
+                     struct old_extent *old, uint8_t *scratch)
 {
     struct tree_sink *self = tree_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
@@ -203,8 +234,54 @@ static void hash_old(struct block_io *io, unsigned worker, struct block *block, 
 
     if (layout_locate(&self->layout, block, places, &ignored))
         for (uint32_t i = 0; i < block->count; i++)
-            hash_old_extent(self, worker, places[i], block->first_extent + i, &block->extents[i],
-                            scratch);
+            hash_old_extent(self, worker, places[i], block->first_extent + i,
+                            block->extents[i].length, &old[i], scratch);
+}
+
+/* A partial copy of the older version is a base like any other, until the new extent replaces it.
+ */
+static void find_base(struct tree_sink *self, struct worker_files *worker, struct place place,
+                      struct extent *extent)
+{
+    const struct entry_state *state = &self->placement.states[place.entry];
+    unsigned holders =
+        versions_of(state) | (state->copy == COPY_RESUMED ? version_bit(HOLDER_STAGED) : 0U);
+
+    for (unsigned holder = 0; holder <= HOLDER_STAGED && extent->state == EXTENT_DIFFERENCE;
+         holder++) {
+        int fd = holders & version_bit(holder) ? open_for_reading(self, worker, holder, place.entry)
+                                               : -1;
+
+        if (fd >= 0)
+            (void)extent_take_base(
+                extent, io_read_at(fd, (uint8_t *)extent->data, extent->length, place.offset));
+    }
+}
+
+/* Old files are not opened again once close_old_files has let go of them. */
+static void read_bases(struct block_io *io, unsigned worker, struct block *block)
+{
+    struct tree_sink *self = tree_sink_of(io);
+    struct place places[BLOCK_EXTENTS_MAX];
+    struct error ignored;
+
+    pthread_mutex_lock(&self->workers[worker].lock);
+    if (!self->all_staged && layout_locate(&self->layout, block, places, &ignored))
+        for (uint32_t i = 0; i < block->count; i++)
+            find_base(self, &self->workers[worker], places[i], &block->extents[i]);
+    pthread_mutex_unlock(&self->workers[worker].lock);
+}
+
+static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
+                           struct error *error)
+{
+    struct tree_sink *self = tree_sink_of(io);
+    struct place places[BLOCK_EXTENTS_MAX];
+
+    if (!layout_locate(&self->layout, block, places, error))
+        return;
+    error_set(error, "something else changed its old content during the push");
+    placement_blame(&self->placement, places[extent].entry, error);
 }
 
 struct cache_visit {
@@ -221,9 +298,13 @@ static bool trim_cache(void *context, uint32_t entry, struct segment range,
     struct tree_sink *self = visit->self;
     const struct entry_state *state = &self->placement.states[entry];
 
-    for (enum file_use use = FILE_OLD; use <= FILE_STAGED; use++) {
-        bool exists = use == FILE_OLD ? entry_is_old(state) : entry_is_staged(state);
-        int fd = exists ? open_for_reading(self, visit->worker, use, entry) : -1;
+    unsigned holders =
+        versions_of(state) | (entry_is_staged(state) ? version_bit(HOLDER_STAGED) : 0U);
+
+    for (unsigned holder = 0; holder <= HOLDER_STAGED; holder++) {
+        int fd = holders & version_bit(holder)
+                     ? open_for_reading(self, visit->worker, holder, entry)
+                     : -1;
 
         if (fd >= 0 && !page_cache_apply(fd, range, action))
             return placement_fail(&self->placement, entry, "cannot write it", visit->error);
@@ -243,7 +324,8 @@ static bool advance_cache(struct tree_sink *self, struct worker_files *worker, u
 static bool copy_first_extent(struct tree_sink *self, struct worker_files *worker,
                               const struct block *block, struct place place, struct error *error)
 {
-    int old = open_for_reading(self, worker, FILE_OLD, place.entry);
+    int old = open_for_reading(self, worker, holder_of(self, place.entry, block->first_extent),
+                               place.entry);
 
     return old < 0 ||
            file_writer_copy(&self->writer, written_file(self, worker, place.entry), place,
@@ -259,7 +341,12 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
 
     if (!layout_locate(&self->layout, block, places, error))
         return false;
-    if (block->extents[0].state == EXTENT_SUMMED &&
+    for (uint32_t i = 0; i < block->count; i++)
+        if (block->extents[i].state != EXTENT_PRESENT &&
+            !file_writer_confirm(&self->writer, places[i].entry, block->first_extent + i,
+                                 block->extents[i].matches))
+            return FAIL_MEMORY(error);
+    if (block->extents[0].state != EXTENT_PRESENT &&
         file_writer_wants_copy(&self->writer, places[0], block->first_extent) &&
         !copy_first_extent(self, files, block, places[0], error))
         return false;
@@ -278,8 +365,9 @@ static bool prepare(struct sink *sink, struct error *error)
 
     placement->layout = &self->layout;
     return (placement_init(placement, sink, error) && placement_open(placement, USE_WRITE, error) &&
+            (!self->adapt || self->adapt(placement, error)) &&
             layout_build(&self->layout, &placement->manifest, sink->config.block_size, error) &&
-            stage_prepare(placement, true, error)) ||
+            stage_prepare(placement, error)) ||
            shared_copy_detect(placement, error);
 }
 
@@ -290,7 +378,8 @@ static void close_old_files(struct tree_sink *self)
     for (struct worker_files *worker = self->workers; worker < self->workers + WORKERS_MAX;
          worker++) {
         pthread_mutex_lock(&worker->lock);
-        io_close(&worker->files[FILE_OLD].fd);
+        for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
+            io_close(&worker->files[version].fd);
         pthread_mutex_unlock(&worker->lock);
     }
 }
@@ -398,9 +487,11 @@ static void destroy(struct sink *sink, bool keep_partial)
     layout_free(&self->layout);
 }
 
-struct sink *tree_sink_create(const struct sink_config *config, struct error *error)
+struct sink *tree_sink_create_adapted(const struct sink_config *config, manifest_adapter *adapt,
+                                      struct error *error)
 {
-    static const struct block_io_ops io_ops = {shape, read_block, hash_old, write_block, NULL};
+    static const struct block_io_ops io_ops = {shape,      read_block,  hash_old,
+                                               read_bases, write_block, explain_change};
     static const struct sink_ops ops = {.prepare = prepare,
                                         .finish = finish,
                                         .commit = commit,
@@ -412,6 +503,12 @@ struct sink *tree_sink_create(const struct sink_config *config, struct error *er
         return NULL;
     file_writer_init(&self->writer, &self->placement);
     self->cache_allowance = page_cache_allowance();
+    self->adapt = adapt;
     init_files(self->workers, WORKERS_MAX);
     return &self->sink;
+}
+
+struct sink *tree_sink_create(const struct sink_config *config, struct error *error)
+{
+    return tree_sink_create_adapted(config, NULL, error);
 }

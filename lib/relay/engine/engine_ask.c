@@ -151,6 +151,12 @@ static struct supplier *find_or_add_supplier(struct engine *engine, host_id host
     return supplier;
 }
 
+static void return_to_planned_suppliers(struct engine *engine)
+{
+    for (uint64_t block = engine->low; block < window_end(engine); block++)
+        engine_wanted(engine, block)->from_origin = false;
+}
+
 void engine_adopt_plan(struct engine *engine)
 {
     uint32_t kept = 0;
@@ -169,8 +175,7 @@ void engine_adopt_plan(struct engine *engine)
     }
     engine->supplier_count = kept;
 
-    for (uint64_t block = engine->low; block < window_end(engine); block++)
-        engine_wanted(engine, block)->from_origin = false;
+    return_to_planned_suppliers(engine);
 }
 
 /* Returns whether requests can go to the supplier now. If it has no link, this asks for one. */
@@ -185,6 +190,17 @@ static bool ensure_link(struct engine *engine, host_id host, micros now)
         engine_emit(engine, (struct action){.kind = ACTION_CONNECT, .host = host});
     }
     return supplier->state == SUPPLIER_UP;
+}
+
+/*
+ * A supplier that lacks the old content can give only whole blocks, which would then pass through
+ * all the hosts behind it. In a chain the planner soon moves it to the end, and until then one host
+ * asks the source. In any other schedule many might, and for good.
+ */
+static bool wants_difference(const struct engine *engine)
+{
+    return engine->config.has_differences && !engine->has_lost_source &&
+           engine->plan.schedule == SCHEDULE_CHAIN && engine->origins.ranges.count == 0;
 }
 
 /* Takes a block as far towards being asked for as is possible now. */
@@ -211,6 +227,7 @@ static void advance_block(struct engine *engine, uint64_t block, micros now)
                                         .host = wanted->supplier,
                                         .block = block,
                                         .low = engine->low,
+                                        .wants_difference = wants_difference(engine),
                                         .slot = wanted->slot});
 }
 
@@ -371,6 +388,10 @@ void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_sile
         set_trouble(supplier, TROUBLE_UNREACHABLE);
     supplier->state = SUPPLIER_IDLE;
     withdraw_asks(engine, host);
+    if (host == engine->config.source && wants_difference(engine)) {
+        engine->has_lost_source = true;
+        return_to_planned_suppliers(engine);
+    }
     if (host == engine->plan.suppliers[0].host)
         engine->floor_sent = NO_BLOCK;
 }

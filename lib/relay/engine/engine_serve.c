@@ -149,6 +149,7 @@ static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
                                         .block = ask->block,
                                         .slot = slot,
                                         .at_origin = loads_at_origin(engine, ask->block),
+                                        .wants_difference = ask->wants_difference,
                                         .old_sums = buffer_span(&ask->old_sums)});
     return slot;
 }
@@ -245,7 +246,8 @@ void engine_serve(struct engine *engine)
 bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
 {
     struct consumer *consumer = find_or_add_consumer(engine, host);
-    struct open_ask opened = {ask->block, ask->fingerprint, ask->ticket, .slot = NO_SLOT};
+    struct open_ask opened = {ask->block, ask->fingerprint, ask->ticket, .slot = NO_SLOT,
+                              .wants_difference = ask->wants_difference};
     struct error error;
 
     if (!consumer || consumer->asks.count >= OPEN_ASKS_MAX)

@@ -3,7 +3,8 @@
  *
  * A host gets from its supplier whatever it lacks, and from the source if it is first. So a host
  * that lacks more than others is moved behind them, and the source sends only checksums for the
- * blocks that those hold.
+ * blocks that those hold. Where blocks travel as differences, such a host is in the way wherever it
+ * stands, since it cannot pass those on.
  */
 #include "relay/planner/planner_state.h"
 
@@ -50,7 +51,8 @@ void positions_review_needs(struct planner *planner)
 
         costs_source = !host->is_needy && planner_has_blocks_for(planner, host) &&
                        lacks_more(planner, &host->last, &richest->last) &&
-                       is_fed_by_source(planner, position);
+                       (is_fed_by_source(planner, position) ||
+                        (planner->config.has_differences && position + 1 < planner->member_count));
     }
     if (!costs_source)
         return;

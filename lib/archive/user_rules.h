@@ -1,0 +1,14 @@
+/* Gives an archive's members the modes and owners that GNU tar or unzip would, for this user. */
+#pragma once
+
+#include "files/manifest.h"
+
+struct user_rules {
+    mode_t new_folder_mode; /* The mode that a folder gets in DEST, if all is asked for. */
+    bool is_zip;
+};
+
+/* Learns `new_folder_mode` by making the folder `name` in `folder`, and removing it again. */
+bool user_rules_learn(struct user_rules *rules, int folder, const char *name, struct error *error);
+
+void user_rules_apply(const struct user_rules *rules, struct entry *entry);

@@ -1,0 +1,72 @@
+#include "relay/old_sums.h"
+
+#include "base/memory.h"
+
+/* An extent's first byte is its set of versions, and this bit. The versions' checksums follow. */
+enum {
+    TRUSTED_BIT = 1 << OLD_VERSIONS_MAX
+};
+
+static bool has_sum(const struct old_extent *old, unsigned version)
+{
+    return !old->is_trusted && (old->versions & version_bit(version));
+}
+
+static void put_extent(struct buffer *buffer, struct old_extent old, unsigned most)
+{
+    for (unsigned version = OLD_VERSIONS_MAX - 1; (unsigned)__builtin_popcount(old.versions) > most;
+         version--)
+        old.versions &= (uint8_t)~version_bit(version);
+    wire_put_u8(buffer, old.versions | (old.is_trusted ? TRUSTED_BIT : 0));
+    for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
+        if (has_sum(&old, version))
+            checksum_put(buffer, old.sums[version]);
+}
+
+void old_sums_put(struct buffer *buffer, const struct old_extent *old, uint32_t count)
+{
+    while (count > 0 && old[count - 1].versions == 0)
+        count--;
+    for (uint32_t i = 0; i < count; i++)
+        put_extent(buffer, old[i], OLD_SUMS_MAX / count);
+}
+
+void old_sums_get(struct span bytes, struct old_extent *old, uint32_t count)
+{
+    struct reader reader = reader_over(bytes);
+
+    for (struct old_extent *extent = old; extent < old + count; extent++) {
+        uint8_t first = wire_get_u8(&reader);
+
+        *extent =
+            (struct old_extent){.versions = first % TRUSTED_BIT, .is_trusted = first & TRUSTED_BIT};
+        for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
+            if (has_sum(extent, version))
+                extent->sums[version] = checksum_get(&reader);
+        if (reader.failed)
+            *extent = (struct old_extent){0};
+    }
+}
+
+uint64_t old_sums_fingerprint(struct span bytes)
+{
+    return bytes.length > 0 ? checksum_shorten(checksum_of(bytes.data, bytes.length)) : 0;
+}
+
+uint8_t old_sums_match(const struct old_extent *old, struct checksum sum)
+{
+    uint8_t matches = 0;
+
+    for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
+        if (has_sum(old, version) && checksum_equal(old->sums[version], sum))
+            matches |= version_bit(version);
+    return matches;
+}
+
+bool old_sums_have_base(const struct old_extent *old, uint64_t base)
+{
+    for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
+        if (has_sum(old, version) && checksum_shorten(old->sums[version]) == base)
+            return true;
+    return false;
+}
