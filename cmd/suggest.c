@@ -38,7 +38,11 @@ void suggestion_consider(struct suggestion *suggestion, const char *known)
         return;
 
     size_t distance = distance_between(suggestion->typed, known, length);
-    if (distance <= MAX(length / 3, 1) && (!suggestion->best || distance < suggestion->distance)) {
+    bool is_shortened =
+        suggestion->typed.length > 1 &&
+        strncmp(known, (const char *)suggestion->typed.data, suggestion->typed.length) == 0;
+    if ((is_shortened || distance <= MAX(length / 3, 1)) &&
+        (!suggestion->best || distance < suggestion->distance)) {
         suggestion->best = known;
         suggestion->distance = distance;
     }

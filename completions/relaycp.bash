@@ -6,15 +6,17 @@ _relaycp_options() {
     local jobs="$lists --user --container --sudo --control --agent --local --transport --interface --ports
         --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
     local blocks="$jobs --bwlimit --block-size --threads --memory --compress --no-encrypt --stats"
-    local trees="$blocks --schedule --from --delete --ignore --follow-links --quick --read-on-hosts"
+    local patterns='--ignore --include --ignore-from --from0'
+    local trees="$blocks $patterns --files-from --recursive --schedule --from --delete --follow-links --quick
+        --read-on-hosts"
     local writing='--dry-run --atomic --wait --no-sync'
 
     case $1 in
-    push) echo "$trees --extract --write-sums $writing" ;;
+    push) echo "$trees $writing --extract --write-sums --copy-dest --link-dest --delta-from --inplace --sparse" ;;
     pipe) echo "$blocks --schedule --from" ;;
-    gather) echo "$blocks $writing --ignore --follow-links --quick --merge" ;;
-    allgather) echo "$blocks $writing --ignore" ;;
-    repair) echo "$blocks $writing --ignore --sums" ;;
+    gather) echo "$blocks $writing $patterns --follow-links --quick --merge" ;;
+    allgather) echo "$blocks $writing $patterns" ;;
+    repair) echo "$blocks $writing $patterns --sums" ;;
     verify) echo "$trees --sums" ;;
     clean) echo "$jobs" ;;
     run) echo "$jobs --per-host --copy" ;;

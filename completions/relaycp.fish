@@ -70,6 +70,11 @@ complete $within -l no-encrypt -d 'send the data readable, and forgeable'
 set -l within -c relaycp -n '__fish_seen_subcommand_from push'
 complete $within -l extract -d 'unpack the source, a tar, zip or cpio, in DEST'
 complete $within -l delete -d "remove what the source's folders lack"
+complete $within -l copy-dest -rF -d 'reuse what this older folder on the hosts has'
+complete $within -l link-dest -rF -d 'the same, and hard-link equal files'
+complete $within -l delta-from -rF -d 'send differences from this older version of the source'
+complete $within -l inplace -d 'write into changed files themselves'
+complete $within -s S -l sparse -d 'turn runs of zeros into holes'
 complete $within -l write-sums -rF -d 'write a file for xxh128sum or sha256sum -c'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push gather allgather repair'
@@ -80,9 +85,14 @@ complete $within -l no-sync -d "do not wait for the hosts' disks"
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push gather allgather verify repair'
 complete $within -l ignore -x -d 'leave out what matches, as rsync --exclude'
+complete $within -l include -x -d 'make an exception to later patterns'
+complete $within -l ignore-from -rF -d 'read patterns from a file'
+complete $within -l from0 -d 'lists end each item with a zero byte'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push verify'
 complete $within -l read-on-hosts -d 'the hosts see the source, and each reads a share'
+complete $within -l files-from -rF -d 'take only the names in a file'
+complete $within -s r -l recursive -d 'take all that listed folders hold'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push gather verify'
 complete $within -s L -l follow-links -d 'take what symbolic links point to'

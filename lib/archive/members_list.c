@@ -45,19 +45,8 @@ static bool copy_manifest(const struct manifest *from, struct manifest *to, stru
     return true;
 }
 
-static void free_members(struct members *members)
-{
-    manifest_free(&members->manifest);
-    free(members->offsets.items);
-    *members = (struct members){0};
-}
-
-/*
- * Returns false, with no members, for anything but a plain and flawless tar. The hosts then read
- * all of the archive, and say what is wrong with it, if anything.
- */
-static bool list(const struct survey *survey, int fd, struct members *members,
-                 struct buffer *warnings, atomic_uint_least64_t *progress_count)
+bool members_list(struct members *members, int fd, struct span rules, struct buffer *warnings,
+                  atomic_uint_least64_t *progress_count)
 {
     struct manifest draft = {0};
     struct ignore ignore = {0};
@@ -73,9 +62,11 @@ static bool list(const struct survey *survey, int fd, struct members *members,
                                 .listed = members};
     bool ok = unpacker.archive && starts_plainly(fd) && lseek(fd, 0, SEEK_SET) == 0 &&
               archive_read_support_format_tar(unpacker.archive) == ARCHIVE_OK &&
+              archive_read_support_format_cpio(unpacker.archive) == ARCHIVE_OK &&
               archive_read_open_fd(unpacker.archive, fd, READ_SIZE) == ARCHIVE_OK &&
-              ignore_add_all(&ignore, survey->request.ignored, &ignored) &&
-              manifest_add(&draft, &root, &ignored) && unpack_members(&unpacker, &ignored) &&
+              ignore_add_all(&ignore, rules, &ignored) && manifest_add(&draft, &root, &ignored) &&
+              unpack_members(&unpacker, &ignored) &&
+              unpacker_has_format(&unpacker, ARCHIVE_FORMAT_TAR) &&
               ends_plainly(fd, (uint64_t)archive_read_header_position(unpacker.archive),
                            progress_count) &&
               copy_manifest(&draft, &members->manifest, &ignored);
@@ -86,7 +77,7 @@ static bool list(const struct survey *survey, int fd, struct members *members,
     ignore_free(&ignore);
     manifest_free(&draft);
     if (!ok)
-        free_members(members);
+        members_free(members);
     return ok;
 }
 
@@ -114,7 +105,8 @@ bool members_survey(struct survey *survey, struct error *error)
 
     int fd = tree_open(&survey->tree, ARCHIVE_ENTRY, &path);
     bool ok = fd >= 0 || tree_fail_to_read(&path, error);
-    if (ok && list(survey, fd, &survey->members, &warnings, &survey->progress_count)) {
+    if (ok && members_list(&survey->members, fd, survey->request.ignored, &warnings,
+                           &survey->progress_count)) {
         buffer_append(&survey->warnings, warnings.data, warnings.length);
         ok = (!(warnings.failed || survey->warnings.failed) || FAIL_MEMORY(error)) &&
              take_members(survey, error);
@@ -123,22 +115,4 @@ bool members_survey(struct survey *survey, struct error *error)
     buffer_free(&path);
     buffer_free(&warnings);
     return ok;
-}
-
-bool members_are_unchanged(const struct survey *survey, int fd,
-                           atomic_uint_least64_t *progress_count)
-{
-    const struct members *before = &survey->members;
-    struct members now = {0};
-    struct buffer warnings = {0};
-    bool same = list(survey, fd, &now, &warnings, progress_count) &&
-                span_equal(buffer_span(&now.manifest.bytes),
-                           (struct span){survey->preamble.data, survey->manifest_length}) &&
-                now.offsets.count == before->offsets.count;
-
-    for (size_t i = 0; same && i < now.offsets.count; i++)
-        same = now.offsets.items[i] == before->offsets.items[i];
-    free_members(&now);
-    buffer_free(&warnings);
-    return same;
 }

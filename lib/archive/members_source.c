@@ -140,15 +140,31 @@ static bool compare_block(struct members_source *self, const struct ledger *ledg
     return true;
 }
 
+static bool has_same_members(struct members_source *self)
+{
+    const struct survey *survey = self->survey;
+    struct members now = {0};
+    struct buffer warnings = {0};
+    bool same = members_list(&now, self->fd, survey->request.ignored, &warnings,
+                             &self->source.progress_count) &&
+                span_equal(buffer_span(&now.manifest.bytes),
+                           (struct span){survey->preamble.data, survey->manifest_length}) &&
+                now.offsets.count == survey->members.offsets.count;
+
+    for (size_t i = 0; same && i < now.offsets.count; i++)
+        same = now.offsets.items[i] == survey->members.offsets.items[i];
+    members_free(&now);
+    buffer_free(&warnings);
+    return same;
+}
+
 /* An archive that was touched is listed and read again, and must not be touched once more
  * meanwhile. */
 static bool reread(struct members_source *self, const struct ledger *ledger, struct stamp touched,
                    struct error *error)
 {
     uint8_t *scratch = memory_allocate(self->layout.block_size, 1, error);
-    bool ok =
-        scratch && (members_are_unchanged(self->survey, self->fd, &self->source.progress_count) ||
-                    fail_as_changed(self, error));
+    bool ok = scratch && (has_same_members(self) || fail_as_changed(self, error));
     struct stat status;
 
     for (uint64_t number = 0; ok && number < self->layout.blocks;

@@ -240,11 +240,17 @@ bool survey_confirm(struct survey *survey, struct span files, struct error *erro
     return listing_confirm(&survey->listing, &hashing, error);
 }
 
+void members_free(struct members *members)
+{
+    manifest_free(&members->manifest);
+    free(members->offsets.items);
+    *members = (struct members){0};
+}
+
 void survey_free(struct survey *survey)
 {
     tree_free(&survey->tree);
-    manifest_free(&survey->members.manifest);
-    free(survey->members.offsets.items);
+    members_free(&survey->members);
     listing_free(&survey->listing);
     buffer_free(&survey->warnings);
     buffer_free(&survey->path_ids);

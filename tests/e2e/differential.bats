@@ -18,15 +18,39 @@ describe() {
     find "$1" ! -type d -printf '%P %T@\n' | sort
 }
 
+# `common` has the options that choose files, `older` those that only save work, and `own` the rest.
 choose_options() {
-    local schedules=(chain tree binomial) patterns=('*.log' cache/ /a 'b/*')
-    common=() own=(--schedule "${schedules[RANDOM % 3]}" --block-size "$((4 << RANDOM % 3 * 2))K")
+    local schedules=(chain tree binomial) patterns=('*.log' cache/ /a 'b/*' 'c/***') reuses=(--copy-dest --link-dest)
+    common=() older=() own=(--schedule "${schedules[RANDOM % 3]}" --block-size "$((4 << RANDOM % 3 * 2))K")
     ((RANDOM % 3 == 0)) || common+=(--delete)
-    ((RANDOM % 3)) || common+=(--ignore "${patterns[RANDOM % 4]}")
-    ((RANDOM % 2)) || own+=(--atomic)
+    ((RANDOM % 4)) || common+=(--include "${patterns[RANDOM % 5]}" --ignore '?')
+    ((RANDOM % 3)) || common+=(--ignore "${patterns[RANDOM % 5]}")
+    printf '%s\0' "+ ${patterns[RANDOM % 5]}" "${patterns[RANDOM % 5]}" 'd e' >patterns
+    ((RANDOM % 4)) || common+=(--from0 --ignore-from patterns)
+    ((RANDOM % 2)) || older=("${reuses[RANDOM % 2]}" "$PWD/older")
+    ((RANDOM % 2)) || own+=(--delta-from old)
+    ((RANDOM % 3)) || own+=(--sparse)
+    case $((RANDOM % 5)) in
+    0 | 1) own+=(--atomic) ;;
+    2) own+=(--inplace) ;;
+    esac
     ((RANDOM % 4 == 0)) || own+=(--no-sync)
-    operands=(new/ dest/new)
-    ((RANDOM % 2)) || operands=(new dest)
+    operands=(new/ dest/new) top=
+    case $((RANDOM % 5)) in
+    0 | 1) operands=(new dest) top=/new ;;
+    2) list_some_files ;;
+    esac
+}
+
+list_some_files() {
+    local name names
+    mapfile -d '' names < <(find new -mindepth 1 -printf '%P\0' | sort -z)
+    for name in "${names[@]}"; do
+        if [[ -d new/$name && ! -L new/$name ]] && ((RANDOM % 2)); then name+=/; fi
+        ((RANDOM % 2)) || printf '%s\0' "$name"
+    done >list
+    common=(--from0 --files-from list "${common[@]}")
+    ((RANDOM % 2)) || common+=(-r)
 }
 
 # Kills n2's agent at a random one of its calls that change the disk, or the launcher at a send.
@@ -49,17 +73,20 @@ rsync_to() {
         "${operands[0]}" "$1/${operands[1]}"
 }
 
-by_rsync() { rsync_to "$1" --sparse --ignore-times; }
+by_rsync() { rsync_to "$1" --sparse --ignore-times "${older[@]}"; }
 
 # Even in rsync's own result, its dry run lists folders that an ignored file keeps from deletion.
 left_to_do() { rsync_to "$1" --dry-run --checksum --itemize-changes; }
 
 run_case() {
-    local host rsync_status=0
+    local host older_before rsync_status=0
     RANDOM=$1
-    choose_options
-    echo "seed $1: ${own[*]} ${common[*]} ${operands[*]}"
     "$PROJECT/tests/tools/random-tree" "$1" new old
+    choose_options
+    own+=("${older[@]}")
+    echo "seed $1: ${own[*]} ${common[*]} ${operands[*]}"
+    [[ -z $top ]] || mkdir older
+    cp -a old "older$top"
     # n3 starts with nothing.
     mkdir -p {hosts/n{1,2,3},by-rsync,fresh}/dest
     for host in hosts/n1 hosts/n2 by-rsync; do cp -a old "$host/dest/new"; done
@@ -69,8 +96,10 @@ run_case() {
         by_rsync "$host" || by_rsync "$host" || rsync_status=$?
     done
 
+    older_before=$(describe older)
     killed_push
-    assert_equal "$(comm -23 <(contents hosts/n2/dest/new | sort) <({ contents old && contents new; } | sort))" ''
+    [[ ${own[*]} == *--inplace* ]] ||
+        assert_equal "$(comm -23 <(contents hosts/n2/dest/new | sort) <({ contents old && contents new; } | sort))" ''
 
     run on 3 push -q "${own[@]}" "${common[@]}" "${operands[@]}"
     if ((rsync_status != 0)); then
@@ -83,6 +112,7 @@ run_case() {
         diff <(describe "${host#*:}/dest/new") <(describe "hosts/${host%:*}/dest/new")
         assert_equal "$(left_to_do "hosts/${host%:*}")" "$(left_to_do "${host#*:}")"
     done
+    assert_equal "$(describe older)" "$older_before"
     assert_nothing_hidden
     ((++compared))
 }

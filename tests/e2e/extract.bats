@@ -24,16 +24,22 @@ refused() {
     assert_equal "$(find hosts/n{1,2}/dest -mindepth 1)" ''
 }
 
-# unpacks_like ARCHIVE COMMAND...: the command, run in an empty folder, gives the same tree.
+# unpacks_like ARCHIVE COMMAND...: the command, run in an empty folder, gives the same tree. A plain
+# tar takes another way as a stream, so it is tried as one too.
 unpacks_like() {
-    local format='%p %y %m %n %U:%G %l\n'
-    rm -rf expected hosts/n1/dest
-    "${AS[@]}" mkdir -p expected hosts/n1/dest
-    chmod "${DEST_MODE:-755}" expected hosts/n1/dest
+    local format='%p %y %m %n %U:%G %l\n' source sources=("$1")
+    [[ $1 != *.tar ]] || sources+=(-)
+    rm -rf expected
+    "${AS[@]}" mkdir -m "${DEST_MODE:-755}" expected
     (cd expected && LC_ALL=C.UTF-8 "${AS[@]}" "${@:2}" "../$1")
-    on 1 push -q --no-sync --extract "$1" dest
-    assert_equal "$1: $(listing hosts/n1/dest "$format")" "$1: $(listing expected "$format")"
-    diff -r --no-dereference -x 'fifo*' expected hosts/n1/dest
+    for source in "${sources[@]}"; do
+        rm -rf hosts/n1/dest
+        "${AS[@]}" mkdir -p hosts/n1/dest
+        chmod "${DEST_MODE:-755}" hosts/n1/dest
+        on 1 push -q --no-sync --extract "$source" dest <"$1"
+        assert_equal "$1: $(listing hosts/n1/dest "$format")" "$1: $(listing expected "$format")"
+        diff -r --no-dereference -x 'fifo*' expected hosts/n1/dest
+    done
 }
 
 # unpacks_tree ARCHIVE: it holds the folder `tree`.
@@ -334,9 +340,9 @@ END
 
 @test "a push that is stopped does not write the small files that wait, and leaves nothing" {
     small_files tree 200 10
-    tar cf a.tar tree
+    tar czf a.tgz tree
     wrap_host n1 'strace -f --seccomp-bpf -o /dev/null -e trace=pwrite64 -e inject=pwrite64:delay_enter=100000'
-    start_on 1 push --agent ./agent --extract a.tar dest
+    start_on 1 push --agent ./agent --extract a.tgz dest
     has_file() { [[ -n $(find hosts -path '*.part/*' -type f 2>/dev/null) ]]; }
     eventually has_file
     kill -TERM "$job"

@@ -110,7 +110,7 @@ old_file_on_n2() {
     assert_only_n2_fails 'needs 4.0 MiB, [0-9.]+ [KM]iB free'
     assert_equal "$(field '.hosts[1].bytes_sent')" 0
     run -1 on 3 push - file < <(cat file)
-    assert_line --regexp '^failed  n2 +file: cannot write it: No space left on device$'
+    assert_line --regexp '^failed  n2 +file: cannot write it: No space left on device; .*--inplace'
     assert_nothing_hidden
 }
 

@@ -199,7 +199,7 @@ others_hold() { for number in 1 2 3 5 6 7 8; do [[ -e $(srv "node$number")/$1 ]]
     start_job push file /srv/
     lab root node4 sh -c 'fallocate -l 20M filler || cat /dev/zero >filler' || true
     end_job 1 node4
-    assert_regex "$(field '.hosts[3].error')" '^/srv/file: .*No space left on device$'
+    assert_regex "$(field '.hosts[3].error')" '^/srv/file: .*No space left on device; .*--inplace'
     assert_equal "$(lab run node4 cat file) $(lab run node4 ls -A | xargs)" 'old file filler'
     lab root node4 umount -l /srv
     assert_on_nodes file 1 2 3 5 6 7 8

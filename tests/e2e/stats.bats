@@ -48,9 +48,9 @@ delay_calls() { wrap_host "$1" "strace -f --seccomp-bpf -o /dev/null -e trace=$2
 }
 
 @test "so are cores that the hosts had to share" {
-    head -c 200M /dev/zero >zeros
+    head -c 200M <(yes) >text
     run -0 taskset -c "$(taskset -cp $$ | grep -o '[0-9]*$')" relaycp push --local hosts -w 'n[1-3]' --json --stats \
-        --no-sync zeros copy
+        --no-sync text copy
     assert_equal "$(field .limit.stage)" cpu
 }
 

@@ -12,8 +12,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "archive/members.h"
 #include "archive/signature.h"
 #include "archive/unpack.h"
+#include "base/io.h"
 #include "tests/fuzz/fuzz.h"
 
 enum shape {
@@ -178,7 +180,46 @@ static void empty_folder(const struct manifest *manifest, struct spool *spool)
     for (uint32_t run = 0; run <= manifest_count(manifest) / SPOOL_RUN_LENGTH; run++)
         require(unlinkat(folder, spool_name(run).text, AT_REMOVEDIR) == 0 || errno == ENOENT);
     require(unlinkat(folder, "zip", 0) == 0 || errno == ENOENT);
-    require(unlinkat(folder, "mode", AT_REMOVEDIR) == 0);
+}
+
+/* A member's data must be where the listing says. That of a file with holes is only checked for
+ * length. */
+static void compare_member(const struct members *members, uint32_t index, struct span archive,
+                           struct spool *spool)
+{
+    static uint8_t unpacked[ARCHIVE_SIZE_MAX];
+    struct entry entry = manifest_get(&members->manifest, index);
+
+    if (!entry_has_content(&entry))
+        return;
+
+    uint64_t offset = members->offsets.items[index];
+    require(offset + entry_data_size(&entry) <= archive.length);
+    if (entry.flags & ENTRY_SPARSE)
+        return;
+
+    int fd = beneath_open(spool_folder(spool, index), spool_name(index).text, O_RDONLY, 0);
+    ssize_t length = io_read_at(fd, unpacked, sizeof unpacked, 0);
+    require(length >= 0 && span_equal((struct span){unpacked, (size_t)length},
+                                      (struct span){archive.data + offset, entry.size}));
+    io_close(&fd);
+}
+
+/* A tar that can be listed must give the same files as when it is unpacked. */
+static void compare_with_listing(struct span archive, const struct unpack_target *target)
+{
+    struct members members = {0};
+    struct error error;
+    int fd = io_open_memory_file("archive", false, &error);
+
+    require(fd >= 0 && io_write_all(fd, archive.data, archive.length));
+    if (members_list(&members, fd, (struct span){0}, target->warnings, target->progress_count)) {
+        require(manifest_count(&members.manifest) == manifest_count(target->manifest));
+        for (uint32_t index = 0; index < manifest_count(target->manifest); index++)
+            compare_member(&members, index, archive, target->spool);
+    }
+    members_free(&members);
+    io_close(&fd);
 }
 
 static bool make_no_room(void *context)
@@ -218,8 +259,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                    .omissions = &omissions,
                                    .warnings = &warnings,
                                    .progress_count = &progress_count};
-    if (unpack_archive(&target, read_bytes, &input, &error))
+    if (unpack_archive(&target, read_bytes, &input, &error)) {
         check_manifest(&manifest, spool);
+        compare_with_listing(buffer_span(&bytes), &target);
+    }
     empty_folder(&manifest, spool);
     spool_destroy(spool);
     manifest_free(&manifest);

@@ -47,7 +47,8 @@ static bool pack(struct span data, struct checksum sum, struct buffer *packed)
     struct block block = {.number = 7};
 
     block_shape_single(&block, data.length);
-    block.extents[0] = (struct extent){EXTENT_PRESENT, (uint32_t)data.length, sum, .data = data.data};
+    block.extents[0] =
+        (struct extent){EXTENT_PRESENT, (uint32_t)data.length, sum, .data = data.data};
     return codec_pack(sender, &block, packed, &failure);
 }
 
@@ -92,6 +93,7 @@ static void pretend_to_send(uint64_t bytes)
     uint8_t *unread = malloc(BLOCK_SIZE_MAX), trailer[TRAILER_SIZE];
 
     assert_non_null(unread);
+    memset(unread, 1, BLOCK_SIZE_MAX);
     skipping_encryption = true;
     for (uint64_t sent = 0; sent < bytes; sent += BLOCK_SIZE_MAX) {
         struct buffer packed = buffer_over(trailer, sizeof trailer);

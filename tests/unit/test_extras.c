@@ -56,9 +56,11 @@ static void delete_spares_what_is_ignored_and_the_folders_above_it(void **state)
 static void nothing_is_deleted_in_a_folder_that_is_spared(void **state)
 {
     assert_shell(OLD_TREE);
-    assert_ok(push_prepare((struct sink_request){.delete_extra = true,
-                                                 .spared = {(const uint8_t *)"sub", 4}}) &&
-              push_finish() && push_commit());
+    STACK_BUFFER(spared, 16);
+    assert_ok(
+        ignore_put_rule(&spared, VERDICT_IGNORE, "sub", &failure) &&
+        push_prepare((struct sink_request){.delete_extra = true, .spared = buffer_span(&spared)}) &&
+        push_finish() && push_commit());
     assert_int_equal(state_of("sub")->marks, MARK_SPARED);
     assert_names("dest", "sub sub/deep sub/deep/a.keep sub/deep/extra");
 }

@@ -54,8 +54,8 @@ struct search {
 
 static bool is_wanted(const struct entry_state *state, const struct entry *entry)
 {
-    return entry_has_content(entry) && entry->size > 0 &&
-           !(state->marks & (MARK_HAS_LIKE | MARK_SOURCE));
+    return entry_has_content(entry) && entry->size > 0 && !state->has_like &&
+           !(state->marks & MARK_SOURCE);
 }
 
 static uint32_t hash_outline(uint64_t size, struct timespec modified)
@@ -129,7 +129,8 @@ static bool is_mount_point(const struct search *search, const char *path)
 /* A name of the source's may have another's old content, as when logs are rotated. */
 static bool may_hold_other_content(const struct placement *placement, uint32_t index)
 {
-    return !placement_has(placement, index, MARK_HAS_LIKE | MARK_SOURCE | MARK_IN_PLACE);
+    return !placement->states[index].has_like &&
+           !placement_has(placement, index, MARK_SOURCE | MARK_IN_PLACE);
 }
 
 /* What --delete spares is not the push's to use. Patterns see paths from the manifest's root. */
@@ -363,7 +364,8 @@ static bool search_all(struct search *search, struct error *error)
     for (uint8_t folder = 0; folder < donors->folder_count; folder++)
         if (!*donors->folders[folder].older.file_name && !search_folder(search, folder, error))
             return false;
-    return search_folder(search, IN_DEST, error);
+    /* If DEST is the name of a file, what lies beside it is none of the job's. */
+    return *search->placement->destination.lone_name || search_folder(search, IN_DEST, error);
 }
 
 bool moved_find(struct placement *placement, struct error *error)

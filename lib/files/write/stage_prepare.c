@@ -251,8 +251,11 @@ static void distrust_unreadable(struct placement *placement, uint32_t index, con
         return;
 
     int fd = placement_open_entry(placement, index, NAME_FINAL, O_PATH);
-    if (fd < 0 || !kernel_may_access(AT_FDCWD, file_system_fd_path(fd).text, R_OK))
+    if (fd < 0 || !kernel_may_access(AT_FDCWD, file_system_fd_path(fd).text, R_OK)) {
         state->found = FOUND_SAME_KIND;
+        state->whole_versions = 0;
+        state->has_like = false;
+    }
     io_close(&fd);
 }
 
@@ -293,10 +296,7 @@ static bool prepare_other(struct preparation *preparation, uint32_t index,
     struct stat found;
 
     distrust_unreadable(placement, index, old);
-    if (entry_has_content(entry) && state->found >= FOUND_SAME_SIZE) {
-        state->whole_versions = version_bit(OWN_VERSION);
-        state->marks |= metadata_time_fits(old->st_mtim, entry->modified) ? MARK_HAS_LIKE : 0;
-    }
+
     if (placement->layout && entry_has_content(entry) && state->found != FOUND_TRUSTED &&
         !(state->marks & MARK_SOURCE))
         return prepare_content(preparation, index, entry, old, error);

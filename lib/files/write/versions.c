@@ -151,8 +151,8 @@ bool versions_add(struct placement *placement, uint32_t index, const struct entr
     *(version == OWN_VERSION + 1 ? &donors->firsts[index]
                                  : &donor_of(placement, index, version - 1)->next) =
         (uint32_t)donors->list.count - 1;
-    state->donor_count = (uint8_t)version;
-    state->marks |= is_alike ? MARK_HAS_LIKE : 0;
+    state->donor_count = version % OLD_VERSIONS_MAX;
+    state->has_like |= is_alike;
     placement->has_old_content = true;
     return !candidate->may_be_linked || !is_alike || (state->marks & MARK_IN_PLACE) ||
            !metadata_status_matches(&candidate->status, entry) ||
