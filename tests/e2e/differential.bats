@@ -49,6 +49,8 @@ list_some_files() {
         if [[ -d new/$name && ! -L new/$name ]] && ((RANDOM % 2)); then name+=/; fi
         ((RANDOM % 2)) || printf '%s\0' "$name"
     done >list
+    # rsync would take an absent DEST for the new name of a list's only file.
+    mkdir -p {hosts/n3,fresh}/dest/new
     common=(--from0 --files-from list "${common[@]}")
     ((RANDOM % 2)) || common+=(-r)
 }
