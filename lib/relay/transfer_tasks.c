@@ -133,7 +133,8 @@ static void end_task(struct task *work)
     }
     add_totals(transfer, task);
     if (task->kind == ACTION_HASH_OLD) {
-        engine_on_old_hashed(engine, task->block, old_sums_fingerprint(buffer_span(&task->old_sums)));
+        engine_on_old_hashed(engine, task->block,
+                             old_sums_fingerprint(buffer_span(&task->old_sums)));
     } else if (task->kind == ACTION_LOAD) {
         engine_on_loaded(engine, slot_of(task), task->length);
     } else {

@@ -44,10 +44,12 @@ add_layer() {
     machine run "$1" rm "with-$3" >/dev/null
 }
 
+# The base is not the top layer, which an older Docker would rename.
 start_with_base() {
     start_machine "$1"
     cd "$(machine dir)" || return
     add_layer "$1" localhost/busybox base $BASE_SIZE
+    add_layer "$1" app top 100
 }
 
 # The host shares its engine with the launcher, so the image is removed before the host loads it.
