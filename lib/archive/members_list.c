@@ -77,7 +77,7 @@ bool members_list(struct members *members, int fd, struct span rules, struct buf
     ignore_free(&ignore);
     manifest_free(&draft);
     if (!ok)
-        members_free(members);
+        survey_free_members(members);
     return ok;
 }
 

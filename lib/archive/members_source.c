@@ -153,7 +153,7 @@ static bool has_same_members(struct members_source *self)
 
     for (size_t i = 0; same && i < now.offsets.count; i++)
         same = now.offsets.items[i] == survey->members.offsets.items[i];
-    members_free(&now);
+    survey_free_members(&now);
     buffer_free(&warnings);
     return same;
 }

@@ -240,7 +240,7 @@ bool survey_confirm(struct survey *survey, struct span files, struct error *erro
     return listing_confirm(&survey->listing, &hashing, error);
 }
 
-void members_free(struct members *members)
+void survey_free_members(struct members *members)
 {
     manifest_free(&members->manifest);
     free(members->offsets.items);
@@ -250,7 +250,7 @@ void members_free(struct members *members)
 void survey_free(struct survey *survey)
 {
     tree_free(&survey->tree);
-    members_free(&survey->members);
+    survey_free_members(&survey->members);
     listing_free(&survey->listing);
     buffer_free(&survey->warnings);
     buffer_free(&survey->path_ids);

@@ -38,7 +38,7 @@ struct members {
     ARRAY(uint64_t) offsets;  /* For each file, where its data begins in the archive. */
 };
 
-void members_free(struct members *members);
+void survey_free_members(struct members *members);
 
 /* The owner sets `request`, whose bytes must last, and `threads`. The rest starts as zeros. */
 struct survey {

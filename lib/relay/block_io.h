@@ -53,7 +53,7 @@ struct old_extent {
     struct checksum sums[OLD_VERSIONS_MAX];
 };
 
-static inline uint8_t version_bit(unsigned version)
+static inline uint8_t block_version_bit(unsigned version)
 {
     return (uint8_t)(1U << version);
 }

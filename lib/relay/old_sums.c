@@ -9,14 +9,14 @@ enum {
 
 static bool has_sum(const struct old_extent *old, unsigned version)
 {
-    return !old->is_trusted && (old->versions & version_bit(version));
+    return !old->is_trusted && (old->versions & block_version_bit(version));
 }
 
 static void put_extent(struct buffer *buffer, struct old_extent old, unsigned most)
 {
     for (unsigned version = OLD_VERSIONS_MAX - 1; (unsigned)__builtin_popcount(old.versions) > most;
          version--)
-        old.versions &= (uint8_t)~version_bit(version);
+        old.versions &= (uint8_t)~block_version_bit(version);
     wire_put_u8(buffer, old.versions | (old.is_trusted ? TRUSTED_BIT : 0));
     for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
         if (has_sum(&old, version))
@@ -59,7 +59,7 @@ uint8_t old_sums_match(const struct old_extent *old, struct checksum sum)
 
     for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
         if (has_sum(old, version) && checksum_equal(old->sums[version], sum))
-            matches |= version_bit(version);
+            matches |= block_version_bit(version);
     return matches;
 }
 

@@ -304,11 +304,13 @@ static enum check_result apply_differences(struct pipeline *pipeline, unsigned w
 
     const struct block *bases = differ_read_bases(differ, pipeline->io, worker, block, wanted);
     for (uint32_t i = 0; i < block->count; i++) {
-        if (wanted[i] && bases->extents[i].state != EXTENT_PRESENT) {
+        if (block->extents[i].state != EXTENT_DIFFERENCE)
+            continue;
+        if (bases->extents[i].state != EXTENT_PRESENT) {
             fail_as_changed(pipeline, block, i, error);
             return CHECK_FAILED;
         }
-        if (wanted[i] && !differ_apply(differ, block, i))
+        if (!differ_apply(differ, block, i))
             return CHECK_DAMAGED;
     }
     return CHECK_PASSED;

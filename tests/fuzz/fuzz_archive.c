@@ -218,7 +218,7 @@ static void compare_with_listing(struct span archive, const struct unpack_target
         for (uint32_t index = 0; index < manifest_count(target->manifest); index++)
             compare_member(&members, index, archive, target->spool);
     }
-    members_free(&members);
+    survey_free_members(&members);
     io_close(&fd);
 }
 

@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct old_extent old[BLOCK_EXTENTS_MAX];
     old_sums_get((struct span){data, size}, old, BLOCK_EXTENTS_MAX);
     for (size_t i = 0; i < BLOCK_EXTENTS_MAX; i++)
-        require(old[i].versions < version_bit(OLD_VERSIONS_MAX));
+        require(old[i].versions < block_version_bit(OLD_VERSIONS_MAX));
     buffer_free(&packed);
     return 0;
 }

@@ -55,10 +55,10 @@ start_with_base() {
 # The host shares its engine with the launcher, so the image is removed before the host loads it.
 follow_with_engine() {
     start_with_base "$1"
-    recipe "$2" /srv/scratch | sed "/relaycp pipe/i $1 rmi app" >recipe
-    machine run sh -ex recipe
+    recipe "$2" /srv/scratch | sed "/relaycp pipe/i $1 rmi app" >steps
+    machine run sh -ex steps
     add_layer "$1" app added $LAYER_SIZE
-    machine run sh -ex recipe
+    machine run sh -ex steps
     assert_only_layer_was_sent
     machine run "$1" run --rm --network none app cat /base /added | cmp - <(cat base added)
 }
@@ -73,10 +73,10 @@ follow_with_engine() {
     printf '#!/bin/sh\nexec "%s/tests/tools/lab-containers" run podman "$@"\n' "$PROJECT" >"$WORK/bin/podman"
     chmod +x "$WORK/bin/"{apptainer,podman}
     start_with_base podman
-    recipe Apptainer >recipe
-    sh -ex recipe 3>&-
+    recipe Apptainer >steps
+    sh -ex steps 3>&-
     add_layer podman app added $LAYER_SIZE
-    sh -ex recipe 3>&-
+    sh -ex steps 3>&-
     assert_only_layer_was_sent
     apptainer exec --no-privs hosts/n1/app.sif cat /base /added | cmp - <(cat base added)
 }

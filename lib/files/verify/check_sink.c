@@ -79,7 +79,7 @@ static void hash_old(struct block_io *io, unsigned worker, struct block *block,
     if (layout_locate(&self->layout, block, places, &ignored))
         for (uint32_t i = 0; i < block->count; i++)
             if (self->placement.states[places[i].entry].found == FOUND_TRUSTED)
-                old[i] = (struct old_extent){.versions = version_bit(0), .is_trusted = true};
+                old[i] = (struct old_extent){.versions = block_version_bit(0), .is_trusted = true};
 }
 
 static bool compare_extent(struct check_sink *self, unsigned worker, struct place place,

@@ -11,7 +11,7 @@
 #include "files/older.h"
 #include "files/stamp.h"
 #include "files/write/beneath.h"
-#include "relay/block_io.h"
+#include "payload/sink.h"
 
 enum {
     OWN_VERSION = 0,

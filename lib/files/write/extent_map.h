@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "relay/block_io.h"
+#include "payload/sink.h"
 
 /* A holder is this or, if it is less, one of the file's old versions. At first it is version 0. */
 enum {

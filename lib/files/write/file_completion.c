@@ -79,7 +79,7 @@ static bool fill_from_versions(struct file_writer *writer, uint32_t index,
     unsigned first = state->marks & MARK_IN_PLACE ? OWN_VERSION + 1 : OWN_VERSION;
 
     for (unsigned version = first; version < OLD_VERSIONS_MAX; version++)
-        if ((versions_of(state) & version_bit(version)) &&
+        if ((versions_of(state) & block_version_bit(version)) &&
             !fill_from((struct filling){writer, index, version, staged, -1}, entry, error))
             return false;
     return true;
@@ -152,7 +152,7 @@ static bool is_unchanged(const struct placement *placement, uint32_t index,
 {
     const struct entry_state *state = &placement->states[index];
 
-    return !entry_is_staged(state) && (state->whole_versions & version_bit(OWN_VERSION)) &&
+    return !entry_is_staged(state) && (state->whole_versions & block_version_bit(OWN_VERSION)) &&
            (state->found == FOUND_TRUSTED || (state->marks & MARK_SOURCE) ||
             placement_holes_are_blank(placement, index, NAME_FINAL, entry));
 }

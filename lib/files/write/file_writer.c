@@ -59,7 +59,7 @@ bool file_writer_confirm(struct file_writer *writer, uint32_t entry, uint64_t nu
                          uint8_t versions)
 {
     writer->placement->states[entry].whole_versions &= versions;
-    return (versions & version_bit(OWN_VERSION)) ||
+    return (versions & block_version_bit(OWN_VERSION)) ||
            extent_map_set(&writer->holders, number, (unsigned)__builtin_ctz(versions));
 }
 

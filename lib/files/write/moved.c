@@ -328,7 +328,7 @@ static bool guess_donor(const struct search *search, uint32_t index, const struc
     if (!nearest && !(nearest = find_nearest(search, &wanted)))
         return true;
 
-    struct candidate candidate = {nearest->folder, nearest->path,
+    struct candidate candidate = {nearest->path, .folder = nearest->folder,
                                   .may_be_linked = nearest->may_be_linked};
     if (!beneath_stat(versions_base(placement, candidate.folder), candidate.path,
                       &candidate.status) ||

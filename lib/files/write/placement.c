@@ -416,7 +416,7 @@ bool placement_inspect(struct placement *placement, uint32_t index, const struct
         placement->has_old_content |= S_ISREG(entry->mode);
     }
     if (entry_has_content(entry) && state->found >= FOUND_SAME_SIZE) {
-        state->whole_versions = version_bit(OWN_VERSION);
+        state->whole_versions = block_version_bit(OWN_VERSION);
         state->has_like = metadata_time_fits(old->st_mtim, entry->modified);
     }
     return ok;

@@ -198,7 +198,7 @@ static void hash_version(const struct tree_sink *self, int fd, struct place plac
 
     if (count <= 0 || (may_grow && count < length && !layout_is_stream(&self->layout)))
         return;
-    old->versions |= version_bit(version);
+    old->versions |= block_version_bit(version);
     old->sums[version] = checksum_of(scratch, (size_t)count);
 }
 
@@ -214,12 +214,13 @@ static void hash_old_extent(struct tree_sink *self, unsigned worker, struct plac
     int partial = open_resumed(self, worker, place, number, length);
 
     if (entry_is_trusted(state)) {
-        *old = (struct old_extent){.versions = version_bit(state->donor_count), .is_trusted = true};
+        *old = (struct old_extent){.versions = block_version_bit(state->donor_count),
+                                   .is_trusted = true};
     } else if (partial >= 0) {
         hash_version(self, partial, place, length, OWN_VERSION, old, scratch);
     } else {
         for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
-            if (versions_of(state) & version_bit(version))
+            if (versions_of(state) & block_version_bit(version))
                 hash_version(self, open_old(self, worker, place, version), place, length, version,
                              old, scratch);
     }
@@ -245,12 +246,13 @@ static void find_base(struct tree_sink *self, struct worker_files *worker, struc
 {
     const struct entry_state *state = &self->placement.states[place.entry];
     unsigned holders =
-        versions_of(state) | (state->copy == COPY_RESUMED ? version_bit(HOLDER_STAGED) : 0U);
+        versions_of(state) | (state->copy == COPY_RESUMED ? block_version_bit(HOLDER_STAGED) : 0U);
 
     for (unsigned holder = 0; holder <= HOLDER_STAGED && extent->state == EXTENT_DIFFERENCE;
          holder++) {
-        int fd = holders & version_bit(holder) ? open_for_reading(self, worker, holder, place.entry)
-                                               : -1;
+        int fd = holders & block_version_bit(holder)
+                     ? open_for_reading(self, worker, holder, place.entry)
+                     : -1;
 
         if (fd >= 0)
             (void)extent_take_base(
@@ -299,10 +301,10 @@ static bool trim_cache(void *context, uint32_t entry, struct segment range,
     const struct entry_state *state = &self->placement.states[entry];
 
     unsigned holders =
-        versions_of(state) | (entry_is_staged(state) ? version_bit(HOLDER_STAGED) : 0U);
+        versions_of(state) | (entry_is_staged(state) ? block_version_bit(HOLDER_STAGED) : 0U);
 
     for (unsigned holder = 0; holder <= HOLDER_STAGED; holder++) {
-        int fd = holders & version_bit(holder)
+        int fd = holders & block_version_bit(holder)
                      ? open_for_reading(self, visit->worker, holder, entry)
                      : -1;
 

@@ -127,7 +127,7 @@ static bool reserve_link(struct placement *placement, uint32_t index, unsigned v
 {
     if (inode_set_has(&placement->donors.linked, status))
         return true;
-    placement->states[index].whole_versions |= version_bit(version);
+    placement->states[index].whole_versions |= block_version_bit(version);
     return inode_set_add(&placement->donors.linked, status, error);
 }
 
@@ -227,7 +227,7 @@ uint8_t versions_of(const struct entry_state *state)
 {
     unsigned donors = (1U << (state->donor_count + 1)) - 2;
 
-    return (uint8_t)(donors | (entry_is_old(state) ? version_bit(OWN_VERSION) : 0));
+    return (uint8_t)(donors | (entry_is_old(state) ? block_version_bit(OWN_VERSION) : 0));
 }
 
 int versions_open(const struct placement *placement, uint32_t index, unsigned version)
@@ -353,7 +353,7 @@ bool versions_try_link(struct placement *placement, uint32_t index, const struct
 
     for (unsigned version = OWN_VERSION + 1;
          ok && version < OLD_VERSIONS_MAX && !entry_is_staged(state); version++) {
-        int fd = state->whole_versions & version_bit(version)
+        int fd = state->whole_versions & block_version_bit(version)
                      ? versions_open(placement, index, version)
                      : -1;
 

@@ -13,9 +13,9 @@ bool versions_find_older(struct placement *placement, uint32_t index, const stru
 
 /* A file that could be a donor. */
 struct candidate {
-    uint8_t folder;
     const char *path;
     struct stat status;
+    uint8_t folder;
     bool may_be_linked; /* The user has asked for links to it, or is having its name deleted. */
 };
 
