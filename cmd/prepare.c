@@ -110,8 +110,7 @@ bool prepare_one_path(struct options *options, struct error *error)
 static bool check_read_on_hosts(const struct job_request *job, struct error *error)
 {
     if (job->read_on_hosts && job->extract)
-        return FAIL(error,
-                    "--read-on-hosts does not go with --extract, where hosts keep no blocks");
+        return FAIL(error, "--read-on-hosts does not go with --extract");
     return !job->read_on_hosts || !job->schedule_forced || job->schedule == SCHEDULE_CHAIN ||
            FAIL(error,
                 "--read-on-hosts sends round a closed chain, so it takes no other --schedule");

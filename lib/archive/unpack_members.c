@@ -290,7 +290,7 @@ static bool unpack_hard_link(struct unpacker *self, struct archive_entry *header
             unpack_content(self, index, 0, (struct span){0}, read_piece(self), 0, error));
 }
 
-/* The manifest then needs no segments: holes are kept by writing only the data that the archive
+/* A spooled file needs no segments, since it is given only the data that the archive
  * has. */
 static void adapt_to_spool(struct unpacker *self, struct entry *entry)
 {

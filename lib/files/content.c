@@ -123,7 +123,7 @@ bool content_find_data_in_holes(int fd, const struct entry *entry, uint64_t star
                                 struct segment *found, atomic_uint_least64_t *progress_count)
 {
     struct segment data;
-    size_t cursor = 0;
+    size_t cursor = entry_seek_segment(entry, start);
 
     *found = (struct segment){0};
     for (bool more = true; more && found->length == 0;

@@ -159,6 +159,23 @@ bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segmen
     return true;
 }
 
+size_t entry_seek_segment(const struct entry *entry, uint64_t offset)
+{
+    size_t low = 0, high = entry->segments.length / SEGMENT_SIZE;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2, cursor = middle;
+        struct segment segment;
+
+        if (entry_next_segment(entry, &cursor, &segment) &&
+            segment.offset + segment.length <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 uint64_t entry_data_size(const struct entry *entry)
 {
     uint64_t total = 0;

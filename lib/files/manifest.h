@@ -118,6 +118,9 @@ static inline bool entry_has_content(const struct entry *entry)
 /* Gives the parts of a file that hold data, one by one. `*cursor` starts at 0. */
 bool entry_next_segment(const struct entry *entry, size_t *cursor, struct segment *segment);
 
+/* Returns the cursor from which that gives the first segment that ends after `offset`. */
+size_t entry_seek_segment(const struct entry *entry, uint64_t offset);
+
 /* Returns the number of bytes that travel for the entry, which leaves out holes. */
 uint64_t entry_data_size(const struct entry *entry);
 

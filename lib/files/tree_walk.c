@@ -383,7 +383,8 @@ bool tree_walk_list(struct tree *tree, const char *folder, struct span list, boo
         return FAIL(error, "%s: is %s, and --files-from needs a folder as SOURCE", folder,
                     manifest_kind_name(status.st_mode));
 
-    bool ok = refuse_hidden_source(folder, error) && tree_add_prefix(tree, ROOT_ENTRY, "", error);
+    bool ok = refuse_hidden_source(folder, error) && tree_add_prefix(tree, ROOT_ENTRY, "", error) &&
+              (walk_add_list_folder(&walk, folder, error) || FAIL_WITHIN(error, "%s", folder));
     /* If the root is listed, it goes first, so that it gets its metadata. */
     for (int pass = 0; pass < 2; pass++) {
         for (struct reader reader = reader_over(list); ok && reader.left > 0;) {

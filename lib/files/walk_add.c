@@ -139,9 +139,10 @@ static bool merge_with(struct walk *walk, uint32_t earlier, const struct entry *
         manifest_clear_flags(&tree->manifest, earlier, ~entry->flags & ENTRY_PARTLY_LISTED);
         return true;
     }
-    if (walk->has_list && walk->depth != DEPTH_ON_THE_WAY &&
-        strcmp(tree_prefix_of(tree, earlier), tree_last_prefix(tree)) == 0)
-        return true;
+    if (walk->has_list && strcmp(tree_prefix_of(tree, earlier), tree_last_prefix(tree)) == 0)
+        return !S_ISDIR(entry->mode) ||
+               FAIL(error,
+                    "is listed both as a symbolic link and as a folder; -L takes it as a folder");
     error_set(error, "would land on the same name as %s", tree_source_path(tree, earlier, &other));
     buffer_free(&other);
     return false;
@@ -207,6 +208,11 @@ static bool add_source_id(struct walk *walk, const char *on_disk, bool follow, u
     return ok;
 }
 
+bool walk_add_list_folder(struct walk *walk, const char *folder, struct error *error)
+{
+    return add_source_id(walk, folder, true, ROOT_ENTRY, error);
+}
+
 /* This decides only how the files are read, so one that cannot be opened does no harm here. */
 static void note_file_system(struct walk *walk, const char *on_disk, const struct stat *status)
 {
@@ -235,8 +241,7 @@ bool walk_add_found(struct walk *walk, struct archive_entry *found, struct error
         return false;
 
     uint32_t index = *path ? manifest_find(manifest, walk->parent, basename(path)) : ROOT_ENTRY;
-    if (walk->depth == DEPTH_ON_THE_WAY)
-        return true;
+
     if (is_argument)
         return add_source_id(walk, walk->source, follow || walk->follows_source, index, error);
     /*

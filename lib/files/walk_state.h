@@ -57,5 +57,8 @@ static inline const char *walk_path_of(const struct walk *walk, struct archive_e
 /* Adds what libarchive has found to the tree. The error does not name it. */
 bool walk_add_found(struct walk *walk, struct archive_entry *found, struct error *error);
 
+/* Makes the folder that listed names start from one of the sources, with all in it. */
+bool walk_add_list_folder(struct walk *walk, const char *folder, struct error *error);
+
 /* Adds the root. `found` gives it its metadata, or is NULL. */
 bool walk_add_root(struct walk *walk, struct archive_entry *found, struct error *error);

@@ -82,6 +82,19 @@ static void read_bases(struct block_io *io, unsigned worker, struct block *block
     }
 }
 
+static bool secure_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
+{
+    struct preamble_io *self = preamble_of(io);
+    uint64_t number;
+
+    if (!self->inner->ops->secure_old || !renumber_for_inner(self, block, &number))
+        return true;
+
+    bool ok = self->inner->ops->secure_old(self->inner, worker, block, scratch);
+    block->number = number;
+    return ok;
+}
+
 static bool write_block(struct block_io *io, unsigned worker, struct block *block,
                         struct error *error)
 {
@@ -118,8 +131,8 @@ void preamble_io_init(struct preamble_io *preamble, struct block_io *inner, uint
 {
     *preamble = (struct preamble_io){
         .io = {&preamble->ops},
-        .ops = {shape, inner->ops->read ? read_block : NULL, hash_old, read_bases, write_block,
-                explain_change},
+        .ops = {shape, inner->ops->read ? read_block : NULL, hash_old, read_bases, secure_old,
+                write_block, explain_change},
         .inner = inner,
         .bytes = bytes,
         .length = length,

@@ -48,8 +48,9 @@ struct extent {
 
 /* What a host already has for an extent. It numbers the versions as it likes. */
 struct old_extent {
-    uint8_t versions; /* The set of those that it has. */
-    bool is_trusted;  /* They are taken as right, and have no checksums. */
+    uint8_t versions;  /* The set of those that it has. */
+    uint8_t likeliest; /* The set of those that are left out last, if an ask has no room for all. */
+    bool is_trusted;   /* They are taken as right, and have no checksums. */
     struct checksum sums[OLD_VERSIONS_MAX];
 };
 
@@ -91,6 +92,13 @@ struct block_io_ops {
      * the room that `data` points to, until extent_take_base accepts that. It may be NULL.
      */
     void (*read_bases)(struct block_io *io, unsigned worker, struct block *block);
+
+    /*
+     * Comes before `write`, for old content that may not last until it is needed. It reads that
+     * into `scratch`, checks it, and points `data` of its extents at it. If it returns false, the
+     * block is asked for again, as if there were no old content. It may be NULL.
+     */
+    bool (*secure_old)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch);
 
     /* Takes a checked block. Extents lack data if their old content is right, or if sums_only. */
     bool (*write)(struct block_io *io, unsigned worker, struct block *block, struct error *error);

@@ -49,7 +49,7 @@ enum action_kind {
     ACTION_DISCONNECT, /* Drop the link to the supplier `host`, and with it the asks on it. */
     ACTION_HASH_OLD,   /* Hash the old content of `block`. -> old_hashed */
     ACTION_ASK,        /* Ask `host` for `block` into `slot`, stating `low`. -> answer or gone */
-    ACTION_WRITE,      /* Check and write `block` from `slot`. -> checked, written */
+    ACTION_WRITE,      /* Check and write `block` from `slot`. -> checked, written; or stale */
     ACTION_RECEIPT,    /* Tell `host` that `count` more answers are written, the last one `ago`. */
     ACTION_FLOOR,      /* Tell `host` that the floor is `block`, under the plan numbered `plan`. */
     ACTION_TROUBLE,    /* Tell the planner of `trouble` with `host`, under the plan `plan`. */
@@ -150,6 +150,9 @@ void engine_on_gone(struct engine *engine, uint32_t slot);
 
 /* The answer that is being written has passed its check, so it can be forwarded from its slot. */
 void engine_on_checked(struct engine *engine, uint32_t slot);
+
+/* The answer relies on old content that has changed since. The next ask for it has no old sums. */
+void engine_on_stale(struct engine *engine, uint32_t slot);
 
 /* An answer that is not `intact` has failed its check, and so had no engine_on_checked. */
 void engine_on_written(struct engine *engine, uint32_t slot, bool intact);

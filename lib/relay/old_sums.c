@@ -12,11 +12,18 @@ static bool has_sum(const struct old_extent *old, unsigned version)
     return !old->is_trusted && (old->versions & block_version_bit(version));
 }
 
+/* Leaves out the last of the `droppable` versions until only `most` are left. */
+static void trim(struct old_extent *old, unsigned droppable, unsigned most)
+{
+    for (unsigned version = OLD_VERSIONS_MAX;
+         version-- > 0 && (unsigned)__builtin_popcount(old->versions) > most;)
+        old->versions &= (uint8_t) ~(block_version_bit(version) & droppable);
+}
+
 static void put_extent(struct buffer *buffer, struct old_extent old, unsigned most)
 {
-    for (unsigned version = OLD_VERSIONS_MAX - 1; (unsigned)__builtin_popcount(old.versions) > most;
-         version--)
-        old.versions &= (uint8_t)~block_version_bit(version);
+    trim(&old, ~(unsigned)old.likeliest, most);
+    trim(&old, old.likeliest, most);
     wire_put_u8(buffer, old.versions | (old.is_trusted ? TRUSTED_BIT : 0));
     for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
         if (has_sum(&old, version))

@@ -4,7 +4,7 @@
 #include "relay/block_io.h"
 
 enum {
-    /* This many fit into an ask. A block of very many extents has only their first versions. */
+    /* This many fit into an ask. A block of very many extents has only their likeliest versions. */
     OLD_SUMS_MAX = 480,
     OLD_SUMS_SIZE_MAX = BLOCK_EXTENTS_MAX + OLD_SUMS_MAX * CHECKSUM_SIZE,
 };

@@ -290,7 +290,6 @@ static bool match_old_sums(const struct pipeline *pipeline, struct block *block,
     return true;
 }
 
-/* If the base is no longer what was hashed, asking again would only bring the same difference. */
 static enum check_result apply_differences(struct pipeline *pipeline, unsigned worker,
                                            struct block *block, struct error *error)
 {
@@ -306,10 +305,8 @@ static enum check_result apply_differences(struct pipeline *pipeline, unsigned w
     for (uint32_t i = 0; i < block->count; i++) {
         if (block->extents[i].state != EXTENT_DIFFERENCE)
             continue;
-        if (bases->extents[i].state != EXTENT_PRESENT) {
-            fail_as_changed(pipeline, block, i, error);
-            return CHECK_FAILED;
-        }
+        if (bases->extents[i].state != EXTENT_PRESENT)
+            return CHECK_STALE;
         if (!differ_apply(differ, block, i))
             return CHECK_DAMAGED;
     }
@@ -322,6 +319,7 @@ enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uin
 {
     struct codec *codec = codec_of(pipeline, worker, error);
     micros began = clock_now();
+    struct block_io *io = pipeline->io;
     enum check_result result = CHECK_PASSED;
 
     if (!codec)
@@ -333,6 +331,9 @@ enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uin
         result = CHECK_DAMAGED;
     else if (pipeline->params.has_differences && !block->preamble)
         result = apply_differences(pipeline, worker, block, error);
+    if (result == CHECK_PASSED && old_sums.length > 0 && io->ops->secure_old &&
+        !io->ops->secure_old(io, worker, block, codec_scratch(codec)))
+        result = CHECK_STALE;
     add_time(&pipeline->checking, began, true);
     return result;
 }

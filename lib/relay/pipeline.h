@@ -38,6 +38,7 @@ struct block_totals {
 enum check_result {
     CHECK_PASSED,
     CHECK_DAMAGED, /* The answer is worth asking for again. */
+    CHECK_STALE,   /* Old content that it relies on has changed, so the whole block is needed. */
     CHECK_FAILED,  /* It could not be checked, and the error says why. */
 };
 

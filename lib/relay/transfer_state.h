@@ -20,7 +20,7 @@ struct block_task {
     struct buffer old_sums; /* The old sums that a load answers, or that hashing found. */
     struct block_totals totals;
     bool wants_difference;
-    bool intact; /* The block that was to be written passed its check. */
+    enum check_result check; /* That of the block which was to be written. */
     bool ok;
     struct error *error; /* Why it is not `ok`, or NULL if there was no memory to keep that. */
 };

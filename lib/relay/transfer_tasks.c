@@ -43,13 +43,12 @@ static bool write_slot(struct block_task *task, unsigned worker, struct error *e
 {
     struct transfer *transfer = task->transfer;
     struct block block;
-    enum check_result result = pipeline_check(
-        pipeline_of(task), worker, task->block, transfer_old_sums(transfer, task->block),
-        (struct span){task->slot_memory, task->length}, &block, error);
+    task->check = pipeline_check(pipeline_of(task), worker, task->block,
+                                 transfer_old_sums(transfer, task->block),
+                                 (struct span){task->slot_memory, task->length}, &block, error);
 
-    task->intact = result == CHECK_PASSED;
-    if (!task->intact)
-        return result == CHECK_DAMAGED;
+    if (task->check != CHECK_PASSED)
+        return task->check != CHECK_FAILED;
     task->checked = (struct task){.done = announce_check};
     workers_report(transfer->config.workers, worker, &task->checked);
     return pipeline_write(pipeline_of(task), worker, &block, &task->totals, error);
@@ -137,8 +136,11 @@ static void end_task(struct task *work)
                              old_sums_fingerprint(buffer_span(&task->old_sums)));
     } else if (task->kind == ACTION_LOAD) {
         engine_on_loaded(engine, slot_of(task), task->length);
+    } else if (task->check == CHECK_STALE) {
+        hashing_task(transfer, task->block)->old_sums.length = 0;
+        engine_on_stale(engine, slot_of(task));
     } else {
-        engine_on_written(engine, slot_of(task), task->intact);
+        engine_on_written(engine, slot_of(task), task->check == CHECK_PASSED);
         transfer->config.advanced(transfer->config.context);
     }
 }

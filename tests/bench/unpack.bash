@@ -18,6 +18,9 @@ disk=$(on_head mktemp -d -p /var/tmp)
 for place in /mnt/unpacked "$disk/unpacked"; do
     tar=$(best unpack_with "tar xf /mnt/data.tar -C $place/n1")
     time=$(best unpack_with "./relaycp push -q --no-sync --local $place -w n1 --extract /mnt/data.tar .")
-    row "--extract on $(on_head findmnt -no FSTYPE -T "$place" | tail -n 1)" "$(calc "$time / $tar")" - "$time s against $tar s"
+    kind=$(on_head findmnt -no FSTYPE -T "$place" | tail -n 1)
+    row "--extract on $kind" "$(calc "$time / $tar")" - "$time s against $tar s"
+    time=$(best unpack_with "./relaycp push -q --no-sync --local $place -w n1 --extract - . </mnt/data.tar")
+    row "  as a stream" "$(calc "$time / $tar")" - "$time s"
 done
 rm -rf "$disk"

@@ -87,6 +87,17 @@ like_rsync() {
         'atomic/a/1.c atomic/a/stays atomic/b/6.c remote/a/1.c remote/b/6.c shared/a/1.c shared/b/6.c'
 }
 
+@test "all of the folder that a list starts from is a source, and is never changed" {
+    mkdir -p hosts/n1/dest/a
+    cp -a src hosts/n1/dest/a/
+    source=hosts/n1/dest/a/src
+    on 1 push -q -r --delete --files-from - "$source" dest <<<a
+    assert_same_tree src "$source"
+    inode=$(stat -c %i "$source/a")
+    on 1 push -q --atomic --files-from - "$source" dest/a/src <<<a/1.c
+    assert_equal "$(stat -c %i "$source/a")" "$inode"
+}
+
 @test "verify looks only at the chosen files" {
     on 1 push -q src/ dest
     echo changed >hosts/n1/dest/top.log
@@ -120,7 +131,8 @@ like_rsync() {
     refused 'ends with a blank' --files-from - src <<<'top.c '
     refused "has '..'" --files-from - src <<<a/../../list
     refused 'src/top.c/: Not a directory' --files-from - src <<<top.c/x
-    refused 'would land on the same name' --files-from - src <<<$'link\nlink/3.c'
+    refused 'both as a symbolic link and as a folder' --files-from - src <<<$'link\nlink/3.c'
+    refused 'both as a symbolic link and as a folder' --files-from - src <<<$'link\nlink/'
     refused 'needs one SOURCE' --files-from /dev/null src/a src/b
     refused 'needs a folder as SOURCE' --files-from /dev/null src/top.c
     refused 'needs a folder as SOURCE' --files-from /dev/null -

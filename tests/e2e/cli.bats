@@ -229,7 +229,7 @@ END
     for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
         options_in_help "$command" | cut -c 3-
     done | sort -u >help
-    grep -oP '^\.It .*Fl -\K[a-z-]+' "$PROJECT/man/relaycp.1" | grep -vx version | sort -u | diff help -
+    grep -oP '^\.It .*Fl -\K[a-z0-9-]+' "$PROJECT/man/relaycp.1" | grep -vx version | sort -u | diff help -
     (($(wc -l <help) > 30))
 }
 

@@ -109,6 +109,7 @@ wrap_host() {
 # start_paused HOST MOMENT COUNT SUBCOMMAND ARGUMENT...: as start_on, and returns once that host has
 # stopped at the moment, until resume_job. TRACE may hold an expression for strace.
 #   prepare  it has looked at DEST and made the staged folders, but no file
+#   hashed   the first answer has come, to asks that name its old content, and none has been checked
 #   written  the files have their content, and links and folders are yet to be completed
 #   finish   all has arrived, and the launcher has not been told so
 #   commit   it has been told to commit, and has yet to check anything
@@ -142,7 +143,7 @@ require_root() {
 }
 
 # A line of the help begins with its option, and the last lines are a list of further ones.
-options_in_help() { relaycp "$1" --help | grep -oP '(^ +(-., )?|^In relaycp\(1\): |\G )\K--[a-z-]+'; }
+options_in_help() { relaycp "$1" --help | grep -oP '(^ +(-., )?|^In relaycp\(1\): |\G )\K--[a-z0-9-]+'; }
 
 random_file() { head -c "$2" /dev/urandom >"$1"; }
 

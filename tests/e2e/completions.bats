@@ -51,7 +51,7 @@ completes_everything() {
 # agrees_with_help FUNCTION: which prints the options that a shell offers for a subcommand.
 agrees_with_help() {
     for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
-        assert_equal "$("$1" "$command" | grep -oE -- '(^|[ {,])--[a-z-]+' | tr -d ' {,' | sort -u)" \
+        assert_equal "$("$1" "$command" | grep -oE -- '(^|[ {,])--[a-z0-9-]+' | tr -d ' {,' | sort -u)" \
             "$(options_in_help "$command" | sort)"
     done
 }

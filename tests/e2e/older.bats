@@ -103,9 +103,12 @@ linked_files() { find "$1" -type f -links +1 -printf '%P\n' | sort | xargs; }
 @test "--delete spares an older folder inside DEST" {
     mkdir hosts/n1/dest
     mv hosts/n1/old hosts/n1/dest/previous
+    ln -s previous hosts/n1/dest/latest
+    run -0 on 1 push --dry-run --delete --link-dest latest new/ dest
+    refute_output --partial remove
     for option in --no-sync --atomic; do
-        on 1 push -q --delete "$option" --link-dest previous new/ dest
-        assert_same_tree old hosts/n1/dest/previous
+        on 1 push -q --delete "$option" --link-dest latest new/ dest
+        assert_same_tree old hosts/n1/dest/latest
     done
 }
 
@@ -181,6 +184,41 @@ linked_files() { find "$1" -type f -links +1 -printf '%P\n' | sort | xargs; }
     run -0 on 1 push --json --delete logs .
     assert_equal "$(sent)" 0
     assert_same_tree logs hosts/n1/logs
+}
+
+@test "a moved file that is changed or removed during the push is sent after all" {
+    for change in 'flip_byte hosts/n1/old/2 100000' 'rm -r hosts/n1/old'; do
+        rm -rf hosts/n1/{old,new}
+        cp -a old hosts/n1/
+        start_paused n1 hashed 2 push --json --block-size 64K new .
+        $change
+        resume_job
+        assert_success
+        (($(field '.hosts[0].bytes_sent') > 0))
+        for host in n1 n2; do assert_same_tree new "hosts/$host/new"; done
+    done
+}
+
+@test "a file that DEST keeps is not linked to a second name, and stale small files are all linked" {
+    on 1 push -q --link-dest ../old new/ new
+    cp -p new/1 new/twin
+    on 1 push -q --link-dest ../old new/ new
+    assert_equal "$(stat -c %h hosts/n1/new/twin)" 1
+
+    mkdir many hosts/n1/many
+    seq 1000 1299 | split -l 1 -d -a 3 - many/
+    seq 300 | split -l 1 -d -a 3 - hosts/n1/many/
+    cp -a many hosts/n1/older
+    on 1 push -q --no-sync --link-dest ../older many/ many
+    assert_equal "$(find hosts/n1/many -type f -links 2 | wc -l)" 300
+}
+
+@test "twenty older folders need few descriptors" {
+    mkdir -p many/{1..40}
+    for number in {1..40}; do echo "$number" >"many/$number/file"; done
+    for number in {1..20}; do cp -a many "hosts/n1/$number" && options+=(--link-dest "../$number"); done
+    (ulimit -n 256 && on 1 push -q --no-sync "${options[@]}" many/ many)
+    assert_same_tree many hosts/n1/many
 }
 
 @test "a wrong guess only costs the data, and another user's file is no guess" {

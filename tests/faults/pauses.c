@@ -10,19 +10,25 @@
 
 #include "base/kernel.h"
 #include "files/write/stage.h"
+#include "relay/pipeline.h"
 #include "tests/faults/wrap.h"
 
+/* Every thread that comes to the moment waits, until the first goes on. */
 static void pause_at(const char *moment)
 {
-    static atomic_flag done = ATOMIC_FLAG_INIT;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool done;
     const char *wanted = getenv("PAUSE_AT"), *path = getenv("PAUSE_FILE");
 
-    if (!wanted || !path || strcmp(wanted, moment) != 0 || atomic_flag_test_and_set(&done))
+    if (!wanted || !path || strcmp(wanted, moment) != 0)
         return;
-    if (close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644)) < 0)
+    pthread_mutex_lock(&lock);
+    if (!done && close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644)) < 0)
         abort();
-    while (access(path, F_OK) == 0)
+    while (!done && access(path, F_OK) == 0)
         (void)usleep(2000);
+    done = true;
+    pthread_mutex_unlock(&lock);
 }
 
 WRAP(bool, stage_prepare, struct placement *placement, struct error *error)
@@ -31,6 +37,14 @@ WRAP(bool, stage_prepare, struct placement *placement, struct error *error)
 
     pause_at("prepare");
     return ok;
+}
+
+WRAP(enum check_result, pipeline_check, struct pipeline *pipeline, unsigned worker, uint64_t number,
+     struct span old_sums, struct span packed, struct block *block, struct error *error)
+{
+    if (old_sums.length > 0)
+        pause_at("hashed");
+    return REAL(pipeline_check)(pipeline, worker, number, old_sums, packed, block, error);
 }
 
 WRAP(bool, stage_finish, struct placement *placement, struct error *error)

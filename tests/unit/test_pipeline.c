@@ -85,8 +85,8 @@ static struct block_totals sent, received;
 
 static void open_host(struct host *host, struct transfer_params params, uint32_t transfer)
 {
-    static const struct block_io_ops ops = {shape,      read_block,  hash_old,
-                                            read_bases, write_block, NULL};
+    static const struct block_io_ops ops = {shape, read_block,  hash_old, read_bases,
+                                            NULL,  write_block, NULL};
 
     params.block_size = EXTENTS * EXTENT_SIZE;
     *host =
@@ -271,7 +271,7 @@ static void a_difference_is_of_no_use_without_its_base(void **state)
     open_with_older_version((struct transfer_params){.encrypt = true});
     assert_ok(load(&source));
     relay.older[1][0] ^= 1;
-    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_FAILED);
+    assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_STALE);
     old_sums.length = 0;
     assert_int_equal(write_at_relay(9, buffer_span(&packed)), CHECK_DAMAGED);
     close_both();
@@ -300,12 +300,12 @@ static void old_sums_of_many_extents_keep_to_their_limit(void **state)
     for (uint32_t count = 1; count <= BLOCK_EXTENTS_MAX; count++) {
         STACK_BUFFER(bytes, OLD_SUMS_SIZE_MAX);
 
-        old[count - 1] = (struct old_extent){.versions = 15};
+        old[count - 1] = (struct old_extent){.versions = 15, .likeliest = 4};
         fill_at_random(old[count - 1].sums, sizeof old->sums);
         old_sums_put(&bytes, old, count);
         assert_false(bytes.failed);
         old_sums_get(buffer_span(&bytes), read, count);
-        assert_int_equal(old_sums_match(&read[count - 1], old[count - 1].sums[0]), 1);
+        assert_int_equal(old_sums_match(&read[count - 1], old[count - 1].sums[2]), 4);
         assert_int_equal(old_sums_match(&read[0], old[0].sums[3]),
                          count <= OLD_SUMS_MAX / 4 ? 8 : 0);
     }

@@ -10,6 +10,7 @@
 #include "files/direct.h"
 #include "files/layout.h"
 #include "files/write/extras.h"
+#include "files/write/versions.h"
 
 /* Blocks arrive nearly in order, so a range's neighbour is among the last few. */
 enum {
@@ -201,7 +202,8 @@ static bool prepare(struct sink *sink, struct error *error)
     struct placement *placement = &self->placement;
 
     if (!placement_init(placement, sink, error) ||
-        !placement_open(placement, sink->config.request.dry_run ? USE_TRY : USE_READ, error))
+        !placement_open(placement, sink->config.request.dry_run ? USE_TRY : USE_READ, error) ||
+        (placement->base->is_open && !versions_open_folders(placement, error)))
         return false;
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
         if (!inspect(self, index, error))

@@ -24,6 +24,7 @@ struct older_folder {
     struct beneath base;
     const char *shown; /* Its path, as the user gave it. */
     struct stat status;
+    struct stat named; /* The status of the last name in its path, which may be a link. */
     bool links;
 };
 

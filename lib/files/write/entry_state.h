@@ -74,9 +74,11 @@ enum mark {
     MARK_OPENED_UP = 1 << 3,    /* The old folder had `old_mode`, and was made writable. */
     MARK_IN_PLACE = 1 << 4,     /* The old file itself takes the place of a staged copy. */
     MARK_TRUSTS_DONOR = 1 << 5, /* --quick takes its last donor as right. */
-    MARK_SUSPECT = 1 << 6,      /* A file that it is made from was touched, until stage_recheck. */
-    MARK_CARRIED = 1 << 7,      /* carry_extras has linked extras into the staged folder. */
-    MARK_SAME_XATTRS = 1 << 8,  /* The old file had the right attributes when it was hashed. */
+    MARK_LOOSE_DONOR =
+        1 << 6, /* Its last donor is none of the job's, and may change or go at any time. */
+    MARK_SUSPECT = 1 << 7,     /* A file that it is made from was touched, until stage_recheck. */
+    MARK_CARRIED = 1 << 8,     /* carry_extras has linked extras into the staged folder. */
+    MARK_SAME_XATTRS = 1 << 9, /* The old file had the right attributes when it was hashed. */
 };
 
 /* All zeros is the state before the prepare step. Workers change the atomic fields. */
@@ -84,11 +86,11 @@ struct entry_state {
     struct stamp stamp;    /* The old entry's stamp, or the staged one's once that is complete. */
     uint32_t staged_inode; /* The inode hash of a staged file that may be opened again, or 0. */
     uint16_t old_mode;
-    _Atomic uint16_t marks;  /* A set of enum mark. */
-    uint8_t found;           /* An enum found. */
-    _Atomic uint8_t copy;    /* An enum copy. */
-    uint8_t donor_count : 7; /* See donors.h. */
-    bool has_like : 1;       /* One of its old versions has its size and time. */
+    _Atomic uint16_t marks; /* A set of enum mark. */
+    uint8_t found;          /* An enum found. */
+    _Atomic uint8_t copy;   /* An enum copy. */
+    uint8_t donor_count;    /* See donors.h. */
+    uint8_t like_versions;  /* The set of old versions that have its size and time. */
     /* The set of old versions that could be kept or linked as they are, if no extent of them
      * differs. */
     _Atomic uint8_t whole_versions;

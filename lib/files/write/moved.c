@@ -54,7 +54,7 @@ struct search {
 
 static bool is_wanted(const struct entry_state *state, const struct entry *entry)
 {
-    return entry_has_content(entry) && entry->size > 0 && !state->has_like &&
+    return entry_has_content(entry) && entry->size > 0 && state->like_versions == 0 &&
            !(state->marks & MARK_SOURCE);
 }
 
@@ -129,7 +129,7 @@ static bool is_mount_point(const struct search *search, const char *path)
 /* A name of the source's may have another's old content, as when logs are rotated. */
 static bool may_hold_other_content(const struct placement *placement, uint32_t index)
 {
-    return !placement->states[index].has_like &&
+    return placement->states[index].like_versions == 0 &&
            !placement_has(placement, index, MARK_SOURCE | MARK_IN_PLACE);
 }
 
@@ -336,7 +336,16 @@ static bool guess_donor(const struct search *search, uint32_t index, const struc
         return true;
     /* A file that has further names would be tied to those, which nobody has asked for. */
     candidate.may_be_linked &= candidate.folder != IN_DEST || candidate.status.st_nlink == 1;
-    return versions_add(placement, index, entry, &candidate, error);
+    if (!versions_add(placement, index, entry, &candidate, error))
+        return false;
+
+    /* The user has named no file in DEST, and may be removing it. Under --inplace the job may
+     * change any. */
+    struct entry_state *state = &placement->states[index];
+    if (!(state->whole_versions & block_version_bit(state->donor_count)) &&
+        (candidate.folder == IN_DEST || placement->sink->config.request.in_place))
+        state->marks |= MARK_LOOSE_DONOR;
+    return true;
 }
 
 static bool guess_donors(struct search *search, struct error *error)

@@ -66,8 +66,7 @@ static bool find_own_source(void *context, const char *folder, struct error *err
 {
     struct placement *placement = context;
 
-    placement->is_in_source = placement_owns_folder(placement, ROOT_ENTRY) &&
-                              match_folder(placement, folder, ROOT_ENTRY) == SOURCE_OWN;
+    placement->is_in_source = match_folder(placement, folder, ROOT_ENTRY) == SOURCE_OWN;
     return false; /* Only DEST itself matters. */
 }
 
@@ -417,7 +416,8 @@ bool placement_inspect(struct placement *placement, uint32_t index, const struct
     }
     if (entry_has_content(entry) && state->found >= FOUND_SAME_SIZE) {
         state->whole_versions = block_version_bit(OWN_VERSION);
-        state->has_like = metadata_time_fits(old->st_mtim, entry->modified);
+        if (metadata_time_fits(old->st_mtim, entry->modified))
+            state->like_versions = block_version_bit(OWN_VERSION);
     }
     return ok;
 }

@@ -254,7 +254,7 @@ static void distrust_unreadable(struct placement *placement, uint32_t index, con
     if (fd < 0 || !kernel_may_access(AT_FDCWD, file_system_fd_path(fd).text, R_OK)) {
         state->found = FOUND_SAME_KIND;
         state->whole_versions = 0;
-        state->has_like = false;
+        state->like_versions = 0;
     }
     io_close(&fd);
 }
@@ -296,6 +296,8 @@ static bool prepare_other(struct preparation *preparation, uint32_t index,
     struct stat found;
 
     distrust_unreadable(placement, index, old);
+    if (!versions_reserve_own(placement, old, error))
+        return false;
 
     if (placement->layout && entry_has_content(entry) && state->found != FOUND_TRUSTED &&
         !(state->marks & MARK_SOURCE))

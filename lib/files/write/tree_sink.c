@@ -213,6 +213,7 @@ static void hash_old_extent(struct tree_sink *self, unsigned worker, struct plac
     const struct entry_state *state = &self->placement.states[place.entry];
     int partial = open_resumed(self, worker, place, number, length);
 
+    old->likeliest = state->like_versions;
     if (entry_is_trusted(state)) {
         *old = (struct old_extent){.versions = block_version_bit(state->donor_count),
                                    .is_trusted = true};
@@ -274,16 +275,33 @@ static void read_bases(struct block_io *io, unsigned worker, struct block *block
     pthread_mutex_unlock(&self->workers[worker].lock);
 }
 
-static void explain_change(struct block_io *io, struct block *block, uint32_t extent,
-                           struct error *error)
+/* What only a loose donor has is taken from it now, and is then written as if it had arrived. */
+static bool secure_old(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch)
 {
     struct tree_sink *self = tree_sink_of(io);
     struct place places[BLOCK_EXTENTS_MAX];
+    struct error ignored; /* write_block reports it. */
 
-    if (!layout_locate(&self->layout, block, places, error))
-        return;
-    error_set(error, "something else changed its old content during the push");
-    placement_blame(&self->placement, places[extent].entry, error);
+    if (self->placement.donors.list.count == 0 ||
+        !layout_locate(&self->layout, block, places, &ignored))
+        return true;
+    for (uint32_t i = 0; i < block->count; i++) {
+        struct extent *extent = &block->extents[i];
+        const struct entry_state *state = &self->placement.states[places[i].entry];
+
+        if (extent->state != EXTENT_SUMMED || !(state->marks & MARK_LOOSE_DONOR) ||
+            extent->matches != block_version_bit(state->donor_count))
+            continue;
+
+        int fd =
+            open_for_reading(self, &self->workers[worker], state->donor_count, places[i].entry);
+        if (fd < 0 || io_read_at(fd, scratch, extent->length, places[i].offset) != extent->length ||
+            !checksum_equal(checksum_of(scratch, extent->length), extent->sum))
+            return false;
+        extent->data = scratch;
+        scratch += extent->length;
+    }
+    return true;
 }
 
 struct cache_visit {
@@ -344,16 +362,16 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
     if (!layout_locate(&self->layout, block, places, error))
         return false;
     for (uint32_t i = 0; i < block->count; i++)
-        if (block->extents[i].state != EXTENT_PRESENT &&
+        if (!block->extents[i].data &&
             !file_writer_confirm(&self->writer, places[i].entry, block->first_extent + i,
                                  block->extents[i].matches))
             return FAIL_MEMORY(error);
-    if (block->extents[0].state != EXTENT_PRESENT &&
+    if (!block->extents[0].data &&
         file_writer_wants_copy(&self->writer, places[0], block->first_extent) &&
         !copy_first_extent(self, files, block, places[0], error))
         return false;
     for (uint32_t i = 0; i < block->count; i++)
-        if (block->extents[i].state == EXTENT_PRESENT &&
+        if (block->extents[i].data &&
             !file_writer_write(&self->writer, written_file(self, files, places[i].entry), places[i],
                                block->first_extent + i, &block->extents[i], error))
             return false;
@@ -492,8 +510,8 @@ static void destroy(struct sink *sink, bool keep_partial)
 struct sink *tree_sink_create_adapted(const struct sink_config *config, manifest_adapter *adapt,
                                       struct error *error)
 {
-    static const struct block_io_ops io_ops = {shape,      read_block,  hash_old,
-                                               read_bases, write_block, explain_change};
+    static const struct block_io_ops io_ops = {shape,      read_block,  hash_old, read_bases,
+                                               secure_old, write_block, NULL};
     static const struct sink_ops ops = {.prepare = prepare,
                                         .finish = finish,
                                         .commit = commit,

@@ -10,6 +10,11 @@
 #include "files/content.h"
 #include "files/metadata.h"
 
+enum {
+
+    FOLDERS_KEPT_OPEN = 4, /* This is for each older folder, of which there may be many. */
+};
+
 /* How likely a file is to have an entry's content. */
 enum likeness {
     LIKE_IN_NAME,
@@ -37,11 +42,13 @@ static bool open_folder(struct placement *placement, struct older_folder *folder
     }
     if (!older_open(&folder->older, at, path, &placement->manifest, destination->lone_name))
         return false;
-    if (fstat(folder->older.folder, &folder->status) < 0) {
+    if (fstat(folder->older.folder, &folder->status) < 0 ||
+        fstatat(at, path, &folder->named, AT_SYMLINK_NOFOLLOW) < 0) {
         io_close(&folder->older.folder);
         return false;
     }
     beneath_init(&folder->base, folder->older.folder, &placement->sink->progress_count);
+    folder->base.cache_size = FOLDERS_KEPT_OPEN;
     return true;
 }
 
@@ -93,7 +100,8 @@ static bool is_same_file(const struct stat *one, const struct stat *other)
 bool versions_is_older_folder(const struct placement *placement, const struct stat *status)
 {
     for (uint8_t i = 0; i < placement->donors.folder_count; i++)
-        if (is_same_file(&placement->donors.folders[i].status, status))
+        if (is_same_file(&placement->donors.folders[i].status, status) ||
+            is_same_file(&placement->donors.folders[i].named, status))
             return true;
     return false;
 }
@@ -131,6 +139,12 @@ static bool reserve_link(struct placement *placement, uint32_t index, unsigned v
     return inode_set_add(&placement->donors.linked, status, error);
 }
 
+bool versions_reserve_own(struct placement *placement, const struct stat *own, struct error *error)
+{
+    return placement->donors.folder_count == 0 || !S_ISREG(own->st_mode) ||
+           inode_set_add(&placement->donors.linked, own, error);
+}
+
 bool versions_add(struct placement *placement, uint32_t index, const struct entry *entry,
                   const struct candidate *candidate, struct error *error)
 {
@@ -151,8 +165,9 @@ bool versions_add(struct placement *placement, uint32_t index, const struct entr
     *(version == OWN_VERSION + 1 ? &donors->firsts[index]
                                  : &donor_of(placement, index, version - 1)->next) =
         (uint32_t)donors->list.count - 1;
-    state->donor_count = version % OLD_VERSIONS_MAX;
-    state->has_like |= is_alike;
+    state->donor_count = (uint8_t)version;
+    if (is_alike)
+        state->like_versions |= block_version_bit(version);
     placement->has_old_content = true;
     return !candidate->may_be_linked || !is_alike || (state->marks & MARK_IN_PLACE) ||
            !metadata_status_matches(&candidate->status, entry) ||

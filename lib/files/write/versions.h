@@ -6,6 +6,9 @@
 /* Opens the request's older folders. One that cannot be opened is done without. */
 bool versions_open_folders(struct placement *placement, struct error *error);
 
+/* Keeps other entries from being linked to an entry's old file, by a name in an older folder. */
+bool versions_reserve_own(struct placement *placement, const struct stat *own, struct error *error);
+
 /* Gives an entry the best donors at its own path in those. Its leftover must have been dealt with.
  */
 bool versions_find_older(struct placement *placement, uint32_t index, const struct entry *entry,
@@ -27,7 +30,7 @@ bool versions_add(struct placement *placement, uint32_t index, const struct entr
 /* Returns the base of an older folder, or of DEST. */
 struct beneath *versions_base(const struct placement *placement, uint8_t folder);
 
-/* Returns whether a folder is one of the older folders. */
+/* Returns whether something is one of the older folders, or the link by which one was named. */
 bool versions_is_older_folder(const struct placement *placement, const struct stat *status);
 
 /* Returns the set of the versions that an entry has. */

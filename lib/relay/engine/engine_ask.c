@@ -432,21 +432,40 @@ void engine_on_checked(struct engine *engine, uint32_t slot)
     engine->held_below = MAX(engine->held_below, block + 1);
 }
 
-void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
+/* Ends the work on an answer, whatever has come of it. Returns its supplier, which may be NULL by
+ * now. */
+static struct supplier *end_answer(struct engine *engine, uint32_t slot, enum slot_state state)
 {
-    uint64_t block = engine->slots[slot].block;
-    struct wanted_block *wanted = engine_wanted(engine, block);
-    struct supplier *supplier = find_supplier(engine, wanted->supplier);
+    struct supplier *supplier =
+        find_supplier(engine, engine_wanted(engine, engine->slots[slot].block)->supplier);
 
-    engine->slots[slot].state = intact ? SLOT_FULL : SLOT_EMPTY;
+    engine->slots[slot].state = state;
     engine->disk_work--;
     /* Answers can arrive a window ahead of the disk, at a rate that the host cannot keep up. */
     engine->report.received += engine->slots[slot].length;
     if (supplier) {
         supplier->receipts++;
         supplier->written_at = 0;
-        supplier->link_failures = intact ? 0 : supplier->link_failures;
     }
+    return supplier;
+}
+
+void engine_on_stale(struct engine *engine, uint32_t slot)
+{
+    struct wanted_block *wanted = engine_wanted(engine, engine->slots[slot].block);
+
+    end_answer(engine, slot, SLOT_EMPTY);
+    wanted->fingerprint = 0;
+    ask_again(engine, wanted);
+}
+
+void engine_on_written(struct engine *engine, uint32_t slot, bool intact)
+{
+    struct wanted_block *wanted = engine_wanted(engine, engine->slots[slot].block);
+    struct supplier *supplier = end_answer(engine, slot, intact ? SLOT_FULL : SLOT_EMPTY);
+
+    if (supplier && intact)
+        supplier->link_failures = 0;
     if (!intact) {
         engine->report.damaged++;
         ask_again(engine, wanted);

@@ -128,8 +128,7 @@ struct engine {
     uint64_t limit; /* There is room for the blocks below this. */
     bool has_old_content;
     bool has_lost_sink;
-    bool
-        has_lost_source; /* A link to the source has failed, so whole blocks will do from now on. */
+    bool has_lost_source;        /* A link to the source has failed, so whole blocks will do. */
     struct wanted_block *window; /* A ring, indexed by block number. */
     uint32_t window_capacity;    /* The size of `window`, a power of two. */
     uint32_t answered;           /* The number of blocks in WANTED_ANSWERED. */
