@@ -156,6 +156,10 @@ static void add_problems(struct table *table, const struct job_request *request,
             table_remark(table, "failed", i, "%.*s%s", (int)host->error.length,
                          host->error.data ? (const char *)host->error.data : "",
                          request->atomic && some_switched ? switches[host->switched] : "");
+        if (host->status == HOST_FAILED && request->in_place && !request->dry_run &&
+            *host->transport)
+            table_remark(table, "note", i,
+                         "files may be part old and part new, until the same push succeeds");
         if (host->damaged > 0)
             table_remark(table, "note", i,
                          "%" PRIu32 " block%s arrived damaged, and had to be asked for again",

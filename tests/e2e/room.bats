@@ -108,6 +108,7 @@ assert_sparse_copy() {
     await_job
     assert_failure 1
     assert_output --partial 'something else changed it'
+    assert_line --regexp '^note +n1 +files may be part old and part new'
     run -2 on 1 push --inplace --atomic file copy
 }
 
