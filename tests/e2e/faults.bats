@@ -187,7 +187,11 @@ old_file_on_n2() {
 @test "a signal ends a launcher that is stuck outside its loop" {
     mkfifo nobody-writes
     start_on 1 push --extract nobody-writes dest
-    catches_term() { (($(awk '/^SigBlk/ { print "0x" $2 }' "/proc/$job/status") >> 14 & 1)); }
+    # The shell blocks the signal too while it forks, so the process must be the launcher by then.
+    catches_term() {
+        [[ /proc/$job/exe -ef $WORK/bin/relaycp ]] &&
+            (($(awk '/^SigBlk/ { print "0x" $2 }' "/proc/$job/status") >> 14 & 1))
+    }
     eventually catches_term
     kill -TERM "$job"
     await_job
