@@ -24,7 +24,7 @@ static void put_extent(struct buffer *buffer, struct old_extent old, unsigned mo
 {
     trim(&old, ~(unsigned)old.likeliest, most);
     trim(&old, old.likeliest, most);
-    wire_put_u8(buffer, old.versions | (old.is_trusted ? TRUSTED_BIT : 0));
+    wire_put_u8(buffer, (uint8_t)(old.versions | (old.is_trusted ? TRUSTED_BIT : 0)));
     for (unsigned version = 0; version < OLD_VERSIONS_MAX; version++)
         if (has_sum(&old, version))
             checksum_put(buffer, old.sums[version]);
