@@ -26,7 +26,7 @@ static bool ends_plainly(int fd, uint64_t marker_start, atomic_uint_least64_t *p
     ssize_t count;
 
     while ((count = io_read_at(fd, chunk, sizeof chunk, at)) > 0 &&
-           zeros_fill((struct span){chunk, (size_t)count})) {
+           zeros_only((struct span){chunk, (size_t)count})) {
         at += (uint64_t)count;
         ++*progress_count;
     }

@@ -1,5 +1,4 @@
 /* The source that reads the members of a plain tar file where they lie. */
-#include <errno.h>
 #include <unistd.h>
 
 #include "archive/members.h"
@@ -158,8 +157,7 @@ static bool has_same_members(struct members_source *self)
     return same;
 }
 
-/* An archive that was touched is listed and read again, and must not be touched once more
- * meanwhile. */
+/* A touched archive is listed and read again, and must not be touched again meanwhile. */
 static bool reread(struct members_source *self, const struct ledger *ledger, struct stamp touched,
                    struct error *error)
 {
@@ -184,9 +182,7 @@ static bool confirm(struct source *source, const struct ledger *ledger, struct e
     struct stat named, opened;
 
     if (stat((const char *)self->path.data, &named) < 0)
-        return errno == ENOENT ? FAIL(error, "%s: vanished while it was being sent",
-                                      (const char *)self->path.data)
-                               : FAIL_ERRNO(error, "cannot read %s", (const char *)self->path.data);
+        return tree_fail_to_read(&self->path, error);
     if (!tree_check_unchanged(tree, ARCHIVE_ENTRY, &named, error) ||
         !check_status(self, &opened, error))
         return false;

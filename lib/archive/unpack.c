@@ -5,7 +5,6 @@
 #include "archive/zip.h"
 
 enum {
-
     TAR_PADDING_MAX = 20 * TAR_RECORD_SIZE, /* This holds for the usual blocking factor. */
     COMPRESSION_LAYERS_MAX = 4,
 };
@@ -94,7 +93,6 @@ static bool check_end(struct unpacker *self, struct feed *feed, struct error *er
 
 static bool unpack_tar_or_cpio(struct unpacker *self, struct lookahead *input, struct error *error)
 {
-
     struct feed feed = {.input = input};
 
     if (signature_is_later_volume(buffer_span(&input->start)))

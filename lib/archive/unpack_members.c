@@ -168,7 +168,8 @@ static bool record_offset(struct unpacker *self, uint32_t index, uint64_t offset
     return true;
 }
 
-/* A tar holds a file's data in one run, without its holes. Skipping it shows whether this one does.
+/*
+ * A tar holds a file's data in one run, without its holes. Skipping it shows whether this one does.
  */
 static bool list_file(struct unpacker *self, uint32_t index, const struct entry *entry,
                       struct error *error)

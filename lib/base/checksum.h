@@ -31,7 +31,8 @@ static inline bool checksum_equal(struct checksum left, struct checksum right)
     return left.high == right.high && left.low == right.low;
 }
 
-/* Returns a name for a checksum, which is never 0. It is for choosing content, not for trusting it.
+/*
+ * Returns a name for a checksum, which is never 0. It is for choosing content, not for trusting it.
  */
 static inline uint64_t checksum_shorten(struct checksum sum)
 {

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-bool zeros_fill(struct span bytes)
+bool zeros_only(struct span bytes)
 {
     return bytes.length == 0 ||
            (bytes.data[0] == 0 && memcmp(bytes.data, bytes.data + 1, bytes.length - 1) == 0);
@@ -18,12 +18,12 @@ static struct span next_page(const struct reader *rest, uint64_t offset)
 struct run zeros_next_run(struct reader *rest, uint64_t offset)
 {
     struct span page = next_page(rest, offset);
-    struct run run = {{rest->at, 0}, zeros_fill(page)};
+    struct run run = {{rest->at, 0}, zeros_only(page)};
 
     do {
         run.bytes.length += wire_get_span(rest, page.length).length;
         page = next_page(rest, 0);
-    } while (page.length > 0 && zeros_fill(page) == run.is_zeros);
+    } while (page.length > 0 && zeros_only(page) == run.is_zeros);
     return run;
 }
 

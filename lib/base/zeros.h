@@ -12,7 +12,8 @@ struct run {
     bool is_zeros;
 };
 
-bool zeros_fill(struct span bytes);
+/* Returns whether every byte is zero. */
+bool zeros_only(struct span bytes);
 
 /*
  * Reads pages from `rest` for as long as all of them hold only zeros, or none does. `offset` is the

@@ -111,7 +111,7 @@ static bool scan_hole(int fd, uint64_t at, uint64_t end, struct segment *found,
         count = io_read_at(fd, chunk, MIN(end - at, sizeof chunk), at);
         if (count <= 0)
             return count == 0;
-        if (!zeros_fill((struct span){chunk, (size_t)count})) {
+        if (!zeros_only((struct span){chunk, (size_t)count})) {
             *found = (struct segment){at, (uint64_t)count};
             break;
         }
@@ -135,4 +135,13 @@ bool content_find_data_in_holes(int fd, const struct entry *entry, uint64_t star
             return false;
     }
     return true;
+}
+
+bool content_holes_are_blank(int fd, const struct entry *entry,
+                             atomic_uint_least64_t *progress_count)
+{
+    struct segment found;
+
+    return !(entry->flags & ENTRY_SPARSE) ||
+           (content_find_data_in_holes(fd, entry, 0, &found, progress_count) && found.length == 0);
 }

@@ -12,8 +12,7 @@
 enum zeros {
     ZEROS_WRITTEN,
     ZEROS_SKIPPED, /* The file has holes there already. It may end before them. */
-    ZEROS_PUNCHED, /* They become holes where the file system can make those, and are else written.
-                    */
+    ZEROS_PUNCHED, /* They become holes, or are written if the file system makes none. */
 };
 
 bool content_write(int fd, struct span bytes, uint64_t offset, enum zeros zeros);
@@ -34,3 +33,7 @@ bool content_copy(int from, int to, atomic_uint_least64_t *progress_count);
  */
 bool content_find_data_in_holes(int fd, const struct entry *entry, uint64_t start,
                                 struct segment *found, atomic_uint_least64_t *progress_count);
+
+/* Returns whether the file is known to hold only zeros wherever the entry has a hole. */
+bool content_holes_are_blank(int fd, const struct entry *entry,
+                             atomic_uint_least64_t *progress_count);

@@ -5,7 +5,8 @@
 
 struct delta_reader;
 
-/* The manifest and the layout must outlive the reader. The layout may be NULL if nothing is read.
+/*
+ * The manifest and the layout must outlive the reader. The layout may be NULL if nothing is read.
  */
 struct delta_reader *delta_reader_open(const char *path, const struct manifest *manifest,
                                        const struct layout *layout, struct error *error);

@@ -7,7 +7,8 @@
 
 #define PATH_START "/./"
 
-/* The normal form has single slashes, none in front, and no "." but that of the first PATH_START.
+/*
+ * The normal form has single slashes, none in front, and no "." but that of the first PATH_START.
  */
 bool file_list_add(struct buffer *list, const char *name, struct error *error)
 {

@@ -3,7 +3,7 @@
 
 #include "base/wire.h"
 
-/* One name of a list, in three parts that follow each other in its text. */
+/* One name of a list. In "data/./train/a", "data" is left out and "train/a" is the path. */
 struct listed_name {
     const char *text;
     size_t left_out;  /* The length of what precedes "./", and is no part of the copy's path. */

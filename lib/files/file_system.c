@@ -36,7 +36,6 @@ static struct file_system describe_type(uint32_t type)
 {
     switch (type) {
     case EXT4_SUPER_MAGIC:
-
     case F2FS_MAGIC:
         return (struct file_system){.is_local = true, .syncfs_suffices = syncfs_reports_errors()};
     case XFS_MAGIC:

@@ -7,7 +7,8 @@
 #include "base/io.h"
 #include "files/file_system.h"
 
-/* Returns the only name in the root, or NO_ENTRY if there are more, or if the root itself is sent.
+/*
+ * Returns the only name in the root, or NO_ENTRY if there are more, or if the root itself is sent.
  */
 static uint32_t find_only_top(const struct manifest *manifest)
 {

@@ -87,7 +87,8 @@ static bool compare_piece(struct comparison *comparison, const struct piece *pie
                     compare_run, comparison, error);
 }
 
-/* Other hosts may be linking the file from a folder that they share, which moves its change time.
+/*
+ * Other hosts may be linking the file from a folder that they share, which moves its change time.
  */
 static bool is_unwritten(const struct stat *before, const struct stat *after)
 {

@@ -202,7 +202,8 @@ static bool make_differences(struct load *load, struct error *error)
     return true;
 }
 
-/* Whether most of the answer is data for which the origin has differences, and this host no bases.
+/*
+ * Whether most of the answer is data for which the origin has differences, and this host no bases.
  */
 static bool is_left_to_origin(const struct load *load)
 {

@@ -10,7 +10,7 @@ bool zero_runs_found(const struct span *parts, size_t count)
 {
     for (const struct span *part = parts; part < parts + count; part++)
         for (size_t at = 0; at + ZEROS_PAGE_SIZE <= part->length; at += ZEROS_PAGE_SIZE)
-            if (zeros_fill((struct span){part->data + at, ZEROS_PAGE_SIZE}))
+            if (zeros_only((struct span){part->data + at, ZEROS_PAGE_SIZE}))
                 return true;
     return false;
 }

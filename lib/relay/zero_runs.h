@@ -7,7 +7,8 @@
  * shorter. */
 bool zero_runs_found(const struct span *parts, size_t count);
 
-/* Appends the packed form: for each run its length and kind, and its bytes unless they are zeros.
+/*
+ * Appends the packed form: for each run its length and kind, and its bytes unless they are zeros.
  */
 void zero_runs_pack(const struct span *parts, size_t count, struct buffer *packed);
 

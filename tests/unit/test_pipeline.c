@@ -225,7 +225,8 @@ static void fill_at_random(void *bytes, size_t length)
     }
 }
 
-/* Of the four extents, the first is unchanged, the last all new, and the others differ in a byte.
+/*
+ * Of the four extents, the first is unchanged, the last all new, and the others differ in a byte.
  */
 static void open_with_older_version(struct transfer_params params)
 {

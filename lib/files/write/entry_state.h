@@ -65,8 +65,7 @@ enum copy {
     COPY_COMPLETE, /* It has all its content and metadata. */
 };
 
-/* Those below MARK_SUSPECT are set in the prepare step, and no mark but that one is ever cleared.
- */
+/* The marks listed before MARK_SUSPECT are set in the prepare step. Only it is ever cleared. */
 enum mark {
     MARK_INSIDE = 1 << 0,       /* It is staged under its own name, in its staged parent. */
     MARK_SOURCE = 1 << 1,       /* The final name is the entry's own source, and is only read. */
@@ -74,11 +73,10 @@ enum mark {
     MARK_OPENED_UP = 1 << 3,    /* The old folder had `old_mode`, and was made writable. */
     MARK_IN_PLACE = 1 << 4,     /* The old file itself takes the place of a staged copy. */
     MARK_TRUSTS_DONOR = 1 << 5, /* --quick takes its last donor as right. */
-    MARK_LOOSE_DONOR =
-        1 << 6, /* Its last donor is none of the job's, and may change or go at any time. */
-    MARK_SUSPECT = 1 << 7,     /* A file that it is made from was touched, until stage_recheck. */
-    MARK_CARRIED = 1 << 8,     /* carry_extras has linked extras into the staged folder. */
-    MARK_SAME_XATTRS = 1 << 9, /* The old file had the right attributes when it was hashed. */
+    MARK_LOOSE_DONOR = 1 << 6,  /* Its last donor may change or vanish without failing the job. */
+    MARK_SUSPECT = 1 << 7,      /* A file that it is made from was touched, until stage_recheck. */
+    MARK_CARRIED = 1 << 8,      /* carry_extras has linked extras into the staged folder. */
+    MARK_SAME_XATTRS = 1 << 9,  /* The old file had the right attributes when it was hashed. */
 };
 
 /* All zeros is the state before the prepare step. Workers change the atomic fields. */

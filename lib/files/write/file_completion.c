@@ -85,7 +85,8 @@ static bool fill_from_versions(struct file_writer *writer, uint32_t index,
     return true;
 }
 
-/* No block covers the source's holes, so a file that is written in place may still have data there.
+/*
+ * No block covers the source's holes, so a file that is written in place may still have data there.
  */
 static bool clear_holes(struct placement *placement, uint32_t index, const struct entry *entry,
                         int staged, struct error *error)

@@ -92,10 +92,9 @@ static bool list_wanted(struct search *search, struct error *error)
     return true;
 }
 
-static bool enqueue(struct search *search, const char *path, uint32_t entry, bool is_deleted,
-                    struct error *error)
+static bool enqueue(struct search *search, const char *path, bool is_deleted, struct error *error)
 {
-    struct pending pending = {memory_copy_string(path, error), entry, is_deleted};
+    struct pending pending = {memory_copy_string(path, error), NO_ENTRY, is_deleted};
 
     if (pending.path && ARRAY_PUSH(&search->queue, pending, error))
         return true;
@@ -170,7 +169,7 @@ static bool look_at(struct search *search, const struct pending *listed, int fol
         return true;
     if (S_ISDIR(status.st_mode))
         return (!is_foreign && entry_is_old(&placement->states[index])) ||
-               enqueue(search, path, NO_ENTRY, is_deleted, error);
+               enqueue(search, path, is_deleted, error);
     return !S_ISREG(status.st_mode) ||
            !is_wanted_outline(search, hash_outline((uint64_t)status.st_size, status.st_mtim)) ||
            record_sighting(search, path, &status, is_deleted, error);
@@ -200,7 +199,9 @@ static bool list_folder(struct search *search, struct pending listed, struct err
     return ok;
 }
 
-/* The folders that the source has come first, and the deepest of them, which are the least shared.
+/*
+ * Lists the folders of DEST that the source has too. Children come before their parents, since a
+ * deep folder is less likely to be full of other people's files.
  */
 static bool list_own_folders(struct search *search, struct error *error)
 {
@@ -235,8 +236,8 @@ static bool search_folder(struct search *search, uint8_t folder, struct error *e
     search->mounts.length = search->queue.count = 0;
     (void)file_system_list_mounts(versions_base(placement, folder)->fd, &search->mounts, &ignored);
 
-    bool ok = folder == IN_DEST ? list_own_folders(search, error)
-                                : enqueue(search, "", NO_ENTRY, false, error);
+    bool ok =
+        folder == IN_DEST ? list_own_folders(search, error) : enqueue(search, "", false, error);
     for (size_t i = 0; i < search->queue.count; i++) {
         ok = ok && list_folder(search, search->queue.items[i], error);
         free(search->queue.items[i].path);
@@ -306,7 +307,8 @@ static const struct sighting *find_nearest(const struct search *search,
     return best;
 }
 
-/* Another user could change a file of theirs after it was compared, without a trace in its times.
+/*
+ * Another user could change a file of theirs after it was compared, without a trace in its times.
  */
 static bool is_trustworthy(const struct stat *status, const struct entry *entry)
 {
@@ -339,8 +341,10 @@ static bool guess_donor(const struct search *search, uint32_t index, const struc
     if (!versions_add(placement, index, entry, &candidate, error))
         return false;
 
-    /* The user has named no file in DEST, and may be removing it. Under --inplace the job may
-     * change any. */
+    /*
+     * The user did not name a donor in DEST, and so may be removing it. Under --inplace the job
+     * itself may overwrite any donor.
+     */
     struct entry_state *state = &placement->states[index];
     if (!(state->whole_versions & block_version_bit(state->donor_count)) &&
         (candidate.folder == IN_DEST || placement->sink->config.request.in_place))

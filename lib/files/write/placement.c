@@ -308,16 +308,11 @@ bool placement_check_file(struct placement *placement, uint32_t index, int fd, s
 bool placement_holes_are_blank(const struct placement *placement, uint32_t index,
                                enum entry_name name, const struct entry *entry)
 {
-    struct segment found;
-
     if (!(entry->flags & ENTRY_SPARSE))
         return true;
 
     int fd = placement_open_entry(placement, index, name, O_RDONLY);
-    bool blank =
-        fd >= 0 &&
-        content_find_data_in_holes(fd, entry, 0, &found, &placement->sink->progress_count) &&
-        found.length == 0;
+    bool blank = fd >= 0 && content_holes_are_blank(fd, entry, &placement->sink->progress_count);
     io_close(&fd);
     return blank;
 }

@@ -158,7 +158,8 @@ void tree_hash_old(struct block_io *io, unsigned worker, struct block *block,
                             block->extents[i].length, &old[i], scratch);
 }
 
-/* A partial copy of the older version is a base like any other, until the new extent replaces it.
+/*
+ * A partial copy of the older version is a base like any other, until the new extent replaces it.
  */
 static void find_base(struct tree_sink *self, struct worker_files *worker, struct place place,
                       struct extent *extent)

@@ -11,7 +11,6 @@
 #include "files/metadata.h"
 
 enum {
-
     FOLDERS_KEPT_OPEN = 4, /* This is for each older folder, of which there may be many. */
 };
 
@@ -162,9 +161,10 @@ bool versions_add(struct placement *placement, uint32_t index, const struct entr
                                                                sizeof *donors->firsts, error))) ||
         !ARRAY_PUSH(&donors->list, donor, error))
         return false;
-    *(version == OWN_VERSION + 1 ? &donors->firsts[index]
-                                 : &donor_of(placement, index, version - 1)->next) =
-        (uint32_t)donors->list.count - 1;
+    if (version == OWN_VERSION + 1)
+        donors->firsts[index] = (uint32_t)donors->list.count - 1;
+    else
+        donor_of(placement, index, version - 1)->next = (uint32_t)donors->list.count - 1;
     state->donor_count = (uint8_t)version;
     if (is_alike)
         state->like_versions |= block_version_bit(version);
@@ -310,13 +310,9 @@ bool versions_check(struct placement *placement, uint32_t index, unsigned versio
 static bool is_fit_to_link(struct placement *placement, const struct entry *entry, int fd,
                            struct stat *status)
 {
-    struct segment data = {0};
-
     return fstat(fd, status) == 0 && metadata_status_matches(status, entry) &&
            metadata_attributes_match(&(struct metadata_target){.fd = fd, .is_open = true}, entry) &&
-           (!(entry->flags & ENTRY_SPARSE) ||
-            (content_find_data_in_holes(fd, entry, 0, &data, &placement->sink->progress_count) &&
-             data.length == 0));
+           content_holes_are_blank(fd, entry, &placement->sink->progress_count);
 }
 
 static bool link_donor(struct placement *placement, uint32_t index, const struct donor *donor)

@@ -9,7 +9,9 @@ bool versions_open_folders(struct placement *placement, struct error *error);
 /* Keeps other entries from being linked to an entry's old file, by a name in an older folder. */
 bool versions_reserve_own(struct placement *placement, const struct stat *own, struct error *error);
 
-/* Gives an entry the best donors at its own path in those. Its leftover must have been dealt with.
+/*
+ * Gives an entry the best donors that the older folders have at its path. What an earlier job left
+ * of the entry must have been dealt with.
  */
 bool versions_find_older(struct placement *placement, uint32_t index, const struct entry *entry,
                          const struct stat *own, struct error *error);
@@ -22,7 +24,8 @@ struct candidate {
     bool may_be_linked; /* The user has asked for links to it, or is having its name deleted. */
 };
 
-/* Makes the candidate the entry's next donor. If the entry has no room left, it replaces the last.
+/*
+ * Makes the candidate the entry's next donor. If the entry has no room left, it replaces the last.
  */
 bool versions_add(struct placement *placement, uint32_t index, const struct entry *entry,
                   const struct candidate *candidate, struct error *error);
