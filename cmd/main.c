@@ -60,7 +60,7 @@ static bool print_version(struct error *error)
     struct buffer text = {0};
 
     buffer_printf(&text, "relaycp " RELAYCP_VERSION "\ntransports:");
-    for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
+    for (enum transport_kind kind = NETWORK_FIRST_KIND; kind < TRANSPORT_KINDS; kind++)
         if (network_has_transport(kind))
             buffer_printf(&text, " %s", network_transport_name(kind));
     buffer_printf(&text, "\n");

@@ -219,6 +219,22 @@ static bool set_per_host(struct options *options, const char *value, struct erro
     return parse_count(value, RANKS_PER_HOST_MAX, &options->job.ranks_per_host, error);
 }
 
+static bool add_variable(struct options *options, const char *value, struct error *error)
+{
+    static const char *const own[] = {"RELAYCP_RANK", "RELAYCP_LOCAL_RANK", "RELAYCP_SIZE"};
+    size_t length =
+        strspn(value, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz0123456789");
+
+    if (length == 0 || (value[length] != '=' && value[length] != '\0'))
+        return FAIL(error, "'%s' is not NAME or NAME=VALUE", value);
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        if (span_equal(span_of(own[i]), (struct span){(const uint8_t *)value, length}))
+            return FAIL(error, "relaycp sets %s itself", own[i]);
+    if (value[length] == '\0' && !getenv(value))
+        return FAIL(error, "%s is not set here", value);
+    return ARRAY_PUSH(&options->variables, value, error);
+}
+
 static bool set_pattern(struct options *options, const char *value, struct error *error)
 {
     enum pattern *pattern = &options->traffic.pattern;
@@ -284,7 +300,7 @@ static const struct option_spec specs[] = {
     {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), NULL},
     {"memory", 0, "SIZE", FOR_BLOCKS, BY(set_memory), NULL},
     {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
-    {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
+    {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_RUN | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
     {"from", 0, "COMMAND", FOR_SCHEDULES, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
     {"extract", 0, NULL, FOR_PUSH, INTO(job.extract), "unpack the source, a tar, zip or cpio, in DEST"},
     {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), "remove what the source's folders lack"},
@@ -314,7 +330,8 @@ static const struct option_spec specs[] = {
     {"atomic", 0, NULL, FOR_WRITING, INTO(job.atomic), "switch over in one step, on all hosts or none"},
     {"wait", 0, "SECONDS", FOR_WRITING, BY(set_wait), NULL},
     {"per-host", 0, "COUNT", FOR_RUN, BY(set_per_host), "start this many ranks on each host (1)"},
-    {"copy", 0, NULL, FOR_RUN, INTO(copy), "first send PROGRAM to the hosts"},
+    {"copy", 0, NULL, FOR_RUN, INTO(copy), "first send PROGRAM, and librelaycp, to the hosts"},
+    {"env", 0, "NAME[=VALUE]", FOR_RUN, BY(add_variable), "give the ranks this variable"},
     {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), "mesh, ring, gather or broadcast"},
     {"method", 0, "NAME", FOR_PROBE, BY(set_method), "msg, or rma for remote writes"},
     {"size", 0, "SIZE", FOR_PROBE, BY(set_size), "of each message (1M)"},
@@ -478,6 +495,7 @@ void options_free(struct options *options)
     free(options->host_sources.items);
     free(options->exclusions.items);
     free(options->filters.items);
+    free(options->variables.items);
     buffer_free(&options->rules);
     buffer_free(&options->listed);
     buffer_free(&options->spared);

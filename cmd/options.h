@@ -74,8 +74,9 @@ struct options {
     bool blocks_given;
     bool open_ended;
 
-    bool copy;              /* The --copy of `run`. */
-    struct traffic traffic; /* The options of `probe`. */
+    bool copy;                     /* The --copy of `run`. */
+    ARRAY(const char *) variables; /* The values of --env. */
+    struct traffic traffic;        /* The options of `probe`. */
 };
 
 /* `arguments[0]` is the subcommand's name. Free `options` even after a failure. */

@@ -19,7 +19,7 @@ _relaycp_options() {
     repair) echo "$blocks $writing $patterns --sums" ;;
     verify) echo "$trees" ;;
     clean) echo "$jobs" ;;
-    run) echo "$jobs --per-host --copy" ;;
+    run) echo "$jobs --per-host --copy --env --no-encrypt" ;;
     probe) echo "$jobs --no-encrypt --pattern --method --size --iterations --window" ;;
     hosts) echo "$lists" ;;
     plan) echo "$lists --schedule --ranks --blocks --open-ended" ;;

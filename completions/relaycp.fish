@@ -64,7 +64,7 @@ complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify plan'
 complete $within -l schedule -xa 'auto chain tree binomial sequential' -d 'who supplies whom'
 
-set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair probe'
+set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair run probe'
 complete $within -l no-encrypt -d 'send the data readable, and forgeable'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push'
@@ -116,7 +116,8 @@ complete $within -l sums -rF -d 'this checksum file says what is right'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from run'
 complete $within -l per-host -x -d 'start this many ranks on each host'
-complete $within -l copy -d 'first send PROGRAM to the hosts'
+complete $within -l copy -d 'first send PROGRAM, and librelaycp, to the hosts'
+complete $within -l env -x -d 'give the ranks this variable'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from probe'
 complete $within -l pattern -xa 'mesh ring gather broadcast' -d 'who sends to whom'

@@ -11,6 +11,10 @@
  * is waited for by one thread; a context's collective calls are made one at a time; and nothing may
  * run beside the call that ends a handle. A child process must not use its parent's context.
  *
+ * Memory. A buffer may be on the host or on a CUDA device. A call that is given one on a device
+ * first waits for all work that has been queued in its CUDA context. Once the operation has ended,
+ * work on any stream sees the result.
+ *
  * The library never exits or touches signal handlers, and prints only if its log is turned on.
  */
 #ifndef RELAYCP_H
@@ -78,10 +82,15 @@ typedef struct relaycp_options {
     const char *transport;      /* A value of --transport in relaycp(1). */
     const char *interface;      /* A value of --interface in relaycp(1). */
     const char *ports;          /* A value of --ports in relaycp(1). */
-    int timeout_ms;             /* How long a wait may make no progress. The default is 60 s. */
+    int timeout_ms;             /* How long a wait may make no progress. See librelaycp(3). */
     int busy_poll;              /* Waits spin instead of sleeping. */
     int no_encrypt; /* Bulk data from this rank is checked, but readable on the network. */
-    void *reserved[8];
+    /*
+     * Points to a descriptor, or is NULL. Once that is readable, joining or else the context fails,
+     * and every wait ends. It must stay open until the context has been left.
+     */
+    const int *abort_fd;
+    void *reserved[7];
 } relaycp_options;
 
 /* Waits until all ranks have joined. `options` may be NULL, and is not needed afterwards. */
@@ -111,6 +120,22 @@ int relaycp_lost(relaycp_context *context, int *ranks, int capacity);
 /* Collective calls: every rank makes them, in the same order, with the same root and size. */
 
 relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size);
+typedef struct relaycp_buffer {
+    void *data;
+    size_t size;
+} relaycp_buffer;
+
+/* Broadcasts the buffers as if they were one. Only their total size must be the same in all ranks.
+ */
+relaycp_status relaycp_broadcast_buffers(relaycp_context *context, int root,
+                                         const relaycp_buffer *buffers, size_t count);
+
+/*
+ * Takes the place of a broadcast that this rank finds to be wrong. No data moves, and every rank's
+ * call gives RELAYCP_INVALID, with the `cause` of a rank that has refused.
+ */
+relaycp_status relaycp_refuse_broadcast(relaycp_context *context, int root, const char *cause);
+
 relaycp_status relaycp_barrier(relaycp_context *context);
 
 /* `all` gets `size` bytes from each rank in turn. `mine` may be this rank's part of it. */

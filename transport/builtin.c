@@ -4,6 +4,7 @@
 transport_factory *builtin_factory_for(enum transport_kind kind)
 {
     static transport_factory *const factories[TRANSPORT_KINDS] = {
+        [TRANSPORT_SHM] = shm_create,
 #ifdef WITH_VERBS
         [TRANSPORT_VERBS] = verbs_create,
 #endif

@@ -26,7 +26,8 @@ struct frame_header {
 
 struct outgoing_frame {
     STAILQ_ENTRY(outgoing_frame) link;
-    struct iovec parts[2]; /* The frame's own `bytes`, and then the caller's buffer, if any. */
+    struct iovec
+        parts[1 + PAYLOAD_PARTS]; /* The frame's own `bytes`, and then any of the caller's. */
     uint64_t cookie;
     bool has_event; /* It is a send or a write, which ends in PAIR_SENT. */
     bool is_lent;
@@ -111,12 +112,23 @@ bool framing_poll(struct framed_transport *transport,
     return false;
 }
 
-/* A message is copied into its frame. Any other payload stays in the caller's buffer. */
-static void enqueue(struct pair *pair, struct frame_header header, const uint8_t *payload,
-                    bool is_lent, uint64_t cookie)
+/* Lists where the first `length` bytes of the buffer are. */
+static void list_parts(const struct pair_buffer *buffer, size_t length,
+                       struct iovec parts[static PAYLOAD_PARTS])
+{
+    size_t apart = MIN(buffer->apart.iov_len, length);
+
+    parts[0] = (struct iovec){buffer->apart.iov_base, apart};
+    parts[1] = (struct iovec){length > apart ? buffer->region->base + buffer->offset + apart : NULL,
+                              length - apart};
+}
+
+/* A `message` is copied into its frame. Any other payload stays in the caller's `buffer`. */
+static void enqueue(struct pair *pair, struct frame_header header, struct span message,
+                    const struct pair_buffer *buffer, uint64_t cookie)
 {
     struct framing *framing = framing_wake(pair);
-    size_t copied = header.kind == FRAME_MESSAGE ? header.length : 0;
+    size_t copied = message.length;
     struct outgoing_frame *frame = NULL;
 
     if (copied > PAIR_MESSAGE_MAX || header.length > UINT32_MAX)
@@ -134,11 +146,11 @@ static void enqueue(struct pair *pair, struct frame_header header, const uint8_t
     wire_put_u64(&writer, header.tag);
     wire_put_u64(&writer, header.offset);
     wire_put_u32(&writer, lookup_hash(buffer_span(&writer), 0));
-    buffer_append(&writer, payload, copied);
+    buffer_append(&writer, message.data, copied);
     frame->parts[0] = (struct iovec){frame->bytes, writer.length};
-    frame->parts[1] = (struct iovec){(void *)payload, header.length - copied};
+    list_parts(buffer, buffer->length, frame->parts + 1);
     frame->cookie = cookie;
-    frame->is_lent = is_lent;
+    frame->is_lent = buffer->is_lent;
     frame->has_event = header.kind != FRAME_MESSAGE;
     STAILQ_INSERT_TAIL(&framing->unsent, frame, link);
     framing->unsent_count++;
@@ -151,27 +163,27 @@ void framing_trust(struct pair *pair)
 
 void framing_post(struct pair *pair, struct span message)
 {
-    enqueue(pair, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message.data, false,
-            0);
+    enqueue(pair, (struct frame_header){FRAME_MESSAGE, message.length, 0, 0}, message,
+            &(struct pair_buffer){0}, 0);
 }
 
 void framing_send(struct pair *pair, uint64_t tag, struct pair_buffer buffer, uint64_t cookie)
 {
-    enqueue(pair, (struct frame_header){FRAME_TAGGED, buffer.length, tag, 0},
-            buffer.region->base + buffer.offset, buffer.is_lent, cookie);
+    enqueue(pair, (struct frame_header){FRAME_TAGGED, buffer.length, tag, 0}, (struct span){0},
+            &buffer, cookie);
 }
 
 void framing_write(struct pair *pair, struct pair_buffer buffer, struct remote_place place,
                    uint64_t cookie)
 {
     enqueue(pair, (struct frame_header){FRAME_WRITE, buffer.length, place.key, place.address},
-            buffer.region->base + buffer.offset, buffer.is_lent, cookie);
+            (struct span){0}, &buffer, cookie);
 }
 
 void framing_receive(struct pair *pair, uint64_t tag, struct pair_buffer buffer)
 {
     struct framing *framing = framing_wake(pair);
-    struct posted_receive receive = {tag, buffer.region->base + buffer.offset, buffer.length};
+    struct posted_receive receive = {tag, buffer};
     struct error error;
 
     if (framing->receives.count == PAIR_RECEIVES_MAX)
@@ -186,8 +198,9 @@ size_t framing_output(const struct framing *framing, struct iovec *vectors, size
     size_t count = 0, skip = framing->sent_of_first;
 
     for (const struct outgoing_frame *frame = STAILQ_FIRST(&framing->unsent);
-         frame && count + 2 <= capacity && limit > 0; frame = STAILQ_NEXT(frame, link)) {
-        for (size_t i = 0; i < 2; i++) {
+         frame && count + COUNT_OF(frame->parts) <= capacity && limit > 0;
+         frame = STAILQ_NEXT(frame, link)) {
+        for (size_t i = 0; i < COUNT_OF(frame->parts); i++) {
             size_t skipped = MIN(skip, frame->parts[i].iov_len);
             size_t length = MIN(frame->parts[i].iov_len - skipped, limit);
 
@@ -203,7 +216,7 @@ size_t framing_output(const struct framing *framing, struct iovec *vectors, size
 
 static size_t frame_length(const struct outgoing_frame *frame)
 {
-    return frame->parts[0].iov_len + frame->parts[1].iov_len;
+    return frame->parts[0].iov_len + frame->parts[1].iov_len + frame->parts[2].iov_len;
 }
 
 size_t framing_rest_of_first(const struct framing *framing)
@@ -234,87 +247,98 @@ void framing_output_done(struct framing *framing, size_t bytes)
     }
 }
 
-void framing_input(struct framing *framing, struct iovec vectors[static 2])
+void framing_input(struct framing *framing, struct iovec vectors[static FRAMING_INPUT_VECTORS])
 {
     size_t kept = framing->input_end - framing->input_start;
 
     memmove(framing->input, framing->input + framing->input_start, kept);
     framing->input_start = 0;
     framing->input_end = kept;
-    vectors[0] = (struct iovec){framing->payload.next, framing->payload.missing};
+    memcpy(vectors, framing->payload.parts, sizeof framing->payload.parts);
     /*
      * One payload is mostly followed by another. Reading only the next header keeps that one from
      * being copied through `input`.
      */
-    vectors[1] =
+    vectors[PAYLOAD_PARTS] =
         (struct iovec){framing->input + kept,
                        framing->payload.missing ? FRAME_HEADER_SIZE : FRAMING_INPUT_SIZE - kept};
 }
 
-static size_t advance_payload(struct framing *framing, size_t available)
+/* Counts up to `available` bytes as arrived, and copies them from `input` unless that is NULL. */
+static size_t advance_payload(struct framing *framing, size_t available, struct reader *input)
 {
-    size_t taken = MIN(available, framing->payload.missing);
+    size_t taken = 0;
 
-    if (taken > 0) {
-        framing->payload.next += taken;
-        framing->payload.missing -= taken;
+    for (struct iovec *part = framing->payload.parts; part < framing->payload.parts + PAYLOAD_PARTS;
+         part++) {
+        size_t step = MIN(available - taken, part->iov_len);
+
+        if (step == 0)
+            continue;
+        if (input)
+            wire_get_raw(input, part->iov_base, step);
+        *part = (struct iovec){(uint8_t *)part->iov_base + step, part->iov_len - step};
+        taken += step;
     }
+    framing->payload.missing -= taken;
     return taken;
 }
 
 void framing_input_done(struct framing *framing, size_t bytes)
 {
     framing->bytes_in += bytes;
-    framing->input_end += bytes - advance_payload(framing, bytes);
+    framing->input_end += bytes - advance_payload(framing, bytes, NULL);
 }
 
-/* Uses up the receive that the frame names. Returns NULL if there is none, or it is too small. */
-static uint8_t *take_receive(struct framing *framing, const struct frame_header *header)
+/* Uses up the receive that the frame names. Returns false if there is none, or it is too small. */
+static bool take_receive(struct framing *framing, const struct frame_header *header,
+                         struct pair_buffer *buffer)
 {
     for (size_t i = 0; i < framing->receives.count; i++) {
-        struct posted_receive receive = framing->receives.items[i];
-
-        if (receive.tag != header->tag)
+        if (framing->receives.items[i].tag != header->tag)
             continue;
+        *buffer = framing->receives.items[i].buffer;
         framing->receives.items[i] = framing->receives.items[--framing->receives.count];
-        return header->length <= receive.capacity ? receive.data : NULL;
+        return header->length <= buffer->length;
     }
-    return NULL;
+    return false;
 }
 
-static uint8_t *find_written_place(const struct framing *framing, const struct frame_header *header)
+static bool find_written_place(const struct framing *framing, const struct frame_header *header,
+                               struct pair_buffer *buffer)
 {
-    const struct framed_region *entry;
+    struct framed_region *entry;
 
     /* A region's key travels in clear in every write, so knowing it proves nothing. */
     if (!framing->trusted)
-        return NULL;
+        return false;
     LIST_FOREACH (entry, &transport_of(framing->pair.transport)->regions, link) {
-        const struct region *region = &entry->region;
+        struct region *region = &entry->region;
 
+        *buffer = (struct pair_buffer){region, header->offset, .length = header->length};
         if (region->remote.key && region->remote.key == header->tag &&
             header->offset <= region->length && header->length <= region->length - header->offset)
-            return region->base + header->offset;
+            return true;
     }
-    return NULL;
+    return false;
 }
 
 static void begin_payload(struct framing *framing, const struct frame_header *header,
                           struct reader *input)
 {
     bool tagged = header->kind == FRAME_TAGGED;
-    uint8_t *place =
-        tagged ? take_receive(framing->receiver, header) : find_written_place(framing, header);
+    struct pair_buffer buffer;
 
-    if (!place) {
+    if (!(tagged ? take_receive(framing->receiver, header, &buffer)
+                 : find_written_place(framing, header, &buffer))) {
         framing->fault = "data arrived that was not asked for";
         return;
     }
-    framing->payload.next = place;
+    list_parts(&buffer, header->length, framing->payload.parts);
     framing->payload.missing = framing->payload.length = header->length;
     framing->payload.has_event = tagged;
     framing->payload.tag = header->tag;
-    wire_get_raw(input, place, advance_payload(framing, input->left));
+    advance_payload(framing, input->left, input);
 }
 
 static bool read_header(struct reader *input, struct frame_header *header)

@@ -1,5 +1,5 @@
 /*
- * What the transports that have only a byte stream share: TCP and the tunnel. Messages, tagged
+ * What the transports that have only a byte stream share: TCP, shm and the tunnel. Messages, tagged
  * sends and remote writes all travel as frames. A frame is a header (kind, length, tag, offset, and
  * a checksum of those) followed by `length` bytes.
  *
@@ -17,6 +17,8 @@
 enum {
     FRAME_HEADER_SIZE = 25,
     FRAMING_INPUT_SIZE = FRAME_HEADER_SIZE + PAIR_MESSAGE_MAX,
+    PAYLOAD_PARTS = 2, /* A caller's buffer has the bytes that lie apart, and then the rest. */
+    FRAMING_INPUT_VECTORS = PAYLOAD_PARTS + 1,
 };
 
 /* The first member of a transport's own structure. `busy` needs TAILQ_INIT. */
@@ -28,8 +30,7 @@ struct framed_transport {
 
 struct posted_receive {
     uint64_t tag;
-    uint8_t *data;
-    size_t capacity;
+    struct pair_buffer buffer;
 };
 
 /* The first member of a transport's own structure for a pair. */
@@ -48,7 +49,7 @@ struct framing {
     struct framing *receiver; /* The pair whose `receives` tagged sends land in, often this one. */
     /* The tagged send or the write that is arriving. */
     struct {
-        uint8_t *next;
+        struct iovec parts[PAYLOAD_PARTS]; /* The room for what is missing. */
         size_t missing;
         bool has_event; /* It is a tagged send, so its end is reported. */
         uint64_t tag;
@@ -82,7 +83,7 @@ bool framing_first_is_lent(const struct framing *framing);
 void framing_output_done(struct framing *framing, size_t bytes);
 
 /* Names the room for arriving bytes. Call it only after framing_next has returned false. */
-void framing_input(struct framing *framing, struct iovec vectors[static 2]);
+void framing_input(struct framing *framing, struct iovec vectors[static FRAMING_INPUT_VECTORS]);
 void framing_input_done(struct framing *framing, size_t bytes);
 
 /*

@@ -18,7 +18,8 @@ struct mover {
     struct iovec vectors[MOVER_VECTORS_MAX];
     struct msghdr rest; /* It names the vectors that are not done with. */
     size_t needed;
-    struct splicer *splicer; /* It sends the last vector. It is NULL if all are copied. */
+    struct splicer *splicer; /* It sends one of the vectors. It is NULL if all are copied. */
+    const struct iovec *spliced;
     atomic_size_t bytes;
     int failure; /* An errno, or 0. */
     bool is_at_end;
@@ -48,9 +49,10 @@ static ssize_t call_system(struct mover *mover)
         return recvmsg(fd, &mover->rest, 0);
     if (!mover->splicer)
         return sendmsg(fd, &mover->rest, MSG_NOSIGNAL);
-    if (mover->rest.msg_iovlen > 1)
-        return send(fd, next->iov_base, next->iov_len, MSG_NOSIGNAL | MSG_MORE);
-    return splicer_send(mover->splicer, fd, (struct span){next->iov_base, next->iov_len});
+    bool has_more = mover->rest.msg_iovlen > 1;
+    if (next != mover->spliced)
+        return send(fd, next->iov_base, next->iov_len, MSG_NOSIGNAL | (has_more ? MSG_MORE : 0));
+    return splicer_send(mover->splicer, fd, (struct span){next->iov_base, next->iov_len}, has_more);
 }
 
 enum batch_state {
@@ -163,10 +165,11 @@ void mover_start(struct mover *mover, const struct iovec *vectors, size_t count,
 void mover_start_splicing(struct mover *mover, const struct iovec *vectors, size_t length,
                           enum mover_start start)
 {
-    size_t count = 0;
+    size_t count = 0, longest = 0;
 
-    for (size_t counted = 0; counted < length; count++)
-        counted += vectors[count].iov_len;
+    for (size_t counted = 0; counted < length; counted += vectors[count++].iov_len)
+        longest = vectors[count].iov_len > vectors[longest].iov_len ? count : longest;
+    mover->spliced = &mover->vectors[longest];
     mover->splicer = splicers_take(&mover->config.movers->splicers);
     mover_start(mover, vectors, count, length, start);
 }

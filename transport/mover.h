@@ -58,7 +58,7 @@ void mover_start(struct mover *mover, const struct iovec *vectors, size_t count,
                  enum mover_start start);
 
 /*
- * Begins a batch that sends whole vectors, of `length` bytes in all. The last of them is not copied
+ * Begins a batch that sends whole vectors, of `length` bytes in all. The longest is not copied
  * if that can be avoided, so it must stay as it is until the other end has read it.
  */
 void mover_start_splicing(struct mover *mover, const struct iovec *vectors, size_t length,

@@ -54,7 +54,7 @@ void pair_addresses_get(struct reader *reader, struct pair_addresses *addresses)
         address->transport = wire_get_bounded(reader, 0, TRANSPORT_KINDS - 1);
         address->path = wire_get_u8(reader);
         address->is_rail = wire_get_u8(reader);
-        address->is_one_of_several = false;
+        address->is_one_of_several = address->is_for_blocks = false;
         address->length = (uint8_t)wire_get_bounded(reader, 0, PAIR_ADDRESS_MAX);
         wire_get_raw(reader, address->bytes, address->length);
     }

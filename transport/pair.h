@@ -18,6 +18,8 @@
  */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "base/wire.h"
 
 #define PAIR_CLOSED_TEXT "closed by the other end"
@@ -27,7 +29,7 @@ struct workers;
 
 enum {
     PAIR_ADDRESS_MAX = 32,
-    PAIR_ADDRESSES_MAX = 36, /* There is room for 20 of RDMA and 16 of TCP. */
+    PAIR_ADDRESSES_MAX = 37, /* There is room for 1 of shared memory, 20 of RDMA and 16 of TCP. */
     PAIR_MESSAGE_MAX = 8192,
     PAIR_RECEIVES_MAX = 4096, /* The most that may be posted on one pair. */
     PROVIDER_NAME_MAX = 24,
@@ -38,6 +40,7 @@ enum {
 
 /* The better transports come first. The values are fixed, because they travel in addresses. */
 enum transport_kind {
+    TRANSPORT_SHM, /* Shared memory, which only the user's own processes can read or write. */
     TRANSPORT_VERBS,
     TRANSPORT_FABRIC,
     TRANSPORT_TCP,
@@ -45,12 +48,18 @@ enum transport_kind {
     TRANSPORT_KINDS,
 };
 
+static inline bool transport_is_rdma(enum transport_kind kind)
+{
+    return kind == TRANSPORT_VERBS || kind == TRANSPORT_FABRIC;
+}
+
 /* Only the transport that made an address can read its bytes. */
 struct pair_address {
     enum transport_kind transport;
     uint8_t path; /* It counts from 0. Addresses with the same path lead over the same cable. */
     bool is_rail; /* The path is among the host's fastest, and worth using beside the others. */
     bool is_one_of_several; /* A dialer sets it if it wants flows on different routes. */
+    bool is_for_blocks;     /* A dialer sets it if the pair is to carry more than messages. */
     uint8_t length;
     uint8_t bytes[PAIR_ADDRESS_MAX];
 };
@@ -123,6 +132,12 @@ struct pair_buffer {
      * has received them or the pair is closed. That lets a transport send them without a copy.
      */
     bool is_lent;
+    /*
+     * The first bytes are here and not in the region, which keeps a gap for them. If that is all of
+     * them, `region` may be NULL. This memory is not registered, so RDMA transports do not allow
+     * it.
+     */
+    struct iovec apart;
 };
 
 enum pair_direction {
@@ -225,7 +240,7 @@ struct transport_ops {
 typedef struct transport *transport_factory(const struct transport_options *options,
                                             struct error *error);
 
-transport_factory verbs_create, fabric_create, tcp_create;
+transport_factory shm_create, verbs_create, fabric_create, tcp_create;
 
 /* Returns NULL for a transport that this build lacks, and for the tunnel: see tunnel_create. */
 transport_factory *builtin_factory_for(enum transport_kind kind);

@@ -72,10 +72,11 @@ bool rdma_flow_make_packets(struct rdma_pair *self, struct error *error)
     self->first_tag = rdma->next_tag;
     rdma->next_tag += PACKETS_IN;
     for (size_t i = 0; i < PACKETS_IN + PACKETS_OUT; i++) {
-        struct work packet = {.kind = i < PACKETS_IN ? WORK_PACKET_IN : WORK_PACKET_OUT,
-                              .pair = self,
-                              .buffer = {self->packet_region, i * PACKET_SIZE, PACKET_SIZE},
-                              .place.key = self->first_tag + i};
+        struct work packet = {
+            .kind = i < PACKETS_IN ? WORK_PACKET_IN : WORK_PACKET_OUT,
+            .pair = self,
+            .buffer = {self->packet_region, i * PACKET_SIZE, .length = PACKET_SIZE},
+            .place.key = self->first_tag + i};
 
         if (i < PACKETS_IN) {
             self->incoming[i] = packet;

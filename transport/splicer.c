@@ -99,7 +99,7 @@ void splicers_free(struct splicers *splicers)
 }
 
 /* Sends at most what the pipe holds. Sets `is_refused` if it is not the socket that has failed. */
-static ssize_t splice_some(struct splicer *splicer, int socket, struct span bytes)
+static ssize_t splice_some(struct splicer *splicer, int socket, struct span bytes, bool has_more)
 {
     if (splicer->queued == 0) {
         struct iovec vector = {(void *)bytes.data, bytes.length};
@@ -111,7 +111,7 @@ static ssize_t splice_some(struct splicer *splicer, int socket, struct span byte
         splicer->queued = (size_t)queued;
     }
 
-    unsigned more = splicer->queued < bytes.length ? SPLICE_F_MORE : 0;
+    unsigned more = has_more || splicer->queued < bytes.length ? SPLICE_F_MORE : 0;
     ssize_t sent =
         splice(splicer->pipe[0], NULL, socket, NULL, splicer->queued, SPLICE_F_NONBLOCK | more);
     if (sent < 0)
@@ -121,9 +121,9 @@ static ssize_t splice_some(struct splicer *splicer, int socket, struct span byte
     return sent;
 }
 
-ssize_t splicer_send(struct splicer *splicer, int socket, struct span bytes)
+ssize_t splicer_send(struct splicer *splicer, int socket, struct span bytes, bool has_more)
 {
-    ssize_t sent = splicer->is_refused ? -1 : splice_some(splicer, socket, bytes);
+    ssize_t sent = splicer->is_refused ? -1 : splice_some(splicer, socket, bytes, has_more);
 
     return splicer->is_refused ? send(socket, bytes.data, bytes.length, MSG_NOSIGNAL) : sent;
 }

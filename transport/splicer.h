@@ -43,6 +43,6 @@ void splicers_free(struct splicers *splicers);
 
 /*
  * Works like send(2) on a socket that does not block. After a short send, the next call must be for
- * the rest of the same bytes. The calling thread must block SIGPIPE.
+ * the rest of the same bytes. `has_more` works as MSG_MORE. The calling thread must block SIGPIPE.
  */
-ssize_t splicer_send(struct splicer *splicer, int socket, struct span bytes);
+ssize_t splicer_send(struct splicer *splicer, int socket, struct span bytes, bool has_more);

@@ -120,7 +120,7 @@ static void tcp_close(struct pair *pair)
     if (self->mover)
         mover_close(self->mover);
     else
-        close(self->fd);
+        tcp_socket_close(self->fd);
     framing_free(&self->framing);
     free(self);
 }
@@ -200,12 +200,12 @@ static void tcp_offload(struct pair *pair, enum pair_direction direction, struct
  */
 static bool start_receiving(struct tcp_pair *self)
 {
-    struct iovec vectors[2];
+    struct iovec vectors[FRAMING_INPUT_VECTORS];
 
     if (mover_is_busy(self->mover))
         return false;
     framing_input(&self->framing, vectors);
-    mover_start(self->mover, vectors, 2, MAX(vectors[0].iov_len, 1),
+    mover_start(self->mover, vectors, FRAMING_INPUT_VECTORS, MAX(self->framing.payload.missing, 1),
                 self->readable && !self->has_just_moved ? MOVE_HERE : MOVE_WHEN_READY);
     return false;
 }
@@ -257,7 +257,7 @@ static bool try_sending(struct tcp_pair *self)
 /* Returns true if it made a system call, whatever came of it. */
 static bool try_receiving(struct tcp_pair *self)
 {
-    struct iovec vectors[2];
+    struct iovec vectors[FRAMING_INPUT_VECTORS];
 
     if (is_offloaded(self, PAIR_RECEIVING))
         return start_receiving(self);
@@ -265,7 +265,7 @@ static bool try_receiving(struct tcp_pair *self)
         return false;
     framing_input(&self->framing, vectors);
 
-    ssize_t received = readv(self->fd, vectors, 2);
+    ssize_t received = readv(self->fd, vectors, FRAMING_INPUT_VECTORS);
     if (received < 0) {
         self->framing.fault = judge_io_error(&self->readable);
     } else if (received == 0) {
@@ -273,7 +273,8 @@ static bool try_receiving(struct tcp_pair *self)
     } else {
         framing_input_done(&self->framing, (size_t)received);
         /* A short read has emptied the socket, which saves the read that would say so. */
-        self->readable = self->ending || (size_t)received == total_length(vectors, 2);
+        self->readable =
+            self->ending || (size_t)received == total_length(vectors, FRAMING_INPUT_VECTORS);
     }
     return true;
 }
@@ -284,12 +285,12 @@ static bool try_receiving(struct tcp_pair *self)
  */
 static void read_last_messages(struct tcp_pair *self)
 {
-    struct iovec vectors[2];
+    struct iovec vectors[FRAMING_INPUT_VECTORS];
     ssize_t received = 0;
 
     if (!is_offloaded(self, PAIR_RECEIVING)) {
         framing_input(&self->framing, vectors);
-        received = readv(self->fd, vectors, 2);
+        received = readv(self->fd, vectors, FRAMING_INPUT_VECTORS);
     }
     if (received > 0)
         framing_input_done(&self->framing, (size_t)received);
@@ -416,7 +417,7 @@ static void tcp_destroy(struct transport *transport)
     struct tcp *tcp = tcp_of(transport);
 
     for (size_t i = 0; i < tcp->listener_count; i++)
-        close(tcp->listeners[i]);
+        tcp_socket_close(tcp->listeners[i]);
     movers_free(&tcp->movers);
     io_close(&transport->descriptor);
     free(tcp);

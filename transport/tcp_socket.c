@@ -122,3 +122,10 @@ uint32_t tcp_socket_round_trip(int fd)
         return estimate_round_trip(info[SMOOTHED]);
     return info[LEAST] < UINT32_MAX ? info[LEAST] : 0;
 }
+
+/* A connect to no address dissolves the socket's association. If that fails, there was none. */
+void tcp_socket_close(int fd)
+{
+    (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    close(fd);
+}

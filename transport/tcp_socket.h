@@ -28,3 +28,6 @@ void tcp_socket_limit_unsent(int fd, int bytes);
 
 /* Returns the shortest round trip so far in microseconds, or 0 if it is unknown. */
 uint32_t tcp_socket_round_trip(int fd);
+
+/* Resets the connection, or stops listening, even if a forked child still holds the socket. */
+void tcp_socket_close(int fd);

@@ -182,13 +182,13 @@ static bool try_sending(struct tunnel_pair *self)
 
 static bool try_receiving(struct tunnel_pair *self)
 {
-    struct iovec vectors[2];
+    struct iovec vectors[FRAMING_INPUT_VECTORS];
     size_t before = self->consumed;
 
     if (self->consumed == self->arrived.length)
         return false;
     framing_input(&self->framing, vectors);
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < FRAMING_INPUT_VECTORS; i++) {
         size_t length = MIN(vectors[i].iov_len, self->arrived.length - self->consumed);
 
         if (length > 0)

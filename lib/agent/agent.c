@@ -230,11 +230,12 @@ static bool set_up(struct agent *agent, struct span bytes, struct error *error)
 
     agent->phase = receives ? AGENT_PREAMBLE : AGENT_SERVING;
     transfer_on_room(agent->participant.transfer, agent->io.blocks, false);
-    control_send(
-        &agent->channel,
-        &(struct control){CONTROL_HELLO,
-                          .hello = {agent->network.addresses, network_machine(),
-                                    agent->network.remark.text, agent->rendezvous.point, payload}});
+    control_send(&agent->channel,
+                 &(struct control){CONTROL_HELLO,
+                                   .hello = {agent->network.addresses, network_machine(),
+                                             agent->network.remark.text, agent->rendezvous.point,
+                                             agent->rendezvous.torch_address,
+                                             agent->rendezvous.torch_port, payload}});
     timer_start(&agent->tick, setup->report_interval);
     return true;
 }
@@ -444,7 +445,7 @@ static void shut_down(struct agent *agent)
     network_close(&agent->network);
     if (!sink_destroy(agent->sink, agent->keep_partial))
         _exit(EXIT_FAILURE);
-    io_close(&agent->rendezvous.holder);
+    rendezvous_port_release(&agent->rendezvous);
     origin_free(&agent->origin);
     lender_free(&agent->lender);
     buffer_free(&agent->attachment);
@@ -463,7 +464,7 @@ bool agent_run(const char *socket_path, struct error *error)
 {
     /* Until the setup comes the timeout is long, as the launcher may have thousands of logins. */
     struct agent agent = {.setup = {.timeout = 120 * SECOND, .report_interval = SECOND},
-                          .rendezvous.holder = -1};
+                          .rendezvous = RENDEZVOUS_PORT_NONE};
 
     agent.loop = loop_create(error);
     if (!agent.loop)

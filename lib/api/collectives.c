@@ -1,11 +1,12 @@
 /*
  * The calls that all ranks make together. A barrier and an allgather are rounds of messages, and a
- * broadcast is a group with one message.
+ * broadcast is a roll call and, unless it is small, one message of a group.
  */
-#include <string.h>
+#include "api/collectives.h"
 
 #include "api/group/groups.h"
 #include "api/message/messages.h"
+#include "api/message/roll_call.h"
 
 /* An allgather under way. A round has a send and a receive, each of one or two messages. */
 struct gather {
@@ -72,6 +73,37 @@ static void finish_round(struct gather *gather)
     gather->round++;
 }
 
+/* The ranks of the later rounds are waiting for this one, and may know nothing of the lost one. */
+static void pass_loss_on(const struct gather *gather, int held)
+{
+    relaycp_context *context = gather->context;
+    struct packet packet;
+    struct buffer *head = packet_begin(&packet, TOPIC_COLLECTIVE_LOST);
+
+    wire_put_u32(head, gather->call);
+    wire_put_u32(head, (uint32_t)gather->failure.rank);
+    wire_put_string(head, gather->failure.error.text);
+    progress_lock(&context->progress);
+    for (; held < context->size; held *= 2)
+        peers_send(context->peers, (context->rank + context->size - held) % context->size, &packet);
+    progress_unlock(&context->progress);
+}
+
+bool collectives_on_loss(relaycp_context *context, struct reader *packet)
+{
+    uint32_t call = wire_get_u32(packet);
+    int rank = (int)wire_get_bounded(packet, 0, (uint32_t)context->size - 1);
+    const char *cause = wire_get_string(packet);
+
+    if (!reader_finished(packet))
+        return false;
+    if (context->collective_loss.status == RELAYCP_OK)
+        api_error_set(&context->collective_loss, RELAYCP_LOST, rank, "%s", cause);
+    context->first_lost_call = MIN(context->first_lost_call, call);
+    request_end_all_hopeless(context);
+    return true;
+}
+
 /* This is Bruck's algorithm: the number of parts that each rank holds doubles in every round. */
 static relaycp_status gather_all(relaycp_context *context, uint8_t *all, size_t part_size)
 {
@@ -87,6 +119,8 @@ static relaycp_status gather_all(relaycp_context *context, uint8_t *all, size_t 
         start_parts(&gather, false, ahead, ahead, MIN(held, size - held));
         start_parts(&gather, true, behind, self, MIN(held, size - held));
         finish_round(&gather);
+        if (gather.failure.status == RELAYCP_LOST && gather.failure.rank >= 0)
+            pass_loss_on(&gather, 2 * held);
     }
     return api_error_report(&gather.failure);
 }
@@ -96,35 +130,98 @@ relaycp_status relaycp_barrier(relaycp_context *context)
     return context ? gather_all(context, NULL, 0) : api_error_invalid("there is no context");
 }
 
+static bool copy_own_part(void *place, const void *mine, size_t size, struct error *error)
+{
+    struct user_memory *from = user_memory_create(&(relaycp_buffer){(void *)mine, size}, 1, error);
+    struct user_memory *to =
+        from ? user_memory_create(&(relaycp_buffer){place, size}, 1, error) : NULL;
+    bool ok = to && (place == mine || user_memory_copy(to, from, error));
+
+    user_memory_destroy(from);
+    user_memory_destroy(to);
+    return ok;
+}
+
 relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, size_t size, void *all)
 {
+    struct api_error failure = API_ERROR_FAILED;
+
     if (!context || (size > 0 && (!mine || !all)))
         return api_error_invalid("there is no context, or no buffer");
     if (size > PTRDIFF_MAX / (size_t)context->size)
         return api_error_invalid("no buffer holds %d parts of %zu bytes", context->size, size);
-    if (size > 0)
-        memmove((uint8_t *)all + (size_t)context->rank * size, mine, size);
+    if (size > 0 &&
+        !copy_own_part((uint8_t *)all + (size_t)context->rank * size, mine, size, &failure.error))
+        return api_error_report(&failure);
     return gather_all(context, all, size);
+}
+
+/* Takes part with `memory`, or else only to give the `refusal`. */
+static relaycp_status broadcast(relaycp_context *context, int root, struct user_memory *memory,
+                                const char *refusal)
+{
+    struct roll_call call = {context->collective_calls++, root, memory, .refusal = refusal};
+    struct api_error outcome = {0};
+
+    if (memory)
+        call.kept.serial =
+            groups_find_kept(context, root, user_memory_size(memory), &call.kept.count);
+    if (roll_call_run(context, &call, &outcome)) {
+        const relaycp_group_options members = {
+            .id = call.number, .ranks = call.ranks, .count = call.count};
+
+        outcome = (struct api_error){0};
+        if (call.next != ROLL_CALL_DONE)
+            groups_broadcast(context, call.next == ROLL_CALL_NEW_GROUP ? &members : NULL, memory,
+                             &outcome);
+        if (outcome.status <= RELAYCP_PARTIAL && call.dropout.status != RELAYCP_OK)
+            outcome = call.dropout;
+    }
+    free(call.ranks);
+    return api_error_report(&outcome);
+}
+
+static bool check_buffers(const relaycp_buffer *buffers, size_t count, struct api_error *failure)
+{
+    size_t room = PTRDIFF_MAX;
+
+    if (!buffers && count > 0)
+        return api_error_set(failure, RELAYCP_INVALID, -1, "there is no list of buffers");
+    for (size_t i = 0; i < count; room -= buffers[i++].size)
+        if ((!buffers[i].data && buffers[i].size > 0) || buffers[i].size > room)
+            return api_error_set(failure, RELAYCP_INVALID, -1, "there is no buffer of %zu bytes",
+                                 buffers[i].size);
+    return true;
+}
+
+relaycp_status relaycp_broadcast_buffers(relaycp_context *context, int root,
+                                         const relaycp_buffer *buffers, size_t count)
+{
+    struct api_error failure = API_ERROR_FAILED;
+
+    if (!context)
+        return api_error_invalid("there is no context");
+    if (!check_buffers(buffers, count, &failure) || !context_check_rank(context, root, &failure))
+        return api_error_report(&failure);
+
+    /* A rank that cannot use its memory still comes to the roll call, so that nobody waits. */
+    struct user_memory *memory = user_memory_create(buffers, count, &failure.error);
+    relaycp_status status = broadcast(context, root, memory, memory ? NULL : failure.error.text);
+    user_memory_destroy(memory);
+    return memory ? status : api_error_report(&failure);
 }
 
 relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size)
 {
-    struct api_error failure = API_ERROR_FAILED;
-    relaycp_group *group;
-    int *ranks;
+    return relaycp_broadcast_buffers(context, root, &(relaycp_buffer){data, size}, 1);
+}
 
-    if (!context || (!data && size > 0) || size > PTRDIFF_MAX)
-        return api_error_invalid("there is no context, or no buffer of %zu bytes", size);
-    if (!context_check_rank(context, root, &failure) ||
-        !(ranks = memory_allocate((size_t)context->size, sizeof *ranks, &failure.error)))
-        return api_error_report(&failure);
-    for (int i = 0; i < context->size; i++)
-        ranks[i] = (root + i) % context->size;
+relaycp_status relaycp_refuse_broadcast(relaycp_context *context, int root, const char *cause)
+{
+    struct api_error failure;
 
-    const relaycp_group_options options = {
-        .id = context->collective_calls++, .ranks = ranks, .count = context->size};
-    relaycp_status status =
-        groups_open(context, &options, &(struct broadcast_buffer){data, size}, &group);
-    free(ranks);
-    return status == RELAYCP_OK ? relaycp_group_close(group) : status;
+    if (!context || !cause)
+        return api_error_invalid("there is no context, or no cause");
+    return context_check_rank(context, root, &failure) ? broadcast(context, root, NULL, cause)
+                                                       : api_error_report(&failure);
 }

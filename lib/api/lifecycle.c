@@ -2,12 +2,14 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "api/collectives.h"
 #include "api/group/groups.h"
 #include "api/join/address_record.h"
 #include "api/message/bulk.h"
 #include "api/message/inbox.h"
 #include "api/message/messages.h"
 #include "api/message/outbox.h"
+#include "api/message/remote_write.h"
 #include "api/support/log.h"
 
 /* RDMA is not used where less than this can be registered. */
@@ -20,11 +22,19 @@ static bool on_packet(relaycp_context *context, int rank, enum packet_topic topi
     case TOPIC_ENVELOPE:
         return inbox_on_envelope(context->inbox, rank, packet);
     case TOPIC_CREDIT:
+        peers_record_progress(context->peers, rank);
         return outbox_on_credit(context->outbox, rank, packet);
+    case TOPIC_RELEASE:
+        peers_record_progress(context->peers, rank);
+        return outbox_on_release(context->outbox, rank, packet);
+    case TOPIC_REMOTE_WRITE:
+        return remote_write_on_packet(context, rank, packet);
     case TOPIC_BULK:
         return bulk_on_packet(context->bulk, rank, packet);
     case TOPIC_GROUP:
         return groups_receive(context, rank, packet);
+    case TOPIC_COLLECTIVE_LOST:
+        return collectives_on_loss(context, packet);
     default:
         return false;
     }
@@ -34,12 +44,21 @@ static void on_losses(relaycp_context *context)
 {
     inbox_on_losses(context->inbox);
     request_end_all_hopeless(context);
+    bulk_review(context->bulk);
     groups_review(context);
 }
 
 static void on_abort(void *context, const struct error *cause)
 {
     context_fail(context, &(struct api_error){RELAYCP_FAILED, -1, *cause});
+}
+
+static void on_abort_fd(void *argument)
+{
+    relaycp_context *context = argument;
+
+    watch_stop(&context->abort);
+    loop_abort(context->loop, &(struct error){.text = "it was interrupted"});
 }
 
 /* Opens the network, and exchanges address records with all other ranks. */
@@ -50,9 +69,12 @@ static bool meet_ranks(relaycp_context *context, struct settings *settings,
     struct buffer record = {0};
 
     settings->network.transport.pool_min = REGISTERED_MIN;
+    settings->network.shares_memory = settings->size > 1;
     settings->network.compare_paths = true; /* Nothing tells how much its groups will send. */
     context->link_rate = network_link_rate(&settings->network);
     if ((context->loop = loop_create(error)) &&
+        (!settings->abort_fd || watch_start(&context->abort, context->loop, *settings->abort_fd,
+                                            EPOLLIN, on_abort_fd, context, error)) &&
         network_open(&context->network, &settings->network, NULL, error) &&
         address_record_put(&record, settings, &context->network, error))
         context->rendezvous =
@@ -61,12 +83,13 @@ static bool meet_ranks(relaycp_context *context, struct settings *settings,
     return context->rendezvous != NULL;
 }
 
-static int count_lower_ranks_here(const relaycp_context *context)
+/* Counts the ranks below `end` that are on this machine. */
+static int count_ranks_here(const relaycp_context *context, int end)
 {
     int count = 0;
 
-    for (int rank = 0; rank < context->rank; rank++)
-        count += context->machines[rank] == context->machines[context->rank];
+    for (int rank = 0; rank < end; rank++)
+        count += context_shares_machine(context, rank);
     return count;
 }
 
@@ -79,7 +102,7 @@ static void describe(relaycp_context *context, const struct settings *settings)
     (void)gethostname(host, sizeof host - 1); /* The description can do without it. */
     buffer_printf(&text, "rank %d of %d, local rank %d on %.200s", context->rank, context->size,
                   context->local_rank, settings->machine ? settings->machine : host);
-    for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
+    for (size_t kind = NETWORK_FIRST_KIND; kind < TRANSPORT_KINDS; kind++) {
         if (context->network.transports[kind]) {
             buffer_printf(&text, "%s %s", separator, context->network.transports[kind]->name);
             separator = " or";
@@ -93,7 +116,7 @@ static void describe(relaycp_context *context, const struct settings *settings)
 static bool start_parts(relaycp_context *context, const struct settings *settings,
                         struct error *error)
 {
-    static const struct peers_listener listener = {on_packet, bulk_on_pair_event, bulk_on_closed,
+    static const struct peers_listener listener = {on_packet, remote_write_on_pair_event,
                                                    on_losses};
 
     context->key = rendezvous_job_key(context->rendezvous);
@@ -102,13 +125,15 @@ static bool start_parts(relaycp_context *context, const struct settings *setting
         !(context->inbox = inbox_create(context, error)) ||
         !(context->bulk = bulk_create(context, error)) || !groups_create(context, error))
         return false;
+    if (count_ranks_here(context, context->size) == 1)
+        network_stop_sharing_memory(&context->network);
     /* What is left of a limit on registered memory is for the pools of groups. */
     if (context->network.pool_max > 0)
         context->network.pool_max -= bulk_pool_size(context->bulk);
     if (!(context->peers = peers_create(context, &listener, error)))
         return false;
     context->local_rank =
-        settings->local_rank >= 0 ? settings->local_rank : count_lower_ranks_here(context);
+        settings->local_rank >= 0 ? settings->local_rank : count_ranks_here(context, context->rank);
     describe(context, settings);
     return progress_start(&context->progress,
                           &(struct progress_config){context->loop, context->links,
@@ -120,6 +145,8 @@ static void destroy(relaycp_context *context)
 {
     progress_stop(&context->progress);
     groups_destroy(context);
+    (void)workers_destroy(context->workers, context->silence_limit); /* They are idle, not stuck. */
+    staging_free(&context->staging);
     peers_destroy(context->peers);
     FOR_EACH_SAFE (LIST, request, &context->requests, in_context)
         request_destroy(request);
@@ -129,6 +156,7 @@ static void destroy(relaycp_context *context)
     regions_destroy(context);
     rendezvous_destroy(context->rendezvous);
     network_close(&context->network);
+    watch_stop(&context->abort);
     loop_destroy(context->loop);
     free(context->machines);
     free(context);
@@ -152,6 +180,9 @@ relaycp_status relaycp_join(const relaycp_options *options, relaycp_context **jo
     context->rank = settings.rank;
     context->size = settings.size;
     context->timeout = settings.timeout;
+    context->silence_limit = settings.silence_limit;
+    context->first_lost_call = UINT64_MAX;
+    TAILQ_INIT(&context->written_receives);
     context->encrypt = settings.encrypt;
     context->threads = (unsigned)settings.threads;
     context->memory = settings.memory;
@@ -176,7 +207,7 @@ void relaycp_leave(relaycp_context *context)
     if (!context_has_failed(context))
         peers_leave(context->peers);
     context_fail(context, &departure);
-    while (!groups_have_finished(context))
+    while (!groups_have_finished(context) || !bulk_has_finished(context->bulk))
         progress_wait(&context->progress, clock_now() + context->timeout);
     progress_unlock(&context->progress);
     destroy(context);

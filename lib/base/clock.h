@@ -1,6 +1,7 @@
 /* Time, as microseconds. The clock of clock_now never steps. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -21,6 +22,25 @@ static inline micros clock_read(clockid_t clock)
 static inline micros clock_now(void)
 {
     return clock_read(CLOCK_MONOTONIC);
+}
+
+/* A clock that can be stopped. All zeros runs, and shows the time of clock_now. */
+struct stopwatch {
+    micros stopped_at; /* By clock_now, or 0 while it runs. */
+    micros missed;     /* For how long it has been stopped before. */
+};
+
+static inline micros stopwatch_read(const struct stopwatch *watch)
+{
+    return (watch->stopped_at > 0 ? watch->stopped_at : clock_now()) - watch->missed;
+}
+
+static inline void stopwatch_set_stopped(struct stopwatch *watch, bool stopped)
+{
+    micros now = clock_now();
+
+    watch->missed += watch->stopped_at > 0 ? now - watch->stopped_at : 0;
+    watch->stopped_at = stopped ? now : 0;
 }
 
 static inline struct timespec clock_timespec(micros time)

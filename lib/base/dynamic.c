@@ -1,7 +1,19 @@
 #include "base/dynamic.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <string.h>
+
+bool dynamic_find(const char *library, struct buffer *path)
+{
+    void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+    struct link_map *map;
+
+    if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, &map) < 0)
+        return false;
+    buffer_printf(path, "%s", map->l_name);
+    return true;
+}
 
 bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, size_t count,
                   struct error *error)

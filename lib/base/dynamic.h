@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/wire.h"
 
 struct dynamic_symbol {
     const char *name;
@@ -13,3 +13,6 @@ struct dynamic_symbol {
 /* Loads the library and fills in every symbol. Fails if the library or a symbol is missing. */
 bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, size_t count,
                   struct error *error);
+
+/* Loads the library, and appends the path at which it was found. Returns false if it was not. */
+bool dynamic_find(const char *library, struct buffer *path);

@@ -101,6 +101,13 @@ static void wake_sleeper(const struct loop *loop)
     (void)eventfd_write(loop->alarm, 1); /* It fails only if it is readable already. */
 }
 
+void loop_wake(struct loop *loop)
+{
+    if (loop->wakes_at != AWAKE)
+        wake_sleeper(loop);
+    loop->wakes_at = AWAKE;
+}
+
 void loop_lock(struct loop *loop)
 {
     pthread_mutex_lock(&loop->lock);

@@ -64,6 +64,9 @@ void loop_sleep(struct loop *loop);
 void loop_lock(struct loop *loop);
 void loop_unlock(struct loop *loop);
 
+/* Ends the sleep of the thread that is in loop_sleep. */
+void loop_wake(struct loop *loop);
+
 /* Releases the lock until `condition` is signalled, or until `deadline` by that one's clock. */
 void loop_await(struct loop *loop, pthread_cond_t *condition, micros deadline);
 

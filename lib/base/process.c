@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,13 +24,42 @@ static size_t count_strings(const char *const *strings)
     return count;
 }
 
-static bool is_overridden(const char *variable, const char *const *settings)
+/* Returns the first setting for the name that `variable` begins with, or NULL. */
+static const char *find_setting(const char *const *settings, const char *variable)
 {
     size_t length = strcspn(variable, "=");
 
     for (; settings && *settings; settings++)
         if (strcspn(*settings, "=") == length && strncmp(variable, *settings, length) == 0)
+            return *settings;
+    return NULL;
+}
+
+const char *process_read_setting(const char *const *settings, const char *name)
+{
+    const char *setting = find_setting(settings, name);
+
+    if (!setting)
+        return getenv(name);
+    return setting[strlen(name)] == '=' ? setting + strlen(name) + 1 : NULL;
+}
+
+static bool is_program(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+bool process_find_program(const char *name, const char *folders, struct buffer *path)
+{
+    for (size_t length; folders && *folders; folders += length + (folders[length] == ':')) {
+        length = strcspn(folders, ":");
+        path->length = 0;
+        buffer_printf(path, "%.*s/%s", (int)MAX(length, 1), length ? folders : ".", name);
+        if (is_program(buffer_text(path)))
             return true;
+    }
     return false;
 }
 
@@ -42,10 +72,10 @@ static const char **build_environment(const char *const *settings, struct error 
     if (!environment)
         return NULL;
     for (size_t i = 0; settings && i < own; i++)
-        if (strchr(settings[i], '='))
+        if (strchr(settings[i], '=') && find_setting(settings, settings[i]) == settings[i])
             environment[count++] = settings[i];
     for (size_t i = 0; i < inherited; i++)
-        if (!is_overridden(environ[i], settings))
+        if (!find_setting(settings, environ[i]))
             environment[count++] = environ[i];
     return environment;
 }

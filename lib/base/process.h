@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "base/format.h"
+#include "base/wire.h"
 
 enum process_group {
     GROUP_SHARED,  /* The child stays in the parent's group, and may use the terminal. */
@@ -12,8 +13,10 @@ enum process_group {
 
 struct spawn {
     const char *const *arguments; /* They end with NULL. The first is looked up in PATH. */
-    const char *const *settings;  /* NAME=VALUE sets a variable, and NAME unsets it. May be NULL. */
-    int streams[3];               /* Standard input, output and error. -1 keeps the parent's. */
+    /* NAME=VALUE sets a variable, and NAME unsets it. The first for a name counts. It may be NULL.
+     */
+    const char *const *settings;
+    int streams[3]; /* Standard input, output and error. -1 keeps the parent's. */
     enum process_group group;
     int orphan_signal;   /* What the child gets when the calling thread ends, or 0. */
     const char *program; /* The file to run, or NULL for the first argument. */
@@ -21,6 +24,12 @@ struct spawn {
 
 /* Returns the child's id, or -1 if the program cannot be run. The child has no signal blocked. */
 pid_t process_spawn(const struct spawn *spawn, struct error *error);
+
+/* Returns the value that a child with these settings would have for a variable, or NULL. */
+const char *process_read_setting(const char *const *settings, const char *name);
+
+/* Looks for a program in `folders`, a value of PATH, as the shell would. Overwrites `path`. */
+bool process_find_program(const char *name, const char *folders, struct buffer *path);
 
 /* Returns the effective user id, without a system call each time. */
 uid_t process_user(void);

@@ -46,10 +46,11 @@ struct coordinator {
     size_t counts[STATES]; /* The number of hosts in each state. */
     size_t joins;          /* How many hosts have joined so far, not counting the source. */
 
-    micros now;        /* It stands still during a pause of this process, so no host is blamed. */
-    micros joined_at;  /* When the last host joined, by `now`. */
-    micros ticked_at;  /* When the last tick came, by the real clock. */
-    micros planned_at; /* When the last plan was made, by the real clock. */
+    micros now;       /* It stands still during a pause of this process, so no host is blamed. */
+    micros joined_at; /* When the last host joined, by `now`. */
+    struct stopwatch work; /* It stands still while the broadcast rests. */
+    micros ticked_at;      /* When the last tick came, by `work`. */
+    micros planned_at;     /* When the last plan was made, by the real clock. */
     struct timer review;
     bool started;
     bool stopped;
@@ -381,10 +382,10 @@ static void apply_tuning(struct coordinator *self)
 
 void coordinator_tick(struct coordinator *self)
 {
-    micros real_now = clock_now();
+    micros worked = stopwatch_read(&self->work);
 
-    self->now += MIN(real_now - self->ticked_at, 2 * self->config.report_interval);
-    self->ticked_at = real_now;
+    self->now += MIN(worked - self->ticked_at, 2 * self->config.report_interval);
+    self->ticked_at = worked;
     for (host_id place = 0; place < self->config.count; place++) {
         struct host_view *view = &self->views[place];
 
@@ -396,6 +397,20 @@ void coordinator_tick(struct coordinator *self)
     tuner_tick(&self->tuner);
     apply_tuning(self);
     timer_soon(&self->review);
+}
+
+void coordinator_set_resting(struct coordinator *self, bool resting)
+{
+    stopwatch_set_stopped(&self->work, resting);
+}
+
+bool coordinator_suits(const struct coordinator *self, uint64_t bytes)
+{
+    struct workload workload = self->tuner.workload;
+
+    workload.bytes = bytes;
+    return planner_found_all_well(self->planner) &&
+           params_suit(&workload, self->tuner.tuning.schedule, self->config.params.block_size);
 }
 
 void coordinator_stop(struct coordinator *self)
@@ -448,7 +463,7 @@ static void take_route(struct coordinator *self, struct host_view *consumer,
              route->transport, route->details);
     if (!share_machine(self, consumer, supplier))
         take_round_trip(self, place_of(self, supplier) == SOURCE_HOST, route->round_trip);
-    if (route->kind < TRANSPORT_TCP)
+    if (transport_is_rdma(route->kind))
         tuner_forgo_lanes(&self->tuner);
     if (*progress->transport && route->kind <= consumer->worst_transport)
         return;

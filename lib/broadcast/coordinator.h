@@ -115,5 +115,11 @@ bool coordinator_receive(struct coordinator *self, host_id from, struct span byt
 /* Call it at every report interval, before the source's participant reports. */
 void coordinator_tick(struct coordinator *self);
 
+/* While a broadcast rests, it has no blocks to move, and that time counts against no host. */
+void coordinator_set_resting(struct coordinator *self, bool resting);
+
+/* Whether the present plan and params will do for another payload, of so many bytes. */
+bool coordinator_suits(const struct coordinator *self, uint64_t bytes);
+
 /* Makes no more plans. The watch for silence goes on. */
 void coordinator_stop(struct coordinator *self);

@@ -220,6 +220,8 @@ void control_put(struct buffer *buffer, const struct control *message)
         wire_put_u64(buffer, message->hello.machine);
         wire_put_string(buffer, message->hello.remark);
         wire_put_string(buffer, message->hello.rendezvous);
+        wire_put_string(buffer, message->hello.torch_address);
+        wire_put_u16(buffer, message->hello.torch_port);
         put_totals(buffer, &message->hello.payload);
         break;
     case CONTROL_SHARING:
@@ -245,6 +247,7 @@ void control_put(struct buffer *buffer, const struct control *message)
     case CONTROL_COMMIT:
         wire_put_u32(buffer, message->order.first_rank);
         wire_put_blob(buffer, message->order.variables);
+        wire_put_blob(buffer, message->order.defaults);
         wire_put_blob(buffer, message->order.shared);
         break;
     case CONTROL_BORROW:
@@ -333,6 +336,8 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
         message->hello.machine = wire_get_u64(&reader);
         message->hello.remark = wire_get_string(&reader);
         message->hello.rendezvous = wire_get_string(&reader);
+        message->hello.torch_address = wire_get_string(&reader);
+        message->hello.torch_port = wire_get_u16(&reader);
         get_totals(&reader, &message->hello.payload);
         break;
     case CONTROL_SHARING:
@@ -359,6 +364,7 @@ bool control_decode(struct span bytes, host_id host_count, struct control *messa
     case CONTROL_COMMIT:
         message->order.first_rank = wire_get_u32(&reader);
         message->order.variables = wire_get_blob(&reader);
+        message->order.defaults = wire_get_blob(&reader);
         message->order.shared = wire_get_blob(&reader);
         break;
     case CONTROL_BORROW:

@@ -125,10 +125,12 @@ struct totals {
 /* The agent's answer to the setup. */
 struct hello {
     struct pair_addresses addresses;
-    uint64_t machine;       /* The result of network_machine. */
-    const char *remark;     /* What -v should say of the host's network, or "". */
-    const char *rendezvous; /* Where rank 0 could listen, or "". */
-    struct totals payload;  /* The source gives the size of the payload. */
+    uint64_t machine;          /* The result of network_machine. */
+    const char *remark;        /* What -v should say of the host's network, or "". */
+    const char *rendezvous;    /* Where rank 0 could listen, or "". */
+    const char *torch_address; /* Likewise for torch.distributed. */
+    uint16_t torch_port;
+    struct totals payload; /* The source gives the size of the payload. */
 };
 
 /* How the job ended on a host. Struct sink describes the fields that it has too. */

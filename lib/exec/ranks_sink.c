@@ -1,16 +1,17 @@
-/* Starts this host's ranks of a program. A program that is sent as the payload runs from memory. */
+/* Starts this host's ranks of a program, which is on the host or else is the payload. */
 #include <fcntl.h>
-#include <stdio.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "base/io.h"
 #include "base/memory.h"
+#include "base/text.h"
+#include "exec/sent_program.h"
 #include "exec/supervisor.h"
 
 struct ranks_sink {
     struct sink sink;
     struct supervisor supervisor;
-    int image; /* A file in memory that holds the program, if that is sent, or else -1. */
+    struct sent_program sent;
 };
 
 static struct ranks_sink *ranks_sink_of(struct block_io *io)
@@ -25,71 +26,103 @@ static bool write_block(struct block_io *io, unsigned worker, struct block *bloc
     uint64_t offset = block->number * self->sink.config.block_size;
 
     for (uint32_t i = 0; i < block->count; offset += block->extents[i++].length)
-        if (!io_write_at(self->image, block->extents[i].data, block->extents[i].length, offset))
+        if (!io_write_at(self->sent.image, block->extents[i].data, block->extents[i].length,
+                         offset))
             return FAIL_ERRNO(error, "cannot keep the program in memory");
     return true;
 }
 
 static bool prepare(struct sink *sink, struct error *error)
 {
-    struct ranks_sink *self = ranks_sink_of(&sink->io);
-
-    if (sink->config.request.program != PROGRAM_SENT)
-        return true;
-    self->image = io_open_memory_file("relaycp-program", true, error);
-    return self->image >= 0;
-}
-
-/* The path has this process's id in place of "self", so that a script's interpreter can open it. */
-static struct phrase image_path(const struct ranks_sink *self)
-{
-    struct phrase path;
-
-    snprintf(path.text, sizeof path.text, "/proc/%d/fd/%d", getpid(), self->image);
-    return path;
+    return sink->config.request.program != PROGRAM_SENT ||
+           sent_program_open(&ranks_sink_of(&sink->io)->sent, error);
 }
 
 static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct error *error)
 {
-    struct ranks_sink *self = ranks_sink_of(&sink->io);
+    const struct sink_request *request = &sink->config.request;
 
-    if (bytes > 0 && lseek(self->image, 0, SEEK_END) != (off_t)bytes)
-        return FAIL(error, "the blocks do not make up the program");
-    if (self->image < 0)
-        return true;
+    return request->program != PROGRAM_SENT ||
+           sent_program_finish(&ranks_sink_of(&sink->io)->sent, bytes, request->library_size,
+                               error);
+}
 
-    /* A file in a folder cannot be run while it is open for writing. */
-    int read_only = open(image_path(self).text, O_RDONLY | O_CLOEXEC);
-    io_close(&self->image);
-    self->image = read_only;
-    return read_only >= 0 || FAIL_ERRNO(error, "cannot open the program through /proc");
+/* Appends a setting of the form NAME=VALUE, unless this host has the variable. */
+static void put_default(struct buffer *settings, const char *setting)
+{
+    STACK_BUFFER(name, 64);
+
+    buffer_printf(&name, "%.*s", (int)strcspn(setting, "="), setting);
+    if (!text_is_given(getenv(buffer_text(&name))))
+        wire_put_string(settings, setting);
+}
+
+static void put_default_number(struct buffer *settings, const char *name, size_t number)
+{
+    STACK_BUFFER(setting, 64);
+
+    buffer_printf(&setting, "%s=%zu", name, number);
+    put_default(settings, buffer_text(&setting));
+}
+
+/* Lists the next rank's settings. `ordered` are those of the launcher, as an array. */
+static void put_settings(struct ranks_sink *self, const char *const *ordered,
+                         struct buffer *settings)
+{
+    const struct commit_order *order = &self->sink.order;
+    const char *libraries = process_read_setting(ordered, "LD_LIBRARY_PATH");
+    size_t local_rank = self->supervisor.count, rank = order->first_rank + local_rank;
+
+    buffer_printf(settings, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c", rank, 0, local_rank, 0);
+    if (self->sent.library_folder.length > 0)
+        buffer_printf(settings, "LD_LIBRARY_PATH=%s%s%s%c", buffer_text(&self->sent.library_folder),
+                      text_is_given(libraries) ? ":" : "", libraries ? libraries : "", 0);
+    buffer_append(settings, order->variables.data, order->variables.length);
+    put_default_number(settings, "RANK", rank);
+    put_default_number(settings, "LOCAL_RANK", local_rank);
+    for (struct reader rest = reader_over(order->defaults); rest.left > 0 && !rest.failed;)
+        put_default(settings, wire_get_string(&rest));
+}
+
+/* An installed program is looked for in the PATH that the ranks get, and not in the agent's. */
+static bool find_program(const struct ranks_sink *self, const char *const *ordered,
+                         struct buffer *path, struct error *error)
+{
+    enum program_origin origin = self->sink.config.request.program;
+    const char *name = *self->supervisor.arguments,
+               *folders = process_read_setting(ordered, "PATH");
+
+    if (origin == PROGRAM_SENT)
+        buffer_printf(path, "%s", sent_program_path(&self->sent).text);
+    else if (origin == PROGRAM_AGENT)
+        buffer_printf(path, "/proc/self/exe");
+    else if (strchr(name, '/') || folders == getenv("PATH"))
+        buffer_printf(path, "%s", name);
+    else if (!process_find_program(name, folders, path))
+        return FAIL(error, "cannot run %s: it is not in the PATH that --env gives", name);
+    return !path->failed || FAIL_MEMORY(error);
 }
 
 static bool start_rank(struct ranks_sink *self, int input, struct error *error)
 {
-    enum program_origin origin = self->sink.config.request.program;
-    size_t local_rank = self->supervisor.count;
-    struct span variables = self->sink.order.variables;
-    struct buffer strings = {0};
-    struct phrase program =
-        origin == PROGRAM_SENT ? image_path(self) : (struct phrase){"/proc/self/exe"};
+    const char **ordered = wire_list_strings(self->sink.order.variables, error), **settings = NULL;
+    struct buffer strings = {0}, path = {0};
 
-    buffer_printf(&strings, "RELAYCP_RANK=%zu%cRELAYCP_LOCAL_RANK=%zu%c",
-                  self->sink.order.first_rank + local_rank, 0, local_rank, 0);
-    buffer_append(&strings, variables.data, variables.length);
+    if (ordered && find_program(self, ordered, &path, error)) {
+        put_settings(self, ordered, &strings);
+        if (!strings.failed || FAIL_MEMORY(error))
+            settings = wire_list_strings(buffer_span(&strings), error);
+    }
 
-    const char **settings = !strings.failed || FAIL_MEMORY(error)
-                                ? wire_list_strings(buffer_span(&strings), error)
-                                : NULL;
-    bool ok = settings &&
-              supervisor_start(
-                  &self->supervisor,
-                  (struct spawn){.settings = settings,
-                                 .streams = {input},
-                                 .program = origin == PROGRAM_INSTALLED ? NULL : program.text},
-                  -1, error);
+    bool ok = settings && supervisor_start(&self->supervisor,
+                                           (struct spawn){.settings = settings,
+                                                          .streams = {input},
+                                                          .program = buffer_text(&path)},
+                                           -1, error);
+    free(ordered);
     free(settings);
     buffer_free(&strings);
+    buffer_free(&path);
     return ok;
 }
 
@@ -156,7 +189,7 @@ static void resume(struct sink *sink)
 static void destroy(struct sink *sink, bool keep_partial)
 {
     supervisor_free(&ranks_sink_of(&sink->io)->supervisor);
-    io_close(&ranks_sink_of(&sink->io)->image);
+    sent_program_free(&ranks_sink_of(&sink->io)->sent);
 }
 
 struct sink *ranks_sink_create(const struct sink_config *config, struct error *error)
@@ -173,7 +206,7 @@ struct sink *ranks_sink_create(const struct sink_config *config, struct error *e
     if (!self)
         return NULL;
     self->sink.ends_by_itself = true;
-    self->image = -1;
+    self->sent = SENT_PROGRAM_NONE;
     if (supervisor_init(&self->supervisor, &self->sink.config, config->request.ranks, error))
         return &self->sink;
     sink_destroy(&self->sink, false);

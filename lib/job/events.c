@@ -41,6 +41,9 @@ static bool take_hello(struct remote *remote, const struct hello *hello, struct 
              network_transport_name(addresses->count > 0 ? addresses->items[0].transport
                                                          : TRANSPORT_TUNNEL));
     buffer_printf(&remote->rendezvous, "%s", hello->rendezvous);
+    if (*hello->torch_address)
+        buffer_printf(&remote->torch_meeting, "MASTER_ADDR=%s%cMASTER_PORT=%u%c",
+                      hello->torch_address, 0, hello->torch_port, 0);
     if (remote == job->source_remote)
         take_size(job, &hello->payload);
     holdings_expect(job);

@@ -70,6 +70,8 @@ struct job_request {
         *sums_of_source; /* A checksum file that the sources of a push must match, or NULL. */
     const char *destination;
     struct strings command;
+    struct strings variables; /* Those of --env. A name alone has the value that it has here. */
+    uint64_t library_size;    /* So many bytes at the end of the program to send are librelaycp. */
     uint32_t ranks_per_host;
     struct span rules; /* What is left out, as ignore_put_rule writes it. */
     struct span

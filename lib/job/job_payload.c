@@ -74,6 +74,7 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
         .quick = request->quick,
         .sync = !request->no_sync,
         .ranks = request->ranks_per_host,
+        .library_size = request->library_size,
         .program = request->kind == JOB_PROBE   ? PROGRAM_AGENT
                    : request->sources.count > 0 ? PROGRAM_SENT
                                                 : PROGRAM_INSTALLED,

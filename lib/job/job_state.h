@@ -71,7 +71,8 @@ struct remote {
     enum remote_phase phase;
     struct host_result *result;
     struct channel channel;
-    struct buffer rendezvous; /* Where rank 0 could listen on this host. */
+    struct buffer rendezvous;    /* Where rank 0 could listen on this host. */
+    struct buffer torch_meeting; /* Strings: the same for torch.distributed, as its variables. */
     bool dismissed;
     bool differs;
     bool is_stopped; /* It has failed only because the job was stopped. */

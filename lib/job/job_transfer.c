@@ -125,7 +125,8 @@ static struct coordinator *make_coordinator(struct job *job, struct error *error
             .workload = describe_workload(job),
             .schedule = job_schedule(request),
             .params = {.block_size = block_size_of(job),
-                       .encrypt = !request->no_encrypt,
+                       /* A program that could be forged on the way would be run all the same. */
+                       .encrypt = !request->no_encrypt || job_starts_ranks(request->kind),
                        .compress = request->compress,
                        .has_differences =
                            request->delta_from && !payload->sums_only && !payload->paced,

@@ -177,6 +177,7 @@ void remote_drop(struct remote *remote)
 void remote_free(struct remote *remote)
 {
     buffer_free(&remote->rendezvous);
+    buffer_free(&remote->torch_meeting);
     buffer_free(&remote->mounts);
     buffer_free(&remote->sharer_mounts);
     buffer_free(&remote->receipt);

@@ -93,13 +93,22 @@ bool session_conclude(struct session *session, struct span answer, struct error 
 bool session_seal(struct session *session, const struct span *parts, size_t part_count,
                   struct buffer *sealed, struct error *error)
 {
-    return cipher_seal(session->outgoing, session->sent++, (struct span){0}, parts, part_count,
-                       sealed, error);
+    if (!session->is_private || session->sent == 0)
+        return cipher_seal(session->outgoing, session->sent++, (struct span){0}, parts, part_count,
+                           sealed, error);
+    for (size_t i = 0; i < part_count; i++)
+        buffer_append(sealed, parts[i].data, parts[i].length);
+    return !sealed->failed || FAIL(error, "a message is too long");
 }
 
 bool session_open(struct session *session, struct span sealed, struct buffer *message,
                   struct error *error)
 {
+    if (session->is_private && session->received > 0) {
+        buffer_append(message, sealed.data, sealed.length);
+        return !message->failed || FAIL(error, "a message is too long");
+    }
+
     uint8_t *plain = buffer_reserve(message, sealed.length);
 
     if (!plain ||

@@ -51,6 +51,8 @@ struct session {
     host_id peer;
     enum link_role role;
     uint32_t lane; /* It is 0 for the first link in this role. See lanes.h. */
+    /* Nobody else can read or write the pair, so only the first message each way is sealed. */
+    bool is_private;
     uint8_t transcript[GREETING_BODY_SIZE + CHALLENGE_SIZE];
     struct cipher *outgoing; /* Both ciphers are NULL until the handshake has succeeded. */
     struct cipher *incoming;

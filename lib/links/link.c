@@ -38,7 +38,9 @@ struct link *link_add(struct links *links, struct pair *pair, enum link_state st
     link->pair = pair;
     link->state = state;
     link->accepted = link->connected = state == LINK_ACCEPTED;
-    link->session = (struct session){.job_key = &links->config.key, .self = links->config.self};
+    link->session = (struct session){.job_key = &links->config.key,
+                                     .self = links->config.self,
+                                     .is_private = link_transport_kind(link) == TRANSPORT_SHM};
     pair->owner = link;
     TAILQ_INSERT_TAIL(&links->all, link, entry);
     links->unproven_count += link_is_unproven(link);
@@ -49,7 +51,11 @@ struct link *link_dial_from(struct links *links, struct transport *rail,
                             const struct pair_address *address, host_id peer, enum link_role role,
                             uint32_t lane, struct error *error)
 {
-    struct pair *pair = transport_connect(rail, address, error);
+    struct pair_address dialled = *address;
+
+    dialled.is_for_blocks = !link_role_is_duplex(role);
+
+    struct pair *pair = transport_connect(rail, &dialled, error);
     struct link *link = pair ? link_add(links, pair, LINK_DIALLED, error) : NULL;
     STACK_BUFFER(greeting, HANDSHAKE_MESSAGE_MAX);
 

@@ -111,6 +111,9 @@ bool links_set_addresses(struct links *links, host_id host, const struct pair_ad
 /* Whether the host's addresses have been set. */
 bool links_knows(const struct links *links, host_id host);
 
+/* Whether the link to a consumer, which must be up, goes through shared memory. */
+bool links_shares_memory_with(const struct links *links, host_id consumer);
+
 /* Leads to supplier_up or supplier_down, also if the link is up already. */
 void links_connect(struct links *links, host_id supplier);
 

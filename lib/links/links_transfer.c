@@ -22,6 +22,11 @@ void links_unsubscribe(struct links *links, struct subscriber *subscriber, bool 
                 users_drop_link(links, peer->links[role], "a transfer ended");
 }
 
+bool links_shares_memory_with(const struct links *links, host_id consumer)
+{
+    return link_transport_kind(links->by_id[consumer]->links[ROLE_SUPPLIER]) == TRANSPORT_SHM;
+}
+
 void links_connect(struct links *links, host_id supplier)
 {
     struct peer *peer = links->by_id[supplier];

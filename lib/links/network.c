@@ -14,10 +14,8 @@
 #include "transport/interfaces.h"
 
 static const char *const names[TRANSPORT_KINDS] = {
-    [TRANSPORT_VERBS] = "verbs",
-    [TRANSPORT_FABRIC] = "fabric",
-    [TRANSPORT_TCP] = "tcp",
-    [TRANSPORT_TUNNEL] = "tunnel",
+    [TRANSPORT_SHM] = "shm", [TRANSPORT_VERBS] = "verbs",   [TRANSPORT_FABRIC] = "fabric",
+    [TRANSPORT_TCP] = "tcp", [TRANSPORT_TUNNEL] = "tunnel",
 };
 
 const char *network_transport_name(enum transport_kind kind)
@@ -39,7 +37,8 @@ bool network_parse_transport(const char *name, struct network_options *options, 
     if (provider && (!*provider || strlen(provider) > PROVIDER_NAME_MAX))
         return FAIL(error, "'%s' needs a provider's name after the colon, such as efa or tcp",
                     name);
-    for (options->kind = 0; options->forced && options->kind < TRANSPORT_KINDS; options->kind++)
+    for (options->kind = NETWORK_FIRST_KIND; options->forced && options->kind < TRANSPORT_KINDS;
+         options->kind++)
         if (strcmp(provider ? "fabric" : name, names[options->kind]) == 0)
             return true;
     return !options->forced ||
@@ -133,7 +132,7 @@ static uint64_t megabits_of_interfaces(const struct network_options *options)
 static bool may_use_rdma(const struct network_options *options)
 {
     if (options->forced)
-        return options->kind < TRANSPORT_TCP;
+        return transport_is_rdma(options->kind);
     return !options->transport.local || text_is_given(options->transport.interface);
 }
 
@@ -231,7 +230,7 @@ static bool open_transports(struct network *network, const struct network_option
     if (options->forced && options->kind == TRANSPORT_FABRIC &&
         (on_ip.traffic_class != 0 || on_ip.service_level != 0))
         return FAIL(error, "fabric: a traffic class or service level needs --transport verbs");
-    if (options->forced && options->kind < TRANSPORT_TCP)
+    if (options->forced && transport_is_rdma(options->kind))
         return open_rdma(network, options->kind, options, error);
     if (options->forced && options->kind == TRANSPORT_TCP)
         return open_transport(network, TRANSPORT_TCP, &on_ip, error);
@@ -250,9 +249,12 @@ bool network_open(struct network *network, const struct network_options *options
                   const struct tunnel_carrier *carrier, struct error *error)
 {
     struct pair_addresses *all = &network->addresses;
+    struct error ignored; /* The network also joins processes that cannot share memory. */
 
     if (!open_transports(network, options, carrier, error))
         return false;
+    if (options->shares_memory)
+        (void)open_transport(network, TRANSPORT_SHM, &options->transport, &ignored);
     for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++) {
         const struct transport *transport = network->transports[kind];
 
@@ -271,6 +273,17 @@ void network_close(struct network *network)
     for (size_t kind = 0; kind < TRANSPORT_KINDS; kind++)
         transport_destroy(network->transports[kind]);
     *network = (struct network){0};
+}
+
+bool network_allows_apart(const struct network *network)
+{
+    return !network->transports[TRANSPORT_VERBS] && !network->transports[TRANSPORT_FABRIC];
+}
+
+void network_stop_sharing_memory(struct network *network)
+{
+    transport_destroy(network->transports[TRANSPORT_SHM]);
+    network->transports[TRANSPORT_SHM] = NULL;
 }
 
 bool network_register(const struct network *network, struct memory *memory, void *base,

@@ -3,8 +3,12 @@
 
 #include "transport/tunnel.h"
 
+/* The kinds from this one on lead to other machines, and can be named by --transport. */
+#define NETWORK_FIRST_KIND TRANSPORT_VERBS
+
 struct network_options {
-    bool forced; /* Only `kind` is opened. Otherwise every transport that works here is. */
+    bool shares_memory; /* TRANSPORT_SHM is opened too, if it works. This does not travel. */
+    bool forced;        /* Only `kind` leads to other machines. Otherwise all that work here do. */
     enum transport_kind kind;
     struct transport_options transport;
     uint64_t send_limit; /* The bytes a second that this host may send, or 0 for no limit. */
@@ -34,8 +38,15 @@ struct slice {
     const struct memory *memory;
     size_t offset;
     size_t length;
-    bool is_lent; /* See struct pair_buffer. */
+    bool is_lent;       /* See struct pair_buffer, for this and the next. */
+    struct iovec apart; /* If that is all, `memory` may be NULL. */
 };
+
+/* Returns where the slice begins in its registered memory, or apart if it has none. */
+static inline uint8_t *slice_address(struct slice slice)
+{
+    return slice.memory ? slice.memory->base + slice.offset : slice.apart.iov_base;
+}
 
 const char *network_transport_name(enum transport_kind kind);
 /* Says whether this build has the transport. */
@@ -75,6 +86,12 @@ bool network_open(struct network *network, const struct network_options *options
                   const struct tunnel_carrier *carrier, struct error *error);
 void network_close(struct network *network);
 
+/* Whether every link can take a slice that has bytes apart. */
+bool network_allows_apart(const struct network *network);
+
+/* Closes TRANSPORT_SHM, which would only cost time. Nothing may have used the network yet. */
+void network_stop_sharing_memory(struct network *network);
+
 /* Registers with the first rail of each transport. Call network_deregister even if this fails. */
 bool network_register(const struct network *network, struct memory *memory, void *base,
                       size_t length, enum region_access access, struct error *error);
@@ -89,9 +106,12 @@ bool network_deregister(const struct network *network, struct memory *memory);
 /* Returns the slice as the pair's transport knows it. */
 static inline struct pair_buffer slice_for_pair(const struct pair *pair, struct slice slice)
 {
+    if (!slice.memory)
+        return (struct pair_buffer){.length = slice.length, .apart = slice.apart};
+
     const struct transport *transport = pair->transport;
     struct region *region = transport->rail > 0 ? slice.memory->on_later_rails[transport->rail]
                                                 : slice.memory->regions[transport->ops->kind];
 
-    return (struct pair_buffer){region, slice.offset, slice.length, slice.is_lent};
+    return (struct pair_buffer){region, slice.offset, slice.length, slice.is_lent, slice.apart};
 }

@@ -132,7 +132,7 @@ void preamble_io_init(struct preamble_io *preamble, struct block_io *inner, uint
     *preamble = (struct preamble_io){
         .io = {&preamble->ops},
         .ops = {shape, inner->ops->read ? read_block : NULL, hash_old, read_bases, secure_old,
-                write_block, explain_change},
+                .write = write_block, explain_change},
         .inner = inner,
         .bytes = bytes,
         .length = length,

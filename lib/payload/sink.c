@@ -107,6 +107,7 @@ void sink_request_put(struct buffer *buffer, const struct sink_request *request)
     wire_put_u8(buffer, request->sync);
     wire_put_u32(buffer, request->ranks);
     wire_put_u32(buffer, request->program);
+    wire_put_u64(buffer, request->library_size);
     wire_put_u8(buffer, request->fail_fast);
 }
 
@@ -138,5 +139,6 @@ void sink_request_get(struct reader *reader, struct sink_request *request)
     request->sync = wire_get_u8(reader);
     request->ranks = wire_get_bounded(reader, 0, RANKS_PER_HOST_MAX);
     request->program = wire_get_bounded(reader, 0, PROGRAM_ORIGINS - 1);
+    request->library_size = wire_get_u64(reader);
     request->fail_fast = wire_get_u8(reader);
 }

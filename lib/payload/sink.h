@@ -42,7 +42,10 @@ enum {
     RECEIPT_SIZE_MAX = 1024 * 1024,
 };
 
+#define LIBRARY_NAME "librelaycp.so.0"
+
 /* Where the program that ranks run comes from. The values travel to hosts. */
+
 enum program_origin {
     PROGRAM_INSTALLED,
     PROGRAM_SENT,
@@ -79,6 +82,7 @@ struct sink_request {
     bool fail_fast;
     uint32_t ranks; /* The number of ranks to start on each host, or 0. */
     enum program_origin program;
+    uint64_t library_size; /* So many bytes at the end of a program that is sent are librelaycp. */
 };
 
 /* What this points to must outlive the sink. */
@@ -107,6 +111,7 @@ struct sink_config {
 struct commit_order {
     uint32_t first_rank;   /* The number of this host's first rank. */
     struct span variables; /* Strings: the ranks' environment, as in struct spawn. */
+    struct span defaults;  /* Strings: further variables, for those that the host has not set. */
 
     /* The writer of a shared DEST gets the other hosts' mount points, and they get its receipt. */
     struct span shared;

@@ -102,12 +102,26 @@ struct block_io_ops {
      */
     bool (*secure_old)(struct block_io *io, unsigned worker, struct block *block, uint8_t *scratch);
 
+    /*
+     * Sets `room` over the memory into which a block that has arrived is best opened, or leaves it
+     * empty. Until `write`, the bytes there are unchecked. It may be NULL.
+     */
+    bool (*find_room)(struct block_io *io, unsigned worker, uint64_t number, struct buffer *room,
+                      struct error *error);
+
     /* Takes a checked block. Extents lack data if their old content is right, or if sums_only. */
     bool (*write)(struct block_io *io, unsigned worker, struct block *block, struct error *error);
 
     /* Names in `error` what holds an extent that changed between two reads. It may be NULL. */
     void (*explain_change)(struct block_io *io, struct block *block, uint32_t extent,
                            struct error *error);
+
+    /*
+     * Only a payload in memory, whose blocks have one extent each, has this. It returns the block's
+     * length, and sets `bytes` to where the block lies, or to NULL if only `read` and `write` can
+     * get at it. It runs on the loop.
+     */
+    size_t (*find_bytes)(struct block_io *io, uint64_t number, uint8_t **bytes);
 };
 
 struct block_io {

@@ -230,8 +230,8 @@ static bool put_data(struct codec *codec, const struct span *parts, size_t count
     return cipher_seal(codec->sealer.cipher, nonce, (struct span){0}, parts, count, packed, error);
 }
 
-bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
-                struct error *error)
+bool codec_pack(struct codec *codec, const struct block *block, bool *is_apart,
+                struct buffer *packed, struct error *error)
 {
     STACK_BUFFER(table, TABLE_SIZE_MAX);
     STACK_BUFFER(trailer, TRAILER_SIZE);
@@ -243,6 +243,8 @@ bool codec_pack(struct codec *codec, const struct block *block, struct buffer *p
         return false;
     flags |= shrink(codec, block, parts, &count);
     put_table(&table, block, flags);
+    if (is_apart && (*is_apart = *is_apart && flags == FLAG_CLEAR && count == 1))
+        parts[0].data = packed->data;
 
     uint64_t nonce = codec->nonce;
     struct span plain_table = buffer_span(&table);
@@ -397,21 +399,22 @@ static bool has_difference(const struct block *block)
 }
 
 /* Opens data that is all as it will be written, and checks it in the same pass. */
-static bool open_and_check(struct codec *codec, struct cipher *opener, uint64_t nonce,
-                           struct span sealed, struct block *block)
+static bool open_and_check(struct cipher *opener, uint64_t nonce, struct span sealed, uint8_t *room,
+                           struct block *block)
 {
     struct span body = {sealed.data, sealed.length - SEAL_TAG_SIZE};
-    struct opening opening = {{open_piece}, opener, reader_over(body), codec->opened};
+    struct opening opening = {{open_piece}, opener, reader_over(body), room};
 
     return cipher_begin_opening(opener, nonce, (struct span){0}) &&
-           check_extents(block, (struct span){codec->opened, body.length}, &opening.maker) &&
+           check_extents(block, (struct span){room, body.length}, &opening.maker) &&
            cipher_end_opening(opener, body.data + body.length);
 }
 
-bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block)
+bool codec_unpack(struct codec *codec, uint64_t number, struct packed_block packed,
+                  struct buffer room, struct block *block)
 {
     STACK_BUFFER(plain_table, TABLE_SIZE_MAX);
-    struct span data = packed;
+    struct span data = packed.bytes;
     uint64_t nonce;
     struct cipher *opener = open_table(codec, number, &data, &plain_table, &nonce);
 
@@ -423,8 +426,14 @@ bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, stru
     block->number = number;
     if (!reader_finished(&table) || (!(flags & FLAG_CLEAR) && data.length < SEAL_TAG_SIZE))
         return false;
-    if (!(flags & (FLAG_CLEAR | FLAG_COMPRESSED | FLAG_ZERO_RUNS)) && !has_difference(block))
-        return open_and_check(codec, opener, nonce, data, block);
+    if (packed.apart.length > 0)
+        return flags == FLAG_CLEAR && data.length == packed.apart.length &&
+               check_extents(block, packed.apart, NULL);
+    if (!(flags & (FLAG_CLEAR | FLAG_COMPRESSED | FLAG_ZERO_RUNS)) && !has_difference(block)) {
+        bool fits = room.data && room.capacity == data.length - SEAL_TAG_SIZE;
+
+        return open_and_check(opener, nonce, data, fits ? room.data : codec->opened, block);
+    }
     if (!(flags & FLAG_CLEAR)) {
         if (!cipher_open(opener, nonce, (struct span){0}, data, codec->opened))
             return false;

@@ -19,6 +19,12 @@ enum {
     CODEC_COMPRESSION_LEVEL = 1
 };
 
+struct packed_block {
+    struct span bytes;
+    struct span
+        apart; /* Unless it is empty, this is the clear data, for which `bytes` has a gap. */
+};
+
 /* One thread's keys and working memory. */
 struct codec;
 
@@ -35,16 +41,21 @@ uint8_t *codec_scratch(struct codec *codec);
 /*
  * Writes the block into `packed`, which must be empty, with room for codec_packed_size_max. Data
  * that is not to be sealed may lie in that room already, in its order, and is then overwritten.
+ *
+ * If `is_apart` points to true, clear data may stay where it is, with a gap for it in `packed`. It
+ * is set to whether that was done. It may be NULL.
  */
-bool codec_pack(struct codec *codec, const struct block *block, struct buffer *packed,
-                struct error *error);
+bool codec_pack(struct codec *codec, const struct block *block, bool *is_apart,
+                struct buffer *packed, struct error *error);
 
 /*
  * Checks the seal, the block's number and the checksums of present extents. False if any is wrong.
  * The extents' data is valid until the next call, and while `packed` is. Any that is sealed has
- * been copied, and any other may have been left where it is.
+ * been copied, and any other may have been left where it is. Sealed data that is not
+ * compressed, and has just the size of `room`, is opened there, even if it turns out to be wrong.
  */
-bool codec_unpack(struct codec *codec, uint64_t number, struct span packed, struct block *block);
+bool codec_unpack(struct codec *codec, uint64_t number, struct packed_block packed,
+                  struct buffer room, struct block *block);
 
 /* Copies a block out of a slot that might change while it is read. The next copy replaces it. */
 struct span codec_copy(struct codec *codec, struct span packed);

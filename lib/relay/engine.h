@@ -33,6 +33,7 @@ struct ask {
     uint64_t fingerprint; /* A hash of `old_sums`, or 0 if there are none. */
     struct span old_sums;
     bool wants_difference; /* If only the origin has a difference, the answer is to be "gone". */
+    bool is_bare; /* The answer is to be only the block's bytes, since the link is shared memory. */
 };
 
 /* Why a supplier does not work. */
@@ -67,8 +68,9 @@ struct action {
     uint32_t slot;
     uint32_t ticket;
     bool is_lent;
-    bool wants_difference; /* For an ask or a load. See struct ask. */
-    bool at_origin;        /* A load is from outside the job, or a trouble is with an origin. */
+    bool wants_difference; /* This and the next are for an ask or a load. See struct ask. */
+    bool is_bare;
+    bool at_origin; /* A load is from outside the job, or a trouble is with an origin. */
     uint32_t count;
     uint32_t plan;
     micros ago;
@@ -100,6 +102,12 @@ struct engine_config {
     void *context;
 
     bool has_differences; /* See struct transfer_params. */
+
+    /*
+     * A slot may refer to the block I/O's own memory. So a block is not released while it is being
+     * sent, and is not sent once it has been released.
+     */
+    bool answers_in_place;
 };
 
 struct engine *engine_create(const struct engine_config *config, struct error *error);
@@ -141,8 +149,11 @@ void engine_on_room(struct engine *engine, uint64_t limit, bool has_old_content)
 /* Whoever reads the written blocks has spent `total` on them so far. No run needs to follow. */
 void engine_on_reader_time(struct engine *engine, micros total);
 
-/* These are the events of receiving, in which `host` is a supplier. */
-void engine_on_supplier_up(struct engine *engine, host_id host);
+/*
+ * These are the events of receiving, in which `host` is a supplier. If its answers are bare,
+ * they are forwarded only to consumers that ask for bare ones.
+ */
+void engine_on_supplier_up(struct engine *engine, host_id host, bool is_bare);
 void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_silent);
 void engine_on_old_hashed(struct engine *engine, uint64_t block, uint64_t fingerprint);
 void engine_on_answer(struct engine *engine, uint32_t slot, size_t length);

@@ -18,6 +18,8 @@
 #define BLOCK_TIME_MIN 2e-6
 #define CHECKING_RATE 2e9
 #define HANDSHAKE_TIME 3e-4
+#define SETUP_TIME 5e-4
+#define COST_TOLERANCE 1.02
 
 /* Comparing the paths to a supplier costs a MiB on each, and pays from this size of payload on. */
 #define BULK_BYTES_MIN (16 * MIB)
@@ -44,6 +46,7 @@ enum {
     WINDOWS_IN_MEMORY_MIN = 8,
 
     THREADS_MIN = 4, /* A disk needs several requests at once, however few cores there are. */
+    THREADS_FOR_MEMORY_MIN = 2,
     THREADS_ON_SLOW_LINKS = 8,
     THREADS_ON_UNKNOWN_LINKS = 32,
 
@@ -216,6 +219,14 @@ enum schedule_kind params_choose_schedule(const struct workload *workload, uint3
     return best;
 }
 
+bool params_suit(const struct workload *workload, enum schedule_kind schedule, uint32_t block_size)
+{
+    enum schedule_kind best = params_choose_schedule(workload, 0);
+    double least = cost(workload, best, params_choose_block_size(workload, best));
+
+    return cost(workload, schedule, block_size) <= COST_TOLERANCE * least + SETUP_TIME;
+}
+
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params)
 {
     uint64_t in_all =
@@ -264,13 +275,20 @@ bool params_check_memory(uint64_t memory, uint32_t block_size, struct error *err
                 format_size(needed).text);
 }
 
-unsigned params_choose_threads(uint64_t link_rate)
+unsigned params_choose_threads_for_memory(uint64_t link_rate)
 {
     uint64_t useful = link_rate > 0 ? MAX(link_rate / RATE_PER_THREAD, THREADS_ON_SLOW_LINKS)
                                     : THREADS_ON_UNKNOWN_LINKS;
     unsigned cores = cpu_count();
 
-    return (unsigned)MAX(MIN(MIN(useful, cores), WORKERS_MAX), THREADS_MIN);
+    return (unsigned)MAX(MIN(MIN(useful, cores), WORKERS_MAX), THREADS_FOR_MEMORY_MIN);
+}
+
+unsigned params_choose_threads(uint64_t link_rate)
+{
+    unsigned for_memory = params_choose_threads_for_memory(link_rate);
+
+    return MAX(for_memory, THREADS_MIN);
 }
 
 void params_put(struct buffer *buffer, const struct transfer_params *params)

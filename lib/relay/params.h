@@ -49,6 +49,9 @@ enum schedule_kind params_choose(const struct workload *workload, enum schedule_
 enum schedule_kind params_choose_schedule(const struct workload *workload, uint32_t block_size);
 uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule);
 
+/* Whether a broadcast that is set up already is as quick as the best one that has yet to be. */
+bool params_suit(const struct workload *workload, enum schedule_kind schedule, uint32_t block_size);
+
 /* Sets the window, the slots and the lead to suit `block_size` and the limit on memory. */
 void params_choose_buffers(const struct workload *workload, struct transfer_params *params);
 
@@ -93,6 +96,9 @@ bool params_check_memory(uint64_t memory, uint32_t block_size, struct error *err
  * Returns how many workers suit this host, whose links carry `link_rate` together, or 0 if unknown.
  */
 unsigned params_choose_threads(uint64_t link_rate);
+
+/* Does the same for blocks that come from memory and go to memory. */
+unsigned params_choose_threads_for_memory(uint64_t link_rate);
 
 void params_put(struct buffer *buffer, const struct transfer_params *params);
 void params_get(struct reader *reader, struct transfer_params *params);

@@ -133,7 +133,9 @@ static bool choose_reads(struct load *load, struct error *error)
         struct extent *extent = &block->extents[i];
         bool is_first = extent->state == EXTENT_UNKNOWN && !old->is_trusted;
 
-        if (is_first && !load->pipeline->is_origin && !block->preamble)
+        /* A block that has come bare gets its checksum only when it first has to be sealed. */
+        if (is_first && !load->pipeline->is_origin && !block->preamble &&
+            !load->pipeline->io->ops->find_bytes)
             return FAIL(error, "this host has no checksum for block %" PRIu64, block->number);
         if (is_first && old->is_proven && load->pipeline->params.takes_proofs && !block->preamble) {
             extent->state = EXTENT_SUMMED;
@@ -271,9 +273,10 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, struct load_reque
     drop_unneeded_data(&load);
     if (request.wants_difference && is_left_to_origin(&load))
         return FAIL(error, "only the origin has a difference for block %" PRIu64, block->number);
-    if (is_recorded)
+    if (is_recorded && pipeline->is_origin)
         *totals = totals_of(block);
-    return add_time(&pipeline->checking, began, codec_pack(codec, block, packed, error));
+    return add_time(&pipeline->checking, began,
+                    codec_pack(codec, block, request.is_apart, packed, error));
 }
 
 /* An answer may leave out only what this host's old sums cover, whoever it was made for. */
@@ -321,8 +324,8 @@ static enum check_result apply_differences(struct pipeline *pipeline, unsigned w
 }
 
 enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed, struct block *block,
-                                 struct error *error)
+                                 struct span old_sums, struct packed_block packed,
+                                 struct block *block, struct error *error)
 {
     struct codec *codec = codec_of(pipeline, worker, error);
     micros began = clock_now();
@@ -333,8 +336,12 @@ enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uin
         return CHECK_FAILED;
     /* Without a copy, what is written might not be what was checked. Decryption makes its own. */
     if (pipeline->slots_may_change && !pipeline->params.encrypt)
-        packed = codec_copy(codec, packed);
-    if (!codec_unpack(codec, number, packed, block) || !match_old_sums(pipeline, block, old_sums))
+        packed.bytes = codec_copy(codec, packed.bytes);
+    struct buffer room = {0};
+    if (io->ops->find_room && !io->ops->find_room(io, worker, number, &room, error))
+        return CHECK_FAILED;
+    if (!codec_unpack(codec, number, packed, room, block) ||
+        !match_old_sums(pipeline, block, old_sums))
         result = CHECK_DAMAGED;
     else if (pipeline->params.has_differences && !block->preamble)
         result = apply_differences(pipeline, worker, block, error);
@@ -360,4 +367,33 @@ bool pipeline_write(struct pipeline *pipeline, unsigned worker, struct block *bl
         *totals = totals_of(block);
     }
     return add_time(io_time, began, written);
+}
+
+bool pipeline_load_bare(struct pipeline *pipeline, unsigned worker, uint64_t number, uint8_t *bytes,
+                        struct error *error)
+{
+    struct block_io *io = pipeline->io;
+    struct block block; /* It is large, and mostly unused, so it is not cleared. */
+    const struct extent *extent = block.extents;
+
+    block.number = number;
+    io->ops->shape(io, &block);
+    block.extents[0].state = EXTENT_PRESENT;
+    if (!io->ops->read(io, worker, &block, bytes, error))
+        return false;
+    if (extent->data != bytes)
+        memcpy(bytes, extent->data, extent->length);
+    return true;
+}
+
+bool pipeline_write_bare(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                         struct span bytes, struct error *error)
+{
+    struct block block;
+
+    block.number = number;
+    block_shape_single(&block, bytes.length);
+    block.extents[0].state = EXTENT_PRESENT;
+    block.extents[0].data = bytes.data;
+    return pipeline->io->ops->write(pipeline->io, worker, &block, error);
 }

@@ -55,6 +55,7 @@ struct load_request {
     uint64_t number;
     struct span old_sums;
     bool wants_difference; /* The load is to fail if only the origin could make a difference. */
+    bool *is_apart;        /* See codec_pack. */
 };
 
 /*
@@ -70,11 +71,20 @@ bool pipeline_load(struct pipeline *pipeline, unsigned worker, struct load_reque
  * pipeline_write.
  */
 enum check_result pipeline_check(struct pipeline *pipeline, unsigned worker, uint64_t number,
-                                 struct span old_sums, struct span packed, struct block *block,
-                                 struct error *error);
+                                 struct span old_sums, struct packed_block packed,
+                                 struct block *block, struct error *error);
 
 /* Writes a block that has passed its check, and sets `totals` if it is payload. */
 bool pipeline_write(struct pipeline *pipeline, unsigned worker, struct block *block,
                     struct block_totals *totals, struct error *error);
+
+/*
+ * These do the work of a load, and that of a check and a write, for a bare answer. That is only the
+ * block's bytes, so the block I/O must have `find_bytes`.
+ */
+bool pipeline_load_bare(struct pipeline *pipeline, unsigned worker, uint64_t number, uint8_t *bytes,
+                        struct error *error);
+bool pipeline_write_bare(struct pipeline *pipeline, unsigned worker, uint64_t number,
+                         struct span bytes, struct error *error);
 
 struct work_times pipeline_work_times(const struct pipeline *pipeline);

@@ -115,5 +115,8 @@ bool planner_found_slow(const struct planner *planner, host_id id);
 /* Whether the source has to supply the host, because no other could be reached. */
 bool planner_found_unreachable(const struct planner *planner, host_id id);
 
+/* Whether every receiver is a member, and has the suppliers that the schedule gives it. */
+bool planner_found_all_well(const struct planner *planner);
+
 /* Returns how often hosts should report. */
 micros planner_report_interval(host_id host_count);

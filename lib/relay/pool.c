@@ -74,4 +74,5 @@ void pool_free(struct pool *pool)
 {
     FOR_EACH_SAFE (SLIST, part, &pool->parts, link)
         free_part(pool, part);
+    *pool = (struct pool){0};
 }

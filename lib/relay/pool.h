@@ -10,6 +10,7 @@
 struct pool {
     const struct network *network;
     size_t slot_size;
+
     uint32_t count; /* The number of slots so far. */
     SLIST_HEAD(, pool_part) parts;
 };
@@ -23,4 +24,5 @@ bool pool_grow(struct pool *pool, uint32_t count, struct error *error);
 /* Returns the first `length` bytes of a slot. */
 struct slice pool_slice(const struct pool *pool, uint32_t slot, size_t length);
 
+/* Leaves the pool all zeros. */
 void pool_free(struct pool *pool);

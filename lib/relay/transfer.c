@@ -25,24 +25,29 @@ static void send_ask(struct transfer *transfer, const struct action *action)
 {
     STACK_BUFFER(request, LINK_MESSAGE_MAX);
 
+    if (!transfer_prepare_slot(transfer, action))
+        return;
     wire_put_u8(&request, action->wants_difference ? REQUEST_ASK_FOR_DIFFERENCE : REQUEST_ASK);
     wire_put_u64(&request, action->block);
     wire_put_u64(&request, action->low);
     wire_put_u32(&request, action->slot);
     wire_put_blob(&request, transfer_old_sums(transfer, action->block));
     transfer->buffers_on_links++;
+
     links_ask(transfer->config.links, &transfer->subscriber, action->host, action->slot,
-              pool_slice(&transfer->pool, action->slot, transfer->pool.slot_size),
-              buffer_span(&request));
+              transfer->tasks[action->slot].room, buffer_span(&request));
 }
 
 /* An empty answer means "gone". */
 static void send_answer(struct transfer *transfer, const struct action *action)
 {
-    size_t length = action->kind == ACTION_ANSWER ? transfer->tasks[action->slot].length : 0;
-    struct slice slice = pool_slice(&transfer->pool, action->slot, length);
+    struct slice slice = pool_slice(transfer->pool, 0, 0);
 
-    slice.is_lent = action->is_lent;
+    if (action->kind == ACTION_ANSWER) {
+        slice = transfer->tasks[action->slot].room;
+        slice.length = transfer->tasks[action->slot].length;
+        slice.is_lent = action->is_lent;
+    }
     transfer->buffers_on_links++;
     links_send(transfer->config.links, &transfer->subscriber, action->host, action->ticket, slice);
 }
@@ -142,10 +147,11 @@ static void perform(void *context, const struct action *action)
 static void run_engine(void *context)
 {
     struct transfer *transfer = context;
-    micros now = clock_now();
+    micros now = stopwatch_read(&transfer->clock);
     micros next = transfer->stopped ? 0 : engine_run(transfer->engine, now);
 
     transfer_deliver_loopback(transfer);
+    transfer_end_tasks_in_place(transfer);
     if (next > 0 && !transfer->run.armed)
         timer_start(&transfer->run, next - now);
     if (transfer->retired && transfer->tasks_running == 0)
@@ -163,10 +169,11 @@ static void set_lanes(const struct transfer *transfer, host_id supplier)
 
 static void on_supplier_up(struct subscriber *self, host_id supplier, const struct route *route)
 {
-    tell_observer(transfer_of(self),
-                  (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
-    set_lanes(transfer_of(self), supplier);
-    engine_on_supplier_up(transfer_wake_engine(transfer_of(self)), supplier);
+    struct transfer *transfer = transfer_of(self);
+
+    tell_observer(transfer, (struct link_event){LINK_EVENT_ROUTE, supplier, .route = *route});
+    set_lanes(transfer, supplier);
+    engine_on_supplier_up(transfer_wake_engine(transfer), supplier, route->kind == TRANSPORT_SHM);
 }
 
 static void on_needs_call(struct subscriber *self, host_id supplier)
@@ -202,7 +209,8 @@ static void on_received(struct subscriber *self, host_id supplier, uint32_t slot
 
 static bool on_request(struct subscriber *self, host_id consumer, struct reader *request)
 {
-    struct engine *engine = transfer_wake_engine(transfer_of(self));
+    struct transfer *transfer = transfer_of(self);
+    struct engine *engine = transfer_wake_engine(transfer);
     struct ask ask;
 
     uint8_t kind = wire_get_u8(request);
@@ -211,6 +219,7 @@ static bool on_request(struct subscriber *self, host_id consumer, struct reader 
     case REQUEST_ASK:
     case REQUEST_ASK_FOR_DIFFERENCE:
         ask.wants_difference = kind == REQUEST_ASK_FOR_DIFFERENCE;
+        ask.is_bare = links_shares_memory_with(transfer->config.links, consumer);
         ask.block = wire_get_u64(request);
         ask.low = wire_get_u64(request);
         ask.ticket = wire_get_u32(request);
@@ -271,7 +280,7 @@ static struct engine_buffers buffers_for(const struct transfer *transfer, uint32
     /* A paced source needs few slots, as its block I/O keeps the lead's blocks in memory. */
     bool small = !config->sink_io && params.lead > 0;
     uint32_t slots = MIN(small ? MIN(2 * params.window, params.slots) : params.slots,
-                         pool_limit(&transfer->pool));
+                         pool_limit(transfer->pool));
 
     if (slots < 2 * config->params.window)
         return (struct engine_buffers){narrow_window(&config->params), slots, params.lead};
@@ -283,9 +292,14 @@ static bool make_pool(struct transfer *transfer, struct error *error)
 {
     const struct transfer_config *config = &transfer->config;
     const struct network *network = links_network(config->links);
+    size_t slot_size = codec_packed_size_max(&config->params);
 
-    transfer->pool =
-        (struct pool){.network = network, .slot_size = codec_packed_size_max(&config->params)};
+    transfer->pool = config->pool ? config->pool : &transfer->own_pool;
+
+    if (transfer->pool->slot_size != slot_size) {
+        pool_free(transfer->pool);
+        *transfer->pool = (struct pool){.network = network, .slot_size = slot_size};
+    }
     if (network->pool_max > 0 && network->pool_max < transfer_pool_min(&config->params)) {
         error_set(error, "too little memory can be locked for blocks of %s",
                   format_size(config->params.block_size).text);
@@ -294,7 +308,7 @@ static bool make_pool(struct transfer *transfer, struct error *error)
     }
     transfer->buffers = buffers_for(transfer, 0);
     transfer->tasks = memory_allocate(task_count(&config->params), sizeof *transfer->tasks, error);
-    return transfer->tasks && pool_grow(&transfer->pool, transfer->buffers.slots, error);
+    return transfer->tasks && pool_grow(transfer->pool, transfer->buffers.slots, error);
 }
 
 /* A host that cannot get more memory goes on with the window that it has, which is only slower. */
@@ -304,7 +318,7 @@ static void grow_buffers(struct transfer *transfer, uint32_t window)
     struct error ignored;
 
     buffers->lead = MAX(buffers->lead, wanted.lead);
-    if (wanted.slots > buffers->slots && pool_grow(&transfer->pool, wanted.slots, &ignored)) {
+    if (wanted.slots > buffers->slots && pool_grow(transfer->pool, wanted.slots, &ignored)) {
         buffers->window = MAX(buffers->window,
                               MIN(wanted.window, buffers->window + wanted.slots - buffers->slots));
         buffers->slots = wanted.slots;
@@ -323,6 +337,7 @@ static bool make_engine(struct transfer *transfer, struct error *error)
                                 .source = config->source,
                                 .receives = config->sink_io,
                                 .has_differences = config->params.has_differences,
+                                .answers_in_place = transfer_is_in_memory(transfer),
                                 .buffers = transfer->buffers,
                                 .slots_max = config->params.slots_max,
                                 .can_load = config->sink_io && config->sink_io->ops->read,
@@ -393,13 +408,15 @@ void transfer_destroy(struct transfer *transfer)
         links_unsubscribe(transfer->config.links, &transfer->subscriber, false);
     timer_stop(&transfer->run);
     engine_destroy(transfer->engine);
-    pool_free(&transfer->pool);
+    pool_free(&transfer->own_pool);
+    pool_free(&transfer->bare_pool);
     for (size_t i = 0; transfer->tasks && i < task_count(&transfer->config.params); i++) {
         buffer_free(&transfer->tasks[i].old_sums);
         free(transfer->tasks[i].error);
     }
     free(transfer->tasks);
     free(transfer->loopback.items);
+    free(transfer->tasks_in_place.items);
     for (enum transfer_side side = 0; side < SIDES; side++)
         if (transfer->pipelines[side].io)
             pipeline_close(&transfer->pipelines[side]);
@@ -464,6 +481,11 @@ void transfer_on_reader_time(struct transfer *transfer, micros total)
     engine_on_reader_time(transfer->engine, total);
 }
 
+void transfer_set_resting(struct transfer *transfer, bool resting)
+{
+    stopwatch_set_stopped(&transfer->clock, resting);
+}
+
 uint64_t transfer_low(const struct transfer *transfer)
 {
     return engine_low(transfer->engine);
@@ -476,7 +498,7 @@ uint32_t transfer_lead(const struct transfer *transfer)
 
 void transfer_report(const struct transfer *transfer, struct report *report)
 {
-    engine_report(transfer->engine, clock_now(), report);
+    engine_report(transfer->engine, stopwatch_read(&transfer->clock), report);
     report->spared = transfer->spared;
 }
 

@@ -8,6 +8,7 @@
 #include "links/links.h"
 #include "relay/engine.h"
 #include "relay/pipeline.h"
+#include "relay/pool.h"
 
 struct transfer;
 
@@ -54,6 +55,9 @@ struct transfer_config {
     struct loop *loop;
     struct links *links;
     struct workers *workers;
+    /* A pool that outlasts the transfer, for the next one to use again, or NULL. It may be all
+     * zeros. */
+    struct pool *pool;
     struct block_io *origin_io; /* It reads the blocks that this host is offered, or is NULL. */
     struct block_io *sink_io;   /* It takes all blocks. It is NULL if this host receives none. */
     struct link_observer *observer;
@@ -109,6 +113,9 @@ void transfer_on_lanes(struct transfer *transfer, uint32_t lanes);
  * that the reader has spent on them so far. Reports count it as work of the disk.
  */
 void transfer_on_reader_time(struct transfer *transfer, micros total);
+
+/* While a transfer rests, it has no blocks to move, and its reports leave that time out. */
+void transfer_set_resting(struct transfer *transfer, bool resting);
 
 /* Returns the lowest block that this host lacks. */
 uint64_t transfer_low(const struct transfer *transfer);

@@ -20,15 +20,14 @@ static void deliver_ask(struct transfer *transfer, const struct action *action)
     struct ask ask = {action->block, action->low, action->slot, old_sums_fingerprint(old_sums),
                       .old_sums = old_sums};
 
-    if (!engine_on_ask(transfer_wake_engine(transfer), action->host, &ask))
+    if (transfer_prepare_slot(transfer, action) &&
+        !engine_on_ask(transfer_wake_engine(transfer), action->host, &ask))
         transfer_fail(transfer, SIDE_SINK, NULL);
 }
 
 static uint8_t *memory_of(const struct transfer *transfer, uint32_t slot)
 {
-    struct slice slice = pool_slice(&transfer->pool, slot, 0);
-
-    return slice.memory->base + slice.offset;
+    return slice_address(transfer->tasks[slot].room);
 }
 
 static void deliver_answer(struct transfer *transfer, const struct action *action)
@@ -58,7 +57,7 @@ void transfer_deliver_loopback(struct transfer *transfer)
         if (action->kind == ACTION_DISCONNECT)
             engine_on_consumer_down(transfer_wake_engine(transfer), action->host);
         else if (action->kind == ACTION_CONNECT)
-            engine_on_supplier_up(transfer_wake_engine(transfer), action->host);
+            engine_on_supplier_up(transfer_wake_engine(transfer), action->host, false);
         else if (action->kind == ACTION_ASK)
             deliver_ask(transfer, action);
         else if (!hung_up && (action->kind == ACTION_ANSWER || action->kind == ACTION_GONE))

@@ -39,13 +39,29 @@ static void announce_check(struct task *checked)
     engine_on_checked(transfer_wake_engine(task->transfer), slot_of(task));
 }
 
+/* An answer that is shorter than its block is compressed, so what has landed apart is not the data.
+ */
+static void close_gap_if_compressed(struct block_task *task)
+{
+    struct iovec *apart = &task->room.apart;
+
+    if (task->length > apart->iov_len)
+        return;
+    memcpy(slice_address(task->room), apart->iov_base, task->length);
+    *apart = (struct iovec){0};
+}
+
 static bool write_slot(struct block_task *task, unsigned worker, struct error *error)
 {
     struct transfer *transfer = task->transfer;
     struct block block;
+
+    close_gap_if_compressed(task);
+
+    struct packed_block packed = {{slice_address(task->room), task->length},
+                                  {task->room.apart.iov_base, task->room.apart.iov_len}};
     task->check = pipeline_check(pipeline_of(task), worker, task->block,
-                                 transfer_old_sums(transfer, task->block),
-                                 (struct span){task->slot_memory, task->length}, &block, error);
+                                 transfer_old_sums(transfer, task->block), packed, &block, error);
 
     if (task->check != CHECK_PASSED)
         return task->check != CHECK_FAILED;
@@ -54,15 +70,37 @@ static bool write_slot(struct block_task *task, unsigned worker, struct error *e
     return pipeline_write(pipeline_of(task), worker, &block, &task->totals, error);
 }
 
+static bool write_bare_slot(struct block_task *task, unsigned worker, struct error *error)
+{
+    task->check = task->length == task->room.length ? CHECK_PASSED : CHECK_DAMAGED;
+    if (task->check != CHECK_PASSED)
+        return true;
+    task->totals.bytes = task->totals.new_bytes = task->length;
+    return task->is_in_place ||
+           pipeline_write_bare(pipeline_of(task), worker, task->block,
+                               (struct span){slice_address(task->room), task->length}, error);
+}
+
+static bool load_bare_slot(struct block_task *task, unsigned worker, struct error *error)
+{
+    task->totals.bytes = task->side == SIDE_ORIGIN ? task->room.length : 0;
+    task->length = task->room.length;
+    return task->is_in_place || pipeline_load_bare(pipeline_of(task), worker, task->block,
+                                                   slice_address(task->room), error);
+}
+
 /* A block that cannot be read back is only "gone", since its origin still has it. */
 static bool load_slot(struct block_task *task, unsigned worker, struct error *error)
 {
     struct pipeline *pipeline = pipeline_of(task);
-    struct buffer packed = buffer_over(task->slot_memory, task->transfer->pool.slot_size);
+    struct buffer packed = buffer_over(slice_address(task->room), task->room.length);
+    bool is_apart = task->room.apart.iov_len > 0;
     struct load_request request = {task->block, buffer_span(&task->old_sums),
-                                   task->wants_difference};
+                                   task->wants_difference, &is_apart};
     bool loaded = pipeline_load(pipeline, worker, request, &packed, &task->totals, error);
 
+    if (!is_apart)
+        task->room.apart = (struct iovec){0};
     task->length = loaded ? packed.length : 0;
     return loaded || !pipeline->is_origin;
 }
@@ -76,9 +114,9 @@ static void run_task(struct task *work, unsigned worker)
     if (task->kind == ACTION_HASH_OLD)
         task->ok = hash_old(task, worker, &error);
     else if (task->kind == ACTION_WRITE)
-        task->ok = write_slot(task, worker, &error);
+        task->ok = (task->is_bare ? write_bare_slot : write_slot)(task, worker, &error);
     else
-        task->ok = load_slot(task, worker, &error);
+        task->ok = (task->is_bare ? load_bare_slot : load_slot)(task, worker, &error);
     if (!task->ok && (task->error = malloc(sizeof error)))
         *task->error = error;
 }
@@ -140,9 +178,24 @@ static void end_task(struct task *work)
         hashing_task(transfer, task->block)->old_sums.length = 0;
         engine_on_stale(engine, slot_of(task));
     } else {
+        if (task->is_bare && task->check == CHECK_PASSED)
+            engine_on_checked(engine, slot_of(task));
         engine_on_written(engine, slot_of(task), task->check == CHECK_PASSED);
         transfer->config.advanced(transfer->config.context);
     }
+}
+
+/* A task in place is kept until the engine's run is over. Failing that, a worker can end it too. */
+static void submit(struct transfer *transfer, struct block_task *task)
+{
+    struct error ignored;
+
+    if (task->is_in_place && ARRAY_PUSH(&transfer->tasks_in_place, task, &ignored))
+        return;
+    if (task->kind == ACTION_WRITE)
+        workers_submit_here(transfer->config.workers, &task->work);
+    else
+        workers_submit(transfer->config.workers, &task->work);
 }
 
 void transfer_start_task(struct transfer *transfer, const struct action *action)
@@ -152,15 +205,12 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
                                   : &transfer->tasks[action->slot];
 
     if (action->kind == ACTION_LOAD) {
+        if (!transfer_prepare_slot(transfer, action))
+            return;
         /* If this copy fails, the answer only carries more than it had to. */
         buffer_free(&task->old_sums);
         if (action->old_sums.length > 0)
             buffer_append(&task->old_sums, action->old_sums.data, action->old_sums.length);
-    }
-    if (action->kind != ACTION_HASH_OLD) {
-        struct slice slot = pool_slice(&transfer->pool, action->slot, 0);
-
-        task->slot_memory = slot.memory->base + slot.offset;
     }
     task->transfer = transfer;
     task->work = (struct task){.run = run_task, .done = end_task};
@@ -171,8 +221,14 @@ void transfer_start_task(struct transfer *transfer, const struct action *action)
     task->totals = (struct block_totals){0};
     transfer->tasks_running++;
     transfer->most_tasks_running = MAX(transfer->most_tasks_running, transfer->tasks_running);
-    if (action->kind == ACTION_WRITE)
-        workers_submit_here(transfer->config.workers, &task->work);
-    else
-        workers_submit(transfer->config.workers, &task->work);
+    submit(transfer, task);
+}
+
+void transfer_end_tasks_in_place(struct transfer *transfer)
+{
+    for (size_t i = 0; i < transfer->tasks_in_place.count; i++) {
+        run_task(&transfer->tasks_in_place.items[i]->work, 0);
+        end_task(&transfer->tasks_in_place.items[i]->work);
+    }
+    transfer->tasks_in_place.count = 0;
 }

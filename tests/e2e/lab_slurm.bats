@@ -123,6 +123,8 @@ has_no_srun() { ! lab root head pgrep -x srun >/dev/null; }
     for host in head $(lab hosts); do cp "$BUILD/tests/scenarios" "$(srv "$host")"; done
     run -0 in_job 'RELAYCP_MEET=node1:7100 RELAYCP_SECRET=0123456789abcdef srun -n8 /srv/scenarios describe broadcasts' -n8
     assert_line --regexp '^7 8 1: .* on node4'
+    run -0 in_job 'srun -N1 -n2 /srv/scenarios describe broadcasts' -n8
+    assert_line --regexp '^1 2 1: .* on node1'
     run -0 in_job 'relaycp run --per-host 2 --copy -- ./scenarios describe broadcasts'
     assert_line --regexp '^node4/7: 7 8 1: '
 }

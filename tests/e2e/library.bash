@@ -11,7 +11,7 @@ play() {
 
 # plays_all [RUN_OPTION...]: one of everything, on 4 ranks.
 plays_all() {
-    play 4 "$@" -- order senders too-small slots allgather groups broadcasts refusal signals early-leave
+    play 4 "$@" -- order senders too-small slots allgather groups broadcasts buffers refusal signals early-leave
     play 2 "$@" -- --no-encrypt slots order broadcasts
 }
 

@@ -16,6 +16,9 @@ by_hand() {
     return "$result"
 }
 
+# In the job that start_on has started, all ranks but one have said so.
+all_complete() { [[ $(grep -c ': complete$' out) == 3 ]]; }
+
 # Below the ports that the kernel gives out by itself.
 free_port() {
     local port=$((24000 + RANDOM % 6000))
@@ -35,7 +38,50 @@ free_port() {
 
 @test "they work with busy polling" { RELAYCP_BUSY_POLL=1 play 4 -- order senders threads broadcasts timeout; }
 @test "threads share a context, and groups overlap" { play 2 --per-host 3 -- threads long-groups; }
-@test "messages that nobody receives stay with their sender" { play 3 -- flood; }
+@test "messages that nobody receives stay with their sender" { play 3 -- flood held; }
+@test "a rank exchanges large messages with more ranks than it has transfers" { play 4 --per-host 2 -- all-to-all; }
+@test "broadcasts change their roots and sizes, and a rank can refuse one" { play 4 -- series refused; }
+@test "a small broadcast is whole although its root exits at once" { play 4 -- sudden-exit; }
+@test "a wait, and joining, can be interrupted" { play 2 -- interrupt; }
+
+@test "they work among the ranks of one host, through its memory" {
+    play 1 --per-host 4 -- order senders too-small slots allgather groups broadcasts buffers series other-size early-leave
+    play 2 --per-host 2 --no-encrypt -- slots order broadcasts buffers
+    RELAYCP_LOG=info run -0 on 2 run --per-host 2 -- "$BUILD/tests/scenarios" broadcasts
+    assert_line --regexp '^n1/1: .* reaches rank 0 by shm '
+    refute_line --regexp '^n1/.* reaches rank [23] by shm '
+    refute_line --regexp '^n1/.* reaches rank [01] by tcp '
+}
+
+@test "broadcasts reuse their plan, and small ones need none" {
+    RELAYCP_LOG=debug run -0 on 3 run -- "$BUILD/tests/scenarios" repeats
+    assert_equal "$(grep -c '^n2: .* follows plan 1 ' <<<"$output")" 1
+    RELAYCP_LOG=debug run -0 on 4 run -- "$BUILD/tests/scenarios" small
+    refute_output --partial 'plan'
+}
+
+@test "a rank killed between broadcasts, or among others of its host, costs only itself" {
+    for case in '4 1 killed-between' '1 4 killed-between' '1 4 killed-relay' '2 2 killed-relay'; do
+        read -r hosts each scenario <<<"$case"
+        run -1 on "$hosts" run --per-host "$each" -- "$BUILD/tests/scenarios" "$scenario"
+        assert_equal "$(grep -c ': complete$' <<<"$output")" 3
+    done
+}
+
+# bats test_tags=slow
+@test "by default a root may load for longer than a silent rank is waited for" {
+    play 2 --per-host 2 --env "LOADING_SECONDS=${LOADING_SECONDS:-70}" -- slow-root
+}
+
+# bats test_tags=slow
+@test "by default a rank that has stopped is given up after a minute" {
+    for scenario in stopped-before-broadcast stopped-before-message; do
+        start_on 4 run -- "$BUILD/tests/scenarios" "$scenario"
+        PATIENCE=90 eventually all_complete
+        kill -TERM "$job"
+        await_job
+    done
+}
 @test "mistakes and disagreements are named, and cost nothing else" { play 4 -- mistakes other-list other-size order; }
 
 @test "collective calls work for any number of ranks" {
@@ -52,12 +98,24 @@ free_port() {
 
 @test "so is one that stops" {
     RELAYCP_TIMEOUT=12 start_on 4 run -- "$BUILD/tests/scenarios" stopped-relay
-    all_complete() { [[ $(grep -c ': complete$' out) == 3 ]]; }
     eventually all_complete
     kill -TERM "$job"
     await_job
     assert_failure 143
 }
+
+@test "so is one that is killed or stops while the root waits for another" {
+    run -1 on 4 run -- "$BUILD/tests/scenarios" killed-early
+    assert_equal "$(grep -c ': complete$' <<<"$output")" 3
+    for scenario in stopped-before-group stopped-before-answer; do
+        RELAYCP_TIMEOUT=8 start_on 4 run -- "$BUILD/tests/scenarios" "$scenario"
+        eventually all_complete
+        kill -TERM "$job"
+        await_job
+    done
+}
+
+@test "a barrier that a rank has left fails in all others, and names that rank" { play 8 -- left-before-barrier; }
 
 @test "a killed sender or partner is an error that names it" {
     for scenario in killed-sender killed-partner; do
@@ -68,7 +126,7 @@ free_port() {
 }
 
 @test "a rank that leaves at an awkward moment gives no false success, and can join again" {
-    for scenario in lost-offer mid-group again strangers; do play 4 -- "$scenario"; done
+    for scenario in lost-offer mid-group again again-with-child strangers; do play 4 -- "$scenario"; done
 }
 
 @test "a timeout ends all that is pending, and names the rank" {
@@ -89,12 +147,23 @@ free_port() {
     export WORLD_SIZE=3 MASTER_ADDR=localhost MASTER_PORT=$(($(free_port) - 1)) RELAYCP_SECRET=0123456789abcdef
     run -0 by_hand RANK 3 describe broadcasts
     assert_line --regexp '^2 3 2: rank 2 of 3, local rank 2 on .*, over tcp$'
+    RELAYCP_SECRET='' RANK=1 run -1 "$BUILD/tests/scenarios"
+    assert_output --partial 'the job has no secret'
+}
+
+@test "ranks that do not share a home are told what to set" {
+    export WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=localhost MASTER_PORT=1 TORCHELASTIC_RUN_ID=none
+    RELAYCP_TIMEOUT=1 HOME=$PWD RANK=1 run -1 "$BUILD/tests/scenarios"
+    assert_output --regexp "has not put [0-9a-f]+ in $PWD/.cache/relaycp/meetings.* set RELAYCP_SECRET"
 }
 
 @test "ranks join under mpirun" {
-    RELAYCP_MEET=127.0.0.1:$(free_port) RELAYCP_SECRET=0123456789abcdef \
-        run -0 mpirun --allow-run-as-root --oversubscribe -n 3 "$BUILD/tests/scenarios" describe broadcasts
+    start=(mpirun --allow-run-as-root --oversubscribe -n 3 "$BUILD/tests/scenarios" describe broadcasts)
+    RELAYCP_MEET=127.0.0.1:$(free_port) RELAYCP_SECRET=0123456789abcdef run -0 "${start[@]}"
     assert_line --regexp '^2 3 2: '
+    HOME=$PWD run -0 "${start[@]}"
+    assert_line --regexp '^2 3 2: '
+    assert_equal "$(find .cache/relaycp)" $'.cache/relaycp\n.cache/relaycp/meetings'
 }
 
 @test "ranks join through a folder, again and again, or through the caller's store" {
@@ -140,10 +209,31 @@ free_port() {
 }
 
 # bats test_tags=large
-@test "Python broadcasts a bytearray through the shared library" {
+@test "--copy brings the shared library, for a program or a script, and leaves nothing" {
+    mkdir "$WORK/lib" scratch
+    cp "$BUILD/librelaycp.so.0" "$WORK/lib/"
+    cc -I"$PROJECT/lib" "$PROJECT/docs/examples/exchange.c" -L"$BUILD" -lrelaycp
+    run -127 ./a.out
+    TMPDIR=$PWD/scratch run -0 on 2 run --copy -- ./a.out
+    assert_line 'n2: came in as number 1'
+    printf '%s\n' '#!/bin/sh' 'cmp "${LD_LIBRARY_PATH%%:*}/librelaycp.so.0" "$1" && echo "${LD_LIBRARY_PATH#*:}"' >script
+    chmod +x script
+    TMPDIR=$PWD/scratch run -0 on 1 run -q --env LD_LIBRARY_PATH=/mine --copy -- ./script "$BUILD/librelaycp.so.0"
+    assert_output 'n1: /mine'
+    assert_equal "$(find scratch -mindepth 1)" ''
+}
+
+# bats test_tags=large
+@test "programs that were built against the first release run with this library" {
+    git -C "$PROJECT" archive a1b6cd5 lib/relaycp.h docs/examples 2>/dev/null | tar -x || skip "needs the history"
+    for name in checkpoint exchange; do cc -Ilib "docs/examples/$name.c" -L"$BUILD" -lrelaycp -o "$name"; done
     mkdir -p hosts/n1
     random_file hosts/n1/model 5000001
-    LD_LIBRARY_PATH=$BUILD run -0 on 3 run -q --copy -- "$PROJECT/docs/examples/broadcast.py" model
+    export LD_LIBRARY_PATH=$BUILD
+    run -0 on 3 run --per-host 2 -- "$PWD/checkpoint" model copy
+    assert_copies 3 hosts/n1/model copy
+    run -0 on 2 run -- "$PWD/exchange"
+    run -0 on 3 run -q --copy -- docs/examples/broadcast.py model
     sum=$(sha256sum <hosts/n1/model)
     assert_equal "$(sort <<<"$output")" "$(printf "n%d: ${sum%% *}\n" 1 2 3)"
 }
@@ -151,7 +241,7 @@ free_port() {
 # bats test_tags=large
 @test "the libraries export what the header declares, and the header suits C11 and C++" {
     declared=$(cc -E -P "$PROJECT/lib/relaycp.h" | grep -v '^typedef' | grep -oE 'relaycp_[a-z_]+\(' | tr -d '(' | sort)
-    assert_equal "$(nm -D --defined-only "$BUILD/librelaycp.so" | awk '$2 != "A" { print $3 }' | sed -n 's/@@RELAYCP_0\.1$//p; t; p' | sort)" "$declared"
+    assert_equal "$(nm -D --defined-only "$BUILD/librelaycp.so" | awk '$2 != "A" { print $3 }' | sed -n 's/@@RELAYCP_0\.[12]$//p; t; p' | sort)" "$declared"
     refute grep -qv '@@RELAYCP_\| A ' <(nm -D --defined-only "$BUILD/librelaycp.so")
     assert_equal "$(nm -g --defined-only "$BUILD/librelaycp.a" | awk 'NF == 3 { print $3 }' | sort)" "$declared"
     run -1 grep -wE '_?exit|abort|signal|printf|puts' <(nm -D --undefined-only "$BUILD/librelaycp.so")

@@ -13,6 +13,28 @@ load common
     assert_equal "$(sort <<<"$stderr" | xargs)" 'n1/0: last n1/1: last n2/2: last n2/3: last'
 }
 
+@test "ranks get torch.distributed's variables, unless those are set" {
+    show=(sh -c 'echo "$RANK $LOCAL_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR:$MASTER_PORT $RELAYCP_MEET"')
+    run -0 on 2 run -q --per-host 2 -- "${show[@]}"
+    assert_line --regexp '^n2/3: 3 1 4 2 127\.0\.0\.1:[0-9]+ '
+    assert_equal "$(cut -d ' ' -f 6,7 <<<"$output" | tr ' ' '\n' | sort -u | wc -l)" 2
+    RANK=7 MASTER_PORT=1234 run -0 on 2 run -q --env WORLD_SIZE=9 --env MASTER_ADDR=head -- "${show[@]}"
+    assert_line --regexp '^n2: 7 0 9 1 head:1234 '
+}
+
+@test "--env sets a variable or passes it on, as it is, and --no-encrypt reaches the ranks" {
+    HERE=$'two\nlines' run -0 on 1 run -q --no-encrypt --env A=first --env 'A=$(b) = c' --env HERE --env EMPTY= -- \
+        sh -c 'echo "$A|$HERE|${EMPTY-unset}|$RELAYCP_NO_ENCRYPT"; grep -zc ^A= /proc/$$/environ'
+    assert_output $'n1: $(b) = c|two\nn1: lines||1\nn1: 1'
+    mkdir tools
+    printf '#!/bin/sh\necho found\n' >tools/mine
+    chmod +x tools/mine
+    run -0 on 1 run -q --env "PATH=$PWD/tools" -- mine
+    assert_output 'n1: found'
+    run -1 on 1 run --env "PATH=$PWD/tools" -- true
+    assert_output --partial 'cannot run true: it is not in the PATH that --env gives'
+}
+
 @test "much output from many ranks arrives whole" {
     on 2 run -q --per-host 3 -- seq 30000 >lines
     for label in n1/0 n1/2 n2/4; do sed -n "s|^$label: ||p" lines | cmp - <(seq 30000); done
@@ -65,6 +87,9 @@ load common
     refused 'a PROGRAM is needed' 1 run
     refused 'missing: No such file' 1 run --copy -- ./missing
     refused '--copy needs a program' 1 run --copy -- /
+    refused "'A B=c' is not NAME or NAME=VALUE" 1 run --env 'A B=c' -- true
+    refused 'NO_SUCH_NAME is not set here' 1 run --env NO_SUCH_NAME -- true
+    refused 'relaycp sets RELAYCP_RANK itself' 1 run --env RELAYCP_RANK=1 -- true
     refused 'from 1 to 256' 1 run --per-host 0 -- true
     refused 'the limit is 16384' 65 run --per-host 256 -- true
     refused 'cannot use --transport tunnel' 1 run --transport tunnel -- true

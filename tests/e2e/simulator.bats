@@ -35,7 +35,7 @@ planted() {
 # bats test_tags=large
 @test "the simulator finds planted bugs" {
     planted engine/engine_state 's/ && slots\[i\].pins == 0//' 'for two things|wrong block'
-    planted engine/engine_serve 's/ && slot->fingerprint == ask->fingerprint//; s/engine->slots\[slot\].fingerprint == ask->fingerprint/true/' 'wrong block'
+    planted engine/engine_serve 's/slot->form.fingerprint == ask->form.fingerprint/true/' 'wrong block'
     planted engine/engine_serve 's/ || block >= engine->released/ || true/' 'after releasing it'
     planted engine/engine_serve 's/.block >= below/.block > below/' 'that it had lent'
     planted engine/engine_ask 's/if (!intact) {/if (false) {/' 'without block|does not hold'

@@ -40,7 +40,7 @@ WRAP(bool, stage_prepare, struct placement *placement, struct error *error)
 }
 
 WRAP(enum check_result, pipeline_check, struct pipeline *pipeline, unsigned worker, uint64_t number,
-     struct span old_sums, struct span packed, struct block *block, struct error *error)
+     struct span old_sums, struct packed_block packed, struct block *block, struct error *error)
 {
     if (old_sums.length > 0)
         pause_at("hashed");

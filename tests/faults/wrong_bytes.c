@@ -9,13 +9,13 @@
 #include "relay/codec.h"
 #include "tests/faults/wrap.h"
 
-WRAP(bool, codec_unpack, struct codec *codec, uint64_t number, struct span packed,
-     struct block *block)
+WRAP(bool, codec_unpack, struct codec *codec, uint64_t number, struct packed_block packed,
+     struct buffer room, struct block *block)
 {
     static atomic_flag done = ATOMIC_FLAG_INIT;
     struct extent *extent = &block->extents[0];
 
-    if (!REAL(codec_unpack)(codec, number, packed, block))
+    if (!REAL(codec_unpack)(codec, number, packed, room, block))
         return false;
     if (getenv(block->preamble ? "WRONG_PREAMBLE" : "WRONG_BYTES") &&
         extent->state == EXTENT_PRESENT && !atomic_flag_test_and_set(&done)) {

@@ -37,14 +37,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     require(cipher_seal(cipher, 0, buffer_span(&trailer), &table, 1, &packed, &error));
     buffer_append(&packed, trailer.data, trailer.length);
 
-    if (codec_unpack(codec, 0, buffer_span(&packed), &block)) {
+    if (codec_unpack(codec, 0, (struct packed_block){.bytes = buffer_span(&packed)},
+                     (struct buffer){0}, &block)) {
         uint64_t total = 0;
 
         for (uint32_t i = 0; i < block.count; i++)
             total += block.extents[i].length;
         require(total <= BLOCK_SIZE_MIN);
     }
-    require(!codec_unpack(codec, 0, (struct span){data, size}, &block));
+    require(!codec_unpack(codec, 0, (struct packed_block){.bytes = {data, size}},
+                          (struct buffer){0}, &block));
     struct old_extent old[BLOCK_EXTENTS_MAX];
     old_sums_get((struct span){data, size}, old, BLOCK_EXTENTS_MAX);
     for (size_t i = 0; i < BLOCK_EXTENTS_MAX; i++)

@@ -25,13 +25,13 @@ static void mend_headers(uint8_t *stream, size_t size)
 static void feed(struct framing *framing, struct reader stream, size_t step)
 {
     struct pair_event event;
-    struct iovec vectors[2];
+    struct iovec vectors[FRAMING_INPUT_VECTORS];
 
     while (stream.left > 0 && !framing->fault) {
         size_t given = 0;
 
         framing_input(framing, vectors);
-        for (size_t i = 0; i < 2; i++) {
+        for (size_t i = 0; i < FRAMING_INPUT_VECTORS; i++) {
             size_t length = MIN(MIN(vectors[i].iov_len, stream.left), step - given);
 
             if (length > 0)

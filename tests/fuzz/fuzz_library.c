@@ -16,7 +16,8 @@
 enum {
     SELF = 1,
     RANKS = 3,
-    MESSAGE_SIZE = PACKET_BODY_MAX + 1,
+    MESSAGE_SIZE = 300000, /* It is too large for an envelope. */
+    SMALL_SIZE = 4,
     CALLS_MAX = 16,
     COMPLETIONS_MAX = 256,
     PAUSES_MAX = 1000,
@@ -33,7 +34,8 @@ enum event {
     EVENT_SLOT_RECEIVE,
     EVENT_OPEN_AS_MEMBER,
     EVENT_OPEN_AS_SENDER,
-    EVENTS = 16, /* The values without a name are packets too. */
+    EVENT_BROADCAST, /* The steps after it are taken while it waits. */
+    EVENTS = 16,     /* The values without a name are packets too. */
 };
 
 struct fake_link {
@@ -46,6 +48,7 @@ struct fake_link {
 static struct links_config library;
 static struct fake_link duplex_links[RANKS];
 static unsigned pauses;
+static struct reader *input_of_broadcast; /* It is NULL unless a broadcast is under way. */
 
 /* The program's side. */
 static relaycp_context *context;
@@ -175,9 +178,15 @@ WRAP(int, pthread_join, pthread_t thread, void **result)
     return 0;
 }
 
+static void feed_broadcast(void);
+
 WRAP(void, progress_wait, struct progress *progress, micros deadline)
 {
+    if (input_of_broadcast && input_of_broadcast->left > 0)
+        pauses = 0;
     require(++pauses < PAUSES_MAX);
+    if (input_of_broadcast)
+        feed_broadcast();
     run_tasks();
     progress_unlock(progress);
     progress_lock(progress);
@@ -263,6 +272,36 @@ static void take_event(enum event event, host_id rank, struct reader *input)
     }
 }
 
+static host_id rank_in(uint8_t choice)
+{
+    return choice / EVENTS % 2 ? 2 : 0;
+}
+
+/* Calls are taken as packets here. Once the input is used up, the other ranks go and time passes.
+ */
+static void feed_broadcast(void)
+{
+    if (input_of_broadcast->left > 0) {
+        uint8_t choice = wire_get_u8(input_of_broadcast);
+
+        take_event(choice % EVENTS, rank_in(choice), input_of_broadcast);
+        return;
+    }
+    take_down(0);
+    take_down(2);
+    pass_time(SECOND / 2);
+}
+
+/* Rank 0 is the root if the step names it, and otherwise this one. */
+static void broadcast(host_id rank, struct reader *input)
+{
+    size_t size = wire_get_u8(input) & 1 ? sizeof memory : SMALL_SIZE;
+
+    input_of_broadcast = input;
+    require(relaycp_broadcast(context, rank == 0 ? 0 : SELF, memory, size) != RELAYCP_PENDING);
+    input_of_broadcast = NULL;
+}
+
 static void enter(void)
 {
     progress_lock(&context->progress);
@@ -281,13 +320,15 @@ static void take_step(struct reader *input)
 {
     uint8_t choice = wire_get_u8(input);
     enum event event = choice % EVENTS;
-    host_id rank = choice / EVENTS % 2 ? 2 : 0;
+    host_id rank = rank_in(choice);
     bool is_call = event >= EVENT_SEND && event <= EVENT_OPEN_AS_SENDER;
 
     if (is_call && calls < CALLS_MAX)
         make_call(event, (int)rank, &requests[calls++]);
+    if (event == EVENT_BROADCAST)
+        broadcast(rank, input);
     enter();
-    if (!is_call)
+    if (!is_call && event != EVENT_BROADCAST)
         take_event(event, rank, input);
     work_and_exit();
 }

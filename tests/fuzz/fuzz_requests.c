@@ -80,7 +80,8 @@ static void check_answer(struct span packed)
     struct block block;
     uint64_t number = 0;
 
-    while (number < BLOCKS && !codec_unpack(opener, number, packed, &block))
+    while (number < BLOCKS && !codec_unpack(opener, number, (struct packed_block){.bytes = packed},
+                                            (struct buffer){0}, &block))
         number++;
     require(number < BLOCKS);
     for (size_t i = 0; i < EXTENTS; i++)
@@ -103,6 +104,12 @@ WRAP(void, links_send, struct links *all, const struct subscriber *caller, host_
         fake_links[consumer].tickets[fake_links[consumer].sends++] = ticket;
     if (slice.length > 0)
         check_answer((struct span){slice.memory->base + slice.offset, slice.length});
+}
+
+WRAP(bool, links_shares_memory_with, const struct links *all, host_id consumer)
+{
+    require(consumer < HOSTS && fake_links[consumer].up);
+    return false;
 }
 
 static void work(void)

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/library/scenario.h"
@@ -39,6 +40,12 @@ static void set_trap(const unsigned char *data, pid_t victim, int signal)
     CHECK(pthread_create(&thread, NULL, spring, &trap) == 0 && pthread_detach(thread) == 0);
 }
 
+static void say_complete(void)
+{
+    puts("complete");
+    CHECK(fflush(stdout) == 0);
+}
+
 static void lose_a_relay(int signal)
 {
     unsigned char *data = rank == 0 ? pattern(1, LARGE) : zeros(LARGE);
@@ -55,8 +62,7 @@ static void lose_a_relay(int signal)
     data[0] = (unsigned char)rank;
     CHECK(relaycp_broadcast(job, 3, data, 1) == RELAYCP_PARTIAL && data[0] == 3);
     free(data);
-    puts("complete");
-    CHECK(fflush(stdout) == 0);
+    say_complete();
 }
 
 static void kill_a_relay(void)
@@ -220,6 +226,27 @@ static void join_again(void)
     OK(relaycp_barrier(job));
 }
 
+/* A child, such as a data loader's, holds all of its parent's sockets while it lives. */
+static void join_again_with_a_child(void)
+{
+    int ends[2];
+
+    OK(relaycp_connect_all(job));
+    CHECK(pipe(ends) == 0);
+
+    pid_t child = fork();
+    if (child == 0)
+        _exit(close(ends[1]) != 0 || read(ends[0], &(char){0}, 1) != 0);
+    CHECK(child > 0);
+    OK(relaycp_barrier(job));
+    if (rank == 0)
+        CHECK(receive_now(RELAYCP_ANY_RANK, 1, NULL, 0, NULL) == RELAYCP_LOST);
+    relaycp_leave(job);
+    OK(relaycp_join(NULL, &job));
+    OK(relaycp_barrier(job));
+    CHECK(close(ends[1]) == 0 && close(ends[0]) == 0 && waitpid(child, NULL, 0) == child);
+}
+
 static void await_strangers(void)
 {
     relaycp_request *request;
@@ -231,7 +258,158 @@ static void await_strangers(void)
     CHECK(rank != 0 || receive_now(1, 1, NULL, 0, NULL) == RELAYCP_LOST);
 }
 
+/* Rank 1 has stopped before the call, so only its missing heartbeats tell of it. */
+static void stop_before_a_broadcast(void)
+{
+    unsigned char *data = rank == 0 ? pattern(1, LARGE) : zeros(LARGE);
+    int lost = -1;
+
+    OK(relaycp_connect_all(job));
+    report_to_rank_0();
+    if (rank == 1)
+        CHECK(raise(SIGSTOP) == 0);
+    CHECK(relaycp_broadcast(job, 0, data, LARGE) == RELAYCP_PARTIAL && blames(1, "silent"));
+    CHECK(is_pattern(data, 1, LARGE) && relaycp_lost(job, &lost, 1) == 1 && lost == 1);
+    free(data);
+    say_complete();
+}
+
+static void stop_before_a_message(void)
+{
+    OK(relaycp_connect_all(job));
+    report_to_rank_0();
+    if (rank == 1)
+        CHECK(raise(SIGSTOP) == 0);
+    CHECK(receive_now(1, 1, NULL, 0, NULL) == RELAYCP_TIMEOUT && blames(1, "rank 1 has not sent"));
+    say_complete();
+}
+
+static void *strike_soon(void *signal)
+{
+    usleep(500000);
+    CHECK(kill(getpid(), *(const int *)signal) == 0);
+    return NULL;
+}
+
+/* Rank 1 has come to the call when it is struck, and the root is still waiting for rank 3. */
+static relaycp_status lose_an_early_rank(size_t length, int signal)
+{
+    unsigned char *data = rank == 0 ? pattern(1, length) : zeros(length);
+    pthread_t thread;
+
+    OK(relaycp_connect_all(job));
+    OK(relaycp_barrier(job));
+    if (rank == 1)
+        CHECK(pthread_create(&thread, NULL, strike_soon, &signal) == 0);
+    if (rank == 3)
+        sleep(2);
+
+    relaycp_status status = relaycp_broadcast(job, 0, data, length);
+    CHECK(status == RELAYCP_OK || (status == RELAYCP_PARTIAL && blames(1, "rank 1 is lost")));
+    CHECK(is_pattern(data, 1, length));
+    CHECK(relaycp_broadcast(job, 0, data, length) == RELAYCP_PARTIAL);
+    free(data);
+    return status;
+}
+
+static void kill_an_early_rank(void)
+{
+    CHECK(lose_an_early_rank(100, SIGKILL) == RELAYCP_PARTIAL);
+    say_complete();
+}
+
+static void stop_before_the_group(void)
+{
+    CHECK(lose_an_early_rank(4 * MIB, SIGSTOP) == RELAYCP_PARTIAL);
+    say_complete();
+}
+
+/* The others have their answers before the root can know. */
+static void stop_before_the_answer(void)
+{
+    CHECK(lose_an_early_rank(64 * KIB, SIGSTOP) == (rank == 0 ? RELAYCP_PARTIAL : RELAYCP_OK));
+    say_complete();
+}
+
+/* Most ranks have no word with rank 0 in a barrier, and all stay until the last has learnt of it.
+ */
+static void leave_before_a_barrier(void)
+{
+    OK(relaycp_connect_all(job));
+    report_to_rank_0();
+    if (rank == 0)
+        return;
+    for (int turn = 0; turn < 2; turn++)
+        CHECK(relaycp_barrier(job) == RELAYCP_LOST && blames(0, "rank 0 has left"));
+    for (int other = 1; other < size; other++)
+        OK(send_now(other, 1, NULL, 0));
+    for (int other = 1; other < size; other++)
+        OK(receive_now(other, 1, NULL, 0, NULL));
+}
+
+/* The group of the first broadcast is resting when its relay dies. */
+static void kill_between_broadcasts(void)
+{
+    unsigned char *data = zeros(LARGE);
+
+    OK(relaycp_broadcast(job, 0, data, LARGE));
+    report_to_rank_0();
+    if (rank == 1)
+        CHECK(raise(SIGKILL) == 0);
+    for (uint64_t seed = 1; seed < 3; seed++) {
+        free(data);
+        data = rank == 0 ? pattern(seed, LARGE) : zeros(LARGE);
+        CHECK(relaycp_broadcast(job, 0, data, LARGE) == RELAYCP_PARTIAL &&
+              blames(1, "rank 1 is lost"));
+        CHECK(is_pattern(data, seed, LARGE));
+    }
+    free(data);
+    puts("complete");
+}
+
+static void *abort_soon(void *fd)
+{
+    usleep(100000);
+    CHECK(write(*(int *)fd, "", 1) == 1);
+    return NULL;
+}
+
+/* A rank is interrupted while it waits for a message, and then while it waits for others to join.
+ */
+static void interrupt(void)
+{
+    for (int joins = 0; joins < 2; joins++) {
+        relaycp_request *request;
+        relaycp_context *other;
+        pthread_t thread;
+        int ends[2];
+
+        CHECK(pipe(ends) == 0 && pthread_create(&thread, NULL, abort_soon, &ends[1]) == 0);
+
+        char folder[] = {'m', (char)('0' + rank), '\0'};
+        relaycp_status status =
+            relaycp_join(&(relaycp_options){joins ? rank % 2 : 0, 1 + joins, .folder = folder,
+                                            .interface = "lo", .abort_fd = &ends[0]},
+                         &other);
+        if (!joins && status == RELAYCP_OK) {
+            OK(relaycp_receive(other, 0, 1, NULL, 0, 0, &request));
+            status = relaycp_wait(&request, 0, NULL);
+        }
+        CHECK(status == RELAYCP_FAILED && strstr(relaycp_error(), "interrupted"));
+        relaycp_leave(other);
+        CHECK(pthread_join(thread, NULL) == 0 && close(ends[0]) == 0 && close(ends[1]) == 0);
+    }
+}
+
 const struct scenario failure_scenarios[] = {
+    {"stopped-before-broadcast", stop_before_a_broadcast},
+    {"stopped-before-message", stop_before_a_message},
+    {"killed-between", kill_between_broadcasts},
+    {"killed-early", kill_an_early_rank},
+    {"stopped-before-group", stop_before_the_group},
+    {"stopped-before-answer", stop_before_the_answer},
+    {"left-before-barrier", leave_before_a_barrier},
+    {"interrupt", interrupt},
     {"killed-relay", kill_a_relay},
     {"stopped-relay", stop_a_relay},
     {"killed-sender", kill_the_sender},
@@ -242,6 +420,7 @@ const struct scenario failure_scenarios[] = {
     {"lost-offer", lose_an_offer},
     {"mid-group", leave_in_mid_group},
     {"again", join_again},
+    {"again-with-child", join_again_with_a_child},
     {"strangers", await_strangers},
     {NULL, NULL},
 };

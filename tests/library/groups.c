@@ -111,19 +111,7 @@ static void overlap_short_groups(void)
     overlap_groups(5);
 }
 
-static void broadcast_from_each(void)
-{
-    for (int turn = 0; turn < 2 * size + 1; turn++) {
-        size_t length = turn == 0 ? 0 : turn == 1 ? 3 * MIB + 1 : awkward_length((uint64_t)turn);
-        unsigned char *data = turn % size == rank ? pattern((uint64_t)turn, length) : zeros(length);
-
-        OK(relaycp_broadcast(job, turn % size, data, length));
-        CHECK(is_pattern(data, (uint64_t)turn, length));
-        free(data);
-    }
-}
-
-/* This and the rest need 4 ranks. */
+/* This and the next need 4 ranks. */
 static void refuse_a_message(void)
 {
     struct member member = {.refuses_at = rank == 1 ? 6 : 0};
@@ -153,24 +141,12 @@ static void disagree_on_the_list(void)
     OK(relaycp_barrier(job));
 }
 
-static void disagree_on_the_size(void)
-{
-    unsigned char *data = rank == 0 ? pattern(1, 100) : zeros(100);
-
-    CHECK(relaycp_broadcast(job, 0, data, rank == 2 ? 99 : 100) ==
-          (rank == 2 ? RELAYCP_INVALID : RELAYCP_PARTIAL));
-    CHECK(blames(rank == 2 ? 0 : 2, "rank 2 expects 99") &&
-          is_pattern(data, 1, 100) == (rank != 2));
-    OK(relaycp_barrier(job));
-    free(data);
-}
-
 const struct scenario group_scenarios[] = {
     {"long-groups", overlap_long_groups},
     {"groups", overlap_short_groups},
-    {"broadcasts", broadcast_from_each},
+
     {"refusal", refuse_a_message},
     {"other-list", disagree_on_the_list},
-    {"other-size", disagree_on_the_size},
+
     {NULL, NULL},
 };

@@ -94,8 +94,9 @@ static int get_attribute(void *name, const char *key, void *value, size_t *lengt
 
 static void play(const char *name)
 {
-    const struct scenario *const lists[] = {message_scenarios, group_scenarios,  failure_scenarios,
-                                            process_scenarios, memory_scenarios, NULL};
+    const struct scenario *const lists[] = {
+        message_scenarios, group_scenarios,     failure_scenarios, process_scenarios,
+        memory_scenarios,  broadcast_scenarios, gpu_scenarios,     NULL};
 
     for (size_t i = 0; lists[i]; i++) {
         for (const struct scenario *scenario = lists[i]; scenario->name; scenario++) {

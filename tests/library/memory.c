@@ -6,7 +6,8 @@
 
 enum {
     SMALL = 100,
-    LARGE = 20000,
+    MIDDLE = 20000,
+    LARGE = 300000,
     RANKS_MAX = 4,
 };
 
@@ -69,6 +70,11 @@ static void pass_small(void)
     pass_on(SMALL);
 }
 
+static void pass_middle(void)
+{
+    pass_on(MIDDLE);
+}
+
 static void pass_large(void)
 {
     pass_on(LARGE);
@@ -101,8 +107,9 @@ static void gather(void)
 
 static void broadcast(void)
 {
-    if (succeeds(relaycp_broadcast(job, 1, rank == 1 ? sent : received, LARGE)) && rank != 1)
-        check_bytes(received, 1, LARGE);
+    for (size_t length = MIDDLE; length <= LARGE && all_succeeded; length += LARGE - MIDDLE)
+        if (succeeds(relaycp_broadcast(job, 1, rank == 1 ? sent : received, length)) && rank != 1)
+            check_bytes(received, 1, length);
 }
 
 static void *give_room(void *user, size_t length)
@@ -142,8 +149,8 @@ static void use_a_group(void)
 /* A rank leaves after its first failure, which is how the others learn of that. */
 static void bear_failures(void)
 {
-    static void (*const steps[])(void) = {connect_all, pass_small, pass_large, use_slots,
-                                          gather,      broadcast,  use_a_group};
+    static void (*const steps[])(void) = {connect_all, pass_small, pass_middle, pass_large,
+                                          use_slots,   gather,     broadcast,   use_a_group};
 
     CHECK(size <= RANKS_MAX);
     for (size_t at = 0; at < LARGE; at++)

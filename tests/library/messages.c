@@ -155,6 +155,84 @@ static void bound_a_flood(void)
     free(data);
 }
 
+/* Every rank has more partners than places for transfers, and each has messages of every kind. */
+static void exchange_with_all(void)
+{
+    enum {
+        RANKS_MAX = 8,
+        EACH = 4
+    };
+    static const size_t lengths[EACH] = {MIB + 1, 200 * KIB, 256 * KIB + 1, 200 * KIB};
+
+    CHECK(size <= RANKS_MAX);
+    for (int round = 0; round < 2; round++) {
+        relaycp_request *sends[RANKS_MAX * EACH], *receives[RANKS_MAX * EACH];
+        unsigned char *data[RANKS_MAX * EACH];
+        relaycp_message message;
+        int count = size * EACH;
+
+        for (int i = 0; i < count; i++) {
+            data[i] = pattern((uint64_t)(round << 16 | rank << 8 | i), lengths[i / size]);
+            OK(relaycp_send(job, i % size, 3, data[i], 0, lengths[i / size], &sends[i]));
+            OK(relaycp_receive(job, i % size, 3, NULL, 0, RELAYCP_ANY_SIZE, &receives[i]));
+        }
+        for (int i = 0; i < count; i++) {
+            OK(relaycp_wait(&receives[i], 0, &message));
+            CHECK(message.length == lengths[i / size] &&
+                  is_pattern(message.data,
+                             (uint64_t)(round << 16 | i % size << 8 | (i - i % size + rank)),
+                             message.length));
+            free(message.data);
+        }
+        for (int i = 0; i < count; i++) {
+            OK(relaycp_wait(&sends[i], 0, NULL));
+            free(data[i]);
+        }
+    }
+}
+
+/* On a slow link, the last sender's turn comes only after its timeout would have passed. */
+static void gather_large_messages(void)
+{
+    enum {
+        RANKS_MAX = 16
+    };
+    unsigned char *data = pattern((uint64_t)rank, 16 * MIB);
+    relaycp_request *requests[RANKS_MAX];
+    relaycp_message message;
+
+    CHECK(size <= RANKS_MAX);
+    OK(relaycp_barrier(job));
+    if (rank > 0) {
+        OK(relaycp_send(job, 0, 4, data, 0, 16 * MIB, requests));
+        OK(relaycp_wait(requests, 1500, NULL));
+    }
+    for (int other = 1; rank == 0 && other < size; other++)
+        OK(relaycp_receive(job, other, 4, NULL, 0, RELAYCP_ANY_SIZE, &requests[other]));
+    for (int other = size - 1; rank == 0 && other > 0; other--) {
+        OK(relaycp_wait(&requests[other], 1500, &message));
+        CHECK(is_pattern(message.data, (uint64_t)other, 16 * MIB));
+        free(message.data);
+    }
+    free(data);
+}
+
+/* A send that is not tiny ends only once it has been received, even if its data went ahead. */
+static void hold_a_send(void)
+{
+    static unsigned char data[100 * KIB];
+    relaycp_request *send;
+
+    if (rank == 0)
+        OK(relaycp_send(job, 1, 5, data, 0, sizeof data, &send));
+    OK(relaycp_barrier(job));
+    OK(relaycp_barrier(job));
+    CHECK(rank != 0 || relaycp_test(&send, NULL) == RELAYCP_PENDING);
+    OK(relaycp_barrier(job));
+    if (rank < 2)
+        OK(rank == 0 ? relaycp_wait(&send, 0, NULL) : receive_now(0, 5, data, sizeof data, NULL));
+}
+
 static void reuse_slots(void)
 {
     const size_t half = MIB + 300 * KIB;
@@ -273,8 +351,19 @@ static void log_to_a_sink(void)
 }
 
 const struct scenario message_scenarios[] = {
-    {"describe", describe},        {"order", keep_order},     {"threads", use_threads},
-    {"senders", choose_senders},   {"too-small", never_cut},  {"flood", bound_a_flood},
-    {"slots", reuse_slots},        {"allgather", gather_all}, {"barrier", hold_at_barriers},
-    {"mistakes", refuse_mistakes}, {"log", log_to_a_sink},    {NULL, NULL},
+    {"describe", describe},
+    {"order", keep_order},
+    {"threads", use_threads},
+    {"senders", choose_senders},
+    {"too-small", never_cut},
+    {"flood", bound_a_flood},
+    {"slots", reuse_slots},
+    {"allgather", gather_all},
+    {"barrier", hold_at_barriers},
+    {"all-to-all", exchange_with_all},
+    {"queue", gather_large_messages},
+    {"held", hold_a_send},
+    {"mistakes", refuse_mistakes},
+    {"log", log_to_a_sink},
+    {NULL, NULL},
 };

@@ -19,7 +19,7 @@ struct scenario {
 };
 
 extern const struct scenario message_scenarios[], group_scenarios[], failure_scenarios[],
-    process_scenarios[], memory_scenarios[];
+    process_scenarios[], memory_scenarios[], broadcast_scenarios[], gpu_scenarios[];
 
 extern relaycp_context *job;
 extern int rank, size;

@@ -341,7 +341,7 @@ static void handle_as_consumer(struct node *node, const struct event *event)
     } else if (event->generation <= link->broken) {
         return;
     } else if (event->kind == EVENT_CONNECTED) {
-        engine_on_supplier_up(node->engine, link->supplier);
+        engine_on_supplier_up(node->engine, link->supplier, false);
     } else {
         REQUIRE(node->world, slot->asked_on == link,
                 "host %u gets an answer that it did not ask for", node->id);
@@ -393,7 +393,7 @@ static void handle_as_supplier(struct node *node, const struct event *event)
                                         action->slot,
                                         *old_sum,
                                         {(const uint8_t *)old_sum, *old_sum ? sizeof *old_sum : 0},
-                                        action->wants_difference}),
+                                        .wants_difference = action->wants_difference}),
                 "host %u refuses a request from %u", node->id, link->consumer);
 }
 
@@ -540,7 +540,8 @@ void node_init(struct node *node, struct world *world, host_id id)
         &(struct engine_config){id, SOURCE_HOST, node_receives(node), node->buffers, slots_max,
                                 node_receives(node) && scenario->hosts_keep,
                                 source && is_stream(scenario) ? 0 : NO_BLOCK,
-                                source && scenario->seed % 2 ? NO_BLOCK : 0, perform, node, false},
+                                source && scenario->seed % 2 ? NO_BLOCK : 0, perform,
+                                .context = node},
         world->error);
     REQUIRE(world, node->slots && node->disk && node->written && node->engine, "out of memory");
     if (scenario->empty_hosts > 0)

@@ -49,7 +49,7 @@ static bool pack(struct span data, struct checksum sum, struct buffer *packed)
     block_shape_single(&block, data.length);
     block.extents[0] =
         (struct extent){EXTENT_PRESENT, (uint32_t)data.length, sum, .data = data.data};
-    return codec_pack(sender, &block, packed, &failure);
+    return codec_pack(sender, &block, NULL, packed, &failure);
 }
 
 static struct seal_name name_of(struct span packed)
@@ -81,7 +81,8 @@ static struct seal_name send_text(void)
     struct block block;
 
     assert_ok(pack_text(&packed));
-    assert_true(codec_unpack(receiver, 7, buffer_span(&packed), &block));
+    assert_true(codec_unpack(receiver, 7, (struct packed_block){.bytes = buffer_span(&packed)},
+                             (struct buffer){0}, &block));
 
     struct seal_name name = name_of(buffer_span(&packed));
     buffer_free(&packed);

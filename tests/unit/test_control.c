@@ -143,11 +143,14 @@ static void the_messages_that_lead_to_a_commit_come_back_field_by_field(void **s
     assert_int_equal(got.sharing.writer, 8);
     assert_span(got.sharing.mounts, "mounts");
 
-    got = round_trip(
-        &(struct control){CONTROL_COMMIT, .order = {5, span_of("variables"), span_of("shared")}},
-        &bytes);
+    got = round_trip(&(struct control){CONTROL_COMMIT, .order = {.first_rank = 5,
+                                                                 .variables = span_of("variables"),
+                                                                 .defaults = span_of("defaults"),
+                                                                 .shared = span_of("shared")}},
+                     &bytes);
     assert_int_equal(got.order.first_rank, 5);
     assert_span(got.order.variables, "variables");
+    assert_span(got.order.defaults, "defaults");
     assert_span(got.order.shared, "shared");
 
     assert_int_equal(round_trip(&(struct control){CONTROL_TAKE_OVER, .host = 2}, &bytes).host, 2);

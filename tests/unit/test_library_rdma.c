@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "links/network.h"
 #include "relaycp.h"
 #include "tests/faults/wrap.h"
 #include "transport/verbs_port.h"
@@ -55,6 +56,14 @@ WRAP(bool, verbs_load, struct verbs_library *library, struct error *error)
     library->ibv_fork_init = spy_on_fork_init;
     library->ibv_modify_qp = spy_on_modify;
     return true;
+}
+
+/* Ranks of one machine would share memory, and leave the device alone. */
+WRAP(uint64_t, network_machine, void)
+{
+    static _Atomic uint64_t last;
+
+    return ++last;
 }
 
 #define assert_done(call) check_done(call, __LINE__)

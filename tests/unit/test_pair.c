@@ -90,7 +90,7 @@ static bool carry(void *context, uint32_t to, struct span packet)
 static struct transport *open_transport(struct network *network)
 {
     assert_ok(network_open(network, &options, &(struct tunnel_carrier){carry, NULL}, &failure));
-    return network->transports[options.kind];
+    return network->transports[options.shares_memory ? TRANSPORT_SHM : options.kind];
 }
 
 static struct pair_address address_of(const struct transport *transport, uint32_t end)
@@ -409,12 +409,13 @@ static int run_suite(const char *name)
         TEST(a_last_message_is_heard_although_a_send_meets_the_closed_end),
     };
 
-    if (!network_parse_transport(name, &options, &failure))
+    options.shares_memory = strcmp(name, "shm") == 0;
+    if (!network_parse_transport(options.shares_memory ? "tcp" : name, &options, &failure))
         return 1;
 
     int failures = cmocka_run_group_tests_name(name, tests, NULL, NULL);
     if (options.kind == TRANSPORT_TCP)
-        failures += cmocka_run_group_tests_name("only tcp", tcp_tests, NULL, NULL);
+        failures += cmocka_run_group_tests_name("only tcp and shm", tcp_tests, NULL, NULL);
     return failures;
 }
 
@@ -423,7 +424,7 @@ int main(int count, char **arguments)
     int failures = 0;
 
     if (count == 1)
-        return run_suite("tcp") + run_suite("tunnel");
+        return run_suite("tcp") + run_suite("shm") + run_suite("tunnel");
     options.transport.interface = arguments[1];
     for (int i = 2; i < count; i++)
         failures += run_suite(arguments[i]);

@@ -85,8 +85,8 @@ static struct block_totals sent, received;
 
 static void open_host(struct host *host, struct transfer_params params, uint32_t transfer)
 {
-    static const struct block_io_ops ops = {shape, read_block,  hash_old, read_bases,
-                                            NULL,  write_block, NULL};
+    static const struct block_io_ops ops = {shape, read_block, hash_old, read_bases,
+                                            .write = write_block};
 
     params.block_size = EXTENTS * EXTENT_SIZE;
     *host =
@@ -114,7 +114,8 @@ static bool load(struct host *host)
 {
     packed.length = 0;
     buffer_reserve(&packed, codec_packed_size_max(&host->pipeline.params));
-    return pipeline_load(&host->pipeline, 0, (struct load_request){9, buffer_span(&old_sums), true},
+    return pipeline_load(&host->pipeline, 0,
+                         (struct load_request){9, buffer_span(&old_sums), .wants_difference = true},
                          &packed, &sent, &failure);
 }
 
@@ -122,7 +123,8 @@ static enum check_result write_at_relay(uint64_t number, struct span bytes)
 {
     struct block block;
     enum check_result result =
-        pipeline_check(&relay.pipeline, 0, number, buffer_span(&old_sums), bytes, &block, &failure);
+        pipeline_check(&relay.pipeline, 0, number, buffer_span(&old_sums),
+                       (struct packed_block){.bytes = bytes}, &block, &failure);
 
     if (result == CHECK_PASSED)
         assert_ok(pipeline_write(&relay.pipeline, 0, &block, &received, &failure));

@@ -3,6 +3,7 @@
 #include "api/join/address_record.h"
 #include "api/support/log.h"
 #include "base/format.h"
+#include "relay/params.h"
 
 void context_fail(relaycp_context *context, const struct api_error *cause)
 {
@@ -10,6 +11,12 @@ void context_fail(relaycp_context *context, const struct api_error *cause)
         return;
     context->failure = *cause;
     peers_abandon(context->peers);
+}
+
+bool context_gives_up_on(const relaycp_context *context, int rank, micros stalled)
+{
+    return rank != RELAYCP_ANY_RANK && stalled >= context->silence_limit &&
+           peers_silence(context->peers, rank) >= context->silence_limit;
 }
 
 void context_time_out(relaycp_context *context, int rank, const char *action, micros timeout)
@@ -26,6 +33,17 @@ void context_time_out(relaycp_context *context, int rank, const char *action, mi
                       time.text);
     log_line(RELAYCP_LOG_WARN, context->rank, "%s", cause.error.text);
     context_fail(context, &cause);
+}
+
+bool context_start_workers(relaycp_context *context, struct error *error)
+{
+    if (!context->workers)
+        context->workers = workers_create_for_blocks(
+            context->loop,
+            context->threads ? context->threads
+                             : params_choose_threads_for_memory(context->link_rate),
+            error);
+    return context->workers != NULL;
 }
 
 uint64_t context_rack_of(const relaycp_context *context, int rank)

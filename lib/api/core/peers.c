@@ -7,7 +7,8 @@
 
 #define RETRY_PAUSE (100 * MILLISECOND)
 
-_Static_assert(PACKET_BODY_MAX + 64 <= (int)LINK_MESSAGE_MAX, "a packet is one link message");
+#define HEARTBEAT_INTERVAL (2 * SECOND)
+#define FRAGMENT_HEAD_SIZE (1 + sizeof(uint32_t))
 
 enum peer_state {
     PEER_UNUSED,
@@ -21,6 +22,11 @@ struct peer {
     enum peer_state state;
     bool dead;
     micros opened_at;
+    micros progress_at;
+    /* Silence is counted in this rank's own heartbeats, so that a pause here is not blamed there.
+     */
+    unsigned silent_beats;
+    struct buffer fragments; /* What has arrived of a long packet. */
     struct buffer unsent; /* Packets, as blobs, that wait for the link or for the loopback timer. */
     struct api_error *loss; /* Why the rank is gone, or NULL if peers_abandon ended the link. */
     STAILQ_ENTRY(peer) link;
@@ -34,9 +40,12 @@ struct peers {
     int first_dead; /* The rank that died first, or -1. */
     int last_gone;
     bool leaving;
+    struct buffer
+        spare; /* The room of the last long packet, which spares the next its page faults. */
     struct timer closing;
     struct timer loopback;
     struct timer retry;
+    struct timer heartbeat;
     struct peer by_rank[];
 };
 
@@ -79,7 +88,7 @@ static void close_gone_links(void *argument)
 
         STAILQ_REMOVE_HEAD(&peers->to_close, link);
         duplex_close(peers->context->links, (host_id)rank);
-        peers->listener->closed(peers->context, rank);
+        buffer_free(&peer->fragments);
     }
     peers->listener->losses(peers->context);
 }
@@ -119,6 +128,21 @@ void peers_declare_dead(struct peers *peers, int rank, const char *cause)
     record_loss(peers, rank, true, cause);
 }
 
+micros peers_silence(const struct peers *peers, int rank)
+{
+    return peers->by_rank[rank].silent_beats * HEARTBEAT_INTERVAL;
+}
+
+void peers_record_progress(struct peers *peers, int rank)
+{
+    peers->by_rank[rank].progress_at = clock_now();
+}
+
+micros peers_last_progress(const struct peers *peers, int rank)
+{
+    return peers->by_rank[rank].progress_at;
+}
+
 bool peers_is_dead(const struct peers *peers, int rank)
 {
     return peers->by_rank[rank].dead;
@@ -150,7 +174,8 @@ bool peers_introduce(struct peers *peers, int rank)
     struct pair_addresses addresses;
     struct error error;
 
-    if (address_record_get(peers->context->rendezvous, rank, &addresses, &error) &&
+    if (address_record_get(peers->context->rendezvous, rank,
+                           context_shares_machine(peers->context, rank), &addresses, &error) &&
         links_set_addresses(peers->context->links, (host_id)rank, &addresses, &error))
         return true;
     loop_abort(peers->context->loop, &error);
@@ -185,7 +210,7 @@ void peers_connect_all(struct peers *peers)
 {
     for (int rank = 0; rank < peers->context->size; rank++)
         peers_connect(peers, rank);
-    /* The wait needs no deadline, since on_down gives up on each rank after the timeout. */
+    /* The wait needs no deadline, since on_down gives up on each rank at the silence limit. */
     while (peers->counts[PEER_OPENING] > 0)
         progress_wait(&peers->context->progress, clock_now() + peers->context->timeout);
 }
@@ -198,6 +223,29 @@ struct buffer *packet_begin(struct packet *packet, enum packet_topic topic)
     return &packet->head;
 }
 
+static void send_fragments(struct peers *peers, int rank, size_t total, struct span bytes)
+{
+    STACK_BUFFER(head, FRAGMENT_HEAD_SIZE);
+
+    wire_put_u8(&head, TOPIC_FRAGMENT);
+    wire_put_u32(&head, (uint32_t)total);
+    for (struct reader rest = reader_over(bytes); rest.left > 0;)
+        duplex_send(peers->context->links, (host_id)rank, buffer_span(&head),
+                    wire_get_span(&rest, MIN(rest.left, LINK_MESSAGE_MAX - FRAGMENT_HEAD_SIZE)));
+}
+
+static void send_on_link(struct peers *peers, int rank, struct span head, struct span body)
+{
+    size_t total = head.length + body.length;
+
+    if (total <= LINK_MESSAGE_MAX) {
+        duplex_send(peers->context->links, (host_id)rank, head, body);
+        return;
+    }
+    send_fragments(peers, rank, total, head);
+    send_fragments(peers, rank, total, body);
+}
+
 void peers_send(struct peers *peers, int rank, const struct packet *packet)
 {
     struct peer *peer = &peers->by_rank[rank];
@@ -206,7 +254,7 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet)
     if (peer->state == PEER_GONE)
         return;
     if (has_link(peers, rank)) {
-        duplex_send(peers->context->links, (host_id)rank, buffer_span(&packet->head), packet->body);
+        send_on_link(peers, rank, buffer_span(&packet->head), packet->body);
         return;
     }
     wire_put_u32(&peer->unsent, (uint32_t)(packet->head.length + packet->body.length));
@@ -216,6 +264,30 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet)
         abort_for_memory(peers);
     if (rank == peers->context->rank)
         timer_soon(&peers->loopback);
+}
+
+void peers_report_progress(struct peers *peers, int rank)
+{
+    struct packet packet;
+
+    packet_begin(&packet, TOPIC_PROGRESS);
+    if (has_link(peers, rank))
+        peers_send(peers, rank, &packet);
+}
+
+static void beat(void *argument)
+{
+    struct peers *peers = argument;
+    struct packet packet;
+
+    packet_begin(&packet, TOPIC_HEARTBEAT);
+    for (int rank = 0; rank < peers->context->size; rank++) {
+        if (!has_link(peers, rank))
+            continue;
+        peers_send(peers, rank, &packet);
+        peers->by_rank[rank].silent_beats++;
+    }
+    timer_start(&peers->heartbeat, HEARTBEAT_INTERVAL);
 }
 
 struct pair *peers_pair(struct peers *peers, int rank)
@@ -236,7 +308,7 @@ static void send_farewell(struct peers *peers, int rank, const char *cause)
 
 void peers_leave(struct peers *peers)
 {
-    micros deadline = clock_now() + peers->context->timeout;
+    micros deadline = clock_now() + peers->context->silence_limit;
 
     peers->leaving = true;
     for (int rank = 0; rank < peers->context->size; rank++) {
@@ -267,14 +339,14 @@ void peers_abandon(struct peers *peers)
 
 /* Events from the links and from the rendezvous */
 
-static bool on_packet(void *argument, host_id host, struct reader *packet)
+static bool take_packet(struct peers *peers, int rank, struct reader *packet)
 {
-    struct peers *peers = argument;
     enum packet_topic topic = wire_get_u8(packet);
-    int rank = (int)host;
 
-    if (peers->by_rank[rank].state == PEER_GONE || context_has_failed(peers->context))
-        return false;
+    if (topic == TOPIC_PROGRESS)
+        peers_record_progress(peers, rank);
+    if (topic == TOPIC_HEARTBEAT || topic == TOPIC_PROGRESS)
+        return true;
     if (topic == TOPIC_FAREWELL) {
         const char *cause = wire_get_string(packet);
 
@@ -282,6 +354,47 @@ static bool on_packet(void *argument, host_id host, struct reader *packet)
         return false; /* Dropping the link tells the sender that all its packets have been read. */
     }
     return peers->listener->packet(peers->context, rank, topic, packet);
+}
+
+static bool take_fragment(struct peers *peers, int rank, struct reader *fragment)
+{
+    struct buffer *whole = &peers->by_rank[rank].fragments;
+    size_t total = wire_get_bounded(fragment, 1, PACKET_HEAD_MAX + PACKET_BODY_MAX);
+
+    if (fragment->failed || whole->length + fragment->left > total)
+        return false;
+    if (!whole->data) {
+        *whole = peers->spare;
+        peers->spare = (struct buffer){0};
+    }
+    if (!buffer_reserve(whole, total - whole->length)) {
+        abort_for_memory(peers);
+        return false;
+    }
+    buffer_append(whole, fragment->at, fragment->left);
+    if (whole->length < total)
+        return true;
+
+    struct reader packet = reader_over(buffer_span(whole));
+    bool ok = take_packet(peers, rank, &packet);
+    buffer_free(&peers->spare);
+    peers->spare = *whole;
+    peers->spare.length = 0;
+    *whole = (struct buffer){0};
+    return ok;
+}
+
+static bool on_packet(void *argument, host_id host, struct reader *packet)
+{
+    struct peers *peers = argument;
+    struct reader fragment = *packet;
+    int rank = (int)host;
+
+    if (peers->by_rank[rank].state == PEER_GONE || context_has_failed(peers->context))
+        return false;
+    peers->by_rank[rank].silent_beats = 0;
+    return wire_get_u8(&fragment) == TOPIC_FRAGMENT ? take_fragment(peers, rank, &fragment)
+                                                    : take_packet(peers, rank, packet);
 }
 
 /* Delivers the packets that this rank has sent to itself. */
@@ -311,7 +424,7 @@ static void on_up(void *argument, host_id host)
         return;
     set_state(peers, (int)host, PEER_UP);
     while (unsent.left > 0 && !peer->unsent.failed)
-        duplex_send(peers->context->links, host, wire_get_blob(&unsent), (struct span){0});
+        send_on_link(peers, (int)host, wire_get_blob(&unsent), (struct span){0});
     buffer_free(&peer->unsent);
     if (peers->leaving)
         send_farewell(peers, (int)host, "");
@@ -329,7 +442,7 @@ static void on_down(void *argument, host_id host, const char *cause)
     if (peer->state == PEER_UP)
         record_departure(peers, (int)host, peers->leaving, cause);
     else if (peer->state == PEER_OPENING &&
-             clock_now() - peer->opened_at >= peers->context->timeout)
+             clock_now() - peer->opened_at >= peers->context->silence_limit)
         record_departure(peers, (int)host, false, cause);
     else if (!peers->retry.armed)
         timer_start(&peers->retry, RETRY_PAUSE);
@@ -393,6 +506,7 @@ struct peers *peers_create(relaycp_context *context, const struct peers_listener
     timer_init(&peers->closing, context->loop, close_gone_links, peers);
     timer_init(&peers->loopback, context->loop, deliver_loopback, peers);
     timer_init(&peers->retry, context->loop, dial_again, peers);
+    timer_init(&peers->heartbeat, context->loop, beat, peers);
 
     const struct links_config config = {.self = (host_id)context->rank,
                                         .host_count = (host_id)context->size,
@@ -406,6 +520,7 @@ struct peers *peers_create(relaycp_context *context, const struct peers_listener
         free(peers);
         return NULL;
     }
+    timer_start(&peers->heartbeat, HEARTBEAT_INTERVAL);
     rendezvous_subscribe(context->rendezvous,
                          &(struct rendezvous_events){on_call_wanted, on_gone, peers});
     return peers;
@@ -419,8 +534,11 @@ void peers_destroy(struct peers *peers)
     timer_stop(&peers->closing);
     timer_stop(&peers->loopback);
     timer_stop(&peers->retry);
+    timer_stop(&peers->heartbeat);
+    buffer_free(&peers->spare);
     for (int rank = 0; rank < peers->context->size; rank++) {
         buffer_free(&peers->by_rank[rank].unsent);
+        buffer_free(&peers->by_rank[rank].fragments);
         free(peers->by_rank[rank].loss);
     }
     free(peers);

@@ -3,7 +3,8 @@
  *
  * A duplex link opens on first use, and delivers packets in order. A rank can also send packets to
  * itself. A link that breaks is never made again: its rank is gone for good. A rank that is gone
- * has either left in good order, or is dead.
+ * has either left in good order, or is dead. Heartbeats show whether a rank is alive, however long
+ * its program keeps away from the library.
  *
  * Except for peers_create and peers_destroy, the caller holds the progress lock.
  */
@@ -14,7 +15,7 @@
 
 enum {
     PACKET_HEAD_MAX = 1024,
-    PACKET_BODY_MAX = 8000, /* A body of this size fits behind a head of up to 64 bytes. */
+    PACKET_BODY_MAX = 1024 * 1024,
 };
 
 /* A packet's first byte. The values are part of the wire format. */
@@ -24,6 +25,12 @@ enum packet_topic {
     TOPIC_CREDIT,       /* Credit for more envelopes (message/outbox.h). */
     TOPIC_BULK,         /* A step in fetching a large message (message/bulk.h). */
     TOPIC_GROUP,        /* Anything about a group (group/). */
+    TOPIC_RELEASE,      /* An offer's buffer is not needed any more (message/outbox.h). */
+    TOPIC_REMOTE_WRITE, /* A step in writing a message into place (message/remote_write.h). */
+    TOPIC_HEARTBEAT,    /* The sender is alive. Nothing follows. */
+    TOPIC_PROGRESS,     /* See peers_report_progress. Nothing follows. */
+    TOPIC_FRAGMENT, /* The length of a packet that is too long for a link, and its next bytes. */
+    TOPIC_COLLECTIVE_LOST, /* A collective call's number, the rank that it lacks, and why. */
 };
 
 /* A packet that is being written. It must not be copied, since `head` points into it. */
@@ -43,9 +50,10 @@ struct peers_listener {
                    struct reader *packet);
     /* A send, a receive or a write on the pair from peers_pair has ended. */
     bool (*pair_event)(relaycp_context *context, int rank, const struct pair_event *event);
-    /* The link to a rank that is gone has been closed, so no buffer is in use on it any more. */
-    void (*closed)(relaycp_context *context, int rank);
-    /* Follows each batch of `closed` calls, and peers_abandon. Hopeless operations can now end. */
+    /*
+     * The links to ranks that are gone have been closed, so no buffer is in use on them any more,
+     * or peers_abandon has been called. Hopeless operations can now end.
+     */
     void (*losses)(relaycp_context *context);
 };
 
@@ -73,6 +81,17 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet);
 
 /* Returns the pair under the duplex link, or NULL if the link is not up or `rank` is this rank. */
 struct pair *peers_pair(struct peers *peers, int rank);
+
+/* Returns for about how long nothing has come from `rank` on a link that is up. */
+micros peers_silence(const struct peers *peers, int rank);
+
+/* Records that messages to or from `rank` are moving. No wait for one of them times out meanwhile.
+ */
+void peers_record_progress(struct peers *peers, int rank);
+micros peers_last_progress(const struct peers *peers, int rank);
+
+/* Has `rank` record progress with this rank, which is busy with others that come before it. */
+void peers_report_progress(struct peers *peers, int rank);
 
 /* Takes `rank` for dead, unless it is gone already. `cause` is a whole text that names the rank. */
 void peers_declare_dead(struct peers *peers, int rank, const char *cause);

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "api/group/groups.h"
-#include "api/group/message_list.h"
+#include "api/memory/message_list.h"
 #include "base/memory.h"
 #include "broadcast/participant.h"
 
@@ -32,7 +32,8 @@ enum group_packet {
 
 struct groups {
     TAILQ_HEAD(, relaycp_group) all; /* The oldest is first. */
-    struct workers *workers;         /* They are started for the first group. */
+    relaycp_group *kept;             /* The group of the last large broadcast, or NULL. */
+    struct pool pool;                /* That of every group for broadcasts, one after the other. */
     struct workers *callbacks;       /* One thread, started for the first group with callbacks. */
     uint64_t opened;                 /* How many groups this rank has opened as the sender. */
 
@@ -46,7 +47,7 @@ struct groups {
 /* One of the caller's callbacks, from when it is due until it has returned. */
 struct call {
     struct task task;
-    struct group_message *message; /* It is NULL while there is no call. */
+    struct listed_message *message; /* It is NULL while there is no call. */
     struct api_error outcome;
 };
 
@@ -60,8 +61,7 @@ struct relaycp_group {
     /* These are set when it is opened here. */
     bool opened;
     relaycp_group_options options; /* The group owns this copy of `ranks`. */
-    struct broadcast_buffer buffer;
-    uint64_t own_list_sum; /* The checksum of this rank's list of members. */
+    uint64_t own_list_sum;         /* The checksum of this rank's list of members. */
 
     /* These come with the invitation. */
     uint64_t serial;   /* It is 0 until then. */
@@ -80,6 +80,9 @@ struct relaycp_group {
     uint64_t released; /* The blocks below this are not read any more. */
     struct call call;
 
+    struct user_memory *broadcast; /* The memory of the broadcast under way, or NULL. */
+    micros tick_left;              /* While it rests, the time that was left until the next tick. */
+    bool is_resting;
     bool closing;
     bool ended;
     struct api_error failure;
@@ -105,10 +108,11 @@ static inline bool group_is_over(const relaycp_group *group)
     return group->ended || group_has_failed(group);
 }
 
-/* A serial is count * RELAYCP_RANKS_MAX + sender. The sender keeps open groups' ids distinct. */
+/* A serial is count * RELAYCP_RANKS_MAX + sender. The sender keeps open groups' ids distinct, and
+ * the top bit is left to the transfers of messages. */
 static inline uint32_t group_transfer_id(uint64_t serial)
 {
-    return (uint32_t)serial;
+    return (uint32_t)serial & INT32_MAX;
 }
 
 /* Starts a packet about the group, and returns its head for the caller to append to. */
@@ -136,6 +140,9 @@ void member_fail(relaycp_group *group, const struct api_error *cause);
 /* Takes this member out of the group, and tells the others. */
 void member_quit(relaycp_group *group, const struct api_error *cause);
 
+/* Lets a broadcast's group rest, or wakes it. */
+void member_set_resting(relaycp_group *group, bool resting);
+
 /* Whether nothing runs for the group any more, and no callback is due. */
 bool member_has_finished(const relaycp_group *group);
 
@@ -155,6 +162,10 @@ void membership_review(struct membership *self);
 
 /* Call it at every interval. */
 void membership_tick(struct membership *self);
+
+/* These pass on the calls of coordinator.h. */
+void membership_set_resting(struct membership *self, bool resting);
+bool membership_suits(const struct membership *self, size_t size);
 
 /* Tells all members that the sender itself has dropped out. */
 void membership_dismiss(struct membership *self, const char *cause);

@@ -6,6 +6,9 @@
 #include "base/format.h"
 #include "relay/planner.h"
 
+/* Below this limit on registered memory, a broadcast leaves its share to whatever comes next. */
+#define LIMIT_FOR_KEEPING (512 * MIB)
+
 enum {
     INTERVALS_PER_TIMEOUT = 16
 };
@@ -36,9 +39,8 @@ void groups_destroy(relaycp_context *context)
         return;
     FOR_EACH_SAFE (TAILQ, group, &groups->all, link)
         destroy(group);
-    /* The threads are idle, so none can be stuck. */
-    (void)workers_destroy(groups->workers, context->timeout);
-    (void)workers_destroy(groups->callbacks, context->timeout);
+    (void)workers_destroy(groups->callbacks, context->silence_limit); /* It is idle, not stuck. */
+    pool_free(&groups->pool);
     free(groups);
 }
 
@@ -170,8 +172,7 @@ static bool check_list(const relaycp_context *context, const relaycp_group_optio
 
 /* `schedule` is SCHEDULE_KINDS if it is to be chosen. */
 static bool check_options(const relaycp_context *context, const relaycp_group_options *options,
-                          bool is_broadcast, enum schedule_kind *schedule,
-                          struct api_error *failure)
+                          enum schedule_kind *schedule, struct api_error *failure)
 {
     size_t block_size = options->block_size;
 
@@ -185,7 +186,7 @@ static bool check_options(const relaycp_context *context, const relaycp_group_op
         return api_error_set(
             failure, RELAYCP_INVALID, -1, "a block has from %s to %s, not %zu bytes",
             format_size(BLOCK_SIZE_MIN).text, format_size(BLOCK_SIZE_MAX).text, block_size);
-    return is_broadcast || options->incoming || options->ranks[0] == context->rank ||
+    return options->incoming || options->ranks[0] == context->rank ||
            api_error_set(failure, RELAYCP_INVALID, -1, "a receiver needs the callback `incoming`");
 }
 
@@ -216,30 +217,23 @@ static void begin_as_sender(relaycp_group *group, enum schedule_kind schedule)
         return;
     }
     member_begin(group);
-    if (group->is_broadcast &&
-        !message_list_add(&group->messages, group->buffer.data, group->buffer.size, &failure.error))
-        member_quit(group, &failure);
 }
 
 static bool start_threads(relaycp_context *context, bool for_callbacks, struct error *error)
 {
     struct groups *groups = context->groups;
-    unsigned threads =
-        context->threads ? context->threads : params_choose_threads(context->link_rate);
-
-    return (groups->workers ||
-            (groups->workers = workers_create_for_blocks(context->loop, threads, error))) &&
+    return context_start_workers(context, error) &&
            (groups->callbacks || !for_callbacks ||
             (groups->callbacks = workers_create(context->loop, 1, error)));
 }
 
 static relaycp_group *open_here(relaycp_context *context, const relaycp_group_options *options,
-                                const struct broadcast_buffer *buffer, struct error *error)
+                                struct user_memory *broadcast, struct error *error)
 {
     int *ranks = memory_allocate((size_t)options->count, sizeof *ranks, error);
     relaycp_group *group =
-        ranks && start_threads(context, !buffer, error)
-            ? find_or_add(context, options->ranks[0], options->id, buffer, true, error)
+        ranks && start_threads(context, !broadcast, error)
+            ? find_or_add(context, options->ranks[0], options->id, broadcast, true, error)
             : NULL;
 
     if (!group) {
@@ -249,12 +243,12 @@ static relaycp_group *open_here(relaycp_context *context, const relaycp_group_op
     group->opened = true;
     group->options = *options;
     group->options.ranks = memcpy(ranks, options->ranks, (size_t)options->count * sizeof *ranks);
-    group->buffer = buffer ? *buffer : (struct broadcast_buffer){0};
+    group->broadcast = broadcast;
     group->own_list_sum = checksum_of_list(options);
     group->progressed_at = clock_now();
     if (group->serial == 0)
         group->interval = MIN(planner_report_interval((host_id)options->count),
-                              context->timeout / INTERVALS_PER_TIMEOUT + 1);
+                              context->silence_limit / INTERVALS_PER_TIMEOUT + 1);
     timer_start(&group->tick, group->interval);
     timer_soon(&group->review);
     return group;
@@ -270,56 +264,89 @@ static void begin_if_ready(relaycp_group *group, enum schedule_kind schedule)
         peers_connect(group->context->peers, group->sender);
 }
 
-relaycp_status groups_open(relaycp_context *context, const relaycp_group_options *options,
-                           const struct broadcast_buffer *buffer, relaycp_group **opened)
+/* The caller holds the lock. `broadcast` is the memory of a broadcast, or NULL. */
+static relaycp_group *open_and_begin(relaycp_context *context, const relaycp_group_options *options,
+                                     enum schedule_kind schedule, struct user_memory *broadcast,
+                                     struct api_error *failure)
 {
-    struct api_error failure = API_ERROR_FAILED;
-    enum schedule_kind schedule;
+    relaycp_group *group = NULL;
 
-    if (!context || !options || !opened)
-        return api_error_invalid(
-            "opening a group takes a context, options and a place for the group");
-    *opened = NULL;
-    if (!check_options(context, options, buffer, &schedule, &failure))
-        return api_error_report(&failure);
-    progress_lock(&context->progress);
-    if (context_has_failed(context))
-        failure = context->failure;
-    else if ((*opened = open_here(context, options, buffer, &failure.error)))
-        begin_if_ready(*opened, schedule);
-    progress_unlock(&context->progress);
-    return *opened ? RELAYCP_OK : api_error_report(&failure);
+    *failure = context_has_failed(context) ? context->failure : API_ERROR_FAILED;
+    if (!context_has_failed(context) &&
+        (group = open_here(context, options, broadcast, &failure->error)))
+        begin_if_ready(group, schedule);
+    return group;
 }
 
 relaycp_status relaycp_group_open(relaycp_context *context, const relaycp_group_options *options,
                                   relaycp_group **group)
 {
-    return groups_open(context, options, NULL, group);
+    struct api_error failure = API_ERROR_FAILED;
+    enum schedule_kind schedule;
+
+    if (!context || !options || !group)
+        return api_error_invalid(
+            "opening a group takes a context, options and a place for the group");
+    *group = NULL;
+    if (!check_options(context, options, &schedule, &failure))
+        return api_error_report(&failure);
+    progress_lock(&context->progress);
+    *group = open_and_begin(context, options, schedule, NULL, &failure);
+    progress_unlock(&context->progress);
+    return *group ? RELAYCP_OK : api_error_report(&failure);
+}
+
+static bool add_message(relaycp_group *group, struct user_memory *memory, void *data,
+                        struct api_error *failure)
+{
+    if (group_has_failed(group)) {
+        *failure = group->failure;
+        return false;
+    }
+    if (group->closing)
+        return api_error_set(failure, RELAYCP_INVALID, -1, "the group is being closed");
+
+    struct listed_message *message =
+        message_list_add(&group->messages, user_memory_size(memory), &failure->error);
+    if (!message)
+        return api_error_mark(failure, RELAYCP_FAILED);
+    message->memory = memory;
+    message->subject = data;
+    timer_soon(&group->review);
+    return true;
 }
 
 relaycp_status relaycp_group_send(relaycp_group *group, const void *buffer, size_t offset,
                                   size_t length)
 {
-    struct api_error failure = {0};
+    struct api_error failure = API_ERROR_FAILED;
 
     if (!group || group->sender != group->context->rank)
         return api_error_invalid("only the first rank of a group can send in it");
     if ((!buffer && length > 0) || offset > PTRDIFF_MAX || length > PTRDIFF_MAX - offset)
         return api_error_invalid("there is no buffer with %zu bytes at offset %zu", length, offset);
+    relaycp_buffer bytes = {buffer ? (uint8_t *)buffer + offset : NULL, length};
+    struct user_memory *memory = user_memory_create(&bytes, 1, &failure.error);
+    if (!memory)
+        return api_error_report(&failure);
     progress_lock(&group->context->progress);
-    if (group_has_failed(group))
-        failure = group->failure;
-    else if (group->closing)
-        api_error_set(&failure, RELAYCP_INVALID, -1, "the group is being closed");
-    else if (!message_list_add(&group->messages, buffer ? (const uint8_t *)buffer + offset : NULL,
-                               length, &failure.error))
-        api_error_mark(&failure, RELAYCP_FAILED);
-    timer_soon(&group->review);
+
+    bool added = add_message(group, memory, bytes.data, &failure);
     progress_unlock(&group->context->progress);
+    if (added)
+        return RELAYCP_OK;
+    user_memory_destroy(memory);
     return api_error_report(&failure);
 }
 
 /* The wait needs no limit of its own, since the group's tick fails it at the timeout. */
+static void await_finish(relaycp_group *group)
+{
+    timer_soon(&group->review);
+    while (!member_has_finished(group))
+        progress_wait(&group->context->progress, clock_now() + group->context->timeout);
+}
+
 relaycp_status relaycp_group_close(relaycp_group *group)
 {
     if (!group)
@@ -328,13 +355,77 @@ relaycp_status relaycp_group_close(relaycp_group *group)
     relaycp_context *context = group->context;
     progress_lock(&context->progress);
     group->closing = true;
-    timer_soon(&group->review);
-    while (!member_has_finished(group))
-        progress_wait(&context->progress, clock_now() + context->timeout);
+    await_finish(group);
 
     relaycp_status status =
         api_error_report(group_has_failed(group) ? &group->failure : &group->dropout);
     destroy(group);
     progress_unlock(&context->progress);
     return status;
+}
+
+/* Broadcasts */
+
+uint64_t groups_find_kept(relaycp_context *context, int root, size_t size, int *count)
+{
+    progress_lock(&context->progress);
+
+    const relaycp_group *group = context->groups->kept;
+    bool will_do = group && group->sender == root && !group_is_over(group) &&
+                   group->dropout.status == RELAYCP_OK &&
+                   (!group->membership || membership_suits(group->membership, size));
+    uint64_t serial = will_do ? group->serial : 0;
+
+    *count = will_do ? group->options.count : 0;
+    progress_unlock(&context->progress);
+    return serial;
+}
+
+/* All members hold its last message, so each can end it for itself, and need tell no other. */
+static void end_kept(struct groups *groups)
+{
+    relaycp_group *group = groups->kept;
+
+    if (!group)
+        return;
+    group->ended = true;
+    await_finish(group);
+    destroy(group);
+    groups->kept = NULL;
+}
+
+static void await_broadcast(relaycp_group *group, struct api_error *outcome)
+{
+    struct api_error failure;
+
+    if (group->membership && !add_message(group, group->broadcast, NULL, &failure))
+        member_quit(group, &failure);
+    while (group->broadcast && !member_has_finished(group))
+        progress_wait(&group->context->progress, clock_now() + group->context->timeout);
+    *outcome = group->broadcast ? group->failure : group->call.outcome;
+}
+
+void groups_broadcast(relaycp_context *context, const relaycp_group_options *members,
+                      struct user_memory *memory, struct api_error *outcome)
+{
+    struct groups *groups = context->groups;
+    size_t limit = context->network.pool_max;
+
+    progress_lock(&context->progress);
+    if (members) {
+        end_kept(groups);
+        groups->kept = open_and_begin(context, members, SCHEDULE_KINDS, memory, outcome);
+    } else {
+        groups->kept->broadcast = memory;
+        member_set_resting(groups->kept, false);
+    }
+    if (groups->kept)
+        await_broadcast(groups->kept, outcome);
+    else
+        context_fail(context, outcome); /* Nothing else would tell the members that wait for it. */
+    if (outcome->status != RELAYCP_OK || (limit > 0 && limit < LIMIT_FOR_KEEPING)) {
+        end_kept(groups);
+        pool_free(&groups->pool);
+    }
+    progress_unlock(&context->progress);
 }

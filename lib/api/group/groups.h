@@ -3,16 +3,14 @@
  * member to member. All else goes between a member and the sender, which runs the coordinator.
  *
  * A member serves others from the caller's memory, so a message is complete only when all hold it.
+ *
+ * A large relaycp_broadcast is one message of a group that has no callbacks. That group is kept,
+ * with its plan, links and pool, for the next such call. In between it rests: it has no ticks, and
+ * takes no notice of ranks that go.
  */
 #pragma once
 
 #include "api/core/context.h"
-
-/* The one message of relaycp_broadcast. Its group has no callbacks, and ids apart from others'. */
-struct broadcast_buffer {
-    void *data;
-    size_t size;
-};
 
 /* Call groups_destroy even if this fails. */
 bool groups_create(relaycp_context *context, struct error *error);
@@ -30,6 +28,15 @@ bool groups_receive(relaycp_context *context, int rank, struct reader *packet);
 /* Call it when ranks have been lost. */
 void groups_review(relaycp_context *context);
 
-/* Does what relaycp_group_open does. With a `buffer`, the group is that of a broadcast. */
-relaycp_status groups_open(relaycp_context *context, const relaycp_group_options *options,
-                           const struct broadcast_buffer *buffer, relaycp_group **opened);
+/*
+ * Returns the serial of the kept group if it will do for a broadcast, and sets `count` to the
+ * number of its members. Otherwise it returns 0. This and the next take the lock.
+ */
+uint64_t groups_find_kept(relaycp_context *context, int root, size_t size, int *count);
+
+/*
+ * Broadcasts `memory` in a new group of `members`, or in the kept one if that is NULL. Every member
+ * must have come to the call already.
+ */
+void groups_broadcast(relaycp_context *context, const relaycp_group_options *members,
+                      struct user_memory *memory, struct api_error *outcome);

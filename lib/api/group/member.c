@@ -5,8 +5,7 @@
 #include "api/support/log.h"
 
 enum {
-    CHECKSUMS_KEPT = 1 << 18,
-    INTERVALS_UNTIL_SILENT = 4,
+    INTERVALS_UNTIL_SILENT = 4
 };
 
 static void send_to_sender(relaycp_group *group, const struct packet *packet)
@@ -100,10 +99,11 @@ static bool start_transfer(relaycp_group *group, struct error *error)
                                      .self = (host_id)context->rank,
                                      .source = (host_id)group->sender,
                                      .params = group->params,
-                                     .ledger_wrap = CHECKSUMS_KEPT,
+                                     .ledger_wrap = MESSAGE_LIST_CHECKSUMS_KEPT,
                                      .loop = context->loop,
                                      .links = context->links,
-                                     .workers = context->groups->workers,
+                                     .workers = context->workers,
+                                     .pool = group->is_broadcast ? &context->groups->pool : NULL,
                                      .origin_io = sends ? &group->messages.io : NULL,
                                      .sink_io = sends ? NULL : &group->messages.io,
                                      .origin_failed = on_failed,
@@ -152,20 +152,21 @@ static relaycp_group *group_of(struct task *task)
 static void run_incoming(struct task *task, unsigned worker)
 {
     relaycp_group *group = group_of(task);
-    struct group_message *message = group->call.message;
+    struct listed_message *message = group->call.message;
+    struct api_error *outcome = &group->call.outcome;
+    relaycp_buffer room = {.size = message->size};
 
-    if (group->is_broadcast && message->size != group->buffer.size) {
-        api_error_set(&group->call.outcome, RELAYCP_INVALID, group->sender,
-                      "rank %d broadcasts %zu bytes, and rank %d expects %zu", group->sender,
-                      message->size, group->context->rank, group->buffer.size);
+    if (group->is_broadcast && message->size == user_memory_size(group->broadcast)) {
+        message->memory = group->broadcast;
         return;
     }
-    message->data = group->is_broadcast
-                        ? group->buffer.data
-                        : group->options.incoming(group->options.user, message->size);
-    if (!message->data && message->size > 0)
-        api_error_set(&group->call.outcome, RELAYCP_TOO_SMALL, -1,
-                      "it has no room for a message of %zu bytes", message->size);
+    if (!group->is_broadcast)
+        message->subject = room.data = group->options.incoming(group->options.user, message->size);
+    if (!room.data && (message->size > 0 || group->is_broadcast))
+        api_error_set(outcome, RELAYCP_TOO_SMALL, -1, "it has no room for a message of %zu bytes",
+                      message->size);
+    else if (!(message->memory = user_memory_create(&room, 1, &outcome->error)))
+        api_error_mark(outcome, RELAYCP_FAILED);
 }
 
 static void end_incoming(struct task *task)
@@ -185,10 +186,13 @@ static void end_incoming(struct task *task)
 static void run_complete(struct task *task, unsigned worker)
 {
     const relaycp_group *group = group_of(task);
-    const struct group_message *message = group->call.message;
+    const struct listed_message *message = group->call.message;
 
+    /* The callback may end the GPU's context, with which the memory has a stream. */
+    if (!group->is_broadcast)
+        user_memory_destroy(message->memory);
     if (group->options.complete)
-        group->options.complete(group->options.user, message->data, message->size,
+        group->options.complete(group->options.user, message->subject, message->size,
                                 api_error_report(&group->call.outcome));
 }
 
@@ -199,10 +203,15 @@ static void end_complete(struct task *task)
     group->call.message = NULL;
     message_list_drop_first(&group->messages);
     timer_soon(&group->review);
+    if (group->is_broadcast) {
+        group->broadcast = NULL;
+        member_set_resting(group, true);
+        progress_notify(&group->context->progress);
+    }
 }
 
 /* A broadcast has no callbacks that could block, so its calls are made at once, on the loop. */
-static void call(relaycp_group *group, struct group_message *message, struct task task,
+static void call(relaycp_group *group, struct listed_message *message, struct task task,
                  const struct api_error *outcome)
 {
     group->call = (struct call){task, message, *outcome};
@@ -219,7 +228,7 @@ static void make_next_call(relaycp_group *group)
 {
     static const struct api_error success;
     const struct task complete = {.run = run_complete, .done = end_complete};
-    struct group_message *first = STAILQ_FIRST(&group->messages.list);
+    struct listed_message *first = STAILQ_FIRST(&group->messages.list);
 
     if (!first || group->call.message)
         return;
@@ -232,7 +241,7 @@ static void make_next_call(relaycp_group *group)
     } else if (group_has_failed(group)) {
         if (!group->participant.transfer)
             call(group, first, complete, &group->failure);
-    } else if (!group->membership && group->placed < group->messages.count) {
+    } else if (!group->membership && !group->is_resting && group->placed < group->messages.count) {
         call(group, message_list_find(&group->messages, group->placed),
              (struct task){.run = run_incoming, .done = end_incoming}, &success);
     }
@@ -252,6 +261,26 @@ static void report_held(relaycp_group *group)
     send_to_sender(group, &packet);
 }
 
+/* The tick goes on where it has stopped, so that reports come even if each broadcast is short. */
+void member_set_resting(relaycp_group *group, bool resting)
+{
+    micros now = clock_now();
+
+    group->is_resting = resting;
+    if (resting) {
+        group->tick_left = MAX(group->tick.due - now, 0);
+        timer_stop(&group->tick);
+    } else {
+        group->heard_at = group->progressed_at = now;
+        timer_start(&group->tick, group->tick_left);
+        timer_soon(&group->review);
+    }
+    if (group->participant.transfer)
+        transfer_set_resting(group->participant.transfer, resting);
+    if (group->membership)
+        membership_set_resting(group->membership, resting);
+}
+
 bool member_has_finished(const relaycp_group *group)
 {
     return group_is_over(group) && !group->participant.transfer &&
@@ -269,10 +298,10 @@ static void review(void *context)
         group->retiring = group_is_over(group);
         if (group->retiring)
             transfer_retire(group->participant.transfer, on_retired);
-        else if (group->membership)
-            membership_review(group->membership);
-        else
+        else if (!group->membership)
             report_held(group);
+        else if (!group->is_resting)
+            membership_review(group->membership);
     }
     make_next_call(group);
     if (member_has_finished(group))
@@ -280,14 +309,19 @@ static void review(void *context)
 }
 
 /* A sender that has gone quiet is blamed itself, since its word on the slowest rank is stale. */
-static void time_out(relaycp_group *group, micros now)
+static void check_for_timeout(relaycp_group *group, micros now)
 {
+    relaycp_context *context = group->context;
     bool heard = now - group->heard_at < INTERVALS_UNTIL_SILENT * group->interval;
+    int blamed = heard ? group->slowest : group->sender;
+    micros stalled = now - group->progressed_at;
     const char *action =
         group->is_broadcast ? "done its part of a broadcast" : "done its part in a group";
 
-    context_time_out(group->context, heard ? group->slowest : group->sender, action,
-                     group->context->timeout);
+    if (stalled >= context->timeout)
+        context_time_out(context, blamed, action, context->timeout);
+    else if (context_gives_up_on(context, blamed, stalled))
+        context_time_out(context, blamed, action, context->silence_limit);
 }
 
 static void tick(void *context)
@@ -297,10 +331,9 @@ static void tick(void *context)
 
     if (group_is_over(group))
         return;
-    if (!group->closing && group->done == group->messages.count)
+    if (!group->closing && !group->is_broadcast && group->done == group->messages.count)
         group->progressed_at = now;
-    if (now - group->progressed_at >= group->context->timeout)
-        time_out(group, now);
+    check_for_timeout(group, now);
     if (group->membership)
         membership_tick(group->membership);
     if (group->participant.transfer)
@@ -311,7 +344,7 @@ static void tick(void *context)
 void member_init(relaycp_group *group)
 {
     group->slowest = group->sender;
-    message_list_init(&group->messages);
+    message_list_init(&group->messages, &group->context->staging);
     timer_init(&group->review, group->context->loop, review, group);
     group->review.fires_anywhere = true;
     timer_init(&group->tick, group->context->loop, tick, group);
@@ -323,7 +356,7 @@ static bool take_message(relaycp_group *group, uint64_t size)
 
     if (size > PTRDIFF_MAX || group->membership)
         return false;
-    if (!message_list_add(&group->messages, NULL, size, &error))
+    if (!message_list_add(&group->messages, size, &error))
         on_failed(group, &error);
     return true;
 }

@@ -108,7 +108,7 @@ static void on_give_up(void *self, host_id rank, const char *trouble)
 
 static micros silence_limit(const relaycp_group *group)
 {
-    return MIN(group->context->timeout / 2, MAX(SILENCE_MAX, 8 * group->interval));
+    return MIN(group->context->silence_limit / 2, MAX(SILENCE_MAX, 8 * group->interval));
 }
 
 static void on_silent(void *context, host_id rank)
@@ -118,7 +118,7 @@ static void on_silent(void *context, host_id rank)
 
     error_set(&cause, "rank %u is lost: it has been silent for %s", rank,
               format_duration(clock_seconds(silence_limit(self->group))).text);
-    if (self->members[rank].state == MEMBER_JOINED)
+    if (self->members[rank].state != MEMBER_DROPPED)
         peers_declare_dead(self->group->context->peers, (int)rank, cause.text);
 }
 
@@ -151,29 +151,30 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
                                            .rack = context_rack_of(context, rank)};
     }
     self->coordinator = coordinator_create(
-        &(struct coordinator_config){
-            .loop = context->loop,
-            .hosts = hosts,
-            .count = count,
-            .host_count = (host_id)context->size,
-            .workload = {.bytes = group->is_broadcast ? group->buffer.size : SIZE_UNKNOWN,
-                         .link_rate = context->link_rate,
-                         .memory = context->memory,
-                         .round_trip = context->groups->round_trip},
-            .schedule = schedule,
-            .params = {.block_size = (uint32_t)group->options.block_size,
-                       .encrypt = context->encrypt},
-            .small_pool = true,
-            .fallback = FALLBACK_SOURCE,
-            .waits_for_all = true,
-            .report_interval = group->interval,
-            .trouble_limit = context->timeout / 2,
-            .silence_limit = silence_limit(group),
-            .send = send_to_participant,
-            .give_up = on_give_up,
-            .silent = on_silent,
-            .log = on_log,
-            .context = self},
+        &(struct coordinator_config){.loop = context->loop,
+                                     .hosts = hosts,
+                                     .count = count,
+                                     .host_count = (host_id)context->size,
+                                     .workload = {.bytes = group->is_broadcast
+                                                               ? user_memory_size(group->broadcast)
+                                                               : SIZE_UNKNOWN,
+                                                  .link_rate = context->link_rate,
+                                                  .memory = context->memory,
+                                                  .round_trip = context->groups->round_trip},
+                                     .schedule = schedule,
+                                     .params = {.block_size = (uint32_t)group->options.block_size,
+                                                .encrypt = context->encrypt},
+                                     .small_pool = true,
+                                     .fallback = FALLBACK_SOURCE,
+                                     .waits_for_all = true,
+                                     .report_interval = group->interval,
+                                     .trouble_limit = context->silence_limit / 2,
+                                     .silence_limit = silence_limit(group),
+                                     .send = send_to_participant,
+                                     .give_up = on_give_up,
+                                     .silent = on_silent,
+                                     .log = on_log,
+                                     .context = self},
         error);
     free(hosts);
     return self->coordinator != NULL;
@@ -191,6 +192,10 @@ static void invite(struct membership *self)
     wire_put_u32(head, (uint32_t)group->interval);
     params_put(head, &group->params);
     send_to_receivers(self, &packet);
+    /* Those of a broadcast have answered its roll call, so none has a reason to keep silent. */
+    if (group->is_broadcast)
+        FOR_EACH_RECEIVER (self, rank)
+            coordinator_hear(self->coordinator, (host_id)*rank);
 }
 
 struct membership *membership_create(relaycp_group *group, enum schedule_kind schedule,
@@ -263,7 +268,7 @@ static bool review_members(struct membership *self)
 static void announce_messages(struct membership *self)
 {
     relaycp_group *group = self->group;
-    const struct group_message *message = STAILQ_FIRST(&group->messages.list);
+    const struct listed_message *message = STAILQ_FIRST(&group->messages.list);
     struct packet packet;
 
     for (size_t count = 0, bytes = 0; message && count < MESSAGES_AHEAD && bytes < BYTES_AHEAD;
@@ -291,6 +296,7 @@ static void announce_done(struct membership *self)
     if (done <= self->done)
         return;
     self->done = done;
+    self->group->context->groups->round_trip = coordinator_round_trip(self->coordinator);
     wire_put_u64(group_packet_begin(&packet, self->group, GROUP_DONE), done);
     send_to_all(self, &packet);
 }
@@ -307,9 +313,18 @@ void membership_review(struct membership *self)
     if (!self->ended)
         return;
     coordinator_stop(self->coordinator);
-    self->group->context->groups->round_trip = coordinator_round_trip(self->coordinator);
     group_packet_begin(&packet, self->group, GROUP_END);
     send_to_all(self, &packet);
+}
+
+void membership_set_resting(struct membership *self, bool resting)
+{
+    coordinator_set_resting(self->coordinator, resting);
+}
+
+bool membership_suits(const struct membership *self, size_t size)
+{
+    return coordinator_suits(self->coordinator, size);
 }
 
 static uint64_t low_of(const struct membership *self, int rank)

@@ -25,13 +25,16 @@ bool address_record_put(struct buffer *record, const struct settings *settings,
     return !record->failed || FAIL_MEMORY(error);
 }
 
-bool address_record_get(const struct rendezvous *rendezvous, int rank,
+bool address_record_get(const struct rendezvous *rendezvous, int rank, bool is_near,
                         struct pair_addresses *addresses, struct error *error)
 {
     struct reader record = reader_over(rendezvous_record(rendezvous, rank));
 
     (void)wire_get_span(&record, 2 * sizeof(uint64_t));
     pair_addresses_get(&record, addresses);
+    if (!is_near && addresses->count > 0 && addresses->items[0].transport == TRANSPORT_SHM)
+        memmove(addresses->items, addresses->items + 1,
+                --addresses->count * sizeof *addresses->items);
     return reader_finished(&record) || FAIL(error, "the addresses of rank %d are malformed", rank);
 }
 

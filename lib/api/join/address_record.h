@@ -10,7 +10,8 @@
 bool address_record_put(struct buffer *record, const struct settings *settings,
                         const struct network *network, struct error *error);
 
-bool address_record_get(const struct rendezvous *rendezvous, int rank,
+/* The address of shared memory is left out unless the rank `is_near`: on this machine. */
+bool address_record_get(const struct rendezvous *rendezvous, int rank, bool is_near,
                         struct pair_addresses *addresses, struct error *error);
 
 /* Returns the id of the rank's rack. */

@@ -2,13 +2,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "api/join/settings.h"
 #include "base/io.h"
+#include "base/memory.h"
+
+/* The kernel's headers lack these, or have had them only of late. */
+#define XFS_MAGIC 0x58465342
+#define ZFS_MAGIC 0x2fc12fc1
+#define OVERLAY_MAGIC 0x794c7630
 
 /* Replaces the file by a rename, so that no reader sees half of it. An empty value removes it. */
 static int put(void *folder, const char *key, const void *value, size_t length)
@@ -51,6 +59,20 @@ static int get(void *folder, const char *key, void *value, size_t *length)
     io_close(&parent);
     *length = code == 0 ? (size_t)count : 0;
     return code == ESTALE ? ENOENT : code;
+}
+
+bool folder_is_local(const char *path)
+{
+    static const uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_MAGIC,   BTRFS_SUPER_MAGIC,
+                                     ZFS_MAGIC,        TMPFS_MAGIC, OVERLAY_MAGIC};
+    struct statfs status;
+
+    if (statfs(path, &status) < 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(local); i++)
+        if ((uint32_t)status.f_type == local[i])
+            return true;
+    return false;
 }
 
 relaycp_store folder_store(const char *folder)

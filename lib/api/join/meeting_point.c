@@ -9,8 +9,6 @@
 #include "base/text.h"
 #include "transport/interfaces.h"
 
-#define STORE_KEY "relaycp-meeting"
-
 enum {
     ENTRY_SIZE_MAX = 2048
 };
@@ -80,10 +78,16 @@ static bool parse_addresses(const struct settings *settings, uint16_t *port,
     return true;
 }
 
-static bool fail_store(struct error *error, const char *what, int code)
+static const char *name_store(const struct settings *settings)
+{
+    return *settings->home_store ? settings->home_store : "the store";
+}
+
+static bool fail_store(const struct settings *settings, const char *what, int code,
+                       struct error *error)
 {
     errno = code;
-    return FAIL_ERRNO(error, "cannot %s " STORE_KEY " in the store", what);
+    return FAIL_ERRNO(error, "cannot %s %s in %s", what, settings->store_key, name_store(settings));
 }
 
 static bool open_in_store(const struct settings *settings, struct network *network,
@@ -99,8 +103,9 @@ static bool open_in_store(const struct settings *settings, struct network *netwo
     buffer_append(&entry, point->key.bytes, KEY_SIZE);
     pair_addresses_put(&entry, &network->addresses);
 
-    int code = settings->store.put(settings->store.user, STORE_KEY, entry.data, entry.length);
-    return code == 0 || fail_store(error, "put", code);
+    int code =
+        settings->store.put(settings->store.user, settings->store_key, entry.data, entry.length);
+    return code == 0 || fail_store(settings, "put", code, error);
 }
 
 /*
@@ -138,7 +143,7 @@ bool meeting_point_open(const struct settings *settings, struct network *network
 void meeting_point_withdraw(const struct settings *settings)
 {
     if (settings->store.put)
-        (void)settings->store.put(settings->store.user, STORE_KEY, "", 0);
+        (void)settings->store.put(settings->store.user, settings->store_key, "", 0);
 }
 
 static bool find_in_store(const struct settings *settings, struct meeting_point *point,
@@ -146,11 +151,11 @@ static bool find_in_store(const struct settings *settings, struct meeting_point 
 {
     uint8_t entry[ENTRY_SIZE_MAX];
     size_t length = sizeof entry;
-    int code = settings->store.get(settings->store.user, STORE_KEY, entry, &length);
+    int code = settings->store.get(settings->store.user, settings->store_key, entry, &length);
 
     if (code != 0 && code != ENOENT) {
         point->try_again = code == EAGAIN;
-        return fail_store(error, "get", code);
+        return fail_store(settings, "get", code, error);
     }
 
     struct reader reader =
@@ -158,7 +163,8 @@ static bool find_in_store(const struct settings *settings, struct meeting_point 
     wire_get_raw(&reader, point->key.bytes, KEY_SIZE);
     pair_addresses_get(&reader, &point->addresses);
     point->try_again = !reader_finished(&reader);
-    return !point->try_again || FAIL(error, "it has not put " STORE_KEY " in the store");
+    return !point->try_again ||
+           FAIL(error, "it has not put %s in %s", settings->store_key, name_store(settings));
 }
 
 bool meeting_point_find(const struct settings *settings, struct meeting_point *point,

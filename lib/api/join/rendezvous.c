@@ -1,7 +1,6 @@
 #include "api/join/rendezvous.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "base/format.h"
 #include "base/memory.h"
@@ -14,7 +13,7 @@
 enum {
     ROOT = 0,       /* The rank that all others connect to. */
     EVERYBODY = -1, /* All connected ranks. For any rank but the root, that is only the root. */
-    PROTOCOL_VERSION = 2,
+    PROTOCOL_VERSION = 3,
     PAGE_SIZE_MAX = LINK_MESSAGE_MAX - 64,
 };
 
@@ -414,6 +413,29 @@ static bool try_to_join(struct rendezvous *self, const struct settings *settings
     return await_outcome(self);
 }
 
+static void end_pause(void *loop)
+{
+    loop_quit(loop);
+}
+
+/* The loop runs meanwhile, so that joining can be interrupted. */
+static bool pause_before_retry(struct rendezvous *self)
+{
+    struct timer pause;
+
+    links_destroy(self->links);
+    self->links = NULL;
+    timer_stop(&self->deadline);
+    timer_init(&pause, self->loop, end_pause, self->loop);
+    timer_start(&pause, RETRY_PAUSE);
+
+    bool ok = true;
+    while (ok && pause.armed)
+        ok = loop_run(self->loop, &self->failure.error);
+    timer_stop(&pause);
+    return ok || api_error_mark(&self->failure, RELAYCP_FAILED);
+}
+
 static bool run_as_other(struct rendezvous *self, const struct settings *settings)
 {
     const struct network_options dialling_only = {
@@ -434,7 +456,8 @@ static bool run_as_other(struct rendezvous *self, const struct settings *setting
             error_advise(&self->failure.error, "check that it runs, with the same secret and size");
             return false;
         }
-        (void)usleep(RETRY_PAUSE);
+        if (!pause_before_retry(self))
+            return false;
     }
     return true;
 }
@@ -452,7 +475,7 @@ struct rendezvous *rendezvous_run(struct loop *loop, const struct settings *sett
     self->loop = loop;
     self->rank = settings->rank;
     self->size = settings->size;
-    self->timeout = settings->timeout;
+    self->timeout = settings->join_timeout;
     self->own_record = record;
     timer_init(&self->deadline, loop, on_deadline, self);
 
@@ -460,6 +483,9 @@ struct rendezvous *rendezvous_run(struct loop *loop, const struct settings *sett
     timer_stop(&self->deadline);
     if (ok)
         return self;
+    if (self->failure.status == RELAYCP_TIMEOUT && settings->doubts_store)
+        error_advise(&self->failure.error, "unless the hosts share a home folder, set "
+                                           "RELAYCP_SECRET, and RELAYCP_MEET or MASTER_ADDR");
     *failure = self->failure;
     rendezvous_destroy(self);
     return NULL;

@@ -1,464 +1,278 @@
 #include "api/message/bulk.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
+#include "api/message/bulk_transfer.h"
 #include "api/message/outbox.h"
-#include "base/busy.h"
-#include "base/checksum.h"
 
-#define PIECE_SIZE (128 * KIB)
-#define WRITTEN_PIECE_SIZE MIB
-
-/* In a buffer, a piece has a nonce before its data, and a seal's tag after it. */
-#define PIECE_OVERHEAD (sizeof(uint64_t) + SEAL_TAG_SIZE)
-#define BUFFER_SIZE (PIECE_SIZE + 64)
-
-/* A remote write's cookie is this bit and the offer's serial. A send's is its buffer's number. */
-#define COOKIE_OF_WRITE (UINT64_C(1) << 63)
+/* Progress is looked at this often, and less often in a large job, where many may have to hear. */
+#define TICK (50 * MILLISECOND)
+#define TICK_PER_RANK ((micros)500)
 
 enum {
-    BUFFERS_MAX = 32,  /* The most buffers for each direction. */
-    SHARE_OF_POOL = 5, /* Where registered memory is limited, the buffers take a fifth of it. */
-    TRIES_MAX = 3,     /* A piece that arrives damaged this often breaks the link. */
-    NOBODY = -1,
+    TRANSFERS_MAX = 4, /* For each direction. */
+    SLOTS_MIN = 2,
+    SLOTS_MAX = 16,
+    SHARE_OF_POOL = 5, /* Where registered memory is limited, the transfers take a fifth of it. */
 };
 
-/* A packet's second byte, before the offer's serial. The values are part of the wire format. */
-enum bulk_packet {
-    BULK_FETCH = 1, /* Asks for a piece: ticket, offset, length, and perhaps where to write it. */
-    BULK_WRITTEN,   /* Says that a piece has been written into place: ticket, checksum. */
-    BULK_RELEASE,   /* Says that the receiver needs nothing more of the offer. */
+enum direction {
+    RECEIVING,
+    SENDING,
+    DIRECTIONS,
 };
 
-/* A piece that this rank has asked for. Its index is its ticket and its buffer's number. */
-struct piece {
-    relaycp_request *request; /* The receive, or NULL while the piece is free. */
-    size_t offset;
-    size_t length;
-    unsigned failures;
-};
-
-/* A piece that another rank has asked for. */
+/* A BULK_FETCH that waits for a transfer. */
 struct fetch {
     int rank;
+    uint64_t offer;
     uint64_t serial;
-    uint32_t ticket;
-    size_t offset;
-    size_t length;
-};
-
-/* A rank, as the sender of messages. */
-struct sender {
-    struct cipher *cipher;         /* Seals what the rank sends. It is made on first use. */
-    struct request_queue fetching; /* The receives that have more to ask of the rank. */
-    unsigned pieces;               /* The number of pieces that are on their way from the rank. */
-    struct busy_mark ready;
+    uint64_t first_block;
 };
 
 struct bulk {
     relaycp_context *context;
-    uint32_t buffers; /* The pool has this many receive buffers, and then as many send buffers. */
-    uint8_t *pool;
-    struct memory memory;
-    struct busy_list ready; /* The senders that may have more to fetch, the next one first. */
-    struct piece pieces[BUFFERS_MAX];
-    int sending_to[BUFFERS_MAX]; /* For each send buffer, the rank that it goes to, or NOBODY. */
-    ARRAY(struct fetch) fetches; /* The fetches that wait for a send buffer, oldest first. */
-    uint64_t last_nonce;
-    struct sender senders[];
+    size_t count; /* The number of transfers in each direction. */
+    struct bulk_transfer transfers[DIRECTIONS][TRANSFERS_MAX];
+    struct request_queue receives; /* Those that wait for a transfer, oldest first. */
+    ARRAY(struct fetch) fetches;   /* Likewise. */
+    uint64_t last_serial;
+    struct timer review;
+    struct timer tick;
 };
 
-size_t bulk_pool_size(const struct bulk *bulk)
+#define FOR_EACH_TRANSFER(self, direction, transfer)                       \
+    for (struct bulk_transfer * (transfer) = (self)->transfers[direction]; \
+         (transfer) < (self)->transfers[direction] + (self)->count; (transfer)++)
+
+/* Returns the transfer that is open for `rank`, or is still closing, or else NULL. */
+static struct bulk_transfer *find_transfer(struct bulk *bulk, enum direction direction, int rank)
 {
-    return 2 * BUFFER_SIZE * bulk->buffers;
+    FOR_EACH_TRANSFER (bulk, direction, each)
+        if (each->transfer && each->rank == rank)
+            return each;
+    return NULL;
+}
+
+/* Returns a transfer that is closed. If there is none, it begins to close one if it can. */
+static struct bulk_transfer *find_place(struct bulk *bulk, enum direction direction)
+{
+    struct bulk_transfer *oldest = NULL;
+    bool is_one_closing = false;
+
+    FOR_EACH_TRANSFER (bulk, direction, each) {
+        if (!each->transfer)
+            return each;
+        is_one_closing |= each->is_closing;
+        if (bulk_transfer_is_idle(each) && (!oldest || each->used_at < oldest->used_at))
+            oldest = each;
+    }
+    if (oldest && !is_one_closing)
+        bulk_transfer_close(oldest);
+    return NULL;
+}
+
+/* Returns false if the request has to wait. A failure aborts the loop, and counts as waiting. */
+static bool start(struct bulk *bulk, struct bulk_transfer *transfer, relaycp_request *request,
+                  uint64_t serial, uint64_t first_block)
+{
+    struct error error;
+
+    if (!transfer || transfer->is_closing)
+        return false;
+    if ((transfer->transfer ||
+         bulk_transfer_open(transfer, request, serial, first_block, &error)) &&
+        bulk_transfer_add(transfer, request, &error))
+        return true;
+    loop_abort(bulk->context->loop, &error);
+    return false;
+}
+
+static bool start_receive(struct bulk *bulk, relaycp_request *request)
+{
+    struct bulk_transfer *transfer = find_transfer(bulk, RECEIVING, request->message.rank);
+
+    return start(bulk, transfer ? transfer : find_place(bulk, RECEIVING), request,
+                 ++bulk->last_serial, 0);
+}
+
+static bool start_send(struct bulk *bulk, const struct fetch *fetch)
+{
+    relaycp_request *request = outbox_find_offer(bulk->context->outbox, fetch->rank, fetch->offer);
+    struct bulk_transfer *transfer = find_transfer(bulk, SENDING, fetch->rank);
+
+    if (!request || request->is_in_transfer || request_obstacle(request))
+        return true;
+    /* The receiver has closed its end of this transfer, and begun another. */
+    if (transfer && !transfer->is_closing && transfer->serial != fetch->serial) {
+        if (bulk_transfer_is_idle(transfer))
+            bulk_transfer_close(transfer);
+        return false;
+    }
+    return start(bulk, transfer ? transfer : find_place(bulk, SENDING), request, fetch->serial,
+                 fetch->first_block);
+}
+
+/* Nobody passes the first in a queue, so busy transfers run dry and give their places up. */
+static void start_waiting(struct bulk *bulk)
+{
+    size_t started = 0;
+
+    for (relaycp_request *first;
+         (first = TAILQ_FIRST(&bulk->receives)) && !request_obstacle(first);)
+        if (!start_receive(bulk, first))
+            break;
+    while (started < bulk->fetches.count && start_send(bulk, &bulk->fetches.items[started]))
+        started++;
+    bulk->fetches.count -= started;
+    if (started > 0)
+        memmove(bulk->fetches.items, bulk->fetches.items + started,
+                bulk->fetches.count * sizeof(struct fetch));
+}
+
+static void review(void *argument)
+{
+    struct bulk *bulk = argument;
+    bool is_busy = false;
+
+    for (enum direction direction = 0; direction < DIRECTIONS; direction++)
+        FOR_EACH_TRANSFER (bulk, direction, each)
+            bulk_transfer_review(each);
+    start_waiting(bulk);
+    for (enum direction direction = 0; direction < DIRECTIONS; direction++)
+        FOR_EACH_TRANSFER (bulk, direction, each)
+            is_busy |= !bulk_transfer_is_idle(each);
+    if (is_busy && !bulk->tick.armed)
+        timer_start(&bulk->tick, TICK + TICK_PER_RANK * bulk->context->size);
+}
+
+static bool record_progress(struct bulk *bulk, enum direction direction)
+{
+    bool any = false;
+
+    FOR_EACH_TRANSFER (bulk, direction, each) {
+        if (bulk_transfer_has_moved(each)) {
+            peers_record_progress(bulk->context->peers, each->rank);
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* A message that waits behind others which are moving must not time out, at either end. */
+static void reassure(struct bulk *bulk, int rank, micros tick_began)
+{
+    if (peers_last_progress(bulk->context->peers, rank) >= tick_began)
+        return;
+    peers_record_progress(bulk->context->peers, rank);
+    peers_report_progress(bulk->context->peers, rank);
+}
+
+static void tick(void *argument)
+{
+    struct bulk *bulk = argument;
+    micros now = clock_now();
+    const relaycp_request *request;
+
+    if (record_progress(bulk, RECEIVING))
+        TAILQ_FOREACH (request, &bulk->receives, in_queue)
+            reassure(bulk, request->message.rank, now);
+    if (record_progress(bulk, SENDING))
+        for (size_t i = 0; i < bulk->fetches.count; i++)
+            reassure(bulk, bulk->fetches.items[i].rank, now);
+    timer_soon(&bulk->review);
 }
 
 struct bulk *bulk_create(relaycp_context *context, struct error *error)
 {
-    struct bulk *bulk =
-        memory_allocate(1, sizeof *bulk + (size_t)context->size * sizeof(struct sender), error);
+    struct bulk *bulk = memory_allocate(1, sizeof *bulk, error);
     size_t limit = context->network.pool_max > 0 ? context->network.pool_max : SIZE_MAX;
+    size_t slots = limit / SHARE_OF_POOL / DIRECTIONS / bulk_transfer_pool_size(1);
 
     if (!bulk)
         return NULL;
     bulk->context = context;
-    bulk->buffers = (uint32_t)MIN(limit / SHARE_OF_POOL / 2 / BUFFER_SIZE, BUFFERS_MAX);
-    TAILQ_INIT(&bulk->ready);
-    for (int rank = 0; rank < context->size; rank++)
-        TAILQ_INIT(&bulk->senders[rank].fetching);
-    for (size_t i = 0; i < BUFFERS_MAX; i++)
-        bulk->sending_to[i] = NOBODY;
-    if ((bulk->pool = memory_map_buffers(bulk_pool_size(bulk), error)) &&
-        network_register(&context->network, &bulk->memory, bulk->pool, bulk_pool_size(bulk),
-                         REGION_LOCAL, error))
-        return bulk;
-    bulk_destroy(bulk);
-    return NULL;
+    bulk->count = MAX(MIN(slots / SLOTS_MAX, TRANSFERS_MAX), 1);
+    TAILQ_INIT(&bulk->receives);
+    timer_init(&bulk->review, context->loop, review, bulk);
+    bulk->review.fires_anywhere = true;
+    timer_init(&bulk->tick, context->loop, tick, bulk);
+    for (enum direction direction = 0; direction < DIRECTIONS; direction++)
+        FOR_EACH_TRANSFER (bulk, direction, each)
+            *each = (struct bulk_transfer){context, direction == SENDING,
+                                           (uint32_t)MAX(MIN(slots, SLOTS_MAX), SLOTS_MIN),
+                                           .review = &bulk->review};
+    return bulk;
 }
 
 void bulk_destroy(struct bulk *bulk)
 {
     if (!bulk)
         return;
-    if (network_deregister(&bulk->context->network, &bulk->memory) && bulk->pool)
-        munmap(bulk->pool, bulk_pool_size(bulk));
-    for (int rank = 0; rank < bulk->context->size; rank++)
-        cipher_destroy(bulk->senders[rank].cipher);
+    for (enum direction direction = 0; direction < DIRECTIONS; direction++)
+        FOR_EACH_TRANSFER (bulk, direction, each)
+            bulk_transfer_free(each);
+    timer_stop(&bulk->review);
+    timer_stop(&bulk->tick);
     free(bulk->fetches.items);
     free(bulk);
 }
 
-/* Each sender has a key of its own, so that nonces never repeat. Failure aborts the loop. */
-static struct cipher *cipher_of(struct bulk *bulk, int sender)
+bool bulk_has_finished(const struct bulk *bulk)
 {
-    struct cipher **cipher = &bulk->senders[sender].cipher;
-    STACK_BUFFER(salt, sizeof(uint32_t));
-    struct error error;
-
-    wire_put_u32(&salt, (uint32_t)sender);
-    if (!*cipher &&
-        !(*cipher = cipher_create(&bulk->context->key, buffer_span(&salt), "relaycp bulk", &error)))
-        loop_abort(bulk->context->loop, &error);
-    return *cipher;
-}
-
-/*
- * Returns the associated data of a piece's seal, written into `label`. It ties the piece to its
- * place in its message, and for data that is not encrypted it has the checksum.
- */
-static struct span label_piece(struct packet *label, const relaycp_request *request, size_t offset,
-                               const uint8_t *data, size_t length)
-{
-    wire_put_u64(packet_begin(label, TOPIC_BULK), request->serial);
-    wire_put_u64(&label->head, offset);
-    if (request->mode != SEND_SEALED)
-        checksum_put(&label->head, checksum_of(data, length));
-    return buffer_span(&label->head);
-}
-
-static struct buffer *begin_packet(struct packet *packet, enum bulk_packet kind, uint64_t serial)
-{
-    wire_put_u8(packet_begin(packet, TOPIC_BULK), (uint8_t)kind);
-    wire_put_u64(&packet->head, serial);
-    return &packet->head;
-}
-
-static uint8_t *data_of(const relaycp_request *request, size_t offset)
-{
-    return (uint8_t *)request->message.data + offset;
-}
-
-static struct slice registered_part(const relaycp_request *request, size_t offset, size_t length)
-{
-    return (struct slice){request->memory,
-                          (size_t)(data_of(request, offset) - request->memory->base),
-                          .length = length};
-}
-
-/* The sending end */
-
-/* Sends a piece from send buffer `number`, which stays free if the send or the link has ended. */
-static void send_piece(struct bulk *bulk, const struct fetch *fetch, uint32_t number)
-{
-    const relaycp_request *request =
-        outbox_find_offer(bulk->context->outbox, fetch->rank, fetch->serial);
-    struct pair *pair = peers_pair(bulk->context->peers, fetch->rank);
-    struct cipher *cipher = cipher_of(bulk, bulk->context->rank);
-    size_t at = (bulk->buffers + number) * BUFFER_SIZE;
-    struct buffer packed = buffer_over(bulk->pool + at, BUFFER_SIZE);
-    struct packet label;
-    struct error error;
-
-    if (!request || !pair || !cipher)
-        return;
-
-    struct span data = {data_of(request, fetch->offset), fetch->length};
-    struct span associated = label_piece(&label, request, fetch->offset, data.data, data.length);
-    bool sealed = request->mode == SEND_SEALED;
-    wire_put_u64(&packed, ++bulk->last_nonce);
-    if (!sealed)
-        buffer_append(&packed, data.data, data.length);
-    if (!cipher_seal(cipher, bulk->last_nonce, associated, &data, sealed ? 1 : 0, &packed,
-                     &error)) {
-        loop_abort(bulk->context->loop, &error);
-        return;
-    }
-    bulk->sending_to[number] = fetch->rank;
-    pair_send(pair, fetch->ticket,
-              slice_for_pair(pair, (struct slice){&bulk->memory, at, .length = packed.length}),
-              number);
-}
-
-static void serve_fetches(struct bulk *bulk)
-{
-    size_t served = 0;
-
-    for (uint32_t number = 0; number < bulk->buffers; number++)
-        while (bulk->sending_to[number] == NOBODY && served < bulk->fetches.count)
-            send_piece(bulk, &bulk->fetches.items[served++], number);
-    bulk->fetches.count -= served;
-    if (served > 0)
-        memmove(bulk->fetches.items, bulk->fetches.items + served,
-                bulk->fetches.count * sizeof(struct fetch));
-}
-
-static bool write_piece(struct bulk *bulk, relaycp_request *request, const struct fetch *fetch,
-                        struct reader *rest)
-{
-    struct pair *pair = peers_pair(bulk->context->peers, fetch->rank);
-    struct remote_place place;
-    struct packet packet;
-
-    place.key = wire_get_u64(rest);
-    place.address = wire_get_u64(rest);
-    if (!reader_finished(rest) || request->mode != SEND_REMOTE_WRITE ||
-        !pair->transport->ops->write)
-        return false;
-    request->pending_writes++;
-    pair->transport->ops->write(
-        pair, slice_for_pair(pair, registered_part(request, fetch->offset, fetch->length)), place,
-        COOKIE_OF_WRITE | fetch->serial);
-    wire_put_u32(begin_packet(&packet, BULK_WRITTEN, fetch->serial), fetch->ticket);
-    checksum_put(&packet.head, checksum_of(data_of(request, fetch->offset), fetch->length));
-    peers_send(bulk->context->peers, fetch->rank, &packet);
+    for (enum direction direction = 0; direction < DIRECTIONS; direction++)
+        for (size_t i = 0; i < bulk->count; i++)
+            if (bulk->transfers[direction][i].transfer)
+                return false;
     return true;
 }
 
-static bool on_fetch(struct bulk *bulk, relaycp_request *request, struct reader *packet)
+size_t bulk_pool_size(const struct bulk *bulk)
 {
-    struct fetch fetch = {.rank = request->message.rank, .serial = request->serial};
+    return DIRECTIONS * bulk->count * bulk_transfer_pool_size(bulk->transfers[0][0].slots);
+}
+
+void bulk_fetch(struct bulk *bulk, relaycp_request *request)
+{
+    request_move(request, &bulk->receives);
+    timer_soon(&bulk->review);
+}
+
+static bool take_fetch(struct bulk *bulk, int rank, struct reader *packet)
+{
+    struct fetch fetch = {.rank = rank};
     struct error error;
 
-    fetch.ticket = wire_get_u32(packet);
-    fetch.offset = wire_get_u64(packet);
-    fetch.length = wire_get_u32(packet);
-    if (packet->failed || fetch.offset > request->message.length ||
-        fetch.length > request->message.length - fetch.offset)
+    fetch.offer = wire_get_u64(packet);
+    fetch.serial = wire_get_u64(packet);
+    fetch.first_block = wire_get_u64(packet);
+
+    const relaycp_request *request = outbox_find_offer(bulk->context->outbox, rank, fetch.offer);
+    if (!reader_finished(packet) || !request || send_mode_is_in_envelope(request->mode) ||
+        request->pending_writes > 0 || fetch.first_block > INT64_MAX)
         return false;
-    if (packet->left > 0)
-        return write_piece(bulk, request, &fetch, packet);
-    if (fetch.length > PIECE_SIZE)
-        return false;
+    peers_record_progress(bulk->context->peers, rank);
     if (!ARRAY_PUSH(&bulk->fetches, fetch, &error))
         loop_abort(bulk->context->loop, &error);
-    serve_fetches(bulk);
+    timer_soon(&bulk->review);
     return true;
 }
-
-static void end_send_if_done(relaycp_request *request)
-{
-    if (request->released && request->pending_writes == 0)
-        request_end(request, NULL);
-}
-
-static void on_sent(struct bulk *bulk, int rank, uint64_t cookie)
-{
-    if (cookie & COOKIE_OF_WRITE) {
-        relaycp_request *request =
-            outbox_find_offer(bulk->context->outbox, rank, cookie & ~COOKIE_OF_WRITE);
-
-        request->pending_writes--;
-        end_send_if_done(request);
-    } else {
-        bulk->sending_to[cookie] = NOBODY;
-        serve_fetches(bulk);
-    }
-}
-
-/* The receiving end */
-
-static void ask_for_piece(struct bulk *bulk, const struct piece *piece, struct pair *pair)
-{
-    const relaycp_request *request = piece->request;
-    uint32_t ticket = (uint32_t)(piece - bulk->pieces);
-    struct packet packet;
-
-    wire_put_u32(begin_packet(&packet, BULK_FETCH, request->serial), ticket);
-    wire_put_u64(&packet.head, piece->offset);
-    wire_put_u32(&packet.head, (uint32_t)piece->length);
-    if (request->mode == SEND_REMOTE_WRITE) {
-        struct pair_buffer place =
-            slice_for_pair(pair, registered_part(request, piece->offset, piece->length));
-
-        wire_put_u64(&packet.head, place.region->remote.key);
-        wire_put_u64(&packet.head, place.region->remote.address + place.offset);
-    } else {
-        pair_receive(pair, ticket,
-                     slice_for_pair(pair, (struct slice){&bulk->memory, ticket * BUFFER_SIZE,
-                                                         .length = BUFFER_SIZE}));
-    }
-    peers_send(bulk->context->peers, request->message.rank, &packet);
-}
-
-/*
- * Uses the free `piece` for the next part of one of the sender's messages, if it may have one.
- * Senders are served in rotation, and so are the messages of one sender. No sender gets more than
- * half of the pieces, so that one that has stopped leaves room for the others.
- */
-static void ask_next_piece(struct bulk *bulk, struct sender *sender, struct piece *piece)
-{
-    relaycp_request *request = TAILQ_FIRST(&sender->fetching);
-    struct pair *pair = request ? peers_pair(bulk->context->peers, request->message.rank) : NULL;
-
-    busy_remove(&bulk->ready, &sender->ready);
-    if (!pair || sender->pieces >= number_divide_up(bulk->buffers, 2))
-        return;
-    /* The sender only proposes a remote write. This end, and the transport, must allow it too. */
-    if (request->mode == SEND_REMOTE_WRITE &&
-        !(request->memory && !bulk->context->encrypt && pair->transport->ops->write))
-        request->mode = SEND_CLEAR;
-
-    size_t most = request->mode == SEND_REMOTE_WRITE ? WRITTEN_PIECE_SIZE : PIECE_SIZE;
-    *piece = (struct piece){request, request->asked,
-                            MIN(request->message.length - request->asked, most), 0};
-    request->asked += piece->length;
-    sender->pieces++;
-    ask_for_piece(bulk, piece, pair);
-    request_move(request, request->asked < request->message.length ? &sender->fetching : NULL);
-    busy_add(&bulk->ready, &sender->ready);
-}
-
-static void ask_for_more(struct bulk *bulk)
-{
-    for (struct piece *piece = bulk->pieces; piece < bulk->pieces + bulk->buffers; piece++)
-        while (!piece->request && !TAILQ_EMPTY(&bulk->ready))
-            ask_next_piece(bulk, CONTAINER_OF(TAILQ_FIRST(&bulk->ready), struct sender, ready),
-                           piece);
-}
-
-void bulk_release(struct bulk *bulk, int rank, uint64_t serial)
-{
-    struct packet packet;
-
-    begin_packet(&packet, BULK_RELEASE, serial);
-    peers_send(bulk->context->peers, rank, &packet);
-}
-
-void bulk_fetch(struct bulk *bulk, relaycp_request *request, uint64_t serial, enum send_mode mode)
-{
-    int rank = request->message.rank;
-    struct sender *sender = &bulk->senders[rank];
-
-    /* A message that this rank has sent to itself is simply copied. */
-    if (rank == bulk->context->rank) {
-        relaycp_request *send = outbox_find_offer(bulk->context->outbox, rank, serial);
-
-        memmove(request->message.data, send->message.data, request->message.length);
-        request_end(send, NULL);
-        request_end(request, NULL);
-        return;
-    }
-    request->state = REQUEST_FETCHING;
-    request->serial = serial;
-    request->mode = mode;
-    request->progress_at = clock_now();
-    request_move(request, &sender->fetching);
-    busy_add(&bulk->ready, &sender->ready);
-    ask_for_more(bulk);
-}
-
-/* Counts a piece that has arrived, or asks for it again. Returns false if it is always damaged. */
-static bool on_piece(struct bulk *bulk, struct piece *piece, bool intact)
-{
-    relaycp_request *request = piece->request;
-    int rank = request->message.rank;
-
-    if (!intact) {
-        ask_for_piece(bulk, piece, peers_pair(bulk->context->peers, rank));
-        return ++piece->failures < TRIES_MAX;
-    }
-    piece->request = NULL;
-    bulk->senders[rank].pieces--;
-    request->progress_at = clock_now();
-    request->arrived += piece->length;
-    if (request->arrived == request->message.length) {
-        bulk_release(bulk, rank, request->serial);
-        request_end(request, NULL);
-    }
-    busy_add(&bulk->ready, &bulk->senders[rank].ready);
-    ask_for_more(bulk);
-    return true;
-}
-
-/* Puts a piece into the caller's buffer and checks it there. Returns false if it is damaged. */
-static bool open_piece(struct bulk *bulk, const struct piece *piece, struct span packed)
-{
-    const relaycp_request *request = piece->request;
-    struct cipher *cipher = cipher_of(bulk, request->message.rank);
-    struct reader reader = reader_over(packed);
-    uint8_t *data = data_of(request, piece->offset);
-    uint64_t nonce = wire_get_u64(&reader);
-    struct packet label;
-
-    if (!cipher || packed.length != piece->length + PIECE_OVERHEAD)
-        return false;
-    if (request->mode != SEND_SEALED)
-        wire_get_raw(&reader, data, piece->length);
-    return cipher_open(cipher, nonce,
-                       label_piece(&label, request, piece->offset, data, piece->length),
-                       wire_get_span(&reader, reader.left), data);
-}
-
-static bool on_written(struct bulk *bulk, int rank, uint64_t serial, struct reader *packet)
-{
-    struct piece *piece = &bulk->pieces[wire_get_bounded(packet, 0, BUFFERS_MAX - 1)];
-    const relaycp_request *request = piece->request;
-    struct checksum sum = checksum_get(packet);
-
-    if (!reader_finished(packet) || !request || request->message.rank != rank ||
-        request->serial != serial || request->mode != SEND_REMOTE_WRITE)
-        return false;
-
-    struct checksum landed = checksum_of(data_of(request, piece->offset), piece->length);
-    return on_piece(bulk, piece, checksum_equal(sum, landed));
-}
-
-/* Both ends */
 
 bool bulk_on_packet(struct bulk *bulk, int rank, struct reader *packet)
 {
     enum bulk_packet kind = wire_get_u8(packet);
-    uint64_t serial = wire_get_u64(packet);
+    struct bulk_transfer *transfer =
+        find_transfer(bulk, kind == BULK_START ? RECEIVING : SENDING, rank);
 
-    if (kind == BULK_WRITTEN)
-        return on_written(bulk, rank, serial, packet);
-
-    relaycp_request *request = outbox_find_offer(bulk->context->outbox, rank, serial);
-    outbox_record_progress(bulk->context->outbox, rank);
-    if (request && kind == BULK_FETCH)
-        return on_fetch(bulk, request, packet);
-    if (!request || kind != BULK_RELEASE)
-        return false;
-    request->released = true;
-    end_send_if_done(request);
-    return true;
+    if (kind == BULK_FETCH)
+        return take_fetch(bulk, rank, packet);
+    if (kind == BULK_CALL && peers_introduce(bulk->context->peers, rank))
+        links_call_back(bulk->context->links, (host_id)rank);
+    return kind == BULK_CALL || ((kind == BULK_START || kind == BULK_RECEIVED) && transfer &&
+                                 bulk_transfer_acknowledge(transfer));
 }
 
-bool bulk_on_pair_event(relaycp_context *context, int rank, const struct pair_event *event)
+void bulk_review(struct bulk *bulk)
 {
-    struct bulk *bulk = context->bulk;
-
-    if (event->kind == PAIR_SENT) {
-        on_sent(bulk, rank, event->cookie);
-        return true;
-    }
-
-    struct piece *piece = &bulk->pieces[event->cookie];
-    struct span packed = {bulk->pool + event->cookie * BUFFER_SIZE, event->length};
-    return on_piece(bulk, piece, open_piece(bulk, piece, packed));
-}
-
-void bulk_on_closed(relaycp_context *context, int rank)
-{
-    struct bulk *bulk = context->bulk;
-
-    for (size_t i = 0; i < bulk->buffers; i++) {
-        if (bulk->pieces[i].request && bulk->pieces[i].request->message.rank == rank)
-            bulk->pieces[i].request = NULL;
-        if (bulk->sending_to[i] == rank)
-            bulk->sending_to[i] = NOBODY;
-    }
-    serve_fetches(bulk);
-    ask_for_more(bulk);
+    timer_soon(&bulk->review);
 }

@@ -4,6 +4,7 @@
 
 #include "api/message/bulk.h"
 #include "api/message/outbox.h"
+#include "api/message/remote_write.h"
 
 enum {
     CREDIT_STEP = CREDIT / 8, /* Credit is given back once this much is owed. */
@@ -16,9 +17,10 @@ struct envelope {
     enum send_mode mode;
     uint64_t tag;
     size_t length;
-    uint64_t serial; /* The sender's number for an offer. */
+    uint64_t serial;     /* The sender's number for an offer. */
+    const uint8_t *data; /* Unless the envelope is an offer: in its packet, or else in `kept`. */
     TAILQ_ENTRY(envelope) link;
-    uint8_t data[]; /* The data of an inline message. */
+    uint8_t kept[];
 };
 
 /* The unmatched envelopes and receives whose tags hash alike, each oldest first. */
@@ -87,12 +89,11 @@ static struct envelope *find_envelope(struct inbox *inbox, const relaycp_request
     return context_has_failed(inbox->context) ? NULL : envelope;
 }
 
-/* Frees the envelope, and gives its credit back to the sender. */
-static void discard(struct inbox *inbox, struct envelope *envelope)
+static void give_credit_back(struct inbox *inbox, const struct envelope *envelope)
 {
     size_t *owed = &inbox->owed[envelope->rank][envelope->space];
 
-    *owed += ENVELOPE_COST + (envelope->mode == SEND_INLINE ? envelope->length : 0);
+    *owed += outbox_cost(envelope->mode, envelope->length);
     if (*owed >= CREDIT_STEP) {
         struct packet packet;
 
@@ -101,6 +102,10 @@ static void discard(struct inbox *inbox, struct envelope *envelope)
         peers_send(inbox->context->peers, envelope->rank, &packet);
         *owed = 0;
     }
+}
+
+static void discard(struct inbox *inbox, struct envelope *envelope)
+{
     TAILQ_REMOVE(&bucket_for(inbox, envelope->tag)->envelopes, envelope, link);
     free(envelope);
 }
@@ -111,11 +116,64 @@ static void discard(struct inbox *inbox, struct envelope *envelope)
  */
 static const struct api_error *loss_of(const struct inbox *inbox, const struct envelope *envelope)
 {
-    return envelope->mode == SEND_INLINE ? NULL : peers_loss(inbox->context->peers, envelope->rank);
+    return send_mode_is_in_envelope(envelope->mode)
+               ? NULL
+               : peers_loss(inbox->context->peers, envelope->rank);
+}
+
+static bool allocate_data(relaycp_request *request)
+{
+    relaycp_buffer data = {malloc(MAX(request->message.length, 1)), request->message.length};
+    struct error ignored; /* It can only be that memory has run out. */
+
+    request->owns_data = true;
+    request->message.data = data.data;
+    return data.data && (request->buffer = user_memory_create(&data, 1, &ignored));
+}
+
+/* Ends a receive whose copy has succeeded. A failure aborts the loop, which ends the receive too.
+ */
+static void end_copy(relaycp_request *request, bool ok, const struct error *cause)
+{
+    request_move(request, NULL);
+    if (ok)
+        request_end(request, NULL);
+    else
+        loop_abort(request->context->loop, cause);
+}
+
+/* Gets the data into the receive that has matched it, at once or by starting to fetch it. */
+static void take_data(relaycp_request *request, const struct envelope *envelope)
+{
+    relaycp_context *context = request->context;
+    struct error error;
+
+    request->serial = envelope->serial;
+    request->mode = envelope->mode;
+    if (send_mode_is_in_envelope(envelope->mode)) {
+        end_copy(request,
+                 user_memory_write(request->buffer, 0,
+                                   (struct span){envelope->data, envelope->length}, &error),
+                 &error);
+        if (envelope->mode == SEND_EAGER)
+            outbox_send_release(context->peers, envelope->rank, envelope->serial);
+    } else if (envelope->rank == context->rank) {
+        const relaycp_request *send =
+            outbox_find_offer(context->outbox, envelope->rank, envelope->serial);
+
+        end_copy(request, user_memory_copy(request->buffer, send->buffer, &error), &error);
+        outbox_send_release(context->peers, envelope->rank, envelope->serial);
+    } else {
+        request->state = REQUEST_FETCHING;
+        request->follows_progress = true;
+        peers_record_progress(context->peers, envelope->rank);
+        if (!remote_write_fetch(request))
+            bulk_fetch(context->bulk, request);
+    }
 }
 
 /* Returns false if the receive has no room. It has then failed, and the envelope stays. */
-static bool deliver(struct inbox *inbox, relaycp_request *request, struct envelope *envelope)
+static bool deliver(struct inbox *inbox, relaycp_request *request, const struct envelope *envelope)
 {
     relaycp_message *message = &request->message;
     const struct api_error *loss = loss_of(inbox, envelope);
@@ -126,18 +184,15 @@ static bool deliver(struct inbox *inbox, relaycp_request *request, struct envelo
         request_end(request, &too_small);
         return false;
     }
-    request->owns_data = request->room == RELAYCP_ANY_SIZE;
-    if (request->owns_data && !(message->data = malloc(MAX(envelope->length, 1)))) {
+    if (!request->buffer && !allocate_data(request)) {
         request_end(request, &no_memory);
         return false;
     }
-    if (envelope->mode == SEND_INLINE && envelope->length > 0)
-        memcpy(message->data, envelope->data, envelope->length);
-    if (envelope->mode == SEND_INLINE || loss)
+    if (loss)
         request_end(request, loss);
     else
-        bulk_fetch(inbox->context->bulk, request, envelope->serial, envelope->mode);
-    discard(inbox, envelope);
+        take_data(request, envelope);
+    give_credit_back(inbox, envelope);
     return true;
 }
 
@@ -160,7 +215,8 @@ void inbox_post(struct inbox *inbox, relaycp_request *request)
     struct envelope *envelope = find_envelope(inbox, request);
 
     if (envelope) {
-        deliver(inbox, request, envelope);
+        if (deliver(inbox, request, envelope))
+            discard(inbox, envelope);
     } else if (!request_end_if_hopeless(request)) {
         request_move(request, &bucket_for(inbox, request->message.tag)->receives);
         connect_senders(request);
@@ -186,13 +242,13 @@ relaycp_status inbox_peek(struct inbox *inbox, int rank, uint64_t tag, relaycp_m
 }
 
 /* After a death, collective calls receive nothing more, but their senders must not keep waiting. */
-static bool refuse_if_unwanted(struct inbox *inbox, struct envelope *envelope)
+static bool refuse_if_unwanted(struct inbox *inbox, const struct envelope *envelope)
 {
     if (envelope->mode == SEND_INLINE || envelope->space != TAG_SPACE_COLLECTIVE ||
         !peers_first_death(inbox->context->peers))
         return false;
-    bulk_release(inbox->context->bulk, envelope->rank, envelope->serial);
-    discard(inbox, envelope);
+    outbox_send_release(inbox->context->peers, envelope->rank, envelope->serial);
+    give_credit_back(inbox, envelope);
     return true;
 }
 
@@ -200,42 +256,49 @@ void inbox_on_losses(struct inbox *inbox)
 {
     for (size_t i = 0; i < BUCKETS && peers_first_death(inbox->context->peers); i++)
         FOR_EACH_SAFE (TAILQ, one, &inbox->buckets[i].envelopes, link)
-            refuse_if_unwanted(inbox, one);
+            if (refuse_if_unwanted(inbox, one))
+                discard(inbox, one);
 }
 
-static void add_envelope(struct inbox *inbox, struct envelope *envelope)
+/* Returns whether a receive has taken the envelope. */
+static bool offer_to_receives(struct inbox *inbox, const struct envelope *envelope)
 {
-    struct bucket *bucket = bucket_for(inbox, envelope->tag);
-
-    TAILQ_INSERT_TAIL(&bucket->envelopes, envelope, link);
-    if (refuse_if_unwanted(inbox, envelope))
-        return;
-    FOR_EACH_SAFE (TAILQ, request, &bucket->receives, in_queue)
+    FOR_EACH_SAFE (TAILQ, request, &bucket_for(inbox, envelope->tag)->receives, in_queue)
         if (matches(request, envelope) && deliver(inbox, request, envelope))
-            return;
+            return true;
+    return false;
+}
+
+static void keep(struct inbox *inbox, const struct envelope *arrived)
+{
+    size_t length = send_mode_is_in_envelope(arrived->mode) ? arrived->length : 0;
+    struct error error;
+    struct envelope *envelope = memory_allocate(1, sizeof *envelope + length, &error);
+
+    if (!envelope) {
+        loop_abort(inbox->context->loop, &error);
+        return;
+    }
+    *envelope = *arrived;
+    envelope->data = memcpy(envelope->kept, arrived->data, length);
+    TAILQ_INSERT_TAIL(&bucket_for(inbox, envelope->tag)->envelopes, envelope, link);
 }
 
 bool inbox_on_envelope(struct inbox *inbox, int rank, struct reader *packet)
 {
     struct envelope head = {.rank = rank};
-    struct error error;
 
     head.space = wire_get_u8(packet);
     head.mode = wire_get_u8(packet);
     head.tag = wire_get_u64(packet);
-    head.length = head.mode == SEND_INLINE ? packet->left : wire_get_u64(packet);
     head.serial = head.mode == SEND_INLINE ? 0 : wire_get_u64(packet);
+    head.length = send_mode_is_in_envelope(head.mode) ? packet->left : wire_get_u64(packet);
     if (packet->failed || head.space >= TAG_SPACES || head.mode >= SEND_MODES ||
         head.length > PTRDIFF_MAX || (head.length == 0 && head.mode != SEND_INLINE))
         return false;
 
-    struct envelope *envelope = memory_allocate(1, sizeof head + packet->left, &error);
-    if (!envelope) {
-        loop_abort(inbox->context->loop, &error);
-        return true;
-    }
-    *envelope = head;
-    wire_get_raw(packet, envelope->data, packet->left);
-    add_envelope(inbox, envelope);
+    head.data = packet->at;
+    if (!refuse_if_unwanted(inbox, &head) && !offer_to_receives(inbox, &head))
+        keep(inbox, &head);
     return true;
 }

@@ -4,6 +4,10 @@
 
 #include "api/message/inbox.h"
 #include "api/message/outbox.h"
+#include "base/format.h"
+
+/* A wait looks this often whether its rank is still alive. */
+#define SILENCE_CHECK_INTERVAL SECOND
 
 /* Starting requests */
 
@@ -31,7 +35,8 @@ relaycp_status messages_start(relaycp_context *context, const struct request_arg
 relaycp_status relaycp_send(relaycp_context *context, int rank, uint64_t tag, const void *buffer,
                             size_t offset, size_t length, relaycp_request **request)
 {
-    struct request_args args = {true, TAG_SPACE_USER, &rank, 1, tag, buffer, offset, length, NULL};
+    struct request_args args = {true, TAG_SPACE_USER, &rank,  1,
+                                tag,  buffer,         offset, .length = length};
 
     return messages_start(context, &args, request);
 }
@@ -40,7 +45,8 @@ relaycp_status relaycp_receive(relaycp_context *context, int rank, uint64_t tag,
                                size_t offset, size_t length, relaycp_request **request)
 {
     const int *ranks = rank == RELAYCP_ANY_RANK ? NULL : &rank;
-    struct request_args args = {false, TAG_SPACE_USER, ranks, 1, tag, buffer, offset, length, NULL};
+    struct request_args args = {false, TAG_SPACE_USER, ranks,  1,
+                                tag,   buffer,         offset, .length = length};
 
     return messages_start(context, &args, request);
 }
@@ -49,8 +55,8 @@ relaycp_status relaycp_receive_from(relaycp_context *context, const int *ranks, 
                                     uint64_t tag, void *buffer, size_t offset, size_t length,
                                     relaycp_request **request)
 {
-    struct request_args args = {false,  TAG_SPACE_USER, ranks,  count, tag,
-                                buffer, offset,         length, NULL};
+    struct request_args args = {false, TAG_SPACE_USER, ranks,  count,
+                                tag,   buffer,         offset, .length = length};
 
     if (!ranks || count < 1)
         return api_error_invalid("the set of ranks is empty");
@@ -121,11 +127,8 @@ static micros last_progress(relaycp_request *const *requests, size_t count)
     for (size_t i = 0; i < count; i++) {
         const relaycp_request *request = requests[i];
 
-        if (request)
-            last = MAX(last,
-                       request->state == REQUEST_SENDING
-                           ? outbox_last_progress(request->context->outbox, request->message.rank)
-                           : request->progress_at);
+        if (request && request->follows_progress)
+            last = MAX(last, peers_last_progress(request->context->peers, request->message.rank));
     }
     return last;
 }
@@ -136,12 +139,47 @@ static void time_out(const relaycp_request *request, micros timeout)
 
     if (request->space == TAG_SPACE_COLLECTIVE)
         buffer_printf(&action, "done its part of a collective call");
+    else if (request->space == TAG_SPACE_ROLL_CALL)
+        buffer_printf(&action, "done its part of a broadcast");
     else
         buffer_printf(&action, "%s a message %s %#" PRIx64,
                       request->state == REQUEST_SENDING ? "received" : "sent",
                       request->space == TAG_SPACE_BINDING ? "in slot" : "with tag",
                       request->message.tag);
     context_time_out(request->context, request->message.rank, buffer_text(&action), timeout);
+}
+
+static void declare_silent(relaycp_context *context, int rank, micros limit)
+{
+    struct error cause;
+
+    error_set(&cause, "rank %d is lost: it has been silent for %s", rank,
+              format_duration(clock_seconds(limit)).text);
+    peers_declare_dead(context->peers, rank, cause.text);
+}
+
+/*
+ * Gives up on a request whose rank is silent. A broadcast can do without that rank, and must not
+ * wait anew for each of many. Once its answers are out, the other ranks go on and soon wait for the
+ * root, so the root must give up well before they do.
+ */
+static void give_up_if_silent(const relaycp_request *request, micros stalled, micros timeout)
+{
+    relaycp_context *context = request->context;
+    int rank = request->message.rank;
+    micros limit = context->silence_limit;
+
+    if (request->space == TAG_SPACE_ROLL_CALL && request->state == REQUEST_SENDING) {
+        if (MIN(stalled, peers_silence(context->peers, rank)) >= limit / 2)
+            declare_silent(context, rank, limit / 2);
+    } else if (limit >= timeout) {
+        return;
+    } else if (request->space == TAG_SPACE_ROLL_CALL) {
+        if (context_gives_up_on(context, rank, limit))
+            declare_silent(context, rank, limit);
+    } else if (context_gives_up_on(context, rank, stalled)) {
+        time_out(request, limit);
+    }
 }
 
 /*
@@ -153,17 +191,25 @@ static size_t await_some(const relaycp_request *first, relaycp_request *const *r
 {
     relaycp_context *context = first->context;
     micros timeout = timeout_ms > 0 ? timeout_ms * MILLISECOND : context->timeout;
-    micros deadline = clock_now() + timeout;
+
+    micros began = clock_now(), next_look = began;
     size_t ended;
 
     while ((ended = list_ended(requests, count, indexes)) == 0) {
         micros now = clock_now();
 
-        if (now >= deadline)
-            deadline = last_progress(requests, count) + timeout;
-        if (now >= deadline)
-            time_out(first, timeout);
-        progress_wait(&context->progress, deadline);
+        if (now >= next_look) {
+            micros stalled = now - MAX(began, last_progress(requests, count));
+
+            if (stalled >= timeout)
+                time_out(first, timeout);
+            for (size_t i = 0; timeout_ms <= 0 && i < count; i++)
+                if (requests[i])
+                    give_up_if_silent(requests[i], stalled, timeout);
+            next_look = now + (stalled < timeout ? MIN(timeout - stalled, SILENCE_CHECK_INTERVAL)
+                                                 : SILENCE_CHECK_INTERVAL);
+        }
+        progress_wait(&context->progress, next_look);
     }
     return ended;
 }
@@ -225,19 +271,4 @@ size_t relaycp_wait_some(relaycp_request *const *requests, size_t count, int tim
                          size_t *indexes)
 {
     return test_or_wait_some(requests, count, true, timeout_ms, indexes);
-}
-
-uint64_t relaycp_tag(uint32_t operation, uint32_t stage)
-{
-    return (uint64_t)operation << 32 | stage;
-}
-
-uint32_t relaycp_tag_operation(uint64_t tag)
-{
-    return (uint32_t)(tag >> 32);
-}
-
-uint32_t relaycp_tag_stage(uint64_t tag)
-{
-    return (uint32_t)tag;
 }

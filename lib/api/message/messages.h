@@ -1,6 +1,6 @@
 /*
  * The public calls that start, test and wait for messages between two ranks. The work is done in
- * outbox.c, inbox.c and bulk.c. The calls on registered memory are in regions.c.
+ * outbox.c and inbox.c. The calls on registered memory are in regions.c.
  */
 #pragma once
 

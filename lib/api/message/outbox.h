@@ -1,11 +1,12 @@
 /*
  * The sending side of messages. Each message starts as an envelope. A small message has its data
- * inside the envelope; the envelope of a larger one is an offer, whose data the receiver fetches
- * (bulk.h). Each envelope uses up credit, which the receiver gives back when a receive has taken
- * it. That bounds the memory that unreceived messages take at the receiver.
+ * inside the envelope; the envelope of a large one is an offer, whose data the receiver fetches
+ * (bulk.h, remote_write.h). Each envelope uses up credit, which the receiver gives back when a
+ * receive has taken it. That bounds the memory that unreceived messages take at the receiver.
  *
- * TOPIC_ENVELOPE has the tag space, the send mode and the tag, and then either the data or the
- * length and the serial of an offer. TOPIC_CREDIT has the tag space and an amount.
+ * TOPIC_ENVELOPE has the tag space, the send mode, the tag, a serial unless the message is inline,
+ * and then either the data or its length. TOPIC_CREDIT has the tag space and an amount, and
+ * TOPIC_RELEASE a serial.
  */
 #pragma once
 
@@ -15,6 +16,12 @@ enum {
     CREDIT = 512 * 1024, /* The bytes that a sender may use, for each rank and tag space. */
     ENVELOPE_COST = 64,  /* What an envelope costs besides any data inside it. */
 };
+
+/* Returns the credit that a message's envelope takes. */
+static inline size_t outbox_cost(enum send_mode mode, size_t length)
+{
+    return ENVELOPE_COST + (mode == SEND_INLINE ? length : 0);
+}
 
 struct outbox;
 
@@ -30,6 +37,8 @@ bool outbox_on_credit(struct outbox *outbox, int rank, struct reader *packet);
 /* Returns the send that has been offered to `rank` under `serial`, or NULL if it has ended. */
 relaycp_request *outbox_find_offer(const struct outbox *outbox, int rank, uint64_t serial);
 
-/* Records that `rank` is taking this rank's messages. No send to it times out while it does. */
-void outbox_record_progress(struct outbox *outbox, int rank);
-micros outbox_last_progress(const struct outbox *outbox, int rank);
+/* In the receiver: tells the sender of an offer that it is done with, which ends the send. */
+void outbox_send_release(struct peers *peers, int rank, uint64_t serial);
+
+/* Handles a packet of TOPIC_RELEASE. Returns false if it is malformed. */
+bool outbox_on_release(struct outbox *outbox, int rank, struct reader *packet);

@@ -53,9 +53,11 @@ relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t s
     *region = (relaycp_region){.context = context, .memory.base = memory, .size = size};
     progress_lock(&context->progress);
     LIST_INSERT_HEAD(&context->regions, region, link);
-    /* Encrypted data is never written into place, so then no device needs to know the memory. */
-    if (!context->encrypt && !network_register(&context->network, &region->memory, memory, size,
-                                               REGION_REMOTE_WRITE, &failure.error)) {
+    /* No device writes into place what is encrypted or on a GPU, so none needs to know such memory.
+     */
+    if (!context->encrypt && !cuda_locate(memory, &(struct cuda_location){0}) &&
+        !network_register(&context->network, &region->memory, memory, size, REGION_REMOTE_WRITE,
+                          &failure.error)) {
         (void)region_destroy(region);
         *registered = NULL;
     }
@@ -122,7 +124,7 @@ static relaycp_status start(relaycp_slot *slot, bool sends, size_t offset, size_
     return messages_start(region->context,
                           &(struct request_args){sends, TAG_SPACE_BINDING, &slot->rank, 1,
                                                  slot->number, region->memory.base, offset, length,
-                                                 &region->memory},
+                                                 .memory = &region->memory},
                           request);
 }
 

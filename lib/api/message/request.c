@@ -5,18 +5,22 @@
 
 #include "api/support/log.h"
 
+static bool allocates(const struct request_args *args)
+{
+    return !args->sends && !args->buffer && args->length == RELAYCP_ANY_SIZE;
+}
+
 static bool check_args(const relaycp_context *context, const struct request_args *args,
                        struct api_error *failure)
 {
-    bool allocates = !args->sends && !args->buffer && args->length == RELAYCP_ANY_SIZE;
 
     for (int i = 0; args->ranks && i < args->count; i++)
         if (!context_check_rank(context, args->ranks[i], failure))
             return false;
-    if (!args->buffer && args->length > 0 && !allocates)
+    if (!args->buffer && args->length > 0 && !allocates(args))
         return api_error_set(failure, RELAYCP_INVALID, -1, "there is no buffer for %zu bytes",
                              args->length);
-    return allocates ||
+    return allocates(args) ||
            (args->offset <= PTRDIFF_MAX && args->length <= PTRDIFF_MAX - args->offset) ||
            api_error_set(failure, RELAYCP_INVALID, -1, "no buffer has %zu bytes at offset %zu",
                          args->length, args->offset);
@@ -50,20 +54,34 @@ relaycp_request *request_create(relaycp_context *context, const struct request_a
                                       args->buffer ? (uint8_t *)args->buffer + args->offset : NULL},
                           .room = args->length,
                           .memory = args->memory,
+                          .follows_progress = args->sends || args->follows_progress,
                           .source_count = source_count};
     if (from_set) {
         memcpy(request->sources, args->ranks, source_count * sizeof(int));
         qsort(request->sources, source_count, sizeof(int), compare_ranks);
     }
-    return request;
+    if (allocates(args) ||
+        (request->buffer = user_memory_create(
+             &(relaycp_buffer){request->message.data, args->length}, 1, &failure->error)))
+        return request;
+    api_error_mark(failure, RELAYCP_FAILED);
+    free(request);
+    return NULL;
 }
 
 void request_destroy(relaycp_request *request)
 {
     LIST_REMOVE(request, in_context);
+    user_memory_destroy(request->buffer);
     if (request->owns_data)
         free(request->message.data);
     free(request);
+}
+
+bool request_allows_remote_write(const relaycp_request *request)
+{
+    return request->memory && !request->context->encrypt &&
+           user_memory_gpu(request->buffer) == USER_MEMORY_NO_GPU;
 }
 
 bool request_accepts_rank(const relaycp_request *request, int rank)
@@ -105,9 +123,12 @@ const struct api_error *request_obstacle(const relaycp_request *request)
     if (context_has_failed(context))
         return &context->failure;
     /* A collective call needs every rank, so any death ends its wait. */
-    if (request->state == REQUEST_POSTED && request->space == TAG_SPACE_COLLECTIVE &&
-        peers_first_death(context->peers))
-        return peers_first_death(context->peers);
+    if (request->state == REQUEST_POSTED && request->space == TAG_SPACE_COLLECTIVE) {
+        if (peers_first_death(context->peers))
+            return peers_first_death(context->peers);
+        if (relaycp_tag_operation(request->message.tag) >= context->first_lost_call)
+            return &context->collective_loss;
+    }
     if (request->message.rank != RELAYCP_ANY_RANK)
         return peers_loss(context->peers, request->message.rank);
     /* A receive from several ranks is hopeless only once they are all gone. */
@@ -121,7 +142,7 @@ const struct api_error *request_obstacle(const relaycp_request *request)
 
 bool request_end_if_hopeless(relaycp_request *request)
 {
-    const struct api_error *obstacle = request_obstacle(request);
+    const struct api_error *obstacle = request->is_in_transfer ? NULL : request_obstacle(request);
 
     if (obstacle)
         request_end(request, obstacle);
@@ -135,4 +156,19 @@ void request_end_all_hopeless(relaycp_context *context)
     LIST_FOREACH (request, &context->requests, in_context)
         if (request->state != REQUEST_ENDED)
             request_end_if_hopeless(request);
+}
+
+uint64_t relaycp_tag(uint32_t operation, uint32_t stage)
+{
+    return (uint64_t)operation << 32 | stage;
+}
+
+uint32_t relaycp_tag_operation(uint64_t tag)
+{
+    return (uint32_t)(tag >> 32);
+}
+
+uint32_t relaycp_tag_stage(uint64_t tag)
+{
+    return (uint32_t)tag;
 }

@@ -1,6 +1,6 @@
 /*
  * A request: one send or receive of a message between two ranks. This file has what the outbox, the
- * inbox and the bulk transfer all need: its state, the queue that it waits in, and its end.
+ * inbox and the movers of data all need: its state, the queue that it waits in, and its end.
  */
 #pragma once
 
@@ -15,17 +15,24 @@ enum tag_space {
     TAG_SPACE_USER,
     TAG_SPACE_BINDING, /* The tag is the number given to relaycp_bind. */
     TAG_SPACE_COLLECTIVE,
+    TAG_SPACE_ROLL_CALL, /* Its data is always in the envelope, and it goes on after a death. */
     TAG_SPACES,
 };
 
 /* How a message's data travels. The values are part of the wire format. */
 enum send_mode {
-    SEND_INLINE,       /* Inside its envelope. */
-    SEND_SEALED,       /* In bulk, encrypted. */
-    SEND_CLEAR,        /* In bulk, checked but not encrypted. */
+    SEND_INLINE, /* Inside its envelope. */
+    SEND_EAGER,  /* Inside its envelope too, but the send ends only when it has been received. */
+    SEND_SEALED, /* In bulk, encrypted. */
+    SEND_CLEAR,  /* In bulk, checked but not encrypted. */
     SEND_REMOTE_WRITE, /* In bulk, straight from one registered region into another. */
     SEND_MODES,
 };
+
+static inline bool send_mode_is_in_envelope(enum send_mode mode)
+{
+    return mode <= SEND_EAGER;
+}
 
 enum request_state {
     REQUEST_SENDING,
@@ -34,8 +41,6 @@ enum request_state {
     REQUEST_ENDED,
 };
 
-TAILQ_HEAD(request_queue, relaycp_request);
-
 struct relaycp_request {
     relaycp_context *context;
     enum request_state state;
@@ -43,16 +48,21 @@ struct relaycp_request {
     relaycp_message message; /* Until a receive matches, this has the rank and tag that it wants. */
     size_t room;             /* The size of the caller's buffer, or RELAYCP_ANY_SIZE. */
     bool owns_data;          /* The library has allocated `message.data`, and must free it. */
+    struct user_memory *buffer;  /* The memory at `message.data`. It is NULL until there is some. */
     const struct memory *memory; /* The registered memory that holds the data, or NULL. */
+    bool follows_progress;       /* Its wait does not time out while its rank makes progress. */
 
-    /* These fields are used only for a message that travels in bulk. */
+    /* These fields are used only for a message that is not inline. */
     uint64_t serial; /* The sender's number for the offer. */
     enum send_mode mode;
+    bool is_in_transfer; /* Workers may be using its buffer, so only bulk.c may end it. */
+    bool released;       /* The receiver needs nothing more from this send. */
+
+    /* And these only for one that travels by remote writes. */
     size_t asked;            /* The bytes that a receive has asked for. */
     size_t arrived;          /* The bytes that a receive has got intact. */
-    micros progress_at;      /* When a receive matched, or last got a piece. */
+    unsigned damaged;        /* The pieces in a row that a receive has got damaged. */
     unsigned pending_writes; /* The remote writes that still read a send's buffer. */
-    bool released;           /* The receiver needs nothing more from this send. */
 
     const struct api_error *failure; /* The result once the request has ended; NULL is success. */
     struct request_queue *queue;     /* The queue that the request waits in, or NULL. */
@@ -74,6 +84,7 @@ struct request_args {
     size_t offset;
     size_t length;
     const struct memory *memory; /* The registered memory that holds the buffer, or NULL. */
+    bool follows_progress;       /* See struct relaycp_request. That of a send is always set. */
 };
 
 /* Checks `args`, and makes a request that is in no list yet. Only this call needs no lock. */
@@ -82,6 +93,9 @@ relaycp_request *request_create(relaycp_context *context, const struct request_a
 
 /* Takes the request out of the context's list, and frees it. */
 void request_destroy(relaycp_request *request);
+
+/* Whether the request's data can be the source or the target of a remote write. */
+bool request_allows_remote_write(const relaycp_request *request);
 
 /* Tells whether a posted receive takes messages from `rank`. */
 bool request_accepts_rank(const relaycp_request *request, int rank);
@@ -95,7 +109,7 @@ void request_end(relaycp_request *request, const struct api_error *failure);
 /* Returns why the request can never succeed, or NULL if it still can. */
 const struct api_error *request_obstacle(const relaycp_request *request);
 
-/* Ends the request if it has an obstacle, and tells whether it did so. */
+/* Ends the request if it has an obstacle and is in no transfer, and tells whether it did so. */
 bool request_end_if_hopeless(relaycp_request *request);
 
 /* Ends every request of the context that has an obstacle. */

@@ -1,7 +1,10 @@
 /*
- * Keeps a context's loop turning, whose lock guards the whole context. A background
- * thread turns the loop. A caller also runs the timers that it has made due before it unlocks,
- * which spares a send the switch to that thread. With busy polling, waiting callers turn the loop.
+ * Keeps a context's loop turning, whose lock guards the whole context.
+ *
+ * A caller that waits turns the loop itself, so that what it waits for wakes one thread and not
+ * two. A caller also runs the timers that it has made due before it unlocks. A background thread
+ * turns the loop while the program computes. It takes over a millisecond after the last wait, since
+ * the next one often follows at once.
  */
 #pragma once
 
@@ -17,14 +20,27 @@ struct progress_config {
     void *context;
 };
 
+/* Who is asleep in the loop, waiting for its events. */
+enum sleeper {
+    SLEEPER_NONE,
+    SLEEPER_THREAD,
+    SLEEPER_CALLER,
+};
+
 struct progress {
     struct progress_config config;
     pthread_cond_t changed;
     uint64_t changes; /* The number of calls of progress_notify so far. */
+    enum sleeper sleeper;
+    unsigned waiters;   /* The callers that are in progress_wait, and have released the lock. */
+    micros waits_began; /* When the first wait since the last progress_unlock began, or 0. */
+    _Atomic micros waited_at; /* When a caller last waited, or polled busily. */
+    unsigned spins;           /* The number of busy polls so far. */
+
     pthread_t thread;
     bool running;
-    unsigned spins;         /* The number of busy polls so far. */
-    _Atomic micros spun_at; /* When a busy-polling caller last turned the loop. */
+    bool is_parked; /* The thread waits for `unparked`, since a caller is in a long wait. */
+    pthread_cond_t unparked;
 };
 
 /* Starts the background thread. */
@@ -44,5 +60,6 @@ void progress_wait(struct progress *progress, micros deadline);
 /* Wakes all callers of progress_wait. The caller holds the lock. */
 void progress_notify(struct progress *progress);
 
-/* Polls the network once if busy polling is on. It may release the lock meanwhile. */
+/* Handles what has arrived, unless another thread is about to. It may release the lock meanwhile.
+ */
 void progress_poll(struct progress *progress);

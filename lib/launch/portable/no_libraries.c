@@ -29,6 +29,11 @@ bool dynamic_load(const char *library, const struct dynamic_symbol *symbols, siz
     return FAIL(error, "a static build of relaycp cannot load %s", library);
 }
 
+bool dynamic_find(const char *library, struct buffer *path)
+{
+    return false;
+}
+
 struct hostent *no_gethostbyname(const char *name)
 {
     h_errno = NO_RECOVERY;

@@ -31,7 +31,14 @@ void engine_destroy(struct engine *engine)
     free(engine);
 }
 
-/* A block that is being loaded is not released until the load has ended. */
+/* A loan does not count: whoever still needs the block keeps the floor below it. */
+static bool uses_block_io(const struct engine *engine, const struct slot *slot)
+{
+    return slot->state == SLOT_LOADING ||
+           (engine->config.answers_in_place && slot->pins > (slot->loans > 0 ? 1U : 0U));
+}
+
+/* A block is not released while a slot still uses the block I/O for it. */
 static void release_below_floor(struct engine *engine)
 {
     bool paced = engine_is_source(engine) && engine->plan.followers > 0;
@@ -44,7 +51,7 @@ static void release_below_floor(struct engine *engine)
 
     uint64_t releasable = engine->floor;
     for (uint32_t i = 0; i < engine->slots_used; i++)
-        if (engine->slots[i].state == SLOT_LOADING)
+        if (uses_block_io(engine, &engine->slots[i]))
             releasable = MIN(releasable, engine->slots[i].block);
     if (releasable > engine->released) {
         engine->released = releasable;

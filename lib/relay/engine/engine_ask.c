@@ -230,13 +230,16 @@ static void advance_block(struct engine *engine, uint64_t block, micros now)
         wanted->from_origin ? last_resort(engine, block) : planned_supplier(engine, block);
     if (!ensure_link(engine, wanted->supplier, now))
         return;
+    struct answer_form form = {wanted->fingerprint,
+                               find_supplier(engine, wanted->supplier)->is_bare};
     wanted->state = WANTED_ASKED;
-    wanted->slot = engine_take_slot(engine, SLOT_RECEIVING, block, wanted->fingerprint);
+    wanted->slot = engine_take_slot(engine, SLOT_RECEIVING, block, form);
     engine_emit(engine, (struct action){.kind = ACTION_ASK,
                                         .host = wanted->supplier,
                                         .block = block,
                                         .low = engine->low,
                                         .wants_difference = wants_difference(engine),
+                                        .is_bare = form.is_bare,
                                         .slot = wanted->slot});
 }
 
@@ -378,12 +381,14 @@ void engine_on_room(struct engine *engine, uint64_t limit, bool has_old_content)
     engine->has_old_content = has_old_content;
 }
 
-void engine_on_supplier_up(struct engine *engine, host_id host)
+void engine_on_supplier_up(struct engine *engine, host_id host, bool is_bare)
 {
     struct supplier *supplier = find_supplier(engine, host);
 
-    if (supplier && supplier->state == SUPPLIER_CONNECTING)
-        supplier->state = SUPPLIER_UP;
+    if (!supplier || supplier->state != SUPPLIER_CONNECTING)
+        return;
+    supplier->state = SUPPLIER_UP;
+    supplier->is_bare = is_bare;
 }
 
 void engine_on_supplier_down(struct engine *engine, host_id host, bool fell_silent)

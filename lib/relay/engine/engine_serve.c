@@ -121,6 +121,12 @@ static void close_ask(struct engine *engine, struct consumer *consumer, size_t i
     memmove(ask, ask + 1, (--consumer->asks.count - index) * sizeof *ask);
 }
 
+static bool has_form_for(const struct slot *slot, const struct open_ask *ask)
+{
+    return slot->form.fingerprint == ask->form.fingerprint &&
+           slot->form.is_bare == ask->form.is_bare;
+}
+
 /* Finds the slot with this ask's answer, or else any that is loading its block. */
 static uint32_t find_slot(const struct engine *engine, const struct open_ask *ask)
 {
@@ -131,7 +137,7 @@ static uint32_t find_slot(const struct engine *engine, const struct open_ask *as
 
         if (slot->block != ask->block)
             continue;
-        if (slot_has_answer(slot) && slot->fingerprint == ask->fingerprint)
+        if (slot_has_answer(slot) && has_form_for(slot, ask))
             return i;
         if (slot->state == SLOT_LOADING)
             loading = i;
@@ -141,7 +147,7 @@ static uint32_t find_slot(const struct engine *engine, const struct open_ask *as
 
 static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
 {
-    uint32_t slot = engine_take_slot(engine, SLOT_LOADING, ask->block, ask->fingerprint);
+    uint32_t slot = engine_take_slot(engine, SLOT_LOADING, ask->block, ask->form);
 
     pin(engine, slot);
     engine->loads++;
@@ -150,6 +156,7 @@ static uint32_t start_load(struct engine *engine, const struct open_ask *ask)
                                         .slot = slot,
                                         .at_origin = loads_at_origin(engine, ask->block),
                                         .wants_difference = ask->wants_difference,
+                                        .is_bare = ask->form.is_bare,
                                         .old_sums = buffer_span(&ask->old_sums)});
     return slot;
 }
@@ -160,6 +167,8 @@ static bool pin_answer(struct engine *engine, struct consumer *consumer, struct 
     uint32_t slot = find_slot(engine, ask);
     bool reserve_left = engine->slots_pinned < serving_reserve(engine);
 
+    if (engine->config.answers_in_place && ask->block < engine->released)
+        return false;
     if (slot == NO_SLOT && engine_is_writing(engine, ask->block) &&
         !loads_at_origin(engine, ask->block))
         return true;
@@ -168,7 +177,7 @@ static bool pin_answer(struct engine *engine, struct consumer *consumer, struct 
     if (slot == NO_SLOT && reserve_left)
         slot = start_load(engine, ask);
     /* Loads of one block take turns, since the first at the origin records its checksums. */
-    if (slot != NO_SLOT && engine->slots[slot].fingerprint == ask->fingerprint &&
+    if (slot != NO_SLOT && has_form_for(&engine->slots[slot], ask) &&
         (reserve_left || engine->slots[slot].pins > 0)) {
         ask->slot = slot;
         pin(engine, slot);
@@ -246,7 +255,10 @@ void engine_serve(struct engine *engine)
 bool engine_on_ask(struct engine *engine, host_id host, const struct ask *ask)
 {
     struct consumer *consumer = find_or_add_consumer(engine, host);
-    struct open_ask opened = {ask->block, ask->fingerprint, ask->ticket, .slot = NO_SLOT,
+    struct open_ask opened = {ask->block,
+                              {ask->fingerprint, ask->is_bare},
+                              ask->ticket,
+                              .slot = NO_SLOT,
                               .wants_difference = ask->wants_difference};
     struct error error;
 

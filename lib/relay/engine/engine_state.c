@@ -44,7 +44,7 @@ static bool is_unneeded(const struct engine *engine, uint64_t block)
 
 /* Reusing an unneeded slot before touching a new one keeps the working set in the cache. */
 uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,
-                          uint64_t fingerprint)
+                          struct answer_form form)
 {
     const struct slot *slots = engine->slots;
     uint32_t chosen = NO_SLOT;
@@ -59,7 +59,7 @@ uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t
     if (!empty && engine->slots_used < engine->buffers.slots &&
         (chosen == NO_SLOT || !is_unneeded(engine, slots[chosen].block)))
         chosen = engine->slots_used++;
-    engine->slots[chosen] = (struct slot){state, .block = block, .fingerprint = fingerprint};
+    engine->slots[chosen] = (struct slot){state, .block = block, .form = form};
     return chosen;
 }
 

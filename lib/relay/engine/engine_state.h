@@ -26,13 +26,19 @@ enum slot_state {
     SLOT_FAILED, /* Its load failed, and the asks that pin it have yet to hear "gone". */
 };
 
+/* A block has different answers for different asks. This tells which of them is meant. */
+struct answer_form {
+    uint64_t fingerprint; /* The hash of the old sums that it answers. */
+    bool is_bare;
+};
+
 struct slot {
     enum slot_state state;
     uint32_t pins;  /* The asks that it is answering, and its load. A pinned slot is not reused. */
     uint32_t loans; /* The consumers that it is lent to. The loans together are one pin. */
     uint64_t block;
-    uint64_t fingerprint; /* The hash of the old sums that it answers. */
-    size_t length;        /* The bytes of the answer. */
+    struct answer_form form;
+    size_t length; /* The bytes of the answer. */
 };
 
 /* A block goes through these in order, but returns to WANTED_READY to be asked for again. */
@@ -66,6 +72,7 @@ enum supplier_state {
 struct supplier {
     host_id host;
     enum supplier_state state;
+    bool is_bare;
     uint32_t link_failures; /* How often its link has broken since its last good answer. */
     uint32_t receipts;      /* Its answers that were written and have had no receipt yet. */
     micros written_at;      /* When its last answer was written; 0 until a run tells the time. */
@@ -76,7 +83,7 @@ struct supplier {
 /* An ask whose answer has not left yet. */
 struct open_ask {
     uint64_t block;
-    uint64_t fingerprint;
+    struct answer_form form;
     uint32_t ticket;
     uint32_t slot; /* The slot that it pins, or NO_SLOT. */
     bool sending;
@@ -222,7 +229,7 @@ bool engine_holds(const struct engine *engine, host_id consumer, uint64_t block)
 
 /* Empties a slot for `block`. There always is one, as serving never pins the window's share. */
 uint32_t engine_take_slot(struct engine *engine, enum slot_state state, uint64_t block,
-                          uint64_t fingerprint);
+                          struct answer_form form);
 
 /* Returns the lowest block that this host or a follower needs. NO_BLOCK until all have told it. */
 uint64_t engine_floor(const struct engine *engine);

@@ -346,6 +346,14 @@ void planner_on_cannot_read(struct planner *planner, host_id id)
     planner->hosts[id].cannot_read = true;
 }
 
+bool planner_found_all_well(const struct planner *planner)
+{
+    FOR_EACH_RECEIVER (host, planner)
+        if (host->role != ROLE_MEMBER || host->unreachable)
+            return false;
+    return true;
+}
+
 bool planner_found_slow(const struct planner *planner, host_id id)
 {
     return host_is_found_slow(&planner->hosts[id]);
