@@ -1,6 +1,7 @@
 # make          build build/relaycp and librelaycp; installs nothing
 # make static   build build/relaycp-static, which needs no library and carries no other agent
 # make install  under DESTDIR and PREFIX; see also uninstall, dist, deb and rpm
+# make wheel    build the Python package, with the command and the library inside
 # make release  build one file for x86-64 and one for arm64, which reach hosts of both
 # make demo     install missing build packages, build, and push a file to 8 local hosts
 # make test     the same for the tests; as root they include the lab
@@ -106,6 +107,7 @@ $(BUILD)/relaycp: $(CMD_OBJECTS) $(LIB_OBJECTS) $(BUILD)/carried/relaycp.o
 API_FOLDERS := lib/api lib/base lib/broadcast lib/links lib/relay schedules transport
 API_OBJECTS := $(filter $(API_FOLDERS:%=$(BUILD)/%/%) $(BUILD)/lib/hosts/rack.o,$(LIB_OBJECTS))
 SONAME := librelaycp.so.0
+AS_LIBRARY := -shared -Wl,-soname,$(SONAME),--version-script=lib/relaycp.map
 
 $(BUILD)/librelaycp.a: $(API_OBJECTS)
 	$(LINK_PARTLY) -o $(BUILD)/relaycp.o $^ $(BUNDLED)
@@ -113,8 +115,7 @@ $(BUILD)/librelaycp.a: $(API_OBJECTS)
 	$(AR) rcsD $@ $(BUILD)/relaycp.o
 
 $(BUILD)/librelaycp.so: $(API_OBJECTS) lib/relaycp.map
-	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=lib/relaycp.map -o $(BUILD)/$(SONAME) \
-		$(API_OBJECTS) $(BUNDLED) $(API_LIBS)
+	$(LINK) $(AS_LIBRARY) -o $(BUILD)/$(SONAME) $(API_OBJECTS) $(BUNDLED) $(API_LIBS)
 	ln -sf $(SONAME) $@
 
 # Joins a shell script into one line, without its comments. A line gets a semicolon unless it ends

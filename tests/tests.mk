@@ -11,7 +11,7 @@ BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c)
 MPI_FLAGS = $(patsubst -I%,-isystem %,$(shell mpicc --showme:compile))
 C_FILES := $(shell find cmd docs lib transport schedules tests -name '*.[ch]')
 PYTHON_FILES := tests/tools/random-tree tests/tools/perturb tests/tools/symbols \
-	$(wildcard docs/examples/*.py tests/stand_ins/*.py)
+	$(wildcard lib/python/*.py lib/python/*/*.py docs/examples/*.py tests/*/*.py tests/*/*/*.py)
 SCRIPTS := .ci/run tests/run tests/bench/run tests/bench/rival tests/bench/host completions/relaycp.bash \
 	$(addprefix cmd/package/,carry old-glibc sysroot) $(wildcard lib/*/*.sh tests/tools/* tests/*/*.ba* tests/*/*/*.ba*)
 SUBMAKE = $(MAKE) --no-print-directory -s -j"$$(nproc)"
@@ -44,7 +44,7 @@ $(BUILD)/tests/scenarios: $(SCENARIO_OBJECTS)
 $(BUILD)/tests/faulty-scenarios: $(BUILD)/tests/faults/allocations.o $(SCENARIO_OBJECTS)
 	$(LINK) $(WRAPS) -o $@ $^ $(API_LIBS)
 
-$(EXAMPLES) $(addprefix $(BUILD)/tests/bench/programs/,broadcast round_trip): %: %.o $(BUILD)/librelaycp.a
+$(EXAMPLES) $(addprefix $(BUILD)/tests/bench/programs/,broadcast rounds round_trip): %: %.o $(BUILD)/librelaycp.a
 	$(LINK) -o $@ $^ $(API_LIBS)
 
 $(addprefix $(BUILD)/tests/bench/programs/,bare_chain thread_times): %: %.o
@@ -67,7 +67,7 @@ fuzzers: $(FUZZERS)
 
 test:
 	@tests/tools/packages install build test
-	@$(SUBMAKE) all test-programs static
+	@$(SUBMAKE) all test-programs static wheel-parts
 	@tests/run $(BUILD)
 
 test-all: test
@@ -84,7 +84,7 @@ test-asan:
 
 # The files that are left out start no threads that the rest do not.
 TSAN_FILES ?= $(filter-out lab_% allocations atomic containers differential guards interference leftovers \
-	old_kernel schedulers simulator source,$(basename $(notdir $(wildcard tests/e2e/*.bats))))
+	old_kernel python schedulers simulator source,$(basename $(notdir $(wildcard tests/e2e/*.bats))))
 test-tsan:
 	@$(SUBMAKE) test-programs BUILD=$(BUILD)/tsan CC=clang CFLAGS='$(SANITIZE) -fsanitize=thread'
 	@tests/run $(BUILD)/tsan --sanitized $(patsubst %,tests/unit/test_%.c,crew mover workers) \
@@ -103,7 +103,7 @@ lint:
 	shellcheck -x $(filter-out $(PYTHON_FILES),$(SCRIPTS))
 	ruff check --no-cache $(PYTHON_FILES)
 	ruff format --no-cache --line-length 100 --check $(PYTHON_FILES)
-	mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
+	mypy --strict --scripts-are-modules --config-file tests/mypy.ini --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
 	tests/tools/layers
 	@$(MAKE) --no-print-directory -s $(BUILD)/lint/relaycp BUILD=$(BUILD)/lint CFLAGS=-O0 AGENTS=
 	tests/tools/symbols $(BUILD)/lint
@@ -116,7 +116,7 @@ lint:
 
 bench:
 	@tests/tools/packages install build bench
-	@$(SUBMAKE) all $(EXAMPLES) $(BENCH_PROGRAMS)
+	@$(SUBMAKE) all wheel-parts $(EXAMPLES) $(BENCH_PROGRAMS)
 	@tests/bench/run $(BUILD)/relaycp $(SECTIONS)
 
 bench-host: all $(BUILD)/tests/bench/programs/thread_times

@@ -1,6 +1,6 @@
 # Installation, packages and releases. Included by the Makefile.
 
-.PHONY: install uninstall dist deb rpm release
+.PHONY: install uninstall dist deb rpm wheel wheel-parts release
 
 VERSION := $(shell sed -n 's/.*RELAYCP_VERSION "\(.*\)"/\1/p' lib/relaycp.h)
 SHARE = $(DESTDIR)$(PREFIX)/share
@@ -9,6 +9,8 @@ LIB = $(DESTDIR)$(LIBDIR)
 INSIDE := $(if $(filter static,$(LINKAGE)),libarchive nettle libacl1 libzstd liblzma libbz2 zlib1g liblz4 \
 	libxxhash libjansson) $(if $(filter portable static,$(AGENTS)),libssl) $(if $(filter static,$(AGENTS)),libc6 musl)
 NOTICES = $(wildcard $(INSIDE:%=$(SYSROOT)/usr/share/doc/%-dev/copyright))
+# Debian's notices refer to the full texts, which it keeps in one folder.
+COMMON_LICENCES = $(addprefix /usr/share/common-licenses/,Apache-2.0 GPL-2 GPL-3 LGPL-2.1 LGPL-3)
 # Runs $1 for each name that a page documents, with its file in $$page and its path in $$path.
 for_each_manual = for page in man/*; do for name in $$(awk '$$1 == ".Nm" && NF > 1 { print $$2 }' $$page); do \
 	path="$(SHARE)/man/man$${page\#\#*.}/$$name.$${page\#\#*.}"; $1 || exit; done; done
@@ -26,7 +28,8 @@ install: all
 	install -Dm644 -t "$(SHARE)/zsh/site-functions" completions/_relaycp
 	install -Dm644 -t "$(SHARE)/fish/vendor_completions.d" completions/relaycp.fish
 	install -Dm644 -t "$(SHARE)/doc/relaycp" docs/LICENSE $(wildcard docs/*.md docs/*.svg)
-	install -Dm644 -t "$(SHARE)/doc/relaycp/examples" $(wildcard docs/examples/*.*)
+	install -Dm644 -t "$(SHARE)/doc/relaycp/examples" $(wildcard docs/examples/*.c)
+	install -t "$(SHARE)/doc/relaycp/examples" $(wildcard docs/examples/*.py)
 	$(if $(NOTICES),tail -n +1 $(NOTICES) | install -m644 /dev/stdin "$(SHARE)/doc/relaycp/NOTICES")
 
 uninstall:
@@ -64,6 +67,27 @@ rpm: dist
 	env -u MAKEFLAGS -u MAKELEVEL rpmbuild --define '_topdir $(abspath $(BUILD))/rpm' $(RPM_OPTIONS) \
 		-tb $(BUILD)/relaycp-$(VERSION).tar.gz
 
+# Where a portable agent can be built, the wheel's command and library are linked like it, and so run
+# on any host with glibc 2.17. Otherwise the wheel suits only systems like this one.
+IS_PORTABLE := $(filter portable,$(AGENTS))
+WHEEL_COMMAND := $(BUILD)/$(if $(IS_PORTABLE),launcher,relaycp)
+WHEEL_LIBRARY := $(BUILD)/$(if $(IS_PORTABLE),portable/)$(SONAME)
+wheel-parts: $(WHEEL_COMMAND) $(if $(IS_PORTABLE),$(WHEEL_LIBRARY),$(BUILD)/librelaycp.so)
+	install -D $(WHEEL_COMMAND) $(BUILD)/$@/relaycp
+	install $(WHEEL_LIBRARY) $(BUILD)/$@/
+	tail -n +1 docs/LICENSE $(NOTICES) $(if $(NOTICES),$(COMMON_LICENCES)) | sed 's|^==> $(SYSROOT)/|==> /|' >$(BUILD)/$@/NOTICES
+	echo $(VERSION) $(if $(IS_PORTABLE),manylinux2014,linux)_$(firstword $(subst -, ,$(TARGET))) >$(BUILD)/$@/version-and-platform
+
+WHEEL_FOLDER ?= $(BUILD)
+wheel: wheel-parts
+	python3 -B lib/python/build_backend.py $(BUILD)/wheel-parts $(WHEEL_FOLDER)
+
+$(BUILD)/portable/$(SONAME): $(API_OBJECTS) $(PORTABLE)/old_glibc.o $(PORTABLE)/own_libcrypto.o lib/relaycp.map $(STUBS)
+	@mkdir -p $(@D)
+	$(LINK) $(AS_LIBRARY) -s -Wl,-z,defs,-z,nodelete -o $@ $(filter %.o,$^) \
+		-Wl,-Bstatic $(WITH_LIBCRYPTO) -Wl,-Bdynamic @$(STUBS)
+	$(OLD_GLIBC) check $@
+
 # A release is built for each architecture by another make, against Debian 13's packages alone.
 RELEASE := $(BUILD)/release
 ARCHITECTURES := x86_64 aarch64
@@ -81,17 +105,17 @@ release:
 	@tests/tools/packages install release
 	$(foreach each,$(ARCHITECTURES),cmd/package/sysroot $(DEBIAN_NAME_$(each)) $(RELEASE)/$(each) &&) true
 	@$(foreach each,$(ARCHITECTURES),$(call make_for,$(each)) agents &&) true
-	@$(foreach each,$(ARCHITECTURES),$(call make_for,$(each)) $(addprefix $(RELEASE)/$(each)/,launcher NOTICES) && \
+	@$(foreach each,$(ARCHITECTURES),$(call make_for,$(each)) $(addprefix $(RELEASE)/$(each)/,launcher NOTICES) \
+		wheel WHEEL_FOLDER=$(RELEASE) && \
 		install $(RELEASE)/$(each)/launcher $(RELEASE)/relaycp-$(each) &&) true
 	@cp $(RELEASE)/$(firstword $(ARCHITECTURES))/NOTICES $(RELEASE)
-	@cd $(RELEASE) && sha256sum $(ARCHITECTURES:%=relaycp-%) NOTICES >SHA256SUMS
-	@echo "The release is $(ARCHITECTURES:%=$(RELEASE)/relaycp-%), with NOTICES and SHA256SUMS."
+	@cd $(RELEASE) && sha256sum $(ARCHITECTURES:%=relaycp-%) relaycp-$(VERSION)-*.whl NOTICES >SHA256SUMS
+	@echo "The release is $(ARCHITECTURES:%=$(RELEASE)/relaycp-%), with a wheel for each, NOTICES and SHA256SUMS."
 
 $(BUILD)/carried/launcher.o: $(foreach build,$(BUILD) $(OTHER_BUILDS),$(call carried_files,$(build)))
 $(BUILD)/launcher: $(PORTABLE_OBJECTS) $(BUILD)/carried/launcher.o $(STUBS)
 	$(LINK_PORTABLE)
 
-# Debian's notices refer to the full texts, which it keeps in one folder.
 $(BUILD)/NOTICES: docs/LICENSE $(BUILD)/packages $(NOTICES)
-	tail -n +1 $^ $(addprefix /usr/share/common-licenses/,Apache-2.0 GPL-2 GPL-3 LGPL-2.1 LGPL-3) | \
+	tail -n +1 $^ $(COMMON_LICENCES) | \
 		sed -e 's|^==> $(SYSROOT)/|==> /|' -e 's|^==> $(BUILD)/|==> |' >$@
