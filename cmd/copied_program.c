@@ -10,6 +10,7 @@
 #include "base/io.h"
 #include "base/kernel.h"
 #include "base/process.h"
+#include "files/file_system.h"
 #include "payload/sink.h"
 
 /* Prefers the library that was built or installed with this command to the system's. */
@@ -46,7 +47,7 @@ static bool join(struct copied_program *self, struct span program, const char *l
 
     self->library_size = library.length;
     self->path.length = 0;
-    buffer_printf(&self->path, "/proc/self/fd/%d", self->joined);
+    buffer_printf(&self->path, "%s", file_system_fd_path(self->joined).text);
     buffer_free(&library);
     return ok;
 }

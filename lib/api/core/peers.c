@@ -3,6 +3,7 @@
 #include "api/core/context.h"
 #include "api/join/address_record.h"
 #include "api/support/log.h"
+#include "base/format.h"
 #include "base/memory.h"
 
 #define RETRY_PAUSE (100 * MILLISECOND)
@@ -126,6 +127,15 @@ static void record_departure(struct peers *peers, int rank, bool left, const cha
 void peers_declare_dead(struct peers *peers, int rank, const char *cause)
 {
     record_loss(peers, rank, true, cause);
+}
+
+void peers_declare_silent(struct peers *peers, int rank, micros silence)
+{
+    struct error cause;
+
+    error_set(&cause, "rank %d is lost: it has been silent for %s", rank,
+              format_duration(clock_seconds(silence)).text);
+    peers_declare_dead(peers, rank, cause.text);
 }
 
 micros peers_silence(const struct peers *peers, int rank)

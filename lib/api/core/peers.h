@@ -96,6 +96,9 @@ void peers_report_progress(struct peers *peers, int rank);
 /* Takes `rank` for dead, unless it is gone already. `cause` is a whole text that names the rank. */
 void peers_declare_dead(struct peers *peers, int rank, const char *cause);
 
+/* Does the same for a rank that has been silent for so long. */
+void peers_declare_silent(struct peers *peers, int rank, micros silence);
+
 /* Tells whether `rank` is gone without having left in good order. */
 bool peers_is_dead(const struct peers *peers, int rank);
 

@@ -6,7 +6,6 @@
 
 #include "api/group/group_state.h"
 #include "api/support/log.h"
-#include "base/format.h"
 #include "broadcast/coordinator.h"
 
 /* Another message starts while less than this is under way, which bounds what receivers hold. */
@@ -114,12 +113,8 @@ static micros silence_limit(const relaycp_group *group)
 static void on_silent(void *context, host_id rank)
 {
     const struct membership *self = context;
-    struct error cause;
-
-    error_set(&cause, "rank %u is lost: it has been silent for %s", rank,
-              format_duration(clock_seconds(silence_limit(self->group))).text);
     if (self->members[rank].state != MEMBER_DROPPED)
-        peers_declare_dead(self->group->context->peers, (int)rank, cause.text);
+        peers_declare_silent(self->group->context->peers, (int)rank, silence_limit(self->group));
 }
 
 static void on_log(void *context, bool is_trouble, const char *line)

@@ -4,7 +4,6 @@
 
 #include "api/message/inbox.h"
 #include "api/message/outbox.h"
-#include "base/format.h"
 
 /* A wait looks this often whether its rank is still alive. */
 #define SILENCE_CHECK_INTERVAL SECOND
@@ -149,15 +148,6 @@ static void time_out(const relaycp_request *request, micros timeout)
     context_time_out(request->context, request->message.rank, buffer_text(&action), timeout);
 }
 
-static void declare_silent(relaycp_context *context, int rank, micros limit)
-{
-    struct error cause;
-
-    error_set(&cause, "rank %d is lost: it has been silent for %s", rank,
-              format_duration(clock_seconds(limit)).text);
-    peers_declare_dead(context->peers, rank, cause.text);
-}
-
 /*
  * Gives up on a request whose rank is silent. A broadcast can do without that rank, and must not
  * wait anew for each of many. Once its answers are out, the other ranks go on and soon wait for the
@@ -171,12 +161,12 @@ static void give_up_if_silent(const relaycp_request *request, micros stalled, mi
 
     if (request->space == TAG_SPACE_ROLL_CALL && request->state == REQUEST_SENDING) {
         if (MIN(stalled, peers_silence(context->peers, rank)) >= limit / 2)
-            declare_silent(context, rank, limit / 2);
+            peers_declare_silent(context->peers, rank, limit / 2);
     } else if (limit >= timeout) {
         return;
     } else if (request->space == TAG_SPACE_ROLL_CALL) {
         if (context_gives_up_on(context, rank, limit))
-            declare_silent(context, rank, limit);
+            peers_declare_silent(context->peers, rank, limit);
     } else if (context_gives_up_on(context, rank, stalled)) {
         time_out(request, limit);
     }
