@@ -120,13 +120,13 @@ int relaycp_lost(relaycp_context *context, int *ranks, int capacity);
 /* Collective calls: every rank makes them, in the same order, with the same root and size. */
 
 relaycp_status relaycp_broadcast(relaycp_context *context, int root, void *data, size_t size);
+
 typedef struct relaycp_buffer {
     void *data;
     size_t size;
 } relaycp_buffer;
 
-/* Broadcasts the buffers as if they were one. Only their total size must be the same in all ranks.
- */
+/* Broadcasts the buffers as if they were one. All ranks must have the same total size. */
 relaycp_status relaycp_broadcast_buffers(relaycp_context *context, int root,
                                          const relaycp_buffer *buffers, size_t count);
 

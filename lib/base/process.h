@@ -13,7 +13,9 @@ enum process_group {
 
 struct spawn {
     const char *const *arguments; /* They end with NULL. The first is looked up in PATH. */
-    /* NAME=VALUE sets a variable, and NAME unsets it. The first for a name counts. It may be NULL.
+    /*
+     * NAME=VALUE sets a variable, and NAME unsets it. Of several settings for one name, the first
+     * counts. It may be NULL.
      */
     const char *const *settings;
     int streams[3]; /* Standard input, output and error. -1 keeps the parent's. */

@@ -8,8 +8,8 @@
 struct sent_program {
     int image;   /* A file in memory that holds the program, or -1. */
     int library; /* Likewise. */
-    struct buffer
-        library_folder; /* A temporary folder with a link to the library. It may be empty. */
+    /* The path of a temporary folder with a link to the library. It is empty if there is none. */
+    struct buffer library_folder;
 };
 
 #define SENT_PROGRAM_NONE ((struct sent_program){.image = -1, .library = -1})

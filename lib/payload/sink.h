@@ -45,7 +45,6 @@ enum {
 #define LIBRARY_NAME "librelaycp.so.0"
 
 /* Where the program that ranks run comes from. The values travel to hosts. */
-
 enum program_origin {
     PROGRAM_INSTALLED,
     PROGRAM_SENT,

@@ -21,8 +21,7 @@ enum {
 
 struct packed_block {
     struct span bytes;
-    struct span
-        apart; /* Unless it is empty, this is the clear data, for which `bytes` has a gap. */
+    struct span apart; /* The clear data, if `bytes` has only a gap for it. Else it is empty. */
 };
 
 /* One thread's keys and working memory. */

@@ -39,8 +39,7 @@ static void announce_check(struct task *checked)
     engine_on_checked(transfer_wake_engine(task->transfer), slot_of(task));
 }
 
-/* An answer that is shorter than its block is compressed, so what has landed apart is not the data.
- */
+/* An answer no longer than its block is compressed, so what has landed apart is not the data. */
 static void close_gap_if_compressed(struct block_task *task)
 {
     struct iovec *apart = &task->room.apart;

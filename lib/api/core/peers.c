@@ -24,8 +24,7 @@ struct peer {
     bool dead;
     micros opened_at;
     micros progress_at;
-    /* Silence is counted in this rank's own heartbeats, so that a pause here is not blamed there.
-     */
+    /* Silence is counted in this rank's heartbeats, so that no other is blamed for its pauses. */
     unsigned silent_beats;
     struct buffer fragments; /* What has arrived of a long packet. */
     struct buffer unsent; /* Packets, as blobs, that wait for the link or for the loopback timer. */
@@ -41,8 +40,7 @@ struct peers {
     int first_dead; /* The rank that died first, or -1. */
     int last_gone;
     bool leaving;
-    struct buffer
-        spare; /* The room of the last long packet, which spares the next its page faults. */
+    struct buffer spare; /* The last long packet's memory, which the next one reuses. */
     struct timer closing;
     struct timer loopback;
     struct timer retry;

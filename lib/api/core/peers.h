@@ -85,8 +85,7 @@ struct pair *peers_pair(struct peers *peers, int rank);
 /* Returns for about how long nothing has come from `rank` on a link that is up. */
 micros peers_silence(const struct peers *peers, int rank);
 
-/* Records that messages to or from `rank` are moving. No wait for one of them times out meanwhile.
- */
+/* Records that messages to or from `rank` are moving. That keeps their waits from timing out. */
 void peers_record_progress(struct peers *peers, int rank);
 micros peers_last_progress(const struct peers *peers, int rank);
 

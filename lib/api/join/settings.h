@@ -19,8 +19,7 @@ struct settings {
     char meeting_point[1024];  /* One or more "HOST:PORT", with commas. It is empty with a store. */
     relaycp_store store;       /* All zeros if there is no store. */
     char store_key[48];        /* The name of the meeting point's entry there. */
-    char home_store[PATH_MAX]; /* The folder that is the store if the user has named no way to meet.
-                                */
+    char home_store[PATH_MAX]; /* The store's folder, if the user has named no way to meet. */
     bool doubts_store; /* That folder is on this host's own disk, and the job has other hosts. */
     struct network_options network;
     int threads;     /* The number of workers, or 0 to have it chosen. */

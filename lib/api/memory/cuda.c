@@ -49,8 +49,7 @@ static struct {
 
 static atomic_bool has_driver;
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
-static atomic_ullong
-    loads_searched; /* The process had loaded so many libraries at the last search. */
+static atomic_ullong loads_searched; /* The number of libraries loaded at the last search. */
 
 struct cuda_stream {
     int device;
@@ -75,8 +74,7 @@ static int look_at_library(struct dl_phdr_info *library, size_t size, void *argu
     return search->path || search->loads == loads_searched;
 }
 
-/* Every call with a buffer comes here, so the libraries are searched only when there are new ones.
- */
+/* Every call with a buffer comes here, so it searches only when libraries have been loaded. */
 static bool find_driver(void)
 {
     static const struct dynamic_symbol symbols[] = {DRIVER_FUNCTIONS(NAME)};

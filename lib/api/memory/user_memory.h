@@ -37,7 +37,6 @@ bool user_memory_write(const struct user_memory *memory, size_t offset, struct s
 bool user_memory_append_to(const struct user_memory *memory, struct buffer *to,
                            struct error *error);
 
-/* Copies all of `from` to the start of `to`. If both are one buffer on the host, they may overlap.
- */
+/* Copies all of `from` to the start of `to`. They may overlap if each is one host buffer. */
 bool user_memory_copy(const struct user_memory *to, const struct user_memory *from,
                       struct error *error);

@@ -131,8 +131,7 @@ static bool allocate_data(relaycp_request *request)
     return data.data && (request->buffer = user_memory_create(&data, 1, &ignored));
 }
 
-/* Ends a receive whose copy has succeeded. A failure aborts the loop, which ends the receive too.
- */
+/* Ends a receive whose copy has succeeded. A failure aborts the loop, which also ends it. */
 static void end_copy(relaycp_request *request, bool ok, const struct error *cause)
 {
     request_move(request, NULL);

@@ -53,8 +53,7 @@ relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t s
     *region = (relaycp_region){.context = context, .memory.base = memory, .size = size};
     progress_lock(&context->progress);
     LIST_INSERT_HEAD(&context->regions, region, link);
-    /* No device writes into place what is encrypted or on a GPU, so none needs to know such memory.
-     */
+    /* Remote writes are used neither with encryption nor on a GPU, so those need no device. */
     if (!context->encrypt && !cuda_locate(memory, &(struct cuda_location){0}) &&
         !network_register(&context->network, &region->memory, memory, size, REGION_REMOTE_WRITE,
                           &failure.error)) {

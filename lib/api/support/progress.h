@@ -60,6 +60,5 @@ void progress_wait(struct progress *progress, micros deadline);
 /* Wakes all callers of progress_wait. The caller holds the lock. */
 void progress_notify(struct progress *progress);
 
-/* Handles what has arrived, unless another thread is about to. It may release the lock meanwhile.
- */
+/* Handles what has arrived, unless another thread is about to. It may release the lock. */
 void progress_poll(struct progress *progress);
