@@ -20,6 +20,9 @@ enter_work_folder() {
     # An agent's standard error goes unread if its job succeeds, so sanitizers report to files.
     export {ASAN,UBSAN,TSAN}_OPTIONS="log_path=$WORK/reports/sanitizer"
     TSAN_OPTIONS+=:atexit_sleep_ms=0
+    # Before LLVM 17, they misread the thread-local storage of a loaded library if it happens to
+    # start 16 bytes into a page, and then crash.
+    ASAN_OPTIONS+=:intercept_tls_get_addr=0 TSAN_OPTIONS+=:intercept_tls_get_addr=0
     # Its providers leak what they know of a connection.
     echo leak:libfabric.so >"$WORK/leaks"
     export LSAN_OPTIONS="suppressions=$WORK/leaks:print_suppressions=0"
