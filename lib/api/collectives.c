@@ -5,6 +5,7 @@
 #include "api/collectives.h"
 
 #include "api/group/groups.h"
+#include "api/message/inbox.h"
 #include "api/message/messages.h"
 #include "api/message/roll_call.h"
 
@@ -20,6 +21,27 @@ struct gather {
     size_t request_count;
     struct api_error failure; /* The first failure of the call. */
 };
+
+/* Returns the number of the call. */
+static uint32_t begin_call(relaycp_context *context, enum collective_kind kind, int root)
+{
+    progress_lock(&context->progress);
+
+    uint32_t number = context->collective.number;
+    context->collective = (struct collective_place){number, kind, root};
+    progress_unlock(&context->progress);
+    return number;
+}
+
+static relaycp_status end_call(relaycp_context *context, const struct api_error *outcome)
+{
+    progress_lock(&context->progress);
+    context->collective = (struct collective_place){.number = context->collective.number + 1};
+    if (outcome->status > RELAYCP_PARTIAL)
+        inbox_refuse_unwanted(context->inbox);
+    progress_unlock(&context->progress);
+    return api_error_report(outcome);
+}
 
 static void keep_failure(struct gather *gather, relaycp_status status)
 {
@@ -108,7 +130,7 @@ bool collectives_on_loss(relaycp_context *context, struct reader *packet)
 static relaycp_status gather_all(relaycp_context *context, uint8_t *all, size_t part_size)
 {
     struct gather gather = {.context = context,
-                            .call = context->collective_calls++,
+                            .call = begin_call(context, COLLECTIVE_GATHER, 0),
                             .all = all,
                             .part_size = part_size};
     int self = context->rank, size = context->size;
@@ -122,7 +144,7 @@ static relaycp_status gather_all(relaycp_context *context, uint8_t *all, size_t 
         if (gather.failure.status == RELAYCP_LOST && gather.failure.rank >= 0)
             pass_loss_on(&gather, 2 * held);
     }
-    return api_error_report(&gather.failure);
+    return end_call(context, &gather.failure);
 }
 
 relaycp_status relaycp_barrier(relaycp_context *context)
@@ -160,7 +182,8 @@ relaycp_status relaycp_allgather(relaycp_context *context, const void *mine, siz
 static relaycp_status broadcast(relaycp_context *context, int root, struct user_memory *memory,
                                 const char *refusal)
 {
-    struct roll_call call = {context->collective_calls++, root, memory, .refusal = refusal};
+    struct roll_call call = {begin_call(context, COLLECTIVE_BROADCAST, root), root, memory,
+                             .refusal = refusal};
     struct api_error outcome = {0};
 
     if (memory)
@@ -178,7 +201,7 @@ static relaycp_status broadcast(relaycp_context *context, int root, struct user_
             outcome = call.dropout;
     }
     free(call.ranks);
-    return api_error_report(&outcome);
+    return end_call(context, &outcome);
 }
 
 static bool check_buffers(const relaycp_buffer *buffers, size_t count, struct api_error *failure)

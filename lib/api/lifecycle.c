@@ -42,7 +42,8 @@ static bool on_packet(relaycp_context *context, int rank, enum packet_topic topi
 
 static void on_losses(relaycp_context *context)
 {
-    inbox_on_losses(context->inbox);
+    if (peers_first_death(context->peers))
+        inbox_refuse_unwanted(context->inbox);
     request_end_all_hopeless(context);
     bulk_review(context->bulk);
     groups_review(context);

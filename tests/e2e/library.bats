@@ -84,6 +84,10 @@ free_port() {
 }
 @test "mistakes and disagreements are named, and cost nothing else" { play 4 -- mistakes other-list other-size order; }
 
+@test "ranks that name different roots, or make different calls, are told so and can go on" {
+    play 2 --per-host 2 -- other-root other-call
+}
+
 @test "collective calls work for any number of ranks" {
     for count in 1 2 3 5 8; do
         rm -f hosts/mark*
@@ -113,6 +117,11 @@ free_port() {
         kill -TERM "$job"
         await_job
     done
+}
+
+@test "senders that have stopped do not hold up a healthy one" {
+    RELAYCP_TIMEOUT=8 run -1 on 6 run -- "$BUILD/tests/scenarios" stopped-senders
+    assert_equal "$(grep -c ': complete$' <<<"$output")" 2
 }
 
 @test "a barrier that a rank has left fails in all others, and names that rank" { play 8 -- left-before-barrier; }

@@ -117,6 +117,37 @@ static void refuse(void)
     }
 }
 
+static void check_disagreement(relaycp_status status)
+{
+    CHECK(status == RELAYCP_INVALID && strstr(relaycp_error(), " call") &&
+          relaycp_error_rank() >= 0);
+    OK(broadcast_pattern(0, 7, LARGE));
+}
+
+static void disagree_on_the_root(void)
+{
+    unsigned char *data = pattern((uint64_t)rank, LARGE);
+
+    check_disagreement(relaycp_broadcast(job, rank == 2 ? 1 : 0, data, LARGE));
+    check_disagreement(relaycp_broadcast(job, rank, data, 100));
+    CHECK(is_pattern(data, (uint64_t)rank, LARGE));
+    free(data);
+}
+
+/* The parts are too large for an envelope, so their senders wait until they are refused. */
+static void disagree_on_the_call(void)
+{
+    unsigned char *data = zeros((size_t)size * MIB);
+
+    check_disagreement(rank == 1 ? relaycp_broadcast(job, 0, data, 100)
+                                 : relaycp_allgather(job, data + (size_t)rank * MIB, MIB, data));
+    check_disagreement(rank == 3 ? relaycp_barrier(job) : relaycp_broadcast(job, 0, data, 100));
+    check_disagreement(rank == 3 ? relaycp_barrier(job)
+                                 : relaycp_allgather(job, data + rank, 1, data));
+    OK(relaycp_barrier(job));
+    free(data);
+}
+
 /* What has come must be whole, even if the root ends at once and without leaving. */
 static void exit_at_once(void)
 {
@@ -148,6 +179,8 @@ const struct scenario broadcast_scenarios[] = {
     {"series", change_roots_and_sizes},
     {"buffers", scatter_into_buffers},
     {"other-size", disagree_on_the_size},
+    {"other-root", disagree_on_the_root},
+    {"other-call", disagree_on_the_call},
     {"refused", refuse},
     {"sudden-exit", exit_at_once},
     {"slow-root", load_slowly},

@@ -284,6 +284,37 @@ static void stop_before_a_message(void)
     say_complete();
 }
 
+/* It needs 6 ranks. Four stop with their messages offered, and so take all of rank 0's places. */
+static void stop_four_senders(void)
+{
+    unsigned char *data = pattern((uint64_t)rank, 5 * MIB);
+    relaycp_request *requests[5];
+    pid_t processes[6];
+
+    OK(relaycp_allgather(job, &(pid_t){getpid()}, sizeof(pid_t), processes));
+    if (rank > 0)
+        OK(relaycp_send(job, 0, 1, data, 0, MIB, &requests[0]));
+    report_to_rank_0();
+    if (rank > 0) {
+        OK(relaycp_wait(&requests[0], 0, NULL));
+    } else {
+        for (int other = 1; other < 5; other++)
+            CHECK(kill(processes[other], SIGSTOP) == 0);
+        for (int other = 1; other <= 5; other++)
+            OK(relaycp_receive(job, other, 1, data, (size_t)(other - 1) * MIB, MIB,
+                               &requests[other - 1]));
+        OK(relaycp_wait(&requests[4], 0, NULL));
+        CHECK(is_pattern(data + 4 * MIB, 5, MIB));
+        for (int other = 1; other < 5; other++) {
+            CHECK(relaycp_wait(&requests[other - 1], 0, NULL) == RELAYCP_LOST &&
+                  blames(other, "silent"));
+            CHECK(kill(processes[other], SIGKILL) == 0);
+        }
+    }
+    free(data);
+    say_complete();
+}
+
 static void *strike_soon(void *signal)
 {
     usleep(500000);
@@ -408,6 +439,7 @@ const struct scenario failure_scenarios[] = {
     {"killed-early", kill_an_early_rank},
     {"stopped-before-group", stop_before_the_group},
     {"stopped-before-answer", stop_before_the_answer},
+    {"stopped-senders", stop_four_senders},
     {"left-before-barrier", leave_before_a_barrier},
     {"interrupt", interrupt},
     {"killed-relay", kill_a_relay},

@@ -15,8 +15,8 @@ void context_fail(relaycp_context *context, const struct api_error *cause)
 
 bool context_gives_up_on(const relaycp_context *context, int rank, micros stalled)
 {
-    return rank != RELAYCP_ANY_RANK && stalled >= context->silence_limit &&
-           peers_silence(context->peers, rank) >= context->silence_limit;
+    return rank != RELAYCP_ANY_RANK &&
+           peers_is_silent(context->peers, rank, stalled, context->silence_limit);
 }
 
 void context_time_out(relaycp_context *context, int rank, const char *action, micros timeout)

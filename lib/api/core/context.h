@@ -43,8 +43,9 @@ struct relaycp_context {
     LIST_HEAD(, relaycp_request) requests; /* Every request that the caller has not collected. */
     struct request_queue written_receives; /* The receives that remote writes are filling. */
     LIST_HEAD(, relaycp_region) regions;
-    uint32_t collective_calls; /* The number of collective calls so far, which names the next. */
-    uint64_t first_lost_call;  /* No barrier or allgather from this one on can succeed. */
+    struct collective_place collective;
+    struct api_error disagreement; /* Why a receive of the latest collective call was given up. */
+    uint64_t first_lost_call;      /* No barrier or allgather from this one on can succeed. */
     struct api_error collective_loss; /* Why, as another rank has told. */
 };
 

@@ -26,6 +26,7 @@ struct peer {
     micros progress_at;
     /* Silence is counted in this rank's heartbeats, so that no other is blamed for its pauses. */
     unsigned silent_beats;
+    struct collective_place collective;
     struct buffer fragments; /* What has arrived of a long packet. */
     struct buffer unsent; /* Packets, as blobs, that wait for the link or for the loopback timer. */
     struct api_error *loss; /* Why the rank is gone, or NULL if peers_abandon ended the link. */
@@ -136,9 +137,14 @@ void peers_declare_silent(struct peers *peers, int rank, micros silence)
     peers_declare_dead(peers, rank, cause.text);
 }
 
-micros peers_silence(const struct peers *peers, int rank)
+bool peers_is_silent(const struct peers *peers, int rank, micros stalled, micros limit)
 {
-    return peers->by_rank[rank].silent_beats * HEARTBEAT_INTERVAL;
+    return MIN(stalled, peers->by_rank[rank].silent_beats * HEARTBEAT_INTERVAL) >= limit;
+}
+
+struct collective_place peers_collective_place(const struct peers *peers, int rank)
+{
+    return peers->by_rank[rank].collective;
 }
 
 void peers_record_progress(struct peers *peers, int rank)
@@ -288,7 +294,7 @@ static void beat(void *argument)
     struct peers *peers = argument;
     struct packet packet;
 
-    packet_begin(&packet, TOPIC_HEARTBEAT);
+    collective_place_put(packet_begin(&packet, TOPIC_HEARTBEAT), peers->context->collective);
     for (int rank = 0; rank < peers->context->size; rank++) {
         if (!has_link(peers, rank))
             continue;
@@ -353,8 +359,10 @@ static bool take_packet(struct peers *peers, int rank, struct reader *packet)
 
     if (topic == TOPIC_PROGRESS)
         peers_record_progress(peers, rank);
+    if (topic == TOPIC_HEARTBEAT)
+        peers->by_rank[rank].collective = collective_place_get(packet);
     if (topic == TOPIC_HEARTBEAT || topic == TOPIC_PROGRESS)
-        return true;
+        return reader_finished(packet);
     if (topic == TOPIC_FAREWELL) {
         const char *cause = wire_get_string(packet);
 

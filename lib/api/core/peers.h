@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "api/core/collective_place.h"
 #include "api/join/rendezvous.h"
 #include "api/support/progress.h"
 
@@ -27,7 +28,7 @@ enum packet_topic {
     TOPIC_GROUP,        /* Anything about a group (group/). */
     TOPIC_RELEASE,      /* An offer's buffer is not needed any more (message/outbox.h). */
     TOPIC_REMOTE_WRITE, /* A step in writing a message into place (message/remote_write.h). */
-    TOPIC_HEARTBEAT,    /* The sender is alive. Nothing follows. */
+    TOPIC_HEARTBEAT,    /* The sender is alive. Its collective_place follows. */
     TOPIC_PROGRESS,     /* See peers_report_progress. Nothing follows. */
     TOPIC_FRAGMENT, /* The length of a packet that is too long for a link, and its next bytes. */
     TOPIC_COLLECTIVE_LOST, /* A collective call's number, the rank that it lacks, and why. */
@@ -82,8 +83,14 @@ void peers_send(struct peers *peers, int rank, const struct packet *packet);
 /* Returns the pair under the duplex link, or NULL if the link is not up or `rank` is this rank. */
 struct pair *peers_pair(struct peers *peers, int rank);
 
-/* Returns for about how long nothing has come from `rank` on a link that is up. */
-micros peers_silence(const struct peers *peers, int rank);
+/*
+ * Whether nothing has come from `rank` for `limit`, on a link that is up. Silence is counted only
+ * in whole heartbeats, so what waits for the rank must have been `stalled` for that long as well.
+ */
+bool peers_is_silent(const struct peers *peers, int rank, micros stalled, micros limit);
+
+/* Returns the place that the rank's last heartbeat told. All that it sent before has arrived. */
+struct collective_place peers_collective_place(const struct peers *peers, int rank);
 
 /* Records that messages to or from `rank` are moving. That keeps their waits from timing out. */
 void peers_record_progress(struct peers *peers, int rank);

@@ -168,6 +168,18 @@ static void reassure(struct bulk *bulk, int rank, micros tick_began)
     peers_report_progress(bulk->context->peers, rank);
 }
 
+/* Ranks that have stopped must give their places up before those that wait for one time out. */
+static void give_up_on_the_silent(struct bulk *bulk, enum direction direction, micros now)
+{
+    struct peers *peers = bulk->context->peers;
+    micros limit = bulk->context->silence_limit / 2;
+
+    FOR_EACH_TRANSFER (bulk, direction, each)
+        if (!bulk_transfer_is_idle(each) &&
+            peers_is_silent(peers, each->rank, now - each->used_at, limit))
+            peers_declare_silent(peers, each->rank, limit);
+}
+
 static void tick(void *argument)
 {
     struct bulk *bulk = argument;
@@ -180,6 +192,10 @@ static void tick(void *argument)
     if (record_progress(bulk, SENDING))
         for (size_t i = 0; i < bulk->fetches.count; i++)
             reassure(bulk, bulk->fetches.items[i].rank, now);
+    if (!TAILQ_EMPTY(&bulk->receives))
+        give_up_on_the_silent(bulk, RECEIVING, now);
+    if (bulk->fetches.count > 0)
+        give_up_on_the_silent(bulk, SENDING, now);
     timer_soon(&bulk->review);
 }
 

@@ -197,6 +197,7 @@ bool bulk_transfer_add(struct bulk_transfer *self, relaycp_request *request, str
     message->memory = request->buffer;
     message->subject = request;
     request->is_in_transfer = true;
+    self->used_at = clock_now();
     if (self->sends) {
         transfer_on_offer(self->transfer, 0, message->end_block);
         send_word(self, BULK_START);
@@ -248,7 +249,9 @@ bool bulk_transfer_has_moved(struct bulk_transfer *self)
 
     if (self->transfer)
         self->bytes = transfer_totals(self->transfer, self->sends ? SIDE_ORIGIN : SIDE_SINK).bytes;
-    if (self->bytes != before)
-        self->troubled_at = 0;
-    return self->bytes != before;
+    if (self->bytes == before)
+        return false;
+    self->troubled_at = 0;
+    self->used_at = clock_now();
+    return true;
 }

@@ -25,7 +25,7 @@ struct bulk_transfer {
     uint64_t serial;           /* The receiver's number for this opening. The key depends on it. */
     struct transfer *transfer; /* It is NULL while the transfer is closed. */
     bool is_closing;
-    micros used_at;
+    micros used_at; /* When it last took a message, moved a block or ended a message. */
 
     /* The rest is private. */
     struct pool pool;

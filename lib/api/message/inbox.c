@@ -240,20 +240,30 @@ relaycp_status inbox_peek(struct inbox *inbox, int rank, uint64_t tag, relaycp_m
     return envelope ? RELAYCP_OK : RELAYCP_PENDING;
 }
 
-/* After a death, collective calls receive nothing more, but their senders must not keep waiting. */
+/* A collective call that has failed receives nothing more, and after a death none fetches data. */
+static bool is_unwanted(const relaycp_context *context, const struct envelope *envelope)
+{
+    if (tag_space_is_collective(envelope->space) &&
+        collective_place_is_past(context->collective, relaycp_tag_operation(envelope->tag)))
+        return true;
+    return envelope->mode != SEND_INLINE && envelope->space == TAG_SPACE_COLLECTIVE &&
+           peers_first_death(context->peers);
+}
+
+/* The sender of an unwanted message must not keep waiting. */
 static bool refuse_if_unwanted(struct inbox *inbox, const struct envelope *envelope)
 {
-    if (envelope->mode == SEND_INLINE || envelope->space != TAG_SPACE_COLLECTIVE ||
-        !peers_first_death(inbox->context->peers))
+    if (!is_unwanted(inbox->context, envelope))
         return false;
-    outbox_send_release(inbox->context->peers, envelope->rank, envelope->serial);
+    if (envelope->mode != SEND_INLINE)
+        outbox_send_release(inbox->context->peers, envelope->rank, envelope->serial);
     give_credit_back(inbox, envelope);
     return true;
 }
 
-void inbox_on_losses(struct inbox *inbox)
+void inbox_refuse_unwanted(struct inbox *inbox)
 {
-    for (size_t i = 0; i < BUCKETS && peers_first_death(inbox->context->peers); i++)
+    for (size_t i = 0; i < BUCKETS; i++)
         FOR_EACH_SAFE (TAILQ, one, &inbox->buckets[i].envelopes, link)
             if (refuse_if_unwanted(inbox, one))
                 discard(inbox, one);

@@ -20,5 +20,5 @@ relaycp_status inbox_peek(struct inbox *inbox, int rank, uint64_t tag, relaycp_m
 /* Handles a packet of TOPIC_ENVELOPE. Returns false if it is malformed. */
 bool inbox_on_envelope(struct inbox *inbox, int rank, struct reader *packet);
 
-/* Once a rank has died, refuses the offers of collective calls, which nobody will receive. */
-void inbox_on_losses(struct inbox *inbox);
+/* Refuses what nobody will receive. Call it when a rank has died, or a collective call failed. */
+void inbox_refuse_unwanted(struct inbox *inbox);

@@ -158,9 +158,8 @@ static void give_up_if_silent(const relaycp_request *request, micros stalled, mi
     relaycp_context *context = request->context;
     int rank = request->message.rank;
     micros limit = context->silence_limit;
-
     if (request->space == TAG_SPACE_ROLL_CALL && request->state == REQUEST_SENDING) {
-        if (MIN(stalled, peers_silence(context->peers, rank)) >= limit / 2)
+        if (peers_is_silent(context->peers, rank, stalled, limit / 2))
             peers_declare_silent(context->peers, rank, limit / 2);
     } else if (limit >= timeout) {
         return;
@@ -170,6 +169,20 @@ static void give_up_if_silent(const relaycp_request *request, micros stalled, mi
     } else if (context_gives_up_on(context, rank, stalled)) {
         time_out(request, limit);
     }
+}
+
+/* Ends a receive of a collective call whose rank is in another call, or has gone on without it. */
+static void give_up_if_out_of_step(relaycp_request *request)
+{
+    relaycp_context *context = request->context;
+    int rank = request->message.rank;
+
+    if (request->state == REQUEST_POSTED && tag_space_is_collective(request->space) &&
+        !request_obstacle(request) &&
+        !collective_place_check(context->rank, context->collective, rank,
+                                peers_collective_place(context->peers, rank),
+                                &context->disagreement))
+        request_end(request, &context->disagreement);
 }
 
 /*
@@ -193,13 +206,17 @@ static size_t await_some(const relaycp_request *first, relaycp_request *const *r
 
             if (stalled >= timeout)
                 time_out(first, timeout);
-            for (size_t i = 0; timeout_ms <= 0 && i < count; i++)
-                if (requests[i])
+            for (size_t i = 0; timeout_ms <= 0 && i < count; i++) {
+                if (requests[i]) {
                     give_up_if_silent(requests[i], stalled, timeout);
+                    give_up_if_out_of_step(requests[i]);
+                }
+            }
             next_look = now + (stalled < timeout ? MIN(timeout - stalled, SILENCE_CHECK_INTERVAL)
                                                  : SILENCE_CHECK_INTERVAL);
+        } else {
+            progress_wait(&context->progress, next_look);
         }
-        progress_wait(&context->progress, next_look);
     }
     return ended;
 }

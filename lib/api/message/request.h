@@ -19,6 +19,12 @@ enum tag_space {
     TAG_SPACES,
 };
 
+/* In these spaces, a tag's operation is the number of a collective call. */
+static inline bool tag_space_is_collective(enum tag_space space)
+{
+    return space == TAG_SPACE_COLLECTIVE || space == TAG_SPACE_ROLL_CALL;
+}
+
 /* How a message's data travels. The values are part of the wire format. */
 enum send_mode {
     SEND_INLINE, /* Inside its envelope. */

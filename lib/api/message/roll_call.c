@@ -28,6 +28,7 @@ struct roll {
     uint8_t *presence;        /* An enum presence for each rank. */
     struct api_error verdict; /* The first refusal, or else the first dropout. */
     bool all_have_kept;       /* All that are present have the root's kept group. */
+    bool is_out_of_step; /* Some rank is in another call, so more may be, and none is awaited. */
     struct timer reassurance;
 };
 
@@ -147,6 +148,11 @@ static bool await_arrival(struct roll *roll, int rank, struct api_error *failure
     relaycp_message message;
 
     if (!receive_from(roll, rank, &message, failure)) {
+        if (failure->status == RELAYCP_INVALID) {
+            roll->verdict = *failure;
+            roll->is_out_of_step = true;
+            return true;
+        }
         leave_out(roll, rank, failure->error.text);
         return is_loss_of(failure, rank);
     }
@@ -196,7 +202,7 @@ static bool await_arrivals(struct roll *roll, struct api_error *failure)
     if (!(ok = !context_has_failed(context)))
         *failure = context->failure;
     progress_unlock(&context->progress);
-    for (int rank = 0; ok && rank < context->size; rank++)
+    for (int rank = 0; ok && !roll->is_out_of_step && rank < context->size; rank++)
         ok = rank == context->rank || await_arrival(roll, rank, failure);
     progress_lock(&context->progress);
     timer_stop(&roll->reassurance);
