@@ -30,6 +30,8 @@ play() { on "$1" run -q --per-host "$2" -- "$VENV/bin/python" "$PROJECT/tests/py
     assert_output ''
 }
 
+@test "a send that times out names the caller's tag" { RELAYCP_TIMEOUT=1 play 1 1 unreceived; }
+
 @test "a killed rank costs only itself, and the others are warned" {
     run -1 play 2 2 killed
     assert_equal "$(grep -c ': complete$' <<<"$output")" 3
@@ -65,6 +67,12 @@ del os.environ["HOME"]
 with relaycp.join(interface="lo") as job, relaycp.join(MPI.COMM_WORLD.Split(job.rank % 2), interface="lo") as half:
     got = half.broadcast_bytes(bytes([job.rank]))
     os.write(1, f"{job.rank}/{job.size} {half.rank}/{half.size} {got[0]}\n".encode())
+try:
+    relaycp.join(MPI.COMM_WORLD.Split(MPI.UNDEFINED))
+except relaycp.InvalidError as error:
+    assert "not a member" in str(error)
+else:
+    raise AssertionError("a rank outside the group has joined")
 END
     run -0 mpirun --allow-run-as-root --oversubscribe --mca btl self,vader -n 4 "$VENV/bin/python" meet.py
     assert_equal "$(sort <<<"$output" | xargs)" '0/4 0/2 0 1/4 0/2 1 2/4 1/2 0 3/4 1/2 1'

@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
@@ -70,6 +71,11 @@ def make_tensors(seed: int) -> dict[str, Any]:
     return {**tensors, "tied": tensors["layer.5"], "head": flat[:600], "tail": flat[400:]}
 
 
+def generate_in_main_thread() -> Iterator[Any]:
+    assert threading.current_thread() is threading.main_thread()
+    yield noise(0, 10)
+
+
 def tensors(job: Job) -> None:
     mine = make_tensors(1000 * job.rank)
     job.broadcast_tensors(dict(reversed(mine.items())) if job.rank % 2 else mine)
@@ -79,6 +85,7 @@ def tensors(job: Job) -> None:
     job.broadcast_tensors(iter(listed), root=1)
     assert listed[1].tobytes() == noise(1, 20).tobytes()
     job.broadcast_tensors({})
+    job.broadcast_tensors(generate_in_main_thread())
 
 
 def disagreements(job: Job) -> None:
@@ -108,7 +115,10 @@ def disagreements(job: Job) -> None:
     for wrong, text in (
         ({"a": fine()}, "it lacks tensor 'b'"),
         ({"a": fine(), "b": fine(), "c\n": fine()}, "it has tensor 'c\\n', which"),
-        ({"a": shared, "b": shared}, "at byte 0 of tensor 'a' there"),
+        ({"a": shared, "b": shared}, "in the memory of tensor 'a' from byte 0 there"),
+        ({"a": fine(), "b": {"c": fine()}}, "with no dicts inside it"),
+        ([("a", fine()), ("b", fine())], "make a dict() of pairs"),
+        ((1 / 0 for _ in "a"), "ZeroDivisionError"),
         ({"a": fine(), "b": 5}, "tensor 'b' is of type int"),
         ({"a": fine(), object(): fine()}, "a key is of type object"),
     ):
@@ -145,6 +155,11 @@ def gathers(job: Job) -> None:
         job.allgather(numpy.zeros((3, 2) if job.rank == 1 else (2, 3)))
     with fails(InvalidError, 2, "`out` is uint8[1], and not"):
         job.allgather(b"x", bytearray(1 if job.rank == 2 else job.size))
+    mine = numpy.full((2, 5), job.rank)
+    for shape in ((job.size, 2, 5), (2 * job.size, 5), 10 * job.size):
+        assert job.allgather(mine, numpy.empty(shape, mine.dtype)).flat[-1] == job.size - 1
+    with fails(InvalidError, 0, f"`out` is int64[2, {5 * job.size}], and not"):
+        job.allgather(mine, numpy.empty((2, 5 * job.size), mine.dtype))
     job.barrier()
 
 
@@ -166,6 +181,12 @@ def messages(job: Job) -> None:
             job.receive(data.view("int8"), rank)
         assert job.receive_bytes(rank) == b"after"
         job.send(b"", rank)
+
+
+def unreceived(job: Job) -> None:
+    """It needs a short timeout, and one rank."""
+    with fails(relaycp.TimedOutError, 0, "has not received a message with tag 0x7 in"):
+        job.send(noise(0), 0, tag=7)
 
 
 def threads(job: Job) -> None:

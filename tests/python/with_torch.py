@@ -95,6 +95,18 @@ def disagreements(job: Job) -> None:
     ):
         with fails(InvalidError, 1, text):
             job.broadcast_tensors({"w": wrong if job.rank == 1 else fine})
+    with fails(InvalidError, 0, "give its state_dict() to broadcast_tensors"):
+        job.broadcast_tensors(torch.nn.Linear(2, 2))
+
+
+def subgroup(job: Job) -> None:
+    group = torch.distributed.new_group([1, 2])
+    if job.rank in (1, 2):
+        with relaycp.join(group) as pair:
+            assert pair.broadcast_bytes(bytes([job.rank])) == bytes([1])
+    else:
+        with fails(InvalidError, None, "not a member"):
+            relaycp.join(group)
 
 
 def die_once_filled(tensor: Any) -> None:

@@ -47,10 +47,17 @@ assert_all_agree() { assert_equal "$(grep -o 'rank [0-9] of 4 agrees' <<<"$outpu
 
 @test "relaycp run starts torch.distributed too, and the package works with this numpy" {
     run -0 in_venv head relaycp run -w 'node[1-2]' --per-host 2 --env PATH --env GLOO_SOCKET_IFNAME --env GROUP=gloo -- \
-        python "$VENV/python/with_torch.py" models
+        python "$VENV/python/with_torch.py" models subgroup
     assert_all_agree
     run -0 in_venv head relaycp run -w 'node[1-3]' --env PATH -- python "$VENV/python/with_numpy.py" \
         arrays other_holders plain_bytes tensors disagreements gathers messages interrupted
+}
+
+@test "under a torchrun that relaycp run has started on each node, the ranks are torchrun's" {
+    run -0 in_venv head relaycp run -w 'node[1-2]' --env PATH --env GLOO_SOCKET_IFNAME --env GROUP=gloo -- sh -c \
+        'torchrun --nnodes $WORLD_SIZE --node-rank $RANK --master-addr $MASTER_ADDR --nproc-per-node 2 "$0" models' \
+        "$VENV/python/with_torch.py"
+    assert_all_agree
 }
 
 @test "a rank that is killed in broadcast_tensors costs only itself" {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import struct
 from typing import NamedTuple
 
@@ -49,6 +50,12 @@ def _agree(handle: Handle, is_usable: bool, size: int, text: str) -> list[int]:
     return [record.size for record in records]
 
 
+def _shapes_for_all(shape: tuple[int, ...], count: int) -> list[tuple[int, ...]]:
+    """The arrays can be stacked, joined along their first axis, or laid out flat."""
+    joined = (count * math.prod(shape[:1]), *shape[1:])
+    return [(count, *shape), joined, (count * math.prod(shape),)]
+
+
 def _view_both(data: object, out: object, count: int) -> tuple[View, object, View | None]:
     mine = view_of(data, "the array", is_written=False)
     out = allocate_stack(data, count) if out is None else out
@@ -57,7 +64,7 @@ def _view_both(data: object, out: object, count: int) -> tuple[View, object, Vie
             raise InvalidError(f"a {type(data).__name__} needs `out`")
         return mine, None, None
     room = view_of(out, "`out`", is_written=True)
-    if room.dtype != mine.dtype or room.size != count * mine.size:
+    if room.dtype != mine.dtype or room.shape not in _shapes_for_all(mine.shape, count):
         raise InvalidError(f"`out` is {room.layout}, and not {count} times {mine.layout}")
     return mine, out, room
 

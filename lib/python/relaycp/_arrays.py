@@ -7,6 +7,7 @@ Neither is imported: a caller who has one of their arrays has done that.
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from ._buffers import view_buffer
@@ -50,6 +51,17 @@ def _view_numpy(array: Any) -> View:
     return View(array.ctypes.data, array.nbytes, str(array.dtype), array.shape, is_writable, array)
 
 
+def advise(stranger: object) -> str:
+    """Guesses what the caller meant by something that is no array."""
+    if _is_instance(stranger, "torch.nn", "Module"):
+        return "; give its state_dict() to broadcast_tensors"
+    if isinstance(stranger, Mapping):
+        return "; broadcast_tensors takes a dict of arrays, with no dicts inside it"
+    if isinstance(stranger, tuple) and len(stranger) == 2 and isinstance(stranger[0], str):
+        return "; make a dict() of pairs such as those of named_parameters()"
+    return ""
+
+
 def _view(array: Any) -> View:
     if _is_instance(array, "torch", "Tensor"):
         return _view_torch(array)
@@ -60,7 +72,8 @@ def _view(array: Any) -> View:
     except (BufferError, TypeError, ValueError):
         if hasattr(array, "__dlpack__"):
             return view_dlpack(array)
-        raise Unusable(f"is of type {type(array).__name__}, and not an array or a buffer") from None
+        fault = f"is of type {type(array).__name__}, and not an array or a buffer"
+        raise Unusable(fault + advise(array)) from None
     return view_buffer(memory)
 
 

@@ -24,7 +24,7 @@ _WAKE_SECONDS = 0.05
 
 
 class Call(Generic[T]):
-    """Work that a thread of its own does."""
+    """Work whose result, or whose exception, is taken in another thread than the one that did it."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
@@ -39,6 +39,12 @@ class Call(Generic[T]):
         except BaseException as error:  # noqa: BLE001 - result() raises it again.
             self._error = error
         self.ended.set()
+
+    def run_here(self) -> None:
+        """Takes the place of `thread.start()`. Ctrl-C is raised at once."""
+        self._run()
+        if self._error and not isinstance(self._error, Exception):
+            self.result()
 
     def result(self) -> T:
         await_event(self.ended)

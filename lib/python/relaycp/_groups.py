@@ -34,6 +34,10 @@ def _of_mpi(communicator: Any) -> Group:
 
 def wrap(group: object) -> Group:
     distributed, mpi = sys.modules.get("torch.distributed"), sys.modules.get("mpi4py.MPI")
+    # These are what the two give to a rank that is left out of a new group.
+    outside_torch = distributed and group == distributed.GroupMember.NON_GROUP_MEMBER
+    if outside_torch or (mpi and group == mpi.COMM_NULL):
+        raise InvalidError("this rank is not a member of `group`")
     if isinstance(group, getattr(distributed, "ProcessGroup", ())):
         return _of_torch(group)
     if isinstance(group, getattr(mpi, "Intracomm", ())):

@@ -15,7 +15,7 @@ from . import _allgather, _messages, _payload
 from ._arrays import view_of
 from ._broadcast import Broadcast
 from ._buffers import allocate_bytes
-from ._context import Context
+from ._context import Call, Context
 from ._errors import InvalidError, LostWarning
 from ._library import ANY_RANK, Handle, check, library
 from ._payload import ARRAY, BYTES, Description, Payload
@@ -58,7 +58,7 @@ class Job:
 
     @property
     def lost(self) -> list[int]:
-        """The ranks that are known to have died or been cut off."""
+        """The ranks that are known to have died or been cut off, and not those that have left."""
         ranks = (ctypes.c_int * self.size)()
         with self._context.use() as handle:
             return list(ranks[: library.relaycp_lost(handle, ranks, self.size)])
@@ -71,7 +71,12 @@ class Job:
         self, tensors: Mapping[str, object] | Iterable[object], root: int = 0
     ) -> None:
         """Fills a dict of tensors, such as a state dict, or a list of them, in one transfer."""
-        self._broadcast_in_place(root, lambda is_written: _payload.of_tensors(tensors, is_written))
+        # A generator must run in the caller's thread, since PyTorch keeps no_grad for each thread.
+        listing = Call(lambda: _payload.name_tensors(tensors))
+        listing.run_here()
+        self._broadcast_in_place(
+            root, lambda is_written: _payload.of_tensors(listing.result(), is_written)
+        )
 
     def broadcast_bytes(self, data: object = None, root: int = 0) -> bytes:
         """Returns the root's bytes in every rank. Only the root's `data` is looked at."""
@@ -105,7 +110,7 @@ class Job:
         return self._run_collective(lambda handle: _allgather.allgather(handle, data, out))
 
     def send(self, array: object, rank: int, tag: int = 0) -> None:
-        """Sends an array or bytes. Above a few KiB, it waits until they have been received."""
+        """Sends an array or bytes. Above 8,000 bytes, it waits until they have been received."""
         view, serial = view_of(array, ARRAY, is_written=False), next(self._serials)
         rank, tag = self._check_rank(rank), _check_tag(tag)
         self._context.run(lambda handle: _messages.send(handle, view, rank, tag, serial))

@@ -81,6 +81,13 @@ def _check_number(name: str, value: float, lowest: float, highest: float) -> Non
         raise InvalidError(f"`{name}` is from {lowest} to {highest}, and not {value}")
 
 
+def _environment_names_a_way() -> bool:
+    """If `relaycp run` has started torchrun, its settings are for torchrun and not for its ranks."""
+    if os.getenv("TORCHELASTIC_RUN_ID") and os.getenv("RELAYCP_RANK"):
+        return False
+    return bool(os.getenv("RELAYCP_MEET") or os.getenv("RELAYCP_FOLDER"))
+
+
 def join(
     group: object = None,
     *,
@@ -123,9 +130,8 @@ def join(
         _check_number("timeout", timeout, 0.001, INT_MAX // 1000)
         options.timeout_ms = math.ceil(timeout * 1000)
 
-    ways = (size, meeting_point, folder, os.getenv("RELAYCP_MEET"), os.getenv("RELAYCP_FOLDER"))
     through = _groups.wrap(group) if group is not None else None
-    if not through and not any(ways):
+    if not through and not any((size, meeting_point, folder, _environment_names_a_way())):
         through = _groups.find_initialised()
 
     context = Context()

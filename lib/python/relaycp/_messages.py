@@ -11,7 +11,7 @@ import struct
 from typing import NamedTuple
 
 from ._buffers import allocate_bytes, view_buffer
-from ._errors import InvalidError
+from ._errors import InvalidError, TimedOutError
 from ._library import ANY_SIZE, Handle, Message, check, library
 from ._view import View
 
@@ -55,7 +55,11 @@ def send(handle: Handle, view: View, rank: int, tag: int, serial: int) -> None:
         check(library.relaycp_wait(_start_send(handle, rank, tag, header_view), 0, None))
     finally:
         status = library.relaycp_wait(data_request, 0, None)
-    check(status)
+    try:
+        check(status)
+    except TimedOutError as error:  # It names the tag of the data, which the caller never saw.
+        text = str(error).replace(hex(TAG_LIMIT + serial), hex(tag))
+        raise TimedOutError(text, error.rank) from None
 
 
 def _receive_header(handle: Handle, rank: int, tag: int) -> tuple[int, _Header]:

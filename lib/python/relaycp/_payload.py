@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping
 
-from ._arrays import view_of
+from ._arrays import advise, view_of
 from ._errors import InvalidError
 from ._view import View
 
@@ -56,17 +56,18 @@ def _name(key: object) -> str:
     raise InvalidError(f"a key is of type {type(key).__name__}, and not a string or an integer")
 
 
-def _items(tensors: Iterable[object]) -> Iterable[tuple[object, object]]:
+def name_tensors(tensors: Mapping[str, object] | Iterable[object]) -> dict[str, object]:
     if isinstance(tensors, Mapping):
-        return tensors.items()
-    return enumerate(tensors)
-
-
-def of_tensors(tensors: Mapping[str, object] | Iterable[object], is_written: bool) -> Payload:
-    """Tied weights travel once. They must be tied alike everywhere, or one would replace another."""
+        return {_name(key): each for key, each in tensors.items()}
     if not isinstance(tensors, Iterable):
-        raise InvalidError(f"a {type(tensors).__name__} is not a dict or a list of tensors")
-    views = {_name(key): view_of(each, _name(key), is_written) for key, each in _items(tensors)}
+        fault = f"a {type(tensors).__name__} is not a dict or a list of tensors"
+        raise InvalidError(fault + advise(tensors))
+    return {_name(index): each for index, each in enumerate(tensors)}
+
+
+def of_tensors(tensors: dict[str, object], is_written: bool) -> Payload:
+    """Tied weights travel once. They must be tied alike everywhere, or one would replace another."""
+    views = {name: view_of(each, name, is_written) for name, each in tensors.items()}
     description = {name: view.layout for name, view in views.items()}
     ranges = []
     for first, *others in sorted(_group_overlapping(views)):
@@ -74,7 +75,8 @@ def of_tensors(tensors: Mapping[str, object] | Iterable[object], is_written: boo
         end = max(views[name].address + views[name].size for name in (first, *others))
         ranges.append((start, end - start))
         for name in others:
-            description[name] += f" at byte {views[name].address - start} of {first}"
+            offset = views[name].address - start
+            description[name] += f" in the memory of {first} from byte {offset}"
     return Payload(description, ranges, list(views.values()))
 
 
