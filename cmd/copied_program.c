@@ -2,15 +2,14 @@
 
 #include <limits.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/dynamic.h"
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
 #include "base/process.h"
-#include "files/file_system.h"
 #include "payload/sink.h"
 
 /* Prefers the library that was built or installed with this command to the system's. */
@@ -55,21 +54,15 @@ static bool join(struct copied_program *self, struct span program, const char *l
 /* What is wrong with a program that cannot be read is found, and explained, when it is sent. */
 static bool add_library(struct copied_program *self, struct error *error)
 {
-    int fd = open(buffer_text(&self->path), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    struct stat status;
-    size_t size =
-        fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
-    void *bytes = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
     struct buffer library = {0};
+    struct span program;
 
-    io_close(&fd);
-    if (bytes == MAP_FAILED)
+    if (!io_map_file(buffer_text(&self->path), &program))
         return true;
 
-    struct span program = {bytes, size};
     bool ok = !names_library(program) || !find_library(&library) ||
               join(self, program, buffer_text(&library), error);
-    munmap(bytes, size);
+    io_unmap_file(program);
     buffer_free(&library);
     return ok;
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -131,6 +132,28 @@ static bool append_piece(void *context, struct span piece, struct error *error)
 bool io_read_file(const char *path, size_t limit, struct buffer *contents, struct error *error)
 {
     return io_read_pieces(path, limit, append_piece, contents, error);
+}
+
+bool io_map_file(const char *path, struct span *mapping)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    void *bytes = MAP_FAILED;
+
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    io_close(&fd);
+    if (bytes == MAP_FAILED)
+        return false;
+    *mapping = (struct span){bytes, (size_t)status.st_size};
+    return true;
+}
+
+void io_unmap_file(struct span mapping)
+{
+    /* It fails only for what is no mapping. */
+    if (mapping.data)
+        (void)munmap((void *)mapping.data, mapping.length);
 }
 
 bool io_write_file(const char *path, struct span contents, struct error *error)

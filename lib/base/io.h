@@ -40,6 +40,10 @@ bool io_read_pieces(const char *path, size_t limit, piece_visitor *visit, void *
 /* Reads a file as io_read_pieces does, and appends its bytes to `contents`. */
 bool io_read_file(const char *path, size_t limit, struct buffer *contents, struct error *error);
 
+/* Maps a whole file for reading. It never blocks on a FIFO, and reports a failure in errno. */
+bool io_map_file(const char *path, struct span *mapping);
+void io_unmap_file(struct span mapping);
+
 /* Replaces the file at `path`, or writes into it if it is a device or a pipe. */
 bool io_write_file(const char *path, struct span contents, struct error *error);
 

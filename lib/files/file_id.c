@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 
 #include "base/checksum.h"
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/lookup.h"
 #include "base/memory.h"
-#include "files/file_system.h"
 
 static bool identify_kernel(uint64_t *kernel)
 {

@@ -6,11 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "files/file_system.h"
 
 enum {
     OPEN_DEPTH_MAX = 32, /* Below this depth, a folder is closed while its children are visited. */

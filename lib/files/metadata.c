@@ -7,9 +7,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "files/file_system.h"
 
 static bool is_root(void)
 {

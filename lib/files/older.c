@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
-#include "files/file_system.h"
 
 /*
  * Returns the only name in the root, or NO_ENTRY if there are more, or if the root itself is sent.

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "files/file_system.h"
 #include "files/source_ids.h"
 #include "files/walk_state.h"
 

@@ -1,10 +1,7 @@
 #include "launch/agents.h"
 
 #include <elf.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "base/hasher.h"
 #include "base/io.h"
@@ -41,19 +38,10 @@ static void read_needs(struct agent_image *image)
             image->linker = (const char *)image->bytes.data + segment.p_offset;
 }
 
-static bool map_file(const char *path, struct span *mapping, struct error *error)
+static bool map_agent(struct agents *agents, const char *path, struct error *error)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    void *bytes = MAP_FAILED;
-
-    if (fd >= 0 && fstat(fd, &status) == 0)
-        bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    io_close(&fd);
-    if (bytes == MAP_FAILED)
-        return FAIL_ERRNO(error, "cannot read the agent %s", path);
-    *mapping = (struct span){bytes, (size_t)status.st_size};
-    return true;
+    return io_map_file(path, &agents->mapping) ||
+           FAIL_ERRNO(error, "cannot read the agent %s", path);
 }
 
 /*
@@ -62,7 +50,7 @@ static bool map_file(const char *path, struct span *mapping, struct error *error
  */
 static bool replace_all(struct agents *agents, const char *path, struct error *error)
 {
-    if (!map_file(path, &agents->mapping, error))
+    if (!map_agent(agents, path, error))
         return false;
 
     struct agent_image image = {.bytes = agents->mapping, .loader = agents->items[0].loader};
@@ -90,7 +78,7 @@ bool agents_load(struct agents *agents, const char *path, struct error *error)
 
         *image = (struct agent_image){.bytes = carried->program, .loader = carried->loader};
         if (image->bytes.length == 0 && !path) {
-            if (!map_file("/proc/self/exe", &agents->mapping, error))
+            if (!map_agent(agents, "/proc/self/exe", error))
                 return false;
             image->bytes = agents->mapping;
         }
@@ -101,8 +89,7 @@ bool agents_load(struct agents *agents, const char *path, struct error *error)
 
 void agents_free(struct agents *agents)
 {
-    if (agents->mapping.data)
-        munmap((void *)agents->mapping.data, agents->mapping.length);
+    io_unmap_file(agents->mapping);
     free(agents->items);
 }
 

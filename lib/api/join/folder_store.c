@@ -2,21 +2,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "api/join/settings.h"
+#include "base/file_system.h"
 #include "base/io.h"
-#include "base/memory.h"
-
-/* The kernel's headers lack these, or have had them only of late. */
-#define XFS_MAGIC 0x58465342
-#define ZFS_MAGIC 0x2fc12fc1
-#define OVERLAY_MAGIC 0x794c7630
 
 /* Replaces the file by a rename, so that no reader sees half of it. An empty value removes it. */
 static int put(void *folder, const char *key, const void *value, size_t length)
@@ -63,16 +56,11 @@ static int get(void *folder, const char *key, void *value, size_t *length)
 
 bool folder_is_local(const char *path)
 {
-    static const uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_MAGIC,   BTRFS_SUPER_MAGIC,
-                                     ZFS_MAGIC,        TMPFS_MAGIC, OVERLAY_MAGIC};
-    struct statfs status;
+    int folder = open(path, O_PATH | O_CLOEXEC);
+    bool is_local = folder >= 0 && file_system_of(folder).is_local;
 
-    if (statfs(path, &status) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(local); i++)
-        if ((uint32_t)status.f_type == local[i])
-            return true;
-    return false;
+    io_close(&folder);
+    return is_local;
 }
 
 relaycp_store folder_store(const char *folder)

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
 #include "base/text.h"
-#include "files/file_system.h"
 
 /*
  * A push of one name does not list its folder, which may be huge, but looks at the folder's first

@@ -6,7 +6,7 @@
 
 #include "base/io.h"
 
-#include "files/file_system.h"
+#include "base/file_system.h"
 
 /* Each allocation waits for all writes to its file, so they have to be few. */
 #define ALLOCATION_STEP ((uint64_t)256 * MIB)

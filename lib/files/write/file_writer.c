@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
-#include "files/file_system.h"
 #include "files/write/room.h"
 #include "files/write/stage.h"
 #include "files/write/versions.h"

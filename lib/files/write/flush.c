@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
-#include "files/file_system.h"
 
 bool flusher_watch(struct flusher *flusher, struct beneath *base, const char *folder, dev_t device,
                    uint32_t *number, struct error *error)

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
 #include "base/workers.h"
-#include "files/file_system.h"
 #include "files/hidden.h"
 
 #define HEARTBEAT_INTERVAL (250 * MILLISECOND)

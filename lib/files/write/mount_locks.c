@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
-#include "files/file_system.h"
 
 /* One folder may be mounted in two places. */
 static bool is_listed(const struct placement *placement, const struct stat *status)

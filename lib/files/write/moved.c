@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/process.h"
-#include "files/file_system.h"
 #include "files/metadata.h"
 #include "files/write/extras.h"
 #include "files/write/versions.h"

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "files/content.h"
-#include "files/file_system.h"
 #include "files/metadata.h"
 
 bool placement_init(struct placement *placement, struct sink *sink, struct error *error)

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/kernel.h"
-#include "files/file_system.h"
 #include "files/metadata.h"
 #include "files/write/extras.h"
 #include "files/write/stage.h"

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
-#include "files/file_system.h"
 
 struct clearing {
     const struct placement *placement;

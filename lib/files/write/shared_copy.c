@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
-#include "files/file_system.h"
 
 /* What a receipt says about DEST, or about one mount point. */
 struct receipt_item {

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/process.h"
 #include "files/content.h"
-#include "files/file_system.h"
 #include "files/write/carry.h"
 #include "files/write/stage.h"
 

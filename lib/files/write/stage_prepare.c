@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/io.h"
 #include "base/kernel.h"
 #include "base/process.h"
 #include "files/content.h"
-#include "files/file_system.h"
 #include "files/write/extras.h"
 #include "files/write/inventory.h"
 #include "files/write/mount_locks.h"

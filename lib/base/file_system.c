@@ -1,4 +1,4 @@
-#include "files/file_system.h"
+#include "base/file_system.h"
 
 #include <errno.h>
 #include <fcntl.h>
