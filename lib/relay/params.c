@@ -30,6 +30,10 @@
 /* One worker relays at least this much, even if it compresses or its processor is old. */
 #define RATE_PER_THREAD ((uint64_t)400 * 1000 * 1000)
 
+/* With no files to read and write, the system calls for each block are a larger part of the work.
+ */
+#define AUTO_BLOCK_MAX_IN_MEMORY MIB
+
 /* With no data to move, larger blocks cost nothing, and suit reads that bypass the cache. */
 #define LARGE_CHECK_BYTES (256 * MIB)
 #define LARGE_CHECK_BLOCK MIB
@@ -193,7 +197,7 @@ static double cost(const struct workload *workload, enum schedule_kind schedule,
 uint32_t params_choose_block_size(const struct workload *workload, enum schedule_kind schedule)
 {
     uint32_t best = AUTO_BLOCK_MIN;
-    uint64_t largest = AUTO_BLOCK_MAX;
+    uint64_t largest = workload->is_in_memory ? AUTO_BLOCK_MAX_IN_MEMORY : AUTO_BLOCK_MAX;
 
     largest = MIN(largest, memory_of(workload) / BLOCKS_HELD_MIN - SLOT_OVERHEAD);
     if (workload->send_limit > 0)

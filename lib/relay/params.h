@@ -32,6 +32,7 @@ struct workload {
     uint64_t bytes; /* The size of the payload, or SIZE_UNKNOWN. */
     bool paced;
     bool has_fixed_origins;
+    bool is_in_memory;   /* The payload is in the callers' memory, and not in files or a stream. */
     uint64_t send_limit; /* The most bytes a second that a host may send, or 0 for no limit. */
     uint64_t link_rate;  /* The bytes a second that a link carries, or 0 if that is unknown. */
     uint64_t memory;   /* The most bytes that a process may use for blocks, or 0 for the default. */

@@ -414,6 +414,10 @@ static void auto_follows_the_size_the_hosts_and_the_link(void **state)
     params_choose_buffers(&near, &params);
     assert_int_equal(params_choose_schedule(&near, 0), SCHEDULE_CHAIN);
     assert_int_equal(params_choose_schedule(&many, 0), SCHEDULE_TREE);
+    near.hosts = 1;
+    assert_int_equal(params_choose_block_size(&near, SCHEDULE_CHAIN), 512 * KIB);
+    near.is_in_memory = true;
+    assert_int_equal(params_choose_block_size(&near, SCHEDULE_CHAIN), MIB);
     far.bytes = 16 * MIB;
     assert_int_equal(params_choose_schedule(&far, params.block_size), SCHEDULE_BINOMIAL);
 }

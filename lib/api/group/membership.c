@@ -153,6 +153,7 @@ static bool start_coordinator(struct membership *self, enum schedule_kind schedu
                                      .workload = {.bytes = group->is_broadcast
                                                                ? user_memory_size(group->broadcast)
                                                                : SIZE_UNKNOWN,
+                                                  .is_in_memory = true,
                                                   .link_rate = context->link_rate,
                                                   .memory = context->memory,
                                                   .round_trip = context->groups->round_trip},
