@@ -120,8 +120,10 @@ free_port() {
 }
 
 @test "senders that have stopped do not hold up a healthy one" {
-    RELAYCP_TIMEOUT=8 run -1 on 6 run -- "$BUILD/tests/scenarios" stopped-senders
-    assert_equal "$(grep -c ': complete$' <<<"$output")" 2
+    RELAYCP_TIMEOUT=8 start_on 6 run -- "$BUILD/tests/scenarios" stopped-senders
+    eventually grep -q '^n1: complete$' out
+    await_job
+    assert_line 'n6: complete'
 }
 
 @test "a barrier that a rank has left fails in all others, and names that rank" { play 8 -- left-before-barrier; }
