@@ -155,7 +155,7 @@ END
 }
 
 @test "the released files launch on glibc 2.17 and on arm64" {
-    cp "$BUILD"/release/relaycp-* .
+    cp "$BUILD"/release/relaycp-{x86_64,aarch64} .
     pushes_on glibc2.17 ./relaycp-x86_64
     pushes_on arm64 ./relaycp-aarch64
     for pair in glibc2.17:x86_64 arm64:aarch64; do

@@ -158,6 +158,7 @@ static void give_up_if_silent(const relaycp_request *request, micros stalled, mi
     relaycp_context *context = request->context;
     int rank = request->message.rank;
     micros limit = context->silence_limit;
+
     if (request->space == TAG_SPACE_ROLL_CALL && request->state == REQUEST_SENDING) {
         if (peers_is_silent(context->peers, rank, stalled, limit / 2))
             peers_declare_silent(context->peers, rank, limit / 2);

@@ -28,7 +28,7 @@ struct roll {
     uint8_t *presence;        /* An enum presence for each rank. */
     struct api_error verdict; /* The first refusal, or else the first dropout. */
     bool all_have_kept;       /* All that are present have the root's kept group. */
-    bool is_out_of_step; /* Some rank is in another call, so more may be, and none is awaited. */
+    bool is_out_of_step;      /* Some rank is in another call, so the root waits for no more. */
     struct timer reassurance;
 };
 

@@ -24,7 +24,7 @@ _WAKE_SECONDS = 0.05
 
 
 class Call(Generic[T]):
-    """Work whose result, or whose exception, is taken in another thread than the one that did it."""
+    """Work that one thread does, and whose result or exception another thread takes."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
