@@ -87,8 +87,11 @@ loses_a_rail() {
 }
 
 # bats test_tags=slow
-@test "in the library, messages and slots stay on the first device" {
-    play 2 --transport verbs --timeout "$PATIENCE" -- slots
+@test "in the library, remote writes stay on the first device, and sealed messages take either" {
+    play 2 --transport verbs --timeout "$PATIENCE" --no-encrypt -- slots
     has_carried 0 "$MIB"
     run ! has_carried 1 1
+    mark
+    play 2 --transport verbs --timeout "$PATIENCE" -- slots
+    has_carried 0 "$MIB" || has_carried 1 "$MIB"
 }
