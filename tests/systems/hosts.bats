@@ -175,13 +175,13 @@ flip_one_byte() { flip_byte "$1" 500000; }
 }
 
 @test "the release has no RPATH, and libcrypto 3.5 or later inside" {
-    for program in "$BUILD"/release/relaycp-* "$BUILD"/release/*/{agents/*,loader}; do
+    for program in "$BUILD"/release/relaycp-{x86_64,aarch64} "$BUILD"/release/*/{agents/*,loader}; do
         run -0 readelf --dynamic "$program"
         refute_output --regexp 'RPATH|RUNPATH'
     done
     # ML-KEM came with 3.5. A released file has one libcrypto of its own, and one in each agent.
     agents=("$BUILD"/release/*/agents/*)
-    for program in "$BUILD"/release/relaycp-*; do
+    for program in "$BUILD"/release/relaycp-{x86_64,aarch64}; do
         run -0 readelf --dynamic "$program"
         refute_output --partial libcrypto
         assert_equal "$(grep -zac '^ML-KEM-768:MLKEM768:' "$program")" $((1 + ${#agents[@]}))
