@@ -13,7 +13,11 @@ struct rendezvous_port {
     char torch_address[64];
 };
 
-#define RENDEZVOUS_PORT_NONE ((struct rendezvous_port){.holder = -1, .torch_holder = -1})
+/* The initialiser for one that holds nothing yet. */
+#define RENDEZVOUS_PORT_NONE             \
+    {                                    \
+        .holder = -1, .torch_holder = -1 \
+    }
 
 /*
  * Holds any free port. If the options limit ports to a range, it takes the highest of those without
