@@ -113,7 +113,7 @@ static bool map_rings(struct shm_pair *self, int file, bool is_dialer)
 {
     off_t size = lseek(file, 0, SEEK_END);
 
-    /* The call that fails for a file that is too short also sets errno. */
+    /* A file with no room for rings gets the length 0, which mmap refuses with EINVAL. */
     size_t length = size > (off_t)sizeof *self->shared + 1 ? (size_t)size : 0;
     struct shared_rings *shared = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared == MAP_FAILED)

@@ -1,5 +1,4 @@
-/* A program that has come as the payload, and runs from memory. So does librelaycp, if it has come
- * too. */
+/* A program that has come as the payload, perhaps with librelaycp. Both run from memory. */
 #pragma once
 
 #include "base/format.h"
