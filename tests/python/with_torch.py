@@ -107,6 +107,8 @@ def subgroup(job: Job) -> None:
     else:
         with fails(InvalidError, None, "not a member"):
             relaycp.join(group)
+    # The pair makes its group through PyTorch's store, which ends with rank 0.
+    job.barrier()
 
 
 def die_once_filled(tensor: Any) -> None:
