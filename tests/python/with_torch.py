@@ -107,7 +107,7 @@ def subgroup(job: Job) -> None:
     else:
         with fails(InvalidError, None, "not a member"):
             relaycp.join(group)
-    # The pair makes its group through PyTorch's store, which ends with rank 0.
+    # Rank 0 serves PyTorch's store, so it must not exit while ranks 1 and 2 use it to connect.
     job.barrier()
 
 
