@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -231,6 +232,23 @@ static void a_link_under_the_name_of_a_lock_is_never_written(void **state)
     assert_int_equal(unlink("other"), 0);
 }
 
+/* Root can read any file, so the lock is taken as another user. */
+static void a_closed_file_under_the_name_of_a_lock_keeps_its_mode(void **state)
+{
+    uid_t user = geteuid(), owner = user == 0 ? 2001 : user;
+    struct stat status;
+    struct lock lock;
+
+    assert_ok(io_write_file("other", span_of("precious"), &failure));
+    assert_true(chown("other", owner, (gid_t)-1) == 0 && chmod("other", 0) == 0 &&
+                link("other", LOCK_NAME) == 0 && chmod(".", 0777) == 0 && seteuid(owner) == 0);
+    bool taken = lock_take(&lock, AT_FDCWD, LOCK_ID, &(struct lock_record){.job = 1}, &failure);
+    assert_true(seteuid(user) == 0 && stat("other", &status) == 0);
+    assert_false(taken);
+    assert_int_equal(status.st_mode & ALLPERMS, 0);
+    assert_true(unlink("other") == 0 && unlink(LOCK_NAME) == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -244,6 +262,7 @@ int main(void)
         cmocka_unit_test(a_host_that_meets_its_own_job_learns_the_writer_and_does_not_wait),
         cmocka_unit_test(only_the_wait_for_another_job_has_a_limit),
         cmocka_unit_test(a_link_under_the_name_of_a_lock_is_never_written),
+        cmocka_unit_test(a_closed_file_under_the_name_of_a_lock_keeps_its_mode),
     };
 
     return cmocka_run_group_tests(tests, enter_folder, remove_folder);

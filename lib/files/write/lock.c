@@ -76,13 +76,16 @@ bool lock_has_holder(int folder, uint32_t lock_id)
     return state == KERNEL_LOCK_HELD;
 }
 
-/* Before glibc 2.32, fchmodat cannot be kept from following a link. */
+/*
+ * A file with a second name is no lock, and keeps its mode. Before glibc 2.32, fchmodat cannot be
+ * kept from following a link.
+ */
 static bool open_up(int folder, const char *name)
 {
     int fd = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
     bool ok = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-              chmod(file_system_fd_path(fd).text, 0666) == 0;
+              status.st_nlink <= 1 && chmod(file_system_fd_path(fd).text, 0666) == 0;
 
     io_close(&fd);
     return ok;
