@@ -1,4 +1,4 @@
-/* docs/performance.md states the cost model. Times are in seconds, and rates in bytes a second. */
+/* docs/architecture.md states the cost model. Times are in seconds, and rates in bytes a second. */
 #include "relay/params.h"
 
 #include "base/cpu.h"
@@ -249,13 +249,21 @@ void params_choose_buffers(const struct workload *workload, struct transfer_para
     params->lead = workload->paced ? params->slots - params->window : 0;
 }
 
+/* A large job that moves only checksums takes large blocks, if there is memory for enough of them.
+ */
+static bool is_large_check(const struct workload *workload, const struct transfer_params *params)
+{
+    return params->sums_only && workload->bytes >= LARGE_CHECK_BYTES &&
+           memory_of(workload) / BLOCKS_HELD_MIN >= LARGE_CHECK_BLOCK + SLOT_OVERHEAD;
+}
+
 enum schedule_kind params_choose(const struct workload *workload, enum schedule_kind schedule,
                                  bool small_pool, struct transfer_params *params)
 {
     if (schedule == SCHEDULE_KINDS)
         schedule = params_choose_schedule(workload, params->block_size);
     if (params->block_size == 0)
-        params->block_size = params->sums_only && workload->bytes >= LARGE_CHECK_BYTES
+        params->block_size = is_large_check(workload, params)
                                  ? LARGE_CHECK_BLOCK
                                  : params_choose_block_size(workload, schedule);
     params_choose_buffers(workload, params);

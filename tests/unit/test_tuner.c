@@ -132,7 +132,8 @@ static void no_window_takes_a_host_past_the_limit_on_memory(void **state)
                                     .bytes = GIB,
                                     .paced = roll(&dice, 2),
                                     .memory = MIB + roll(&dice, MIB << roll(&dice, 12))};
-        struct transfer_params params = {.block_size = block_size};
+        struct transfer_params params = {.block_size = block_size,
+                                         .sums_only = roll(&dice, 4) == 0};
 
         if (!params_check_memory(workload.memory, block_size, &failure))
             continue;
