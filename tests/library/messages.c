@@ -245,7 +245,8 @@ static void reuse_slots(void)
     OK(relaycp_register(job, memory, 2 * half, &region));
     OK(relaycp_bind(region, next, 5, &out));
     OK(relaycp_bind(region, previous, 5, &in));
-    CHECK(relaycp_slot_send(out, half, half + 1, &send) == RELAYCP_INVALID);
+    send = (relaycp_request *)out; /* A call that fails must not leave this behind. */
+    CHECK(relaycp_slot_send(out, half, half + 1, &send) == RELAYCP_INVALID && !send);
     for (size_t i = 0; i < 8; i++) {
         size_t length = i % 2 ? half - i : awkward_length(i);
         unsigned char *data = pattern(seed_for(rank, 0, i), length);

@@ -43,6 +43,8 @@ relaycp_status relaycp_register(relaycp_context *context, void *memory, size_t s
 {
     struct api_error failure = API_ERROR_FAILED;
 
+    if (registered)
+        *registered = NULL;
     if (!context || !memory || size == 0 || !registered)
         return api_error_invalid(
             "registering takes a context, some memory and a place for the region");
@@ -96,9 +98,10 @@ relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, r
 {
     struct api_error failure = API_ERROR_FAILED;
 
+    if (slot)
+        *slot = NULL;
     if (!region || !slot)
         return api_error_invalid("there is no region, or no place for the slot");
-    *slot = NULL;
     if (!context_check_rank(region->context, rank, &failure) ||
         !(*slot = memory_allocate(1, sizeof **slot, &failure.error)))
         return api_error_report(&failure);
@@ -113,6 +116,8 @@ relaycp_status relaycp_bind(relaycp_region *region, int rank, uint64_t number, r
 static relaycp_status start(relaycp_slot *slot, bool sends, size_t offset, size_t length,
                             relaycp_request **request)
 {
+    if (request)
+        *request = NULL;
     if (!slot)
         return api_error_invalid("there is no slot");
 
