@@ -11,7 +11,8 @@ const struct command allgather_command = {
     .name = "allgather",
     .bit = FOR_ALLGATHER,
     .operands = "HOSTS PATH",
-    .summary = "give every host what any of them has",
+    .host_operands = HOST_OPERANDS_LAST,
+    .summary = "give all hosts what any of them has",
     .example = "relaycp allgather -w 'node[1-16]' /scratch/step-9000",
     .run = run,
 };

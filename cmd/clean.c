@@ -17,7 +17,8 @@ const struct command clean_command = {
     .name = "clean",
     .bit = FOR_CLEAN,
     .operands = "HOSTS [DEST]",
-    .summary = "remove partial copies, cached agents",
+    .host_operands = HOST_OPERANDS_LAST,
+    .summary = "remove what stopped jobs have left",
     .example = "relaycp clean -w 'node[1-16]' /scratch",
     .run = run,
 };

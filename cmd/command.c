@@ -5,43 +5,83 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "base/io.h"
 #include "base/signals.h"
 #include "cmd/command.h"
+#include "cmd/json.h"
 #include "cmd/prepare.h"
 #include "cmd/probe/probe_report.h"
 #include "cmd/progress.h"
 #include "cmd/report.h"
 #include "cmd/terminal.h"
+#include "cmd/transcripts.h"
+
+#define LOG_INTERVAL (10 * SECOND)
 
 /* The context of the job's observer. */
 struct display {
     const struct options *options;
     struct progress_meter meter;
+    micros began_at;
+    micros log_at;                     /* When the next line of --progress is due. */
     struct probe_report *probe_report; /* NULL unless the job is a probe. */
+    struct transcripts *transcripts;   /* NULL without --fold. */
     bool output_failed;
     struct error output_error;
 };
 
-static void show_progress(void *context, const struct job_progress *progress)
+static void show_status(const struct display *display, const struct job_progress *progress,
+                        size_t width)
 {
-    struct display *display = context;
-    const struct job_request *job = &display->options->job;
-    bool ranks_run = job_starts_ranks(job->kind) && progress->started &&
-                     progress->connecting == 0 && progress->done == progress->total;
-    size_t width = display->options->quiet ? 0 : terminal_status_width();
+    enum job_kind kind = display->options->job.kind;
+    bool ranks_run = job_starts_ranks(kind) && progress->started && progress->connecting == 0 &&
+                     progress->done == progress->total;
     struct buffer line = {0};
 
-    terminal_try_flush();
-    if (width == 0)
-        return;
     if (!ranks_run)
-        progress_put_line(&line, &display->meter, progress, job->hosts[progress->slowest].label,
-                          clock_now(), width);
-    else if (job->kind == JOB_PROBE)
+        progress_put_line(&line, &display->meter, progress, width);
+    else if (kind == JOB_PROBE)
         buffer_printf(&line, "%.*s", (int)width, "measuring the links");
     terminal_show_status(buffer_text(&line));
     buffer_free(&line);
+}
+
+/* A line that there is no memory for is left out, since the job itself may still succeed. */
+static void log_progress(struct display *display, const struct job_progress *progress, micros now)
+{
+    micros elapsed = now - display->began_at;
+    struct buffer line = {0};
+
+    display->log_at = now + LOG_INTERVAL - elapsed % LOG_INTERVAL;
+    if (display->options->json) {
+        json_put_line(&line,
+                      json_describe_progress(progress, &display->meter, clock_seconds(elapsed)));
+    } else {
+        buffer_printf(&line, "relaycp: after %s: ", format_duration(clock_seconds(elapsed)).text);
+        progress_put_log_line(&line, &display->meter, progress);
+        wire_put_u8(&line, '\n');
+    }
+    if (!line.failed)
+        terminal_put_later(buffer_span(&line));
+    buffer_free(&line);
+}
+
+static void show_progress(void *context, const struct job_progress *progress)
+{
+    struct display *display = context;
+    const struct options *options = display->options;
+    size_t width = terminal_status_width();
+    micros now = clock_now();
+
+    progress_measure(&display->meter, progress, options->job.hosts[progress->slowest].label, now);
+    terminal_try_flush();
+    if (options->progress && (options->json || width == 0)) {
+        if (now >= display->log_at)
+            log_progress(display, progress, now);
+    } else if (width > 0 && (options->progress || !options->quiet)) {
+        show_status(display, progress, width);
+    }
 }
 
 static void show_warning(void *context, const char *text)
@@ -69,6 +109,11 @@ static void show_output(void *context, size_t host, int stream, struct span line
 
     if (display->probe_report && fd == STDOUT_FILENO) {
         probe_take(display->probe_report, host, lines);
+        return;
+    }
+    if (display->transcripts) {
+        display->output_failed |=
+            !transcripts_add(display->transcripts, host, stream, lines, &display->output_error);
         return;
     }
     snprintf(label, sizeof label, job->ranks_per_host > 1 ? "%s/%zu" : "%s", job->hosts[host].label,
@@ -142,6 +187,19 @@ static int print_report(const struct options *options, const struct probe_report
     return status;
 }
 
+/* The job must have its hosts by now. */
+static bool prepare_display(struct display *display, struct error *error)
+{
+    const struct options *options = display->options;
+
+    display->began_at = clock_now();
+    display->log_at = display->began_at + LOG_INTERVAL;
+    if (options->job.kind == JOB_PROBE)
+        return (display->probe_report = probe_create(options, error)) != NULL;
+    return !options->fold ||
+           (display->transcripts = transcripts_create(&options->job, options->json, error));
+}
+
 int command_run_job(struct options *options, enum job_kind kind)
 {
     struct display display = {.options = options};
@@ -151,8 +209,8 @@ int command_run_job(struct options *options, enum job_kind kind)
     struct error failure;
 
     options->job.kind = kind;
-    if (!prepare_job(options, &failure) ||
-        (kind == JOB_PROBE && !(display.probe_report = probe_create(options, &failure))) ||
+    options->job.lists_removed = options->verbose || options->json;
+    if (!prepare_job(options, &failure) || !prepare_display(&display, &failure) ||
         !job_run(&options->job, &observer, &result, &failure)) {
         job_result_free(&result);
         result = (struct job_result){0};
@@ -167,6 +225,8 @@ int command_run_job(struct options *options, enum job_kind kind)
         record_failure(&result,
                        &(struct error){.text = "what the hosts measured could not be read"});
     terminal_flush();
+    if (display.transcripts && !transcripts_print(display.transcripts, &failure))
+        record_failure(&result, &failure);
 
     int status = print_report(options, result.thread_stuck ? NULL : display.probe_report, &result);
     if (result.signal)
@@ -175,6 +235,7 @@ int command_run_job(struct options *options, enum job_kind kind)
     if (result.thread_stuck)
         _exit(status);
     probe_destroy(display.probe_report);
+    transcripts_destroy(display.transcripts);
     job_result_free(&result);
     return status;
 }

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "cmd/habits.h"
 #include "cmd/options.h"
 
 enum exit_status {
@@ -29,6 +30,7 @@ struct command {
     const char *name;
     enum command_bit bit; /* Selects its options. */
     const char *operands;
+    enum host_operands host_operands;
     const char *summary;
     const char *example;
 

@@ -33,7 +33,8 @@ const struct command gather_command = {
     .name = "gather",
     .bit = FOR_GATHER,
     .operands = "HOSTS SOURCE... DIR",
-    .summary = "bring each host's files to DIR/HOST",
+    .host_operands = HOST_OPERANDS_ALL_BUT_LAST,
+    .summary = "fetch each host's files to DIR/HOST",
     .example = "relaycp gather -w 'node[1-16]' /var/log/job/ logs",
     .run = run,
 };

@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "cmd/terminal.h"
 #include "files/ignore.h"
 #include "hosts/expression.h"
+#include "launch/scheduler.h"
 
 struct host_search {
     struct hostlist machines; /* The job's hosts, without their users and ports. */
@@ -93,28 +95,147 @@ bool habits_check_exclusions(struct options *options, struct error *error)
     return ok && (!options->spared.failed || FAIL_MEMORY(error));
 }
 
-/* A colon alone proves nothing, since it is common in names that hold a time of day. */
-bool habits_check_destination(const struct options *options, struct error *error)
+bool habits_check_bundle(const char *word, char letter, struct error *error)
 {
-    const char *destination = options->job.destination;
-    const char *colon = destination ? memrchr(destination, ':', strcspn(destination, "/")) : NULL;
+    size_t before = strcspn(word, (const char[]){letter, '\0'});
+    const char *advice = letter == 'H'   ? "names a host file here, and hard links are always kept"
+                         : letter == 'l' ? "names a user here, and links are always kept"
+                         : letter == 'x'
+                             ? "leaves out hosts here; to leave out a mount, use --ignore"
+                             : NULL;
 
-    if (!colon || colon == destination)
-        return true;
+    return !advice || strcspn(word, "arcP") >= before ||
+           FAIL(error, "%s: unlike rsync's, -%c %s", word, letter, advice);
+}
 
+bool habits_check_flags(struct options *options, bool has_short_help, struct error *error)
+{
+    if (has_short_help && options->has_rsync_flags && options->operands.count > 0) {
+        options->help = false;
+        return FAIL(error, "unlike rsync's, -h only prints the help; sizes are always readable");
+    }
+    return !options->checksum || !options->job.quick ||
+           FAIL(error, "--checksum compares every file's content, so it does not go with --quick");
+}
+
+/* Returns the first colon that is outside brackets and comes before any slash, or NULL. */
+static const char *find_colon(const char *text)
+{
+    for (; *text && *text != '/' && *text != ':'; text++)
+        if (*text == '[' && strchr(text, ']'))
+            text = strchr(text, ']');
+    return *text == ':' ? text : NULL;
+}
+
+/* Returns the colon that would end the HOSTS of HOSTS:PATH, or NULL. A host may have a port. */
+static const char *find_end_of_hosts(const char *operand)
+{
+    const char *colon = find_colon(operand);
+
+    while (colon && colon != operand) {
+        const char *port = colon + 1, *after = port + strspn(port, "0123456789");
+
+        if (after == port || (*after != ':' && *after != ',') || !find_colon(after))
+            break;
+        if (*after == ':')
+            return after;
+        colon = find_colon(after);
+    }
+    return colon == operand ? NULL : colon;
+}
+
+/*
+ * Finds out whether the operand is meant as HOSTS:PATH, although the job has these hosts anyway. A
+ * colon alone proves nothing, since it is common in names that hold a time of day.
+ */
+static bool is_meant_as_hosts(const char *operand, const char *colon, const struct hostlist *hosts,
+                              bool *is_meant, struct error *error)
+{
     struct host_search search = {0};
-    char *before = memory_copy_string(destination, error);
-    bool ok = before && list_machines(&options->hosts, &search.machines, error);
+    char *before = memory_copy_string(operand, error);
+    bool ok = before && list_machines(hosts, &search.machines, error);
+
     if (ok) {
-        before[colon - destination] = '\0';
-        if (!colon[1] || colon[1] == '/' || colon[1] == '~' || names_a_host(&search, before))
-            ok =
-                FAIL(error,
-                     "%s: DEST is a path on every host, and -w or -H names those, so give only the "
-                     "path: %s; for a name with a colon, write ./%s",
-                     destination, colon[1] ? colon + 1 : ".", destination);
+        before[colon - operand] = '\0';
+        *is_meant = !colon[1] || strchr("/~", colon[1]) || names_a_host(&search, before);
     }
     free(before);
     hostlist_free(&search.machines);
     return ok;
+}
+
+static bool overrides_default_hosts(const char *operand, const char *colon, bool *overrides,
+                                    struct error *error)
+{
+    struct hostlist defaults = {0};
+    struct buffer warnings = {0}; /* They come again if the defaults are used. */
+    bool ok = is_meant_as_hosts(operand, colon, &defaults, overrides, error) &&
+              (*overrides || (scheduler_add_hosts(&defaults, &warnings, error) &&
+                              is_meant_as_hosts(operand, colon, &defaults, overrides, error)));
+
+    buffer_free(&warnings);
+    hostlist_free(&defaults);
+    return ok;
+}
+
+/* Cuts `length` bytes of HOSTS and its colon off the operands from `first` to before `end`. */
+static bool cut_off_hosts(struct options *options, size_t first, size_t end, size_t length,
+                          struct error *error)
+{
+    const char *const *operands = options->operands.items;
+
+    for (size_t i = 0; i < options->operands.count; i++) {
+        const char *path = operands[i];
+
+        if (i >= first && i < end) {
+            if (strncmp(path, operands[first], length) != 0)
+                return FAIL(error, "%s and %s do not name the same hosts; use -w for all of them",
+                            operands[first], path);
+            path = path[length] ? path + length : ".";
+        }
+        if (!ARRAY_PUSH(&options->bare_operands, path, error))
+            return false;
+    }
+    options->operands.items = options->bare_operands.items;
+    buffer_printf(&options->named_hosts, "%.*s", (int)length - 1, operands[first]);
+
+    const struct host_source source = {false, buffer_text(&options->named_hosts)};
+    return (!options->named_hosts.failed || FAIL_MEMORY(error)) &&
+           ARRAY_PUSH(&options->host_sources, source, error);
+}
+
+bool habits_take_hosts(struct options *options, enum host_operands which, struct error *error)
+{
+    size_t count = options->operands.count;
+
+    if (which == HOST_OPERANDS_NONE || count < (which == HOST_OPERANDS_LAST ? 1 : 2) ||
+        options->host_sources.count > 0 || options->job.launch.selector)
+        return true;
+
+    size_t first = which == HOST_OPERANDS_LAST ? count - 1 : 0;
+    size_t end = which == HOST_OPERANDS_LAST ? count : count - 1;
+    const char *operand = options->operands.items[first], *colon = find_end_of_hosts(operand);
+    bool takes = true;
+
+    if (!colon || text_has_prefix(colon, "://"))
+        return true;
+    if (scheduler_has_hosts() && !overrides_default_hosts(operand, colon, &takes, error))
+        return false;
+    return !takes || cut_off_hosts(options, first, end, (size_t)(colon + 1 - operand), error);
+}
+
+bool habits_check_destination(const struct options *options, struct error *error)
+{
+    const char *destination = options->job.destination;
+    const char *colon = destination ? find_end_of_hosts(destination) : NULL;
+    bool is_meant = false;
+
+    if (!colon || options->named_hosts.length > 0)
+        return true;
+    return is_meant_as_hosts(destination, colon, &options->hosts, &is_meant, error) &&
+           (!is_meant ||
+            FAIL(error,
+                 "%s: the hosts are named already, so give only the path: %s; for a name with a "
+                 "colon, write ./%s",
+                 destination, colon[1] ? colon + 1 : ".", destination));
 }

@@ -1,7 +1,35 @@
-/* Catches what users of rsync and scp type from habit, and which means something else here. */
+/*
+ * Deals with what users of rsync and scp type from habit. It is accepted where it can mean the same
+ * here, and caught where it would mean something else.
+ */
 #pragma once
 
 #include "cmd/options.h"
+
+/* Which of a subcommand's operands are paths on the hosts. */
+enum host_operands {
+    HOST_OPERANDS_NONE,
+    HOST_OPERANDS_LAST,
+    HOST_OPERANDS_ALL_BUT_LAST,
+};
+
+/*
+ * -H, -l and -x take a value here, and none in rsync. This refuses one of them that is bundled with
+ * rsync's flags, as in -aH, where it would swallow a source. `word` is the argument that holds it.
+ */
+bool habits_check_bundle(const char *word, char letter, struct error *error);
+
+/*
+ * Refuses rsync's flags where they contradict another option. It also refuses -h among them, as in
+ * -avh, since a command that was meant to copy must not print the help and exit with status 0.
+ */
+bool habits_check_flags(struct options *options, bool has_short_help, struct error *error);
+
+/*
+ * If no option names hosts, this takes them from operands of the form HOSTS:PATH, and leaves only
+ * the paths in `options->operands`.
+ */
+bool habits_take_hosts(struct options *options, enum host_operands which, struct error *error);
 
 /*
  * rsync's --exclude takes files, and relaycp's takes hosts. This warns of a word that names no
@@ -10,5 +38,8 @@
  */
 bool habits_check_exclusions(struct options *options, struct error *error);
 
-/* Refuses a DEST of the form HOST:PATH, which would make a folder with the host's name. */
+/*
+ * Refuses a DEST of the form HOSTS:PATH where options name the hosts, since it would make a folder
+ * with the host's name.
+ */
 bool habits_check_destination(const struct options *options, struct error *error);

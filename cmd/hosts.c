@@ -21,7 +21,7 @@ const struct command hosts_command = {
     .name = "hosts",
     .bit = FOR_HOSTS,
     .operands = "HOSTS",
-    .summary = "print the list, one host a line",
+    .summary = "print the hosts, one a line",
     .example = "relaycp hosts -w 'rack[1-2]-n[01-04]' -x rack2-n03",
     .run = run,
 };

@@ -55,6 +55,11 @@ static const char *status_name(enum host_status status)
     return status == HOST_OK ? "ok" : status == HOST_DIFFERS ? "differs" : "failed";
 }
 
+static bool removes_paths(const struct job_request *request)
+{
+    return request->kind == JOB_PUSH && request->delete_extra && !request->dry_run;
+}
+
 static json_t *describe_ranks(size_t first_rank, const struct host_result *host)
 {
     json_t *ranks = json_array();
@@ -107,6 +112,12 @@ static json_t *describe_host(const struct options *options, const struct job_res
     if (job_merges_lists(request->kind) && request->kind != JOB_COMPARE)
         object = json_with_field(object, "bytes_given", count_value(host->given_bytes));
     object = json_with_field(object, "damaged_blocks", count_value(host->damaged));
+    if (removes_paths(request))
+        object = json_with_field(object, "paths_removed", count_value(host->removals.paths));
+    if (request->kind == JOB_CLEAN)
+        object =
+            json_with_field(object, "bytes_freed",
+                            count_value(host->removals.partial_bytes + host->removals.agent_bytes));
     if (host->written_by)
         object = json_with_field(object, "written_by", json_string(host->written_by));
     object = json_with_field(object, "slow", json_boolean(host->slow));
@@ -128,11 +139,22 @@ static json_t *describe_host(const struct options *options, const struct job_res
     return object;
 }
 
+static json_t *list_hosts_of(const struct job_request *request, const struct findings *findings,
+                             size_t index)
+{
+    json_t *hosts = json_array();
+
+    for (size_t host = 0; host < findings->host_count; host++)
+        if (findings_has(findings, index, host))
+            hosts = json_with_item(hosts, json_string(request->hosts[host].label));
+    return hosts;
+}
+
 static json_t *describe_finding(const struct job_request *request, const struct findings *findings,
                                 size_t index)
 {
     struct finding finding = findings_get(findings, index);
-    json_t *object = json_object(), *ranges = json_array(), *hosts = json_array();
+    json_t *object = json_object(), *ranges = json_array();
 
     object = json_with_field(object, "path", json_text(span_of(finding.path)));
     object = json_with_field(object, "kind", json_string(finding_name(finding.kind)));
@@ -145,17 +167,39 @@ static json_t *describe_finding(const struct job_request *request, const struct 
                                                   "length", count_value(range.length)));
     }
     object = json_with_field(object, "ranges", ranges);
-    for (size_t host = 0; host < findings->host_count; host++)
-        if (findings_has(findings, index, host))
-            hosts = json_with_item(hosts, json_string(request->hosts[host].label));
-    return json_with_field(object, "hosts", hosts);
+    return json_with_field(object, "hosts", list_hosts_of(request, findings, index));
+}
+
+static json_t *describe_removal(const struct job_request *request, const struct findings *findings,
+                                size_t index)
+{
+    json_t *path = json_text(span_of(findings_get(findings, index).path));
+
+    return json_with_field(json_with_field(json_object(), "path", path), "hosts",
+                           list_hosts_of(request, findings, index));
+}
+
+/* Removed paths have a list of their own, since scripts take any finding for something wrong. */
+static json_t *with_findings(json_t *job, const struct job_request *request,
+                             const struct findings *findings)
+{
+    json_t *found = json_array(), *removed = removes_paths(request) ? json_array() : NULL;
+
+    for (size_t i = 0; i < findings_count(findings); i++) {
+        if (findings_get(findings, i).kind == FINDING_REMOVED)
+            removed = json_with_item(removed, describe_removal(request, findings, i));
+        else
+            found = json_with_item(found, describe_finding(request, findings, i));
+    }
+    job = json_with_field(job, "findings", found);
+    return removes_paths(request) ? json_with_field(job, "removed", removed) : job;
 }
 
 json_t *json_describe_job(const struct options *options, const struct job_result *result,
                           int exit_status)
 {
     json_t *job = json_pack("{sb}", "ok", exit_status == 0);
-    json_t *hosts = json_array(), *findings = json_array();
+    json_t *hosts = json_array();
 
     if (result->source_failed)
         job = json_with_field(job, "error", json_text(span_of(result->source_error.text)));
@@ -168,12 +212,24 @@ json_t *json_describe_job(const struct options *options, const struct job_result
     for (size_t i = 0; i < result->host_count; i++)
         hosts = json_with_item(hosts, describe_host(options, result, i));
     job = json_with_field(job, "hosts", hosts);
-    for (size_t i = 0; i < findings_count(&result->findings); i++)
-        findings = json_with_item(findings, describe_finding(&options->job, &result->findings, i));
-    job = json_with_field(job, "findings", findings);
+    job = with_findings(job, &options->job, &result->findings);
     if (options->stats && result->host_count > 0) {
         job = json_with_field(job, "stats", describe_times(&result->stats[LAUNCHER_HOST]));
         job = json_with_field(job, "limit", describe_limit(&options->job, result));
     }
     return job;
+}
+
+json_t *json_describe_progress(const struct job_progress *progress,
+                               const struct progress_meter *meter, double seconds)
+{
+    return json_pack("{sf so so so ss? so so so so}", "seconds", seconds, "bytes_done",
+                     count_value(progress->done), "bytes",
+                     progress->total_known ? count_value(progress->total) : json_null(),
+                     "bytes_per_second", count_value((uint64_t)meter->rate), "slowest",
+                     progress->working > 0 ? meter->slowest : NULL, "hosts_logging_in",
+                     count_value(progress->connecting), "hosts_working",
+                     count_value(progress->surveying + progress->working), "hosts_done",
+                     count_value(progress->succeeded), "hosts_failed",
+                     count_value(progress->failed));
 }

@@ -9,9 +9,14 @@
 #include <jansson.h>
 
 #include "cmd/options.h"
+#include "cmd/progress.h"
 
 json_t *json_describe_job(const struct options *options, const struct job_result *result,
                           int exit_status);
+
+/* Returns a line of --progress, for a job that began `seconds` ago. */
+json_t *json_describe_progress(const struct job_progress *progress,
+                               const struct progress_meter *meter, double seconds);
 
 /* Each adds `value` to the object or the array, and returns that. */
 json_t *json_with_field(json_t *object, const char *key, json_t *value);

@@ -11,7 +11,7 @@
 #include "cmd/terminal.h"
 #include "relaycp.h"
 
-#define USAGE_WIDTH ((size_t)28)
+#define USAGE_WIDTH ((size_t)29)
 
 static const struct command *const commands[] = {
     &push_command,   &pipe_command,   &gather_command, &allgather_command,
@@ -42,16 +42,18 @@ static bool print_overview(struct error *error)
     struct buffer text = {0};
 
     buffer_printf(&text,
-                  "Put the same files or stream on many hosts, in about the time of one copy.\n\n"
-                  "  %s\n\nUsage:\n",
+                  "Example: %s\n"
+                  "relaycp puts the same files on many hosts, in about the time of one copy.\n\n"
+                  "Usage:\n",
                   push_command.example);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         buffer_printf(&text, "  relaycp %s %-*s %s\n", commands[i]->name,
                       (int)(USAGE_WIDTH - strlen(commands[i]->name)), commands[i]->operands,
                       commands[i]->summary);
-    buffer_printf(
-        &text, "\nHOSTS is -w EXPR or -H FILE. See relaycp SUBCOMMAND --help, and relaycp(1).\n"
-               "Exit status: 0 all verified, 1 a host failed, 2 usage or source, 3 differences.\n");
+    buffer_printf(&text,
+                  "\nHOSTS is -w EXPR or -H FILE. In a batch job, it defaults to the job's nodes.\n"
+                  "Exit status: 0 all hosts ok, 1 a host failed, 2 wrong usage or a bad source,\n"
+                  "3 copies differ. See 'relaycp SUBCOMMAND --help' and 'man relaycp'.\n");
     return terminal_print(&text, error);
 }
 
@@ -73,7 +75,7 @@ static bool print_help(const struct command *command, struct error *error)
 
     buffer_printf(&text, "Example: %s\nUsage:   relaycp %s [OPTION...] %s\n\n", command->example,
                   command->name, command->operands);
-    options_put_help(&text, command->bit);
+    options_put_help(&text, command->name, command->bit);
     return terminal_print(&text, error);
 }
 
@@ -86,7 +88,7 @@ static int run_subcommand(const struct command *command, int count, char **argum
 
     if (options.help)
         status = exit_status_from(print_help(command, error));
-    else if (parsed)
+    else if (parsed && habits_take_hosts(&options, command->host_operands, error))
         status = command->run(&options, error);
     options_free(&options);
     return status;
@@ -104,13 +106,23 @@ static int refuse_subcommand(const char *word, struct error *error)
     return FAIL_USAGE(error, "'%s' is not a subcommand; see relaycp --help", word);
 }
 
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(name, commands[i]->name) == 0)
+            return commands[i];
+    return NULL;
+}
+
 static int dispatch(int count, char **arguments, struct error *error)
 {
     const char *word = count > 1 ? arguments[1] : "";
+    const struct command *command = find_command(word);
 
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(word, commands[i]->name) == 0)
-            return run_subcommand(commands[i], count - 1, arguments + 1, error);
+    if (command)
+        return run_subcommand(command, count - 1, arguments + 1, error);
+    if (strcmp(word, "help") == 0 && count > 2 && (command = find_command(arguments[2])))
+        return exit_status_from(print_help(command, error));
     /* The launcher starts `agent` and `probe-host` on the hosts. The help does not list them. */
     if (strcmp(word, "agent") == 0 && count <= 3 && !isatty(STDIN_FILENO))
         return exit_status_from(agent_run(arguments[2], error));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/parse.h"
+#include "cmd/habits.h"
 #include "cmd/suggest.h"
 #include "fetch/downloader.h"
 #include "files/older.h"
@@ -25,19 +26,21 @@ enum {
     FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
     FOR_LISTS = FOR_JOBS | FOR_HOSTS | FOR_PLAN,
     FOR_TREES = FOR_PUSH | FOR_VERIFY,
+    FOR_RSYNC = FOR_TREES | FOR_GATHER, /* These do jobs that people have done with rsync. */
 };
 
 typedef bool value_parser(struct options *options, const char *value, struct error *error);
 
 /* One row of the table of options. Its fields are in the order in which a row reads best. */
-struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding) */
-    const char *name;
+struct option_spec {   /* NOLINT(clang-analyzer-optin.performance.Padding) */
+    const char *name;  /* The long form, or NULL. */
     char letter;       /* The short form, or 0. */
     const char *value; /* What the help calls the value, or NULL if the option takes none. */
     unsigned commands;
     value_parser *parse;
     size_t field; /* Without `parse`, the offset in struct options of a bool or a string to set. */
-    const char *help; /* NULL if the help only names the option, so that it fits on a screen. */
+    unsigned common; /* The subcommands whose help explains it. The others' only names it. */
+    const char *help;
 };
 
 static bool add_hosts(struct options *options, const char *value, struct error *error)
@@ -269,114 +272,146 @@ static bool set_window(struct options *options, const char *value, struct error 
     return parse_count(value, TRAFFIC_WINDOW_MAX, &options->traffic.window, error);
 }
 
+/* rsync needs to be told to keep metadata and partial copies, and relaycp always does. */
+static bool accept_habit(struct options *options, const char *value, struct error *error)
+{
+    options->has_rsync_flags = true;
+    return true;
+}
+
+static bool set_recursive(struct options *options, const char *value, struct error *error)
+{
+    options->job.recursive = true;
+    return accept_habit(options, value, error);
+}
+
+static bool set_checksum(struct options *options, const char *value, struct error *error)
+{
+    options->checksum = true;
+    return accept_habit(options, value, error);
+}
+
+/* rsync's -P stands for --partial and --progress, and has no long form of its own. */
+static bool set_progress(struct options *options, const char *value, struct error *error)
+{
+    options->progress = true;
+    return accept_habit(options, value, error);
+}
+
 /* A row either has its value parsed BY a function, or copied as it is INTO a field. */
 #define BY(parser) parser, 0
 #define INTO(member) NULL, offsetof(struct options, member)
 
+/* No subcommand's help explains this option, so that each fits on a screen. */
+#define RARE 0, NULL
+
 /* clang-format off */
 static const struct option_spec specs[] = {
-    {"hosts", 'w', "EXPR", FOR_LISTS, BY(add_hosts), "hosts, such as 'gpu[01-16],user@login:2222'"},
-    {"hostfile", 'H', "FILE", FOR_LISTS, BY(add_hostfile), "read hosts from FILE, or - for standard input"},
-    {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), "leave these hosts out"},
-    {"user", 'l', "NAME", FOR_JOBS, BY(set_user), "log in as NAME"},
-    {"rsh", 'e', "COMMAND", FOR_LISTS, INTO(job.launch.remote_shell), "log in with COMMAND instead of ssh or kubectl"},
-    {"launcher", 0, "NAME", FOR_LISTS, BY(set_launch_method), "auto, ssh, slurm, kubectl, docker or podman"},
-    {"selector", 0, "LABELS", FOR_LISTS, INTO(job.launch.selector), "the hosts are the pods with these labels"},
-    {"namespace", 0, "NAME", FOR_LISTS, INTO(job.launch.namespace), NULL},
-    {"container", 0, "NAME", FOR_JOBS, INTO(job.launch.container), NULL},
-    {"sudo", 0, NULL, FOR_JOBS, INTO(job.launch.sudo), "work as root on the hosts, through sudo -n"},
-    {"control", 0, "FORM", FOR_JOBS, BY(set_control), NULL},
-    {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), NULL},
-    {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), "no cluster: host NAME runs here, in DIR/NAME"},
-    {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), "auto, tcp, tunnel, verbs or fabric[:PROVIDER]"},
-    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), "use only these interfaces, networks or RDMA devices"},
-    {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), NULL},
-    {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), NULL},
-    {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), NULL},
-    {"bwlimit", 0, "RATE", FOR_BLOCKS, BY(set_send_limit), "what each host may send, such as 50M or 400mbit"},
-    {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), "give up on a silent host after this long (20)"},
-    {"schedule", 0, "NAME", FOR_SCHEDULES | FOR_PLAN, BY(set_schedule), "auto, chain, tree, binomial or sequential"},
-    {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), NULL},
-    {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), NULL},
-    {"memory", 0, "SIZE", FOR_BLOCKS, BY(set_memory), NULL},
-    {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), "compress each block with zstd"},
-    {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_RUN | FOR_PROBE, INTO(job.no_encrypt), "send the data readable, and forgeable"},
-    {"from", 0, "COMMAND", FOR_SCHEDULES, INTO(job.producer), "use COMMAND's output, and fail if it fails"},
-    {"extract", 0, NULL, FOR_PUSH, INTO(job.extract), "unpack the source, a tar, zip or cpio, in DEST"},
-    {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), "remove what the source's folders lack"},
-    {"delete", 0, NULL, FOR_VERIFY, INTO(job.delete_extra), "also name what the source's folders lack"},
-    {"ignore", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_ignored), "leave out what matches, as rsync --exclude"},
-    {"include", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_included), NULL},
-    {"ignore-from", 0, "FILE", FOR_TREES | FOR_WRITING, BY(add_ignore_file), NULL},
-    {"files-from", 0, "FILE", FOR_TREES, INTO(files_from), NULL},
-    {"from0", 0, NULL, FOR_TREES | FOR_WRITING, INTO(from0), NULL},
-    {"recursive", 'r', NULL, FOR_TREES, INTO(job.recursive), NULL},
-    {"copy-dest", 0, "DIR", FOR_PUSH, BY(add_copy_dest), "reuse what this older folder on the hosts has"},
-    {"link-dest", 0, "DIR", FOR_PUSH, BY(add_link_dest), NULL},
-    {"delta-from", 0, "DIR", FOR_PUSH, INTO(job.delta_from), NULL},
-    {"inplace", 0, NULL, FOR_PUSH, INTO(job.in_place), NULL},
-    {"sparse", 'S', NULL, FOR_PUSH, INTO(job.sparse), NULL},
-    {"follow-links", 'L', NULL, FOR_TREES | FOR_GATHER, INTO(job.follow_links), "take what symbolic links point to"},
-    {"quick", 0, NULL, FOR_TREES | FOR_GATHER, INTO(job.quick), "trust a file whose size and time match"},
-    {"write-sums", 0, "FILE", FOR_PUSH, INTO(job.sums_to_write), "write a file for xxh128sum or sha256sum -c"},
-    {"sums", 0, "FILE", FOR_PUSH, INTO(job.sums_of_source), NULL},
-    {"sums", 0, "FILE", FOR_VERIFY, INTO(job.sums_to_check), "compare with a checksum file, not a source"},
-    {"sums", 0, "FILE", FOR_REPAIR, INTO(job.sums_to_check), "this checksum file says what is right"},
-    {"merge", 0, NULL, FOR_GATHER, INTO(job.merge), "put all hosts' files in one tree"},
-    {"read-on-hosts", 0, NULL, FOR_TREES, INTO(job.read_on_hosts), NULL},
-    {"hf-cache", 0, NULL, FOR_TREES, INTO(job.hf_cache), NULL},
-    {"connections", 0, "COUNT", FOR_TREES, BY(set_connections), NULL},
-    {"dry-run", 'n', NULL, FOR_WRITING, INTO(job.dry_run), "only list what would be sent and removed"},
-    {"atomic", 0, NULL, FOR_WRITING, INTO(job.atomic), "switch over in one step, on all hosts or none"},
-    {"wait", 0, "SECONDS", FOR_WRITING, BY(set_wait), NULL},
-    {"per-host", 0, "COUNT", FOR_RUN, BY(set_per_host), "start this many ranks on each host (1)"},
-    {"copy", 0, NULL, FOR_RUN, INTO(copy), "first send PROGRAM, and librelaycp, to the hosts"},
-    {"env", 0, "NAME[=VALUE]", FOR_RUN, BY(add_variable), "give the ranks this variable"},
-    {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), "mesh, ring, gather or broadcast"},
-    {"method", 0, "NAME", FOR_PROBE, BY(set_method), "msg, or rma for remote writes"},
-    {"size", 0, "SIZE", FOR_PROBE, BY(set_size), "of each message (1M)"},
-    {"iterations", 0, "COUNT", FOR_PROBE, BY(set_iterations), "messages on each link (16)"},
-    {"window", 0, "COUNT", FOR_PROBE, BY(set_window), "messages under way on a link (4)"},
-    {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), NULL},
-    {"no-sync", 0, NULL, FOR_WRITING, INTO(job.no_sync), NULL},
-    {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), "list the hosts that are not ok, for -H"},
-    {"json", 0, NULL, FOR_JOBS, INTO(json), "print the result as one JSON object"},
-    {"stats", 0, NULL, FOR_BLOCKS, INTO(stats), "say where the time went, and what was the limit"},
-    {"quiet", 'q', NULL, FOR_JOBS, INTO(quiet), "print only what went wrong"},
-    {"verbose", 'v', NULL, FOR_JOBS, INTO(verbose), "tell of logins, plans and routes"},
-    {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), "the number of ranks, the source included"},
-    {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), "the number of blocks"},
-    {"open-ended", 0, NULL, FOR_PLAN, INTO(open_ended), "as transfers run it, not knowing the last block"},
-    {"help", 'h', NULL, FOR_LISTS, INTO(help), "print this"},
+    {"hosts", 'w', "EXPR", FOR_LISTS, BY(add_hosts), FOR_LISTS, "the hosts, such as 'gpu[01-16],user@login:2222'"},
+    {"hostfile", 'H', "FILE", FOR_LISTS, BY(add_hostfile), FOR_LISTS, "read the hosts from FILE, or - for standard input"},
+    {"exclude", 'x', "EXPR", FOR_LISTS, BY(add_exclusion), FOR_LISTS, "leave these hosts out"},
+    {"user", 'l', "NAME", FOR_JOBS, BY(set_user), FOR_CLEAN | FOR_RUN | FOR_PROBE | FOR_PIPE, "log in as NAME"},
+    {"rsh", 'e', "COMMAND", FOR_LISTS, INTO(job.launch.remote_shell), FOR_CLEAN | FOR_RUN | FOR_PROBE | FOR_PIPE, "log in with COMMAND, such as 'ssh -J gateway'"},
+    {"launcher", 0, "NAME", FOR_LISTS, BY(set_launch_method), RARE},
+    {"selector", 0, "LABELS", FOR_LISTS, INTO(job.launch.selector), FOR_HOSTS, "add the Kubernetes pods that have these labels"},
+    {"namespace", 0, "NAME", FOR_LISTS, INTO(job.launch.namespace), RARE},
+    {"container", 0, "NAME", FOR_JOBS, INTO(job.launch.container), RARE},
+    {"sudo", 0, NULL, FOR_JOBS, INTO(job.launch.sudo), FOR_CLEAN | FOR_RUN | FOR_PIPE, "work as root on the hosts, through sudo -n"},
+    {"control", 0, "FORM", FOR_JOBS, BY(set_control), RARE},
+    {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), RARE},
+    {"local", 0, "DIR", FOR_JOBS, INTO(job.launch.local_folder), RARE},
+    {"transport", 0, "NAME", FOR_JOBS, BY(set_transport), FOR_PROBE, "auto, tcp, verbs or fabric[:PROVIDER]"},
+    {"interface", 0, "NAME|CIDR", FOR_JOBS, BY(set_interface), FOR_PROBE, "use only this interface, network or RDMA device"},
+    {"ports", 0, "LO-HI", FOR_JOBS, BY(set_ports), RARE},
+    {"traffic-class", 0, "N", FOR_JOBS, BY(set_traffic_class), RARE},
+    {"service-level", 0, "N", FOR_JOBS, BY(set_service_level), RARE},
+    {"bwlimit", 0, "RATE", FOR_BLOCKS, BY(set_send_limit), FOR_WRITING | FOR_PIPE, "limit what each host sends, such as 50M or 400mbit"},
+    {"timeout", 0, "SECONDS", FOR_JOBS, BY(set_timeout), FOR_CLEAN | FOR_RUN, "give up on a silent host after this long (20)"},
+    {"schedule", 0, "NAME", FOR_SCHEDULES | FOR_PLAN, BY(set_schedule), FOR_PLAN, "auto, chain, tree, binomial or sequential"},
+    {"block-size", 0, "SIZE", FOR_BLOCKS, BY(set_block_size), RARE},
+    {"threads", 0, "COUNT", FOR_BLOCKS, BY(set_threads), RARE},
+    {"memory", 0, "SIZE", FOR_BLOCKS, BY(set_memory), RARE},
+    {"compress", 'z', NULL, FOR_BLOCKS, INTO(job.compress), FOR_GATHER | FOR_PIPE, "compress the data on its way, with zstd"},
+    {"no-encrypt", 0, NULL, FOR_BLOCKS | FOR_RUN | FOR_PROBE, INTO(job.no_encrypt), RARE},
+    {"from", 0, "COMMAND", FOR_SCHEDULES, INTO(job.producer), FOR_PIPE, "send COMMAND's output, and fail if COMMAND fails"},
+    {"extract", 0, NULL, FOR_PUSH, INTO(job.extract), FOR_PUSH, "unpack the source, a tar, zip or cpio, in DEST"},
+    {"delete", 0, NULL, FOR_PUSH, INTO(job.delete_extra), FOR_PUSH, "remove files that the source does not have"},
+    {"delete", 0, NULL, FOR_VERIFY, INTO(job.delete_extra), FOR_VERIFY, "also name files that the source does not have"},
+    {"ignore", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_ignored), FOR_TREES | FOR_WRITING, "leave out matching files, like rsync's --exclude"},
+    {"include", 0, "PATTERN", FOR_TREES | FOR_WRITING, BY(add_included), RARE},
+    {"ignore-from", 0, "FILE", FOR_TREES | FOR_WRITING, BY(add_ignore_file), RARE},
+    {"files-from", 0, "FILE", FOR_TREES, INTO(files_from), RARE},
+    {"from0", 0, NULL, FOR_TREES | FOR_WRITING, INTO(from0), RARE},
+    {"copy-dest", 0, "DIR", FOR_PUSH, BY(add_copy_dest), RARE},
+    {"link-dest", 0, "DIR", FOR_PUSH, BY(add_link_dest), FOR_PUSH, "hard-link unchanged files from this older version"},
+    {"delta-from", 0, "DIR", FOR_PUSH, INTO(job.delta_from), RARE},
+    {"inplace", 0, NULL, FOR_PUSH, INTO(job.in_place), RARE},
+    {"sparse", 'S', NULL, FOR_PUSH, INTO(job.sparse), RARE},
+    {"follow-links", 'L', NULL, FOR_TREES | FOR_GATHER, INTO(job.follow_links), FOR_GATHER, "copy what symbolic links point to"},
+    {"quick", 0, NULL, FOR_TREES | FOR_GATHER, INTO(job.quick), FOR_VERIFY, "do not read a file whose size and time match"},
+    {"write-sums", 0, "FILE", FOR_PUSH, INTO(job.sums_to_write), RARE},
+    {"sums", 0, "FILE", FOR_PUSH, INTO(job.sums_of_source), RARE},
+    {"sums", 0, "FILE", FOR_VERIFY, INTO(job.sums_to_check), FOR_VERIFY, "compare with a checksum file, in place of SOURCE"},
+    {"sums", 0, "FILE", FOR_REPAIR, INTO(job.sums_to_check), FOR_REPAIR, "take the right content from this checksum file"},
+    {"merge", 0, NULL, FOR_GATHER, INTO(job.merge), FOR_GATHER, "put all hosts' files in one tree, not in DIR/HOST"},
+    {"read-on-hosts", 0, NULL, FOR_TREES, INTO(job.read_on_hosts), RARE},
+    {"hf-cache", 0, NULL, FOR_TREES, INTO(job.hf_cache), RARE},
+    {"connections", 0, "COUNT", FOR_TREES, BY(set_connections), RARE},
+    {"dry-run", 'n', NULL, FOR_WRITING, INTO(job.dry_run), FOR_WRITING, "change nothing, and list what would change"},
+    {"atomic", 0, NULL, FOR_WRITING, INTO(job.atomic), FOR_PUSH | FOR_ALLGATHER, "switch over in one step, on all hosts or none"},
+    {"wait", 0, "SECONDS", FOR_WRITING, BY(set_wait), RARE},
+    {"per-host", 0, "COUNT", FOR_RUN, BY(set_per_host), FOR_RUN, "start this many copies on each host (1)"},
+    {"copy", 0, NULL, FOR_RUN, INTO(copy), FOR_RUN, "first send PROGRAM from here to the hosts"},
+    {"env", 0, "NAME[=VALUE]", FOR_RUN, BY(add_variable), FOR_RUN, "set this variable for PROGRAM"},
+    {"fold", 'b', NULL, FOR_RUN | FOR_PIPE, INTO(fold), FOR_RUN | FOR_PIPE, "print equal output once, for all its hosts"},
+    {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), FOR_PROBE, "mesh, ring, gather or broadcast"},
+    {"method", 0, "NAME", FOR_PROBE, BY(set_method), FOR_PROBE, "msg for messages, or rma for remote writes"},
+    {"size", 0, "SIZE", FOR_PROBE, BY(set_size), FOR_PROBE, "the size of each message (1M)"},
+    {"iterations", 0, "COUNT", FOR_PROBE, BY(set_iterations), FOR_PROBE, "the number of messages on each link (16)"},
+    {"window", 0, "COUNT", FOR_PROBE, BY(set_window), RARE},
+    {"fail-fast", 0, NULL, FOR_JOBS, INTO(job.fail_fast), RARE},
+    {"no-sync", 0, NULL, FOR_WRITING, INTO(job.no_sync), RARE},
+    {"failed-hosts", 0, "FILE", FOR_JOBS, INTO(job.failed_hosts_path), FOR_VERIFY, "write the hosts that are not ok to FILE, for -H"},
+    {"json", 0, NULL, FOR_JOBS, INTO(json), FOR_JOBS, "print the result as one JSON object"},
+    {"progress", 0, NULL, FOR_BLOCKS, INTO(progress), FOR_TREES | FOR_WRITING, "report progress to a log too, every 10 seconds"},
+    {"stats", 0, NULL, FOR_BLOCKS, INTO(stats), RARE},
+    {"quiet", 'q', NULL, FOR_JOBS, INTO(quiet), FOR_CLEAN | FOR_RUN | FOR_PIPE, "do not report the hosts that succeed"},
+    {"verbose", 'v', NULL, FOR_JOBS, INTO(verbose), FOR_VERIFY | FOR_REPAIR, "name every path, and show logins and routes"},
+    {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), FOR_PLAN, "the number of hosts, the source included"},
+    {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), FOR_PLAN, "the number of blocks"},
+    {"open-ended", 0, NULL, FOR_PLAN, INTO(open_ended), FOR_PLAN, "plan as a real job does, not knowing the end"},
+    {"archive", 'a', NULL, FOR_RSYNC, BY(accept_habit), RARE},
+    {"recursive", 'r', NULL, FOR_RSYNC, BY(set_recursive), RARE},
+    {"checksum", 'c', NULL, FOR_RSYNC, BY(set_checksum), RARE},
+    {"partial", 0, NULL, FOR_RSYNC, BY(accept_habit), RARE},
+    {NULL, 'P', NULL, FOR_RSYNC, BY(set_progress), RARE},
+    {"help", 'h', NULL, FOR_LISTS, INTO(help), RARE},
 };
 /* clang-format on */
 
-static void put_other_names(struct buffer *text, enum command_bit command)
+static void put_other_names(struct buffer *text, const char *name, enum command_bit command)
 {
-    size_t line_start = 0;
+    size_t line_start = text->length + 1;
 
+    buffer_printf(text, "\nMore in 'man relaycp-%s':", name);
     for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
-        if (!(spec->commands & command) || spec->help)
+        if (!(spec->commands & command) || (spec->common & command) || !spec->name)
             continue;
-        if (line_start == 0) {
-            line_start = text->length + 1;
-            buffer_printf(text, "\nIn relaycp(1):");
-        } else if (text->length - line_start + strlen(" --") + strlen(spec->name) > HELP_WIDTH) {
+        if (text->length - line_start + strlen(" --") + strlen(spec->name) > HELP_WIDTH) {
             line_start = text->length + 1;
             buffer_printf(text, "\n ");
         }
         buffer_printf(text, " --%s", spec->name);
     }
-    if (line_start > 0)
-        buffer_printf(text, "\n");
+    buffer_printf(text, "\n");
 }
 
-void options_put_help(struct buffer *text, enum command_bit command)
+void options_put_help(struct buffer *text, const char *name, enum command_bit command)
 {
     for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
         size_t start = text->length;
 
-        if (!(spec->commands & command) || !spec->help)
+        if (!(spec->common & command))
             continue;
         if (spec->letter)
             buffer_printf(text, "  -%c, ", spec->letter);
@@ -386,7 +421,7 @@ void options_put_help(struct buffer *text, enum command_bit command)
                       (int)(HELP_COLUMN + 1 - MIN(text->length - start, HELP_COLUMN + 1)), "",
                       spec->help);
     }
-    put_other_names(text, command);
+    put_other_names(text, name, command);
 }
 
 static const struct option_spec *find_spec(enum command_bit command, int code)
@@ -415,15 +450,19 @@ static bool apply(struct options *options, const struct option_spec *spec, const
     return true;
 }
 
+/* Returns the argument that holds the option that getopt has just taken to its end. */
+static const char *word_of(const struct option_spec *spec, char **arguments)
+{
+    return arguments[optind - (spec->value && optarg == arguments[optind - 1] ? 2 : 1)];
+}
+
 /*
  * Returns whether the long option that getopt has just taken was typed in full. An abbreviation
  * that works today would break a script once another option begins with the same letters.
  */
 static bool is_spelt_out(const struct option_spec *spec, char **arguments)
 {
-    const char *word = arguments[optind - (spec->value && optarg == arguments[optind - 1] ? 2 : 1)];
-
-    return strcspn(word + 2, "=") == strlen(spec->name);
+    return strcspn(word_of(spec, arguments) + 2, "=") == strlen(spec->name);
 }
 
 static const char *nearest_option(enum command_bit command, const char *word)
@@ -432,7 +471,7 @@ static const char *nearest_option(enum command_bit command, const char *word)
     struct suggestion suggestion = {.typed = {(const uint8_t *)name, strcspn(name, "=")}};
 
     for (const struct option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
-        if (spec->commands & command)
+        if ((spec->commands & command) && spec->name)
             suggestion_consider(&suggestion, spec->name);
     return suggestion.best;
 }
@@ -458,6 +497,7 @@ bool options_parse(struct options *options, enum command_bit command, int count,
                    struct error *error)
 {
     struct option longs[COUNT_OF(specs) + 1] = {0}, *next = longs;
+    bool has_short_help = false;
     STACK_BUFFER(letters, 2 * COUNT_OF(specs));
 
     /* "+" stops at the first operand: the options after a command to be run are its own. */
@@ -465,7 +505,9 @@ bool options_parse(struct options *options, enum command_bit command, int count,
     for (int i = 0; i < (int)COUNT_OF(specs); i++) {
         if (!(specs[i].commands & command))
             continue;
-        *next++ = (struct option){specs[i].name, specs[i].value != NULL, NULL, FIRST_LONG_CODE + i};
+        if (specs[i].name)
+            *next++ =
+                (struct option){specs[i].name, specs[i].value != NULL, NULL, FIRST_LONG_CODE + i};
         if (specs[i].letter)
             buffer_printf(&letters, "%c%s", specs[i].letter, specs[i].value ? ":" : "");
     }
@@ -479,15 +521,18 @@ bool options_parse(struct options *options, enum command_bit command, int count,
             return fail_on_option(command, code, arguments, error);
         if (code >= FIRST_LONG_CODE && !is_spelt_out(spec, arguments))
             return FAIL(error, "options cannot be shortened; did you mean --%s?", spec->name);
+        if (code < FIRST_LONG_CODE && spec->value &&
+            !habits_check_bundle(word_of(spec, arguments), spec->letter, error))
+            return false;
         if (!apply(options, spec, optarg, error))
             return false;
+        has_short_help |= code == 'h';
     }
     if (!params_check_memory(options->job.memory, options->job.block_size, error))
         return FAIL_WITHIN(error, "--memory");
     options->operands =
         (struct strings){(const char *const *)arguments + optind, (size_t)(count - optind)};
-
-    return true;
+    return habits_check_flags(options, has_short_help, error);
 }
 
 void options_free(struct options *options)
@@ -505,4 +550,6 @@ void options_free(struct options *options)
     host_free(&options->source_host);
     free(options->source_paths.items);
     buffer_free(&options->folder);
+    buffer_free(&options->named_hosts);
+    free(options->bare_operands.items);
 }

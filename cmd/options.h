@@ -54,6 +54,8 @@ struct options {
     ARRAY(const char *) source_paths;
     struct buffer folder; /* It may be the storage of `job.destination`. */
     bool json;
+    bool progress;
+    bool fold;
     bool stats;
     bool quiet;
     bool verbose;
@@ -67,6 +69,12 @@ struct options {
     bool ends_with_include;
     struct buffer rules;
     struct buffer listed;
+
+    /* What users of rsync and scp type. See habits.h. */
+    bool has_rsync_flags;              /* One of -a, -r, -c and -P was given, in any form. */
+    bool checksum;                     /* rsync's -c. */
+    struct buffer named_hosts;         /* The HOSTS of operands that are given as HOSTS:PATH. */
+    ARRAY(const char *) bare_operands; /* The storage of `operands`, once HOSTS is cut off. */
 
     /* Only `plan` has the options of this group. */
     uint64_t ranks;
@@ -85,4 +93,4 @@ bool options_parse(struct options *options, enum command_bit command, int count,
 void options_free(struct options *options);
 
 /* Appends a line for each common option of the subcommand, and then the names of the others. */
-void options_put_help(struct buffer *text, enum command_bit command);
+void options_put_help(struct buffer *text, const char *name, enum command_bit command);

@@ -13,7 +13,7 @@ const struct command pipe_command = {
     .name = "pipe",
     .bit = FOR_PIPE,
     .operands = "HOSTS -- COMMAND...",
-    .summary = "standard input into a command on each",
-    .example = "relaycp pipe -H hosts.txt --from 'docker save app' -- docker load",
+    .summary = "feed standard input to a command",
+    .example = "relaycp pipe -w 'node[1-16]' --from 'docker save app' -- docker load",
     .run = run,
 };

@@ -109,8 +109,8 @@ static int run(struct options *options, struct error *error)
 const struct command plan_command = {
     .name = "plan",
     .bit = FOR_PLAN,
-    .operands = "-k BLOCKS {HOSTS | -n RANKS}",
-    .summary = "print a schedule's rounds",
+    .operands = "-k BLOCKS HOSTS|-n RANKS",
+    .summary = "print who would send to whom",
     .example = "relaycp plan -n 6 -k 3 --schedule binomial",
     .run = run,
 };

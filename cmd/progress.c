@@ -125,24 +125,19 @@ static void put_bar(struct buffer *line, const struct job_progress *progress, si
     buffer_printf(line, "] ");
 }
 
-void progress_put_line(struct buffer *line, struct progress_meter *meter,
-                       const struct job_progress *progress, const char *slowest, micros now,
-                       size_t width)
+/* `bar` is the width of the bar, which is left out if that is too little. */
+static void put_parts(struct buffer *line, const struct progress_meter *meter,
+                      const struct job_progress *progress, size_t width, size_t bar)
 {
     static const enum part by_importance[PARTS] = {PART_SHARE,     PART_FAILED,    PART_CONNECTING,
                                                    PART_RATE,      PART_TIME_LEFT, PART_SLOWEST,
                                                    PART_SUCCEEDED, PART_AMOUNT};
     char storage[PARTS][PART_SIZE];
     struct buffer parts[PARTS];
-    /* The bar's width depends on the window alone, so that it does not jump about. */
-    size_t bar = MIN(width / 4, BAR_WIDTH_MAX), used = 0;
+    size_t used = 0;
 
     for (size_t i = 0; i < PARTS; i++)
         parts[i] = buffer_over(storage[i], PART_SIZE);
-    if (progress->started)
-        update_meter(meter, progress->done, now);
-    if (is_transferring(progress))
-        update_slowest(meter, slowest, now);
     describe(parts, meter, progress);
     if (bar >= BAR_WIDTH_MIN && is_transferring(progress) && progress->total_known) {
         put_bar(line, progress, bar);
@@ -159,4 +154,26 @@ void progress_put_line(struct buffer *line, struct progress_meter *meter,
     for (size_t i = 0; i < PARTS; i++)
         if (parts[i].length > 0)
             buffer_printf(line, "%s%s", i > 0 ? "  " : "", buffer_text(&parts[i]));
+}
+
+void progress_measure(struct progress_meter *meter, const struct job_progress *progress,
+                      const char *slowest, micros now)
+{
+    if (progress->started)
+        update_meter(meter, progress->done, now);
+    if (is_transferring(progress))
+        update_slowest(meter, slowest, now);
+}
+
+void progress_put_line(struct buffer *line, const struct progress_meter *meter,
+                       const struct job_progress *progress, size_t width)
+{
+    /* The bar's width depends on the window alone, so that it does not jump about. */
+    put_parts(line, meter, progress, width, MIN(width / 4, BAR_WIDTH_MAX));
+}
+
+void progress_put_log_line(struct buffer *line, const struct progress_meter *meter,
+                           const struct job_progress *progress)
+{
+    put_parts(line, meter, progress, SIZE_MAX, 0);
 }

@@ -12,10 +12,18 @@ struct progress_meter {
     micros slowest_since;
 };
 
-/*
- * Appends a line of at most `width` columns. Parts that do not fit are left out, the least useful
- * first. `slowest` must last as long as the meter.
+/* Takes the job's latest state. `slowest` is that host's name, and must last as long as the meter.
  */
-void progress_put_line(struct buffer *line, struct progress_meter *meter,
-                       const struct job_progress *progress, const char *slowest, micros now,
-                       size_t width);
+void progress_measure(struct progress_meter *meter, const struct job_progress *progress,
+                      const char *slowest, micros now);
+
+/*
+ * Appends a line of at most `width` columns for a terminal. Parts that do not fit are left out, the
+ * least useful first.
+ */
+void progress_put_line(struct buffer *line, const struct progress_meter *meter,
+                       const struct job_progress *progress, size_t width);
+
+/* Appends a line for a log. It has no bar, and nothing is left out. */
+void progress_put_log_line(struct buffer *line, const struct progress_meter *meter,
+                           const struct job_progress *progress);

@@ -36,7 +36,8 @@ const struct command push_command = {
     .name = "push",
     .bit = FOR_PUSH,
     .operands = "HOSTS SOURCE... DEST",
-    .summary = "files, folders, or - for a stream",
+    .host_operands = HOST_OPERANDS_LAST,
+    .summary = "copy files, a stream or a URL",
     .example = "relaycp push -w 'node[1-16]' model.bin /srv/",
     .run = run,
 };

@@ -11,6 +11,7 @@ const struct command repair_command = {
     .name = "repair",
     .bit = FOR_REPAIR,
     .operands = "HOSTS PATH",
+    .host_operands = HOST_OPERANDS_LAST,
     .summary = "mend copies from the other hosts",
     .example = "relaycp repair -w 'node[1-16]' /scratch/dataset",
     .run = run,

@@ -5,18 +5,27 @@
 #include <string.h>
 
 #include "base/format.h"
-#include "cmd/table.h"
+#include "cmd/differences.h"
 #include "cmd/terminal.h"
-#include "files/manifest.h"
-
-enum {
-    RANGES_SHOWN = 8
-};
 
 static bool writes_copies(const struct job_request *request)
 {
     return request->kind == JOB_PUSH || request->kind == JOB_ALLGATHER ||
            request->kind == JOB_REPAIR;
+}
+
+/* Every host that has succeeded is in the one row of a `clean`, so this adds up all of them. */
+static void describe_cleaning(struct buffer *text, const struct job_result *result, double seconds)
+{
+    uint64_t partial_bytes = 0, agent_bytes = 0;
+
+    for (size_t i = 0; i < result->host_count; i++) {
+        partial_bytes += result->hosts[i].removals.partial_bytes;
+        agent_bytes += result->hosts[i].removals.agent_bytes;
+    }
+    buffer_printf(text, "cleaned in %s; freed %s of partial copies and %s of cached agents%s",
+                  format_duration(seconds).text, format_size(partial_bytes).text,
+                  format_size(agent_bytes).text, result->host_count > 1 ? " in all" : "");
 }
 
 static void describe_success(struct buffer *text, const struct job_request *request,
@@ -26,7 +35,7 @@ static void describe_success(struct buffer *text, const struct job_request *requ
     struct phrase size = format_size(result->bytes), time = format_duration(seconds);
 
     if (request->kind == JOB_CLEAN)
-        buffer_printf(text, "cleaned in %s", time.text);
+        describe_cleaning(text, result, seconds);
     else if (request->kind == JOB_RUN)
         buffer_printf(text, "%s exited with status 0 within %s",
                       request->ranks_per_host > 1 ? "all ranks" : request->command.items[0],
@@ -74,7 +83,8 @@ static bool same_outcome(const struct job_request *request, const struct job_res
 {
     return left->status == right->status && left->slow == right->slow &&
            class_of_need(request, result, left) == class_of_need(request, result, right) &&
-           (job_merges_lists(request->kind) || strcmp(left->transport, right->transport) == 0);
+           (job_merges_lists(request->kind) || request->kind == JOB_CLEAN ||
+            strcmp(left->transport, right->transport) == 0);
 }
 
 /* Adds a row for host `first` and the later ones with its outcome, and marks them `shown`. */
@@ -168,76 +178,28 @@ static void add_problems(struct table *table, const struct job_request *request,
     table_fold_remarks(table);
 }
 
-static void describe_finding(struct buffer *text, const struct finding *finding, bool dry_run)
+/* Hosts that have lost nothing to --delete get no row. */
+static void add_removals(struct table *table, const struct job_result *result)
 {
-    struct reader ranges = reader_over(finding->ranges);
+    uint64_t least = UINT64_MAX, most = 0;
+    STACK_BUFFER(text, 160);
 
-    buffer_printf(text, "%s", finding->path);
-    if (dry_run && finding->kind == FINDING_EXTRA)
+    for (size_t i = 0; i < result->host_count; i++) {
+        uint64_t paths = result->hosts[i].removals.paths;
+
+        if (paths == 0)
+            continue;
+        table_add_host(table, i);
+        least = MIN(least, paths);
+        most = MAX(most, paths);
+    }
+    if (most == 0)
         return;
-    if (finding->kind == FINDING_VERSION || finding->kind == FINDING_MOST ||
-        finding->kind == FINDING_LOST) {
-        buffer_printf(text, ": %s", *finding->detail ? finding->detail : "no other host has it");
-        return;
-    }
-    buffer_printf(text, ": %s",
-                  finding->kind == FINDING_WRONG_KIND ? "wrong kind" : finding_name(finding->kind));
-    if (*finding->detail)
-        buffer_printf(text, " (%s)", finding->detail);
-    for (size_t shown = 0; ranges.left > 0 && shown < RANGES_SHOWN; shown++) {
-        struct segment range = segment_get(&ranges);
-
-        buffer_printf(text, "%s%" PRIu64 "-%" PRIu64, shown ? ", " : " in bytes ", range.offset,
-                      range.offset + MAX(range.length, 1) - 1);
-    }
-    if (ranges.left > 0)
-        buffer_printf(text, " and %zu more ranges", ranges.left / sizeof(struct segment));
-}
-
-static const char *word_for(const struct job_request *request, enum finding_kind kind)
-{
-    if (kind == FINDING_MOST)
-        return "most";
-    if (request->kind == JOB_VERIFY || request->kind == JOB_COMPARE || kind == FINDING_VERSION)
-        return "differs";
-    if (kind == FINDING_LOST)
-        return "lost";
-    if (!request->dry_run)
-        return "mended";
-    return kind == FINDING_EXTRA ? "remove" : "send";
-}
-
-/* What a repair has found on a host that then failed has not been mended. */
-static void add_finding(struct table *table, const struct job_request *request,
-                        const struct job_result *result, size_t index, const char *text)
-{
-    const char *word = word_for(request, findings_get(&result->findings, index).kind);
-    bool is_mending = strcmp(word, "mended") == 0;
-
-    for (int failed = 0; failed < 2; failed++) {
-        for (size_t host = 0; host < result->host_count; host++)
-            if (findings_has(&result->findings, index, host) &&
-                (is_mending && result->hosts[host].status == HOST_FAILED) == failed)
-                table_add_host(table, host);
-        if (table->labels.count > 0)
-            table_add_row(table, failed ? "differs" : word, text);
-    }
-}
-
-static void add_findings(struct table *table, const struct job_request *request,
-                         const struct job_result *result)
-{
-    struct buffer text = {0};
-
-    for (size_t index = 0; index < findings_count(&result->findings); index++) {
-        struct finding finding = findings_get(&result->findings, index);
-
-        text.length = 0;
-        describe_finding(&text, &finding, request->dry_run);
-        add_finding(table, request, result, index, buffer_text(&text));
-    }
-    table->failed |= text.failed;
-    buffer_free(&text);
+    if (least < most)
+        buffer_printf(&text, "%" PRIu64 " to ", least);
+    buffer_printf(&text, "%" PRIu64 " path%s%s that the source lacks", most, most == 1 ? "" : "s",
+                  table->labels.count > 1 ? " each" : "");
+    table_add_row(table, "removed", buffer_text(&text));
 }
 
 static const char *name_of(const struct job_request *request, host_id id)
@@ -312,7 +274,9 @@ void report_put_summary(struct buffer *text, const struct options *options,
         add_successes(&table, &options->job, result);
         add_shared_destinations(&table, result);
     }
-    add_findings(&table, &options->job, result);
+    differences_add_rows(&table, options, result);
+    if (!options->quiet)
+        add_removals(&table, result);
     add_problems(&table, &options->job, result);
     table_put(text, &table, terminal_output_width());
     table_free(&table);

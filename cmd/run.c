@@ -1,4 +1,5 @@
-/* `relaycp run` starts the ranks of a program on the hosts. --copy first sends it there. */
+/* `relaycp run` starts a program on every host, as ranks of one job. --copy first sends it there.
+ */
 #include "cmd/command.h"
 #include "cmd/copied_program.h"
 
@@ -28,7 +29,7 @@ const struct command run_command = {
     .name = "run",
     .bit = FOR_RUN,
     .operands = "HOSTS -- PROGRAM...",
-    .summary = "start a librelaycp program's ranks",
-    .example = "relaycp run -w 'gpu[1-16]' --per-host 8 --copy -- ./train --resume",
+    .summary = "run a program on each host, like pdsh",
+    .example = "relaycp run -w 'node[1-16]' --fold -- uname -r",
     .run = run,
 };

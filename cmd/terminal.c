@@ -117,6 +117,13 @@ void terminal_say_later(const char *text)
     terminal_try_flush();
 }
 
+void terminal_put_later(struct span line)
+{
+    if (queued.length < QUEUED_MAX)
+        buffer_append(&queued, line.data, line.length);
+    terminal_try_flush();
+}
+
 bool terminal_print(struct buffer *text, struct error *error)
 {
     return emit(STDOUT_FILENO, text, error);

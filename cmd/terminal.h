@@ -17,6 +17,9 @@ PRINTF_LIKE(1) void terminal_say(const char *format, ...);
  */
 void terminal_say_later(const char *text);
 
+/* Does the same for a whole line that is printable already, and puts nothing in front of it. */
+void terminal_put_later(struct span line);
+
 /* Prints as many of the queued messages as it can without blocking. */
 void terminal_try_flush(void);
 

@@ -46,7 +46,8 @@ const struct command verify_command = {
     .name = "verify",
     .bit = FOR_VERIFY,
     .operands = "HOSTS [SOURCE...] DEST",
-    .summary = "compare, moving only checksums",
+    .host_operands = HOST_OPERANDS_LAST,
+    .summary = "check the copies, and change nothing",
     .example = "relaycp verify -w 'node[1-16]' dataset/ /scratch/dataset",
     .run = run,
 };

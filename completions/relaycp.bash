@@ -5,21 +5,22 @@ _relaycp_options() {
     local lists='--hosts --hostfile --exclude --rsh --launcher --selector --namespace --help'
     local jobs="$lists --user --container --sudo --control --agent --local --transport --interface --ports
         --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
-    local blocks="$jobs --bwlimit --block-size --threads --memory --compress --no-encrypt --stats"
+    local blocks="$jobs --bwlimit --block-size --threads --memory --compress --no-encrypt --stats --progress"
     local patterns='--ignore --include --ignore-from --from0'
-    local trees="$blocks $patterns --files-from --recursive --schedule --from --delete --follow-links --quick
+    local rsync='--archive --recursive --checksum --partial'
+    local trees="$blocks $patterns $rsync --files-from --schedule --from --delete --follow-links --quick
         --read-on-hosts --sums --hf-cache --connections"
     local writing='--dry-run --atomic --wait --no-sync'
 
     case $1 in
     push) echo "$trees $writing --extract --write-sums --copy-dest --link-dest --delta-from --inplace --sparse" ;;
-    pipe) echo "$blocks --schedule --from" ;;
-    gather) echo "$blocks $writing $patterns --follow-links --quick --merge" ;;
+    pipe) echo "$blocks --schedule --from --fold" ;;
+    gather) echo "$blocks $writing $patterns $rsync --follow-links --quick --merge" ;;
     allgather) echo "$blocks $writing $patterns" ;;
     repair) echo "$blocks $writing $patterns --sums" ;;
     verify) echo "$trees" ;;
     clean) echo "$jobs" ;;
-    run) echo "$jobs --per-host --copy --env --no-encrypt" ;;
+    run) echo "$jobs --per-host --copy --env --fold --no-encrypt" ;;
     probe) echo "$jobs --no-encrypt --pattern --method --size --iterations --window" ;;
     hosts) echo "$lists" ;;
     plan) echo "$lists --schedule --ranks --blocks --open-ended" ;;

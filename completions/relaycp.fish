@@ -8,17 +8,17 @@ function __relaycp_hosts
         string match -rv '[*?!]' | string replace -r '^' "$before"
 end
 
-complete -c relaycp -f -n __fish_use_subcommand -a push -d 'files, folders, or - for standard input'
-complete -c relaycp -f -n __fish_use_subcommand -a pipe -d 'standard input into a command on each'
-complete -c relaycp -f -n __fish_use_subcommand -a gather -d "bring each host's files to DIR/HOST"
-complete -c relaycp -f -n __fish_use_subcommand -a allgather -d 'give every host what any of them has'
-complete -c relaycp -f -n __fish_use_subcommand -a verify -d 'compare, moving only checksums'
+complete -c relaycp -f -n __fish_use_subcommand -a push -d 'copy files, a stream or a URL'
+complete -c relaycp -f -n __fish_use_subcommand -a pipe -d 'feed standard input to a command'
+complete -c relaycp -f -n __fish_use_subcommand -a gather -d "fetch each host's files to DIR/HOST"
+complete -c relaycp -f -n __fish_use_subcommand -a allgather -d 'give all hosts what any of them has'
+complete -c relaycp -f -n __fish_use_subcommand -a verify -d 'check the copies, and change nothing'
 complete -c relaycp -f -n __fish_use_subcommand -a repair -d 'mend copies from the other hosts'
-complete -c relaycp -f -n __fish_use_subcommand -a clean -d 'remove partial copies and cached agents'
-complete -c relaycp -f -n __fish_use_subcommand -a run -d 'start the ranks of a librelaycp program'
-complete -c relaycp -f -n __fish_use_subcommand -a probe -d 'check the hosts, and measure their links'
-complete -c relaycp -f -n __fish_use_subcommand -a hosts -d 'print the expanded list, one host a line'
-complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print a schedule, round by round'
+complete -c relaycp -f -n __fish_use_subcommand -a clean -d 'remove what stopped jobs have left'
+complete -c relaycp -f -n __fish_use_subcommand -a run -d 'run a program on each host, like pdsh'
+complete -c relaycp -f -n __fish_use_subcommand -a probe -d 'check the hosts, and time their links'
+complete -c relaycp -f -n __fish_use_subcommand -a hosts -d 'print the hosts, one a line'
+complete -c relaycp -f -n __fish_use_subcommand -a plan -d 'print who would send to whom'
 
 complete -c relaycp -n '__fish_seen_subcommand_from pipe run; and string match -q -- -- (commandline -opc)[-1]' -xa '(__fish_complete_command)'
 
@@ -48,7 +48,7 @@ complete $within -l fail-fast -d 'stop at the first host that fails'
 complete $within -l failed-hosts -rF -d 'list the hosts that are not ok, for -H'
 complete $within -l json -d 'print the result as one JSON object'
 complete $within -s q -l quiet -d 'print only what went wrong'
-complete $within -s v -l verbose -d 'tell of logins, plans and routes'
+complete $within -s v -l verbose -d 'name every path, and show logins and routes'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair'
 complete $within -l bwlimit -x -d 'what each host may send, such as 50M or 400mbit'
@@ -57,6 +57,7 @@ complete $within -l threads -x -d 'threads that work on blocks'
 complete $within -l memory -x -d 'most memory for blocks in each process'
 complete $within -s z -l compress -d 'compress each block with zstd'
 complete $within -l stats -d 'say where the time went, and what was the limit'
+complete $within -l progress -d 'report progress to a log too, every 10 seconds'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe verify'
 complete $within -l from -rF -d "use COMMAND's output, and fail if it fails"
@@ -95,11 +96,15 @@ complete $within -l read-on-hosts -d 'the hosts see the source, and each reads a
 complete $within -l hf-cache -d "DEST is a cache of the Hugging Face hub's client"
 complete $within -l connections -x -d 'download over so many connections (16)'
 complete $within -l files-from -rF -d 'take only the names in a file'
-complete $within -s r -l recursive -d 'take all that listed folders hold'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push gather verify'
 complete $within -s L -l follow-links -d 'take what symbolic links point to'
 complete $within -l quick -d 'trust a file whose size and time match'
+complete $within -s a -l archive -d 'as in rsync; metadata is always kept'
+complete $within -s r -l recursive -d 'take all that the folders of --files-from hold'
+complete $within -s c -l checksum -d 'as in rsync; content is compared by default'
+complete $within -l partial -d 'as in rsync; partial copies are always kept'
+complete $within -s P -d 'the same as --partial --progress'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair clean run probe hosts plan'
 complete $within -s h -l help -d 'print the options'
@@ -113,6 +118,9 @@ complete $within -l merge -d "put all hosts' files in one tree"
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from repair'
 complete $within -l sums -rF -d 'this checksum file says what is right'
+
+set -l within -c relaycp -n '__fish_seen_subcommand_from pipe run'
+complete $within -s b -l fold -d 'print equal output once, for all its hosts'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from run'
 complete $within -l per-host -x -d 'start this many ranks on each host'
@@ -129,4 +137,4 @@ complete $within -l window -x -d 'messages under way on a link'
 set -l within -c relaycp -n '__fish_seen_subcommand_from plan'
 complete $within -s n -l ranks -x -d 'the number of ranks, the source included'
 complete $within -s k -l blocks -x -d 'the number of blocks'
-complete $within -l open-ended -d 'as transfers run it, not knowing the last block'
+complete $within -l open-ended -d 'plan as a real job does, not knowing the end'

@@ -27,7 +27,7 @@
 extern "C" {
 #endif
 
-#define RELAYCP_VERSION "0.1.0"
+#define RELAYCP_VERSION "0.2.0"
 
 #define RELAYCP_RANKS_MAX 16384
 #define RELAYCP_ANY_RANK (-1)
@@ -62,6 +62,7 @@ const char *relaycp_version(void);
 
 /* A key-value store through which ranks find each other. Each call returns 0, or an errno value. */
 typedef struct relaycp_store {
+    /* Rank 0 puts its key twice: with a value, and with an empty one when joining has ended. */
     int (*put)(void *user, const char *key, const void *value, size_t length);
     /*
      * `*length` is the size of `value` on entry, and the value's length on return. It must not

@@ -12,7 +12,7 @@ NOTICES = $(wildcard $(INSIDE:%=$(SYSROOT)/usr/share/doc/%-dev/copyright))
 # Debian's notices refer to the full texts, which it keeps in one folder.
 COMMON_LICENCES = $(addprefix /usr/share/common-licenses/,Apache-2.0 GPL-2 GPL-3 LGPL-2.1 LGPL-3)
 # Runs $1 for each name that a page documents, with its file in $$page and its path in $$path.
-for_each_manual = for page in man/*; do for name in $$(awk '$$1 == ".Nm" && NF > 1 { print $$2 }' $$page); do \
+for_each_manual = for page in man/*; do for name in $$(awk '$$1 == ".Nd" { exit } $$1 == ".Nm" { print $$2 }' $$page); do \
 	path="$(SHARE)/man/man$${page\#\#*.}/$$name.$${page\#\#*.}"; $1 || exit; done; done
 
 install: all

@@ -4,7 +4,7 @@
 %global _lto_cflags %{nil}
 
 Name:           relaycp
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Put the same files on many hosts in the time of one copy
 License:        MIT

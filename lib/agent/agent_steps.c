@@ -78,6 +78,7 @@ void agent_send_outcome(struct agent *agent, const struct error *failure)
             outcome.error = "out of memory";
         outcome.warnings = buffer_span(&sink->warnings);
         outcome.landed_as = sink->landed_as;
+        outcome.removals = sink->removals;
         outcome.receipt = buffer_span(&sink->receipt);
         send_findings(agent);
     }
@@ -137,7 +138,8 @@ static void run_step(struct task *task, unsigned worker)
             !ops->finish || ops->finish(sink, agent->end.blocks, agent->end.bytes, error);
     else
         agent->step_succeeded = (!ops->commit || ops->commit(sink, error)) &&
-                                (!agent->setup.cleans_cache || bootstrap_clean_cache(error));
+                                (!agent->setup.cleans_cache ||
+                                 bootstrap_clean_cache(&sink->removals.agent_bytes, error));
 }
 
 /* Replacing the sink lets go of whatever locks it had got. */

@@ -41,3 +41,9 @@ bool file_system_fresh_status(int folder, const char *path, int flags,
 
 /* Appends, as strings, the mount points below `folder`. Their paths are relative to it. */
 bool file_system_list_mounts(int folder, struct buffer *mounts, struct error *error);
+
+/* Returns the bytes that removing a file's name frees. That is none while it has another name. */
+static inline uint64_t file_system_room_freed(const struct stat *status)
+{
+    return status->st_nlink > 1 ? 0 : (uint64_t)status->st_blocks * S_BLKSIZE;
+}

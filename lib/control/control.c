@@ -149,6 +149,9 @@ static void put_outcome(struct buffer *buffer, const struct outcome *outcome)
     wire_put_u8(buffer, outcome->still_serves);
     wire_put_u64(buffer, outcome->new_bytes);
     wire_put_u32(buffer, outcome->damaged);
+    wire_put_u64(buffer, outcome->removals.paths);
+    wire_put_u64(buffer, outcome->removals.partial_bytes);
+    wire_put_u64(buffer, outcome->removals.agent_bytes);
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
         wire_put_u64(buffer, (uint64_t)outcome->stats.spent[activity]);
 }
@@ -165,6 +168,9 @@ static void get_outcome(struct reader *reader, struct outcome *outcome)
     outcome->still_serves = wire_get_u8(reader);
     outcome->new_bytes = wire_get_u64(reader);
     outcome->damaged = wire_get_u32(reader);
+    outcome->removals.paths = wire_get_u64(reader);
+    outcome->removals.partial_bytes = wire_get_u64(reader);
+    outcome->removals.agent_bytes = wire_get_u64(reader);
     for (enum activity activity = 0; activity < ACTIVITIES; activity++)
         outcome->stats.spent[activity] = (micros)(wire_get_u64(reader) % (INT64_MAX / ACTIVITIES));
 }

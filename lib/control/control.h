@@ -145,6 +145,7 @@ struct outcome {
     bool still_serves; /* Only its copy has failed, and it goes on as an origin. */
     uint64_t new_bytes;
     uint32_t damaged;
+    struct removals removals;
     struct host_stats stats; /* Only the times travel. */
 };
 

@@ -102,6 +102,9 @@ bool supervisor_start(struct supervisor *self, struct spawn spawn, int held, str
     }
     spawn.arguments = self->arguments;
     ok = ok && guard_start(&child->session, spawn, held, error);
+    /* pdsh and ssh give their one argument to a shell, so their users quote whole command lines. */
+    if (!ok && error->code == ENOENT && strchr(*self->arguments, ' '))
+        error_advise(error, "no shell reads the command, so put sh -c in front of a quoted one");
     io_close(&spawn.streams[1]);
     io_close(&spawn.streams[2]);
     return ok;

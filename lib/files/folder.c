@@ -210,23 +210,34 @@ bool child_is_open_remnant(const struct child *child)
     return false;
 }
 
-static bool remove_visited(void *context, struct child *child, struct error *error)
+static bool remove_visited(void *freed, struct child *child, struct error *error)
 {
-    return child_remove(child, error);
+    return child_remove_counting(child, freed, error);
 }
 
 bool child_remove(struct child *child, struct error *error)
 {
-    struct stat status;
+    return child_remove_counting(child, NULL, error);
+}
 
-    if (unlinkat(child->folder, child->name, 0) == 0 || errno == ENOENT)
+bool child_remove_counting(struct child *child, uint64_t *freed, struct error *error)
+{
+    struct stat status;
+    bool counts = freed && fstatat(child->folder, child->name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+
+    if (unlinkat(child->folder, child->name, 0) == 0) {
+        if (counts)
+            *freed += file_system_room_freed(&status);
+        return true;
+    }
+    if (errno == ENOENT)
         return true;
     if (errno != EISDIR || fstatat(child->folder, child->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path));
     if (child_is_mount_point(child))
         return FAIL(error, "cannot remove %s: it is a mount point", buffer_text(child->path));
     folder_open_up(child->folder, child->name, &status);
-    return folder_visit_children(child, remove_visited, NULL, error) &&
+    return folder_visit_children(child, remove_visited, freed, error) &&
            (unlinkat(child->folder, child->name, AT_REMOVEDIR) == 0 ||
             FAIL_ERRNO(error, "cannot remove %s", buffer_text(child->path)));
 }

@@ -45,6 +45,9 @@ bool child_is_open_remnant(const struct child *child);
 /* Removes a file, or a folder with all in it, but crosses no mount point. Absence is success. */
 bool child_remove(struct child *child, struct error *error);
 
+/* Does the same, and adds the room that the removed files took to `*freed`, unless that is NULL. */
+bool child_remove_counting(struct child *child, uint64_t *freed, struct error *error);
+
 /* Does what child_remove does to `name` in `parent`. Errors call it `shown`. */
 bool folder_remove(int parent, const char *name, const char *shown,
                    atomic_uint_least64_t *progress_count, struct error *error);

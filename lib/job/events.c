@@ -177,6 +177,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
         return FAIL(error, "the agent reported success out of turn");
     result->new_bytes = outcome->new_bytes;
     result->damaged = outcome->damaged;
+    result->removals = outcome->removals;
     for (enum activity activity = ACTIVITY_LOGIN + 1; activity < ACTIVITIES; activity++)
         job->result->stats[remote->id].spent[activity] = outcome->stats.spent[activity];
     result->exit_status = outcome->exit_status;

@@ -6,6 +6,7 @@
 #include "job/merged_findings.h"
 #include "launch/login_queue.h"
 #include "links/network.h"
+#include "payload/removals.h"
 #include "schedules/schedule.h"
 
 enum job_kind {
@@ -87,6 +88,7 @@ struct job_request {
     bool extract;
     bool follow_links;
     bool delete_extra;
+    bool lists_removed; /* The findings are to name each path that --delete removes. */
     bool quick;
     bool dry_run;
     bool atomic;
@@ -154,6 +156,7 @@ struct host_result {
     uint32_t damaged;         /* The number of blocks that arrived damaged. */
     int exit_status;          /* Its command's exit status, or -1. */
     ARRAY(int) rank_statuses; /* Each rank's exit status, or -1 if it had not ended. */
+    struct removals removals; /* Only a host that has succeeded reports these. */
     enum switch_state switched;
     bool slow;
 };

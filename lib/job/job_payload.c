@@ -67,6 +67,7 @@ static bool describe_sink(struct job_payload *payload, const struct job_request 
         .dry_run = request->dry_run,
         .atomic = request->atomic,
         .delete_extra = request->delete_extra,
+        .lists_removed = request->lists_removed,
         .never_deletes = job_merges_lists(request->kind),
         .only_adds = request->kind == JOB_ALLGATHER,
         .keeps_metadata = request->kind == JOB_ALLGATHER || request->kind == JOB_REPAIR,

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/file_system.h"
 #include "base/hasher.h"
 #include "base/io.h"
 #include "base/memory.h"
@@ -144,8 +145,19 @@ static bool is_unused(int folder, const char *name)
     return !in_use;
 }
 
+/* Hosts that share a home race here, and the one whose unlink succeeds counts the file. */
+static bool remove_cached(int folder, const char *name, uint64_t *freed)
+{
+    struct stat status;
+
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || unlinkat(folder, name, 0) < 0)
+        return errno == ENOENT;
+    *freed += file_system_room_freed(&status);
+    return true;
+}
+
 /* A folder that is missing, or is not this user's own, is passed over. */
-static bool clean_folder(const char *parent, const char *name, struct error *error)
+static bool clean_folder(const char *parent, const char *name, uint64_t *freed, struct error *error)
 {
     char path[PATH_MAX];
     struct stat status;
@@ -158,23 +170,23 @@ static bool clean_folder(const char *parent, const char *name, struct error *err
     bool ok = folder || errno == ENOENT || FAIL_ERRNO(error, "cannot list %s", path);
     for (const struct dirent *found; folder && ok && (found = readdir(folder));)
         if (is_unused(dirfd(folder), found->d_name) &&
-            unlinkat(dirfd(folder), found->d_name, 0) < 0)
-            ok = errno == ENOENT || FAIL_ERRNO(error, "cannot remove %s/%s", path, found->d_name);
+            !remove_cached(dirfd(folder), found->d_name, freed))
+            ok = FAIL_ERRNO(error, "cannot remove %s/%s", path, found->d_name);
     if (folder)
         closedir(folder);
     (void)rmdir(path); /* This fails, as it should, if anything is left. */
     return ok;
 }
 
-bool bootstrap_clean_cache(struct error *error)
+bool bootstrap_clean_cache(uint64_t *freed, struct error *error)
 {
     const char *const shared[] = {"/var/tmp", "/tmp", "/dev/shm", getenv("XDG_RUNTIME_DIR")};
     char name[32];
-    bool ok = clean_folder(getenv("XDG_CACHE_HOME"), "relaycp", error) &&
-              clean_folder(getenv("HOME"), ".cache/relaycp", error);
+    bool ok = clean_folder(getenv("XDG_CACHE_HOME"), "relaycp", freed, error) &&
+              clean_folder(getenv("HOME"), ".cache/relaycp", freed, error);
 
     snprintf(name, sizeof name, "relaycp-%u", geteuid());
     for (size_t i = 0; ok && i < COUNT_OF(shared); i++)
-        ok = clean_folder(shared[i], name, error);
+        ok = clean_folder(shared[i], name, freed, error);
     return ok;
 }

@@ -26,7 +26,7 @@
 
 /* The agent's first line. Raise the number when anything changes that both ends must agree on. */
 #define BOOT_READY_ANY BOOT_MARK "ready:"
-#define BOOT_READY BOOT_READY_ANY "10"
+#define BOOT_READY BOOT_READY_ANY "11"
 
 /* In a cache folder, the names of agents and of unfinished uploads begin with these. */
 #define AGENT_PREFIX "relaycp-"
@@ -53,5 +53,8 @@ void bootstrap_explain_failure(const char *error_text, struct error *error);
 /* On a host: protects the running agent's file from bootstrap_clean_cache until it exits. */
 void bootstrap_hold_agent(void);
 
-/* On a host: removes this user's cached agents that are not in use, and stale uploads. */
-bool bootstrap_clean_cache(struct error *error);
+/*
+ * On a host: removes this user's cached agents that are not in use, and stale uploads. Adds the
+ * room that they took to `*freed`.
+ */
+bool bootstrap_clean_cache(uint64_t *freed, struct error *error);

@@ -62,13 +62,16 @@ static bool read_first_column(const char *value, struct hostlist *hosts, struct 
     return text_file_read(value, TABLE_SIZE_MAX, add_first_word, hosts, error);
 }
 
-bool scheduler_add_hosts(struct hostlist *hosts, struct buffer *warnings, struct error *error)
+struct host_variable {
+    const char *name;
+    host_reader *read;
+};
+
+/* Returns the first of the variables that is set, or NULL. */
+static const struct host_variable *find_variable(void)
 {
     /* LSF leaves out LSB_HOSTS when it would be long, so that is the last of its three. */
-    static const struct {
-        const char *variable;
-        host_reader *read;
-    } lists[] = {
+    static const struct host_variable variables[] = {
         {"PBS_NODEFILE", hostfile_read},
         {"WCOLL", hostfile_read},
         {"LSB_MCPU_HOSTS", read_names_and_counts},
@@ -77,14 +80,25 @@ bool scheduler_add_hosts(struct hostlist *hosts, struct buffer *warnings, struct
         {"PE_HOSTFILE", read_first_column},
     };
 
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        if (text_is_given(getenv(variables[i].name)))
+            return &variables[i];
+    return NULL;
+}
+
+bool scheduler_has_hosts(void)
+{
+    return slurm_in_job() || find_variable();
+}
+
+bool scheduler_add_hosts(struct hostlist *hosts, struct buffer *warnings, struct error *error)
+{
+    const struct host_variable *variable = find_variable();
+
     if (slurm_in_job())
         return slurm_add_nodes(hosts, error);
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        const char *value = getenv(lists[i].variable);
-
-        if (text_is_given(value))
-            return lists[i].read(value, hosts, warnings, error) ||
-                   FAIL_WITHIN(error, "%s", lists[i].variable);
-    }
-    return FAIL(error, "no hosts; name them with -w or -H");
+    if (!variable)
+        return FAIL(error, "no hosts; name them with -w or -H");
+    return variable->read(getenv(variable->name), hosts, warnings, error) ||
+           FAIL_WITHIN(error, "%s", variable->name);
 }

@@ -2,8 +2,9 @@
 
 const char *finding_name(enum finding_kind kind)
 {
-    static const char *const names[FINDING_KINDS] = {"missing",    "changed", "wrong-kind", "extra",
-                                                     "unreadable", "version", "version",    "lost"};
+    static const char *const names[FINDING_KINDS] = {"missing", "changed",    "wrong-kind",
+                                                     "extra",   "unreadable", "version",
+                                                     "version", "lost",       "removed"};
 
     return names[kind];
 }

@@ -16,6 +16,7 @@ enum finding_kind {
     FINDING_VERSION, /* The host has one of a path's several versions, which `detail` describes. */
     FINDING_MOST,    /* Likewise, but more than half of the hosts have it, so they do not differ. */
     FINDING_LOST,    /* No host that is left has the right version. */
+    FINDING_REMOVED, /* It was an extra, and --delete has removed it. */
     FINDING_KINDS,
 };
 

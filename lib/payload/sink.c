@@ -96,6 +96,7 @@ void sink_request_put(struct buffer *buffer, const struct sink_request *request)
     wire_put_u8(buffer, request->dry_run);
     wire_put_u8(buffer, request->atomic);
     wire_put_u8(buffer, request->delete_extra);
+    wire_put_u8(buffer, request->lists_removed);
     wire_put_u8(buffer, request->never_deletes);
     wire_put_u8(buffer, request->only_adds);
     wire_put_u8(buffer, request->keeps_metadata);
@@ -128,6 +129,7 @@ void sink_request_get(struct reader *reader, struct sink_request *request)
     request->dry_run = wire_get_u8(reader);
     request->atomic = wire_get_u8(reader);
     request->delete_extra = wire_get_u8(reader);
+    request->lists_removed = wire_get_u8(reader);
     request->never_deletes = wire_get_u8(reader);
     request->only_adds = wire_get_u8(reader);
     request->keeps_metadata = wire_get_u8(reader);

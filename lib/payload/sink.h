@@ -18,6 +18,7 @@
 #include "base/ranges.h"
 #include "payload/finding.h"
 #include "payload/omissions.h"
+#include "payload/removals.h"
 #include "relay/ledger.h"
 #include "relay/origins.h"
 
@@ -69,6 +70,7 @@ struct sink_request {
     bool dry_run;
     bool atomic;
     bool delete_extra;
+    bool lists_removed; /* Each path that --delete removes becomes a finding. */
     bool never_deletes; /* The subcommand has no --delete that an error could advise. */
     bool only_adds; /* Whatever would be replaced has changed since the survey, and must stay. */
     bool keeps_metadata; /* Folders, and files that are right, keep their modes and owners. */
@@ -189,6 +191,7 @@ struct sink {
 
     /* These make up the outcome. The agent does not read the buffers while a step runs. */
     struct omissions omissions;
+    struct removals removals;
     struct buffer warnings;       /* Strings. */
     struct buffer findings;       /* As finding_put writes them. */
     struct buffer receipt;        /* It identifies what was written, for hosts that share DEST. */

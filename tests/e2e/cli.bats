@@ -4,13 +4,6 @@
 
 load common
 
-# Wrong usage is refused with status 2, and no host is started.
-refused() {
-    run -2 relaycp "${@:2}"
-    assert_output --partial "$1"
-    [[ ! -e hosts/n1 ]]
-}
-
 @test "hosts joins its sources in order, drops repeats and excludes" {
     printf 'b\nc\n' >file
     run -0 relaycp hosts -w 'a[1-3]' -H file -H - -w b -x a2 -x 'z,c' <<<'d slots=4'
@@ -23,8 +16,8 @@ refused() {
     assert_equal "$(PBS_NODEFILE=pbs WCOLL=wcoll relaycp hosts)" pbs
     assert_equal "$(WCOLL=wcoll relaycp hosts)" wcoll
     assert_equal "$(WCOLL=wcoll relaycp hosts -w named)" named
-    WCOLL=absent refused 'WCOLL: absent: No such file' hosts
-    refused 'no hosts' hosts
+    WCOLL=absent bad_usage 'WCOLL: absent: No such file' hosts
+    bad_usage 'no hosts' hosts
 }
 
 @test "a host file gives the same hosts however it was saved" {
@@ -32,7 +25,7 @@ refused() {
     iconv -f UTF-8 -t UTF-16LE windows >utf16
     for file in windows utf16; do assert_equal "$(relaycp hosts -H "$file")" $'a1\na2\na3'; done
     printf 'a\0001\000' >unmarked
-    refused 'save it as UTF-8' hosts -H unmarked
+    bad_usage 'save it as UTF-8' hosts -H unmarked
 }
 
 @test "a long host file is read whole, however its bytes arrive" {
@@ -48,9 +41,9 @@ refused() {
 
 @test "a table is refused, with a cure that works" {
     printf 'gate1 frontend,scheduler\nblade[1-2] worker\nvault\n' >genders
-    refused "genders: line 1: 'frontend' seems to describe 'gate1'" hosts -H genders
+    bad_usage "genders: line 1: 'frontend' seems to describe 'gate1'" hosts -H genders
     assert_output --partial "awk '{print \$1}' FILE | relaycp ... -H -"
-    WCOLL=genders refused 'WCOLL: genders: line 1: ' hosts
+    WCOLL=genders bad_usage 'WCOLL: genders: line 1: ' hosts
     run -0 relaycp hosts -H - < <(awk '{print $1}' genders)
     assert_output $'gate1\nblade1\nblade2\nvault'
 }
@@ -77,36 +70,17 @@ refused() {
     assert_regex "$stderr" "'7' on line 2 was read as a host"
 }
 
-@test "a DEST that is written as for scp is refused, with the cure" {
-    touch file
-    for destination in n1:/srv/ n1:data N1: ada@n1:data 'n[1-2]:data' other:/srv 'other:~/data' '[::1]:/srv'; do
-        refused 'give only the path' push --local hosts -w 'n[1-2]' file "$destination"
-    done
-    refused 'give only the path' verify --local hosts -w n1 file n1:/srv/
-    refused 'give only the path' clean --local hosts -w n1 n1:/srv/
-    for destination in ./n1:/srv/ 2026-01-01T10:30/ model:v2/ a/n1:/; do
-        on 1 push file "$destination"
-        [[ -f hosts/n1/$destination/file ]]
-    done
-}
-
-@test "an --exclude that can only be a pattern is refused, and --ignore is named" {
-    for pattern in '*.log' .git checkpoints/; do
-        refused 'to leave out files, use --ignore' push --local hosts -w n1 --delete --exclude "$pattern" . dest
-    done
-}
-
 @test "a huge or binary file in place of a list is refused by name, without being read to its end" {
     truncate -s 100G huge
     truncate -s 200M binary
     for option in '-H' '--sums'; do
         verify=(verify --local hosts -w n1 dest dest)
         [[ $option == -H ]] || unset 'verify[-1]'
-        refused 'huge: larger than the limit' "${verify[@]}" "$option" huge
-        refused 'binary: holds zero bytes' "${verify[@]}" "$option" binary
-        refused '/dev/zero: holds zero bytes' "${verify[@]}" "$option" /dev/zero
-        refused 'standard input: line 1: ' "${verify[@]}" "$option" - < <(yes '{"text": 1}')
-        refused 'has a line longer than the limit' "${verify[@]}" "$option" - < <(tr '\0' x </dev/zero)
+        bad_usage 'huge: larger than the limit' "${verify[@]}" "$option" huge
+        bad_usage 'binary: holds zero bytes' "${verify[@]}" "$option" binary
+        bad_usage '/dev/zero: holds zero bytes' "${verify[@]}" "$option" /dev/zero
+        bad_usage 'standard input: line 1: ' "${verify[@]}" "$option" - < <(yes '{"text": 1}')
+        bad_usage 'has a line longer than the limit' "${verify[@]}" "$option" - < <(tr '\0' x </dev/zero)
     done
 }
 
@@ -114,47 +88,48 @@ refused() {
     touch file
     echo '# none' >empty
     echo n1:8 >mpich
-    refused "'n[1-', column 5" push --local hosts -w n1 -w 'n[1-' file .
-    refused 'limit of 65536' push --local hosts -w 'n[1-9999999999]' file .
-    refused "cannot start with '-'" push --local hosts -w n1,-oProxyCommand=x file .
-    refused "cannot hold '\$'" push --local hosts -w 'n1,$(id)' file .
-    refused 'the host list is empty' push --local hosts -H empty file .
-    refused 'no hosts are left' push --local hosts -w n1 -x n1 file .
-    refused 'mpich: line 1:' push --local hosts -H mpich file .
+    bad_usage "'n[1-', column 5" push --local hosts -w n1 -w 'n[1-' file .
+    bad_usage 'limit of 65536' push --local hosts -w 'n[1-9999999999]' file .
+    bad_usage "cannot start with '-'" push --local hosts -w n1,-oProxyCommand=x file .
+    bad_usage "cannot hold '\$'" push --local hosts -w 'n1,$(id)' file .
+    bad_usage 'the host list is empty' push --local hosts -H empty file .
+    bad_usage 'no hosts are left' push --local hosts -w n1 -x n1 file .
+    bad_usage 'mpich: line 1:' push --local hosts -H mpich file .
 }
 
 @test "a bad source or option is refused before any host is started" {
     touch file
     push=(push --local hosts -w n1)
-    refused 'absent: No such file or directory' "${push[@]}" file absent .
-    refused 'a SOURCE and a DEST' "${push[@]}" file
-    refused 'DEST is empty' "${push[@]}" file ''
-    refused 'must be the only source' "${push[@]}" file - dest
-    refused 'needs a file name' "${push[@]}" - folder/
-    refused 'only one thing' "${push[@]}" -H - - dest
-    refused 'not from 4K to 16M' "${push[@]}" --block-size 100 file .
-    refused 'is not auto, chain' "${push[@]}" --schedule ring file .
-    refused 'number of seconds' "${push[@]}" --timeout 0 file .
-    refused 'did you mean --delete' "${push[@]}" --del file .
-    refused '--merge is not an option of push' "${push[@]}" --merge file .
-    refused '--user needs a value' "${push[@]}" file . -l
-    refused 'cannot write no/list' "${push[@]}" --failed-hosts no/list file .
-    refused 'not a subcommand' shove
+    bad_usage 'absent: No such file or directory' "${push[@]}" file absent .
+    bad_usage 'a SOURCE and a DEST' "${push[@]}" file
+    bad_usage 'DEST is empty' "${push[@]}" file ''
+    bad_usage 'must be the only source' "${push[@]}" file - dest
+    bad_usage 'needs a file name' "${push[@]}" - folder/
+    bad_usage 'only one thing' "${push[@]}" -H - - dest
+    bad_usage 'not from 4K to 16M' "${push[@]}" --block-size 100 file .
+    bad_usage 'is not auto, chain' "${push[@]}" --schedule ring file .
+    bad_usage 'number of seconds' "${push[@]}" --timeout 0 file .
+    bad_usage 'did you mean --delete' "${push[@]}" --del file .
+    bad_usage '--merge is not an option of push' "${push[@]}" --merge file .
+    bad_usage '--user needs a value' "${push[@]}" file . -l
+    bad_usage 'cannot write no/list' "${push[@]}" --failed-hosts no/list file .
+    bad_usage 'not a subcommand' shove
 }
 
 @test "a mistyped option or subcommand suggests the nearest" {
-    refused 'did you mean push?' psuh
-    refused 'did you mean verify?' Verfy
-    refused 'did you mean --dry-run?' push --dryrun
-    refused 'did you mean --schedule?' push --shedule=tree
-    refused 'see relaycp push --help' push --colour
+    bad_usage 'did you mean push?' psuh
+    bad_usage 'did you mean verify?' Verfy
+    bad_usage 'did you mean --dry-run?' push --dryrun
+    bad_usage 'did you mean --schedule?' push --shedule=tree
+    bad_usage 'see relaycp push --help' push --colour
 }
 
-@test "help opens with an example, and fits 80 columns and 40 lines" {
+@test "help opens with an example, and fits 80 columns and 24 lines" {
     for command in '' push pipe gather allgather verify repair clean run probe hosts plan; do
         relaycp $command --help >help
-        head -n 3 help | grep -q 'relaycp [a-z]* .*-'
-        assert_equal "$(awk 'length > 80 || NR > 40' help)" ''
+        head -n 1 help | grep -q "^Example: relaycp ${command:-push} .*-"
+        assert_equal "$(awk 'length > 80 || NR > 24' help)" ''
+        relaycp help $command | cmp - help
     done
 }
 
@@ -191,8 +166,8 @@ END
     run -0 relaycp plan -H list -x "$HOSTNAME.example.org" -k 1
     assert_line --index 0 '# rack b: the launcher and n2'
     assert_equal "$(relaycp plan -w n1 -k 1)" 'launcher>n1:0'
-    refused 'either hosts or -n' plan -H list -n 4 -k 1
-    RELAYCP_RACK=$'\e[2J' refused 'RELAYCP_RACK: ' plan -H list -k 1
+    bad_usage 'either hosts or -n' plan -H list -n 4 -k 1
+    RELAYCP_RACK=$'\e[2J' bad_usage 'RELAYCP_RACK: ' plan -H list -k 1
 }
 
 @test "ranks are numbered as listed, and get their own racks and not the launcher's" {
@@ -215,7 +190,7 @@ END
     assert_output $'0>1:0\n0>2:1 1>3:0\n0>1:1 2>3:1 3>2:0'
     assert_equal "$(relaycp plan -n 100 -k 64 --schedule tree | wc -l)" 76
     assert_equal "$(relaycp plan -n 1 -k 5)" ''
-    refused 'limit' plan -n 65537 -k 99999999
+    bad_usage 'limit' plan -n 65537 -k 99999999
 }
 
 @test "auto takes the chain for few hosts, and the tree for many hosts or few blocks" {
@@ -224,13 +199,20 @@ END
     assert_equal "$(relaycp plan -n 16 -k 10)" "$(relaycp plan -n 16 -k 10 --schedule tree)"
 }
 
-@test "the manual has exactly the options that --help has" {
+options_in_manual() { grep '^\.It Fl' "$PROJECT/man/$1.1" | grep -oP 'Fl \K-[a-z0-9-]+' | sed 's/^/-/' | sort -u; }
+
+@test "each subcommand has a page, with examples first, and with the options that its help has" {
     relaycp --version | grep -E '^relaycp [0-9]+\.[0-9]+\.[0-9]+$'
-    for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
-        options_in_help "$command" | cut -c 3-
-    done | sort -u >help
-    grep -oP '^\.It .*Fl -\K[a-z0-9-]+' "$PROJECT/man/relaycp.1" | grep -vx version | sort -u | diff help -
-    (($(wc -l <help) > 30))
+    options_in_manual relaycp >shared
+    for command in $(subcommands); do
+        head -n 45 "$PROJECT/man/relaycp-$command.1" | grep -q "^relaycp $command "
+        options_in_help "$command" | sort | tee -a all >help
+        options_in_manual "relaycp-$command" >own
+        assert_equal "$command lacks: $(sort -u own shared | comm -13 - help)" "$command lacks: "
+        assert_equal "$command invents: $(comm -23 own help)" "$command invents: "
+    done
+    assert_equal "$(sort -u all | comm -13 - shared)" ''
+    (($(wc -l <shared) > 20))
 }
 
 # bats test_tags=large

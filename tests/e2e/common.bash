@@ -146,7 +146,8 @@ require_root() {
 }
 
 # A line of the help begins with its option, and the last lines are a list of further ones.
-options_in_help() { relaycp "$1" --help | grep -oP '(^ +(-., )?|^In relaycp\(1\): |\G )\K--[a-z0-9-]+'; }
+options_in_help() { relaycp "$1" --help | grep -oP '(^ +(-., )?|^More in .*?: |\G )\K--[a-z0-9-]+'; }
+subcommands() { relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'; }
 
 random_file() { head -c "$2" /dev/urandom >"$1"; }
 
@@ -178,6 +179,13 @@ has_partial() { [[ -n $(find "$1" -name '.relaycp-*.part' -size +"${2:-0}" 2>/de
 sent() { field '.hosts[].bytes_sent' | xargs; }
 statuses() { field '.hosts[].status' | xargs; }
 field() { jq -r "$1" <<<"$output"; }
+
+# bad_usage TEXT ARGUMENT...: wrong usage is refused with status 2, and no host is started.
+bad_usage() {
+    run -2 relaycp "${@:2}"
+    assert_output --partial "$1"
+    [[ ! -e hosts/n1 ]]
+}
 
 # assert_refused TEXT...: the job has failed as for a bad source, and has left nothing.
 assert_refused() {

@@ -37,6 +37,8 @@ completes() {
 
 completes_everything() {
     completes ver verify
+    completes allg allgather
+    completes 'run --fo' 'run --fold'
     completes 'push --sched' 'push --schedule'
     completes 'push --schedule bin' 'push --schedule binomial'
     completes 'probe --pattern=ga' 'probe --pattern=gather'
@@ -50,7 +52,7 @@ completes_everything() {
 
 # agrees_with_help FUNCTION: which prints the options that a shell offers for a subcommand.
 agrees_with_help() {
-    for command in $(relaycp --help | awk '/^Usage/ { on = 1 } on && $1 == "relaycp" { print $2 }'); do
+    for command in $(subcommands); do
         assert_equal "$("$1" "$command" | grep -oE -- '(^|[ {,])--[a-z0-9-]+' | tr -d ' {,' | sort -u)" \
             "$(options_in_help "$command" | sort)"
     done

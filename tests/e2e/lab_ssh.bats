@@ -82,7 +82,10 @@ setup_file() { start_lab 16; }
     exec 4<>feed
     on_head pipe -w node2 -- sh -c 'touch /srv/began; cat' <feed >/dev/null 3>&- 4>&- &
     eventually test -e "$(srv node2)/began"
-    on_head clean -w 'node[1-2]'
+    on_head run -w node1 -- true
+    size=$(cached node1 | xargs du -cB1 | awk 'END { print $1 }')
+    run -0 on_head clean --json -w 'node[1-2]'
+    assert_equal "$(field '.hosts[].bytes_freed' | xargs)" "$size 0"
     [[ -z $(cached node1) && -n $(cached node2) ]]
     exec 4>&-
     wait $!

@@ -65,8 +65,9 @@ static void a_setup_comes_back_field_by_field(void **state)
                     .wait = 90 * SECOND,
                     .ranks = 4,
                     .program = PROGRAM_SENT}};
-    bool *flags[] = {&sent.request.dry_run, &sent.request.atomic, &sent.request.delete_extra,
-                     &sent.request.quick,   &sent.request.sync,   &sent.request.fail_fast};
+    bool *flags[] = {&sent.request.dry_run,      &sent.request.atomic, &sent.request.delete_extra,
+                     &sent.request.quick,        &sent.request.sync,   &sent.request.fail_fast,
+                     &sent.request.lists_removed};
     struct buffer bytes = {0};
 
     for (size_t set = 0; set < COUNT_OF(flags); set++) {
@@ -75,8 +76,9 @@ static void a_setup_comes_back_field_by_field(void **state)
 
         struct setup got =
             round_trip(&(struct control){CONTROL_SETUP, .setup = sent}, &bytes).setup;
-        const bool got_flags[] = {got.request.dry_run, got.request.atomic, got.request.delete_extra,
-                                  got.request.quick,   got.request.sync,   got.request.fail_fast};
+        const bool got_flags[] = {
+            got.request.dry_run, got.request.atomic,    got.request.delete_extra, got.request.quick,
+            got.request.sync,    got.request.fail_fast, got.request.lists_removed};
         for (size_t i = 0; i < COUNT_OF(flags); i++)
             assert_int_equal(got_flags[i], i == set);
         assert_int_equal(got.self, 3);
@@ -111,6 +113,7 @@ static void an_outcome_comes_back_field_by_field(void **state)
                                  .switched = true,
                                  .new_bytes = 5000000000,
                                  .damaged = 6,
+                                 .removals = {7, 8000000000, 9},
                                  .stats.spent[ACTIVITY_FLUSH] = 77};
     struct buffer bytes = {0};
     struct outcome got =
@@ -123,6 +126,7 @@ static void an_outcome_comes_back_field_by_field(void **state)
     assert_int_equal(got.exit_status, 137);
     assert_span(got.rank_statuses, "statuses");
     assert_true(got.switched);
+    assert_memory_equal(&got.removals, &sent.removals, sizeof got.removals);
     assert_int_equal(got.new_bytes, 5000000000);
     assert_int_equal(got.damaged, 6);
     assert_int_equal(got.stats.spent[ACTIVITY_FLUSH], 77);

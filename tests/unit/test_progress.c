@@ -9,7 +9,8 @@ static const char *line_after_one_second(struct buffer *line, struct job_progres
     struct progress_meter meter = {.at = SECOND};
 
     line->length = 0;
-    progress_put_line(line, &meter, &progress, "node7", 2 * SECOND, width);
+    progress_measure(&meter, &progress, "node7", 2 * SECOND);
+    progress_put_line(line, &meter, &progress, width);
     return buffer_text(line);
 }
 
@@ -73,10 +74,29 @@ static void the_slowest_host_stays_long_enough_to_be_read(void **state)
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct buffer line = {0};
 
-        progress_put_line(&line, &meter, &progress, names[i], SECOND + (micros)i * SECOND / 2, 79);
+        progress_measure(&meter, &progress, names[i], SECOND + (micros)i * SECOND / 2);
+        progress_put_line(&line, &meter, &progress, 79);
         assert_true(text_has_suffix(buffer_text(&line), i < 4 ? "slowest a" : "slowest b"));
         buffer_free(&line);
     }
+}
+
+static void a_line_for_a_log_has_every_part_and_no_bar(void **state)
+{
+    struct job_progress progress = {.working = 3,
+                                    .succeeded = 2,
+                                    .started = true,
+                                    .total_known = true,
+                                    .total = 4 * MIB,
+                                    .done = MIB};
+    struct progress_meter meter = {.at = SECOND};
+    struct buffer line = {0};
+
+    progress_measure(&meter, &progress, "node7", 2 * SECOND);
+    progress_put_log_line(&line, &meter, &progress);
+    assert_string_equal(buffer_text(&line),
+                        "25%  1.0 MiB  1.0 MB/s  3 s left  slowest node7  2 done");
+    buffer_free(&line);
 }
 
 int main(void)
@@ -86,6 +106,7 @@ int main(void)
         cmocka_unit_test(the_line_tells_what_is_awaited_while_no_host_receives),
         cmocka_unit_test(hosts_that_have_yet_to_join_are_counted_beside_the_share),
         cmocka_unit_test(the_slowest_host_stays_long_enough_to_be_read),
+        cmocka_unit_test(a_line_for_a_log_has_every_part_and_no_bar),
     };
 
     return cmocka_run_group_tests_name("progress", tests, NULL, NULL);

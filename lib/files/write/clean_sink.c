@@ -85,6 +85,7 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
         return true;
     claimant_init(&self->claimant, sink);
     self->sweeper.claimant = &self->claimant;
+    self->sweeper.freed = &sink->removals.partial_bytes;
     bool folder = realpath(path, real) && stat(real, &status) == 0 && S_ISDIR(status.st_mode);
     if (folder && !folder_visit(AT_FDCWD, real, path, &sink->progress_count, visit, self, error))
         return false;

@@ -28,6 +28,16 @@ bool extras_is_spared(const struct placement *placement, const struct child *chi
                SOURCE_NONE;
 }
 
+void extras_record_removal(struct placement *placement, const struct child *child)
+{
+    struct sink *sink = placement->sink;
+
+    sink->removals.paths++;
+    if (sink->config.request.lists_removed)
+        finding_put(&sink->findings,
+                    &(struct finding){.kind = FINDING_REMOVED, .path = buffer_text(child->path)});
+}
+
 /*
  * Searches a folder that is to be removed. The user's own is opened up for that. A job that may
  * change nothing cannot open it up, and assumes that it holds nothing that stays.
@@ -73,8 +83,11 @@ static bool remove_extra(struct search *search, struct child *child, const struc
     bool in_use = false;
     struct error ignored;
 
-    if (unlinkat(child->folder, child->name, S_ISDIR(status->st_mode) ? AT_REMOVEDIR : 0) == 0 ||
-        errno == ENOENT)
+    if (unlinkat(child->folder, child->name, S_ISDIR(status->st_mode) ? AT_REMOVEDIR : 0) == 0) {
+        extras_record_removal(search->placement, child);
+        return true;
+    }
+    if (errno == ENOENT)
         return true;
     error_set_errno(error, "cannot remove %s", buffer_text(child->path));
     if (error->code == ENOTEMPTY)

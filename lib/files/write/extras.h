@@ -29,3 +29,6 @@ bool extras_check_replaceable(struct placement *placement, uint32_t index,
  */
 bool extras_is_spared(const struct placement *placement, const struct child *child,
                       const struct stat *status);
+
+/* Counts an extra that --delete has removed, and lists it if the request asks for that. */
+void extras_record_removal(struct placement *placement, const struct child *child);

@@ -100,7 +100,7 @@ enum leftover_result leftover_remove(struct sweeper *sweeper, struct child *chil
                   "may hold your files from a switch that was cut off; repeat that push, which "
                   "puts them back");
         result = LEFTOVER_KEPT;
-    } else if (kind != HIDDEN_LOCK && !child_remove(child, error)) {
+    } else if (kind != HIDDEN_LOCK && !child_remove_counting(child, sweeper->freed, error)) {
         result = LEFTOVER_FAILED;
     }
     lock_release(&lock);

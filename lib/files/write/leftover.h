@@ -8,6 +8,7 @@
 /* Set `claimant`, and start with the rest as zeros. Free `busy.items`. */
 struct sweeper {
     const struct claimant *claimant;
+    uint64_t *freed;      /* Unless it is NULL, the room that removed files took is added to it. */
     ARRAY(uint32_t) busy; /* The ids of locks that were found held, which is slow to find out. */
 };
 

@@ -21,7 +21,7 @@ struct dismantling {
     struct placement *placement;
     const char *new_top; /* The entry's final path, where the new folder now is. */
     size_t path_length;  /* The length of the entry's path in the manifest. */
-    bool stuck;          /* Something could not be removed. */
+    size_t stuck;        /* It counts what could not be removed. */
     struct error why_stuck;
 };
 
@@ -38,10 +38,9 @@ static bool visit(void *context, struct child *child, struct error *error);
 
 static bool record_stuck(struct dismantling *dismantling, const struct child *child)
 {
-    if (!dismantling->stuck)
+    if (dismantling->stuck++ == 0)
         error_set_errno(&dismantling->why_stuck, "cannot remove %s",
                         child->path->length ? buffer_text(child->path) : "it");
-    dismantling->stuck = true;
     return true;
 }
 
@@ -63,7 +62,7 @@ static bool empty_folder(struct level level, struct child *child, const struct s
             return false;
         if (!level.removing || unlinkat(child->folder, child->name, AT_REMOVEDIR) == 0)
             return true;
-        if (errno != ENOTEMPTY || level.dismantling->stuck)
+        if (errno != ENOTEMPTY || level.dismantling->stuck > 0)
             return record_stuck(level.dismantling, child);
     }
     return FAIL(error, "a program keeps making files in the old %s",
@@ -161,16 +160,23 @@ static bool keep(const struct level *level, struct child *child, const struct st
                       buffer_text(child->path));
 }
 
+/* Appends the path that a child of the walk has, or would have, in the new folder. */
+static bool put_new_path(struct buffer *path, const struct dismantling *dismantling,
+                         const struct child *child, struct error *error)
+{
+    const char *rest = buffer_text(child->path) + dismantling->path_length;
+
+    buffer_printf(path, "%s/%s", dismantling->new_top, rest + (*rest == '/'));
+    return !path->failed || FAIL_MEMORY(error);
+}
+
 static bool keep_extra(const struct level *level, struct child *child, const struct stat *status,
                        struct error *error)
 {
-    const struct dismantling *dismantling = level->dismantling;
-    const char *rest = buffer_text(child->path) + dismantling->path_length;
     struct buffer target = {0};
+    bool ok = put_new_path(&target, level->dismantling, child, error) &&
+              keep(level, child, status, buffer_text(&target), error);
 
-    buffer_printf(&target, "%s/%s", dismantling->new_top, rest + (*rest == '/'));
-    bool ok = target.failed ? FAIL_MEMORY(error)
-                            : keep(level, child, status, buffer_text(&target), error);
     buffer_free(&target);
     return ok;
 }
@@ -182,6 +188,26 @@ static bool discard(struct level level, struct child *child, const struct stat *
     if (S_ISDIR(status->st_mode))
         return empty_folder(level, child, status, error);
     return !level.removing || remove_file(level.dismantling, child);
+}
+
+/* A folder that held something that --delete spares lives on in the new folder, and does not count.
+ */
+static bool delete_extra(struct level level, struct child *child, const struct stat *status,
+                         struct error *error)
+{
+    struct dismantling *dismantling = level.dismantling;
+    size_t stuck_before = dismantling->stuck;
+    struct buffer target = {0};
+    struct stat there;
+    bool ok =
+        discard(level, child, status, error) && put_new_path(&target, dismantling, child, error);
+
+    if (ok && level.removing && dismantling->stuck == stuck_before &&
+        !(S_ISDIR(status->st_mode) &&
+          beneath_stat(dismantling->placement->base, buffer_text(&target), &there)))
+        extras_record_removal(dismantling->placement, child);
+    buffer_free(&target);
+    return ok;
 }
 
 static bool visit(void *context, struct child *child, struct error *error)
@@ -205,11 +231,13 @@ static bool visit(void *context, struct child *child, struct error *error)
         return true;
     if (level.entry != NO_ENTRY)
         level.entry = manifest_find(&placement->manifest, level.entry, child->name);
-    if (level.entry != NO_ENTRY)
+    if (level.entry != NO_ENTRY) {
         level.deleting = placement_deletes_in(placement, level.entry);
-    else if (!level.deleting || extras_is_spared(placement, child, &status))
+        return discard(level, child, &status, error);
+    }
+    if (!level.deleting || extras_is_spared(placement, child, &status))
         return keep_extra(&level, child, &status, error);
-    return discard(level, child, &status, error);
+    return delete_extra(level, child, &status, error);
 }
 
 /* The new name does not have a hidden name's form, so neither a push nor `clean` removes it. */
@@ -254,7 +282,7 @@ static bool dismantle(struct placement *placement, uint32_t index, const char *o
         destination_blame_root(&placement->destination, error);
         return set_aside(placement, old, error);
     }
-    if (removing && dismantling.stuck) {
+    if (removing && dismantling.stuck > 0) {
         destination_blame_root(&placement->destination, &dismantling.why_stuck);
         error_prefix(&dismantling.why_stuck, "the old content is left behind");
         wire_put_string(&placement->sink->warnings, dismantling.why_stuck.text);

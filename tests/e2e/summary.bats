@@ -1,0 +1,117 @@
+#!/usr/bin/env bats
+# What the summary and the log say has happened.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+
+load common
+
+# many_files FOLDER COUNT CONTENT
+many_files() {
+    mkdir -p "$1"
+    for name in $(seq -f 'f%03g' "$2"); do echo "$3" >"$1/$name"; done
+}
+
+list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
+
+@test "--delete counts and lists exactly the names that have gone, however it removes them" {
+    mkdir -p tree/sub
+    touch tree/{sub/file,was-folder}
+    tar -czf tree.tgz -C tree .
+    for how in tree/ '--atomic tree/' '--extract tree.tgz' '--atomic --extract tree.tgz'; do
+        read -ra words <<<"$how"
+        rm -rf hosts
+        mkdir -p hosts/n1/dest/{sub,extra/deep,was-folder/deep,half} hosts/n2/dest hosts/n3
+        touch hosts/n1/dest/{sub/old,extra/deep/file,was-folder/deep/file,half/{gone,file.kept}} hosts/n{1,2}/dest/top
+        list_names hosts/n1/dest >before
+        run -0 on 3 push --json --delete --ignore '*.kept' "${words[@]}" dest
+        list_names hosts/n1/dest | comm -23 before - >gone
+        field '.removed[] | select(.hosts | index("n1")).path' | sort | diff - gone
+        assert_equal "$(field '.hosts[].paths_removed' | xargs)" '8 1 0'
+        assert_equal "$(field '.removed[] | select(.path == "top").hosts[]' | xargs)" 'n1 n2'
+        assert_equal "$(field '.findings | length')" 0
+    done
+}
+
+@test "the summary counts what --delete removed, -v lists it, and -q says nothing" {
+    mkdir empty
+    litter() { many_files hosts/n1/dest 30 old && many_files hosts/n2/dest 2 old; }
+    litter
+    run -0 on 3 push --delete empty/ dest
+    assert_line --regexp '^removed n\[1-2\] +2 to 30 paths each that the source lacks$'
+    refute_output --partial f001
+    litter
+    run -0 --separate-stderr on 3 push -v --delete empty/ dest
+    assert_line --regexp '^removed n\[1-2\] +f002$'
+    assert_line --regexp '^removed n1 +f030$'
+    litter
+    run -0 on 3 push -q --delete empty/ dest
+    assert_output ''
+    run -0 on 3 push --delete empty/ dest
+    refute_output --partial removed
+}
+
+@test "clean says how much it freed, and does not count a file that has another name" {
+    mkdir tree
+    random_file tree/big $((3 * MIB))
+    random_file tree/same "$MIB"
+    mkdir -p hosts/n1/dest
+    cp -p tree/same hosts/n1/dest/
+    leave_partial_copy() {
+        start_paused n1 commit 1 push --atomic tree/ dest
+        kill -KILL "$(agent_of n1)"
+        await_job
+    }
+    leave_partial_copy
+    held=$(find hosts -type f -links 1 -path '*.part*' -printf '%b\n' | awk '{ print $1 * 512 }')
+    ((held >= 3 * MIB))
+    run -0 on 2 clean --json dest
+    assert_equal "$(field '.hosts[].bytes_freed' | xargs)" "$held 0"
+    leave_partial_copy
+    run -0 on 2 clean dest
+    assert_output --regexp '^ok +n\[1-2\]  cleaned in .*; freed 3.0 MiB of partial copies and 0 B of cached agents in all$'
+    assert_nothing_hidden
+}
+
+@test "a long list of differences is cut with a count, and the hosts are still named" {
+    many_files data 50 right
+    on 5 push data .
+    many_files hosts/n2/data 45 wrong
+    rm hosts/n4/data/f050
+    run -3 on 5 verify data .
+    assert_equal "$(grep -c 'data/f' <<<"$output")" 20
+    assert_line --regexp '^differs n\[2,4\] +and 26 more, of 46 paths in all; -v'
+    run -3 on 5 verify data
+    assert_equal "$(grep -c '^most' <<<"$output")" 20
+    assert_line --regexp '^differs n\[2,4\] +and 26 more, of 46 paths in all; -v'
+    run -3 --separate-stderr on 5 verify -v data .
+    assert_equal "$(grep -c 'data/f' <<<"$output")" 46
+    run -3 on 5 verify --json data .
+    assert_equal "$(field '.findings | length')" 46
+    run -0 on 5 push --dry-run data .
+    assert_equal "$(grep -c '^send' <<<"$output")" 46
+    run -0 on 5 repair data
+    assert_line --regexp '^ok +n\[1,3,5\] +nothing had to be sent'
+    assert_line --regexp '^mended  n2 +f020: changed'
+    assert_line --regexp '^mended  n\[2,4\] +and 26 more, of 46 paths in all; -v'
+    assert_same_tree data hosts/n2/data
+}
+
+@test "a push that repairs names the host that needed it" {
+    random_file file "$MIB"
+    on 4 push --block-size 64K file copy
+    flip_byte hosts/n3/copy 5
+    run -0 on 4 push --block-size 64K file copy
+    assert_line --regexp '^ok +n\[1-2,4\] .* of which 0 B had to be sent'
+    assert_line --regexp '^ok +n3 .* of which 64.0 KiB had to be sent'
+}
+
+# bats test_tags=large
+@test "--progress writes lines to a log, as JSON with --json, and the report stays alone" {
+    feed() { head -c $((8 * MIB)) /dev/urandom && eventually test -s text -a -s json; }
+    feed | on 2 push -q --progress - plain 2>text >quiet &
+    feed | on 2 push --json --progress - other 2>json >report
+    wait $!
+    [[ ! -s quiet ]]
+    assert_regex "$(head -n 1 text)" '^relaycp: after [0-9]+ s: [0-9.]+ MiB  .*B/s  slowest n[12]$'
+    jq -se '.[0] | .seconds >= 10 and .bytes_done > 0 and .bytes == null and .hosts_working == 2' json
+    jq -se 'length == 1 and .[0].ok' report
+}
