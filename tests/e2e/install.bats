@@ -14,6 +14,7 @@ in_project() { env -u MAKEFLAGS -u MAKELEVEL make -s -C "$PROJECT" BUILD="$(real
         share/{bash-completion/completions/relaycp,zsh/site-functions/_relaycp,doc/relaycp/NOTICES}; do
         [[ -s $prefix/$file ]] || fail "$file is missing"
     done
+    for page in "$PROJECT"/man/*.1; do cmp "$page" "$prefix/share/man/man1/${page##*/}"; done
     eval "cc \"\$PROJECT/docs/examples/exchange.c\" $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs relaycp)"
     LD_LIBRARY_PATH=$prefix/lib run -0 "$prefix/bin/relaycp" run --local hosts -w 'n[1-2]' --copy -- ./a.out
     assert_line 'n2: came in as number 1'

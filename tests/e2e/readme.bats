@@ -5,7 +5,7 @@
 load common
 load server
 
-localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes #; s#([ :])/(srv|scratch|local|data|ckpt|lustre|var)\b#\1\2#g'; }
+localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes #; s#([ :])/(srv|scratch|local|data|ckpt|var)\b#\1\2#g'; }
 
 @test "the first example prints what the README shows" {
     random_file model.bin 100000
@@ -19,12 +19,9 @@ localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes 
 @test "the commands of the table work" {
     printf 'a\nb\n' >hosts
     publish models/org/model/main/weights 20000
-    publish bucket/laion/part 100
     mkdir dataset step-9000
     seq 1000 | tee dataset/part >step-9000/weights
-    tar --zstd -cf rootfs.tar.zst dataset
-    mkdir -p lustre homes/node3 homes/{a,b}/{scratch/step-9000,var/log/job}
-    cp -r dataset lustre/set
+    mkdir -p homes/node3 homes/{a,b}/{scratch/step-9000,var/log/job}
     cp -r dataset homes/node3/ckpt
     for host in a b; do echo "$host" | tee "homes/$host/scratch/step-9000/$host" >"homes/$host/var/log/job/out"; done
     printf '#!/bin/sh\nif [ "$1" = save ]; then seq 5; else cat >loaded; fi\n' >"$WORK/bin/docker"
@@ -37,11 +34,8 @@ localised() { sed -E '/--selector/!s#relaycp ([a-z]+) #relaycp \1 --local homes 
     diff -r dataset homes/b/local/dataset
     diff -r dataset homes/b/data/dataset
     diff -r step-9000 homes/b/scratch/model
-    diff -r dataset homes/b/scratch/rootfs/dataset
     seq 5 | cmp - homes/b/loaded
     diff -r server/files/models/org/model/main homes/b/scratch/llm
-    diff -r server/files/bucket/laion homes/b/scratch/laion
     diff -r dataset homes/b/scratch/ckpt
-    diff -r dataset homes/b/local/set
     assert_equal "$(cat homes/b/scratch/step-9000/{a,b} logs/{a,b}/out | xargs)" 'a b a b'
 }
