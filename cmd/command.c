@@ -55,8 +55,8 @@ static void log_progress(struct display *display, const struct job_progress *pro
 
     display->log_at = now + LOG_INTERVAL - elapsed % LOG_INTERVAL;
     if (display->options->json) {
-        json_put_line(&line,
-                      json_describe_progress(progress, &display->meter, clock_seconds(elapsed)));
+        json_put_line(&line, json_describe_progress(&display->options->job, progress,
+                                                    &display->meter, clock_seconds(elapsed)));
     } else {
         buffer_printf(&line, "relaycp: after %s: ", format_duration(clock_seconds(elapsed)).text);
         progress_put_log_line(&line, &display->meter, progress);
@@ -74,7 +74,11 @@ static void show_progress(void *context, const struct job_progress *progress)
     size_t width = terminal_status_width();
     micros now = clock_now();
 
-    progress_measure(&display->meter, progress, options->job.hosts[progress->slowest].label, now);
+    progress_measure(&display->meter, progress,
+                     progress->slowest < options->job.host_count
+                         ? options->job.hosts[progress->slowest].label
+                         : NULL,
+                     now);
     terminal_try_flush();
     if (options->progress && (options->json || width == 0)) {
         if (now >= display->log_at)

@@ -121,8 +121,11 @@ static void add_row(struct differences *self, size_t index, enum row_kind kind)
     buffer_free(&text);
 }
 
+/* The row has a word of its own, so that a script does not take its text for a path. */
 static void add_count_of_rest(struct differences *self, enum row_kind kind)
 {
+    static const char *const verbs[CUT_LISTS] = {
+        [ROW_DIFFERS] = "differ", [ROW_MENDED] = "were mended", [ROW_LOST] = "are lost"};
     const struct path_list *list = &self->lists[kind];
     STACK_BUFFER(text, 128);
 
@@ -131,9 +134,9 @@ static void add_count_of_rest(struct differences *self, enum row_kind kind)
     for (size_t host = 0; host < self->result->host_count; host++)
         if (list->hosts_cut[host])
             table_add_host(self->table, host);
-    buffer_printf(&text, "and %zu more, of %zu paths in all; -v or --json lists every one",
-                  list->paths - self->paths_shown, list->paths);
-    table_add_row(self->table, words[kind], buffer_text(&text));
+    buffer_printf(&text, "%zu of the %zu paths that %s are not listed; -v or --json lists all",
+                  list->paths - self->paths_shown, list->paths, verbs[kind]);
+    table_add_row(self->table, "more", buffer_text(&text));
 }
 
 void differences_add_rows(struct table *table, const struct options *options,

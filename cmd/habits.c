@@ -1,5 +1,6 @@
 #include "cmd/habits.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -69,6 +70,14 @@ static bool check_exclusion(struct options *options, struct host_search *search,
     for (char *word; (word = expression_next_word(&rest));) {
         if (names_a_host(search, word))
             continue;
+        if (options->has_rsync_flags) {
+            error_set(error,
+                      "unlike rsync's, -x and --exclude leave out hosts, and '%s' is none of them; "
+                      "to leave out files, use --ignore",
+                      word);
+            free(copy);
+            return false;
+        }
         spare(options, word);
         if (!warned && strcmp(word, value) != 0)
             spare(options, value);
@@ -108,12 +117,11 @@ bool habits_check_bundle(const char *word, char letter, struct error *error)
            FAIL(error, "%s: unlike rsync's, -%c %s", word, letter, advice);
 }
 
-bool habits_check_flags(struct options *options, bool has_short_help, struct error *error)
+bool habits_check_flags(const struct options *options, struct error *error)
 {
-    if (has_short_help && options->has_rsync_flags && options->operands.count > 0) {
-        options->help = false;
+    if (options->has_short_help && (options->has_rsync_flags || options->progress) &&
+        options->operands.count > 0)
         return FAIL(error, "unlike rsync's, -h only prints the help; sizes are always readable");
-    }
     return !options->checksum || !options->job.quick ||
            FAIL(error, "--checksum compares every file's content, so it does not go with --quick");
 }
@@ -221,6 +229,9 @@ bool habits_take_hosts(struct options *options, enum host_operands which, struct
         return true;
     if (scheduler_has_hosts() && !overrides_default_hosts(operand, colon, &takes, error))
         return false;
+    if (takes && colon[1] == ':')
+        return FAIL(error, "%s: there is no rsync daemon here; write HOSTS:PATH, with one colon",
+                    operand);
     return !takes || cut_off_hosts(options, first, end, (size_t)(colon + 1 - operand), error);
 }
 
@@ -232,10 +243,16 @@ bool habits_check_destination(const struct options *options, struct error *error
 
     if (!colon || options->named_hosts.length > 0)
         return true;
-    return is_meant_as_hosts(destination, colon, &options->hosts, &is_meant, error) &&
-           (!is_meant ||
-            FAIL(error,
-                 "%s: the hosts are named already, so give only the path: %s; for a name with a "
-                 "colon, write ./%s",
-                 destination, colon[1] ? colon + 1 : ".", destination));
+    if (!is_meant_as_hosts(destination, colon, &options->hosts, &is_meant, error))
+        return false;
+    if (is_meant)
+        return FAIL(error,
+                    "%s: the hosts are named already, so give only the path: %s; for a name with a "
+                    "colon, write ./%s",
+                    destination, colon[1] ? colon + 1 : ".", destination);
+    if (!isdigit((unsigned char)colon[1]))
+        terminal_say("warning: '%.*s' is none of the hosts, so %s is taken as a name with a colon; "
+                     "write ./%s if that is meant, and name other hosts with -w",
+                     (int)(colon - destination), destination, destination, destination);
+    return true;
 }

@@ -21,9 +21,9 @@ bool habits_check_bundle(const char *word, char letter, struct error *error);
 
 /*
  * Refuses rsync's flags where they contradict another option. It also refuses -h among them, as in
- * -avh, since a command that was meant to copy must not print the help and exit with status 0.
+ * -avh, where it is not meant to ask for the help.
  */
-bool habits_check_flags(struct options *options, bool has_short_help, struct error *error);
+bool habits_check_flags(const struct options *options, struct error *error);
 
 /*
  * If no option names hosts, this takes them from operands of the form HOSTS:PATH, and leaves only
@@ -33,13 +33,13 @@ bool habits_take_hosts(struct options *options, enum host_operands which, struct
 
 /*
  * rsync's --exclude takes files, and relaycp's takes hosts. This warns of a word that names no
- * host, and keeps --delete from removing what the word would match as a pattern. Call it before any
- * host is excluded.
+ * host, and keeps --delete from removing what the word would match as a pattern. Beside rsync's
+ * flags such a word is refused. Call it before any host is excluded.
  */
 bool habits_check_exclusions(struct options *options, struct error *error);
 
 /*
  * Refuses a DEST of the form HOSTS:PATH where options name the hosts, since it would make a folder
- * with the host's name.
+ * with the host's name. If it may also be a name with a colon, that earns a warning.
  */
 bool habits_check_destination(const struct options *options, struct error *error);

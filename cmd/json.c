@@ -170,29 +170,65 @@ static json_t *describe_finding(const struct job_request *request, const struct 
     return json_with_field(object, "hosts", list_hosts_of(request, findings, index));
 }
 
-static json_t *describe_removal(const struct job_request *request, const struct findings *findings,
-                                size_t index)
+/* Removed paths are no findings to a script, which takes any finding for something wrong. */
+static json_t *describe_findings(const struct job_request *request, const struct findings *findings)
 {
-    json_t *path = json_text(span_of(findings_get(findings, index).path));
+    json_t *list = json_array();
 
-    return json_with_field(json_with_field(json_object(), "path", path), "hosts",
-                           list_hosts_of(request, findings, index));
+    for (size_t i = 0; i < findings_count(findings); i++)
+        if (findings_get(findings, i).kind != FINDING_REMOVED)
+            list = json_with_item(list, describe_finding(request, findings, i));
+    return list;
 }
 
-/* Removed paths have a list of their own, since scripts take any finding for something wrong. */
-static json_t *with_findings(json_t *job, const struct job_request *request,
-                             const struct findings *findings)
-{
-    json_t *found = json_array(), *removed = removes_paths(request) ? json_array() : NULL;
+/* Paths that were removed from the same hosts. */
+struct removal_groups {
+    json_t *list;
+    ARRAY(size_t) firsts; /* For each group, the first of its findings. */
+    struct lookup index;  /* It finds a group by its set of hosts. */
+};
 
-    for (size_t i = 0; i < findings_count(findings); i++) {
-        if (findings_get(findings, i).kind == FINDING_REMOVED)
-            removed = json_with_item(removed, describe_removal(request, findings, i));
-        else
-            found = json_with_item(found, describe_finding(request, findings, i));
+/* Returns the group that has the finding's hosts, which stays in the list, or NULL. */
+static json_t *find_or_add_group(struct removal_groups *groups, const struct job_request *request,
+                                 const struct findings *findings, size_t index)
+{
+    struct span hosts = findings_hosts(findings, index);
+    uint32_t hash = lookup_hash(hosts, 0), position;
+    struct error ignored; /* It can only be a lack of memory. */
+
+    for (struct lookup_cursor cursor = lookup_start(&groups->index, hash);
+         lookup_next(&cursor, &position);)
+        if (span_equal(hosts, findings_hosts(findings, groups->firsts.items[position])))
+            return json_array_get(groups->list, position);
+    position = (uint32_t)groups->firsts.count;
+    if (!ARRAY_PUSH(&groups->firsts, index, &ignored) ||
+        !lookup_add(&groups->index, hash, position, &ignored))
+        return NULL;
+
+    json_t *group =
+        json_with_field(json_object(), "hosts", list_hosts_of(request, findings, index));
+    groups->list = json_with_item(groups->list, json_with_field(group, "paths", json_array()));
+    return json_array_get(groups->list, position);
+}
+
+/* The paths are grouped, since a list of hosts for each would grow as paths times hosts. */
+static json_t *describe_removals(const struct job_request *request, const struct findings *findings)
+{
+    struct removal_groups groups = {.list = json_array()};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < findings_count(findings); i++) {
+        struct finding finding = findings_get(findings, i);
+
+        if (finding.kind != FINDING_REMOVED)
+            continue;
+
+        json_t *paths = json_object_get(find_or_add_group(&groups, request, findings, i), "paths");
+        ok = json_array_append_new(paths, json_text(span_of(finding.path))) == 0;
     }
-    job = json_with_field(job, "findings", found);
-    return removes_paths(request) ? json_with_field(job, "removed", removed) : job;
+    free(groups.firsts.items);
+    lookup_free(&groups.index);
+    return keep_if(ok, groups.list);
 }
 
 json_t *json_describe_job(const struct options *options, const struct job_result *result,
@@ -212,7 +248,9 @@ json_t *json_describe_job(const struct options *options, const struct job_result
     for (size_t i = 0; i < result->host_count; i++)
         hosts = json_with_item(hosts, describe_host(options, result, i));
     job = json_with_field(job, "hosts", hosts);
-    job = with_findings(job, &options->job, &result->findings);
+    job = json_with_field(job, "findings", describe_findings(&options->job, &result->findings));
+    if (removes_paths(&options->job))
+        job = json_with_field(job, "removed", describe_removals(&options->job, &result->findings));
     if (options->stats && result->host_count > 0) {
         job = json_with_field(job, "stats", describe_times(&result->stats[LAUNCHER_HOST]));
         job = json_with_field(job, "limit", describe_limit(&options->job, result));
@@ -220,16 +258,24 @@ json_t *json_describe_job(const struct options *options, const struct job_result
     return job;
 }
 
-json_t *json_describe_progress(const struct job_progress *progress,
+json_t *json_describe_progress(const struct job_request *request,
+                               const struct job_progress *progress,
                                const struct progress_meter *meter, double seconds)
 {
-    return json_pack("{sf so so so ss? so so so so}", "seconds", seconds, "bytes_done",
-                     count_value(progress->done), "bytes",
-                     progress->total_known ? count_value(progress->total) : json_null(),
-                     "bytes_per_second", count_value((uint64_t)meter->rate), "slowest",
-                     progress->working > 0 ? meter->slowest : NULL, "hosts_logging_in",
-                     count_value(progress->connecting), "hosts_working",
-                     count_value(progress->surveying + progress->working), "hosts_done",
-                     count_value(progress->succeeded), "hosts_failed",
-                     count_value(progress->failed));
+    /* A host that only gives files, as in a gather, is at work too. */
+    size_t unfinished = request->host_count - progress->succeeded - progress->failed;
+    size_t logging_in = MIN(progress->connecting, unfinished);
+    json_t *line = json_pack("{sf}", "seconds", seconds);
+
+    line = json_with_field(line, "bytes_done", count_value(progress->done));
+    line = json_with_field(line, "bytes",
+                           progress->total_known ? count_value(progress->total) : json_null());
+    line = json_with_field(line, "bytes_per_second", count_value((uint64_t)meter->rate));
+    line = json_with_field(line, "slowest",
+                           progress->working > 0 && meter->slowest ? json_string(meter->slowest)
+                                                                   : json_null());
+    line = json_with_field(line, "hosts_logging_in", count_value(logging_in));
+    line = json_with_field(line, "hosts_working", count_value(unfinished - logging_in));
+    line = json_with_field(line, "hosts_done", count_value(progress->succeeded));
+    return json_with_field(line, "hosts_failed", count_value(progress->failed));
 }

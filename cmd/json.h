@@ -15,7 +15,8 @@ json_t *json_describe_job(const struct options *options, const struct job_result
                           int exit_status);
 
 /* Returns a line of --progress, for a job that began `seconds` ago. */
-json_t *json_describe_progress(const struct job_progress *progress,
+json_t *json_describe_progress(const struct job_request *request,
+                               const struct job_progress *progress,
                                const struct progress_meter *meter, double seconds);
 
 /* Each adds `value` to the object or the array, and returns that. */

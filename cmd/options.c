@@ -493,11 +493,10 @@ static bool fail_on_option(enum command_bit command, int code, char **arguments,
                 *arguments);
 }
 
-bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,
-                   struct error *error)
+static bool parse_all(struct options *options, enum command_bit command, int count,
+                      char **arguments, struct error *error)
 {
     struct option longs[COUNT_OF(specs) + 1] = {0}, *next = longs;
-    bool has_short_help = false;
     STACK_BUFFER(letters, 2 * COUNT_OF(specs));
 
     /* "+" stops at the first operand: the options after a command to be run are its own. */
@@ -526,13 +525,26 @@ bool options_parse(struct options *options, enum command_bit command, int count,
             return false;
         if (!apply(options, spec, optarg, error))
             return false;
-        has_short_help |= code == 'h';
+        options->has_short_help |= code == 'h';
+        /* No user of relaycp bundles -h with other letters. */
+        options->has_rsync_flags |= code == 'h' && strcmp(arguments[optind - 1], "-h") != 0;
     }
     if (!params_check_memory(options->job.memory, options->job.block_size, error))
         return FAIL_WITHIN(error, "--memory");
     options->operands =
         (struct strings){(const char *const *)arguments + optind, (size_t)(count - optind)};
-    return habits_check_flags(options, has_short_help, error);
+    return true;
+}
+
+bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,
+                   struct error *error)
+{
+    bool ok =
+        parse_all(options, command, count, arguments, error) && habits_check_flags(options, error);
+
+    /* A command that was meant to copy, with rsync's -h, must not end in the help and status 0. */
+    options->help &= ok || !options->has_short_help;
+    return ok;
 }
 
 void options_free(struct options *options)

@@ -71,7 +71,8 @@ struct options {
     struct buffer listed;
 
     /* What users of rsync and scp type. See habits.h. */
-    bool has_rsync_flags;              /* One of -a, -r, -c and -P was given, in any form. */
+    bool has_rsync_flags;              /* There is a flag that only a user of rsync would type. */
+    bool has_short_help;               /* The help was asked for with -h. */
     bool checksum;                     /* rsync's -c. */
     struct buffer named_hosts;         /* The HOSTS of operands that are given as HOSTS:PATH. */
     ARRAY(const char *) bare_operands; /* The storage of `operands`, once HOSTS is cut off. */

@@ -93,7 +93,7 @@ static void describe(struct buffer parts[static PARTS], const struct progress_me
 
     if (is_transferring(progress)) {
         describe_transfer(parts, meter, progress);
-        if (hosts > 1)
+        if (hosts > 1 && meter->slowest)
             buffer_printf(&parts[PART_SLOWEST],
                           progress->others_wait ? "slowest reader %s" : "slowest %s",
                           meter->slowest);

@@ -12,7 +12,8 @@ struct progress_meter {
     micros slowest_since;
 };
 
-/* Takes the job's latest state. `slowest` is that host's name, and must last as long as the meter.
+/* Takes the job's latest state. `slowest` is that host's name or NULL, and must last as long as the
+ * meter.
  */
 void progress_measure(struct progress_meter *meter, const struct job_progress *progress,
                       const char *slowest, micros now);

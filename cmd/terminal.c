@@ -21,8 +21,9 @@
 #define ERASE_BELOW "\033[J"
 
 /*
- * The lock is held while writing to a terminal. Other files have no status line to protect, and a
- * write to them may block for long.
+ * The lock is held while writing to a terminal or to standard error, where the main thread would
+ * otherwise put a status line or a message in the middle of a line. Other writes do not take it,
+ * since they may block for long.
  */
 static pthread_mutex_t screen_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
@@ -50,9 +51,9 @@ static void write_status(const char *line)
 /* Writes `text` and frees it. A descriptor that is closed, or has no reader, is no failure. */
 static bool emit(int fd, struct buffer *text, struct error *error)
 {
-    bool terminal = isatty(fd);
+    bool locks = isatty(fd) || (fd == STDERR_FILENO && text->length > 0);
 
-    if (terminal) {
+    if (locks) {
         pthread_mutex_lock(&screen_lock);
         write_status("");
     }
@@ -60,7 +61,7 @@ static bool emit(int fd, struct buffer *text, struct error *error)
               (io_write_all(fd, text->data, text->length) || errno == EPIPE || errno == EBADF ||
                FAIL_ERRNO(error, "cannot write to standard %s",
                           fd == STDOUT_FILENO ? "output" : "error"));
-    if (terminal)
+    if (locks)
         pthread_mutex_unlock(&screen_lock);
     buffer_free(text);
     return ok;

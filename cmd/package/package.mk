@@ -103,6 +103,7 @@ make_for = $(SUBMAKE) BUILD=$(RELEASE)/$1 SYSROOT=$(call sysroot_of,$1) CC='$(ca
 
 release:
 	@tests/tools/packages install release
+	@rm -f $(RELEASE)/relaycp-*.whl
 	$(foreach each,$(ARCHITECTURES),cmd/package/sysroot $(DEBIAN_NAME_$(each)) $(RELEASE)/$(each) &&) true
 	@$(foreach each,$(ARCHITECTURES),$(call make_for,$(each)) agents &&) true
 	@$(foreach each,$(ARCHITECTURES),$(call make_for,$(each)) $(addprefix $(RELEASE)/$(each)/,launcher NOTICES) \

@@ -413,6 +413,7 @@ static void show_progress(const struct job *job)
                                     .started = coordinator_has_started(job->coordinator),
                                     .total_known = job->source.complete,
                                     .total = job->source.bytes,
+                                    .slowest = job->request->host_count,
                                     .others_wait = job->payload->fallback == FALLBACK_NONE};
 
     FOR_EACH_REMOTE (job, remote) {
@@ -428,7 +429,7 @@ static void show_progress(const struct job *job)
         uint64_t bytes = coordinator_progress(job->coordinator, remote->id).bytes;
         if (progress.working++ == 0 || bytes < progress.done) {
             progress.done = bytes;
-            progress.slowest = is_listed ? remote->id - 1 : 0;
+            progress.slowest = remote->id - 1;
         }
     }
 

@@ -70,11 +70,15 @@ struct finding findings_get(const struct findings *findings, size_t index)
     return finding_get(&reader);
 }
 
+struct span findings_hosts(const struct findings *findings, size_t index)
+{
+    return (struct span){findings->records.data + findings->offsets.items[index],
+                         host_set_size(findings)};
+}
+
 bool findings_has(const struct findings *findings, size_t index, size_t host)
 {
-    return bits_has((struct span){findings->records.data + findings->offsets.items[index],
-                                  host_set_size(findings)},
-                    host);
+    return bits_has(findings_hosts(findings, index), host);
 }
 
 static int compare_paths(const void *left_offset, const void *right_offset, void *findings)

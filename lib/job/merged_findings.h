@@ -24,6 +24,9 @@ static inline size_t findings_count(const struct findings *findings)
 
 struct finding findings_get(const struct findings *findings, size_t index);
 
+/* Returns the set of hosts that reported the finding, as base/bits.h reads it. */
+struct span findings_hosts(const struct findings *findings, size_t index);
+
 /* Returns whether that host reported the finding. */
 bool findings_has(const struct findings *findings, size_t index, size_t host);
 

@@ -33,9 +33,15 @@ make_tree() {
     bad_usage '-l names a user' "${push[@]}" -rlt data copy/
     bad_usage '-h only prints the help' "${push[@]}" -avh data copy/
     bad_usage 'does not go with --quick' "${push[@]}" -c --quick data copy/
-    run -0 relaycp push -vh data copy/
+    for flags in -vzh '-h --progress' -avhp '-avh --info=progress2' '-h --chmod=u+w'; do
+        read -ra words <<<"$flags"
+        bad_usage 'relaycp: ' "${push[@]}" "${words[@]}" data copy/
+    done
+    bad_usage "'list' is none of them" "${push[@]}" -a -x list data copy/
+    bad_usage 'use --ignore' "${push[@]}" -av --exclude logs data copy/
+    run -0 relaycp push -v data copy/ -h
     assert_line --index 0 --partial Example:
-    relaycp push --local hosts -a -qH list -lcarl -xrack7 data copy/
+    relaycp push --local hosts -a -qH list -lcarl -wrack7 -xrack7 data copy/
     assert_same_tree data hosts/n1/copy/data
 }
 
@@ -72,6 +78,7 @@ a:2222 a
 a:b:c a
 END
     bad_usage "cannot start with '-'" push --local hosts file -- -oProxyCommand=x:/srv
+    bad_usage 'no rsync daemon' push --local hosts file n1::module
     bad_usage 'do not name the same hosts' gather --local hosts n1:a n2:b back
     bad_usage 'only SOURCE can be a URL' push --local hosts file rsync://n1/module
 }
@@ -86,6 +93,10 @@ END
         relaycp push --local hosts file "$destination"
         assert_copies 2 file "$destination/file"
     done
+    run -0 relaycp push -q --local hosts file n3:data
+    assert_output --partial "warning: 'n3' is none of the hosts"
+    run -0 relaycp push -q --local hosts file 10:30
+    assert_output ''
 }
 
 @test "HOSTS:PATH is refused if options name the hosts, with the cure" {

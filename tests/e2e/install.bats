@@ -7,6 +7,9 @@ load common
 
 in_project() { env -u MAKEFLAGS -u MAKELEVEL make -s -C "$PROJECT" BUILD="$(realpath --relative-to "$PROJECT" "$BUILD")" "$@"; }
 
+# The build's folder may still hold the packages of an older version.
+version() { relaycp --version | sed -n 's/^relaycp //p'; }
+
 @test "what is installed works from there, and uninstall removes all of it" {
     prefix="$PWD/a prefix"
     in_project install PREFIX="$prefix"
@@ -86,7 +89,7 @@ sys.exit(not all(file in command for file in carried))' "$BUILD"/{relaycp,agents
 
 @test "the package holds the command, and needs only libc and libssl" {
     DPKG_DEB_COMPRESSOR_TYPE=none in_project deb
-    package=$(echo "$BUILD"/relaycp_*.deb)
+    package=$(echo "$BUILD/relaycp_$(version)"_*.deb)
     assert_equal "$(dpkg-deb -f "$package" Depends | grep -oE '\b(libc6|libssl3|lib[a-z]+)' | xargs)" 'libc6 libssl3'
     dpkg-deb -x "$package" root
     cmp root/usr/bin/relaycp "$BUILD/relaycp"
@@ -95,6 +98,6 @@ sys.exit(not all(file in command for file in carried))' "$BUILD"/{relaycp,agents
 
 @test "the tarball holds the whole source" {
     in_project dist
-    tar -xf "$BUILD"/relaycp-*.tar.gz --strip-components 1
+    tar -xf "$BUILD/relaycp-$(version).tar.gz" --strip-components 1
     for name in "$PROJECT"/*; do [[ $name == "$PROJECT/build" ]] || diff -r "$name" "${name##*/}"; done
 }

@@ -24,9 +24,9 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
         list_names hosts/n1/dest >before
         run -0 on 3 push --json --delete --ignore '*.kept' "${words[@]}" dest
         list_names hosts/n1/dest | comm -23 before - >gone
-        field '.removed[] | select(.hosts | index("n1")).path' | sort | diff - gone
+        field '.removed[] | select(.hosts | index("n1")).paths[]' | sort | diff - gone
         assert_equal "$(field '.hosts[].paths_removed' | xargs)" '8 1 0'
-        assert_equal "$(field '.removed[] | select(.path == "top").hosts[]' | xargs)" 'n1 n2'
+        assert_equal "$(field '.removed[] | select(.paths == ["top"]).hosts[]' | xargs)" 'n1 n2'
         assert_equal "$(field '.findings | length')" 0
     done
 }
@@ -78,10 +78,10 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     rm hosts/n4/data/f050
     run -3 on 5 verify data .
     assert_equal "$(grep -c 'data/f' <<<"$output")" 20
-    assert_line --regexp '^differs n\[2,4\] +and 26 more, of 46 paths in all; -v'
+    assert_line --regexp '^more +n\[2,4\] +26 of the 46 paths that differ are not listed; -v'
     run -3 on 5 verify data
     assert_equal "$(grep -c '^most' <<<"$output")" 20
-    assert_line --regexp '^differs n\[2,4\] +and 26 more, of 46 paths in all; -v'
+    assert_line --regexp '^more +n\[2,4\] +26 of the 46 paths that differ are not listed; -v'
     run -3 --separate-stderr on 5 verify -v data .
     assert_equal "$(grep -c 'data/f' <<<"$output")" 46
     run -3 on 5 verify --json data .
@@ -91,7 +91,7 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     run -0 on 5 repair data
     assert_line --regexp '^ok +n\[1,3,5\] +nothing had to be sent'
     assert_line --regexp '^mended  n2 +f020: changed'
-    assert_line --regexp '^mended  n\[2,4\] +and 26 more, of 46 paths in all; -v'
+    assert_line --regexp '^more +n\[2,4\] +26 of the 46 paths that were mended are not listed; -v'
     assert_same_tree data hosts/n2/data
 }
 
@@ -114,4 +114,18 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     assert_regex "$(head -n 1 text)" '^relaycp: after [0-9]+ s: [0-9.]+ MiB  .*B/s  slowest n[12]$'
     jq -se '.[0] | .seconds >= 10 and .bytes_done > 0 and .bytes == null and .hosts_working == 2' json
     jq -se 'length == 1 and .[0].ok' report
+}
+
+# bats test_tags=large,slow
+@test "lines of --progress stay whole beside a command's output, and a gather has no slowest host" {
+    mkdir -p hosts/n{1,2}
+    random_file hosts/n1/part $((3 * MIB))
+    touch hosts/n2/part
+    on 2 gather --json --progress --bwlimit 200K part back 2>gathering >/dev/null &
+    slowly() { while IFS= read -r line; do echo "$line" && sleep 0.05; done; }
+    on 1 pipe --json --progress -- sh -c 'yes "$(printf %020000d 0)" | head -n 300' </dev/null 2>&1 >/dev/null | slowly >log
+    wait $!
+    assert_equal "$(grep -cx 'n1: 0*' log)" 300
+    grep -vx 'n1: 0*' log | jq -e .seconds
+    jq -se '.[0] | .slowest == null and .hosts_working + .hosts_done == 2' gathering
 }
