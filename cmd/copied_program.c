@@ -1,5 +1,6 @@
 #include "cmd/copied_program.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -73,8 +74,12 @@ bool copied_program_find(struct copied_program *self, const char *name, struct e
     if (strchr(name, '/') || !process_find_program(name, getenv("PATH"), &self->path)) {
         self->path.length = 0;
         buffer_printf(&self->path, "%s", name);
-        if (access(name, X_OK) < 0)
-            return FAIL_ERRNO(error, "--copy: %s", name);
+        if (access(name, X_OK) < 0) {
+            error_set_errno(error, "--copy: %s", name);
+            if (error->code == EACCES)
+                error_advise(error, "a program needs chmod +x, and other files need relaycp push");
+            return false;
+        }
     }
     return (add_library(self, error) || FAIL_WITHIN(error, "--copy")) &&
            (!self->path.failed || FAIL_MEMORY(error));

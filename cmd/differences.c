@@ -31,7 +31,7 @@ static const char *const words[] = {
 struct path_list {
     size_t paths;
     const char *last_path;
-    bool *hosts_cut; /* For each host, whether a row that names it has been left out. */
+    size_t *rows_cut; /* For each host, the number of its rows that have been left out. */
 };
 
 struct differences {
@@ -111,7 +111,7 @@ static void add_row(struct differences *self, size_t index, enum row_kind kind)
         if (!is_cut(self, kind, finding.path))
             table_add_host(self->table, host);
         else if (kind != ROW_MOST)
-            self->lists[kind].hosts_cut[host] = true;
+            self->lists[kind].rows_cut[host]++;
     }
     if (self->table->labels.count == 0)
         return;
@@ -121,22 +121,59 @@ static void add_row(struct differences *self, size_t index, enum row_kind kind)
     buffer_free(&text);
 }
 
-/* The row has a word of its own, so that a script does not take its text for a path. */
-static void add_count_of_rest(struct differences *self, enum row_kind kind)
+/* These rows have a word of their own, so that a script does not take their text for a path. */
+static void add_counts_of_rest(struct differences *self, enum row_kind kind)
 {
-    static const char *const verbs[CUT_LISTS] = {
-        [ROW_DIFFERS] = "differ", [ROW_MENDED] = "were mended", [ROW_LOST] = "are lost"};
-    const struct path_list *list = &self->lists[kind];
-    STACK_BUFFER(text, 128);
+    static const char *const adjectives[CUT_LISTS] = {
+        [ROW_DIFFERS] = "differing", [ROW_MENDED] = "mended", [ROW_LOST] = "lost"};
 
-    if (list->paths <= self->paths_shown)
-        return;
-    for (size_t host = 0; host < self->result->host_count; host++)
-        if (list->hosts_cut[host])
-            table_add_host(self->table, host);
-    buffer_printf(&text, "%zu of the %zu paths that %s are not listed; -v or --json lists all",
-                  list->paths - self->paths_shown, list->paths, verbs[kind]);
-    table_add_row(self->table, "more", buffer_text(&text));
+    for (size_t host = 0; host < self->result->host_count; host++) {
+        size_t count = self->lists[kind].rows_cut[host];
+
+        if (count > 0)
+            table_remark(self->table, "more", host,
+                         "%zu more %s path%s, which -v or --json would list", count,
+                         adjectives[kind], count == 1 ? "" : "s");
+    }
+    table_fold_remarks(self->table);
+}
+
+/* Returns what the user can do about a finding of this kind, or NULL. */
+static const char *advice_for(const struct job_request *request, enum finding_kind kind)
+{
+    if (kind != FINDING_VERSION || request->kind == JOB_COMPARE)
+        return NULL;
+    if (request->kind == JOB_GATHER)
+        return "paths that differ were left out; without --merge, each host's version is fetched";
+    if (request->kind == JOB_ALLGATHER)
+        return "paths that differ were left as they are; relaycp repair lets a majority decide";
+    return "paths that differ were left as they are, since repair needs a majority or --sums, and "
+           "deletes nothing";
+}
+
+static void add_advice(const struct differences *self)
+{
+    const struct findings *findings = &self->result->findings;
+    size_t missing_everywhere = 0, count = findings_count(findings);
+    const char *advice = NULL;
+
+    for (size_t index = 0; index < count; index++) {
+        enum finding_kind kind = findings_get(findings, index).kind;
+        size_t hosts = 0;
+
+        while (kind == FINDING_MISSING && hosts < findings->host_count &&
+               findings_has(findings, index, hosts))
+            hosts++;
+        missing_everywhere += hosts == findings->host_count;
+        advice = advice ? advice : advice_for(self->request, kind);
+    }
+    if (self->request->sums_to_check && count > 1 && missing_everywhere == count)
+        advice =
+            "if these files are elsewhere, give as DEST the folder that their names start from";
+    for (size_t host = 0; advice && host < findings->host_count; host++)
+        if (self->result->hosts[host].status == HOST_DIFFERS)
+            table_remark(self->table, "note", host, "%s", advice);
+    table_fold_remarks(self->table);
 }
 
 void differences_add_rows(struct table *table, const struct options *options,
@@ -147,14 +184,14 @@ void differences_add_rows(struct table *table, const struct options *options,
         .request = &options->job,
         .result = result,
         .paths_shown = options->verbose || options->job.dry_run ? SIZE_MAX : PATHS_SHOWN};
-    bool *hosts_cut = calloc(CUT_LISTS * result->host_count + 1, sizeof *hosts_cut);
+    size_t *rows_cut = calloc(CUT_LISTS * result->host_count + 1, sizeof *rows_cut);
 
-    if (!hosts_cut) {
+    if (!rows_cut) {
         table->failed = true;
         return;
     }
     for (enum row_kind kind = 0; kind < CUT_LISTS; kind++)
-        self.lists[kind].hosts_cut = hosts_cut + kind * result->host_count;
+        self.lists[kind].rows_cut = rows_cut + kind * result->host_count;
     for (size_t index = 0; index < findings_count(&result->findings); index++) {
         enum row_kind kind = row_kind_of(self.request, findings_get(&result->findings, index).kind);
 
@@ -163,6 +200,8 @@ void differences_add_rows(struct table *table, const struct options *options,
             add_row(&self, index, ROW_DIFFERS);
     }
     for (enum row_kind kind = 0; kind < CUT_LISTS; kind++)
-        add_count_of_rest(&self, kind);
-    free(hosts_cut);
+        add_counts_of_rest(&self, kind);
+    if (!options->quiet)
+        add_advice(&self);
+    free(rows_cut);
 }

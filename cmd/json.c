@@ -60,14 +60,14 @@ static bool removes_paths(const struct job_request *request)
     return request->kind == JOB_PUSH && request->delete_extra && !request->dry_run;
 }
 
-static json_t *describe_ranks(size_t first_rank, const struct host_result *host)
+static json_t *describe_ranks(const struct host_result *host)
 {
     json_t *ranks = json_array();
 
     for (size_t i = 0; i < host->rank_statuses.count; i++) {
         int status = host->rank_statuses.items[i];
 
-        ranks = json_with_item(ranks, json_pack("{soso}", "rank", count_value(first_rank + i),
+        ranks = json_with_item(ranks, json_pack("{soso}", "rank", count_value(host->first_rank + i),
                                                 "exit_status",
                                                 status < 0 ? json_null() : json_integer(status)));
     }
@@ -124,8 +124,7 @@ static json_t *describe_host(const struct options *options, const struct job_res
     if (host->exit_status >= 0)
         object = json_with_field(object, "exit_status", json_integer(host->exit_status));
     if (request->kind == JOB_RUN)
-        object =
-            json_with_field(object, "ranks", describe_ranks(index * request->ranks_per_host, host));
+        object = json_with_field(object, "ranks", describe_ranks(host));
     if (request->atomic)
         object = json_with_field(object, "switched",
                                  host->switched == SWITCHED_UNKNOWN

@@ -73,8 +73,10 @@ static bool print_help(const struct command *command, struct error *error)
 {
     struct buffer text = {0};
 
-    buffer_printf(&text, "Example: %s\nUsage:   relaycp %s [OPTION...] %s\n\n", command->example,
-                  command->name, command->operands);
+    buffer_printf(&text,
+                  "Example: %s\nUsage:   relaycp %s [OPTION...] %s\nHOSTS is -w or -H. In a batch "
+                  "job, it defaults to the job's nodes.\n",
+                  command->example, command->name, command->operands);
     options_put_help(&text, command->name, command->bit);
     return terminal_print(&text, error);
 }
@@ -103,7 +105,10 @@ static int refuse_subcommand(const char *word, struct error *error)
     if (suggestion.best)
         return FAIL_USAGE(error, "'%s' is not a subcommand; did you mean %s?", word,
                           suggestion.best);
-    return FAIL_USAGE(error, "'%s' is not a subcommand; see relaycp --help", word);
+    return FAIL_USAGE(
+        error,
+        "'%s' is not a subcommand; start with one, such as push or run, or see relaycp --help",
+        word);
 }
 
 static const struct command *find_command(const char *name)

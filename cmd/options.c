@@ -5,6 +5,7 @@
 
 #include "base/parse.h"
 #include "cmd/habits.h"
+#include "cmd/hints.h"
 #include "cmd/suggest.h"
 #include "fetch/downloader.h"
 #include "files/older.h"
@@ -97,7 +98,11 @@ static bool add_link_dest(struct options *options, const char *value, struct err
 static bool set_user(struct options *options, const char *value, struct error *error)
 {
     options->job.launch.user = value;
-    return host_check_user(value, error);
+    if (host_check_user(value, error))
+        return true;
+    if (strchr(value, '='))
+        error_advise(error, "to choose pods by their labels, use --selector");
+    return false;
 }
 
 static bool set_control(struct options *options, const char *value, struct error *error)
@@ -315,7 +320,7 @@ static const struct option_spec specs[] = {
     {"launcher", 0, "NAME", FOR_LISTS, BY(set_launch_method), RARE},
     {"selector", 0, "LABELS", FOR_LISTS, INTO(job.launch.selector), FOR_HOSTS, "add the Kubernetes pods that have these labels"},
     {"namespace", 0, "NAME", FOR_LISTS, INTO(job.launch.namespace), RARE},
-    {"container", 0, "NAME", FOR_JOBS, INTO(job.launch.container), RARE},
+    {"container", 0, "NAME", FOR_LISTS, INTO(job.launch.container), RARE},
     {"sudo", 0, NULL, FOR_JOBS, INTO(job.launch.sudo), FOR_CLEAN | FOR_RUN | FOR_PIPE, "work as root on the hosts, through sudo -n"},
     {"control", 0, "FORM", FOR_JOBS, BY(set_control), RARE},
     {"agent", 0, "FILE", FOR_JOBS, INTO(job.launch.agent_path), RARE},
@@ -364,6 +369,7 @@ static const struct option_spec specs[] = {
     {"copy", 0, NULL, FOR_RUN, INTO(copy), FOR_RUN, "first send PROGRAM from here to the hosts"},
     {"env", 0, "NAME[=VALUE]", FOR_RUN, BY(add_variable), FOR_RUN, "set this variable for PROGRAM"},
     {"fold", 'b', NULL, FOR_RUN | FOR_PIPE, INTO(fold), FOR_RUN | FOR_PIPE, "print equal output once, for all its hosts"},
+    {"keep-going", 0, NULL, FOR_RUN, INTO(job.keep_going), FOR_RUN, "run on the other hosts if some cannot be reached"},
     {"pattern", 0, "NAME", FOR_PROBE, BY(set_pattern), FOR_PROBE, "mesh, ring, gather or broadcast"},
     {"method", 0, "NAME", FOR_PROBE, BY(set_method), FOR_PROBE, "msg for messages, or rma for remote writes"},
     {"size", 0, "SIZE", FOR_PROBE, BY(set_size), FOR_PROBE, "the size of each message (1M)"},
@@ -378,7 +384,7 @@ static const struct option_spec specs[] = {
     {"quiet", 'q', NULL, FOR_JOBS, INTO(quiet), FOR_CLEAN | FOR_RUN | FOR_PIPE, "do not report the hosts that succeed"},
     {"verbose", 'v', NULL, FOR_JOBS, INTO(verbose), FOR_VERIFY | FOR_REPAIR, "name every path, and show logins and routes"},
     {"ranks", 'n', "COUNT", FOR_PLAN, BY(set_ranks), FOR_PLAN, "the number of hosts, the source included"},
-    {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), FOR_PLAN, "the number of blocks"},
+    {"blocks", 'k', "COUNT", FOR_PLAN, BY(set_blocks), FOR_PLAN, "the number of blocks (1)"},
     {"open-ended", 0, NULL, FOR_PLAN, INTO(open_ended), FOR_PLAN, "plan as a real job does, not knowing the end"},
     {"archive", 'a', NULL, FOR_RSYNC, BY(accept_habit), RARE},
     {"recursive", 'r', NULL, FOR_RSYNC, BY(set_recursive), RARE},
@@ -486,11 +492,15 @@ static bool fail_on_option(enum command_bit command, int code, char **arguments,
     const char letter[] = {'-', (char)optopt, '\0'},
                *word = optopt ? letter : arguments[optind - 1];
     const char *nearest = optopt ? NULL : nearest_option(command, word);
+
+    error_set(error, "%s is not an option of %s", word, *arguments);
+    if (hints_explain_option(command, word, error))
+        return false;
     if (nearest)
-        return FAIL(error, "%s is not an option of %s; did you mean --%s?", word, *arguments,
-                    nearest);
-    return FAIL(error, "%s is not an option of %s; see relaycp %s --help", word, *arguments,
-                *arguments);
+        error_advise(error, "did you mean --%s?", nearest);
+    else
+        error_advise(error, "see relaycp %s --help", *arguments);
+    return false;
 }
 
 static bool parse_all(struct options *options, enum command_bit command, int count,

@@ -18,9 +18,10 @@ static bool find_ranks(struct options *options, struct racks *racks, struct erro
     bool names_hosts = options->host_sources.count > 0 || options->exclusions.count > 0 ||
                        options->job.launch.selector;
 
-    if (!options->blocks_given || options->operands.count > 0 ||
-        (options->ranks > 0 && names_hosts))
-        return FAIL(error, "plan needs -k BLOCKS, either hosts or -n RANKS, and nothing else");
+    if (options->operands.count > 0 || (options->ranks > 0 && names_hosts))
+        return FAIL(error, "plan needs either hosts or -n RANKS, and takes no operands");
+    if (!options->blocks_given)
+        options->blocks = 1;
     if (options->ranks == 0) {
         if (!prepare_hosts(options, error))
             return FAIL_WITHIN(error, "plan needs hosts, or -n RANKS of at least 1");
@@ -109,7 +110,7 @@ static int run(struct options *options, struct error *error)
 const struct command plan_command = {
     .name = "plan",
     .bit = FOR_PLAN,
-    .operands = "-k BLOCKS HOSTS|-n RANKS",
+    .operands = "HOSTS | -n RANKS",
     .summary = "print who would send to whom",
     .example = "relaycp plan -n 6 -k 3 --schedule binomial",
     .run = run,

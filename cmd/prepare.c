@@ -6,6 +6,7 @@
 
 #include "cmd/choice.h"
 #include "cmd/habits.h"
+#include "cmd/hints.h"
 #include "cmd/racks.h"
 #include "cmd/remote_source.h"
 #include "cmd/terminal.h"
@@ -64,6 +65,8 @@ bool prepare_hosts(struct options *options, struct error *error)
 
         ok = source->is_file ? hostfile_read(source->text, &options->hosts, &warnings, error)
                              : hostlist_add_expression(&options->hosts, source->text, error);
+        if (!ok)
+            hints_explain_hosts(source, error);
     }
     for (struct reader reader = reader_over(buffer_span(&warnings)); ok && reader.left > 0;)
         terminal_say("warning: %s", wire_get_string(&reader));
@@ -85,7 +88,9 @@ bool prepare_paths(struct options *options, struct error *error)
     if (instead && operands.count != 1)
         return FAIL(error, "%s takes the place of SOURCE, so give only DEST", instead);
     if (operands.count < (instead ? 1 : 2))
-        return FAIL(error, "a SOURCE and a DEST are needed");
+        return FAIL(error, "a SOURCE and a DEST are needed%s",
+                    options->has_rsync_flags ? "; unlike rsync's, -H, -l and -x each take a value"
+                                             : "");
     for (size_t i = 0; i < operands.count; i++)
         if (!*operands.items[i])
             return FAIL(error, "%s is empty", i + 1 < operands.count ? "a SOURCE" : "DEST");

@@ -1,6 +1,8 @@
 /* `relaycp push` copies files, folders or a stream to every host. */
 #include "cmd/command.h"
 #include "cmd/prepare.h"
+#include "cmd/remote_source.h"
+#include "launch/scheduler.h"
 
 static bool check_combination(const struct job_request *job, struct error *error)
 {
@@ -25,6 +27,11 @@ static int run(struct options *options, struct error *error)
 
     if (!prepare_paths(options, error) || !check_combination(job, error))
         return EXIT_USAGE;
+    /* This is how scp fetches. The usual advice, to name hosts, would copy to them instead. */
+    if (job->sources.count > 0 && remote_source_is_named(*job->sources.items) &&
+        options->host_sources.count == 0 && !job->launch.selector && !scheduler_has_hosts())
+        return FAIL_USAGE(error, "no hosts; name those to copy to with -w or -H, or to fetch files "
+                                 "to this machine, use relaycp gather");
     if (job->dry_run) {
         job->atomic = false;
         job->sums_to_write = NULL;

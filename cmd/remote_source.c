@@ -83,7 +83,9 @@ static bool add_source(struct options *options, size_t index, struct error *erro
                 (path ? first->label && strcasecmp(first->label, host.label) == 0 : !first->label);
     host_free(&host);
     if (!fits)
-        return FAIL(error, "%s and %s are on different machines; give each its own command",
+        return FAIL(error,
+                    "%s and %s are on different machines; give each its own command, or name "
+                    "several hosts to copy to as 'node[1-4]:PATH'",
                     *sources, sources[index]);
     return !path || ARRAY_PUSH(&options->source_paths, path, error);
 }

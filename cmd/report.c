@@ -15,7 +15,8 @@ static bool writes_copies(const struct job_request *request)
 }
 
 /* Every host that has succeeded is in the one row of a `clean`, so this adds up all of them. */
-static void describe_cleaning(struct buffer *text, const struct job_result *result, double seconds)
+static void describe_cleaning(struct buffer *text, const struct job_request *request,
+                              const struct job_result *result, double seconds)
 {
     uint64_t partial_bytes = 0, agent_bytes = 0;
 
@@ -23,9 +24,13 @@ static void describe_cleaning(struct buffer *text, const struct job_result *resu
         partial_bytes += result->hosts[i].removals.partial_bytes;
         agent_bytes += result->hosts[i].removals.agent_bytes;
     }
-    buffer_printf(text, "cleaned in %s; freed %s of partial copies and %s of cached agents%s",
-                  format_duration(seconds).text, format_size(partial_bytes).text,
-                  format_size(agent_bytes).text, result->host_count > 1 ? " in all" : "");
+    buffer_printf(text, "cleaned in %s; freed ", format_duration(seconds).text);
+    if (request->destination)
+        buffer_printf(text, "%s of partial copies and ", format_size(partial_bytes).text);
+    buffer_printf(text, "%s of cached agents%s", format_size(agent_bytes).text,
+                  result->host_count > 1 ? " in all" : "");
+    if (!request->destination)
+        buffer_printf(text, "; name a DEST to remove its partial copies too");
 }
 
 static void describe_success(struct buffer *text, const struct job_request *request,
@@ -35,7 +40,7 @@ static void describe_success(struct buffer *text, const struct job_request *requ
     struct phrase size = format_size(result->bytes), time = format_duration(seconds);
 
     if (request->kind == JOB_CLEAN)
-        describe_cleaning(text, result, seconds);
+        describe_cleaning(text, request, result, seconds);
     else if (request->kind == JOB_RUN)
         buffer_printf(text, "%s exited with status 0 within %s",
                       request->ranks_per_host > 1 ? "all ranks" : request->command.items[0],
@@ -148,6 +153,12 @@ static void add_shared_destinations(struct table *table, const struct job_result
     table_fold_remarks(table);
 }
 
+static bool can_resume(const struct job_request *request)
+{
+    return request->kind == JOB_PUSH && !request->dry_run && !request->extract &&
+           !request->in_place;
+}
+
 static void add_problems(struct table *table, const struct job_request *request,
                          const struct job_result *result)
 {
@@ -170,6 +181,10 @@ static void add_problems(struct table *table, const struct job_request *request,
             *host->transport)
             table_remark(table, "note", i,
                          "files may be part old and part new, until the same push succeeds");
+        if (host->status == HOST_FAILED && result->signal && can_resume(request) &&
+            strcmp(host->transport, "none") != 0)
+            table_remark(table, "note", i,
+                         "run the same command to resume, or relaycp clean to free the room");
         if (host->damaged > 0)
             table_remark(table, "note", i,
                          "%" PRIu32 " block%s arrived damaged, and had to be asked for again",

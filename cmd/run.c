@@ -1,7 +1,11 @@
 /* `relaycp run` starts a program on every host, as ranks of one job. --copy first sends it there.
  */
+#include <unistd.h>
+
+#include "base/io.h"
 #include "cmd/command.h"
 #include "cmd/copied_program.h"
+#include "cmd/terminal.h"
 
 static int run(struct options *options, struct error *error)
 {
@@ -10,6 +14,9 @@ static int run(struct options *options, struct error *error)
 
     if (options->operands.count == 0 || !*options->operands.items[0])
         return FAIL_USAGE(error, "a PROGRAM is needed, after --");
+    if (options->job.keep_going && (options->job.ranks_per_host > 1 || options->job.fail_fast))
+        return FAIL_USAGE(error, "--keep-going does not go with %s",
+                          options->job.fail_fast ? "--fail-fast" : "--per-host");
     if (!options->copy || copied_program_find(&program, options->operands.items[0], error)) {
         const char *path = buffer_text(&program.path);
 
@@ -20,6 +27,9 @@ static int run(struct options *options, struct error *error)
         options->job.library_size = program.library_size;
         options->job.ranks_per_host = MAX(options->job.ranks_per_host, 1);
         status = command_run_job(options, JOB_RUN);
+        /* clush and ssh pass their input on. A pipe may have none to show until now. */
+        if (!options->quiet && !isatty(STDIN_FILENO) && io_has_unread(STDIN_FILENO))
+            terminal_say("warning: run has not read its standard input; relaycp pipe passes it on");
     }
     copied_program_free(&program);
     return status;

@@ -2,8 +2,8 @@
 # shellcheck shell=bash
 
 _relaycp_options() {
-    local lists='--hosts --hostfile --exclude --rsh --launcher --selector --namespace --help'
-    local jobs="$lists --user --container --sudo --control --agent --local --transport --interface --ports
+    local lists='--hosts --hostfile --exclude --rsh --launcher --selector --namespace --container --help'
+    local jobs="$lists --user --sudo --control --agent --local --transport --interface --ports
         --traffic-class --service-level --timeout --fail-fast --failed-hosts --json --quiet --verbose"
     local blocks="$jobs --bwlimit --block-size --threads --memory --compress --no-encrypt --stats --progress"
     local patterns='--ignore --include --ignore-from --from0'
@@ -20,7 +20,7 @@ _relaycp_options() {
     repair) echo "$blocks $writing $patterns --sums" ;;
     verify) echo "$trees" ;;
     clean) echo "$jobs" ;;
-    run) echo "$jobs --per-host --copy --env --fold --no-encrypt" ;;
+    run) echo "$jobs --per-host --copy --env --fold --keep-going --no-encrypt" ;;
     probe) echo "$jobs --no-encrypt --pattern --method --size --iterations --window" ;;
     hosts) echo "$lists" ;;
     plan) echo "$lists --schedule --ranks --blocks --open-ended" ;;

@@ -30,10 +30,10 @@ complete $within -s e -l rsh -rF -d 'log in with COMMAND instead of ssh or kubec
 complete $within -l launcher -xa 'auto ssh slurm kubectl docker podman' -d 'how to start the agents'
 complete $within -l selector -x -d 'the hosts are the pods with these labels'
 complete $within -l namespace -x -d 'the namespace of the pods'
+complete $within -l container -x -d 'the container to enter in each pod'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from push pipe gather allgather verify repair clean run probe'
 complete $within -s l -l user -xa '(__fish_complete_users)' -d 'log in as NAME'
-complete $within -l container -x -d 'the container to enter in each pod'
 complete $within -l sudo -d 'work as root on the hosts'
 complete $within -l control -xa 'stdio forward' -d 'form of the control channel'
 complete $within -l agent -rF -d 'run this build of relaycp on the hosts'
@@ -124,6 +124,7 @@ complete $within -s b -l fold -d 'print equal output once, for all its hosts'
 
 set -l within -c relaycp -n '__fish_seen_subcommand_from run'
 complete $within -l per-host -x -d 'start this many ranks on each host'
+complete $within -l keep-going -d 'run on the other hosts if some cannot be reached'
 complete $within -l copy -d 'first send PROGRAM, and librelaycp, to the hosts'
 complete $within -l env -x -d 'give the ranks this variable'
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -85,6 +86,17 @@ bool supervisor_init(struct supervisor *self, const struct sink_config *config, 
            (*self->arguments || FAIL(error, "the command is empty"));
 }
 
+/* pdsh and ssh give their one argument to a shell, so their users quote whole command lines. */
+static void explain_absence(const char *program, struct error *error)
+{
+    struct stat status;
+
+    if (strchr(program, '/') && lstat(program, &status) == 0)
+        error_advise(error, "the file is there, but not the interpreter that it names or links to");
+    else if (strchr(program, ' '))
+        error_advise(error, "no shell reads the command, so put sh -c in front of a quoted one");
+}
+
 bool supervisor_start(struct supervisor *self, struct spawn spawn, int held, struct error *error)
 {
     size_t index = self->count++;
@@ -102,9 +114,8 @@ bool supervisor_start(struct supervisor *self, struct spawn spawn, int held, str
     }
     spawn.arguments = self->arguments;
     ok = ok && guard_start(&child->session, spawn, held, error);
-    /* pdsh and ssh give their one argument to a shell, so their users quote whole command lines. */
-    if (!ok && error->code == ENOENT && strchr(*self->arguments, ' '))
-        error_advise(error, "no shell reads the command, so put sh -c in front of a quoted one");
+    if (!ok && error->code == ENOENT)
+        explain_absence(*self->arguments, error);
     io_close(&spawn.streams[1]);
     io_close(&spawn.streams[2]);
     return ok;

@@ -242,6 +242,17 @@ static bool has_no_vote(const struct remote *remote)
     return remote != job->gatherer && job->merge.roles[remote->id - 1].has_no_vote;
 }
 
+/* Such a `verify` could find no difference. It is usually one whose DEST was forgotten. */
+static bool compares_one_copy(const struct job *job)
+{
+    size_t sharing = 0;
+
+    for (size_t i = 0; i < job->request->host_count; i++)
+        sharing += job->merge.roles[i].has_no_vote;
+    return job->request->kind == JOB_COMPARE && sharing > 0 &&
+           sharing + 1 == job->request->host_count;
+}
+
 static void give_warnings(const struct job *job)
 {
     struct buffer omissions = {0};
@@ -250,8 +261,8 @@ static void give_warnings(const struct job *job)
         job_warn(job, buffer_text(&omissions));
     buffer_free(&omissions);
     if (job->merge.sums_counted > 0 && job->merge.sums_matched == 0)
-        job_warn(job, "no line of the checksum file matches on any host; its names must "
-                      "start at PATH, and its hash must be one that verify --sums knows");
+        job_warn(job, "no line of the checksum file matches on any host; give as PATH the folder "
+                      "that its names start from, and use a hash that verify --sums knows");
     remote_warn_of_all(job, has_no_vote,
                        "%s is the very same as on another host, and counts as one copy",
                        *job->request->sources.items);
@@ -302,6 +313,11 @@ bool census_merge(struct job *job, struct error *error)
         return false;
     if (job->merge.found_nothing)
         return FAIL(error, "%s: none of the hosts has it", *job->request->sources.items);
+    if (compares_one_copy(job))
+        return FAIL(error,
+                    "%s: all hosts see the very same copy, so there is nothing to compare; to "
+                    "check copies of it, give SOURCE and DEST",
+                    *job->request->sources.items);
     if (may_be_md5(job)) {
         job->census->tries_md5 = job->needs_another_pass = true;
         forget_listings(job);

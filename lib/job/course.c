@@ -59,6 +59,8 @@ static void stop_for_culprit(struct job *job)
               : before_start       ? "not started"
                                    : "stopped",
               remote_label(job->culprit));
+    if (before_start && job->request->ranks_per_host == 1 && !job->request->fail_fast)
+        error_advise(&reason, "--keep-going runs without it");
     job->needs_another_pass = false;
     stop(job, reason.text);
 }

@@ -96,6 +96,7 @@ struct job_request {
     bool sparse;
     bool no_sync;
     bool fail_fast;
+    bool keep_going;
     bool merge;
     bool read_on_hosts;
     bool hf_cache;
@@ -156,6 +157,7 @@ struct host_result {
     bool needed_nothing;      /* The lists showed that it has everything, so it was sent nothing. */
     uint32_t damaged;         /* The number of blocks that arrived damaged. */
     int exit_status;          /* Its command's exit status, or -1. */
+    uint32_t first_rank;      /* The number of its first rank, once that has started. */
     ARRAY(int) rank_statuses; /* Each rank's exit status, or -1 if it had not ended. */
     struct removals removals; /* Only a host that has succeeded reports these. */
     enum switch_state switched;

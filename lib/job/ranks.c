@@ -83,6 +83,7 @@ bool ranks_start(struct job *job, struct error *error)
         }
 
         size_t shared_length = variables.length;
+        remote->result->first_rank = rank;
         put_variable(&variables, "RELAYCP_HOST", remote_label(remote));
         /* A host may name its own rack, but under srun it would inherit the launcher's. */
         if (remote_rack(remote) || getenv(RACK_VARIABLE))

@@ -66,7 +66,7 @@ void remote_fail_copy(struct remote *remote, const char *cause)
 {
     struct job *job = remote->job;
     const struct job_request *request = job->request;
-    bool all_or_none = request->atomic || request->kind == JOB_RUN;
+    bool all_or_none = request->atomic || (request->kind == JOB_RUN && !request->keep_going);
 
     if (remote->result->status == HOST_PENDING) {
         remote_conclude(remote, HOST_FAILED);

@@ -165,7 +165,7 @@ END
     echo "$HOSTNAME.example.org rack=b" >>list
     run -0 relaycp plan -H list -x "$HOSTNAME.example.org" -k 1
     assert_line --index 0 '# rack b: the launcher and n2'
-    assert_equal "$(relaycp plan -w n1 -k 1)" 'launcher>n1:0'
+    assert_equal "$(relaycp plan -w n1)" 'launcher>n1:0'
     bad_usage 'either hosts or -n' plan -H list -n 4 -k 1
     RELAYCP_RACK=$'\e[2J' bad_usage 'RELAYCP_RACK: ' plan -H list -k 1
 }

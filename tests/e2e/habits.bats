@@ -125,6 +125,52 @@ END
     done
 }
 
+@test "another tool's option or host list is refused with what to type here" {
+    while IFS='|' read -r line advice; do
+        read -ra words <<<"$line"
+        bad_usage "$advice" "${words[@]}"
+    done <<'END'
+push -w n1 -rp a b|are always kept
+push -w n1 -f a b|always replaced
+push -w n1 --exclude-from=list a b|use --ignore-from
+push -w n1 --info=progress2 a b|use --progress
+push -w n1 --delete-after a b|use --delete
+push -w n1 -a -H a b|-H, -l and -x each take a value
+push -l app=trainer a b|use --selector
+push n1:logs here|use relaycp gather
+run -w n1 -S true|the status is 1
+run -w n1 --rcopy a|use relaycp gather
+run -w n1 --copy /etc/passwd|need relaycp push
+run -w ^list true|use -H
+run -w @gpu true|nodeset -f
+run -w n[1-3],-n2 true|use -x
+run -H n[1-3] true|use -w
+-w n1 uname|such as push or run
+END
+}
+
+@test "--keep-going runs on the hosts that answer, and numbers only those" {
+    wrap_host n1 false
+    run -1 on 3 run --agent ./agent -- true
+    assert_output --partial '--keep-going runs without it'
+    run -1 --separate-stderr on 3 run --agent ./agent --keep-going --json -- sh -c 'echo $RELAYCP_RANK of $RELAYCP_SIZE'
+    assert_equal "$(sort <<<"$stderr" | xargs)" 'n2: 0 of 2 n3: 1 of 2'
+    assert_equal "$(statuses) $(field '.hosts[].ranks[].rank' | xargs)" 'failed ok ok 0 1'
+    run -1 on 1 run --agent ./agent --keep-going -- true
+    run -2 on 1 run --keep-going --per-host 2 -- true
+}
+
+@test "run warns of input that it does not pass on, and names a missing interpreter" {
+    run -0 on 1 run -- cat <<<text
+    assert_line --partial 'relaycp pipe passes it on'
+    run -0 on 1 run -- cat </dev/null
+    refute_output --partial warning
+    echo '#!/no/such/python' >hosts/n1/script
+    chmod +x hosts/n1/script
+    run -1 on 1 run -- ./script
+    assert_output --partial 'the file is there, but not the interpreter'
+}
+
 @test "--fold prints each distinct output once, in the order of the hosts" {
     program='echo first; case $RELAYCP_HOST in n2) echo odd ;; n5) ;; *) echo usual ;; esac; printf tail >&2'
     run -0 --separate-stderr on 5 run -q --fold -- sh -c "$program"

@@ -143,6 +143,11 @@ new_step() {
     run -0 follow 'Coming from pdsh and clush' 1
     assert_line 'node[1-2,4]: 1'
     assert_line "node[1-4]: $(uname -r)"
+    printf '#!/bin/sh\nuntil [ -e /srv/go ]; do sleep 0.05; done; echo alive\n' >server
+    chmod +x server
+    follow 'Coming from pdsh and clush' 2
+    for node in node{1..4}; do touch "$(srv "$node")/go"; done
+    eventually grep -q alive "$(srv node4)/server.log"
     random_file model.bin "$MIB"
     guide_block 'Coming from sbcast' 1 >job.sh
     at_home 'salloc -Q -N4 sh job.sh'

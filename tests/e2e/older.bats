@@ -117,9 +117,13 @@ linked_files() { find "$1" -type f -links +1 -printf '%P\n' | sort | xargs; }
     assert_equal "$(stat -c %h old/1)" 7
 }
 
-@test "a relative older folder that exists only at home earns a warning" {
-    run -0 on 1 push --copy-dest old new/ new
+@test "a relative older folder that exists only at home, or beside DEST, earns a warning" {
+    run -0 on 1 push --copy-dest old new/ far/new
     assert_output --partial "a relative path starts at DEST, so write '~/old'"
+    for option in --no-sync --atomic; do
+        run -0 on 1 push "$option" --copy-dest old new/ "new$option"
+        assert_output --partial "a relative path starts at DEST, so write '../old'"
+    done
 }
 
 @test "a link that cannot be made becomes a copy, with a warning" {

@@ -63,25 +63,30 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     leave_partial_copy
     held=$(find hosts -type f -links 1 -path '*.part*' -printf '%b\n' | awk '{ print $1 * 512 }')
     ((held >= 3 * MIB))
-    run -0 on 2 clean --json dest
+    run -0 --separate-stderr on 2 clean --json dest
     assert_equal "$(field '.hosts[].bytes_freed' | xargs)" "$held 0"
     leave_partial_copy
     run -0 on 2 clean dest
-    assert_output --regexp '^ok +n\[1-2\]  cleaned in .*; freed 3.0 MiB of partial copies and 0 B of cached agents in all$'
+    assert_line 'relaycp: warning: n2: dest does not exist'
+    assert_line --regexp '^ok +n\[1-2\]  cleaned in .*; freed 3.0 MiB of partial copies and 0 B of cached agents in all$'
     assert_nothing_hidden
 }
 
 @test "a long list of differences is cut with a count, and the hosts are still named" {
+    assert_rest_counted() {
+        assert_line --regexp "^more +n2 +25 more $1 paths, which -v"
+        assert_line --regexp "^more +n4 +1 more $1 path, which -v"
+    }
     many_files data 50 right
     on 5 push data .
     many_files hosts/n2/data 45 wrong
     rm hosts/n4/data/f050
     run -3 on 5 verify data .
     assert_equal "$(grep -c 'data/f' <<<"$output")" 20
-    assert_line --regexp '^more +n\[2,4\] +26 of the 46 paths that differ are not listed; -v'
+    assert_rest_counted differing
     run -3 on 5 verify data
     assert_equal "$(grep -c '^most' <<<"$output")" 20
-    assert_line --regexp '^more +n\[2,4\] +26 of the 46 paths that differ are not listed; -v'
+    assert_rest_counted differing
     run -3 --separate-stderr on 5 verify -v data .
     assert_equal "$(grep -c 'data/f' <<<"$output")" 46
     run -3 on 5 verify --json data .
@@ -91,8 +96,36 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     run -0 on 5 repair data
     assert_line --regexp '^ok +n\[1,3,5\] +nothing had to be sent'
     assert_line --regexp '^mended  n2 +f020: changed'
-    assert_line --regexp '^more +n\[2,4\] +26 of the 46 paths that were mended are not listed; -v'
+    assert_rest_counted mended
     assert_same_tree data hosts/n2/data
+}
+
+@test "a conflict, a checksum file for another folder and an interruption each say what to do" {
+    many_files hosts/n1/data 2 one
+    many_files hosts/n2/data 2 other
+    run -3 on 2 repair data
+    assert_line --regexp '^note +n\[1-2\] .*needs a majority or --sums'
+    run -3 on 2 allgather data
+    assert_line --regexp '^note +n\[1-2\] .*repair lets a majority decide'
+    run -3 on 2 gather --merge data back
+    assert_line --regexp '^note +n\[1-2\] .*without --merge'
+    (cd hosts/n1 && sha256sum data/*) >sums
+    run -3 on 2 verify --sums sums data
+    assert_line --regexp '^note +n\[1-2\] .*the folder that their names start from'
+    run -3 on 2 verify --sums sums .
+    refute_line --regexp ^note
+    random_file file $((4 * MIB))
+    start_on 1 push --bwlimit 200K file copy
+    await_blocks n1
+    kill -INT "$job"
+    await_job
+    assert_line --regexp '^note +n1 +run the same command to resume'
+}
+
+@test "a verify that could only compare one copy with itself is refused" {
+    many_files data 2 right
+    run -2 on 3 verify "$PWD/data"
+    assert_output --partial 'there is nothing to compare; to check copies of it, give SOURCE and DEST'
 }
 
 @test "a push that repairs names the host that needed it" {

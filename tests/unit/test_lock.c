@@ -236,7 +236,7 @@ static void a_link_under_the_name_of_a_lock_is_never_written(void **state)
 static void a_closed_file_under_the_name_of_a_lock_keeps_its_mode(void **state)
 {
     uid_t user = geteuid(), owner = user == 0 ? 2001 : user;
-    struct stat status;
+    struct stat status = {0};
     struct lock lock;
 
     assert_ok(io_write_file("other", span_of("precious"), &failure));

@@ -93,6 +93,10 @@ static bool finish(struct sink *sink, uint64_t blocks, uint64_t bytes, struct er
     char *copy = memory_copy_string(folder ? real : path, error);
     bool ok = copy && clean_beside(self, copy, error);
     free(copy);
+    if (ok && sink->removals.partial_bytes == 0 && lstat(path, &status) < 0 && errno == ENOENT) {
+        buffer_printf(&sink->warnings, "%s does not exist", given);
+        wire_put_u8(&sink->warnings, 0);
+    }
     return ok;
 }
 

@@ -51,17 +51,29 @@ static bool open_folder(struct placement *placement, struct older_folder *folder
     return true;
 }
 
-/* A folder that is absent is no surprise, unless the user has meant its path to start at home. */
+static bool lies_beside_destination(const struct placement *placement, const char *name)
+{
+    char path[PATH_MAX];
+
+    /* Under --atomic the base may be DEST's parent already. */
+    snprintf(path, sizeof path, "%s/%s", *placement->destination.root_name ? "." : "..", name);
+    return *name != '/' && !text_has_prefix(name, "..") &&
+           faccessat(placement->base->fd, path, F_OK, 0) == 0;
+}
+
+/* A folder that is absent is no surprise, unless the user has meant its path to start elsewhere. */
 static void warn_of_folder(struct placement *placement, const struct older_folder *folder)
 {
     struct error warning;
 
     error_set_errno(&warning, "%s %s was not used", folder->links ? "--link-dest" : "--copy-dest",
                     folder->shown);
-    if (warning.code == ENOENT && access(folder->shown, F_OK) < 0)
-        return;
-    if (warning.code == ENOENT)
+    if (warning.code == ENOENT && lies_beside_destination(placement, folder->shown))
+        error_advise(&warning, "a relative path starts at DEST, so write '../%s'", folder->shown);
+    else if (warning.code == ENOENT && access(folder->shown, F_OK) == 0)
         error_advise(&warning, "a relative path starts at DEST, so write '~/%s'", folder->shown);
+    else if (warning.code == ENOENT)
+        return;
     wire_put_string(&placement->sink->warnings, warning.text);
 }
 
