@@ -14,17 +14,17 @@ struct transcripts *transcripts_create(const struct job_request *request, bool j
                                        struct error *error);
 
 /* Accepts NULL. */
-void transcripts_destroy(struct transcripts *transcripts);
+void transcripts_destroy(struct transcripts *self);
 
 /*
  * Takes output as struct job_observer does, on any thread. Once the lines that are held take 64
  * MiB, it prints them and begins afresh, so it may block.
  */
-bool transcripts_add(struct transcripts *transcripts, size_t host, int stream, struct span lines,
+bool transcripts_add(struct transcripts *self, size_t host, int stream, struct span lines,
                      struct error *error);
 
 /*
  * Prints each distinct transcript once, with its hosts in front of each line, and forgets them all.
  * It prints nothing while another thread is blocked in transcripts_add.
  */
-bool transcripts_print(struct transcripts *transcripts, struct error *error);
+bool transcripts_print(struct transcripts *self, struct error *error);

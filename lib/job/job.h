@@ -53,14 +53,11 @@ struct job_request {
     struct launch_options launch;
     struct network_options network;
 
-    bool schedule_forced;
-    enum schedule_kind schedule;
-    uint32_t block_size; /* With 0, the job chooses one. */
-    uint32_t threads;    /* With 0, each host chooses a number. */
+    enum schedule_kind schedule; /* It counts only with `schedule_forced`. */
+    uint32_t block_size;         /* With 0, the job chooses one. */
+    uint32_t threads;            /* With 0, each host chooses a number. */
+    uint32_t connections;        /* With 0, a download has the usual number. */
     uint64_t memory;
-    uint32_t connections; /* With 0, a download has the usual number. */
-    bool compress;
-    bool no_encrypt;
 
     struct strings sources; /* "-" is standard input. In a run, this is the program to send. */
     bool has_url;           /* The one source is a URL. */
@@ -83,6 +80,9 @@ struct job_request {
     micros wait; /* How long to wait for another push to end. */
     const char *sums_to_write;
     const char *failed_hosts_path; /* The caller writes it. The job checks that it is no source. */
+    bool schedule_forced;
+    bool compress;
+    bool no_encrypt;
     bool has_list;
     bool recursive;
     bool extract;
