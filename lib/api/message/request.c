@@ -52,7 +52,7 @@ relaycp_request *request_create(relaycp_context *context, const struct request_a
                           .message = {args->ranks && !from_set ? *args->ranks : RELAYCP_ANY_RANK,
                                       args->tag, args->sends ? args->length : 0,
                                       args->buffer ? (uint8_t *)args->buffer + args->offset : NULL},
-                          .room = args->length,
+                          .room = args->allocation_max > 0 ? args->allocation_max : args->length,
                           .memory = args->memory,
                           .follows_progress = args->sends || args->follows_progress,
                           .source_count = source_count};

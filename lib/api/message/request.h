@@ -52,7 +52,7 @@ struct relaycp_request {
     enum request_state state;
     enum tag_space space;
     relaycp_message message; /* Until a receive matches, this has the rank and tag that it wants. */
-    size_t room;             /* The size of the caller's buffer, or RELAYCP_ANY_SIZE. */
+    size_t room;             /* The length of the longest message that it can take. */
     bool owns_data;          /* The library has allocated `message.data`, and must free it. */
     struct user_memory *buffer;  /* The memory at `message.data`. It is NULL until there is some. */
     const struct memory *memory; /* The registered memory that holds the data, or NULL. */
@@ -91,6 +91,7 @@ struct request_args {
     size_t length;
     const struct memory *memory; /* The registered memory that holds the buffer, or NULL. */
     bool follows_progress;       /* See struct relaycp_request. That of a send is always set. */
+    size_t allocation_max; /* Unless it is 0, a receive of any size takes no longer message. */
 };
 
 /* Checks `args`, and makes a request that is in no list yet. Only this call needs no lock. */

@@ -11,6 +11,11 @@
 #define SMALL_BYTES_IN_ALL (512 * KIB)
 #define ALWAYS_SMALL_SIZE KIB
 
+/* The longest message is an answer, with the data, all absent ranks, a verdict and a few numbers.
+ */
+#define MESSAGE_SIZE_MAX \
+    (SMALL_BYTES_IN_ALL + 2 * sizeof(uint32_t) * RELAYCP_RANKS_MAX + ERROR_TEXT_MAX + KIB)
+
 #define REASSURANCE_INTERVAL_MAX (5 * SECOND)
 
 /* What becomes of a rank. The values are part of the wire format. */
@@ -65,6 +70,7 @@ static bool receive_from(const struct roll *roll, int rank, relaycp_message *mes
                          struct api_error *failure)
 {
     const struct request_args args = {.length = RELAYCP_ANY_SIZE,
+                                      .allocation_max = MESSAGE_SIZE_MAX,
                                       .follows_progress = rank == roll->call->root};
     relaycp_request *request;
 
