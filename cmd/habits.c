@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cmd/remote_source.h"
 #include "cmd/terminal.h"
 #include "files/ignore.h"
 #include "hosts/expression.h"
@@ -126,30 +127,28 @@ bool habits_check_flags(const struct options *options, struct error *error)
            FAIL(error, "--checksum compares every file's content, so it does not go with --quick");
 }
 
-/* Returns the first colon that is outside brackets and comes before any slash, or NULL. */
-static const char *find_colon(const char *text)
-{
-    for (; *text && *text != '/' && *text != ':'; text++)
-        if (*text == '[' && strchr(text, ']'))
-            text = strchr(text, ']');
-    return *text == ':' ? text : NULL;
-}
-
 /* Returns the colon that would end the HOSTS of HOSTS:PATH, or NULL. A host may have a port. */
 static const char *find_end_of_hosts(const char *operand)
 {
-    const char *colon = find_colon(operand);
+    const char *colon = remote_source_find_colon(operand);
 
     while (colon && colon != operand) {
         const char *port = colon + 1, *after = port + strspn(port, "0123456789");
 
-        if (after == port || (*after != ':' && *after != ',') || !find_colon(after))
+        if (after == port || (*after != ':' && *after != ',') || !remote_source_find_colon(after))
             break;
         if (*after == ':')
             return after;
-        colon = find_colon(after);
+        colon = remote_source_find_colon(after);
     }
     return colon == operand ? NULL : colon;
+}
+
+/* Returns whether the colon is followed by nothing, or by a path that starts at the root or home.
+ */
+static bool leads_to_full_path(const char *colon)
+{
+    return !colon[1] || strchr("/~", colon[1]);
 }
 
 /*
@@ -165,7 +164,7 @@ static bool is_meant_as_hosts(const char *operand, const char *colon, const stru
 
     if (ok) {
         before[colon - operand] = '\0';
-        *is_meant = !colon[1] || strchr("/~", colon[1]) || names_a_host(&search, before);
+        *is_meant = leads_to_full_path(colon) || names_a_host(&search, before);
     }
     free(before);
     hostlist_free(&search.machines);
@@ -177,9 +176,8 @@ static bool overrides_default_hosts(const char *operand, const char *colon, bool
 {
     struct hostlist defaults = {0};
     struct buffer warnings = {0}; /* They come again if the defaults are used. */
-    bool ok = is_meant_as_hosts(operand, colon, &defaults, overrides, error) &&
-              (*overrides || (scheduler_add_hosts(&defaults, &warnings, error) &&
-                              is_meant_as_hosts(operand, colon, &defaults, overrides, error)));
+    bool ok = scheduler_add_hosts(&defaults, &warnings, error) &&
+              is_meant_as_hosts(operand, colon, &defaults, overrides, error);
 
     buffer_free(&warnings);
     hostlist_free(&defaults);
@@ -217,7 +215,7 @@ bool habits_take_hosts(struct options *options, enum host_operands which, struct
     size_t count = options->operands.count;
 
     if (which == HOST_OPERANDS_NONE || count < (which == HOST_OPERANDS_LAST ? 1 : 2) ||
-        options->host_sources.count > 0 || options->job.launch.selector)
+        options_name_hosts(options))
         return true;
 
     size_t first = which == HOST_OPERANDS_LAST ? count - 1 : 0;
@@ -227,7 +225,8 @@ bool habits_take_hosts(struct options *options, enum host_operands which, struct
 
     if (!colon || text_has_prefix(colon, "://"))
         return true;
-    if (scheduler_has_hosts() && !overrides_default_hosts(operand, colon, &takes, error))
+    if (scheduler_has_hosts() && !leads_to_full_path(colon) &&
+        !overrides_default_hosts(operand, colon, &takes, error))
         return false;
     if (takes && colon[1] == ':')
         return FAIL(error, "%s: there is no rsync daemon here; write HOSTS:PATH, with one colon",

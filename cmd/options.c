@@ -40,7 +40,7 @@ struct option_spec {   /* NOLINT(clang-analyzer-optin.performance.Padding) */
     unsigned commands;
     value_parser *parse;
     size_t field; /* Without `parse`, the offset in struct options of a bool or a string to set. */
-    unsigned common; /* The subcommands whose help explains it. The others' only names it. */
+    unsigned common; /* The subcommands whose help explains it, and does not just name it. */
     const char *help;
 };
 
@@ -193,7 +193,6 @@ static bool set_ranks(struct options *options, const char *value, struct error *
 
 static bool set_blocks(struct options *options, const char *value, struct error *error)
 {
-    options->blocks_given = true;
     return parse_number(value, UINT32_MAX, &options->blocks, error);
 }
 
@@ -522,6 +521,7 @@ static bool parse_all(struct options *options, enum command_bit command, int cou
     }
 
     options->job.launch.timeout = DEFAULT_TIMEOUT;
+    options->blocks = 1;
     for (int code;
          (code = getopt_long(count, arguments, buffer_text(&letters), longs, NULL)) != -1;) {
         const struct option_spec *spec = find_spec(command, code);

@@ -80,13 +80,18 @@ struct options {
     /* Only `plan` has the options of this group. */
     uint64_t ranks;
     uint64_t blocks;
-    bool blocks_given;
     bool open_ended;
 
     bool copy;                     /* The --copy of `run`. */
     ARRAY(const char *) variables; /* The values of --env. */
     struct traffic traffic;        /* The options of `probe`. */
 };
+
+/* Returns whether -w, -H or --selector was given. */
+static inline bool options_name_hosts(const struct options *options)
+{
+    return options->host_sources.count > 0 || options->job.launch.selector;
+}
 
 /* `arguments[0]` is the subcommand's name. Free `options` even after a failure. */
 bool options_parse(struct options *options, enum command_bit command, int count, char **arguments,

@@ -15,13 +15,10 @@ enum {
 /* Unless -n gives their number, the ranks are the launcher and the hosts that a job would have. */
 static bool find_ranks(struct options *options, struct racks *racks, struct error *error)
 {
-    bool names_hosts = options->host_sources.count > 0 || options->exclusions.count > 0 ||
-                       options->job.launch.selector;
+    bool names_hosts = options_name_hosts(options) || options->exclusions.count > 0;
 
     if (options->operands.count > 0 || (options->ranks > 0 && names_hosts))
         return FAIL(error, "plan needs either hosts or -n RANKS, and takes no operands");
-    if (!options->blocks_given)
-        options->blocks = 1;
     if (options->ranks == 0) {
         if (!prepare_hosts(options, error))
             return FAIL_WITHIN(error, "plan needs hosts, or -n RANKS of at least 1");

@@ -29,7 +29,7 @@ static int run(struct options *options, struct error *error)
         return EXIT_USAGE;
     /* This is how scp fetches. The usual advice, to name hosts, would copy to them instead. */
     if (job->sources.count > 0 && remote_source_is_named(*job->sources.items) &&
-        options->host_sources.count == 0 && !job->launch.selector && !scheduler_has_hosts())
+        !options_name_hosts(options) && !scheduler_has_hosts())
         return FAIL_USAGE(error, "no hosts; name those to copy to with -w or -H, or to fetch files "
                                  "to this machine, use relaycp gather");
     if (job->dry_run) {

@@ -8,25 +8,24 @@
 #include "base/text.h"
 #include "hosts/expression.h"
 
-/* Returns the colon that ends NAME, or NULL. An IPv6 address has its own in brackets. */
-static const char *find_colon(const char *source)
+const char *remote_source_find_colon(const char *text)
 {
-    const char *end = source + strcspn(source, "/:[");
-
-    if (*end == '[')
-        end += strcspn(end, "/]") + (end[strcspn(end, "/]")] == ']');
-    return end > source && *end == ':' && !text_has_prefix(end, "://") ? end : NULL;
+    for (; *text && *text != '/' && *text != ':'; text++)
+        if (*text == '[' && strchr(text, ']'))
+            text = strchr(text, ']');
+    return *text == ':' ? text : NULL;
 }
 
 /* Returns the path on `host`, or NULL if the source is on this machine. */
 static const char *split(const char *source, struct host *host)
 {
-    const char *colon = find_colon(source);
+    const char *colon = remote_source_find_colon(source);
     char name[HOST_NAME_LENGTH_MAX + 1];
     struct error ignored; /* What is no host's name is a file's, and will not be found. */
     struct stat status;
 
-    if (!colon || colon - source > HOST_NAME_LENGTH_MAX || lstat(source, &status) == 0 ||
+    if (!colon || colon == source || text_has_prefix(colon, "://") ||
+        colon - source > HOST_NAME_LENGTH_MAX || lstat(source, &status) == 0 ||
         (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG))
         return NULL;
     snprintf(name, sizeof name, "%.*s", (int)(colon - source), source);

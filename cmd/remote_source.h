@@ -11,3 +11,9 @@ bool remote_source_is_named(const char *argument);
  * `sources`. The job must have its hosts.
  */
 bool remote_source_find(struct options *options, struct error *error);
+
+/*
+ * Returns the first colon that comes before any slash, or NULL. Brackets are passed over, since an
+ * IPv6 address has colons in them, and a range may have a slash.
+ */
+const char *remote_source_find_colon(const char *text);

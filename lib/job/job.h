@@ -110,10 +110,9 @@ struct job_progress {
     size_t failed;
     bool started;
     bool total_known;
-    uint64_t total; /* The bytes of the payload, or those so far. */
-    uint64_t done;  /* The bytes that the slowest host has. */
-    size_t
-        slowest; /* The slowest host's index, or `host_count` if it is none of the listed hosts. */
+    uint64_t total;   /* The bytes of the payload, or those so far. */
+    uint64_t done;    /* The bytes that the slowest host has. */
+    size_t slowest;   /* The slowest host's index. From `host_count` on, it is no listed host. */
     bool others_wait; /* No host can get far ahead of the slowest. */
 };
 

@@ -11,8 +11,7 @@
 #define SMALL_BYTES_IN_ALL (512 * KIB)
 #define ALWAYS_SMALL_SIZE KIB
 
-/* The longest message is an answer, with the data, all absent ranks, a verdict and a few numbers.
- */
+/* The longest message is an answer: the data, all absent ranks, a verdict and a few numbers. */
 #define MESSAGE_SIZE_MAX \
     (SMALL_BYTES_IN_ALL + 2 * sizeof(uint32_t) * RELAYCP_RANKS_MAX + ERROR_TEXT_MAX + KIB)
 

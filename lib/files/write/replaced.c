@@ -190,8 +190,7 @@ static bool discard(struct level level, struct child *child, const struct stat *
     return !level.removing || remove_file(level.dismantling, child);
 }
 
-/* A folder that held something that --delete spares lives on in the new folder, and does not count.
- */
+/* A folder in which --delete has spared something lives on, and does not count as removed. */
 static bool delete_extra(struct level level, struct child *child, const struct stat *status,
                          struct error *error)
 {
@@ -199,12 +198,16 @@ static bool delete_extra(struct level level, struct child *child, const struct s
     size_t stuck_before = dismantling->stuck;
     struct buffer target = {0};
     struct stat there;
-    bool ok =
-        discard(level, child, status, error) && put_new_path(&target, dismantling, child, error);
 
-    if (ok && level.removing && dismantling->stuck == stuck_before &&
-        !(S_ISDIR(status->st_mode) &&
-          beneath_stat(dismantling->placement->base, buffer_text(&target), &there)))
+    if (!discard(level, child, status, error))
+        return false;
+    if (!level.removing || dismantling->stuck > stuck_before)
+        return true;
+
+    bool is_folder = S_ISDIR(status->st_mode);
+    bool ok = !is_folder || put_new_path(&target, dismantling, child, error);
+    if (ok &&
+        !(is_folder && beneath_stat(dismantling->placement->base, buffer_text(&target), &there)))
         extras_record_removal(dismantling->placement, child);
     buffer_free(&target);
     return ok;
