@@ -102,28 +102,26 @@ static void show_detail(void *context, const char *text)
 }
 
 /* Under --json, standard output holds nothing but the object. */
-static void show_output(void *context, size_t host, int stream, struct span lines)
+static void show_output(void *context, const struct job_output *output)
 {
     struct display *display = context;
     const struct job_request *job = &display->options->job;
-    /* `stream` is the descriptor, 1 or 2, plus twice the rank's number on its host. */
-    int fd = stream % 2 ? STDOUT_FILENO : STDERR_FILENO;
-    size_t rank = host * job->ranks_per_host + (size_t)(stream - 1) / 2;
     char label[1024];
 
-    if (display->probe_report && fd == STDOUT_FILENO) {
-        probe_take(display->probe_report, host, lines);
+    if (display->probe_report && output->fd == STDOUT_FILENO) {
+        probe_take(display->probe_report, output->host, output->lines);
         return;
     }
     if (display->transcripts) {
         display->output_failed |=
-            !transcripts_add(display->transcripts, host, stream, lines, &display->output_error);
+            !transcripts_add(display->transcripts, output, &display->output_error);
         return;
     }
-    snprintf(label, sizeof label, job->ranks_per_host > 1 ? "%s/%zu" : "%s", job->hosts[host].label,
-             rank);
-    display->output_failed |= !terminal_print_labelled(display->options->json ? STDERR_FILENO : fd,
-                                                       label, lines, &display->output_error);
+    snprintf(label, sizeof label, job->ranks_per_host > 1 ? "%s/%zu" : "%s",
+             job->hosts[output->host].label, output->command);
+    display->output_failed |=
+        !terminal_print_labelled(display->options->json ? STDERR_FILENO : output->fd, label,
+                                 output->lines, &display->output_error);
 }
 
 static bool write_failed_hosts(const struct options *options, const struct job_result *result,

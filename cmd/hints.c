@@ -4,7 +4,6 @@
 #include <string.h>
 
 enum {
-    FOR_COPIES = FOR_PUSH | FOR_VERIFY | FOR_GATHER,
     FOR_COMMANDS = FOR_RUN | FOR_PIPE,
 };
 
@@ -14,19 +13,19 @@ static const struct {
     const char *words; /* Each has a space before it and after it. */
     const char *advice;
 } foreign_options[] = {
-    {FOR_COPIES,
+    {FOR_RSYNC,
      " -p -t -o -g -D -A -X --perms --times --owner --group --links --hard-links --acls --xattrs "
      "--numeric-ids --preserve ",
      "leave it out, since links, modes, times and attributes are always kept"},
-    {FOR_COPIES, " -f --force ", "leave it out, since a file that differs is always replaced"},
-    {FOR_COPIES, " --mkpath ", "leave it out, since missing folders are always made"},
-    {FOR_COPIES, " --human-readable ", "leave it out, since sizes are always readable"},
-    {FOR_COPIES, " --exclude-from ", "use --ignore-from"},
-    {FOR_COPIES, " --copy-links ", "use --follow-links"},
-    {FOR_COPIES, " --info ", "use --progress"},
-    {FOR_COPIES, " --rsync-path ", "to work as root on the hosts, use --sudo"},
-    {FOR_COPIES, " -C ", "to compress, use -z"},
-    {FOR_COPIES, " -i --itemize-changes ",
+    {FOR_RSYNC, " -f --force ", "leave it out, since a file that differs is always replaced"},
+    {FOR_RSYNC, " --mkpath ", "leave it out, since missing folders are always made"},
+    {FOR_RSYNC, " --human-readable ", "leave it out, since sizes are always readable"},
+    {FOR_RSYNC, " --exclude-from ", "use --ignore-from"},
+    {FOR_RSYNC, " --copy-links ", "use --follow-links"},
+    {FOR_RSYNC, " --info ", "use --progress"},
+    {FOR_RSYNC, " --rsync-path ", "to work as root on the hosts, use --sudo"},
+    {FOR_RSYNC, " -C ", "to compress, use -z"},
+    {FOR_RSYNC, " -i --itemize-changes ",
      "-n lists what would change, and -e 'ssh -i KEY' names a key"},
     {FOR_PUSH, " --delay-updates ", "use --atomic"},
     {FOR_PUSH, " --delete-after --delete-delay --delete-during ", "use --delete"},

@@ -27,7 +27,6 @@ enum {
     FOR_JOBS = FOR_BLOCKS | FOR_CLEAN | FOR_RUN | FOR_PROBE,
     FOR_LISTS = FOR_JOBS | FOR_HOSTS | FOR_PLAN,
     FOR_TREES = FOR_PUSH | FOR_VERIFY,
-    FOR_RSYNC = FOR_TREES | FOR_GATHER, /* These do jobs that people have done with rsync. */
 };
 
 typedef bool value_parser(struct options *options, const char *value, struct error *error);

@@ -18,6 +18,8 @@ enum command_bit {
     FOR_GATHER = 1 << 8,
     FOR_ALLGATHER = 1 << 9,
     FOR_REPAIR = 1 << 10,
+
+    FOR_RSYNC = FOR_PUSH | FOR_VERIFY | FOR_GATHER, /* These do what people have done with rsync. */
 };
 
 /* One -w or -H. */

@@ -225,18 +225,14 @@ static size_t size_held(const struct transcripts *self)
            self->index.capacity * sizeof(struct lookup_cell);
 }
 
-bool transcripts_add(struct transcripts *self, size_t host, int stream, struct span lines,
-                     struct error *error)
+bool transcripts_add(struct transcripts *self, const struct job_output *output, struct error *error)
 {
-    size_t on_host = (size_t)(stream - 1) / STREAMS;
-    bool ok = (stream >= 1 && on_host < self->per_host) ||
-              FAIL(error, "%s sent the output of a command that it was not given",
-                   self->request->hosts[host].label);
+    uint32_t *last = &self->last_lines[output->fd == STDERR_FILENO][output->command];
+    bool ok = true;
 
     pthread_mutex_lock(&self->lock);
-    for (struct reader rest = reader_over(lines); ok && rest.left > 0; wire_get_u8(&rest)) {
+    for (struct reader rest = reader_over(output->lines); ok && rest.left > 0; wire_get_u8(&rest)) {
         const uint8_t *end = memchr(rest.at, '\n', rest.left);
-        uint32_t *last = &self->last_lines[(stream - 1) % STREAMS][host * self->per_host + on_host];
 
         ok = add_line(self, last, wire_get_span(&rest, end ? (size_t)(end - rest.at) : rest.left),
                       error);

@@ -20,7 +20,7 @@ void transcripts_destroy(struct transcripts *self);
  * Takes output as struct job_observer does, on any thread. Once the lines that are held take 64
  * MiB, it prints them and begins afresh, so it may block.
  */
-bool transcripts_add(struct transcripts *self, size_t host, int stream, struct span lines,
+bool transcripts_add(struct transcripts *self, const struct job_output *output,
                      struct error *error);
 
 /*

@@ -194,6 +194,15 @@ bool folder_open_up(int parent, const char *name, const struct stat *status)
            folder_set_mode(parent, name, status->st_mode | S_IRWXU);
 }
 
+const char *child_path_under(const struct child *child, size_t prefix, const char *folder,
+                             struct buffer *path)
+{
+    const char *rest = buffer_text(child->path) + prefix;
+
+    buffer_printf(path, "%s/%s", folder, rest + (*rest == '/'));
+    return buffer_text(path);
+}
+
 bool child_is_open_remnant(const struct child *child)
 {
     static const struct {

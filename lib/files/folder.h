@@ -39,6 +39,13 @@ bool child_status(const struct child *child, struct stat *status, struct error *
  */
 bool child_is_mount_point(const struct child *child);
 
+/*
+ * Writes to the empty `path` where the child would be if the folder that the first `prefix` bytes
+ * of its path name were `folder`. Returns that text; the caller checks `path->failed`.
+ */
+const char *child_path_under(const struct child *child, size_t prefix, const char *folder,
+                             struct buffer *path);
+
 /* Returns whether NFS or FUSE gave this name to a removed file that is still open. */
 bool child_is_open_remnant(const struct child *child);
 

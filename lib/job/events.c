@@ -1,6 +1,7 @@
 /* Takes what happens on each host's control channel: its login, its messages, and its end. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/format.h"
 #include "files/sums.h"
@@ -197,8 +198,7 @@ static void print_output(struct task *task, unsigned worker)
     struct remote *remote = CONTAINER_OF(task, struct remote, printing);
     const struct job_observer *observer = remote->job->observer;
 
-    observer->output(observer->context, remote->id - 1, remote->output_stream,
-                     buffer_span(&remote->output));
+    observer->output(observer->context, &remote->batch);
 }
 
 static void end_printing(struct task *task)
@@ -212,14 +212,22 @@ static void end_printing(struct task *task)
         timer_soon(&remote->job->review);
 }
 
+/* `stream` is as in struct sink_config. */
 static bool take_output(struct remote *remote, uint32_t stream, struct span lines,
                         struct error *error)
 {
+    size_t host = remote->id - 1, per_host = MAX(remote->job->request->ranks_per_host, 1);
+
+    if (stream < 1 || stream > 2 * per_host)
+        return FAIL(error, MALFORMED);
     buffer_append(&remote->output, lines.data, lines.length);
     if (remote->output.failed)
         return FAIL_MEMORY(error);
     remote->is_printing = true;
-    remote->output_stream = (int)stream;
+    remote->batch = (struct job_output){.host = host,
+                                        .command = host * per_host + (stream - 1) / 2,
+                                        .fd = stream % 2 ? STDOUT_FILENO : STDERR_FILENO,
+                                        .lines = buffer_span(&remote->output)};
     remote->printing = (struct task){.run = print_output, .done = end_printing};
     workers_submit(remote->job->background, &remote->printing);
     return true;

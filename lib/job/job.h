@@ -117,16 +117,21 @@ struct job_progress {
 };
 
 /* How the job tells its caller what happens. The texts may hold any bytes, so escape them. */
+/* Whole lines that one command has written. */
+struct job_output {
+    size_t host;
+    size_t command; /* Its number among all the job's commands, in the order of the hosts. */
+    int fd;         /* STDOUT_FILENO or STDERR_FILENO. */
+    struct span lines;
+};
+
 struct job_observer {
     void (*progress)(void *context, const struct job_progress *progress);
     void (*warning)(void *context, const char *text);
     void (*detail)(void *context, const char *text);
 
-    /*
-     * Takes whole lines of a command's output, with `stream` as in struct sink_config. It is called
-     * on a thread of its own, and may block.
-     */
-    void (*output)(void *context, size_t host, int stream, struct span lines);
+    /* It is called on a thread of its own, and may block. */
+    void (*output)(void *context, const struct job_output *output);
     void *context;
 };
 

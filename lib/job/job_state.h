@@ -107,7 +107,7 @@ struct remote {
     /* One batch of a command's output is printed at a time. */
     struct task printing;
     bool is_printing;
-    int output_stream;
+    struct job_output batch; /* Its lines are in `output`. */
     struct buffer output;
 };
 

@@ -25,16 +25,6 @@ struct carrying {
 
 static bool visit_old(void *context, struct child *child, struct error *error);
 
-/* Returns the path that a child of the walk has below `folder`, which is `old` or `staged`. */
-static const char *path_under(const struct carrying *carrying, const char *folder,
-                              const struct child *child, struct buffer *path)
-{
-    const char *rest = buffer_text(child->path) + carrying->path_length;
-
-    buffer_printf(path, "%s/%s", folder, rest + (*rest == '/'));
-    return buffer_text(path);
-}
-
 static bool is_entry(const struct carrying *carrying, const struct child *child)
 {
     return carrying->folder != NO_ENTRY &&
@@ -52,7 +42,8 @@ static bool visit_staged(void *context, struct child *child, struct error *error
         return true;
 
     bool gone = !beneath_stat(carrying->placement->base,
-                              path_under(carrying, carrying->old, child, &old), &status) &&
+                              child_path_under(child, carrying->path_length, carrying->old, &old),
+                              &status) &&
                 errno == ENOENT && !old.failed;
     buffer_free(&old);
     return !gone || child_remove(child, error);
@@ -100,8 +91,9 @@ static bool complete_folder(struct carrying *carrying, struct child *child,
     struct placement *placement = carrying->placement;
     struct buffer old = {0};
     bool ok = prune(carrying, staged, buffer_text(child->path), error) &&
-              carry_metadata(placement, path_under(carrying, carrying->old, child, &old), staged,
-                             status->st_mode, error) &&
+              carry_metadata(placement,
+                             child_path_under(child, carrying->path_length, carrying->old, &old),
+                             staged, status->st_mode, error) &&
               (!stage_flushes_each(placement) ||
                flush_folder(&placement->flusher,
                             beneath_open(placement->base, staged, O_RDONLY | O_DIRECTORY, 0)) ||
@@ -174,7 +166,7 @@ static bool visit_old(void *context, struct child *child, struct error *error)
     bool stays = !carrying->deleting || extras_is_spared(carrying->placement, child, &status);
     if (status.st_mode == 0 || (!stays && !S_ISDIR(status.st_mode)))
         return true;
-    path_under(carrying, carrying->staged, child, &staged);
+    child_path_under(child, carrying->path_length, carrying->staged, &staged);
 
     bool ok = staged.failed ? FAIL_MEMORY(error)
                             : carry(carrying, child, &status, stays, buffer_text(&staged), error);

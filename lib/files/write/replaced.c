@@ -164,9 +164,7 @@ static bool keep(const struct level *level, struct child *child, const struct st
 static bool put_new_path(struct buffer *path, const struct dismantling *dismantling,
                          const struct child *child, struct error *error)
 {
-    const char *rest = buffer_text(child->path) + dismantling->path_length;
-
-    buffer_printf(path, "%s/%s", dismantling->new_top, rest + (*rest == '/'));
+    child_path_under(child, dismantling->path_length, dismantling->new_top, path);
     return !path->failed || FAIL_MEMORY(error);
 }
 
