@@ -45,13 +45,14 @@ static void put_warnings(struct survey *survey)
     if (tree->escaping_symlinks == 0 || survey->request.kind == SURVEY_COPY)
         return;
     if (tree->escaping_symlinks == 1)
-        buffer_printf(
-            text, "%s is a link to something that is not being sent; -L sends what it points to",
-            tree->first_escaping_symlink);
+        buffer_printf(text,
+                      "%s is a link to something that is not being sent; the hosts need their own, "
+                      "or -L sends it",
+                      tree->first_escaping_symlink);
     else
         buffer_printf(text,
                       "%s and %" PRIu64 " more are links to things that are not being sent; "
-                      "-L sends what they point to",
+                      "the hosts need their own, or -L sends them",
                       tree->first_escaping_symlink, tree->escaping_symlinks - 1);
     wire_put_u8(text, 0);
 }
@@ -71,11 +72,28 @@ static bool walk_plain_file(struct survey *survey, const char *path, struct erro
                      error);
 }
 
+static bool walk_copied_folder(struct survey *survey, const char *path, struct walk_options options,
+                               struct error *error)
+{
+    struct shortlist shortlist = {0};
+    struct buffer contents = {0};
+
+    buffer_printf(&contents, "%s%s", path, text_has_suffix(path, "/") ? "" : "/");
+    path = buffer_text(&contents);
+    options.shortlist = survey->request.has_list ? &shortlist : NULL;
+
+    bool ok = (!contents.failed || FAIL_MEMORY(error)) &&
+              shortlist_add_all(&shortlist, survey->request.listed, error) &&
+              tree_walk(&survey->tree, &path, 1, &options, error);
+    shortlist_free(&shortlist);
+    buffer_free(&contents);
+    return ok;
+}
+
 /* As with DEST, a link to a folder stands for that folder. */
 static bool walk_copy(struct survey *survey, const char *path, const struct walk_options *options,
                       struct error *error)
 {
-    struct buffer contents = {0};
     struct stat status;
 
     if (stat(path, &status) < 0 && errno == ENOENT && lstat(path, &status) < 0)
@@ -83,13 +101,7 @@ static bool walk_copy(struct survey *survey, const char *path, const struct walk
                tree_walk(&survey->tree, NULL, 0, options, error);
     if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
         return tree_walk(&survey->tree, &path, 1, options, error);
-    buffer_printf(&contents, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/");
-    path = buffer_text(&contents);
-
-    bool ok = (!contents.failed || FAIL_MEMORY(error)) &&
-              tree_walk(&survey->tree, &path, 1, options, error);
-    buffer_free(&contents);
-    return ok;
+    return walk_copied_folder(survey, path, *options, error);
 }
 
 static bool walk(struct survey *survey, const char *const *paths, struct error *error)

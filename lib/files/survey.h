@@ -20,8 +20,11 @@ struct survey_request {
     enum survey_kind kind;
     struct span paths;   /* Strings. */
     struct span ignored; /* The rules for what is left out. See files/ignore.h. */
-    struct span
-        listed; /* With `has_list`, the names to take from the one path. It travels apart. */
+    /*
+     * With `has_list`, the names to take from the one path. They are as file_list_add writes them,
+     * or for a copy, as shortlist_add_all reads them. They travel apart.
+     */
+    struct span listed;
     const char *delta_from; /* It may be NULL or "". */
     bool has_list;
     bool recursive; /* A listed folder stands for all that is in it. */

@@ -3,6 +3,7 @@
 
 #include "files/ignore.h"
 #include "files/manifest.h"
+#include "files/shortlist.h"
 #include "files/stamp.h"
 #include "payload/omissions.h"
 
@@ -13,6 +14,7 @@ struct walk_options {
     bool lists_unreadable;  /* A file that cannot be opened is listed all the same. */
     bool expects_leftovers; /* The tree is a DEST, so the hidden names of pushes need no warning. */
     atomic_uint_least64_t *progress_count; /* It grows with each entry. It may be NULL. */
+    const struct shortlist *shortlist;     /* If this is given, nothing else is taken. */
 };
 
 /*

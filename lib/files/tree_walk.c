@@ -60,6 +60,8 @@ static int is_wanted(struct archive *disk, void *context, struct archive_entry *
     if (*path && walk->depth != DEPTH_ON_THE_WAY &&
         ignore_matches(walk->options->ignore, path, S_ISDIR(kind)))
         return false;
+    if (*path && walk->options->shortlist && !shortlist_has(walk->options->shortlist, path))
+        return false;
     /* On a host such a name would be taken for a leftover, or for the very copy being written. */
     if ((walk->source_found || walk->has_list) &&
         hidden_parse(basename(path), &domain) != HIDDEN_NOT) {
@@ -225,7 +227,13 @@ static bool walk_source(struct walk *walk, const char *source, struct error *err
     struct stat status;
     char real[PATH_MAX];
 
-    if (!check_readable(walk, source, &status, error) || !refuse_hidden_source(source, error))
+    if (!check_readable(walk, source, &status, error)) {
+        if (error->code == ENOENT && strpbrk(source, "*?"))
+            error_advise(error, "relaycp expands no wildcards; name the folder, and choose files "
+                                "with --include and --ignore");
+        return false;
+    }
+    if (!refuse_hidden_source(source, error))
         return false;
     walk->source = source;
     walk->resolved_source = S_ISDIR(status.st_mode) ? realpath(source, real) : NULL;

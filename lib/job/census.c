@@ -235,6 +235,27 @@ static bool may_be_md5(const struct job *job)
     return job->merge.has_failed_guess && !job->census->tries_md5 && hasher_is_offered(HASH_MD5);
 }
 
+/*
+ * Hosts list only what the checksum file names. If a name leads through a link, they must list its
+ * target too, also those hosts that have lost the link.
+ */
+static bool lacks_detours(const struct job *job)
+{
+    return job->merge.detours.length > job->census->detours_listed;
+}
+
+static bool list_detours(struct job *job, struct error *error)
+{
+    const struct buffer *detours = &job->merge.detours;
+    struct buffer *shortlist = &job->payload->shortlist;
+
+    shortlist->length -= job->census->detours_listed;
+    buffer_append(shortlist, detours->data, detours->length);
+    job->census->detours_listed = detours->length;
+    job->payload->survey.request.listed = buffer_span(shortlist);
+    return !shortlist->failed || FAIL_MEMORY(error);
+}
+
 static bool has_no_vote(const struct remote *remote)
 {
     const struct job *job = remote->job;
@@ -318,10 +339,11 @@ bool census_merge(struct job *job, struct error *error)
                     "%s: all hosts see the very same copy, so there is nothing to compare; to "
                     "check copies of it, give SOURCE and DEST",
                     *job->request->sources.items);
-    if (may_be_md5(job)) {
-        job->census->tries_md5 = job->needs_another_pass = true;
+    if (may_be_md5(job) || lacks_detours(job)) {
+        job->census->tries_md5 |= may_be_md5(job);
+        job->needs_another_pass = true;
         forget_listings(job);
-        return true;
+        return !lacks_detours(job) || list_detours(job, error);
     }
     give_warnings(job);
     FOR_EACH_REMOTE (job, remote)

@@ -406,7 +406,7 @@ static void fail_all(struct job_result *result, const struct error *cause)
     }
 }
 
-/* Each pass has fewer hosts than the one before, but for one that tries another hash. */
+/* Each pass has fewer hosts than the one before, or else tries another hash or more names. */
 static void run_passes(struct job *job)
 {
     struct job_result *result = job->result;

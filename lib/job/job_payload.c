@@ -12,6 +12,7 @@
 #include "fetch/downloader.h"
 #include "fetch/fetch.h"
 #include "files/checklist.h"
+#include "files/merge/expected.h"
 #include "files/metadata.h"
 #include "files/sums.h"
 
@@ -182,7 +183,13 @@ static bool describe_survey(struct job_payload *payload, const struct job_reques
         .hashes = choose_hashes(payload, request),
         .checked_hashes =
             request->sums_of_source ? checklist_kinds(buffer_span(&payload->sums_to_check)) : 0};
-    return !payload->paths.failed || FAIL_MEMORY(error);
+    if (request->kind == JOB_REPAIR && request->sums_to_check) {
+        expected_put_names(&payload->shortlist, buffer_span(&payload->sums_to_check),
+                           *request->sources.items);
+        payload->survey.request.listed = buffer_span(&payload->shortlist);
+        payload->survey.request.has_list = true;
+    }
+    return !(payload->paths.failed || payload->shortlist.failed) || FAIL_MEMORY(error);
 }
 
 static bool list_url(struct job_payload *payload, const struct job_request *request,
@@ -385,6 +392,7 @@ void job_payload_free(struct job_payload *payload)
     survey_free(&payload->survey);
     objects_free(&payload->objects);
     buffer_free(&payload->paths);
+    buffer_free(&payload->shortlist);
     buffer_free(&payload->sums_to_check);
     buffer_free(&payload->words);
     buffer_free(&payload->holder);

@@ -105,8 +105,8 @@ struct remote {
     bool is_excused; /* Its mismatches were only with ETags that are no hashes after all. */
 
     /* One batch of a command's output is printed at a time. */
-    struct task printing;
     bool is_printing;
+    struct task printing;
     struct job_output batch; /* Its lines are in `output`. */
     struct buffer output;
 };
@@ -128,6 +128,7 @@ struct census {
     uint32_t *listing_of;           /* By the host's index, or NO_LISTING. */
     struct file_id *copy_ids;       /* By the host's index. `kind` is 0 if it has no copy. */
     bool tries_md5;                 /* A line of the checksum file has not matched as XXH128. */
+    size_t detours_listed;          /* The length of the detours with which the shortlist ends. */
 };
 
 /* What the hosts hold of a download. */

@@ -26,7 +26,7 @@
 
 /* The agent's first line. Raise the number when anything changes that both ends must agree on. */
 #define BOOT_READY_ANY BOOT_MARK "ready:"
-#define BOOT_READY BOOT_READY_ANY "11"
+#define BOOT_READY BOOT_READY_ANY "12"
 
 /* In a cache folder, the names of agents and of unfinished uploads begin with these. */
 #define AGENT_PREFIX "relaycp-"

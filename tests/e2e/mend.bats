@@ -183,6 +183,48 @@ put_on_disk() {
     assert_equal "$(readlink hosts/n2/data/large)" /dev/null
 }
 
+@test "--sums reads nothing but the listed files, so other folders need not be readable" {
+    spread 2
+    mkdir -p hosts/n{1,2}/data/{lost+found,sub/private,theirs}
+    touch hosts/n{1,2}/data/{theirs/unrelated,sub/unrelated}
+    flip_byte hosts/n2/data/sub/smallaa 0
+    become_user
+    chmod 0 hosts/n{1,2}/data/{lost+found,sub/private}
+    wrap_host n1 "strace -f -o $PWD/trace -e trace=open,openat,openat2"
+    run -0 on 2 repair --agent ./agent --sums xxh data
+    assert_line --regexp '^mended +n2 +sub/smallaa: changed$'
+    cmp data/sub/smallaa hosts/n2/data/sub/smallaa
+    grep -q smallaa trace
+    run ! grep unrelated trace
+}
+
+@test "--sums finds the only good copy behind a chain of links that its host has lost" {
+    mkdir -p hosts/n{1,2}/data/{snapshots/v2,blobs,closed}
+    echo right >hosts/n2/data/blobs/content
+    echo wrong >hosts/n1/data/blobs/content
+    ln -s ../../blobs/content hosts/n1/data/snapshots/v2/weights
+    ln -s snapshots/v2 hosts/n1/data/latest
+    ln -s loop/on hosts/n1/data/loop
+    printf "$(echo right | sha256sum | cut -c -64)  %s\n" latest/weights loop/file >sums
+    become_user
+    chmod 0 hosts/n{1,2}/data/closed
+    run -3 on 2 repair --sums sums data
+    assert_line --regexp '^lost +n\[1-2\] +loop/file: '
+    assert_equal "$(cat hosts/n{1,2}/data/latest/weights | xargs)" 'right right'
+}
+
+@test "--sums leaves a folder alone that has taken a listed file's place, and allows for a silent host" {
+    spread 3
+    rm hosts/n1/data/large hosts/n{1,2}/data/sub/smallaa
+    mkdir hosts/n1/data/large
+    touch hosts/n1/data/large/kept
+    wrap_host n3 false
+    run -1 on 3 repair --agent ./agent --sums xxh data
+    assert_line --regexp '^differs +n1 +large: version . of 2, a folder'
+    assert_line --regexp '^lost .* sub/smallaa: no host that answered has a file'
+    [[ -e hosts/n1/data/large/kept ]]
+}
+
 @test "a listed file that no host has right is named, and contradicting lines are refused" {
     spread 2
     flip_byte hosts/n1/data/large 1

@@ -73,11 +73,31 @@ static void step(const struct builder *builder, struct way *way, const char *nam
     }
 }
 
-/* Links are followed, as sha256sum and verify --sums follow them. */
-static void follow(const struct builder *builder, struct way *way, const char *path)
+/* `folder` holds a link to `target`, after which the line goes on with `rest`. */
+static void record_detour(const struct builder *builder, uint32_t folder, const char *target,
+                          const char *rest)
+{
+    struct buffer *detours = &builder->expected->detours;
+    const char *relative = make_relative(builder, target);
+    struct path start;
+
+    if (!relative)
+        return;
+    if (*target != '/' && folder != ROOT_NODE)
+        buffer_printf(detours, "%s/", catalog_path(builder->catalog, folder, &start));
+    buffer_printf(detours, "%s%s", relative, rest);
+    wire_put_u8(detours, 0);
+}
+
+/*
+ * Links are followed, as sha256sum and verify --sums follow them. If `path` is a link's target,
+ * `after` is what is left of the line beyond that link.
+ */
+static void follow(const struct builder *builder, struct way *way, const char *path,
+                   const char *after)
 {
     const struct catalog *catalog = builder->catalog;
-    char name[NAME_MAX + 2];
+    char name[NAME_MAX + 2], rest[PATH_MAX];
 
     if (*path == '/') {
         path = make_relative(builder, path);
@@ -100,7 +120,10 @@ static void follow(const struct builder *builder, struct way *way, const char *p
         } else if (target) {
             way->links[way->link_count++] = way->node;
             way->node = catalog->nodes.items[way->node].parent;
-            follow(builder, way, target);
+            /* If this is cut short, it is too long to be in any listing. */
+            snprintf(rest, sizeof rest, "%s%s", path + length, after);
+            record_detour(builder, way->node, target, rest);
+            follow(builder, way, target, rest);
         }
     }
 }
@@ -148,19 +171,33 @@ static void find_root(struct builder *builder, const char *path)
 
     *root = span_of(path);
     builder->root_is_absolute = *path == '/';
-    builder->lists_one_file =
-        builder->catalog->nodes.items[ROOT_NODE].first_holding == CATALOG_NONE;
     while (builder->lists_one_file && root->length > 0 && path[root->length - 1] != '/')
         root->length--;
     while (root->length > 0 && path[root->length - 1] == '/')
         root->length--;
 }
 
+void expected_put_names(struct buffer *names, struct span sums, const char *folder)
+{
+    struct builder builder = {0};
+
+    find_root(&builder, folder);
+    for (struct reader reader = reader_over(sums); reader.left > 0;) {
+        const char *relative = make_relative(&builder, sum_get(&reader).path);
+
+        if (relative)
+            wire_put_string(names, relative);
+    }
+}
+
 bool expected_build(struct expected *expected, const struct catalog *catalog,
                     const struct merge_request *request, stray_line_visitor *visit, void *context,
                     struct error *error)
 {
-    struct builder builder = {.expected = expected, .catalog = catalog};
+    struct builder builder = {.expected = expected,
+                              .catalog = catalog,
+                              .lists_one_file =
+                                  catalog->nodes.items[ROOT_NODE].first_holding == CATALOG_NONE};
     struct span sums = request->sums;
 
     if (sums.length > UINT32_MAX)
@@ -181,17 +218,18 @@ bool expected_build(struct expected *expected, const struct catalog *catalog,
         if (relative && ignore_covers(&builder.ignore, relative, false))
             continue;
         expected->line_count++;
-        follow(&builder, &way, sum.path);
+        follow(&builder, &way, sum.path, "");
         ok = way.node == CATALOG_NONE || way.node == ROOT_NODE
                  ? visit(context, sum.path, way.is_outside, error)
                  : mark(&builder, &way, &sum, offset, error);
     }
     ignore_free(&builder.ignore);
-    return ok;
+    return ok && (!expected->detours.failed || FAIL_MEMORY(error));
 }
 
 void expected_free(struct expected *expected)
 {
     free(expected->kinds);
     free(expected->offsets);
+    buffer_free(&expected->detours);
 }

@@ -16,7 +16,11 @@ struct expected {
     uint8_t *kinds;      /* For each node, an enum expectation. */
     uint32_t *offsets;   /* For each node that is to be a file, where its line begins in `sums`. */
     uint64_t line_count; /* The lines that are not ignored. */
+    struct buffer detours; /* Strings: for each link that was followed, where its line goes on. */
 };
+
+/* Appends, as strings, the paths that the lines of `sums` name in `folder`. */
+void expected_put_names(struct buffer *names, struct span sums, const char *folder);
 
 /* Takes a line that names no node. `is_outside` says that it leads out of what has been listed. */
 typedef bool stray_line_visitor(void *context, const char *path, bool is_outside,

@@ -81,6 +81,7 @@ struct merge {
     uint64_t sums_counted; /* The lines of `sums` that are not ignored. */
     uint64_t sums_matched; /* The paths for which some host has the content that `sums` says. */
     bool has_failed_guess; /* No host's file matches a line that may be of MD5 instead. */
+    struct buffer detours; /* Strings: the paths to which links have led the lines of `sums`. */
 };
 
 /* Call merge_free even if this fails. */

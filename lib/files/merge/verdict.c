@@ -257,9 +257,12 @@ static bool report_unmatched(void *context, const char *path, bool is_outside, s
 {
     struct judge *judge = context;
 
-    buffer_printf(&judge->detail, "%s",
-                  is_outside ? "lies outside PATH, where repair does not look"
-                             : "no host has a file with the listed checksum");
+    if (is_outside)
+        buffer_printf(&judge->detail, "lies outside PATH, where repair does not look");
+    else
+        buffer_printf(&judge->detail, "no host %shas a file with the listed checksum",
+                      judge->catalog->listed_count < judge->request->host_count ? "that answered "
+                                                                                : "");
 
     bool ok = prepare_finding(judge, FINDING_LOST, path, error);
     for (uint32_t group = 0; ok && group < judge->catalog->group_count; group++)
@@ -366,6 +369,8 @@ bool verdict_reach(struct catalog *catalog, const struct merge_request *request,
     buffer_free(&judge.finding);
     buffer_free(&judge.detail);
     merge->sums_counted = judge.expected.line_count;
+    merge->detours = judge.expected.detours;
+    judge.expected.detours = (struct buffer){0};
     expected_free(&judge.expected);
     free(judge.right_counts);
     free(judge.last_held);
