@@ -83,6 +83,13 @@ END
     assert_output --regexp 'InvalidError: the job has no secret'
 }
 
+@test "the processes of a torchrun that relaycp run has started do not each form a job alone" {
+    joining=(env TORCHELASTIC_RUN_ID=none "$VENV/bin/python" -c 'import relaycp; relaycp.join()')
+    run -1 on 1 run -- env WORLD_SIZE=2 "${joining[@]}"
+    assert_output --partial 'initialise torch.distributed before you join'
+    run -0 on 2 run -- "${joining[@]}"
+}
+
 @test "a script that never leaves the job leaves it at exit, and no rank is taken for dead" {
     run -0 on 2 run -q -- "$VENV/bin/python" -c '
 import relaycp

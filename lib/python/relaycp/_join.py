@@ -81,11 +81,24 @@ def _check_number(name: str, value: float, lowest: float, highest: float) -> Non
         raise InvalidError(f"`{name}` is from {lowest} to {highest}, and not {value}")
 
 
+def _run_has_started_torchrun() -> bool:
+    """The settings of `relaycp run` are then for torchrun, and not for torchrun's ranks."""
+    return bool(os.getenv("TORCHELASTIC_RUN_ID") and os.getenv("RELAYCP_RANK"))
+
+
 def _environment_names_a_way() -> bool:
-    """If `relaycp run` has started torchrun, its settings are for torchrun and not for its ranks."""
-    if os.getenv("TORCHELASTIC_RUN_ID") and os.getenv("RELAYCP_RANK"):
+    if _run_has_started_torchrun():
         return False
     return bool(os.getenv("RELAYCP_MEET") or os.getenv("RELAYCP_FOLDER"))
+
+
+def _refuse_shared_rank() -> None:
+    """All of one torchrun's processes inherit the same rank, and each might form a job alone."""
+    if _run_has_started_torchrun() and os.getenv("WORLD_SIZE") != os.getenv("RELAYCP_SIZE"):
+        raise InvalidError(
+            "torchrun's processes share the rank that relaycp run gave to torchrun; initialise "
+            "torch.distributed before you join, or use relaycp run --per-host in place of torchrun"
+        )
 
 
 def join(
@@ -133,6 +146,8 @@ def join(
     through = _groups.wrap(group) if group is not None else None
     if not through and not any((size, meeting_point, folder, _environment_names_a_way())):
         through = _groups.find_initialised()
+    if not through and not size:
+        _refuse_shared_rank()
 
     context = Context()
     try:
