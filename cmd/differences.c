@@ -145,10 +145,12 @@ static const char *advice_for(const struct job_request *request, enum finding_ki
         return NULL;
     if (request->kind == JOB_GATHER)
         return "paths that differ were left out; without --merge, each host's version is fetched";
+    /* Repair is no cure here: a shard that was saved anew is outvoted by its older copies. */
     if (request->kind == JOB_ALLGATHER)
-        return "paths that differ were left as they are; relaycp repair lets a majority decide";
-    return "paths that differ were left as they are, since repair needs a majority or --sums, and "
-           "deletes nothing";
+        return "paths that differ were left as they are; remove the versions that you do not want, "
+               "and run this again";
+    return "paths that differ were left as they are, since repair needs more than half of all "
+           "hosts to agree, or --sums, and deletes nothing";
 }
 
 static void add_advice(const struct differences *self)

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "cmd/remote_source.h"
@@ -61,7 +62,7 @@ static void spare(struct options *options, const char *pattern)
 
 /* The whole value is spared too, since a file's name may hold blanks and commas. */
 static bool check_exclusion(struct options *options, struct host_search *search, const char *value,
-                            struct error *error)
+                            bool has_sources, struct error *error)
 {
     char *copy = memory_copy_string(value, error), *rest = copy;
     bool warned = false;
@@ -71,6 +72,10 @@ static bool check_exclusion(struct options *options, struct host_search *search,
     for (char *word; (word = expression_next_word(&rest));) {
         if (names_a_host(search, word))
             continue;
+        if (!has_sources) {
+            terminal_say("warning: -x leaves out '%s', which is none of the hosts", word);
+            break;
+        }
         if (options->has_rsync_flags) {
             error_set(error,
                       "unlike rsync's, -x and --exclude leave out hosts, and '%s' is none of them; "
@@ -93,13 +98,13 @@ static bool check_exclusion(struct options *options, struct host_search *search,
     return true;
 }
 
-bool habits_check_exclusions(struct options *options, struct error *error)
+bool habits_check_exclusions(struct options *options, bool has_sources, struct error *error)
 {
     struct host_search search = {0};
     bool ok = list_machines(&options->hosts, &search.machines, error);
 
     for (size_t i = 0; ok && i < options->exclusions.count; i++)
-        ok = check_exclusion(options, &search, options->exclusions.items[i], error);
+        ok = check_exclusion(options, &search, options->exclusions.items[i], has_sources, error);
     hostlist_free(&search.machines);
     options->job.spared = buffer_span(&options->spared);
     return ok && (!options->spared.failed || FAIL_MEMORY(error));
@@ -118,8 +123,21 @@ bool habits_check_bundle(const char *word, char letter, struct error *error)
            FAIL(error, "%s: unlike rsync's, -%c %s", word, letter, advice);
 }
 
+/* kubectl's -n and -c take a value, which here would count as the first of several sources. */
+static bool has_stray_value(const struct options *options)
+{
+    return options->job.launch.selector && (options->job.dry_run || options->checksum) &&
+           options->operands.count > 2 && !strpbrk(*options->operands.items, "/:") &&
+           access(*options->operands.items, F_OK) < 0;
+}
+
 bool habits_check_flags(const struct options *options, struct error *error)
 {
+    if (has_stray_value(options))
+        return FAIL(error,
+                    "%s: there is no such file; unlike kubectl's, -n and -c take no value, so "
+                    "write --namespace or --container",
+                    *options->operands.items);
     if (options->has_short_help && (options->has_rsync_flags || options->progress) &&
         options->operands.count > 0)
         return FAIL(error, "unlike rsync's, -h only prints the help; sizes are always readable");

@@ -21,7 +21,7 @@ bool habits_check_bundle(const char *word, char letter, struct error *error);
 
 /*
  * Refuses rsync's flags where they contradict another option. It also refuses -h among them, as in
- * -avh, where it is not meant to ask for the help.
+ * -avh, where it is not meant to ask for the help, and kubectl's `-n NAMESPACE`.
  */
 bool habits_check_flags(const struct options *options, struct error *error);
 
@@ -32,11 +32,11 @@ bool habits_check_flags(const struct options *options, struct error *error);
 bool habits_take_hosts(struct options *options, enum host_operands which, struct error *error);
 
 /*
- * rsync's --exclude takes files, and relaycp's takes hosts. This warns of a word that names no
- * host, and keeps --delete from removing what the word would match as a pattern. Beside rsync's
- * flags such a word is refused. Call it before any host is excluded.
+ * Warns of a word of --exclude that names no host. In a job that has sources, it may be meant for
+ * files, as in rsync. So --delete then spares what it would match as a pattern, and beside rsync's
+ * flags it is refused. Call it before any host is excluded.
  */
-bool habits_check_exclusions(struct options *options, struct error *error);
+bool habits_check_exclusions(struct options *options, bool has_sources, struct error *error);
 
 /*
  * Refuses a DEST of the form HOSTS:PATH where options name the hosts, since it would make a folder

@@ -1,22 +1,25 @@
 #include "cmd/hints.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 
 enum {
     FOR_COMMANDS = FOR_RUN | FOR_PIPE,
+    FOR_ALL = INT_MAX,
 };
 
-/* The options of rsync, scp, sbcast, pdsh and clush. docs/guide.md has the same in its tables. */
+/* The options of rsync, scp, sbcast, pdsh, clush and kubectl. docs/guide.md says the same. */
 static const struct {
     unsigned commands;
     const char *words; /* Each has a space before it and after it. */
     const char *advice;
 } foreign_options[] = {
     {FOR_RSYNC,
-     " -p -t -o -g -D -A -X --perms --times --owner --group --links --hard-links --acls --xattrs "
+     " -p -o -g -D -A -X --perms --times --owner --group --links --hard-links --acls --xattrs "
      "--numeric-ids --preserve ",
      "leave it out, since links, modes, times and attributes are always kept"},
+    {FOR_RSYNC, " -t ", "leave it out, since times are always kept; for sbcast's, use --timeout"},
     {FOR_RSYNC, " -f --force ", "leave it out, since a file that differs is always replaced"},
     {FOR_RSYNC, " --mkpath ", "leave it out, since missing folders are always made"},
     {FOR_RSYNC, " --human-readable ", "leave it out, since sizes are always readable"},
@@ -34,12 +37,15 @@ static const struct {
     {FOR_COMMANDS, " -S --maxrc ", "leave it out, since the status is 1 if any command fails"},
     {FOR_COMMANDS, " -f --fanout ", "leave it out, since all hosts run at once"},
     {FOR_COMMANDS, " -B --dshbak ", "use --fold"},
+    {FOR_COMMANDS, " -N ", "each line always has its host in front; cut -d ' ' -f 2- removes that"},
     {FOR_COMMANDS, " -t ", "use --timeout"},
     {FOR_COMMANDS, " -u ", "to limit a command's time, put 'timeout SECONDS' in front of it"},
     {FOR_COMMANDS, " -o --options ", "use -e 'ssh OPTIONS'"},
     {FOR_COMMANDS, " -g -a --group --all ", "name a group's hosts: -w \"$(nodeset -f @GROUP)\""},
     {FOR_COMMANDS, " -c --dest ", "to copy files to the hosts, use relaycp push"},
     {FOR_COMMANDS, " --rcopy ", "to fetch files from the hosts, use relaycp gather"},
+    {FOR_HOSTS, " -l ", "to list the pods that have some labels, use --selector"},
+    {FOR_ALL, " --context --kubeconfig ", "give it to kubectl, as in -e 'kubectl --context NAME'"},
 };
 
 static bool has_word(const char *words, const char *word, size_t length)

@@ -48,7 +48,7 @@ static bool exclude_hosts(struct options *options, struct error *error)
         ok = hostlist_add_expression(&unwanted, options->exclusions.items[i], error);
     if (!ok && has_sources(options))
         error_advise(error, "--exclude leaves out hosts; to leave out files, use --ignore");
-    ok = ok && (!has_sources(options) || habits_check_exclusions(options, error)) &&
+    ok = ok && habits_check_exclusions(options, has_sources(options), error) &&
          hostlist_exclude(&options->hosts, &unwanted, error);
     hostlist_free(&unwanted);
     return ok && (options->hosts.hosts.count > 0 || FAIL(error, "no hosts are left after -x"));
@@ -79,6 +79,14 @@ bool prepare_hosts(struct options *options, struct error *error)
            (options->exclusions.count == 0 || exclude_hosts(options, error));
 }
 
+/* In `push -H data node1:/srv/`, rsync's -H has taken the source as its value. */
+static bool may_have_lost_operand(const struct options *options)
+{
+    return options->has_rsync_flags || options->exclusions.count > 0 ||
+           (options->operands.count == 1 && options->host_sources.count > 0 &&
+            options->host_sources.items[0].is_file && strchr(*options->operands.items, ':'));
+}
+
 bool prepare_paths(struct options *options, struct error *error)
 {
     struct job_request *job = &options->job;
@@ -89,8 +97,9 @@ bool prepare_paths(struct options *options, struct error *error)
         return FAIL(error, "%s takes the place of SOURCE, so give only DEST", instead);
     if (operands.count < (instead ? 1 : 2))
         return FAIL(error, "a SOURCE and a DEST are needed%s",
-                    options->has_rsync_flags ? "; unlike rsync's, -H, -l and -x each take a value"
-                                             : "");
+                    may_have_lost_operand(options)
+                        ? "; unlike rsync's, -H, -l and -x each take a value"
+                        : "");
     for (size_t i = 0; i < operands.count; i++)
         if (!*operands.items[i])
             return FAIL(error, "%s is empty", i + 1 < operands.count ? "a SOURCE" : "DEST");

@@ -14,6 +14,12 @@ static bool writes_copies(const struct job_request *request)
            request->kind == JOB_REPAIR;
 }
 
+/* Such a host would otherwise look like one that was right. An --atomic push changes every host. */
+static bool was_updated_locally(const struct job_request *request, const struct host_result *host)
+{
+    return host->new_bytes == 0 && host->was_changed && !request->atomic;
+}
+
 /* Every host that has succeeded is in the one row of a `clean`, so this adds up all of them. */
 static void describe_cleaning(struct buffer *text, const struct job_request *request,
                               const struct job_result *result, double seconds)
@@ -62,8 +68,9 @@ static void describe_success(struct buffer *text, const struct job_request *requ
     else if (request->kind == JOB_REPAIR)
         buffer_printf(text, "%s had to be sent, in %s", format_size(new_bytes).text, time.text);
     else if (writes_copies(request) && new_bytes < result->bytes)
-        buffer_printf(text, "%s in %s, of which %s had to be sent", size.text, time.text,
-                      format_size(new_bytes).text);
+        buffer_printf(text, "%s in %s, of which %s had to be sent%s", size.text, time.text,
+                      format_size(new_bytes).text,
+                      was_updated_locally(request, model) ? "; updated from what was there" : "");
     else
         buffer_printf(text, "%s in %s, %s each", size.text, time.text,
                       format_rate((double)result->bytes / seconds).text);
@@ -78,6 +85,8 @@ static int class_of_need(const struct job_request *request, const struct job_res
 {
     if (!writes_copies(request) || host->needed_nothing)
         return -1;
+    if (was_updated_locally(request, host))
+        return -2;
     if (host->new_bytes == 0 || host->new_bytes == result->bytes)
         return host->new_bytes == 0 ? 0 : INT_MAX;
     return __builtin_clzll(host->new_bytes) + 1;
@@ -153,10 +162,30 @@ static void add_shared_destinations(struct table *table, const struct job_result
     table_fold_remarks(table);
 }
 
+static void add_unused_differences(struct table *table, const struct job_request *request,
+                                   const struct job_result *result)
+{
+    if (!request->delta_from || request->dry_run || result->bytes == 0)
+        return;
+    for (size_t i = 0; i < result->host_count; i++)
+        if (result->hosts[i].status == HOST_OK && result->hosts[i].new_bytes == result->bytes)
+            table_remark(table, "note", i, "--delta-from saved nothing%s",
+                         request->older_folders.length > 0
+                             ? ""
+                             : "; unless the older version is in DEST, name it with --copy-dest");
+    table_fold_remarks(table);
+}
+
 static bool can_resume(const struct job_request *request)
 {
     return request->kind == JOB_PUSH && !request->dry_run && !request->extract &&
            !request->in_place;
+}
+
+/* Any one host may have had files that no other has. */
+static bool unites_hosts(const struct job_request *request)
+{
+    return request->kind == JOB_ALLGATHER || (request->kind == JOB_GATHER && request->merge);
 }
 
 static void add_problems(struct table *table, const struct job_request *request,
@@ -166,10 +195,12 @@ static void add_problems(struct table *table, const struct job_request *request,
                                            [SWITCHED_YES] = "; it had switched",
                                            [SWITCHED_UNKNOWN] =
                                                "; it may or may not have switched"};
-    bool some_switched = false;
+    bool some_switched = false, some_finished = false;
 
-    for (size_t i = 0; i < result->host_count; i++)
+    for (size_t i = 0; i < result->host_count; i++) {
         some_switched |= result->hosts[i].switched != SWITCHED_NO;
+        some_finished |= has_done_its_part(request, &result->hosts[i]);
+    }
     for (size_t i = 0; i < result->host_count; i++) {
         const struct host_result *host = &result->hosts[i];
 
@@ -185,6 +216,9 @@ static void add_problems(struct table *table, const struct job_request *request,
             strcmp(host->transport, "none") != 0)
             table_remark(table, "note", i,
                          "run the same command to resume, or relaycp clean to free the room");
+        if (host->status == HOST_FAILED && unites_hosts(request) && some_finished)
+            table_remark(table, "note", i,
+                         "any files that are only there may be missing elsewhere");
         if (host->damaged > 0)
             table_remark(table, "note", i,
                          "%" PRIu32 " block%s arrived damaged, and had to be asked for again",
@@ -288,6 +322,7 @@ void report_put_summary(struct buffer *text, const struct options *options,
     } else if (!options->quiet) {
         add_successes(&table, &options->job, result);
         add_shared_destinations(&table, result);
+        add_unused_differences(&table, &options->job, result);
     }
     differences_add_rows(&table, options, result);
     if (!options->quiet)

@@ -37,7 +37,7 @@ static void warn_of_lost_turns(struct agent *agent)
 
     if (!*origin->failure.text || agent->setup.is_origin)
         return;
-    buffer_printf(&agent->sink->warnings, "%s, so the other hosts read its share",
+    buffer_printf(&agent->sink->warnings, "%s, so its share was read elsewhere",
                   origin->failure.text);
     wire_put_u8(&agent->sink->warnings, 0);
 }

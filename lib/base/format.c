@@ -44,6 +44,16 @@ struct phrase format_duration(double seconds)
     return phrase;
 }
 
+struct phrase format_date(time_t time)
+{
+    struct phrase phrase;
+    struct tm parts;
+
+    if (!gmtime_r(&time, &parts) || !strftime(phrase.text, sizeof phrase.text, "%F %T UTC", &parts))
+        snprintf(phrase.text, sizeof phrase.text, "@%lld", (long long)time);
+    return phrase;
+}
+
 struct phrase format_hex(const uint8_t *bytes, size_t length)
 {
     struct phrase phrase = {""};

@@ -30,5 +30,8 @@ struct phrase format_rate(double bytes_per_second);
 /* Gives "0.42 s", "38 s", "2 min 05 s" or "1 h 10 min". */
 struct phrase format_duration(double seconds);
 
+/* Gives "2026-03-01 14:05:09 UTC", or the number of seconds if that is beyond the calendar. */
+struct phrase format_date(time_t time);
+
 /* Gives lower-case digits for the first 32 bytes at most. */
 struct phrase format_hex(const uint8_t *bytes, size_t length);

@@ -177,6 +177,7 @@ static bool take_outcome(struct remote *remote, const struct outcome *outcome, s
     if (!*outcome->error && remote->phase != REMOTE_COMMITTING && job->request->kind != JOB_PIPE)
         return FAIL(error, "the agent reported success out of turn");
     result->new_bytes = outcome->new_bytes;
+    result->was_changed = outcome->switched;
     result->damaged = outcome->damaged;
     result->removals = outcome->removals;
     for (enum activity activity = ACTIVITY_LOGIN + 1; activity < ACTIVITIES; activity++)

@@ -14,7 +14,10 @@ enum {
 
 /* What a selector has matched. */
 struct selection {
+    const struct launch_options *options;
     struct hostlist *hosts;
+    struct buffer *warnings;
+    bool has_warned_of_choice;
     size_t ended; /* The number that are left out. */
     struct buffer ended_names;
 };
@@ -26,7 +29,10 @@ static void put_option(struct buffer *arguments, const char *name, const char *v
         buffer_printf(arguments, "%s=%s%c", name, value, '\0');
 }
 
-/* Both queries print a line for each match, which begins with its name and its state. */
+/*
+ * Both queries print a line for each match, which begins with its name and its state. If a pod has
+ * several containers and names no default, its line ends in the first, which kubectl then enters.
+ */
 static void put_pod_query(struct buffer *arguments, const struct launch_options *options)
 {
     wire_put_string(arguments, "get");
@@ -35,7 +41,13 @@ static void put_pod_query(struct buffer *arguments, const struct launch_options 
     put_option(arguments, "--selector", options->selector);
     wire_put_string(arguments, "--output=go-template={{range .items}}{{.metadata.name}} "
                                "{{if .metadata.deletionTimestamp}}Terminating"
-                               "{{else}}{{.status.phase}}{{end}}{{println}}{{end}}");
+                               "{{else}}{{.status.phase}}{{end}}"
+                               "{{$unclear := gt (len .spec.containers) 1}}"
+                               "{{range $key, $value := .metadata.annotations}}"
+                               "{{if eq $key \"kubectl.kubernetes.io/default-container\"}}"
+                               "{{$unclear = false}}{{end}}{{end}}"
+                               "{{if $unclear}} {{(index .spec.containers 0).name}}{{end}}"
+                               "{{println}}{{end}}");
 }
 
 static void put_container_query(struct buffer *arguments, const struct launch_options *options)
@@ -69,6 +81,21 @@ static bool has_ended(const char *state)
     return false;
 }
 
+/* A copy in a sidecar is of no use, and `verify` would look in the same wrong place. */
+static void warn_of_choice(struct selection *selection, const char *pod, const char *state)
+{
+    const char *gap = strchr(state, ' ');
+
+    if (!gap || selection->options->method != LAUNCH_KUBECTL || selection->options->container ||
+        selection->has_warned_of_choice)
+        return;
+    selection->has_warned_of_choice = true;
+    buffer_printf(
+        selection->warnings,
+        "%s has several containers, and the first, %s, is entered; --container names one%c", pod,
+        gap + 1, '\0');
+}
+
 static bool take_match(void *context, char *line, struct error *error)
 {
     struct selection *selection = context;
@@ -82,6 +109,7 @@ static bool take_match(void *context, char *line, struct error *error)
             buffer_printf(&selection->ended_names, "%s%s", selection->ended > 1 ? ", " : "", name);
         return true;
     }
+    warn_of_choice(selection, name, state);
     if (!host_parse(name, &host, error))
         return false;
     /* Unlike a container's name, a host's is the same in either case, and a list holds it once. */
@@ -91,21 +119,30 @@ static bool take_match(void *context, char *line, struct error *error)
     return FAIL(error, "'%s' and another name differ only in letter case", name);
 }
 
-static bool report_selection(struct selection *selection, const char *kind, struct buffer *warnings,
-                             struct error *error)
+static bool fail_unmatched(const struct launch_options *options, struct error *error)
+{
+    if (options->method != LAUNCH_KUBECTL)
+        return FAIL(error, "no container matches");
+    if (options->namespace)
+        return FAIL(error, "no pod matches in the namespace %s", options->namespace);
+    return FAIL(error, "no pod matches in kubectl's current namespace; --namespace names another");
+}
+
+static bool report_selection(struct selection *selection, const char *kind, struct error *error)
 {
     struct buffer *names = &selection->ended_names;
 
     if (selection->ended == 0)
-        return selection->hosts->hosts.count > 0 || FAIL(error, "no %s matches", kind);
+        return selection->hosts->hosts.count > 0 || fail_unmatched(selection->options, error);
     if (selection->ended > ENDED_NAMES_MAX)
         buffer_printf(names, " and %zu more", selection->ended - ENDED_NAMES_MAX);
     if (selection->hosts->hosts.count == 0)
         return FAIL(error, "every %s that matches has ended or is ending: %s", kind,
                     buffer_text(names));
-    buffer_printf(warnings, "--selector leaves out %ss that have ended or are ending: %s%c", kind,
+    buffer_printf(selection->warnings,
+                  "--selector leaves out %ss that have ended or are ending: %s%c", kind,
                   buffer_text(names), '\0');
-    return (!names->failed && !warnings->failed) || FAIL_MEMORY(error);
+    return !names->failed || FAIL_MEMORY(error);
 }
 
 bool container_add_selected(const struct launch_options *options, struct hostlist *hosts,
@@ -116,7 +153,7 @@ bool container_add_selected(const struct launch_options *options, struct hostlis
         return FAIL(error, "--selector names no label");
 
     bool pods = options->method == LAUNCH_KUBECTL;
-    struct selection selection = {.hosts = hosts};
+    struct selection selection = {.options = options, .hosts = hosts, .warnings = warnings};
     struct buffer arguments = {0}, matches = {0};
     struct remote_shell shell = {0};
     bool ok = remote_shell_parse(&shell, launch_command(options), error);
@@ -130,7 +167,8 @@ bool container_add_selected(const struct launch_options *options, struct hostlis
          (!*buffer_text(&matches) ||
           text_file_visit((char *)matches.data, take_match, &selection, error)) &&
          (!matches.failed || FAIL_MEMORY(error)) &&
-         report_selection(&selection, pods ? "pod" : "container", warnings, error);
+         report_selection(&selection, pods ? "pod" : "container", error) &&
+         (!warnings->failed || FAIL_MEMORY(error));
     remote_shell_free(&shell);
     buffer_free(&arguments);
     buffer_free(&matches);

@@ -6,7 +6,7 @@ load common
 
 @test "hosts joins its sources in order, drops repeats and excludes" {
     printf 'b\nc\n' >file
-    run -0 relaycp hosts -w 'a[1-3]' -H file -H - -w b -x a2 -x 'z,c' <<<'d slots=4'
+    run -0 --separate-stderr relaycp hosts -w 'a[1-3]' -H file -H - -w b -x a2 -x 'z,c' <<<'d slots=4'
     assert_output $'a1\na3\nb\nd'
 }
 

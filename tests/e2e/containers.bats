@@ -50,6 +50,18 @@ END
     assert_line --index 2 'podman <exec> <-i> <--detach-keys=> <--user=you> <n2>'
 }
 
+@test "a warning names the container that kubectl picks among several, and its -n and -c are explained" {
+    printf '%s\n' 'n1 Running' 'n2 Running proxy' 'n3 Running proxy' >matches
+    run -0 relaycp hosts --selector app
+    assert_output $'relaycp: warning: n2 has several containers, and the first, proxy, is entered; --container names one\nn1\nn2\nn3'
+    run -0 relaycp hosts --selector app --container main
+    refute_output --partial warning
+    bad_usage 'write --namespace or --container' push -n team --selector app file copy/
+    bad_usage 'write --namespace or --container' push -c main --selector app file copy/
+    echo more >other
+    run -0 relaycp push -n --selector app other file copy/
+}
+
 @test "a selector leaves out only what has ended, and says so" {
     printf '%s\n' 'a Running' 'b Pending' 'c Unknown' 'd Succeeded' 'e Failed' 'f Terminating' >matches
     run -0 --separate-stderr relaycp hosts --selector app
@@ -61,7 +73,9 @@ END
     assert_output --partial 'every container that matches has ended or is ending: old1, old2, old3, old4, old5 and 3 more'
     : >matches
     run -2 relaycp hosts --selector app -w named
-    assert_output 'relaycp: --selector app: no pod matches'
+    assert_output --partial "app: no pod matches in kubectl's current namespace; --namespace names another"
+    run -2 relaycp hosts --selector app --namespace team
+    assert_output 'relaycp: --selector app: no pod matches in the namespace team'
 }
 
 @test "a blank selector, and an answer that is not a list of distinct names, are errors" {

@@ -89,12 +89,13 @@ has_staged() { [[ -n $(find "$1" -path '*/.relaycp-*.part*' -type f -size +"${2:
 @test "a path with two contents is named with its hosts, and all else is done" {
     make_shards 4
     echo one | tee hosts/n1/step/clash >hosts/n3/step/clash
+    touch -d '2026-03-01 14:05:09 UTC' hosts/n{1,3}/step/clash
     echo two >hosts/n2/step/clash
     mkdir hosts/n1/step/kind
     echo inside >hosts/n1/step/kind/file
     ln -s /tmp hosts/n2/step/kind
     run -3 on 4 gather --merge step/ merged
-    assert_line --regexp '^differs +n\[1,3\] +clash: version 1 of 2, a file of 4 B with XXH128 '"$(echo one | xxh128sum | cut -c -32)"
+    assert_line --regexp '^differs +n\[1,3\] +clash: version 1 of 2, a file of 4 B from 2026-03-01 14:05:09 UTC with XXH128 '"$(echo one | xxh128sum | cut -c -32)"
     assert_line --regexp '^differs +n2 +clash: version 2 of 2'
     assert_line --regexp '^differs +n2 +kind: version 2 of 2, a symbolic link to /tmp$'
     assert_whole merged

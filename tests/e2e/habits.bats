@@ -118,6 +118,38 @@ END
     done
 }
 
+@test "an -x that names no host earns a warning, also where there are no files" {
+    run -0 on 2 run -x n02 -- true
+    assert_line "relaycp: warning: -x leaves out 'n02', which is none of the hosts"
+    run -0 on 2 run -x 'n[2-9]' -- true
+    refute_output --partial warning
+}
+
+@test "a forgotten slash earns a warning where DEST itself looks like the source" {
+    mkdir -p new hosts/n1/serving hosts/n2/serving
+    touch new/{config,weights,notes} hosts/n1/serving/{config,weights} hosts/n2/serving/config
+    for option in -n --atomic; do
+        run -0 on 2 push "$option" new serving
+        assert_line --regexp '^relaycp: warning: n1: the copy is serving/new, but serving itself .* end the source in a slash$'
+    done
+    for operands in 'new serving' 'new/ serving' 'new elsewhere'; do
+        # shellcheck disable=SC2086
+        run -0 on 2 push $operands
+        refute_output --partial warning
+    done
+}
+
+@test "--atomic says that it has replaced the folder behind a link" {
+    mkdir -p new hosts/n1/step-1 hosts/n2/current
+    touch new/weights
+    ln -s step-1 hosts/n1/current
+    run -0 on 2 push --atomic new/ current/
+    assert_line --regexp '^relaycp: warning: n1: current is a symbolic link, so --atomic has replaced /.*/n1/step-1, and not the link$'
+    [[ -L hosts/n1/current && -f hosts/n1/step-1/weights ]]
+    run -0 on 2 push new/ current
+    refute_output --partial warning
+}
+
 @test "a quoted command line, as pdsh takes it, fails with the cure" {
     for subcommand in run pipe; do
         run -1 on 1 "$subcommand" -- 'uname -r | wc -l' </dev/null
@@ -136,7 +168,13 @@ push -w n1 --exclude-from=list a b|use --ignore-from
 push -w n1 --info=progress2 a b|use --progress
 push -w n1 --delete-after a b|use --delete
 push -w n1 -a -H a b|-H, -l and -x each take a value
+push -H a n1:b|-H, -l and -x each take a value
+push -w n1 -t 30 a b|use --timeout
+push -w n1 *.none b|expands no wildcards
 push -l app=trainer a b|use --selector
+push --context prod a b|-e 'kubectl --context NAME'
+hosts -l app=trainer|use --selector
+run -w n1 -N true|cut -d
 push n1:logs here|use relaycp gather
 run -w n1 -S true|the status is 1
 run -w n1 --rcopy a|use relaycp gather

@@ -64,7 +64,7 @@ clients_of() { grep "$1" "$(srv "$SERVER")/access.log" | cut -d ' ' -f 2 | sort 
     run download -- --read-on-hosts hf://org/open /srv/model
     lab root node2 ip route del unreachable 198.18.0.5/32
     assert_success
-    assert_output --regexp "node2: hf://org/open/.*so the other hosts read its share"
+    assert_output --regexp "node2: hf://org/open/.*so its share was read elsewhere"
     assert_on_nodes model 1 2 3
 }
 

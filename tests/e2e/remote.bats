@@ -213,7 +213,7 @@ bytes_read() { cat "$@" | awk -F ' = ' '/^pread64\([0-9]+<[^>]*\/file>/ { sum +=
     for view in decoy empty; do
         wrap_host 'n[34]' "unshare -m sh -c 'mount --bind $PWD/$view $PWD/source && exec \"\$@\"' -"
         run -0 on 4 push --agent ./agent --read-on-hosts --block-size 16K source/ "$view"
-        assert_line --regexp '^relaycp: warning: n\[3-4\]: .*so the other hosts read its share$'
+        assert_line --regexp '^relaycp: warning: n\[3-4\]: .*so its share was read elsewhere$'
         assert_trees source "$view" n{1..4}
     done
     wrap_host 'n*' "unshare -m sh -c 'mount --bind $PWD/empty $PWD/source && exec \"\$@\"' -"

@@ -104,9 +104,9 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     many_files hosts/n1/data 2 one
     many_files hosts/n2/data 2 other
     run -3 on 2 repair data
-    assert_line --regexp '^note +n\[1-2\] .*needs a majority or --sums'
+    assert_line --regexp '^note +n\[1-2\] .*needs more than half of all hosts to agree, or --sums'
     run -3 on 2 allgather data
-    assert_line --regexp '^note +n\[1-2\] .*repair lets a majority decide'
+    assert_line --regexp '^note +n\[1-2\] .*remove the versions that you do not want'
     run -3 on 2 gather --merge data back
     assert_line --regexp '^note +n\[1-2\] .*without --merge'
     (cd hosts/n1 && sha256sum data/*) >sums
@@ -135,6 +135,34 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     run -0 on 4 push --block-size 64K file copy
     assert_line --regexp '^ok +n\[1-2,4\] .* of which 0 B had to be sent'
     assert_line --regexp '^ok +n3 .* of which 64.0 KiB had to be sent'
+}
+
+@test "a host that was mended from its own other files does not look like one that was right" {
+    mkdir data
+    random_file data/file "$MIB"
+    on 3 push data/ copy
+    mv hosts/n2/copy/{file,moved}
+    run -0 on 3 push data/ copy
+    assert_line --regexp '^ok +n\[1,3\] .* of which 0 B had to be sent \('
+    assert_line --regexp '^ok +n2 .* of which 0 B had to be sent; updated from what was there'
+    cmp data/file hosts/n2/copy/file
+}
+
+@test "a note says where --delta-from saved nothing, and what a failed host may have kept from the others" {
+    mkdir old
+    random_file old/file "$MIB"
+    cp -r old new
+    flip_byte new/file 5
+    on 1 push old/ copy
+    run -0 on 2 push --delta-from old new/ copy
+    assert_line --regexp '^note +n2 +--delta-from saved nothing; .* name it with --copy-dest$'
+    wrap_host n3 false
+    run -1 on 3 allgather --agent ./agent copy
+    assert_line --regexp '^note +n3 +any files that are only there may be missing elsewhere$'
+    run -1 on 3 gather --merge --agent ./agent copy back
+    assert_line --regexp '^note +n3 +any files'
+    run -1 on 3 gather --agent ./agent copy apart
+    refute_line --regexp ^note
 }
 
 # bats test_tags=large

@@ -106,9 +106,15 @@ teardown() {
     run -0 on_laptop push --namespace team --selector app=pair --container second folder /data/
     assert_folder_in folder kubectl exec -n team -c second worker-0 --
     assert_no_data -n team -c main worker-0
+    refute_output --partial warning
+    run -0 on_laptop hosts --namespace team --selector app=pair
+    assert_line --partial 'warning: worker-0 has several containers, and the first, main, is entered'
     run -0 on_laptop push --namespace team -w worker-0 folder /data/
     assert_folder_in folder kubectl exec -n team -c main worker-0 --
     assert_no_data worker-0
+    kubectl annotate -n team pod worker-0 kubectl.kubernetes.io/default-container=second
+    run -0 on_laptop verify --namespace team --selector app=pair folder /data/
+    refute_output --partial warning
     run -1 on_laptop push --container second -w worker-0 folder /data/
     assert_output --regexp '^failed +worker-0 .*container second is not valid for pod worker-0$'
 }
@@ -257,7 +263,7 @@ teardown() {
 
 @test "a selector that is wrong or matches nothing is an error, and never an option" {
     run -2 on_laptop push --selector app=none folder /data/
-    assert_output 'relaycp: --selector app=none: no pod matches'
+    assert_output 'relaycp: --selector app=none: no pod matches in kubectl'\''s current namespace; --namespace names another'
     run -2 on_laptop push --selector ' ' folder /data/
     assert_output 'relaycp: --selector names no label'
     run -2 on_laptop push --selector=--all-namespaces folder /data/

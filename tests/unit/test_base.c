@@ -225,6 +225,8 @@ static void figures_are_short(void **state)
     assert_string_equal(format_duration(0.423).text, "0.42 s");
     assert_string_equal(format_duration(99.6).text, "1 min 40 s");
     assert_string_equal(format_duration(4200).text, "1 h 10 min");
+    assert_string_equal(format_date(1000000000).text, "2001-09-09 01:46:40 UTC");
+    assert_string_equal(format_date(INT64_MAX).text, "@9223372036854775807");
 }
 
 int main(void)

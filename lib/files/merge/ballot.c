@@ -139,7 +139,8 @@ void ballot_describe(struct buffer *text, const struct catalog *catalog,
         struct span hash =
             listing_hash(listing, catalog->holdings.items[version->model].entry, kind);
 
-        buffer_printf(text, " of %s with %s %s", format_size(entry.size).text, hash_name(kind),
+        buffer_printf(text, " of %s from %s with %s %s", format_size(entry.size).text,
+                      format_date(entry.modified.tv_sec).text, hash_name(kind),
                       format_hex(hash.data, hash.length).text);
     } else if (S_ISLNK(entry.mode)) {
         buffer_printf(text, " to %s", entry.target);

@@ -37,6 +37,6 @@ void ballot_free(struct ballot *ballot);
 uint32_t ballot_group(const struct ballot *ballot, const struct catalog *catalog,
                       const struct version *version, uint32_t vote);
 
-/* Appends words such as "a file of 1.0 MiB with XXH128 0123…" or "a folder". */
+/* Appends words such as "a folder", or a file's size, time and hash. */
 void ballot_describe(struct buffer *text, const struct catalog *catalog,
                      const struct version *version);

@@ -11,6 +11,7 @@
 #include "files/direct.h"
 #include "files/layout.h"
 #include "files/write/extras.h"
+#include "files/write/slips.h"
 #include "files/write/versions.h"
 
 #define WHOLE_READ_SIZE MIB
@@ -262,6 +263,7 @@ static bool prepare(struct sink *sink, struct error *error)
         !placement_open(placement, sink->config.request.dry_run ? USE_TRY : USE_READ, error) ||
         (placement->base->is_open && !versions_open_folders(placement, error)))
         return false;
+    slips_warn(placement);
     for (uint32_t index = 0; index < manifest_count(&placement->manifest); index++)
         if (!inspect(self, index, error))
             return false;

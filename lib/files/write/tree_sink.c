@@ -7,6 +7,7 @@
 #include "files/page_cache.h"
 #include "files/write/file_check.h"
 #include "files/write/shared_copy.h"
+#include "files/write/slips.h"
 #include "files/write/stage.h"
 #include "files/write/user_rules.h"
 #include "files/write/versions.h"
@@ -121,8 +122,10 @@ static bool prepare(struct sink *sink, struct error *error)
     bool follows_user_rules = request->kind == SINK_MEMBERS || request->is_download;
 
     placement->layout = &self->layout;
-    if (!placement_init(placement, sink, error) || !placement_open(placement, USE_WRITE, error) ||
-        (follows_user_rules && !user_rules_adapt(placement, error)) ||
+    if (!placement_init(placement, sink, error) || !placement_open(placement, USE_WRITE, error))
+        return shared_copy_detect(placement, error);
+    slips_warn(placement);
+    if ((follows_user_rules && !user_rules_adapt(placement, error)) ||
         !layout_build(&self->layout, &placement->manifest, sink->config.block_size, error) ||
         !stage_prepare(placement, error))
         return shared_copy_detect(placement, error);
