@@ -80,8 +80,8 @@ start_engine() {
     chmod 755 "$VENV"
     "$PROJECT/tests/tools/torch-env" "$VENV" "$BUILD"/release/relaycp-*_x86_64.whl
     guide_block 'Weights from Python' 1 >train.py
-    lab run node1 "$VENV/bin/python" -c 'import torch
-torch.save({"weight": torch.full((4096, 4096), 0.5), "bias": torch.zeros(4096)}, "weights.pt")'
+    lab run head "$VENV/bin/python" -c 'import torch
+torch.save({"weight": torch.full((4096, 4096), 0.5), "bias": torch.zeros(4096)}, "/home/lab/weights.pt")'
     SETTINGS=("PATH=$VENV/bin:/usr/bin:/bin")
     run -0 follow 'Weights from Python' 2
     assert_line 'node[1-4]: 8388608.0'

@@ -55,7 +55,7 @@ start_with_base() {
 # The host shares its engine with the launcher, so the image is removed before the host loads it.
 follow_with_engine() {
     start_with_base "$1"
-    recipe "$2" /srv/scratch | sed "/relaycp pipe/i $1 rmi app" >steps
+    recipe "$2" /srv/scratch | sed "/relaycp run/i $1 rmi app" >steps
     machine run sh -ex steps
     add_layer "$1" app added $LAYER_SIZE
     machine run sh -ex steps
