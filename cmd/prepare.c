@@ -79,10 +79,11 @@ bool prepare_hosts(struct options *options, struct error *error)
            (options->exclusions.count == 0 || exclude_hosts(options, error));
 }
 
-/* In `push -H data node1:/srv/`, rsync's -H has taken the source as its value. */
+/* In `push -H data node1:/srv/`, rsync's -H has taken the source as its value, as -x would. */
 static bool may_have_lost_operand(const struct options *options)
 {
-    return options->has_rsync_flags || options->exclusions.count > 0 ||
+    return options->has_rsync_flags ||
+           (options->exclusions.count > 0 && options->named_hosts.length > 0) ||
            (options->operands.count == 1 && options->host_sources.count > 0 &&
             options->host_sources.items[0].is_file && strchr(*options->operands.items, ':'));
 }

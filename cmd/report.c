@@ -70,7 +70,7 @@ static void describe_success(struct buffer *text, const struct job_request *requ
     else if (writes_copies(request) && new_bytes < result->bytes)
         buffer_printf(text, "%s in %s, of which %s had to be sent%s", size.text, time.text,
                       format_size(new_bytes).text,
-                      was_updated_locally(request, model) ? "; updated from what was there" : "");
+                      was_updated_locally(request, model) ? ", but the copy has changed" : "");
     else
         buffer_printf(text, "%s in %s, %s each", size.text, time.text,
                       format_rate((double)result->bytes / seconds).text);

@@ -28,6 +28,7 @@ static bool add_path(struct shortlist *shortlist, struct span path, struct error
 
     if (find(shortlist, path))
         return true;
+    shortlist->additions++;
     buffer_append(&shortlist->paths, path.data, path.length);
     wire_put_u8(&shortlist->paths, 0);
     return (!shortlist->paths.failed || FAIL_MEMORY(error)) &&
@@ -36,7 +37,7 @@ static bool add_path(struct shortlist *shortlist, struct span path, struct error
                       error);
 }
 
-static bool add_name(struct shortlist *shortlist, const char *name, struct error *error)
+bool shortlist_add(struct shortlist *shortlist, const char *name, struct error *error)
 {
     uint8_t storage[PATH_MAX];
     struct span path = {storage, 0};
@@ -64,15 +65,19 @@ static bool add_name(struct shortlist *shortlist, const char *name, struct error
         if (!add_path(shortlist, path, error))
             return false;
     }
-    if (path.length > 0)
-        find(shortlist, path)->is_named = true;
+
+    struct shortlist_item *item = find(shortlist, path);
+    if (item && !item->is_named) {
+        item->is_named = true;
+        shortlist->additions++;
+    }
     return true;
 }
 
 bool shortlist_add_all(struct shortlist *shortlist, struct span names, struct error *error)
 {
     for (struct reader reader = reader_over(names); reader.left > 0;)
-        if (!add_name(shortlist, wire_get_string(&reader), error))
+        if (!shortlist_add(shortlist, wire_get_string(&reader), error))
             return false;
     return true;
 }

@@ -17,12 +17,14 @@ struct shortlist {
     ARRAY(struct shortlist_item) items;
     struct buffer paths; /* Strings. */
     struct lookup index; /* It finds an item by its path. */
+    size_t additions;    /* It grows with each name that makes the shortlist take more. */
 };
 
 /*
- * `names` is strings, each a path from the root of the walk. A ".." undoes the component before it,
- * and a name that leaves the root counts only up to there.
+ * A name is a path from the root of the walk, and `names` is strings. A ".." undoes the component
+ * before it, and a name that leaves the root counts only up to there.
  */
+bool shortlist_add(struct shortlist *shortlist, const char *name, struct error *error);
 bool shortlist_add_all(struct shortlist *shortlist, struct span names, struct error *error);
 void shortlist_free(struct shortlist *shortlist);
 

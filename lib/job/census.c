@@ -239,21 +239,29 @@ static bool may_be_md5(const struct job *job)
  * Hosts list only what the checksum file names. If a name leads through a link, they must list its
  * target too, also those hosts that have lost the link.
  */
-static bool lacks_detours(const struct job *job)
+static bool add_detours(struct job *job, bool *has_grown, struct error *error)
 {
-    return job->merge.detours.length > job->census->detours_listed;
-}
+    struct shortlist *shortlist = &job->census->shortlist;
+    struct buffer *names = &job->payload->shortlist;
+    struct reader detours = reader_over(buffer_span(&job->merge.detours));
 
-static bool list_detours(struct job *job, struct error *error)
-{
-    const struct buffer *detours = &job->merge.detours;
-    struct buffer *shortlist = &job->payload->shortlist;
+    *has_grown = false;
+    if (detours.left > 0 && shortlist->additions == 0 &&
+        !shortlist_add_all(shortlist, buffer_span(names), error))
+        return false;
+    while (detours.left > 0) {
+        const char *name = wire_get_string(&detours);
+        size_t before = shortlist->additions;
 
-    shortlist->length -= job->census->detours_listed;
-    buffer_append(shortlist, detours->data, detours->length);
-    job->census->detours_listed = detours->length;
-    job->payload->survey.request.listed = buffer_span(shortlist);
-    return !shortlist->failed || FAIL_MEMORY(error);
+        if (!shortlist_add(shortlist, name, error))
+            return false;
+        if (shortlist->additions == before)
+            continue;
+        wire_put_string(names, name);
+        job->payload->survey.request.listed = buffer_span(names);
+        *has_grown = true;
+    }
+    return !names->failed || FAIL_MEMORY(error);
 }
 
 static bool has_no_vote(const struct remote *remote)
@@ -330,7 +338,9 @@ static void give_role(struct remote *remote, const struct merge_role *role)
 
 bool census_merge(struct job *job, struct error *error)
 {
-    if (!merge(job, error))
+    bool has_more_names;
+
+    if (!merge(job, error) || !add_detours(job, &has_more_names, error))
         return false;
     if (job->merge.found_nothing)
         return FAIL(error, "%s: none of the hosts has it", *job->request->sources.items);
@@ -339,11 +349,11 @@ bool census_merge(struct job *job, struct error *error)
                     "%s: all hosts see the very same copy, so there is nothing to compare; to "
                     "check copies of it, give SOURCE and DEST",
                     *job->request->sources.items);
-    if (may_be_md5(job) || lacks_detours(job)) {
+    if (may_be_md5(job) || has_more_names) {
         job->census->tries_md5 |= may_be_md5(job);
         job->needs_another_pass = true;
         forget_listings(job);
-        return !lacks_detours(job) || list_detours(job, error);
+        return true;
     }
     give_warnings(job);
     FOR_EACH_REMOTE (job, remote)
@@ -450,5 +460,6 @@ void census_free(struct census *census)
     free(census->entries.items);
     free(census->listing_of);
     free(census->copy_ids);
+    shortlist_free(&census->shortlist);
     lookup_free(&census->index);
 }

@@ -116,7 +116,6 @@ struct job_progress {
     bool others_wait; /* No host can get far ahead of the slowest. */
 };
 
-/* How the job tells its caller what happens. The texts may hold any bytes, so escape them. */
 /* Whole lines that one command has written. */
 struct job_output {
     size_t host;
@@ -125,6 +124,7 @@ struct job_output {
     struct span lines;
 };
 
+/* How the job tells its caller what happens. The texts may hold any bytes, so escape them. */
 struct job_observer {
     void (*progress)(void *context, const struct job_progress *progress);
     void (*warning)(void *context, const char *text);

@@ -128,7 +128,7 @@ struct census {
     uint32_t *listing_of;           /* By the host's index, or NO_LISTING. */
     struct file_id *copy_ids;       /* By the host's index. `kind` is 0 if it has no copy. */
     bool tries_md5;                 /* A line of the checksum file has not matched as XXH128. */
-    size_t detours_listed;          /* The length of the detours with which the shortlist ends. */
+    struct shortlist shortlist; /* The names that hosts look at. It is empty until a link is met. */
 };
 
 /* What the hosts hold of a download. */

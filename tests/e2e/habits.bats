@@ -127,7 +127,9 @@ END
 
 @test "a forgotten slash earns a warning where DEST itself looks like the source" {
     mkdir -p new hosts/n1/serving hosts/n2/serving
-    touch new/{config,weights,notes} hosts/n1/serving/{config,weights} hosts/n2/serving/config
+    touch new/{config,weights,index,notes} hosts/n1/serving/{config,weights,index} hosts/n2/serving/{config,weights}
+    run -0 on 2 push -n new serving/
+    refute_output --partial warning
     for option in -n --atomic; do
         run -0 on 2 push "$option" new serving
         assert_line --regexp '^relaycp: warning: n1: the copy is serving/new, but serving itself .* end the source in a slash$'
@@ -168,6 +170,7 @@ push -w n1 --exclude-from=list a b|use --ignore-from
 push -w n1 --info=progress2 a b|use --progress
 push -w n1 --delete-after a b|use --delete
 push -w n1 -a -H a b|-H, -l and -x each take a value
+push -x a n1:b|-H, -l and -x each take a value
 push -H a n1:b|-H, -l and -x each take a value
 push -w n1 -t 30 a b|use --timeout
 push -w n1 *.none b|expands no wildcards

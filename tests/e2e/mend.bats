@@ -213,6 +213,23 @@ put_on_disk() {
     assert_equal "$(cat hosts/n{1,2}/data/latest/weights | xargs)" 'right right'
 }
 
+@test "--sums makes a folder that a link passes through, and begins again only for a target that is not listed" {
+    mkdir -p hosts/n1/data/through hosts/n2/data
+    for host in n1 n2; do
+        echo right >"hosts/$host/data/file"
+        ln -s through/../file "hosts/$host/data/far"
+        ln -s file "hosts/$host/data/near"
+        ln -s loop/on "hosts/$host/data/loop"
+    done
+    (cd hosts/n1/data && sha256sum file near | sed 'p; s/near/loop/' | uniq) >sums
+    run -3 on 2 repair -v --sums sums data
+    refute_output --partial 'beginning again'
+    (cd hosts/n1/data && sha256sum far) >sums
+    run -0 on 2 repair -v --sums sums data
+    assert_equal "$(grep -c 'beginning again' <<<"$output")" 1
+    assert_equal "$(<hosts/n2/data/far)" right
+}
+
 @test "--sums leaves a folder alone that has taken a listed file's place, and allows for a silent host" {
     spread 3
     rm hosts/n1/data/large hosts/n{1,2}/data/sub/smallaa

@@ -144,7 +144,7 @@ list_names() { (cd "$1" && find . -mindepth 1 | cut -c 3- | sort); }
     mv hosts/n2/copy/{file,moved}
     run -0 on 3 push data/ copy
     assert_line --regexp '^ok +n\[1,3\] .* of which 0 B had to be sent \('
-    assert_line --regexp '^ok +n2 .* of which 0 B had to be sent; updated from what was there'
+    assert_line --regexp '^ok +n2 .* of which 0 B had to be sent, but the copy has changed'
     cmp data/file hosts/n2/copy/file
 }
 

@@ -10,8 +10,8 @@ enum {
 struct way {
     uint32_t node; /* Where it has got to, or CATALOG_NONE. */
     bool is_outside;
-    uint32_t links[LINKS_MAX];
     unsigned link_count;
+    struct buffer passed; /* 32 bits for each link on it, and each folder that ".." has left. */
 };
 
 struct builder {
@@ -65,6 +65,7 @@ static void step(const struct builder *builder, struct way *way, const char *nam
     bool is_at_root = way->node == ROOT_NODE;
 
     if (strcmp(name, "..") == 0) {
+        wire_put_u32(&way->passed, way->node);
         way->is_outside = is_at_root;
         way->node = is_at_root ? CATALOG_NONE : builder->catalog->nodes.items[way->node].parent;
     } else {
@@ -115,10 +116,10 @@ static void follow(const struct builder *builder, struct way *way, const char *p
         const char *target = way->node == CATALOG_NONE || way->node == ROOT_NODE
                                  ? NULL
                                  : find_agreed_target(catalog, way->node);
-        if (target && way->link_count == LINKS_MAX) {
+        if (target && ++way->link_count > LINKS_MAX) {
             way->node = CATALOG_NONE;
         } else if (target) {
-            way->links[way->link_count++] = way->node;
+            wire_put_u32(&way->passed, way->node);
             way->node = catalog->nodes.items[way->node].parent;
             /* If this is cut short, it is too long to be in any listing. */
             snprintf(rest, sizeof rest, "%s%s", path + length, after);
@@ -159,10 +160,30 @@ static bool mark(const struct builder *builder, const struct way *way, const str
     expected->offsets[way->node] = offset;
 
     bool ok = mark_way(builder, builder->catalog->nodes.items[way->node].parent);
-    for (unsigned i = 0; ok && i < way->link_count; i++)
-        ok = mark_way(builder, way->links[i]);
+    for (struct reader passed = reader_over(buffer_span(&way->passed)); ok && passed.left > 0;)
+        ok = mark_way(builder, wire_get_u32(&passed));
     return ok ||
            FAIL(error, "%s: the checksum file lists a folder on its way as a file", sum->path);
+}
+
+static bool take_line(const struct builder *builder, const struct sum *sum, uint32_t offset,
+                      stray_line_visitor *visit, void *context, struct error *error)
+{
+    struct buffer *detours = &builder->expected->detours;
+    size_t length_before = detours->length;
+    struct way way = {.node = ROOT_NODE};
+
+    follow(builder, &way, sum->path, "");
+    /* Nothing that the hosts could still list would lead out of a loop. */
+    if (way.link_count > LINKS_MAX)
+        detours->length = length_before;
+
+    bool ok = (!way.passed.failed || FAIL_MEMORY(error)) &&
+              (way.node == CATALOG_NONE || way.node == ROOT_NODE
+                   ? visit(context, sum->path, way.is_outside, error)
+                   : mark(builder, &way, sum, offset, error));
+    buffer_free(&way.passed);
+    return ok;
 }
 
 static void find_root(struct builder *builder, const char *path)
@@ -213,15 +234,11 @@ bool expected_build(struct expected *expected, const struct catalog *catalog,
         uint32_t offset = (uint32_t)(sums.length - reader.left);
         struct sum sum = sum_get(&reader);
         const char *relative = make_relative(&builder, sum.path);
-        struct way way = {.node = ROOT_NODE};
 
         if (relative && ignore_covers(&builder.ignore, relative, false))
             continue;
         expected->line_count++;
-        follow(&builder, &way, sum.path, "");
-        ok = way.node == CATALOG_NONE || way.node == ROOT_NODE
-                 ? visit(context, sum.path, way.is_outside, error)
-                 : mark(&builder, &way, &sum, offset, error);
+        ok = take_line(&builder, &sum, offset, visit, context, error);
     }
     ignore_free(&builder.ignore);
     return ok && (!expected->detours.failed || FAIL_MEMORY(error));

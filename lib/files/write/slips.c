@@ -30,7 +30,7 @@ static const char *find_lone_folder(const struct manifest *manifest)
     return S_ISDIR(top.mode) && !(top.flags & ENTRY_PARTLY_LISTED) ? top.name : NULL;
 }
 
-/* Returns whether DEST itself has most of the names that the lone folder holds. */
+/* Returns whether DEST itself has three quarters of the names that the lone folder holds. */
 static bool base_looks_like_source(const struct placement *placement)
 {
     const struct manifest *manifest = &placement->manifest;
@@ -45,21 +45,26 @@ static bool base_looks_like_source(const struct placement *placement)
         sampled++;
         found += base_has(placement, entry.name);
     }
-    return found > sampled / 2;
+    /* A single name in common, such as "src", may well be chance. */
+    return found > 1 && 4 * found >= 3 * sampled;
 }
 
-/* Without its slash, `push step-2000/ serving` leaves the old checkpoint in service. */
+/*
+ * Without its slash, `push step-2000/ serving` leaves the old checkpoint in service. A slash after
+ * DEST shows that the user does mean a place inside it, as in `push cuda /usr/local/`.
+ */
 static void warn_of_missing_slash(struct placement *placement)
 {
     const char *destination = placement->sink->config.request.destination;
     const char *name = find_lone_folder(&placement->manifest);
 
-    if (!name || base_has(placement, name) || !base_looks_like_source(placement))
+    if (!name || text_has_suffix(destination, "/") || base_has(placement, name) ||
+        !base_looks_like_source(placement))
         return;
     buffer_printf(&placement->sink->warnings,
-                  "the copy is %s%s%s, but %s itself looks like a version of the source; if you "
+                  "the copy is %s/%s, but %s itself looks like a version of the source; if you "
                   "meant that, end the source in a slash",
-                  destination, text_has_suffix(destination, "/") ? "" : "/", name, destination);
+                  destination, name, destination);
     wire_put_u8(&placement->sink->warnings, 0);
 }
 
