@@ -284,12 +284,30 @@ static void stop_before_a_message(void)
     say_complete();
 }
 
-/* It needs 6 ranks. Four stop with their messages offered, and so take all of rank 0's places. */
+/* A process may run on for a moment after kill has returned. */
+static void stop_process(pid_t process)
+{
+    char path[64], state = 0;
+
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    CHECK(kill(process, SIGSTOP) == 0);
+    for (; state != 'T'; usleep(1000)) {
+        FILE *file = fopen(path, "re");
+
+        CHECK(file && fscanf(file, "%*d %*s %c", &state) == 1 && fclose(file) == 0);
+    }
+}
+
+/*
+ * It needs 6 ranks. Four stop with their messages offered, and so take all of rank 0's places. Once
+ * one has been given up, nothing waits for a place, so the other three may be spared.
+ */
 static void stop_four_senders(void)
 {
     unsigned char *data = pattern((uint64_t)rank, 5 * MIB);
     relaycp_request *requests[5];
     pid_t processes[6];
+    int lost = -1;
 
     OK(relaycp_allgather(job, &(pid_t){getpid()}, sizeof(pid_t), processes));
     if (rank > 0)
@@ -299,16 +317,17 @@ static void stop_four_senders(void)
         OK(relaycp_wait(&requests[0], 0, NULL));
     } else {
         for (int other = 1; other < 5; other++)
-            CHECK(kill(processes[other], SIGSTOP) == 0);
+            stop_process(processes[other]);
         for (int other = 1; other <= 5; other++)
             OK(relaycp_receive(job, other, 1, data, (size_t)(other - 1) * MIB, MIB,
                                &requests[other - 1]));
         OK(relaycp_wait(&requests[4], 0, NULL));
         CHECK(is_pattern(data + 4 * MIB, 5, MIB));
+        CHECK(relaycp_lost(job, &lost, 1) >= 1 && lost >= 1 && lost < 5);
         for (int other = 1; other < 5; other++) {
-            CHECK(relaycp_wait(&requests[other - 1], 0, NULL) == RELAYCP_LOST &&
-                  blames(other, "silent"));
             CHECK(kill(processes[other], SIGKILL) == 0);
+            CHECK(relaycp_wait(&requests[other - 1], 0, NULL) == RELAYCP_LOST);
+            CHECK(other != lost || blames(other, "silent"));
         }
     }
     free(data);
