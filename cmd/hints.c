@@ -75,7 +75,7 @@ void hints_explain_hosts(const struct host_source *source, struct error *error)
     if (source->is_file) {
         if (error->code == ENOENT && strpbrk(text, "[,"))
             error_advise(error, "-H names a file; for a list of hosts, use -w");
-    } else if (*text == '^') {
+    } else if (*text == '^' || strcmp(text, "-") == 0) {
         error_advise(error, "for a file of hosts, use -H");
     } else if (*text == '@') {
         error_advise(error, "for a group of ClusterShell, write -w \"$(nodeset -f @GROUP)\"");

@@ -42,11 +42,16 @@ static bool has_sources(const struct options *options)
 static bool exclude_hosts(struct options *options, struct error *error)
 {
     struct hostlist unwanted = {0};
+    const char *value = "";
     bool ok = true;
 
-    for (size_t i = 0; ok && i < options->exclusions.count; i++)
-        ok = hostlist_add_expression(&unwanted, options->exclusions.items[i], error);
-    if (!ok && has_sources(options))
+    for (size_t i = 0; ok && i < options->exclusions.count; i++) {
+        value = options->exclusions.items[i];
+        ok = hostlist_add_expression(&unwanted, value, error);
+    }
+    if (!ok && *value == '^')
+        error_advise(error, "for a file of hosts, write -x \"$(relaycp hosts -H FILE)\"");
+    else if (!ok && has_sources(options))
         error_advise(error, "--exclude leaves out hosts; to leave out files, use --ignore");
     ok = ok && habits_check_exclusions(options, has_sources(options), error) &&
          hostlist_exclude(&options->hosts, &unwanted, error);
@@ -62,11 +67,15 @@ bool prepare_hosts(struct options *options, struct error *error)
 
     for (size_t i = 0; ok && i < options->host_sources.count; i++) {
         const struct host_source *source = &options->host_sources.items[i];
+        struct stat status;
 
         ok = source->is_file ? hostfile_read(source->text, &options->hosts, &warnings, error)
                              : hostlist_add_expression(&options->hosts, source->text, error);
         if (!ok)
             hints_explain_hosts(source, error);
+        else if (!source->is_file && stat(source->text, &status) == 0 && S_ISREG(status.st_mode))
+            terminal_say("warning: -w %s names a host; to read the file of that name, use -H",
+                         source->text);
     }
     for (struct reader reader = reader_over(buffer_span(&warnings)); ok && reader.left > 0;)
         terminal_say("warning: %s", wire_get_string(&reader));

@@ -125,6 +125,13 @@ END
     refute_output --partial warning
 }
 
+@test "a file's name after -w earns a warning, but a folder's does not" {
+    echo n1 >list
+    mkdir n2
+    run -0 relaycp hosts -w list -w n2
+    assert_output $'relaycp: warning: -w list names a host; to read the file of that name, use -H\nlist\nn2'
+}
+
 @test "a forgotten slash earns a warning where DEST itself looks like the source" {
     mkdir -p new hosts/n1/serving hosts/n2/serving
     touch new/{config,weights,index,notes} hosts/n1/serving/{config,weights,index} hosts/n2/serving/{config,weights}
@@ -183,6 +190,8 @@ run -w n1 -S true|the status is 1
 run -w n1 --rcopy a|use relaycp gather
 run -w n1 --copy /etc/passwd|need relaycp push
 run -w ^list true|use -H
+run -w - true|use -H
+run -w n1 -x ^list true|relaycp hosts -H FILE
 run -w @gpu true|nodeset -f
 run -w n[1-3],-n2 true|use -x
 run -H n[1-3] true|use -w
