@@ -75,7 +75,8 @@ test-all: test
 	@$(MAKE) --no-print-directory -s release
 	@tests/run $(BUILD) --slow
 	@tests/run $(BUILD) tests/nfs
-	@BATS_TEST_TIMEOUT=1800 tests/run $(BUILD) $(wildcard tests/systems/*.bats)
+	@BATS_TEST_TIMEOUT=1800 tests/run $(BUILD) $(filter-out %/readme.bats,$(wildcard tests/systems/*.bats))
+	@BATS_TEST_TIMEOUT=1800 tests/run $(BUILD) tests/systems/readme.bats
 	@SEEDS=200 BATS_TEST_TIMEOUT=1200 tests/run $(BUILD) tests/e2e/differential.bats
 
 test-asan:

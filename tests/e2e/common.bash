@@ -31,6 +31,13 @@ enter_work_folder() {
     cd "$WORK/files" || return
 }
 
+# Only root can empty a read-only folder with rm alone.
+remove_all() {
+    local path
+    for path; do [[ ! -d $path ]] || chmod -R u+rwx "$path"; done
+    rm -rf "$@"
+}
+
 leave_work_folder() {
     local reports left
     cd / || return
@@ -39,8 +46,7 @@ leave_work_folder() {
     [[ -z $left ]] || kill -KILL $left
     reports=$(find "$WORK/reports" -type f -exec cat {} +)
     findmnt -rno TARGET | grep "^$WORK/" | sort -r | xargs -r umount
-    chmod -R u+rwx "$WORK"
-    rm -rf "$WORK"
+    remove_all "$WORK"
     assert_equal "$reports" ""
     assert_equal "processes left: $left" "processes left: "
 }

@@ -95,8 +95,10 @@ run_case() {
     become_user
     for host in by-rsync fresh; do
         # rsync may stumble over what it is replacing, and then gets through at the second try.
-        by_rsync "$host" || by_rsync "$host" || rsync_status=$?
+        by_rsync "$host" || by_rsync "$host" 2>>refusals || rsync_status=$?
     done
+    # Unless it is root, rsync cannot always fill a read-only folder, and then gives nothing to compare with.
+    if ((EUID != 0)) && grep -qs 'Permission denied' refusals; then return; fi
 
     older_before=$(describe older)
     killed_push

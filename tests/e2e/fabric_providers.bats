@@ -31,6 +31,8 @@ start_in_step() {
 }
 
 @test "an event about some peer breaks no link" {
+    # efa locks more memory than an ordinary user may.
+    require_root
     STAND_IN_EVENT=113 STAND_IN_DELAY=3 run -0 on 2 push -v --transport fabric:efa file copy
     refute_output --partial 'cannot'
     assert_copies 2 file copy

@@ -102,7 +102,7 @@ end_stream() {
 
 @test "--atomic keeps what is made, replaced and removed in DEST while the switch waits" {
     for injection in '' inject=renameat2:error=EINVAL; do
-        rm -rf hosts tree
+        remove_all hosts tree expected
         mkdir -p tree/sub hosts/n1/dest/{sub,logs/old}
         echo new >tree/sub/file
         chmod 555 tree/sub
@@ -115,7 +115,7 @@ end_stream() {
             for name in replaced logs/replaced; do echo precious >x && touch -d 2001-01-01 x && mv x "$name"; done
             rm removed logs/removed
         )
-        rm -rf expected && cp -a hosts/n1/dest expected && rm expected/.relaycp-*.lock
+        cp -a hosts/n1/dest expected && rm expected/.relaycp-*.lock
         rsync -aI --modify-window=-1 tree/ expected
         resume_job
         assert_success

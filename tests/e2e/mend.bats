@@ -312,7 +312,7 @@ put_on_disk() {
         run on 5 verify --json data
         # Only what n4 has besides, or in a folder's place, may be left.
         assert_equal "seed $seed: $(field '.findings | group_by(.path)[] | select(all(.hosts != ["n4"])) | .[0].path')" "seed $seed: "
-        rm -rf hosts/n{2,3,5}/data
+        remove_all hosts/n{2,3,5}/data
         run -0 on 3 allgather "${options[@]}" data
         for host in n2 n3; do assert_same_tree data "hosts/$host/data"; done
     done

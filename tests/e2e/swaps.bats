@@ -7,7 +7,7 @@ load common
 # The push has work of every kind in dest/sub. The folder `outside` has the same names, with the
 # same sizes and times, so that a step which followed a link there would find what it expects.
 make_trees() {
-    chmod -R u+w . && rm -rf hosts tree outside moved
+    remove_all hosts tree outside moved
     mkdir -p tree/sub/{new-folder,closed} hosts/n1 outside/{new-folder,closed}
     for name in same other-mode mended new new-folder/small; do random_file "tree/sub/$name" 140000; done
     ln -s same tree/sub/link
@@ -29,7 +29,11 @@ describe_outside() {
 }
 
 # Each of these replaces the name $1.
-link_to_folder() { mv "$1" "$(mktemp -up moved)" && ln -s "$PWD/outside" "$1"; }
+link_to_folder() {
+    # Moving a folder changes its "..".
+    [[ -w $1 ]] || chmod u+w "$1"
+    mv "$1" "$(mktemp -up moved)" && ln -s "$PWD/outside" "$1"
+}
 link_to_file() { ln -sf "$PWD/outside/same" "$1"; }
 hard_link() { ln -f outside/same "$1"; }
 fifo() { rm "$1" && mkfifo "$1"; }
