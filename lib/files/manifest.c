@@ -89,6 +89,16 @@ bool manifest_sends_root(const struct manifest *manifest)
     return !(flags & ENTRY_IMPLIED) || (flags & ENTRY_CONTENTS);
 }
 
+uint32_t manifest_find_only_top(const struct manifest *manifest)
+{
+    if (manifest_count(manifest) < 2 || manifest_sends_root(manifest))
+        return NO_ENTRY;
+    for (uint32_t index = ROOT_ENTRY + 2; index < manifest_count(manifest); index++)
+        if (manifest_get(manifest, index).parent == ROOT_ENTRY)
+            return NO_ENTRY;
+    return ROOT_ENTRY + 1;
+}
+
 void manifest_clear_flags(struct manifest *manifest, uint32_t index, uint8_t flags)
 {
     struct reader reader = reader_at(manifest, index);

@@ -104,6 +104,9 @@ struct published manifest_get_published(const struct manifest *manifest, uint32_
 /* Returns whether the root stands for the whole of DEST, and not just for some names in it. */
 bool manifest_sends_root(const struct manifest *manifest);
 
+/* Returns the only entry in the root, or NO_ENTRY if there are more, or the root itself is sent. */
+uint32_t manifest_find_only_top(const struct manifest *manifest);
+
 /* Returns the entry of that name in the folder `parent`, or NO_ENTRY. */
 uint32_t manifest_find(const struct manifest *manifest, uint32_t parent, const char *name);
 

@@ -7,19 +7,6 @@
 #include "base/file_system.h"
 #include "base/io.h"
 
-/*
- * Returns the only name in the root, or NO_ENTRY if there are more, or if the root itself is sent.
- */
-static uint32_t find_only_top(const struct manifest *manifest)
-{
-    if (manifest_count(manifest) < 2 || manifest_sends_root(manifest))
-        return NO_ENTRY;
-    for (uint32_t index = ROOT_ENTRY + 2; index < manifest_count(manifest); index++)
-        if (manifest_get(manifest, index).parent == ROOT_ENTRY)
-            return NO_ENTRY;
-    return ROOT_ENTRY + 1;
-}
-
 static bool has_kind(int folder, const char *name, mode_t kind)
 {
     struct stat status;
@@ -45,7 +32,7 @@ static bool open_beside_file(struct older *older, int at, const char *path)
 bool older_open(struct older *older, int at, const char *path, const struct manifest *manifest,
                 const char *lone_name)
 {
-    uint32_t top = find_only_top(manifest);
+    uint32_t top = manifest_find_only_top(manifest);
     struct entry entry = manifest_get(manifest, top == NO_ENTRY ? ROOT_ENTRY : top);
 
     *older = (struct older){.folder = -1};

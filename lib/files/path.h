@@ -12,6 +12,13 @@ static inline const char *path_strip_home(const char *path)
     return *path ? path : ".";
 }
 
+/* Removes the slashes at the end of a path, unless it is "/". */
+static inline void path_trim_slashes(char *path)
+{
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+}
+
 /* A relative path that is built from its last component to its first, as parents are looked up. */
 struct path {
     char storage[PATH_MAX]; /* It is filled from the end. */

@@ -226,8 +226,8 @@ static bool find_older_version(struct survey *survey, struct error *error)
 
 static bool conclude(struct survey *survey, const char *const *paths, struct error *error)
 {
-    if (survey->request.has_list && !survey->request.recursive &&
-        !warn_of_unlisted_contents(survey, error))
+    if (survey->request.has_list && survey->request.kind != SURVEY_COPY &&
+        !survey->request.recursive && !warn_of_unlisted_contents(survey, error))
         return false;
     put_warnings(survey);
     survey->data_bytes = survey->tree.data_bytes;

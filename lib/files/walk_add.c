@@ -196,14 +196,14 @@ bool walk_add_root(struct walk *walk, struct archive_entry *found, struct error 
 static bool add_source_id(struct walk *walk, const char *on_disk, bool follow, uint32_t index,
                           struct error *error)
 {
-    size_t length = strlen(on_disk);
     char *bare = memory_copy_string(on_disk, error);
 
-    while (bare && length > 1 && bare[length - 1] == '/')
-        bare[--length] = '\0';
-    bool ok =
-        bare && source_ids_put(&walk->tree->source_ids, bare, follow,
-                               walk->options->bytes_only ? NO_ENTRY : index, &walk->last_id, error);
+    if (!bare)
+        return false;
+    path_trim_slashes(bare);
+
+    bool ok = source_ids_put(&walk->tree->source_ids, bare, follow,
+                             walk->options->bytes_only ? NO_ENTRY : index, &walk->last_id, error);
     free(bare);
     return ok;
 }

@@ -55,8 +55,7 @@ static bool clean_beside(struct clean_sink *self, char *path, struct error *erro
 {
     struct stat parent;
 
-    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
-        path[--length] = '\0';
+    path_trim_slashes(path);
 
     char *slash = strrchr(path, '/');
     const char *folder = !slash ? "." : slash == path ? "/" : path;

@@ -37,8 +37,7 @@ bool destination_blame_root(const struct destination *destination, struct error 
 /* Moves the last component of `path` to `name`. */
 static bool split_off_name(char *path, char name[static NAME_MAX + 1], struct error *error)
 {
-    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
-        path[--length] = '\0';
+    path_trim_slashes(path);
 
     char *slash = strrchr(path, '/');
     errno = ENAMETOOLONG;

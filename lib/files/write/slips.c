@@ -17,30 +17,17 @@ static bool base_has(const struct placement *placement, const char *name)
     return fstatat(placement->base->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* Returns the name of the only source, if that is a folder which is sent under its own name. */
-static const char *find_lone_folder(const struct manifest *manifest)
-{
-    if (manifest_sends_root(manifest) || manifest_count(manifest) <= ROOT_ENTRY + 1)
-        return NULL;
-    for (uint32_t index = ROOT_ENTRY + 2; index < manifest_count(manifest); index++)
-        if (manifest_get(manifest, index).parent == ROOT_ENTRY)
-            return NULL;
-
-    struct entry top = manifest_get(manifest, ROOT_ENTRY + 1);
-    return S_ISDIR(top.mode) && !(top.flags & ENTRY_PARTLY_LISTED) ? top.name : NULL;
-}
-
-/* Returns whether DEST itself has three quarters of the names that the lone folder holds. */
-static bool base_looks_like_source(const struct placement *placement)
+/* Returns whether DEST itself has three quarters of the names in the source's folder `top`. */
+static bool base_looks_like_source(const struct placement *placement, uint32_t top)
 {
     const struct manifest *manifest = &placement->manifest;
     unsigned sampled = 0, found = 0;
 
-    for (uint32_t index = ROOT_ENTRY + 2;
-         index < manifest_count(manifest) && sampled < NAMES_SAMPLED; index++) {
+    for (uint32_t index = top + 1; index < manifest_count(manifest) && sampled < NAMES_SAMPLED;
+         index++) {
         struct entry entry = manifest_get(manifest, index);
 
-        if (entry.parent != ROOT_ENTRY + 1)
+        if (entry.parent != top)
             continue;
         sampled++;
         found += base_has(placement, entry.name);
@@ -56,27 +43,31 @@ static bool base_looks_like_source(const struct placement *placement)
 static void warn_of_missing_slash(struct placement *placement)
 {
     const char *destination = placement->sink->config.request.destination;
-    const char *name = find_lone_folder(&placement->manifest);
+    uint32_t top =
+        text_has_suffix(destination, "/") ? NO_ENTRY : manifest_find_only_top(&placement->manifest);
 
-    if (!name || text_has_suffix(destination, "/") || base_has(placement, name) ||
-        !base_looks_like_source(placement))
+    if (top == NO_ENTRY)
+        return;
+
+    struct entry folder = manifest_get(&placement->manifest, top);
+    if (!S_ISDIR(folder.mode) || (folder.flags & ENTRY_PARTLY_LISTED) ||
+        base_has(placement, folder.name) || !base_looks_like_source(placement, top))
         return;
     buffer_printf(&placement->sink->warnings,
                   "the copy is %s/%s, but %s itself looks like a version of the source; if you "
                   "meant that, end the source in a slash",
-                  destination, name, destination);
+                  destination, folder.name, destination);
     wire_put_u8(&placement->sink->warnings, 0);
 }
 
-/* Who keeps a link `current` to the newest checkpoint may expect --atomic to switch the link. */
+/* If DEST is a link to the newest checkpoint, the user may expect --atomic to switch that link. */
 static void warn_of_link(struct placement *placement)
 {
     char path[PATH_MAX], real[PATH_MAX];
     struct stat status;
 
     snprintf(path, sizeof path, "%s", placement->destination.path);
-    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
-        path[--length] = '\0';
+    path_trim_slashes(path);
     if (lstat(path, &status) < 0 || !S_ISLNK(status.st_mode) ||
         !file_system_real_path(placement->base->fd, real))
         return;
