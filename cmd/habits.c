@@ -162,8 +162,7 @@ static const char *find_end_of_hosts(const char *operand)
     return colon == operand ? NULL : colon;
 }
 
-/* Returns whether the colon is followed by nothing, or by a path that starts at the root or home.
- */
+/* Returns whether the colon is followed by nothing, or by a path that begins with "/" or "~". */
 static bool leads_to_full_path(const char *colon)
 {
     return !colon[1] || strchr("/~", colon[1]);

@@ -88,7 +88,10 @@ bool prepare_hosts(struct options *options, struct error *error)
            (options->exclusions.count == 0 || exclude_hosts(options, error));
 }
 
-/* In `push -H data node1:/srv/`, rsync's -H has taken the source as its value, as -x would. */
+/*
+ * -H, -l and -x take no value in rsync. Here they take the next word, so `push -H data node1:/srv/`
+ * is left without a source.
+ */
 static bool may_have_lost_operand(const struct options *options)
 {
     return options->has_rsync_flags ||

@@ -14,7 +14,10 @@ static bool writes_copies(const struct job_request *request)
            request->kind == JOB_REPAIR;
 }
 
-/* Such a host would otherwise look like one that was right. An --atomic push changes every host. */
+/*
+ * A host that was updated from its own files was sent nothing, like one that was right already.
+ * Under --atomic the two cannot be told apart, since every host switches.
+ */
 static bool was_updated_locally(const struct job_request *request, const struct host_result *host)
 {
     return host->new_bytes == 0 && host->was_changed && !request->atomic;
@@ -182,7 +185,7 @@ static bool can_resume(const struct job_request *request)
            !request->in_place;
 }
 
-/* Any one host may have had files that no other has. */
+/* Returns whether the job joins all hosts' files, so that a failed host's may be missed. */
 static bool unites_hosts(const struct job_request *request)
 {
     return request->kind == JOB_ALLGATHER || (request->kind == JOB_GATHER && request->merge);

@@ -40,8 +40,8 @@ bool child_status(const struct child *child, struct stat *status, struct error *
 bool child_is_mount_point(const struct child *child);
 
 /*
- * Writes to the empty `path` where the child would be if the folder that the first `prefix` bytes
- * of its path name were `folder`. Returns that text; the caller checks `path->failed`.
+ * Writes the child's path to the empty `path`, with `folder` in place of its first `prefix` bytes.
+ * Returns that text. The caller checks `path->failed`.
  */
 const char *child_path_under(const struct child *child, size_t prefix, const char *folder,
                              struct buffer *path);

@@ -239,18 +239,18 @@ static bool may_be_md5(const struct job *job)
  * Hosts list only what the checksum file names. If a name leads through a link, they must list its
  * target too, also those hosts that have lost the link.
  */
-static bool add_detours(struct job *job, bool *has_grown, struct error *error)
+static bool add_resolved_names(struct job *job, bool *has_grown, struct error *error)
 {
     struct shortlist *shortlist = &job->census->shortlist;
-    struct buffer *names = &job->payload->shortlist;
-    struct reader detours = reader_over(buffer_span(&job->merge.detours));
+    struct buffer *names = &job->payload->listed_names;
+    struct reader resolved_names = reader_over(buffer_span(&job->merge.resolved_names));
 
     *has_grown = false;
-    if (detours.left > 0 && shortlist->additions == 0 &&
+    if (resolved_names.left > 0 && shortlist->additions == 0 &&
         !shortlist_add_all(shortlist, buffer_span(names), error))
         return false;
-    while (detours.left > 0) {
-        const char *name = wire_get_string(&detours);
+    while (resolved_names.left > 0) {
+        const char *name = wire_get_string(&resolved_names);
         size_t before = shortlist->additions;
 
         if (!shortlist_add(shortlist, name, error))
@@ -340,7 +340,7 @@ bool census_merge(struct job *job, struct error *error)
 {
     bool has_more_names;
 
-    if (!merge(job, error) || !add_detours(job, &has_more_names, error))
+    if (!merge(job, error) || !add_resolved_names(job, &has_more_names, error))
         return false;
     if (job->merge.found_nothing)
         return FAIL(error, "%s: none of the hosts has it", *job->request->sources.items);

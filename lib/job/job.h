@@ -159,7 +159,7 @@ struct host_result {
     uint64_t new_bytes;       /* The bytes that it did not have already. */
     uint64_t given_bytes;     /* The bytes of which it was the fixed origin. */
     bool needed_nothing;      /* The lists showed that it has everything, so it was sent nothing. */
-    bool was_changed;         /* Some name that it had, or lacked, has new content. */
+    bool was_changed;         /* The job has made or replaced a file there. */
     uint32_t damaged;         /* The number of blocks that arrived damaged. */
     int exit_status;          /* Its command's exit status, or -1. */
     uint32_t first_rank;      /* The number of its first rank, once that has started. */

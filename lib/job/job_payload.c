@@ -184,12 +184,12 @@ static bool describe_survey(struct job_payload *payload, const struct job_reques
         .checked_hashes =
             request->sums_of_source ? checklist_kinds(buffer_span(&payload->sums_to_check)) : 0};
     if (request->kind == JOB_REPAIR && request->sums_to_check) {
-        expected_put_names(&payload->shortlist, buffer_span(&payload->sums_to_check),
+        expected_put_names(&payload->listed_names, buffer_span(&payload->sums_to_check),
                            *request->sources.items);
-        payload->survey.request.listed = buffer_span(&payload->shortlist);
+        payload->survey.request.listed = buffer_span(&payload->listed_names);
         payload->survey.request.has_list = true;
     }
-    return !(payload->paths.failed || payload->shortlist.failed) || FAIL_MEMORY(error);
+    return !(payload->paths.failed || payload->listed_names.failed) || FAIL_MEMORY(error);
 }
 
 static bool list_url(struct job_payload *payload, const struct job_request *request,
@@ -392,7 +392,7 @@ void job_payload_free(struct job_payload *payload)
     survey_free(&payload->survey);
     objects_free(&payload->objects);
     buffer_free(&payload->paths);
-    buffer_free(&payload->shortlist);
+    buffer_free(&payload->listed_names);
     buffer_free(&payload->sums_to_check);
     buffer_free(&payload->words);
     buffer_free(&payload->holder);

@@ -31,7 +31,7 @@ struct job_payload {
     struct survey survey;
     struct objects objects; /* The files at a URL. */
     struct buffer paths;
-    struct buffer shortlist;     /* The names that hosts look at in a repair by --sums. */
+    struct buffer listed_names;  /* Strings: the names that hosts look at in a repair by --sums. */
     struct buffer sums_to_check; /* The lines of either kind of --sums. */
     struct buffer words;         /* The command's arguments. */
     struct buffer holder;        /* Who runs the job, as the hosts' lock files say it. */

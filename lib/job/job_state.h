@@ -128,7 +128,7 @@ struct census {
     uint32_t *listing_of;           /* By the host's index, or NO_LISTING. */
     struct file_id *copy_ids;       /* By the host's index. `kind` is 0 if it has no copy. */
     bool tries_md5;                 /* A line of the checksum file has not matched as XXH128. */
-    struct shortlist shortlist; /* The names that hosts look at. It is empty until a link is met. */
+    struct shortlist shortlist;     /* The payload's `listed_names`, once a link has been met. */
 };
 
 /* What the hosts hold of a download. */

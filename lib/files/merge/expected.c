@@ -74,25 +74,25 @@ static void step(const struct builder *builder, struct way *way, const char *nam
     }
 }
 
-/* `folder` holds a link to `target`, after which the line goes on with `rest`. */
-static void record_detour(const struct builder *builder, uint32_t folder, const char *target,
-                          const char *rest)
+/* `folder` holds a link to `target`, and `rest` is the part of the name that follows the link. */
+static void put_resolved_name(const struct builder *builder, uint32_t folder, const char *target,
+                              const char *rest)
 {
-    struct buffer *detours = &builder->expected->detours;
+    struct buffer *resolved_names = &builder->expected->resolved_names;
     const char *relative = make_relative(builder, target);
     struct path start;
 
     if (!relative)
         return;
     if (*target != '/' && folder != ROOT_NODE)
-        buffer_printf(detours, "%s/", catalog_path(builder->catalog, folder, &start));
-    buffer_printf(detours, "%s%s", relative, rest);
-    wire_put_u8(detours, 0);
+        buffer_printf(resolved_names, "%s/", catalog_path(builder->catalog, folder, &start));
+    buffer_printf(resolved_names, "%s%s", relative, rest);
+    wire_put_u8(resolved_names, 0);
 }
 
 /*
  * Links are followed, as sha256sum and verify --sums follow them. If `path` is a link's target,
- * `after` is what is left of the line beyond that link.
+ * `after` is the part of the name that follows that link.
  */
 static void follow(const struct builder *builder, struct way *way, const char *path,
                    const char *after)
@@ -123,7 +123,7 @@ static void follow(const struct builder *builder, struct way *way, const char *p
             way->node = catalog->nodes.items[way->node].parent;
             /* If this is cut short, it is too long to be in any listing. */
             snprintf(rest, sizeof rest, "%s%s", path + length, after);
-            record_detour(builder, way->node, target, rest);
+            put_resolved_name(builder, way->node, target, rest);
             follow(builder, way, target, rest);
         }
     }
@@ -169,14 +169,14 @@ static bool mark(const struct builder *builder, const struct way *way, const str
 static bool take_line(const struct builder *builder, const struct sum *sum, uint32_t offset,
                       stray_line_visitor *visit, void *context, struct error *error)
 {
-    struct buffer *detours = &builder->expected->detours;
-    size_t length_before = detours->length;
+    struct buffer *resolved_names = &builder->expected->resolved_names;
+    size_t length_before = resolved_names->length;
     struct way way = {.node = ROOT_NODE};
 
     follow(builder, &way, sum->path, "");
     /* Nothing that the hosts could still list would lead out of a loop. */
     if (way.link_count > LINKS_MAX)
-        detours->length = length_before;
+        resolved_names->length = length_before;
 
     bool ok = (!way.passed.failed || FAIL_MEMORY(error)) &&
               (way.node == CATALOG_NONE || way.node == ROOT_NODE
@@ -241,12 +241,12 @@ bool expected_build(struct expected *expected, const struct catalog *catalog,
         ok = take_line(&builder, &sum, offset, visit, context, error);
     }
     ignore_free(&builder.ignore);
-    return ok && (!expected->detours.failed || FAIL_MEMORY(error));
+    return ok && (!expected->resolved_names.failed || FAIL_MEMORY(error));
 }
 
 void expected_free(struct expected *expected)
 {
     free(expected->kinds);
     free(expected->offsets);
-    buffer_free(&expected->detours);
+    buffer_free(&expected->resolved_names);
 }

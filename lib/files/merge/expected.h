@@ -16,7 +16,7 @@ struct expected {
     uint8_t *kinds;      /* For each node, an enum expectation. */
     uint32_t *offsets;   /* For each node that is to be a file, where its line begins in `sums`. */
     uint64_t line_count; /* The lines that are not ignored. */
-    struct buffer detours; /* Strings: for each link that was followed, where its line goes on. */
+    struct buffer resolved_names; /* See struct merge. */
 };
 
 /* Appends, as strings, the paths that the lines of `sums` name in `folder`. */

@@ -36,7 +36,7 @@ void merge_free(struct merge *merge)
         buffer_free(&merge->roles[host].files);
     free(merge->roles);
     free(merge->givers.items);
-    buffer_free(&merge->detours);
+    buffer_free(&merge->resolved_names);
     manifest_free(&merge->manifest);
     *merge = (struct merge){0};
 }

@@ -81,7 +81,9 @@ struct merge {
     uint64_t sums_counted; /* The lines of `sums` that are not ignored. */
     uint64_t sums_matched; /* The paths for which some host has the content that `sums` says. */
     bool has_failed_guess; /* No host's file matches a line that may be of MD5 instead. */
-    struct buffer detours; /* Strings: the paths to which links have led the lines of `sums`. */
+
+    /* Strings: for each link in a name of `sums`, that name with the link's target in its place. */
+    struct buffer resolved_names;
 };
 
 /* Call merge_free even if this fails. */

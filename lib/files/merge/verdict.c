@@ -369,8 +369,8 @@ bool verdict_reach(struct catalog *catalog, const struct merge_request *request,
     buffer_free(&judge.finding);
     buffer_free(&judge.detail);
     merge->sums_counted = judge.expected.line_count;
-    merge->detours = judge.expected.detours;
-    judge.expected.detours = (struct buffer){0};
+    merge->resolved_names = judge.expected.resolved_names;
+    judge.expected.resolved_names = (struct buffer){0};
     expected_free(&judge.expected);
     free(judge.right_counts);
     free(judge.last_held);
